@@ -1,0 +1,23 @@
+ACLOCAL_AMFLAGS = -I build-aux/m4
+
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
+AM_CFLAGS = $(WEFT_CFLAGS)
+
+# Each folder's Makefile.inc adds to these.
+noinst_LTLIBRARIES =
+noinst_PROGRAMS =
+check_LTLIBRARIES =
+check_PROGRAMS =
+EXTRA_DIST = README.md docs
+
+rdmaincludedir = $(includedir)/rdma
+rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
+
+include prov/Makefile.inc
+include util/Makefile.inc
+include fabtests/bench/Makefile.inc
+if HAVE_CRITERION
+include fabtests/unit/Makefile.inc
+include fabtests/api/Makefile.inc
+include fabtests/lab/Makefile.inc
+endif

@@ -1,0 +1,29 @@
+/* What weft offers beyond the libfabric API: its counters. */
+#ifndef FI_EXT_WEFT_H
+#define FI_EXT_WEFT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <rdma/fi_domain.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* fi_open_ops(&domain->fid, FI_WEFT_DOMAIN_OPS, 0, (void **)&ops, NULL) */
+#define FI_WEFT_DOMAIN_OPS "weft_domain_ops"
+
+/* Any thread may call these at any time while the domain is open. */
+struct fi_weft_domain_ops {
+	size_t size;
+	/* Sums a counter over the domain's endpoints, closed ones too. -FI_ENOENT: no such name. */
+	int (*counter)(struct fid_domain *domain, const char *name, uint64_t *value);
+	/* Lists the names from index 0; NULL follows the last. */
+	const char *(*counter_name)(size_t index);
+};
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
