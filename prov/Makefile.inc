@@ -1,0 +1,17 @@
+# The layers are one convenience library, so that the unit tests can link them too.
+noinst_LTLIBRARIES += prov/libweft.la
+prov_libweft_la_SOURCES =
+prov_libweft_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(VERBS_CFLAGS) $(NETTLE_CFLAGS)
+prov_libweft_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
+prov_libweft_la_LIBADD = $(FABRIC_LIBS) $(VERBS_LIBS) $(NETTLE_LIBS)
+
+include prov/base/Makefile.inc
+include prov/link/Makefile.inc
+include prov/proto/Makefile.inc
+include prov/api/Makefile.inc
+
+providerdir = $(libdir)/libfabric
+provider_LTLIBRARIES = prov/libweft-fi.la
+prov_libweft_fi_la_SOURCES =
+prov_libweft_fi_la_LIBADD = prov/libweft.la
+prov_libweft_fi_la_LDFLAGS = -module -avoid-version -shared -export-symbols-regex '^fi_prov_ini$$'

@@ -1,0 +1,62 @@
+/* Scatter lists, addressed by byte offset. Callers keep offset and length within the list. */
+#pragma once
+
+#include <string.h>
+#include <sys/uio.h>
+#include <weft/base/compiler.h>
+
+/* The index of the entry that holds the byte at *offset, which becomes an offset into it. */
+static inline size_t weft_iov_seek(const struct iovec *iov, size_t *offset)
+{
+	size_t index = 0;
+
+	while (*offset >= iov[index].iov_len)
+		*offset -= iov[index++].iov_len;
+	return index;
+}
+
+/* Describes a part of iov in slice, which has room for as many entries. Returns their number. */
+static inline size_t weft_iov_slice(struct iovec *slice, const struct iovec *iov, size_t offset,
+				    size_t length)
+{
+	size_t count = 0;
+
+	if (!length)
+		return 0;
+	for (iov += weft_iov_seek(iov, &offset); length; iov++, offset = 0) {
+		size_t part = weft_min(length, iov->iov_len - offset);
+
+		if (part)
+			slice[count++] = (struct iovec){ (char *)iov->iov_base + offset, part };
+		length -= part;
+	}
+	return count;
+}
+
+static inline void weft_iov_scatter(const struct iovec *iov, size_t offset, const void *from,
+				    size_t length)
+{
+	if (!length)
+		return;
+	for (iov += weft_iov_seek(iov, &offset); length; iov++, offset = 0) {
+		size_t part = weft_min(length, iov->iov_len - offset);
+
+		if (part)
+			memmove((char *)iov->iov_base + offset, from, part);
+		from = (const char *)from + part;
+		length -= part;
+	}
+}
+
+/* Copies all of iov, and returns the end of the copy. */
+static inline char *weft_iov_gather(void *to, const struct iovec *iov, size_t count)
+{
+	char *end = to;
+
+	for (size_t i = 0; i < count; i++) {
+		if (iov[i].iov_len)
+			memcpy(end, iov[i].iov_base, iov[i].iov_len);
+		end += iov[i].iov_len;
+	}
+	return end;
+}

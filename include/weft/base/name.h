@@ -1,0 +1,44 @@
+/* An endpoint's name: where it listens and, in the opaque form, who it is. */
+#pragma once
+
+#include <netinet/in.h>
+#include <weft/base/compiler.h>
+
+/* Sits where a socket address has its family, and is no family. */
+#define WEFT_NAME_MAGIC 0xf7e7
+#define WEFT_NAME_TEXT_MAX 96
+
+/* Unused bytes are zero, so names compare with memcmp. This is also the form on the wire. */
+struct weft_name {
+	uint16_t magic;
+	uint16_t family; /* AF_INET or AF_INET6 */
+	uint16_t port;	 /* in network order */
+	uint16_t zero;
+	uint8_t ip[16];
+	uint64_t incarnation; /* never 0 in an opaque name, always 0 in a socket address */
+	uint64_t token;	      /* likewise; a caller must prove that it knows this */
+};
+
+_Static_assert(sizeof(struct weft_name) == 40, "names are on the wire");
+
+union weft_sockaddr {
+	struct sockaddr any;
+	struct sockaddr_in in;
+	struct sockaddr_in6 in6;
+};
+
+static inline bool weft_name_is_opaque(const struct weft_name *name)
+{
+	return name->incarnation != 0;
+}
+
+/* Whether bytes from a user or a peer are a well-formed name. */
+bool weft_name_is_valid(const struct weft_name *name);
+bool weft_name_is_wildcard(const struct weft_name *name);
+/* -FI_EINVAL for another family. An IPv4-mapped address becomes IPv4. */
+int weft_name_from_sockaddr(struct weft_name *name, const void *sockaddr);
+socklen_t weft_name_to_sockaddr(const struct weft_name *name, union weft_sockaddr *sockaddr);
+/* Stands for the name in tables: never 0, and distinct for any two IPv4 socket addresses. */
+uint64_t weft_name_id(const struct weft_name *name);
+/* "IP:port" or "[IP]:port", for messages; never the token. Returns text. */
+const char *weft_name_text(const struct weft_name *name, char text[WEFT_NAME_TEXT_MAX]);

@@ -1,0 +1,39 @@
+/*
+ * The process's one service thread. It exists while there is a task, and runs a task when one of
+ * its descriptors is readable or its time has come.
+ */
+#pragma once
+
+#include <weft/base/clock.h>
+#include <weft/base/list.h>
+
+#define WEFT_TASK_FDS 2
+
+struct weft_task {
+	/*
+	 * Bit n of fired is set if descriptor n is readable; it then stays quiet until it is
+	 * watched again. Returns when to run next, or WEFT_NEVER.
+	 */
+	uint64_t (*run)(struct weft_task *task, unsigned int fired);
+	int fds[WEFT_TASK_FDS]; /* -1 where unused */
+
+	/* The service's own. */
+	struct weft_list node;
+	uint64_t id;
+	unsigned int fired;
+	bool stopping;
+	_Atomic uint64_t due;
+};
+
+/* The task starts with its descriptors watched, and no time set. */
+int weft_task_start(struct weft_task *task);
+/* On return the task is not running and never will. Hold no lock that any task waits for. */
+void weft_task_stop(struct weft_task *task);
+
+/* Any thread may call these two under any lock, while the task is started. */
+void weft_task_watch(struct weft_task *task, unsigned int index);
+/* Makes the task run no later than when; 0 is at once. */
+void weft_task_wake(struct weft_task *task, uint64_t when);
+
+/* Joins the thread, whatever tasks are left, before the library unloads. */
+void weft_service_shutdown(void);

@@ -1,0 +1,44 @@
+/* The FI_WEFT_ settings of docs/settings.md. */
+#pragma once
+
+#include <limits.h>
+#include <net/if.h>
+#include <weft/base/compiler.h>
+
+/* Best first. The values are on the wire. */
+enum weft_link_kind {
+	WEFT_LINK_SELF,
+	WEFT_LINK_SHM,
+	WEFT_LINK_RC,
+	WEFT_LINK_UD,
+	WEFT_LINK_TCP,
+	WEFT_LINK_KINDS,
+};
+
+#define WEFT_LINK_BIT(kind) (1U << (kind))
+
+enum weft_atomics_policy {
+	WEFT_ATOMICS_AUTO,
+	WEFT_ATOMICS_CPU,
+	WEFT_ATOMICS_NIC,
+};
+
+#define WEFT_KEY_MAX 256
+#define WEFT_UNSET (-1)
+
+struct weft_settings {
+	unsigned int links; /* of WEFT_LINK_BIT() */
+	enum weft_atomics_policy atomics;
+	bool background_progress;
+	size_t unexpected_limit; /* bytes of payload an endpoint keeps for unmatched messages */
+	int gid_index, pkey;	 /* or WEFT_UNSET */
+	int service_level, traffic_class;
+	char iface[IF_NAMESIZE]; /* empty when unset, like the two below */
+	char key[WEFT_KEY_MAX + 1];
+	char stats_path[PATH_MAX];
+};
+
+void weft_settings_define(void);
+/* Reads them afresh. A wrong value is named on standard error, and gives -FI_EINVAL. */
+int weft_settings_read(struct weft_settings *settings);
+const char *weft_link_name(enum weft_link_kind kind);

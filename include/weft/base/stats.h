@@ -1,0 +1,37 @@
+/*
+ * The counters of docs/counters.md.
+ *
+ * Locking: each set has one writer at a time, under its owner's lock; anyone may read.
+ */
+#pragma once
+
+#include <weft/base/compiler.h>
+
+#define WEFT_STATS(X)                                                                       \
+	X(rma_nic)                                                                          \
+	X(rma_message) X(rma_direct) X(atomic_nic) X(atomic_message) X(atomic_direct)       \
+		X(atomic_loopback) X(loans) X(recalls) X(descriptions) X(withdrawals)       \
+			X(nic_refusals) X(regions_unpinned) X(transient_pins) X(peers_self) \
+				X(peers_tcp) X(peers_rc) X(peers_lost) X(reconnects)        \
+					X(retransmits) X(qp_created) X(qp_destroyed)        \
+						X(background_events)
+
+#define WEFT_STAT_ENUMERATOR(name) WEFT_STAT_##name,
+enum weft_stat {
+	WEFT_STATS(WEFT_STAT_ENUMERATOR) WEFT_STAT_COUNT
+};
+
+struct weft_stats {
+	_Atomic uint64_t value[WEFT_STAT_COUNT];
+};
+
+static inline void weft_stats_add(struct weft_stats *stats, enum weft_stat stat, uint64_t amount)
+{
+	store_relaxed(&stats->value[stat], load_relaxed(&stats->value[stat]) + amount);
+}
+
+#define weft_count(stats, name) weft_stats_add(stats, WEFT_STAT_##name, 1)
+
+/* NULL past the last. */
+const char *weft_stat_name(size_t index);
+void weft_stats_merge(struct weft_stats *total, const struct weft_stats *part);

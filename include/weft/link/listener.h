@@ -1,0 +1,27 @@
+/*
+ * Where an endpoint is called. The service thread greets and authenticates callers here, away from
+ * the endpoint's lock, and hands each to the lane that it asks for.
+ *
+ * Ownership: the endpoint's, and closed after all its lanes.
+ */
+#pragma once
+
+#include <weft/base/name.h>
+
+/* A plain endpoint has one lane; a scalable one has one for each context index. */
+#define WEFT_LANES_MAX 256
+
+struct weft_listener;
+
+struct weft_listener_attr {
+	struct weft_name bind;	    /* may be a wildcard, and have port 0 */
+	struct weft_name advertise; /* the address for the name, when bind is a wildcard */
+	bool opaque;
+	unsigned int lanes;
+	const void *key; /* copied */
+	size_t key_length;
+};
+
+int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listener **listener);
+void weft_listener_close(struct weft_listener *listener);
+const struct weft_name *weft_listener_name(const struct weft_listener *listener);

@@ -1,0 +1,26 @@
+/* Discovery: the places where a domain can be opened. */
+#pragma once
+
+#include <weft/base/name.h>
+#include <weft/base/settings.h>
+
+#define WEFT_SITE_NAME_MAX 72
+
+/* An active verbs port, or an interface where there is none. */
+struct weft_site {
+	char name[WEFT_SITE_NAME_MAX];	 /* the domain's */
+	char device[WEFT_SITE_NAME_MAX]; /* empty without a verbs port */
+	uint8_t port;
+	char iface[IF_NAMESIZE];
+	/* The interface's addresses, with port 0. One of them may be missing: its family is 0. */
+	struct weft_name ipv4, ipv6;
+};
+
+/*
+ * Returns their number, with an array to free(), or an error. Verbs ports are listed only if the
+ * settings allow a verbs link. Nothing stays open.
+ */
+int weft_sites_list(const struct weft_settings *settings, struct weft_site **sites);
+
+/* This host's address on the route to a destination, with port 0. Sends nothing. */
+int weft_route_source(const struct weft_name *destination, struct weft_name *source);

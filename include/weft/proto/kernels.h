@@ -1,0 +1,27 @@
+/* The arithmetic of fi_atomic(3). Nothing here is atomic: the arbiter sees to that. */
+#pragma once
+
+#include <rdma/fi_domain.h>
+#include <weft/base/compiler.h>
+
+#define WEFT_ELEMENT_MAX 32
+
+enum weft_atomic_family {
+	WEFT_FAMILY_PLAIN,
+	WEFT_FAMILY_FETCH,
+	WEFT_FAMILY_COMPARE,
+};
+
+/*
+ * Updates count elements of target. All three arrays may have any alignment, and overlap nowhere.
+ * Those that the operation does not use may be NULL. FI_ATOMIC_READ's kernel touches nothing.
+ */
+typedef void weft_kernel(void *target, const void *operand, const void *compare, size_t count);
+
+/* These take any value, also one from a peer. */
+
+/* 0 for an unknown datatype. */
+size_t weft_datatype_size(unsigned int datatype);
+/* NULL unless fi_atomic(3) defines the pair for that family of calls. */
+weft_kernel *weft_kernel_find(enum weft_atomic_family family, unsigned int datatype,
+			      unsigned int op);

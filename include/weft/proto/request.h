@@ -1,0 +1,73 @@
+/* Operations as the API layer hands them down: checked, and with sizes in bytes. */
+#pragma once
+
+#include <sys/uio.h>
+#include <rdma/fabric.h>
+#include <weft/proto/limits.h>
+
+struct weft_counter;
+struct weft_region;
+
+/* In flags, beside libfabric's own. */
+#define WEFT_SILENT (UINT64_C(1) << 60)	   /* success gives no entry, as for fi_inject */
+#define WEFT_UNLIMITED (UINT64_C(1) << 61) /* never -FI_EAGAIN: for triggered operations */
+
+enum weft_verb {
+	WEFT_WRITE,
+	WEFT_READ,
+	WEFT_ATOMIC,
+	WEFT_FETCH_ATOMIC,
+	WEFT_COMPARE_ATOMIC,
+	WEFT_SEND,
+	WEFT_SEND_TAGGED,
+	WEFT_VERBS,
+};
+
+struct weft_buffers {
+	size_t count;
+	struct iovec iov[WEFT_IOV_MAX];
+	struct weft_region *region[WEFT_IOV_MAX]; /* the caller's descriptors, or NULL */
+};
+
+/* Also the form on the wire. */
+struct weft_range {
+	uint64_t address, length, key;
+};
+
+/*
+ * Each list in use holds exactly length bytes, and one that is not has a count of 0. A read uses
+ * result alone, and FI_ATOMIC_READ has no source. An atomic's lists hold whole elements.
+ */
+struct weft_request {
+	enum weft_verb verb;
+	uint8_t datatype, op; /* of an atomic: a defined pair */
+	uint16_t lane;	      /* the peer's receive context */
+	fi_addr_t address;    /* an index into the directory; may be a wrong one */
+	/*
+	 * FI_COMPLETION, FI_INJECT, FI_FENCE, FI_MORE, FI_REMOTE_CQ_DATA, the completion levels and
+	 * the two above. With FI_INJECT, source and compare each hold at most WEFT_INJECT_MAX.
+	 */
+	uint64_t flags;
+	void *context;
+	struct weft_counter *counter; /* counts it in place of the endpoint's own; mostly NULL */
+	uint64_t data, tag;
+	size_t length;
+	size_t range_count; /* at least 1 for RMA and atomics, else 0 */
+	struct weft_range range[WEFT_IOV_MAX];
+	struct weft_buffers source, result, compare;
+};
+
+struct weft_receive_request {
+	/*
+	 * FI_MSG or FI_TAGGED, and FI_COMPLETION, WEFT_SILENT, FI_MULTI_RECV (one buffer, FI_MSG),
+	 * FI_PEEK, FI_CLAIM (context is a struct fi_context) and FI_DISCARD.
+	 */
+	uint64_t flags;
+	void *context;
+	struct weft_counter *counter; /* as above */
+	uint64_t source;	      /* weft_name_id() of the one sender to match, or 0 */
+	uint64_t tag, ignore;	      /* 0 for FI_MSG */
+	size_t min_free;	      /* a multi-receive buffer is released below this */
+	size_t length;
+	struct weft_buffers buffers;
+};

@@ -1,0 +1,1 @@
+prov_libweft_la_SOURCES +=

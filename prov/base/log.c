@@ -1,0 +1,20 @@
+#include <stdio.h>
+#include <weft/base/log.h>
+
+struct fi_provider weft_provider = { .name = "weft" };
+
+const char *weft_printable(char *buffer, size_t size, const char *text)
+{
+	size_t used = 0;
+
+	for (; *text && used + sizeof("\\xff") <= size; text++) {
+		unsigned char byte = (unsigned char)*text;
+
+		if (byte < ' ' || byte == 0x7f)
+			used += (size_t)snprintf(buffer + used, size - used, "\\x%02x", byte);
+		else
+			buffer[used++] = *text;
+	}
+	buffer[used] = '\0';
+	return buffer;
+}

@@ -1,0 +1,74 @@
+#include <stdlib.h>
+#include <rdma/fi_errno.h>
+#include <weft/base/map.h>
+
+static int grow(struct weft_map *map)
+{
+	struct weft_map larger = { .capacity = map->capacity ? 2 * map->capacity : 4,
+				   .count = map->count };
+	struct weft_map_slot *slot;
+
+	larger.slots = calloc(larger.capacity, sizeof(*larger.slots));
+	if (!larger.slots)
+		return -FI_ENOMEM;
+	weft_map_for_each(slot, map)
+		*weft_map_probe(&larger, slot->key) = *slot;
+	free(map->slots);
+	*map = larger;
+	return 0;
+}
+
+int weft_map_put(struct weft_map *map, uint64_t key, void *value)
+{
+	struct weft_map_slot *slot;
+
+	if (2 * (map->count + 1) > map->capacity && !weft_map_get(map, key) && grow(map))
+		return -FI_ENOMEM;
+	slot = weft_map_probe(map, key);
+	map->count += !slot->value;
+	*slot = (struct weft_map_slot){ key, value };
+	return 0;
+}
+
+void *weft_map_remove(struct weft_map *map, uint64_t key)
+{
+	size_t mask = map->capacity - 1, hole;
+	struct weft_map_slot *slot;
+	void *value;
+
+	if (!map->count)
+		return NULL;
+	slot = weft_map_probe(map, key);
+	value = slot->value;
+	if (!value)
+		return NULL;
+
+	/* Later entries of the run move back, so that no probe ends early at the hole. */
+	hole = (size_t)(slot - map->slots);
+	for (size_t i = (hole + 1) & mask; map->slots[i].value; i = (i + 1) & mask) {
+		size_t home = weft_hash(map->slots[i].key) & mask;
+
+		if (((i - home) & mask) >= ((i - hole) & mask)) {
+			map->slots[hole] = map->slots[i];
+			hole = i;
+		}
+	}
+	map->slots[hole].value = NULL;
+	map->count--;
+	return value;
+}
+
+void weft_map_clear(struct weft_map *map)
+{
+	free(map->slots);
+	*map = (struct weft_map){ 0 };
+}
+
+struct weft_map_slot *weft_map_scan(const struct weft_map *map, size_t index)
+{
+	for (; index < map->capacity; index++) {
+		if (map->slots[index].value)
+			return &map->slots[index];
+	}
+	return NULL;
+}

@@ -1,0 +1,10 @@
+prov_libweft_la_SOURCES += \
+	include/weft/proto/counter.h \
+	include/weft/proto/directory.h \
+	include/weft/proto/kernels.h \
+	include/weft/proto/limits.h \
+	include/weft/proto/queue.h \
+	include/weft/proto/request.h \
+	include/weft/proto/space.h \
+	include/weft/proto/transport.h \
+	include/weft/proto/wait.h
