@@ -1,0 +1,112 @@
+/*
+ * Runs a test body in forked ranks that reach each other through weft.
+ *
+ * WEFT_TEST_LINK names the link under test: self, tcp (the default) or rc. On self there is one
+ * rank, which is its own target. On rc, even ranks take the first domain and odd ranks the second.
+ *
+ *	RIG_TEST(rma, a_write_arrives, .ep.window_size = 4096)
+ *	{
+ *		struct rig_remote *to = rig->remote;
+ *
+ *		rig_post(&rig->ep, fi_write(rig->ep.fid, "hi", 2, NULL, to->addr, to->base,
+ *					    to->key, rig));
+ *		rig_done(&rig->ep, rig);
+ *		rig_expect(rig, to, 0, "hi", 2);
+ *	}
+ *
+ * Criterion's assertions do not work in a rank: use those of check.h.
+ */
+#ifndef RIG_H
+#define RIG_H
+
+#include <criterion/criterion.h>
+#include "check.h"
+#include "endpoint.h"
+
+#define RIG_BOARD_WORDS 4096
+#define RIG_CALL_MAX (1 << 20)
+
+enum rig_link {
+	RIG_SELF,
+	RIG_TCP,
+	RIG_RC,
+};
+
+struct rig;
+
+struct rig_options {
+	int ranks;	    /* 0: one on self, else two. More than one turns self into tcp. */
+	bool bare;	    /* open no endpoint, and leave libfabric untouched */
+	bool shared_window; /* windows are MAP_SHARED, and mapped at one address in every rank */
+	int timeout;	    /* seconds until the ranks are killed; 0: 120 */
+	struct rig_ep_options ep;
+	/* Runs in each rank before libfabric does. May set variables and change rig->options.ep. */
+	void (*prepare)(struct rig *rig);
+	const void *arg; /* for the body */
+};
+
+/* One rank's view of the run. */
+struct rig {
+	struct rig_options options;
+	enum rig_link link;
+	int rank;
+	int ranks;
+	int target; /* the last rank; rank 0 is the initiator */
+	struct rig_ep ep;
+	struct rig_remote *remote; /* the target's window: &ep.peer[target] */
+	_Atomic uint64_t *board;   /* RIG_BOARD_WORDS zeroed words that all ranks share */
+};
+
+/* Runs the body in every rank, then a barrier. Fails the calling test if any rank fails. */
+void rig_run(const struct rig_options *options, void (*body)(struct rig *rig));
+/* The same with the body in rank 0 alone, while the others wait in that barrier. */
+void rig_run_initiator(const struct rig_options *options, void (*body)(struct rig *rig));
+
+#define RIG_DEFINE_TEST(run, suite, name, ...)                      \
+	static void suite##_##name##_body(struct rig *rig);         \
+	Test(suite, name)                                           \
+	{                                                           \
+		const struct rig_options options = { __VA_ARGS__ }; \
+		run(&options, suite##_##name##_body);               \
+	}                                                           \
+	static void suite##_##name##_body(struct rig *rig)
+
+/* The arguments after the name initialise a struct rig_options. */
+#define RIG_TEST(...) RIG_DEFINE_TEST(rig_run_initiator, __VA_ARGS__, )
+#define RIG_TEST_ALL(...) RIG_DEFINE_TEST(rig_run, __VA_ARGS__, )
+
+/* The link that WEFT_TEST_LINK names. Unlike the rest, this is for use outside the ranks. */
+enum rig_link rig_link(void);
+
+/* Waits for every rank, polling this thread's endpoints and serving rig_call(). */
+void rig_barrier(struct rig *rig);
+/* The same, asleep and without calling libfabric. */
+void rig_barrier_asleep(struct rig *rig);
+pid_t rig_pid(const struct rig *rig, int rank);
+
+/*
+ * Runs a function in a rank that is in a barrier, or will be, or is the caller. The argument, of
+ * at most RIG_CALL_MAX bytes, is copied there and back. The caller polls nothing meanwhile.
+ */
+void rig_call(struct rig *rig, int rank, void (*function)(struct rig *rig, void *arg), void *arg,
+	      size_t size);
+
+/* Every rank calls this with an endpoint of its own, and gets ep->peer[] filled. */
+void rig_connect(struct rig *rig, struct rig_ep *ep);
+
+/* These work through rig_call(), so weft has no part in moving the bytes. */
+void rig_peek(struct rig *rig, const struct rig_remote *remote, size_t offset, void *bytes,
+	      size_t size);
+void rig_poke(struct rig *rig, const struct rig_remote *remote, size_t offset, const void *bytes,
+	      size_t size);
+void rig_expect_bytes(struct rig *rig, const struct rig_remote *remote, size_t offset,
+		      const void *bytes, size_t size);
+#define rig_expect(...) RIG_HERE(rig_expect_bytes(__VA_ARGS__))
+
+/* Opens and closes a further region in the domain of that rank's rig->ep. */
+struct rig_remote rig_remote_open(struct rig *rig, int rank, struct rig_region_options options);
+void rig_remote_close(struct rig *rig, const struct rig_remote *remote);
+/* Reads a counter in the domain of that rank's rig->ep. The name must be a literal. */
+uint64_t rig_remote_counter(struct rig *rig, int rank, const char *name);
+
+#endif

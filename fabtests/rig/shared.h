@@ -1,0 +1,52 @@
+/*
+ * The memory that a test's process and its ranks share. Private to the rig.
+ *
+ * The ranks are forks of one process, so pointers to code and to literals hold in all of them.
+ */
+#ifndef RIG_SHARED_H
+#define RIG_SHARED_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include "rig.h"
+
+/* Written by its rank, and read by the test's process once the rank has ended. */
+struct rig_report {
+	atomic_bool failing;
+	const char *_Atomic file;
+	atomic_int line;
+	char note[256];
+	char failure[1024];
+};
+
+enum rig_mailbox_state {
+	RIG_MAILBOX_FREE,
+	RIG_MAILBOX_CLAIMED,
+	RIG_MAILBOX_ASKED,
+	RIG_MAILBOX_ANSWERED,
+};
+
+struct rig_mailbox {
+	atomic_int state;
+	void (*function)(struct rig *rig, void *arg);
+	alignas(max_align_t) char arg[RIG_CALL_MAX];
+};
+
+struct rig_slot {
+	_Atomic pid_t pid;
+	struct rig_report report;
+	char name[RIG_NAME_MAX];
+	struct rig_remote window;
+	struct rig_mailbox mailbox;
+};
+
+struct rig_shared {
+	atomic_uint arrivals; /* at all barriers so far */
+	_Atomic uint64_t board[RIG_BOARD_WORDS];
+	struct rig_slot slot[RIG_MAX_RANKS];
+};
+
+extern struct rig_shared *rig_shared;
+extern struct rig_report *rig_own_report;
+
+#endif
