@@ -1,1 +1,5 @@
-prov_libweft_la_SOURCES +=
+prov_libweft_la_SOURCES += \
+	prov/api/address.c \
+	prov/api/address.h \
+	prov/api/compat.h \
+	prov/api/info.h

@@ -16,8 +16,10 @@ prov_libweft_la_SOURCES += \
 	prov/base/lock.c \
 	prov/base/log.c \
 	prov/base/map.c \
+	prov/base/name.c \
 	prov/base/poller.c \
 	prov/base/pool.c \
 	prov/base/random.c \
 	prov/base/service.c \
+	prov/base/settings.c \
 	prov/base/stats.c

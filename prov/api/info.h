@@ -1,0 +1,45 @@
+/* What weft offers, and how a consumer's wishes are held against it. */
+#pragma once
+
+#include "api/compat.h"
+
+#define WEFT_FABRIC_NAME "weft"
+#define WEFT_PROTOCOL (FI_PROV_SPECIFIC | 0x77656674)
+
+#define WEFT_CLASS_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define WEFT_MSG_MODIFIERS (FI_SEND | FI_RECV)
+#define WEFT_RMA_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+
+#define WEFT_TX_CAPS \
+	(WEFT_CLASS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_NAMED_RX_CTX | FI_TRIGGER | FI_FENCE)
+#define WEFT_RX_CAPS                                                                       \
+	(WEFT_CLASS_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | \
+	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
+#define WEFT_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV)
+#define WEFT_CAPS (WEFT_TX_CAPS | WEFT_RX_CAPS | WEFT_DOMAIN_CAPS)
+
+#define WEFT_TX_OP_FLAGS                                                         \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define WEFT_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+
+#define WEFT_MSG_ORDER                                                                        \
+	(WEFT_ORDER_STRICT | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR |         \
+	 FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
+	 FI_ORDER_ATOMIC_WAW)
+
+int weft_getinfo(uint32_t api_version, const char *node, const char *service, uint64_t flags,
+		 const struct fi_info *hints, struct fi_info **info);
+
+/*
+ * For fi_domain and fi_endpoint: -FI_EINVAL, with the reason in the log, if the info asks for more
+ * than weft has. Any attribute pointer may be NULL, and any field 0.
+ */
+int weft_info_check(uint32_t api_version, const struct fi_info *info);
+
+/* The same for the attributes of one context, which may be NULL. */
+int weft_tx_attr_check(const struct fi_tx_attr *attr);
+int weft_rx_attr_check(const struct fi_rx_attr *attr);
+
+/* Adds what caps imply: no class of operation means all, and so does no modifier for a class. */
+uint64_t weft_caps_complete(uint64_t caps);

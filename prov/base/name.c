@@ -1,0 +1,107 @@
+#include <arpa/inet.h>
+#include <stdio.h>
+#include <string.h>
+#include <rdma/fi_errno.h>
+#include <weft/base/map.h>
+#include <weft/base/name.h>
+
+enum {
+	IPV4_SIZE = 4,
+	IPV6_SIZE = 16
+};
+
+static bool zero_from(const struct weft_name *name, size_t start)
+{
+	static const uint8_t zeroes[IPV6_SIZE];
+
+	return !memcmp(name->ip + start, zeroes, IPV6_SIZE - start);
+}
+
+bool weft_name_is_valid(const struct weft_name *name)
+{
+	struct in6_addr ip;
+
+	if (name->magic != WEFT_NAME_MAGIC || name->zero || !name->incarnation != !name->token)
+		return false;
+	if (name->family == AF_INET)
+		return zero_from(name, IPV4_SIZE);
+	/* A link-local address means nothing without a scope, and a mapped one has its IPv4 form. */
+	memcpy(&ip, name->ip, sizeof(ip));
+	return name->family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&ip) &&
+	       !IN6_IS_ADDR_V4MAPPED(&ip);
+}
+
+bool weft_name_is_wildcard(const struct weft_name *name)
+{
+	return zero_from(name, 0);
+}
+
+int weft_name_from_sockaddr(struct weft_name *name, const void *sockaddr)
+{
+	union weft_sockaddr copy; /* the caller's may be unaligned */
+
+	*name = (struct weft_name){ .magic = WEFT_NAME_MAGIC, .family = AF_INET };
+	memcpy(&copy, sockaddr, sizeof(sa_family_t));
+	if (copy.any.sa_family == AF_INET) {
+		memcpy(&copy, sockaddr, sizeof(copy.in));
+		name->port = copy.in.sin_port;
+		memcpy(name->ip, &copy.in.sin_addr, IPV4_SIZE);
+		return 0;
+	}
+	if (copy.any.sa_family != AF_INET6) {
+		name->family = 0;
+		return -FI_EINVAL;
+	}
+
+	memcpy(&copy, sockaddr, sizeof(copy.in6));
+	name->port = copy.in6.sin6_port;
+	if (IN6_IS_ADDR_V4MAPPED(&copy.in6.sin6_addr)) {
+		memcpy(name->ip, copy.in6.sin6_addr.s6_addr + IPV6_SIZE - IPV4_SIZE, IPV4_SIZE);
+	} else {
+		name->family = AF_INET6;
+		memcpy(name->ip, &copy.in6.sin6_addr, IPV6_SIZE);
+	}
+	return 0;
+}
+
+socklen_t weft_name_to_sockaddr(const struct weft_name *name, union weft_sockaddr *sockaddr)
+{
+	memset(sockaddr, 0, sizeof(*sockaddr));
+	if (name->family == AF_INET6) {
+		sockaddr->in6.sin6_family = AF_INET6;
+		sockaddr->in6.sin6_port = name->port;
+		memcpy(&sockaddr->in6.sin6_addr, name->ip, IPV6_SIZE);
+		return sizeof(sockaddr->in6);
+	}
+	sockaddr->in.sin_family = AF_INET;
+	sockaddr->in.sin_port = name->port;
+	memcpy(&sockaddr->in.sin_addr, name->ip, IPV4_SIZE);
+	return sizeof(sockaddr->in);
+}
+
+uint64_t weft_name_id(const struct weft_name *name)
+{
+	const uint64_t top_bit = UINT64_C(1) << 63;
+	uint64_t halves[2];
+	uint32_t ipv4;
+
+	if (weft_name_is_opaque(name))
+		return name->incarnation;
+	if (name->family == AF_INET) {
+		memcpy(&ipv4, name->ip, sizeof(ipv4));
+		return top_bit >> 1 | (uint64_t)ipv4 << 16 | name->port;
+	}
+	memcpy(halves, name->ip, sizeof(halves));
+	return top_bit | weft_hash(weft_hash(weft_hash(halves[0]) ^ halves[1]) ^ name->port);
+}
+
+const char *weft_name_text(const struct weft_name *name, char text[WEFT_NAME_TEXT_MAX])
+{
+	char ip[INET6_ADDRSTRLEN];
+
+	if (!inet_ntop(name->family, name->ip, ip, sizeof(ip)))
+		snprintf(ip, sizeof(ip), "?");
+	snprintf(text, WEFT_NAME_TEXT_MAX, name->family == AF_INET6 ? "[%s]:%u" : "%s:%u", ip,
+		 ntohs(name->port));
+	return text;
+}

@@ -1,0 +1,260 @@
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <weft/base/log.h>
+#include <weft/base/settings.h>
+
+#define PREFIX "FI_WEFT_"
+#define SPACES " \t\r\n"
+#define LINK_SEPARATORS "," SPACES
+#define UNEXPECTED_LIMIT_DEFAULT ((size_t)64 << 20)
+#define PKEY_BASE_MASK 0x7fff
+
+struct setting {
+	const char *name, *purpose, *takes;
+	/* The text is not empty, and has no spaces around it. */
+	bool (*parse)(const char *text, struct weft_settings *settings);
+	bool secret;
+};
+
+static const char *const link_names[WEFT_LINK_KINDS] = { "self", "shm", "rc", "ud", "tcp" };
+
+const char *weft_link_name(enum weft_link_kind kind)
+{
+	return kind < WEFT_LINK_KINDS ? link_names[kind] : "unknown";
+}
+
+/* The word's index, or -1. */
+static int find_word(const char *text, size_t length, const char *const *words, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (strlen(words[i]) == length && !strncasecmp(text, words[i], length))
+			return (int)i;
+	}
+	return -1;
+}
+
+/* Decimal, or hexadecimal after 0x. Returns what follows the number, or NULL. */
+static const char *scan_number(const char *text, uint64_t *number)
+{
+	char *end;
+
+	if (!isdigit((unsigned char)*text))
+		return NULL;
+	errno = 0;
+	*number = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
+	return errno ? NULL : end;
+}
+
+static bool parse_number(const char *text, uint64_t most, int *result)
+{
+	uint64_t number;
+	const char *rest = scan_number(text, &number);
+
+	if (!rest || *rest || number > most)
+		return false;
+	*result = (int)number;
+	return true;
+}
+
+static bool copy_text(const char *text, char *buffer, size_t size)
+{
+	size_t length = strlen(text);
+
+	if (length >= size)
+		return false;
+	memcpy(buffer, text, length + 1);
+	return true;
+}
+
+static bool parse_links(const char *text, struct weft_settings *settings)
+{
+	settings->links = 0;
+	while (*(text += strspn(text, LINK_SEPARATORS))) {
+		size_t length = strcspn(text, LINK_SEPARATORS);
+		int kind = find_word(text, length, link_names, WEFT_LINK_KINDS);
+
+		if (kind < 0)
+			return false;
+		settings->links |= WEFT_LINK_BIT(kind);
+		text += length;
+	}
+	return settings->links != 0;
+}
+
+static bool parse_iface(const char *text, struct weft_settings *settings)
+{
+	return copy_text(text, settings->iface, sizeof(settings->iface));
+}
+
+static bool parse_atomics(const char *text, struct weft_settings *settings)
+{
+	static const char *const words[] = {
+		[WEFT_ATOMICS_AUTO] = "auto",
+		[WEFT_ATOMICS_CPU] = "cpu",
+		[WEFT_ATOMICS_NIC] = "nic",
+	};
+	int policy = find_word(text, strlen(text), words, ARRAY_SIZE(words));
+
+	if (policy < 0)
+		return false;
+	settings->atomics = (enum weft_atomics_policy)policy;
+	return true;
+}
+
+static bool parse_progress(const char *text, struct weft_settings *settings)
+{
+	settings->background_progress = !strcasecmp(text, "auto");
+	return settings->background_progress || !strcasecmp(text, "default");
+}
+
+static bool parse_key(const char *text, struct weft_settings *settings)
+{
+	return copy_text(text, settings->key, sizeof(settings->key));
+}
+
+static bool parse_stats(const char *text, struct weft_settings *settings)
+{
+	return copy_text(text, settings->stats_path, sizeof(settings->stats_path));
+}
+
+static bool parse_gid_index(const char *text, struct weft_settings *settings)
+{
+	return parse_number(text, UINT8_MAX, &settings->gid_index);
+}
+
+static bool parse_pkey(const char *text, struct weft_settings *settings)
+{
+	return parse_number(text, UINT16_MAX, &settings->pkey) && (settings->pkey & PKEY_BASE_MASK);
+}
+
+static bool parse_service_level(const char *text, struct weft_settings *settings)
+{
+	return parse_number(text, 15, &settings->service_level);
+}
+
+static bool parse_traffic_class(const char *text, struct weft_settings *settings)
+{
+	return parse_number(text, UINT8_MAX, &settings->traffic_class);
+}
+
+static bool parse_unexpected_limit(const char *text, struct weft_settings *settings)
+{
+	/* Three spellings for each power of 1024. */
+	static const char *const units[] = { "",    "b", "bytes", "k",	 "kb", "kib", "m",  "mb",
+					     "mib", "g", "gb",	  "gib", "t",  "tb",  "tib" };
+	uint64_t number;
+	int unit, shift;
+
+	text = scan_number(text, &number);
+	if (!text)
+		return false;
+	text += strspn(text, SPACES);
+	unit = find_word(text, strlen(text), units, ARRAY_SIZE(units));
+	shift = unit / 3 * 10;
+	if (unit < 0 || number > (uint64_t)SIZE_MAX >> shift)
+		return false;
+	settings->unexpected_limit = number << shift;
+	return true;
+}
+
+static const struct setting table[] = {
+	{ "links", "The links that may be used (default: all)",
+	  "a list out of self, shm, rc, ud and tcp", parse_links, false },
+	{ "iface",
+	  "Where endpoints listen (default: the verbs port's interface, else the default route's, else loopback)",
+	  "the name of a network interface, of at most 15 bytes", parse_iface, false },
+	{ "atomics", "Whether the target's CPU or its NIC arbitrates atomics (default: auto)",
+	  "auto, cpu or nic", parse_atomics, false },
+	{ "progress", "auto moves data in the background even under FI_PROGRESS_MANUAL",
+	  "auto or default", parse_progress, false },
+	{ "key", "The job's secret, where the consumer gives no auth_key",
+	  "text of at most 256 bytes", parse_key, true },
+	{ "stats", "Where each domain appends its counters, as one line of JSON",
+	  "a path shorter than PATH_MAX", parse_stats, false },
+	{ "gid_index", "The GID to use (default: the port's best)", "a number from 0 to 255",
+	  parse_gid_index, false },
+	{ "pkey", "The partition to use (default: the first with full membership)",
+	  "a partition key from 0x0001 to 0xffff, other than 0x8000", parse_pkey, false },
+	{ "service_level", "The service level of verbs traffic (default: 0)",
+	  "a number from 0 to 15", parse_service_level, false },
+	{ "traffic_class", "The traffic class of verbs traffic (default: 0)",
+	  "a number from 0 to 255", parse_traffic_class, false },
+	{ "unexpected_limit",
+	  "The payload that an endpoint keeps for unmatched messages (default: 64MiB)",
+	  "a whole size such as 65536, 64K or 64MiB", parse_unexpected_limit, false },
+};
+
+void weft_settings_define(void)
+{
+	/* All are strings, because libfabric reads a malformed number as 0. */
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
+		fi_param_define(&weft_provider, table[i].name, FI_PARAM_STRING, "%s. Takes %s.",
+				table[i].purpose, table[i].takes);
+}
+
+/* Once for each setting: one fi_getinfo of the consumer's may read them many times. */
+static void complain(const struct setting *setting, const char *variable, const char *value)
+{
+	static atomic_bool told[ARRAY_SIZE(table)];
+	char text[80];
+
+	if (atomic_exchange(&told[setting - table], true))
+		return;
+	if (setting->secret)
+		fprintf(stderr, "weft: %s is not valid: it takes %s\n", variable, setting->takes);
+	else
+		fprintf(stderr, "weft: %s='%s' is not valid: it takes %s\n", variable,
+			weft_printable(text, sizeof(text), value), setting->takes);
+}
+
+static bool parse_trimmed(const struct setting *setting, const char *value,
+			  struct weft_settings *settings)
+{
+	char text[PATH_MAX];
+	size_t length;
+
+	if (!copy_text(value + strspn(value, SPACES), text, sizeof(text)))
+		return false;
+	for (length = strlen(text); length && strchr(SPACES, text[length - 1]);)
+		text[--length] = '\0';
+	return !length || setting->parse(text, settings);
+}
+
+static bool read_one(const struct setting *setting, struct weft_settings *settings)
+{
+	char variable[64], *value = NULL;
+
+	snprintf(variable, sizeof(variable), PREFIX "%s", setting->name);
+	for (char *letter = variable; *letter; letter++)
+		*letter = (char)toupper((unsigned char)*letter);
+
+	/* fi_param_get writes what it reads to the log. */
+	if (setting->secret)
+		value = getenv(variable);
+	else
+		fi_param_get_str(&weft_provider, setting->name, &value);
+	if (!value || parse_trimmed(setting, value, settings))
+		return true;
+	complain(setting, variable, value);
+	return false;
+}
+
+int weft_settings_read(struct weft_settings *settings)
+{
+	int err = 0;
+
+	*settings = (struct weft_settings){
+		.links = WEFT_LINK_BIT(WEFT_LINK_KINDS) - 1,
+		.unexpected_limit = UNEXPECTED_LIMIT_DEFAULT,
+		.gid_index = WEFT_UNSET,
+		.pkey = WEFT_UNSET,
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
+		if (!read_one(&table[i], settings))
+			err = -FI_EINVAL;
+	}
+	return err;
+}
