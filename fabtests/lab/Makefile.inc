@@ -1,0 +1,36 @@
+# -rpath makes libtool build a shared library, although it is never installed.
+check_LTLIBRARIES += fabtests/lab/libinterposer.la
+fabtests_lab_libinterposer_la_SOURCES = \
+	fabtests/lab/interposer/hooks.c \
+	fabtests/lab/interposer/interposer.h \
+	fabtests/lab/interposer/model.c \
+	fabtests/lab/interposer/model.h \
+	fabtests/lab/interposer/violation.c
+fabtests_lab_libinterposer_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
+fabtests_lab_libinterposer_la_LDFLAGS = -rpath $(libdir) -avoid-version \
+	-export-symbols-regex '^(ibv|interposer)_'
+fabtests_lab_libinterposer_la_LIBADD = $(VERBS_LIBS) -ldl
+
+check_PROGRAMS += fabtests/lab/interposer-tests
+fabtests_lab_interposer_tests_SOURCES = fabtests/lab/interposer/selftest.c
+fabtests_lab_interposer_tests_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS) $(CRITERION_CFLAGS)
+fabtests_lab_interposer_tests_LDFLAGS = -no-install
+fabtests_lab_interposer_tests_LDADD = fabtests/lab/libinterposer.la $(VERBS_LIBS) $(CRITERION_LIBS)
+
+# Linked ahead of libibverbs, the interposer needs no LD_PRELOAD.
+check_PROGRAMS += fabtests/lab/lab-tests
+fabtests_lab_lab_tests_SOURCES = \
+	fabtests/lab/arbiter.c \
+	fabtests/lab/connection.c \
+	fabtests/lab/contention.c \
+	fabtests/lab/lab.c \
+	fabtests/lab/lab.h \
+	fabtests/lab/memlock.c \
+	fabtests/lab/offload.c \
+	fabtests/lab/posting.c \
+	fabtests/lab/stale.c
+fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_lab_lab_tests_LDFLAGS = -no-install
+fabtests_lab_lab_tests_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la
+
+EXTRA_DIST += fabtests/lab/rxe-vm

@@ -1,0 +1,122 @@
+/* Every kind of initiator adds to one word at once. */
+#include <stdatomic.h>
+#include "lab.h"
+
+enum role {
+	NIC_PEER,
+	EMULATING_PEER,
+	TCP_PEER,
+	OWNER,
+	ROLES
+};
+enum board {
+	ADDED,
+	ROUNDS_ENDED,
+	LOST
+};
+
+enum {
+	BATCH = 16,
+	NIC_BATCHES_A_ROUND = 32,
+	SAFE_ROUNDS = 8,
+	/* A loss shows within a few rounds. */
+	BROKEN_ROUNDS_AT_MOST = 1000,
+};
+
+/* Far above any total, and flipped an even number of times by each batch. */
+#define FLAG (UINT64_C(1) << 62)
+
+static void choose_links(struct rig *rig)
+{
+	if (rig->rank == TCP_PEER)
+		setenv("FI_WEFT_LINKS", "self,tcp", 1);
+	if (rig->rank == OWNER)
+		setenv("FI_WEFT_LINKS", "self,rc,tcp", 1);
+}
+
+/* Told that its NIC is coherent, weft lets the CPU work beside it. Soft-RoCE is not. */
+static void choose_links_and_lie(struct rig *rig)
+{
+	choose_links(rig);
+	setenv("WEFT_LAB_ATOMIC_CAP", "glob", 1);
+}
+
+static void run_batch(struct rig *rig)
+{
+	static const uint64_t array[2] = { 1, 0 }, flag = FLAG;
+	struct lab_word word = lab_word(rig, 0);
+	uint64_t results[BATCH][2], added = 0;
+
+	for (int i = 0; i < BATCH; i++) {
+		if (rig->rank == EMULATING_PEER && i % 2) {
+			lab_post_fetch(word, FI_UINT64, FI_BXOR, 1, &flag, results[i]);
+			continue;
+		}
+		lab_post_fetch(word, FI_UINT64, FI_SUM, rig->rank == EMULATING_PEER ? 2 : 1, array,
+			       results[i]);
+		added++;
+	}
+	rig_drain(&rig->ep, BATCH);
+	rig->board[ADDED] += added;
+}
+
+/* The others keep going for as long as the NIC's peer does. */
+static void run_round(struct rig *rig, uint64_t round)
+{
+	if (rig->rank == NIC_PEER) {
+		for (int i = 0; i < NIC_BATCHES_A_ROUND; i++)
+			run_batch(rig);
+		rig->board[ROUNDS_ENDED]++;
+	} else {
+		do {
+			run_batch(rig);
+			fi_cq_read(rig->ep.cq, NULL, 0);
+		} while (rig->board[ROUNDS_ENDED] == round);
+	}
+	rig_barrier(rig);
+	if (rig->rank == OWNER)
+		rig->board[LOST] = rig->board[ADDED] - *(uint64_t *)rig->ep.window.memory;
+	rig_barrier(rig);
+}
+
+static void check_paths(struct rig *rig)
+{
+	static const char *const path[ROLES] = { "atomic_nic", "atomic_message", "atomic_message",
+						 "atomic_direct" };
+	static const char *const link[ROLES] = { "peers_rc", "peers_rc", "peers_tcp", "peers_rc" };
+
+	rig_true(rig_counter(&rig->ep, path[rig->rank]) >= BATCH);
+	rig_true(rig_counter(&rig->ep, link[rig->rank]) > 0);
+	if (rig->rank == NIC_PEER)
+		rig_equal(rig_counter(&rig->ep, "atomic_message"), 1);
+	else
+		rig_equal(rig_counter(&rig->ep, "atomic_nic"), 0);
+}
+
+/* Returns what the word falls short by, at the first round that it does. */
+static uint64_t contend(struct rig *rig, uint64_t rounds)
+{
+	if (rig->rank == NIC_PEER)
+		lab_borrow(lab_word(rig, 0));
+	rig_barrier(rig);
+	for (uint64_t round = 0; round < rounds && !rig->board[LOST]; round++) {
+		rig_note("round %d", (int)round);
+		run_round(rig, round);
+	}
+	check_paths(rig);
+	return rig->board[LOST];
+}
+
+RIG_TEST_ALL(contention, no_update_is_lost, .ranks = ROLES, .prepare = choose_links)
+{
+	rig_equal(contend(rig, SAFE_ROUNDS), 0);
+	if (rig->rank == OWNER)
+		rig_true(rig_counter(&rig->ep, "atomic_loopback") >= 3 * BATCH * SAFE_ROUNDS);
+}
+
+RIG_TEST_ALL(contention, updates_are_lost_without_the_loopback, .ranks = ROLES,
+	     .prepare = choose_links_and_lie, .timeout = 400)
+{
+	rig_true(contend(rig, BROKEN_ROUNDS_AT_MOST) != 0);
+	rig_equal(rig_counter(&rig->ep, "atomic_loopback"), 0);
+}

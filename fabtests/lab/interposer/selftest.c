@@ -1,0 +1,390 @@
+/* Proves with raw verbs that each of the interposer's checks fires, and only when it should. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <criterion/criterion.h>
+#include <criterion/redirect.h>
+#include <infiniband/verbs.h>
+
+#include "interposer.h"
+
+enum {
+	DEPTH = 8,
+	MAX_INLINE = 24,
+	ROOMY = 64,
+	PORT = 1,
+	IPV4_GID = 1, /* on Soft-RoCE */
+	ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ |
+		 IBV_ACCESS_REMOTE_ATOMIC,
+};
+
+#define WRITE IBV_WR_RDMA_WRITE
+#define READ IBV_WR_RDMA_READ
+#define ADD IBV_WR_ATOMIC_FETCH_AND_ADD
+#define SWAP IBV_WR_ATOMIC_CMP_AND_SWP
+
+#define assert_violation(call, text)                                          \
+	do {                                                                  \
+		interposer_expect_violation();                                \
+		cr_assert_eq(call, EINVAL);                                   \
+		cr_assert(strstr(interposer_violation(), text), "got \"%s\"", \
+			  interposer_violation());                            \
+	} while (0)
+
+static struct ibv_context *context;
+static struct ibv_pd *pd;
+static struct ibv_mr *mr;
+static struct ibv_cq *cq;
+static struct ibv_srq *srq;
+static struct ibv_qp *qp, *other;
+static uint64_t local[8], remote[8];
+static struct ibv_mr *remote_mr;
+static uint64_t last_id;
+
+static void open_device(void)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+
+	cr_assert(devices && devices[0], "no verbs device: run this in rxe-vm");
+	context = ibv_open_device(devices[0]);
+	ibv_free_device_list(devices);
+	cr_assert(context);
+	pd = ibv_alloc_pd(context);
+	cr_assert(pd);
+	mr = ibv_reg_mr(pd, local, sizeof(local), ACCESS);
+	remote_mr = ibv_reg_mr(pd, remote, sizeof(remote), ACCESS);
+	cr_assert(mr && remote_mr);
+}
+
+static void close_device(void)
+{
+	cr_expect(!qp || !ibv_destroy_qp(qp));
+	cr_expect(!other || !ibv_destroy_qp(other));
+	cr_expect(!srq || !ibv_destroy_srq(srq));
+	cr_expect(!cq || !ibv_destroy_cq(cq));
+	cr_expect(!ibv_dereg_mr(mr) && !ibv_dereg_mr(remote_mr));
+	cr_expect(!ibv_dealloc_pd(pd) && !ibv_close_device(context));
+}
+
+TestSuite(interposer, .init = open_device, .fini = close_device);
+
+static void create_queues(int cq_depth)
+{
+	struct ibv_srq_init_attr attr = { .attr = { .max_wr = DEPTH, .max_sge = 1 } };
+
+	cq = ibv_create_cq(context, cq_depth, NULL, NULL, 0);
+	srq = ibv_create_srq(pd, &attr);
+	cr_assert(cq && srq);
+}
+
+static struct ibv_qp *create_qp(void)
+{
+	struct ibv_qp_init_attr attr = {
+		.qp_type = IBV_QPT_RC,
+		.send_cq = cq,
+		.recv_cq = cq,
+		.srq = srq,
+		.cap = { .max_send_wr = DEPTH, .max_send_sge = 4, .max_inline_data = MAX_INLINE },
+	};
+
+	return ibv_create_qp(pd, &attr);
+}
+
+static int connect_to(struct ibv_qp *from, const struct ibv_qp *to)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.port_num = PORT,
+		.qp_access_flags = ACCESS,
+		.path_mtu = IBV_MTU_1024,
+		.dest_qp_num = to->qp_num,
+		.max_rd_atomic = DEPTH,
+		.max_dest_rd_atomic = DEPTH,
+		.timeout = 18,
+		.retry_cnt = 6,
+		.ah_attr = { .is_global = 1,
+			     .port_num = PORT,
+			     .grh = { .sgid_index = IPV4_GID, .hop_limit = 64 } },
+	};
+	int err;
+
+	cr_assert_eq(ibv_query_gid(context, PORT, IPV4_GID, &attr.ah_attr.grh.dgid), 0);
+	err = ibv_modify_qp(from, &attr,
+			    IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+	cr_assert_eq(err, 0);
+	attr.qp_state = IBV_QPS_RTR;
+	err = ibv_modify_qp(from, &attr,
+			    IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+				    IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+				    IBV_QP_MIN_RNR_TIMER);
+	if (err)
+		return err;
+	attr.qp_state = IBV_QPS_RTS;
+	return ibv_modify_qp(from, &attr,
+			     IBV_QP_STATE | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+				     IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+static void connect_pair(int cq_depth)
+{
+	create_queues(cq_depth);
+	qp = create_qp();
+	other = create_qp();
+	cr_assert(qp && other);
+	cr_assert_eq(connect_to(qp, other), 0);
+	cr_assert_eq(connect_to(other, qp), 0);
+}
+
+static int connect_loopback(void)
+{
+	create_queues(ROOMY);
+	qp = create_qp();
+	cr_assert(qp);
+	return connect_to(qp, qp);
+}
+
+static struct ibv_send_wr request(enum ibv_wr_opcode opcode, size_t offset, unsigned int flags,
+				  struct ibv_sge *sge)
+{
+	struct ibv_send_wr wr = {
+		.wr_id = ++last_id,
+		.sg_list = sge,
+		.num_sge = 1,
+		.opcode = opcode,
+		.send_flags = flags,
+	};
+
+	if (opcode == ADD || opcode == SWAP) {
+		wr.wr.atomic.remote_addr = (uintptr_t)remote + offset;
+		wr.wr.atomic.rkey = remote_mr->rkey;
+		wr.wr.atomic.compare_add = 1;
+	} else {
+		wr.wr.rdma.remote_addr = (uintptr_t)remote + offset;
+		wr.wr.rdma.rkey = remote_mr->rkey;
+	}
+	return wr;
+}
+
+static int post_bytes(enum ibv_wr_opcode opcode, size_t offset, unsigned int flags, uint32_t length)
+{
+	struct ibv_sge sge = { (uintptr_t)local, length, mr->lkey };
+	struct ibv_send_wr wr = request(opcode, offset, flags, &sge), *bad;
+
+	return ibv_post_send(qp, &wr, &bad);
+}
+
+static int post(enum ibv_wr_opcode opcode, size_t offset, unsigned int flags)
+{
+	return post_bytes(opcode, offset, flags, 8);
+}
+
+static int post_receive(uint64_t id)
+{
+	struct ibv_sge sge = { (uintptr_t)remote, sizeof(remote), remote_mr->lkey };
+	struct ibv_recv_wr wr = { .wr_id = id, .sg_list = &sge, .num_sge = 1 }, *bad;
+
+	return ibv_post_srq_recv(srq, &wr, &bad);
+}
+
+static struct ibv_wc next_completion(void)
+{
+	struct ibv_wc wc;
+	int polled;
+
+	while ((polled = ibv_poll_cq(cq, 1, &wc)) == 0)
+		;
+	cr_assert_eq(polled, 1);
+	return wc;
+}
+
+static void finish(enum ibv_wr_opcode opcode, size_t offset, unsigned int flags)
+{
+	struct ibv_wc wc;
+
+	cr_assert_eq(post(opcode, offset, flags | IBV_SEND_SIGNALED), 0);
+	wc = next_completion();
+	cr_assert_eq(wc.status, IBV_WC_SUCCESS);
+	cr_assert_eq(wc.wr_id, last_id);
+}
+
+static enum ibv_atomic_cap reported_cap(const char *setting)
+{
+	struct ibv_device_attr attr;
+
+	setenv("WEFT_LAB_ATOMIC_CAP", setting, 1);
+	cr_assert_eq(ibv_query_device(context, &attr), 0);
+	return attr.atomic_cap;
+}
+
+Test(interposer, reports_the_chosen_atomic_cap_and_holds_the_program_to_it)
+{
+	cr_assert_eq(reported_cap(""), IBV_ATOMIC_HCA);
+	cr_assert_eq(reported_cap("GLOB"), IBV_ATOMIC_GLOB);
+	cr_assert_eq(reported_cap("none"), IBV_ATOMIC_NONE);
+	connect_pair(ROOMY);
+	assert_violation(post(ADD, 0, 0), "device that has none");
+}
+
+Test(interposer, ends_the_process_at_an_unexpected_violation, .signal = SIGABRT)
+{
+	connect_pair(ROOMY);
+	cr_redirect_stderr();
+	post(ADD, 4, 0);
+}
+
+Test(interposer, frees_send_slots_only_when_a_later_completion_is_polled)
+{
+	connect_pair(ROOMY);
+	for (int lap = 0; lap < 3; lap++) {
+		for (int i = 1; i <= DEPTH; i++)
+			cr_assert_eq(post(WRITE, 0, i == DEPTH ? IBV_SEND_SIGNALED : 0), 0);
+		assert_violation(post(WRITE, 0, 0), "send queue overrun");
+		cr_assert_eq(next_completion().wr_id, last_id - 1);
+	}
+}
+
+Test(interposer, checks_each_request_of_a_chain)
+{
+	struct ibv_sge sge = { (uintptr_t)local, 8, mr->lkey };
+	struct ibv_send_wr chain[DEPTH + 1], *bad = NULL;
+
+	connect_pair(ROOMY);
+	for (int i = 0; i <= DEPTH; i++) {
+		chain[i] = request(WRITE, 0, 0, &sge);
+		chain[i].next = i < DEPTH ? &chain[i + 1] : NULL;
+	}
+	assert_violation(ibv_post_send(qp, chain, &bad), "send queue overrun");
+	cr_assert_eq(bad, &chain[DEPTH]);
+}
+
+Test(interposer, counts_unsignalled_sends_and_shared_receives_against_the_cq)
+{
+	struct ibv_wc wc;
+
+	connect_pair(4);
+	cr_assert_eq(post_receive(77), 0);
+	cr_assert_eq(post_receive(77), 0);
+	cr_assert_eq(post(WRITE, 0, 0), 0);
+	cr_assert_eq(post(IBV_WR_SEND, 0, 0), 0);
+	assert_violation(post(WRITE, 0, 0), "CQ overrun");
+	assert_violation(post_receive(78), "CQ overrun");
+	wc = next_completion();
+	cr_assert(wc.opcode == IBV_WC_RECV && wc.wr_id == 77);
+	cr_assert_eq(post_receive(78), 0);
+}
+
+Test(interposer, counts_receives_posted_before_the_first_queue_pair)
+{
+	create_queues(DEPTH - 1);
+	for (int i = 0; i < DEPTH; i++)
+		cr_assert_eq(post_receive(i), 0);
+	assert_violation(post_receive(DEPTH), "receive queue overrun");
+	assert_violation(create_qp() ? 0 : errno, "CQ overrun");
+}
+
+Test(interposer, refuses_misaligned_atomics_and_oversized_inline_data)
+{
+	connect_pair(ROOMY);
+	assert_violation(post(ADD, 4, 0), "misaligned atomic");
+	assert_violation(post(SWAP, 1, 0), "misaligned atomic");
+	assert_violation(post_bytes(ADD, 0, 0, 4), "misaligned atomic");
+	assert_violation(post(READ, 0, IBV_SEND_INLINE), "inline flag");
+	assert_violation(post_bytes(WRITE, 0, IBV_SEND_INLINE, MAX_INLINE + 1), "above the cap");
+	cr_assert_eq(post_bytes(WRITE, 0, IBV_SEND_INLINE, MAX_INLINE), 0);
+}
+
+Test(interposer, demands_a_fence_where_hardware_may_reorder)
+{
+	setenv("WEFT_LAB_ORDER", "yes", 1);
+	connect_pair(ROOMY);
+	cr_assert_eq(post(READ, 0, 0), 0);
+	assert_violation(post(WRITE, 7, 0), "missing fence");
+	assert_violation(post(ADD, 0, 0), "missing fence");
+	cr_assert_eq(post(READ, 0, 0), 0, "reads stay in order");
+	cr_assert_eq(post(WRITE, 8, 0), 0, "other bytes");
+	cr_assert_eq(post(ADD, 16, IBV_SEND_FENCE), 0);
+	cr_assert_eq(post(WRITE, 0, 0), 0, "the fence before it covers the reads");
+	assert_violation(post(READ, 16, 0), "missing fence");
+	assert_violation(post(SWAP, 16, 0), "missing fence");
+	finish(WRITE, 32, 0);
+	cr_assert_eq(post(WRITE, 16, 0), 0, "the atomic has finished");
+}
+
+Test(interposer, counts_requests_and_demands_no_fence_without_order)
+{
+	struct interposer_counts counts;
+
+	connect_pair(ROOMY);
+	cr_assert_eq(post(READ, 0, 0), 0);
+	cr_assert_eq(post(WRITE, 0, IBV_SEND_INLINE), 0);
+	cr_assert_eq(post(ADD, 0, 0), 0);
+	finish(SWAP, 0, IBV_SEND_FENCE);
+	cr_assert_eq(post_bytes(READ, 0, IBV_SEND_SIGNALED, 0), 0);
+	next_completion();
+	counts = interposer_peer_counts();
+	cr_assert(counts.posted == 5 && counts.reads == 2 && counts.writes == 1);
+	cr_assert(counts.fetch_adds == 1 && counts.compare_swaps == 1 && counts.sends == 0);
+	cr_assert(counts.inlined == 1 && counts.signalled == 2 && counts.fenced == 1);
+	cr_assert_eq(counts.writes_delivered, 0, "an empty read proves nothing");
+	finish(READ, 0, 0);
+	cr_assert_eq(interposer_peer_counts().writes_delivered, 1);
+}
+
+Test(interposer, breaks_queue_pairs_to_peers_and_models_their_reuse)
+{
+	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
+
+	connect_pair(ROOMY);
+	cr_assert_eq(interposer_break_peers(), 2);
+	cr_assert_eq(post(WRITE, 0, IBV_SEND_SIGNALED), 0);
+	cr_assert_eq(next_completion().status, IBV_WC_WR_FLUSH_ERR);
+	cr_assert_eq(ibv_modify_qp(qp, &reset, IBV_QP_STATE), 0);
+	cr_assert_eq(ibv_modify_qp(other, &reset, IBV_QP_STATE), 0);
+	cr_assert(!connect_to(qp, other) && !connect_to(other, qp));
+	finish(ADD, 0, 0);
+	cr_assert_eq(remote[0], 1);
+}
+
+Test(interposer, holds_completions_back)
+{
+	struct ibv_wc wc;
+
+	connect_pair(ROOMY);
+	interposer_hold_completions(true);
+	cr_assert_eq(post(WRITE, 0, IBV_SEND_SIGNALED), 0);
+	cr_assert_eq(post(ADD, 8, 0), 0);
+	while (!__atomic_load_n(&remote[1], __ATOMIC_RELAXED))
+		;
+	for (int i = 0; i < 1000; i++)
+		cr_assert_eq(ibv_poll_cq(cq, 1, &wc), 0);
+	interposer_hold_completions(false);
+	cr_assert_eq(next_completion().wr_id, last_id - 1);
+}
+
+Test(interposer, leaves_the_loopback_alone_and_counts_it_apart)
+{
+	cr_assert_eq(connect_loopback(), 0);
+	cr_assert_eq(interposer_break_peers(), 0);
+	finish(ADD, 0, 0);
+	cr_assert_eq(remote[0], 1);
+	cr_assert_eq(interposer_loopback_counts().fetch_adds, 1);
+	cr_assert_eq(interposer_peer_counts().posted, 0);
+}
+
+Test(interposer, can_refuse_to_connect_the_loopback)
+{
+	setenv("WEFT_LAB_LOOPBACK", "refuse", 1);
+	cr_assert_eq(connect_loopback(), ENETUNREACH);
+	other = create_qp();
+	cr_assert_eq(connect_to(other, qp), 0, "two queue pairs on one device are peers");
+}
+
+Test(interposer, can_fail_the_requests_of_the_loopback)
+{
+	setenv("WEFT_LAB_LOOPBACK", "fail", 1);
+	cr_assert_eq(connect_loopback(), 0);
+	cr_assert_eq(post(ADD, 0, IBV_SEND_SIGNALED), 0);
+	cr_assert_neq(next_completion().status, IBV_WC_SUCCESS);
+	cr_assert_eq(remote[0], 0);
+}

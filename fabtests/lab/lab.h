@@ -1,0 +1,42 @@
+/* What the verbs tests share. They run on the rc link, on Soft-RoCE, under the interposer. */
+#pragma once
+
+#include <stdlib.h>
+#include "lab/interposer/interposer.h"
+#include "rig/rig.h"
+
+/* A word of a region, and the endpoint through which it is reached. */
+struct lab_word {
+	struct rig_ep *ep;
+	const struct rig_remote *region;
+	size_t offset;
+};
+
+/* A word of the target's window. */
+static inline struct lab_word lab_word(struct rig *rig, size_t offset)
+{
+	return (struct lab_word){ &rig->ep, rig->remote, offset };
+}
+
+/* These only post. The buffer that is read or filled is the operation's context. */
+void lab_post_write(struct lab_word word, const void *bytes, size_t size, uint64_t flags);
+void lab_post_read(struct lab_word word, void *bytes, size_t size);
+void lab_post_fetch(struct lab_word word, enum fi_datatype type, enum fi_op op, size_t count,
+		    const void *operand, void *result);
+void lab_post_add_one(struct lab_word word, uint64_t *result);
+void lab_post_swap(struct lab_word word, const uint64_t *compare, const uint64_t *value,
+		   uint64_t *result);
+/* A 32-bit add, which always goes as a message. */
+void lab_post_add_one32(struct lab_word word, uint32_t *result);
+
+/* These wait as well, so nothing else may be in flight. */
+void lab_write(struct lab_word word, uint64_t value);
+uint64_t lab_read(struct lab_word word);
+uint64_t lab_fetch(struct lab_word word, enum fi_op op, uint64_t operand);
+uint64_t lab_swap(struct lab_word word, uint64_t compare, uint64_t value);
+
+/* Gets the region's description and loan, changing nothing, and checks that the NIC uses both. */
+void lab_borrow(struct lab_word word);
+
+/* Checks that the values are first, first + 1, ... in some order. */
+void lab_expect_each_once(const uint64_t *values, size_t count, uint64_t first);

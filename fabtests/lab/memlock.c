@@ -1,0 +1,73 @@
+/* Memory that the device may not pin still works. */
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include "lab.h"
+
+/* Root ignores the limit while it has CAP_IPC_LOCK. */
+static void limit_locked_memory(rlim_t bytes)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3];
+
+	rig_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ bytes, bytes }));
+	rig_ok(syscall(SYS_capget, &header, caps));
+	caps[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+	rig_ok(syscall(SYS_capset, &header, caps));
+}
+
+static void exercise_by_messages(struct rig *rig, const struct rig_remote *region)
+{
+	enum {
+		SIZE = 512 << 10
+	};
+	struct lab_word word = { &rig->ep, region, 0 };
+	struct lab_word end = { &rig->ep, region, region->size - SIZE };
+	char *sent = rig_alloc(SIZE), *back = rig_alloc(SIZE);
+
+	for (uint64_t i = 0; i < 4; i++) {
+		rig_equal(lab_fetch(word, FI_SUM, 1), i);
+		rig_equal(lab_read(word), i + 1);
+	}
+	rig_fill(sent, SIZE, 3);
+	lab_post_write(end, sent, SIZE, FI_DELIVERY_COMPLETE);
+	rig_done(&rig->ep, sent);
+	rig_expect(rig, region, end.offset, sent, SIZE);
+	lab_post_read(end, back, SIZE);
+	rig_done(&rig->ep, back);
+	rig_same(back, sent, SIZE);
+	rig_equal(rig_counter(&rig->ep, "rma_nic"), 0);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic"), 0);
+	free(sent);
+	free(back);
+}
+
+static void limit_to_8_mib(struct rig *rig)
+{
+	limit_locked_memory(8 << 20);
+}
+
+RIG_TEST(memlock, a_region_past_the_usual_limit_works_by_messages, .prepare = limit_to_8_mib,
+	 .ep.window_size = 4096)
+{
+	struct rig_remote large =
+		rig_remote_open(rig, rig->target, (struct rig_region_options){ .size = 16 << 20 });
+
+	exercise_by_messages(rig, &large);
+	rig_equal(rig_remote_counter(rig, rig->target, "regions_unpinned"), 1);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
+	lab_borrow(lab_word(rig, 0));
+	rig_remote_close(rig, &large);
+}
+
+static void limit_to_64_kib(struct rig *rig)
+{
+	limit_locked_memory(64 << 10);
+	setenv("FI_WEFT_LINKS", "self,rc,tcp", 1);
+}
+
+RIG_TEST(memlock, a_limit_too_small_for_any_buffers_costs_only_speed, .prepare = limit_to_64_kib)
+{
+	exercise_by_messages(rig, rig->remote);
+}

@@ -1,0 +1,168 @@
+/* What weft gives the NIC, as the interposer sees it. */
+#include "lab.h"
+
+RIG_TEST(posting, small_writes_and_messages_go_inline)
+{
+	struct lab_word word = lab_word(rig, 0);
+	struct interposer_counts before, after;
+	const uint64_t value = 42;
+	uint32_t narrow;
+
+	lab_borrow(word);
+	before = interposer_peer_counts();
+	lab_post_write(word, &value, sizeof(value), FI_TRANSMIT_COMPLETE);
+	rig_done(&rig->ep, &value);
+	lab_post_add_one32(lab_word(rig, 8), &narrow);
+	rig_done(&rig->ep, &narrow);
+	after = interposer_peer_counts();
+	rig_equal(after.writes - before.writes, 1);
+	rig_true(after.sends > before.sends);
+	rig_true(after.inlined - before.inlined >= 1 + after.sends - before.sends);
+	rig_equal(lab_read(word), value);
+}
+
+RIG_TEST(posting, a_stream_of_injects_signals_few_requests)
+{
+	enum {
+		WRITES = 2048
+	};
+	const struct rig_remote *to = rig->remote;
+	struct interposer_counts before, after;
+	uint64_t *values = rig_alloc(WRITES * sizeof(*values));
+
+	lab_borrow(lab_word(rig, 0));
+	before = interposer_peer_counts();
+	for (uint64_t i = 0; i < WRITES; i++) {
+		values[i] = i + 1;
+		rig_post(&rig->ep,
+			 fi_inject_write(rig->ep.fid, &values[i], sizeof(*values), to->addr,
+					 to->base + i * sizeof(*values), to->key));
+	}
+	while (lab_read(lab_word(rig, (WRITES - 1) * sizeof(*values))) != WRITES)
+		before.signalled++;
+	after = interposer_peer_counts();
+	rig_equal(after.writes - before.writes, WRITES);
+	rig_true(after.signalled - before.signalled <= WRITES / 4);
+	rig_expect(rig, to, 0, values, WRITES * sizeof(*values));
+	free(values);
+}
+
+RIG_TEST(posting, a_delivery_complete_write_waits_for_a_read_behind_it)
+{
+	static const size_t sizes[] = { 1, 8, 4096, 256 << 10 };
+	struct lab_word word = lab_word(rig, 0);
+	char *bytes = rig_alloc(256 << 10);
+
+	lab_borrow(word);
+	for (size_t i = 0; i < RIG_COUNT(sizes); i++) {
+		uint64_t writes = interposer_peer_counts().writes;
+		struct interposer_counts counts;
+
+		rig_note("%zu bytes", sizes[i]);
+		rig_fill(bytes, sizes[i], i);
+		lab_post_write(word, bytes, sizes[i], FI_DELIVERY_COMPLETE);
+		rig_done(&rig->ep, bytes);
+		counts = interposer_peer_counts();
+		rig_true(counts.writes > writes);
+		rig_equal(counts.writes_delivered, counts.writes);
+		rig_expect(rig, rig->remote, 0, bytes, sizes[i]);
+	}
+	free(bytes);
+}
+
+RIG_TEST_ALL(posting, a_flood_in_both_directions_overruns_no_queue)
+{
+	enum {
+		ADDS = 1500
+	};
+	struct lab_word wide = { &rig->ep, &rig->ep.peer[1 - rig->rank], 0 };
+	struct lab_word narrow = { wide.ep, wide.region, 8 };
+	uint64_t *fetched = rig_alloc(ADDS * sizeof(*fetched));
+	uint32_t *narrow_fetched = rig_alloc(ADDS * sizeof(*narrow_fetched));
+	struct fi_cq_err_entry entry;
+	size_t pending = 0;
+
+	lab_borrow(wide);
+	for (int i = 0; i < 2 * ADDS; i++) {
+		if (i < ADDS)
+			lab_post_add_one(wide, &fetched[i]);
+		else
+			lab_post_add_one32(narrow, &narrow_fetched[i - ADDS]);
+		/* Unread entries may hold back new operations. */
+		if (++pending < rig->ep.info->tx_attr->size)
+			continue;
+		entry = rig_next(&rig->ep);
+		rig_equal(entry.err, 0);
+		pending--;
+	}
+	rig_drain(&rig->ep, pending);
+	lab_expect_each_once(fetched, ADDS, 0);
+	rig_equal(lab_read(narrow), ADDS);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic"), 1 + ADDS);
+	free(fetched);
+	free(narrow_fetched);
+}
+
+static void demand_fences(struct rig *rig)
+{
+	setenv("WEFT_LAB_ORDER", "yes", 1);
+}
+
+RIG_TEST(posting, order_bits_fence_what_follows_a_read_or_atomic, .prepare = demand_fences,
+	 .ep.order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
+{
+	static const uint64_t written = 100, compare = 102, swapped = 200, last = 300;
+	static const uint64_t expected[] = { 0, 100, 100, 101, 102, 102, 200, 201 };
+	uint64_t seen[RIG_COUNT(expected)];
+	struct lab_word word = lab_word(rig, 0);
+
+	lab_borrow(word);
+	/* Nothing finishes meanwhile, as far as weft can know. */
+	interposer_hold_completions(true);
+	lab_post_read(word, &seen[0], 8);
+	lab_post_write(word, &written, 8, FI_TRANSMIT_COMPLETE);
+	lab_post_read(word, &seen[1], 8);
+	lab_post_add_one(word, &seen[2]);
+	lab_post_add_one(word, &seen[3]);
+	lab_post_read(word, &seen[4], 8);
+	lab_post_swap(word, &compare, &swapped, &seen[5]);
+	lab_post_add_one(word, &seen[6]);
+	lab_post_read(word, &seen[7], 8);
+	lab_post_write(word, &last, 8, FI_DELIVERY_COMPLETE);
+	interposer_hold_completions(false);
+	rig_drain(&rig->ep, RIG_COUNT(seen) + 2);
+	rig_same(seen, expected, sizeof(seen));
+	rig_expect(rig, rig->remote, 0, &last, sizeof(last));
+	rig_equal(rig_counter(&rig->ep, "rma_nic"), 1 + 6);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic"), 1 + 4);
+	rig_true(interposer_peer_counts().fenced > 0);
+}
+
+/* The write is posted while the add is unfinished. Returns how many requests were fenced. */
+static uint64_t write_behind_an_add(struct rig *rig, size_t offset, uint64_t flags)
+{
+	static const uint64_t value = 9;
+	uint64_t fetched;
+
+	lab_borrow(lab_word(rig, 0));
+	interposer_hold_completions(true);
+	lab_post_add_one(lab_word(rig, 0), &fetched);
+	lab_post_write(lab_word(rig, offset), &value, sizeof(value), flags | FI_DELIVERY_COMPLETE);
+	interposer_hold_completions(false);
+	rig_drain(&rig->ep, 2);
+	rig_equal(fetched, 0);
+	rig_equal(rig_counter(&rig->ep, "rma_nic"), 2);
+	rig_expect(rig, rig->remote, offset, &value, sizeof(value));
+	return interposer_peer_counts().fenced;
+}
+
+RIG_TEST(posting, a_fenced_write_never_overtakes_an_atomic, .prepare = demand_fences,
+	 .ep.caps = FI_RMA | FI_ATOMIC | FI_FENCE)
+{
+	write_behind_an_add(rig, 0, FI_FENCE);
+}
+
+RIG_TEST(posting, nothing_is_fenced_unless_order_is_asked_for)
+{
+	rig_equal(write_behind_an_add(rig, 8, 0), 0);
+}
