@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# What util/quickstart, fabtests/run and .ci/run share. Sourcing it enters the project's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+root=$PWD
+
+die() {
+	echo "${0##*/}: $*" >&2
+	exit 1
+}
+
+# Prints the comment at the top of a script, given its path from the root.
+usage() {
+	sed -n '2,/^set /s/^# \?//p' "$root/$1"
+}
+
+as_root() {
+	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the Debian packages that are missing.
+install_packages() {
+	local package missing=()
+	if ! command -v dpkg-query >/dev/null; then
+		echo "This is not Debian, so the equivalents of these are taken to be installed: $*"
+		return
+	fi
+	for package; do
+		[[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+			missing+=("$package")
+	done
+	((${#missing[@]})) || return 0
+	((EUID == 0)) || command -v sudo >/dev/null || die "as root, install: ${missing[*]}"
+	echo "Installing ${missing[*]}"
+	as_root apt-get -qq update
+	as_root env DEBIAN_FRONTEND=noninteractive \
+		apt-get -qq install --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+	install_packages gcc libc6-dev make autoconf automake libtool pkgconf \
+		libfabric-dev libibverbs-dev ibverbs-providers nettle-dev "$@"
+}
+
+# configure_build NAME [OPTION...]: sets up build/NAME, unless it is set up with just these options.
+configure_build() {
+	local folder=build/$1
+	shift
+	[[ configure -nt configure.ac ]] || autoreconf -fi >/dev/null 2>&1 || autoreconf -fi || return
+	[[ -f $folder/Makefile && $(cat "$folder/options" 2>/dev/null) == "$*" ]] && return
+	mkdir -p "$folder"
+	(cd "$folder" && ../../configure --quiet "$@" && echo "$*" >options)
+}
+
+# make_build NAME [TARGET...]
+make_build() {
+	make -C "build/$1" -s -j"$(nproc)" V=0 LIBTOOLFLAGS=--silent "${@:2}" >/dev/null
+}
+
+# conda_prefix NAME SPEC...: prints the folder that holds those conda-forge packages.
+conda_prefix() {
+	local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/weft/$1
+	shift
+	if [[ $(cat "$prefix/specs" 2>/dev/null) != "$*" ]]; then
+		rm -rf "$prefix"
+		micromamba create -q -y -p "$prefix" --override-channels -c conda-forge "$@" >&2 || return
+		echo "$*" >"$prefix/specs"
+	fi
+	echo "$prefix"
+}
+
+# True if the part can run. A part that cannot is named, and under CI=true ends the script.
+have_micromamba() {
+	command -v micromamba >/dev/null && return
+	[[ ${CI:-} != true ]] || die "$1 needs micromamba, which is missing"
+	echo "NOT RUN: $1 needs micromamba, which is missing"
+	return 1
+}
