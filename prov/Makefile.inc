@@ -14,4 +14,4 @@ providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = prov/libweft-fi.la
 prov_libweft_fi_la_SOURCES =
 prov_libweft_fi_la_LIBADD = prov/libweft.la
-prov_libweft_fi_la_LDFLAGS = -module -avoid-version -shared -export-symbols-regex '^fi_prov_ini$$'
+prov_libweft_fi_la_LDFLAGS = -module -avoid-version -shared

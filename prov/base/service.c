@@ -169,9 +169,9 @@ static void end_thread(void)
 	service.alive = false;
 }
 
-static int control(struct weft_task *task, int command, unsigned int index)
+static int control(struct weft_task *task, int command, unsigned int index, uint32_t events)
 {
-	struct epoll_event event = { .events = EPOLLIN | EPOLLONESHOT,
+	struct epoll_event event = { .events = events | EPOLLONESHOT,
 				     .data.u64 = task->id * WEFT_TASK_FDS + index };
 
 	if (task->fds[index] < 0)
@@ -198,7 +198,7 @@ int weft_task_start(struct weft_task *task)
 	atomic_store(&task->due, WEFT_NEVER);
 	weft_list_add_tail(&service.tasks, &task->node);
 	for (unsigned int i = 0; i < WEFT_TASK_FDS && !err; i++)
-		err = control(task, EPOLL_CTL_ADD, i);
+		err = control(task, EPOLL_CTL_ADD, i, EPOLLIN);
 	pthread_mutex_unlock(&service.lock);
 	pthread_mutex_unlock(&service.life);
 
@@ -218,7 +218,7 @@ void weft_task_stop(struct weft_task *task)
 		pthread_cond_wait(&service.task_returned, &service.lock);
 	weft_list_remove(&task->node);
 	for (unsigned int i = 0; i < WEFT_TASK_FDS; i++)
-		control(task, EPOLL_CTL_DEL, i);
+		control(task, EPOLL_CTL_DEL, i, 0);
 	last = weft_list_empty(&service.tasks);
 	pthread_mutex_unlock(&service.lock);
 	if (last)
@@ -228,7 +228,12 @@ void weft_task_stop(struct weft_task *task)
 
 void weft_task_watch(struct weft_task *task, unsigned int index)
 {
-	control(task, EPOLL_CTL_MOD, index);
+	control(task, EPOLL_CTL_MOD, index, EPOLLIN);
+}
+
+void weft_task_ignore(struct weft_task *task, unsigned int index)
+{
+	control(task, EPOLL_CTL_MOD, index, 0);
 }
 
 void weft_task_wake(struct weft_task *task, uint64_t when)

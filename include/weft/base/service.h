@@ -30,8 +30,9 @@ int weft_task_start(struct weft_task *task);
 /* On return the task is not running and never will. Hold no lock that any task waits for. */
 void weft_task_stop(struct weft_task *task);
 
-/* Any thread may call these two under any lock, while the task is started. */
+/* Any thread may call these three under any lock, while the task is started. */
 void weft_task_watch(struct weft_task *task, unsigned int index);
+void weft_task_ignore(struct weft_task *task, unsigned int index);
 /* Makes the task run no later than when; 0 is at once. */
 void weft_task_wake(struct weft_task *task, uint64_t when);
 
