@@ -4,7 +4,8 @@
 #include "api/compat.h"
 
 #define WEFT_FABRIC_NAME "weft"
-#define WEFT_PROTOCOL (FI_PROV_SPECIFIC | 0x77656674)
+/* The top bit marks a protocol as a provider's own. */
+#define WEFT_PROTOCOL (1U << 31 | 0x77656674)
 
 #define WEFT_CLASS_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define WEFT_MSG_MODIFIERS (FI_SEND | FI_RECV)

@@ -7,4 +7,5 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/request.h \
 	include/weft/proto/space.h \
 	include/weft/proto/transport.h \
-	include/weft/proto/wait.h
+	include/weft/proto/wait.h \
+	prov/proto/kernels.c

@@ -22,5 +22,8 @@ struct weft_site {
  */
 int weft_sites_list(const struct weft_settings *settings, struct weft_site **sites);
 
+/* Whether the name's IP address is any of those of the site's interface. */
+bool weft_site_has_address(const struct weft_site *site, const struct weft_name *name);
+
 /* This host's address on the route to a destination, with port 0. Sends nothing. */
 int weft_route_source(const struct weft_name *destination, struct weft_name *source);

@@ -1,0 +1,183 @@
+#include <stdlib.h>
+#include <string.h>
+#include <weft/link/listener.h>
+#include <weft/proto/limits.h>
+#include <weft/proto/queue.h>
+#include "api/info_offer.h"
+
+#define MODIFIERS (WEFT_MSG_MODIFIERS | WEFT_RMA_MODIFIERS)
+#define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
+/* 64 fields of one bit: any mask will do. */
+#define GENERIC_TAG_FORMAT UINT64_C(0xaaaaaaaaaaaaaaaa)
+/* Consumers size their own queues by this, so it is far below what an endpoint can take. */
+#define RX_SIZE_DEFAULT 4096
+
+/* A field of hints, or 0 when its structure is missing. */
+#define HINT(hints, attr, field) ((hints)->attr ? (hints)->attr->field : 0)
+
+static uint64_t or_else(uint64_t asked, uint64_t fallback)
+{
+	return asked ? asked : fallback;
+}
+
+uint64_t weft_caps_complete(uint64_t caps)
+{
+	if (!(caps & WEFT_CLASS_CAPS))
+		caps |= WEFT_CLASS_CAPS;
+	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & WEFT_MSG_MODIFIERS))
+		caps |= WEFT_MSG_MODIFIERS;
+	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & WEFT_RMA_MODIFIERS))
+		caps |= WEFT_RMA_MODIFIERS;
+	return caps;
+}
+
+static uint64_t offer_caps(const struct fi_info *hints)
+{
+	/* FI_SOURCE_ERR turns messages from strangers into errors, so it has to be asked for. */
+	uint64_t caps = weft_caps_complete(or_else(hints->caps, WEFT_CAPS & ~FI_SOURCE_ERR));
+
+	caps |= HINT(hints, tx_attr, caps) | HINT(hints, rx_attr, caps) |
+		HINT(hints, domain_attr, caps) | COMM_CAPS;
+	if (caps & FI_SOURCE_ERR)
+		caps |= FI_SOURCE;
+	return weft_caps_complete(caps);
+}
+
+/* A context's own hint narrows its classes and modifiers. */
+static uint64_t context_caps(uint64_t caps, uint64_t asked)
+{
+	return caps & (weft_caps_complete(asked) | ~(WEFT_CLASS_CAPS | MODIFIERS));
+}
+
+static void offer_contexts(struct fi_info *info, const struct fi_info *hints, uint64_t order,
+			   const struct weft_settings *settings)
+{
+	struct fi_tx_attr *tx = info->tx_attr;
+	struct fi_rx_attr *rx = info->rx_attr;
+
+	tx->caps = context_caps(info->caps, HINT(hints, tx_attr, caps)) & WEFT_TX_CAPS;
+	tx->op_flags = HINT(hints, tx_attr, op_flags);
+	tx->msg_order = order;
+	tx->inject_size = WEFT_INJECT_MAX;
+	tx->size = weft_max(HINT(hints, tx_attr, size), WEFT_TX_SIZE_DEFAULT);
+	tx->iov_limit = WEFT_IOV_MAX;
+	tx->rma_iov_limit = WEFT_IOV_MAX;
+	tx->tclass = HINT(hints, tx_attr, tclass);
+
+	rx->caps = context_caps(info->caps, HINT(hints, rx_attr, caps)) & WEFT_RX_CAPS;
+	rx->op_flags = HINT(hints, rx_attr, op_flags);
+	rx->msg_order = order;
+	rx->total_buffered_recv = settings->unexpected_limit;
+	rx->size = weft_max(HINT(hints, rx_attr, size), RX_SIZE_DEFAULT);
+	rx->iov_limit = WEFT_IOV_MAX;
+}
+
+static bool copy_key(uint8_t **key, size_t *size, const uint8_t *asked, size_t asked_size)
+{
+	if (!asked || !asked_size)
+		return true;
+	*key = malloc(asked_size);
+	if (!*key)
+		return false;
+	memcpy(*key, asked, asked_size);
+	*size = asked_size;
+	return true;
+}
+
+static bool offer_endpoint(struct fi_ep_attr *ep, const struct fi_ep_attr *asked)
+{
+	ep->type = FI_EP_RDM;
+	ep->protocol = WEFT_PROTOCOL;
+	ep->protocol_version = WEFT_WIRE_VERSION;
+	ep->max_msg_size = WEFT_TRANSFER_MAX;
+	ep->max_order_raw_size = SIZE_MAX;
+	ep->max_order_war_size = SIZE_MAX;
+	ep->max_order_waw_size = SIZE_MAX;
+	ep->mem_tag_format = or_else(asked->mem_tag_format, GENERIC_TAG_FORMAT);
+	ep->tx_ctx_cnt = or_else(asked->tx_ctx_cnt, 1);
+	ep->rx_ctx_cnt = or_else(asked->rx_ctx_cnt, 1);
+	return copy_key(&ep->auth_key, &ep->auth_key_size, asked->auth_key, asked->auth_key_size);
+}
+
+static int offer_mr_mode(uint32_t api_version, int offered)
+{
+	int legacy = offered & ~FI_MR_LOCAL;
+
+	if (legacy == WEFT_MR_BASIC || legacy == WEFT_MR_SCALABLE)
+		return legacy;
+	/* Before 1.5 the mode was one of those two, not a set of bits. */
+	if (api_version < FI_VERSION(1, 5))
+		return WEFT_MR_SCALABLE;
+	return offered & (FI_MR_PROV_KEY | FI_MR_ALLOCATED);
+}
+
+static void offer_domain_limits(struct fi_domain_attr *domain)
+{
+	domain->mr_key_size = WEFT_KEY_SIZE;
+	domain->cq_data_size = WEFT_CQ_DATA_SIZE;
+	domain->cq_cnt = WEFT_OBJECTS_MAX;
+	domain->ep_cnt = WEFT_OBJECTS_MAX;
+	domain->tx_ctx_cnt = WEFT_OBJECTS_MAX;
+	domain->rx_ctx_cnt = WEFT_OBJECTS_MAX;
+	domain->max_ep_tx_ctx = WEFT_LANES_MAX;
+	domain->max_ep_rx_ctx = WEFT_LANES_MAX;
+	domain->max_ep_stx_ctx = WEFT_OBJECTS_MAX;
+	domain->max_ep_srx_ctx = WEFT_OBJECTS_MAX;
+	domain->cntr_cnt = WEFT_OBJECTS_MAX;
+	domain->mr_iov_limit = 1;
+	domain->max_err_data = WEFT_DETAIL_MAX;
+	domain->mr_cnt = WEFT_REGIONS_MAX;
+}
+
+static bool offer_domain(uint32_t api_version, struct fi_info *info,
+			 const struct fi_domain_attr *asked)
+{
+	struct fi_domain_attr *domain = info->domain_attr;
+
+	domain->domain = asked->domain;
+	domain->threading = or_else(asked->threading, FI_THREAD_SAFE);
+	domain->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
+	domain->data_progress = or_else(asked->data_progress, FI_PROGRESS_AUTO);
+	domain->resource_mgmt = or_else(asked->resource_mgmt, FI_RM_ENABLED);
+	domain->av_type = or_else(asked->av_type, FI_AV_TABLE);
+	domain->mr_mode = offer_mr_mode(api_version, asked->mr_mode);
+	domain->caps = info->caps & WEFT_DOMAIN_CAPS;
+	domain->tclass = asked->tclass;
+	offer_domain_limits(domain);
+	return copy_key(&domain->auth_key, &domain->auth_key_size, asked->auth_key,
+			asked->auth_key_size);
+}
+
+struct fi_info *weft_info_offer(uint32_t api_version, const struct fi_info *hints,
+				const struct weft_settings *settings)
+{
+	static const struct fi_info no_hints;
+	static const struct fi_ep_attr any_endpoint;
+	static const struct fi_domain_attr any_domain;
+	struct fi_info *info = fi_allocinfo();
+	uint64_t order = WEFT_MSG_ORDER;
+
+	if (!info)
+		return NULL;
+	/* Order costs speed, so a consumer with hints gets only what it asks for. */
+	if (hints)
+		order = FI_ORDER_SAS | HINT(hints, tx_attr, msg_order) |
+			HINT(hints, rx_attr, msg_order);
+	else
+		hints = &no_hints;
+
+	info->caps = offer_caps(hints);
+	offer_contexts(info, hints, order, settings);
+	if (fi_version() >= FI_VERSION(2, 5)) {
+		weft_domain_attr_tail(info->domain_attr)->max_cntr_value = UINT64_MAX;
+		weft_domain_attr_tail(info->domain_attr)->max_err_cntr_value = UINT64_MAX;
+	}
+	info->fabric_attr->fabric = HINT(hints, fabric_attr, fabric);
+	info->fabric_attr->name = strdup(WEFT_FABRIC_NAME);
+	if (info->fabric_attr->name &&
+	    offer_endpoint(info->ep_attr, hints->ep_attr ? hints->ep_attr : &any_endpoint) &&
+	    offer_domain(api_version, info, hints->domain_attr ? hints->domain_attr : &any_domain))
+		return info;
+	fi_freeinfo(info);
+	return NULL;
+}

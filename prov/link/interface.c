@@ -1,0 +1,202 @@
+#include <ifaddrs.h>
+#include <linux/if_packet.h>
+#include <net/if_arp.h>
+#include <net/route.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include <rdma/fi_errno.h>
+#include <weft/base/log.h>
+#include "link/interface.h"
+#include "link/sysfs.h"
+
+enum {
+	ROUTE_COLUMNS = 10,
+	DISCARD_PORT = 9
+};
+
+/* Where a routing table in /proc keeps each field. A default route's prefix is all zeroes. */
+struct route_table {
+	const char *path;
+	int iface, prefix, flags, metric;
+	int metric_base;
+};
+
+static const struct route_table route_tables[] = {
+	{ "/proc/net/route", .iface = 0, .prefix = 7, .flags = 3, .metric = 6, .metric_base = 10 },
+	{ "/proc/net/ipv6_route", .iface = 9, .prefix = 1, .flags = 8, .metric = 5,
+	  .metric_base = 16 },
+};
+
+/* Whether the entry is a usable IP address of the interface. */
+static bool address_of(const struct ifaddrs *entry, const char *iface, struct weft_name *name)
+{
+	return entry->ifa_addr && (entry->ifa_flags & IFF_UP) && !strcmp(entry->ifa_name, iface) &&
+	       !weft_name_from_sockaddr(name, entry->ifa_addr) && weft_name_is_valid(name);
+}
+
+/* Leaves the site alone unless the interface is up and has an address. */
+static bool adopt(const struct ifaddrs *all, const char *iface, struct weft_site *site)
+{
+	bool found = false;
+
+	for (; all; all = all->ifa_next) {
+		struct weft_name name, *slot;
+
+		if (!address_of(all, iface, &name))
+			continue;
+		slot = name.family == AF_INET ? &site->ipv4 : &site->ipv6;
+		if (!slot->family)
+			*slot = name;
+		found = true;
+	}
+	if (found)
+		snprintf(site->iface, sizeof(site->iface), "%s", iface);
+	return found;
+}
+
+static bool is_tunnel(const struct ifaddrs *all, const char *iface)
+{
+	for (; all; all = all->ifa_next) {
+		const struct sockaddr_ll *link = (const void *)all->ifa_addr;
+
+		if (strcmp(all->ifa_name, iface) != 0)
+			continue;
+		if (all->ifa_flags & IFF_POINTOPOINT)
+			return true;
+		if (link && link->sll_family == AF_PACKET && link->sll_hatype != ARPHRD_ETHER &&
+		    link->sll_hatype != ARPHRD_INFINIBAND)
+			return true;
+	}
+	/* A tap passes for Ethernet. */
+	return weft_sysfs_number(0, "/sys/class/net/%s/tun_flags", iface) >= 0;
+}
+
+static bool split_route(char *line, char *columns[ROUTE_COLUMNS])
+{
+	char *rest;
+
+	for (int i = 0; i < ROUTE_COLUMNS; i++) {
+		columns[i] = strtok_r(i ? NULL : line, " \t\n", &rest);
+		if (!columns[i])
+			return false;
+	}
+	return true;
+}
+
+static bool default_route(const struct route_table *table, char iface[IF_NAMESIZE])
+{
+	FILE *file = fopen(table->path, "re");
+	char line[256], *columns[ROUTE_COLUMNS];
+	uint64_t lowest = UINT64_MAX;
+
+	if (!file)
+		return false;
+	while (fgets(line, sizeof(line), file)) {
+		uint64_t flags, metric;
+		const char *prefix;
+
+		if (!split_route(line, columns))
+			continue;
+		prefix = columns[table->prefix];
+		flags = strtoull(columns[table->flags], NULL, 16);
+		metric = strtoull(columns[table->metric], NULL, table->metric_base);
+		if (prefix[strspn(prefix, "0")] || (flags & (RTF_UP | RTF_REJECT)) != RTF_UP ||
+		    metric >= lowest)
+			continue;
+		lowest = metric;
+		snprintf(iface, IF_NAMESIZE, "%s", columns[table->iface]);
+	}
+	fclose(file);
+	return lowest != UINT64_MAX;
+}
+
+static bool adopt_unaided(const struct ifaddrs *all, uint32_t own_ifindex, struct weft_site *site)
+{
+	char iface[IF_NAMESIZE];
+
+	if (own_ifindex && if_indextoname(own_ifindex, iface) && adopt(all, iface, site))
+		return true;
+	for (size_t i = 0; i < ARRAY_SIZE(route_tables); i++) {
+		if (default_route(&route_tables[i], iface) && !is_tunnel(all, iface) &&
+		    adopt(all, iface, site))
+			return true;
+	}
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		if ((entry->ifa_flags & IFF_LOOPBACK) && adopt(all, entry->ifa_name, site))
+			return true;
+	}
+	weft_warn(CORE, "no interface is up and has an address, not even loopback");
+	return false;
+}
+
+static bool adopt_named(const struct ifaddrs *all, const char *iface, struct weft_site *site)
+{
+	static atomic_bool told;
+	char text[4 * IF_NAMESIZE + 1];
+
+	if (adopt(all, iface, site))
+		return true;
+	if (!atomic_exchange(&told, true))
+		fprintf(stderr,
+			"weft: FI_WEFT_IFACE='%s' is not valid: it takes an interface that is up and has an address\n",
+			weft_printable(text, sizeof(text), iface));
+	return false;
+}
+
+int weft_interface_choose(const struct weft_settings *settings, uint32_t own_ifindex,
+			  struct weft_site *site)
+{
+	struct ifaddrs *all;
+	bool found;
+
+	if (getifaddrs(&all)) {
+		weft_warn(CORE, "cannot list the interfaces: %s", fi_strerror(errno));
+		return -FI_ENODATA;
+	}
+	if (settings->iface[0])
+		found = adopt_named(all, settings->iface, site);
+	else
+		found = adopt_unaided(all, own_ifindex, site);
+	freeifaddrs(all);
+	return found ? 0 : -FI_ENODATA;
+}
+
+bool weft_site_has_address(const struct weft_site *site, const struct weft_name *name)
+{
+	struct weft_name own;
+	struct ifaddrs *all;
+	bool found = false;
+
+	if (getifaddrs(&all))
+		return false;
+	for (const struct ifaddrs *entry = all; entry && !found; entry = entry->ifa_next)
+		found = address_of(entry, site->iface, &own) && own.family == name->family &&
+			!memcmp(own.ip, name->ip, sizeof(own.ip));
+	freeifaddrs(all);
+	return found;
+}
+
+int weft_route_source(const struct weft_name *destination, struct weft_name *source)
+{
+	struct weft_name target = *destination;
+	union weft_sockaddr address;
+	socklen_t length;
+	int fd, err;
+
+	/* Connecting a datagram socket only looks up the route. */
+	if (!target.port)
+		target.port = htons(DISCARD_PORT);
+	length = weft_name_to_sockaddr(&target, &address);
+	fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	if (fd < 0)
+		return -errno;
+	if (connect(fd, &address.any, length) || getsockname(fd, &address.any, &length))
+		err = -errno;
+	else
+		err = weft_name_from_sockaddr(source, &address);
+	close(fd);
+	source->port = 0;
+	return !err && !weft_name_is_valid(source) ? -FI_EADDRNOTAVAIL : err;
+}

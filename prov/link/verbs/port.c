@@ -1,0 +1,141 @@
+#include <dirent.h>
+#include <endian.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <rdma/fi_errno.h>
+#include <weft/base/log.h>
+#include "link/sysfs.h"
+#include "link/verbs/choice.h"
+#include "link/verbs/port.h"
+
+static int unusable(struct ibv_context *context, const struct weft_port *port, const char *reason)
+{
+	weft_warn(DOMAIN, "cannot use %s port %u: %s", ibv_get_device_name(context->device),
+		  port->number, reason);
+	return -FI_ENODEV;
+}
+
+/* ibv_query_gid_table fails unless there is room for the entries of every port. */
+static size_t gid_capacity(struct ibv_context *context)
+{
+	struct ibv_device_attr device;
+	struct ibv_port_attr attr;
+	size_t capacity = 0;
+
+	if (ibv_query_device(context, &device))
+		return 0;
+	for (unsigned int number = 1; number <= device.phys_port_cnt; number++) {
+		if (!ibv_query_port(context, (uint8_t)number, &attr))
+			capacity += (size_t)attr.gid_tbl_len;
+	}
+	return capacity;
+}
+
+static int choose_gid(struct ibv_context *context, const struct weft_settings *settings,
+		      struct weft_port *port)
+{
+	struct weft_gid_wish wish = { port->number, settings->gid_index,
+				      settings->iface[0] ? if_nametoindex(settings->iface) : 0 };
+	size_t capacity = gid_capacity(context);
+	struct ibv_gid_entry *table = calloc(capacity + 1, sizeof(*table));
+	const struct ibv_gid_entry *entry;
+	ssize_t count;
+	int err = 0;
+
+	if (!table)
+		return -FI_ENOMEM;
+	count = ibv_query_gid_table(context, table, capacity, 0);
+	entry = weft_gid_choose(table, count < 0 ? 0 : (size_t)count, &wish);
+	if (entry) {
+		port->gid_index = (uint8_t)entry->gid_index;
+		port->gid = entry->gid;
+		port->ifindex = entry->ndev_ifindex;
+	} else if (count > 0 && wish.index != WEFT_UNSET) {
+		err = unusable(context, port, "it has no GID at FI_WEFT_GID_INDEX");
+	} else {
+		err = unusable(context, port, "it has no GID");
+	}
+	free(table);
+	return err;
+}
+
+static int choose_pkey(struct ibv_context *context, size_t count, int wanted,
+		       struct weft_port *port)
+{
+	uint16_t *table = calloc(count + 1, sizeof(*table));
+	int index;
+
+	if (!table)
+		return -FI_ENOMEM;
+	for (size_t i = 0; i < count; i++) {
+		__be16 key;
+
+		if (!ibv_query_pkey(context, port->number, (int)i, &key))
+			table[i] = be16toh(key);
+	}
+	index = weft_pkey_choose(table, count, wanted);
+	if (index >= 0) {
+		port->pkey_index = (uint16_t)index;
+		port->pkey = table[index];
+	}
+	free(table);
+	if (index >= 0)
+		return 0;
+	return unusable(context, port,
+			wanted == WEFT_UNSET ? "it is in no partition" :
+					       "it is not in the partition of FI_WEFT_PKEY");
+}
+
+/* An InfiniBand GID names no interface, but sysfs lists IPoIB's beside the device. */
+static uint32_t ipoib_ifindex(const struct ibv_device *device, uint8_t number)
+{
+	char path[PATH_MAX];
+	struct dirent *entry;
+	uint32_t first = 0;
+	DIR *directory;
+
+	snprintf(path, sizeof(path), "%s/device/net", device->ibdev_path);
+	directory = opendir(path);
+	if (!directory)
+		return 0;
+	while ((entry = readdir(directory))) {
+		uint32_t ifindex;
+
+		if (weft_sysfs_number(0, "%s/%s/dev_port", path, entry->d_name) != number - 1)
+			continue;
+		/* The interfaces of further partitions are made after their parent. */
+		ifindex = if_nametoindex(entry->d_name);
+		if (ifindex && (!first || ifindex < first))
+			first = ifindex;
+	}
+	closedir(directory);
+	return first;
+}
+
+int weft_port_query(struct ibv_context *context, uint8_t number,
+		    const struct weft_settings *settings, struct weft_port *port)
+{
+	struct ibv_port_attr attr;
+	int err;
+
+	*port = (struct weft_port){ .number = number,
+				    .service_level = (uint8_t)settings->service_level,
+				    .traffic_class = (uint8_t)settings->traffic_class };
+	if (ibv_query_port(context, number, &attr))
+		return unusable(context, port, "it cannot be queried");
+	if (attr.state != IBV_PORT_ACTIVE)
+		return unusable(context, port, "it is not active");
+
+	port->ethernet = attr.link_layer == IBV_LINK_LAYER_ETHERNET;
+	port->needs_grh = port->ethernet || (attr.flags & IBV_QPF_GRH_REQUIRED);
+	port->lid = attr.lid;
+	port->mtu = attr.active_mtu;
+	port->max_message = attr.max_msg_sz;
+
+	err = choose_gid(context, settings, port);
+	if (err)
+		return err;
+	if (!port->ethernet)
+		port->ifindex = ipoib_ifindex(context->device, number);
+	return choose_pkey(context, attr.pkey_tbl_len, settings->pkey, port);
+}
