@@ -15,3 +15,30 @@ fabtests_librig_la_SOURCES = \
 	fabtests/rig/shared.h
 fabtests_librig_la_CPPFLAGS = $(RIG_CPPFLAGS) -DRIG_PROVIDER_PATH='"$(abs_builddir)/prov/.libs"'
 fabtests_librig_la_LIBADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
+
+check_PROGRAMS += fabtests/api/api-tests
+fabtests_api_api_tests_SOURCES = \
+	fabtests/api/atomic_pairs.c \
+	fabtests/api/av.c \
+	fabtests/api/contention.c \
+	fabtests/api/cq.c \
+	fabtests/api/cq_data.c \
+	fabtests/api/discovery.c \
+	fabtests/api/errors.c \
+	fabtests/api/objects.c \
+	fabtests/api/op.c \
+	fabtests/api/op.h \
+	fabtests/api/order.c \
+	fabtests/api/paths.c \
+	fabtests/api/peers.c \
+	fabtests/api/process.c \
+	fabtests/api/process.h \
+	fabtests/api/progress.c \
+	fabtests/api/reference.c \
+	fabtests/api/reference.h \
+	fabtests/api/regions.c \
+	fabtests/api/settings.c \
+	fabtests/api/stats.c \
+	fabtests/api/transfers.c
+fabtests_api_api_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_api_api_tests_LDADD = fabtests/librig.la

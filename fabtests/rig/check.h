@@ -1,6 +1,5 @@
 /* Assertions for code that runs in a rank. A failure ends every rank and fails the test. */
-#ifndef RIG_CHECK_H
-#define RIG_CHECK_H
+#pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -32,5 +31,3 @@ void *rig_alloc(size_t size);
 /* A seeded generator, and bytes made by it. */
 uint64_t rig_random(uint64_t *state);
 void rig_fill(void *bytes, size_t size, uint64_t seed);
-
-#endif

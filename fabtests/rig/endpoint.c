@@ -15,7 +15,7 @@ struct fi_info *rig_hints(const struct rig_ep_options *options)
 	struct fi_info *hints = fi_allocinfo();
 
 	rig_check(hints, "no memory for hints");
-	hints->caps = options->caps ?: FI_RMA | FI_ATOMIC;
+	hints->caps = options->caps ?: FI_RMA | FI_ATOMIC | FI_FENCE;
 	hints->addr_format = options->addr_format;
 	hints->fabric_attr->prov_name = strdup(RIG_PROVIDER);
 	hints->domain_attr->data_progress = options->progress ?: FI_PROGRESS_MANUAL;

@@ -4,8 +4,7 @@
  * Ownership: the thread that opened it polls it whenever that thread waits, and closes it. The
  * struct must not move in between.
  */
-#ifndef RIG_ENDPOINT_H
-#define RIG_ENDPOINT_H
+#pragma once
 
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
@@ -51,7 +50,7 @@ struct rig_remote {
 
 /* Zero gives the default throughout. */
 struct rig_ep_options {
-	uint64_t caps;		   /* FI_RMA | FI_ATOMIC */
+	uint64_t caps;		   /* FI_RMA | FI_ATOMIC | FI_FENCE */
 	enum fi_progress progress; /* FI_PROGRESS_MANUAL */
 	enum fi_threading threading;
 	uint64_t order;
@@ -126,5 +125,3 @@ void rig_next_successes(struct rig_ep *ep, size_t count);
 		}                                                       \
 		rig_equal_at(__FILE__, __LINE__, #call, rig_status, 0); \
 	} while (0)
-
-#endif

@@ -16,8 +16,7 @@
  *
  * Criterion's assertions do not work in a rank: use those of check.h.
  */
-#ifndef RIG_H
-#define RIG_H
+#pragma once
 
 #include <criterion/criterion.h>
 #include "check.h"
@@ -108,5 +107,3 @@ struct rig_remote rig_remote_open(struct rig *rig, int rank, struct rig_region_o
 void rig_remote_close(struct rig *rig, const struct rig_remote *remote);
 /* Reads a counter in the domain of that rank's rig->ep. The name must be a literal. */
 uint64_t rig_remote_counter(struct rig *rig, int rank, const char *name);
-
-#endif

@@ -61,7 +61,7 @@ static void set_environment(enum rig_link link)
 	setenv("FI_WEFT_LINKS", links, 1);
 	setenv("FI_PROVIDER", RIG_PROVIDER, 1);
 	setenv("FI_PROVIDER_PATH", RIG_PROVIDER_PATH, 0);
-	if (!have_verbs_device())
+	if (link != RIG_RC || !have_verbs_device())
 		setenv("FI_WEFT_IFACE", "lo", 1);
 }
 

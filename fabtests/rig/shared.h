@@ -3,8 +3,7 @@
  *
  * The ranks are forks of one process, so pointers to code and to literals hold in all of them.
  */
-#ifndef RIG_SHARED_H
-#define RIG_SHARED_H
+#pragma once
 
 #include <stdalign.h>
 #include <stdatomic.h>
@@ -48,5 +47,3 @@ struct rig_shared {
 
 extern struct rig_shared *rig_shared;
 extern struct rig_report *rig_own_report;
-
-#endif

@@ -1,0 +1,66 @@
+/* Settings, as people type them. */
+#include <stdlib.h>
+#include <string.h>
+#include "op.h"
+#include "process.h"
+
+RIG_TEST(settings, are_declared_to_libfabric, ALONE)
+{
+	static const char *const names[] = {
+		"FI_WEFT_LINKS",    "FI_WEFT_IFACE", "FI_WEFT_ATOMICS",
+		"FI_WEFT_PROGRESS", "FI_WEFT_KEY",   "FI_WEFT_STATS",
+	};
+	struct fi_param *params;
+	int count;
+
+	rig_ok(fi_getparams(&params, &count));
+	for (size_t i = 0; i < RIG_COUNT(names); i++) {
+		int at = 0;
+
+		while (at < count && strcmp(params[at].name, names[i]) != 0)
+			at++;
+		rig_check(at < count, "%s is not declared", names[i]);
+	}
+	fi_freeparams(params);
+}
+
+RIG_TEST(settings, that_are_wrong_are_named_and_give_no_domain, ALONE)
+{
+	static const char *const wrong[][2] = {
+		{ "FI_WEFT_LINKS", "self,carrier-pigeon" },
+		{ "FI_WEFT_ATOMICS", "gpu" },
+		{ "FI_WEFT_ATOMICS", "cpu\n\033[2Jnic" },
+		{ "FI_WEFT_PROGRESS", "sometimes" },
+		{ "FI_WEFT_IFACE", "nowhere0" },
+		{ "FI_WEFT_IFACE", "a-name-too-long-for-an-interface" },
+		{ "FI_WEFT_SERVICE_LEVEL", "16" },
+		{ "FI_WEFT_GID_INDEX", "1st" },
+	};
+	static char printed[TEXT_MAX];
+
+	for (size_t i = 0; i < RIG_COUNT(wrong); i++) {
+		rig_note("%s, case %zu", wrong[i][0], i);
+		setenv(wrong[i][0], wrong[i][1], 1);
+		rig_equal(getinfo_printing(NULL, printed), -FI_ENODATA);
+		rig_true(strstr(printed, wrong[i][0]));
+		rig_true(!strchr(printed, '\033'));
+		unsetenv(wrong[i][0]);
+	}
+	rig_ok(getinfo_printing(NULL, printed));
+}
+
+static void type_oddly(struct rig *rig)
+{
+	setenv("FI_WEFT_LINKS", rig->link == RIG_RC ? " Rc ,SELF " : " SELF , Tcp ", 1);
+	setenv("FI_WEFT_ATOMICS", " Cpu\t", 1);
+	setenv("FI_WEFT_PROGRESS", "", 1);
+	if (rig->link != RIG_RC)
+		setenv("FI_WEFT_IFACE", " lo ", 1);
+}
+
+RIG_TEST(settings, ignore_case_and_spaces, .ranks = 2, .prepare = type_oddly)
+{
+	op_works(&rig->ep, rig->remote);
+	rig_equal(rig_counter(&rig->ep, rig->link == RIG_RC ? "peers_rc" : "peers_tcp"), 1);
+	rig_equal(rig_counter(&rig->ep, "atomic_message"), 2);
+}

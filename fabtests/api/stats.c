@@ -1,0 +1,127 @@
+/* The counters, through fi_open_ops and FI_WEFT_STATS. */
+#include <regex.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <rdma/fi_ext_weft.h>
+#include "op.h"
+#include "process.h"
+
+#define JSON_STRING "\"([^\"\\[:cntrl:]]|\\\\[\"\\/bfnrt]|\\\\u[0-9a-fA-F]{4})*\""
+#define JSON_MEMBER JSON_STRING ":(" JSON_STRING "|0|[1-9][0-9]*)"
+#define JSON_OBJECT "^\\{" JSON_MEMBER "(," JSON_MEMBER ")*\\}$"
+
+static const char *const documented[] = {
+	"rma_nic",	    "atomic_nic",     "rma_message",	   "atomic_message",
+	"rma_direct",	    "atomic_direct",  "atomic_loopback",   "loans",
+	"recalls",	    "descriptions",   "withdrawals",	   "nic_refusals",
+	"regions_unpinned", "transient_pins", "peers_self",	   "peers_tcp",
+	"peers_rc",	    "peers_lost",     "reconnects",	   "retransmits",
+	"qp_created",	    "qp_destroyed",   "background_events",
+};
+
+static uint64_t atomics_started(const struct rig_ep *ep)
+{
+	return rig_counter(ep, "atomic_direct") + rig_counter(ep, "atomic_message") +
+	       rig_counter(ep, "atomic_nic");
+}
+
+RIG_TEST(stats, are_listed_by_name_and_outlive_their_endpoint)
+{
+	struct fid_domain *domain = rig->ep.domain;
+	struct fi_weft_domain_ops *ops;
+	size_t listed = 0;
+	uint64_t value;
+
+	rig_true(fi_open_ops(&domain->fid, "other_ops", 0, (void **)&ops, NULL) < 0);
+	rig_ok(fi_open_ops(&domain->fid, FI_WEFT_DOMAIN_OPS, 0, (void **)&ops, NULL));
+	rig_equal(ops->size, sizeof(*ops));
+	rig_equal(ops->counter(domain, "atomic", &value), -FI_ENOENT);
+	for (size_t i = 0; ops->counter_name(i); i++) {
+		rig_ok(ops->counter(domain, ops->counter_name(i), &value));
+		for (size_t known = 0; known < RIG_COUNT(documented); known++)
+			listed += !strcmp(ops->counter_name(i), documented[known]);
+	}
+	rig_equal(listed, RIG_COUNT(documented));
+
+	rig_equal(atomics_started(&rig->ep), 0);
+	op_works(&rig->ep, rig->remote);
+	rig_ok(fi_close(&rig->ep.fid->fid));
+	rig->ep.fid = NULL;
+	rig_equal(atomics_started(&rig->ep), 2);
+	rig_equal(rig_counter(&rig->ep, "qp_destroyed"), rig->link == RIG_RC);
+}
+
+static void use_domain(struct rig *rig, struct rig_ep *ep, int times)
+{
+	struct rig_remote itself;
+
+	rig_ep_open(ep, &rig->options.ep);
+	itself = rig_neighbour(ep, ep);
+	for (int i = 0; i < times; i++)
+		op_works(ep, &itself);
+}
+
+static void close_one_domain_and_leave_one_open(struct rig *rig)
+{
+	static struct rig_ep closed, left_open;
+	const int *file = rig->options.arg;
+	char text[TEXT_MAX];
+
+	snprintf(text, sizeof(text), "/proc/self/fd/%d", *file);
+	setenv("FI_WEFT_STATS", text, 1);
+	use_domain(rig, &left_open, 3);
+	use_domain(rig, &closed, 1);
+	rig_equal(pread(*file, text, sizeof(text), 0), 0);
+	rig_ep_close(&closed);
+
+	memset(text, 0, sizeof(text));
+	rig_true(pread(*file, text, sizeof(text) - 1, 0) > 0);
+	rig_true(strstr(text, "\"pid\":"));
+	rig_equal(strtol(strstr(text, "\"pid\":") + strlen("\"pid\":"), NULL, 10), getpid());
+	rig_true(strstr(text, left_open.info->domain_attr->name));
+}
+
+static uint64_t member(const char *line, const char *name)
+{
+	char key[64];
+	const char *found;
+
+	snprintf(key, sizeof(key), "\"%s\":", name);
+	found = strstr(line, key);
+	cr_assert_not_null(found, "no %s in %s", name, line);
+	return strtoull(found + strlen(key), NULL, 10);
+}
+
+static void check_line(const char *line, uint64_t operations)
+{
+	regex_t json;
+
+	cr_assert_not_null(line, "a line is missing");
+	cr_assert_eq(regcomp(&json, JSON_OBJECT, REG_EXTENDED | REG_NOSUB), 0);
+	cr_assert_eq(regexec(&json, line, 0, NULL, 0), 0, "not JSON: %s", line);
+	regfree(&json);
+	member(line, "host");
+	for (size_t i = 0; i < RIG_COUNT(documented); i++)
+		member(line, documented[i]);
+	cr_assert_eq(member(line, "atomic_direct"), operations);
+	cr_assert_eq(member(line, "rma_direct"), operations);
+	cr_assert_eq(member(line, "atomic_message"), 0);
+}
+
+Test(stats, go_to_a_file_when_a_domain_closes_or_else_at_exit)
+{
+	static char text[TEXT_MAX];
+	int file = memfd_create("stats", 0);
+	char *rest = text;
+
+	cr_assert_geq(file, 0);
+	rig_run(&(struct rig_options){ ALONE, .arg = &file }, close_one_domain_and_leave_one_open);
+	cr_assert_gt(pread(file, text, sizeof(text) - 1, 0), 0);
+	check_line(strsep(&rest, "\n"), 2);
+	check_line(strsep(&rest, "\n"), 6);
+	cr_assert(rest && !*rest, "the file does not end after two lines");
+	close(file);
+}
