@@ -1,0 +1,13 @@
+check_PROGRAMS += fabtests/unit/unit-tests
+fabtests_unit_unit_tests_SOURCES = \
+	fabtests/unit/address.c \
+	fabtests/unit/choice.c \
+	fabtests/unit/containers.c \
+	fabtests/unit/kernels.c \
+	fabtests/unit/name.c \
+	fabtests/unit/poller.c \
+	fabtests/unit/settings.c \
+	fabtests/unit/threads.c \
+	fabtests/unit/unit.h
+fabtests_unit_unit_tests_CPPFLAGS = $(prov_libweft_la_CPPFLAGS) $(CRITERION_CFLAGS)
+fabtests_unit_unit_tests_LDADD = prov/libweft.la $(CRITERION_LIBS)

@@ -123,9 +123,10 @@ static int look_up(uint32_t format, const char *node, const char *service, uint6
 	err = getaddrinfo(node, service ? service : "0", &hints, &results);
 	if (err)
 		return unresolved(node, service, gai_strerror(err));
-	for (best = results; best && best->ai_family != AF_INET;)
+	best = results;
+	while (best->ai_family != AF_INET && best->ai_next)
 		best = best->ai_next;
-	err = weft_name_from_sockaddr(name, (best ? best : results)->ai_addr);
+	err = weft_name_from_sockaddr(name, (best->ai_family == AF_INET ? best : results)->ai_addr);
 	freeaddrinfo(results);
 	if (err || !weft_name_is_valid(name))
 		return unresolved(node, service, "it takes IPv4, or IPv6 that is not link-local");

@@ -13,7 +13,8 @@
 #define OPS (FI_MSWAP + 1)
 
 /* Elements lie at any address, in memory of any declared type. */
-#define ELEMENT(name, type) typedef type __attribute__((aligned(1), may_alias)) name##_element
+#define ELEMENT(name, type) \
+	typedef __typeof__(type) __attribute__((aligned(1), may_alias)) name##_element
 
 ELEMENT(i8, int8_t);
 ELEMENT(u8, uint8_t);

@@ -15,6 +15,17 @@ static int unusable(struct ibv_context *context, const struct weft_port *port, c
 	return -FI_ENODEV;
 }
 
+/* Said aloud, once: a mistyped setting would otherwise move the job to TCP unnoticed. */
+static int ruled_out(struct ibv_context *context, const struct weft_port *port, const char *reason)
+{
+	static atomic_bool told;
+
+	if (!atomic_exchange(&told, true))
+		fprintf(stderr, "weft: leaving out %s port %u: %s\n",
+			ibv_get_device_name(context->device), port->number, reason);
+	return unusable(context, port, reason);
+}
+
 /* ibv_query_gid_table fails unless there is room for the entries of every port. */
 static size_t gid_capacity(struct ibv_context *context)
 {
@@ -51,7 +62,7 @@ static int choose_gid(struct ibv_context *context, const struct weft_settings *s
 		port->gid = entry->gid;
 		port->ifindex = entry->ndev_ifindex;
 	} else if (count > 0 && wish.index != WEFT_UNSET) {
-		err = unusable(context, port, "it has no GID at FI_WEFT_GID_INDEX");
+		err = ruled_out(context, port, "it has no GID at FI_WEFT_GID_INDEX");
 	} else {
 		err = unusable(context, port, "it has no GID");
 	}
@@ -81,9 +92,9 @@ static int choose_pkey(struct ibv_context *context, size_t count, int wanted,
 	free(table);
 	if (index >= 0)
 		return 0;
-	return unusable(context, port,
-			wanted == WEFT_UNSET ? "it is in no partition" :
-					       "it is not in the partition of FI_WEFT_PKEY");
+	if (wanted != WEFT_UNSET)
+		return ruled_out(context, port, "it is not in the partition of FI_WEFT_PKEY");
+	return unusable(context, port, "it is in no partition");
 }
 
 /* An InfiniBand GID names no interface, but sysfs lists IPoIB's beside the device. */
