@@ -1,8 +1,43 @@
 prov_libweft_la_SOURCES += \
 	prov/api/address.c \
 	prov/api/address.h \
+	prov/api/atomic.c \
+	prov/api/av.c \
+	prov/api/av.h \
+	prov/api/av_insert.c \
+	prov/api/cntr.c \
+	prov/api/cntr.h \
 	prov/api/compat.h \
+	prov/api/context.c \
+	prov/api/cq.c \
+	prov/api/cq.h \
+	prov/api/deferred.c \
+	prov/api/deferred.h \
+	prov/api/domain.c \
+	prov/api/domain.h \
+	prov/api/endpoint.c \
+	prov/api/endpoint.h \
+	prov/api/eq.c \
+	prov/api/eq.h \
+	prov/api/fabric.c \
+	prov/api/fabric.h \
 	prov/api/info.h \
 	prov/api/info_check.c \
 	prov/api/info_offer.c \
-	prov/api/info_offer.h
+	prov/api/info_offer.h \
+	prov/api/lane.c \
+	prov/api/lane.h \
+	prov/api/mr.c \
+	prov/api/mr.h \
+	prov/api/msg.c \
+	prov/api/naming.c \
+	prov/api/object.c \
+	prov/api/object.h \
+	prov/api/options.c \
+	prov/api/poll_set.c \
+	prov/api/post.h \
+	prov/api/report.c \
+	prov/api/report.h \
+	prov/api/rma.c \
+	prov/api/waiting.c \
+	prov/api/waiting.h

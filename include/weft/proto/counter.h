@@ -8,10 +8,28 @@
 
 #include <weft/proto/wait.h>
 
+#define WEFT_NO_THRESHOLD UINT64_MAX
+
 struct weft_counter {
 	_Atomic uint64_t successes, errors;
+	_Atomic uint64_t next_threshold; /* the lowest among pending */
 	struct weft_wait wait;
+
+	/* Under the lock of wait.triggers. */
+	struct weft_list pending; /* triggers, by threshold and then by age */
+	struct weft_list node;	  /* linked while any are pending */
 };
+
+void weft_counter_init(struct weft_counter *counter, struct weft_triggers *triggers);
+/* No triggers are pending. Counting stays harmless for as long as the memory lasts. */
+void weft_counter_fini(struct weft_counter *counter);
 
 /* Counts one operation, and wakes sleepers. */
 void weft_counter_count(struct weft_counter *counter, bool failed);
+/* After any other change to successes or errors. */
+void weft_counter_changed(struct weft_counter *counter);
+
+static inline uint64_t weft_counter_total(struct weft_counter *counter)
+{
+	return atomic_load(&counter->successes) + atomic_load(&counter->errors);
+}

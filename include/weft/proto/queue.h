@@ -30,10 +30,32 @@ struct weft_completion {
 #define WEFT_DETAIL_MAX 256
 
 struct weft_queue {
+	struct weft_lock lock;
+	struct weft_completion *ring;
+	size_t capacity; /* 0 or a power of two; at least length + reserved */
+	size_t head, reserved;
+	atomic_size_t length; /* readable without the lock */
+	_Atomic uint64_t signals;
 	struct weft_wait wait;
 };
+
+void weft_queue_init(struct weft_queue *queue);
+void weft_queue_fini(struct weft_queue *queue);
 
 int weft_queue_reserve(struct weft_queue *queue, size_t count);
 void weft_queue_unreserve(struct weft_queue *queue, size_t count);
 /* Uses up one reservation, and wakes sleepers. */
 void weft_queue_push(struct weft_queue *queue, const struct weft_completion *completion);
+
+/*
+ * Takes up to count successes, as entries of entry_size bytes, and their sources unless that is
+ * NULL. Returns how many; -FI_EAGAIN if it is empty, -FI_EAVAIL if an error is first in line.
+ */
+ssize_t weft_queue_read(struct weft_queue *queue, void *entries, size_t entry_size, size_t count,
+			fi_addr_t *sources);
+/* False unless an error is first in line. Its detail becomes the caller's. */
+bool weft_queue_read_error(struct weft_queue *queue, struct weft_completion *completion);
+/* Takes the lock, as a sleeper's last look must. */
+bool weft_queue_is_empty(struct weft_queue *queue);
+/* Counts in signals, and wakes sleepers. */
+void weft_queue_signal(struct weft_queue *queue);

@@ -62,6 +62,12 @@ void weft_transport_bind_counter(struct weft_transport *transport, enum weft_eve
 /* 0, -FI_EAGAIN, -FI_ENOMEM, or -FI_EINVAL for an address that is not in the directory. */
 int weft_transport_post(struct weft_transport *transport, const struct weft_request *request);
 size_t weft_transport_room(struct weft_transport *transport);
+/*
+ * An error entry, with a positive error, for a triggered operation that was cancelled or could not
+ * be posted. It counts nothing: the caller does.
+ */
+void weft_transport_report(struct weft_transport *transport, enum weft_side side, void *context,
+			   uint64_t flags, int error);
 
 /* Moves what can be moved, unless another thread is at it. */
 void weft_transport_progress(struct weft_transport *transport);

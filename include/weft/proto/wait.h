@@ -1,16 +1,93 @@
 /*
- * What a completion queue or a counter needs to make progress and to sleep: the transports that
- * feed it, and a descriptor.
+ * What a queue, a counter or a set of them needs to make progress and to sleep: the transports that
+ * feed it, and a bell for each sleeper.
  *
- * Locking: the lock over the transports is taken before any transport's own.
+ * A sleeper hangs up its bell and then looks for news; a producer publishes its news and then looks
+ * for bells. Both use the same lock, or sequential consistency, so one always sees the other.
+ *
+ * Ownership: embedded in what is waited for.
+ * Locking: the lock over the transports is taken before any transport's own; the bells' is a leaf.
  */
 #pragma once
 
-#include <rdma/fabric.h>
+#include <rdma/fi_eq.h>
+#include <weft/base/clock.h>
+#include <weft/base/list.h>
 #include <weft/base/lock.h>
 
+struct weft_bell;
 struct weft_transport;
+struct weft_triggers;
+
+struct weft_feed {
+	struct weft_transport *transport;
+	size_t attachments;
+};
 
 struct weft_wait {
 	struct weft_lock lock;
+	struct weft_feed *feeds;
+	size_t feed_count;
+	struct weft_triggers *triggers; /* fired by progress; may be NULL */
+
+	atomic_bool armed; /* a bell is hung up */
+	struct weft_lock bell_lock;
+	struct weft_list hung, spare;
+
+	enum fi_wait_obj kind;
+	/* Whether there is something to read. Each observer has its own seen, which starts at 0. */
+	bool (*has_news)(struct weft_wait *wait, uint64_t *seen);
+
+	/* Under lock: what the application sleeps on by itself, made on first need. */
+	int epoll_fd;
+	struct weft_bell *public_bell;
+	uint64_t seen;
+
+	/* A set has the feeds of all its members, and hears their news. */
+	struct weft_wait *set;
+	struct weft_list node, members; /* under the set's lock */
 };
+
+/* A set has no has_news of its own. */
+void weft_wait_init(struct weft_wait *wait, bool (*has_news)(struct weft_wait *, uint64_t *));
+/* Before anything is attached. */
+void weft_wait_join(struct weft_wait *wait, struct weft_wait *set);
+/* It has no transports, members or sleepers left. */
+void weft_wait_fini(struct weft_wait *wait);
+
+/* The transport has started. Attachments are counted; after the last detach it is left alone. */
+int weft_wait_attach(struct weft_wait *wait, struct weft_transport *transport);
+void weft_wait_detach(struct weft_wait *wait, struct weft_transport *transport);
+
+void weft_wait_progress(struct weft_wait *wait);
+/* For the application's own sleep: counts each change of a counter once. */
+bool weft_wait_has_news(struct weft_wait *wait);
+
+/* libfabric's timeouts are in milliseconds, and a negative one is endless. */
+static inline uint64_t weft_deadline(int timeout)
+{
+	return timeout < 0 ? WEFT_NEVER : weft_now() + (uint64_t)timeout * WEFT_MILLISECOND;
+}
+
+/*
+ * Makes progress, at least once, and sleeps until done says so. Else -FI_ETIMEDOUT, -FI_EINTR after
+ * a signal handler has run, or what kept it from sleeping.
+ */
+int weft_wait_until(struct weft_wait *wait, bool (*done)(void *argument), void *argument,
+		    uint64_t deadline);
+
+/* The descriptor of FI_GETWAIT, or an error. */
+int weft_wait_fd(struct weft_wait *wait);
+/* After 0 that descriptor is readable when there is news or work. Else -FI_EAGAIN. */
+int weft_wait_try(struct weft_wait *wait);
+
+void weft_wait_ring(struct weft_wait *wait);
+
+/* Any thread may call this under any lock, after it has published news. */
+static inline void weft_wait_wake(struct weft_wait *wait)
+{
+	if (unlikely(atomic_load(&wait->armed)))
+		weft_wait_ring(wait);
+	if (unlikely(wait->set) && atomic_load(&wait->set->armed))
+		weft_wait_ring(wait->set);
+}

@@ -1,0 +1,27 @@
+/*
+ * Where receives wait for messages, and messages for receives.
+ *
+ * Ownership: a transport has its own. A shared receive context is one too, and is closed after its
+ * transports.
+ * Locking: any thread may call these.
+ */
+#pragma once
+
+#include <weft/base/compiler.h>
+#include <weft/proto/request.h>
+
+struct weft_inbox;
+struct weft_transport;
+
+int weft_inbox_open(struct weft_inbox **inbox);
+void weft_inbox_close(struct weft_inbox *inbox);
+
+/* Before the start. */
+void weft_transport_share_inbox(struct weft_transport *transport, struct weft_inbox *inbox);
+/* Its own, or the shared one; usable before the start. */
+struct weft_inbox *weft_transport_inbox(struct weft_transport *transport);
+
+int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request *request);
+size_t weft_inbox_room(struct weft_inbox *inbox);
+/* True if a posted receive was cancelled. */
+bool weft_inbox_cancel(struct weft_inbox *inbox, void *context);

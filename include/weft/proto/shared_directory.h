@@ -1,0 +1,18 @@
+/*
+ * A directory that the processes of one user on one host open by name. It lives in POSIX shared
+ * memory until its last close; what killed processes leave behind is cleared by the next open.
+ */
+#pragma once
+
+#include <weft/proto/directory.h>
+
+struct weft_shared_directory {
+	struct weft_directory *directory;
+	int fd;
+	char path[64];
+};
+
+/* Names are distinct between scopes. -FI_ENOENT if nobody has it open and create is false. */
+int weft_shared_directory_open(struct weft_shared_directory *shared, const char *scope,
+			       const char *name, bool create);
+void weft_shared_directory_close(struct weft_shared_directory *shared);

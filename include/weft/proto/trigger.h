@@ -1,0 +1,60 @@
+/*
+ * Work that waits for a counter to reach a threshold. Counting only marks it due; it is fired by
+ * the next progress on any queue or counter of the domain, or else by the service thread.
+ *
+ * Ownership: the domain's.
+ * Locking: its lock is held while a trigger settles, which keeps them in order. It is taken before
+ * any transport's.
+ */
+#pragma once
+
+#include <weft/base/lock.h>
+#include <weft/base/service.h>
+
+struct weft_counter;
+
+enum weft_outcome {
+	WEFT_FIRED,
+	WEFT_CANCELLED, /* the application is to be told */
+	WEFT_DROPPED,
+};
+
+struct weft_trigger {
+	struct weft_list node;
+	uint64_t threshold;
+	bool counts_errors;
+	/* Called once, and may free the trigger. It may post and count, but adds no trigger. */
+	void (*settle)(struct weft_trigger *trigger, enum weft_outcome outcome);
+};
+
+struct weft_triggers {
+	atomic_bool due;
+	struct weft_lock lock;
+	struct weft_list counters; /* those with triggers pending */
+	bool started;
+	struct weft_task task;
+};
+
+void weft_triggers_init(struct weft_triggers *triggers);
+/* None are pending. */
+void weft_triggers_fini(struct weft_triggers *triggers);
+
+/* Fires it before returning if the threshold is reached already. */
+int weft_trigger_add(struct weft_counter *counter, struct weft_trigger *trigger);
+/* Also waits for any trigger of the domain that is settling. */
+bool weft_triggers_pending(struct weft_counter *counter);
+/* Settles up to limit triggers that match, and returns their number. */
+size_t weft_triggers_remove(struct weft_triggers *triggers,
+			    bool (*match)(struct weft_trigger *trigger, const void *argument),
+			    const void *argument, size_t limit, enum weft_outcome outcome);
+
+/* Any thread may call this under any lock, while a trigger is pending. */
+void weft_triggers_nudge(struct weft_triggers *triggers);
+/* Hold no transport's lock for these two. */
+void weft_triggers_run(struct weft_triggers *triggers);
+
+static inline void weft_triggers_progress(struct weft_triggers *triggers)
+{
+	if (unlikely(load_relaxed(&triggers->due)))
+		weft_triggers_run(triggers);
+}

@@ -1,0 +1,302 @@
+/* The calls of fi_atomic(3). */
+#include <weft/proto/kernels.h>
+#include "api/post.h"
+
+/* A list of elements as the caller gives it. */
+struct elements {
+	const struct fi_ioc *ioc;
+	void **desc;
+	size_t count;
+};
+
+struct call {
+	enum weft_atomic_family family;
+	struct elements result, compare; /* where the family has them */
+	uint64_t flags;
+};
+
+static const enum weft_verb verbs[] = {
+	[WEFT_FAMILY_PLAIN] = WEFT_ATOMIC,
+	[WEFT_FAMILY_FETCH] = WEFT_FETCH_ATOMIC,
+	[WEFT_FAMILY_COMPARE] = WEFT_COMPARE_ATOMIC,
+};
+
+/* A count that would overflow becomes a length that every check refuses. */
+WEFT_INLINE size_t bytes_of(size_t count, size_t size)
+{
+	return count <= WEFT_ATOMIC_BYTES_MAX ? count * size : SIZE_MAX;
+}
+
+/* Returns their total length in bytes, or an error. */
+WEFT_INLINE ssize_t set_elements(struct weft_buffers *buffers, struct elements list, size_t size)
+{
+	size_t total = 0;
+
+	if (unlikely(!weft_list_fits(list.ioc, list.count)))
+		return -FI_EINVAL;
+	for (size_t i = 0; i < list.count; i++) {
+		size_t length = bytes_of(list.ioc[i].count, size);
+		int err = weft_buffer_set(buffers, i, list.ioc[i].addr, length, list.desc);
+
+		if (unlikely(err))
+			return err;
+		total += length;
+	}
+	buffers->count = list.count;
+	return (ssize_t)total;
+}
+
+/* Returns the length that all lists in use have, or an error. */
+WEFT_INLINE ssize_t set_lists(struct weft_request *request, const struct fi_msg_atomic *msg,
+			      const struct call *call, size_t size)
+{
+	struct elements source = { msg->msg_iov, msg->desc, msg->iov_count };
+	ssize_t length, other;
+
+	if (call->family == WEFT_FAMILY_PLAIN)
+		return set_elements(&request->source, source, size);
+
+	length = set_elements(&request->result, call->result, size);
+	if (unlikely(length < 0))
+		return length;
+	if (call->family == WEFT_FAMILY_FETCH && msg->op == FI_ATOMIC_READ) {
+		request->flags &= ~FI_INJECT;
+		return length;
+	}
+	other = set_elements(&request->source, source, size);
+	if (call->family == WEFT_FAMILY_COMPARE && other == length)
+		other = set_elements(&request->compare, call->compare, size);
+	return likely(other == length) || other < 0 ? other : -FI_EINVAL;
+}
+
+/* Without a list of its own, the one range in msg is as long as the buffers are. */
+WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
+			 const struct call *call)
+{
+	size_t size = weft_datatype_size(msg->datatype), uncovered;
+	struct weft_request request;
+	ssize_t length;
+
+	if (unlikely(!weft_kernel_find(call->family, msg->datatype, msg->op)))
+		return -FI_EOPNOTSUPP;
+	weft_request_begin(&request, verbs[call->family], call->flags, msg->context, msg->data);
+	request.datatype = (uint8_t)msg->datatype;
+	request.op = (uint8_t)msg->op;
+	length = set_lists(&request, msg, call, size);
+	if (unlikely(length < 0))
+		return length;
+	request.length = (size_t)length;
+
+	if (unlikely(!msg->rma_iov_count || !weft_list_fits(msg->rma_iov, msg->rma_iov_count)))
+		return -FI_EINVAL;
+	uncovered = request.length;
+	for (size_t i = 0; i < msg->rma_iov_count; i++) {
+		const struct fi_rma_ioc *range = &msg->rma_iov[i];
+		size_t part = listed ? bytes_of(range->count, size) : uncovered;
+
+		if (!weft_range_add(&request, range->addr, part, range->key, &uncovered))
+			return -FI_EINVAL;
+	}
+	if (unlikely(uncovered))
+		return -FI_EINVAL;
+	return weft_request_submit(ep, &request, WEFT_CLASS_ATOMIC, msg->addr);
+}
+
+WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, struct elements source, fi_addr_t peer,
+				uint64_t address, uint64_t key, enum fi_datatype datatype,
+				enum fi_op op, void *context, const struct call *call)
+{
+	struct fi_rma_ioc range = { .addr = address, .key = key };
+	struct fi_msg_atomic msg = { source.ioc, source.desc, source.count, peer,    &range,
+				     1,		 datatype,    op,	    context, 0 };
+
+	return post(ep, &msg, false, call);
+}
+
+WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, struct call *call)
+{
+	if (unlikely(!msg))
+		return -FI_EINVAL;
+	if (unlikely(!weft_tx_flags_are_known(call->flags)))
+		return -FI_EBADFLAGS;
+	call->flags &= WEFT_TX_FLAGS;
+	return post(ep, msg, true, call);
+}
+
+/* A list of one buffer, which lasts as long as the block that names it. */
+#define ONE(buffer, count, desc)                                                                 \
+	((struct elements){ &(struct fi_ioc){ (void *)(buffer), (count) }, (void *[]){ (desc) }, \
+			    1 })
+
+static ssize_t plain(struct fid_ep *ep, const void *buffer, size_t count, void *desc,
+		     fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
+		     enum fi_op op, void *context)
+{
+	struct call call = { WEFT_FAMILY_PLAIN, .flags = weft_tx_flags(ep) };
+
+	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
+			   &call);
+}
+
+static ssize_t plain_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc, size_t count,
+			    fi_addr_t peer, uint64_t address, uint64_t key,
+			    enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	struct call call = { WEFT_FAMILY_PLAIN, .flags = weft_tx_flags(ep) };
+
+	return post_vector(ep, (struct elements){ ioc, desc, count }, peer, address, key, datatype,
+			   op, context, &call);
+}
+
+static ssize_t plain_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, uint64_t flags)
+{
+	struct call call = { WEFT_FAMILY_PLAIN, .flags = flags };
+
+	return post_msg(ep, msg, &call);
+}
+
+static ssize_t plain_inject(struct fid_ep *ep, const void *buffer, size_t count, fi_addr_t peer,
+			    uint64_t address, uint64_t key, enum fi_datatype datatype,
+			    enum fi_op op)
+{
+	struct call call = { WEFT_FAMILY_PLAIN, .flags = weft_inject_flags(ep) };
+
+	return post_vector(ep, ONE(buffer, count, NULL), peer, address, key, datatype, op, NULL,
+			   &call);
+}
+
+static ssize_t fetch(struct fid_ep *ep, const void *buffer, size_t count, void *desc, void *result,
+		     void *result_desc, fi_addr_t peer, uint64_t address, uint64_t key,
+		     enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	struct call call = { WEFT_FAMILY_FETCH, ONE(result, count, result_desc),
+			     .flags = weft_tx_flags(ep) };
+
+	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
+			   &call);
+}
+
+static ssize_t fetch_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc, size_t count,
+			    struct fi_ioc *results, void **result_desc, size_t result_count,
+			    fi_addr_t peer, uint64_t address, uint64_t key,
+			    enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	struct elements result = { results, result_desc, result_count };
+	struct call call = { WEFT_FAMILY_FETCH, result, .flags = weft_tx_flags(ep) };
+
+	return post_vector(ep, (struct elements){ ioc, desc, count }, peer, address, key, datatype,
+			   op, context, &call);
+}
+
+static ssize_t fetch_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, struct fi_ioc *results,
+			 void **result_desc, size_t result_count, uint64_t flags)
+{
+	struct elements result = { results, result_desc, result_count };
+	struct call call = { WEFT_FAMILY_FETCH, result, .flags = flags };
+
+	return post_msg(ep, msg, &call);
+}
+
+static ssize_t compare(struct fid_ep *ep, const void *buffer, size_t count, void *desc,
+		       const void *expected, void *expected_desc, void *result, void *result_desc,
+		       fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
+		       enum fi_op op, void *context)
+{
+	struct call call = { WEFT_FAMILY_COMPARE, ONE(result, count, result_desc),
+			     ONE(expected, count, expected_desc), weft_tx_flags(ep) };
+
+	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
+			   &call);
+}
+
+static ssize_t compare_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc,
+			      size_t count, const struct fi_ioc *expected, void **expected_desc,
+			      size_t expected_count, struct fi_ioc *results, void **result_desc,
+			      size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key,
+			      enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	struct call call = { WEFT_FAMILY_COMPARE,
+			     { results, result_desc, result_count },
+			     { expected, expected_desc, expected_count },
+			     weft_tx_flags(ep) };
+
+	return post_vector(ep, (struct elements){ ioc, desc, count }, peer, address, key, datatype,
+			   op, context, &call);
+}
+
+static ssize_t compare_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
+			   const struct fi_ioc *expected, void **expected_desc,
+			   size_t expected_count, struct fi_ioc *results, void **result_desc,
+			   size_t result_count, uint64_t flags)
+{
+	struct call call = { WEFT_FAMILY_COMPARE,
+			     { results, result_desc, result_count },
+			     { expected, expected_desc, expected_count },
+			     flags };
+
+	return post_msg(ep, msg, &call);
+}
+
+static int count_limit(const struct weft_options *options, enum weft_atomic_family family,
+		       enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	if (!weft_kernel_find(family, datatype, op))
+		return -FI_EOPNOTSUPP;
+	if (count)
+		*count = options->size_max[WEFT_CLASS_ATOMIC] / weft_datatype_size(datatype);
+	return 0;
+}
+
+static int plain_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_PLAIN, datatype, op, count);
+}
+
+static int fetch_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_FETCH, datatype, op, count);
+}
+
+static int compare_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_COMPARE, datatype, op,
+			   count);
+}
+
+int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+		      struct fi_atomic_attr *attr, uint64_t flags)
+{
+	enum weft_atomic_family family = WEFT_FAMILY_PLAIN;
+	int err;
+
+	if (flags & FI_TAGGED)
+		return -FI_EOPNOTSUPP;
+	if (flags == FI_FETCH_ATOMIC)
+		family = WEFT_FAMILY_FETCH;
+	else if (flags == FI_COMPARE_ATOMIC)
+		family = WEFT_FAMILY_COMPARE;
+	else if (flags)
+		return -FI_EBADFLAGS;
+
+	err = count_limit(&weft_default_options, family, datatype, op, attr ? &attr->count : NULL);
+	if (!err && attr)
+		attr->size = weft_datatype_size(datatype);
+	return err;
+}
+
+struct fi_ops_atomic weft_atomic_ops = {
+	.size = sizeof(struct fi_ops_atomic),
+	.write = plain,
+	.writev = plain_vector,
+	.writemsg = plain_msg,
+	.inject = plain_inject,
+	.readwrite = fetch,
+	.readwritev = fetch_vector,
+	.readwritemsg = fetch_msg,
+	.compwrite = compare,
+	.compwritev = compare_vector,
+	.compwritemsg = compare_msg,
+	.writevalid = plain_valid,
+	.readwritevalid = fetch_valid,
+	.compwritevalid = compare_valid,
+};

@@ -1,0 +1,27 @@
+/* Completion counters. Any thread may read, change or wait on one. */
+#pragma once
+
+#include "api/domain.h"
+
+struct weft_cntr {
+	struct fid_cntr fid;
+	struct weft_counter counter;
+	_Atomic uint64_t errors_known; /* to the application */
+	struct weft_domain *domain;
+	atomic_size_t users;
+
+	/* Under the domain's lock. */
+	struct weft_list node; /* in its wide_counters, or closed_counters */
+	bool counts_work;      /* so its memory has to last as long as the domain */
+};
+
+int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
+		   void *context);
+/* NULL for any other object. */
+struct weft_cntr *weft_cntr_of(struct fid *fid);
+
+/*
+ * For a counter that regions or deferred work count on, whichever endpoint they pass through: from
+ * here on it progresses all of the domain's. The caller holds the domain's lock.
+ */
+int weft_cntr_widen(struct weft_cntr *cntr);

@@ -1,0 +1,282 @@
+#include <stdlib.h>
+#include "api/av.h"
+#include "api/cntr.h"
+#include "api/cq.h"
+#include "api/deferred.h"
+#include "api/eq.h"
+#include "api/post.h"
+
+static struct weft_ep *handle_of(struct fid *fid)
+{
+	return weft_container(fid, struct weft_ep, fid.fid);
+}
+
+static int ep_close(struct fid *fid)
+{
+	struct weft_ep *ep = handle_of(fid);
+
+	if (ep == &ep->context->ep)
+		return weft_context_close(ep->context);
+	ep->context->users--;
+	free(ep);
+	return 0;
+}
+
+/* A context of a scalable endpoint may be told its endpoint's address vector again. */
+static int bind_av(struct weft_context *context, struct weft_av *av, uint64_t flags)
+{
+	struct weft_endpoint *endpoint = context->endpoint;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!endpoint)
+		return -FI_EINVAL;
+	if (endpoint->av)
+		return endpoint->av == av && context != &endpoint->own ? 0 : -FI_EINVAL;
+	endpoint->av = av;
+	av->users++;
+	return 0;
+}
+
+static int bind_shared(struct weft_context *context, struct weft_context *shared)
+{
+	size_t fclass = shared->ep.fid.fid.fclass;
+	enum weft_side side = fclass == FI_CLASS_STX_CTX ? WEFT_TX : WEFT_RX;
+
+	if ((fclass != FI_CLASS_STX_CTX && fclass != FI_CLASS_SRX_CTX) || context->shared[side] ||
+	    context->sides != WEFT_BOTH_SIDES)
+		return -FI_EINVAL;
+	if (side == WEFT_RX)
+		weft_transport_share_inbox(context->lane->transport, shared->inbox);
+	context->shared[side] = shared;
+	shared->users++;
+	return 0;
+}
+
+/* Counters may come late, because OpenSHMEM binds them after it has enabled. */
+static int bind_locked(struct weft_context *context, struct fid *other, uint64_t flags)
+{
+	struct weft_cntr *cntr = weft_cntr_of(other);
+	struct weft_cq *cq = weft_cq_of(other);
+	struct weft_av *av = weft_av_of(other);
+	struct weft_ep *ep = weft_ep_of(other);
+	struct weft_domain *domain = context->domain;
+
+	if (weft_eq_of(other))
+		return flags ? -FI_EBADFLAGS : weft_eq_hold(&context->eq, other);
+	if (!cntr && !cq && !av && !ep)
+		return -FI_EINVAL;
+	if ((cntr && cntr->domain != domain) || (cq && cq->domain != domain) ||
+	    (av && av->domain != domain) || (ep && ep->context->domain != domain))
+		return -FI_EDOMAIN;
+	if (context->enabled && !cntr)
+		return -FI_EOPBADSTATE;
+	if (av)
+		return bind_av(context, av, flags);
+	if (!context->lane)
+		return -FI_EINVAL;
+	if (cntr)
+		return weft_lane_bind_cntr(context->lane, context->sides, cntr, flags);
+	if (cq)
+		return weft_lane_bind_cq(context->lane, context->sides, cq, flags);
+	return bind_shared(context, ep->context);
+}
+
+static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct weft_context *context = weft_context_of(fid);
+	int err;
+
+	pthread_mutex_lock(&context->domain->lock);
+	err = bind_locked(context, other, flags);
+	pthread_mutex_unlock(&context->domain->lock);
+	return err;
+}
+
+static void use_av(struct weft_context *context, struct weft_av *av)
+{
+	context->av = av;
+	context->lane_bits = av->lane_bits;
+}
+
+static int run_lane(struct weft_context *context)
+{
+	struct weft_context *shared_rx = context->shared[WEFT_RX];
+	struct weft_endpoint *endpoint = context->endpoint;
+	struct weft_lane *lane = context->lane;
+	int err;
+
+	if (!endpoint->av)
+		return -FI_ENOAV;
+	if (shared_rx && shared_rx->av && shared_rx->av != endpoint->av)
+		return -FI_EINVAL;
+	err = weft_lane_run(lane, endpoint->listener, (unsigned int)(lane - endpoint->lanes),
+			    endpoint->av->directory);
+	if (err)
+		return err;
+
+	use_av(context, endpoint->av);
+	if (shared_rx && !shared_rx->sharers++)
+		use_av(shared_rx, endpoint->av);
+	if (context->sides & WEFT_SIDE_BIT(WEFT_TX))
+		context->transport = lane->transport;
+	if (context->sides & WEFT_SIDE_BIT(WEFT_RX))
+		context->inbox = weft_transport_inbox(lane->transport);
+	return 0;
+}
+
+/* Scalable endpoints and shared contexts have nothing of their own to start. */
+static int enable(struct weft_context *context)
+{
+	int err = 0;
+
+	pthread_mutex_lock(&context->domain->lock);
+	if (context->lane && !context->enabled) {
+		err = run_lane(context);
+		context->enabled = !err;
+	}
+	pthread_mutex_unlock(&context->domain->lock);
+	return err;
+}
+
+/* The flags name exactly one side. */
+static int side_in(uint64_t flags)
+{
+	if (!(flags & FI_TRANSMIT) == !(flags & FI_RECV))
+		return -FI_EINVAL;
+	return flags & FI_TRANSMIT ? WEFT_TX : WEFT_RX;
+}
+
+static int get_op_flags(const struct weft_ep *ep, uint64_t *flags)
+{
+	int side = side_in(*flags);
+
+	if (side < 0)
+		return side;
+	*flags = ep->op_flags[side];
+	return 0;
+}
+
+static int set_op_flags(struct weft_ep *ep, uint64_t flags)
+{
+	int side = side_in(flags);
+
+	if (side < 0)
+		return side;
+	flags &= ~(FI_TRANSMIT | FI_RECV);
+	if (flags & ~weft_default_flags(side))
+		return -FI_EBADFLAGS;
+	ep->op_flags[side] = flags;
+	return 0;
+}
+
+static int open_alias(const struct weft_ep *ep, const struct fi_alias *wanted)
+{
+	struct weft_ep *alias;
+	int err;
+
+	if (!wanted->fid)
+		return -FI_EINVAL;
+	alias = malloc(sizeof(*alias));
+	if (!alias)
+		return -FI_ENOMEM;
+	*alias = *ep;
+	err = wanted->flags ? set_op_flags(alias, wanted->flags) : 0;
+	if (err) {
+		free(alias);
+		return err;
+	}
+	alias->context->users++;
+	*wanted->fid = &alias->fid.fid;
+	return 0;
+}
+
+static int ep_control(struct fid *fid, int command, void *argument)
+{
+	struct weft_ep *ep = handle_of(fid);
+
+	switch (command) {
+	case FI_ENABLE:
+		return enable(ep->context);
+	case FI_GETOPSFLAG:
+		return argument ? get_op_flags(ep, argument) : -FI_EINVAL;
+	case FI_SETOPSFLAG:
+		return argument ? set_op_flags(ep, *(uint64_t *)argument) : -FI_EINVAL;
+	case FI_ALIAS:
+		return argument ? open_alias(ep, argument) : -FI_EINVAL;
+	default:
+		return -FI_ENOSYS;
+	}
+}
+
+/* What has finished, or is under way, gives its usual entry: that is no failure of the call. */
+static ssize_t ep_cancel(struct fid *fid, void *user_context)
+{
+	struct weft_context *context = weft_context_of(fid);
+
+	if (!context->transport && !context->inbox)
+		return context->sides ? -FI_EOPBADSTATE : -FI_ENOSYS;
+	/* Triggers first: one that fires meanwhile is then found in the inbox. */
+	if (user_context && !weft_deferred_cancel(context, user_context) && context->inbox)
+		weft_inbox_cancel(context->inbox, user_context);
+	return 0;
+}
+
+int weft_context_refusal(const struct weft_context *context, enum weft_side side)
+{
+	return context->sides & WEFT_SIDE_BIT(side) ? -FI_EOPBADSTATE : -FI_ENOSYS;
+}
+
+static ssize_t rx_size_left(struct fid_ep *fid)
+{
+	struct weft_context *context = weft_ep(fid)->context;
+
+	if (!context->inbox)
+		return weft_context_refusal(context, WEFT_RX);
+	return (ssize_t)weft_inbox_room(context->inbox);
+}
+
+static ssize_t tx_size_left(struct fid_ep *fid)
+{
+	struct weft_context *context = weft_ep(fid)->context;
+
+	if (!context->transport)
+		return weft_context_refusal(context, WEFT_TX);
+	return (ssize_t)weft_transport_room(context->transport);
+}
+
+static struct fi_ops fid_ops = WEFT_FID_OPS(ep_close, ep_bind, ep_control, weft_no_ops_open);
+
+static struct fi_ops_ep ep_ops = {
+	.size = sizeof(struct fi_ops_ep),
+	.cancel = ep_cancel,
+	.getopt = weft_option_get,
+	.setopt = weft_option_set,
+	.tx_ctx = weft_tx_context_open,
+	.rx_ctx = weft_rx_context_open,
+	.rx_size_left = rx_size_left,
+	.tx_size_left = tx_size_left,
+};
+
+struct weft_ep *weft_ep_of(struct fid *fid)
+{
+	return weft_fid_if(fid, &fid_ops);
+}
+
+void weft_context_init(struct weft_context *context, struct weft_domain *domain, size_t fclass,
+		       void *user_context)
+{
+	context->ep.fid = (struct fid_ep){
+		.fid = weft_fid(fclass, user_context, &fid_ops),
+		.ops = &ep_ops,
+		.cm = &weft_cm_ops,
+		.msg = &weft_msg_ops,
+		.rma = &weft_rma_ops,
+		.tagged = &weft_tagged_ops,
+		.atomic = &weft_atomic_ops,
+		.collective = &weft_no_collectives,
+	};
+	context->ep.context = context;
+	context->domain = domain;
+	context->options = weft_default_options;
+}

@@ -1,0 +1,224 @@
+#include <stdlib.h>
+#include <string.h>
+#include "api/address.h"
+#include "api/cq.h"
+#include "api/waiting.h"
+
+/* A queue that is never empty must still make progress now and then. */
+#define READS_PER_PROGRESS 16
+
+struct sleeper {
+	struct weft_queue *queue;
+	uint64_t signals;
+};
+
+static struct weft_cq *cq_from(struct fid_cq *fid)
+{
+	return weft_container(fid, struct weft_cq, fid);
+}
+
+static bool needs_progress(struct weft_cq *cq, size_t count)
+{
+	unsigned int served;
+
+	if (!count || load_relaxed(&cq->queue.length) < count)
+		return true;
+	served = load_relaxed(&cq->reads_served) + 1;
+	store_relaxed(&cq->reads_served, served);
+	return served % READS_PER_PROGRESS == 0;
+}
+
+static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
+{
+	struct weft_cq *cq = cq_from(fid);
+
+	if (unlikely(!entries && count))
+		return -FI_EINVAL;
+	if (needs_progress(cq, count))
+		weft_wait_progress(&cq->queue.wait);
+	return weft_queue_read(&cq->queue, entries, cq->entry_size, count, sources);
+}
+
+static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+{
+	return cq_readfrom(fid, entries, count, NULL);
+}
+
+/* Fills buffer with the sender's address, or with text, and returns the bytes used. */
+static size_t write_detail(struct weft_cq *cq, const struct weft_completion *completion,
+			   char *buffer, size_t size)
+{
+	const char *text = completion->detail;
+
+	if (completion->error == FI_EADDRNOTAVAIL && completion->detail)
+		return weft_min(size, weft_address_export(cq->domain->format, completion->detail,
+							  buffer, size));
+	weft_give_text(text ? text : fi_strerror(completion->error), buffer, size);
+	return strlen(buffer) + 1;
+}
+
+/* Stops at err_data_size, or before it: the caller's structure may end there. */
+static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
+{
+	struct weft_cq *cq = cq_from(fid);
+	bool sized = weft_api_since(cq->domain->fabric, FI_VERSION(1, 5));
+	struct weft_completion completion;
+	size_t size = sizeof(cq->lent);
+
+	if (!entry)
+		return -FI_EINVAL;
+	weft_wait_progress(&cq->queue.wait);
+	if (!weft_queue_read_error(&cq->queue, &completion))
+		return -FI_EAGAIN;
+
+	memcpy(entry, &completion, sizeof(struct fi_cq_tagged_entry));
+	entry->olen = completion.lost;
+	entry->err = completion.error;
+	entry->prov_errno = completion.error;
+
+	/* An entry that is used again may still point at what we lent it. */
+	if (sized && entry->err_data_size && entry->err_data && entry->err_data != cq->lent)
+		size = entry->err_data_size;
+	else
+		entry->err_data = cq->lent;
+	size = write_detail(cq, &completion, entry->err_data, size);
+	if (sized)
+		entry->err_data_size = size;
+	free(completion.detail);
+	return 1;
+}
+
+static bool is_signalled(const struct sleeper *sleeper)
+{
+	return atomic_load(&sleeper->queue->signals) != sleeper->signals;
+}
+
+static bool should_wake(void *argument)
+{
+	const struct sleeper *sleeper = argument;
+
+	return !weft_queue_is_empty(sleeper->queue) || is_signalled(sleeper);
+}
+
+/* A threshold is only a hint, and is ignored. A signal ends all reads under way, or the next. */
+static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources,
+			    const void *condition, int timeout)
+{
+	struct weft_cq *cq = cq_from(fid);
+	struct sleeper sleeper = { &cq->queue, atomic_load(&cq->signals_seen) };
+	ssize_t result = cq_readfrom(fid, entries, count, sources);
+	uint64_t deadline;
+
+	if (result != -FI_EAGAIN)
+		return result;
+
+	deadline = weft_deadline(timeout);
+	while (result == -FI_EAGAIN) {
+		int err;
+
+		if (is_signalled(&sleeper)) {
+			atomic_store(&cq->signals_seen, atomic_load(&cq->queue.signals));
+			break;
+		}
+		err = weft_wait_until(&cq->queue.wait, should_wake, &sleeper, deadline);
+		if (err)
+			return weft_read_failure(err);
+		result = weft_queue_read(&cq->queue, entries, cq->entry_size, count, sources);
+	}
+	return result;
+}
+
+static ssize_t cq_sread(struct fid_cq *fid, void *entries, size_t count, const void *condition,
+			int timeout)
+{
+	return cq_sreadfrom(fid, entries, count, NULL, condition, timeout);
+}
+
+static int cq_signal(struct fid_cq *fid)
+{
+	weft_queue_signal(&cq_from(fid)->queue);
+	return 0;
+}
+
+static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data,
+			       char *buffer, size_t size)
+{
+	bool has_text = err_data && prov_errno && prov_errno != FI_EADDRNOTAVAIL;
+
+	return weft_give_text(has_text ? err_data : fi_strerror(prov_errno), buffer, size);
+}
+
+static int cq_close(struct fid *fid)
+{
+	struct weft_cq *cq = weft_cq_of(fid);
+
+	if (cq->users)
+		return -FI_EBUSY;
+	weft_queue_fini(&cq->queue);
+	cq->domain->users--;
+	free(cq);
+	return 0;
+}
+
+static int cq_control(struct fid *fid, int command, void *argument)
+{
+	return weft_wait_control(&weft_cq_of(fid)->queue.wait, command, argument);
+}
+
+static struct fi_ops fid_ops = WEFT_FID_OPS(cq_close, weft_no_bind, cq_control, weft_no_ops_open);
+
+static struct fi_ops_cq cq_ops = {
+	.size = sizeof(struct fi_ops_cq),
+	.read = cq_read,
+	.readfrom = cq_readfrom,
+	.readerr = cq_readerr,
+	.sread = cq_sread,
+	.sreadfrom = cq_sreadfrom,
+	.signal = cq_signal,
+	.strerror = cq_strerror,
+};
+
+struct weft_cq *weft_cq_of(struct fid *fid)
+{
+	return weft_fid_if(fid, &fid_ops);
+}
+
+/* The size asked for does not matter: the queue grows to hold all that is posted. */
+int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
+		 void *context)
+{
+	static const size_t entry_sizes[] = {
+		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
+		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
+		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
+		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	};
+	struct weft_cq *cq;
+	int err;
+
+	if (!attr || !opened || (size_t)attr->format >= ARRAY_SIZE(entry_sizes))
+		return -FI_EINVAL;
+	if (attr->wait_obj != FI_WAIT_NONE && (size_t)attr->wait_cond > FI_CQ_COND_THRESHOLD)
+		return -FI_EINVAL;
+	if (attr->flags & ~FI_AFFINITY)
+		return -FI_EBADFLAGS;
+	cq = calloc(1, sizeof(*cq));
+	if (!cq)
+		return -FI_ENOMEM;
+
+	cq->domain = weft_domain(domain);
+	weft_queue_init(&cq->queue);
+	cq->queue.wait.triggers = &cq->domain->triggers;
+	err = weft_wait_choose(&cq->queue.wait, attr->wait_obj, attr->wait_set);
+	if (err) {
+		free(cq);
+		return err;
+	}
+	cq->fid.fid = weft_fid(FI_CLASS_CQ, context, &fid_ops);
+	cq->fid.ops = &cq_ops;
+	cq->entry_size = entry_sizes[attr->format];
+	cq->domain->users++;
+	*opened = &cq->fid;
+	return 0;
+}

@@ -1,0 +1,205 @@
+#include <stdlib.h>
+#include <string.h>
+#include <weft/base/log.h>
+#include "api/av.h"
+#include "api/cntr.h"
+#include "api/cq.h"
+#include "api/deferred.h"
+#include "api/endpoint.h"
+#include "api/eq.h"
+#include "api/info.h"
+#include "api/mr.h"
+#include "api/post.h"
+#include "api/report.h"
+#include "api/waiting.h"
+
+static int domain_close(struct fid *fid)
+{
+	struct weft_domain *domain = weft_container(fid, struct weft_domain, fid.fid);
+	struct weft_cntr *cntr;
+
+	if (domain->users)
+		return -FI_EBUSY;
+	weft_report_now(domain);
+	weft_triggers_fini(&domain->triggers);
+	weft_space_close(domain->space);
+
+	while ((cntr = weft_list_pop(&domain->closed_counters, struct weft_cntr, node)))
+		free(cntr);
+	weft_counter_fini(&domain->uncounted);
+	weft_eq_release(domain->eq);
+	pthread_mutex_destroy(&domain->lock);
+	domain->fabric->users--;
+	explicit_bzero(domain, sizeof(*domain));
+	free(domain);
+	return 0;
+}
+
+static int domain_bind(struct fid *fid, struct fid *other, uint64_t flags)
+{
+	struct weft_domain *domain = weft_container(fid, struct weft_domain, fid.fid);
+	int err;
+
+	if (flags & ~WEFT_REG_MR)
+		return -FI_EBADFLAGS;
+	pthread_mutex_lock(&domain->lock);
+	err = weft_eq_hold(&domain->eq, other);
+	if (!err)
+		domain->registration_events = flags & WEFT_REG_MR;
+	pthread_mutex_unlock(&domain->lock);
+	return err;
+}
+
+static int domain_control(struct fid *fid, int command, void *argument)
+{
+	struct weft_domain *domain = weft_container(fid, struct weft_domain, fid.fid);
+
+	switch (command) {
+	case FI_QUEUE_WORK:
+		return weft_work_queue(domain, argument);
+	case FI_CANCEL_WORK:
+		return weft_work_cancel(domain, argument);
+	case FI_FLUSH_WORK:
+		return weft_work_flush(domain, argument);
+	case FI_MAP_RAW_MR:
+		return weft_mr_map_raw(argument);
+	case FI_UNMAP_KEY:
+		return 0;
+	default:
+		return -FI_ENOSYS;
+	}
+}
+
+static int endpoint_with_flags(struct fid_domain *domain, struct fi_info *info, struct fid_ep **ep,
+			       uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : weft_endpoint_open(domain, info, ep, context);
+}
+
+static int no_query_collective(struct fid_domain *domain, enum fi_collective_op collective,
+			       struct fi_collective_attr *attr, uint64_t flags)
+{
+	return -FI_ENOSYS;
+}
+
+static struct fi_ops fid_ops =
+	WEFT_FID_OPS(domain_close, domain_bind, domain_control, weft_report_ops_open);
+
+static struct fi_ops_domain domain_ops = {
+	.size = sizeof(struct fi_ops_domain),
+	.av_open = weft_av_open,
+	.cq_open = weft_cq_open,
+	.endpoint = weft_endpoint_open,
+	.scalable_ep = weft_scalable_open,
+	.cntr_open = weft_cntr_open,
+	.poll_open = weft_poll_set_open,
+	.stx_ctx = weft_shared_tx_open,
+	.srx_ctx = weft_shared_rx_open,
+	.query_atomic = weft_atomic_query,
+	.query_collective = no_query_collective,
+	.endpoint2 = endpoint_with_flags,
+};
+
+int weft_auth_key_set(struct weft_auth_key *key, const void *bytes, size_t length)
+{
+	if (!length)
+		return 0;
+	if (!bytes || length > sizeof(key->bytes)) {
+		weft_warn(DOMAIN, "an auth_key holds 1 to %d bytes", WEFT_KEY_MAX);
+		return -FI_EINVAL;
+	}
+	memcpy(key->bytes, bytes, length);
+	key->length = length;
+	return 0;
+}
+
+/* No name means the first site. */
+static int find_site(struct weft_domain *domain, const char *name)
+{
+	char text[WEFT_SITE_NAME_MAX];
+	struct weft_site *sites;
+	int count = weft_sites_list(&domain->settings, &sites), index = 0;
+
+	if (count < 0)
+		return count;
+	while (name && index < count && strcmp(name, sites[index].name) != 0)
+		index++;
+	if (index < count)
+		domain->site = sites[index];
+	else
+		weft_warn(DOMAIN, "there is no domain '%s'",
+			  weft_printable(text, sizeof(text), name ? name : ""));
+	free(sites);
+	return index < count ? 0 : -FI_ENODEV;
+}
+
+static int configure(struct weft_domain *domain, const struct fi_info *info)
+{
+	static const struct fi_domain_attr defaults;
+	const struct fi_domain_attr *attr = info->domain_attr ? info->domain_attr : &defaults;
+	bool modern = weft_api_since(domain->fabric, FI_VERSION(1, 5));
+	bool basic = attr->mr_mode == WEFT_MR_BASIC;
+	int err;
+
+	err = weft_settings_read(&domain->settings);
+	if (err)
+		return err;
+
+	domain->format = info->addr_format;
+	domain->background = attr->data_progress == FI_PROGRESS_AUTO ||
+			     attr->data_progress == FI_PROGRESS_UNSPEC ||
+			     domain->settings.background_progress;
+	domain->provider_keys = basic || attr->mr_mode & FI_MR_PROV_KEY;
+	domain->virtual_addresses = basic || attr->mr_mode & FI_MR_VIRT_ADDR;
+
+	if (modern && attr->auth_key_size)
+		err = weft_auth_key_set(&domain->key, attr->auth_key, attr->auth_key_size);
+	else
+		err = weft_auth_key_set(&domain->key, domain->settings.key,
+					strlen(domain->settings.key));
+	return err ? err : find_site(domain, attr->name);
+}
+
+int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
+		     void *context)
+{
+	struct weft_domain *domain;
+	int err;
+
+	err = info && opened ? weft_info_check(fabric->api_version, info) : -FI_EINVAL;
+	if (err)
+		return err;
+	domain = calloc(1, sizeof(*domain));
+	if (!domain)
+		return -FI_ENOMEM;
+
+	domain->fabric = weft_fabric(fabric);
+	err = configure(domain, info);
+	if (!err)
+		err = weft_space_open(&domain->site, &domain->settings, &domain->space);
+	if (err) {
+		free(domain);
+		return err;
+	}
+
+	domain->fid.fid = weft_fid(FI_CLASS_DOMAIN, context, &fid_ops);
+	domain->fid.ops = &domain_ops;
+	domain->fid.mr = &weft_mr_ops;
+	pthread_mutex_init(&domain->lock, NULL);
+	weft_triggers_init(&domain->triggers);
+	weft_counter_init(&domain->uncounted, &domain->triggers);
+	weft_list_init(&domain->lanes);
+	weft_list_init(&domain->wide_counters);
+	weft_list_init(&domain->closed_counters);
+	weft_report_enroll(domain);
+	domain->fabric->users++;
+	*opened = &domain->fid;
+	return 0;
+}
+
+const char *weft_domain_name(const struct fid_domain *domain)
+{
+	const struct weft_domain *ours = domain ? weft_fid_if(&domain->fid, &fid_ops) : NULL;
+
+	return ours ? ours->site.name : NULL;
+}

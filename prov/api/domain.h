@@ -1,0 +1,59 @@
+/*
+ * A domain: a site, and the space that its endpoints share.
+ *
+ * Locking: its lock guards what is bound to what. It comes before every other lock, and no data
+ * transfer takes it.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <weft/proto/counter.h>
+#include <weft/proto/space.h>
+#include <weft/proto/trigger.h>
+#include "api/fabric.h"
+
+struct weft_auth_key {
+	size_t length;
+	uint8_t bytes[WEFT_KEY_MAX];
+};
+
+struct weft_domain {
+	struct fid_domain fid;
+	struct weft_fabric *fabric;
+	struct weft_space *space;
+	atomic_size_t users;
+
+	uint32_t format;
+	bool background, provider_keys, virtual_addresses;
+	struct weft_auth_key key;
+	struct weft_site site;
+	struct weft_settings settings;
+
+	struct weft_triggers triggers;
+	struct weft_counter uncounted; /* takes the counts of deferred work that wants none */
+
+	pthread_mutex_t lock;
+	struct weft_eq *eq;
+	bool registration_events;
+	struct weft_list lanes;		  /* those that run */
+	struct weft_list wide_counters;	  /* these progress every lane */
+	struct weft_list closed_counters; /* deferred work in flight may still count on them */
+
+	/* The report's own. */
+	struct weft_list unreported;
+};
+
+int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
+		     void *context);
+/* NULL for another provider's. */
+const char *weft_domain_name(const struct fid_domain *domain);
+/* Writes the FI_WEFT_STATS line of each domain that this process has left open. */
+void weft_domains_report_at_exit(void);
+
+/* Leaves key as it is if the length is 0. */
+int weft_auth_key_set(struct weft_auth_key *key, const void *bytes, size_t length);
+
+static inline struct weft_domain *weft_domain(struct fid_domain *fid)
+{
+	return weft_container(fid, struct weft_domain, fid);
+}

@@ -1,0 +1,280 @@
+#include <stdlib.h>
+#include <string.h>
+#include <weft/base/log.h>
+#include "api/av.h"
+#include "api/deferred.h"
+#include "api/endpoint.h"
+#include "api/eq.h"
+
+static void set_op_flags(struct weft_context *context, enum weft_side side, uint64_t flags)
+{
+	context->ep.op_flags[side] = flags & weft_default_flags(side);
+}
+
+static size_t context_count(size_t wanted)
+{
+	return !wanted || wanted == FI_SHARED_CONTEXT ? 1 : wanted;
+}
+
+static int configure(struct weft_endpoint *endpoint, const struct fi_info *info)
+{
+	struct weft_context *own = &endpoint->own;
+	uint64_t caps = info->caps;
+
+	endpoint->attr.tx_size = WEFT_TX_SIZE_DEFAULT;
+	if (info->tx_attr) {
+		set_op_flags(own, WEFT_TX, info->tx_attr->op_flags);
+		endpoint->attr.order = info->tx_attr->msg_order;
+		if (info->tx_attr->size)
+			endpoint->attr.tx_size = info->tx_attr->size;
+	}
+	if (info->rx_attr) {
+		set_op_flags(own, WEFT_RX, info->rx_attr->op_flags);
+		if (!caps)
+			caps = info->rx_attr->caps;
+	}
+	endpoint->attr.caps = weft_caps_complete(caps);
+	endpoint->attr.background = own->domain->background;
+	own->directed = caps & FI_DIRECTED_RECV;
+
+	endpoint->format = info->addr_format;
+	endpoint->key = own->domain->key;
+	if (!info->ep_attr || !weft_api_since(own->domain->fabric, FI_VERSION(1, 5)))
+		return 0;
+	return weft_auth_key_set(&endpoint->key, info->ep_attr->auth_key,
+				 info->ep_attr->auth_key_size);
+}
+
+static void free_endpoint(struct weft_endpoint *endpoint)
+{
+	if (endpoint->listener)
+		weft_listener_close(endpoint->listener);
+	if (endpoint->av)
+		endpoint->av->users--;
+	explicit_bzero(&endpoint->key, sizeof(endpoint->key));
+	free(endpoint);
+}
+
+static int claim_lane(struct weft_context *context, size_t index, unsigned int sides)
+{
+	struct weft_endpoint *endpoint = context->endpoint;
+	int err;
+
+	context->lane = &endpoint->lanes[index];
+	context->sides = sides;
+	pthread_mutex_lock(&context->domain->lock);
+	err = weft_lane_claim(context->lane, sides, &endpoint->attr);
+	pthread_mutex_unlock(&context->domain->lock);
+	return err;
+}
+
+static int open_endpoint(struct weft_domain *domain, const struct fi_info *info, size_t fclass,
+			 struct fid_ep **opened, void *user_context)
+{
+	struct weft_endpoint *endpoint;
+	size_t tx_count = 1, rx_count = 1, lanes;
+	int err;
+
+	err = info && opened ? weft_info_check(domain->fabric->fid.api_version, info) : -FI_EINVAL;
+	if (err)
+		return err;
+	if (fclass == FI_CLASS_SEP && info->ep_attr) {
+		tx_count = context_count(info->ep_attr->tx_ctx_cnt);
+		rx_count = context_count(info->ep_attr->rx_ctx_cnt);
+	}
+	lanes = weft_max(tx_count, rx_count);
+	if (lanes > WEFT_LANES_MAX)
+		return -FI_EINVAL;
+
+	endpoint = calloc(1, sizeof(*endpoint) + lanes * sizeof(endpoint->lanes[0]));
+	if (!endpoint)
+		return -FI_ENOMEM;
+	weft_context_init(&endpoint->own, domain, fclass, user_context);
+	endpoint->own.endpoint = endpoint;
+	endpoint->context_count[WEFT_TX] = tx_count;
+	endpoint->context_count[WEFT_RX] = rx_count;
+	endpoint->lane_count = (unsigned int)lanes;
+	for (size_t i = 0; i < lanes; i++)
+		weft_lane_init(&endpoint->lanes[i], domain);
+
+	err = configure(endpoint, info);
+	if (!err)
+		err = weft_endpoint_listen(endpoint, info);
+	if (!err && fclass == FI_CLASS_EP)
+		err = claim_lane(&endpoint->own, 0, WEFT_BOTH_SIDES);
+	if (err) {
+		free_endpoint(endpoint);
+		return err;
+	}
+	domain->users++;
+	*opened = &endpoint->own.ep.fid;
+	return 0;
+}
+
+int weft_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+		       void *user_context)
+{
+	return open_endpoint(weft_domain(domain), info, FI_CLASS_EP, opened, user_context);
+}
+
+int weft_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+		       void *user_context)
+{
+	return open_endpoint(weft_domain(domain), info, FI_CLASS_SEP, opened, user_context);
+}
+
+static int open_context(struct weft_context *scalable, enum weft_side side, int index,
+			struct fid_ep **opened, void *user_context)
+{
+	struct weft_context *context;
+	int err;
+
+	if (!opened || index < 0 || (size_t)index >= scalable->endpoint->context_count[side])
+		return -FI_EINVAL;
+	context = calloc(1, sizeof(*context));
+	if (!context)
+		return -FI_ENOMEM;
+
+	weft_context_init(context, scalable->domain,
+			  side == WEFT_TX ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX, user_context);
+	context->ep.op_flags[side] = scalable->ep.op_flags[side];
+	context->endpoint = scalable->endpoint;
+	context->directed = scalable->directed;
+	context->options = scalable->options;
+	err = claim_lane(context, (size_t)index, WEFT_SIDE_BIT(side));
+	if (err) {
+		free(context);
+		return err;
+	}
+	scalable->users++;
+	context->domain->users++;
+	*opened = &context->ep.fid;
+	return 0;
+}
+
+/* Order and depth are the endpoint's, since a lane may run before its transmit context exists. */
+int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
+			 struct fid_ep **opened, void *user_context)
+{
+	struct weft_context *parent = weft_ep(scalable)->context;
+	int err = scalable->fid.fclass == FI_CLASS_SEP ? weft_tx_attr_check(attr) : -FI_ENOSYS;
+
+	if (err)
+		return err;
+	if (attr && attr->msg_order & ~parent->endpoint->attr.order) {
+		weft_warn(EP_CTRL, "a context cannot have more order than its endpoint");
+		return -FI_EINVAL;
+	}
+	err = open_context(parent, WEFT_TX, index, opened, user_context);
+	if (err || !attr)
+		return err;
+	set_op_flags(weft_ep(*opened)->context, WEFT_TX, attr->op_flags);
+	attr->size = parent->endpoint->attr.tx_size;
+	return 0;
+}
+
+int weft_rx_context_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
+			 struct fid_ep **opened, void *user_context)
+{
+	int err = scalable->fid.fclass == FI_CLASS_SEP ? weft_rx_attr_check(attr) : -FI_ENOSYS;
+	struct weft_context *context;
+
+	if (!err)
+		err = open_context(weft_ep(scalable)->context, WEFT_RX, index, opened,
+				   user_context);
+	if (err || !attr)
+		return err;
+	context = weft_ep(*opened)->context;
+	set_op_flags(context, WEFT_RX, attr->op_flags);
+	if (attr->caps)
+		context->directed = attr->caps & FI_DIRECTED_RECV;
+	return 0;
+}
+
+/* It stands for attributes only: each endpoint that binds it keeps its own transport. */
+int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **opened,
+			void *user_context)
+{
+	int err = opened ? weft_tx_attr_check(attr) : -FI_EINVAL;
+	struct weft_context *context;
+
+	if (err)
+		return err;
+	context = calloc(1, sizeof(*context));
+	if (!context)
+		return -FI_ENOMEM;
+
+	weft_context_init(context, weft_domain(domain), FI_CLASS_STX_CTX, user_context);
+	set_op_flags(context, WEFT_TX, attr ? attr->op_flags : 0);
+	context->domain->users++;
+	/* A struct fid_stx is the start of a struct fid_ep. */
+	*opened = weft_container(&context->ep.fid.fid, struct fid_stx, fid);
+	return 0;
+}
+
+int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened,
+			void *user_context)
+{
+	int err = opened ? weft_rx_attr_check(attr) : -FI_EINVAL;
+	struct weft_context *context;
+
+	if (err)
+		return err;
+	context = calloc(1, sizeof(*context));
+	if (!context)
+		return -FI_ENOMEM;
+
+	weft_context_init(context, weft_domain(domain), FI_CLASS_SRX_CTX, user_context);
+	err = weft_inbox_open(&context->inbox);
+	if (err) {
+		free(context);
+		return err;
+	}
+	set_op_flags(context, WEFT_RX, attr ? attr->op_flags : 0);
+	context->directed = attr && attr->caps & FI_DIRECTED_RECV;
+	context->sides = WEFT_SIDE_BIT(WEFT_RX);
+	context->domain->users++;
+	*opened = &context->ep.fid;
+	return 0;
+}
+
+static void leave_lane(struct weft_context *context)
+{
+	struct weft_context *shared_rx = context->shared[WEFT_RX];
+
+	weft_deferred_drop(context);
+	pthread_mutex_lock(&context->domain->lock);
+	weft_lane_release(context->lane, context->sides);
+	if (shared_rx && context->enabled && !--shared_rx->sharers)
+		shared_rx->av = NULL;
+	pthread_mutex_unlock(&context->domain->lock);
+}
+
+int weft_context_close(struct weft_context *context)
+{
+	struct weft_endpoint *endpoint = context->endpoint;
+	struct weft_domain *domain = context->domain;
+
+	if (context->users)
+		return -FI_EBUSY;
+
+	if (context->lane)
+		leave_lane(context);
+	else if (context->inbox)
+		weft_inbox_close(context->inbox);
+	for (int side = 0; side < WEFT_SIDES; side++) {
+		if (context->shared[side])
+			context->shared[side]->users--;
+	}
+	weft_eq_release(context->eq);
+
+	if (endpoint && context == &endpoint->own) {
+		free_endpoint(endpoint);
+	} else {
+		if (endpoint)
+			endpoint->own.users--;
+		free(context);
+	}
+	domain->users--;
+	return 0;
+}

@@ -1,0 +1,118 @@
+/*
+ * Endpoints. Three things stand behind a struct fid_ep:
+ *
+ * - the handle, which has the default flags; an alias is nothing more;
+ * - its context, where operations are posted: a plain endpoint's has both sides of a lane, a
+ *   transmit or receive context one, a scalable endpoint's own none, and a shared receive context
+ *   has an inbox and no lane;
+ * - the endpoint, which has the name and the lanes, and dies with the context that opened it.
+ *
+ * Locking: the domain's lock guards bindings. Posting takes no lock in this layer.
+ */
+#pragma once
+
+#include <rdma/fi_trigger.h>
+#include <weft/proto/inbox.h>
+#include "api/info.h"
+#include "api/lane.h"
+
+/* In the order of the FI_OPT_MAX_ and FI_OPT_INJECT_ options. */
+enum weft_class {
+	WEFT_CLASS_MSG,
+	WEFT_CLASS_TAGGED,
+	WEFT_CLASS_RMA,
+	WEFT_CLASS_ATOMIC,
+	WEFT_CLASSES,
+};
+
+struct weft_options {
+	size_t size_max[WEFT_CLASSES], inject_max[WEFT_CLASSES];
+	size_t min_multi_recv;
+};
+
+struct weft_ep {
+	struct fid_ep fid;
+	struct weft_context *context;
+	uint64_t op_flags[WEFT_SIDES];
+	const struct fi_deferred_work *work; /* only in the passing copy that queues it */
+};
+
+struct weft_context {
+	struct weft_ep ep;
+	/* Each is NULL until that side is enabled. */
+	struct weft_transport *transport;
+	struct weft_inbox *inbox;
+	unsigned int lane_bits;
+	bool directed;
+	struct weft_options options;
+
+	struct weft_domain *domain;
+	struct weft_endpoint *endpoint;
+	struct weft_lane *lane;
+	unsigned int sides;
+	bool enabled;
+	atomic_size_t users; /* aliases, and the contexts that depend on it */
+
+	struct weft_av *av; /* its endpoint's, or its sharers', once they are enabled */
+	size_t sharers;	    /* of a shared receive context: those that are enabled */
+	struct weft_eq *eq;
+	struct weft_context *shared[WEFT_SIDES];
+};
+
+struct weft_endpoint {
+	struct weft_context own;
+	struct weft_listener *listener;
+	struct weft_av *av;
+	uint32_t format;
+	struct weft_auth_key key;
+	struct weft_transport_attr attr;
+	size_t context_count[WEFT_SIDES];
+	unsigned int lane_count;
+	struct weft_lane lanes[];
+};
+
+static inline struct weft_ep *weft_ep(struct fid_ep *fid)
+{
+	return weft_container(fid, struct weft_ep, fid);
+}
+
+static inline struct weft_context *weft_context_of(struct fid *fid)
+{
+	return weft_container(fid, struct weft_ep, fid.fid)->context;
+}
+
+/* The flags that a handle may have as defaults. */
+static inline uint64_t weft_default_flags(enum weft_side side)
+{
+	return FI_TRIGGER | (side == WEFT_TX ? WEFT_TX_OP_FLAGS | FI_FENCE : WEFT_RX_OP_FLAGS);
+}
+
+/* endpoint.c: opening and closing each kind. */
+int weft_endpoint_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+		       void *user_context);
+int weft_scalable_open(struct fid_domain *domain, struct fi_info *info, struct fid_ep **opened,
+		       void *user_context);
+int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
+			 struct fid_ep **opened, void *user_context);
+int weft_rx_context_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
+			 struct fid_ep **opened, void *user_context);
+int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **opened,
+			void *user_context);
+int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened,
+			void *user_context);
+int weft_context_close(struct weft_context *context);
+
+/* context.c: the calls that all kinds share. */
+void weft_context_init(struct weft_context *context, struct weft_domain *domain, size_t fclass,
+		       void *user_context);
+/* NULL for any other object. */
+struct weft_ep *weft_ep_of(struct fid *fid);
+
+/* naming.c */
+extern struct fi_ops_cm weft_cm_ops;
+int weft_endpoint_listen(struct weft_endpoint *endpoint, const struct fi_info *info);
+
+/* options.c */
+extern const struct weft_options weft_default_options;
+int weft_option_get(struct fid *fid, int level, int name, void *value, size_t *size);
+int weft_option_set(struct fid *fid, int level, int name, const void *value, size_t size);

@@ -1,0 +1,257 @@
+#include <stdlib.h>
+#include <string.h>
+#include "api/eq.h"
+#include "api/waiting.h"
+
+#define EVENT_BYTES_MAX 65536
+
+struct event {
+	struct weft_list node;
+	uint32_t kind;
+	int error;
+	size_t length;
+	char bytes[];
+};
+
+static struct weft_eq *eq_from(struct fid_eq *fid)
+{
+	return weft_container(fid, struct weft_eq, fid);
+}
+
+static int enqueue(struct weft_eq *eq, uint32_t kind, const void *bytes, size_t length, int error)
+{
+	struct event *event = malloc(sizeof(*event) + length);
+
+	if (!event)
+		return -FI_ENOMEM;
+	*event = (struct event){ .kind = kind, .error = error, .length = length };
+	if (length)
+		memcpy(event->bytes, bytes, length);
+
+	weft_lock(&eq->lock);
+	weft_list_add_tail(error ? &eq->errors : &eq->events, &event->node);
+	weft_unlock(&eq->lock);
+	weft_wait_wake(&eq->wait);
+	return 0;
+}
+
+int weft_eq_post(struct weft_eq *eq, uint32_t kind, const struct fi_eq_entry *entry, int error)
+{
+	return enqueue(eq, kind, entry, sizeof(*entry), error);
+}
+
+static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, size_t length,
+			uint64_t flags)
+{
+	int err;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (length && !buffer)
+		return -FI_EINVAL;
+	if (length > EVENT_BYTES_MAX)
+		return -FI_EMSGSIZE;
+	err = enqueue(eq_from(fid), kind, buffer, length, 0);
+	return err ? err : (ssize_t)length;
+}
+
+static ssize_t take_event(struct weft_eq *eq, uint32_t *kind, void *buffer, size_t size, bool peek)
+{
+	struct event *event = weft_list_first(&eq->events, struct event, node);
+	size_t length;
+
+	if (!weft_list_empty(&eq->errors))
+		return -FI_EAVAIL;
+	if (!event)
+		return -FI_EAGAIN;
+	length = event->length;
+	if (length > size)
+		return -FI_ETOOSMALL;
+
+	if (kind)
+		*kind = event->kind;
+	if (length)
+		memcpy(buffer, event->bytes, length);
+	if (!peek) {
+		weft_list_remove(&event->node);
+		free(event);
+	}
+	return (ssize_t)length;
+}
+
+static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t size,
+		       uint64_t flags)
+{
+	struct weft_eq *eq = eq_from(fid);
+	ssize_t result;
+
+	if (flags & ~FI_PEEK)
+		return -FI_EBADFLAGS;
+	if (size && !buffer)
+		return -FI_EINVAL;
+	weft_lock(&eq->lock);
+	result = take_event(eq, kind, buffer, size, flags & FI_PEEK);
+	weft_unlock(&eq->lock);
+	return result;
+}
+
+static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *report, uint64_t flags)
+{
+	struct weft_eq *eq = eq_from(fid);
+	struct fi_eq_entry entry;
+	struct event *event;
+
+	if (!report)
+		return -FI_EINVAL;
+	if (flags & ~FI_PEEK)
+		return -FI_EBADFLAGS;
+
+	weft_lock(&eq->lock);
+	event = weft_list_first(&eq->errors, struct event, node);
+	if (!event) {
+		weft_unlock(&eq->lock);
+		return -FI_EAGAIN;
+	}
+	memcpy(&entry, event->bytes, sizeof(entry));
+	report->err = event->error;
+	if (!(flags & FI_PEEK)) {
+		weft_list_remove(&event->node);
+		free(event);
+	}
+	weft_unlock(&eq->lock);
+
+	report->fid = entry.fid;
+	report->context = entry.context;
+	report->data = entry.data;
+	report->prov_errno = report->err;
+	if (!weft_api_since(eq->fabric, FI_VERSION(1, 5))) {
+		report->err_data = NULL;
+		return offsetof(struct fi_eq_err_entry, err_data_size);
+	}
+	if (!report->err_data_size)
+		report->err_data = NULL;
+	report->err_data_size = 0;
+	return sizeof(*report);
+}
+
+static bool is_readable(void *argument)
+{
+	struct weft_eq *eq = argument;
+	bool empty;
+
+	weft_lock(&eq->lock);
+	empty = weft_list_empty(&eq->events) && weft_list_empty(&eq->errors);
+	weft_unlock(&eq->lock);
+	return !empty;
+}
+
+static bool has_news(struct weft_wait *wait, uint64_t *seen)
+{
+	return is_readable(weft_container(wait, struct weft_eq, wait));
+}
+
+static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t size, int timeout,
+			uint64_t flags)
+{
+	struct weft_eq *eq = eq_from(fid);
+	uint64_t deadline = weft_deadline(timeout);
+	ssize_t result;
+
+	while ((result = eq_read(fid, kind, buffer, size, flags)) == -FI_EAGAIN) {
+		int err = weft_wait_until(&eq->wait, is_readable, eq, deadline);
+
+		if (err)
+			return weft_read_failure(err);
+	}
+	return result;
+}
+
+static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *err_data,
+			       char *buffer, size_t size)
+{
+	return weft_give_text(fi_strerror(prov_errno), buffer, size);
+}
+
+static int eq_close(struct fid *fid)
+{
+	struct weft_eq *eq = weft_eq_of(fid);
+	struct event *event;
+
+	if (eq->users)
+		return -FI_EBUSY;
+	weft_wait_fini(&eq->wait);
+	weft_list_splice(&eq->events, &eq->errors);
+	while ((event = weft_list_pop(&eq->events, struct event, node)))
+		free(event);
+	eq->fabric->users--;
+	free(eq);
+	return 0;
+}
+
+static int eq_control(struct fid *fid, int command, void *argument)
+{
+	return weft_wait_control(&weft_eq_of(fid)->wait, command, argument);
+}
+
+static struct fi_ops fid_ops = WEFT_FID_OPS(eq_close, weft_no_bind, eq_control, weft_no_ops_open);
+
+static struct fi_ops_eq eq_ops = {
+	.size = sizeof(struct fi_ops_eq),
+	.read = eq_read,
+	.readerr = eq_readerr,
+	.write = eq_write,
+	.sread = eq_sread,
+	.strerror = eq_strerror,
+};
+
+struct weft_eq *weft_eq_of(struct fid *fid)
+{
+	return weft_fid_if(fid, &fid_ops);
+}
+
+int weft_eq_hold(struct weft_eq **slot, struct fid *fid)
+{
+	struct weft_eq *eq = weft_eq_of(fid);
+
+	if (!eq || *slot)
+		return -FI_EINVAL;
+	eq->users++;
+	*slot = eq;
+	return 0;
+}
+
+void weft_eq_release(struct weft_eq *eq)
+{
+	if (eq)
+		eq->users--;
+}
+
+int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
+		 void *context)
+{
+	struct weft_eq *eq;
+	int err;
+
+	if (!attr || !opened)
+		return -FI_EINVAL;
+	if (attr->flags & ~(FI_WRITE | FI_AFFINITY))
+		return -FI_EBADFLAGS;
+	eq = calloc(1, sizeof(*eq));
+	if (!eq)
+		return -FI_ENOMEM;
+
+	weft_list_init(&eq->events);
+	weft_list_init(&eq->errors);
+	weft_wait_init(&eq->wait, has_news);
+	err = weft_wait_choose(&eq->wait, attr->wait_obj, attr->wait_set);
+	if (err) {
+		free(eq);
+		return err;
+	}
+	eq->fid.fid = weft_fid(FI_CLASS_EQ, context, &fid_ops);
+	eq->fid.ops = &eq_ops;
+	eq->fabric = weft_fabric(fabric);
+	eq->fabric->users++;
+	*opened = &eq->fid;
+	return 0;
+}

@@ -1,0 +1,64 @@
+#include <stdlib.h>
+#include <string.h>
+#include "api/domain.h"
+#include "api/eq.h"
+#include "api/info.h"
+#include "api/waiting.h"
+
+static int fabric_close(struct fid *fid)
+{
+	struct weft_fabric *fabric = weft_container(fid, struct weft_fabric, fid.fid);
+
+	if (fabric->users)
+		return -FI_EBUSY;
+	free(fabric);
+	return 0;
+}
+
+static int domain_with_flags(struct fid_fabric *fabric, struct fi_info *info,
+			     struct fid_domain **domain, uint64_t flags, void *context)
+{
+	return flags ? -FI_EBADFLAGS : weft_domain_open(fabric, info, domain, context);
+}
+
+static int no_passive_ep(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
+			 void *context)
+{
+	return -FI_ENOSYS;
+}
+
+static struct fi_ops fid_ops =
+	WEFT_FID_OPS(fabric_close, weft_no_bind, weft_no_control, weft_no_ops_open);
+
+static struct fi_ops_fabric fabric_ops = {
+	.size = sizeof(struct fi_ops_fabric),
+	.domain = weft_domain_open,
+	.passive_ep = no_passive_ep,
+	.eq_open = weft_eq_open,
+	.wait_open = weft_wait_set_open,
+	.trywait = weft_trywait,
+	.domain2 = domain_with_flags,
+};
+
+int weft_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, void *context)
+{
+	struct weft_fabric *fabric;
+
+	if (!attr || !opened)
+		return -FI_EINVAL;
+	if (attr->name && strcmp(attr->name, WEFT_FABRIC_NAME) != 0)
+		return -FI_ENODATA;
+
+	fabric = calloc(1, sizeof(*fabric));
+	if (!fabric)
+		return -FI_ENOMEM;
+	fabric->fid.fid = weft_fid(FI_CLASS_FABRIC, context, &fid_ops);
+	fabric->fid.ops = &fabric_ops;
+	*opened = &fabric->fid;
+	return 0;
+}
+
+bool weft_fabric_is_ours(const struct fid_fabric *fabric)
+{
+	return fabric && weft_fid_if(&fabric->fid, &fid_ops);
+}

@@ -1,0 +1,42 @@
+/*
+ * A transport, with the queues and counters that are bound to it. Lane n of a scalable endpoint
+ * serves its transmit context n and its receive context n.
+ *
+ * Ownership: the endpoint's.
+ * Locking: callers hold the domain's lock.
+ */
+#pragma once
+
+#include <weft/proto/transport.h>
+#include "api/domain.h"
+
+#define WEFT_SIDE_BIT(side) (1U << (side))
+#define WEFT_BOTH_SIDES (WEFT_SIDE_BIT(WEFT_TX) | WEFT_SIDE_BIT(WEFT_RX))
+
+struct weft_lane {
+	struct weft_domain *domain;
+	struct weft_transport *transport; /* NULL while no side is in use */
+	unsigned int sides;		  /* in use by a context */
+	bool started;
+	struct weft_list node; /* in the domain's lanes, while it is attached to its waits */
+	struct weft_cq *cq[WEFT_SIDES];
+	struct weft_cntr *cntr[WEFT_EVENTS];
+};
+
+void weft_lane_init(struct weft_lane *lane, struct weft_domain *domain);
+
+/* -FI_EBUSY if one of the sides is in use. */
+int weft_lane_claim(struct weft_lane *lane, unsigned int sides,
+		    const struct weft_transport_attr *attr);
+/* Unbinds those sides. The last one closes the transport, and drops the domain's lock meanwhile. */
+void weft_lane_release(struct weft_lane *lane, unsigned int sides);
+
+/* The flags are fi_ep_bind's; those that belong to another side are ignored. */
+int weft_lane_bind_cq(struct weft_lane *lane, unsigned int sides, struct weft_cq *cq,
+		      uint64_t flags);
+int weft_lane_bind_cntr(struct weft_lane *lane, unsigned int sides, struct weft_cntr *cntr,
+			uint64_t flags);
+
+/* Harmless on a lane that runs. */
+int weft_lane_run(struct weft_lane *lane, struct weft_listener *listener, unsigned int index,
+		  struct weft_directory *directory);

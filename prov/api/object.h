@@ -1,0 +1,33 @@
+/* What all of libfabric's objects have in common, and the answer to the calls that one lacks. */
+#pragma once
+
+#include <weft/base/compiler.h>
+#include "api/compat.h"
+
+static inline struct fid weft_fid(size_t fclass, void *context, struct fi_ops *ops)
+{
+	return (struct fid){ .fclass = fclass, .context = context, .ops = ops };
+}
+
+/* An object is known by its table, which tells it from another provider's too. Else NULL. */
+static inline void *weft_fid_if(const struct fid *fid, const struct fi_ops *ops)
+{
+	return fid && fid->ops == ops ? (void *)fid : NULL;
+}
+
+int weft_no_bind(struct fid *fid, struct fid *other, uint64_t flags);
+int weft_no_control(struct fid *fid, int command, void *argument);
+int weft_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
+int weft_no_ops_set(struct fid *fid, const char *name, uint64_t flags, void *ops, void *context);
+
+/* tostr stays NULL: fi_tostr checks for that, and then prints the address. */
+#define WEFT_FID_OPS(close_call, bind_call, control_call, ops_open_call)                           \
+	{                                                                                          \
+		.size = sizeof(struct fi_ops), .close = (close_call), .bind = (bind_call),         \
+		.control = (control_call), .ops_open = (ops_open_call), .ops_set = weft_no_ops_set \
+	}
+
+extern struct fi_ops_collective weft_no_collectives;
+
+/* For fi_cq_strerror and fi_eq_strerror: the copy in buffer if there is one, else text itself. */
+const char *weft_give_text(const char *text, char *buffer, size_t size);

@@ -1,0 +1,137 @@
+/*
+ * Turning calls into requests. This is the fast path: each call has all of it inlined, so that the
+ * checks of what it never passes fall away, and only the fields in use are written.
+ */
+#pragma once
+
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_tagged.h>
+#include "api/av.h"
+#include "api/deferred.h"
+
+#define WEFT_INLINE static inline __attribute__((always_inline))
+
+#define WEFT_LEVELS \
+	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define WEFT_TX_FLAGS                                                                       \
+	(WEFT_LEVELS | FI_COMPLETION | FI_INJECT | FI_FENCE | FI_MORE | FI_REMOTE_CQ_DATA | \
+	 FI_TRIGGER)
+/* Some consumers repeat in the flags what the call says already. */
+#define WEFT_REDUNDANT_FLAGS (FI_MSG | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE)
+
+extern struct fi_ops_msg weft_msg_ops;
+extern struct fi_ops_tagged weft_tagged_ops;
+extern struct fi_ops_rma weft_rma_ops;
+extern struct fi_ops_atomic weft_atomic_ops;
+
+int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+		      struct fi_atomic_attr *attr, uint64_t flags);
+
+/* Why a side takes no operations. */
+WEFT_COLD int weft_context_refusal(const struct weft_context *context, enum weft_side side);
+
+WEFT_INLINE uint64_t weft_tx_flags(struct fid_ep *fid)
+{
+	return weft_ep(fid)->op_flags[WEFT_TX];
+}
+
+/* An inject has no context, so it gives no entry and cannot be triggered. */
+WEFT_INLINE uint64_t weft_inject_flags(struct fid_ep *fid)
+{
+	return (weft_tx_flags(fid) & (WEFT_LEVELS | FI_FENCE)) | FI_INJECT | WEFT_SILENT;
+}
+
+WEFT_INLINE bool weft_tx_flags_are_known(uint64_t flags)
+{
+	return !(flags & ~(WEFT_TX_FLAGS | WEFT_REDUNDANT_FLAGS));
+}
+
+/* Starts a request that has no lists. */
+WEFT_INLINE void weft_request_begin(struct weft_request *request, enum weft_verb verb,
+				    uint64_t flags, void *context, uint64_t data)
+{
+	request->verb = verb;
+	request->datatype = 0;
+	request->op = 0;
+	request->flags = flags;
+	request->context = context;
+	request->counter = NULL;
+	request->data = data;
+	request->tag = 0;
+	request->range_count = 0;
+	request->source.count = 0;
+	request->result.count = 0;
+	request->compare.count = 0;
+}
+
+WEFT_INLINE bool weft_list_fits(const void *list, size_t count)
+{
+	return count <= WEFT_IOV_MAX && (list || !count);
+}
+
+/* With each length bounded, no total overflows. */
+WEFT_INLINE int weft_buffer_set(struct weft_buffers *buffers, size_t index, void *base,
+				size_t length, void **desc)
+{
+	if (unlikely(length > WEFT_TRANSFER_MAX))
+		return -FI_EMSGSIZE;
+	if (unlikely(!base && length))
+		return -FI_EINVAL;
+	buffers->iov[index].iov_base = base;
+	buffers->iov[index].iov_len = length;
+	buffers->region[index] = desc ? desc[index] : NULL;
+	return 0;
+}
+
+/* Returns their total length, or an error. */
+WEFT_INLINE ssize_t weft_buffers_set(struct weft_buffers *buffers, const struct iovec *iov,
+				     void **desc, size_t count)
+{
+	size_t total = 0;
+
+	if (unlikely(!weft_list_fits(iov, count)))
+		return -FI_EINVAL;
+	for (size_t i = 0; i < count; i++) {
+		int err = weft_buffer_set(buffers, i, iov[i].iov_base, iov[i].iov_len, desc);
+
+		if (unlikely(err))
+			return err;
+		total += iov[i].iov_len;
+	}
+	buffers->count = count;
+	return (ssize_t)total;
+}
+
+/* Adds a range, and takes its length off what the ranges have yet to cover. */
+WEFT_INLINE bool weft_range_add(struct weft_request *request, uint64_t address, size_t length,
+				uint64_t key, size_t *uncovered)
+{
+	if (unlikely(length > *uncovered))
+		return false;
+	*uncovered -= length;
+	request->range[request->range_count++] = (struct weft_range){ address, length, key };
+	return true;
+}
+
+WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request *request,
+					enum weft_class class, fi_addr_t address)
+{
+	struct weft_context *context = weft_ep(fid)->context;
+	uint64_t lane = weft_av_lane(context->lane_bits, address);
+
+	if (unlikely(!context->transport))
+		return weft_context_refusal(context, WEFT_TX);
+	if (unlikely(request->length > context->options.size_max[class]))
+		return -FI_EMSGSIZE;
+	if (request->flags & FI_INJECT &&
+	    unlikely(request->length > context->options.inject_max[class]))
+		return -FI_EMSGSIZE;
+	if (unlikely(lane >= WEFT_LANES_MAX))
+		return -FI_EINVAL;
+
+	request->lane = (uint16_t)lane;
+	request->address = weft_av_index(context->lane_bits, address);
+	if (unlikely(request->flags & FI_TRIGGER))
+		return weft_defer_request(weft_ep(fid), request);
+	return weft_transport_post(context->transport, request);
+}

@@ -1,0 +1,257 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <weft/base/map.h>
+#include <weft/proto/directory.h>
+
+#define NONE UINT32_MAX
+#define FIRST_CAPACITY 16
+
+/* The table is its own hash table: entry n also heads bucket n. */
+struct entry {
+	union {
+		struct weft_name name;
+		/* Free entries form a skew heap, with the lowest index on top. */
+		struct {
+			uint16_t magic; /* 0 */
+			uint32_t left, right;
+		} vacancy;
+	};
+	uint32_t next, bucket;
+};
+
+struct shared_layout {
+	struct weft_directory directory;
+	fi_addr_t addresses[WEFT_SHARED_DIRECTORY_MAX];
+	struct entry entries[WEFT_SHARED_DIRECTORY_MAX];
+};
+
+static struct entry *entries(const struct weft_directory *directory)
+{
+	/* NOLINTNEXTLINE(performance-no-int-to-ptr): each process maps it somewhere else. */
+	return (struct entry *)((uintptr_t)directory + directory->table);
+}
+
+static void set_entries(struct weft_directory *directory, struct entry *table)
+{
+	directory->table = (uintptr_t)table - (uintptr_t)directory;
+}
+
+static uint32_t *bucket_of(const struct weft_directory *directory, const struct weft_name *name)
+{
+	return &entries(directory)[weft_hash(weft_name_id(name)) & (directory->capacity - 1)]
+			.bucket;
+}
+
+static bool holds_name(const struct weft_directory *directory, fi_addr_t index)
+{
+	return index < directory->used && entries(directory)[index].name.magic;
+}
+
+static void link_name(struct weft_directory *directory, uint32_t index)
+{
+	struct entry *entry = &entries(directory)[index];
+	uint32_t *bucket = bucket_of(directory, &entry->name);
+
+	entry->next = *bucket;
+	*bucket = index;
+}
+
+static void unlink_name(struct weft_directory *directory, uint32_t index)
+{
+	struct entry *table = entries(directory);
+	uint32_t *link = bucket_of(directory, &table[index].name);
+
+	while (*link != index)
+		link = &table[*link].next;
+	*link = table[index].next;
+}
+
+static uint32_t merge_vacancies(struct entry *table, uint32_t one, uint32_t other)
+{
+	uint32_t top, *link = &top;
+
+	while (one != NONE && other != NONE) {
+		uint32_t lower = weft_min(one, other);
+
+		other = weft_max(one, other);
+		one = table[lower].vacancy.right;
+		table[lower].vacancy.right = table[lower].vacancy.left;
+		*link = lower;
+		link = &table[lower].vacancy.left;
+	}
+	*link = weft_min(one, other);
+	return top;
+}
+
+/* Touching a page of a full tmpfs would raise SIGBUS. Kernels before 5.14 cannot tell us. */
+static bool populate(void *start, size_t length)
+{
+	size_t lead = (uintptr_t)start % (size_t)getpagesize();
+
+	return !madvise((char *)start - lead, lead + length, MADV_POPULATE_WRITE) ||
+	       errno == EINVAL;
+}
+
+static int make_room(struct weft_directory *directory, size_t capacity)
+{
+	struct entry *table = entries(directory);
+
+	if (capacity > (directory->shared ? WEFT_SHARED_DIRECTORY_MAX : WEFT_DIRECTORY_MAX))
+		return -FI_ENOSPC;
+	if (directory->shared) {
+		if (!populate(table, capacity * sizeof(*table)) ||
+		    !populate(weft_directory_addresses(directory), capacity * sizeof(fi_addr_t)))
+			return -FI_ENOMEM;
+		return 0;
+	}
+	table = reallocarray(table, capacity, sizeof(*table));
+	if (!table)
+		return -FI_ENOMEM;
+	set_entries(directory, table);
+	return 0;
+}
+
+/* Only a table without vacancies grows. */
+static WEFT_COLD int grow(struct weft_directory *directory)
+{
+	size_t capacity = weft_max(FIRST_CAPACITY, 2 * (size_t)directory->capacity);
+	int err = make_room(directory, capacity);
+
+	if (err)
+		return err;
+	directory->capacity = (uint32_t)capacity;
+	for (size_t i = 0; i < capacity; i++)
+		entries(directory)[i].bucket = NONE;
+	for (uint32_t i = 0; i < directory->used; i++)
+		link_name(directory, i);
+	return 0;
+}
+
+static int take_index(struct weft_directory *directory, uint32_t *index)
+{
+	struct entry *table = entries(directory);
+	int err;
+
+	if (directory->vacant != NONE) {
+		*index = directory->vacant;
+		directory->vacant = merge_vacancies(table, table[*index].vacancy.left,
+						    table[*index].vacancy.right);
+		return 0;
+	}
+	err = directory->used == directory->capacity ? grow(directory) : 0;
+	if (!err)
+		*index = directory->used++;
+	return err;
+}
+
+void weft_directory_init(struct weft_directory *directory)
+{
+	*directory = (struct weft_directory){ .vacant = NONE };
+	set_entries(directory, NULL);
+}
+
+void weft_directory_fini(struct weft_directory *directory)
+{
+	free(entries(directory));
+}
+
+int weft_directory_insert(struct weft_directory *directory, const struct weft_name *name,
+			  fi_addr_t *index)
+{
+	uint32_t taken;
+	int err;
+
+	weft_lock(&directory->lock);
+	err = take_index(directory, &taken);
+	if (!err) {
+		entries(directory)[taken].name = *name;
+		link_name(directory, taken);
+		if (directory->shared)
+			weft_directory_addresses(directory)[taken] = taken;
+		atomic_fetch_add(&directory->changes, 1);
+		*index = taken;
+	}
+	weft_unlock(&directory->lock);
+	return err;
+}
+
+static void vacate(struct weft_directory *directory, uint32_t index)
+{
+	struct entry *table = entries(directory);
+
+	unlink_name(directory, index);
+	table[index].vacancy.magic = 0;
+	table[index].vacancy.left = NONE;
+	table[index].vacancy.right = NONE;
+	directory->vacant = merge_vacancies(table, directory->vacant, index);
+	if (directory->shared)
+		weft_directory_addresses(directory)[index] = FI_ADDR_NOTAVAIL;
+	atomic_fetch_add(&directory->removals, 1);
+	atomic_fetch_add(&directory->changes, 1);
+}
+
+int weft_directory_remove(struct weft_directory *directory, fi_addr_t index)
+{
+	bool found;
+
+	weft_lock(&directory->lock);
+	found = holds_name(directory, index);
+	if (found)
+		vacate(directory, (uint32_t)index);
+	weft_unlock(&directory->lock);
+	return found ? 0 : -FI_EINVAL;
+}
+
+int weft_directory_get(struct weft_directory *directory, fi_addr_t index, struct weft_name *name)
+{
+	bool found;
+
+	weft_lock(&directory->lock);
+	found = holds_name(directory, index);
+	if (found)
+		*name = entries(directory)[index].name;
+	weft_unlock(&directory->lock);
+	return found ? 0 : -FI_EINVAL;
+}
+
+fi_addr_t weft_directory_find(struct weft_directory *directory, const struct weft_name *name)
+{
+	uint32_t index;
+
+	weft_lock(&directory->lock);
+	index = directory->capacity ? *bucket_of(directory, name) : NONE;
+	while (index != NONE && memcmp(&entries(directory)[index].name, name, sizeof(*name)) != 0)
+		index = entries(directory)[index].next;
+	weft_unlock(&directory->lock);
+	return index == NONE ? FI_ADDR_NOTAVAIL : index;
+}
+
+size_t weft_directory_footprint(struct weft_directory *directory)
+{
+	size_t capacity;
+
+	weft_lock(&directory->lock);
+	capacity = directory->capacity;
+	weft_unlock(&directory->lock);
+	return capacity * sizeof(struct entry);
+}
+
+size_t weft_directory_shared_size(void)
+{
+	return sizeof(struct shared_layout);
+}
+
+void weft_directory_init_shared(struct weft_directory *directory)
+{
+	weft_directory_init(directory);
+	directory->shared = true;
+	directory->table = offsetof(struct shared_layout, entries);
+}
+
+fi_addr_t *weft_directory_addresses(struct weft_directory *directory)
+{
+	return weft_container(directory, struct shared_layout, directory)->addresses;
+}
