@@ -3,6 +3,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/address.c \
 	fabtests/unit/choice.c \
 	fabtests/unit/containers.c \
+	fabtests/unit/getinfo.c \
 	fabtests/unit/kernels.c \
 	fabtests/unit/name.c \
 	fabtests/unit/poller.c \

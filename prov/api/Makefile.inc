@@ -21,6 +21,7 @@ prov_libweft_la_SOURCES += \
 	prov/api/eq.h \
 	prov/api/fabric.c \
 	prov/api/fabric.h \
+	prov/api/info.c \
 	prov/api/info.h \
 	prov/api/info_check.c \
 	prov/api/info_offer.c \
@@ -36,6 +37,7 @@ prov_libweft_la_SOURCES += \
 	prov/api/options.c \
 	prov/api/poll_set.c \
 	prov/api/post.h \
+	prov/api/provider.c \
 	prov/api/report.c \
 	prov/api/report.h \
 	prov/api/rma.c \

@@ -1,0 +1,29 @@
+/* The plugin's entry point. It runs in every libfabric process, so it opens nothing. */
+#include <weft/base/log.h>
+#include <weft/base/service.h>
+#include <weft/base/settings.h>
+#include "api/domain.h"
+#include "api/fabric.h"
+#include "api/info.h"
+
+#define WEFT_VERSION FI_VERSION(0, 1)
+
+struct fi_provider *fi_prov_ini(void);
+
+static void cleanup(void)
+{
+	weft_service_shutdown();
+	weft_domains_report_at_exit();
+}
+
+__attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void)
+{
+	weft_provider.version = WEFT_VERSION;
+	/* The core skips a provider that is older than the version a consumer asks for. */
+	weft_provider.fi_version = fi_version();
+	weft_provider.getinfo = weft_getinfo;
+	weft_provider.fabric = weft_fabric_open;
+	weft_provider.cleanup = cleanup;
+	weft_settings_define();
+	return &weft_provider;
+}
