@@ -5,7 +5,7 @@
 #include "api/info.h"
 #include "unit.h"
 
-#define VERSION FI_VERSION(1, 17)
+#define API_VERSION FI_VERSION(1, 17)
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
 static struct fi_info *hints, *info;
@@ -31,7 +31,7 @@ static int ask_for(const char *node, const char *service, uint64_t flags)
 {
 	fi_freeinfo(info);
 	info = NULL;
-	return weft_getinfo(VERSION, node, service, flags, hints, &info);
+	return weft_getinfo(API_VERSION, node, service, flags, hints, &info);
 }
 
 static int ask(void)
@@ -51,7 +51,7 @@ Test(getinfo, answer_to_no_hints_is_itself_a_valid_request)
 {
 	fi_freeinfo(hints);
 	hints = NULL;
-	cr_assert_eq(weft_getinfo(VERSION, NULL, NULL, 0, NULL, &hints), 0);
+	cr_assert_eq(weft_getinfo(API_VERSION, NULL, NULL, 0, NULL, &hints), 0);
 	cr_assert_eq(hints->caps, WEFT_CAPS & ~FI_SOURCE_ERR);
 	cr_assert_eq(hints->tx_attr->msg_order, WEFT_MSG_ORDER);
 	cr_assert_eq(hints->domain_attr->threading, FI_THREAD_SAFE);
@@ -69,7 +69,7 @@ Test(getinfo, takes_hints_with_no_attributes)
 {
 	struct fi_info bare = { .caps = FI_TAGGED };
 
-	cr_assert_eq(weft_getinfo(VERSION, NULL, NULL, 0, &bare, &info), 0);
+	cr_assert_eq(weft_getinfo(API_VERSION, NULL, NULL, 0, &bare, &info), 0);
 	cr_assert_eq(info->caps, FI_TAGGED | FI_SEND | FI_RECV | COMM_CAPS);
 }
 
@@ -137,7 +137,7 @@ Test(getinfo, meets_each_limit_and_refuses_one_more)
 	for (size_t i = 0; i < ARRAY_SIZE(limits); i++) {
 		*limits[i].field = limits[i].most + 1;
 		cr_assert_eq(ask(), -FI_ENODATA, "limit %zu", i);
-		cr_assert_eq(weft_info_check(VERSION, hints), -FI_EINVAL, "limit %zu", i);
+		cr_assert_eq(weft_info_check(API_VERSION, hints), -FI_EINVAL, "limit %zu", i);
 		*limits[i].field = limits[i].most;
 		cr_assert_eq(ask(), 0, "limit %zu", i);
 	}
@@ -157,8 +157,8 @@ Test(getinfo, refuses_what_weft_lacks)
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(lacking); i++)
-		cr_assert_eq(weft_getinfo(VERSION, NULL, NULL, 0, &lacking[i], &info), -FI_ENODATA,
-			     "case %zu", i);
+		cr_assert_eq(weft_getinfo(API_VERSION, NULL, NULL, 0, &lacking[i], &info),
+			     -FI_ENODATA, "case %zu", i);
 }
 
 Test(getinfo, passes_the_auth_key_through)
@@ -198,7 +198,7 @@ Test(getinfo, takes_the_source_from_the_route_to_an_opaque_destination)
 	struct fi_info bare = { .dest_addr = &name, .dest_addrlen = sizeof(name) };
 
 	unsetenv("FI_WEFT_IFACE");
-	cr_assert_eq(weft_getinfo(VERSION, NULL, NULL, 0, &bare, &info), 0);
+	cr_assert_eq(weft_getinfo(API_VERSION, NULL, NULL, 0, &bare, &info), 0);
 	cr_assert_eq(info->addr_format, FI_FORMAT_UNSPEC);
 	cr_assert_arr_eq(info->dest_addr, &name, sizeof(name));
 	assert_address_is(info->src_addr, info->src_addrlen, "127.0.0.1:0");
