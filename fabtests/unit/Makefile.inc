@@ -4,11 +4,19 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/choice.c \
 	fabtests/unit/containers.c \
 	fabtests/unit/getinfo.c \
+	fabtests/unit/directory.c \
 	fabtests/unit/kernels.c \
 	fabtests/unit/name.c \
 	fabtests/unit/poller.c \
+	fabtests/unit/queue.c \
 	fabtests/unit/settings.c \
 	fabtests/unit/threads.c \
 	fabtests/unit/unit.h
 fabtests_unit_unit_tests_CPPFLAGS = $(prov_libweft_la_CPPFLAGS) $(CRITERION_CFLAGS)
 fabtests_unit_unit_tests_LDADD = prov/libweft.la $(CRITERION_LIBS)
+
+# A program of its own, because it stands in for the transport.
+check_PROGRAMS += fabtests/unit/waiting-tests
+fabtests_unit_waiting_tests_SOURCES = fabtests/unit/waiting.c
+fabtests_unit_waiting_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS)
+fabtests_unit_waiting_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)

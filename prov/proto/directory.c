@@ -30,7 +30,6 @@ struct shared_layout {
 
 static struct entry *entries(const struct weft_directory *directory)
 {
-	/* NOLINTNEXTLINE(performance-no-int-to-ptr): each process maps it somewhere else. */
 	return (struct entry *)((uintptr_t)directory + directory->table);
 }
 

@@ -1,0 +1,115 @@
+/* The completion queue's ring. */
+#include <weft/proto/queue.h>
+#include "unit.h"
+
+static struct weft_queue queue;
+
+static void open_queue(void)
+{
+	weft_queue_init(&queue);
+}
+
+static void close_queue(void)
+{
+	weft_queue_fini(&queue);
+}
+
+TestSuite(queue, .init = open_queue, .fini = close_queue, .timeout = UNIT_TIMEOUT);
+
+static void push(uint64_t number, int error)
+{
+	struct weft_completion completion = { .context = &queue, .tag = number, .error = error };
+
+	completion.source = number;
+	completion.detail = error ? strdup("why") : NULL;
+	weft_queue_push(&queue, &completion);
+}
+
+static ssize_t read_tagged(struct fi_cq_tagged_entry *entries, size_t count, fi_addr_t *sources)
+{
+	return weft_queue_read(&queue, entries, sizeof(*entries), count, sources);
+}
+
+Test(queue, keeps_order_while_it_wraps_and_grows)
+{
+	uint64_t seed = 3, pushed = 0, taken = 0;
+	struct fi_cq_tagged_entry entries[16];
+	fi_addr_t sources[16];
+	size_t reserved = 0;
+
+	for (int step = 0; step < 5000; step++) {
+		size_t more = next_random(&seed) % 20, wanted = next_random(&seed) % 16 + 1;
+		size_t expected;
+
+		cr_assert_eq(weft_queue_reserve(&queue, more), 0);
+		reserved += more;
+		for (size_t left = next_random(&seed) % (reserved + 1); left; left--, reserved--)
+			push(pushed++, 0);
+
+		expected = weft_min(wanted, pushed - taken);
+		cr_assert_eq(read_tagged(entries, wanted, sources),
+			     expected ? (ssize_t)expected : -FI_EAGAIN);
+		for (size_t i = 0; i < expected; i++, taken++)
+			cr_assert(entries[i].tag == taken && sources[i] == taken);
+	}
+	cr_assert_gt(pushed - taken, 1000);
+}
+
+Test(queue, holds_an_error_in_its_place)
+{
+	struct fi_cq_tagged_entry entries[4];
+	struct weft_completion error;
+
+	cr_assert_eq(weft_queue_reserve(&queue, 4), 0);
+	push(0, 0);
+	push(1, FI_EIO);
+	push(2, 0);
+	/* Left for the queue to free. */
+	push(3, FI_EIO);
+
+	cr_assert_not(weft_queue_read_error(&queue, &error));
+	cr_assert_eq(read_tagged(entries, 4, NULL), 1);
+	cr_assert_eq(read_tagged(entries, 4, NULL), -FI_EAVAIL);
+	cr_assert(weft_queue_read_error(&queue, &error));
+	cr_assert(error.tag == 1 && error.error == FI_EIO);
+	cr_assert_str_eq(error.detail, "why");
+	free(error.detail);
+	cr_assert_eq(read_tagged(NULL, 0, NULL), 0);
+	cr_assert_eq(read_tagged(entries, 4, NULL), 1);
+	cr_assert_eq(entries[0].tag, 2);
+}
+
+Test(queue, writes_no_more_than_the_format_holds)
+{
+	void *contexts[3] = { NULL };
+
+	cr_assert_eq(weft_queue_reserve(&queue, 2), 0);
+	push(1, 0);
+	push(2, 0);
+	cr_assert_eq(weft_queue_read(&queue, contexts, sizeof(struct fi_cq_entry), 3, NULL), 2);
+	cr_assert(contexts[0] == &queue && contexts[1] == &queue && !contexts[2]);
+}
+
+Test(queue, reuses_room_that_was_given_back)
+{
+	size_t capacity;
+
+	cr_assert_eq(weft_queue_reserve(&queue, 100), 0);
+	capacity = queue.capacity;
+	weft_queue_unreserve(&queue, 100);
+	cr_assert_eq(weft_queue_reserve(&queue, capacity), 0);
+	cr_assert_eq(queue.capacity, capacity);
+	cr_assert_eq(weft_queue_reserve(&queue, SIZE_MAX), -FI_ENOMEM);
+	cr_assert_eq(queue.reserved, capacity);
+}
+
+Test(queue, is_read_without_its_lock_while_empty)
+{
+	struct fi_cq_tagged_entry entry;
+	struct weft_completion error;
+
+	weft_lock(&queue.lock);
+	cr_assert_eq(read_tagged(&entry, 1, NULL), -FI_EAGAIN);
+	cr_assert_not(weft_queue_read_error(&queue, &error));
+	weft_unlock(&queue.lock);
+}

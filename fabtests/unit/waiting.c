@@ -1,0 +1,243 @@
+/* Sleeping and triggers, over a stand-in for the transport. */
+#include <pthread.h>
+#include <semaphore.h>
+#include <sys/eventfd.h>
+#include <weft/proto/counter.h>
+#include <weft/proto/queue.h>
+#include <weft/proto/transport.h>
+#include <weft/proto/trigger.h>
+#include "unit.h"
+
+enum {
+	SLEEPERS = 3,
+	ROUNDS = 1000
+};
+
+/* Counts one operation for each unit written to its descriptor. */
+struct weft_transport {
+	int fd;
+	atomic_uint arms;
+};
+
+struct recorded {
+	struct weft_trigger trigger;
+	char label;
+};
+
+static struct weft_transport feeder;
+static struct weft_triggers triggers;
+static struct weft_counter counter;
+static struct weft_queue queue;
+static char history[16];
+static sem_t finished;
+
+void weft_transport_progress(struct weft_transport *transport)
+{
+	eventfd_t arrived;
+
+	if (!eventfd_read(transport->fd, &arrived)) {
+		while (arrived--)
+			weft_counter_count(&counter, false);
+	}
+}
+
+int weft_transport_arm(struct weft_transport *transport)
+{
+	transport->arms++;
+	return 0;
+}
+
+int weft_transport_fd(const struct weft_transport *transport)
+{
+	return transport->fd;
+}
+
+static void open_all(void)
+{
+	feeder.fd = eventfd(0, EFD_NONBLOCK);
+	sem_init(&finished, 0, 0);
+	weft_triggers_init(&triggers);
+	weft_counter_init(&counter, &triggers);
+	weft_queue_init(&queue);
+}
+
+static void close_all(void)
+{
+	weft_triggers_fini(&triggers);
+	weft_counter_fini(&counter);
+	weft_queue_fini(&queue);
+}
+
+TestSuite(waiting, .init = open_all, .fini = close_all, .timeout = UNIT_TIMEOUT);
+TestSuite(triggers, .init = open_all, .fini = close_all, .timeout = UNIT_TIMEOUT);
+
+static bool has_reached(void *threshold)
+{
+	return counter.successes >= *(uint64_t *)threshold;
+}
+
+static void *follow_counter(void *last)
+{
+	for (uint64_t round = 1; round <= *(uint64_t *)last; round++) {
+		cr_assert_eq(weft_wait_until(&counter.wait, has_reached, &round, WEFT_NEVER), 0);
+		sem_post(&finished);
+	}
+	return NULL;
+}
+
+static void await_sleeper(struct weft_wait *wait)
+{
+	while (!wait->armed)
+		sched_yield();
+}
+
+static bool is_readable(int fd)
+{
+	return poll(&(struct pollfd){ .fd = fd, .events = POLLIN }, 1, 0) == 1;
+}
+
+/* Each count comes just as the first sleeper lies down; a lost wake-up hangs the test. */
+Test(waiting, wakes_every_sleeper_for_a_count_or_a_transport)
+{
+	pthread_t threads[SLEEPERS];
+	uint64_t last = ROUNDS;
+
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	for (int i = 0; i < SLEEPERS; i++)
+		cr_assert_eq(pthread_create(&threads[i], NULL, follow_counter, &last), 0);
+	for (int round = 0; round < ROUNDS; round++) {
+		await_sleeper(&counter.wait);
+		if (round % 2)
+			weft_counter_count(&counter, false);
+		else
+			eventfd_write(feeder.fd, 1);
+		for (int i = 0; i < SLEEPERS; i++)
+			sem_wait(&finished);
+	}
+	for (int i = 0; i < SLEEPERS; i++)
+		pthread_join(threads[i], NULL);
+	cr_assert_eq(counter.successes, ROUNDS);
+	cr_assert_not(counter.wait.armed);
+}
+
+Test(waiting, hears_a_transport_that_is_attached_during_the_sleep)
+{
+	pthread_t thread;
+	uint64_t last = 1;
+
+	cr_assert_eq(pthread_create(&thread, NULL, follow_counter, &last), 0);
+	await_sleeper(&counter.wait);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	eventfd_write(feeder.fd, 1);
+	pthread_join(thread, NULL);
+	cr_assert_eq(counter.successes, 1);
+}
+
+Test(waiting, sleeps_through_an_idle_timeout_in_one_go)
+{
+	uint64_t deadline = weft_deadline(20), threshold = 1;
+
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	cr_assert_eq(weft_wait_until(&counter.wait, has_reached, &threshold, deadline),
+		     -FI_ETIMEDOUT);
+	cr_assert_geq(weft_now(), deadline);
+	cr_assert_leq(feeder.arms, 1);
+}
+
+Test(waiting, leaves_a_transport_alone_after_its_last_detach)
+{
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	for (int i = 0; i < 2; i++) {
+		weft_wait_detach(&counter.wait, &feeder);
+		eventfd_write(feeder.fd, 1);
+		weft_wait_progress(&counter.wait);
+		cr_assert_eq(counter.successes, 1);
+	}
+}
+
+Test(waiting, makes_the_descriptor_of_a_set_readable_for_any_member)
+{
+	static struct weft_wait set;
+	int fd;
+
+	weft_wait_init(&set, NULL);
+	weft_wait_join(&counter.wait, &set);
+	weft_wait_join(&queue.wait, &set);
+	fd = weft_wait_fd(&set);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+
+	for (int cause = 0; cause < 4; cause++) {
+		cr_assert_eq(weft_wait_try(&set), 0);
+		cr_assert_not(is_readable(fd));
+		if (cause == 0)
+			eventfd_write(feeder.fd, 1);
+		else if (cause == 1)
+			weft_counter_count(&counter, true);
+		else if (cause == 2)
+			weft_queue_signal(&queue);
+		else if (!weft_queue_reserve(&queue, 1))
+			weft_queue_push(&queue, &(struct weft_completion){ 0 });
+		cr_assert(is_readable(fd));
+		cr_assert_eq(weft_wait_try(&set), -FI_EAGAIN);
+	}
+	/* An entry is news until it is read. */
+	cr_assert_eq(weft_wait_try(&set), -FI_EAGAIN);
+}
+
+/* Those that did not fire are written in lower case. */
+static void record(struct weft_trigger *trigger, enum weft_outcome outcome)
+{
+	struct recorded *recorded = weft_container(trigger, struct recorded, trigger);
+
+	history[strlen(history)] = outcome == WEFT_FIRED ? recorded->label : recorded->label | ' ';
+	free(recorded);
+	sem_post(&finished);
+}
+
+static void add_trigger(char label, uint64_t threshold, bool counts_errors)
+{
+	struct recorded *recorded = malloc(sizeof(*recorded));
+
+	cr_assert_not_null(recorded);
+	*recorded = (struct recorded){
+		{ .threshold = threshold, .counts_errors = counts_errors, .settle = record }, label
+	};
+	cr_assert_eq(weft_trigger_add(&counter, &recorded->trigger), 0);
+}
+
+static bool matches_all(struct weft_trigger *trigger, const void *unused)
+{
+	return true;
+}
+
+Test(triggers, fire_by_threshold_then_by_age_with_nobody_polling)
+{
+	add_trigger('E', 9, false);
+	add_trigger('C', 3, false);
+	add_trigger('B', 1, false);
+	add_trigger('D', 3, false);
+	add_trigger('A', 0, false);
+	cr_assert_str_eq(history, "A");
+
+	counter.successes = 8;
+	weft_counter_changed(&counter);
+	for (int i = 0; i < 4; i++)
+		sem_wait(&finished);
+	cr_assert(weft_triggers_pending(&counter));
+	cr_assert_eq(weft_triggers_remove(&triggers, matches_all, NULL, 5, WEFT_CANCELLED), 1);
+	cr_assert_str_eq(history, "ABCDe");
+	cr_assert_not(weft_triggers_pending(&counter));
+}
+
+Test(triggers, count_errors_only_if_they_ask_to)
+{
+	add_trigger('A', 1, false);
+	add_trigger('B', 1, true);
+	weft_counter_count(&counter, true);
+	weft_triggers_run(&triggers);
+	cr_assert_str_eq(history, "B");
+	weft_counter_count(&counter, false);
+	weft_triggers_run(&triggers);
+	cr_assert_str_eq(history, "BA");
+}
