@@ -1,13 +1,43 @@
 prov_libweft_la_SOURCES += \
+	include/weft/link/hub.h \
+	include/weft/link/link.h \
 	include/weft/link/listener.h \
 	include/weft/link/nic.h \
 	include/weft/link/site.h \
+	prov/link/hub/answer.c \
+	prov/link/hub/channel.c \
+	prov/link/hub/dial.c \
+	prov/link/hub/handshake.c \
+	prov/link/hub/handshake.h \
+	prov/link/hub/hub.c \
+	prov/link/hub/internal.h \
+	prov/link/hub/lanes.h \
+	prov/link/hub/listener.c \
+	prov/link/hub/progress.c \
+	prov/link/hub/progress.h \
+	prov/link/hub/talk.c \
+	prov/link/hub/talk.h \
 	prov/link/interface.c \
 	prov/link/interface.h \
+	prov/link/rc/conn.c \
+	prov/link/rc/link.c \
+	prov/link/rc/poll.c \
+	prov/link/rc/rc.h \
+	prov/link/rc/send.c \
+	prov/link/self/self.c \
 	prov/link/site.c \
 	prov/link/sysfs.c \
 	prov/link/sysfs.h \
+	prov/link/tcp/link.c \
+	prov/link/tcp/stream.c \
+	prov/link/tcp/tcp.h \
 	prov/link/verbs/choice.c \
 	prov/link/verbs/choice.h \
+	prov/link/verbs/device.c \
+	prov/link/verbs/device.h \
+	prov/link/verbs/loopback.c \
+	prov/link/verbs/pin.c \
 	prov/link/verbs/port.c \
-	prov/link/verbs/port.h
+	prov/link/verbs/port.h \
+	prov/link/verbs/qp.c \
+	prov/link/verbs/qp.h

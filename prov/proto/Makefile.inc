@@ -11,10 +11,47 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/transport.h \
 	include/weft/proto/trigger.h \
 	include/weft/proto/wait.h \
+	prov/proto/access.c \
+	prov/proto/allowance.c \
+	prov/proto/allowance.h \
+	prov/proto/arbiter.c \
+	prov/proto/arbiter.h \
+	prov/proto/arrive.c \
+	prov/proto/core.h \
 	prov/proto/counter.c \
+	prov/proto/deliver.c \
+	prov/proto/describe.c \
+	prov/proto/describe.h \
+	prov/proto/direct.c \
 	prov/proto/directory.c \
+	prov/proto/inbox.c \
 	prov/proto/kernels.c \
+	prov/proto/mapping.c \
+	prov/proto/mapping.h \
+	prov/proto/match.c \
+	prov/proto/match.h \
+	prov/proto/offload.c \
+	prov/proto/op.c \
+	prov/proto/op.h \
+	prov/proto/peer.c \
 	prov/proto/queue.c \
+	prov/proto/receive.h \
+	prov/proto/region.c \
+	prov/proto/region.h \
+	prov/proto/reply.c \
+	prov/proto/reply.h \
+	prov/proto/schedule.c \
+	prov/proto/schedule.h \
+	prov/proto/send.c \
+	prov/proto/send.h \
+	prov/proto/serve.c \
 	prov/proto/shared_directory.c \
+	prov/proto/sink.h \
+	prov/proto/space.c \
+	prov/proto/target.c \
+	prov/proto/target.h \
+	prov/proto/transport.c \
 	prov/proto/trigger.c \
-	prov/proto/wait.c
+	prov/proto/update.c \
+	prov/proto/wait.c \
+	prov/proto/wire.h

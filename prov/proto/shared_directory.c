@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <weft/base/map.h>
+#include <weft/link/listener.h>
 #include <weft/proto/limits.h>
 #include <weft/proto/shared_directory.h>
 

@@ -13,5 +13,3 @@
 #define WEFT_TX_SIZE_MAX (1 << 20)
 /* Posted receives, and likewise unmatched messages, of one endpoint. */
 #define WEFT_RX_SIZE_MAX (1 << 24)
-
-#define WEFT_WIRE_VERSION 1

@@ -1,0 +1,157 @@
+/*
+ * One lane's links, and a channel to each peer over the best link that both have. The hub makes,
+ * mends and ends channels, and has the service thread stand in when the application is away.
+ *
+ * Ownership: embedded in its transport; channels are embedded in its peers.
+ * Locking: the owner lock, which callers hold unless a call says otherwise. Events come under it,
+ * from progress.
+ */
+#pragma once
+
+#include <weft/base/lock.h>
+#include <weft/base/map.h>
+#include <weft/base/poller.h>
+#include <weft/base/service.h>
+#include <weft/link/link.h>
+#include <weft/link/listener.h>
+
+struct weft_handshake;
+
+struct weft_channel {
+	struct weft_conn *conn; /* NULL until a link is chosen */
+	bool up;		/* it may send */
+	bool listed;		/* weft_hub_reach() finds it; a second one to a peer is not */
+	bool opened;
+	uint8_t mends; /* since it last carried anything */
+	uint16_t lane;
+	int error; /* positive once it is ending */
+	const char *cause;
+
+	struct weft_hub *hub;
+	struct weft_name name;
+	uint64_t name_id;
+	struct weft_list node;
+	struct weft_handshake *handshake;
+	uint64_t id, remote_id, remote_incarnation;
+	uint32_t epoch; /* handshakes accepted */
+};
+
+struct weft_hub_events {
+	/* Gives a zeroed channel, or NULL. */
+	struct weft_channel *(*create)(struct weft_hub *hub);
+	/* It is up for the first time. */
+	void (*opened)(struct weft_channel *channel);
+	/* The message is valid during the call. */
+	void (*receive)(struct weft_channel *channel, const void *message, size_t length);
+	void (*offloaded)(struct weft_channel *channel, void *cookie, enum weft_fate fate);
+	/* The last event: see error and cause. Every cookie is back; the owner frees the channel. */
+	void (*lost)(struct weft_channel *channel);
+	/* In each pass, after the links: tries again what was held back. Returns how much it did. */
+	unsigned int (*pump)(struct weft_hub *hub);
+};
+
+struct weft_hub {
+	struct weft_lock *lock; /* the owner may swap it for another before the start */
+	const struct weft_hub_events *events;
+	struct weft_stats *stats;
+	struct weft_link *links[WEFT_LINK_KINDS]; /* the open ones, in no order */
+	unsigned int link_count;
+	bool in_pass; /* a flush is coming, so links may hold messages back */
+	bool closing;
+	atomic_bool started;
+
+	/* Read without the lock. */
+	atomic_bool attention;	/* control work is waiting */
+	atomic_bool polled;	/* by the application, since the service thread last looked */
+	atomic_bool background; /* the service thread moves data too */
+	atomic_bool dozing;	/* the service thread waits for events, not for a time */
+	_Atomic uint64_t reminder;
+
+	struct weft_list channels, ending, handshakes;
+	struct weft_map by_name, by_id;
+	unsigned int polls;
+	unsigned int usable; /* of WEFT_LINK_BIT() */
+	struct weft_nic *nic;
+	struct weft_listener *listener; /* NULL before the start */
+	unsigned int lane;
+
+	struct weft_poller control; /* handshakes: the service thread always watches this */
+	struct weft_poller data;    /* links: watched for background progress, and by sleepers */
+	struct weft_task task;
+	uint64_t tick; /* the service thread's own */
+};
+
+struct weft_hub_attr {
+	struct weft_lock *lock;
+	const struct weft_hub_events *events;
+	struct weft_stats *stats;
+	struct weft_nic *nic; /* or NULL */
+	unsigned int links;
+	bool background;
+};
+
+/* These five take the lock themselves. */
+int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr);
+int weft_hub_start(struct weft_hub *hub, struct weft_listener *listener, unsigned int lane);
+/* Every channel is lost first. */
+void weft_hub_close(struct weft_hub *hub);
+/* The application's poll. Does nothing while another thread holds the lock. Returns how much it did. */
+unsigned int weft_hub_poll(struct weft_hub *hub);
+/* For a sleeper on data.fd; false if there is work. Turns background progress on for good. */
+bool weft_hub_arm(struct weft_hub *hub);
+
+/* One pass over the links, for a caller that waits under the lock. Returns how much it did. */
+unsigned int weft_hub_pass(struct weft_hub *hub);
+/* Whether everything sent has reached the peers' hosts. */
+bool weft_hub_drained(struct weft_hub *hub);
+
+/* The listed channel to a lane of an endpoint; a new one connects in the background. */
+struct weft_channel *weft_hub_reach(struct weft_hub *hub, const struct weft_name *name,
+				    unsigned int lane);
+/* Ends a channel; the lost event follows. The error is positive, and the cause a constant. */
+void weft_channel_fail(struct weft_channel *channel, int error, const char *cause);
+
+/* There is work that no descriptor will announce. */
+static inline void weft_hub_nudge(struct weft_hub *hub)
+{
+	if (unlikely(load_relaxed(&hub->dozing))) {
+		store_relaxed(&hub->dozing, false);
+		weft_task_wake(&hub->task, 0);
+	}
+}
+
+static inline bool weft_channel_send(struct weft_channel *channel,
+				     const struct weft_message *message)
+{
+	return likely(channel->up) && channel->conn->ops->send(channel->conn, message);
+}
+
+static inline bool weft_channel_offload(struct weft_channel *channel,
+					const struct weft_offload *offload)
+{
+	return likely(channel->up) && channel->conn->ops->offload(channel->conn, offload);
+}
+
+static inline void weft_channel_settle(struct weft_channel *channel)
+{
+	if (channel->up && channel->conn->ops->settle)
+		channel->conn->ops->settle(channel->conn);
+}
+
+/* The next three are for a channel that has been up, or has received. */
+
+static inline bool weft_channel_has_offloads(const struct weft_channel *channel)
+{
+	return channel->conn->ops->offload;
+}
+
+/* Whether the peer is this very lane, whose memory the CPU can reach. */
+static inline bool weft_channel_is_local(const struct weft_channel *channel)
+{
+	return channel->conn->ops->kind == WEFT_LINK_SELF;
+}
+
+static inline size_t weft_channel_max_payload(const struct weft_channel *channel)
+{
+	return channel->conn->ops->max_payload;
+}

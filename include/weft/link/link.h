@@ -1,0 +1,118 @@
+/*
+ * What every link offers: reliable, ordered active messages with back-pressure, and perhaps
+ * offloads. A link raises events only from its progress, never from a send.
+ *
+ * Locking: the hub's lock, for all of it.
+ */
+#pragma once
+
+#include <sys/uio.h>
+#include <weft/base/stats.h>
+#include <weft/link/nic.h>
+
+struct weft_channel;
+struct weft_hub;
+
+/* A message's head is at most this long, and its payload has at most this many pieces. */
+#define WEFT_HEAD_MAX 160
+#define WEFT_PIECES_MAX 8
+#define WEFT_LINK_ADDRESS_SIZE 64
+
+enum weft_send_flags {
+	/* Of a message: wakes the peer's service thread even under manual progress. */
+	WEFT_URGENT = 1 << 0,
+	/* Starts only when earlier reads and atomics have finished. */
+	WEFT_FENCED = 1 << 1,
+	/* Of an offload: somebody waits for the result, so it must not wait for company. */
+	WEFT_AWAITED = 1 << 2,
+	/* Of a write: done only when the target's CPU can see it. */
+	WEFT_VISIBLE = 1 << 3,
+};
+
+/* The link has copied or sent all of it when the call returns. It arrives aligned to 8 bytes. */
+struct weft_message {
+	const void *head;
+	size_t head_length;
+	const struct iovec *pieces;
+	size_t count;
+	size_t length; /* of the pieces */
+	unsigned int flags;
+};
+
+enum weft_offload_kind {
+	WEFT_OFFLOAD_WRITE,
+	WEFT_OFFLOAD_READ,
+	WEFT_OFFLOAD_ADD,
+	WEFT_OFFLOAD_SWAP,
+};
+
+struct weft_offload {
+	enum weft_offload_kind kind;
+	unsigned int flags;
+	void *cookie; /* comes back exactly once, in posting order */
+	uint64_t iova;
+	uint32_t rkey;
+	/* The data, or where an atomic's old value goes (NULL: nowhere). */
+	void *local;
+	size_t length;
+	/* Holds local. Without one the link copies, at most max_payload bytes. */
+	const struct weft_pin *pin;
+	uint64_t operand, compare;
+};
+
+enum weft_fate {
+	WEFT_DONE,
+	WEFT_NOT_DONE, /* the target's memory is unchanged, and it may be tried again */
+	WEFT_UNKNOWN,
+};
+
+struct weft_link {
+	const struct weft_link_ops *ops;
+	struct weft_hub *hub;
+};
+
+/* One link's connection to one peer. It belongs to its channel. */
+struct weft_conn {
+	const struct weft_link_ops *ops;
+	struct weft_channel *channel;
+	size_t max_offload; /* bytes of pinned memory in one offload */
+};
+
+struct weft_link_ops {
+	enum weft_link_kind kind;
+	enum weft_stat peers_stat;
+	size_t max_payload;
+
+	/* The hub opens a link when a peer first needs it. */
+	int (*open)(struct weft_hub *hub, struct weft_link **link);
+	void (*close)(struct weft_link *link);
+	/* Both return how much they did. The flush ends a pass, and sends what was held back. */
+	unsigned int (*progress)(struct weft_link *link);
+	unsigned int (*flush)(struct weft_link *link);
+	/* Optional. Asks for a descriptor to be readable at the next event, or the next urgent one. */
+	void (*arm)(struct weft_link *link, bool urgent_only);
+
+	int (*create)(struct weft_link *link, struct weft_conn **conn);
+	/*
+	 * Optional, for the handshake: prepare gives this side's address and join takes the peer's,
+	 * after which messages may arrive. Preparing a used connection starts to mend it, and gives
+	 * -FI_EAGAIN until it is quiet.
+	 */
+	int (*prepare)(struct weft_conn *conn, void *address);
+	int (*join)(struct weft_conn *conn, const void *address);
+	/* From here on messages may leave. Sets *fd to -1 if it keeps the handshake's socket. */
+	int (*start)(struct weft_conn *conn, int *fd);
+	/* Whether everything sent has reached the peer's host. */
+	bool (*drained)(struct weft_conn *conn);
+	/* Optional. Tells the peer that this side is closing. */
+	void (*farewell)(struct weft_conn *conn);
+	/* Optional. Stops the connection; true once every cookie is back. Comes before destroy. */
+	bool (*quiesce)(struct weft_conn *conn);
+	void (*destroy)(struct weft_conn *conn);
+
+	/* These two return false for back-pressure. */
+	bool (*send)(struct weft_conn *conn, const struct weft_message *message);
+	bool (*offload)(struct weft_conn *conn, const struct weft_offload *offload);
+	/* With offload: brings back soon the cookies of offloads that were not awaited. */
+	void (*settle)(struct weft_conn *conn);
+};

@@ -1,0 +1,149 @@
+/* Opening and closing a hub and its links. */
+#include <weft/base/log.h>
+#include "handshake.h"
+#include "lanes.h"
+#include "progress.h"
+
+/* How long a close waits for its farewells; a peer that is closing too may never take one. */
+#define FAREWELL_TIME (100 * WEFT_MILLISECOND)
+
+static const struct weft_link_ops *const all_links[WEFT_LINK_KINDS] = {
+	[WEFT_LINK_SELF] = &weft_self_link,
+	[WEFT_LINK_RC] = &weft_rc_link,
+	[WEFT_LINK_TCP] = &weft_tcp_link,
+};
+
+int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_link **link)
+{
+	int err;
+
+	for (unsigned int i = 0; i < hub->link_count; i++) {
+		*link = hub->links[i];
+		if ((*link)->ops->kind == kind)
+			return 0;
+	}
+	err = all_links[kind]->open(hub, link);
+	if (err) {
+		weft_warn(EP_CTRL, "the %s link cannot be opened: %s", weft_link_name(kind),
+			  fi_strerror(-err));
+		hub->usable &= ~WEFT_LINK_BIT(kind);
+		return err;
+	}
+	(*link)->ops = all_links[kind];
+	(*link)->hub = hub;
+	hub->links[hub->link_count++] = *link;
+	return 0;
+}
+
+int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
+{
+	int err;
+
+	*hub = (struct weft_hub){
+		.lock = attr->lock,
+		.events = attr->events,
+		.stats = attr->stats,
+		.nic = attr->nic,
+		.background = attr->background,
+		.reminder = WEFT_NEVER,
+	};
+	weft_list_init(&hub->channels);
+	weft_list_init(&hub->ending);
+	weft_list_init(&hub->handshakes);
+	for (enum weft_link_kind kind = 0; kind < WEFT_LINK_KINDS; kind++) {
+		if (all_links[kind] && (attr->nic || !all_links[kind]->offload))
+			hub->usable |= attr->links & WEFT_LINK_BIT(kind);
+	}
+
+	err = weft_poller_open(&hub->control);
+	if (err)
+		return err;
+	err = weft_poller_open(&hub->data);
+	if (err)
+		goto close_control;
+	err = weft_progress_start(hub);
+	if (err)
+		goto close_data;
+	return 0;
+
+close_data:
+	weft_poller_close(&hub->data);
+close_control:
+	weft_poller_close(&hub->control);
+	return err;
+}
+
+int weft_hub_start(struct weft_hub *hub, struct weft_listener *listener, unsigned int lane)
+{
+	int err;
+
+	weft_lock(hub->lock);
+	err = weft_lane_attach(listener, lane, hub);
+	if (!err) {
+		hub->listener = listener;
+		hub->lane = lane;
+		atomic_store(&hub->started, true);
+		weft_hub_alert(hub);
+	}
+	weft_unlock(hub->lock);
+	return err;
+}
+
+bool weft_hub_drained(struct weft_hub *hub)
+{
+	struct weft_channel *channel, *next;
+	bool drained = true;
+
+	weft_list_for_each_safe(channel, next, &hub->channels, node) {
+		if (channel->opened && !channel->conn->ops->drained(channel->conn))
+			drained = false;
+	}
+	return drained;
+}
+
+static void say_farewell(struct weft_hub *hub)
+{
+	uint64_t deadline = weft_now() + FAREWELL_TIME;
+	struct weft_channel *channel, *next;
+	unsigned int rounds = 0;
+
+	weft_list_for_each_safe(channel, next, &hub->channels, node) {
+		if (channel->up && channel->conn->ops->farewell)
+			channel->conn->ops->farewell(channel->conn);
+	}
+	while (!weft_hub_drained(hub) && weft_now() < deadline) {
+		weft_hub_pass(hub);
+		weft_back_off(&rounds);
+	}
+}
+
+void weft_hub_close(struct weft_hub *hub)
+{
+	struct weft_handshake *handshake;
+	struct weft_channel *channel;
+	unsigned int rounds = 0;
+
+	weft_lock(hub->lock);
+	hub->closing = true;
+	if (hub->listener)
+		weft_lane_detach(hub->listener, hub->lane);
+	while ((handshake = weft_list_first(&hub->handshakes, struct weft_handshake, node)))
+		weft_handshake_end(handshake);
+	say_farewell(hub);
+
+	while ((channel = weft_list_first(&hub->channels, struct weft_channel, node)))
+		weft_channel_fail(channel, FI_ECANCELED, "the endpoint was closed");
+	while (!weft_list_empty(&hub->ending)) {
+		weft_hub_pass(hub);
+		weft_back_off(&rounds);
+	}
+	weft_unlock(hub->lock);
+
+	weft_task_stop(&hub->task);
+	for (unsigned int i = 0; i < hub->link_count; i++)
+		hub->links[i]->ops->close(hub->links[i]);
+	weft_map_clear(&hub->by_name);
+	weft_map_clear(&hub->by_id);
+	weft_poller_close(&hub->data);
+	weft_poller_close(&hub->control);
+}

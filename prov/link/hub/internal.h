@@ -1,0 +1,34 @@
+/* What the hub's parts and the links call of each other, under the hub's lock. */
+#pragma once
+
+#include <weft/link/hub.h>
+
+extern const struct weft_link_ops weft_self_link, weft_rc_link, weft_tcp_link;
+
+/* Has the control work done soon. Any thread may call this, with or without the lock. */
+void weft_hub_alert(struct weft_hub *hub);
+/* Has the control work done at that time. Each round of it forgets all reminders. */
+void weft_hub_remind(struct weft_hub *hub, uint64_t when);
+/* Opens the link if need be. One that fails to open is not tried again. */
+int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_link **link);
+
+struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft_name *name,
+					 unsigned int lane);
+struct weft_channel *weft_channel_find(struct weft_hub *hub, const struct weft_name *name,
+				       unsigned int lane);
+/* Takes the place of any other channel to that name. */
+int weft_channel_list(struct weft_channel *channel);
+/* Gives a channel that never carried anything a connection on that link. */
+int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind);
+int weft_channel_start(struct weft_channel *channel, int *fd);
+/* The connection is dead but the peer may not be: calls it again. */
+void weft_channel_broken(struct weft_channel *channel, const char *cause);
+/* Frees the ending channels that have gone quiet, and returns their number. */
+unsigned int weft_channels_reap(struct weft_hub *hub);
+
+static inline void weft_channel_deliver(struct weft_channel *channel, const void *message,
+					size_t length)
+{
+	if (likely(!channel->error))
+		channel->hub->events->receive(channel, message, length);
+}

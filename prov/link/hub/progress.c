@@ -1,0 +1,188 @@
+/*
+ * Who drives a hub, and when.
+ *
+ * The service thread never waits for the owner lock: where it finds it taken it leaves a flag for
+ * the holder's next poll, and looks again later. For background progress it is in one of two states.
+ * While the application polls, it only looks in once a tick. After a tick without a poll it takes
+ * over, arms the links and dozes, until an event or the application's next poll.
+ */
+#include "handshake.h"
+#include "progress.h"
+
+enum {
+	CONTROL,
+	DATA
+};
+
+#define TICK_MIN WEFT_MILLISECOND
+#define TICK_MAX (8 * WEFT_MILLISECOND)
+
+enum {
+	/* Passes in one hold of the lock. */
+	BACKGROUND_PASSES = 16,
+	/* Enough to reach an urgent message at the far end of a full queue. */
+	URGENT_PASSES = 256,
+	/* A poller looks at its own handshakes this often: it may share a core with the thread. */
+	HANDSHAKE_POLLS = 64,
+};
+
+void weft_hub_alert(struct weft_hub *hub)
+{
+	atomic_store(&hub->attention, true);
+	weft_task_wake(&hub->task, 0);
+}
+
+void weft_hub_remind(struct weft_hub *hub, uint64_t when)
+{
+	if (when < load_relaxed(&hub->reminder)) {
+		atomic_store(&hub->reminder, when);
+		weft_task_wake(&hub->task, when);
+	}
+}
+
+unsigned int weft_hub_pass(struct weft_hub *hub)
+{
+	unsigned int work = 0;
+
+	hub->in_pass = true;
+	for (unsigned int i = 0; i < hub->link_count; i++)
+		work += hub->links[i]->ops->progress(hub->links[i]);
+	work += hub->events->pump(hub);
+	hub->in_pass = false;
+	for (unsigned int i = 0; i < hub->link_count; i++)
+		work += hub->links[i]->ops->flush(hub->links[i]);
+	if (unlikely(!weft_list_empty(&hub->ending)))
+		work += weft_channels_reap(hub);
+	return work;
+}
+
+static void arm_links(struct weft_hub *hub, bool urgent_only)
+{
+	for (unsigned int i = 0; i < hub->link_count; i++) {
+		if (hub->links[i]->ops->arm)
+			hub->links[i]->ops->arm(hub->links[i], urgent_only);
+	}
+}
+
+/* Handshakes, timers, and whatever a link calls urgent. Returns how much the links did. */
+static WEFT_COLD unsigned int attend(struct weft_hub *hub)
+{
+	unsigned int work = 0, done = 1;
+	bool manual = !load_relaxed(&hub->background);
+
+	atomic_exchange(&hub->attention, false);
+	atomic_store(&hub->reminder, WEFT_NEVER);
+	if (!hub->closing)
+		weft_handshakes_run(hub);
+	/* Arming comes first, so that nothing arrives unseen between the last pass and it. */
+	if (manual)
+		arm_links(hub, true);
+	for (int pass = 0; done && pass < (manual ? URGENT_PASSES : 1); pass++) {
+		done = weft_hub_pass(hub);
+		work += done;
+	}
+	weft_task_watch(&hub->task, CONTROL);
+	return work;
+}
+
+unsigned int weft_hub_poll(struct weft_hub *hub)
+{
+	unsigned int work;
+
+	if (unlikely(!load_relaxed(&hub->polled)))
+		store_relaxed(&hub->polled, true);
+	/* Until the start, the lock may yet be swapped. */
+	if (unlikely(!atomic_load(&hub->started) || !weft_trylock(hub->lock)))
+		return 0;
+	weft_hub_nudge(hub);
+	if (unlikely(load_relaxed(&hub->attention) ||
+		     (!weft_list_empty(&hub->handshakes) && ++hub->polls % HANDSHAKE_POLLS == 0)))
+		work = attend(hub);
+	else
+		work = weft_hub_pass(hub);
+	weft_unlock(hub->lock);
+	return work;
+}
+
+bool weft_hub_arm(struct weft_hub *hub)
+{
+	bool idle;
+
+	/* The sleeper's descriptor knows nothing of handshakes, or of what other threads post. */
+	if (!load_relaxed(&hub->background)) {
+		atomic_store(&hub->background, true);
+		weft_task_wake(&hub->task, 0);
+	}
+	if (!atomic_load(&hub->started))
+		return true;
+	weft_lock(hub->lock);
+	arm_links(hub, false);
+	idle = !weft_hub_pass(hub);
+	if (!idle)
+		weft_hub_nudge(hub);
+	weft_unlock(hub->lock);
+	return idle;
+}
+
+/* Returns whether it dozes; if not, there is more to do. */
+static bool take_over(struct weft_hub *hub)
+{
+	unsigned int done;
+	bool armed = false;
+
+	for (int pass = 0; pass < BACKGROUND_PASSES && !load_relaxed(&hub->polled); pass++) {
+		done = weft_hub_pass(hub);
+		weft_stats_add(hub->stats, WEFT_STAT_background_events, done);
+		if (!done && armed) {
+			store_relaxed(&hub->dozing, true);
+			weft_task_watch(&hub->task, DATA);
+			return true;
+		}
+		armed = !done;
+		if (armed)
+			arm_links(hub, false);
+	}
+	return false;
+}
+
+static uint64_t run(struct weft_task *task, unsigned int fired)
+{
+	struct weft_hub *hub = weft_container(task, struct weft_hub, task);
+	bool background = load_relaxed(&hub->background), stand_in = false;
+	uint64_t now = weft_now(), next = WEFT_NEVER;
+
+	if (!atomic_load(&hub->started))
+		return WEFT_NEVER;
+	if (fired & 1 << CONTROL || atomic_load(&hub->reminder) <= now)
+		atomic_store(&hub->attention, true);
+	if (background && atomic_exchange(&hub->polled, false)) {
+		/* The kernel would wake this thread for every packet that the application takes. */
+		if (!hub->tick)
+			weft_task_ignore(task, DATA);
+		hub->tick = weft_min(weft_max(2 * hub->tick, TICK_MIN), TICK_MAX);
+		next = now + hub->tick;
+	} else {
+		stand_in = background;
+		hub->tick = 0;
+	}
+
+	if (stand_in || atomic_load(&hub->attention)) {
+		if (!weft_trylock(hub->lock))
+			return now + TICK_MIN;
+		store_relaxed(&hub->dozing, false);
+		if (atomic_load(&hub->attention))
+			weft_stats_add(hub->stats, WEFT_STAT_background_events, attend(hub));
+		if (stand_in && !take_over(hub))
+			next = 0;
+		weft_unlock(hub->lock);
+	}
+	return weft_min(next, atomic_load(&hub->reminder));
+}
+
+int weft_progress_start(struct weft_hub *hub)
+{
+	hub->task.run = run;
+	hub->task.fds[CONTROL] = hub->control.fd;
+	hub->task.fds[DATA] = hub->data.fd;
+	return weft_task_start(&hub->task);
+}

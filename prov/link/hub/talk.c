@@ -1,0 +1,118 @@
+#include <netinet/tcp.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <nettle/hmac.h>
+#include <nettle/memops.h>
+#include <rdma/fi_errno.h>
+#include <weft/base/random.h>
+#include "talk.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
+_Static_assert(WEFT_SIGNATURE_SIZE == SHA256_DIGEST_SIZE, "the signature is a whole digest");
+
+static const char magic[4] = { 'w', 'e', 'f', 't' };
+
+void weft_talk_tune(int fd)
+{
+	/* The peer's kernel answers the probes, so a process that is only stopped is kept. */
+	static const struct {
+		int level, name, value;
+	} options[] = {
+		{ IPPROTO_TCP, TCP_NODELAY, 1 },  { SOL_SOCKET, SO_KEEPALIVE, 1 },
+		{ IPPROTO_TCP, TCP_KEEPIDLE, 5 }, { IPPROTO_TCP, TCP_KEEPINTVL, 1 },
+		{ IPPROTO_TCP, TCP_KEEPCNT, 5 },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
+		setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
+}
+
+/* Each side waits for the other, so these few bytes always fit the socket's buffer. */
+static int put(struct weft_talk *talk, const void *bytes, size_t length)
+{
+	ssize_t sent = send(talk->fd, bytes, length, MSG_NOSIGNAL | MSG_DONTWAIT);
+
+	return sent == (ssize_t)length ? 0 : -FI_ECONNRESET;
+}
+
+/* Reads no further than asked: what follows the handshake belongs to the link. */
+static int fill(struct weft_talk *talk, void *bytes, size_t length)
+{
+	ssize_t got =
+		recv(talk->fd, (char *)bytes + talk->filled, length - talk->filled, MSG_DONTWAIT);
+
+	if (got < 0)
+		return errno == EINTR ? -FI_EAGAIN : -errno;
+	if (!got)
+		return -FI_ECONNRESET;
+	talk->filled += (size_t)got;
+	if (talk->filled < length)
+		return -FI_EAGAIN;
+	talk->filled = 0;
+	return 0;
+}
+
+int weft_talk_greet(struct weft_talk *talk, unsigned int links)
+{
+	struct weft_greeting *ours = &talk->greetings[talk->role];
+	int err;
+
+	memcpy(ours->magic, magic, sizeof(magic));
+	ours->version = WEFT_WIRE_VERSION;
+	ours->links = (uint16_t)links;
+	err = weft_random(ours->nonce, sizeof(ours->nonce));
+	return err ? err : put(talk, ours, sizeof(*ours));
+}
+
+int weft_talk_hear_greeting(struct weft_talk *talk)
+{
+	struct weft_greeting *theirs = &talk->greetings[!talk->role];
+	int err = fill(talk, theirs, sizeof(*theirs));
+
+	if (err)
+		return err;
+	if (memcmp(theirs->magic, magic, sizeof(magic)) != 0)
+		return -FI_EIO;
+	if (theirs->version != WEFT_WIRE_VERSION)
+		return -FI_ENOPROTOOPT;
+	talk->greeted = true;
+	return 0;
+}
+
+/* The nonces and the count tie a step to its place in one conversation. */
+static void sign(struct weft_talk *talk, const struct weft_step *step, uint8_t *signature)
+{
+	struct hmac_sha256_ctx hmac;
+
+	hmac_sha256_set_key(&hmac, talk->secret->length, talk->secret->key);
+	hmac_sha256_update(&hmac, sizeof(talk->token), (const uint8_t *)&talk->token);
+	hmac_sha256_update(&hmac, sizeof(talk->greetings), (const uint8_t *)talk->greetings);
+	hmac_sha256_update(&hmac, sizeof(talk->steps), (const uint8_t *)&talk->steps);
+	hmac_sha256_update(&hmac, offsetof(struct weft_step, signature), (const uint8_t *)step);
+	hmac_sha256_digest(&hmac, WEFT_SIGNATURE_SIZE, signature);
+	talk->steps++;
+}
+
+int weft_talk_hear(struct weft_talk *talk)
+{
+	uint8_t expected[WEFT_SIGNATURE_SIZE];
+	int err = fill(talk, &talk->step, sizeof(talk->step));
+
+	if (err)
+		return err;
+	sign(talk, &talk->step, expected);
+	return memeql_sec(expected, talk->step.signature, sizeof(expected)) ? 0 : -FI_EACCES;
+}
+
+int weft_talk_say(struct weft_talk *talk, struct weft_step *step)
+{
+	sign(talk, step, step->signature);
+	return put(talk, step, sizeof(*step));
+}
+
+void weft_talk_deny(struct weft_talk *talk)
+{
+	static const struct weft_step nothing;
+
+	put(talk, &nothing, sizeof(nothing));
+}

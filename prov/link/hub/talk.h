@@ -1,0 +1,83 @@
+/*
+ * The handshake's conversation on one socket: a greeting each way, then signed steps.
+ * docs/wire.md has the formats. Nothing here blocks.
+ */
+#pragma once
+
+#include <weft/link/link.h>
+#include <weft/link/listener.h>
+
+#define WEFT_NONCE_SIZE 16
+#define WEFT_SIGNATURE_SIZE 32
+
+struct weft_greeting {
+	char magic[4];
+	uint16_t version;
+	uint16_t links; /* that the listener may take; 0 while it does not know */
+	uint8_t nonce[WEFT_NONCE_SIZE];
+};
+
+enum weft_step_kind {
+	/* From the caller. */
+	WEFT_STEP_OFFER = 1,
+	WEFT_STEP_READY,
+	/* The listener's answers to an offer. */
+	WEFT_STEP_ACCEPT,
+	WEFT_STEP_OTHER_LINK,
+	WEFT_STEP_CROSSED, /* its own call wins: wait for that one */
+	WEFT_STEP_GONE,	   /* no such lane, or no such connection to mend */
+};
+
+struct weft_step {
+	uint8_t kind;
+	uint8_t link;
+	uint16_t zero;
+	uint16_t from_lane, to_lane;
+	uint32_t epoch;
+	uint32_t zero2;
+	uint64_t incarnation;
+	uint64_t from_channel;
+	uint64_t to_channel; /* the one to mend, or 0 */
+	struct weft_name name;
+	uint8_t address[WEFT_LINK_ADDRESS_SIZE];
+	uint8_t signature[WEFT_SIGNATURE_SIZE];
+};
+
+_Static_assert(sizeof(struct weft_greeting) == 24, "the greeting is the same in every version");
+_Static_assert(sizeof(struct weft_step) == 176, "steps are on the wire");
+
+struct weft_secret {
+	size_t length;
+	uint8_t key[WEFT_KEY_MAX];
+};
+
+enum weft_role {
+	WEFT_CALLER,
+	WEFT_LISTENER,
+};
+
+struct weft_talk {
+	int fd;
+	enum weft_role role;
+	const struct weft_secret *secret;
+	uint64_t token; /* the listener's */
+	bool greeted;	/* by the other side */
+	uint32_t steps; /* so far, both ways */
+	size_t filled;
+	struct weft_greeting greetings[2]; /* by role */
+	struct weft_step step;		   /* the last one heard */
+};
+
+/* Sets the options that a connection keeps if it becomes a tcp link's. */
+void weft_talk_tune(int fd);
+int weft_talk_greet(struct weft_talk *talk, unsigned int links);
+/*
+ * These give -FI_EAGAIN until all of it is there, and -FI_ECONNRESET at the end of the stream.
+ * A stranger's greeting gives -FI_EIO, another version's -FI_ENOPROTOOPT, and a step with the wrong
+ * signature -FI_EACCES.
+ */
+int weft_talk_hear_greeting(struct weft_talk *talk);
+int weft_talk_hear(struct weft_talk *talk);
+int weft_talk_say(struct weft_talk *talk, struct weft_step *step);
+/* Answers a wrong signature with an unsigned step, which tells the caller and nothing more. */
+void weft_talk_deny(struct weft_talk *talk);

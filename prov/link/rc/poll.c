@@ -1,0 +1,263 @@
+/* Completions, and the chores that end a pass. */
+#include <string.h>
+#include <weft/base/log.h>
+#include "rc.h"
+
+/* An offload that nobody waits for gets a signal of its own within this many passes. */
+enum {
+	SETTLE_PASSES = 1024
+};
+
+static inline char *receive_buffer(const struct rc_link *link, uint32_t index)
+{
+	return link->receive_buffers + (size_t)index * RC_BUFFER_SIZE;
+}
+
+int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t count)
+{
+	struct ibv_recv_wr requests[RC_POLL_BATCH], *bad;
+	struct ibv_sge pieces[RC_POLL_BATCH];
+
+	for (size_t i = 0; i < count; i++) {
+		pieces[i] = (struct ibv_sge){ weft_pin_iova(&link->pin,
+							    receive_buffer(link, indices[i])),
+					      RC_BUFFER_SIZE, link->pin.lkey };
+		requests[i] = (struct ibv_recv_wr){ .wr_id = RC_RECEIVE_ID | indices[i],
+						    .next = i + 1 < count ? &requests[i + 1] : NULL,
+						    .sg_list = &pieces[i],
+						    .num_sge = 1 };
+	}
+	return ibv_post_srq_recv(link->srq, requests, &bad) ? -FI_EIO : 0;
+}
+
+static inline struct rc_work *dequeue(struct rc_conn *conn)
+{
+	struct rc_work *work = rc_fifo_pop(&conn->posted);
+
+	conn->in_flight--;
+	conn->long_reads -= work->long_read;
+	work->conn = NULL;
+	return work;
+}
+
+static inline void report(struct rc_conn *conn, struct rc_work *work, enum weft_fate fate)
+{
+	void *cookie = work->cookie;
+
+	rc_work_put(conn->link, work);
+	if (cookie)
+		conn->link->link.hub->events->offloaded(conn->conn.channel, cookie, fate);
+}
+
+static inline void retire_done(struct rc_conn *conn)
+{
+	struct rc_work *work = dequeue(conn);
+
+	if (work->destination)
+		memcpy(work->destination, work->data, work->length);
+	report(conn, work, WEFT_DONE);
+}
+
+void weft_rc_retire_failed(struct rc_conn *conn)
+{
+	struct rc_work *work = dequeue(conn);
+
+	if (work->kind == RC_WORK_MESSAGE) {
+		rc_fifo_push(&conn->unconfirmed, work);
+		return;
+	}
+	if (work->kind == RC_WORK_MARKER)
+		conn->drain.marker_back = true;
+	/* A responder works in order and stops at a refusal, so it has not seen what follows. */
+	report(conn, work,
+	       conn->drain.refused || work->kind == RC_WORK_READ ? WEFT_NOT_DONE : WEFT_UNKNOWN);
+}
+
+/* Unsignalled requests fail aloud, so those before the first failure have succeeded. */
+static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_work *work,
+				  enum ibv_wc_status status)
+{
+	if (!conn->drain.failure_seen) {
+		conn->drain.failure_seen = true;
+		weft_rc_break(conn, ibv_wc_status_str(status));
+		while (conn->posted.first != work)
+			retire_done(conn);
+		conn->drain.refused = status == IBV_WC_REM_ACCESS_ERR;
+		if (conn->drain.refused) {
+			weft_count(conn->link->link.hub->stats, nic_refusals);
+			/* The refusal crossed the path, so the path works. */
+			conn->conn.channel->mends = 0;
+		}
+	}
+	while (work->conn)
+		weft_rc_retire_failed(conn);
+}
+
+static inline void sent(struct rc_link *link, const struct ibv_wc *completion)
+{
+	struct rc_work *work = &link->works[(uint32_t)completion->wr_id];
+	struct rc_conn *conn = work->conn;
+
+	/* Some devices keep the completions of a queue pair that was destroyed. */
+	if (unlikely(!conn || work->generation != completion->wr_id >> 32))
+		return;
+	if (unlikely(completion->status != IBV_WC_SUCCESS || work->kind == RC_WORK_MARKER)) {
+		send_failed(conn, work, completion->status);
+		return;
+	}
+	conn->conn.channel->mends = 0;
+	/* An event may post, and reuse the record, so this looks before each one. */
+	while (conn->posted.first != work)
+		retire_done(conn);
+	retire_done(conn);
+}
+
+static inline bool owes_credits(const struct rc_conn *conn)
+{
+	return conn->received - conn->reported >= conn->link->window / 2;
+}
+
+static inline void received(struct rc_link *link, const struct ibv_wc *completion, uint32_t index)
+{
+	const struct rc_header *header = (const void *)receive_buffer(link, index);
+	struct rc_conn *conn = weft_map_get(&link->by_number, completion->qp_num);
+	struct weft_channel *channel;
+
+	if (unlikely(!conn))
+		return;
+	channel = conn->conn.channel;
+	if (unlikely(completion->status != IBV_WC_SUCCESS)) {
+		weft_rc_break(conn, ibv_wc_status_str(completion->status));
+		return;
+	}
+	if (unlikely(completion->byte_len < sizeof(*header) || header->kind > RC_FAREWELL ||
+		     header->received - conn->credited > conn->sent - conn->credited)) {
+		weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
+		return;
+	}
+
+	channel->mends = 0;
+	conn->credited = header->received;
+	if (likely(header->kind == RC_DATA)) {
+		conn->received++;
+		weft_channel_deliver(channel, header + 1, completion->byte_len - sizeof(*header));
+		if (owes_credits(conn))
+			rc_add_chore(conn);
+	} else if (header->kind == RC_FAREWELL) {
+		weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
+	}
+}
+
+static WEFT_COLD void fail_all(struct rc_link *link, const char *cause)
+{
+	struct rc_conn *conn;
+
+	weft_list_for_each(conn, &link->conns, node)
+		weft_channel_fail(conn->conn.channel, FI_EIO, cause);
+}
+
+/* Returns how many completions it took. */
+static inline unsigned int poll_batch(struct rc_link *link)
+{
+	struct ibv_wc completions[RC_POLL_BATCH];
+	uint32_t used[RC_POLL_BATCH];
+	size_t used_count = 0;
+	int count = ibv_poll_cq(link->cq, RC_POLL_BATCH, completions);
+
+	if (count <= 0) {
+		if (unlikely(count))
+			fail_all(link, "the completion queue has failed");
+		return 0;
+	}
+	for (int i = 0; i < count; i++) {
+		if (completions[i].wr_id & RC_RECEIVE_ID) {
+			used[used_count] = (uint32_t)(completions[i].wr_id & ~RC_RECEIVE_ID);
+			received(link, &completions[i], used[used_count++]);
+		} else {
+			sent(link, &completions[i]);
+		}
+	}
+	if (used_count && unlikely(weft_rc_post_receives(link, used, used_count)))
+		fail_all(link, "the receive queue has failed");
+	return (unsigned int)count;
+}
+
+static WEFT_COLD void take_events(struct rc_link *link)
+{
+	struct rc_conn *conn;
+
+	atomic_exchange(&link->has_events, false);
+	weft_list_for_each(conn, &link->conns, node) {
+		if (atomic_load(&conn->events))
+			weft_rc_break(conn, "the queue pair has failed");
+	}
+}
+
+/* Returns whether a chore is left for later. */
+static bool do_chores(struct rc_conn *conn, bool settle)
+{
+	if (conn->state != RC_STARTED)
+		return conn->state == RC_DRAINING;
+	if (owes_credits(conn) && !weft_rc_send_control(conn, RC_CREDIT))
+		return true;
+	if (settle && conn->state == RC_STARTED)
+		weft_rc_settle(&conn->conn);
+	return conn->owes_signal || conn->state == RC_DRAINING;
+}
+
+static unsigned int run_chores(struct rc_link *link, bool settle)
+{
+	struct rc_conn *conn, *next;
+	unsigned int work = 0;
+
+	weft_list_for_each_safe(conn, next, &link->chores, chore_node) {
+		if (unlikely(conn->state == RC_DRAINING))
+			work += weft_rc_drain(conn, link->was_empty);
+		if (!do_chores(conn, settle))
+			weft_list_remove(&conn->chore_node);
+	}
+	return work;
+}
+
+unsigned int weft_rc_progress(struct weft_link *base)
+{
+	struct rc_link *link = weft_container(base, struct rc_link, link);
+	unsigned int work = poll_batch(link);
+
+	link->was_empty = work < RC_POLL_BATCH;
+	/* A farewell that is still in the queue explains the failure, and spares a call. */
+	if (unlikely(load_relaxed(&link->has_events)) && link->was_empty)
+		take_events(link);
+	return work;
+}
+
+unsigned int weft_rc_flush(struct weft_link *base)
+{
+	struct rc_link *link = weft_container(base, struct rc_link, link);
+
+	if (likely(weft_list_empty(&link->chores)))
+		return 0;
+	return run_chores(link, ++link->passes % SETTLE_PASSES == 0);
+}
+
+/*
+ * Only this takes events from the descriptor, and it always asks for the next. So a sleeper is
+ * woken whoever else polls or arms after it.
+ */
+void weft_rc_arm(struct weft_link *base, bool urgent_only)
+{
+	struct rc_link *link = weft_container(base, struct rc_link, link);
+	struct ibv_cq *cq;
+	void *context;
+
+	if (!urgent_only) {
+		if (link->wakes_control)
+			weft_poller_remove(&base->hub->control, link->events->fd, NULL);
+		link->wakes_control = false;
+		/* The next pass settles, and so a sleeper waits for no unsignalled request. */
+		link->passes = SETTLE_PASSES - 1;
+	}
+	while (!ibv_get_cq_event(link->events, &cq, &context))
+		ibv_ack_cq_events(cq, 1);
+	ibv_req_notify_cq(link->cq, urgent_only);
+}

@@ -1,0 +1,224 @@
+/*
+ * The rc link: a reliable queue pair for each peer, all on one completion queue and one shared
+ * receive queue.
+ *
+ * Every request in a send queue has a work record. The records are one pool, and the completion
+ * queue has room for all of them and all receives, so it cannot overrun. A message stays in its
+ * record until the peer's NIC has it, so that a mended connection can send it again.
+ */
+#pragma once
+
+#include "link/hub/internal.h"
+#include "link/verbs/qp.h"
+
+enum {
+	RC_MAX_PAYLOAD = 8 << 10,
+	RC_BUFFER_SIZE = RC_MAX_PAYLOAD + 192,
+	RC_SMALL_SIZE = 128,
+	RC_SEND_DEPTH = 128,
+	RC_WINDOW_MAX = 64,
+	/* Send slots and records kept back for credits, markers and farewells. */
+	RC_RESERVE = 8,
+	RC_POLL_BATCH = 16,
+};
+
+enum rc_message_kind {
+	RC_DATA, /* the only kind that is numbered, and needs a credit */
+	RC_CREDIT,
+	RC_FAREWELL,
+};
+
+struct rc_header {
+	uint32_t received; /* data messages, which returns their credits */
+	uint32_t kind;
+};
+
+_Static_assert(sizeof(struct rc_header) + WEFT_HEAD_MAX + RC_MAX_PAYLOAD <= RC_BUFFER_SIZE,
+	       "the largest message fits a buffer");
+
+struct rc_address {
+	struct weft_qp_address qp;
+	uint64_t flush_iova;
+	uint32_t flush_rkey;
+	uint32_t received;
+	uint32_t window; /* data messages that it takes without returning credits */
+	uint32_t max_offload;
+};
+
+_Static_assert(sizeof(struct rc_address) == 56, "addresses are on the wire");
+
+enum rc_work_kind {
+	RC_WORK_CONTROL, /* nothing depends on its fate */
+	RC_WORK_MESSAGE,
+	RC_WORK_READ,
+	RC_WORK_MODIFY, /* a write or an atomic */
+	RC_WORK_MARKER,
+};
+
+struct rc_work {
+	struct rc_work *next;
+	struct rc_conn *conn; /* NULL while it is not posted */
+	void *cookie;
+	char *data;	   /* small, or a buffer of its own */
+	void *destination; /* where data goes when it is done, or NULL */
+	uint32_t length;
+	uint32_t sequence;   /* of a message */
+	uint32_t generation; /* tells a completion for an earlier use */
+	uint8_t kind;
+	uint8_t flags;
+	bool long_read;
+	_Alignas(64) char small[RC_SMALL_SIZE];
+};
+
+struct rc_fifo {
+	struct rc_work *first, *last;
+};
+
+enum rc_state {
+	RC_NO_QP,
+	RC_PREPARED,
+	RC_JOINED,
+	RC_STARTED,
+	RC_DRAINING,
+};
+
+enum rc_event {
+	RC_EVENT_FAILED = 1 << 0,
+	RC_EVENT_LAST_RECEIVE = 1 << 1,
+};
+
+struct rc_drain {
+	bool failure_seen;
+	bool refused; /* the first failure was the peer's NIC refusing a key */
+	bool marker_posted, marker_back;
+	uint32_t sweeps; /* passes since the end came in sight */
+	uint64_t deadline;
+};
+
+struct rc_conn {
+	struct weft_conn conn;
+	struct rc_link *link;
+	struct ibv_qp *qp;
+	enum rc_state state;
+
+	struct rc_fifo posted;
+	uint32_t in_flight, unsignalled;
+	uint32_t long_reads; /* in flight, of more than one packet */
+	uint32_t mtu;
+	bool owes_signal; /* an unsignalled request holds a cookie */
+
+	/* Data messages; the counts run free and outlive the queue pair. */
+	uint32_t sent, credited, window;
+	uint32_t received, reported;
+
+	uint64_t flush_iova;
+	uint32_t flush_rkey;
+	struct weft_list node, chore_node;
+
+	/* For the end of a queue pair. */
+	struct weft_qp_address address;
+	struct weft_qp_owner owner;
+	atomic_uint events;
+	struct rc_fifo unconfirmed; /* messages that the peer may not have */
+	struct rc_drain drain;
+};
+
+struct rc_link {
+	struct weft_link link;
+	struct weft_nic *nic;
+	struct ibv_cq *cq;
+	struct ibv_srq *srq;
+	struct ibv_comp_channel *events;
+	bool wakes_control; /* the events' descriptor is in the hub's control set too */
+
+	/* One pinned slab: the records, the send buffers, then the receive buffers. */
+	struct weft_pin pin;
+	struct rc_work *works, *free_works;
+	void *free_buffers;
+	char *receive_buffers;
+	uint32_t work_count, free_work_count;
+	uint32_t buffer_count, free_buffer_count; /* as many again receive */
+	uint32_t max_inline, window;
+
+	struct weft_map by_number;
+	struct weft_list conns;
+	struct weft_list chores; /* connections that may owe credits or a signal, or are draining */
+	unsigned int passes;
+	bool was_empty; /* this pass reached the end of the completion queue */
+	atomic_bool has_events;
+};
+
+static inline struct rc_conn *rc_conn_of(struct weft_conn *conn)
+{
+	return weft_container(conn, struct rc_conn, conn);
+}
+
+static inline void rc_fifo_push(struct rc_fifo *fifo, struct rc_work *work)
+{
+	work->next = NULL;
+	if (fifo->first)
+		fifo->last->next = work;
+	else
+		fifo->first = work;
+	fifo->last = work;
+}
+
+static inline struct rc_work *rc_fifo_pop(struct rc_fifo *fifo)
+{
+	struct rc_work *work = fifo->first;
+
+	if (work)
+		fifo->first = work->next;
+	return work;
+}
+
+static inline void rc_work_put(struct rc_link *link, struct rc_work *work)
+{
+	if (work->data != work->small) {
+		*(void **)work->data = link->free_buffers;
+		link->free_buffers = work->data;
+		link->free_buffer_count++;
+	}
+	work->next = link->free_works;
+	link->free_works = work;
+	link->free_work_count++;
+}
+
+static inline void rc_add_chore(struct rc_conn *conn)
+{
+	if (!weft_list_linked(&conn->chore_node))
+		weft_list_add_tail(&conn->link->chores, &conn->chore_node);
+}
+
+/* A receive's wr_id is its buffer's index with this bit; a send's is its record's generation and index. */
+#define RC_RECEIVE_ID (UINT64_C(1) << 31)
+
+/* send.c */
+bool weft_rc_send(struct weft_conn *base, const struct weft_message *message);
+bool weft_rc_offload(struct weft_conn *base, const struct weft_offload *offload);
+void weft_rc_settle(struct weft_conn *base);
+void weft_rc_resend(struct rc_conn *conn, struct rc_work *work);
+/* These two are signalled, and give false when there is no room. */
+bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind);
+bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind);
+
+/* poll.c */
+unsigned int weft_rc_progress(struct weft_link *base);
+unsigned int weft_rc_flush(struct weft_link *base);
+void weft_rc_arm(struct weft_link *base, bool urgent_only);
+int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t count);
+/* Takes the oldest request out of the send queue, as one that failed. */
+void weft_rc_retire_failed(struct rc_conn *conn);
+
+/* conn.c */
+int weft_rc_create(struct weft_link *base, struct weft_conn **created);
+int weft_rc_prepare(struct weft_conn *base, void *address);
+int weft_rc_join(struct weft_conn *base, const void *address);
+int weft_rc_start(struct weft_conn *base, int *fd);
+bool weft_rc_drained(struct weft_conn *base);
+void weft_rc_farewell(struct weft_conn *base);
+bool weft_rc_quiesce(struct weft_conn *base);
+void weft_rc_destroy(struct weft_conn *base);
+void weft_rc_break(struct rc_conn *conn, const char *cause);
+/* One step of draining; true once the queue pair is gone. */
+bool weft_rc_drain(struct rc_conn *conn, bool queue_empty);

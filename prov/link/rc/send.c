@@ -1,0 +1,306 @@
+/* Filling send queues: messages, offloads and the link's own requests. */
+#include <weft/base/iov.h>
+#include "rc.h"
+
+enum {
+	SIGNAL_EVERY = 16
+};
+
+static inline bool has_room(const struct rc_conn *conn, uint32_t requests, size_t copied)
+{
+	const struct rc_link *link = conn->link;
+
+	return conn->in_flight + requests + RC_RESERVE <= RC_SEND_DEPTH &&
+	       link->free_work_count >= requests + RC_RESERVE &&
+	       (copied <= RC_SMALL_SIZE || link->free_buffers);
+}
+
+static inline struct rc_work *work_get(struct rc_link *link, enum rc_work_kind kind, size_t copied)
+{
+	struct rc_work *work = link->free_works;
+
+	link->free_works = work->next;
+	link->free_work_count--;
+	work->kind = kind;
+	work->cookie = NULL;
+	work->destination = NULL;
+	work->long_read = false;
+	work->length = (uint32_t)copied;
+	work->data = work->small;
+	if (copied > RC_SMALL_SIZE) {
+		work->data = link->free_buffers;
+		link->free_buffers = *(void **)work->data;
+		link->free_buffer_count--;
+	}
+	return work;
+}
+
+/*
+ * Only a signalled completion frees the requests before it. Signalling all of them while the pools
+ * are half empty keeps idle connections from holding more than the other half.
+ */
+static inline bool signal_due(const struct rc_conn *conn)
+{
+	const struct rc_link *link = conn->link;
+
+	return conn->unsignalled >= SIGNAL_EVERY || link->free_work_count < link->work_count / 2 ||
+	       link->free_buffer_count < link->buffer_count / 2;
+}
+
+/* Accounts for a request that is about to be posted, and fills in what all have in common. */
+static inline void enqueue(struct rc_conn *conn, struct rc_work *work, struct ibv_send_wr *request,
+			   unsigned int flags)
+{
+	request->wr_id = (uint64_t)++work->generation << 32 | (uint64_t)(work - conn->link->works);
+	request->next = NULL;
+	request->send_flags = flags & WEFT_FENCED ? IBV_SEND_FENCE : 0;
+	if (flags & WEFT_AWAITED || signal_due(conn)) {
+		request->send_flags |= IBV_SEND_SIGNALED;
+		conn->unsignalled = 0;
+		conn->owes_signal = false;
+	} else {
+		conn->unsignalled++;
+	}
+	work->conn = conn;
+	rc_fifo_push(&conn->posted, work);
+	conn->in_flight++;
+}
+
+static inline void point_at(struct ibv_send_wr *request, struct ibv_sge *piece,
+			    const struct weft_pin *pin, const void *data, size_t length)
+{
+	*piece = (struct ibv_sge){ weft_pin_iova(pin, data), (uint32_t)length, pin->lkey };
+	request->sg_list = piece;
+	request->num_sge = 1;
+}
+
+static inline void point_inline(struct ibv_send_wr *request, struct ibv_sge *piece,
+				const void *data, size_t length)
+{
+	*piece = (struct ibv_sge){ (uintptr_t)data, (uint32_t)length, 0 };
+	request->sg_list = piece;
+	request->num_sge = 1;
+	request->send_flags |= IBV_SEND_INLINE;
+}
+
+/* No completion will come for what the device would not take, so the drain must not trust any. */
+static WEFT_COLD void post_failed(struct rc_conn *conn)
+{
+	conn->drain.failure_seen = true;
+	weft_rc_break(conn, "the device refused a request");
+}
+
+static inline void post(struct rc_conn *conn, struct ibv_send_wr *request)
+{
+	struct ibv_send_wr *bad;
+
+	if (unlikely(ibv_post_send(conn->qp, request, &bad)))
+		post_failed(conn);
+}
+
+static inline void post_message(struct rc_conn *conn, struct rc_work *work,
+				enum rc_message_kind kind)
+{
+	struct rc_link *link = conn->link;
+	struct ibv_send_wr request;
+	struct ibv_sge piece;
+
+	*(struct rc_header *)(void *)work->data = (struct rc_header){ conn->received, kind };
+	conn->reported = conn->received;
+	enqueue(conn, work, &request, work->flags);
+	request.opcode = IBV_WR_SEND;
+	if (work->flags & WEFT_URGENT)
+		request.send_flags |= IBV_SEND_SOLICITED;
+	if (work->length <= link->max_inline)
+		point_inline(&request, &piece, work->data, work->length);
+	else
+		point_at(&request, &piece, &link->pin, work->data, work->length);
+	post(conn, &request);
+}
+
+bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
+{
+	struct rc_conn *conn = rc_conn_of(base);
+	size_t length = sizeof(struct rc_header) + message->head_length + message->length;
+	struct rc_work *work;
+	char *payload;
+
+	if (unlikely(conn->sent - conn->credited >= conn->window || !has_room(conn, 1, length)))
+		return false;
+	work = work_get(conn->link, RC_WORK_MESSAGE, length);
+	work->sequence = conn->sent++;
+	work->flags = (uint8_t)message->flags;
+	payload =
+		mempcpy(work->data + sizeof(struct rc_header), message->head, message->head_length);
+	weft_iov_gather(payload, message->pieces, message->count);
+	post_message(conn, work, RC_DATA);
+	return true;
+}
+
+void weft_rc_resend(struct rc_conn *conn, struct rc_work *work)
+{
+	work->flags |= WEFT_AWAITED;
+	post_message(conn, work, RC_DATA);
+}
+
+/* The last slot of all is the marker's. */
+static struct rc_work *control_work(struct rc_conn *conn, enum rc_work_kind kind, size_t length)
+{
+	if (conn->in_flight + (kind != RC_WORK_MARKER) >= RC_SEND_DEPTH || !conn->link->free_works)
+		return NULL;
+	return work_get(conn->link, kind, length);
+}
+
+bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind)
+{
+	struct rc_work *work = control_work(conn, RC_WORK_CONTROL, sizeof(struct rc_header));
+
+	if (!work)
+		return false;
+	work->flags = kind == RC_FAREWELL ? WEFT_AWAITED | WEFT_URGENT : WEFT_AWAITED;
+	post_message(conn, work, kind);
+	return true;
+}
+
+/* A write of no bytes needs no key, and raises nothing at the peer. */
+bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind)
+{
+	struct rc_work *work = control_work(conn, kind, 0);
+	struct ibv_send_wr request = { .opcode = IBV_WR_RDMA_WRITE };
+
+	if (!work)
+		return false;
+	enqueue(conn, work, &request, WEFT_AWAITED);
+	post(conn, &request);
+	return true;
+}
+
+void weft_rc_settle(struct weft_conn *base)
+{
+	struct rc_conn *conn = rc_conn_of(base);
+
+	if (conn->owes_signal)
+		weft_rc_post_nothing(conn, RC_WORK_CONTROL);
+}
+
+/* The peer's NIC acknowledges a write before its host can see it, but answers a read after. */
+static void chain_flush(struct rc_conn *conn, const struct weft_offload *offload,
+			struct ibv_send_wr *request, struct ibv_sge *piece)
+{
+	struct rc_work *work = work_get(conn->link, RC_WORK_MODIFY, 0);
+
+	work->cookie = offload->cookie;
+	enqueue(conn, work, request, WEFT_AWAITED);
+	request->opcode = IBV_WR_RDMA_READ;
+	request->wr.rdma.remote_addr = conn->flush_iova;
+	request->wr.rdma.rkey = conn->flush_rkey;
+	point_at(request, piece, &conn->link->pin, work->small, sizeof(uint64_t));
+}
+
+static inline bool post_write(struct rc_conn *conn, const struct weft_offload *offload)
+{
+	struct rc_link *link = conn->link;
+	bool inlined = offload->length <= link->max_inline;
+	bool visible = offload->flags & WEFT_VISIBLE;
+	size_t copied = inlined || offload->pin ? 0 : offload->length;
+	struct ibv_send_wr request, flush;
+	struct ibv_sge piece, flush_piece;
+	struct rc_work *work;
+
+	if (unlikely(!has_room(conn, 1 + visible, copied)))
+		return false;
+	work = work_get(link, RC_WORK_MODIFY, copied);
+	enqueue(conn, work, &request, visible ? offload->flags & WEFT_FENCED : offload->flags);
+	request.opcode = IBV_WR_RDMA_WRITE;
+	request.wr.rdma.remote_addr = offload->iova;
+	request.wr.rdma.rkey = offload->rkey;
+	if (inlined)
+		point_inline(&request, &piece, offload->local, offload->length);
+	else if (offload->pin)
+		point_at(&request, &piece, offload->pin, offload->local, offload->length);
+	else
+		point_at(&request, &piece, &link->pin, memcpy(work->data, offload->local, copied),
+			 copied);
+
+	if (visible) {
+		chain_flush(conn, offload, &flush, &flush_piece);
+		request.next = &flush;
+	} else {
+		work->cookie = offload->cookie;
+	}
+	post(conn, &request);
+	return true;
+}
+
+static inline bool post_read(struct rc_conn *conn, const struct weft_offload *offload)
+{
+	struct rc_link *link = conn->link;
+	size_t copied = offload->pin ? 0 : offload->length;
+	struct ibv_send_wr request;
+	struct ibv_sge piece;
+	struct rc_work *work;
+
+	if (unlikely(!has_room(conn, 1, copied)))
+		return false;
+	work = work_get(link, RC_WORK_READ, copied);
+	work->cookie = offload->cookie;
+	work->long_read = offload->length > conn->mtu;
+	conn->long_reads += work->long_read;
+	enqueue(conn, work, &request, offload->flags);
+	request.opcode = IBV_WR_RDMA_READ;
+	request.wr.rdma.remote_addr = offload->iova;
+	request.wr.rdma.rkey = offload->rkey;
+	if (offload->pin) {
+		point_at(&request, &piece, offload->pin, offload->local, offload->length);
+	} else {
+		work->destination = offload->local;
+		point_at(&request, &piece, &link->pin, work->data, copied);
+	}
+	post(conn, &request);
+	return true;
+}
+
+static inline bool post_atomic(struct rc_conn *conn, const struct weft_offload *offload)
+{
+	bool swap = offload->kind == WEFT_OFFLOAD_SWAP;
+	struct ibv_send_wr request;
+	struct ibv_sge piece;
+	struct rc_work *work;
+
+	if (unlikely(!has_room(conn, 1, sizeof(uint64_t))))
+		return false;
+	work = work_get(conn->link, RC_WORK_MODIFY, sizeof(uint64_t));
+	work->cookie = offload->cookie;
+	work->destination = offload->local;
+	/*
+	 * What follows a refused request counts as not done, and is tried again. A long read can be
+	 * refused half way, after an atomic has passed it.
+	 */
+	enqueue(conn, work, &request, offload->flags | (conn->long_reads ? WEFT_FENCED : 0));
+	request.opcode = swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
+	request.wr.atomic.remote_addr = offload->iova;
+	request.wr.atomic.rkey = offload->rkey;
+	request.wr.atomic.compare_add = swap ? offload->compare : offload->operand;
+	request.wr.atomic.swap = offload->operand;
+	point_at(&request, &piece, &conn->link->pin, work->small, sizeof(uint64_t));
+	post(conn, &request);
+	return true;
+}
+
+bool weft_rc_offload(struct weft_conn *base, const struct weft_offload *offload)
+{
+	struct rc_conn *conn = rc_conn_of(base);
+	bool posted;
+
+	if (offload->kind == WEFT_OFFLOAD_WRITE)
+		posted = post_write(conn, offload);
+	else if (offload->kind == WEFT_OFFLOAD_READ)
+		posted = post_read(conn, offload);
+	else
+		posted = post_atomic(conn, offload);
+	if (posted && conn->unsignalled) {
+		conn->owes_signal = true;
+		rc_add_chore(conn);
+	}
+	return posted;
+}

@@ -1,0 +1,168 @@
+/* Opening a port, and its asynchronous events. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <weft/base/log.h>
+#include "device.h"
+
+/* Far from 0, so that a stray zero address is never valid. */
+#define FIRST_IOVA (UINT64_C(1) << 40)
+
+static pthread_mutex_t nics_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct weft_list nics = WEFT_LIST_INIT(nics);
+
+/* A child never uses its parent's verbs objects. */
+static void forget_in_child(void)
+{
+	pthread_mutex_init(&nics_lock, NULL);
+	weft_list_init(&nics);
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static void dispatch(struct weft_nic *nic, const struct ibv_async_event *event)
+{
+	struct weft_qp_owner *owner;
+
+	switch (event->event_type) {
+	case IBV_EVENT_QP_FATAL:
+	case IBV_EVENT_QP_REQ_ERR:
+	case IBV_EVENT_QP_ACCESS_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		/* Destroying the queue pair waits for the acknowledgement, so the owner is there. */
+		owner = event->element.qp->qp_context;
+		if (owner)
+			owner->event(owner, event->event_type);
+		break;
+	case IBV_EVENT_CQ_ERR:
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_DEVICE_FATAL:
+	case IBV_EVENT_PORT_ERR:
+		weft_warn(DOMAIN, "%s: %s", nic->name, ibv_event_type_str(event->event_type));
+		break;
+	default:
+		break;
+	}
+}
+
+static uint64_t read_events(struct weft_task *task, unsigned int fired)
+{
+	struct weft_nic *nic = weft_container(task, struct weft_nic, events);
+	struct ibv_async_event event;
+
+	while (!ibv_get_async_event(nic->context, &event)) {
+		dispatch(nic, &event);
+		ibv_ack_async_event(&event);
+	}
+	/* The descriptor of a device that is gone stays readable. */
+	if (errno == EAGAIN || errno == EINTR)
+		weft_task_watch(task, 0);
+	return WEFT_NEVER;
+}
+
+static int open_context(struct weft_nic *nic, const char *name)
+{
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	int err = -FI_ENODEV;
+
+	if (!devices)
+		return weft_verbs_error();
+	for (struct ibv_device **device = devices; *device && !nic->context; device++) {
+		if (!strcmp(ibv_get_device_name(*device), name)) {
+			nic->context = ibv_open_device(*device);
+			err = nic->context ? 0 : weft_verbs_error();
+		}
+	}
+	ibv_free_device_list(devices);
+	return err;
+}
+
+static void close_nic(struct weft_nic *nic)
+{
+	weft_loopback_close(nic);
+	weft_nic_unpin(&nic->flush_pin);
+	if (nic->scratch != MAP_FAILED)
+		munmap(nic->scratch, sizeof(*nic->scratch));
+	if (nic->pd)
+		ibv_dealloc_pd(nic->pd);
+	if (nic->context)
+		ibv_close_device(nic->context);
+	free(nic);
+}
+
+static int open_nic(struct weft_nic *nic, const struct weft_site *site,
+		    const struct weft_settings *settings)
+{
+	int err;
+
+	snprintf(nic->name, sizeof(nic->name), "%s", site->name);
+	nic->next_iova = FIRST_IOVA;
+	nic->scratch = mmap(NULL, sizeof(*nic->scratch), PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (nic->scratch == MAP_FAILED)
+		return -FI_ENOMEM;
+
+	err = open_context(nic, site->device);
+	if (!err)
+		err = -ibv_query_device(nic->context, &nic->attr);
+	if (!err)
+		err = weft_port_query(nic->context, site->port, settings, &nic->port);
+	if (err)
+		return err;
+	nic->pd = ibv_alloc_pd(nic->context);
+	if (!nic->pd)
+		return weft_verbs_error();
+	err = weft_nic_pin(nic, &nic->scratch->flush_word, sizeof(uint64_t), WEFT_PIN_REMOTE_READ,
+			   &nic->flush_pin);
+	if (err)
+		return err;
+
+	if (fcntl(nic->context->async_fd, F_SETFL, O_NONBLOCK))
+		return -errno;
+	nic->events =
+		(struct weft_task){ .run = read_events, .fds = { nic->context->async_fd, -1 } };
+	return weft_task_start(&nic->events);
+}
+
+int weft_nic_get(const struct weft_site *site, const struct weft_settings *settings,
+		 struct weft_nic **found)
+{
+	struct weft_nic *nic;
+	int err = 0;
+
+	pthread_mutex_lock(&nics_lock);
+	weft_list_for_each(nic, &nics, node) {
+		if (!strcmp(nic->name, site->name))
+			break;
+	}
+	if (!nic) {
+		nic = calloc(1, sizeof(*nic));
+		err = nic ? open_nic(nic, site, settings) : -FI_ENOMEM;
+		if (!err)
+			weft_list_add_tail(&nics, &nic->node);
+		else if (nic)
+			close_nic(nic);
+	}
+	if (!err) {
+		nic->users++;
+		*found = nic;
+	}
+	pthread_mutex_unlock(&nics_lock);
+	return err;
+}
+
+void weft_nic_put(struct weft_nic *nic)
+{
+	pthread_mutex_lock(&nics_lock);
+	if (!--nic->users) {
+		weft_list_remove(&nic->node);
+		weft_task_stop(&nic->events);
+		close_nic(nic);
+	}
+	pthread_mutex_unlock(&nics_lock);
+}

@@ -1,0 +1,59 @@
+/* An open verbs port, for the links that use it. */
+#pragma once
+
+#include <pthread.h>
+#include <weft/base/lock.h>
+#include <weft/base/service.h>
+#include <weft/link/nic.h>
+#include "port.h"
+
+/* Memory that the NIC may use for weft's own ends. */
+struct weft_nic_scratch {
+	uint64_t flush_word; /* peers read it, to make their earlier writes visible */
+	uint64_t probe_word;
+	uint64_t found[WEFT_LOOPBACK_BATCH];
+};
+
+/* A queue pair connected to itself. */
+struct weft_loopback {
+	struct weft_lock lock; /* guards the rest; a leaf */
+	bool probed, works;
+	struct ibv_cq *cq;
+	struct ibv_qp *qp;
+	struct weft_pin pin; /* of probe_word and found */
+};
+
+struct weft_nic {
+	/* Guarded by the lock of the process's list. */
+	struct weft_list node;
+	unsigned int users;
+
+	/* Constant. */
+	char name[WEFT_SITE_NAME_MAX];
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_device_attr attr;
+	struct weft_port port;
+	struct weft_nic_scratch *scratch;
+	struct weft_pin flush_pin;
+
+	_Atomic uint64_t next_iova;
+	struct weft_task events;
+	struct weft_loopback loopback;
+};
+
+/* A queue pair's qp_context, or NULL. It is called on the service thread, under no lock. */
+struct weft_qp_owner {
+	void (*event)(struct weft_qp_owner *owner, enum ibv_event_type type);
+};
+
+void weft_loopback_close(struct weft_nic *nic);
+
+/* Says, once in a process, that the memlock limit was met. */
+void weft_nic_note_shortage(int err, size_t length);
+
+/* Most verbs calls set errno when they fail; none may pass for a success or for back-pressure. */
+static inline int weft_verbs_error(void)
+{
+	return errno > 0 && errno != EAGAIN ? -errno : -EIO;
+}

@@ -1,0 +1,172 @@
+/* Atomics on this process's memory through its own NIC, which makes them atomic with its peers'. */
+#include <weft/base/log.h>
+#include "qp.h"
+
+/* Longer than the queue pair's own retries, so only a device that has hung meets it. */
+#define LOOPBACK_TIME (10 * WEFT_SECOND)
+enum {
+	SPINS = 256
+};
+
+static void disconnect(struct weft_loopback *loopback)
+{
+	if (loopback->qp)
+		ibv_destroy_qp(loopback->qp);
+	if (loopback->cq)
+		ibv_destroy_cq(loopback->cq);
+	loopback->qp = NULL;
+	loopback->cq = NULL;
+}
+
+static int connect_to_self(struct weft_nic *nic)
+{
+	struct weft_loopback *loopback = &nic->loopback;
+	struct weft_qp_attr attr = { .depth = WEFT_LOOPBACK_BATCH };
+	struct weft_qp_address address;
+	int err;
+
+	/* One more for the receive queue, which cannot be empty on every device. */
+	loopback->cq = ibv_create_cq(nic->context, WEFT_LOOPBACK_BATCH + 1, NULL, NULL, 0);
+	if (!loopback->cq)
+		return weft_verbs_error();
+	attr.cq = loopback->cq;
+	err = weft_qp_create(nic, &attr, &loopback->qp, &address);
+	return err ? err : weft_qp_connect(nic, loopback->qp, &address, &address);
+}
+
+static int post(struct weft_nic *nic, const struct weft_pin *pin, const struct weft_word_op *ops,
+		size_t count)
+{
+	const struct weft_pin *own = &nic->loopback.pin;
+	struct ibv_send_wr requests[WEFT_LOOPBACK_BATCH], *bad;
+	struct ibv_sge results[WEFT_LOOPBACK_BATCH];
+
+	for (size_t i = 0; i < count; i++) {
+		bool last = i + 1 == count;
+
+		results[i] = (struct ibv_sge){ weft_pin_iova(own, &nic->scratch->found[i]),
+					       sizeof(uint64_t), own->lkey };
+		requests[i] = (struct ibv_send_wr){
+			.wr_id = i,
+			.next = last ? NULL : &requests[i + 1],
+			.sg_list = &results[i],
+			.num_sge = 1,
+			.opcode = ops[i].swap ? IBV_WR_ATOMIC_CMP_AND_SWP :
+						IBV_WR_ATOMIC_FETCH_AND_ADD,
+			.send_flags = last ? IBV_SEND_SIGNALED : 0,
+			.wr.atomic = { .remote_addr = weft_pin_iova(pin, ops[i].word),
+				       .compare_add = ops[i].swap ? ops[i].compare : ops[i].operand,
+				       .swap = ops[i].operand,
+				       .rkey = pin->rkey },
+		};
+	}
+	return ibv_post_send(nic->loopback.qp, requests, &bad) ? -FI_EIO : 0;
+}
+
+static int await(struct ibv_cq *cq)
+{
+	unsigned int rounds = 0;
+	uint64_t deadline = 0;
+	struct ibv_wc completion;
+	int polled;
+
+	for (unsigned int spins = 0; !(polled = ibv_poll_cq(cq, 1, &completion)); spins++) {
+		if (spins < SPINS)
+			continue;
+		if (!deadline)
+			deadline = weft_now() + LOOPBACK_TIME;
+		/* Time may have passed with this process stopped: look once more. */
+		if (weft_now() > deadline) {
+			polled = ibv_poll_cq(cq, 1, &completion);
+			break;
+		}
+		weft_back_off(&rounds);
+	}
+	if (!polled)
+		return -FI_ETIMEDOUT;
+	return polled > 0 && completion.status == IBV_WC_SUCCESS ? 0 : -FI_EIO;
+}
+
+/* A failed queue pair is thrown away, and the next batch makes a new one. */
+static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct weft_word_op *ops,
+		     size_t count)
+{
+	int err = nic->loopback.qp ? 0 : connect_to_self(nic);
+
+	if (!err)
+		err = post(nic, pin, ops, count);
+	if (!err)
+		err = await(nic->loopback.cq);
+	if (err) {
+		disconnect(&nic->loopback);
+		return err;
+	}
+	for (size_t i = 0; i < count; i++)
+		ops[i].found = nic->scratch->found[i];
+	return 0;
+}
+
+int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin, struct weft_word_op *ops,
+		      size_t count)
+{
+	int err;
+
+	weft_lock(&nic->loopback.lock);
+	err = run_batch(nic, pin, ops, count);
+	weft_unlock(&nic->loopback.lock);
+	if (err)
+		weft_warn(EP_DATA, "%s: the loopback failed: %s", nic->name, fi_strerror(-err));
+	return err;
+}
+
+/* The values also catch a device that works in another byte order. */
+static int probe(struct weft_nic *nic)
+{
+	uint64_t *word = &nic->scratch->probe_word;
+	struct weft_word_op add = { .word = word, .operand = 0x102 };
+	struct weft_word_op swap = { .word = word, .swap = true, .compare = 0x201, .operand = 7 };
+	struct weft_pin *pin = &nic->loopback.pin;
+	int err;
+
+	*word = 0xff;
+	err = weft_nic_pin(nic, word, sizeof(*word) + sizeof(nic->scratch->found),
+			   WEFT_PIN_REMOTE_ATOMIC, pin);
+	if (!err)
+		err = run_batch(nic, pin, &add, 1);
+	if (!err)
+		err = run_batch(nic, pin, &swap, 1);
+	if (!err && (add.found != 0xff || swap.found != 0x201 || *word != 7))
+		err = -FI_EIO;
+	return err;
+}
+
+enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic)
+{
+	struct weft_loopback *loopback = &nic->loopback;
+	bool works;
+
+	if (nic->attr.atomic_cap == IBV_ATOMIC_NONE)
+		return WEFT_NIC_NO_ATOMICS;
+	if (nic->attr.atomic_cap == IBV_ATOMIC_GLOB)
+		return WEFT_NIC_COHERENT;
+
+	weft_lock(&loopback->lock);
+	if (!loopback->probed) {
+		int err = probe(nic);
+
+		loopback->probed = true;
+		loopback->works = !err;
+		if (err)
+			weft_warn(DOMAIN, "%s has no working loopback (%s): atomics go as messages",
+				  nic->name, fi_strerror(-err));
+	}
+	works = loopback->works;
+	weft_unlock(&loopback->lock);
+	return works ? WEFT_NIC_EXCLUSIVE : WEFT_NIC_NO_ATOMICS;
+}
+
+void weft_loopback_close(struct weft_nic *nic)
+{
+	disconnect(&nic->loopback);
+	weft_nic_unpin(&nic->loopback.pin);
+}

@@ -1,0 +1,78 @@
+/* Registering memory with the device. */
+#include <sys/resource.h>
+#include <weft/base/log.h>
+#include "device.h"
+
+/* An iova must keep the offset in the page; keeping more lets the device use huge pages. */
+#define IOVA_GRAIN (UINT64_C(2) << 20)
+/* Far above any memory, so only a made-up length is refused, and iovas never wrap. */
+#define PIN_MAX (UINT64_C(1) << 46)
+#define IOVA_END (UINT64_C(1) << 63)
+
+void weft_nic_note_shortage(int err, size_t length)
+{
+	static atomic_bool said;
+	struct rlimit limit;
+
+	if (err != -FI_ENOMEM || getrlimit(RLIMIT_MEMLOCK, &limit) ||
+	    limit.rlim_cur == RLIM_INFINITY || atomic_exchange(&said, true))
+		return;
+	weft_warn(
+		MR,
+		"cannot pin %zu bytes with a memlock limit of %ju KiB, so slower paths serve; raise it with ulimit -l",
+		length, (uintmax_t)limit.rlim_cur >> 10);
+}
+
+static unsigned int verbs_access(unsigned int access)
+{
+	unsigned int flags = 0;
+
+	if (access & WEFT_PIN_WRITE)
+		flags |= IBV_ACCESS_LOCAL_WRITE;
+	if (access & WEFT_PIN_REMOTE_READ)
+		flags |= IBV_ACCESS_REMOTE_READ;
+	if (access & WEFT_PIN_REMOTE_WRITE)
+		flags |= IBV_ACCESS_REMOTE_WRITE;
+	if (access & WEFT_PIN_REMOTE_ATOMIC)
+		flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	return flags;
+}
+
+int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned int access,
+		 struct weft_pin *pin)
+{
+	uint64_t offset = (uintptr_t)base % IOVA_GRAIN, iova;
+	struct ibv_mr *mr;
+	int err;
+
+	pin->handle = NULL;
+	if (!length || length > weft_min(PIN_MAX, nic->attr.max_mr_size))
+		return -FI_EINVAL;
+	if (load_relaxed(&nic->next_iova) > IOVA_END)
+		return -FI_ENOSPC;
+	if (nic->attr.atomic_cap == IBV_ATOMIC_NONE)
+		access &= ~WEFT_PIN_REMOTE_ATOMIC;
+	if (access & (WEFT_PIN_REMOTE_WRITE | WEFT_PIN_REMOTE_ATOMIC))
+		access |= WEFT_PIN_WRITE;
+
+	/* Rkeys come round again; with an iova of its own, a stale one still reaches nothing. */
+	iova = atomic_fetch_add(&nic->next_iova, weft_align_up(offset + length, IOVA_GRAIN)) +
+	       offset;
+	mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
+	if (!mr) {
+		err = weft_verbs_error();
+		weft_nic_note_shortage(err, length);
+		return err;
+	}
+	*pin = (struct weft_pin){ mr, base, length, iova, mr->lkey, mr->rkey, access };
+	return 0;
+}
+
+void weft_nic_unpin(struct weft_pin *pin)
+{
+	int err = pin->handle ? ibv_dereg_mr(pin->handle) : 0;
+
+	if (err)
+		weft_warn(MR, "the device did not release a registration: %s", fi_strerror(err));
+	pin->handle = NULL;
+}

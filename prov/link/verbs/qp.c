@@ -1,0 +1,159 @@
+#include <string.h>
+#include <rdma/fi_errno.h>
+#include <weft/base/random.h>
+#include "qp.h"
+
+enum {
+	PSN_MASK = 0xffffff,
+	PKEY_BASE_MASK = 0x7fff,
+	READ_DEPTH_MAX = 128,
+	HOP_LIMIT = 255,
+	/* Half a second a try, seven tries. Soft-RoCE takes a count of 7 as for ever. */
+	ACK_TIMEOUT = 17,
+	RETRIES = 6,
+	/* A receiver without buffers is waited for, and asked again every 0.64 ms. */
+	RNR_FOR_EVER = 7,
+	RNR_TIMER = 12,
+};
+
+static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
+{
+	int err = ibv_modify_qp(qp, attr, IBV_QP_STATE | mask);
+
+	return err == EAGAIN ? -FI_EIO : -err;
+}
+
+static int initialise(struct weft_nic *nic, struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_INIT,
+		.pkey_index = nic->port.pkey_index,
+		.port_num = nic->port.number,
+		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
+	};
+
+	if (nic->attr.atomic_cap != IBV_ATOMIC_NONE)
+		attr.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	return modify(qp, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+}
+
+/* No query gives the inline limit, so this asks for less until the device agrees. */
+static struct ibv_qp *create(struct weft_nic *nic, struct weft_qp_attr *attr)
+{
+	for (uint32_t size = attr->max_inline;; size = size > 32 ? size / 2 : 0) {
+		struct ibv_qp_init_attr init = {
+			.qp_context = attr->owner,
+			.send_cq = attr->cq,
+			.recv_cq = attr->cq,
+			.srq = attr->srq,
+			.qp_type = IBV_QPT_RC,
+			.cap = { .max_send_wr = attr->depth,
+				 .max_send_sge = 1,
+				 .max_recv_wr = !attr->srq,
+				 .max_recv_sge = !attr->srq,
+				 .max_inline_data = size },
+		};
+		struct ibv_qp *qp = ibv_create_qp(nic->pd, &init);
+
+		if (qp)
+			attr->max_inline = size;
+		if (qp || !size)
+			return qp;
+	}
+}
+
+int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
+		   struct weft_qp_address *address)
+{
+	const struct weft_port *port = &nic->port;
+	struct ibv_qp *qp;
+	uint32_t psn;
+	int err;
+
+	err = weft_random(&psn, sizeof(psn));
+	if (err)
+		return err;
+	qp = create(nic, attr);
+	if (!qp)
+		return weft_verbs_error();
+	err = initialise(nic, qp);
+	if (err) {
+		ibv_destroy_qp(qp);
+		return err;
+	}
+
+	*address = (struct weft_qp_address){
+		.number = qp->qp_num,
+		.first_psn = psn & PSN_MASK,
+		.lid = port->lid,
+		.pkey = port->pkey,
+		.mtu = port->mtu,
+		.ethernet = port->ethernet,
+		.needs_grh = port->needs_grh,
+		.read_depth = (uint8_t)weft_min(nic->attr.max_qp_rd_atom, READ_DEPTH_MAX),
+	};
+	memcpy(address->gid, port->gid.raw, sizeof(address->gid));
+	*created = qp;
+	return 0;
+}
+
+static void choose_path(const struct weft_port *port, const struct weft_qp_address *remote,
+			struct ibv_ah_attr *path)
+{
+	bool other_subnet =
+		memcmp(remote->gid, port->gid.raw, sizeof(port->gid.global.subnet_prefix));
+
+	path->port_num = port->number;
+	path->dlid = remote->lid;
+	path->sl = port->service_level;
+	path->is_global = port->ethernet || port->needs_grh || remote->needs_grh || other_subnet;
+	if (!path->is_global)
+		return;
+	memcpy(path->grh.dgid.raw, remote->gid, sizeof(remote->gid));
+	path->grh.sgid_index = port->gid_index;
+	path->grh.hop_limit = HOP_LIMIT;
+	path->grh.traffic_class = port->traffic_class;
+}
+
+int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
+		    const struct weft_qp_address *remote)
+{
+	struct ibv_qp_attr attr = {
+		.qp_state = IBV_QPS_RTR,
+		.path_mtu = (enum ibv_mtu)weft_min(local->mtu, remote->mtu),
+		.dest_qp_num = remote->number,
+		.rq_psn = remote->first_psn & PSN_MASK,
+		.max_dest_rd_atomic = local->read_depth,
+		.min_rnr_timer = RNR_TIMER,
+		.sq_psn = local->first_psn,
+		.timeout = ACK_TIMEOUT,
+		.retry_cnt = RETRIES,
+		.rnr_retry = RNR_FOR_EVER,
+		.max_rd_atomic =
+			(uint8_t)weft_min(nic->attr.max_qp_init_rd_atom, remote->read_depth),
+	};
+	int err;
+
+	if (remote->mtu < IBV_MTU_256 || remote->mtu > IBV_MTU_4096 || !attr.max_rd_atomic)
+		return -FI_EINVAL;
+	if (remote->ethernet != local->ethernet || (remote->pkey ^ local->pkey) & PKEY_BASE_MASK)
+		return -FI_ENETUNREACH;
+
+	choose_path(&nic->port, remote, &attr.ah_attr);
+	err = modify(qp, &attr,
+		     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+			     IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
+	if (err)
+		return err;
+	attr.qp_state = IBV_QPS_RTS;
+	return modify(qp, &attr,
+		      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+			      IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+void weft_qp_stop(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
+
+	modify(qp, &attr, 0);
+}

@@ -1,0 +1,145 @@
+/* The initiator's side of RMA and atomics by active message. */
+#include <float.h>
+#include <weft/base/iov.h>
+#include "describe.h"
+#include "schedule.h"
+
+/* Returns its length. */
+static inline size_t build_head(struct weft_access_head *head, const struct weft_op *op,
+				unsigned int flags, size_t length)
+{
+	const struct weft_request *request = &op->request;
+	bool atomic = weft_verb_is_atomic(request->verb);
+	uint64_t *tail = head->tail;
+
+	for (size_t i = 0; i < request->range_count; i++) {
+		*tail++ = request->range[i].address;
+		*tail++ = request->range[i].length;
+		*tail++ = request->range[i].key;
+	}
+	if (flags & WEFT_LAST && request->flags & FI_REMOTE_CQ_DATA) {
+		flags |= WEFT_HAS_DATA;
+		*tail++ = request->data;
+	}
+	/* It has no payload to tell the fragment's length by. */
+	if (atomic && request->op == FI_ATOMIC_READ)
+		*tail++ = length;
+	head->access = (struct weft_access){
+		.head = { .type = (uint8_t)request->verb,
+			  .flags = (uint8_t)flags,
+			  .count = (uint8_t)request->range_count,
+			  .status = atomic ? LDBL_MANT_DIG : 0,
+			  .id = op->id },
+		.offset_low = (uint32_t)op->sent,
+		.offset_high = (uint16_t)(op->sent >> 32),
+		.datatype = atomic ? request->datatype : 0,
+		.op = atomic ? request->op : 0,
+	};
+	return (size_t)((char *)tail - (char *)head);
+}
+
+static inline bool send_fragment(struct weft_op *op, size_t length)
+{
+	const struct weft_request *request = &op->request;
+	unsigned int flags = op->sent + length == request->length ? WEFT_LAST : 0;
+	struct iovec pieces[WEFT_PIECES_MAX];
+	struct weft_known_region *known = NULL;
+	struct weft_access_head head;
+	size_t count = 0, payload = 0;
+	unsigned int wants = 0;
+
+	if (request->source.count) {
+		count = weft_iov_slice(pieces, request->source.iov, op->sent, length);
+		payload = length;
+	}
+	if (request->compare.count) {
+		count += weft_iov_slice(pieces + count, request->compare.iov, op->sent, length);
+		payload += length;
+	}
+	if (weft_channel_has_offloads(&op->peer->channel) && !op->sent)
+		wants = weft_description_wanted(op, &known);
+
+	if (!weft_peer_send(op->peer, &head, build_head(&head, op, flags | wants, length), pieces,
+			    count, payload, wants ? WEFT_URGENT : 0))
+		return false;
+	if (wants)
+		weft_description_asked(known, wants);
+	return true;
+}
+
+enum weft_step_result weft_access_emit(struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+	struct weft_peer *peer = op->peer;
+	size_t most = weft_channel_max_payload(&peer->channel);
+	bool fetches = weft_verb_fetches(request->verb);
+
+	/* Halves and wholes of every link's payload hold whole elements. */
+	if (request->verb == WEFT_READ)
+		most = SIZE_MAX;
+	else if (request->verb == WEFT_COMPARE_ATOMIC)
+		most /= 2;
+
+	for (int burst = 0; burst < WEFT_BURST; burst++) {
+		size_t length = weft_min(request->length - op->sent, most);
+
+		if (fetches && peer->fetching + length > WEFT_FETCH_WINDOW)
+			return WEFT_HELD;
+		if (!send_fragment(op, length))
+			return WEFT_HELD;
+		op->sent += length;
+		peer->fetching += fetches ? length : 0;
+		if (op->sent == request->length)
+			return weft_op_leave(op);
+	}
+	return WEFT_YIELDED;
+}
+
+/*
+ * A fetch's replies come while it is still being sent. After a failure they bring no bytes, and
+ * only their offsets move on, which frees the window.
+ */
+static bool take_result(struct weft_op *op, const struct weft_note *reply, size_t length)
+{
+	struct weft_request *request = &op->request;
+
+	if (reply->value < op->received || !weft_within(reply->value, length, 0, op->sent) ||
+	    (length && !request->result.count))
+		return false;
+	if (reply->value != op->received && !reply->head.status)
+		return false;
+	weft_iov_scatter(request->result.iov, reply->value, reply + 1, length);
+	if (weft_verb_fetches(request->verb))
+		op->peer->fetching -= reply->value + length - op->received;
+	op->received = reply->value + length;
+	return true;
+}
+
+static bool may_end(const struct weft_op *op, enum weft_status status)
+{
+	const struct weft_request *request = &op->request;
+
+	if (!op->is.left || op->is.streaming)
+		return false;
+	if (weft_verb_fetches(request->verb) || (request->verb == WEFT_READ && !status))
+		return op->received == request->length;
+	return true;
+}
+
+void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	const struct weft_note *reply = message;
+	struct weft_op *op = weft_op_find(peer, reply->head.id);
+	bool last = reply->head.flags & WEFT_LAST;
+
+	if (unlikely(!op || reply->head.status >= WEFT_STATUSES ||
+		     !take_result(op, reply, length - sizeof(*reply)) ||
+		     (last && !may_end(op, reply->head.status)))) {
+		weft_peer_reject(peer);
+		return;
+	}
+	if (!last)
+		return;
+	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
+	weft_op_finish(op, weft_outcome_of(reply->head.status));
+}

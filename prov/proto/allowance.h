@@ -1,0 +1,21 @@
+/*
+ * Flow control for eager payloads. A receiver has one budget, from which it grants each sender an
+ * allowance. A byte is in the budget, in an allowance, or in an unmatched message, so the unmatched
+ * ones never pass the limit. Allowances grow with use, and idle ones are taken back when the budget
+ * runs low.
+ */
+#pragma once
+
+#include "core.h"
+
+/* The sender's side: asks for at least that much. The answer is a grant, or sets denied. */
+void weft_allowance_ask(struct weft_peer *peer, size_t need);
+
+/* The receiver's side. */
+void weft_allowance_top_up(struct weft_peer *peer);
+void weft_allowance_forget_peer(struct weft_peer *peer);
+
+void weft_ask_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_grant_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_reclaim_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_return_arrived(struct weft_peer *peer, const void *message, size_t length);

@@ -1,0 +1,75 @@
+/*
+ * Who may update an aligned 8-byte word: this process's CPU, or the one NIC that it is lent to.
+ * docs/atomics.md has the rules. The arbiter goes by address, for the whole process.
+ *
+ * Locking: its own, below any transport's and above the loopback's.
+ */
+#pragma once
+
+#include <weft/base/stats.h>
+#include <weft/link/nic.h>
+#include <weft/proto/kernels.h>
+
+/* Ownership: its region's. */
+struct weft_loan {
+	struct weft_nic *nic;
+	struct weft_pin *pin;
+	atomic_bool active;
+	bool coherent;	      /* the CPU's atomic instructions serve in place of the loopback */
+	uintptr_t start, end; /* the whole words of the pin */
+};
+
+/* An atomic operation on contiguous elements of this process's memory. */
+struct weft_update {
+	weft_kernel *kernel;
+	uint8_t datatype, op;
+	bool shared;   /* other processes may update it too */
+	bool writable; /* known to be, even if the operation only reads */
+	size_t size;
+	size_t count;
+	char *target;
+	const char *operand, *compare; /* NULL where unused */
+	char *result;		       /* or NULL */
+	struct weft_stats *stats;
+};
+
+/* After an error, any of the elements may have been updated, once. */
+int weft_arbiter_apply(struct weft_update *update);
+/* Lends loan->pin's words to loan->nic, if that is safe. Returns whether this call did. */
+bool weft_arbiter_lend(struct weft_loan *loan);
+/* Unpins, and holds the memory again if it was lent. */
+void weft_arbiter_unpin(struct weft_loan *loan);
+
+static inline void weft_update_advance(struct weft_update *update, size_t count)
+{
+	size_t bytes = count * update->size;
+
+	update->count -= count;
+	update->target += bytes;
+	if (update->operand)
+		update->operand += bytes;
+	if (update->compare)
+		update->compare += bytes;
+	if (update->result)
+		update->result += bytes;
+}
+
+/* Applies the operation to a copy of element index. */
+static inline void weft_update_compute(const struct weft_update *update, size_t index, void *value)
+{
+	size_t at = index * update->size;
+
+	update->kernel(value, update->operand ? update->operand + at : NULL,
+		       update->compare ? update->compare + at : NULL, 1);
+}
+
+static inline bool weft_is_word_integer(unsigned int datatype)
+{
+	return datatype == FI_INT64 || datatype == FI_UINT64;
+}
+
+/* The three ways to apply the first count elements, under the arbiter's lock. */
+void weft_update_alone(const struct weft_update *update, size_t count);
+int weft_update_shared(const struct weft_update *update, size_t count);
+int weft_update_through_nic(const struct weft_update *update, size_t count,
+			    const struct weft_loan *loan);

@@ -1,0 +1,151 @@
+/* Messages as they arrive: matched at once, or kept. */
+#include <string.h>
+#include "allowance.h"
+#include "receive.h"
+#include "reply.h"
+
+static size_t kept_bytes(const struct weft_arrival *arrival)
+{
+	return weft_arrival_is_offer(arrival) ? 0 : arrival->offer.length;
+}
+
+void weft_kept_free(struct weft_inbox *inbox, struct weft_kept *kept)
+{
+	struct weft_transport *transport = kept->arrival.transport;
+	size_t bytes = kept_bytes(&kept->arrival);
+
+	transport->budget += bytes;
+	weft_stats_add(&transport->stats, WEFT_STAT_unexpected_bytes, -bytes);
+	if (kept->arrival.payload != kept->small)
+		free((void *)kept->arrival.payload);
+	weft_list_remove(&kept->owed);
+	inbox->message_count--;
+	weft_pool_put(&inbox->messages, kept);
+}
+
+static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
+		 const struct weft_arrival *arrival)
+{
+	struct weft_transport *transport = arrival->transport;
+	struct weft_kept *kept = weft_pool_get(&inbox->messages);
+	size_t bytes = kept_bytes(arrival);
+	void *payload;
+
+	if (!kept)
+		return false;
+	payload = bytes > sizeof(kept->small) ? malloc(bytes) : kept->small;
+	kept->unmatched.source = arrival->source;
+	kept->unmatched.tag = arrival->offer.eager.tag;
+	kept->name = *arrival->name;
+	kept->arrival = *arrival;
+	kept->arrival.name = &kept->name;
+	kept->arrival.payload = payload;
+	weft_list_init(&kept->owed);
+	inbox->message_count++;
+	transport->budget -= bytes;
+	weft_stats_add(&transport->stats, WEFT_STAT_unexpected_bytes, bytes);
+	if (!payload || weft_unmatched_add(matcher, &kept->unmatched)) {
+		weft_kept_free(inbox, kept);
+		return false;
+	}
+
+	if (bytes)
+		memcpy(payload, arrival->payload, bytes);
+	if (weft_arrival_is_offer(arrival) || arrival->offer.eager.head.flags & WEFT_REPLY_ON_MATCH)
+		weft_list_add_tail(&arrival->peer->waiting, &kept->owed);
+	else
+		kept->arrival.peer = NULL;
+	weft_count(&transport->stats, unexpected);
+	return true;
+}
+
+static inline bool give(struct weft_matcher *matcher, struct weft_receive *receive,
+			const struct weft_arrival *arrival)
+{
+	if (receive->request.flags & FI_MULTI_RECV)
+		return weft_deliver_multi(arrival, receive);
+	if (unlikely(!weft_deliver(arrival, &receive->request)))
+		return false;
+	weft_wanted_remove(matcher, &receive->wanted);
+	weft_receive_free(receive);
+	return true;
+}
+
+/* Returns whether it was taken. */
+static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
+{
+	struct weft_inbox *inbox = peer->transport->inbox;
+	bool tagged = arrival->offer.eager.head.flags & WEFT_IS_TAGGED;
+	struct weft_matcher *matcher = weft_matcher_for(inbox, tagged);
+	struct weft_wanted *wanted;
+
+	/* The endpoint is closing, and the sender learns that from the loss of the connection. */
+	if (unlikely(peer->transport->muted))
+		return false;
+	arrival->transport = peer->transport;
+	arrival->peer = peer;
+	arrival->name = &peer->channel.name;
+	arrival->source = peer->channel.name_id;
+	if (!tagged)
+		arrival->offer.eager.tag = 0;
+
+	wanted = weft_wanted_find(matcher, arrival->source, arrival->offer.eager.tag);
+	if (!wanted && unlikely(inbox->message_count >= WEFT_RX_SIZE_MAX)) {
+		weft_channel_fail(&peer->channel, FI_ENOSPC,
+				  "too many messages wait for a receive");
+		return false;
+	}
+	if (wanted ? give(matcher, weft_container(wanted, struct weft_receive, wanted), arrival) :
+		     keep(inbox, matcher, arrival))
+		return true;
+	weft_peer_out_of_memory(peer);
+	return false;
+}
+
+void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	const struct weft_eager *eager = message;
+	struct weft_arrival arrival;
+
+	length -= sizeof(*eager);
+	if (unlikely(length > peer->granted)) {
+		weft_peer_reject(peer);
+		return;
+	}
+	/* If the message is kept, it takes this out of the budget again. */
+	peer->granted -= length;
+	peer->transport->budget += length;
+
+	arrival.offer.eager = *eager;
+	arrival.offer.length = length;
+	arrival.payload = eager + 1;
+	if (arrive(peer, &arrival) &&
+	    (eager->head.flags & (WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH)) ==
+		    WEFT_REPLY_ON_ARRIVAL)
+		weft_reply_done(peer, eager->head.id, WEFT_OK);
+	if (unlikely(peer->granted < peer->grant_window / 2))
+		weft_allowance_top_up(peer);
+}
+
+void weft_offer_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_arrival arrival = { .offer = *(const struct weft_offer *)message };
+
+	if (arrival.offer.length > WEFT_TRANSFER_MAX) {
+		weft_peer_reject(peer);
+		return;
+	}
+	arrive(peer, &arrival);
+	if (arrival.offer.eager.head.flags & WEFT_STARVED &&
+	    peer->granted < weft_channel_max_payload(&peer->channel))
+		weft_allowance_top_up(peer);
+}
+
+/* Its eager messages can still be received. Its offers give their receives an error. */
+void weft_receive_forget_peer(struct weft_peer *peer)
+{
+	struct weft_kept *kept;
+
+	while ((kept = weft_list_pop(&peer->waiting, struct weft_kept, owed)))
+		kept->arrival.peer = NULL;
+}

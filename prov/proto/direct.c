@@ -1,0 +1,76 @@
+/* RMA and atomics on this lane's own memory, inside the call. */
+#include <weft/base/iov.h>
+#include "schedule.h"
+#include "target.h"
+
+static void copy_between(const struct iovec *to, const struct iovec *from, size_t count)
+{
+	for (size_t i = 0, offset = 0; i < count; offset += from[i++].iov_len)
+		weft_iov_scatter(to, offset, from[i].iov_base, from[i].iov_len);
+}
+
+static inline const char *stage(char *copy, const struct weft_buffers *buffers, size_t offset,
+				size_t length)
+{
+	struct iovec parts[WEFT_IOV_MAX];
+
+	if (!buffers->count)
+		return NULL;
+	weft_iov_gather(copy, parts, weft_iov_slice(parts, buffers->iov, offset, length));
+	return copy;
+}
+
+/* The caller's lists are cut in different places, and its result may be its operand. */
+static enum weft_status update_directly(const struct weft_target *target,
+					const struct weft_request *request)
+{
+	struct weft_update update = weft_update_for(request->verb, request->datatype, request->op);
+	char operand[2048], compare[sizeof(operand)], result[sizeof(operand)];
+	enum weft_status status = WEFT_OK;
+
+	for (size_t offset = 0; offset < request->length && !status; offset += sizeof(operand)) {
+		size_t length = weft_min(request->length - offset, sizeof(operand));
+
+		update.operand = stage(operand, &request->source, offset, length);
+		update.compare = stage(compare, &request->compare, offset, length);
+		update.result = request->result.count ? result : NULL;
+		status = weft_target_update(target, &update, offset, length);
+		if (request->result.count && !status)
+			weft_iov_scatter(request->result.iov, offset, result, length);
+	}
+	return status;
+}
+
+struct weft_outcome weft_access_directly(struct weft_peer *peer, const struct weft_request *request)
+{
+	struct weft_transport *transport = peer->transport;
+	struct weft_sink *sink = &transport->sinks[WEFT_RX];
+	bool atomic = weft_verb_is_atomic(request->verb);
+	bool has_data = request->flags & FI_REMOTE_CQ_DATA && request->verb != WEFT_READ;
+	uint64_t access = weft_access_needed(request->verb, atomic ? request->op : 0);
+	struct weft_target target;
+	enum weft_status status;
+
+	weft_stats_add(&transport->stats, atomic ? WEFT_STAT_atomic_direct : WEFT_STAT_rma_direct,
+		       1);
+	status = weft_target_resolve(&target, transport, request->range, request->range_count,
+				     access, 0, request->length);
+	if (unlikely(status))
+		return weft_outcome_of(status);
+	if (has_data && !weft_sink_claim(sink))
+		return weft_outcome_of(WEFT_NO_MEMORY);
+
+	if (atomic)
+		status = update_directly(&target, request);
+	else if (request->verb == WEFT_WRITE)
+		copy_between(target.iov, request->source.iov, request->source.count);
+	else
+		copy_between(request->result.iov, target.iov, target.count);
+
+	if (likely(!status))
+		weft_target_report(&target, peer, request->verb, access,
+				   has_data ? &request->data : NULL);
+	else if (has_data)
+		weft_sink_skip(sink);
+	return weft_outcome_of(status);
+}

@@ -1,0 +1,307 @@
+/* Posting, peeking at and cancelling receives. */
+#include "receive.h"
+
+int weft_inbox_open(struct weft_inbox **opened)
+{
+	size_t size = weft_align_up(sizeof(struct weft_inbox), WEFT_CACHE_LINE);
+	struct weft_inbox *inbox = aligned_alloc(WEFT_CACHE_LINE, size);
+
+	if (!inbox)
+		return -FI_ENOMEM;
+	*inbox = (struct weft_inbox){ 0 };
+	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++)
+		weft_matcher_init(&inbox->matchers[i]);
+	weft_pool_init(&inbox->receives, sizeof(struct weft_receive), WEFT_POOL_NO_INDEX);
+	weft_pool_init(&inbox->messages, sizeof(struct weft_kept), WEFT_POOL_NO_INDEX);
+	weft_list_init(&inbox->transports);
+	*opened = inbox;
+	return 0;
+}
+
+void weft_inbox_close(struct weft_inbox *inbox)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++)
+		weft_matcher_fini(&inbox->matchers[i]);
+	weft_map_clear(&inbox->claimed);
+	weft_pool_fini(&inbox->receives);
+	weft_pool_fini(&inbox->messages);
+	free(inbox);
+}
+
+void weft_inbox_join(struct weft_inbox *inbox, struct weft_transport *transport)
+{
+	transport->inbox = inbox;
+	weft_list_add_tail(&inbox->transports, &transport->inbox_node);
+}
+
+static void drop_claimed(struct weft_inbox *inbox, struct weft_transport *transport)
+{
+	struct weft_map_slot *slot;
+	size_t index = 0;
+
+	/* A removal may move another entry into the slot, so that one is looked at again. */
+	while ((slot = weft_map_scan(&inbox->claimed, index))) {
+		struct weft_kept *kept = slot->value;
+
+		index = (size_t)(slot - inbox->claimed.slots);
+		if (kept->arrival.transport == transport)
+			weft_kept_free(inbox, weft_map_remove(&inbox->claimed, slot->key));
+		else
+			index++;
+	}
+}
+
+void weft_inbox_leave(struct weft_transport *transport)
+{
+	struct weft_inbox *inbox = transport->inbox;
+	struct weft_kept *kept, *next;
+
+	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++) {
+		weft_list_for_each_safe(kept, next, &inbox->matchers[i].unmatched,
+					unmatched.by_age) {
+			if (kept->arrival.transport != transport)
+				continue;
+			weft_unmatched_remove(&inbox->matchers[i], &kept->unmatched);
+			weft_kept_free(inbox, kept);
+		}
+	}
+	drop_claimed(inbox, transport);
+	weft_list_remove(&transport->inbox_node);
+}
+
+void weft_receive_free(struct weft_receive *receive)
+{
+	receive->inbox->receive_count--;
+	weft_pool_put(&receive->inbox->receives, receive);
+}
+
+static struct weft_matcher *matcher_of(struct weft_inbox *inbox,
+				       const struct weft_receive_request *request)
+{
+	return weft_matcher_for(inbox, request->flags & FI_TAGGED);
+}
+
+void weft_receive_retire(struct weft_receive *receive)
+{
+	receive->retired = true;
+	weft_wanted_remove(matcher_of(receive->inbox, &receive->request), &receive->wanted);
+}
+
+static inline struct weft_kept *find_kept(struct weft_inbox *inbox,
+					  const struct weft_receive_request *request)
+{
+	struct weft_unmatched *message = weft_unmatched_find(
+		matcher_of(inbox, request), request->source, request->tag, request->ignore);
+
+	return message ? weft_container(message, struct weft_kept, unmatched) : NULL;
+}
+
+/* An error that concerns no message goes to the queue of the first endpoint that has one. */
+static int report_error(struct weft_inbox *inbox, const struct weft_receive_request *request,
+			int error)
+{
+	struct weft_completion completion = {
+		.context = request->context,
+		.flags = FI_RECV | (request->flags & (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
+		.tag = request->tag,
+		.source = FI_ADDR_NOTAVAIL,
+		.error = error,
+	};
+	struct weft_transport *transport;
+
+	weft_list_for_each(transport, &inbox->transports, inbox_node) {
+		struct weft_sink *sink = &transport->sinks[WEFT_RX];
+
+		if (!sink->queue && transport->inbox_node.next != &inbox->transports)
+			continue;
+		if (!weft_sink_claim(sink))
+			return -FI_ENOMEM;
+		weft_sink_push(sink, &completion);
+		if (error == FI_ECANCELED)
+			weft_count_event(transport, WEFT_EVENT_RECV, request->counter, true);
+		return 0;
+	}
+	return -FI_ENOCQ;
+}
+
+static inline int add_receive(struct weft_inbox *inbox, const struct weft_receive_request *request,
+			      struct weft_receive **added)
+{
+	struct weft_receive *receive;
+	int err;
+
+	if (unlikely(inbox->receive_count >= WEFT_RX_SIZE_MAX))
+		return -FI_EAGAIN;
+	receive = weft_pool_get(&inbox->receives);
+	if (unlikely(!receive))
+		return -FI_ENOMEM;
+	inbox->receive_count++;
+	receive->inbox = inbox;
+	receive->wanted.source = request->source;
+	receive->wanted.tag = request->tag;
+	receive->wanted.ignore = request->ignore;
+	memcpy(&receive->request, request, offsetof(struct weft_receive_request, buffers));
+	weft_buffers_copy(&receive->request.buffers, &request->buffers);
+	receive->used = 0;
+	receive->pulls = 0;
+	receive->retired = false;
+	receive->cancelled = false;
+
+	err = weft_wanted_add(matcher_of(inbox, request), &receive->wanted);
+	if (unlikely(err))
+		weft_receive_free(receive);
+	*added = receive;
+	return err;
+}
+
+static inline void consume(struct weft_inbox *inbox, struct weft_matcher *matcher,
+			   struct weft_kept *kept)
+{
+	weft_unmatched_remove(matcher, &kept->unmatched);
+	weft_kept_free(inbox, kept);
+}
+
+static int post_multi(struct weft_inbox *inbox, const struct weft_receive_request *request)
+{
+	struct weft_matcher *matcher = matcher_of(inbox, request);
+	struct weft_receive *multi;
+	struct weft_kept *kept;
+	int err = add_receive(inbox, request, &multi);
+
+	/* Once freed it stays readable in the pool, and nothing here can take it again. */
+	while (!err && !multi->retired && (kept = find_kept(inbox, request))) {
+		if (weft_deliver_multi(&kept->arrival, multi)) {
+			consume(inbox, matcher, kept);
+			continue;
+		}
+		/* Left posted, it would take later messages ahead of this one. */
+		weft_receive_retire(multi);
+		multi->cancelled = true;
+		if (multi->pulls)
+			break;
+		weft_receive_free(multi);
+		return -FI_ENOMEM;
+	}
+	return err;
+}
+
+static int peek(struct weft_inbox *inbox, const struct weft_receive_request *request)
+{
+	struct weft_matcher *matcher = matcher_of(inbox, request);
+	struct weft_kept *kept = find_kept(inbox, request);
+	bool claims = (request->flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM;
+	uint64_t key = (uintptr_t)request->context;
+	struct weft_sink *sink;
+
+	if (!kept)
+		return report_error(inbox, request, FI_ENOMSG);
+	if (claims && weft_map_get(&inbox->claimed, key))
+		return -FI_EINVAL;
+	sink = &kept->arrival.transport->sinks[WEFT_RX];
+	if (!weft_sink_claim(sink))
+		return -FI_ENOMEM;
+	if (claims && weft_map_put(&inbox->claimed, key, kept)) {
+		weft_sink_skip(sink);
+		return -FI_ENOMEM;
+	}
+
+	weft_report_found(&kept->arrival, request->context);
+	if (claims) {
+		weft_unmatched_remove(matcher, &kept->unmatched);
+	} else if (request->flags & FI_DISCARD) {
+		weft_acknowledge_match(&kept->arrival);
+		consume(inbox, matcher, kept);
+	}
+	return 0;
+}
+
+static int take_claimed(struct weft_inbox *inbox, const struct weft_receive_request *request)
+{
+	uint64_t key = (uintptr_t)request->context;
+	struct weft_kept *kept = weft_map_get(&inbox->claimed, key);
+
+	if (!kept)
+		return -FI_EINVAL;
+	if (request->flags & FI_DISCARD) {
+		if (!weft_sink_claim(&kept->arrival.transport->sinks[WEFT_RX]))
+			return -FI_ENOMEM;
+		weft_report_found(&kept->arrival, request->context);
+		weft_acknowledge_match(&kept->arrival);
+	} else if (!weft_deliver(&kept->arrival, request)) {
+		return -FI_ENOMEM;
+	}
+	weft_kept_free(inbox, weft_map_remove(&inbox->claimed, key));
+	return 0;
+}
+
+static inline int post(struct weft_inbox *inbox, const struct weft_receive_request *request)
+{
+	struct weft_receive *receive;
+	struct weft_kept *kept;
+
+	if (unlikely(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV))) {
+		if (request->flags & FI_PEEK)
+			return peek(inbox, request);
+		if (request->flags & FI_CLAIM)
+			return take_claimed(inbox, request);
+		return post_multi(inbox, request);
+	}
+	kept = find_kept(inbox, request);
+	if (!kept)
+		return add_receive(inbox, request, &receive);
+	if (unlikely(!weft_deliver(&kept->arrival, request)))
+		return -FI_ENOMEM;
+	consume(inbox, matcher_of(inbox, request), kept);
+	return 0;
+}
+
+int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request *request)
+{
+	int err;
+
+	weft_lock(&inbox->lock);
+	err = post(inbox, request);
+	weft_unlock(&inbox->lock);
+	return err;
+}
+
+size_t weft_inbox_room(struct weft_inbox *inbox)
+{
+	size_t count;
+
+	weft_lock(&inbox->lock);
+	count = inbox->receive_count;
+	weft_unlock(&inbox->lock);
+	return WEFT_RX_SIZE_MAX - count;
+}
+
+static bool cancel(struct weft_inbox *inbox, struct weft_matcher *matcher, void *context)
+{
+	struct weft_receive *receive;
+
+	weft_list_for_each(receive, &matcher->wanted, wanted.by_age) {
+		if (receive->request.context == context)
+			break;
+	}
+	if (!receive)
+		return false;
+	/* A buffer that is still being filled is reported when its last pull ends. */
+	if (!receive->pulls && report_error(inbox, &receive->request, FI_ECANCELED) == -FI_ENOMEM)
+		return false;
+	weft_receive_retire(receive);
+	receive->cancelled = true;
+	if (!receive->pulls)
+		weft_receive_free(receive);
+	return true;
+}
+
+bool weft_inbox_cancel(struct weft_inbox *inbox, void *context)
+{
+	bool cancelled = false;
+
+	weft_lock(&inbox->lock);
+	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers) && !cancelled; i++)
+		cancelled = cancel(inbox, &inbox->matchers[i], context);
+	weft_unlock(&inbox->lock);
+	return cancelled;
+}

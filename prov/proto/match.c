@@ -1,0 +1,172 @@
+#include "match.h"
+
+static int ring_add(struct weft_map *map, uint64_t key, struct weft_list *node)
+{
+	struct weft_list *oldest = weft_map_get(map, key);
+
+	if (oldest) {
+		weft_list_add_tail(oldest, node);
+		return 0;
+	}
+	weft_list_init(node);
+	return weft_map_put(map, key, node);
+}
+
+static void ring_remove(struct weft_map *map, uint64_t key, struct weft_list *node)
+{
+	struct weft_map_slot *slot;
+
+	if (!weft_list_linked(node)) {
+		weft_map_remove(map, key);
+		return;
+	}
+	slot = weft_map_probe(map, key);
+	if (slot->value == node)
+		slot->value = node->next;
+	weft_list_remove(node);
+}
+
+static struct weft_list *ring_next(const struct weft_list *oldest, const struct weft_list *node)
+{
+	return node->next == oldest ? NULL : node->next;
+}
+
+/* Two pairs may share a key, so a ring's nodes are compared all the same. */
+static uint64_t sender_key(uint64_t source, uint64_t tag)
+{
+	return weft_hash(source) + tag;
+}
+
+static bool fits(uint64_t wanted_source, uint64_t wanted_tag, uint64_t ignore, uint64_t source,
+		 uint64_t tag)
+{
+	return !((wanted_tag ^ tag) & ~ignore) && (!wanted_source || wanted_source == source);
+}
+
+void weft_matcher_init(struct weft_matcher *matcher)
+{
+	*matcher = (struct weft_matcher){ 0 };
+	weft_list_init(&matcher->wanted);
+	weft_list_init(&matcher->wildcards);
+	weft_list_init(&matcher->unmatched);
+}
+
+void weft_matcher_fini(struct weft_matcher *matcher)
+{
+	weft_map_clear(&matcher->wanted_by_tag);
+	weft_map_clear(&matcher->wanted_by_sender);
+	weft_map_clear(&matcher->unmatched_by_tag);
+	weft_map_clear(&matcher->unmatched_by_sender);
+}
+
+int weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted)
+{
+	int err = 0;
+
+	if (wanted->ignore)
+		weft_list_add_tail(&matcher->wildcards, &wanted->alike);
+	else if (wanted->source)
+		err = ring_add(&matcher->wanted_by_sender, sender_key(wanted->source, wanted->tag),
+			       &wanted->alike);
+	else
+		err = ring_add(&matcher->wanted_by_tag, wanted->tag, &wanted->alike);
+	if (err)
+		return err;
+	wanted->age = matcher->next_age++;
+	weft_list_add_tail(&matcher->wanted, &wanted->by_age);
+	return 0;
+}
+
+void weft_wanted_remove(struct weft_matcher *matcher, struct weft_wanted *wanted)
+{
+	weft_list_remove(&wanted->by_age);
+	if (wanted->ignore)
+		weft_list_remove(&wanted->alike);
+	else if (wanted->source)
+		ring_remove(&matcher->wanted_by_sender, sender_key(wanted->source, wanted->tag),
+			    &wanted->alike);
+	else
+		ring_remove(&matcher->wanted_by_tag, wanted->tag, &wanted->alike);
+}
+
+static struct weft_wanted *older_in_ring(struct weft_list *oldest, struct weft_wanted *best,
+					 uint64_t source, uint64_t tag)
+{
+	for (struct weft_list *node = oldest; node; node = ring_next(oldest, node)) {
+		struct weft_wanted *wanted = weft_container(node, struct weft_wanted, alike);
+
+		if (fits(wanted->source, wanted->tag, 0, source, tag))
+			return best && best->age < wanted->age ? best : wanted;
+	}
+	return best;
+}
+
+struct weft_wanted *weft_wanted_find(struct weft_matcher *matcher, uint64_t source, uint64_t tag)
+{
+	struct weft_wanted *best = weft_list_first(&matcher->wanted, struct weft_wanted, by_age);
+	struct weft_wanted *wanted;
+
+	if (!best || fits(best->source, best->tag, best->ignore, source, tag))
+		return best;
+	best = older_in_ring(weft_map_get(&matcher->wanted_by_tag, tag), NULL, source, tag);
+	best = older_in_ring(weft_map_get(&matcher->wanted_by_sender, sender_key(source, tag)),
+			     best, source, tag);
+	weft_list_for_each(wanted, &matcher->wildcards, alike) {
+		if (best && best->age < wanted->age)
+			break;
+		if (fits(wanted->source, wanted->tag, wanted->ignore, source, tag))
+			return wanted;
+	}
+	return best;
+}
+
+int weft_unmatched_add(struct weft_matcher *matcher, struct weft_unmatched *message)
+{
+	int err = ring_add(&matcher->unmatched_by_tag, message->tag, &message->same_tag);
+
+	if (err)
+		return err;
+	err = ring_add(&matcher->unmatched_by_sender, sender_key(message->source, message->tag),
+		       &message->same_sender);
+	if (err)
+		ring_remove(&matcher->unmatched_by_tag, message->tag, &message->same_tag);
+	else
+		weft_list_add_tail(&matcher->unmatched, &message->by_age);
+	return err;
+}
+
+void weft_unmatched_remove(struct weft_matcher *matcher, struct weft_unmatched *message)
+{
+	weft_list_remove(&message->by_age);
+	ring_remove(&matcher->unmatched_by_tag, message->tag, &message->same_tag);
+	ring_remove(&matcher->unmatched_by_sender, sender_key(message->source, message->tag),
+		    &message->same_sender);
+}
+
+struct weft_unmatched *weft_unmatched_find(struct weft_matcher *matcher, uint64_t source,
+					   uint64_t tag, uint64_t ignore)
+{
+	struct weft_unmatched *message;
+	struct weft_list *oldest;
+
+	if (weft_list_empty(&matcher->unmatched))
+		return NULL;
+	if (ignore) {
+		weft_list_for_each(message, &matcher->unmatched, by_age) {
+			if (fits(source, tag, ignore, message->source, message->tag))
+				break;
+		}
+		return message;
+	}
+	if (!source) {
+		oldest = weft_map_get(&matcher->unmatched_by_tag, tag);
+		return oldest ? weft_container(oldest, struct weft_unmatched, same_tag) : NULL;
+	}
+	oldest = weft_map_get(&matcher->unmatched_by_sender, sender_key(source, tag));
+	for (struct weft_list *node = oldest; node; node = ring_next(oldest, node)) {
+		message = weft_container(node, struct weft_unmatched, same_sender);
+		if (fits(source, tag, 0, message->source, message->tag))
+			return message;
+	}
+	return NULL;
+}

@@ -1,0 +1,46 @@
+/*
+ * Matching receives with messages, for one kind of message. A receive takes the oldest message that
+ * fits and a message the oldest receive, in constant time unless tag bits are ignored.
+ *
+ * Locking: the inbox's.
+ */
+#pragma once
+
+#include <weft/base/list.h>
+#include <weft/base/map.h>
+
+/* A posted receive. A source of 0 is any. */
+struct weft_wanted {
+	struct weft_list by_age, alike; /* the second: those with the same key, or the wildcards */
+	uint64_t age;
+	uint64_t source, tag, ignore;
+};
+
+/* A message that came before its receive. */
+struct weft_unmatched {
+	struct weft_list by_age, same_tag, same_sender;
+	uint64_t source, tag;
+};
+
+/* The maps lead to the oldest node of a ring, which has no head. */
+struct weft_matcher {
+	struct weft_list wanted, wildcards;
+	struct weft_map wanted_by_tag, wanted_by_sender;
+	uint64_t next_age;
+
+	struct weft_list unmatched;
+	struct weft_map unmatched_by_tag, unmatched_by_sender;
+};
+
+void weft_matcher_init(struct weft_matcher *matcher);
+/* What is still in it stays the caller's. */
+void weft_matcher_fini(struct weft_matcher *matcher);
+
+int weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted);
+struct weft_wanted *weft_wanted_find(struct weft_matcher *matcher, uint64_t source, uint64_t tag);
+void weft_wanted_remove(struct weft_matcher *matcher, struct weft_wanted *wanted);
+
+int weft_unmatched_add(struct weft_matcher *matcher, struct weft_unmatched *message);
+struct weft_unmatched *weft_unmatched_find(struct weft_matcher *matcher, uint64_t source,
+					   uint64_t tag, uint64_t ignore);
+void weft_unmatched_remove(struct weft_matcher *matcher, struct weft_unmatched *message);

@@ -1,0 +1,226 @@
+/* The initiator's side of RMA and atomics on the NIC. */
+#include <weft/base/iov.h>
+#include "describe.h"
+#include "schedule.h"
+
+enum {
+	/* From here on, asking for a description first costs less than copying the data. */
+	ASK_FIRST_MIN = 64 << 10,
+	/* A write that the target must hear of takes a second round trip on the NIC. */
+	ANNOUNCED_MIN = 32 << 10,
+};
+
+#define VISIBLE_LEVELS (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE)
+
+bool weft_offload_fits_atomic(const struct weft_request *request)
+{
+	if (request->length != sizeof(uint64_t) || request->flags & FI_REMOTE_CQ_DATA)
+		return false;
+	if (weft_is_word_integer(request->datatype))
+		return request->op == FI_SUM || request->op == FI_CSWAP ||
+		       request->op == FI_ATOMIC_READ;
+	return request->op == FI_ATOMIC_READ &&
+	       weft_datatype_size(request->datatype) == sizeof(uint64_t);
+}
+
+static inline uint64_t iova_of(const struct weft_known_region *known,
+			       const struct weft_range *range)
+{
+	return known->iova + (range->address - known->origin);
+}
+
+static inline bool allows(const struct weft_known_region *known, const struct weft_request *request)
+{
+	static const unsigned int needs[WEFT_VERBS] = {
+		[WEFT_WRITE] = WEFT_MAY_WRITE,		[WEFT_READ] = WEFT_MAY_READ,
+		[WEFT_ATOMIC] = WEFT_MAY_ADD,		[WEFT_FETCH_ATOMIC] = WEFT_MAY_FETCH,
+		[WEFT_COMPARE_ATOMIC] = WEFT_MAY_FETCH,
+	};
+
+	return known && known->rights & needs[request->verb] &&
+	       weft_within(request->range->address, request->length, known->origin, known->length);
+}
+
+enum weft_verdict weft_offload_verdict(struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+	bool atomic = weft_verb_is_atomic(request->verb);
+	const struct weft_known_region *known;
+
+	if (request->range_count != 1 || !request->length ||
+	    (atomic && !weft_offload_fits_atomic(request)))
+		return WEFT_USE_MESSAGE;
+
+	known = weft_map_get(&op->peer->descriptions, request->range->key);
+	if (unlikely(!allows(known, request))) {
+		if (request->length >= ASK_FIRST_MIN && weft_description_await(op))
+			return WEFT_WAIT;
+		return WEFT_USE_MESSAGE;
+	}
+	if (atomic)
+		return iova_of(known, request->range) % sizeof(uint64_t) ? WEFT_USE_MESSAGE :
+									   WEFT_USE_NIC;
+	op->is.announces = request->verb == WEFT_WRITE && (request->flags & FI_REMOTE_CQ_DATA ||
+							   known->rights & WEFT_MUST_ANNOUNCE);
+	return op->is.announces && request->length < ANNOUNCED_MIN ? WEFT_USE_MESSAGE :
+								     WEFT_USE_NIC;
+}
+
+static inline void *only_word(const struct weft_buffers *buffers)
+{
+	size_t offset = 0;
+
+	return buffers->count ? buffers->iov[weft_iov_seek(buffers->iov, &offset)].iov_base : NULL;
+}
+
+static inline void fill_atomic(struct weft_offload *offload, const struct weft_request *request)
+{
+	const void *operand = only_word(&request->source), *compare = only_word(&request->compare);
+
+	offload->kind = compare ? WEFT_OFFLOAD_SWAP : WEFT_OFFLOAD_ADD;
+	offload->local = only_word(&request->result);
+	offload->length = sizeof(uint64_t);
+	offload->operand = 0;
+	if (operand)
+		memcpy(&offload->operand, operand, sizeof(uint64_t));
+	if (compare)
+		memcpy(&offload->compare, compare, sizeof(uint64_t));
+}
+
+/* The next contiguous part: all of a pinned buffer, or as much as the link copies at once. */
+static inline void fill_transfer(struct weft_offload *offload, struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+	struct weft_channel *channel = &op->peer->channel;
+	bool reads = request->verb == WEFT_READ;
+	const struct weft_buffers *buffers = reads ? &request->result : &request->source;
+	unsigned int access = reads ? WEFT_PIN_WRITE : 0;
+	size_t offset = op->sent, index = weft_iov_seek(buffers->iov, &offset);
+	size_t length = weft_min(buffers->iov[index].iov_len - offset, request->length - op->sent);
+
+	offload->kind = reads ? WEFT_OFFLOAD_READ : WEFT_OFFLOAD_WRITE;
+	offload->local = (char *)buffers->iov[index].iov_base + offset;
+	offload->pin = NULL;
+	if (reads || !(request->flags & FI_INJECT))
+		offload->pin = weft_region_pin(buffers->region[index], op->peer->transport->space,
+					       offload->local, length, access);
+	if (!offload->pin && length > weft_channel_max_payload(channel))
+		offload->pin = weft_op_pin(op, offload->local, length, access);
+	offload->length = weft_min(length, offload->pin ? channel->conn->max_offload :
+							  weft_channel_max_payload(channel));
+}
+
+/* A counter promises delivery, whatever the flags say. */
+static inline unsigned int last_flags(const struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+	bool counted = weft_op_is_counted(op);
+
+	if (request->result.count || op->is.announces)
+		return WEFT_AWAITED;
+	if (counted || request->flags & VISIBLE_LEVELS)
+		return WEFT_AWAITED | WEFT_VISIBLE;
+	if (op->pin.handle || weft_sink_wants(&op->peer->transport->sinks[WEFT_TX], request->flags))
+		return WEFT_AWAITED;
+	return 0;
+}
+
+/* The description may have been withdrawn since the last part. */
+static inline bool find_target(struct weft_offload *offload, const struct weft_op *op)
+{
+	const struct weft_known_region *known;
+
+	if (unlikely(op->is.not_done || op->is.unknown || !weft_peer_may_offload(op->peer)))
+		return false;
+	if (op->is.pull) {
+		offload->iova = op->pull.iova + op->sent;
+		offload->rkey = op->pull.rkey;
+		return true;
+	}
+	known = weft_map_get(&op->peer->descriptions, op->request.range->key);
+	if (unlikely(!allows(known, &op->request)))
+		return false;
+	offload->iova = iova_of(known, op->request.range) + op->sent;
+	offload->rkey = known->rkey;
+	return true;
+}
+
+/* For an operation with no offload in flight that the NIC has not finished. */
+static void fall_back(struct weft_op *op)
+{
+	static const struct weft_outcome unknown = {
+		FI_EIO, "the connection broke, and the operation may or may not have taken effect"
+	};
+	struct weft_peer *peer = op->peer;
+
+	if (op->is.unknown) {
+		weft_op_finish(op, unknown);
+		return;
+	}
+	if (op->is.not_done)
+		op->sent = 0;
+	op->received = op->request.result.count ? op->sent : 0;
+	op->is.by_message = true;
+	weft_op_unstart(op);
+	if (op->is.left)
+		weft_list_move_tail(op->is.pull ? &peer->pulls : &peer->again, &op->node);
+	op->is.left = false;
+	weft_peer_block(peer);
+}
+
+enum weft_step_result weft_offload_emit(struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+	struct weft_peer *peer = op->peer;
+	struct weft_offload offload;
+
+	offload.cookie = op;
+	do {
+		if (unlikely(!find_target(&offload, op))) {
+			if (op->offloads) {
+				weft_channel_settle(&peer->channel);
+				return WEFT_HELD;
+			}
+			fall_back(op);
+			return WEFT_YIELDED;
+		}
+		if (weft_verb_is_atomic(request->verb))
+			fill_atomic(&offload, request);
+		else
+			fill_transfer(&offload, op);
+		offload.flags = op->is.fenced ? WEFT_FENCED : 0;
+		if (op->sent + offload.length == request->length)
+			offload.flags |= last_flags(op);
+
+		if (!weft_channel_offload(&peer->channel, &offload))
+			return WEFT_HELD;
+		op->is.fenced = false;
+		op->offloads++;
+		peer->offloads++;
+		op->sent += offload.length;
+	} while (op->sent < request->length);
+	return weft_op_leave(op);
+}
+
+void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fate fate)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+	struct weft_op *op = cookie;
+
+	peer->offloads--;
+	if (unlikely(fate != WEFT_DONE)) {
+		op->is.not_done |= fate == WEFT_NOT_DONE;
+		op->is.unknown |= fate == WEFT_UNKNOWN;
+		/* Any of them may be stale, and each that is would break the connection again. */
+		weft_descriptions_forget(peer);
+	}
+	if (--op->offloads || !op->is.left)
+		return;
+
+	if (likely(!op->is.not_done && !op->is.unknown && !op->is.announces)) {
+		weft_op_finish(op, WEFT_SUCCESS);
+		return;
+	}
+	op->is.placed = !op->is.not_done;
+	fall_back(op);
+}

@@ -1,0 +1,201 @@
+/* A peer's life, and the messages from it. */
+#include <weft/base/log.h>
+#include <weft/proto/directory.h>
+#include "allowance.h"
+#include "describe.h"
+#include "receive.h"
+#include "reply.h"
+#include "schedule.h"
+#include "send.h"
+#include "target.h"
+
+static struct weft_transport *transport_of(struct weft_hub *hub)
+{
+	return weft_container(hub, struct weft_transport, hub);
+}
+
+static struct weft_channel *create(struct weft_hub *hub)
+{
+	struct weft_peer *peer = calloc(1, sizeof(*peer));
+
+	if (!peer)
+		return NULL;
+	peer->transport = transport_of(hub);
+	weft_list_init(&peer->blocked);
+	weft_list_init(&peer->replies);
+	weft_list_init(&peer->queue);
+	weft_list_init(&peer->again);
+	weft_list_init(&peer->pulls);
+	weft_list_init(&peer->awaiting);
+	weft_list_init(&peer->holder);
+	weft_list_init(&peer->waiting);
+	return &peer->channel;
+}
+
+static void opened(struct weft_channel *channel)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+
+	if (peer->transport->attr.caps & (FI_MSG | FI_TAGGED))
+		weft_allowance_top_up(peer);
+}
+
+static void unroute(struct weft_peer *peer)
+{
+	struct weft_map *routes = &peer->transport->routes;
+
+	if (weft_map_get(routes, peer->route) == peer)
+		weft_map_remove(routes, peer->route);
+}
+
+int weft_peer_route(struct weft_transport *transport, const struct weft_request *request,
+		    struct weft_peer **found)
+{
+	uint64_t removals = atomic_load(&transport->directory->removals);
+	struct weft_channel *channel;
+	struct weft_peer *peer;
+	struct weft_name name;
+
+	if (removals != transport->removals) {
+		weft_map_clear(&transport->routes);
+		transport->removals = removals;
+	}
+	if (request->lane >= WEFT_LANES_MAX ||
+	    weft_directory_get(transport->directory, request->address, &name))
+		return -FI_EINVAL;
+	channel = weft_hub_reach(&transport->hub, &name, request->lane);
+	if (!channel)
+		return -FI_ENOMEM;
+
+	/* A peer has one route, so its loss need not search. Without one it is only slower. */
+	*found = peer = weft_peer_of(channel);
+	unroute(peer);
+	peer->route = weft_route_key(request);
+	weft_map_put(&transport->routes, peer->route, peer);
+	return 0;
+}
+
+void weft_peer_reject(struct weft_peer *peer)
+{
+	weft_channel_fail(&peer->channel, FI_EIO, "the peer broke the wire protocol");
+}
+
+void weft_peer_out_of_memory(struct weft_peer *peer)
+{
+	weft_channel_fail(&peer->channel, FI_ENOMEM, "no memory for what the peer sent");
+}
+
+static bool fail_all(struct weft_list *ops, struct weft_outcome outcome)
+{
+	bool any = !weft_list_empty(ops);
+	struct weft_op *op;
+
+	while ((op = weft_list_first(ops, struct weft_op, node)))
+		weft_op_finish(op, outcome);
+	return any;
+}
+
+static void lost(struct weft_channel *channel)
+{
+	struct weft_outcome outcome = { channel->error, channel->cause };
+	struct weft_peer *peer = weft_peer_of(channel);
+	char name[WEFT_NAME_TEXT_MAX];
+	bool failed;
+
+	weft_replies_drop(peer);
+	failed = fail_all(&peer->awaiting, outcome);
+	failed |= fail_all(&peer->pulls, outcome);
+	failed |= fail_all(&peer->again, outcome);
+	failed |= fail_all(&peer->queue, outcome);
+	weft_name_text(&channel->name, name);
+	if (failed && !peer->transport->muted)
+		weft_warn(EP_DATA, "lost %s with operations under way: %s", name, channel->cause);
+	else
+		weft_info(EP_CTRL, "done with %s: %s", name, channel->cause);
+
+	weft_receive_forget_peer(peer);
+	weft_allowance_forget_peer(peer);
+	weft_descriptions_forget(peer);
+	weft_map_clear(&peer->told);
+	weft_list_remove(&peer->blocked);
+	unroute(peer);
+	free(peer);
+}
+
+static void receive(struct weft_channel *channel, const void *message, size_t length)
+{
+	static const struct {
+		void (*handle)(struct weft_peer *peer, const void *message, size_t length);
+		size_t least;
+	} types[WEFT_TYPES] = {
+		[WEFT_WRITE] = { weft_access_arrived, sizeof(struct weft_access) },
+		[WEFT_READ] = { weft_access_arrived, sizeof(struct weft_access) },
+		[WEFT_ATOMIC] = { weft_access_arrived, sizeof(struct weft_access) },
+		[WEFT_FETCH_ATOMIC] = { weft_access_arrived, sizeof(struct weft_access) },
+		[WEFT_COMPARE_ATOMIC] = { weft_access_arrived, sizeof(struct weft_access) },
+		[WEFT_SEND] = { weft_eager_arrived, sizeof(struct weft_eager) },
+		[WEFT_SEND_TAGGED] = { weft_eager_arrived, sizeof(struct weft_eager) },
+		[WEFT_TYPE_REPLY] = { weft_reply_arrived, sizeof(struct weft_note) },
+		[WEFT_TYPE_DESCRIBE] = { weft_describe_arrived, sizeof(struct weft_note) },
+		[WEFT_TYPE_DESCRIPTION] = { weft_description_arrived,
+					    sizeof(struct weft_description) },
+		[WEFT_TYPE_WITHDRAW] = { weft_withdraw_arrived, sizeof(struct weft_note) },
+		[WEFT_TYPE_RELEASE] = { weft_release_arrived, sizeof(struct weft_head) },
+		[WEFT_TYPE_OFFER] = { weft_offer_arrived, sizeof(struct weft_offer) },
+		[WEFT_TYPE_PULL] = { weft_pull_arrived, sizeof(struct weft_pull) },
+		[WEFT_TYPE_ASK] = { weft_ask_arrived, sizeof(struct weft_note) },
+		[WEFT_TYPE_GRANT] = { weft_grant_arrived, sizeof(struct weft_note) },
+		[WEFT_TYPE_RECLAIM] = { weft_reclaim_arrived, sizeof(struct weft_note) },
+		[WEFT_TYPE_RETURN] = { weft_return_arrived, sizeof(struct weft_note) },
+	};
+	const struct weft_head *head = message;
+
+	if (likely(length >= sizeof(*head) && head->type < WEFT_TYPES &&
+		   length >= types[head->type].least))
+		types[head->type].handle(weft_peer_of(channel), message, length);
+	else
+		weft_peer_reject(weft_peer_of(channel));
+}
+
+static bool pump_peer(struct weft_peer *peer)
+{
+	bool moved = weft_pump_pulls(peer);
+
+	/* In turns, or a long stream of one would keep the link's room from the other. */
+	peer->replies_first = !peer->replies_first;
+	if (peer->replies_first)
+		moved |= weft_pump_replies(peer);
+	moved |= weft_pump_operations(peer);
+	if (!peer->replies_first)
+		moved |= weft_pump_replies(peer);
+	return moved;
+}
+
+static unsigned int pump(struct weft_hub *hub)
+{
+	struct weft_transport *transport = transport_of(hub);
+	struct weft_peer *peer, *next;
+	unsigned int work = 0;
+
+	if (likely(weft_list_empty(&transport->blocked)))
+		return 0;
+	/* Peers share the link's buffers, so they take turns at being first. */
+	weft_list_move_tail(&transport->blocked, transport->blocked.next);
+	weft_list_for_each_safe(peer, next, &transport->blocked, blocked) {
+		if (peer->channel.up)
+			work += pump_peer(peer);
+		if (weft_list_empty(&peer->replies) && weft_list_empty(&peer->queue) &&
+		    weft_list_empty(&peer->again) && weft_list_empty(&peer->pulls))
+			weft_list_remove(&peer->blocked);
+	}
+	return work;
+}
+
+const struct weft_hub_events weft_peer_events = {
+	.create = create,
+	.opened = opened,
+	.receive = receive,
+	.offloaded = weft_offload_done,
+	.lost = lost,
+	.pump = pump,
+};

@@ -1,0 +1,85 @@
+/*
+ * The receiver's side of messages: the inbox (inbox.c), arrivals (arrive.c), and moving a matched
+ * message into its buffer (deliver.c).
+ */
+#pragma once
+
+#include <weft/proto/inbox.h>
+#include "match.h"
+#include "op.h"
+
+struct weft_inbox {
+	struct weft_lock lock;		 /* the owner lock of all its transports */
+	struct weft_matcher matchers[2]; /* untagged, tagged */
+	struct weft_map claimed;	 /* messages, by the context that claimed them */
+	struct weft_pool receives, messages;
+	size_t receive_count, message_count;
+	struct weft_list transports;
+};
+
+struct weft_receive {
+	struct weft_wanted wanted;
+	struct weft_inbox *inbox;
+	struct weft_receive_request request;
+	/* Of a multi-receive buffer, which is released when it is retired and has no pulls. */
+	size_t used;
+	unsigned int pulls;
+	bool retired, cancelled;
+};
+
+/* A message that has arrived. */
+struct weft_arrival {
+	struct weft_transport *transport;
+	struct weft_peer *peer; /* NULL once it is owed nothing, or is lost */
+	const struct weft_name *name;
+	uint64_t source;
+	struct weft_offer offer; /* an eager one fills the head and the length */
+	const void *payload;
+};
+
+/* One that waits for its receive. */
+struct weft_kept {
+	struct weft_unmatched unmatched;
+	struct weft_list owed; /* in its peer's waiting list */
+	struct weft_arrival arrival;
+	struct weft_name name;
+	char small[64];
+};
+
+static inline bool weft_arrival_is_offer(const struct weft_arrival *arrival)
+{
+	return arrival->offer.eager.head.type == WEFT_TYPE_OFFER;
+}
+
+static inline struct weft_matcher *weft_matcher_for(struct weft_inbox *inbox, bool tagged)
+{
+	return &inbox->matchers[tagged];
+}
+
+/* inbox.c */
+void weft_inbox_join(struct weft_inbox *inbox, struct weft_transport *transport);
+/* Drops the messages that came through it. Later ones are dropped as they arrive. */
+void weft_inbox_leave(struct weft_transport *transport);
+void weft_receive_free(struct weft_receive *receive);
+/* Ends a multi-receive buffer's matching. */
+void weft_receive_retire(struct weft_receive *receive);
+
+/* arrive.c */
+void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_offer_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_receive_forget_peer(struct weft_peer *peer);
+/* It is out of the matcher already. */
+void weft_kept_free(struct weft_inbox *inbox, struct weft_kept *kept);
+
+/* deliver.c. The first two give false, with nothing changed, when memory has run out. */
+bool weft_deliver(const struct weft_arrival *arrival, const struct weft_receive_request *request);
+/* Into the next part of a posted buffer, which this may retire and free. */
+bool weft_deliver_multi(const struct weft_arrival *arrival, struct weft_receive *multi);
+/* The entry of a peek, which ends a claim on the sink. */
+void weft_report_found(const struct weft_arrival *arrival, void *context);
+/* Tells the sender that its message was matched, if it asked. */
+void weft_acknowledge_match(const struct weft_arrival *arrival);
+void weft_pull_report(struct weft_op *op, struct weft_outcome outcome);
+/* FI_ADDR_NOTAVAIL unless the endpoint has FI_SOURCE and the sender is in its directory. */
+fi_addr_t weft_sender_address(struct weft_transport *transport, uint64_t source,
+			      const struct weft_name *name);

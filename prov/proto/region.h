@@ -1,0 +1,68 @@
+/*
+ * Regions and their space, as the protocols see them.
+ *
+ * Locking: a transport touches a region only under its own lock, and finds it again by key after
+ * dropping that. Closing a region takes each transport's lock in turn, and so needs no counts.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <weft/base/list.h>
+#include <weft/base/lock.h>
+#include <weft/base/map.h>
+#include <weft/proto/space.h>
+#include "arbiter.h"
+#include "mapping.h"
+
+struct weft_space {
+	struct weft_nic *nic; /* or NULL */
+	unsigned int links;
+	enum weft_atomics_policy policy;
+	size_t unexpected_limit;
+
+	/* Guards the next two. It is taken before any transport's lock. */
+	pthread_mutex_t mutex;
+	struct weft_list transports;
+	struct weft_stats stats; /* its own, and those of closed transports */
+
+	struct weft_lock lock; /* a leaf, for the table and each region's seen */
+	struct weft_map regions;
+};
+
+struct weft_region {
+	struct weft_space *space;
+	struct weft_region_attr attr;
+	struct weft_pin pin;
+	struct weft_loan loan;
+	_Atomic(enum weft_mapping) mapping;
+	_Atomic(struct weft_counter *) counter;
+	atomic_bool loan_considered; /* under FI_WEFT_ATOMICS=nic, for shared memory */
+	bool seen;		     /* by a transport */
+};
+
+/* NULL for a key that is not in use. */
+struct weft_region *weft_region_find(struct weft_space *space, uint64_t key);
+enum weft_mapping weft_region_examine(struct weft_region *region);
+/* Lends it to the NIC, if the policy and the kind of memory allow. */
+void weft_region_lend(struct weft_region *region, struct weft_stats *stats);
+
+static inline enum weft_mapping weft_region_mapping(struct weft_region *region)
+{
+	enum weft_mapping mapping = load_relaxed(&region->mapping);
+
+	return likely(mapping) ? mapping : weft_region_examine(region);
+}
+
+/* The pin of a caller's descriptor, if it holds the buffer and allows the access. */
+static inline const struct weft_pin *weft_region_pin(const struct weft_region *region,
+						     const struct weft_space *space,
+						     const void *buffer, size_t length,
+						     unsigned int access)
+{
+	if (!region || region->space != space || !region->pin.handle ||
+	    (region->pin.access & access) != access ||
+	    !weft_within((uintptr_t)buffer, length, (uintptr_t)region->pin.base,
+			 region->pin.length))
+		return NULL;
+	return &region->pin;
+}

@@ -1,0 +1,245 @@
+#include <weft/base/iov.h>
+#include "reply.h"
+#include "target.h"
+
+/* More than a peer that keeps to its own limits can be owed. */
+#define REPLIES_MAX (2 * WEFT_RX_SIZE_MAX)
+
+enum reply_kind {
+	REPLY_KEPT,
+	REPLY_RANGES,
+	REPLY_PAYLOAD,
+};
+
+struct reply {
+	struct weft_list node;
+	enum reply_kind kind;
+	union {
+		struct {
+			uint64_t head[sizeof(struct weft_description) / sizeof(uint64_t)];
+			size_t head_length;
+			unsigned int flags;
+			struct iovec bytes; /* in small, or from malloc */
+			char small[WEFT_ELEMENT_MAX];
+		} kept;
+		struct {
+			uint32_t id;
+			size_t offset, end;
+			struct weft_op *op;
+			size_t count;
+			struct weft_range ranges[WEFT_IOV_MAX];
+		} stream;
+	};
+};
+
+void weft_replies_init(struct weft_pool *pool)
+{
+	weft_pool_init(pool, sizeof(struct reply), WEFT_POOL_NO_INDEX);
+}
+
+static struct reply *append(struct weft_peer *peer, enum reply_kind kind)
+{
+	struct reply *reply;
+
+	if (peer->reply_count >= REPLIES_MAX) {
+		weft_peer_reject(peer);
+		return NULL;
+	}
+	reply = weft_pool_get(&peer->transport->replies);
+	if (!reply) {
+		weft_peer_out_of_memory(peer);
+		return NULL;
+	}
+	reply->kind = kind;
+	peer->reply_count++;
+	weft_list_add_tail(&peer->replies, &reply->node);
+	weft_peer_block(peer);
+	return reply;
+}
+
+static void release(struct weft_peer *peer, struct reply *reply)
+{
+	if (reply->kind == REPLY_KEPT) {
+		peer->reply_bytes -= reply->kept.bytes.iov_len;
+		if (reply->kept.bytes.iov_base != reply->kept.small)
+			free(reply->kept.bytes.iov_base);
+	} else if (reply->kind == REPLY_PAYLOAD) {
+		reply->stream.op->is.streaming = false;
+	}
+	peer->reply_count--;
+	weft_list_remove(&reply->node);
+	weft_pool_put(&peer->transport->replies, reply);
+}
+
+static WEFT_COLD void keep(struct weft_peer *peer, const void *head, size_t head_length,
+			   const struct iovec *bytes, unsigned int flags)
+{
+	struct reply *reply;
+	void *copy;
+
+	if (peer->reply_bytes + bytes->iov_len > WEFT_FETCH_WINDOW) {
+		weft_peer_reject(peer);
+		return;
+	}
+	reply = append(peer, REPLY_KEPT);
+	if (!reply)
+		return;
+	memcpy(reply->kept.head, head, head_length);
+	reply->kept.head_length = head_length;
+	reply->kept.flags = flags;
+	copy = bytes->iov_len > sizeof(reply->kept.small) ? malloc(bytes->iov_len) :
+							    reply->kept.small;
+	reply->kept.bytes = (struct iovec){ copy, bytes->iov_len };
+	peer->reply_bytes += bytes->iov_len;
+	if (copy)
+		weft_iov_gather(copy, bytes, 1);
+	else
+		weft_peer_out_of_memory(peer);
+	/* Outside a pass, nobody may be about to send it. */
+	weft_hub_nudge(&peer->transport->hub);
+}
+
+static inline void send_or_keep(struct weft_peer *peer, const void *head, size_t head_length,
+				const void *bytes, size_t length, unsigned int flags)
+{
+	struct iovec piece = { (void *)bytes, length };
+
+	if (unlikely(!weft_list_empty(&peer->replies) ||
+		     !weft_peer_send(peer, head, head_length, &piece, length != 0, length, flags)))
+		keep(peer, head, head_length, &piece, flags);
+}
+
+void weft_reply_head(struct weft_peer *peer, const void *head, size_t length, unsigned int flags)
+{
+	send_or_keep(peer, head, length, NULL, 0, flags);
+}
+
+static inline struct weft_note reply_head(uint32_t id, unsigned int flags, enum weft_status status,
+					  size_t offset)
+{
+	return (struct weft_note){ .head = { .type = WEFT_TYPE_REPLY,
+					     .flags = (uint8_t)flags,
+					     .status = (uint8_t)status,
+					     .id = id },
+				   .value = offset };
+}
+
+void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum weft_status status,
+		size_t offset, const void *bytes, size_t length)
+{
+	struct weft_note head = reply_head(id, flags, status, offset);
+
+	send_or_keep(peer, &head, sizeof(head), bytes, length, 0);
+}
+
+/* Sends the stream's next fragment out of iov, or the failure that ends it. */
+static enum weft_step_result send_fragment(struct weft_peer *peer, struct reply *reply,
+					   const struct iovec *iov, size_t length,
+					   enum weft_status status)
+{
+	bool last = status || reply->stream.offset + length == reply->stream.end;
+	struct weft_note head =
+		reply_head(reply->stream.id, last ? WEFT_LAST : 0, status, reply->stream.offset);
+	struct iovec pieces[WEFT_IOV_MAX];
+
+	if (status)
+		length = 0;
+	if (!weft_peer_send(peer, &head, sizeof(head), pieces,
+			    weft_iov_slice(pieces, iov, reply->stream.offset, length), length, 0))
+		return WEFT_HELD;
+	reply->stream.offset += length;
+	return last ? WEFT_LEFT : WEFT_YIELDED;
+}
+
+static enum weft_step_result send_ranges(struct weft_peer *peer, struct reply *reply, size_t length)
+{
+	struct weft_target target;
+	enum weft_status status;
+	enum weft_step_result result;
+
+	status = weft_target_resolve(&target, peer->transport, reply->stream.ranges,
+				     reply->stream.count, FI_REMOTE_READ, reply->stream.offset,
+				     length);
+	result = send_fragment(peer, reply, target.iov, length, status);
+	if (result == WEFT_LEFT && !status)
+		weft_count_event(peer->transport, WEFT_EVENT_REMOTE_READ, NULL, false);
+	return result;
+}
+
+static enum weft_step_result send_next(struct weft_peer *peer, struct reply *reply)
+{
+	size_t length;
+
+	if (reply->kind == REPLY_KEPT) {
+		length = reply->kept.bytes.iov_len;
+		return weft_peer_send(peer, reply->kept.head, reply->kept.head_length,
+				      &reply->kept.bytes, length != 0, length, reply->kept.flags) ?
+			       WEFT_LEFT :
+			       WEFT_HELD;
+	}
+	length = weft_min(reply->stream.end - reply->stream.offset,
+			  weft_channel_max_payload(&peer->channel));
+	if (reply->kind == REPLY_RANGES)
+		return send_ranges(peer, reply, length);
+	return send_fragment(peer, reply, reply->stream.op->request.source.iov, length, WEFT_OK);
+}
+
+bool weft_pump_replies(struct weft_peer *peer)
+{
+	struct reply *reply;
+	bool moved = false;
+	int burst = 0;
+
+	while (peer->channel.up && burst < WEFT_BURST &&
+	       (reply = weft_list_first(&peer->replies, struct reply, node))) {
+		enum weft_step_result result = send_next(peer, reply);
+
+		if (result == WEFT_HELD)
+			break;
+		moved = true;
+		if (result == WEFT_LEFT)
+			release(peer, reply);
+		else
+			burst++;
+	}
+	return moved;
+}
+
+void weft_reply_ranges(struct weft_peer *peer, uint32_t id, const struct weft_range *ranges,
+		       size_t count, size_t offset)
+{
+	struct reply *reply = append(peer, REPLY_RANGES);
+
+	if (!reply)
+		return;
+	reply->stream.id = id;
+	reply->stream.offset = offset;
+	reply->stream.end = 0;
+	reply->stream.count = count;
+	for (size_t i = 0; i < count; i++) {
+		reply->stream.ranges[i] = ranges[i];
+		reply->stream.end += ranges[i].length;
+	}
+}
+
+void weft_reply_payload(struct weft_peer *peer, uint32_t id, struct weft_op *op, size_t offset,
+			size_t end)
+{
+	struct reply *reply = append(peer, REPLY_PAYLOAD);
+
+	if (!reply)
+		return;
+	reply->stream.id = id;
+	reply->stream.offset = offset;
+	reply->stream.end = end;
+	reply->stream.op = op;
+	op->is.streaming = true;
+}
+
+void weft_replies_drop(struct weft_peer *peer)
+{
+	struct reply *reply;
+
+	while ((reply = weft_list_first(&peer->replies, struct reply, node)))
+		release(peer, reply);
+}

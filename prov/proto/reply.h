@@ -1,0 +1,29 @@
+/*
+ * What this side owes a peer: answers, streams of data, and notes. They leave in order, beside the
+ * peer's operations, and are kept while the link has no room, so a receiver never has to stop.
+ */
+#pragma once
+
+#include "op.h"
+
+/* A message that is all head, of at most a description's size. */
+void weft_reply_head(struct weft_peer *peer, const void *head, size_t length, unsigned int flags);
+/* One reply to the operation with that id. The bytes are copied. */
+void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum weft_status status,
+		size_t offset, const void *bytes, size_t length);
+/* Replies with the ranges' bytes from offset on. They are looked up afresh for each fragment. */
+void weft_reply_ranges(struct weft_peer *peer, uint32_t id, const struct weft_range *ranges,
+		       size_t count, size_t offset);
+/* Replies with a part of an offered message. */
+void weft_reply_payload(struct weft_peer *peer, uint32_t id, struct weft_op *op, size_t offset,
+			size_t end);
+
+/* Returns whether any of them moved. */
+bool weft_pump_replies(struct weft_peer *peer);
+void weft_replies_drop(struct weft_peer *peer);
+void weft_replies_init(struct weft_pool *pool);
+
+static inline void weft_reply_done(struct weft_peer *peer, uint32_t id, enum weft_status status)
+{
+	weft_reply(peer, id, WEFT_LAST, status, 0, NULL, 0);
+}

@@ -1,0 +1,35 @@
+/* When an operation may start, and on which path. */
+#pragma once
+
+#include "op.h"
+
+void weft_order_init(struct weft_transport *transport);
+/* These send what they can of a peer's lists, and return whether any of it moved. */
+bool weft_pump_operations(struct weft_peer *peer);
+bool weft_pump_pulls(struct weft_peer *peer);
+
+/* The paths. Each goes on from op->sent. */
+enum weft_step_result weft_access_emit(struct weft_op *op);
+enum weft_step_result weft_offload_emit(struct weft_op *op);
+/* On this lane's own memory, inside the call. */
+struct weft_outcome weft_access_directly(struct weft_peer *peer,
+					 const struct weft_request *request);
+
+enum weft_verdict {
+	WEFT_USE_MESSAGE,
+	WEFT_USE_NIC,
+	WEFT_WAIT,
+};
+
+/* Whether the NIC can do an access, order aside. It waits only for a description. */
+enum weft_verdict weft_offload_verdict(struct weft_op *op);
+/* Whether the NIC could do this atomic if the memory were lent. */
+bool weft_offload_fits_atomic(const struct weft_request *request);
+void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fate fate);
+void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length);
+
+/* A peer that may hold a stale description may break the queue pair under this side's offloads. */
+static inline bool weft_peer_may_offload(const struct weft_peer *peer)
+{
+	return weft_channel_has_offloads(&peer->channel) && !peer->withdrawals;
+}

@@ -1,0 +1,127 @@
+/*
+ * A message goes whole if it fits one active message and the allowance. Otherwise only an offer
+ * goes, and the payload stays until it is matched. Either way the receiver meets messages in the
+ * order of their posting.
+ */
+#include "allowance.h"
+#include "reply.h"
+#include "send.h"
+
+#define ARRIVAL_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE)
+
+static inline struct weft_eager envelope(const struct weft_op *op, unsigned int type,
+					 unsigned int flags)
+{
+	const struct weft_request *request = &op->request;
+	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
+	bool tagged = request->verb == WEFT_SEND_TAGGED;
+
+	flags |= (has_data ? WEFT_HAS_DATA : 0) | (tagged ? WEFT_IS_TAGGED : 0);
+	return (struct weft_eager){
+		.head = { .type = (uint8_t)type, .flags = (uint8_t)flags, .id = op->id },
+		.tag = tagged ? request->tag : 0,
+		.data = has_data ? request->data : 0,
+	};
+}
+
+/* An answer is asked for only if somebody will learn of it. */
+static inline unsigned int reply_wanted(const struct weft_op *op)
+{
+	uint64_t flags = op->request.flags;
+
+	if (!(flags & (ARRIVAL_LEVELS | FI_MATCH_COMPLETE)) ||
+	    (!weft_sink_wants(&op->peer->transport->sinks[WEFT_TX], flags) &&
+	     !weft_op_is_counted(op)))
+		return 0;
+	return flags & FI_MATCH_COMPLETE ? WEFT_REPLY_ON_MATCH : WEFT_REPLY_ON_ARRIVAL;
+}
+
+static inline enum weft_step_result send_eager(struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+	struct weft_peer *peer = op->peer;
+	unsigned int reply = reply_wanted(op);
+	struct weft_eager head = envelope(op, request->verb, reply);
+
+	if (!weft_peer_send(peer, &head, sizeof(head), request->source.iov, request->source.count,
+			    request->length, 0))
+		return WEFT_HELD;
+	peer->allowance -= request->length;
+	peer->sends++;
+	weft_count(&peer->transport->stats, send_eager);
+	if (!reply) {
+		weft_op_finish(op, WEFT_SUCCESS);
+		return WEFT_LEFT;
+	}
+	if (reply == WEFT_REPLY_ON_MATCH)
+		weft_op_park(op);
+	return weft_op_leave(op);
+}
+
+static const struct weft_pin *readable_pin(struct weft_op *op)
+{
+	const struct weft_buffers *source = &op->request.source;
+	struct weft_peer *peer = op->peer;
+	const struct weft_pin *pin;
+
+	if (!weft_channel_has_offloads(&peer->channel) || source->count != 1 ||
+	    op->request.flags & FI_INJECT)
+		return NULL;
+	pin = weft_region_pin(source->region[0], peer->transport->space, source->iov->iov_base,
+			      source->iov->iov_len, WEFT_PIN_REMOTE_READ);
+	return pin ? pin :
+		     weft_op_pin(op, source->iov->iov_base, source->iov->iov_len,
+				 WEFT_PIN_REMOTE_READ);
+}
+
+static enum weft_step_result send_offer(struct weft_op *op, bool starved)
+{
+	const struct weft_request *request = &op->request;
+	const struct weft_pin *pin = readable_pin(op);
+	struct weft_peer *peer = op->peer;
+	struct weft_offer offer = {
+		.eager = envelope(op, WEFT_TYPE_OFFER,
+				  (pin ? WEFT_READABLE : 0) | (starved ? WEFT_STARVED : 0)),
+		.length = request->length,
+		.iova = pin ? weft_pin_iova(pin, request->source.iov->iov_base) : 0,
+		.rkey = pin ? pin->rkey : 0,
+	};
+
+	if (!weft_peer_send(peer, &offer, sizeof(offer), NULL, 0, 0, 0))
+		return WEFT_HELD;
+	peer->sends++;
+	weft_count(&peer->transport->stats, send_rendezvous);
+	weft_stats_add(&peer->transport->stats, WEFT_STAT_sends_held, starved);
+	op->is.offered = true;
+	op->is.copied = request->flags & FI_INJECT;
+	peer->copies += op->is.copied;
+	weft_op_park(op);
+	return weft_op_leave(op);
+}
+
+enum weft_step_result weft_send_emit(struct weft_op *op)
+{
+	struct weft_peer *peer = op->peer;
+	size_t length = op->request.length;
+
+	if (length > weft_channel_max_payload(&peer->channel))
+		return send_offer(op, false);
+	if (likely(length <= peer->allowance))
+		return send_eager(op);
+	if (peer->denied)
+		return send_offer(op, true);
+	weft_allowance_ask(peer, length);
+	return WEFT_HELD;
+}
+
+void weft_pull_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	const struct weft_pull *pull = message;
+	struct weft_op *op = weft_op_find(peer, pull->offer_id);
+
+	if (op && op->is.offered && !op->is.streaming && pull->offset <= pull->end &&
+	    pull->end <= op->request.length)
+		weft_reply_payload(peer, pull->head.id, op, pull->offset, pull->end);
+	else
+		weft_peer_reject(peer);
+}

@@ -1,0 +1,155 @@
+/* The target's side of RMA and atomics by active message. */
+#include <float.h>
+#include <weft/base/iov.h>
+#include "describe.h"
+#include "reply.h"
+#include "target.h"
+
+/* No link's payload is larger. */
+#define RESULTS_SIZE (64 << 10)
+
+struct fragment {
+	const struct weft_head *head;
+	enum weft_verb verb;
+	const struct weft_range *ranges;
+	const uint64_t *data; /* or NULL */
+	const char *payload;
+	size_t offset, length; /* within the operation */
+	struct weft_update update;
+};
+
+static inline bool decode_atomic(struct fragment *fragment, const struct weft_access *access)
+{
+	struct weft_update *update = &fragment->update;
+	size_t misaligned = fragment->offset;
+
+	*update = weft_update_for(fragment->verb, access->datatype, access->op);
+	if (!update->kernel)
+		return false;
+	if (access->op == FI_ATOMIC_READ) {
+		if (fragment->length != sizeof(uint64_t))
+			return false;
+		memcpy(&fragment->length, fragment->payload, sizeof(uint64_t));
+	} else {
+		update->operand = fragment->payload;
+	}
+	if (fragment->verb == WEFT_COMPARE_ATOMIC) {
+		if (fragment->length % 2)
+			return false;
+		fragment->length /= 2;
+		update->compare = fragment->payload + fragment->length;
+	}
+
+	/* Sizes are powers of two. */
+	misaligned |= fragment->length;
+	for (size_t i = 0; i < fragment->head->count; i++)
+		misaligned |= fragment->ranges[i].length;
+	return !(misaligned & (update->size - 1)) && fragment->length <= RESULTS_SIZE;
+}
+
+static inline bool decode(struct fragment *fragment, const void *message, size_t length)
+{
+	const struct weft_access *access = message;
+	const struct weft_head *head = &access->head;
+	bool has_data = head->flags & WEFT_HAS_DATA;
+	size_t head_length = sizeof(*access) + head->count * sizeof(struct weft_range) +
+			     has_data * sizeof(uint64_t);
+	size_t total = 0;
+
+	if (!head->count || head->count > WEFT_IOV_MAX || length < head_length)
+		return false;
+	fragment->head = head;
+	fragment->verb = head->type;
+	fragment->ranges = (const void *)(access + 1);
+	fragment->data = has_data ? (const uint64_t *)(fragment->ranges + head->count) : NULL;
+	fragment->payload = (const char *)message + head_length;
+	fragment->offset = (size_t)access->offset_high << 32 | access->offset_low;
+	fragment->length = length - head_length;
+	for (size_t i = 0; i < head->count; i++) {
+		if (fragment->ranges[i].length > WEFT_TRANSFER_MAX)
+			return false;
+		total += fragment->ranges[i].length;
+	}
+	if (weft_verb_is_atomic(fragment->verb) && !decode_atomic(fragment, access))
+		return false;
+	return weft_within(fragment->offset, fragment->length, 0, total);
+}
+
+static inline enum weft_status update(struct weft_target *target, struct fragment *fragment)
+{
+	struct weft_transport *transport = target->transport;
+	uint8_t datatype = fragment->update.datatype;
+
+	if (unlikely(fragment->head->status != LDBL_MANT_DIG) &&
+	    (datatype == FI_LONG_DOUBLE || datatype == FI_LONG_DOUBLE_COMPLEX))
+		return WEFT_OTHER_FLOATS;
+	if (weft_verb_fetches(fragment->verb)) {
+		if (unlikely(!transport->results))
+			transport->results = malloc(RESULTS_SIZE);
+		if (unlikely(!transport->results))
+			return WEFT_NO_MEMORY;
+		fragment->update.result = transport->results;
+	}
+	return weft_target_update(target, &fragment->update, fragment->offset, fragment->length);
+}
+
+static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fragment)
+{
+	struct weft_sink *sink = &peer->transport->sinks[WEFT_RX];
+	bool atomic = weft_verb_is_atomic(fragment->verb);
+	uint64_t access = weft_access_needed(fragment->verb, atomic ? fragment->update.op : 0);
+	struct weft_target target;
+	enum weft_status status;
+
+	status = weft_target_resolve(&target, peer->transport, fragment->ranges,
+				     fragment->head->count, access, fragment->offset,
+				     fragment->length);
+	if (unlikely(status))
+		return status;
+	if (fragment->data && !weft_sink_claim(sink))
+		return WEFT_NO_MEMORY;
+
+	if (atomic)
+		status = update(&target, fragment);
+	else
+		weft_iov_scatter(target.iov, fragment->offset, fragment->payload, fragment->length);
+
+	if (likely(!status) && fragment->head->flags & WEFT_LAST)
+		weft_target_report(&target, peer, fragment->verb, access, fragment->data);
+	else if (fragment->data)
+		weft_sink_skip(sink);
+	return status;
+}
+
+void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	const struct weft_head *head = message;
+	unsigned int last = head->flags & WEFT_LAST;
+	struct fragment fragment;
+	enum weft_status status;
+
+	if (unlikely(!decode(&fragment, message, length))) {
+		weft_peer_reject(peer);
+		return;
+	}
+	if (unlikely(head->flags & WEFT_WANT_DESCRIPTION))
+		weft_describe(peer, fragment.ranges->key, head->flags);
+	if (fragment.verb == WEFT_READ) {
+		weft_reply_ranges(peer, head->id, fragment.ranges, head->count, fragment.offset);
+		return;
+	}
+
+	/* Once a fragment has failed, the rest must not reach a new region with the same key. */
+	status = peer->inbound_status ? peer->inbound_status : apply(peer, &fragment);
+	peer->inbound_status = last ? WEFT_OK : status;
+	if (!weft_verb_fetches(fragment.verb)) {
+		if (last)
+			weft_reply_done(peer, head->id, status);
+	} else if (likely(!status)) {
+		weft_reply(peer, head->id, last, status, fragment.offset, peer->transport->results,
+			   fragment.length);
+	} else {
+		weft_reply(peer, head->id, last, status, fragment.offset + fragment.length, NULL,
+			   0);
+	}
+}

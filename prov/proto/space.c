@@ -1,0 +1,48 @@
+#include <stdlib.h>
+#include <weft/base/log.h>
+#include "core.h"
+
+int weft_space_open(const struct weft_site *site, const struct weft_settings *settings,
+		    struct weft_space **opened)
+{
+	struct weft_space *space = calloc(1, sizeof(*space));
+	int err;
+
+	if (!space)
+		return -FI_ENOMEM;
+	space->links = settings->links;
+	space->policy = settings->atomics;
+	space->unexpected_limit = settings->unexpected_limit;
+	pthread_mutex_init(&space->mutex, NULL);
+	weft_list_init(&space->transports);
+
+	if (site->device[0]) {
+		err = weft_nic_get(site, settings, &space->nic);
+		if (err)
+			weft_warn(DOMAIN, "%s cannot be opened (%s), so its peers get another link",
+				  site->name, fi_strerror(-err));
+	}
+	*opened = space;
+	return 0;
+}
+
+void weft_space_close(struct weft_space *space)
+{
+	if (space->nic)
+		weft_nic_put(space->nic);
+	weft_map_clear(&space->regions);
+	pthread_mutex_destroy(&space->mutex);
+	free(space);
+}
+
+void weft_space_stats(struct weft_space *space, struct weft_stats *stats)
+{
+	struct weft_transport *transport;
+
+	*stats = (struct weft_stats){ 0 };
+	pthread_mutex_lock(&space->mutex);
+	weft_stats_merge(stats, &space->stats);
+	weft_list_for_each(transport, &space->transports, node)
+		weft_stats_merge(stats, &transport->stats);
+	pthread_mutex_unlock(&space->mutex);
+}

@@ -1,0 +1,50 @@
+/*
+ * This side's memory as the target of an access. Every byte that the CPU reads or writes for an
+ * initiator, this lane included, is checked and reached through here.
+ */
+#pragma once
+
+#include "op.h"
+
+/* Valid until the lock is dropped. */
+struct weft_target {
+	struct weft_transport *transport;
+	size_t count;
+	struct iovec iov[WEFT_IOV_MAX];
+	struct weft_region *regions[WEFT_IOV_MAX];
+};
+
+/*
+ * Checks all of an operation's ranges, so that one bad range keeps the others untouched. The part
+ * from offset, or all of it at offset 0, is then safe to touch.
+ */
+enum weft_status weft_target_resolve(struct weft_target *target, struct weft_transport *transport,
+				     const struct weft_range *ranges, size_t count, uint64_t access,
+				     size_t offset, size_t length);
+/* The update has all but its target, its count and what concerns the memory. */
+enum weft_status weft_target_update(const struct weft_target *target, struct weft_update *update,
+				    size_t offset, size_t length);
+/* Counts a finished access. With data it also gives an entry, and ends a claim on the sink. */
+void weft_target_report(const struct weft_target *target, struct weft_peer *peer,
+			enum weft_verb verb, uint64_t access, const uint64_t *data);
+
+void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length);
+
+static inline uint64_t weft_access_needed(enum weft_verb verb, unsigned int op)
+{
+	if (verb == WEFT_WRITE || verb == WEFT_ATOMIC)
+		return FI_REMOTE_WRITE;
+	if (verb == WEFT_READ || op == FI_ATOMIC_READ)
+		return FI_REMOTE_READ;
+	return FI_REMOTE_READ | FI_REMOTE_WRITE;
+}
+
+static inline struct weft_update weft_update_for(enum weft_verb verb, uint8_t datatype, uint8_t op)
+{
+	enum weft_atomic_family family = (enum weft_atomic_family)(verb - WEFT_ATOMIC);
+
+	return (struct weft_update){ .kernel = weft_kernel_find(family, datatype, op),
+				     .datatype = datatype,
+				     .op = op,
+				     .size = weft_datatype_size(datatype) };
+}

@@ -1,0 +1,199 @@
+/* Opening, binding and closing a transport. */
+#include <weft/base/log.h>
+#include "describe.h"
+#include "receive.h"
+#include "reply.h"
+#include "schedule.h"
+
+#define LINGER_TIME (5 * WEFT_SECOND)
+
+int weft_transport_open(struct weft_space *space, const struct weft_transport_attr *attr,
+			struct weft_transport **opened)
+{
+	/* Two threads on two transports then write no line in common. */
+	size_t size = weft_align_up(sizeof(struct weft_transport), WEFT_CACHE_LINE);
+	struct weft_transport *transport = aligned_alloc(WEFT_CACHE_LINE, size);
+	struct weft_hub_attr hub_attr = { .events = &weft_peer_events,
+					  .nic = space->nic,
+					  .links = space->links,
+					  .background = attr->background };
+	int err;
+
+	if (!transport)
+		return -FI_ENOMEM;
+	*transport = (struct weft_transport){ .space = space,
+					      .attr = *attr,
+					      .budget = space->unexpected_limit };
+	weft_order_init(transport);
+	weft_pool_init(&transport->ops, sizeof(struct weft_op), offsetof(struct weft_op, id));
+	weft_pool_init(&transport->copies, (size_t)2 * WEFT_INJECT_MAX, WEFT_POOL_NO_INDEX);
+	weft_replies_init(&transport->replies);
+	weft_list_init(&transport->blocked);
+	weft_list_init(&transport->holders);
+
+	err = weft_inbox_open(&transport->own_inbox);
+	if (err)
+		goto free_transport;
+	hub_attr.stats = &transport->stats;
+	hub_attr.lock = &transport->own_inbox->lock;
+	weft_inbox_join(transport->own_inbox, transport);
+	err = weft_hub_open(&transport->hub, &hub_attr);
+	if (err)
+		goto close_inbox;
+	*opened = transport;
+	return 0;
+
+close_inbox:
+	weft_inbox_close(transport->own_inbox);
+free_transport:
+	free(transport);
+	return err;
+}
+
+int weft_transport_start(struct weft_transport *transport, struct weft_listener *listener,
+			 unsigned int lane, struct weft_directory *directory)
+{
+	struct weft_space *space = transport->space;
+	int err;
+
+	transport->directory = directory;
+	pthread_mutex_lock(&space->mutex);
+	err = weft_hub_start(&transport->hub, listener, lane);
+	if (!err)
+		weft_list_add_tail(&space->transports, &transport->node);
+	pthread_mutex_unlock(&space->mutex);
+	return err;
+}
+
+struct weft_inbox *weft_transport_inbox(struct weft_transport *transport)
+{
+	return transport->inbox;
+}
+
+/* A match may concern any of an inbox's transports, so they all take its lock for their own. */
+void weft_transport_share_inbox(struct weft_transport *transport, struct weft_inbox *inbox)
+{
+	weft_lock(&inbox->lock);
+	weft_inbox_leave(transport);
+	weft_inbox_join(inbox, transport);
+	transport->hub.lock = &inbox->lock;
+	weft_unlock(&inbox->lock);
+}
+
+static bool has_left(struct weft_transport *transport)
+{
+	struct weft_peer *peer, *next;
+
+	weft_for_each_peer(peer, next, transport) {
+		if (peer->channel.opened && weft_channel_is_local(&peer->channel))
+			continue;
+		if (weft_list_linked(&peer->blocked) || peer->copies || peer->offloads)
+			return false;
+	}
+	return weft_hub_drained(&transport->hub);
+}
+
+/* The lock is dropped between passes, for the service thread's handshakes. */
+static void linger(struct weft_transport *transport)
+{
+	uint64_t deadline = weft_now() + LINGER_TIME;
+	unsigned int rounds = 0;
+
+	weft_lock(transport->hub.lock);
+	transport->muted = true;
+	weft_inbox_leave(transport);
+	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
+		weft_sink_bind(&transport->sinks[side], NULL, false);
+	while (!has_left(transport)) {
+		if (weft_now() > deadline) {
+			weft_warn(EP_CTRL, "closing with data that a peer has not taken");
+			break;
+		}
+		weft_unlock(transport->hub.lock);
+		if (weft_hub_poll(&transport->hub))
+			rounds = 0;
+		else
+			weft_back_off(&rounds);
+		weft_lock(transport->hub.lock);
+	}
+	weft_unlock(transport->hub.lock);
+}
+
+void weft_transport_close(struct weft_transport *transport)
+{
+	struct weft_space *space = transport->space;
+	bool started = transport->hub.listener;
+
+	linger(transport);
+	weft_hub_close(&transport->hub);
+	if (started) {
+		pthread_mutex_lock(&space->mutex);
+		weft_list_remove(&transport->node);
+		weft_stats_merge(&space->stats, &transport->stats);
+		pthread_mutex_unlock(&space->mutex);
+	}
+
+	weft_inbox_close(transport->own_inbox);
+	weft_pool_fini(&transport->ops);
+	weft_pool_fini(&transport->copies);
+	weft_pool_fini(&transport->replies);
+	weft_map_clear(&transport->routes);
+	free(transport->results);
+	free(transport);
+}
+
+void weft_transport_bind_queue(struct weft_transport *transport, enum weft_side side,
+			       struct weft_queue *queue, bool selective)
+{
+	weft_lock(transport->hub.lock);
+	weft_sink_bind(&transport->sinks[side], queue, selective);
+	weft_unlock(transport->hub.lock);
+}
+
+void weft_transport_bind_counter(struct weft_transport *transport, enum weft_event event,
+				 struct weft_counter *counter)
+{
+	weft_lock(transport->hub.lock);
+	transport->counters[event] = counter;
+	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE))
+		weft_withdraw_all(transport);
+	weft_unlock(transport->hub.lock);
+}
+
+void weft_transport_report(struct weft_transport *transport, enum weft_side side, void *context,
+			   uint64_t flags, int error)
+{
+	struct weft_completion completion = {
+		.context = context, .flags = flags, .source = FI_ADDR_NOTAVAIL, .error = error
+	};
+
+	weft_lock(transport->hub.lock);
+	if (weft_sink_claim(&transport->sinks[side]))
+		weft_sink_push(&transport->sinks[side], &completion);
+	weft_unlock(transport->hub.lock);
+}
+
+size_t weft_transport_room(struct weft_transport *transport)
+{
+	size_t active;
+
+	weft_lock(transport->hub.lock);
+	active = transport->active;
+	weft_unlock(transport->hub.lock);
+	return transport->attr.tx_size - weft_min(active, transport->attr.tx_size);
+}
+
+void weft_transport_progress(struct weft_transport *transport)
+{
+	weft_hub_poll(&transport->hub);
+}
+
+int weft_transport_arm(struct weft_transport *transport)
+{
+	return weft_hub_arm(&transport->hub) ? 0 : -FI_EAGAIN;
+}
+
+int weft_transport_fd(const struct weft_transport *transport)
+{
+	return transport->hub.data.fd;
+}

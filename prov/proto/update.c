@@ -1,0 +1,170 @@
+/* Applying an atomic operation, in the way that the arbiter has chosen. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include "arbiter.h"
+
+void weft_update_alone(const struct weft_update *update, size_t count)
+{
+	if (update->result)
+		memcpy(update->result, update->target, count * update->size);
+	update->kernel(update->target, update->operand, update->compare, count);
+}
+
+static void store_result(const struct weft_update *update, size_t index, const void *old)
+{
+	if (update->result)
+		memcpy(update->result + index * update->size, old, update->size);
+}
+
+/* Loops on bits, not values: NaN equals nothing, and a long double has padding. */
+#define DEFINE_SWAP_LOOP(name, type, load)                                                         \
+	static void name(const struct weft_update *update, size_t count)                           \
+	{                                                                                          \
+		__typeof__(type) *elements = (void *)update->target;                               \
+		bool reads = update->op == FI_ATOMIC_READ &&                                       \
+			     (sizeof(type) <= sizeof(uint64_t) || !update->writable);              \
+                                                                                                   \
+		for (size_t i = 0; i < count; i++) {                                               \
+			type expected, next, found = load(&elements[i]);                           \
+                                                                                                   \
+			while (!reads) {                                                           \
+				expected = next = found;                                           \
+				weft_update_compute(update, i, &next);                             \
+				found = __sync_val_compare_and_swap(&elements[i], expected, next); \
+				if (found == expected)                                             \
+					break;                                                     \
+			}                                                                          \
+			store_result(update, i, &found);                                           \
+		}                                                                                  \
+	}
+
+#define load_whole(element) __atomic_load_n(element, __ATOMIC_SEQ_CST)
+
+DEFINE_SWAP_LOOP(swap_loop_1, uint8_t, load_whole)
+DEFINE_SWAP_LOOP(swap_loop_2, uint16_t, load_whole)
+DEFINE_SWAP_LOOP(swap_loop_4, uint32_t, load_whole)
+DEFINE_SWAP_LOOP(swap_loop_8, uint64_t, load_whole)
+
+#ifdef __GCC_HAVE_SYNC_COMPARE_AND_SWAP_16
+/* One vector load: whole on processors with AVX or LSE2, and all that read-only memory allows. */
+static unsigned __int128 load_wide(const unsigned __int128 *element)
+{
+	typedef uint64_t vector __attribute__((vector_size(16), may_alias));
+	vector value = *(const volatile vector *)element;
+
+	return (unsigned __int128)value[1] << 64 | value[0];
+}
+
+DEFINE_SWAP_LOOP(swap_loop_16, unsigned __int128, load_wide)
+#else
+#define swap_loop_16 NULL
+#endif
+
+/*
+ * Where no instruction fits, processes that share memory share one lock: that of the directory
+ * which they must share anyway. It leaves no file behind, and a holder's death drops it.
+ */
+static int update_under_host_lock(const struct weft_update *update, size_t count)
+{
+	int err, fd = open("/dev/shm", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	if (fd < 0)
+		return -errno;
+	do
+		err = flock(fd, LOCK_EX) ? -errno : 0;
+	while (err == -EINTR);
+	if (!err) {
+		weft_update_alone(update, count);
+		/* Closing is not enough if another thread has just forked. */
+		flock(fd, LOCK_UN);
+	}
+	close(fd);
+	return err;
+}
+
+int weft_update_shared(const struct weft_update *update, size_t count)
+{
+	static void (*const loops[WEFT_ELEMENT_MAX + 1])(const struct weft_update *, size_t) = {
+		[1] = swap_loop_1, [2] = swap_loop_2,	[4] = swap_loop_4,
+		[8] = swap_loop_8, [16] = swap_loop_16,
+	};
+
+	if (!loops[update->size] || (uintptr_t)update->target % update->size)
+		return update_under_host_lock(update, count);
+	loops[update->size](update, count);
+	return 0;
+}
+
+static uint64_t word_at(const char *array, size_t index)
+{
+	uint64_t word = 0;
+
+	if (array)
+		memcpy(&word, array + index * sizeof(word), sizeof(word));
+	return word;
+}
+
+/* Whether one NIC operation is the whole of it. */
+static bool is_native(const struct weft_update *update)
+{
+	return update->op == FI_ATOMIC_READ || (weft_is_word_integer(update->datatype) &&
+						(update->op == FI_SUM || update->op == FI_CSWAP));
+}
+
+static struct weft_word_op word_op(const struct weft_update *update, size_t index, uint64_t guess)
+{
+	struct weft_word_op op = { .word = update->target + index * sizeof(uint64_t) };
+
+	if (is_native(update)) {
+		op.swap = update->op == FI_CSWAP;
+		op.operand = word_at(update->operand, index);
+		op.compare = word_at(update->compare, index);
+	} else {
+		op.swap = true;
+		op.compare = op.operand = guess;
+		weft_update_compute(update, index, &op.operand);
+	}
+	return op;
+}
+
+static int loop_back_batch(const struct weft_update *update, size_t first, size_t count,
+			   const struct weft_loan *loan)
+{
+	const uint64_t *words = (const void *)update->target;
+	struct weft_word_op ops[WEFT_LOOPBACK_BATCH];
+
+	for (size_t i = 0; i < count; i++)
+		ops[i] = word_op(update, first + i, load_whole(&words[first + i]));
+	while (count) {
+		int err = weft_nic_loopback(loan->nic, loan->pin, ops, count);
+		size_t again = 0;
+
+		if (err)
+			return err;
+		for (size_t i = 0; i < count; i++) {
+			size_t index = (size_t)((const uint64_t *)ops[i].word - words);
+
+			if (is_native(update) || ops[i].found == ops[i].compare)
+				store_result(update, index, &ops[i].found);
+			else
+				ops[again++] = word_op(update, index, ops[i].found);
+		}
+		count = again;
+	}
+	return 0;
+}
+
+int weft_update_through_nic(const struct weft_update *update, size_t count,
+			    const struct weft_loan *loan)
+{
+	int err = 0;
+
+	weft_stats_add(update->stats, WEFT_STAT_atomic_loopback, count);
+	for (size_t first = 0; first < count && !err; first += WEFT_LOOPBACK_BATCH)
+		err = loop_back_batch(update, first, weft_min(count - first, WEFT_LOOPBACK_BATCH),
+				      loan);
+	return err;
+}

@@ -1,0 +1,132 @@
+/* The active messages, as docs/wire.md describes them. Each starts with a head. */
+#pragma once
+
+#include <weft/link/link.h>
+#include <weft/proto/request.h>
+
+enum weft_type {
+	/* Each verb is the type of its request; a send's is its eager form. */
+	WEFT_TYPE_REPLY = WEFT_VERBS,
+	WEFT_TYPE_DESCRIBE,
+	WEFT_TYPE_DESCRIPTION,
+	WEFT_TYPE_WITHDRAW,
+	WEFT_TYPE_RELEASE,
+	WEFT_TYPE_OFFER,
+	WEFT_TYPE_PULL,
+	WEFT_TYPE_ASK,
+	WEFT_TYPE_GRANT,
+	WEFT_TYPE_RECLAIM,
+	WEFT_TYPE_RETURN,
+	WEFT_TYPES,
+};
+
+/* What a flag means depends on the type. */
+enum weft_head_flags {
+	/* Accesses, replies and sends. */
+	WEFT_LAST = 1 << 0,
+	WEFT_HAS_DATA = 1 << 1,
+	/* Accesses. */
+	WEFT_WANT_DESCRIPTION = 1 << 2,
+	WEFT_WANT_LOAN = 1 << 3,
+	/* Sends and offers. */
+	WEFT_REPLY_ON_ARRIVAL = 1 << 2,
+	WEFT_REPLY_ON_MATCH = 1 << 3,
+	WEFT_IS_TAGGED = 1 << 4,
+	WEFT_READABLE = 1 << 5, /* by the NIC */
+	WEFT_STARVED = 1 << 6,	/* it would have been eager, given an allowance */
+	/* Withdrawals. */
+	WEFT_EVERY_KEY = 1 << 0,
+	/* Grants. */
+	WEFT_ANSWER = 1 << 0,
+	WEFT_DENIED = 1 << 1,
+};
+
+enum weft_status {
+	WEFT_OK,
+	WEFT_NO_KEY,
+	WEFT_OUT_OF_RANGE,
+	WEFT_NO_RIGHT,
+	WEFT_UNMAPPED,
+	WEFT_ARBITER_FAILED,
+	WEFT_NO_MEMORY,
+	WEFT_OTHER_FLOATS,
+	WEFT_STATUSES,
+};
+
+struct weft_head {
+	uint8_t type;
+	uint8_t flags;
+	uint8_t count;	/* of an access's ranges */
+	uint8_t status; /* of a reply; an atomic has the sender's LDBL_MANT_DIG here */
+	uint32_t id;	/* the initiator's, which the reply repeats */
+};
+
+/*
+ * One fragment of an RMA or atomic request. The ranges of the whole operation follow, then the
+ * completion data if flagged, then this fragment's source bytes, then as many compare bytes.
+ * FI_ATOMIC_READ has the fragment's length in their place.
+ */
+struct weft_access {
+	struct weft_head head;
+	uint32_t offset_low;
+	uint16_t offset_high;
+	uint8_t datatype, op;
+};
+
+struct weft_access_head {
+	struct weft_access access;
+	uint64_t tail[3 * WEFT_IOV_MAX + 2];
+};
+
+/* Also the head of a reply, whose value is the offset of the bytes that follow. */
+struct weft_note {
+	struct weft_head head;
+	uint64_t value;
+};
+
+/* What a borrower's NIC may do. */
+enum weft_rights {
+	WEFT_MAY_READ = 1 << 0,
+	WEFT_MAY_WRITE = 1 << 1,
+	WEFT_MAY_ADD = 1 << 2,	    /* lent, for adds that fetch nothing */
+	WEFT_MAY_FETCH = 1 << 3,    /* lent, for the rest */
+	WEFT_MUST_ANNOUNCE = 1 << 4 /* writes are counted */
+};
+
+struct weft_description {
+	struct weft_head head;
+	uint64_t key, origin, length, iova;
+	uint32_t rkey, rights;
+};
+
+/* The payload follows. */
+struct weft_eager {
+	struct weft_head head;
+	uint64_t tag, data;
+};
+
+/* A message whose payload stays with the sender until it is matched. */
+struct weft_offer {
+	struct weft_eager eager;
+	uint64_t length, iova;
+	uint32_t rkey, zero;
+};
+
+/* Asks for an offer's bytes from offset to end, as replies. */
+struct weft_pull {
+	struct weft_head head;
+	uint32_t offer_id, zero;
+	uint64_t offset, end;
+};
+
+/* The results that a target may have to hold for one initiator. */
+#define WEFT_FETCH_WINDOW (512 << 10)
+
+_Static_assert(sizeof(struct weft_head) == 8 && sizeof(struct weft_access) == 16 &&
+		       sizeof(struct weft_range) == 24 && sizeof(struct weft_note) == 16 &&
+		       sizeof(struct weft_description) == 48 && sizeof(struct weft_eager) == 24 &&
+		       sizeof(struct weft_offer) == 48 && sizeof(struct weft_pull) == 32,
+	       "these are on the wire");
+_Static_assert(sizeof(struct weft_access_head) <= WEFT_HEAD_MAX,
+	       "every link takes the longest head");
+_Static_assert(2 * WEFT_IOV_MAX <= WEFT_PIECES_MAX, "source and compare go in one message");
