@@ -26,13 +26,12 @@ RIG_TEST(settings, are_declared_to_libfabric, ALONE)
 
 RIG_TEST(settings, that_are_wrong_are_named_and_give_no_domain, ALONE)
 {
+	/* One case each, since a process complains of a setting only once. */
 	static const char *const wrong[][2] = {
 		{ "FI_WEFT_LINKS", "self,carrier-pigeon" },
-		{ "FI_WEFT_ATOMICS", "gpu" },
 		{ "FI_WEFT_ATOMICS", "cpu\n\033[2Jnic" },
 		{ "FI_WEFT_PROGRESS", "sometimes" },
 		{ "FI_WEFT_IFACE", "nowhere0" },
-		{ "FI_WEFT_IFACE", "a-name-too-long-for-an-interface" },
 		{ "FI_WEFT_SERVICE_LEVEL", "16" },
 		{ "FI_WEFT_GID_INDEX", "1st" },
 	};

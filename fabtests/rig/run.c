@@ -65,6 +65,16 @@ static void set_environment(enum rig_link link)
 		setenv("FI_WEFT_IFACE", "lo", 1);
 }
 
+/* Starting libfabric takes longer than most tests, so ranks inherit a started one if they can. */
+static void start_libfabric(void)
+{
+	struct fi_param *params;
+	int count;
+
+	cr_assert_eq(fi_getparams(&params, &count), 0);
+	fi_freeparams(params);
+}
+
 __attribute__((noreturn)) static void run_rank(struct run *run, int rank)
 {
 	struct rig *rig = &run->rig;
@@ -78,7 +88,6 @@ __attribute__((noreturn)) static void run_rank(struct run *run, int rank)
 		ep_options->domain = rank % 2;
 	if (run->windows)
 		ep_options->window_memory = run->windows + rank * ep_options->window_size;
-	set_environment(rig->link);
 	if (rig->options.prepare)
 		rig->options.prepare(rig);
 
@@ -207,6 +216,9 @@ static void run_ranks(const struct rig_options *options, void (*body)(struct rig
 	if (options->shared_window)
 		run.windows = map_shared(windows_size);
 
+	set_environment(run.rig.link);
+	if (!options->bare && !options->prepare)
+		start_libfabric();
 	fflush(NULL);
 	for (int rank = 0; rank < run.rig.ranks && !trouble; rank++) {
 		pid_t pid = fork();
