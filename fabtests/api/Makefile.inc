@@ -16,6 +16,8 @@ fabtests_librig_la_SOURCES = \
 fabtests_librig_la_CPPFLAGS = $(RIG_CPPFLAGS) -DRIG_PROVIDER_PATH='"$(abs_builddir)/prov/.libs"'
 fabtests_librig_la_LIBADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
 
+PARTY_FILES = fabtests/api/party.c fabtests/api/party.h fabtests/api/party_msg.c
+
 check_PROGRAMS += fabtests/api/api-tests
 fabtests_api_api_tests_SOURCES = \
 	fabtests/api/atomic_pairs.c \
@@ -25,10 +27,18 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/cq_data.c \
 	fabtests/api/discovery.c \
 	fabtests/api/errors.c \
+	fabtests/api/model.c \
+	fabtests/api/msg_calls.c \
+	fabtests/api/msg_close.c \
+	fabtests/api/msg_flow.c \
+	fabtests/api/msg_levels.c \
+	fabtests/api/msg_match.c \
+	fabtests/api/msg_multi.c \
 	fabtests/api/objects.c \
 	fabtests/api/op.c \
 	fabtests/api/op.h \
 	fabtests/api/order.c \
+	$(PARTY_FILES) \
 	fabtests/api/paths.c \
 	fabtests/api/peers.c \
 	fabtests/api/process.c \
@@ -42,3 +52,8 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/transfers.c
 fabtests_api_api_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_api_tests_LDADD = fabtests/librig.la
+
+check_PROGRAMS += fabtests/api/large-tests
+fabtests_api_large_tests_SOURCES = fabtests/api/large.c $(PARTY_FILES)
+fabtests_api_large_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_api_large_tests_LDADD = fabtests/librig.la

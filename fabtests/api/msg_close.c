@@ -1,0 +1,126 @@
+/* Messages whose sender or receiver goes away. */
+#include <stdlib.h>
+#include "party.h"
+
+#define INJECTS 300
+
+/* Rank 0 has a connection when it injects, and rank 1 has none. */
+static void inject_and_close(struct rig *rig)
+{
+	struct fid_ep *ep = rig->ep.fid;
+	uint64_t words[2][INJECTS];
+
+	if (rig->rank == 0) {
+		rig_post(&rig->ep, fi_tsend(ep, NULL, 0, NULL, rig->remote->addr, 2, rig));
+		rig_done(&rig->ep, rig);
+	}
+	if (rig->rank != rig->target) {
+		for (uint64_t i = 0; i < INJECTS; i++)
+			rig_post(&rig->ep,
+				 fi_tinject(ep, &i, sizeof(i), rig->remote->addr, rig->rank));
+		rig_ep_close(&rig->ep);
+		return;
+	}
+
+	for (size_t i = 0; i < 2 * (size_t)INJECTS; i++)
+		rig_post(&rig->ep, fi_trecv(ep, &words[i % 2][i / 2], sizeof(uint64_t), NULL,
+					    FI_ADDR_UNSPEC, i % 2, 0, NULL));
+	rig_drain(&rig->ep, 2 * (size_t)INJECTS);
+	for (size_t i = 0; i < 2 * (size_t)INJECTS; i++)
+		rig_equal(words[i % 2][i / 2], i / 2);
+}
+
+RIG_TEST_ALL(msg_close, delivers_what_was_just_injected, .ranks = 3, .ep.caps = FI_TAGGED | FI_RMA)
+{
+	inject_and_close(rig);
+}
+
+static void keep_no_payload(struct rig *rig)
+{
+	setenv("FI_WEFT_UNEXPECTED_LIMIT", "0", 1);
+}
+
+RIG_TEST_ALL(msg_close, delivers_injected_payloads_that_were_held, .ranks = 3,
+	     .ep.caps = FI_TAGGED | FI_RMA, .prepare = keep_no_payload)
+{
+	inject_and_close(rig);
+}
+
+static void check_orphans(bool loss_is_known)
+{
+	struct msg *small = SEND(.sender = 1, .size = 100, .flags = FI_MATCH_COMPLETE);
+	struct msg *claimed = SEND(.sender = 1, .size = MSG_STREAMED, .tag = 1);
+	struct msg *claim, *posted[3];
+
+	SEND(.sender = 1, .size = MSG_STREAMED, .ended = true);
+	SEND(.sender = 1, .size = MSG_PINNED, .ended = true);
+	party_settle(1);
+	claim = RECEIVE(.size = MSG_STREAMED, .tag = 1, .flags = FI_PEEK | FI_CLAIM);
+	msg_found(claim, claimed);
+	rig_ep_close(party.sender[1].ep);
+	while (loss_is_known && !RIG_HERE(receiver_count("peers_lost")))
+		party_poll();
+
+	for (size_t i = 0; i < RIG_COUNT(posted); i++)
+		posted[i] = RECEIVE(.size = MSG_PINNED);
+	msg_claim(claim, FI_CLAIM);
+	msg_expect(posted[0], small);
+	posted[0] = claim;
+	for (size_t i = 0; i < RIG_COUNT(posted); i++) {
+		RIG_HERE(msg_await_entries(posted[i], 1));
+		rig_true(posted[i]->entry->cq.err && posted[i]->entry->cq.err != FI_ETRUNC);
+		rig_equal(posted[i]->entry->cq.len, 0);
+		rig_equal(posted[i]->entry->cq.flags, FI_RECV | FI_TAGGED);
+		posted[i]->ended = true;
+	}
+	small = SEND(.size = MSG_PINNED);
+	msg_expect(RECEIVE(.size = MSG_PINNED), small);
+}
+
+PARTY_TEST(msg_close, a_lost_senders_rendezvous_fails_its_receive, .senders = 2)
+{
+	check_orphans(true);
+}
+
+PARTY_TEST(msg_close, a_senders_loss_fails_the_receives_that_are_fetching, .senders = 2)
+{
+	check_orphans(false);
+}
+
+PARTY_TEST(msg_close, a_lost_receiver_fails_the_sends_that_wait_for_a_match, .senders = 2)
+{
+	struct msg *sent[] = {
+		SEND(.sender = 1, .size = 8, .flags = FI_MATCH_COMPLETE),
+		SEND(.sender = 1, .size = MSG_STREAMED),
+		SEND(.sender = 1, .size = MSG_PINNED),
+		NULL,
+	};
+
+	party_settle(1);
+	rig_ep_close(party.receiver);
+	sent[3] = SEND(.sender = 1, .size = 8, .flags = FI_TRANSMIT_COMPLETE);
+	for (size_t i = 0; i < RIG_COUNT(sent); i++) {
+		RIG_HERE(msg_await_entries(sent[i], 1));
+		rig_true(sent[i]->entry->cq.err);
+		rig_equal(sent[i]->entry->cq.flags, FI_SEND | FI_TAGGED);
+	}
+}
+
+PARTY_TEST(msg_close, drops_pending_operations_without_entries)
+{
+	struct rig_ep *receiver = party.receiver;
+	struct fi_cq_tagged_entry entry;
+	struct msg *claimed = SEND(.size = 1000, .tag = 1);
+
+	SEND(.size = 1000, .tag = 1);
+	SEND(.size = MSG_PINNED, .tag = 2);
+	party_settle(0);
+	msg_found(RECEIVE(.tag = 1, .flags = FI_PEEK | FI_CLAIM), claimed);
+	RECEIVE(.size = 8);
+	RECEIVE(.size = 1000, .untagged = true, .flags = FI_MULTI_RECV);
+	RECEIVE(.size = MSG_PINNED, .tag = 2);
+	rig_ok(fi_close(&receiver->fid->fid));
+	receiver->fid = NULL;
+	rig_equal(fi_cq_read(receiver->cq, &entry, 1), -FI_EAGAIN);
+	rig_equal(receiver_count("unexpected_bytes"), 0);
+}

@@ -1,0 +1,287 @@
+/* Which receive gets which message: tags, sources, order, peeks and cancellation. */
+#include <stdlib.h>
+#include "party.h"
+
+PARTY_TEST(msg_match, uses_every_tag_bit)
+{
+	struct msg *sent[64];
+
+	for (int bit = 0; bit < 64; bit++)
+		sent[bit] = SEND(.size = 8, .tag = ~(UINT64_C(1) << bit));
+	party_settle(0);
+	msg_failed(RECEIVE(.tag = UINT64_MAX, .flags = FI_PEEK), FI_ENOMSG);
+	for (int bit = 63; bit > 0; bit--)
+		msg_expect(RECEIVE(.size = 8, .tag = UINT64_MAX, .ignore = UINT64_C(1) << bit),
+			   sent[bit]);
+	msg_expect(RECEIVE(.size = 8, .ignore = UINT64_MAX), sent[0]);
+}
+
+PARTY_TEST(msg_match, keeps_tagged_and_untagged_apart)
+{
+	struct msg *tagged = RECEIVE(.size = 8, .ignore = ANY_TAG);
+	struct msg *plain = SEND(.size = 8, .untagged = true);
+
+	msg_expect(tagged, SEND(.size = 8));
+	tagged = SEND(.size = 8);
+	msg_expect(RECEIVE(.size = 8, .untagged = true), plain);
+	plain = RECEIVE(.size = 8, .untagged = true);
+	msg_expect(plain, SEND(.size = 8, .untagged = true));
+	msg_expect(RECEIVE(.size = 8), tagged);
+}
+
+PARTY_TEST(msg_match, takes_the_oldest_receive_of_any_kind, .ep.caps = FI_DIRECTED_RECV)
+{
+	const struct msg kinds[] = {
+		{ .size = 8, .tag = 5 },
+		{ .size = 8, .tag = 5, .from = party.sender },
+		{ .size = 8, .tag = 4, .ignore = 1 },
+		{ .size = 8, .ignore = ANY_TAG, .from = party.sender },
+	};
+	struct msg *posted[2 * RIG_COUNT(kinds)];
+
+	RECEIVE(.tag = 6, .ended = true);
+	for (size_t first = 0; first < RIG_COUNT(kinds); first++) {
+		for (size_t i = 0; i < RIG_COUNT(posted); i++)
+			posted[i] = msg_receive(kinds[(first + i) % RIG_COUNT(kinds)]);
+		for (size_t i = 0; i < RIG_COUNT(posted); i++)
+			msg_expect(posted[i], SEND(.size = 8, .tag = 5));
+	}
+}
+
+PARTY_TEST(msg_match, keeps_send_order_across_eager_and_rendezvous)
+{
+	struct msg *sent[3 * SIZE_CLASSES], *posted[RIG_COUNT(sent)];
+
+	for (int round = 0; round < 4; round++) {
+		struct msg receive = { .size = MSG_PINNED, .untagged = round & 1 };
+		bool unexpected = round & 2;
+
+		for (size_t i = 0; i < RIG_COUNT(sent) && !unexpected; i++)
+			posted[i] = msg_receive(receive);
+		for (size_t i = 0; i < RIG_COUNT(sent); i++)
+			sent[i] = SEND(.size = party.sizes[(6 + 3 * i) % SIZE_CLASSES],
+				       .untagged = receive.untagged, .registered = i % 2);
+		party_settle(0);
+		for (size_t i = 0; i < RIG_COUNT(sent); i++) {
+			msg_expect(unexpected ? msg_receive(receive) : posted[i], sent[i]);
+			msg_done(sent[i]);
+		}
+	}
+}
+
+/* Matching is the same code on every link, and msg_flow has the full count on all of them. */
+static size_t crowd(void)
+{
+	return party.link == RIG_RC ? 5000 : 100000;
+}
+
+PARTY_TEST(msg_match, finds_each_of_a_crowd_of_receives_from_the_newest_down,
+	   .ep.caps = FI_DIRECTED_RECV)
+{
+	struct msg **posted = (struct msg **)rig_alloc(2 * crowd() * sizeof(struct msg *));
+	struct msg **sent = posted + crowd();
+
+	for (size_t i = 0; i < crowd(); i++)
+		posted[i] = RECEIVE(.size = 8, .tag = i << 20, .from = i % 2 ? party.sender : NULL);
+	for (size_t i = crowd(); i--;)
+		sent[i] = SEND(.size = 8, .tag = i << 20);
+	for (size_t i = 0; i < crowd(); i++)
+		msg_expect(posted[i], sent[i]);
+	rig_equal(receiver_count("unexpected"), 0);
+	free((void *)posted);
+}
+
+PARTY_TEST(msg_source, directs_a_receive_and_is_reported, .senders = 3,
+	   .ep.caps = FI_DIRECTED_RECV | FI_SOURCE)
+{
+	for (int round = 0; round < 8; round++) {
+		struct msg spec = { .size = round & 1 ? MSG_STREAMED : 8, .untagged = round & 2 };
+		struct msg *sent[3], *posted[3];
+		bool unexpected = round & 4;
+
+		for (int i = 2; i >= 0 && !unexpected; i--) {
+			spec.from = &party.sender[i];
+			posted[i] = msg_receive(spec);
+		}
+		for (spec.sender = 0; spec.sender < 3; spec.sender++) {
+			sent[spec.sender] = msg_send(spec);
+			party_settle(spec.sender);
+		}
+		for (int i = 2; i >= 0; i--) {
+			spec.from = &party.sender[i];
+			msg_expect(unexpected ? msg_receive(spec) : posted[i], sent[i]);
+		}
+	}
+	rig_equal(fi_recv(party.receiver->fid, NULL, 0, NULL, 100, NULL), -FI_EINVAL);
+}
+
+PARTY_TEST(msg_source, is_ignored_without_directed_receive, .senders = 2)
+{
+	const struct sender nobody = { .addr = 12345 };
+	struct msg *posted = RECEIVE(.size = 8, .from = &party.sender[1]);
+
+	msg_expect(posted, SEND(.size = 8));
+	posted = RECEIVE(.size = 8, .untagged = true, .from = &nobody);
+	msg_expect(posted, SEND(.size = 8, .untagged = true));
+}
+
+PARTY_TEST(msg_source, need_not_be_in_the_av, .senders = 2, .strangers = true,
+	   .ep.caps = FI_DIRECTED_RECV | FI_SOURCE)
+{
+	struct sender *stranger = &party.sender[1];
+	struct msg *sent;
+
+	for (size_t i = 0; i < SIZE_CLASSES; i++) {
+		sent = SEND(.sender = 1, .size = party.sizes[i]);
+		msg_expect(RECEIVE(.size = sent->size), sent);
+		msg_done(sent);
+	}
+
+	/* What it sent as a stranger is its own once it is known. */
+	sent = SEND(.sender = 1, .size = 8);
+	party_settle(1);
+	stranger->addr = rig_insert(party.receiver, stranger->ep->name);
+	msg_expect(RECEIVE(.size = 8, .from = stranger), sent);
+
+	rig_ok(fi_av_remove(party.receiver->av, &stranger->addr, 1, 0));
+	stranger->addr = FI_ADDR_NOTAVAIL;
+	sent = SEND(.sender = 1, .size = MSG_STREAMED);
+	msg_expect(RECEIVE(.size = sent->size), sent);
+}
+
+static void check_source_errors(void)
+{
+	struct sender *stranger = &party.sender[1];
+	struct msg *sent, *posted;
+
+	for (size_t i = 0; i < SIZE_CLASSES; i++) {
+		sent = SEND(.sender = 1, .size = party.sizes[i], .tag = i);
+		posted = RECEIVE(.size = sent->size, .ignore = ANY_TAG);
+		rig_equal(msg_failed(posted, FI_EADDRNOTAVAIL).cq.len, sent->size);
+		rig_equal(posted->entry->cq.tag, i);
+		rig_same(posted->bytes, sent->bytes, sent->size);
+		rig_equal(party.err_data_size, stranger->ep->name_size);
+		rig_same(party.err_data, stranger->ep->name, party.err_data_size);
+		msg_done(sent);
+	}
+	stranger->addr = rig_insert(party.receiver, party.err_data);
+	sent = SEND(.sender = 1, .size = 8);
+	msg_expect(RECEIVE(.size = 8), sent);
+}
+
+PARTY_TEST(msg_source, errors_give_a_strangers_name, .senders = 2, .strangers = true,
+	   .ep.caps = FI_SOURCE | FI_SOURCE_ERR)
+{
+	check_source_errors();
+}
+
+PARTY_TEST(msg_source, errors_give_a_strangers_socket_address, .senders = 2, .strangers = true,
+	   .ep.caps = FI_SOURCE | FI_SOURCE_ERR, .ep.addr_format = FI_SOCKADDR_IN)
+{
+	check_source_errors();
+}
+
+static struct msg *send_ahead(size_t size)
+{
+	struct msg *sent = SEND(.size = size, .tag = 7, .data = size + 1,
+				.flags = FI_REMOTE_CQ_DATA | FI_MATCH_COMPLETE);
+
+	rig_note("%zu bytes", size);
+	party_settle(0);
+	return sent;
+}
+
+PARTY_TEST(msg_peek, describes_a_message_and_leaves_it, .ep.caps = FI_SOURCE)
+{
+	for (size_t i = 0; i < SIZE_CLASSES; i++) {
+		struct msg *sent;
+
+		/* Had this stayed queued, it would take the message. */
+		msg_failed(RECEIVE(.tag = 7, .flags = FI_PEEK), FI_ENOMSG);
+		sent = send_ahead(party.sizes[i]);
+		msg_failed(RECEIVE(.tag = 8, .flags = FI_PEEK), FI_ENOMSG);
+		msg_found(RECEIVE(.tag = 7, .flags = FI_PEEK), sent);
+		msg_found(RECEIVE(.size = 64, .ignore = ANY_TAG, .flags = FI_PEEK), sent);
+		party_settle(0);
+		rig_equal(sent->entries, 0);
+		msg_expect(RECEIVE(.size = sent->size, .tag = 7), sent);
+		msg_done(sent);
+	}
+}
+
+PARTY_TEST(msg_peek, with_a_claim_hides_a_message_until_it_is_fetched, .ep.caps = FI_SOURCE)
+{
+	for (size_t i = 0; i < SIZE_CLASSES; i++) {
+		size_t size = party.sizes[i];
+		struct msg *sent[] = { send_ahead(size), send_ahead(size), send_ahead(size) };
+		struct msg *whole = RECEIVE(.size = size, .tag = 7, .flags = FI_PEEK | FI_CLAIM);
+		struct msg *cut = RECEIVE(.size = size / 2, .tag = 7, .flags = FI_PEEK | FI_CLAIM);
+
+		msg_found(whole, sent[0]);
+		msg_found(cut, sent[1]);
+		msg_expect(RECEIVE(.size = size, .tag = 7), sent[2]);
+		msg_failed(RECEIVE(.tag = 7, .flags = FI_PEEK | FI_CLAIM), FI_ENOMSG);
+		msg_claim(cut, FI_CLAIM);
+		msg_claim(whole, FI_CLAIM);
+		msg_expect(whole, sent[0]);
+		msg_expect(cut, sent[1]);
+		for (size_t j = 0; j < RIG_COUNT(sent); j++)
+			msg_done(sent[j]);
+	}
+	rig_equal(receiver_count("unexpected_bytes"), 0);
+}
+
+PARTY_TEST(msg_peek, with_a_discard_drops_a_message_and_completes_its_send)
+{
+	for (size_t i = 0; i < SIZE_CLASSES; i++) {
+		size_t size = party.sizes[i];
+		struct msg *sent[] = { send_ahead(size), send_ahead(size) };
+		struct msg *claim;
+
+		msg_found(RECEIVE(.size = 64, .tag = 7, .flags = FI_PEEK | FI_DISCARD), sent[0]);
+		msg_done(sent[0]);
+		claim = RECEIVE(.size = 64, .tag = 7, .flags = FI_PEEK | FI_CLAIM);
+		msg_found(claim, sent[1]);
+		msg_claim(claim, FI_CLAIM | FI_DISCARD);
+		msg_found(claim, sent[1]);
+		msg_done(sent[1]);
+		msg_failed(RECEIVE(.tag = 7, .flags = FI_PEEK | FI_DISCARD), FI_ENOMSG);
+	}
+	rig_equal(receiver_count("unexpected_bytes"), 0);
+	rig_equal(receiver_count("rendezvous_nic") + receiver_count("rendezvous_message"), 0);
+}
+
+PARTY_TEST(msg_cancel, ends_one_posted_receive, .ep.caps = FI_DIRECTED_RECV)
+{
+	const struct msg kinds[] = {
+		{ .size = 8 },
+		{ .size = 8, .untagged = true },
+		{ .size = 8, .ignore = ANY_TAG },
+		{ .size = 8, .from = party.sender },
+	};
+
+	for (size_t i = 0; i < 3 * RIG_COUNT(kinds); i++) {
+		struct msg kind = kinds[i / 3];
+		struct msg *posted[] = { msg_receive(kind), msg_receive(kind), msg_receive(kind) };
+
+		rig_ok(fi_cancel(&party.receiver->fid->fid, posted[i % 3]));
+		rig_equal(msg_failed(posted[i % 3], FI_ECANCELED).cq.flags,
+			  FI_RECV | (kind.untagged ? FI_MSG : FI_TAGGED));
+		for (size_t j = 0; j < RIG_COUNT(posted); j++)
+			if (j != i % 3)
+				msg_expect(posted[j], msg_send(kind));
+	}
+}
+
+PARTY_TEST(msg_cancel, leaves_a_matched_receive_its_normal_entry)
+{
+	for (size_t i = 0; i < SIZE_CLASSES; i++) {
+		struct msg *sent = send_ahead(party.sizes[i]);
+		struct msg *posted = RECEIVE(.size = sent->size, .tag = 7);
+
+		rig_ok(fi_cancel(&party.receiver->fid->fid, posted));
+		msg_expect(posted, sent);
+		rig_ok(fi_cancel(&party.receiver->fid->fid, posted));
+		msg_done(sent);
+	}
+}

@@ -1,0 +1,158 @@
+/*
+ * A receiver and its senders, all in one process, so that a test decides what happens first. They
+ * reach each other over the link under test. On self the first sender is the receiver itself, and
+ * any others use tcp.
+ *
+ *	PARTY_TEST(msg, arrives)
+ *	{
+ *		struct msg *sent = SEND(.size = 8, .tag = 1);
+ *
+ *		msg_expect(RECEIVE(.size = 8, .tag = 1), sent);
+ *	}
+ *
+ * Ownership: the party owns every struct msg until the test ends.
+ */
+#pragma once
+
+#include <rdma/fi_tagged.h>
+#include "rig/rig.h"
+
+#define PARTY_MAX 6
+#define SIZE_CLASSES 7
+#define MSG_PIECES 4
+/* What a receive's buffer holds at first, and for MSG_GUARD bytes past its end. */
+#define MSG_BLANK 0xee
+#define MSG_GUARD 16
+/* A rendezvous on every link. On rc the first is streamed, and the second is read by the NIC. */
+#define MSG_STREAMED ((size_t)70001)
+#define MSG_PINNED ((size_t)300007)
+/* For wildcards: party_settle() uses the one tag bit that this leaves out. */
+#define ANY_TAG (UINT64_MAX >> 1)
+
+struct party_options {
+	int senders;	   /* 0: one */
+	bool strangers;	   /* the senders are left out of the receiver's AV */
+	const char *limit; /* FI_WEFT_UNEXPECTED_LIMIT */
+	int timeout;
+	struct rig_ep_options ep; /* caps are added to those of messages, RMA and atomics */
+};
+
+struct sender {
+	struct rig_ep *ep;
+	struct rig_remote to; /* the receiver and its window */
+	fi_addr_t addr;	      /* in the receiver's AV */
+};
+
+struct party {
+	enum rig_link link;
+	size_t eager_max;
+	size_t sizes[SIZE_CLASSES]; /* on both sides of each line between protocols */
+	struct rig_ep *receiver;
+	struct sender sender[PARTY_MAX];
+	int senders;
+	char err_data[256]; /* of the latest error */
+	size_t err_data_size;
+	struct msg *msgs;
+};
+
+extern struct party party;
+
+enum msg_call {
+	CALL_MSG, /* the only one that takes flags */
+	CALL_PLAIN,
+	CALL_VECTOR,
+	CALL_MSG_VECTOR,
+	CALL_DATA,
+	CALL_INJECT,
+	CALL_INJECT_DATA,
+	MSG_CALLS,
+};
+
+struct msg_entry {
+	struct fi_cq_err_entry cq;
+	fi_addr_t source;
+};
+
+/* A send or a receive, and its context. Any other operation may use one for a context too. */
+struct msg {
+	struct fi_context2 context;
+	enum msg_call call;
+	bool untagged;
+	bool registered;
+	int sender;		   /* of a send */
+	const struct sender *from; /* of a receive; NULL is any */
+	size_t size;
+	uint64_t tag, ignore, flags, data;
+	char *bytes; /* NULL: a new buffer, with random bytes for a send and blank for a receive */
+
+	struct msg_entry *entry;
+	size_t entries;
+	bool ended; /* a further entry fails the test */
+
+	struct iovec piece[MSG_PIECES];
+	struct fid_mr *mr;
+	bool owns_bytes;
+	struct msg *next;
+};
+
+void party_run(const struct party_options *options, void (*body)(void));
+
+#define PARTY_DEFINE_TEST(suite, name, ...)                           \
+	static void suite##_##name##_body(void);                      \
+	Test(suite, name)                                             \
+	{                                                             \
+		const struct party_options options = { __VA_ARGS__ }; \
+		party_run(&options, suite##_##name##_body);           \
+	}                                                             \
+	static void suite##_##name##_body(void)
+/* The arguments after the name initialise a struct party_options. */
+#define PARTY_TEST(...) PARTY_DEFINE_TEST(__VA_ARGS__, )
+
+/* Drives every endpoint once, and files each entry under its context. */
+void party_poll(void);
+/* Returns once the receiver has met all that this sender has sent, and its answers are back. */
+void party_settle(int sender);
+/* Counters of the first sender, and of the receiver. */
+uint64_t sender_count(const char *name);
+uint64_t receiver_count(const char *name);
+
+/* Makes a call that must be accepted, as often as it says -FI_EAGAIN. */
+#define party_post(call)                                                  \
+	do {                                                              \
+		ssize_t party_status;                                     \
+		while ((party_status = (call)) == -FI_EAGAIN)             \
+			party_poll();                                     \
+		rig_equal_at(__FILE__, __LINE__, #call, party_status, 0); \
+	} while (0)
+
+/* Neither of these two posts anything. */
+struct msg *msg_new_source(struct msg spec);
+struct msg *msg_new_blank(struct msg spec);
+struct msg *msg_send(struct msg spec);
+struct msg *msg_receive(struct msg spec);
+/* Posts again, with the same context and these flags, a peek that has claimed a message. */
+void msg_claim(struct msg *peek, uint64_t flags);
+
+#define SEND(...) RIG_HERE(msg_send((struct msg){ __VA_ARGS__ }))
+#define RECEIVE(...) RIG_HERE(msg_receive((struct msg){ __VA_ARGS__ }))
+
+/* Writes random bytes at that offset of the receiver's window, or reads from there. */
+struct msg *party_write(size_t offset, size_t size, uint64_t flags);
+struct msg *party_read(size_t offset, size_t size);
+/* Its bytes get the word's old value. */
+struct msg *party_fetch_add(size_t offset, uint64_t addend);
+
+void msg_await_entries(const struct msg *msg, size_t count);
+struct msg_entry msg_await_outcome(struct msg *msg, int err);
+void msg_check_received(struct msg *receive, const struct msg *sent);
+void msg_check_found(struct msg *peek, const struct msg *sent);
+/* The flags of the entry that receives this. */
+uint64_t msg_receive_flags(const struct msg *sent);
+
+/* These wait for the operation's one entry. */
+#define msg_done(msg) RIG_HERE(msg_await_outcome(msg, 0))
+#define msg_failed(msg, err) RIG_HERE(msg_await_outcome(msg, err))
+/* The receive must get that message, truncated if need be, and the whole entry must be right. */
+#define msg_expect(receive, sent) RIG_HERE(msg_check_received(receive, sent))
+/* The peek must describe that message, and leave its own buffer blank. */
+#define msg_found(peek, sent) RIG_HERE(msg_check_found(peek, sent))
