@@ -78,7 +78,7 @@ static void push_multi(struct ending *ending, bool wanted)
 	bool rides = released && wanted && !ending->completion.error && !multi->cancelled;
 	struct weft_completion release = {
 		.context = multi->request.context,
-		.flags = FI_MULTI_RECV,
+		.flags = FI_MULTI_RECV | (multi->cancelled ? FI_RECV | FI_MSG : 0),
 		.source = FI_ADDR_NOTAVAIL,
 		.error = multi->cancelled ? FI_ECANCELED : 0,
 	};
@@ -92,8 +92,11 @@ static void push_multi(struct ending *ending, bool wanted)
 		weft_sink_push(sink, &release);
 	else
 		weft_sink_skip(sink);
-	if (released)
-		weft_receive_free(multi);
+	if (!released)
+		return;
+	if (multi->cancelled)
+		weft_count_event(ending->transport, WEFT_EVENT_RECV, multi->request.counter, true);
+	weft_receive_free(multi);
 }
 
 static inline void report(struct ending *ending)
