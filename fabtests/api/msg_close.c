@@ -106,6 +106,23 @@ PARTY_TEST(msg_close, a_lost_receiver_fails_the_sends_that_wait_for_a_match, .se
 	}
 }
 
+PARTY_TEST(msg_close, a_lost_receiver_fails_an_inject_that_was_held, .senders = 2, .limit = "0",
+	   .ep.selective = true)
+{
+	struct rig_ep *sender = party.sender[1].ep;
+	struct fid_cntr *sends;
+
+	party_settle(1);
+	sends = party_counter(sender, FI_SEND);
+	SEND(.sender = 1, .call = CALL_INJECT, .size = 8);
+	while (!RIG_HERE(receiver_count("unexpected")))
+		rig_idle();
+	rig_ep_close(party.receiver);
+	rig_true(rig_next(sender).err);
+	rig_equal(fi_cntr_readerr(sends), 1);
+	rig_equal(fi_cntr_read(sends), 0);
+}
+
 PARTY_TEST(msg_close, drops_pending_operations_without_entries)
 {
 	struct rig_ep *receiver = party.receiver;

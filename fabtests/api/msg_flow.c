@@ -137,9 +137,9 @@ PARTY_TEST(msg_flow, a_crowd_of_unmatched_messages_blocks_nothing_and_is_found_n
 	check_nothing_is_blocked();
 	rig_equal(receiver_count("unexpected"), count);
 	rig_equal(receiver_count("unexpected_bytes"), 8 * count);
-	/* Polling is left to the end, which is much the quicker. */
 	for (size_t i = count; i--;)
 		RECEIVE(.size = 8, .tag = i << 32, .from = i % 2 ? party.sender : NULL);
+	/* The party lists its operations newest first. */
 	for (struct msg *posted = party.msgs, **next = sent; next < sent + count; next++) {
 		msg_expect(posted, *next);
 		posted = posted->next;

@@ -153,6 +153,32 @@ PARTY_TEST(msg_selective, takes_the_endpoints_flags_only_where_a_call_has_none,
 	}
 }
 
+PARTY_TEST(msg_selective, leaves_counters_one_count_for_each_message, .ep.selective = true)
+{
+	struct fid_cntr *sends = party_counter(party.sender->ep, FI_SEND);
+	struct fid_cntr *receives = party_counter(party.receiver, FI_RECV);
+	const uint64_t count = SIZE_CLASSES + 1;
+	struct msg *cut;
+
+	for (size_t i = 0; i < SIZE_CLASSES; i++) {
+		SEND(.size = party.sizes[i], .ended = true);
+		RECEIVE(.size = party.sizes[i], .ended = true);
+	}
+	SEND(.call = CALL_INJECT, .size = 8);
+	RECEIVE(.size = 8, .ended = true);
+	/* Reading the counters is all that drives progress here. */
+	while (RIG_HERE(fi_cntr_read(sends) + fi_cntr_read(receives) < 2 * count))
+		;
+
+	cut = RECEIVE(.size = 8);
+	msg_expect(cut, SEND(.size = MSG_STREAMED, .ended = true));
+	party_settle(0);
+	rig_equal(fi_cntr_read(sends), count + 2);
+	rig_equal(fi_cntr_readerr(sends), 0);
+	rig_equal(fi_cntr_read(receives), count + 1);
+	rig_equal(fi_cntr_readerr(receives), 1);
+}
+
 PARTY_TEST(msg_levels, a_small_queue_loses_no_entry, .ep.cq_size = 4)
 {
 	struct msg *sent[200], *posted[RIG_COUNT(sent)];

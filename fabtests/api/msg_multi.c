@@ -143,6 +143,7 @@ PARTY_TEST(msg_multi, reports_its_release_under_selective_completion, .ep.select
 PARTY_TEST(msg_multi, is_cancelled_after_the_parts_that_it_has_matched)
 {
 	const size_t sizes[] = { 8, MSG_STREAMED, MSG_PINNED };
+	struct fid_cntr *receives = party_counter(party.receiver, FI_RECV);
 
 	for (size_t count = 0; count <= RIG_COUNT(sizes); count++) {
 		struct msg *sent[RIG_COUNT(sizes)], *buffer, *later;
@@ -155,6 +156,8 @@ PARTY_TEST(msg_multi, is_cancelled_after_the_parts_that_it_has_matched)
 		later = send_part(8);
 		rig_equal(await_release(buffer)->err, FI_ECANCELED);
 		rig_equal(buffer->entries, count + 1);
+		rig_equal(buffer->entry[count].cq.flags, FI_RECV | FI_MSG | FI_MULTI_RECV);
+		rig_equal(fi_cntr_readerr(receives), count + 1);
 		check_parts(buffer, sent, count);
 		msg_expect(RECEIVE(.size = 8, .untagged = true), later);
 	}

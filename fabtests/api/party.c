@@ -10,6 +10,8 @@ struct party party;
 
 static struct rig_ep endpoints[PARTY_MAX + 1];
 static int endpoint_count;
+static struct fid_cntr *counters[PARTY_MAX];
+static size_t counter_count;
 
 struct plan {
 	const struct party_options *options;
@@ -78,6 +80,17 @@ uint64_t receiver_count(const char *name)
 	return rig_counter(party.receiver, name);
 }
 
+struct fid_cntr *party_counter(struct rig_ep *ep, uint64_t flags)
+{
+	struct fi_cntr_attr attr = { .wait_obj = FI_WAIT_UNSPEC };
+	struct fid_cntr **counter = &counters[counter_count++];
+
+	rig_true(counter_count <= RIG_COUNT(counters));
+	rig_ok(fi_cntr_open(ep->domain, &attr, counter, NULL));
+	rig_ok(fi_ep_bind(ep->fid, &(*counter)->fid, flags));
+	return *counter;
+}
+
 static struct rig_ep *open_endpoint(const struct party_options *options, int domain)
 {
 	struct rig_ep *ep = &endpoints[endpoint_count++];
@@ -128,6 +141,8 @@ static void close_party(void)
 			rig_ok(fi_close(&endpoints[i].fid->fid));
 		endpoints[i].fid = NULL;
 	}
+	for (size_t i = 0; i < counter_count; i++)
+		rig_ok(fi_close(&counters[i]->fid));
 	while (party.msgs) {
 		struct msg *msg = party.msgs;
 

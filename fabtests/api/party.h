@@ -116,6 +116,9 @@ void party_settle(int sender);
 uint64_t sender_count(const char *name);
 uint64_t receiver_count(const char *name);
 
+/* Binds a new counter, which the party closes. */
+struct fid_cntr *party_counter(struct rig_ep *ep, uint64_t flags);
+
 /* Makes a call that must be accepted, as often as it says -FI_EAGAIN. */
 #define party_post(call)                                                  \
 	do {                                                              \
