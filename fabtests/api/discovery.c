@@ -81,14 +81,32 @@ RIG_TEST(discovery, never_lists_weft_under_a_utility_provider, ALONE,
 	fi_freeinfo(hints);
 }
 
-RIG_TEST(discovery, leaves_no_descriptor_or_thread_behind, ALONE)
+static void hide_weft_from_rank_1(struct rig *rig)
+{
+	if (rig->rank == 1)
+		setenv("FI_PROVIDER_PATH", "/nonexistent", 1);
+}
+
+/* The built-in providers may open devices as libfabric starts, so rank 1 shows their share. */
+RIG_TEST_ALL(discovery, leaves_no_descriptor_or_thread_behind, .ranks = 2, .bare = true,
+	     .prepare = hide_weft_from_rank_1)
 {
 	size_t descriptors = count_descriptors();
 	size_t threads = count_threads();
+	struct fi_info *info = NULL;
 
-	fi_freeinfo(get(NULL));
-	rig_equal(count_descriptors(), descriptors);
-	rig_equal(count_threads(), threads);
+	rig_equal(fi_getinfo(RIG_API_VERSION, NULL, NULL, 0, NULL, &info),
+		  rig->rank == 1 ? -FI_ENODATA : 0);
+	fi_freeinfo(info);
+	descriptors = count_descriptors() - descriptors;
+	threads = count_threads() - threads;
+	if (rig->rank == 1) {
+		rig->board[0] = descriptors;
+		rig->board[1] = threads;
+	}
+	rig_barrier(rig);
+	rig_equal(descriptors, rig->board[0]);
+	rig_equal(threads, rig->board[1]);
 }
 
 RIG_TEST(discovery, gives_what_was_asked_and_no_other_primary_capability, ALONE)

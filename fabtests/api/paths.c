@@ -91,9 +91,12 @@ RIG_TEST(paths, adds_swaps_and_reads_of_a_word_go_to_the_nic_once_it_is_lent)
 {
 	const struct rig_remote *to = rig->remote;
 	struct word_op word;
+	uint64_t looped;
 
 	takes(rig, op_word(&word, OP_FETCH, to, 0, 1), MESSAGE);
 	rig_equal(rig_remote_counter(rig, rig->target, "loans"), rig->link == RIG_RC);
+	/* The add that brought the loan may itself have gone through the loopback. */
+	looped = rig_remote_counter(rig, rig->target, "atomic_loopback");
 	for (enum op_kind kind = OP_ATOMIC; kind < OP_KINDS; kind++) {
 		for (enum op_form form = 0; form < OP_FORMS; form++) {
 			op_word(&word, kind, to, 8, 1)->form = form;
@@ -106,11 +109,12 @@ RIG_TEST(paths, adds_swaps_and_reads_of_a_word_go_to_the_nic_once_it_is_lent)
 	rig_equal(word.result, 1);
 	word.op.datatype = FI_DOUBLE;
 	takes(rig, &word.op, NIC);
-	rig_equal(rig_remote_counter(rig, rig->target, "atomic_loopback"), 0);
+	rig_equal(rig_remote_counter(rig, rig->target, "atomic_loopback"), looped);
 
 	op_word(&word, OP_FETCH, to, 0, 1)->op = FI_BXOR;
 	takes(rig, &word.op, MESSAGE);
-	rig_equal(rig_remote_counter(rig, rig->target, "atomic_loopback"), rig->link == RIG_RC);
+	rig_equal(rig_remote_counter(rig, rig->target, "atomic_loopback") - looped,
+		  rig->link == RIG_RC);
 	op_word(&word, OP_FETCH, to, 0, 1)->datatype = FI_DOUBLE;
 	takes(rig, &word.op, MESSAGE);
 	op_word(&word, OP_COMPARE, to, 0, 1)->op = FI_CSWAP_NE;
