@@ -89,6 +89,21 @@ RIG_TEST(cq, holds_an_error_until_it_is_read_and_explains_it)
 	rig_equal(fi_cq_readerr(cq, &error, 0), -FI_EAGAIN);
 }
 
+RIG_TEST(cq, reports_a_cancellation_without_writing_to_err_data, .ranks = 1, .ep.caps = FI_MSG)
+{
+	static const char read_only[] = "stale";
+	struct fi_cq_err_entry error = { .err_data = (void *)read_only, .err_data_size = SIZE_MAX };
+	char text[64];
+
+	rig_ok(fi_recv(rig->ep.fid, text, sizeof(text), NULL, FI_ADDR_UNSPEC, rig));
+	rig_ok(fi_cancel(&rig->ep.fid->fid, rig));
+	rig_equal(fi_cq_readerr(rig->ep.cq, &error, 0), 1);
+	rig_equal(error.err, FI_ECANCELED);
+	rig_equal(error.err_data_size, 0);
+	fi_cq_strerror(rig->ep.cq, error.prov_errno, error.err_data, text, sizeof(text));
+	rig_true(!strcmp(text, fi_strerror(FI_ECANCELED)));
+}
+
 static void take_entry(struct rig *rig, struct word_op *words, size_t count)
 {
 	struct fi_cq_err_entry entry = rig_next(&rig->ep);

@@ -44,16 +44,19 @@ static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
 	return cq_readfrom(fid, entries, count, NULL);
 }
 
-/* Fills buffer with the sender's address, or with text, and returns the bytes used. */
+/*
+ * Fills buffer with the sender's address, or with text, and returns the bytes used. An error that
+ * needs neither leaves it alone: consumers read cancellations into entries that they never cleared.
+ */
 static size_t write_detail(struct weft_cq *cq, const struct weft_completion *completion,
 			   char *buffer, size_t size)
 {
-	const char *text = completion->detail;
-
-	if (completion->error == FI_EADDRNOTAVAIL && completion->detail)
+	if (!completion->detail)
+		return 0;
+	if (completion->error == FI_EADDRNOTAVAIL)
 		return weft_min(size, weft_address_export(cq->domain->format, completion->detail,
 							  buffer, size));
-	weft_give_text(text ? text : fi_strerror(completion->error), buffer, size);
+	weft_give_text(completion->detail, buffer, size);
 	return strlen(buffer) + 1;
 }
 
@@ -74,13 +77,14 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	memcpy(entry, &completion, sizeof(struct fi_cq_tagged_entry));
 	entry->olen = completion.lost;
 	entry->err = completion.error;
-	entry->prov_errno = completion.error;
+	/* The sign tells fi_cq_strerror whether err_data was filled. */
+	entry->prov_errno = completion.detail ? completion.error : -completion.error;
 
 	/* An entry that is used again may still point at what we lent it. */
 	if (sized && entry->err_data_size && entry->err_data && entry->err_data != cq->lent)
 		size = entry->err_data_size;
 	else
-		entry->err_data = cq->lent;
+		entry->err_data = completion.detail ? cq->lent : NULL;
 	size = write_detail(cq, &completion, entry->err_data, size);
 	if (sized)
 		entry->err_data_size = size;
@@ -143,9 +147,9 @@ static int cq_signal(struct fid_cq *fid)
 static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data,
 			       char *buffer, size_t size)
 {
-	bool has_text = err_data && prov_errno && prov_errno != FI_EADDRNOTAVAIL;
+	bool has_text = err_data && prov_errno > 0 && prov_errno != FI_EADDRNOTAVAIL;
 
-	return weft_give_text(has_text ? err_data : fi_strerror(prov_errno), buffer, size);
+	return weft_give_text(has_text ? err_data : fi_strerror(abs(prov_errno)), buffer, size);
 }
 
 static int cq_close(struct fid *fid)
