@@ -139,7 +139,8 @@ static bool offer_domain(uint32_t api_version, struct fi_info *info,
 	domain->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
 	domain->data_progress = or_else(asked->data_progress, FI_PROGRESS_AUTO);
 	domain->resource_mgmt = or_else(asked->resource_mgmt, FI_RM_ENABLED);
-	domain->av_type = or_else(asked->av_type, FI_AV_TABLE);
+	/* Unspecified says that both work; fabtests takes a table to have only one peer. */
+	domain->av_type = asked->av_type;
 	domain->mr_mode = offer_mr_mode(api_version, asked->mr_mode);
 	domain->caps = info->caps & WEFT_DOMAIN_CAPS;
 	domain->tclass = asked->tclass;
