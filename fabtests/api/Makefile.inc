@@ -20,13 +20,19 @@ PARTY_FILES = fabtests/api/party.c fabtests/api/party.h fabtests/api/party_msg.c
 
 check_PROGRAMS += fabtests/api/api-tests
 fabtests_api_api_tests_SOURCES = \
+	fabtests/api/addressing.c \
 	fabtests/api/atomic_pairs.c \
 	fabtests/api/av.c \
 	fabtests/api/contention.c \
+	fabtests/api/contexts.c \
+	fabtests/api/counters.c \
 	fabtests/api/cq.c \
 	fabtests/api/cq_data.c \
 	fabtests/api/discovery.c \
 	fabtests/api/errors.c \
+	fabtests/api/events.c \
+	fabtests/api/extras.c \
+	fabtests/api/extras.h \
 	fabtests/api/model.c \
 	fabtests/api/msg_calls.c \
 	fabtests/api/msg_close.c \
@@ -37,6 +43,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/objects.c \
 	fabtests/api/op.c \
 	fabtests/api/op.h \
+	fabtests/api/options.c \
 	fabtests/api/order.c \
 	$(PARTY_FILES) \
 	fabtests/api/paths.c \
@@ -47,9 +54,12 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/reference.c \
 	fabtests/api/reference.h \
 	fabtests/api/regions.c \
+	fabtests/api/sets.c \
 	fabtests/api/settings.c \
+	fabtests/api/sleeping.c \
 	fabtests/api/stats.c \
-	fabtests/api/transfers.c
+	fabtests/api/transfers.c \
+	fabtests/api/triggers.c
 fabtests_api_api_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_api_tests_LDADD = fabtests/librig.la
 

@@ -1,0 +1,30 @@
+/* The objects that the rig does not open for a test: counters, further queues and endpoints. */
+#pragma once
+
+#include <rdma/fi_tagged.h>
+#include "op.h"
+
+#define ALL_CLASSES (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_FENCE)
+
+#define close_fid(object) rig_ok(fi_close(&(object)->fid))
+
+struct fid_cntr *cntr_open(const struct rig_ep *ep, enum fi_wait_obj wait);
+struct fid_cq *cq_open(const struct rig_ep *ep);
+/* Binds a new endpoint of ep's domain to ep's AV and the CQ, and leaves fi_enable to the caller. */
+struct fid_ep *endpoint_open(const struct rig_ep *ep, struct fid_cq *cq);
+
+/* Waits until the counter has reached the value, which it must not pass. */
+void cntr_reach(struct fid_cntr *cntr, uint64_t value);
+/* The next entry must be the success of the operation with this context. */
+struct fi_cq_tagged_entry cq_take(struct fid_cq *cq, const void *context);
+
+#define cntr_await(...) RIG_HERE(cntr_reach(__VA_ARGS__))
+#define cq_done(...) RIG_HERE(cq_take(__VA_ARGS__))
+
+/* Every rank calls this, and gets the name that rank `from` passed, inserted into the AV. */
+fi_addr_t exchange_name(struct rig *rig, struct fid_av *av, struct fid_ep *own, int from);
+/*
+ * Every rank calls this. It checks that the link under test was used, and closes the endpoint and
+ * its window, so that what was bound to them can be closed too.
+ */
+void release_bindings(struct rig *rig);
