@@ -1,5 +1,6 @@
 /* Every kind of initiator adds to one word at once. */
-#include <stdatomic.h>
+#include <sched.h>
+#include <sys/mman.h>
 #include "lab.h"
 
 enum role {
@@ -17,10 +18,11 @@ enum board {
 
 enum {
 	BATCH = 16,
+	OWNER_BATCH = 256,
 	NIC_BATCHES_A_ROUND = 32,
-	SAFE_ROUNDS = 8,
+	SAFE_ROUNDS = 10,
 	/* A loss shows within a few rounds. */
-	BROKEN_ROUNDS_AT_MOST = 1000,
+	BROKEN_ROUNDS_AT_MOST = 200,
 };
 
 /* Far above any total, and flipped an even number of times by each batch. */
@@ -60,6 +62,45 @@ static void run_batch(struct rig *rig)
 	rig->board[ADDED] += added;
 }
 
+/* An update is lost only if it falls within one of the NIC's, so the owner does little else. */
+static void run_owner_batch(struct rig *rig)
+{
+	const struct rig_remote *to = rig->remote;
+	const uint64_t one = 1;
+
+	for (int i = 0; i < OWNER_BATCH; i++)
+		rig_post(&rig->ep, fi_inject_atomic(rig->ep.fid, &one, 1, to->addr, to->base,
+						    to->key, FI_UINT64, FI_SUM));
+	rig->board[ADDED] += OWNER_BATCH;
+	fi_cq_read(rig->ep.cq, NULL, 0);
+}
+
+static void give_the_owner_its_own_cpu(const struct rig *rig)
+{
+	cpu_set_t cpu;
+
+	CPU_ZERO(&cpu);
+	CPU_SET(rig->rank == OWNER, &cpu);
+	rig_ok(sched_setaffinity(0, sizeof(cpu), &cpu));
+}
+
+/*
+ * QEMU checks each store to a page that holds translated code. That stretches the gap between
+ * Soft-RoCE's load and its store, so the race shows even when the host runs one guest CPU at a time.
+ */
+static void slow_stores_to(char *page)
+{
+	enum {
+		PAGE = 4096,
+		X86_RET = 0xc3
+	};
+	char *code = page + PAGE / 2;
+
+	rig_ok(mprotect(page, PAGE, PROT_READ | PROT_WRITE | PROT_EXEC));
+	*code = (char)X86_RET;
+	((void (*)(void))code)();
+}
+
 /* The others keep going for as long as the NIC's peer does. */
 static void run_round(struct rig *rig, uint64_t round)
 {
@@ -69,8 +110,10 @@ static void run_round(struct rig *rig, uint64_t round)
 		rig->board[ROUNDS_ENDED]++;
 	} else {
 		do {
-			run_batch(rig);
-			fi_cq_read(rig->ep.cq, NULL, 0);
+			if (rig->rank == OWNER)
+				run_owner_batch(rig);
+			else
+				run_batch(rig);
 		} while (rig->board[ROUNDS_ENDED] == round);
 	}
 	rig_barrier(rig);
@@ -96,6 +139,9 @@ static void check_paths(struct rig *rig)
 /* Returns what the word falls short by, at the first round that it does. */
 static uint64_t contend(struct rig *rig, uint64_t rounds)
 {
+	give_the_owner_its_own_cpu(rig);
+	if (rig->rank == OWNER)
+		slow_stores_to(rig->ep.window.memory);
 	if (rig->rank == NIC_PEER)
 		lab_borrow(lab_word(rig, 0));
 	rig_barrier(rig);
@@ -111,7 +157,8 @@ RIG_TEST_ALL(contention, no_update_is_lost, .ranks = ROLES, .prepare = choose_li
 {
 	rig_equal(contend(rig, SAFE_ROUNDS), 0);
 	if (rig->rank == OWNER)
-		rig_true(rig_counter(&rig->ep, "atomic_loopback") >= 3 * BATCH * SAFE_ROUNDS);
+		rig_true(rig_counter(&rig->ep, "atomic_loopback") >=
+			 (2 * BATCH + OWNER_BATCH) * SAFE_ROUNDS);
 }
 
 RIG_TEST_ALL(contention, updates_are_lost_without_the_loopback, .ranks = ROLES,
