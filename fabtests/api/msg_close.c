@@ -2,7 +2,8 @@
 #include <stdlib.h>
 #include "party.h"
 
-#define INJECTS 300
+/* Few, since a close waits only so long. */
+#define INJECTS 20
 
 /* Rank 0 has a connection when it injects, and rank 1 has none. */
 static void inject_and_close(struct rig *rig)

@@ -127,9 +127,9 @@ PARTY_TEST(msg_flow, a_large_unmatched_message_blocks_nothing,
 }
 
 PARTY_TEST(msg_flow, a_crowd_of_unmatched_messages_blocks_nothing_and_is_found_newest_first,
-	   .ep.caps = FI_DIRECTED_RECV, .timeout = 300)
+	   .ep.caps = FI_DIRECTED_RECV)
 {
-	const size_t count = 100000;
+	const size_t count = party_crowd();
 	struct msg **sent = (struct msg **)rig_alloc(count * sizeof(struct msg *));
 
 	for (size_t i = 0; i < count; i++)

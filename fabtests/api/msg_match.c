@@ -69,23 +69,17 @@ PARTY_TEST(msg_match, keeps_send_order_across_eager_and_rendezvous)
 	}
 }
 
-/* Matching is the same code on every link, and msg_flow has the full count on all of them. */
-static size_t crowd(void)
-{
-	return party.link == RIG_RC ? 5000 : 100000;
-}
-
 PARTY_TEST(msg_match, finds_each_of_a_crowd_of_receives_from_the_newest_down,
 	   .ep.caps = FI_DIRECTED_RECV)
 {
-	struct msg **posted = (struct msg **)rig_alloc(2 * crowd() * sizeof(struct msg *));
-	struct msg **sent = posted + crowd();
+	struct msg **posted = (struct msg **)rig_alloc(2 * party_crowd() * sizeof(struct msg *));
+	struct msg **sent = posted + party_crowd();
 
-	for (size_t i = 0; i < crowd(); i++)
+	for (size_t i = 0; i < party_crowd(); i++)
 		posted[i] = RECEIVE(.size = 8, .tag = i << 20, .from = i % 2 ? party.sender : NULL);
-	for (size_t i = crowd(); i--;)
+	for (size_t i = party_crowd(); i--;)
 		sent[i] = SEND(.size = 8, .tag = i << 20);
-	for (size_t i = 0; i < crowd(); i++)
+	for (size_t i = 0; i < party_crowd(); i++)
 		msg_expect(posted[i], sent[i]);
 	rig_equal(receiver_count("unexpected"), 0);
 	free((void *)posted);

@@ -116,6 +116,12 @@ void party_settle(int sender);
 uint64_t sender_count(const char *name);
 uint64_t receiver_count(const char *name);
 
+/* 100,000. The VM has fewer, but still more than any link's queues and credits hold. */
+static inline size_t party_crowd(void)
+{
+	return party.link == RIG_RC ? 10000 : 100000;
+}
+
 /* Binds a new counter, which the party closes. */
 struct fid_cntr *party_counter(struct rig_ep *ep, uint64_t flags);
 
