@@ -77,21 +77,20 @@ struct msg_entry {
 struct msg {
 	struct fi_context2 context;
 	enum msg_call call;
-	bool untagged;
-	bool registered;
 	int sender;		   /* of a send */
 	const struct sender *from; /* of a receive; NULL is any */
 	size_t size;
 	uint64_t tag, ignore, flags, data;
 	char *bytes; /* NULL: a new buffer, with random bytes for a send and blank for a receive */
-
-	struct msg_entry *entry;
-	size_t entries;
+	bool untagged;
+	bool registered;
 	bool ended; /* a further entry fails the test */
 
+	bool owns_bytes;
+	struct msg_entry *entry;
+	size_t entries;
 	struct iovec piece[MSG_PIECES];
 	struct fid_mr *mr;
-	bool owns_bytes;
 	struct msg *next;
 };
 
