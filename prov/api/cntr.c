@@ -54,7 +54,7 @@ static int cntr_add(struct fid_cntr *fid, uint64_t value)
 
 static int cntr_set(struct fid_cntr *fid, uint64_t value)
 {
-	atomic_store(&cntr_from(fid)->counter.successes, value);
+	weft_triggers_reset(&cntr_from(fid)->counter, &cntr_from(fid)->counter.successes, value);
 	return announce(cntr_from(fid));
 }
 
@@ -67,7 +67,7 @@ static int cntr_adderr(struct fid_cntr *fid, uint64_t value)
 
 static int cntr_seterr(struct fid_cntr *fid, uint64_t value)
 {
-	atomic_store(&cntr_from(fid)->counter.errors, value);
+	weft_triggers_reset(&cntr_from(fid)->counter, &cntr_from(fid)->counter.errors, value);
 	learn_errors(cntr_from(fid));
 	return announce(cntr_from(fid));
 }

@@ -165,6 +165,10 @@ void weft_lane_release(struct weft_lane *lane, unsigned int sides)
 		lane->cntr[event]->users--;
 		lane->cntr[event] = NULL;
 	}
+	for (enum weft_side side = 0; side < WEFT_SIDES; side++) {
+		if (lane->transport && picks_side(sides, EVENT_FLAGS, side))
+			weft_transport_end_side(lane->transport, side);
+	}
 }
 
 int weft_lane_bind_cq(struct weft_lane *lane, unsigned int sides, struct weft_cq *cq,

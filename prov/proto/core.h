@@ -118,6 +118,9 @@ extern const struct weft_hub_events weft_peer_events;
 /* -FI_EINVAL or -FI_ENOMEM. */
 int weft_peer_route(struct weft_transport *transport, const struct weft_request *request,
 		    struct weft_peer **peer);
+/* Makes passes, with the lock held, while busy holds for any peer and the time is not up. */
+void weft_peers_await(struct weft_transport *transport, bool (*busy)(const struct weft_peer *peer),
+		      uint64_t time);
 /* Ends the connection to a peer that has broken the protocol. */
 void weft_peer_reject(struct weft_peer *peer);
 void weft_peer_out_of_memory(struct weft_peer *peer);

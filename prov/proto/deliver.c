@@ -74,6 +74,7 @@ static void push_multi(struct ending *ending, bool wanted)
 {
 	struct weft_sink *sink = &ending->transport->sinks[WEFT_RX];
 	struct weft_receive *multi = ending->multi;
+	struct weft_transport *reporter = NULL;
 	bool released = multi->retired && !multi->pulls;
 	bool rides = released && wanted && !ending->completion.error && !multi->cancelled;
 	struct weft_completion release = {
@@ -88,6 +89,11 @@ static void push_multi(struct ending *ending, bool wanted)
 		weft_sink_push(sink, &ending->completion);
 	else
 		weft_sink_skip(sink);
+	/* A shared buffer outlives an endpoint that closes while it fills a part. */
+	if (released && ending->transport->muted)
+		reporter = weft_inbox_reporter(multi->inbox);
+	if (reporter && weft_sink_claim(&reporter->sinks[WEFT_RX]))
+		weft_sink_push(&reporter->sinks[WEFT_RX], &release);
 	if (released && !rides)
 		weft_sink_push(sink, &release);
 	else

@@ -2,8 +2,8 @@
 #include "reply.h"
 #include "schedule.h"
 
-/* Offloads wait behind a message for which the peer has no buffer, and it may be stopped. */
-#define OFFLOAD_WAIT_TIME WEFT_SECOND
+/* The peer may be stopped, and then even offloads wait behind a message that has no buffer. */
+#define WITHDRAWAL_TIME WEFT_SECOND
 
 /* The holder's side. */
 
@@ -40,7 +40,7 @@ unsigned int weft_description_wanted(struct weft_op *op, struct weft_known_regio
 	if (!known)
 		return 0;
 	if (atomic && !known->loan_asked && request->op != FI_ATOMIC_READ &&
-	    weft_offload_fits_atomic(request))
+	    weft_offload_fits_atomic(op))
 		return WEFT_WANT_DESCRIPTION | WEFT_WANT_LOAN;
 	return known->asking || fits(known, request) ? 0 : WEFT_WANT_DESCRIPTION;
 }
@@ -178,18 +178,14 @@ static void send_withdrawal(struct weft_peer *peer, unsigned int flags, uint64_t
 	weft_hub_nudge(&peer->transport->hub);
 }
 
-bool weft_withdraw(struct weft_transport *transport, uint64_t key)
+void weft_withdraw(struct weft_transport *transport, uint64_t key)
 {
 	struct weft_peer *peer, *next;
-	bool held = false;
 
 	weft_for_each_peer(peer, next, transport) {
-		if (weft_map_remove(&peer->told, key)) {
+		if (weft_map_remove(&peer->told, key))
 			send_withdrawal(peer, 0, key);
-			held = true;
-		}
 	}
-	return held;
 }
 
 void weft_withdraw_all(struct weft_transport *transport)
@@ -203,15 +199,14 @@ void weft_withdraw_all(struct weft_transport *transport)
 	}
 }
 
-static bool has_offloads_at_risk(struct weft_transport *transport)
+static bool has_offloads_at_risk(const struct weft_peer *peer)
 {
-	struct weft_peer *peer, *next;
+	return peer->withdrawals && peer->offloads;
+}
 
-	weft_for_each_peer(peer, next, transport) {
-		if (peer->withdrawals && peer->offloads)
-			return true;
-	}
-	return false;
+static bool may_offload_unheard(const struct weft_peer *peer)
+{
+	return peer->withdrawals && weft_channel_has_offloads(&peer->channel);
 }
 
 /*
@@ -221,13 +216,12 @@ static bool has_offloads_at_risk(struct weft_transport *transport)
  */
 void weft_await_offloads(struct weft_transport *transport)
 {
-	uint64_t deadline = weft_now() + OFFLOAD_WAIT_TIME;
-	unsigned int rounds = 0;
+	weft_peers_await(transport, has_offloads_at_risk, WITHDRAWAL_TIME);
+}
 
-	while (has_offloads_at_risk(transport) && weft_now() < deadline) {
-		if (!weft_hub_pass(&transport->hub))
-			weft_back_off(&rounds);
-	}
+void weft_await_releases(struct weft_transport *transport)
+{
+	weft_peers_await(transport, may_offload_unheard, WITHDRAWAL_TIME);
 }
 
 void weft_release_arrived(struct weft_peer *peer, const void *message, size_t length)

@@ -22,11 +22,12 @@ void weft_descriptions_forget(struct weft_peer *peer);
 
 /* Answers the flags of an access. */
 void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants);
-/* Returns whether any peer held the description. */
-bool weft_withdraw(struct weft_transport *transport, uint64_t key);
+void weft_withdraw(struct weft_transport *transport, uint64_t key);
 void weft_withdraw_all(struct weft_transport *transport);
 /* Comes between a withdrawal and the unpinning. */
 void weft_await_offloads(struct weft_transport *transport);
+/* After a withdrawal for a new counter, which would miss what goes by the old description. */
+void weft_await_releases(struct weft_transport *transport);
 
 void weft_describe_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_description_arrived(struct weft_peer *peer, const void *message, size_t length);

@@ -30,12 +30,12 @@ struct shared_layout {
 
 static struct entry *entries(const struct weft_directory *directory)
 {
-	return (struct entry *)((uintptr_t)directory + directory->table);
+	return (struct entry *)((directory->shared ? (uintptr_t)directory : 0) + directory->table);
 }
 
 static void set_entries(struct weft_directory *directory, struct entry *table)
 {
-	directory->table = (uintptr_t)table - (uintptr_t)directory;
+	directory->table = (uintptr_t)table;
 }
 
 static uint32_t *bucket_of(const struct weft_directory *directory, const struct weft_name *name)

@@ -96,7 +96,30 @@ static inline struct weft_kept *find_kept(struct weft_inbox *inbox,
 	return message ? weft_container(message, struct weft_kept, unmatched) : NULL;
 }
 
-/* An error that concerns no message goes to the queue of the first endpoint that has one. */
+void weft_inbox_drop_receives(struct weft_inbox *inbox)
+{
+	struct weft_receive *receive, *next;
+
+	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++) {
+		weft_list_for_each_safe(receive, next, &inbox->matchers[i].wanted, wanted.by_age) {
+			weft_receive_retire(receive);
+			if (!receive->pulls)
+				weft_receive_free(receive);
+		}
+	}
+}
+
+struct weft_transport *weft_inbox_reporter(struct weft_inbox *inbox)
+{
+	struct weft_transport *transport;
+
+	weft_list_for_each(transport, &inbox->transports, inbox_node) {
+		if (transport->sinks[WEFT_RX].queue)
+			return transport;
+	}
+	return weft_list_first(&inbox->transports, struct weft_transport, inbox_node);
+}
+
 static int report_error(struct weft_inbox *inbox, const struct weft_receive_request *request,
 			int error)
 {
@@ -107,21 +130,16 @@ static int report_error(struct weft_inbox *inbox, const struct weft_receive_requ
 		.source = FI_ADDR_NOTAVAIL,
 		.error = error,
 	};
-	struct weft_transport *transport;
+	struct weft_transport *transport = weft_inbox_reporter(inbox);
 
-	weft_list_for_each(transport, &inbox->transports, inbox_node) {
-		struct weft_sink *sink = &transport->sinks[WEFT_RX];
-
-		if (!sink->queue && transport->inbox_node.next != &inbox->transports)
-			continue;
-		if (!weft_sink_claim(sink))
-			return -FI_ENOMEM;
-		weft_sink_push(sink, &completion);
-		if (error == FI_ECANCELED)
-			weft_count_event(transport, WEFT_EVENT_RECV, request->counter, true);
-		return 0;
-	}
-	return -FI_ENOCQ;
+	if (!transport)
+		return -FI_ENOCQ;
+	if (!weft_sink_claim(&transport->sinks[WEFT_RX]))
+		return -FI_ENOMEM;
+	weft_sink_push(&transport->sinks[WEFT_RX], &completion);
+	if (error == FI_ECANCELED)
+		weft_count_event(transport, WEFT_EVENT_RECV, request->counter, true);
+	return 0;
 }
 
 static inline int add_receive(struct weft_inbox *inbox, const struct weft_receive_request *request,

@@ -12,9 +12,12 @@ enum {
 
 #define VISIBLE_LEVELS (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE)
 
-bool weft_offload_fits_atomic(const struct weft_request *request)
+bool weft_offload_fits_atomic(const struct weft_op *op)
 {
-	if (request->length != sizeof(uint64_t) || request->flags & FI_REMOTE_CQ_DATA)
+	const struct weft_request *request = &op->request;
+
+	if (!op->peer->channel.conn->atomics || request->length != sizeof(uint64_t) ||
+	    request->flags & FI_REMOTE_CQ_DATA)
 		return false;
 	if (weft_is_word_integer(request->datatype))
 		return request->op == FI_SUM || request->op == FI_CSWAP ||
@@ -48,7 +51,7 @@ enum weft_verdict weft_offload_verdict(struct weft_op *op)
 	const struct weft_known_region *known;
 
 	if (request->range_count != 1 || !request->length ||
-	    (atomic && !weft_offload_fits_atomic(request)))
+	    (atomic && !weft_offload_fits_atomic(op)))
 		return WEFT_USE_MESSAGE;
 
 	known = weft_map_get(&op->peer->descriptions, request->range->key);
@@ -209,6 +212,11 @@ void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fat
 
 	peer->offloads--;
 	if (unlikely(fate != WEFT_DONE)) {
+		struct weft_op *next = weft_list_first(&peer->queue, struct weft_op, node);
+
+		/* It chose the NIC behind operations that now go as messages, so it chooses again. */
+		if (next && next->is.path == WEFT_PATH_NIC)
+			next->is.not_done = true;
 		op->is.not_done |= fate == WEFT_NOT_DONE;
 		op->is.unknown |= fate == WEFT_UNKNOWN;
 		/* Any of them may be stale, and each that is would break the connection again. */

@@ -40,6 +40,14 @@ static void opened(struct weft_channel *channel)
 		weft_allowance_top_up(peer);
 }
 
+static bool expects(struct weft_channel *channel)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+
+	return !weft_list_empty(&peer->awaiting) || weft_list_linked(&peer->blocked) ||
+	       peer->withdrawals;
+}
+
 static void unroute(struct weft_peer *peer)
 {
 	struct weft_map *routes = &peer->transport->routes;
@@ -73,6 +81,29 @@ int weft_peer_route(struct weft_transport *transport, const struct weft_request 
 	peer->route = weft_route_key(request);
 	weft_map_put(&transport->routes, peer->route, peer);
 	return 0;
+}
+
+static bool any_peer(struct weft_transport *transport, bool (*busy)(const struct weft_peer *peer))
+{
+	struct weft_peer *peer, *next;
+
+	weft_for_each_peer(peer, next, transport) {
+		if (busy(peer))
+			return true;
+	}
+	return false;
+}
+
+void weft_peers_await(struct weft_transport *transport, bool (*busy)(const struct weft_peer *peer),
+		      uint64_t time)
+{
+	uint64_t deadline = weft_now() + time;
+	unsigned int rounds = 0;
+
+	while (any_peer(transport, busy) && weft_now() < deadline) {
+		if (!weft_hub_drive(&transport->hub))
+			weft_back_off(&rounds);
+	}
 }
 
 void weft_peer_reject(struct weft_peer *peer)
@@ -196,6 +227,7 @@ const struct weft_hub_events weft_peer_events = {
 	.opened = opened,
 	.receive = receive,
 	.offloaded = weft_offload_done,
+	.expects = expects,
 	.lost = lost,
 	.pump = pump,
 };

@@ -60,6 +60,10 @@ static inline struct weft_matcher *weft_matcher_for(struct weft_inbox *inbox, bo
 void weft_inbox_join(struct weft_inbox *inbox, struct weft_transport *transport);
 /* Drops the messages that came through it. Later ones are dropped as they arrive. */
 void weft_inbox_leave(struct weft_transport *transport);
+/* Without completions. */
+void weft_inbox_drop_receives(struct weft_inbox *inbox);
+/* For an entry that concerns no message: the first transport with a queue, else any, else NULL. */
+struct weft_transport *weft_inbox_reporter(struct weft_inbox *inbox);
 void weft_receive_free(struct weft_receive *receive);
 /* Ends a multi-receive buffer's matching. */
 void weft_receive_retire(struct weft_receive *receive);

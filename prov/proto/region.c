@@ -105,8 +105,11 @@ static void withdraw(struct weft_region *region, bool closing)
 	weft_list_for_each(transport, &space->transports, node) {
 		weft_lock(transport->hub.lock);
 		*weft_region_slot(transport, region->attr.key) = NULL;
-		if (weft_withdraw(transport, region->attr.key) && closing)
+		weft_withdraw(transport, region->attr.key);
+		if (closing)
 			weft_await_offloads(transport);
+		else
+			weft_await_releases(transport);
 		weft_unlock(transport->hub.lock);
 	}
 	pthread_mutex_unlock(&space->mutex);

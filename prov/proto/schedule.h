@@ -24,7 +24,7 @@ enum weft_verdict {
 /* Whether the NIC can do an access, order aside. It waits only for a description. */
 enum weft_verdict weft_offload_verdict(struct weft_op *op);
 /* Whether the NIC could do this atomic if the memory were lent. */
-bool weft_offload_fits_atomic(const struct weft_request *request);
+bool weft_offload_fits_atomic(const struct weft_op *op);
 void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fate fate);
 void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length);
 

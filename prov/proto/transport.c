@@ -119,6 +119,50 @@ static void linger(struct weft_transport *transport)
 	weft_unlock(transport->hub.lock);
 }
 
+static bool awaits_any(const struct weft_peer *peer, bool pull)
+{
+	const struct weft_op *op;
+
+	weft_list_for_each(op, &peer->awaiting, node) {
+		if (op->is.pull == pull)
+			return true;
+	}
+	return false;
+}
+
+static bool is_transmitting(const struct weft_peer *peer)
+{
+	return !weft_list_empty(&peer->queue) || !weft_list_empty(&peer->again) ||
+	       awaits_any(peer, false);
+}
+
+static bool is_receiving(const struct weft_peer *peer)
+{
+	return !weft_list_empty(&peer->pulls) || awaits_any(peer, true);
+}
+
+void weft_transport_end_side(struct weft_transport *transport, enum weft_side side)
+{
+	bool (*busy)(const struct weft_peer *peer) =
+		side == WEFT_TX ? is_transmitting : is_receiving;
+	struct weft_peer *peer, *next;
+	unsigned int rounds = 0;
+
+	weft_lock(transport->hub.lock);
+	if (side == WEFT_RX)
+		weft_inbox_drop_receives(transport->own_inbox);
+	weft_peers_await(transport, busy, LINGER_TIME);
+	weft_for_each_peer(peer, next, transport) {
+		if (busy(peer))
+			weft_channel_fail(&peer->channel, FI_ECANCELED, "a context was closed");
+	}
+	while (!weft_list_empty(&transport->hub.ending)) {
+		weft_hub_drive(&transport->hub);
+		weft_back_off(&rounds);
+	}
+	weft_unlock(transport->hub.lock);
+}
+
 void weft_transport_close(struct weft_transport *transport)
 {
 	struct weft_space *space = transport->space;
@@ -155,8 +199,10 @@ void weft_transport_bind_counter(struct weft_transport *transport, enum weft_eve
 {
 	weft_lock(transport->hub.lock);
 	transport->counters[event] = counter;
-	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE))
+	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE)) {
 		weft_withdraw_all(transport);
+		weft_await_releases(transport);
+	}
 	weft_unlock(transport->hub.lock);
 }
 

@@ -109,6 +109,16 @@ int weft_trigger_add(struct weft_counter *counter, struct weft_trigger *trigger)
 	return err;
 }
 
+void weft_triggers_reset(struct weft_counter *counter, _Atomic uint64_t *count, uint64_t value)
+{
+	struct weft_triggers *triggers = counter->wait.triggers;
+
+	weft_lock(&triggers->lock);
+	fire_ripe(triggers, counter);
+	atomic_store(count, value);
+	weft_unlock(&triggers->lock);
+}
+
 bool weft_triggers_pending(struct weft_counter *counter)
 {
 	struct weft_triggers *triggers = counter->wait.triggers;

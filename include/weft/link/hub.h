@@ -44,6 +44,8 @@ struct weft_hub_events {
 	/* The message is valid during the call. */
 	void (*receive)(struct weft_channel *channel, const void *message, size_t length);
 	void (*offloaded)(struct weft_channel *channel, void *cookie, enum weft_fate fate);
+	/* Whether the owner waits for anything from the peer. */
+	bool (*expects)(struct weft_channel *channel);
 	/* The last event: see error and cause. Every cookie is back; the owner frees the channel. */
 	void (*lost)(struct weft_channel *channel);
 	/* In each pass, after the links: tries again what was held back. Returns how much it did. */
@@ -100,8 +102,8 @@ unsigned int weft_hub_poll(struct weft_hub *hub);
 /* For a sleeper on data.fd; false if there is work. Turns background progress on for good. */
 bool weft_hub_arm(struct weft_hub *hub);
 
-/* One pass over the links, for a caller that waits under the lock. Returns how much it did. */
-unsigned int weft_hub_pass(struct weft_hub *hub);
+/* A poll by a caller that holds the lock. */
+unsigned int weft_hub_drive(struct weft_hub *hub);
 /* Whether everything sent has reached the peers' hosts. */
 bool weft_hub_drained(struct weft_hub *hub);
 

@@ -76,6 +76,7 @@ struct weft_conn {
 	const struct weft_link_ops *ops;
 	struct weft_channel *channel;
 	size_t max_offload; /* bytes of pinned memory in one offload */
+	bool atomics;	    /* this side's NIC can send them */
 };
 
 struct weft_link_ops {
@@ -91,6 +92,8 @@ struct weft_link_ops {
 	unsigned int (*flush)(struct weft_link *link);
 	/* Optional. Asks for a descriptor to be readable at the next event, or the next urgent one. */
 	void (*arm)(struct weft_link *link, bool urgent_only);
+	/* Optional. Comes with each round of the hub's control work, and so at each reminder. */
+	void (*tick)(struct weft_link *link);
 
 	int (*create)(struct weft_link *link, struct weft_conn **conn);
 	/*

@@ -15,13 +15,15 @@ enum weft_pin_access {
 	WEFT_PIN_REMOTE_READ = 1 << 1,
 	WEFT_PIN_REMOTE_WRITE = 1 << 2,
 	WEFT_PIN_REMOTE_ATOMIC = 1 << 3, /* dropped if the device has no atomics */
+	/* The iova is the address. Only for memory that no peer reaches. */
+	WEFT_PIN_IN_PLACE = 1 << 4,
 };
 
 struct weft_pin {
 	void *handle; /* NULL while nothing is pinned */
 	const char *base;
 	size_t length;
-	uint64_t iova; /* the NIC's address for base; no other pin ever has it */
+	uint64_t iova; /* the NIC's address for base; no other pin that peers reach ever has it */
 	uint32_t lkey, rkey;
 	unsigned int access;
 };

@@ -20,7 +20,7 @@ struct weft_directory {
 	struct weft_lock lock;
 
 	bool shared;
-	uintptr_t table;   /* the entries' distance from here */
+	uintptr_t table;   /* the entries' address; if shared, their distance from here */
 	uint32_t capacity; /* 0 or a power of two */
 	uint32_t used;	   /* no index from here on was ever given out */
 	uint32_t vacant;   /* the lowest free index below used */

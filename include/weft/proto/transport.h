@@ -51,6 +51,13 @@ int weft_transport_start(struct weft_transport *transport, struct weft_listener 
 void weft_transport_close(struct weft_transport *transport);
 
 /*
+ * For a lane whose other side stays open, once this side's queue and counters are unbound: on return
+ * none of its buffers is touched again. What is under way gets a bounded time to finish, and then
+ * costs its connection.
+ */
+void weft_transport_end_side(struct weft_transport *transport, enum weft_side side);
+
+/*
  * Before or after the start. Binding NULL unbinds: the old one is not touched again. The caller
  * attaches the transport to the queue's or counter's wait.
  */

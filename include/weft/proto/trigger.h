@@ -58,3 +58,6 @@ static inline void weft_triggers_progress(struct weft_triggers *triggers)
 	if (unlikely(load_relaxed(&triggers->due)))
 		weft_triggers_run(triggers);
 }
+
+/* Sets one of a counter's two counts, after firing what the old value has made due. */
+void weft_triggers_reset(struct weft_counter *counter, _Atomic uint64_t *count, uint64_t value);

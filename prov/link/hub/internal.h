@@ -5,6 +5,8 @@
 
 extern const struct weft_link_ops weft_self_link, weft_rc_link, weft_tcp_link;
 
+/* One pass over the links. Returns how much it did. */
+unsigned int weft_hub_pass(struct weft_hub *hub);
 /* Has the control work done soon. Any thread may call this, with or without the lock. */
 void weft_hub_alert(struct weft_hub *hub);
 /* Has the control work done at that time. Each round of it forgets all reminders. */

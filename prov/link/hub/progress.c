@@ -74,6 +74,10 @@ static WEFT_COLD unsigned int attend(struct weft_hub *hub)
 	atomic_store(&hub->reminder, WEFT_NEVER);
 	if (!hub->closing)
 		weft_handshakes_run(hub);
+	for (unsigned int i = 0; i < hub->link_count; i++) {
+		if (hub->links[i]->ops->tick)
+			hub->links[i]->ops->tick(hub->links[i]);
+	}
 	/* Arming comes first, so that nothing arrives unseen between the last pass and it. */
 	if (manual)
 		arm_links(hub, true);
@@ -85,6 +89,15 @@ static WEFT_COLD unsigned int attend(struct weft_hub *hub)
 	return work;
 }
 
+unsigned int weft_hub_drive(struct weft_hub *hub)
+{
+	weft_hub_nudge(hub);
+	if (unlikely(load_relaxed(&hub->attention) ||
+		     (!weft_list_empty(&hub->handshakes) && ++hub->polls % HANDSHAKE_POLLS == 0)))
+		return attend(hub);
+	return weft_hub_pass(hub);
+}
+
 unsigned int weft_hub_poll(struct weft_hub *hub)
 {
 	unsigned int work;
@@ -94,12 +107,7 @@ unsigned int weft_hub_poll(struct weft_hub *hub)
 	/* Until the start, the lock may yet be swapped. */
 	if (unlikely(!atomic_load(&hub->started) || !weft_trylock(hub->lock)))
 		return 0;
-	weft_hub_nudge(hub);
-	if (unlikely(load_relaxed(&hub->attention) ||
-		     (!weft_list_empty(&hub->handshakes) && ++hub->polls % HANDSHAKE_POLLS == 0)))
-		work = attend(hub);
-	else
-		work = weft_hub_pass(hub);
+	work = weft_hub_drive(hub);
 	weft_unlock(hub->lock);
 	return work;
 }

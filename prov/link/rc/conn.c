@@ -34,6 +34,7 @@ int weft_rc_create(struct weft_link *base, struct weft_conn **created)
 	if (!conn)
 		return -FI_ENOMEM;
 	conn->link = weft_container(base, struct rc_link, link);
+	conn->conn.atomics = conn->link->nic->attr.atomic_cap != IBV_ATOMIC_NONE;
 	conn->owner.event = qp_event;
 	weft_list_add_tail(&conn->link->conns, &conn->node);
 	weft_list_init(&conn->chore_node);
@@ -195,7 +196,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	conn->window = (uint32_t)weft_min(theirs.window, RC_WINDOW_MAX);
 	conn->flush_iova = theirs.flush_iova;
 	conn->flush_rkey = theirs.flush_rkey;
-	conn->mtu = 128U << weft_min(theirs.qp.mtu, conn->address.mtu);
+
 	base->max_offload = weft_min(theirs.max_offload, own_max_offload(conn->link));
 	return 0;
 }

@@ -28,7 +28,8 @@ static int pin_slab(struct rc_link *link, uint32_t buffers)
 		return -FI_ENOMEM;
 	/* A child has no use for it, and a fork would have to copy every pinned page. */
 	madvise(slab, size, MADV_DONTFORK);
-	err = weft_nic_pin(link->nic, slab, size, WEFT_PIN_WRITE, &link->pin);
+	/* mlx5 copies a small receive out of its completion with the CPU, to the iova as a pointer. */
+	err = weft_nic_pin(link->nic, slab, size, WEFT_PIN_WRITE | WEFT_PIN_IN_PLACE, &link->pin);
 	if (err) {
 		munmap(slab, size);
 		return err;
@@ -144,6 +145,7 @@ const struct weft_link_ops weft_rc_link = {
 	.progress = weft_rc_progress,
 	.flush = weft_rc_flush,
 	.arm = weft_rc_arm,
+	.tick = weft_rc_tick,
 	.create = weft_rc_create,
 	.prepare = weft_rc_prepare,
 	.join = weft_rc_join,

@@ -8,6 +8,8 @@ enum {
 	SETTLE_PASSES = 1024
 };
 
+#define PROBE_TIME WEFT_SECOND
+
 static inline char *receive_buffer(const struct rc_link *link, uint32_t index)
 {
 	return link->receive_buffers + (size_t)index * RC_BUFFER_SIZE;
@@ -35,7 +37,7 @@ static inline struct rc_work *dequeue(struct rc_conn *conn)
 	struct rc_work *work = rc_fifo_pop(&conn->posted);
 
 	conn->in_flight--;
-	conn->long_reads -= work->long_read;
+	conn->reads -= work->kind == RC_WORK_READ;
 	work->conn = NULL;
 	return work;
 }
@@ -260,4 +262,40 @@ void weft_rc_arm(struct weft_link *base, bool urgent_only)
 	while (!ibv_get_cq_event(link->events, &cq, &context))
 		ibv_ack_cq_events(cq, 1);
 	ibv_req_notify_cq(link->cq, urgent_only);
+}
+
+void weft_rc_probe_later(struct rc_link *link)
+{
+	link->next_probe = weft_now() + PROBE_TIME;
+	weft_hub_remind(link->link.hub, link->next_probe);
+}
+
+/*
+ * A queue pair with nothing to send never learns that its peer has died. So a peer that owes an
+ * answer is probed. Its NIC takes the probe, and a process that is only stopped is waited for.
+ */
+void weft_rc_tick(struct weft_link *base)
+{
+	struct rc_link *link = weft_container(base, struct rc_link, link);
+	struct rc_conn *conn;
+	bool waiting = false;
+
+	if (!link->next_probe)
+		return;
+	if (weft_now() < link->next_probe) {
+		weft_hub_remind(base->hub, link->next_probe);
+		return;
+	}
+	if (atomic_load(&link->nic->failed))
+		fail_all(link, "the device has failed");
+	weft_list_for_each(conn, &link->conns, node) {
+		if (!base->hub->events->expects(conn->conn.channel))
+			continue;
+		waiting = true;
+		if (conn->state == RC_STARTED && !rc_awaits_completion(conn))
+			weft_rc_post_nothing(conn, RC_WORK_CONTROL);
+	}
+	link->next_probe = 0;
+	if (waiting)
+		weft_rc_probe_later(link);
 }

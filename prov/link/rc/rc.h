@@ -66,7 +66,7 @@ struct rc_work {
 	uint32_t generation; /* tells a completion for an earlier use */
 	uint8_t kind;
 	uint8_t flags;
-	bool long_read;
+
 	_Alignas(64) char small[RC_SMALL_SIZE];
 };
 
@@ -103,8 +103,7 @@ struct rc_conn {
 
 	struct rc_fifo posted;
 	uint32_t in_flight, unsignalled;
-	uint32_t long_reads; /* in flight, of more than one packet */
-	uint32_t mtu;
+	uint32_t reads;	  /* in flight, of the peer's regions */
 	bool owes_signal; /* an unsignalled request holds a cookie */
 
 	/* Data messages; the counts run free and outlive the queue pair. */
@@ -146,6 +145,7 @@ struct rc_link {
 	unsigned int passes;
 	bool was_empty; /* this pass reached the end of the completion queue */
 	atomic_bool has_events;
+	uint64_t next_probe; /* 0 while nothing has been sent since all was quiet */
 };
 
 static inline struct rc_conn *rc_conn_of(struct weft_conn *conn)
@@ -184,6 +184,11 @@ static inline void rc_work_put(struct rc_link *link, struct rc_work *work)
 	link->free_work_count++;
 }
 
+static inline bool rc_awaits_completion(const struct rc_conn *conn)
+{
+	return conn->in_flight > conn->unsignalled;
+}
+
 static inline void rc_add_chore(struct rc_conn *conn)
 {
 	if (!weft_list_linked(&conn->chore_node))
@@ -206,6 +211,8 @@ bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind);
 unsigned int weft_rc_progress(struct weft_link *base);
 unsigned int weft_rc_flush(struct weft_link *base);
 void weft_rc_arm(struct weft_link *base, bool urgent_only);
+void weft_rc_tick(struct weft_link *base);
+void weft_rc_probe_later(struct rc_link *link);
 int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t count);
 /* Takes the oldest request out of the send queue, as one that failed. */
 void weft_rc_retire_failed(struct rc_conn *conn);

@@ -6,13 +6,19 @@ enum {
 	SIGNAL_EVERY = 16
 };
 
+/* The last quarter of each pool goes out a request at a time, so stuck peers cannot take it all. */
 static inline bool has_room(const struct rc_conn *conn, uint32_t requests, size_t copied)
 {
 	const struct rc_link *link = conn->link;
+	bool buffered = copied > RC_SMALL_SIZE;
 
-	return conn->in_flight + requests + RC_RESERVE <= RC_SEND_DEPTH &&
-	       link->free_work_count >= requests + RC_RESERVE &&
-	       (copied <= RC_SMALL_SIZE || link->free_buffers);
+	if (conn->in_flight + requests + RC_RESERVE > RC_SEND_DEPTH)
+		return false;
+	if (likely(link->free_work_count > link->work_count / 4 + RC_RESERVE + 1 &&
+		   (!buffered || link->free_buffer_count > link->buffer_count / 4)))
+		return true;
+	return !rc_awaits_completion(conn) && link->free_work_count >= requests + RC_RESERVE &&
+	       (!buffered || link->free_buffers);
 }
 
 static inline struct rc_work *work_get(struct rc_link *link, enum rc_work_kind kind, size_t copied)
@@ -24,7 +30,7 @@ static inline struct rc_work *work_get(struct rc_link *link, enum rc_work_kind k
 	work->kind = kind;
 	work->cookie = NULL;
 	work->destination = NULL;
-	work->long_read = false;
+
 	work->length = (uint32_t)copied;
 	work->data = work->small;
 	if (copied > RC_SMALL_SIZE) {
@@ -96,6 +102,8 @@ static inline void post(struct rc_conn *conn, struct ibv_send_wr *request)
 
 	if (unlikely(ibv_post_send(conn->qp, request, &bad)))
 		post_failed(conn);
+	if (unlikely(!conn->link->next_probe))
+		weft_rc_probe_later(conn->link);
 }
 
 static inline void post_message(struct rc_conn *conn, struct rc_work *work,
@@ -197,6 +205,16 @@ static void chain_flush(struct rc_conn *conn, const struct weft_offload *offload
 	point_at(request, piece, &conn->link->pin, work->small, sizeof(uint64_t));
 }
 
+/*
+ * What follows a refused request counts as not done, and is tried again. But a read can be refused
+ * half way, or when it is repeated after a loss, so nothing that modifies memory may pass one.
+ */
+static inline unsigned int modify_flags(const struct rc_conn *conn,
+					const struct weft_offload *offload)
+{
+	return offload->flags | (conn->reads ? WEFT_FENCED : 0);
+}
+
 static inline bool post_write(struct rc_conn *conn, const struct weft_offload *offload)
 {
 	struct rc_link *link = conn->link;
@@ -210,7 +228,7 @@ static inline bool post_write(struct rc_conn *conn, const struct weft_offload *o
 	if (unlikely(!has_room(conn, 1 + visible, copied)))
 		return false;
 	work = work_get(link, RC_WORK_MODIFY, copied);
-	enqueue(conn, work, &request, visible ? offload->flags & WEFT_FENCED : offload->flags);
+	enqueue(conn, work, &request, modify_flags(conn, offload) & (visible ? WEFT_FENCED : ~0U));
 	request.opcode = IBV_WR_RDMA_WRITE;
 	request.wr.rdma.remote_addr = offload->iova;
 	request.wr.rdma.rkey = offload->rkey;
@@ -244,8 +262,7 @@ static inline bool post_read(struct rc_conn *conn, const struct weft_offload *of
 		return false;
 	work = work_get(link, RC_WORK_READ, copied);
 	work->cookie = offload->cookie;
-	work->long_read = offload->length > conn->mtu;
-	conn->long_reads += work->long_read;
+	conn->reads++;
 	enqueue(conn, work, &request, offload->flags);
 	request.opcode = IBV_WR_RDMA_READ;
 	request.wr.rdma.remote_addr = offload->iova;
@@ -272,11 +289,7 @@ static inline bool post_atomic(struct rc_conn *conn, const struct weft_offload *
 	work = work_get(conn->link, RC_WORK_MODIFY, sizeof(uint64_t));
 	work->cookie = offload->cookie;
 	work->destination = offload->local;
-	/*
-	 * What follows a refused request counts as not done, and is tried again. A long read can be
-	 * refused half way, after an atomic has passed it.
-	 */
-	enqueue(conn, work, &request, offload->flags | (conn->long_reads ? WEFT_FENCED : 0));
+	enqueue(conn, work, &request, modify_flags(conn, offload));
 	request.opcode = swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
 	request.wr.atomic.remote_addr = offload->iova;
 	request.wr.atomic.rkey = offload->rkey;

@@ -39,9 +39,11 @@ static void dispatch(struct weft_nic *nic, const struct ibv_async_event *event)
 		if (owner)
 			owner->event(owner, event->event_type);
 		break;
+	case IBV_EVENT_DEVICE_FATAL:
+		atomic_store(&nic->failed, true);
+		__attribute__((fallthrough));
 	case IBV_EVENT_CQ_ERR:
 	case IBV_EVENT_SRQ_ERR:
-	case IBV_EVENT_DEVICE_FATAL:
 	case IBV_EVENT_PORT_ERR:
 		weft_warn(DOMAIN, "%s: %s", nic->name, ibv_event_type_str(event->event_type));
 		break;

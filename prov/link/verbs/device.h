@@ -37,6 +37,7 @@ struct weft_nic {
 	struct weft_nic_scratch *scratch;
 	struct weft_pin flush_pin;
 
+	atomic_bool failed; /* the device is gone, and may never complete anything again */
 	_Atomic uint64_t next_iova;
 	struct weft_task events;
 	struct weft_loopback loopback;

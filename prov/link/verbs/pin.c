@@ -41,7 +41,7 @@ static unsigned int verbs_access(unsigned int access)
 int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned int access,
 		 struct weft_pin *pin)
 {
-	uint64_t offset = (uintptr_t)base % IOVA_GRAIN, iova;
+	uint64_t offset = (uintptr_t)base % IOVA_GRAIN, iova = (uintptr_t)base;
 	struct ibv_mr *mr;
 	int err;
 
@@ -56,8 +56,10 @@ int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned
 		access |= WEFT_PIN_WRITE;
 
 	/* Rkeys come round again; with an iova of its own, a stale one still reaches nothing. */
-	iova = atomic_fetch_add(&nic->next_iova, weft_align_up(offset + length, IOVA_GRAIN)) +
-	       offset;
+	if (!(access & WEFT_PIN_IN_PLACE))
+		iova = atomic_fetch_add(&nic->next_iova,
+					weft_align_up(offset + length, IOVA_GRAIN)) +
+		       offset;
 	mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
 	if (!mr) {
 		err = weft_verbs_error();
