@@ -4,6 +4,12 @@
 pair_timeout=300
 declare -A pair_pids=()
 
+# In the VM, a process for each nap would take a CPU from the programs under test.
+nap() {
+	[[ ${silent_pipe:-} ]] || exec {silent_pipe}<> <(:)
+	read -rt 0.1 -u "$silent_pipe" || true
+}
+
 port_is_taken() {
 	[[ $(ss -Hltn "sport = $1") ]]
 }
@@ -23,11 +29,11 @@ start_side() {
 
 # The socket must be the server's own, so that no client calls a stranger who holds the port.
 await_server() {
-	local parent=${pair_pids[server]} child
+	local parent=${pair_pids[server]} child=
 	while kill -0 "$parent" 2>/dev/null; do
-		child=$(cat "/proc/$parent/task/$parent/children" 2>/dev/null) || true
-		[[ ! $child || $(ss -Hltnp) != *"pid=${child%% *},"* ]] || return 0
-		sleep 0.05
+		read -r child _ 2>/dev/null <"/proc/$parent/task/$parent/children" || true
+		[[ ! $child || $(ss -Hltnp) != *"pid=$child,"* ]] || return 0
+		nap
 	done
 }
 
@@ -42,7 +48,7 @@ await_sides() {
 			unset "pair_pids[$side]"
 			((status == 0)) || { echo "the $side ended with status $status" && return 1; }
 		done
-		sleep 0.05
+		nap
 	done
 }
 
