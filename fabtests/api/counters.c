@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include "extras.h"
 
-#define COUNTED .ep.caps = ALL_CLASSES | FI_RMA_EVENT
+#define COUNTED .ep.caps = (ALL_CLASSES | FI_RMA_EVENT)
 
 enum event {
 	SEND,

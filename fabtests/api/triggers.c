@@ -3,7 +3,7 @@
 #include <rdma/fi_trigger.h>
 #include "extras.h"
 
-#define TRIGGERED .ep.caps = ALL_CLASSES | FI_TRIGGER | FI_RMA_EVENT
+#define TRIGGERED .ep.caps = (ALL_CLASSES | FI_TRIGGER | FI_RMA_EVENT)
 
 /* An atomic write of one word. It stays in place until it has ended. */
 struct store {
