@@ -1,5 +1,6 @@
 /* Scalable endpoints and shared contexts. */
 #include <stdlib.h>
+#include <string.h>
 #include "extras.h"
 
 #define CONTEXT_BITS 2
@@ -102,6 +103,42 @@ RIG_TEST_ALL(contexts, each_transmitter_reaches_each_receiver_of_a_scalable_endp
 					   fi_rx_addr(peer, RECEIVERS, CONTEXT_BITS), rig));
 		rig_true(rig_next(&rig->ep).err);
 		rig_equal(fi_inject(scalable.rx[0], "", 1, peer), -FI_ENOSYS);
+	}
+	release_bindings(rig);
+	scalable_close(&scalable);
+}
+
+RIG_TEST_ALL(contexts, a_closed_context_lets_go_of_its_buffers_while_its_lane_lives, .ranks = 2,
+	     .ep.caps = ALL_CLASSES | FI_NAMED_RX_CTX, .ep.progress = FI_PROGRESS_AUTO)
+{
+	uint64_t dropped = 0, taken = 0, fetched = 0;
+	const uint64_t value = 7;
+	struct scalable scalable;
+	fi_addr_t peer;
+
+	scalable_open(&scalable, rig);
+	peer = exchange_name(rig, scalable.av, scalable.ep, rig->target);
+	memcpy(rig->ep.window.memory, &value, WORD);
+	rig_ok(fi_recv(scalable.rx[0], &dropped, WORD, NULL, FI_ADDR_UNSPEC, &dropped));
+	close_fid(scalable.rx[0]);
+	rig_ok(fi_rx_context(scalable.ep, 0, NULL, &scalable.rx[0], NULL));
+	rig_ok(fi_ep_bind(scalable.rx[0], &scalable.cq[0]->fid, FI_RECV));
+	rig_ok(fi_enable(scalable.rx[0]));
+	rig_barrier(rig);
+
+	if (rig->rank == 0) {
+		rig_ok(fi_inject(scalable.tx[0], &value, WORD, peer));
+		rig_ok(fi_read(scalable.tx[0], &fetched, WORD, NULL, peer, rig->remote->base,
+			       rig->remote->key, &fetched));
+		close_fid(scalable.tx[0]);
+		/* The read is over, so it cannot land later. */
+		rig_equal(fetched, value);
+		rig_ok(fi_tx_context(scalable.ep, 0, NULL, &scalable.tx[0], NULL));
+	} else {
+		rig_ok(fi_recv(scalable.rx[0], &taken, WORD, NULL, FI_ADDR_UNSPEC, &taken));
+		cq_done(scalable.cq[0], &taken);
+		rig_equal(taken, value);
+		rig_equal(dropped, 0);
 	}
 	release_bindings(rig);
 	scalable_close(&scalable);

@@ -23,6 +23,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/arbiter.c \
 	fabtests/lab/connection.c \
 	fabtests/lab/contention.c \
+	fabtests/lab/faults.c \
 	fabtests/lab/lab.c \
 	fabtests/lab/lab.h \
 	fabtests/lab/memlock.c \

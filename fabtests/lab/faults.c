@@ -1,0 +1,107 @@
+/* What a dead peer or a refusal must not do to other operations. */
+#include <signal.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include "lab.h"
+
+struct card {
+	char name[RIG_NAME_MAX];
+	struct rig_remote window;
+};
+
+/* A peer outside the rig, which may therefore be killed. It never polls. */
+static pid_t start_victim(struct card *card)
+{
+	struct rig_ep ep;
+	int ends[2];
+	pid_t pid;
+
+	rig_ok(pipe(ends));
+	pid = fork();
+	rig_true(pid >= 0);
+	if (!pid) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		rig_ep_open(&ep, &(struct rig_ep_options){ .domain = 1 });
+		memcpy(card->name, ep.name, sizeof(card->name));
+		card->window = rig_region_describe(&ep.window);
+		rig_equal(write(ends[1], card, sizeof(*card)), sizeof(*card));
+		for (;;)
+			pause();
+	}
+	close(ends[1]);
+	rig_equal(read(ends[0], card, sizeof(*card)), sizeof(*card));
+	close(ends[0]);
+	return pid;
+}
+
+RIG_TEST(faults, a_request_that_a_dead_peer_had_acknowledged_fails, .ranks = 1, .bare = true)
+{
+	struct rig_ep ep;
+	struct card card;
+	struct lab_word word = { &ep, &card.window, 0 };
+	pid_t victim = start_victim(&card);
+	struct fi_cq_err_entry entry;
+	uint32_t fetched;
+	uint64_t value;
+
+	rig_ep_open(&ep, &(struct rig_ep_options){ 0 });
+	card.window.addr = rig_insert(&ep, card.name);
+	lab_borrow(word);
+	rig_ok(kill(victim, SIGSTOP));
+	rig_equal(waitpid(victim, NULL, WUNTRACED), victim);
+
+	/* The read completes behind the message, so the send queue is then empty. */
+	lab_post_add_one32(word, &fetched);
+	lab_post_read(word, &value, sizeof(value));
+	rig_done(&ep, &value);
+	rig_ok(kill(victim, SIGKILL));
+	rig_equal(waitpid(victim, NULL, 0), victim);
+
+	entry = rig_next(&ep);
+	rig_true(entry.op_context == &fetched && entry.err);
+	rig_equal(rig_counter(&ep, "peers_rc"), 1);
+	rig_equal(rig_counter(&ep, "peers_lost"), 1);
+	rig_ep_close(&ep);
+}
+
+RIG_TEST(faults, order_holds_when_a_full_send_queue_is_refused,
+	 .ep.order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
+{
+	struct rig_remote closed =
+		rig_remote_open(rig, rig->target, (struct rig_region_options){ .size = 4096 });
+	struct lab_word stale = { &rig->ep, &closed, 0 }, word = lab_word(rig, 0);
+	uint64_t refused, fetched[200];
+
+	lab_borrow(word);
+	lab_borrow(stale);
+	interposer_hold_completions(true);
+	rig_remote_close(rig, &closed);
+	lab_post_add_one(stale, &refused);
+	for (size_t i = 0; i < RIG_COUNT(fetched); i++)
+		lab_post_add_one(word, &fetched[i]);
+	interposer_hold_completions(false);
+
+	rig_failed(&rig->ep, &refused, FI_EKEYREJECTED);
+	rig_drain(&rig->ep, RIG_COUNT(fetched));
+	for (size_t i = 0; i < RIG_COUNT(fetched); i++)
+		rig_equal(fetched[i], i);
+	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 1);
+}
+
+/* If the read were refused after they had passed it, they would be done again. */
+RIG_TEST(faults, nothing_that_modifies_memory_passes_a_read)
+{
+	const uint64_t value = 1;
+	uint64_t seen, fetched;
+
+	lab_borrow(lab_word(rig, 0));
+	interposer_hold_completions(true);
+	lab_post_read(lab_word(rig, 0), &seen, sizeof(seen));
+	lab_post_write(lab_word(rig, 8), &value, sizeof(value), 0);
+	lab_post_add_one(lab_word(rig, 16), &fetched);
+	interposer_hold_completions(false);
+	rig_drain(&rig->ep, 3);
+	rig_equal(interposer_peer_counts().fenced, 2);
+}
