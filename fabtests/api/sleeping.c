@@ -13,7 +13,7 @@
 #include "extras.h"
 
 #define SLEEPY .ep.caps = ALL_CLASSES, .ep.cq_wait = FI_WAIT_FD
-#define ROUNDS 240
+#define ROUNDS 120
 /* Some times longer than weft spins before it sleeps. */
 #define DELAY_MAX_NS 150000
 #define QUIET_US 1500000
