@@ -36,6 +36,17 @@ int weft_option_get(struct fid *fid, int level, int name, void *value, size_t *s
 	return 0;
 }
 
+/* Links belong to a lane, so a scalable endpoint takes this on its contexts. */
+static int permit_shared_memory(struct weft_context *context, const bool *permitted, size_t size)
+{
+	if (!permitted || size != sizeof(*permitted))
+		return -FI_EINVAL;
+	if (!context->lane)
+		return *permitted ? 0 : -FI_EOPNOTSUPP;
+	weft_transport_permit_shared_memory(context->lane->transport, *permitted);
+	return 0;
+}
+
 int weft_option_set(struct fid *fid, int level, int name, const void *value, size_t size)
 {
 	size_t *option = size_option(&weft_context_of(fid)->options, name);
@@ -44,9 +55,8 @@ int weft_option_set(struct fid *fid, int level, int name, const void *value, siz
 
 	if (level != FI_OPT_ENDPOINT)
 		return -FI_ENOPROTOOPT;
-	/* No link uses shared memory, so either answer is honoured. */
 	if (name == FI_OPT_SHARED_MEMORY_PERMITTED)
-		return value && size == sizeof(bool) ? 0 : -FI_EINVAL;
+		return permit_shared_memory(weft_context_of(fid), value, size);
 	if (!option)
 		return -FI_ENOPROTOOPT;
 	if (!value || size != sizeof(wanted))

@@ -1,6 +1,7 @@
 prov_libweft_la_SOURCES += \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
+	include/weft/base/fork.h \
 	include/weft/base/iov.h \
 	include/weft/base/list.h \
 	include/weft/base/lock.h \
@@ -13,6 +14,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/base/service.h \
 	include/weft/base/settings.h \
 	include/weft/base/stats.h \
+	prov/base/fork.c \
 	prov/base/lock.c \
 	prov/base/log.c \
 	prov/base/map.c \

@@ -104,6 +104,21 @@ static bool parse_atomics(const char *text, struct weft_settings *settings)
 	return true;
 }
 
+static bool parse_single_copy(const char *text, struct weft_settings *settings)
+{
+	static const char *const words[] = {
+		[WEFT_SINGLE_COPY_AUTO] = "auto",
+		[WEFT_SINGLE_COPY_OFF] = "off",
+		[WEFT_SINGLE_COPY_OPEN] = "open",
+	};
+	int choice = find_word(text, strlen(text), words, ARRAY_SIZE(words));
+
+	if (choice < 0)
+		return false;
+	settings->single_copy = (enum weft_single_copy)choice;
+	return true;
+}
+
 static bool parse_progress(const char *text, struct weft_settings *settings)
 {
 	settings->background_progress = !strcasecmp(text, "auto");
@@ -170,6 +185,9 @@ static const struct setting table[] = {
 	  "auto, cpu or nic", parse_atomics, false },
 	{ "progress", "auto moves data in the background even under FI_PROGRESS_MANUAL",
 	  "auto or default", parse_progress, false },
+	{ "single_copy",
+	  "Whether neighbours copy large transfers once; open lets the user's other processes ptrace this one (default: auto)",
+	  "auto, off or open", parse_single_copy, false },
 	{ "key", "The job's secret, where the consumer gives no auth_key",
 	  "text of at most 256 bytes", parse_key, true },
 	{ "stats", "Where each domain appends its counters, as one line of JSON",

@@ -26,6 +26,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/directory.c \
 	prov/proto/inbox.c \
 	prov/proto/kernels.c \
+	prov/proto/known.c \
 	prov/proto/mapping.c \
 	prov/proto/mapping.h \
 	prov/proto/match.c \
@@ -53,5 +54,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/transport.c \
 	prov/proto/trigger.c \
 	prov/proto/update.c \
+	prov/proto/visit.c \
 	prov/proto/wait.c \
+	prov/proto/window.c \
+	prov/proto/window.h \
 	prov/proto/wire.h

@@ -56,7 +56,7 @@ static inline bool send_fragment(struct weft_op *op, size_t length)
 		count += weft_iov_slice(pieces + count, request->compare.iov, op->sent, length);
 		payload += length;
 	}
-	if (weft_channel_has_offloads(&op->peer->channel) && !op->sent)
+	if (weft_peer_takes_descriptions(op->peer) && !op->sent)
 		wants = weft_description_wanted(op, &known);
 
 	if (!weft_peer_send(op->peer, &head, build_head(&head, op, flags | wants, length), pieces,

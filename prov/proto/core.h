@@ -50,6 +50,7 @@ struct weft_peer {
 	/* Sends that have left, those that an answer has shown arrived, and those before a fence. */
 	uint64_t sends, sends_arrived, sends_fenced;
 	struct weft_map descriptions;
+	uint64_t withdrawals_heard;
 
 	/* As target. */
 	uint8_t inbound_status; /* of the access whose fragments are arriving */

@@ -1,137 +1,58 @@
+/* Giving descriptions of this side's regions, and taking them back. */
 #include "describe.h"
 #include "reply.h"
-#include "schedule.h"
 
 /* The peer may be stopped, and then even offloads wait behind a message that has no buffer. */
 #define WITHDRAWAL_TIME WEFT_SECOND
 
-/* The holder's side. */
-
-static struct weft_known_region *entry_for(struct weft_peer *peer, uint64_t key)
-{
-	struct weft_known_region *known = weft_map_get(&peer->descriptions, key);
-
-	if (known)
-		return known;
-	known = calloc(1, sizeof(*known));
-	if (known && weft_map_put(&peer->descriptions, key, known)) {
-		free(known);
-		return NULL;
-	}
-	return known;
-}
-
-/* One that does not fit the access may be that of an earlier region with the same key. */
-static bool fits(const struct weft_known_region *known, const struct weft_request *request)
-{
-	return known->length &&
-	       weft_within(request->range->address, request->length, known->origin, known->length);
-}
-
-unsigned int weft_description_wanted(struct weft_op *op, struct weft_known_region **found)
-{
-	const struct weft_request *request = &op->request;
-	bool atomic = weft_verb_is_atomic(request->verb);
-	struct weft_known_region *known;
-
-	if (request->range_count != 1 || !request->length)
-		return 0;
-	*found = known = entry_for(op->peer, request->range->key);
-	if (!known)
-		return 0;
-	if (atomic && !known->loan_asked && request->op != FI_ATOMIC_READ &&
-	    weft_offload_fits_atomic(op))
-		return WEFT_WANT_DESCRIPTION | WEFT_WANT_LOAN;
-	return known->asking || fits(known, request) ? 0 : WEFT_WANT_DESCRIPTION;
-}
-
-void weft_description_asked(struct weft_known_region *known, unsigned int wants)
-{
-	known->asking = true;
-	known->loan_asked |= !!(wants & WEFT_WANT_LOAN);
-}
-
-bool weft_description_await(struct weft_op *op)
-{
-	uint64_t key = op->request.range->key;
-	struct weft_note note = { .head.type = WEFT_TYPE_DESCRIBE, .value = key };
-	struct weft_known_region *known;
-
-	if (op->is.asked) {
-		known = weft_map_get(&op->peer->descriptions, key);
-		return known && known->asking;
-	}
-	op->is.asked = true;
-	known = entry_for(op->peer, key);
-	if (known && !known->asking && !fits(known, &op->request)) {
-		weft_reply_head(op->peer, &note, sizeof(note), WEFT_URGENT);
-		known->asking = true;
-	}
-	return known && known->asking;
-}
-
-void weft_description_arrived(struct weft_peer *peer, const void *message, size_t length)
-{
-	const struct weft_description *description = message;
-	struct weft_known_region *known = weft_map_get(&peer->descriptions, description->key);
-
-	if (!known)
-		return;
-	if (description->head.status) {
-		free(weft_map_remove(&peer->descriptions, description->key));
-		return;
-	}
-	*known = (struct weft_known_region){
-		.origin = description->origin,
-		.length = description->length,
-		.iova = description->iova,
-		.rkey = description->rkey,
-		.rights = description->rights,
-		.loan_asked = known->loan_asked,
-	};
-}
-
-void weft_descriptions_forget(struct weft_peer *peer)
-{
-	struct weft_map_slot *slot;
-
-	weft_map_for_each(slot, &peer->descriptions)
-		free(slot->value);
-	weft_map_clear(&peer->descriptions);
-}
-
-void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t length)
-{
-	const struct weft_note *note = message;
-	struct weft_head release = { .type = WEFT_TYPE_RELEASE };
-
-	if (note->head.flags & WEFT_EVERY_KEY)
-		weft_descriptions_forget(peer);
-	else
-		free(weft_map_remove(&peer->descriptions, note->value));
-	/* The fence keeps it behind every offload that used the description. */
-	weft_reply_head(peer, &release, sizeof(release), WEFT_FENCED);
-}
-
-/* The owner's side. */
-
 /* What must be counted here cannot go past this side's CPU unannounced. */
-static uint32_t rights_of(struct weft_transport *transport, struct weft_region *region)
+static uint32_t rights_of(struct weft_transport *transport, struct weft_region *region,
+			  bool atomics)
 {
 	bool counts_reads = transport->counters[WEFT_EVENT_REMOTE_READ];
 	bool counts_writes =
 		transport->counters[WEFT_EVENT_REMOTE_WRITE] || atomic_load(&region->counter);
 	uint32_t rights = 0;
 
-	if (!region->pin.handle)
-		return 0;
 	if (region->attr.access & FI_REMOTE_READ && !counts_reads)
 		rights |= WEFT_MAY_READ;
 	if (region->attr.access & FI_REMOTE_WRITE)
 		rights |= WEFT_MAY_WRITE | (counts_writes ? WEFT_MUST_ANNOUNCE : 0);
-	if (atomic_load(&region->loan.active) && !counts_writes)
+	if (atomics && rights & WEFT_MAY_WRITE && !counts_writes)
 		rights |= WEFT_MAY_ADD | (rights & WEFT_MAY_READ ? WEFT_MAY_FETCH : 0);
 	return rights;
+}
+
+static void describe_to_nic(struct weft_description *description, struct weft_transport *transport,
+			    struct weft_region *region, unsigned int wants)
+{
+	if (!region->pin.handle)
+		return;
+	/* A loan that no borrower could use would only slow everyone down. */
+	if (wants & WEFT_WANT_LOAN && rights_of(transport, region, true) & WEFT_MAY_ADD)
+		weft_region_lend(region, &transport->stats);
+	description->iova = region->pin.iova;
+	description->rkey = region->pin.rkey;
+	description->rights = rights_of(transport, region, atomic_load(&region->loan.active));
+}
+
+static void describe_to_neighbour(struct weft_description *description,
+				  struct weft_transport *transport, struct weft_region *region)
+{
+	const struct weft_space *space = transport->space;
+	enum weft_mapping mapping = weft_region_mapping(region);
+	struct weft_file file = { 0 };
+
+	/* A copy that met a hole would already have changed what lies before it. */
+	if (mapping == WEFT_MAPPING_SPARSE)
+		return;
+	if (mapping == WEFT_MAPPING_SHARED &&
+	    weft_window_locate(region->attr.base, region->attr.length, &file))
+		description->file = file;
+	description->iova = (uintptr_t)region->attr.base;
+	/* Only that policy ever takes shared memory from the CPUs. */
+	description->rights =
+		rights_of(transport, region, space->policy != WEFT_ATOMICS_NIC || !space->nic);
 }
 
 void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
@@ -143,19 +64,14 @@ void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 		.key = key,
 	};
 
-	if (region && weft_channel_has_offloads(&peer->channel) &&
-	    !weft_map_put(&peer->told, key, peer)) {
-		/* A loan that no borrower could use would only slow everyone down. */
-		if (wants & WEFT_WANT_LOAN &&
-		    (rights_of(transport, region) & (WEFT_MAY_WRITE | WEFT_MUST_ANNOUNCE)) ==
-			    WEFT_MAY_WRITE)
-			weft_region_lend(region, &transport->stats);
+	if (region && weft_peer_takes_descriptions(peer) && !weft_map_put(&peer->told, key, peer)) {
 		description.head.status = WEFT_OK;
 		description.origin = region->attr.origin;
 		description.length = region->attr.length;
-		description.iova = region->pin.iova;
-		description.rkey = region->pin.rkey;
-		description.rights = rights_of(transport, region);
+		if (weft_channel_is_neighbour(&peer->channel))
+			describe_to_neighbour(&description, transport, region);
+		else
+			describe_to_nic(&description, transport, region, wants);
 		weft_count(&transport->stats, descriptions);
 	}
 	weft_reply_head(peer, &description, sizeof(description), 0);
@@ -166,11 +82,18 @@ void weft_describe_arrived(struct weft_peer *peer, const void *message, size_t l
 	weft_describe(peer, ((const struct weft_note *)message)->value, 0);
 }
 
+static void revoke_visits(struct weft_peer *peer)
+{
+	if (weft_channel_is_neighbour(&peer->channel))
+		peer->channel.conn->ops->revoke(peer->channel.conn);
+}
+
 static void send_withdrawal(struct weft_peer *peer, unsigned int flags, uint64_t key)
 {
 	struct weft_note note = { .head = { .type = WEFT_TYPE_WITHDRAW, .flags = (uint8_t)flags },
 				  .value = key };
 
+	revoke_visits(peer);
 	peer->withdrawals++;
 	weft_count(&peer->transport->stats, withdrawals);
 	weft_channel_settle(&peer->channel);
@@ -185,6 +108,11 @@ void weft_withdraw(struct weft_transport *transport, uint64_t key)
 	weft_for_each_peer(peer, next, transport) {
 		if (weft_map_remove(&peer->told, key))
 			send_withdrawal(peer, 0, key);
+	}
+	/* A neighbour does not know yet that this side has given it up. */
+	weft_list_for_each(peer, &transport->hub.ending, channel.node) {
+		if (weft_map_remove(&peer->told, key))
+			revoke_visits(peer);
 	}
 }
 

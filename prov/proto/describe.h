@@ -1,22 +1,52 @@
 /*
- * Descriptions of regions: what an initiator needs to hand an access to its NIC. Both the side
- * that gives them and the side that holds them are here.
+ * Descriptions of regions: what an initiator needs to hand an access to its NIC, or to do it itself
+ * on a neighbour. describe.c gives them, and known.c holds them.
  */
 #pragma once
 
 #include "op.h"
+#include "window.h"
 
 /* A peer's region. It has no rights while the first description is on its way. */
 struct weft_known_region {
 	uint64_t origin, length, iova;
 	uint32_t rkey, rights;
 	bool asking, loan_asked;
+	struct weft_window window;
 };
+
+/* For an access with one range. There may be no description. */
+static inline bool weft_description_allows(const struct weft_known_region *known,
+					   const struct weft_request *request)
+{
+	static const uint8_t needs[WEFT_VERBS] = {
+		[WEFT_WRITE] = WEFT_MAY_WRITE,		[WEFT_READ] = WEFT_MAY_READ,
+		[WEFT_ATOMIC] = WEFT_MAY_ADD,		[WEFT_FETCH_ATOMIC] = WEFT_MAY_FETCH,
+		[WEFT_COMPARE_ATOMIC] = WEFT_MAY_FETCH,
+	};
+
+	return known && known->rights & needs[request->verb] &&
+	       weft_within(request->range->address, request->length, known->origin, known->length);
+}
+
+/* Whether the target must hear of an access that its CPU has no part in. */
+static inline bool weft_must_announce(const struct weft_known_region *known,
+				      const struct weft_request *request)
+{
+	return request->verb == WEFT_WRITE &&
+	       (request->flags & FI_REMOTE_CQ_DATA || known->rights & WEFT_MUST_ANNOUNCE);
+}
+
+static inline bool weft_peer_takes_descriptions(const struct weft_peer *peer)
+{
+	return weft_channel_has_offloads(&peer->channel) ||
+	       weft_channel_is_neighbour(&peer->channel);
+}
 
 /* The flags with which an access that goes as a message should ask. If it is sent, say so. */
 unsigned int weft_description_wanted(struct weft_op *op, struct weft_known_region **known);
 void weft_description_asked(struct weft_known_region *known, unsigned int wants);
-/* Asks on the operation's behalf, once. Returns whether the answer is still to come. */
+/* Asks on behalf of a large transfer, once. Returns whether the answer is still to come. */
 bool weft_description_await(struct weft_op *op);
 void weft_descriptions_forget(struct weft_peer *peer);
 

@@ -20,9 +20,20 @@ static inline const char *stage(char *copy, const struct weft_buffers *buffers, 
 	return copy;
 }
 
+/* The window's owner uses atomic instructions too, and this process has lent none of it. */
+static inline enum weft_status update_window(struct weft_update *update, char *window,
+					     size_t length)
+{
+	update->target = window;
+	update->writable = true;
+	return weft_update_shared(update, length == update->size ? 1 : length / update->size) ?
+		       WEFT_ARBITER_FAILED :
+		       WEFT_OK;
+}
+
 /* The caller's lists are cut in different places, and its result may be its operand. */
-static enum weft_status update_directly(const struct weft_target *target,
-					const struct weft_request *request)
+enum weft_status weft_update_directly(const struct weft_target *target, char *window,
+				      const struct weft_request *request)
 {
 	struct weft_update update = weft_update_for(request->verb, request->datatype, request->op);
 	char operand[2048], compare[sizeof(operand)], result[sizeof(operand)];
@@ -34,7 +45,8 @@ static enum weft_status update_directly(const struct weft_target *target,
 		update.operand = stage(operand, &request->source, offset, length);
 		update.compare = stage(compare, &request->compare, offset, length);
 		update.result = request->result.count ? result : NULL;
-		status = weft_target_update(target, &update, offset, length);
+		status = target ? weft_target_update(target, &update, offset, length) :
+				  update_window(&update, window + offset, length);
 		if (request->result.count && !status)
 			weft_iov_scatter(request->result.iov, offset, result, length);
 	}
@@ -61,7 +73,7 @@ struct weft_outcome weft_access_directly(struct weft_peer *peer, const struct we
 		return weft_outcome_of(WEFT_NO_MEMORY);
 
 	if (atomic)
-		status = update_directly(&target, request);
+		status = weft_update_directly(&target, NULL, request);
 	else if (request->verb == WEFT_WRITE)
 		copy_between(target.iov, request->source.iov, request->source.count);
 	else

@@ -1,7 +1,8 @@
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 #include "mapping.h"
 
@@ -11,35 +12,59 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
+void weft_areas_open(struct weft_areas *areas)
+{
+	*areas = (struct weft_areas){ .file = fopen("/proc/self/maps", "re") };
+}
+
+/* A line reads like "7f00-7f80 rw-s 00000000 00:01 1025   /memfd:x (deleted)". */
+bool weft_areas_next(struct weft_areas *areas, struct weft_area *area)
+{
+	unsigned int major;
+	char *next;
+
+	if (!areas->file || getline(&areas->line, &areas->size, areas->file) <= 0)
+		return false;
+	area->start = strtoull(areas->line, &next, 16);
+	area->end = strtoull(next + 1, &next, 16);
+	area->readable = next[1] == 'r';
+	area->writable = next[2] == 'w';
+	area->shared = next[4] == 's';
+	area->offset = strtoull(next + 5, &next, 16);
+	major = (unsigned int)strtoul(next, &next, 16);
+	area->device = makedev(major, (unsigned int)strtoul(next + 1, &next, 16));
+	area->inode = strtoull(next, &next, 10);
+	next[strcspn(next, "\n")] = '\0';
+	area->path = next + strspn(next, " ");
+	return true;
+}
+
+void weft_areas_close(struct weft_areas *areas)
+{
+	free(areas->line);
+	if (areas->file)
+		fclose(areas->file);
+}
+
 enum weft_mapping weft_mapping_examine(const void *base, size_t length, bool write)
 {
 	uintptr_t next = (uintptr_t)base, end = next + length;
+	struct weft_areas areas;
+	struct weft_area area;
 	bool shared = false;
-	char *line = NULL;
-	size_t size = 0;
-	FILE *maps;
 
 	if (end < next)
 		return WEFT_MAPPING_SPARSE;
-	maps = fopen("/proc/self/maps", "re");
-	if (!maps)
-		return WEFT_MAPPING_SPARSE;
-
-	/* Lines are in address order, and start like "7f00-7f80 rw-s". */
-	while (next < end && getline(&line, &size, maps) > 0) {
-		char *rights;
-		uintptr_t from = strtoull(line, &rights, 16);
-		uintptr_t to = strtoull(rights + 1, &rights, 16);
-
-		if (to <= next)
+	weft_areas_open(&areas);
+	while (next < end && weft_areas_next(&areas, &area)) {
+		if (area.end <= next)
 			continue;
-		if (from > next || rights[1] != 'r' || (write && rights[2] != 'w'))
+		if (area.start > next || !area.readable || (write && !area.writable))
 			break;
-		shared |= rights[4] == 's';
-		next = to;
+		shared |= area.shared;
+		next = area.end;
 	}
-	free(line);
-	fclose(maps);
+	weft_areas_close(&areas);
 	if (next < end)
 		return WEFT_MAPPING_SPARSE;
 	return shared ? WEFT_MAPPING_SHARED : WEFT_MAPPING_PRIVATE;

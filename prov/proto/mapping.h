@@ -1,7 +1,27 @@
 /* What kind of memory lies behind a range of this process's addresses. */
 #pragma once
 
+#include <stdio.h>
 #include <weft/base/compiler.h>
+
+/* A line of /proc/self/maps. */
+struct weft_area {
+	uintptr_t start, end;
+	bool readable, writable, shared;
+	uint64_t offset, device, inode;
+	const char *path; /* valid until the next line is read */
+};
+
+/* They come in address order. If they cannot be read, there are none. */
+struct weft_areas {
+	FILE *file;
+	char *line;
+	size_t size;
+};
+
+void weft_areas_open(struct weft_areas *areas);
+bool weft_areas_next(struct weft_areas *areas, struct weft_area *area);
+void weft_areas_close(struct weft_areas *areas);
 
 enum weft_mapping {
 	WEFT_MAPPING_UNKNOWN,

@@ -3,12 +3,8 @@
 #include "describe.h"
 #include "schedule.h"
 
-enum {
-	/* From here on, asking for a description first costs less than copying the data. */
-	ASK_FIRST_MIN = 64 << 10,
-	/* A write that the target must hear of takes a second round trip on the NIC. */
-	ANNOUNCED_MIN = 32 << 10,
-};
+/* A write that the target must hear of takes a second round trip on the NIC. */
+#define ANNOUNCED_MIN (32 << 10)
 
 #define VISIBLE_LEVELS (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE)
 
@@ -32,18 +28,6 @@ static inline uint64_t iova_of(const struct weft_known_region *known,
 	return known->iova + (range->address - known->origin);
 }
 
-static inline bool allows(const struct weft_known_region *known, const struct weft_request *request)
-{
-	static const unsigned int needs[WEFT_VERBS] = {
-		[WEFT_WRITE] = WEFT_MAY_WRITE,		[WEFT_READ] = WEFT_MAY_READ,
-		[WEFT_ATOMIC] = WEFT_MAY_ADD,		[WEFT_FETCH_ATOMIC] = WEFT_MAY_FETCH,
-		[WEFT_COMPARE_ATOMIC] = WEFT_MAY_FETCH,
-	};
-
-	return known && known->rights & needs[request->verb] &&
-	       weft_within(request->range->address, request->length, known->origin, known->length);
-}
-
 enum weft_verdict weft_offload_verdict(struct weft_op *op)
 {
 	const struct weft_request *request = &op->request;
@@ -55,16 +39,12 @@ enum weft_verdict weft_offload_verdict(struct weft_op *op)
 		return WEFT_USE_MESSAGE;
 
 	known = weft_map_get(&op->peer->descriptions, request->range->key);
-	if (unlikely(!allows(known, request))) {
-		if (request->length >= ASK_FIRST_MIN && weft_description_await(op))
-			return WEFT_WAIT;
-		return WEFT_USE_MESSAGE;
-	}
+	if (unlikely(!weft_description_allows(known, request)))
+		return weft_description_await(op) ? WEFT_WAIT : WEFT_USE_MESSAGE;
 	if (atomic)
 		return iova_of(known, request->range) % sizeof(uint64_t) ? WEFT_USE_MESSAGE :
 									   WEFT_USE_NIC;
-	op->is.announces = request->verb == WEFT_WRITE && (request->flags & FI_REMOTE_CQ_DATA ||
-							   known->rights & WEFT_MUST_ANNOUNCE);
+	op->is.announces = weft_must_announce(known, request);
 	return op->is.announces && request->length < ANNOUNCED_MIN ? WEFT_USE_MESSAGE :
 								     WEFT_USE_NIC;
 }
@@ -141,7 +121,7 @@ static inline bool find_target(struct weft_offload *offload, const struct weft_o
 		return true;
 	}
 	known = weft_map_get(&op->peer->descriptions, op->request.range->key);
-	if (unlikely(!allows(known, &op->request)))
+	if (unlikely(!weft_description_allows(known, &op->request)))
 		return false;
 	offload->iova = iova_of(known, op->request.range) + op->sent;
 	offload->rkey = known->rkey;

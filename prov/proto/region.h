@@ -18,6 +18,7 @@ struct weft_space {
 	struct weft_nic *nic; /* or NULL */
 	unsigned int links;
 	enum weft_atomics_policy policy;
+	enum weft_single_copy single_copy;
 	size_t unexpected_limit;
 
 	/* Guards the next two. It is taken before any transport's lock. */

@@ -110,17 +110,26 @@ static inline bool pass_fence(struct weft_op *op)
 	return true;
 }
 
+static inline enum weft_verdict choose_path(struct weft_op *op)
+{
+	if (weft_verb_is_send(op->request.verb) || op->is.by_message)
+		return WEFT_USE_MESSAGE;
+	if (weft_channel_is_neighbour(&op->peer->channel))
+		return weft_visit_verdict(op);
+	return weft_peer_may_offload(op->peer) ? weft_offload_verdict(op) : WEFT_USE_MESSAGE;
+}
+
+/* On a neighbour, starting may be all that it takes. */
 static inline bool try_start(struct weft_op *op)
 {
 	enum weft_verb verb = op->request.verb;
 	struct weft_peer *peer = op->peer;
-	enum weft_verdict verdict = WEFT_USE_MESSAGE;
+	enum weft_verdict verdict;
 	unsigned int offloads_ahead;
 
 	if (unlikely(op->request.flags & FI_FENCE) && !pass_fence(op))
 		return false;
-	if (!weft_verb_is_send(verb) && !op->is.by_message && weft_peer_may_offload(peer))
-		verdict = weft_offload_verdict(op);
+	verdict = choose_path(op);
 	if (verdict == WEFT_WAIT)
 		return false;
 
@@ -131,13 +140,19 @@ static inline bool try_start(struct weft_op *op)
 		start(op, WEFT_PATH_NIC);
 		return true;
 	}
-	if (verdict == WEFT_USE_NIC && peer->followers >= FOLLOWERS_MAX &&
+	if (verdict == WEFT_USE_CPU && !behind_messages(peer, verb)) {
+		peer->followers = 0;
+		if (!weft_visit(op))
+			start(op, WEFT_PATH_MESSAGE);
+		return true;
+	}
+	if (verdict != WEFT_USE_MESSAGE && peer->followers >= FOLLOWERS_MAX &&
 	    ahead(peer, verb, WEFT_PATH_MESSAGE))
 		return false;
 	/* An offload may yet be refused and go again, after this. */
 	if (offloads_ahead || behind_streamed_read(peer, verb))
 		return false;
-	peer->followers = verdict == WEFT_USE_NIC ? peer->followers + 1 : 0;
+	peer->followers = verdict != WEFT_USE_MESSAGE ? peer->followers + 1 : 0;
 	start(op, WEFT_PATH_MESSAGE);
 	return true;
 }
@@ -152,6 +167,8 @@ static inline enum weft_step_result step(struct weft_op *op)
 		weft_channel_settle(&peer->channel);
 		return WEFT_HELD;
 	}
+	if (!op->peer)
+		return WEFT_LEFT;
 	if (op->is.path == WEFT_PATH_NIC)
 		return weft_offload_emit(op);
 	return weft_verb_is_send(op->request.verb) ? weft_send_emit(op) : weft_access_emit(op);
@@ -229,10 +246,11 @@ static inline void keep_injected(struct weft_op *op)
 	keep(&request->compare, keep(&request->source, copy));
 }
 
-static inline bool goes_directly(const struct weft_peer *peer, const struct weft_request *request)
+/* Whether nothing stands in the way of an access inside the call. */
+static inline bool is_free_to_go(const struct weft_peer *peer, const struct weft_request *request)
 {
-	if (!peer->channel.up || !weft_channel_is_local(&peer->channel) ||
-	    weft_verb_is_send(request->verb))
+	if (weft_verb_is_send(request->verb) || !peer->channel.up ||
+	    weft_channel_has_offloads(&peer->channel))
 		return false;
 	if (request->flags & FI_FENCE && (peer->unfinished || peer->sends_arrived < peer->sends))
 		return false;
@@ -286,9 +304,13 @@ static inline int post(struct weft_transport *transport, const struct weft_reque
 	if (unlikely(!weft_sink_claim(&transport->sinks[WEFT_TX])))
 		return -FI_ENOMEM;
 
-	if (goes_directly(peer, request)) {
-		weft_request_report(peer, request, weft_access_directly(peer, request));
-		return 0;
+	if (is_free_to_go(peer, request)) {
+		if (weft_channel_is_local(&peer->channel)) {
+			weft_request_report(peer, request, weft_access_directly(peer, request));
+			return 0;
+		}
+		if (weft_channel_is_neighbour(&peer->channel) && weft_visit_at_once(peer, request))
+			return 0;
 	}
 	err = accept_request(peer, request);
 	if (unlikely(err))

@@ -18,6 +18,7 @@ struct weft_outcome weft_access_directly(struct weft_peer *peer,
 enum weft_verdict {
 	WEFT_USE_MESSAGE,
 	WEFT_USE_NIC,
+	WEFT_USE_CPU,
 	WEFT_WAIT,
 };
 
@@ -27,6 +28,14 @@ enum weft_verdict weft_offload_verdict(struct weft_op *op);
 bool weft_offload_fits_atomic(const struct weft_op *op);
 void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fate fate);
 void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length);
+
+/* The same for a neighbour's memory and this side's CPU. */
+enum weft_verdict weft_visit_verdict(struct weft_op *op);
+/* These return whether it is finished. If not, a message has to do it, or to announce it. */
+bool weft_visit(struct weft_op *op);
+bool weft_visit_at_once(struct weft_peer *peer, const struct weft_request *request);
+/* Returns whether it has fetched the payload. */
+bool weft_visit_pull(struct weft_op *op);
 
 /* A peer that may hold a stale description may break the queue pair under this side's offloads. */
 static inline bool weft_peer_may_offload(const struct weft_peer *peer)

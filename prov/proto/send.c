@@ -87,6 +87,12 @@ static enum weft_step_result send_offer(struct weft_op *op, bool starved)
 		.rkey = pin ? pin->rkey : 0,
 	};
 
+	/* An injected buffer is about to be copied elsewhere. */
+	if (weft_channel_is_neighbour(&peer->channel) && request->source.count == 1 &&
+	    !(request->flags & FI_INJECT)) {
+		offer.eager.head.flags |= WEFT_READABLE;
+		offer.iova = (uintptr_t)request->source.iov->iov_base;
+	}
 	if (!weft_peer_send(peer, &offer, sizeof(offer), NULL, 0, 0, 0))
 		return WEFT_HELD;
 	peer->sends++;

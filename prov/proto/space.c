@@ -12,6 +12,7 @@ int weft_space_open(const struct weft_site *site, const struct weft_settings *se
 		return -FI_ENOMEM;
 	space->links = settings->links;
 	space->policy = settings->atomics;
+	space->single_copy = settings->single_copy;
 	space->unexpected_limit = settings->unexpected_limit;
 	pthread_mutex_init(&space->mutex, NULL);
 	weft_list_init(&space->transports);

@@ -24,6 +24,9 @@ enum weft_status weft_target_resolve(struct weft_target *target, struct weft_tra
 /* The update has all but its target, its count and what concerns the memory. */
 enum weft_status weft_target_update(const struct weft_target *target, struct weft_update *update,
 				    size_t offset, size_t length);
+/* Does a whole atomic request on a target, or without one on a neighbour's window. */
+enum weft_status weft_update_directly(const struct weft_target *target, char *window,
+				      const struct weft_request *request);
 /* Counts a finished access. With data it also gives an entry, and ends a claim on the sink. */
 void weft_target_report(const struct weft_target *target, struct weft_peer *peer,
 			enum weft_verb verb, uint64_t access, const uint64_t *data);

@@ -16,6 +16,7 @@ int weft_transport_open(struct weft_space *space, const struct weft_transport_at
 	struct weft_hub_attr hub_attr = { .events = &weft_peer_events,
 					  .nic = space->nic,
 					  .links = space->links,
+					  .single_copy = space->single_copy,
 					  .background = attr->background };
 	int err;
 
@@ -63,6 +64,16 @@ int weft_transport_start(struct weft_transport *transport, struct weft_listener 
 		weft_list_add_tail(&space->transports, &transport->node);
 	pthread_mutex_unlock(&space->mutex);
 	return err;
+}
+
+void weft_transport_permit_shared_memory(struct weft_transport *transport, bool permitted)
+{
+	unsigned int bit = transport->space->links & WEFT_LINK_BIT(WEFT_LINK_SHM);
+
+	weft_lock(transport->hub.lock);
+	transport->hub.usable =
+		permitted ? transport->hub.usable | bit : transport->hub.usable & ~bit;
+	weft_unlock(transport->hub.lock);
 }
 
 struct weft_inbox *weft_transport_inbox(struct weft_transport *transport)

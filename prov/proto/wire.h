@@ -32,7 +32,7 @@ enum weft_head_flags {
 	WEFT_REPLY_ON_ARRIVAL = 1 << 2,
 	WEFT_REPLY_ON_MATCH = 1 << 3,
 	WEFT_IS_TAGGED = 1 << 4,
-	WEFT_READABLE = 1 << 5, /* by the NIC */
+	WEFT_READABLE = 1 << 5, /* by the NIC, or by a neighbour */
 	WEFT_STARVED = 1 << 6,	/* it would have been eager, given an allowance */
 	/* Withdrawals. */
 	WEFT_EVERY_KEY = 1 << 0,
@@ -84,19 +84,28 @@ struct weft_note {
 	uint64_t value;
 };
 
-/* What a borrower's NIC may do. */
+/* What the holder's NIC may do, or a neighbour's CPU. */
 enum weft_rights {
 	WEFT_MAY_READ = 1 << 0,
 	WEFT_MAY_WRITE = 1 << 1,
-	WEFT_MAY_ADD = 1 << 2,	    /* lent, for adds that fetch nothing */
-	WEFT_MAY_FETCH = 1 << 3,    /* lent, for the rest */
+	WEFT_MAY_ADD = 1 << 2,	    /* atomics that fetch nothing */
+	WEFT_MAY_FETCH = 1 << 3,    /* the other atomics */
 	WEFT_MUST_ANNOUNCE = 1 << 4 /* writes are counted */
 };
 
+/* Where a region lies in a file. All zeroes if it does not. */
+struct weft_file {
+	uint64_t device, inode, mark, offset;
+	int32_t fd; /* the owner's, or -1 */
+	uint32_t zero;
+};
+
+/* To a neighbour, the iova is the region's address. */
 struct weft_description {
 	struct weft_head head;
 	uint64_t key, origin, length, iova;
 	uint32_t rkey, rights;
+	struct weft_file file;
 };
 
 /* The payload follows. */
@@ -124,7 +133,7 @@ struct weft_pull {
 
 _Static_assert(sizeof(struct weft_head) == 8 && sizeof(struct weft_access) == 16 &&
 		       sizeof(struct weft_range) == 24 && sizeof(struct weft_note) == 16 &&
-		       sizeof(struct weft_description) == 48 && sizeof(struct weft_eager) == 24 &&
+		       sizeof(struct weft_description) == 88 && sizeof(struct weft_eager) == 24 &&
 		       sizeof(struct weft_offer) == 48 && sizeof(struct weft_pull) == 32,
 	       "these are on the wire");
 _Static_assert(sizeof(struct weft_access_head) <= WEFT_HEAD_MAX,

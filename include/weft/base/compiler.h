@@ -18,6 +18,16 @@
 #define load_relaxed(pointer) atomic_load_explicit(pointer, memory_order_relaxed)
 #define store_relaxed(pointer, value) atomic_store_explicit(pointer, value, memory_order_relaxed)
 
+static inline void weft_prefetch_to_write(const void *address)
+{
+#ifdef __x86_64__
+	/* The builtin fetches only to read, unless the build is for newer processors alone. */
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}
+
 static inline uint64_t weft_min(uint64_t a, uint64_t b)
 {
 	return a < b ? a : b;

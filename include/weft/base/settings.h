@@ -23,12 +23,19 @@ enum weft_atomics_policy {
 	WEFT_ATOMICS_NIC,
 };
 
+enum weft_single_copy {
+	WEFT_SINGLE_COPY_AUTO,
+	WEFT_SINGLE_COPY_OFF,
+	WEFT_SINGLE_COPY_OPEN, /* the user's other processes may ptrace this one */
+};
+
 #define WEFT_KEY_MAX 256
 #define WEFT_UNSET (-1)
 
 struct weft_settings {
 	unsigned int links; /* of WEFT_LINK_BIT() */
 	enum weft_atomics_policy atomics;
+	enum weft_single_copy single_copy;
 	bool background_progress;
 	size_t unexpected_limit; /* bytes of payload an endpoint keeps for unmatched messages */
 	int gid_index, pkey;	 /* or WEFT_UNSET */

@@ -73,6 +73,7 @@ struct weft_hub {
 	struct weft_map by_name, by_id;
 	unsigned int polls;
 	unsigned int usable; /* of WEFT_LINK_BIT() */
+	enum weft_single_copy single_copy;
 	struct weft_nic *nic;
 	struct weft_listener *listener; /* NULL before the start */
 	unsigned int lane;
@@ -89,6 +90,7 @@ struct weft_hub_attr {
 	struct weft_stats *stats;
 	struct weft_nic *nic; /* or NULL */
 	unsigned int links;
+	enum weft_single_copy single_copy;
 	bool background;
 };
 
@@ -140,11 +142,16 @@ static inline void weft_channel_settle(struct weft_channel *channel)
 		channel->conn->ops->settle(channel->conn);
 }
 
-/* The next three are for a channel that has been up, or has received. */
+/* The rest are for a channel that has been up, or has received. */
 
 static inline bool weft_channel_has_offloads(const struct weft_channel *channel)
 {
 	return channel->conn->ops->offload;
+}
+
+static inline bool weft_channel_is_neighbour(const struct weft_channel *channel)
+{
+	return channel->conn->ops->enter;
 }
 
 /* Whether the peer is this very lane, whose memory the CPU can reach. */

@@ -77,6 +77,8 @@ struct weft_conn {
 	struct weft_channel *channel;
 	size_t max_offload; /* bytes of pinned memory in one offload */
 	bool atomics;	    /* this side's NIC can send them */
+	pid_t pid;	    /* of a neighbour; 0 if it is in another PID namespace */
+	bool copies;	    /* the copy call works */
 };
 
 struct weft_link_ops {
@@ -84,6 +86,8 @@ struct weft_link_ops {
 	enum weft_stat peers_stat;
 	size_t max_payload;
 
+	/* Optional. False if the link cannot lead to that endpoint, which spares an offer. */
+	bool (*reaches)(const struct weft_name *name);
 	/* The hub opens a link when a peer first needs it. */
 	int (*open)(struct weft_hub *hub, struct weft_link **link);
 	void (*close)(struct weft_link *link);
@@ -101,7 +105,7 @@ struct weft_link_ops {
 	 * after which messages may arrive. Preparing a used connection starts to mend it, and gives
 	 * -FI_EAGAIN until it is quiet.
 	 */
-	int (*prepare)(struct weft_conn *conn, void *address);
+	int (*prepare)(struct weft_conn *conn, void *address, bool calling);
 	int (*join)(struct weft_conn *conn, const void *address);
 	/* From here on messages may leave. Sets *fd to -1 if it keeps the handshake's socket. */
 	int (*start)(struct weft_conn *conn, int *fd);
@@ -118,4 +122,16 @@ struct weft_link_ops {
 	bool (*offload)(struct weft_conn *conn, const struct weft_offload *offload);
 	/* With offload: brings back soon the cookies of offloads that were not awaited. */
 	void (*settle)(struct weft_conn *conn);
+
+	/*
+	 * Optional, for a neighbour, whose memory this side's CPU may touch between enter and leave.
+	 * Entering fails unless this side has heard as many withdrawals as the neighbour has revoked.
+	 */
+	bool (*enter)(struct weft_conn *conn, uint64_t withdrawals);
+	void (*leave)(struct weft_conn *conn);
+	/* Between local buffers and an address of the neighbour's. After a failure, some may have moved. */
+	bool (*copy)(struct weft_conn *conn, const struct iovec *local, uint64_t address,
+		     size_t length, bool write);
+	/* Goes with each withdrawal. On return the neighbour is not inside. */
+	void (*revoke)(struct weft_conn *conn);
 };

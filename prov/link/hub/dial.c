@@ -220,8 +220,7 @@ void weft_handshake_dial(struct weft_channel *channel)
 	weft_handshake_bind(handshake, channel);
 	/* Numbered messages can be sent again only on the link that numbered them. */
 	handshake->mending = channel->remote_id != 0;
-	handshake->links = handshake->mending ?
-				   WEFT_LINK_BIT(channel->conn->ops->kind) :
-				   channel->hub->usable & ~WEFT_LINK_BIT(WEFT_LINK_SELF);
+	handshake->links = handshake->mending ? WEFT_LINK_BIT(channel->conn->ops->kind) :
+						weft_hub_links_to(channel->hub, &channel->name);
 	start_connect(handshake);
 }

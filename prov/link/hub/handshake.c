@@ -60,7 +60,7 @@ void weft_handshake_hang_up(struct weft_handshake *handshake)
 	if (handshake->talk.fd < 0)
 		return;
 	weft_poller_remove(&handshake->hub->control, handshake->talk.fd, &handshake->watch);
-	close(handshake->talk.fd);
+	weft_close(handshake->talk.fd);
 	handshake->talk.fd = -1;
 }
 
@@ -102,7 +102,8 @@ int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind
 	err = weft_channel_use(channel, kind);
 	if (err || !channel->conn->ops->prepare)
 		return err;
-	return channel->conn->ops->prepare(channel->conn, step->address);
+	return channel->conn->ops->prepare(channel->conn, step->address,
+					   handshake->talk.role == WEFT_CALLER);
 }
 
 int weft_handshake_join(struct weft_handshake *handshake)
@@ -131,7 +132,7 @@ void weft_handshake_finish(struct weft_handshake *handshake)
 
 	err = weft_channel_start(channel, &fd);
 	if (fd >= 0)
-		close(fd);
+		weft_close(fd);
 	if (err)
 		weft_channel_fail(channel, -err, "the link could not start");
 }

@@ -9,9 +9,22 @@
 
 static const struct weft_link_ops *const all_links[WEFT_LINK_KINDS] = {
 	[WEFT_LINK_SELF] = &weft_self_link,
+	[WEFT_LINK_SHM] = &weft_shm_link,
 	[WEFT_LINK_RC] = &weft_rc_link,
 	[WEFT_LINK_TCP] = &weft_tcp_link,
 };
+
+unsigned int weft_hub_links_to(const struct weft_hub *hub, const struct weft_name *name)
+{
+	unsigned int links = 0;
+
+	for (enum weft_link_kind kind = WEFT_LINK_SELF + 1; kind < WEFT_LINK_KINDS; kind++) {
+		if (hub->usable & WEFT_LINK_BIT(kind) &&
+		    (!all_links[kind]->reaches || all_links[kind]->reaches(name)))
+			links |= WEFT_LINK_BIT(kind);
+	}
+	return links;
+}
 
 int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_link **link)
 {
@@ -44,6 +57,7 @@ int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
 		.events = attr->events,
 		.stats = attr->stats,
 		.nic = attr->nic,
+		.single_copy = attr->single_copy,
 		.background = attr->background,
 		.reminder = WEFT_NEVER,
 	};

@@ -1,9 +1,10 @@
 /* What the hub's parts and the links call of each other, under the hub's lock. */
 #pragma once
 
+#include <weft/base/fork.h>
 #include <weft/link/hub.h>
 
-extern const struct weft_link_ops weft_self_link, weft_rc_link, weft_tcp_link;
+extern const struct weft_link_ops weft_self_link, weft_shm_link, weft_rc_link, weft_tcp_link;
 
 /* One pass over the links. Returns how much it did. */
 unsigned int weft_hub_pass(struct weft_hub *hub);
@@ -11,6 +12,8 @@ unsigned int weft_hub_pass(struct weft_hub *hub);
 void weft_hub_alert(struct weft_hub *hub);
 /* Has the control work done at that time. Each round of it forgets all reminders. */
 void weft_hub_remind(struct weft_hub *hub, uint64_t when);
+/* The links worth offering to an endpoint, other than self. */
+unsigned int weft_hub_links_to(const struct weft_hub *hub, const struct weft_name *name);
 /* Opens the link if need be. One that fails to open is not tried again. */
 int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_link **link);
 

@@ -58,7 +58,7 @@ uint64_t weft_listener_incarnation(const struct weft_listener *listener)
 
 static void hang_up(struct weft_handshake *call)
 {
-	close(call->talk.fd);
+	weft_close(call->talk.fd);
 	free(call);
 }
 
@@ -172,7 +172,7 @@ static void greet(struct weft_listener *listener, int fd)
 	struct weft_handshake *call = calloc(1, sizeof(*call));
 
 	if (!call) {
-		close(fd);
+		weft_close(fd);
 		return;
 	}
 	call->listener = listener;
@@ -245,10 +245,11 @@ static int open_socket(struct weft_listener *listener, const struct weft_listene
 		err = -errno;
 		weft_warn(EP_CTRL, "cannot listen on %s: %s", weft_name_text(&attr->bind, text),
 			  fi_strerror(-err));
-		close(fd);
+		weft_close(fd);
 		return err;
 	}
 
+	weft_close_on_fork(fd);
 	listener->fd = fd;
 	listener->name = weft_name_is_wildcard(&attr->bind) ? attr->advertise : attr->bind;
 	listener->name.port =
@@ -304,7 +305,7 @@ int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listen
 close_poller:
 	weft_poller_close(&listener->poller);
 close_socket:
-	close(listener->fd);
+	weft_close(listener->fd);
 free_listener:
 	free(listener);
 	return err;
@@ -318,9 +319,7 @@ void weft_listener_close(struct weft_listener *listener)
 	for (unsigned int i = 0; i < listener->lane_count; i++)
 		weft_lane_detach(listener, i);
 	weft_poller_close(&listener->poller);
-	/* A forked child's copy would otherwise keep the port listening. */
-	shutdown(listener->fd, SHUT_RDWR);
-	close(listener->fd);
+	weft_close(listener->fd);
 	explicit_bzero(&listener->secret, sizeof(listener->secret));
 	free(listener);
 }

@@ -138,7 +138,7 @@ static uint32_t own_max_offload(const struct rc_link *link)
 	return (uint32_t)weft_min(link->nic->port.max_message, OFFLOAD_MAX);
 }
 
-int weft_rc_prepare(struct weft_conn *base, void *address)
+int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 	struct rc_link *link = conn->link;

@@ -219,7 +219,7 @@ void weft_rc_retire_failed(struct rc_conn *conn);
 
 /* conn.c */
 int weft_rc_create(struct weft_link *base, struct weft_conn **created);
-int weft_rc_prepare(struct weft_conn *base, void *address);
+int weft_rc_prepare(struct weft_conn *base, void *address, bool calling);
 int weft_rc_join(struct weft_conn *base, const void *address);
 int weft_rc_start(struct weft_conn *base, int *fd);
 bool weft_rc_drained(struct weft_conn *base);

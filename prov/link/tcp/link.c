@@ -119,9 +119,7 @@ static void tcp_destroy(struct weft_conn *base)
 
 	if (conn->fd >= 0) {
 		weft_poller_remove(&link->link.hub->data, conn->fd, &conn->watch);
-		/* A forked child's copy would otherwise hide the close from the peer. */
-		shutdown(conn->fd, SHUT_RDWR);
-		close(conn->fd);
+		weft_close(conn->fd);
 		weft_list_remove(&conn->node);
 		link->conn_count--;
 	}

@@ -1,0 +1,72 @@
+/*
+ * What neighbours share. Each pair has a file with a ring each way, and each link has a doorbell
+ * that all its neighbours map. Every field has one writer, or is changed by one instruction, so a
+ * process may die anywhere and leave nothing half done.
+ */
+#pragma once
+
+#include <weft/base/compiler.h>
+
+enum {
+	SHM_SLOTS = 256,
+	SHM_BULK_SIZE = 128 << 10,
+	SHM_MAX_PAYLOAD = 16 << 10,
+	SHM_NEIGHBOURS_MAX = 64 * 64,
+	/* Processors fetch lines in pairs. */
+	SHM_APART = 2 * WEFT_CACHE_LINE,
+};
+
+/* A message that fits lies in its slot, so that it moves one line. */
+struct shm_slot {
+	_Atomic uint32_t sequence; /* the count of slots with this one; written last */
+	uint32_t length;
+	union {
+		char message[WEFT_CACHE_LINE - 8];
+		uint32_t position; /* of a longer one in the bulk area; runs free */
+	};
+};
+
+struct shm_ring {
+	/* The reader's counts as of its last checkpoint. */
+	_Alignas(SHM_APART) _Atomic uint32_t slots_read;
+	_Atomic uint32_t bulk_read;
+	atomic_bool writer_waits; /* for room */
+
+	/* The reader polls this ring only if it is told by the doorbell. */
+	_Alignas(SHM_APART) atomic_bool cold;
+
+	/* For the writer's own loads and stores in the reader's memory. */
+	_Alignas(SHM_APART) atomic_bool visiting;
+	_Atomic uint64_t revocations;
+
+	_Alignas(SHM_APART) struct shm_slot slots[SHM_SLOTS];
+	char bulk[SHM_BULK_SIZE];
+};
+
+/* In revocations: the reader is closing, so the count never matches again. */
+#define SHM_REVOKED_FOR_GOOD (UINT64_C(1) << 63)
+
+/* The caller writes the first. */
+struct shm_pair {
+	struct shm_ring rings[2];
+};
+
+struct shm_doorbell {
+	/* A bit for each word that has a bit for a neighbour. */
+	_Alignas(SHM_APART) _Atomic uint64_t summary;
+	/* How often the owner has got ready to sleep. Each neighbour wakes it once for each. */
+	_Atomic uint64_t naps;
+	_Atomic uint64_t words[SHM_NEIGHBOURS_MAX / 64];
+};
+
+/* The link address in a handshake. */
+struct shm_address {
+	uint64_t socket; /* the caller's: names an abstract Unix socket. 0 from the listener */
+	uint64_t cookie; /* proves that a call on that socket is the listener's */
+	uint64_t probe;	 /* where the cookie lies in the sender's memory */
+	uint32_t bell;	 /* the receiver's bit in the sender's doorbell */
+	uint32_t zero;
+};
+
+_Static_assert(sizeof(struct shm_slot) == WEFT_CACHE_LINE && sizeof(struct shm_address) == 32,
+	       "neighbours must agree on these");

@@ -1,0 +1,263 @@
+/* Writing, reading and watching rings. */
+#include <sys/socket.h>
+#include <rdma/fi_errno.h>
+#include <weft/base/iov.h>
+#include "shm.h"
+
+enum {
+	READ_BATCH = 64,
+	/* A ring cools after this many passes without a message, unless it is the only hot one. */
+	COOL_PASSES = 1024,
+	PREFETCH_AHEAD = 4,
+};
+
+_Static_assert(SHM_BULK_SIZE / 4 + 2 * (SHM_MAX_PAYLOAD + WEFT_HEAD_MAX + WEFT_CACHE_LINE) <=
+		       SHM_BULK_SIZE,
+	       "a reader reaches a checkpoint before its writer can be stuck");
+
+static void wake(struct shm_conn *conn)
+{
+	static const char byte;
+
+	/* A socket that is full is readable already. */
+	send(conn->socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+	weft_count(conn->link->link.hub->stats, wakeups);
+}
+
+static __attribute__((noinline)) void ring_doorbell(struct shm_conn *conn)
+{
+	struct shm_doorbell *doorbell = conn->doorbell;
+	uint32_t word = conn->their_bell / 64;
+	uint64_t naps;
+
+	atomic_fetch_or(&doorbell->words[word], UINT64_C(1) << conn->their_bell % 64);
+	atomic_fetch_or(&doorbell->summary, UINT64_C(1) << word);
+	naps = atomic_load(&doorbell->naps);
+	if (naps != conn->woken_for) {
+		conn->woken_for = naps;
+		wake(conn);
+	}
+}
+
+/* Comes after a sequentially consistent store: the reader either sees that, or is seen to be cold. */
+static inline void notify(struct shm_conn *conn)
+{
+	if (unlikely(atomic_load(&conn->out->cold)))
+		ring_doorbell(conn);
+}
+
+static inline bool fits(const struct shm_conn *conn, uint32_t bulk_end)
+{
+	return conn->slots_written != conn->slots_limit &&
+	       (int32_t)(conn->bulk_limit - bulk_end) >= 0;
+}
+
+static bool refresh_room(struct shm_conn *conn, uint32_t bulk_end)
+{
+	conn->slots_limit = atomic_load(&conn->out->slots_read) + SHM_SLOTS;
+	conn->bulk_limit = atomic_load(&conn->out->bulk_read) + SHM_BULK_SIZE;
+	return fits(conn, bulk_end);
+}
+
+static __attribute__((noinline)) bool find_room(struct shm_conn *conn, uint32_t bulk_end)
+{
+	if (refresh_room(conn, bulk_end))
+		return true;
+	if (atomic_load(&conn->out->writer_waits))
+		return false;
+	atomic_store(&conn->out->writer_waits, true);
+	return refresh_room(conn, bulk_end);
+}
+
+static inline uint32_t bulk_size(size_t length)
+{
+	return (uint32_t)weft_align_up(length, WEFT_CACHE_LINE);
+}
+
+static inline void flatten(void *to, const struct weft_message *message)
+{
+	weft_iov_gather(mempcpy(to, message->head, message->head_length), message->pieces,
+			message->count);
+}
+
+bool weft_shm_send(struct weft_conn *base, const struct weft_message *message)
+{
+	struct shm_conn *conn = shm_conn_of(base);
+	struct shm_slot *slot = &conn->out->slots[conn->slots_written % SHM_SLOTS];
+	size_t length = message->head_length + message->length;
+	uint32_t position = conn->bulk_written, size = 0;
+
+	if (length > sizeof(slot->message)) {
+		size = bulk_size(length);
+		if (position % SHM_BULK_SIZE + size > SHM_BULK_SIZE)
+			position = (uint32_t)weft_align_up(position, SHM_BULK_SIZE);
+	}
+	if (unlikely(!fits(conn, position + size)) && !find_room(conn, position + size))
+		return false;
+
+	if (size) {
+		flatten(conn->out->bulk + position % SHM_BULK_SIZE, message);
+		conn->bulk_written = position + size;
+		slot->position = position;
+	} else {
+		/* The reader polls this line, and would take it back between slow stores. */
+		char whole[sizeof(slot->message)] = { 0 };
+
+		flatten(whole, message);
+		memcpy(slot->message, whole, sizeof(whole));
+	}
+	slot->length = (uint32_t)length;
+	atomic_store(&slot->sequence, ++conn->slots_written);
+	notify(conn);
+	if (unlikely(message->flags & WEFT_URGENT))
+		wake(conn);
+
+	/* Only in a burst: in an exchange, the reader's next look is better served from its cache. */
+	if (++conn->burst > 1)
+		weft_prefetch_to_write(
+			&conn->out->slots[(conn->slots_written + PREFETCH_AHEAD) % SHM_SLOTS]);
+	return true;
+}
+
+static void checkpoint(struct shm_conn *conn)
+{
+	struct shm_ring *in = conn->in;
+
+	conn->slots_told = conn->slots_read;
+	conn->bulk_told = conn->bulk_read;
+	atomic_store_explicit(&in->bulk_read, conn->bulk_read, memory_order_release);
+	atomic_store(&in->slots_read, conn->slots_read);
+	if (atomic_load(&in->writer_waits)) {
+		atomic_store(&in->writer_waits, false);
+		notify(conn);
+	}
+}
+
+static inline struct shm_slot *next_message(const struct shm_conn *conn)
+{
+	struct shm_slot *slot = &conn->in->slots[conn->slots_read % SHM_SLOTS];
+
+	return atomic_load(&slot->sequence) == conn->slots_read + 1 ? slot : NULL;
+}
+
+static inline void receive(struct shm_conn *conn, const struct shm_slot *slot)
+{
+	uint32_t length = *(const volatile uint32_t *)&slot->length;
+	const char *message = slot->message;
+
+	conn->slots_read++;
+	if (length > sizeof(slot->message)) {
+		uint32_t position = *(const volatile uint32_t *)&slot->position;
+
+		if (unlikely(length > WEFT_HEAD_MAX + SHM_MAX_PAYLOAD ||
+			     position % WEFT_CACHE_LINE ||
+			     position % SHM_BULK_SIZE + length > SHM_BULK_SIZE)) {
+			weft_channel_fail(conn->conn.channel, FI_EIO, "the peer sent a bad frame");
+			return;
+		}
+		message = conn->in->bulk + position % SHM_BULK_SIZE;
+		conn->bulk_read = position + bulk_size(length);
+	}
+	weft_channel_deliver(conn->conn.channel, message, length);
+	if (conn->slots_read - conn->slots_told >= SHM_SLOTS / 4 ||
+	    conn->bulk_read - conn->bulk_told >= SHM_BULK_SIZE / 4)
+		checkpoint(conn);
+}
+
+static inline unsigned int read_ring(struct shm_conn *conn)
+{
+	struct shm_slot *slot;
+	unsigned int count = 0;
+
+	for (; count < READ_BATCH && (slot = next_message(conn)); count++) {
+		conn->burst = count ? conn->burst : 0;
+		receive(conn, slot);
+	}
+	if (count)
+		conn->heard = conn->link->passes;
+	else if (unlikely(conn->hung_up))
+		weft_channel_fail(conn->conn.channel, FI_ECONNRESET, "the peer has closed or died");
+	return count;
+}
+
+void weft_shm_heat(struct shm_conn *conn)
+{
+	conn->heard = conn->link->passes;
+	if (weft_list_linked(&conn->hot))
+		return;
+	store_relaxed(&conn->in->cold, false);
+	weft_list_add_tail(&conn->link->hot, &conn->hot);
+}
+
+/* It stays hot if its writer may have missed the change. */
+static void cool(struct shm_conn *conn)
+{
+	atomic_store(&conn->in->cold, true);
+	weft_list_remove(&conn->hot);
+	if (next_message(conn) || conn->hung_up)
+		weft_shm_heat(conn);
+}
+
+static __attribute__((noinline)) void answer_doorbell(struct shm_link *link)
+{
+	struct shm_doorbell *doorbell = link->doorbell;
+
+	for (uint64_t words = atomic_exchange(&doorbell->summary, 0); words; words &= words - 1) {
+		unsigned int word = (unsigned int)__builtin_ctzll(words);
+
+		for (uint64_t bits = atomic_exchange(&doorbell->words[word], 0); bits;
+		     bits &= bits - 1) {
+			uint32_t bell = word * 64 + (uint32_t)__builtin_ctzll(bits);
+
+			if (bell < link->capacity && link->conns[bell] &&
+			    link->conns[bell]->started)
+				weft_shm_heat(link->conns[bell]);
+		}
+	}
+}
+
+static __attribute__((noinline)) void cool_rings(struct shm_link *link, bool all)
+{
+	struct weft_list hot = WEFT_LIST_INIT(hot);
+	struct shm_conn *conn;
+
+	weft_list_splice(&hot, &link->hot);
+	while ((conn = weft_list_pop(&hot, struct shm_conn, hot))) {
+		bool alone = weft_list_empty(&hot) && weft_list_empty(&link->hot);
+
+		if (all || (!alone && link->passes - conn->heard >= COOL_PASSES))
+			cool(conn);
+		else
+			weft_list_add_tail(&link->hot, &conn->hot);
+	}
+}
+
+unsigned int weft_shm_progress(struct weft_link *base)
+{
+	struct shm_link *link = weft_container(base, struct shm_link, link);
+	struct shm_conn *conn;
+	unsigned int work = 0;
+
+	if (unlikely(atomic_load(&link->doorbell->summary)))
+		answer_doorbell(link);
+	weft_list_for_each(conn, &link->hot, hot)
+		work += read_ring(conn);
+	if (unlikely(++link->passes % COOL_PASSES == 0))
+		cool_rings(link, false);
+	return work;
+}
+
+/* Only this takes wake-up bytes from the sockets, and it always asks for the next. */
+void weft_shm_arm(struct weft_link *base, bool urgent_only)
+{
+	struct shm_link *link = weft_container(base, struct shm_link, link);
+
+	weft_poller_dispatch(&link->bells);
+	if (urgent_only)
+		return;
+	if (link->wakes_control)
+		weft_poller_remove(&base->hub->control, link->bells.fd, NULL);
+	link->wakes_control = false;
+	atomic_fetch_add(&link->doorbell->naps, 1);
+	cool_rings(link, true);
+}

@@ -1,0 +1,81 @@
+/*
+ * The shm link, between processes of one user on one host.
+ *
+ * A ring that has been busy lately is hot, and is polled. The others are cold, and their writers
+ * ring the doorbell, so idle neighbours cost a poll nothing. A Unix socket to each neighbour brings
+ * the files, wakes a sleeper, and tells of the neighbour's end.
+ */
+#pragma once
+
+#include "layout.h"
+#include "link/hub/internal.h"
+
+struct shm_conn {
+	struct weft_conn conn;
+	struct shm_link *link;
+	struct shm_ring *in, *out;
+
+	/* The counts run free. */
+	uint32_t slots_written, bulk_written;
+	uint32_t slots_limit, bulk_limit; /* how far out is known to have room */
+	uint32_t burst;			  /* sends since the last receive */
+	uint32_t slots_read, bulk_read;
+	uint32_t slots_told, bulk_told;
+	unsigned int heard; /* the link's passes at the last receive */
+	struct weft_list hot;
+
+	struct shm_doorbell *doorbell; /* the neighbour's */
+	uint32_t own_bell, their_bell;
+	uint64_t woken_for; /* which of its naps */
+
+	struct shm_pair *pair;
+	int socket;
+	bool calling; /* this side is the caller of the handshake */
+	bool started, hung_up;
+	uint64_t cookie;
+	struct weft_watch end_watch, bell_watch;
+};
+
+struct shm_link {
+	struct weft_link link;
+	struct shm_doorbell *doorbell;
+	struct weft_list hot;
+	unsigned int passes;
+
+	int doorbell_fd;
+	struct weft_poller bells; /* the sockets, for their wake-up bytes */
+	bool wakes_control;	  /* bells is in the hub's control set too */
+	struct shm_conn **conns;  /* by bell */
+	uint32_t capacity;
+};
+
+static inline struct shm_conn *shm_conn_of(struct weft_conn *conn)
+{
+	return weft_container(conn, struct shm_conn, conn);
+}
+
+/* ring.c */
+bool weft_shm_send(struct weft_conn *base, const struct weft_message *message);
+unsigned int weft_shm_progress(struct weft_link *base);
+void weft_shm_arm(struct weft_link *base, bool urgent_only);
+void weft_shm_heat(struct shm_conn *conn);
+
+/* meet.c */
+/* A new sealed file, mapped. */
+int weft_shm_file(size_t size, int *fd, void **memory);
+int weft_shm_prepare(struct weft_conn *base, void *address, bool calling);
+int weft_shm_join(struct weft_conn *base, const void *address);
+/* The listener's last step. Harmless for the caller. */
+int weft_shm_meet(struct shm_conn *conn);
+/* Back to how it was created. */
+void weft_shm_part(struct shm_conn *conn);
+bool weft_shm_reaches(const struct weft_name *name);
+
+/* visit.c */
+void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs);
+bool weft_shm_enter(struct weft_conn *base, uint64_t withdrawals);
+void weft_shm_leave(struct weft_conn *base);
+bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t address,
+		   size_t length, bool write);
+void weft_shm_revoke(struct weft_conn *base);
+bool weft_shm_quiesce(struct weft_conn *base);

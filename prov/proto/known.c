@@ -1,0 +1,129 @@
+/* The descriptions that this side holds of its peers' regions. */
+#include "describe.h"
+#include "reply.h"
+#include "schedule.h"
+
+/* From here on, asking for a description first costs less than copying the data. */
+#define ASK_FIRST_MIN (64 << 10)
+
+static void drop(struct weft_known_region *known)
+{
+	if (known)
+		weft_window_unmap(&known->window);
+	free(known);
+}
+
+static struct weft_known_region *entry_for(struct weft_peer *peer, uint64_t key)
+{
+	struct weft_known_region *known = weft_map_get(&peer->descriptions, key);
+
+	if (known)
+		return known;
+	known = calloc(1, sizeof(*known));
+	if (known && weft_map_put(&peer->descriptions, key, known)) {
+		free(known);
+		return NULL;
+	}
+	return known;
+}
+
+/* One that does not fit the access may be that of an earlier region with the same key. */
+static bool fits(const struct weft_known_region *known, const struct weft_request *request)
+{
+	return known->length &&
+	       weft_within(request->range->address, request->length, known->origin, known->length);
+}
+
+unsigned int weft_description_wanted(struct weft_op *op, struct weft_known_region **found)
+{
+	const struct weft_request *request = &op->request;
+	bool atomic = weft_verb_is_atomic(request->verb);
+	struct weft_known_region *known;
+
+	if (request->range_count != 1 || !request->length)
+		return 0;
+	*found = known = entry_for(op->peer, request->range->key);
+	if (!known)
+		return 0;
+	if (atomic && !known->loan_asked && request->op != FI_ATOMIC_READ &&
+	    weft_offload_fits_atomic(op))
+		return WEFT_WANT_DESCRIPTION | WEFT_WANT_LOAN;
+	return known->asking || fits(known, request) ? 0 : WEFT_WANT_DESCRIPTION;
+}
+
+void weft_description_asked(struct weft_known_region *known, unsigned int wants)
+{
+	known->asking = true;
+	known->loan_asked |= !!(wants & WEFT_WANT_LOAN);
+}
+
+bool weft_description_await(struct weft_op *op)
+{
+	uint64_t key = op->request.range->key;
+	struct weft_note note = { .head.type = WEFT_TYPE_DESCRIBE, .value = key };
+	struct weft_known_region *known;
+
+	if (op->request.length < ASK_FIRST_MIN || op->request.range_count != 1)
+		return false;
+	if (op->is.asked) {
+		known = weft_map_get(&op->peer->descriptions, key);
+		return known && known->asking;
+	}
+	op->is.asked = true;
+	known = entry_for(op->peer, key);
+	if (known && !known->asking && !fits(known, &op->request)) {
+		weft_reply_head(op->peer, &note, sizeof(note), WEFT_URGENT);
+		known->asking = true;
+	}
+	return known && known->asking;
+}
+
+void weft_description_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	const struct weft_description *description = message;
+	struct weft_known_region *known = weft_map_get(&peer->descriptions, description->key);
+
+	if (!known)
+		return;
+	if (description->head.status) {
+		drop(weft_map_remove(&peer->descriptions, description->key));
+		return;
+	}
+	weft_window_unmap(&known->window);
+	*known = (struct weft_known_region){
+		.origin = description->origin,
+		.length = description->length,
+		.iova = description->iova,
+		.rkey = description->rkey,
+		.rights = description->rights,
+		.loan_asked = known->loan_asked,
+	};
+	if (description->file.inode && known->rights && weft_channel_is_neighbour(&peer->channel) &&
+	    weft_window_map(&known->window, &description->file, peer->channel.conn->pid,
+			    known->length,
+			    known->rights & (WEFT_MAY_WRITE | WEFT_MAY_ADD | WEFT_MAY_FETCH)))
+		weft_count(&peer->transport->stats, windows_mapped);
+}
+
+void weft_descriptions_forget(struct weft_peer *peer)
+{
+	struct weft_map_slot *slot;
+
+	weft_map_for_each(slot, &peer->descriptions)
+		drop(slot->value);
+	weft_map_clear(&peer->descriptions);
+}
+
+void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	const struct weft_note *note = message;
+	struct weft_head release = { .type = WEFT_TYPE_RELEASE };
+
+	if (note->head.flags & WEFT_EVERY_KEY)
+		weft_descriptions_forget(peer);
+	else
+		drop(weft_map_remove(&peer->descriptions, note->value));
+	peer->withdrawals_heard++;
+	/* The fence keeps it behind every offload that used the description. */
+	weft_reply_head(peer, &release, sizeof(release), WEFT_FENCED);
+}
