@@ -59,7 +59,7 @@ link_carried() {
 		grep -qE "\"peers_$2\":[1-9]" "$1/$side.json" ||
 			{ echo "the $side had no peer on $2" && return 1; }
 	done
-	grep -qE '"(send_(eager|rendezvous)|(rma|atomic)_(nic|message))":[1-9]' "$1"/{server,client}.json ||
+	grep -qE '"(send_(eager|rendezvous)|(rma|atomic)_(nic|message|direct))":[1-9]' "$1"/{server,client}.json ||
 		{ echo "no operation crossed $2" && return 1; }
 }
 

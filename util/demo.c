@@ -41,6 +41,7 @@ static const struct path {
 	{ "atomic_message", "sent as active messages" },
 	{ "atomic_direct", "the owner's own" },
 	{ "atomic_loopback", "words that the owner passed through its NIC" },
+	{ "peers_shm", "connection ends over shared memory" },
 	{ "peers_rc", "connection ends over verbs" },
 	{ "peers_tcp", "connection ends over TCP" },
 };
@@ -277,8 +278,10 @@ int main(int argc, char **argv)
 			MAX_PROCESSES, MAX_UPDATES);
 		return 2;
 	}
-	/* All processes are on this host, so nothing need listen on its network. */
-	if (!have_verbs_device())
+	/* All processes are on this host: they would pass a NIC by, and need no other network. */
+	if (have_verbs_device())
+		setenv("FI_WEFT_LINKS", "self,rc,tcp", 0);
+	else
 		setenv("FI_WEFT_IFACE", "lo", 0);
 
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,

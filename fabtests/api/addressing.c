@@ -53,7 +53,7 @@ RIG_TEST_ALL(addressing, a_peer_that_is_removed_and_put_back_keeps_its_connectio
 		rig_equal(rig_insert(ep, ep->name), before);
 		other = rig_insert(ep, name);
 	}
-	rig_equal(rig_counter(ep, "peers_tcp") + rig_counter(ep, "peers_rc"), 1);
+	rig_equal(rig_counter(ep, rig_peers_counter(rig->link)), 1);
 	release_bindings(rig);
 }
 

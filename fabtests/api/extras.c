@@ -65,14 +65,8 @@ fi_addr_t exchange_name(struct rig *rig, struct fid_av *av, struct fid_ep *own, 
 
 void release_bindings(struct rig *rig)
 {
-	static const char *const peers[] = {
-		[RIG_SELF] = "peers_self",
-		[RIG_TCP] = "peers_tcp",
-		[RIG_RC] = "peers_rc",
-	};
-
 	rig_barrier(rig);
-	rig_true(rig_counter(&rig->ep, peers[rig->link]) > 0);
+	rig_true(rig_counter(&rig->ep, rig_peers_counter(rig->link)) > 0);
 	close_fid(rig->ep.fid);
 	rig->ep.fid = NULL;
 	rig_region_close(&rig->ep.window);

@@ -82,9 +82,11 @@ PARTY_TEST(msg_calls, truncate_at_every_size_and_leave_the_endpoint_usable)
 
 static void check_path(size_t size, bool registered, const char *receiver_path)
 {
-	static const char *const paths[] = { "rendezvous_nic", "rendezvous_message" };
+	static const char *const paths[] = { "rendezvous_nic", "rendezvous_message",
+					     "rendezvous_direct" };
 	const char *sender_path = receiver_path ? "send_rendezvous" : "send_eager";
-	uint64_t before[] = { receiver_count(paths[0]), receiver_count(paths[1]) };
+	uint64_t before[] = { receiver_count(paths[0]), receiver_count(paths[1]),
+			      receiver_count(paths[2]) };
 	uint64_t sends = sender_count(sender_path);
 	struct msg spec = { .size = size, .registered = registered };
 
@@ -98,13 +100,14 @@ static void check_path(size_t size, bool registered, const char *receiver_path)
 
 PARTY_TEST(msg_calls, go_eagerly_when_small_and_by_the_nic_when_pinned)
 {
-	const char *readable = party.link == RIG_RC ? "rendezvous_nic" : "rendezvous_message";
+	const char *unpinned = party.single_copy ? "rendezvous_direct" : "rendezvous_message";
+	const char *readable = party.link == RIG_RC ? "rendezvous_nic" : unpinned;
 
 	check_path(0, false, NULL);
 	check_path(party.eager_max, false, NULL);
-	check_path(party.eager_max + 1, false, "rendezvous_message");
+	check_path(party.eager_max + 1, false, unpinned);
 	check_path(party.eager_max + 1, true, readable);
-	check_path((256 << 10) - 1, false, "rendezvous_message");
+	check_path((256 << 10) - 1, false, unpinned);
 	rig_equal(sender_count("transient_pins"), 0);
 	check_path(256 << 10, false, readable);
 	check_path((5 << 20) + 3, false, readable);

@@ -128,7 +128,7 @@ PARTY_TEST(msg_close, drops_pending_operations_without_entries)
 {
 	struct rig_ep *receiver = party.receiver;
 	struct fi_cq_tagged_entry entry;
-	struct msg *claimed = SEND(.size = 1000, .tag = 1);
+	struct msg *claimed = SEND(.size = 1000, .tag = 1), *pulling;
 
 	SEND(.size = 1000, .tag = 1);
 	SEND(.size = MSG_PINNED, .tag = 2);
@@ -136,7 +136,10 @@ PARTY_TEST(msg_close, drops_pending_operations_without_entries)
 	msg_found(RECEIVE(.tag = 1, .flags = FI_PEEK | FI_CLAIM), claimed);
 	RECEIVE(.size = 8);
 	RECEIVE(.size = 1000, .untagged = true, .flags = FI_MULTI_RECV);
-	RECEIVE(.size = MSG_PINNED, .tag = 2);
+	pulling = RECEIVE(.size = MSG_PINNED, .tag = 2);
+	/* A single copy is never pending. */
+	if (party.single_copy)
+		msg_done(pulling);
 	rig_ok(fi_close(&receiver->fid->fid));
 	receiver->fid = NULL;
 	rig_equal(fi_cq_read(receiver->cq, &entry, 1), -FI_EAGAIN);

@@ -242,7 +242,9 @@ PARTY_TEST(msg_peek, with_a_discard_drops_a_message_and_completes_its_send)
 		msg_failed(RECEIVE(.tag = 7, .flags = FI_PEEK | FI_DISCARD), FI_ENOMSG);
 	}
 	rig_equal(receiver_count("unexpected_bytes"), 0);
-	rig_equal(receiver_count("rendezvous_nic") + receiver_count("rendezvous_message"), 0);
+	rig_equal(receiver_count("rendezvous_nic") + receiver_count("rendezvous_message") +
+			  receiver_count("rendezvous_direct"),
+		  0);
 }
 
 PARTY_TEST(msg_cancel, ends_one_posted_receive, .ep.caps = FI_DIRECTED_RECV)

@@ -103,12 +103,14 @@ static struct rig_ep *open_endpoint(const struct party_options *options, int dom
 	return ep;
 }
 
-static void open_party(const struct party_options *options, enum rig_link link)
+static void open_party(const struct party_options *options, const struct rig *rig)
 {
-	size_t eager_max = link == RIG_RC ? 8 << 10 : link == RIG_SELF ? 16 << 10 : 64 << 10;
+	enum rig_link link = rig->link;
+	size_t eager_max = link == RIG_RC ? 8 << 10 : link == RIG_TCP ? 64 << 10 : 16 << 10;
 
 	party = (struct party){
 		.link = link,
+		.single_copy = rig->single_copy,
 		.eager_max = eager_max,
 		.sizes = { 0, 1, 200, eager_max, eager_max + 1, MSG_STREAMED, MSG_PINNED },
 		.senders = options->senders ?: 1,
@@ -163,16 +165,13 @@ static void close_party(void)
 static void run_plan(struct rig *rig)
 {
 	const struct plan *plan = rig->options.arg;
-	const char *link_counter = rig->link == RIG_RC	 ? "peers_rc" :
-				   rig->link == RIG_SELF ? "peers_self" :
-							   "peers_tcp";
 
-	open_party(plan->options, rig->link);
+	open_party(plan->options, rig);
 	plan->body();
 	/* This shows up any entry too many, and that the first sender took the link under test. */
 	if (party.receiver->fid) {
 		RIG_HERE(party_settle(0));
-		rig_equal(sender_count(link_counter) > 0, true);
+		rig_equal(sender_count(rig_peers_counter(rig->link)) > 0, true);
 	}
 	close_party();
 }

@@ -45,6 +45,7 @@ struct sender {
 
 struct party {
 	enum rig_link link;
+	bool single_copy;
 	size_t eager_max;
 	size_t sizes[SIZE_CLASSES]; /* on both sides of each line between protocols */
 	struct rig_ep *receiver;

@@ -14,10 +14,15 @@ static const char *const counters[][PATHS] = {
 	{ "atomic_direct", "atomic_message", "atomic_nic" },
 };
 
-/* Self and tcp have one path each, so the caller names the one for rc. */
+/* The caller names the path for rc. On private memory, shm differs from tcp only in large RMA. */
 static void check_path(struct rig *rig, struct op *op, enum path on_rc)
 {
-	const enum path by_link[] = { [RIG_SELF] = DIRECT, [RIG_TCP] = MESSAGE, [RIG_RC] = on_rc };
+	bool copied = rig->single_copy && op->kind < OP_ATOMIC && op->size >= 16 * KIB;
+	uint64_t copies = rig_counter(&rig->ep, "single_copies");
+	const enum path by_link[] = { [RIG_SELF] = DIRECT,
+				      [RIG_SHM] = copied ? DIRECT : MESSAGE,
+				      [RIG_TCP] = MESSAGE,
+				      [RIG_RC] = on_rc };
 	const char *const *names = counters[op->kind >= OP_ATOMIC];
 	uint64_t before[PATHS];
 
@@ -30,20 +35,22 @@ static void check_path(struct rig *rig, struct op *op, enum path on_rc)
 		rig_equal(rig_counter(&rig->ep, names[path]) - before[path],
 			  path == by_link[rig->link]);
 	}
+	rig_equal(rig_counter(&rig->ep, "single_copies") - copies, copied);
 }
 
 #define takes(...) RIG_HERE(check_path(__VA_ARGS__))
 
 RIG_TEST(paths, rma_goes_to_the_nic_once_the_region_is_described)
 {
-	static const size_t sizes[] = { 1, INJECT_SIZE, 9000, 300 * KIB };
+	static const size_t sizes[] = { 1, INJECT_SIZE, 9000, 16 * KIB - 1, 16 * KIB, 300 * KIB };
 	const struct rig_remote *to = rig->remote;
 	const struct fi_rma_iov ranges[] = { { 0, 4, to->key }, { 64, 4, to->key } };
 	char *buffer = rig_alloc(300 * KIB);
 	struct op op = { OP_WRITE, FORM_SINGLE, to, .size = 8, .source = buffer, .result = buffer };
 
 	takes(rig, &op, MESSAGE);
-	rig_equal(rig_remote_counter(rig, rig->target, "descriptions"), rig->link == RIG_RC);
+	rig_equal(rig_remote_counter(rig, rig->target, "descriptions"),
+		  rig->link == RIG_RC || rig->link == RIG_SHM);
 	for (op.kind = OP_WRITE; op.kind <= OP_READ; op.kind++) {
 		for (size_t i = 0; i < RIG_COUNT(sizes); i++) {
 			op.size = sizes[i];
@@ -65,6 +72,7 @@ RIG_TEST(paths, rma_goes_to_the_nic_once_the_region_is_described)
 	op.flags = FI_REMOTE_CQ_DATA;
 	takes(rig, &op, MESSAGE);
 
+	rig_equal(rig_counter(&rig->ep, "peers_shm"), rig->link == RIG_SHM);
 	rig_equal(rig_counter(&rig->ep, "peers_tcp"), rig->link == RIG_TCP);
 	rig_equal(rig_counter(&rig->ep, "peers_rc"), rig->link == RIG_RC);
 	rig_equal(rig_counter(&rig->ep, "qp_created"), rig->link == RIG_RC);
@@ -130,5 +138,7 @@ RIG_TEST(paths, an_endpoint_reaches_itself_directly_whatever_the_link, .ranks = 
 	rig_equal(rig_counter(&rig->ep, "rma_direct"), 2);
 	rig_equal(rig_counter(&rig->ep, "atomic_direct"), 2);
 	rig_equal(rig_counter(&rig->ep, "peers_self"), 1);
-	rig_equal(rig_counter(&rig->ep, "peers_tcp") + rig_counter(&rig->ep, "peers_rc"), 0);
+	rig_equal(rig_counter(&rig->ep, "peers_shm") + rig_counter(&rig->ep, "peers_tcp") +
+			  rig_counter(&rig->ep, "peers_rc"),
+		  0);
 }

@@ -27,8 +27,7 @@ RIG_TEST_ALL(peers, that_call_each_other_at_once_get_one_connection, .ranks = 3,
 		rig_ep_open(&ep, &rig->options.ep);
 		rig_connect(rig, &ep);
 		call_everyone(rig, &ep);
-		rig_equal(rig_counter(&ep, rig->link == RIG_RC ? "peers_rc" : "peers_tcp"),
-			  rig->ranks - 1);
+		rig_equal(rig_counter(&ep, rig_peers_counter(rig->link)), rig->ranks - 1);
 		rig_equal(rig_counter(&ep, "peers_lost"), 0);
 		rig_barrier(rig);
 		rig_ep_close(&ep);

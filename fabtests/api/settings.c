@@ -7,8 +7,8 @@
 RIG_TEST(settings, are_declared_to_libfabric, ALONE)
 {
 	static const char *const names[] = {
-		"FI_WEFT_LINKS",    "FI_WEFT_IFACE", "FI_WEFT_ATOMICS",
-		"FI_WEFT_PROGRESS", "FI_WEFT_KEY",   "FI_WEFT_STATS",
+		"FI_WEFT_LINKS", "FI_WEFT_IFACE", "FI_WEFT_ATOMICS",	 "FI_WEFT_PROGRESS",
+		"FI_WEFT_KEY",	 "FI_WEFT_STATS", "FI_WEFT_SINGLE_COPY",
 	};
 	struct fi_param *params;
 	int count;
@@ -31,6 +31,7 @@ RIG_TEST(settings, that_are_wrong_are_named_and_give_no_domain, ALONE)
 		{ "FI_WEFT_LINKS", "self,carrier-pigeon" },
 		{ "FI_WEFT_ATOMICS", "cpu\n\033[2Jnic" },
 		{ "FI_WEFT_PROGRESS", "sometimes" },
+		{ "FI_WEFT_SINGLE_COPY", "twice" },
 		{ "FI_WEFT_IFACE", "nowhere0" },
 		{ "FI_WEFT_SERVICE_LEVEL", "16" },
 		{ "FI_WEFT_GID_INDEX", "1st" },
@@ -50,7 +51,12 @@ RIG_TEST(settings, that_are_wrong_are_named_and_give_no_domain, ALONE)
 
 static void type_oddly(struct rig *rig)
 {
-	setenv("FI_WEFT_LINKS", rig->link == RIG_RC ? " Rc ,SELF " : " SELF , Tcp ", 1);
+	static const char *const links[] = {
+		[RIG_SHM] = "Self,  SHM", [RIG_TCP] = " SELF , Tcp ", [RIG_RC] = " Rc ,SELF "
+	};
+
+	setenv("FI_WEFT_LINKS", links[rig->link], 1);
+	setenv("FI_WEFT_SINGLE_COPY", " OFF ", 1);
 	setenv("FI_WEFT_ATOMICS", " Cpu\t", 1);
 	setenv("FI_WEFT_PROGRESS", "", 1);
 	if (rig->link != RIG_RC)
@@ -60,6 +66,6 @@ static void type_oddly(struct rig *rig)
 RIG_TEST(settings, ignore_case_and_spaces, .ranks = 2, .prepare = type_oddly)
 {
 	op_works(&rig->ep, rig->remote);
-	rig_equal(rig_counter(&rig->ep, rig->link == RIG_RC ? "peers_rc" : "peers_tcp"), 1);
+	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
 	rig_equal(rig_counter(&rig->ep, "atomic_message"), 2);
 }

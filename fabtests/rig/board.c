@@ -1,5 +1,6 @@
 /* How ranks meet and ask things of each other, out of band. */
 #include <sched.h>
+#include <signal.h>
 #include <string.h>
 #include <unistd.h>
 #include "shared.h"
@@ -18,12 +19,15 @@ static void serve_call(struct rig *rig)
 
 static void meet(struct rig *rig, void (*idle)(void))
 {
-	unsigned int ranks = rig->ranks;
-	unsigned int goal = (atomic_fetch_add(&rig_shared->arrivals, 1) / ranks + 1) * ranks;
+	unsigned int goal = ++rig_shared->slot[rig->rank].barriers;
 
-	while (rig_shared->arrivals < goal) {
-		serve_call(rig);
-		idle();
+	for (int rank = 0; rank < rig->ranks; rank++) {
+		const struct rig_slot *slot = &rig_shared->slot[rank];
+
+		while (slot->barriers < goal && !slot->killed) {
+			serve_call(rig);
+			idle();
+		}
 	}
 }
 
@@ -47,6 +51,21 @@ pid_t rig_pid(const struct rig *rig, int rank)
 	while (!rig_shared->slot[rank].pid)
 		sched_yield();
 	return rig_shared->slot[rank].pid;
+}
+
+void rig_kill(struct rig *rig, int rank)
+{
+	rig_shared->slot[rank].killed = true;
+	rig_ok(kill(rig_pid(rig, rank), SIGKILL));
+}
+
+void rig_stop(struct rig *rig, int rank)
+{
+	unsigned int stops = rig_shared->slot[rank].stops;
+
+	rig_ok(kill(rig_pid(rig, rank), SIGSTOP));
+	while (rig_shared->slot[rank].stops == stops)
+		nap();
 }
 
 void rig_call(struct rig *rig, int rank, void (*function)(struct rig *rig, void *arg), void *arg,

@@ -7,6 +7,8 @@
 
 /* Tests may choose keys below this one. */
 #define FIRST_KEY 0x10000
+/* Newer than the headers of libfabric 1.17. */
+#define OPT_SHARED_MEMORY_PERMITTED 11
 
 static _Thread_local struct rig_ep *open_endpoints;
 
@@ -73,6 +75,9 @@ void rig_ep_open(struct rig_ep *ep, const struct rig_ep_options *options)
 	rig_ok(fi_endpoint(ep->domain, ep->info, &ep->fid, NULL));
 	rig_ok(fi_ep_bind(ep->fid, &ep->av->fid, 0));
 	rig_ok(fi_ep_bind(ep->fid, &ep->cq->fid, FI_TRANSMIT | FI_RECV | selective));
+	if (options->no_shared_memory)
+		rig_ok(fi_setopt(&ep->fid->fid, FI_OPT_ENDPOINT, OPT_SHARED_MEMORY_PERMITTED,
+				 &(bool){ false }, sizeof(bool)));
 	rig_ok(fi_enable(ep->fid));
 	rig_ok(fi_getname(&ep->fid->fid, ep->name, &ep->name_size));
 	rig_region_open(&ep->window, ep, window);

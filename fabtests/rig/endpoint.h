@@ -64,6 +64,7 @@ struct rig_ep_options {
 	size_t cq_size;
 	enum fi_wait_obj cq_wait;
 	bool selective;
+	bool no_shared_memory; /* by FI_OPT_SHARED_MEMORY_PERMITTED */
 	size_t window_size;
 	void *window_memory;
 };

@@ -1,8 +1,9 @@
 /*
  * Runs a test body in forked ranks that reach each other through weft.
  *
- * WEFT_TEST_LINK names the link under test: self, tcp (the default) or rc. On self there is one
- * rank, which is its own target. On rc, even ranks take the first domain and odd ranks the second.
+ * WEFT_TEST_LINK names the link under test: self, shm, shm-ring, tcp (the default) or rc. On self
+ * there is one rank, which is its own target. shm-ring is shm with single copies forbidden. On rc,
+ * even ranks take the first domain and odd ranks the second.
  *
  *	RIG_TEST(rma, a_write_arrives, .ep.window_size = 4096)
  *	{
@@ -27,6 +28,7 @@
 
 enum rig_link {
 	RIG_SELF,
+	RIG_SHM,
 	RIG_TCP,
 	RIG_RC,
 };
@@ -48,6 +50,7 @@ struct rig_options {
 struct rig {
 	struct rig_options options;
 	enum rig_link link;
+	bool single_copy; /* the link is shm, and not shm-ring */
 	int rank;
 	int ranks;
 	int target; /* the last rank; rank 0 is the initiator */
@@ -76,12 +79,20 @@ void rig_run_initiator(const struct rig_options *options, void (*body)(struct ri
 
 /* The link that WEFT_TEST_LINK names. Unlike the rest, this is for use outside the ranks. */
 enum rig_link rig_link(void);
+/* The counter of a link's peers. */
+const char *rig_peers_counter(enum rig_link link);
+/* Makes process_vm_readv() and process_vm_writev() fail in this thread and those that it starts. */
+void rig_forbid_single_copy(void);
 
 /* Waits for every rank, polling this thread's endpoints and serving rig_call(). */
 void rig_barrier(struct rig *rig);
 /* The same, asleep and without calling libfabric. */
 void rig_barrier_asleep(struct rig *rig);
 pid_t rig_pid(const struct rig *rig, int rank);
+/* Sends SIGKILL to another rank. That does not fail the test, and barriers go on without it. */
+void rig_kill(struct rig *rig, int rank);
+/* Returns once every thread of that rank has stopped. SIGCONT lets it go on. */
+void rig_stop(struct rig *rig, int rank);
 
 /*
  * Runs a function in a rank that is in a barrier, or will be, or is the caller. The argument, of

@@ -25,21 +25,38 @@ struct run {
 
 struct rig_shared *rig_shared;
 
-static const char *const link_names[] = {
-	[RIG_SELF] = "self",
-	[RIG_TCP] = "tcp",
-	[RIG_RC] = "rc",
+static const struct {
+	const char *name, *allowed, *peers_counter;
+} links[] = {
+	[RIG_SELF] = { "self", "self", "peers_self" },
+	[RIG_SHM] = { "shm", "self,shm", "peers_shm" },
+	[RIG_TCP] = { "tcp", "self,tcp", "peers_tcp" },
+	[RIG_RC] = { "rc", "self,rc", "peers_rc" },
 };
+
+static bool is_ring_only(void)
+{
+	const char *name = getenv("WEFT_TEST_LINK");
+
+	return name && !strcmp(name, "shm-ring");
+}
 
 enum rig_link rig_link(void)
 {
 	const char *name = getenv("WEFT_TEST_LINK");
 
-	for (size_t link = 0; name && link < RIG_COUNT(link_names); link++)
-		if (!strcmp(name, link_names[link]))
+	if (is_ring_only())
+		return RIG_SHM;
+	for (size_t link = 0; name && link < RIG_COUNT(links); link++)
+		if (!strcmp(name, links[link].name))
 			return link;
-	cr_assert_null(name, "WEFT_TEST_LINK is \"%s\", not self, tcp or rc", name);
+	cr_assert_null(name, "WEFT_TEST_LINK is \"%s\", not self, shm, shm-ring, tcp or rc", name);
 	return RIG_TCP;
+}
+
+const char *rig_peers_counter(enum rig_link link)
+{
+	return links[link].peers_counter;
 }
 
 static bool have_verbs_device(void)
@@ -54,11 +71,7 @@ static bool have_verbs_device(void)
 
 static void set_environment(enum rig_link link)
 {
-	char links[32] = "self";
-
-	if (link != RIG_SELF)
-		snprintf(links, sizeof(links), "self,%s", link_names[link]);
-	setenv("FI_WEFT_LINKS", links, 1);
+	setenv("FI_WEFT_LINKS", links[link].allowed, 1);
 	setenv("FI_PROVIDER", RIG_PROVIDER, 1);
 	setenv("FI_PROVIDER_PATH", RIG_PROVIDER_PATH, 0);
 	if (link != RIG_RC || !have_verbs_device())
@@ -86,6 +99,11 @@ __attribute__((noreturn)) static void run_rank(struct run *run, int rank)
 	rig->rank = rank;
 	if (rig->link == RIG_RC)
 		ep_options->domain = rank % 2;
+	/* Yama lets a process reach only its descendants. Where there is none, this fails. */
+	if (rig->single_copy)
+		prctl(PR_SET_PTRACER, getppid(), 0, 0, 0);
+	else if (rig->link == RIG_SHM)
+		rig_forbid_single_copy();
 	if (run->windows)
 		ep_options->window_memory = run->windows + rank * ep_options->window_size;
 	if (rig->options.prepare)
@@ -122,12 +140,19 @@ static const char *watch(struct run *run)
 			return "the ranks hung";
 		usleep(WATCH_INTERVAL_US);
 		for (int rank = 0; rank < run->rig.ranks; rank++) {
+			struct rig_slot *slot = &rig_shared->slot[rank];
+			int *status = &run->status[rank];
+
 			if (!run->pid[rank] ||
-			    waitpid(run->pid[rank], &run->status[rank], WNOHANG) <= 0)
+			    waitpid(run->pid[rank], status, WNOHANG | WUNTRACED) <= 0)
 				continue;
+			if (WIFSTOPPED(*status)) {
+				slot->stops++;
+				continue;
+			}
 			run->pid[rank] = 0;
 			running--;
-			if (run->status[rank])
+			if (*status != (slot->killed ? W_EXITCODE(0, SIGKILL) : 0))
 				return "a rank failed";
 		}
 	}
@@ -173,7 +198,7 @@ static void fail_test(const struct run *run, const char *trouble)
 	for (int rank = 0; rank < run->rig.ranks; rank++)
 		describe_rank(out, run, rank);
 	fclose(out);
-	cr_assert_fail("on %s, %s%s", link_names[run->rig.link], trouble, text);
+	cr_assert_fail("on %s, %s%s", links[run->rig.link].name, trouble, text);
 }
 
 static void *map_shared(size_t size)
@@ -188,6 +213,7 @@ static void plan(struct rig *rig, const struct rig_options *options)
 {
 	rig->options = *options;
 	rig->link = rig_link();
+	rig->single_copy = rig->link == RIG_SHM && !is_ring_only();
 	rig->ranks = options->ranks;
 	if (!rig->ranks)
 		rig->ranks = rig->link == RIG_SELF ? 1 : 2;

@@ -33,6 +33,9 @@ struct rig_mailbox {
 
 struct rig_slot {
 	_Atomic pid_t pid;
+	atomic_uint barriers; /* that it has arrived at */
+	atomic_bool killed;
+	atomic_uint stops; /* that the test's process has seen */
 	struct rig_report report;
 	char name[RIG_NAME_MAX];
 	struct rig_remote window;
@@ -40,7 +43,6 @@ struct rig_slot {
 };
 
 struct rig_shared {
-	atomic_uint arrivals; /* at all barriers so far */
 	_Atomic uint64_t board[RIG_BOARD_WORDS];
 	struct rig_slot slot[RIG_MAX_RANKS];
 };
