@@ -9,9 +9,28 @@ enum {
 };
 
 static _Atomic uint64_t marked[FDS_MAX / 64];
+static pthread_mutex_t forking = PTHREAD_MUTEX_INITIALIZER;
+
+void weft_defer_forks(void)
+{
+	pthread_mutex_lock(&forking);
+}
+
+static void allow_forks(void)
+{
+	pthread_mutex_unlock(&forking);
+}
+
+int weft_mark_and_allow_forks(int fd)
+{
+	weft_close_on_fork(fd);
+	allow_forks();
+	return fd;
+}
 
 static void close_in_child(void)
 {
+	allow_forks();
 	for (int word = 0; word < FDS_MAX / 64; word++) {
 		for (uint64_t bits = load_relaxed(&marked[word]); bits; bits &= bits - 1)
 			weft_close(word * 64 + __builtin_ctzll(bits));
@@ -20,7 +39,7 @@ static void close_in_child(void)
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(NULL, NULL, close_in_child);
+	pthread_atfork(weft_defer_forks, allow_forks, close_in_child);
 }
 
 void weft_close_on_fork(int fd)

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
+#include <weft/base/fork.h>
 #include "arbiter.h"
 
 void weft_update_alone(const struct weft_update *update, size_t count)
@@ -69,7 +70,7 @@ DEFINE_SWAP_LOOP(swap_loop_16, unsigned __int128, load_wide)
  */
 static int update_under_host_lock(const struct weft_update *update, size_t count)
 {
-	int err, fd = open("/dev/shm", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	int err, fd = weft_open_unforked(open("/dev/shm", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 
 	if (fd < 0)
 		return -errno;
@@ -78,10 +79,10 @@ static int update_under_host_lock(const struct weft_update *update, size_t count
 	while (err == -EINTR);
 	if (!err) {
 		weft_update_alone(update, count);
-		/* Closing is not enough if another thread has just forked. */
+		/* Closing is not enough while a child that was just spawned has yet to exec. */
 		flock(fd, LOCK_UN);
 	}
-	close(fd);
+	weft_close(fd);
 	return err;
 }
 

@@ -7,3 +7,8 @@
 void weft_close_on_fork(int fd);
 /* Closes a descriptor that may have been marked so. */
 void weft_close(int fd);
+
+/* Makes a call that returns a descriptor and marks that, with no fork in between. Keeps errno. */
+#define weft_open_unforked(call) (weft_defer_forks(), weft_mark_and_allow_forks(call))
+void weft_defer_forks(void);
+int weft_mark_and_allow_forks(int fd);

@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
@@ -20,7 +21,8 @@
 
 enum {
 	FILES_MAX = 2,
-	BACKLOG = 8
+	BACKLOG = 8,
+	USUAL_OVERFLOW_UID = 65534,
 };
 
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
@@ -98,11 +100,33 @@ static socklen_t socket_address(uint64_t id, struct sockaddr_un *address)
 
 static int open_socket(struct shm_conn *conn)
 {
-	conn->socket = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-	if (conn->socket < 0)
-		return last_error();
-	weft_close_on_fork(conn->socket);
-	return 0;
+	conn->socket =
+		weft_open_unforked(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	return conn->socket < 0 ? last_error() : 0;
+}
+
+/* The number at that place in a file's first line. */
+static unsigned long read_number(const char *path, int place, unsigned long otherwise)
+{
+	FILE *file = fopen(path, "re");
+	unsigned long number = otherwise;
+	char line[64], *next = line;
+
+	if (!file)
+		return otherwise;
+	if (fgets(line, sizeof(line), file)) {
+		for (int i = 0; i <= place; i++)
+			number = strtoul(next, &next, 10);
+	}
+	fclose(file);
+	return number;
+}
+
+/* In a user namespace, all the users that it does not map go by one number. */
+static bool may_be_anyone(uid_t user)
+{
+	return user == read_number("/proc/sys/kernel/overflowuid", 0, USUAL_OVERFLOW_UID) &&
+	       read_number("/proc/self/uid_map", 2, 0) != UINT32_MAX;
 }
 
 static int check_user(struct shm_conn *conn, int fd)
@@ -110,7 +134,8 @@ static int check_user(struct shm_conn *conn, int fd)
 	struct ucred peer;
 	socklen_t length = sizeof(peer);
 
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) || peer.uid != geteuid())
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) || peer.uid != geteuid() ||
+	    may_be_anyone(peer.uid))
 		return -FI_EPERM;
 	conn->conn.pid = peer.pid;
 	return 0;
@@ -222,18 +247,18 @@ static int take_call(struct shm_conn *conn, const struct shm_address *theirs)
 
 	/* Anyone may have connected. */
 	for (int tries = 0;; tries++) {
-		fd = accept4(conn->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+		fd = weft_open_unforked(
+			accept4(conn->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 		if (fd < 0)
 			return last_error();
 		if (!check_user(conn, fd))
 			break;
-		close(fd);
+		weft_close(fd);
 		if (tries > BACKLOG)
 			return -FI_EPERM;
 	}
 	weft_close(conn->socket);
 	conn->socket = fd;
-	weft_close_on_fork(fd);
 	return receive_files(conn, fd) ?:
 					 send_files(fd, theirs->cookie, &conn->link->doorbell_fd, 1);
 }
