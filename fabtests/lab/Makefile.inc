@@ -5,6 +5,7 @@ fabtests_lab_libinterposer_la_SOURCES = \
 	fabtests/lab/interposer/interposer.h \
 	fabtests/lab/interposer/model.c \
 	fabtests/lab/interposer/model.h \
+	fabtests/lab/interposer/regions.c \
 	fabtests/lab/interposer/violation.c
 fabtests_lab_libinterposer_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
 fabtests_lab_libinterposer_la_LDFLAGS = -rpath $(libdir) -avoid-version \

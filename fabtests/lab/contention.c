@@ -1,5 +1,6 @@
 /* Every kind of initiator adds to one word at once. */
 #include <sched.h>
+#include <string.h>
 #include <sys/mman.h>
 #include "lab.h"
 
@@ -21,6 +22,7 @@ enum {
 	OWNER_BATCH = 256,
 	NIC_BATCHES_A_ROUND = 32,
 	SAFE_ROUNDS = 10,
+	POLICY_ROUNDS = 3,
 	/* A loss shows within a few rounds. */
 	BROKEN_ROUNDS_AT_MOST = 200,
 };
@@ -137,25 +139,25 @@ static void check_paths(struct rig *rig)
 }
 
 /* Returns what the word falls short by, at the first round that it does. */
-static uint64_t contend(struct rig *rig, uint64_t rounds)
+static uint64_t contend(struct rig *rig, uint64_t rounds, bool lent)
 {
 	give_the_owner_its_own_cpu(rig);
 	if (rig->rank == OWNER)
 		slow_stores_to(rig->ep.window.memory);
-	if (rig->rank == NIC_PEER)
+	if (rig->rank == NIC_PEER && lent)
 		lab_borrow(lab_word(rig, 0));
 	rig_barrier(rig);
 	for (uint64_t round = 0; round < rounds && !rig->board[LOST]; round++) {
 		rig_note("round %d", (int)round);
 		run_round(rig, round);
 	}
-	check_paths(rig);
 	return rig->board[LOST];
 }
 
 RIG_TEST_ALL(contention, no_update_is_lost, .ranks = ROLES, .prepare = choose_links)
 {
-	rig_equal(contend(rig, SAFE_ROUNDS), 0);
+	rig_equal(contend(rig, SAFE_ROUNDS, true), 0);
+	check_paths(rig);
 	if (rig->rank == OWNER)
 		rig_true(rig_counter(&rig->ep, "atomic_loopback") >=
 			 (2 * BATCH + OWNER_BATCH) * SAFE_ROUNDS);
@@ -164,6 +166,53 @@ RIG_TEST_ALL(contention, no_update_is_lost, .ranks = ROLES, .prepare = choose_li
 RIG_TEST_ALL(contention, updates_are_lost_without_the_loopback, .ranks = ROLES,
 	     .prepare = choose_links_and_lie, .timeout = 400)
 {
-	rig_true(contend(rig, BROKEN_ROUNDS_AT_MOST) != 0);
+	rig_true(contend(rig, BROKEN_ROUNDS_AT_MOST, true) != 0);
+	check_paths(rig);
 	rig_equal(rig_counter(&rig->ep, "atomic_loopback"), 0);
 }
+
+/* The emulating peer becomes the owner's neighbour. */
+static void choose_links_and_policy(struct rig *rig)
+{
+	static const char *const links[ROLES] = { "self,rc", "self,shm", "self,tcp",
+						  "self,shm,rc,tcp" };
+
+	setenv("FI_WEFT_LINKS", links[rig->rank], 1);
+	setenv("FI_WEFT_ATOMICS", rig->options.arg, 1);
+}
+
+static void contend_on_every_link(struct rig *rig)
+{
+	static const char *const link[ROLES] = { "peers_rc", "peers_shm", "peers_tcp",
+						 "peers_self" };
+	const char *policy = rig->options.arg;
+	bool shared = rig->options.shared_window;
+	bool lent = !strcmp(policy, "nic") || (!strcmp(policy, "auto") && !shared);
+	bool direct = rig->rank == OWNER || (rig->rank == EMULATING_PEER && shared && !lent);
+	bool on_nic = rig->rank == NIC_PEER && lent;
+
+	/* The first access is a message whatever the path, so it is made ahead. */
+	lab_read(lab_word(rig, 0));
+	lab_read(lab_word(rig, 0));
+	rig_equal(contend(rig, POLICY_ROUNDS, lent), 0);
+
+	rig_equal(rig_counter(&rig->ep, link[rig->rank]), 1);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic") >= BATCH, on_nic);
+	rig_equal(rig_counter(&rig->ep, "atomic_direct") >= BATCH, direct);
+	rig_equal(rig_counter(&rig->ep, "atomic_message") >= BATCH, !on_nic && !direct);
+	rig_equal(rig_counter(&rig->ep, "atomic_loopback") > 0, rig->rank == OWNER && lent);
+}
+
+#define EVERY_LINK_TEST(name, shared, policy)                                              \
+	RIG_TEST_ALL(every_link, name, .ranks = ROLES, .prepare = choose_links_and_policy, \
+		     .shared_window = (shared), .arg = (policy))                           \
+	{                                                                                  \
+		contend_on_every_link(rig);                                                \
+	}
+
+EVERY_LINK_TEST(is_exact_in_private_memory_under_auto, false, "auto")
+EVERY_LINK_TEST(is_exact_in_private_memory_under_cpu, false, "cpu")
+EVERY_LINK_TEST(is_exact_in_private_memory_under_nic, false, "nic")
+EVERY_LINK_TEST(is_exact_in_shared_memory_under_auto, true, "auto")
+EVERY_LINK_TEST(is_exact_in_shared_memory_under_cpu, true, "cpu")
+EVERY_LINK_TEST(is_exact_in_shared_memory_under_nic, true, "nic")

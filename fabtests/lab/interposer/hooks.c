@@ -10,8 +10,6 @@
 
 #include "model.h"
 
-#define REAL(name) ((__typeof__(&(name)))real_symbol(#name))
-
 /* The data calls are inline functions, so they are caught in the context's table. */
 struct driver {
 	struct driver *next;
@@ -24,9 +22,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct driver *drivers;
 static bool holding;
 
-static void *real_symbol(const char *name)
+void *model_real_symbol(const char *name, const char *version)
 {
-	void *symbol = dlvsym(RTLD_NEXT, name, "IBVERBS_1.1");
+	void *symbol = dlvsym(RTLD_NEXT, name, version);
 
 	if (!symbol)
 		model_fatal("libibverbs has no %s", name);
@@ -132,6 +130,7 @@ static int real_post_receive(void *owner, bool shared, struct ibv_recv_wr *wr,
 
 static int post_receives(void *owner, bool shared, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
+	struct ibv_pd *pd = shared ? ((struct ibv_srq *)owner)->pd : ((struct ibv_qp *)owner)->pd;
 	struct model_queue *queue;
 	int err = 0;
 
@@ -144,7 +143,7 @@ static int post_receives(void *owner, bool shared, struct ibv_recv_wr *wr, struc
 
 		copy.next = NULL;
 		copy.wr_id = model_next_id(queue);
-		err = model_check_room(queue);
+		err = model_check_room(queue) ?: model_check_receive(pd, wr);
 		if (!err)
 			err = real_post_receive(owner, shared, &copy, bad);
 		if (err)

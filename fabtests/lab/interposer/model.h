@@ -81,6 +81,14 @@ void model_posted_send(struct model_queue *queue, const struct ibv_send_wr *wr);
 void model_posted_receive(struct model_queue *queue, const struct ibv_recv_wr *wr);
 void model_polled(struct ibv_wc *wc);
 
+/* In hooks.c */
+void *model_real_symbol(const char *name, const char *version);
+#define REAL_SINCE(name, version) ((__typeof__(&(name)))model_real_symbol(#name, version))
+#define REAL(name) REAL_SINCE(name, "IBVERBS_1.1")
+
+/* In regions.c, which has its own lock */
+int model_check_receive(const struct ibv_pd *pd, const struct ibv_recv_wr *wr);
+
 /* In violation.c */
 int model_violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void model_fatal(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));

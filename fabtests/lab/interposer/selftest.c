@@ -244,6 +244,30 @@ Test(interposer, frees_send_slots_only_when_a_later_completion_is_polled)
 	}
 }
 
+Test(interposer, rejects_a_receive_buffer_whose_iova_is_not_its_address)
+{
+	uint64_t address = (uintptr_t)remote, elsewhere = address + (1 << 30);
+	struct ibv_mr *regions[] = {
+		ibv_reg_mr_iova2(pd, remote, sizeof(remote), address, ACCESS),
+		ibv_reg_mr_iova2(pd, remote, sizeof(remote), elsewhere, ACCESS),
+		(ibv_reg_mr_iova)(pd, remote, sizeof(remote), elsewhere, ACCESS),
+	};
+
+	connect_pair(ROOMY);
+	for (int i = 0; i < 3; i++) {
+		struct ibv_sge sge = { i ? elsewhere : address, sizeof(remote), 0 };
+		struct ibv_recv_wr wr = { .sg_list = &sge, .num_sge = 1 }, *bad;
+
+		cr_assert(regions[i]);
+		sge.lkey = regions[i]->lkey;
+		if (i)
+			assert_violation(ibv_post_srq_recv(srq, &wr, &bad), "iova");
+		else
+			cr_assert_eq(ibv_post_srq_recv(srq, &wr, &bad), 0);
+		cr_assert_eq(ibv_dereg_mr(regions[i]), 0);
+	}
+}
+
 Test(interposer, checks_each_request_of_a_chain)
 {
 	struct ibv_sge sge = { (uintptr_t)local, 8, mr->lkey };

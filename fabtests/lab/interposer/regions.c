@@ -1,0 +1,72 @@
+/*
+ * Registrations whose iova is not their address. mlx5 delivers a small receive inside its
+ * completion, and the CPU then copies it to the request's address as if that were a pointer.
+ */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "model.h"
+
+#undef ibv_reg_mr_iova
+
+struct moved {
+	struct moved *next;
+	const struct ibv_mr *mr;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct moved *moved;
+
+struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+				unsigned int access)
+{
+	struct ibv_mr *mr =
+		REAL_SINCE(ibv_reg_mr_iova2, "IBVERBS_1.8")(pd, addr, length, iova, access);
+	struct moved *record;
+
+	if (!mr || iova == (uintptr_t)addr)
+		return mr;
+	record = model_allocate(sizeof(*record));
+	pthread_mutex_lock(&lock);
+	*record = (struct moved){ moved, mr };
+	moved = record;
+	pthread_mutex_unlock(&lock);
+	return mr;
+}
+
+struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
+			       int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+int ibv_dereg_mr(struct ibv_mr *mr)
+{
+	struct moved **link = &moved, *record;
+	int err;
+
+	pthread_mutex_lock(&lock);
+	while (*link && (*link)->mr != mr)
+		link = &(*link)->next;
+	record = *link;
+	err = REAL(ibv_dereg_mr)(mr);
+	if (!err && record) {
+		*link = record->next;
+		free(record);
+	}
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+int model_check_receive(const struct ibv_pd *pd, const struct ibv_recv_wr *wr)
+{
+	bool found = false;
+
+	pthread_mutex_lock(&lock);
+	for (const struct moved *record = moved; record; record = record->next) {
+		for (int i = 0; i < wr->num_sge; i++)
+			found |= record->mr->pd == pd && record->mr->lkey == wr->sg_list[i].lkey;
+	}
+	pthread_mutex_unlock(&lock);
+	return found ? model_violation("a receive buffer's iova is not its address") : 0;
+}
