@@ -19,5 +19,6 @@ include fabtests/bench/Makefile.inc
 if HAVE_CRITERION
 include fabtests/unit/Makefile.inc
 include fabtests/api/Makefile.inc
+include fabtests/shm/Makefile.inc
 include fabtests/lab/Makefile.inc
 endif

@@ -46,6 +46,8 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/op.h \
 	fabtests/api/options.c \
 	fabtests/api/order.c \
+	fabtests/api/pairs.c \
+	fabtests/api/pairs.h \
 	$(PARTY_FILES) \
 	fabtests/api/paths.c \
 	fabtests/api/peers.c \

@@ -1,0 +1,14 @@
+check_PROGRAMS += fabtests/shm/shm-tests
+fabtests_shm_shm_tests_SOURCES = \
+	fabtests/api/op.c \
+	fabtests/api/pairs.c \
+	fabtests/api/reference.c \
+	fabtests/shm/closing.c \
+	fabtests/shm/common.c \
+	fabtests/shm/common.h \
+	fabtests/shm/finding.c \
+	fabtests/shm/kill.c \
+	fabtests/shm/waking.c \
+	fabtests/shm/windows.c
+fabtests_shm_shm_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_shm_shm_tests_LDADD = fabtests/librig.la

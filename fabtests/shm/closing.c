@@ -1,0 +1,130 @@
+/* Once fi_close() on a region has returned, no neighbour touches its memory. */
+#include <string.h>
+#include <unistd.h>
+#include "common.h"
+
+#define ROUNDS 12
+#define SIZE (64 * KIB)
+#define POISON 0x5a
+
+enum board {
+	HAMMERING,
+	REFUSED,
+	STALLED,
+	KILLED
+};
+
+static void hammer(struct rig *rig, uint64_t round)
+{
+	bool atomic = rig->options.shared_window && round % 2;
+	char *bytes = memset(rig_alloc(SIZE), 1, SIZE);
+	struct op op = { atomic ? OP_ATOMIC : OP_WRITE, .to = rig->remote, .size = SIZE, bytes,
+			 .datatype = FI_UINT64,		.op = FI_SUM };
+
+	do {
+		op_post(&rig->ep, &op);
+		if (rig_counter(&rig->ep, atomic ? "atomic_direct" : "rma_direct") > 2)
+			rig->board[HAMMERING] = round;
+	} while (!rig_next(&rig->ep).err);
+	rig_equal(rig_counter(&rig->ep, "windows_mapped"), rig->options.shared_window);
+	rig->board[REFUSED] = round;
+	free(bytes);
+}
+
+static void close_under_fire(struct rig *rig, uint64_t round, bool endpoint_first)
+{
+	char *poison = memset(rig_alloc(SIZE), POISON, SIZE);
+	volatile char *memory = rig->ep.window.memory;
+
+	await_word(&rig->board[HAMMERING], round);
+	if (endpoint_first) {
+		rig_ok(fi_close(&rig->ep.fid->fid));
+		rig->ep.fid = NULL;
+	}
+	rig_ok(fi_close(&rig->ep.window.mr->fid));
+	rig->ep.window.mr = NULL;
+	/* Backwards, to meet an access that is still on its way forwards. */
+	for (size_t i = SIZE; i--;)
+		memory[i] = POISON;
+	await_word(&rig->board[REFUSED], round);
+	rig_same(rig->ep.window.memory, poison, SIZE);
+	free(poison);
+}
+
+static void close_in_rounds(struct rig *rig, bool endpoint_first)
+{
+	for (uint64_t round = 1; round <= ROUNDS; round++) {
+		rig_note("round %d", (int)round);
+		rig_ep_open(&rig->ep, &rig->options.ep);
+		rig_connect(rig, &rig->ep);
+		if (rig->rank == rig->target)
+			close_under_fire(rig, round, endpoint_first);
+		else
+			hammer(rig, round);
+		rig_barrier(rig);
+		rig_ep_close(&rig->ep);
+	}
+}
+
+RIG_TEST_ALL(closing, a_window_ends_all_access, .bare = true, .shared_window = true)
+{
+	close_in_rounds(rig, false);
+}
+
+RIG_TEST_ALL(closing, an_endpoint_and_its_window_ends_all_access, .bare = true,
+	     .shared_window = true)
+{
+	close_in_rounds(rig, true);
+}
+
+RIG_TEST_ALL(closing, a_private_region_ends_single_copies, .bare = true)
+{
+	close_in_rounds(rig, false);
+}
+
+RIG_TEST_ALL(closing, an_endpoint_and_its_private_region_ends_single_copies, .bare = true)
+{
+	close_in_rounds(rig, true);
+}
+
+static _Atomic uint64_t *board;
+
+static void stay(void)
+{
+	board[STALLED] = true;
+	for (;;)
+		pause();
+}
+
+static void close_on_a_visitor(struct rig *rig, bool endpoint_first)
+{
+	board = rig->board;
+	if (rig->rank == 0) {
+		expect_mapped(&rig->ep, rig->remote, true);
+		stall_inside_window(&rig->ep, rig->remote, stay);
+	}
+	await_word(&board[STALLED], true);
+	if (rig->rank != rig->target) {
+		/* Time for a close that does not wait to return. */
+		usleep(200000);
+		board[KILLED] = true;
+		rig_kill(rig, 0);
+		return;
+	}
+	if (endpoint_first)
+		rig_ep_close(&rig->ep);
+	else
+		rig_region_close(&rig->ep.window);
+	rig_true(board[KILLED]);
+}
+
+RIG_TEST_ALL(closing, a_window_waits_for_a_visitor_until_it_dies, .ranks = 3, .shared_window = true)
+{
+	close_on_a_visitor(rig, false);
+}
+
+RIG_TEST_ALL(closing, an_endpoint_waits_for_a_visitor_until_it_dies, .ranks = 3,
+	     .shared_window = true)
+{
+	close_on_a_visitor(rig, true);
+}

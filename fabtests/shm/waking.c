@@ -1,0 +1,122 @@
+/* Sleepers and idle neighbours. */
+#include <stdio.h>
+#include <string.h>
+#include <sys/resource.h>
+#include "common.h"
+
+static bool is_asleep(pid_t pid)
+{
+	char text[1024];
+	FILE *file;
+
+	snprintf(text, sizeof(text), "/proc/%d/stat", pid);
+	file = fopen(text, "re");
+	rig_true(file && fgets(text, sizeof(text), file));
+	fclose(file);
+	return strstr(text, ") S ");
+}
+
+static void post_receive(struct rig_ep *ep, uint64_t *word)
+{
+	rig_post(ep, fi_recv(ep->fid, word, WORD, NULL, FI_ADDR_UNSPEC, word));
+}
+
+static void ping_pong(struct rig *rig, uint64_t rounds)
+{
+	struct rig_ep *ep = &rig->ep;
+
+	for (uint64_t round = 0, word; round < 2 * rounds; round++) {
+		if (round % 2 == (uint64_t)rig->rank) {
+			rig_post(ep, fi_inject(ep->fid, &round, WORD, ep->peer[!rig->rank].addr));
+			continue;
+		}
+		post_receive(ep, &word);
+		rig_done(ep, &word);
+		rig_equal(word, round);
+	}
+}
+
+RIG_TEST_ALL(waking, costs_a_system_call_only_while_someone_sleeps, WITH_MESSAGES,
+	     .ep.cq_wait = FI_WAIT_UNSPEC)
+{
+	struct rig_ep *ep = &rig->ep;
+	struct fi_cq_data_entry entry;
+	uint64_t word, wakeups;
+
+	ping_pong(rig, 1);
+	wakeups = rig_counter(ep, "wakeups");
+	for (uint64_t round = 1; round <= 20; round++) {
+		if (rig->rank == rig->target) {
+			post_receive(ep, &word);
+			rig->board[0] = round;
+			rig_equal(fi_cq_sread(ep->cq, &entry, 1, NULL, -1), 1);
+			rig_equal(word, round);
+			continue;
+		}
+		await_word(&rig->board[0], round);
+		while (!is_asleep(rig_pid(rig, rig->target)))
+			rig_idle();
+		rig_post(ep, fi_inject(ep->fid, &round, WORD, rig->remote->addr));
+	}
+	rig_equal(rig_counter(ep, "wakeups") > wakeups, rig->rank == 0);
+
+	ping_pong(rig, 2);
+	wakeups = rig_counter(ep, "wakeups");
+	ping_pong(rig, 300);
+	rig_equal(rig_counter(ep, "wakeups"), wakeups);
+}
+
+/* More than one word of the doorbell holds. */
+#define NEIGHBOURS 70
+/* Far more than a ring stays hot for. */
+#define IDLE_POLLS 10000
+
+static void add_from_each(struct rig_ep *eps, const struct rig_remote *to, uint64_t round)
+{
+	struct word_op words[NEIGHBOURS];
+
+	for (size_t i = 0; i < NEIGHBOURS; i++)
+		op_post(&eps[i], op_word(&words[i], OP_FETCH, &to[i], i * WORD, 1));
+	for (size_t i = 0; i < NEIGHBOURS; i++) {
+		rig_done(&eps[i], &words[i]);
+		rig_equal(words[i].result, round);
+	}
+}
+
+static void poll_idly(struct rig *rig, void *unused)
+{
+	for (int i = 0; i < IDLE_POLLS; i++)
+		fi_cq_read(rig->ep.cq, NULL, 0);
+}
+
+static void get_name(struct rig *rig, void *name)
+{
+	memcpy(name, rig->ep.name, RIG_NAME_MAX);
+}
+
+RIG_TEST(waking, many_idle_neighbours_all_get_through)
+{
+	struct rig_ep *eps = rig_alloc(NEIGHBOURS * sizeof(*eps));
+	struct rig_remote to[NEIGHBOURS];
+	char name[RIG_NAME_MAX] = "";
+	struct rlimit files;
+
+	rig_ok(getrlimit(RLIMIT_NOFILE, &files));
+	files.rlim_cur = files.rlim_max;
+	rig_ok(setrlimit(RLIMIT_NOFILE, &files));
+	rig_call(rig, rig->target, get_name, name, sizeof(name));
+	for (size_t i = 0; i < NEIGHBOURS; i++) {
+		rig_ep_open(&eps[i], &rig->options.ep);
+		to[i] = *rig->remote;
+		to[i].addr = rig_insert(&eps[i], name);
+	}
+	for (uint64_t round = 0; round < 4; round++) {
+		add_from_each(eps, to, round);
+		rig_call(rig, rig->target, poll_idly, NULL, 0);
+	}
+	rig_equal(rig_remote_counter(rig, rig->target, "peers_shm"), NEIGHBOURS);
+	rig_equal(rig_remote_counter(rig, rig->target, "peers_lost"), 0);
+	for (size_t i = 0; i < NEIGHBOURS; i++)
+		rig_ep_close(&eps[i]);
+	free(eps);
+}
