@@ -49,7 +49,7 @@ static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
 		return false;
 	}
 
-	if (bytes)
+	if (arrival->payload)
 		memcpy(payload, arrival->payload, bytes);
 	if (weft_arrival_is_offer(arrival) || arrival->offer.eager.head.flags & WEFT_REPLY_ON_MATCH)
 		weft_list_add_tail(&arrival->peer->waiting, &kept->owed);

@@ -118,7 +118,7 @@ extern const struct weft_hub_events weft_peer_events;
 
 /* -FI_EINVAL or -FI_ENOMEM. */
 int weft_peer_route(struct weft_transport *transport, const struct weft_request *request,
-		    struct weft_peer **peer);
+		    struct weft_peer **found);
 /* Makes passes, with the lock held, while busy holds for any peer and the time is not up. */
 void weft_peers_await(struct weft_transport *transport, bool (*busy)(const struct weft_peer *peer),
 		      uint64_t time);

@@ -44,7 +44,7 @@ static inline bool weft_peer_takes_descriptions(const struct weft_peer *peer)
 }
 
 /* The flags with which an access that goes as a message should ask. If it is sent, say so. */
-unsigned int weft_description_wanted(struct weft_op *op, struct weft_known_region **known);
+unsigned int weft_description_wanted(struct weft_op *op, struct weft_known_region **found);
 void weft_description_asked(struct weft_known_region *known, unsigned int wants);
 /* Asks on behalf of a large transfer, once. Returns whether the answer is still to come. */
 bool weft_description_await(struct weft_op *op);

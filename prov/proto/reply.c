@@ -240,6 +240,6 @@ void weft_replies_drop(struct weft_peer *peer)
 {
 	struct reply *reply;
 
-	while ((reply = weft_list_first(&peer->replies, struct reply, node)))
+	while ((reply = weft_list_pop(&peer->replies, struct reply, node)))
 		release(peer, reply);
 }

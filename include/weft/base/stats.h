@@ -7,23 +7,24 @@
 
 #include <weft/base/compiler.h>
 
-#define WEFT_STATS(X)                                                                              \
-	X(rma_nic)                                                                                 \
-	X(rma_message)                                                                             \
-	X(rma_direct)                                                                              \
-	X(atomic_nic) X(atomic_message) X(atomic_direct) X(atomic_loopback) X(loans) X(recalls) X( \
-		descriptions) X(withdrawals) X(nic_refusals) X(regions_unpinned) X(transient_pins) \
-		X(peers_self) X(peers_tcp) X(peers_rc) X(peers_lost) X(reconnects) X(retransmits)  \
-			X(qp_created) X(qp_destroyed) X(background_events) X(send_eager)           \
-				X(send_rendezvous) X(sends_held) X(rendezvous_nic)                 \
-					X(rendezvous_message) X(unexpected) X(unexpected_bytes)    \
-						X(peers_shm) X(rendezvous_direct) X(single_copies) \
-							X(windows_mapped) X(wakeups)
+/* clang-format off */
+#define WEFT_STATS(X) \
+	X(rma_nic) X(rma_message) X(rma_direct) \
+	X(atomic_nic) X(atomic_message) X(atomic_direct) X(atomic_loopback) X(loans) X(recalls) \
+	X(send_eager) X(send_rendezvous) X(sends_held) X(unexpected) X(unexpected_bytes) \
+	X(rendezvous_nic) X(rendezvous_message) X(rendezvous_direct) \
+	X(descriptions) X(withdrawals) X(nic_refusals) X(regions_unpinned) X(transient_pins) \
+	X(single_copies) X(windows_mapped) X(wakeups) \
+	X(peers_self) X(peers_shm) X(peers_rc) X(peers_tcp) X(peers_lost) \
+	X(reconnects) X(retransmits) X(qp_created) X(qp_destroyed) X(background_events)
 
 #define WEFT_STAT_ENUMERATOR(name) WEFT_STAT_##name,
+
 enum weft_stat {
-	WEFT_STATS(WEFT_STAT_ENUMERATOR) WEFT_STAT_COUNT
+	WEFT_STATS(WEFT_STAT_ENUMERATOR)
+	WEFT_STAT_COUNT
 };
+/* clang-format on */
 
 struct weft_stats {
 	_Atomic uint64_t value[WEFT_STAT_COUNT];

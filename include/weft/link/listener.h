@@ -24,6 +24,6 @@ struct weft_listener_attr {
 	size_t key_length;
 };
 
-int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listener **listener);
+int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listener **opened);
 void weft_listener_close(struct weft_listener *listener);
 const struct weft_name *weft_listener_name(const struct weft_listener *listener);

@@ -50,7 +50,7 @@ static inline uint64_t weft_pin_iova(const struct weft_pin *pin, const void *add
 }
 
 int weft_nic_get(const struct weft_site *site, const struct weft_settings *settings,
-		 struct weft_nic **nic);
+		 struct weft_nic **found);
 void weft_nic_put(struct weft_nic *nic);
 
 int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned int access,

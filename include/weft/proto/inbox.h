@@ -13,7 +13,7 @@
 struct weft_inbox;
 struct weft_transport;
 
-int weft_inbox_open(struct weft_inbox **inbox);
+int weft_inbox_open(struct weft_inbox **opened);
 void weft_inbox_close(struct weft_inbox *inbox);
 
 /* Before the start. */

@@ -24,14 +24,14 @@ struct weft_region_attr {
 
 /* A device that fails to open costs only its links. */
 int weft_space_open(const struct weft_site *site, const struct weft_settings *settings,
-		    struct weft_space **space);
+		    struct weft_space **opened);
 void weft_space_close(struct weft_space *space);
 /* Overwrites stats with the sums over all transports, closed ones too. */
 void weft_space_stats(struct weft_space *space, struct weft_stats *stats);
 
 /* -FI_ENOKEY for a key in use. */
 int weft_region_open(struct weft_space *space, const struct weft_region_attr *attr,
-		     struct weft_region **region);
+		     struct weft_region **opened);
 /* On return no peer touches the memory, or the counter. */
 void weft_region_close(struct weft_region *region);
 /* Counts remote operations that modify the region; -FI_EINVAL if it has a counter already. */

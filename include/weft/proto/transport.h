@@ -40,7 +40,7 @@ enum weft_event {
 };
 
 int weft_transport_open(struct weft_space *space, const struct weft_transport_attr *attr,
-			struct weft_transport **transport);
+			struct weft_transport **opened);
 /* For peers that it meets from now on. */
 void weft_transport_permit_shared_memory(struct weft_transport *transport, bool permitted);
 /* From here on it posts, and peers reach it. */

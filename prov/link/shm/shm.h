@@ -62,7 +62,7 @@ void weft_shm_heat(struct shm_conn *conn);
 
 /* meet.c */
 /* A new sealed file, mapped. */
-int weft_shm_file(size_t size, int *fd, void **memory);
+int weft_shm_file(size_t size, int *created, void **memory);
 int weft_shm_prepare(struct weft_conn *base, void *address, bool calling);
 int weft_shm_join(struct weft_conn *base, const void *address);
 /* The listener's last step. Harmless for the caller. */

@@ -56,5 +56,7 @@ void weft_nic_note_shortage(int err, size_t length);
 /* Most verbs calls set errno when they fail; none may pass for a success or for back-pressure. */
 static inline int weft_verbs_error(void)
 {
-	return errno > 0 && errno != EAGAIN ? -errno : -EIO;
+	int err = -errno;
+
+	return err < 0 && err != -EAGAIN ? err : -EIO;
 }

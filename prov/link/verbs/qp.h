@@ -22,7 +22,7 @@ struct weft_qp_attr {
 };
 
 /* Leaves it in INIT. */
-int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **qp,
+int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
 		   struct weft_qp_address *address);
 /* Takes it to RTS. The remote address is checked here. */
 int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
