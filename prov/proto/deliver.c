@@ -266,7 +266,7 @@ bool weft_deliver_multi(const struct weft_arrival *arrival, struct weft_receive 
 	part.length = weft_min(room, arrival->offer.length);
 	if (room)
 		part.buffers.iov[0] =
-			(struct iovec){ (char *)buffer_of(&part.buffers) + multi->used,
+			(struct iovec){ (char *)part.buffers.iov->iov_base + multi->used,
 					part.length };
 	multi->used += part.length;
 	if (room - part.length < weft_max(part.min_free, 1))
