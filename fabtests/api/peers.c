@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <sys/wait.h>
 #include "op.h"
 
 static void call_everyone(struct rig *rig, struct rig_ep *ep)
@@ -148,4 +149,29 @@ RIG_TEST_ALL(peers, get_what_was_injected_just_before_a_close, .ranks = 3)
 	op_word(&word, OP_WRITE, rig->remote, (2 + rig->rank) * WORD, count)->form = FORM_INJECT;
 	op_post(&rig->ep, &word.op);
 	rig_ep_close(&rig->ep);
+}
+
+RIG_TEST(peers, are_kept_when_a_forked_child_closes_what_it_inherited, .ranks = 2)
+{
+	struct rig_remote *to = rig->remote;
+	int status;
+	pid_t child;
+
+	for (int i = 0; i < 2; i++) {
+		rig_post(&rig->ep,
+			 fi_write(rig->ep.fid, "a", 1, NULL, to->addr, to->base, to->key, rig));
+		rig_done(&rig->ep, rig);
+	}
+	child = fork();
+	if (!child)
+		_exit(fi_close(&rig->ep.fid->fid) || fi_close(&rig->ep.window.mr->fid) ||
+		      fi_close(&rig->ep.domain->fid));
+	rig_equal(waitpid(child, &status, 0), child);
+	rig_equal(status, 0);
+
+	rig_post(&rig->ep, fi_atomic(rig->ep.fid, "\1", 1, NULL, to->addr, to->base, to->key,
+				     FI_UINT8, FI_SUM, rig));
+	rig_done(&rig->ep, rig);
+	rig_expect(rig, to, 0, "b", 1);
+	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
 }

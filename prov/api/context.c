@@ -15,6 +15,8 @@ static int ep_close(struct fid *fid)
 {
 	struct weft_ep *ep = handle_of(fid);
 
+	if (weft_domain_is_inherited(ep->context->domain))
+		return 0;
 	if (ep == &ep->context->ep)
 		return weft_context_close(ep->context);
 	ep->context->users--;

@@ -18,6 +18,8 @@ static int domain_close(struct fid *fid)
 	struct weft_domain *domain = weft_container(fid, struct weft_domain, fid.fid);
 	struct weft_cntr *cntr;
 
+	if (weft_domain_is_inherited(domain))
+		return 0;
 	if (domain->users)
 		return -FI_EBUSY;
 	weft_report_now(domain);
@@ -186,6 +188,7 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain->fid.ops = &domain_ops;
 	domain->fid.mr = &weft_mr_ops;
 	pthread_mutex_init(&domain->lock, NULL);
+	domain->generation = weft_fork_generation();
 	weft_triggers_init(&domain->triggers);
 	weft_counter_init(&domain->uncounted, &domain->triggers);
 	weft_list_init(&domain->lanes);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <weft/base/fork.h>
 #include <weft/proto/counter.h>
 #include <weft/proto/space.h>
 #include <weft/proto/trigger.h>
@@ -22,6 +23,7 @@ struct weft_domain {
 	struct weft_fabric *fabric;
 	struct weft_space *space;
 	atomic_size_t users;
+	unsigned int generation; /* of the process that opened it */
 
 	uint32_t format;
 	bool background, provider_keys, virtual_addresses;
@@ -56,4 +58,10 @@ int weft_auth_key_set(struct weft_auth_key *key, const void *bytes, size_t lengt
 static inline struct weft_domain *weft_domain(struct fid_domain *fid)
 {
 	return weft_container(fid, struct weft_domain, fid);
+}
+
+/* A forked child's exit handlers may close it, while its queues and mappings are the parent's. */
+static inline bool weft_domain_is_inherited(const struct weft_domain *domain)
+{
+	return domain->generation != weft_fork_generation();
 }

@@ -29,6 +29,8 @@ static int mr_close(struct fid *fid)
 {
 	struct weft_mr *mr = mr_from(fid);
 
+	if (weft_domain_is_inherited(mr->domain))
+		return 0;
 	weft_region_close(mr->fid.mem_desc);
 	if (mr->cntr)
 		mr->cntr->users--;

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <pthread.h>
+#include <sys/socket.h>
 #include <unistd.h>
 #include <weft/base/compiler.h>
 #include <weft/base/fork.h>
@@ -8,49 +10,75 @@ enum {
 	FDS_MAX = 1 << 20
 };
 
-static _Atomic uint64_t marked[FDS_MAX / 64];
-static pthread_mutex_t forking = PTHREAD_MUTEX_INITIALIZER;
+/* A leaf. Held across a fork, so that the child sees no descriptor without its mark. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t marked[FDS_MAX / 64];
+static int words_used;
+static unsigned int generation;
 
-void weft_defer_forks(void)
+static void before_fork(void)
 {
-	pthread_mutex_lock(&forking);
+	pthread_mutex_lock(&lock);
 }
 
-static void allow_forks(void)
+static void in_parent(void)
 {
-	pthread_mutex_unlock(&forking);
+	pthread_mutex_unlock(&lock);
 }
 
-int weft_mark_and_allow_forks(int fd)
+static void in_child(void)
 {
-	weft_close_on_fork(fd);
-	allow_forks();
-	return fd;
-}
-
-static void close_in_child(void)
-{
-	allow_forks();
-	for (int word = 0; word < FDS_MAX / 64; word++) {
-		for (uint64_t bits = load_relaxed(&marked[word]); bits; bits &= bits - 1)
-			weft_close(word * 64 + __builtin_ctzll(bits));
+	for (int word = 0; word < words_used; word++) {
+		for (; marked[word]; marked[word] &= marked[word] - 1)
+			close(word * 64 + __builtin_ctzll(marked[word]));
 	}
+	generation++;
+	pthread_mutex_unlock(&lock);
 }
 
 __attribute__((constructor)) static void watch_forks(void)
 {
-	pthread_atfork(weft_defer_forks, allow_forks, close_in_child);
+	pthread_atfork(before_fork, in_parent, in_child);
 }
 
-void weft_close_on_fork(int fd)
+unsigned int weft_fork_generation(void)
 {
-	if (fd >= 0 && fd < FDS_MAX)
-		atomic_fetch_or(&marked[fd / 64], UINT64_C(1) << fd % 64);
+	return generation;
+}
+
+static int mark_and_unlock(int fd)
+{
+	if (fd >= 0 && fd < FDS_MAX) {
+		marked[fd / 64] |= UINT64_C(1) << fd % 64;
+		words_used = (int)weft_max(words_used, fd / 64 + 1);
+	}
+	pthread_mutex_unlock(&lock);
+	return fd;
+}
+
+int weft_socket(int family)
+{
+	pthread_mutex_lock(&lock);
+	return mark_and_unlock(socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+int weft_accept(int listener)
+{
+	pthread_mutex_lock(&lock);
+	return mark_and_unlock(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+int weft_open_directory(const char *path)
+{
+	pthread_mutex_lock(&lock);
+	return mark_and_unlock(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
 }
 
 void weft_close(int fd)
 {
+	pthread_mutex_lock(&lock);
 	if (fd >= 0 && fd < FDS_MAX)
-		atomic_fetch_and(&marked[fd / 64], ~(UINT64_C(1) << fd % 64));
+		marked[fd / 64] &= ~(UINT64_C(1) << fd % 64);
 	close(fd);
+	pthread_mutex_unlock(&lock);
 }

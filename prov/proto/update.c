@@ -1,6 +1,5 @@
 /* Applying an atomic operation, in the way that the arbiter has chosen. */
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
@@ -70,7 +69,7 @@ DEFINE_SWAP_LOOP(swap_loop_16, unsigned __int128, load_wide)
  */
 static int update_under_host_lock(const struct weft_update *update, size_t count)
 {
-	int err, fd = weft_open_unforked(open("/dev/shm", O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+	int err, fd = weft_open_directory("/dev/shm");
 
 	if (fd < 0)
 		return -errno;

@@ -1,4 +1,5 @@
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,11 @@
 #include "mapping.h"
 #include "window.h"
 
+static bool is_segment(const char *path)
+{
+	return !strncmp(path, "/SYSV", strlen("/SYSV"));
+}
+
 /*
  * Device and inode are not always enough: System V segments are numbered for each IPC namespace,
  * and some file systems number each volume. The directory is left out, since mounts may differ.
@@ -20,7 +26,7 @@ static uint64_t mark_of(const char *path)
 	uint64_t mark = 1;
 	struct stat ipc;
 
-	if (!strncmp(path, "/SYSV", strlen("/SYSV")))
+	if (is_segment(path))
 		mark = stat("/proc/self/ns/ipc", &ipc) ? (uint64_t)getpid() << 32 : ipc.st_ino;
 	for (name = name ? name : path; *name && name != end; name++)
 		mark = weft_hash(mark + (unsigned char)*name);
@@ -71,7 +77,8 @@ bool weft_window_locate(const void *base, size_t length, struct weft_file *file)
 			*file = (struct weft_file){ .device = area.device,
 						    .inode = area.inode,
 						    .mark = mark_of(area.path),
-						    .offset = area.offset + (start - area.start) };
+						    .offset = area.offset + (start - area.start),
+						    .fd = is_segment(area.path) ? -1 : 0 };
 		else if (next == start || area.start != next ||
 			 !continues(&area, file, file->offset + (next - start)))
 			break;
@@ -80,7 +87,9 @@ bool weft_window_locate(const void *base, size_t length, struct weft_file *file)
 	weft_areas_close(&areas);
 	if (!length || next - start < length || !file->inode)
 		return false;
-	file->fd = find_descriptor(file);
+	/* A segment has no descriptor, and its number may also be a memfd's inode. */
+	if (!file->fd)
+		file->fd = find_descriptor(file);
 	return true;
 }
 
@@ -176,7 +185,13 @@ bool weft_window_map(struct weft_window *window, const struct weft_file *file, p
 
 void weft_window_unmap(struct weft_window *window)
 {
-	if (window->base)
-		munmap(window->pages, window->size);
+	static const size_t page_sizes[] = { 1, 2 << 20, 512 << 20, 1 << 30 };
+
+	/* A mapping of huge pages was rounded up to them, and can be unmapped only whole. */
+	for (size_t i = 0; window->base && i < ARRAY_SIZE(page_sizes); i++) {
+		if (!munmap(window->pages, weft_align_up(window->size, page_sizes[i])) ||
+		    errno != EINVAL)
+			break;
+	}
 	window->base = NULL;
 }

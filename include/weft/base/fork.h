@@ -1,14 +1,14 @@
 /*
- * Descriptors that a forked child must not keep: a peer learns of this process's end when they
- * close, and the child's copies would hide it.
+ * Descriptors that a forked child does not keep. This process's end closes its sockets and drops
+ * its locks, and the child's copies would prevent both.
  */
 #pragma once
 
-void weft_close_on_fork(int fd);
-/* Closes a descriptor that may have been marked so. */
+/* These three give -1 and set errno on failure. Sockets are non-blocking streams. */
+int weft_socket(int family);
+int weft_accept(int listener);
+int weft_open_directory(const char *path);
 void weft_close(int fd);
 
-/* Makes a call that returns a descriptor and marks that, with no fork in between. Keeps errno. */
-#define weft_open_unforked(call) (weft_defer_forks(), weft_mark_and_allow_forks(call))
-void weft_defer_forks(void);
-int weft_mark_and_allow_forks(int fd);
+/* Differs in a child from what it was in the parent. */
+unsigned int weft_fork_generation(void);

@@ -184,7 +184,7 @@ static void start_connect(struct weft_handshake *handshake)
 	struct weft_hub *hub = handshake->hub;
 	union weft_sockaddr address;
 	socklen_t length = weft_name_to_sockaddr(name, &address);
-	int err, fd = socket(name->family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	int err, fd = weft_socket(name->family);
 
 	handshake->talk = (struct weft_talk){ .fd = fd,
 					      .role = WEFT_CALLER,

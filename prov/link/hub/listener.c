@@ -198,7 +198,7 @@ static void accept_callers(struct weft_watch *watch, uint32_t events)
 	struct weft_listener *listener = weft_container(watch, struct weft_listener, watch);
 
 	for (int i = 0; i < ACCEPT_BATCH; i++) {
-		int fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+		int fd = weft_accept(listener->fd);
 
 		if (fd < 0) {
 			listener->starved = errno == EMFILE || errno == ENFILE || errno == ENOMEM ||
@@ -234,7 +234,7 @@ static int open_socket(struct weft_listener *listener, const struct weft_listene
 	char text[WEFT_NAME_TEXT_MAX];
 	int fd, err;
 
-	fd = socket(attr->bind.family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+	fd = weft_socket(attr->bind.family);
 	if (fd < 0)
 		return -errno;
 	setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
@@ -249,7 +249,6 @@ static int open_socket(struct weft_listener *listener, const struct weft_listene
 		return err;
 	}
 
-	weft_close_on_fork(fd);
 	listener->fd = fd;
 	listener->name = weft_name_is_wildcard(&attr->bind) ? attr->advertise : attr->bind;
 	listener->name.port =

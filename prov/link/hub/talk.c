@@ -4,7 +4,6 @@
 #include <nettle/hmac.h>
 #include <nettle/memops.h>
 #include <rdma/fi_errno.h>
-#include <weft/base/fork.h>
 #include <weft/base/random.h>
 #include "talk.h"
 
@@ -24,7 +23,6 @@ void weft_talk_tune(int fd)
 		{ IPPROTO_TCP, TCP_KEEPCNT, 5 },
 	};
 
-	weft_close_on_fork(fd);
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++)
 		setsockopt(fd, options[i].level, options[i].name, &options[i].value, sizeof(int));
 }

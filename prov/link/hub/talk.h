@@ -68,7 +68,7 @@ struct weft_talk {
 	struct weft_step step;		   /* the last one heard */
 };
 
-/* Sets what a socket keeps if it becomes a tcp link's. Close it with weft_close(). */
+/* Sets the options that a socket keeps if it becomes a tcp link's. */
 void weft_talk_tune(int fd);
 int weft_talk_greet(struct weft_talk *talk, unsigned int links);
 /*

@@ -100,8 +100,7 @@ static socklen_t socket_address(uint64_t id, struct sockaddr_un *address)
 
 static int open_socket(struct shm_conn *conn)
 {
-	conn->socket =
-		weft_open_unforked(socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+	conn->socket = weft_socket(AF_UNIX);
 	return conn->socket < 0 ? last_error() : 0;
 }
 
@@ -247,8 +246,7 @@ static int take_call(struct shm_conn *conn, const struct shm_address *theirs)
 
 	/* Anyone may have connected. */
 	for (int tries = 0;; tries++) {
-		fd = weft_open_unforked(
-			accept4(conn->socket, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+		fd = weft_accept(conn->socket);
 		if (fd < 0)
 			return last_error();
 		if (!check_user(conn, fd))

@@ -238,8 +238,11 @@ unsigned int weft_shm_progress(struct weft_link *base)
 	struct shm_conn *conn;
 	unsigned int work = 0;
 
-	if (unlikely(atomic_load(&link->doorbell->summary)))
+	/* That counts as work even with nothing to read: whoever has armed must cool the rings again. */
+	if (unlikely(atomic_load(&link->doorbell->summary))) {
 		answer_doorbell(link);
+		work++;
+	}
 	weft_list_for_each(conn, &link->hot, hot)
 		work += read_ring(conn);
 	if (unlikely(++link->passes % COOL_PASSES == 0))

@@ -16,6 +16,8 @@ static bool transfer(pid_t pid, const struct iovec *local, size_t count, uint64_
 {
 	struct iovec remote = { (void *)(uintptr_t)address, length };
 
+	/* A short count means a hole. */
+	errno = EFAULT;
 	return (write ? process_vm_writev : process_vm_readv)(pid, local, count, &remote, 1, 0) ==
 	       (ssize_t)length;
 }
@@ -29,8 +31,7 @@ void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs)
 
 	conn->conn.copies = conn->link->link.hub->single_copy != WEFT_SINGLE_COPY_OFF && pid &&
 			    transfer(pid, &local, 1, theirs->probe, sizeof(cookie), false) &&
-			    cookie == theirs->cookie &&
-			    transfer(pid, &local, 1, theirs->probe, sizeof(cookie), true);
+			    cookie == theirs->cookie;
 	if (!conn->conn.copies)
 		weft_info(EP_CTRL, "no single copy with process %d: large transfers use the ring",
 			  pid);
@@ -52,17 +53,28 @@ void weft_shm_leave(struct weft_conn *base)
 	atomic_store_explicit(&shm_conn_of(base)->out->visiting, false, memory_order_release);
 }
 
+/* The socket closes only when all of the neighbour's threads have ended, or at an exec. */
+static bool has_ended(const struct shm_conn *conn)
+{
+	struct pollfd socket = { .fd = conn->socket, .events = POLLRDHUP };
+
+	return poll(&socket, 1, 0) == 1;
+}
+
 bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t address,
 		   size_t length, bool write)
 {
+	/* Its number may be another program's by now. */
+	if (has_ended(shm_conn_of(base)))
+		return false;
 	for (size_t done = 0; done < length; done += COPY_MAX) {
 		size_t part = weft_min(length - done, COPY_MAX);
 		struct iovec pieces[WEFT_PIECES_MAX];
 
 		if (!transfer(base->pid, pieces, weft_iov_slice(pieces, local, done, part),
 			      address + done, part, write)) {
-			/* The neighbour may have changed its credentials. */
-			base->copies = errno != EPERM;
+			/* Writing alone may be forbidden, or the neighbour's credentials have changed. */
+			base->copies = errno == EFAULT;
 			return false;
 		}
 	}
@@ -70,12 +82,9 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t a
 	return true;
 }
 
-/* The socket closes only when all of the neighbour's threads have ended. */
-static bool is_visited(struct shm_conn *conn)
+static bool is_visited(const struct shm_conn *conn)
 {
-	struct pollfd socket = { .fd = conn->socket, .events = POLLRDHUP };
-
-	return atomic_load(&conn->in->visiting) && poll(&socket, 1, 0) != 1;
+	return atomic_load(&conn->in->visiting) && !has_ended(conn);
 }
 
 void weft_shm_revoke(struct weft_conn *base)
