@@ -145,3 +145,26 @@ PARTY_TEST(msg_close, drops_pending_operations_without_entries)
 	rig_equal(fi_cq_read(receiver->cq, &entry, 1), -FI_EAGAIN);
 	rig_equal(receiver_count("unexpected_bytes"), 0);
 }
+
+/* The first contact, the allowance and the link's room each hold some of them back. */
+RIG_TEST_ALL(msg_inject, leaves_though_its_sender_never_polls, .ranks = 2,
+	     .ep.caps = FI_MSG | FI_RMA)
+{
+	uint64_t words[32] = { 0 };
+
+	for (uint64_t i = 0; i < 1000; i++) {
+		if (rig->rank == 0) {
+			words[0] = i;
+			rig_ok(fi_inject(rig->ep.fid, words, sizeof(words), rig->remote->addr));
+			continue;
+		}
+		rig_ok(fi_recv(rig->ep.fid, words, sizeof(words), NULL, FI_ADDR_UNSPEC, words));
+		rig_done(&rig->ep, words);
+		rig_equal(words[0], i);
+	}
+	rig_barrier_asleep(rig);
+	if (rig->rank == 0) {
+		rig_equal(rig_counter(&rig->ep, "send_eager"), 1000);
+		rig_true(rig_counter(&rig->ep, "background_events"));
+	}
+}

@@ -79,6 +79,7 @@ struct weft_transport {
 	struct weft_counter *counters[WEFT_EVENTS];
 	struct weft_pool ops, copies, replies;
 	size_t active;
+	size_t injects_held; /* unfinished, and not gone at once */
 	struct weft_list blocked;
 
 	/* Peers by address and lane, as of that many removals from the directory. */

@@ -114,6 +114,7 @@ void weft_op_finish(struct weft_op *op, struct weft_outcome outcome)
 		op->copy = NULL;
 	}
 	peer->copies -= op->is.copied;
+	transport->injects_held -= op->is.held;
 
 	if (op->is.pull) {
 		weft_pull_report(op, outcome);

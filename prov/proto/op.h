@@ -30,6 +30,7 @@ struct weft_op {
 		bool parked; /* it waits for a match, and is not active */
 		bool offered, streaming;
 		bool copied; /* it counts among the peer's copies */
+		bool held;   /* it counts among the transport's injects_held */
 		bool pull;
 	} is;
 	char *copy;	     /* of injected data, from the pool */

@@ -48,6 +48,11 @@ static bool expects(struct weft_channel *channel)
 	       peer->withdrawals;
 }
 
+static bool holds(struct weft_hub *hub)
+{
+	return transport_of(hub)->injects_held;
+}
+
 static void unroute(struct weft_peer *peer)
 {
 	struct weft_map *routes = &peer->transport->routes;
@@ -228,6 +233,7 @@ const struct weft_hub_events weft_peer_events = {
 	.receive = receive,
 	.offloaded = weft_offload_done,
 	.expects = expects,
+	.holds = holds,
 	.lost = lost,
 	.pump = pump,
 };

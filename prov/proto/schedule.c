@@ -244,6 +244,11 @@ static inline void keep_injected(struct weft_op *op)
 	if (2 * request->length > sizeof(op->small_copy))
 		copy = op->copy = weft_pool_get(&op->peer->transport->copies);
 	keep(&request->compare, keep(&request->source, copy));
+	if (!op->is.left || op->is.offered) {
+		op->is.held = true;
+		op->peer->transport->injects_held++;
+		weft_hub_chase(&op->peer->transport->hub);
+	}
 }
 
 /* Whether nothing stands in the way of an access inside the call. */

@@ -46,6 +46,8 @@ struct weft_hub_events {
 	void (*offloaded)(struct weft_channel *channel, void *cookie, enum weft_fate fate);
 	/* Whether the owner waits for anything from the peer. */
 	bool (*expects)(struct weft_channel *channel);
+	/* Whether the owner holds data that the application thinks is gone. */
+	bool (*holds)(struct weft_hub *hub);
 	/* The last event: see error and cause. Every cookie is back; the owner frees the channel. */
 	void (*lost)(struct weft_channel *channel);
 	/* In each pass, after the links: tries again what was held back. Returns how much it did. */
@@ -72,6 +74,8 @@ struct weft_hub {
 	struct weft_list channels, ending, handshakes;
 	struct weft_map by_name, by_id;
 	unsigned int polls;
+	bool chasing;
+	uint64_t chase_delay;
 	unsigned int usable; /* of WEFT_LINK_BIT() */
 	enum weft_single_copy single_copy;
 	struct weft_nic *nic;
@@ -114,6 +118,12 @@ struct weft_channel *weft_hub_reach(struct weft_hub *hub, const struct weft_name
 				    unsigned int lane);
 /* Ends a channel; the lost event follows. The error is positive, and the cause a constant. */
 void weft_channel_fail(struct weft_channel *channel, int error, const char *cause);
+
+/*
+ * Data is held back for which the application has no reason to poll. Under manual progress too,
+ * the service thread then looks in from time to time, until it has left.
+ */
+void weft_hub_chase(struct weft_hub *hub);
 
 /* There is work that no descriptor will announce. */
 static inline void weft_hub_nudge(struct weft_hub *hub)

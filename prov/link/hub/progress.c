@@ -16,6 +16,7 @@ enum {
 
 #define TICK_MIN WEFT_MILLISECOND
 #define TICK_MAX (8 * WEFT_MILLISECOND)
+#define CHASE_MAX (64 * WEFT_MILLISECOND)
 
 enum {
 	/* Passes in one hold of the lock. */
@@ -38,6 +39,25 @@ void weft_hub_remind(struct weft_hub *hub, uint64_t when)
 		atomic_store(&hub->reminder, when);
 		weft_task_wake(&hub->task, when);
 	}
+}
+
+void weft_hub_chase(struct weft_hub *hub)
+{
+	if (hub->chasing || load_relaxed(&hub->background))
+		return;
+	hub->chasing = true;
+	weft_hub_remind(hub, weft_now() + weft_max(hub->chase_delay, TICK_MIN));
+}
+
+/* It looks in less and less often while that achieves nothing, or the application does the work. */
+static void chase_on(struct weft_hub *hub, unsigned int work)
+{
+	bool polled = atomic_exchange(&hub->polled, false);
+
+	hub->chase_delay =
+		work && !polled ? 0 : weft_min(2 * hub->chase_delay + TICK_MIN, CHASE_MAX);
+	if (hub->events->holds(hub))
+		weft_hub_chase(hub);
 }
 
 unsigned int weft_hub_pass(struct weft_hub *hub)
@@ -68,10 +88,11 @@ static void arm_links(struct weft_hub *hub, bool urgent_only)
 static WEFT_COLD unsigned int attend(struct weft_hub *hub)
 {
 	unsigned int work = 0, done = 1;
-	bool manual = !load_relaxed(&hub->background);
+	bool manual = !load_relaxed(&hub->background), chasing = hub->chasing;
 
 	atomic_exchange(&hub->attention, false);
 	atomic_store(&hub->reminder, WEFT_NEVER);
+	hub->chasing = false;
 	if (!hub->closing)
 		weft_handshakes_run(hub);
 	for (unsigned int i = 0; i < hub->link_count; i++) {
@@ -85,6 +106,8 @@ static WEFT_COLD unsigned int attend(struct weft_hub *hub)
 		done = weft_hub_pass(hub);
 		work += done;
 	}
+	if (chasing && manual)
+		chase_on(hub, work);
 	weft_task_watch(&hub->task, CONTROL);
 	return work;
 }

@@ -73,6 +73,17 @@ static unsigned int tcp_flush(struct weft_link *base)
 	return work;
 }
 
+static void tcp_tick(struct weft_link *base)
+{
+	struct tcp_link *link = weft_container(base, struct tcp_link, link);
+	struct tcp_conn *conn;
+
+	weft_list_for_each(conn, &link->conns, node) {
+		if (conn->congested)
+			weft_hub_chase(base->hub);
+	}
+}
+
 static int tcp_create(struct weft_link *base, struct weft_conn **created)
 {
 	struct tcp_conn *conn = calloc(1, sizeof(*conn));
@@ -137,6 +148,7 @@ const struct weft_link_ops weft_tcp_link = {
 	.close = tcp_close,
 	.progress = tcp_progress,
 	.flush = tcp_flush,
+	.tick = tcp_tick,
 	.create = tcp_create,
 	.start = tcp_start,
 	.drained = tcp_drained,

@@ -53,6 +53,8 @@ static void after_write(struct tcp_conn *conn)
 	if (likely(conn->congested == !!conn->out))
 		return;
 	conn->congested = conn->out;
+	if (conn->congested)
+		weft_hub_chase(conn->link->link.hub);
 	weft_poller_change(&conn->link->link.hub->data, conn->fd,
 			   conn->congested ? EPOLLIN | EPOLLOUT : EPOLLIN, &conn->watch);
 }
