@@ -146,7 +146,6 @@ static inline int add_receive(struct weft_inbox *inbox, const struct weft_receiv
 			      struct weft_receive **added)
 {
 	struct weft_receive *receive;
-	int err;
 
 	if (unlikely(inbox->receive_count >= WEFT_RX_SIZE_MAX))
 		return -FI_EAGAIN;
@@ -165,11 +164,9 @@ static inline int add_receive(struct weft_inbox *inbox, const struct weft_receiv
 	receive->retired = false;
 	receive->cancelled = false;
 
-	err = weft_wanted_add(matcher_of(inbox, request), &receive->wanted);
-	if (unlikely(err))
-		weft_receive_free(receive);
+	weft_wanted_add(matcher_of(inbox, request), &receive->wanted);
 	*added = receive;
-	return err;
+	return 0;
 }
 
 static inline void consume(struct weft_inbox *inbox, struct weft_matcher *matcher,

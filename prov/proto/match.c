@@ -59,27 +59,47 @@ void weft_matcher_fini(struct weft_matcher *matcher)
 	weft_map_clear(&matcher->unmatched_by_sender);
 }
 
-int weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted)
+/* Most messages fit the oldest receive, so receives are indexed only once one does not. */
+void weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted)
 {
-	int err = 0;
-
-	if (wanted->ignore)
-		weft_list_add_tail(&matcher->wildcards, &wanted->alike);
-	else if (wanted->source)
-		err = ring_add(&matcher->wanted_by_sender, sender_key(wanted->source, wanted->tag),
-			       &wanted->alike);
-	else
-		err = ring_add(&matcher->wanted_by_tag, wanted->tag, &wanted->alike);
-	if (err)
-		return err;
 	wanted->age = matcher->next_age++;
 	weft_list_add_tail(&matcher->wanted, &wanted->by_age);
-	return 0;
+}
+
+static int index_wanted(struct weft_matcher *matcher, struct weft_wanted *wanted)
+{
+	if (wanted->ignore) {
+		weft_list_add_tail(&matcher->wildcards, &wanted->alike);
+		return 0;
+	}
+	if (wanted->source)
+		return ring_add(&matcher->wanted_by_sender, sender_key(wanted->source, wanted->tag),
+				&wanted->alike);
+	return ring_add(&matcher->wanted_by_tag, wanted->tag, &wanted->alike);
+}
+
+/* Returns the oldest receive that there was no memory to index, or NULL. */
+static struct weft_wanted *index_new(struct weft_matcher *matcher)
+{
+	struct weft_wanted *wanted = NULL;
+
+	for (struct weft_list *node = matcher->wanted.prev; node != &matcher->wanted;
+	     node = node->prev) {
+		if (weft_container(node, struct weft_wanted, by_age)->age < matcher->indexed_age)
+			break;
+		wanted = weft_container(node, struct weft_wanted, by_age);
+	}
+	for (; wanted && !index_wanted(matcher, wanted);
+	     wanted = weft_list_next(&matcher->wanted, wanted, by_age))
+		matcher->indexed_age = wanted->age + 1;
+	return wanted;
 }
 
 void weft_wanted_remove(struct weft_matcher *matcher, struct weft_wanted *wanted)
 {
 	weft_list_remove(&wanted->by_age);
+	if (wanted->age >= matcher->indexed_age)
+		return;
 	if (wanted->ignore)
 		weft_list_remove(&wanted->alike);
 	else if (wanted->source)
@@ -104,10 +124,11 @@ static struct weft_wanted *older_in_ring(struct weft_list *oldest, struct weft_w
 struct weft_wanted *weft_wanted_find(struct weft_matcher *matcher, uint64_t source, uint64_t tag)
 {
 	struct weft_wanted *best = weft_list_first(&matcher->wanted, struct weft_wanted, by_age);
-	struct weft_wanted *wanted;
+	struct weft_wanted *wanted, *unindexed;
 
 	if (!best || fits(best->source, best->tag, best->ignore, source, tag))
 		return best;
+	unindexed = index_new(matcher);
 	best = older_in_ring(weft_map_get(&matcher->wanted_by_tag, tag), NULL, source, tag);
 	best = older_in_ring(weft_map_get(&matcher->wanted_by_sender, sender_key(source, tag)),
 			     best, source, tag);
@@ -116,6 +137,11 @@ struct weft_wanted *weft_wanted_find(struct weft_matcher *matcher, uint64_t sour
 			break;
 		if (fits(wanted->source, wanted->tag, wanted->ignore, source, tag))
 			return wanted;
+	}
+	for (wanted = unindexed; wanted && !best;
+	     wanted = weft_list_next(&matcher->wanted, wanted, by_age)) {
+		if (fits(wanted->source, wanted->tag, wanted->ignore, source, tag))
+			best = wanted;
 	}
 	return best;
 }

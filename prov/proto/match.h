@@ -27,6 +27,7 @@ struct weft_matcher {
 	struct weft_list wanted, wildcards;
 	struct weft_map wanted_by_tag, wanted_by_sender;
 	uint64_t next_age;
+	uint64_t indexed_age; /* receives from this age on are in wanted alone */
 
 	struct weft_list unmatched;
 	struct weft_map unmatched_by_tag, unmatched_by_sender;
@@ -36,7 +37,7 @@ void weft_matcher_init(struct weft_matcher *matcher);
 /* What is still in it stays the caller's. */
 void weft_matcher_fini(struct weft_matcher *matcher);
 
-int weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted);
+void weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted);
 struct weft_wanted *weft_wanted_find(struct weft_matcher *matcher, uint64_t source, uint64_t tag);
 void weft_wanted_remove(struct weft_matcher *matcher, struct weft_wanted *wanted);
 

@@ -97,7 +97,7 @@ static inline void fill_transfer(struct weft_offload *offload, struct weft_op *o
 static inline unsigned int last_flags(const struct weft_op *op)
 {
 	const struct weft_request *request = &op->request;
-	bool counted = weft_op_is_counted(op);
+	bool counted = weft_request_is_counted(op->peer->transport, request);
 
 	if (request->result.count || op->is.announces)
 		return WEFT_AWAITED;

@@ -122,10 +122,10 @@ static inline enum weft_event weft_verb_event(enum weft_verb verb)
 	return verb == WEFT_WRITE || verb == WEFT_ATOMIC ? WEFT_EVENT_WRITE : WEFT_EVENT_READ;
 }
 
-static inline bool weft_op_is_counted(const struct weft_op *op)
+static inline bool weft_request_is_counted(const struct weft_transport *transport,
+					   const struct weft_request *request)
 {
-	return op->request.counter ||
-	       op->peer->transport->counters[weft_verb_event(op->request.verb)];
+	return request->counter || transport->counters[weft_verb_event(request->verb)];
 }
 
 static inline void weft_buffers_copy(struct weft_buffers *to, const struct weft_buffers *from)

@@ -251,15 +251,24 @@ static inline void keep_injected(struct weft_op *op)
 	}
 }
 
-/* Whether nothing stands in the way of an access inside the call. */
-static inline bool is_free_to_go(const struct weft_peer *peer, const struct weft_request *request)
+/* Does the whole of a request inside the call, if it can and nothing stands in its way. */
+static inline bool finish_at_once(struct weft_peer *peer, const struct weft_request *request)
 {
-	if (weft_verb_is_send(request->verb) || !peer->channel.up ||
-	    weft_channel_has_offloads(&peer->channel))
+	enum weft_verb verb = request->verb;
+
+	if (!peer->channel.up || !weft_list_empty(&peer->queue) || !weft_list_empty(&peer->again))
 		return false;
 	if (request->flags & FI_FENCE && (peer->unfinished || peer->sends_arrived < peer->sends))
 		return false;
-	return weft_list_empty(&peer->queue) && !behind_messages(peer, request->verb);
+	if (weft_verb_is_send(verb))
+		return !ahead(peer, verb, WEFT_PATH_NIC) && !behind_streamed_read(peer, verb) &&
+		       weft_send_at_once(peer, request);
+	if (weft_channel_is_neighbour(&peer->channel))
+		return !behind_messages(peer, verb) && weft_visit_at_once(peer, request);
+	if (!weft_channel_is_local(&peer->channel) || behind_messages(peer, verb))
+		return false;
+	weft_request_report(peer, request, weft_access_directly(peer, request));
+	return true;
 }
 
 static inline int accept_request(struct weft_peer *peer, const struct weft_request *request)
@@ -309,14 +318,8 @@ static inline int post(struct weft_transport *transport, const struct weft_reque
 	if (unlikely(!weft_sink_claim(&transport->sinks[WEFT_TX])))
 		return -FI_ENOMEM;
 
-	if (is_free_to_go(peer, request)) {
-		if (weft_channel_is_local(&peer->channel)) {
-			weft_request_report(peer, request, weft_access_directly(peer, request));
-			return 0;
-		}
-		if (weft_channel_is_neighbour(&peer->channel) && weft_visit_at_once(peer, request))
-			return 0;
-	}
+	if (finish_at_once(peer, request))
+		return 0;
 	err = accept_request(peer, request);
 	if (unlikely(err))
 		weft_sink_skip(&transport->sinks[WEFT_TX]);

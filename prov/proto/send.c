@@ -9,46 +9,60 @@
 
 #define ARRIVAL_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE)
 
-static inline struct weft_eager envelope(const struct weft_op *op, unsigned int type,
-					 unsigned int flags)
+static inline struct weft_eager envelope(const struct weft_request *request, uint32_t id,
+					 unsigned int type, unsigned int flags)
 {
-	const struct weft_request *request = &op->request;
 	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
 	bool tagged = request->verb == WEFT_SEND_TAGGED;
 
 	flags |= (has_data ? WEFT_HAS_DATA : 0) | (tagged ? WEFT_IS_TAGGED : 0);
 	return (struct weft_eager){
-		.head = { .type = (uint8_t)type, .flags = (uint8_t)flags, .id = op->id },
+		.head = { .type = (uint8_t)type, .flags = (uint8_t)flags, .id = id },
 		.tag = tagged ? request->tag : 0,
 		.data = has_data ? request->data : 0,
 	};
 }
 
 /* An answer is asked for only if somebody will learn of it. */
-static inline unsigned int reply_wanted(const struct weft_op *op)
+static inline unsigned int reply_wanted(const struct weft_transport *transport,
+					const struct weft_request *request)
 {
-	uint64_t flags = op->request.flags;
-
-	if (!(flags & (ARRIVAL_LEVELS | FI_MATCH_COMPLETE)) ||
-	    (!weft_sink_wants(&op->peer->transport->sinks[WEFT_TX], flags) &&
-	     !weft_op_is_counted(op)))
+	if (!(request->flags & (ARRIVAL_LEVELS | FI_MATCH_COMPLETE)) ||
+	    (!weft_sink_wants(&transport->sinks[WEFT_TX], request->flags) &&
+	     !weft_request_is_counted(transport, request)))
 		return 0;
-	return flags & FI_MATCH_COMPLETE ? WEFT_REPLY_ON_MATCH : WEFT_REPLY_ON_ARRIVAL;
+	return request->flags & FI_MATCH_COMPLETE ? WEFT_REPLY_ON_MATCH : WEFT_REPLY_ON_ARRIVAL;
+}
+
+static inline bool send_whole(struct weft_peer *peer, const struct weft_request *request,
+			      uint32_t id, unsigned int reply)
+{
+	struct weft_eager head = envelope(request, id, request->verb, reply);
+
+	if (!weft_peer_send(peer, &head, sizeof(head), request->source.iov, request->source.count,
+			    request->length, 0))
+		return false;
+	peer->allowance -= request->length;
+	peer->sends++;
+	weft_count(&peer->transport->stats, send_eager);
+	return true;
+}
+
+bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *request)
+{
+	if (request->length > weft_min(peer->allowance, weft_channel_max_payload(&peer->channel)) ||
+	    reply_wanted(peer->transport, request) || !send_whole(peer, request, 0, 0))
+		return false;
+	weft_request_report(peer, request, WEFT_SUCCESS);
+	return true;
 }
 
 static inline enum weft_step_result send_eager(struct weft_op *op)
 {
-	const struct weft_request *request = &op->request;
-	struct weft_peer *peer = op->peer;
-	unsigned int reply = reply_wanted(op);
-	struct weft_eager head = envelope(op, request->verb, reply);
+	unsigned int reply = reply_wanted(op->peer->transport, &op->request);
 
-	if (!weft_peer_send(peer, &head, sizeof(head), request->source.iov, request->source.count,
-			    request->length, 0))
+	if (!send_whole(op->peer, &op->request, op->id, reply))
 		return WEFT_HELD;
-	peer->allowance -= request->length;
-	peer->sends++;
-	weft_count(&peer->transport->stats, send_eager);
 	if (!reply) {
 		weft_op_finish(op, WEFT_SUCCESS);
 		return WEFT_LEFT;
@@ -80,7 +94,7 @@ static enum weft_step_result send_offer(struct weft_op *op, bool starved)
 	const struct weft_pin *pin = readable_pin(op);
 	struct weft_peer *peer = op->peer;
 	struct weft_offer offer = {
-		.eager = envelope(op, WEFT_TYPE_OFFER,
+		.eager = envelope(request, op->id, WEFT_TYPE_OFFER,
 				  (pin ? WEFT_READABLE : 0) | (starved ? WEFT_STARVED : 0)),
 		.length = request->length,
 		.iova = pin ? weft_pin_iova(pin, request->source.iov->iov_base) : 0,
