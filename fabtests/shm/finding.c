@@ -241,3 +241,31 @@ RIG_TEST_ALL(single_copy, yields_to_the_setting, WITH_MESSAGES, .prepare = switc
 {
 	check_large_transfers(rig, false);
 }
+
+/* Whether the target gets a turn during one copy is up to the scheduler, so this goes on until it has. */
+RIG_TEST(single_copy, is_shared_with_a_neighbour_that_polls, .ep.window_size = 16 * MIB)
+{
+	const size_t size = 16 * MIB - 5;
+	struct rig_remote *to = rig->remote;
+	char *out = rig_alloc(size), *in = rig_alloc(size);
+	uint64_t writes = 0, reads = 0, before;
+
+	for (uint64_t round = 1; !writes || !reads; round++) {
+		rig_fill(out, size, round);
+		before = rig_counter(&rig->ep, "shared_copies");
+		rig_post(&rig->ep, fi_write(rig->ep.fid, out, size, NULL, to->addr, to->base + 3,
+					    to->key, out));
+		rig_done(&rig->ep, out);
+		writes += rig_counter(&rig->ep, "shared_copies") - before;
+
+		before = rig_counter(&rig->ep, "shared_copies");
+		rig_post(&rig->ep,
+			 fi_read(rig->ep.fid, in, size, NULL, to->addr, to->base + 3, to->key, in));
+		rig_done(&rig->ep, in);
+		reads += rig_counter(&rig->ep, "shared_copies") - before;
+		rig_same(in, out, size);
+	}
+	rig_expect(rig, to, 3 + size - KIB, out + size - KIB, KIB);
+	free(in);
+	free(out);
+}

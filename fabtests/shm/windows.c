@@ -244,3 +244,38 @@ RIG_TEST_ALL(windows, that_several_processes_register_lose_no_update, .ranks = 3
 		rig_true(sums->wide[i] == total * ones.wide[i]);
 	}
 }
+
+/* The arrays start and end inside a 16-byte part, and each fetched value must be handed out once. */
+RIG_TEST_ALL(windows, lose_no_update_of_an_array, .ranks = 3, .shared_window = true)
+{
+	enum {
+		COUNT = 1001,
+		ROUNDS = 2000,
+		AT = 4
+	};
+	const uint64_t total = (uint64_t)rig->ranks * ROUNDS;
+	uint32_t ones[COUNT], fetched[COUNT];
+	struct rig_remote *to = rig->remote;
+	uint64_t sum = 0;
+
+	for (size_t i = 0; i < COUNT; i++)
+		ones[i] = 1;
+	rig_barrier(rig);
+	for (int round = 0; round < ROUNDS; round++) {
+		rig_post(&rig->ep,
+			 fi_fetch_atomic(rig->ep.fid, ones, COUNT, NULL, fetched, NULL, to->addr,
+					 to->base + AT, to->key, FI_UINT32, FI_SUM, fetched));
+		rig_done(&rig->ep, fetched);
+		for (size_t i = 0; i < COUNT; i++)
+			sum += fetched[i];
+	}
+	rig->board[0] += sum;
+	rig_barrier(rig);
+
+	rig_true(rig_counter(&rig->ep, "atomic_direct") >= ROUNDS - 1);
+	rig_equal(rig->board[0], COUNT * total * (total - 1) / 2);
+	for (size_t i = 0; i < COUNT; i++)
+		ones[i] = (uint32_t)total;
+	if (rig->rank == rig->target)
+		rig_same(rig->ep.window.memory + AT, ones, sizeof(ones));
+}

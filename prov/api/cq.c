@@ -213,6 +213,7 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 
 	cq->domain = weft_domain(domain);
 	weft_queue_init(&cq->queue);
+	cq->queue.wait.serialised = cq->domain->serialised;
 	cq->queue.wait.triggers = &cq->domain->triggers;
 	err = weft_wait_choose(&cq->queue.wait, attr->wait_obj, attr->wait_set);
 	if (err) {

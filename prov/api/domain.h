@@ -26,6 +26,7 @@ struct weft_domain {
 	unsigned int generation; /* of the process that opened it */
 
 	uint32_t format;
+	bool serialised; /* FI_THREAD_DOMAIN */
 	bool background, provider_keys, virtual_addresses;
 	struct weft_auth_key key;
 	struct weft_site site;

@@ -25,6 +25,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/rc.h \
 	prov/link/rc/send.c \
 	prov/link/self/self.c \
+	prov/link/shm/copy.c \
 	prov/link/shm/layout.h \
 	prov/link/shm/link.c \
 	prov/link/shm/meet.c \

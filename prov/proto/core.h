@@ -143,6 +143,7 @@ static inline uint64_t weft_route_key(const struct weft_request *request)
 /* Has each pass try to send what the peer has waiting. */
 static inline void weft_peer_block(struct weft_peer *peer)
 {
+	peer->transport->hub.has_backlog = true;
 	if (!weft_list_linked(&peer->blocked))
 		weft_list_add_tail(&peer->transport->blocked, &peer->blocked);
 }

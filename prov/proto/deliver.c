@@ -167,6 +167,7 @@ static inline void deliver_now(const struct weft_arrival *arrival,
 	};
 	const struct weft_eager *eager = &arrival->offer.eager;
 	size_t length = weft_min(arrival->offer.length, request->length);
+	/* With every field named, the compiler does not clear it first. */
 	struct ending ending = {
 		.transport = arrival->transport,
 		.peer = arrival->peer,
@@ -175,13 +176,17 @@ static inline void deliver_now(const struct weft_arrival *arrival,
 		.flags = request->flags,
 		.counter = request->counter,
 		.multi = multi,
+		.outcome = WEFT_SUCCESS,
 		.completion = { .context = request->context,
 				.flags = completion_flags(&eager->head),
 				.length = length,
 				.buffer = buffer_of(&request->buffers),
 				.data = eager->data,
 				.tag = eager->tag,
-				.lost = arrival->offer.length - length },
+				.source = FI_ADDR_NOTAVAIL,
+				.error = 0,
+				.lost = arrival->offer.length - length,
+				.detail = NULL },
 	};
 
 	if (likely(!weft_arrival_is_offer(arrival)))

@@ -16,6 +16,8 @@ static inline const char *stage(char *copy, const struct weft_buffers *buffers, 
 
 	if (!buffers->count)
 		return NULL;
+	if (buffers->count == 1)
+		return (const char *)buffers->iov->iov_base + offset;
 	weft_iov_gather(copy, parts, weft_iov_slice(parts, buffers->iov, offset, length));
 	return copy;
 }
@@ -37,10 +39,12 @@ enum weft_status weft_update_directly(const struct weft_target *target, char *wi
 {
 	struct weft_update update = weft_update_for(request->verb, request->datatype, request->op);
 	char operand[2048], compare[sizeof(operand)], result[sizeof(operand)];
+	size_t step = request->result.count || request->source.count > 1 ? sizeof(operand) :
+									   request->length;
 	enum weft_status status = WEFT_OK;
 
-	for (size_t offset = 0; offset < request->length && !status; offset += sizeof(operand)) {
-		size_t length = weft_min(request->length - offset, sizeof(operand));
+	for (size_t offset = 0; offset < request->length && !status; offset += step) {
+		size_t length = weft_min(request->length - offset, step);
 
 		update.operand = stage(operand, &request->source, offset, length);
 		update.compare = stage(compare, &request->compare, offset, length);

@@ -213,8 +213,10 @@ static unsigned int pump(struct weft_hub *hub)
 	struct weft_peer *peer, *next;
 	unsigned int work = 0;
 
-	if (likely(weft_list_empty(&transport->blocked)))
+	if (weft_list_empty(&transport->blocked)) {
+		hub->has_backlog = false;
 		return 0;
+	}
 	/* Peers share the link's buffers, so they take turns at being first. */
 	weft_list_move_tail(&transport->blocked, transport->blocked.next);
 	weft_list_for_each_safe(peer, next, &transport->blocked, blocked) {

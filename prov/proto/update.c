@@ -4,19 +4,21 @@
 #include <sys/file.h>
 #include <unistd.h>
 #include <weft/base/fork.h>
+#include <weft/base/iov.h>
 #include "arbiter.h"
 
 void weft_update_alone(const struct weft_update *update, size_t count)
 {
 	if (update->result)
-		memcpy(update->result, update->target, count * update->size);
+		weft_copy(update->result, update->target, count * update->size);
 	update->kernel(update->target, update->operand, update->compare, count);
 }
 
-static void store_result(const struct weft_update *update, size_t index, const void *old)
+static void store_result(const struct weft_update *update, size_t index, const void *old,
+			 size_t size)
 {
 	if (update->result)
-		memcpy(update->result + index * update->size, old, update->size);
+		memcpy(update->result + index * size, old, size);
 }
 
 /* Loops on bits, not values: NaN equals nothing, and a long double has padding. */
@@ -37,9 +39,11 @@ static void store_result(const struct weft_update *update, size_t index, const v
 				if (found == expected)                                             \
 					break;                                                     \
 			}                                                                          \
-			store_result(update, i, &found);                                           \
+			store_result(update, i, &found, sizeof(found));                            \
 		}                                                                                  \
 	}
+
+#define BLOCK_BYTES 2048
 
 #define load_whole(element) __atomic_load_n(element, __ATOMIC_SEQ_CST)
 
@@ -59,8 +63,10 @@ static unsigned __int128 load_wide(const unsigned __int128 *element)
 }
 
 DEFINE_SWAP_LOOP(swap_loop_16, unsigned __int128, load_wide)
+typedef unsigned __int128 widest;
 #else
 #define swap_loop_16 NULL
+typedef uint64_t widest;
 #endif
 
 /*
@@ -85,16 +91,63 @@ static int update_under_host_lock(const struct weft_update *update, size_t count
 	return err;
 }
 
+static void (*const swap_loops[WEFT_ELEMENT_MAX + 1])(const struct weft_update *, size_t) = {
+	[1] = swap_loop_1, [2] = swap_loop_2,	[4] = swap_loop_4,
+	[8] = swap_loop_8, [16] = swap_loop_16,
+};
+
+/*
+ * Computes a block on a copy, with the vector kernel, and swaps it in as widely as the processor
+ * can. Only a part that somebody has changed meanwhile goes element by element.
+ */
+static void swap_block(const struct weft_update *update, size_t bytes)
+{
+	widest *parts = (void *)update->target;
+	widest before[BLOCK_BYTES / sizeof(widest)], after[ARRAY_SIZE(before)];
+	size_t each = sizeof(widest) / update->size;
+
+	memcpy(before, parts, bytes);
+	/* The compiler must not take the second copy from the target, which may have changed. */
+	__asm__ volatile("" : : "r"(before) : "memory");
+	memcpy(after, before, bytes);
+	update->kernel(after, update->operand, update->compare, bytes / update->size);
+	if (update->result)
+		memcpy(update->result, before, bytes);
+	for (size_t i = 0; i < bytes / sizeof(widest); i++) {
+		if (unlikely(!__sync_bool_compare_and_swap(&parts[i], before[i], after[i]))) {
+			struct weft_update part = *update;
+
+			weft_update_advance(&part, i * each);
+			swap_loops[update->size](&part, each);
+		}
+	}
+}
+
+static void swap_array(struct weft_update rest)
+{
+	size_t lead = -(uintptr_t)rest.target % sizeof(widest) / rest.size, bytes;
+
+	swap_loops[rest.size](&rest, lead);
+	weft_update_advance(&rest, lead);
+	while ((bytes = weft_min(rest.count * rest.size, BLOCK_BYTES) & -sizeof(widest))) {
+		swap_block(&rest, bytes);
+		weft_update_advance(&rest, bytes / rest.size);
+	}
+	swap_loops[rest.size](&rest, rest.count);
+}
+
 int weft_update_shared(const struct weft_update *update, size_t count)
 {
-	static void (*const loops[WEFT_ELEMENT_MAX + 1])(const struct weft_update *, size_t) = {
-		[1] = swap_loop_1, [2] = swap_loop_2,	[4] = swap_loop_4,
-		[8] = swap_loop_8, [16] = swap_loop_16,
-	};
-
-	if (!loops[update->size] || (uintptr_t)update->target % update->size)
+	if (!swap_loops[update->size] || (uintptr_t)update->target & (update->size - 1))
 		return update_under_host_lock(update, count);
-	loops[update->size](update, count);
+	if (count < sizeof(widest) || update->op == FI_ATOMIC_READ) {
+		swap_loops[update->size](update, count);
+	} else {
+		struct weft_update array = *update;
+
+		array.count = count;
+		swap_array(array);
+	}
 	return 0;
 }
 
@@ -148,7 +201,7 @@ static int loop_back_batch(const struct weft_update *update, size_t first, size_
 			size_t index = (size_t)((const uint64_t *)ops[i].word - words);
 
 			if (is_native(update) || ops[i].found == ops[i].compare)
-				store_result(update, index, &ops[i].found);
+				store_result(update, index, &ops[i].found, sizeof(ops[i].found));
 			else
 				ops[again++] = word_op(update, index, ops[i].found);
 		}

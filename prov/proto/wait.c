@@ -215,10 +215,11 @@ void weft_wait_detach(struct weft_wait *wait, struct weft_transport *transport)
 
 void weft_wait_progress(struct weft_wait *wait)
 {
-	if (likely(weft_trylock(&wait->lock))) {
+	if (wait->serialised || likely(weft_trylock(&wait->lock))) {
 		for (size_t i = 0; i < wait->feed_count; i++)
 			weft_transport_progress(wait->feeds[i].transport);
-		weft_unlock(&wait->lock);
+		if (!wait->serialised)
+			weft_unlock(&wait->lock);
 	}
 	if (wait->triggers)
 		weft_triggers_progress(wait->triggers);

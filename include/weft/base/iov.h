@@ -5,6 +5,31 @@
 #include <sys/uio.h>
 #include <weft/base/compiler.h>
 
+/* Copies from unit to twice as many bytes, as a first and a last unit that may overlap. */
+static inline __attribute__((always_inline)) void weft_copy_ends(char *to, const char *from,
+								 size_t length, size_t unit)
+{
+	char first[16], last[16];
+
+	memcpy(first, from, unit);
+	memcpy(last, from + length - unit, unit);
+	memcpy(to, first, unit);
+	memcpy(to + length - unit, last, unit);
+}
+
+/* memmove, without the call for the sizes of heads and words. Returns the end of the copy. */
+static inline __attribute__((always_inline)) char *weft_copy(void *to, const void *from,
+							     size_t length)
+{
+	if (length >= 8 && length <= 16)
+		weft_copy_ends(to, from, length, 8);
+	else if (length > 16 && length <= 32)
+		weft_copy_ends(to, from, length, 16);
+	else if (length)
+		memmove(to, from, length);
+	return (char *)to + length;
+}
+
 /* The index of the entry that holds the byte at *offset, which becomes an offset into it. */
 static inline size_t weft_iov_seek(const struct iovec *iov, size_t *offset)
 {
@@ -42,7 +67,7 @@ static inline void weft_iov_scatter(const struct iovec *iov, size_t offset, cons
 		size_t part = weft_min(length, iov->iov_len - offset);
 
 		if (part)
-			memmove((char *)iov->iov_base + offset, from, part);
+			weft_copy((char *)iov->iov_base + offset, from, part);
 		from = (const char *)from + part;
 		length -= part;
 	}
@@ -53,10 +78,7 @@ static inline char *weft_iov_gather(void *to, const struct iovec *iov, size_t co
 {
 	char *end = to;
 
-	for (size_t i = 0; i < count; i++) {
-		if (iov[i].iov_len)
-			memcpy(end, iov[i].iov_base, iov[i].iov_len);
-		end += iov[i].iov_len;
-	}
+	for (size_t i = 0; i < count; i++)
+		end = weft_copy(end, iov[i].iov_base, iov[i].iov_len);
 	return end;
 }

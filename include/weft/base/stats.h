@@ -14,7 +14,7 @@
 	X(send_eager) X(send_rendezvous) X(sends_held) X(unexpected) X(unexpected_bytes) \
 	X(rendezvous_nic) X(rendezvous_message) X(rendezvous_direct) \
 	X(descriptions) X(withdrawals) X(nic_refusals) X(regions_unpinned) X(transient_pins) \
-	X(single_copies) X(windows_mapped) X(wakeups) \
+	X(single_copies) X(shared_copies) X(windows_mapped) X(wakeups) \
 	X(peers_self) X(peers_shm) X(peers_rc) X(peers_tcp) X(peers_lost) \
 	X(reconnects) X(retransmits) X(qp_created) X(qp_destroyed) X(background_events)
 

@@ -60,7 +60,8 @@ struct weft_hub {
 	struct weft_stats *stats;
 	struct weft_link *links[WEFT_LINK_KINDS]; /* the open ones, in no order */
 	unsigned int link_count;
-	bool in_pass; /* a flush is coming, so links may hold messages back */
+	bool in_pass;	  /* a flush is coming, so links may hold messages back */
+	bool has_backlog; /* the owner's: whether it wants the pump event */
 	bool closing;
 	atomic_bool started;
 

@@ -91,7 +91,7 @@ struct weft_link_ops {
 	/* The hub opens a link when a peer first needs it. */
 	int (*open)(struct weft_hub *hub, struct weft_link **link);
 	void (*close)(struct weft_link *link);
-	/* Both return how much they did. The flush ends a pass, and sends what was held back. */
+	/* Both return how much they did. The flush is optional; it ends a pass, and sends what was held back. */
 	unsigned int (*progress)(struct weft_link *link);
 	unsigned int (*flush)(struct weft_link *link);
 	/* Optional. Asks for a descriptor to be readable at the next event, or the next urgent one. */

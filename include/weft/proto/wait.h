@@ -26,6 +26,7 @@ struct weft_feed {
 
 struct weft_wait {
 	struct weft_lock lock;
+	bool serialised; /* by the application, so progress needs no lock */
 	struct weft_feed *feeds;
 	size_t feed_count;
 	struct weft_triggers *triggers; /* fired by progress; may be NULL */

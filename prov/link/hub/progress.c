@@ -67,10 +67,13 @@ unsigned int weft_hub_pass(struct weft_hub *hub)
 	hub->in_pass = true;
 	for (unsigned int i = 0; i < hub->link_count; i++)
 		work += hub->links[i]->ops->progress(hub->links[i]);
-	work += hub->events->pump(hub);
+	if (hub->has_backlog)
+		work += hub->events->pump(hub);
 	hub->in_pass = false;
-	for (unsigned int i = 0; i < hub->link_count; i++)
-		work += hub->links[i]->ops->flush(hub->links[i]);
+	for (unsigned int i = 0; i < hub->link_count; i++) {
+		if (hub->links[i]->ops->flush)
+			work += hub->links[i]->ops->flush(hub->links[i]);
+	}
 	if (unlikely(!weft_list_empty(&hub->ending)))
 		work += weft_channels_reap(hub);
 	return work;

@@ -138,8 +138,8 @@ bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
 	work = work_get(conn->link, RC_WORK_MESSAGE, length);
 	work->sequence = conn->sent++;
 	work->flags = (uint8_t)message->flags;
-	payload =
-		mempcpy(work->data + sizeof(struct rc_header), message->head, message->head_length);
+	payload = weft_copy(work->data + sizeof(struct rc_header), message->head,
+			    message->head_length);
 	weft_iov_gather(payload, message->pieces, message->count);
 	post_message(conn, work, RC_DATA);
 	return true;

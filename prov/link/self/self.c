@@ -59,7 +59,7 @@ static bool self_send(struct weft_conn *conn, const struct weft_message *message
 	if (words > ARRAY_SIZE(buffer->words) - buffer->used)
 		return false;
 	frame[0] = length;
-	weft_iov_gather(mempcpy(frame + 1, message->head, message->head_length), message->pieces,
+	weft_iov_gather(weft_copy(frame + 1, message->head, message->head_length), message->pieces,
 			message->count);
 	buffer->used += words;
 	weft_hub_nudge(link->link.hub);

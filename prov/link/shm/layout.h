@@ -26,6 +26,23 @@ struct shm_slot {
 	};
 };
 
+/* A single copy by the ring's writer, of which a reader that is polling takes a share. */
+struct shm_job {
+	/* From the top: 16 bits number the job, then 24 each for the first chunk left and the end. */
+	_Atomic uint64_t chunks;
+	_Atomic uint32_t helped; /* chunks that the reader has finished */
+	atomic_bool failed, writes;
+	_Atomic uint64_t local, remote, length; /* as the writer sees them */
+};
+
+#define SHM_CHUNK_BITS 24
+#define SHM_CHUNK_MASK ((UINT64_C(1) << SHM_CHUNK_BITS) - 1)
+
+static inline bool shm_chunks_left(uint64_t chunks)
+{
+	return (chunks >> SHM_CHUNK_BITS & SHM_CHUNK_MASK) < (chunks & SHM_CHUNK_MASK);
+}
+
 struct shm_ring {
 	/* The reader's counts as of its last checkpoint. */
 	_Alignas(SHM_APART) _Atomic uint32_t slots_read;
@@ -38,6 +55,8 @@ struct shm_ring {
 	/* For the writer's own loads and stores in the reader's memory. */
 	_Alignas(SHM_APART) atomic_bool visiting;
 	_Atomic uint64_t revocations;
+
+	_Alignas(SHM_APART) struct shm_job job;
 
 	_Alignas(SHM_APART) struct shm_slot slots[SHM_SLOTS];
 	char bulk[SHM_BULK_SIZE];

@@ -53,11 +53,6 @@ static int shm_open_link(struct weft_hub *hub, struct weft_link **opened)
 	return 0;
 }
 
-static unsigned int shm_flush(struct weft_link *link)
-{
-	return 0;
-}
-
 static void unwatch(struct shm_conn *conn)
 {
 	weft_poller_remove(&conn->link->link.hub->control, conn->socket, &conn->end_watch);
@@ -163,7 +158,6 @@ const struct weft_link_ops weft_shm_link = {
 	.open = shm_open_link,
 	.close = shm_close,
 	.progress = weft_shm_progress,
-	.flush = shm_flush,
 	.arm = weft_shm_arm,
 	.create = shm_create,
 	.prepare = weft_shm_prepare,

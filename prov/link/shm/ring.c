@@ -24,15 +24,27 @@ static void wake(struct shm_conn *conn)
 	weft_count(conn->link->link.hub->stats, wakeups);
 }
 
-static __attribute__((noinline)) void ring_doorbell(struct shm_conn *conn)
+static void press_doorbell(struct shm_conn *conn)
 {
 	struct shm_doorbell *doorbell = conn->doorbell;
 	uint32_t word = conn->their_bell / 64;
-	uint64_t naps;
 
 	atomic_fetch_or(&doorbell->words[word], UINT64_C(1) << conn->their_bell % 64);
 	atomic_fetch_or(&doorbell->summary, UINT64_C(1) << word);
-	naps = atomic_load(&doorbell->naps);
+}
+
+void weft_shm_knock(struct shm_conn *conn)
+{
+	if (atomic_load(&conn->out->cold))
+		press_doorbell(conn);
+}
+
+static __attribute__((noinline)) void ring_doorbell(struct shm_conn *conn)
+{
+	uint64_t naps;
+
+	press_doorbell(conn);
+	naps = atomic_load(&conn->doorbell->naps);
 	if (naps != conn->woken_for) {
 		conn->woken_for = naps;
 		wake(conn);
@@ -76,7 +88,7 @@ static inline uint32_t bulk_size(size_t length)
 
 static inline void flatten(void *to, const struct weft_message *message)
 {
-	weft_iov_gather(mempcpy(to, message->head, message->head_length), message->pieces,
+	weft_iov_gather(weft_copy(to, message->head, message->head_length), message->pieces,
 			message->count);
 }
 
@@ -173,6 +185,8 @@ static inline unsigned int read_ring(struct shm_conn *conn)
 		conn->burst = count ? conn->burst : 0;
 		receive(conn, slot);
 	}
+	if (unlikely(shm_chunks_left(load_relaxed(&conn->in->job.chunks))))
+		count += weft_shm_help(conn);
 	if (count)
 		conn->heard = conn->link->passes;
 	else if (unlikely(conn->hung_up))

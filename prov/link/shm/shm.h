@@ -59,6 +59,8 @@ bool weft_shm_send(struct weft_conn *base, const struct weft_message *message);
 unsigned int weft_shm_progress(struct weft_link *base);
 void weft_shm_arm(struct weft_link *base, bool urgent_only);
 void weft_shm_heat(struct shm_conn *conn);
+/* Has a neighbour that is polling look at this side's ring. One that sleeps is left alone. */
+void weft_shm_knock(struct shm_conn *conn);
 
 /* meet.c */
 /* A new sealed file, mapped. */
@@ -71,11 +73,16 @@ int weft_shm_meet(struct shm_conn *conn);
 void weft_shm_part(struct shm_conn *conn);
 bool weft_shm_reaches(const struct weft_name *name);
 
-/* visit.c */
+/* copy.c */
 void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs);
-bool weft_shm_enter(struct weft_conn *base, uint64_t withdrawals);
-void weft_shm_leave(struct weft_conn *base);
 bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t address,
 		   size_t length, bool write);
+/* Returns how many chunks of the neighbour's job it took. */
+unsigned int weft_shm_help(struct shm_conn *conn);
+
+/* visit.c */
+bool weft_shm_has_ended(const struct shm_conn *conn);
+bool weft_shm_enter(struct weft_conn *base, uint64_t withdrawals);
+void weft_shm_leave(struct weft_conn *base);
 void weft_shm_revoke(struct weft_conn *base);
 bool weft_shm_quiesce(struct weft_conn *base);

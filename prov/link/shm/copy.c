@@ -1,0 +1,139 @@
+/* Single copies between this process's memory and a neighbour's. */
+#include <weft/base/iov.h>
+#include <weft/base/log.h>
+#include "shm.h"
+
+/* The kernel moves less than 2 GiB in one call. */
+#define COPY_MAX (UINT64_C(1) << 30)
+#define CHUNK_SIZE (UINT64_C(128) << 10)
+#define HELP_BATCH 8
+
+static bool transfer(pid_t pid, const struct iovec *local, size_t count, uint64_t address,
+		     size_t length, bool write)
+{
+	struct iovec remote = { (void *)(uintptr_t)address, length };
+
+	/* A short count means a hole. */
+	errno = EFAULT;
+	return (write ? process_vm_writev : process_vm_readv)(pid, local, count, &remote, 1, 0) ==
+	       (ssize_t)length;
+}
+
+/* Ptrace rules, seccomp and PID namespaces may each forbid it, so only trying tells. */
+void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs)
+{
+	pid_t pid = conn->conn.pid;
+	uint64_t cookie = 0;
+	struct iovec local = { &cookie, sizeof(cookie) };
+
+	conn->conn.copies = conn->link->link.hub->single_copy != WEFT_SINGLE_COPY_OFF && pid &&
+			    transfer(pid, &local, 1, theirs->probe, sizeof(cookie), false) &&
+			    cookie == theirs->cookie;
+	if (!conn->conn.copies)
+		weft_info(EP_CTRL, "no single copy with process %d: large transfers use the ring",
+			  pid);
+}
+
+/* The writer claims from the front and the reader from the back, so each keeps its part cached. */
+static bool claim(struct shm_job *job, uint64_t seen, bool front, uint64_t *offset)
+{
+	uint64_t index =
+		front ? seen >> SHM_CHUNK_BITS & SHM_CHUNK_MASK : (seen & SHM_CHUNK_MASK) - 1;
+
+	*offset = index * CHUNK_SIZE;
+	return atomic_compare_exchange_strong(
+		&job->chunks, &seen, front ? seen + (UINT64_C(1) << SHM_CHUNK_BITS) : seen - 1);
+}
+
+static bool transfer_chunk(pid_t pid, uint64_t local, uint64_t remote, uint64_t offset,
+			   uint64_t length, bool write)
+{
+	struct iovec piece = { (void *)(uintptr_t)(local + offset),
+			       weft_min(length - offset, CHUNK_SIZE) };
+
+	return transfer(pid, &piece, 1, remote + offset, piece.iov_len, write);
+}
+
+/* The job cannot end before this has counted its chunk, so a claim proves the fields read before it. */
+unsigned int weft_shm_help(struct shm_conn *conn)
+{
+	struct shm_job *job = &conn->in->job;
+	unsigned int taken = 0;
+	uint64_t seen, offset;
+
+	if (!conn->conn.copies || conn->conn.channel->error || weft_shm_has_ended(conn))
+		return 0;
+	while (taken < HELP_BATCH && shm_chunks_left(seen = atomic_load(&job->chunks))) {
+		uint64_t theirs = job->local, ours = job->remote, length = job->length;
+		bool write = !job->writes;
+
+		if (!claim(job, seen, false, &offset))
+			continue;
+		if (!transfer_chunk(conn->conn.pid, ours, theirs, offset, length, write)) {
+			conn->conn.copies = errno == EFAULT;
+			job->failed = true;
+		}
+		job->helped++;
+		taken++;
+	}
+	return taken;
+}
+
+/* False if any of it may be missing. */
+static bool share(struct shm_conn *conn, uint64_t local, uint64_t remote, size_t length, bool write)
+{
+	struct shm_job *job = &conn->out->job;
+	uint64_t count = (length + CHUNK_SIZE - 1) / CHUNK_SIZE, seen, offset;
+	unsigned int rounds = 0;
+	bool whole = true;
+
+	job->local = local;
+	job->remote = remote;
+	job->length = length;
+	job->writes = write;
+	job->failed = false;
+	job->helped = 0;
+	job->chunks = ((job->chunks >> 2 * SHM_CHUNK_BITS) + 1) << 2 * SHM_CHUNK_BITS | count;
+	weft_shm_knock(conn);
+
+	while (shm_chunks_left(seen = atomic_load(&job->chunks))) {
+		if (claim(job, seen, true, &offset)) {
+			whole = whole && transfer_chunk(conn->conn.pid, local, remote, offset,
+							length, write);
+			count--;
+		}
+	}
+	while (job->helped != count) {
+		if (weft_shm_has_ended(conn))
+			return false;
+		weft_back_off(&rounds);
+	}
+	weft_stats_add(conn->link->link.hub->stats, WEFT_STAT_shared_copies, count != 0);
+	return whole && !job->failed;
+}
+
+bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t address,
+		   size_t length, bool write)
+{
+	struct shm_conn *conn = shm_conn_of(base);
+
+	/* Its number may be another program's by now. */
+	if (weft_shm_has_ended(conn))
+		return false;
+	for (size_t done = 0; done < length; done += COPY_MAX) {
+		size_t part = weft_min(length - done, COPY_MAX);
+		struct iovec pieces[WEFT_PIECES_MAX];
+		size_t count = weft_iov_slice(pieces, local, done, part);
+
+		if (count == 1 && part >= 2 * CHUNK_SIZE &&
+		    share(conn, (uintptr_t)pieces->iov_base, address + done, part, write))
+			continue;
+		if (!transfer(base->pid, pieces, count, address + done, part, write)) {
+			/* Writing alone may be forbidden, or the neighbour's credentials have changed. */
+			base->copies = errno == EFAULT;
+			return false;
+		}
+	}
+	weft_count(conn->link->link.hub->stats, single_copies);
+	return true;
+}
