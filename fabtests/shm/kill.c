@@ -231,7 +231,7 @@ static void run_seeds(struct plan plan)
 
 Test(killed, anywhere_in_private_memory)
 {
-	run_seeds((struct plan){ ANYWHERE });
+	run_seeds((struct plan){ .moment = ANYWHERE });
 }
 
 Test(killed, anywhere_in_shared_memory)

@@ -250,7 +250,6 @@ RIG_TEST_ALL(windows, lose_no_update_of_an_array, .ranks = 3, .shared_window = t
 {
 	enum {
 		COUNT = 1001,
-		ROUNDS = 2000,
 		AT = 4
 	};
 	const uint64_t total = (uint64_t)rig->ranks * ROUNDS;
