@@ -71,6 +71,8 @@ static void cross(struct rig *rig, struct scalable *scalable, fi_addr_t peer, in
 		rig_equal(cq_done(scalable->cq[rx], in).tag, mark);
 		rig_same(in, out, size);
 	}
+	/* The write's entry could otherwise come before the receive is even posted. */
+	rig_barrier(rig);
 	if (rig->rank == 0) {
 		rig_done(&rig->ep, out);
 		rig_post(&rig->ep, fi_writedata(scalable->tx[tx], out, size, NULL, mark, to,
