@@ -98,7 +98,7 @@ static void play(struct rig *rig)
 		rig_note("way %d, round %d", way, (int)round);
 		if (turn % 2 == (uint64_t)other) {
 			rig_ok(fi_recv(rig->ep.fid, in, size, NULL, FI_ADDR_UNSPEC, NULL));
-			rig->board[0] = turn + 1;
+			rig->board[rig->rank] = turn + 1;
 			count++;
 			if (way == BY_COUNTER)
 				rig_ok(RIG_HERE(fi_cntr_wait(received, count, -1)));
@@ -106,7 +106,7 @@ static void play(struct rig *rig)
 			rig_same(in, &turn, WORD);
 			continue;
 		}
-		while (!round && rig->board[0] != turn + 1)
+		while (!round && rig->board[other] != turn + 1)
 			rig_idle();
 		if (!round)
 			await_sleep(rig_pid(rig, other));
