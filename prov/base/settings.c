@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <weft/base/clock.h>
 #include <weft/base/log.h>
 #include <weft/base/settings.h>
 
@@ -11,6 +12,12 @@
 #define LINK_SEPARATORS "," SPACES
 #define UNEXPECTED_LIMIT_DEFAULT ((size_t)64 << 20)
 #define PKEY_BASE_MASK 0x7fff
+#define TIMEOUT_DEFAULT (10 * WEFT_SECOND)
+/* The kernel counts keep-alive times in whole seconds, and at most nine hours of them. */
+#define TIMEOUT_MIN (2 * WEFT_SECOND)
+#define TIMEOUT_MAX (24 * 3600 * WEFT_SECOND)
+#define MAX_QPS_DEFAULT 1024
+#define MAX_QPS_MAX (1 << 24)
 
 struct setting {
 	const char *name, *purpose, *takes;
@@ -175,6 +182,51 @@ static bool parse_unexpected_limit(const char *text, struct weft_settings *setti
 	return true;
 }
 
+/* Reads the digits after a decimal point, as a share of the unit. */
+static const char *scan_fraction(const char *text, double *fraction)
+{
+	double weight = 1;
+
+	*fraction = 0;
+	if (*text != '.')
+		return text;
+	while (isdigit((unsigned char)*++text)) {
+		weight /= 10;
+		*fraction += weight * (*text - '0');
+	}
+	return text;
+}
+
+static bool parse_timeout(const char *text, struct weft_settings *settings)
+{
+	static const char *const units[] = { "",    "s",       "sec", "seconds", "ms",	 "m",
+					     "min", "minutes", "h",   "hour",	 "hours" };
+	static const double seconds[ARRAY_SIZE(units)] = { 1,  1,  1,	 1,    0.001, 60,
+							   60, 60, 3600, 3600, 3600 };
+	double fraction, time;
+	uint64_t number;
+	int unit;
+
+	text = scan_number(text, &number);
+	if (!text)
+		return false;
+	text = scan_fraction(text, &fraction);
+	text += strspn(text, SPACES);
+	unit = find_word(text, strlen(text), units, ARRAY_SIZE(units));
+	if (unit < 0)
+		return false;
+	time = ((double)number + fraction) * seconds[unit] * WEFT_SECOND + 0.5;
+	if (time < TIMEOUT_MIN || time > TIMEOUT_MAX + 1)
+		return false;
+	settings->timeout = (uint64_t)time;
+	return true;
+}
+
+static bool parse_max_qps(const char *text, struct weft_settings *settings)
+{
+	return parse_number(text, MAX_QPS_MAX, &settings->max_qps);
+}
+
 static const struct setting table[] = {
 	{ "links", "The links that may be used (default: all)",
 	  "a list out of self, shm, rc, ud and tcp", parse_links, false },
@@ -203,6 +255,10 @@ static const struct setting table[] = {
 	{ "unexpected_limit",
 	  "The payload that an endpoint keeps for unmatched messages (default: 64MiB)",
 	  "a whole size such as 65536, 64K or 64MiB", parse_unexpected_limit, false },
+	{ "timeout", "How soon a peer that is cut off is given up (default: 10s)",
+	  "a time from 2s to 24h, such as 30, 2.5s or 5min", parse_timeout, false },
+	{ "max_qps", "The rc queue pairs that an endpoint or context may have (default: 1024)",
+	  "a number from 0 to 16777216", parse_max_qps, false },
 };
 
 void weft_settings_define(void)
@@ -267,6 +323,8 @@ int weft_settings_read(struct weft_settings *settings)
 	*settings = (struct weft_settings){
 		.links = WEFT_LINK_BIT(WEFT_LINK_KINDS) - 1,
 		.unexpected_limit = UNEXPECTED_LIMIT_DEFAULT,
+		.timeout = TIMEOUT_DEFAULT,
+		.max_qps = MAX_QPS_DEFAULT,
 		.gid_index = WEFT_UNSET,
 		.pkey = WEFT_UNSET,
 	};

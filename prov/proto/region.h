@@ -20,6 +20,8 @@ struct weft_space {
 	enum weft_atomics_policy policy;
 	enum weft_single_copy single_copy;
 	size_t unexpected_limit;
+	uint64_t timeout;
+	unsigned int max_qps;
 
 	/* Guards the next two. It is taken before any transport's lock. */
 	pthread_mutex_t mutex;

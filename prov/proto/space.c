@@ -14,6 +14,8 @@ int weft_space_open(const struct weft_site *site, const struct weft_settings *se
 	space->policy = settings->atomics;
 	space->single_copy = settings->single_copy;
 	space->unexpected_limit = settings->unexpected_limit;
+	space->timeout = settings->timeout;
+	space->max_qps = (unsigned int)settings->max_qps;
 	pthread_mutex_init(&space->mutex, NULL);
 	weft_list_init(&space->transports);
 

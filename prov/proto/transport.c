@@ -17,6 +17,8 @@ int weft_transport_open(struct weft_space *space, const struct weft_transport_at
 					  .nic = space->nic,
 					  .links = space->links,
 					  .single_copy = space->single_copy,
+					  .timeout = space->timeout,
+					  .max_qps = space->max_qps,
 					  .background = attr->background };
 	int err;
 

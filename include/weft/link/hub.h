@@ -79,6 +79,8 @@ struct weft_hub {
 	uint64_t chase_delay;
 	unsigned int usable; /* of WEFT_LINK_BIT() */
 	enum weft_single_copy single_copy;
+	uint64_t timeout;
+	unsigned int max_qps;
 	struct weft_nic *nic;
 	struct weft_listener *listener; /* NULL before the start */
 	unsigned int lane;
@@ -96,6 +98,8 @@ struct weft_hub_attr {
 	struct weft_nic *nic; /* or NULL */
 	unsigned int links;
 	enum weft_single_copy single_copy;
+	uint64_t timeout;
+	unsigned int max_qps;
 	bool background;
 };
 

@@ -66,6 +66,13 @@ enum weft_fate {
 	WEFT_UNKNOWN,
 };
 
+/* What has crossed a path and been answered. */
+enum weft_passage {
+	WEFT_PASSED_NOTHING,
+	WEFT_PASSED_SMALL,
+	WEFT_PASSED_ALL, /* packets of the path's MTU too, both ways */
+};
+
 struct weft_link {
 	const struct weft_link_ops *ops;
 	struct weft_hub *hub;
@@ -107,13 +114,22 @@ struct weft_link_ops {
 	 */
 	int (*prepare)(struct weft_conn *conn, void *address, bool calling);
 	int (*join)(struct weft_conn *conn, const void *address);
+	/*
+	 * Optional, on the calling side between join and start: sends probes as they are due, which
+	 * the joined peer's link answers. The hub calls it about every millisecond, with passes in
+	 * between, until all have passed or it gives up.
+	 */
+	enum weft_passage (*check)(struct weft_conn *conn);
 	/* From here on messages may leave. Sets *fd to -1 if it keeps the handshake's socket. */
 	int (*start)(struct weft_conn *conn, int *fd);
 	/* Whether everything sent has reached the peer's host. */
 	bool (*drained)(struct weft_conn *conn);
 	/* Optional. Tells the peer that this side is closing. */
 	void (*farewell)(struct weft_conn *conn);
-	/* Optional. Stops the connection; true once every cookie is back. Comes before destroy. */
+	/*
+	 * Optional. Stops the connection; true once every cookie is back, and every message that the
+	 * peer was told has arrived is delivered. Comes before destroy.
+	 */
 	bool (*quiesce)(struct weft_conn *conn);
 	void (*destroy)(struct weft_conn *conn);
 

@@ -58,6 +58,8 @@ int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
 		.stats = attr->stats,
 		.nic = attr->nic,
 		.single_copy = attr->single_copy,
+		.timeout = attr->timeout,
+		.max_qps = attr->max_qps,
 		.background = attr->background,
 		.reminder = WEFT_NEVER,
 	};

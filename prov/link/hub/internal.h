@@ -31,6 +31,15 @@ void weft_channel_broken(struct weft_channel *channel, const char *cause);
 /* Frees the ending channels that have gone quiet, and returns their number. */
 unsigned int weft_channels_reap(struct weft_hub *hub);
 
+/*
+ * A link that owes or is owed something, and has heard nothing from the peer's host for this long,
+ * calls its connection broken. The hub then has the rest of the timeout to reach the peer again.
+ */
+static inline uint64_t weft_hub_patience(const struct weft_hub *hub)
+{
+	return hub->timeout / 2;
+}
+
 static inline void weft_channel_deliver(struct weft_channel *channel, const void *message,
 					size_t length)
 {
