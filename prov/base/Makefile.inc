@@ -1,4 +1,5 @@
 prov_libweft_la_SOURCES += \
+	include/weft/base/alloc.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
 	include/weft/base/fork.h \

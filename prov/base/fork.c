@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <weft/base/compiler.h>
 #include <weft/base/fork.h>
+#include <weft/base/log.h>
 
 /* Linux's default ceiling on descriptors. Only the pages in use are ever touched. */
 enum {
@@ -53,6 +54,8 @@ static int mark_and_unlock(int fd)
 		words_used = (int)weft_max(words_used, fd / 64 + 1);
 	}
 	pthread_mutex_unlock(&lock);
+	if (fd < 0)
+		weft_errno();
 	return fd;
 }
 

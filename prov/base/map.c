@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <rdma/fi_errno.h>
+#include <weft/base/alloc.h>
 #include <weft/base/map.h>
 
 static int grow(struct weft_map *map)
@@ -8,7 +9,7 @@ static int grow(struct weft_map *map)
 				   .count = map->count };
 	struct weft_map_slot *slot;
 
-	larger.slots = calloc(larger.capacity, sizeof(*larger.slots));
+	larger.slots = weft_calloc(larger.capacity, sizeof(*larger.slots));
 	if (!larger.slots)
 		return -FI_ENOMEM;
 	weft_map_for_each(slot, map)

@@ -1,12 +1,22 @@
 #include <errno.h>
 #include <unistd.h>
+#include <weft/base/log.h>
 #include <weft/base/poller.h>
+
+int weft_epoll_control(int set, int command, int fd, struct epoll_event *event)
+{
+	if (!epoll_ctl(set, command, fd, event))
+		return 0;
+	if (errno == ENOSPC)
+		weft_shortage(WEFT_LIMIT_WATCHES);
+	return weft_errno();
+}
 
 int weft_poller_open(struct weft_poller *poller)
 {
 	poller->pending = 0;
 	poller->fd = epoll_create1(EPOLL_CLOEXEC);
-	return poller->fd < 0 ? -errno : 0;
+	return poller->fd < 0 ? weft_errno() : 0;
 }
 
 void weft_poller_close(struct weft_poller *poller)
@@ -19,7 +29,7 @@ static int control(struct weft_poller *poller, int command, int fd, uint32_t eve
 {
 	struct epoll_event event = { .events = events, .data.ptr = watch };
 
-	return epoll_ctl(poller->fd, command, fd, &event) ? -errno : 0;
+	return weft_epoll_control(poller->fd, command, fd, &event);
 }
 
 int weft_poller_add(struct weft_poller *poller, int fd, uint32_t events, struct weft_watch *watch)

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include <weft/base/pool.h>
 
 void weft_pool_init(struct weft_pool *pool, size_t object_size, size_t index_offset)
@@ -24,13 +25,14 @@ bool weft_pool_grow(struct weft_pool *pool)
 		return false;
 	/* The table doubles, so it is full at each power of two. */
 	if (!(count & (count - 1))) {
-		char **chunks = reallocarray(pool->chunks, count ? 2 * count : 1, sizeof(*chunks));
+		char **chunks =
+			weft_reallocarray(pool->chunks, count ? 2 * count : 1, sizeof(*chunks));
 
 		if (!chunks)
 			return false;
 		pool->chunks = chunks;
 	}
-	chunk = calloc(WEFT_POOL_CHUNK, pool->object_size);
+	chunk = weft_calloc(WEFT_POOL_CHUNK, pool->object_size);
 	if (!chunk)
 		return false;
 	pool->chunks[count] = chunk;

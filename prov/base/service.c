@@ -4,6 +4,8 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+#include <weft/base/log.h>
+#include <weft/base/poller.h>
 #include <weft/base/service.h>
 
 enum {
@@ -131,29 +133,47 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-static int start_thread(void)
+static int open_descriptors(void)
 {
 	struct epoll_event kick = { .events = EPOLLIN, .data.u64 = KICK };
+
+	service.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	if (service.epoll_fd < 0)
+		return weft_errno();
+	service.kick_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	if (service.kick_fd < 0)
+		return weft_errno();
+	return weft_epoll_control(service.epoll_fd, EPOLL_CTL_ADD, service.kick_fd, &kick);
+}
+
+static int create_thread(void)
+{
 	sigset_t all, saved;
 	int err;
 
-	service.epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	service.kick_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (service.epoll_fd < 0 || service.kick_fd < 0 ||
-	    epoll_ctl(service.epoll_fd, EPOLL_CTL_ADD, service.kick_fd, &kick)) {
-		err = errno;
-	} else {
-		/* The application's signals are for its own threads. */
-		sigfillset(&all);
-		pthread_sigmask(SIG_SETMASK, &all, &saved);
-		service.stopping = false;
-		err = pthread_create(&service.thread, NULL, serve, NULL);
-		pthread_sigmask(SIG_SETMASK, &saved, NULL);
-	}
+	/* The application's signals are for its own threads. */
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &saved);
+	service.stopping = false;
+	err = pthread_create(&service.thread, NULL, serve, NULL);
+	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	if (err != EAGAIN)
+		return -err;
+	/* To a caller of libfabric, EAGAIN would mean that it has only to try again. */
+	weft_shortage(WEFT_LIMIT_THREADS);
+	return -ENOMEM;
+}
+
+static int start_thread(void)
+{
+	int err = open_descriptors();
+
+	if (!err)
+		err = create_thread();
 	if (err)
 		close_descriptors();
 	service.alive = !err;
-	return -err;
+	return err;
 }
 
 static void end_thread(void)
@@ -176,7 +196,7 @@ static int control(struct weft_task *task, int command, unsigned int index, uint
 
 	if (task->fds[index] < 0)
 		return 0;
-	return epoll_ctl(service.epoll_fd, command, task->fds[index], &event) ? -errno : 0;
+	return weft_epoll_control(service.epoll_fd, command, task->fds[index], &event);
 }
 
 int weft_task_start(struct weft_task *task)

@@ -22,6 +22,9 @@ struct weft_poller {
 	struct epoll_event batch[WEFT_POLLER_BATCH];
 };
 
+/* As epoll_ctl, but gives -errno and says which limit it met. */
+int weft_epoll_control(int set, int command, int fd, struct epoll_event *event);
+
 int weft_poller_open(struct weft_poller *poller);
 void weft_poller_close(struct weft_poller *poller);
 /* A NULL watch only makes the set readable. */
