@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <weft/base/alloc.h>
 #include "api/address.h"
 #include "api/av.h"
 #include "api/eq.h"
@@ -135,7 +136,7 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 		return -FI_EINVAL;
 	if (attr->flags & ~(FI_EVENT | FI_READ | FI_SYMMETRIC))
 		return -FI_EBADFLAGS;
-	av = calloc(1, sizeof(*av));
+	av = weft_calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
 

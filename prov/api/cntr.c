@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <weft/base/alloc.h>
 #include "api/cntr.h"
 #include "api/lane.h"
 #include "api/waiting.h"
@@ -212,7 +213,7 @@ int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct 
 		return wanted->events == FI_CNTR_EVENTS_BYTES ? -FI_ENOSYS : -FI_EINVAL;
 	if (wanted->flags)
 		return -FI_EBADFLAGS;
-	cntr = calloc(1, sizeof(*cntr));
+	cntr = weft_calloc(1, sizeof(*cntr));
 	if (!cntr)
 		return -FI_ENOMEM;
 

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <weft/base/alloc.h>
 #include "api/av.h"
 #include "api/cntr.h"
 #include "api/cq.h"
@@ -179,7 +180,7 @@ static int open_alias(const struct weft_ep *ep, const struct fi_alias *wanted)
 
 	if (!wanted->fid)
 		return -FI_EINVAL;
-	alias = malloc(sizeof(*alias));
+	alias = weft_malloc(sizeof(*alias));
 	if (!alias)
 		return -FI_ENOMEM;
 	*alias = *ep;

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include "api/address.h"
 #include "api/cq.h"
 #include "api/waiting.h"
@@ -207,7 +208,7 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 		return -FI_EINVAL;
 	if (attr->flags & ~FI_AFFINITY)
 		return -FI_EBADFLAGS;
-	cq = calloc(1, sizeof(*cq));
+	cq = weft_calloc(1, sizeof(*cq));
 	if (!cq)
 		return -FI_ENOMEM;
 

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "api/cntr.h"
 #include "api/post.h"
@@ -178,7 +179,7 @@ int weft_defer_request(const struct weft_ep *ep, const struct weft_request *requ
 {
 	bool inject = request->flags & FI_INJECT;
 	struct deferred *deferred =
-		calloc(1, sizeof(*deferred) + (inject ? 2 * request->length : 0));
+		weft_calloc(1, sizeof(*deferred) + (inject ? 2 * request->length : 0));
 
 	if (!deferred)
 		return -FI_ENOMEM;
@@ -198,7 +199,7 @@ int weft_defer_receive(const struct weft_ep *ep, const struct weft_receive_reque
 	/* A shared receive context has no queue where a failure could be told. */
 	if (!ep->context->lane)
 		return -FI_ENOSYS;
-	deferred = calloc(1, sizeof(*deferred));
+	deferred = weft_calloc(1, sizeof(*deferred));
 	if (!deferred)
 		return -FI_ENOMEM;
 	deferred->action = RECEIVE;
@@ -254,7 +255,7 @@ static int queue_counter_work(struct weft_domain *domain, const struct fi_deferr
 	if (err)
 		return err;
 
-	deferred = calloc(1, sizeof(*deferred));
+	deferred = weft_calloc(1, sizeof(*deferred));
 	if (!deferred)
 		return -FI_ENOMEM;
 	deferred->action = work->op_type == FI_OP_CNTR_SET ? SET_COUNTER : ADD_TO_COUNTER;

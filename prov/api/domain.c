@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "api/av.h"
 #include "api/cntr.h"
@@ -172,7 +173,7 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	err = info && opened ? weft_info_check(fabric->api_version, info) : -FI_EINVAL;
 	if (err)
 		return err;
-	domain = calloc(1, sizeof(*domain));
+	domain = weft_calloc(1, sizeof(*domain));
 	if (!domain)
 		return -FI_ENOMEM;
 

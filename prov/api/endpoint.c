@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "api/av.h"
 #include "api/deferred.h"
@@ -86,7 +87,7 @@ static int open_endpoint(struct weft_domain *domain, const struct fi_info *info,
 	if (lanes > WEFT_LANES_MAX)
 		return -FI_EINVAL;
 
-	endpoint = calloc(1, sizeof(*endpoint) + lanes * sizeof(endpoint->lanes[0]));
+	endpoint = weft_calloc(1, sizeof(*endpoint) + lanes * sizeof(endpoint->lanes[0]));
 	if (!endpoint)
 		return -FI_ENOMEM;
 	weft_context_init(&endpoint->own, domain, fclass, user_context);
@@ -131,7 +132,7 @@ static int open_context(struct weft_context *scalable, enum weft_side side, int 
 
 	if (!opened || index < 0 || (size_t)index >= scalable->endpoint->context_count[side])
 		return -FI_EINVAL;
-	context = calloc(1, sizeof(*context));
+	context = weft_calloc(1, sizeof(*context));
 	if (!context)
 		return -FI_ENOMEM;
 
@@ -200,7 +201,7 @@ int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, stru
 
 	if (err)
 		return err;
-	context = calloc(1, sizeof(*context));
+	context = weft_calloc(1, sizeof(*context));
 	if (!context)
 		return -FI_ENOMEM;
 
@@ -220,7 +221,7 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 
 	if (err)
 		return err;
-	context = calloc(1, sizeof(*context));
+	context = weft_calloc(1, sizeof(*context));
 	if (!context)
 		return -FI_ENOMEM;
 

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include "api/eq.h"
 #include "api/waiting.h"
 
@@ -20,7 +21,7 @@ static struct weft_eq *eq_from(struct fid_eq *fid)
 
 static int enqueue(struct weft_eq *eq, uint32_t kind, const void *bytes, size_t length, int error)
 {
-	struct event *event = malloc(sizeof(*event) + length);
+	struct event *event = weft_malloc(sizeof(*event) + length);
 
 	if (!event)
 		return -FI_ENOMEM;
@@ -236,7 +237,7 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 		return -FI_EINVAL;
 	if (attr->flags & ~(FI_WRITE | FI_AFFINITY))
 		return -FI_EBADFLAGS;
-	eq = calloc(1, sizeof(*eq));
+	eq = weft_calloc(1, sizeof(*eq));
 	if (!eq)
 		return -FI_ENOMEM;
 

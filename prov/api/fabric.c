@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include "api/domain.h"
 #include "api/eq.h"
 #include "api/info.h"
@@ -49,7 +50,7 @@ int weft_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, vo
 	if (attr->name && strcmp(attr->name, WEFT_FABRIC_NAME) != 0)
 		return -FI_ENODATA;
 
-	fabric = calloc(1, sizeof(*fabric));
+	fabric = weft_calloc(1, sizeof(*fabric));
 	if (!fabric)
 		return -FI_ENOMEM;
 	fabric->fid.fid = weft_fid(FI_CLASS_FABRIC, context, &fid_ops);

@@ -1,6 +1,7 @@
 /* fi_getinfo: one entry for each site that suits the hints and the addresses. */
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include <weft/link/site.h>
 #include "api/address.h"
@@ -159,7 +160,7 @@ static bool export_address(uint32_t format, const struct weft_name *name, void *
 	if (!name->family)
 		return true;
 	*length = weft_address_export(format, name, NULL, 0);
-	*address = malloc(*length);
+	*address = weft_malloc(*length);
 	return *address && weft_address_export(format, name, *address, *length);
 }
 
@@ -177,7 +178,7 @@ static int describe_site(const struct query *query, const struct weft_site *site
 		return -FI_ENOMEM;
 	*entry = info;
 	info->addr_format = query->format;
-	info->domain_attr->name = strdup(site->name);
+	info->domain_attr->name = weft_allocated(strdup(site->name));
 	if (!info->domain_attr->name ||
 	    !export_address(query->format, &source, &info->src_addr, &info->src_addrlen) ||
 	    !export_address(query->format, &query->destination, &info->dest_addr,

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include <weft/link/listener.h>
 #include <weft/proto/limits.h>
 #include <weft/proto/queue.h>
@@ -76,7 +77,7 @@ static bool copy_key(uint8_t **key, size_t *size, const uint8_t *asked, size_t a
 {
 	if (!asked || !asked_size)
 		return true;
-	*key = malloc(asked_size);
+	*key = weft_malloc(asked_size);
 	if (!*key)
 		return false;
 	memcpy(*key, asked, asked_size);
@@ -155,7 +156,7 @@ struct fi_info *weft_info_offer(uint32_t api_version, const struct fi_info *hint
 	static const struct fi_info no_hints;
 	static const struct fi_ep_attr any_endpoint;
 	static const struct fi_domain_attr any_domain;
-	struct fi_info *info = fi_allocinfo();
+	struct fi_info *info = weft_allocated(fi_allocinfo());
 	uint64_t order = WEFT_MSG_ORDER;
 
 	if (!info)
@@ -174,7 +175,7 @@ struct fi_info *weft_info_offer(uint32_t api_version, const struct fi_info *hint
 		weft_domain_attr_tail(info->domain_attr)->max_err_cntr_value = UINT64_MAX;
 	}
 	info->fabric_attr->fabric = HINT(hints, fabric_attr, fabric);
-	info->fabric_attr->name = strdup(WEFT_FABRIC_NAME);
+	info->fabric_attr->name = weft_allocated(strdup(WEFT_FABRIC_NAME));
 	if (info->fabric_attr->name &&
 	    offer_endpoint(info->ep_attr, hints->ep_attr ? hints->ep_attr : &any_endpoint) &&
 	    offer_domain(api_version, info, hints->domain_attr ? hints->domain_attr : &any_domain))

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include "api/cntr.h"
 #include "api/endpoint.h"
 #include "api/eq.h"
@@ -167,7 +168,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 	err = attr && opened ? check_attr(domain, attr, flags) : -FI_EINVAL;
 	if (err)
 		return err;
-	mr = calloc(1, sizeof(*mr));
+	mr = weft_calloc(1, sizeof(*mr));
 	if (!mr)
 		return -FI_ENOMEM;
 

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <weft/base/alloc.h>
 #include "api/cntr.h"
 #include "api/cq.h"
 #include "api/waiting.h"
@@ -66,7 +67,7 @@ static int add_member(struct fid_poll *fid, struct fid *added, uint64_t flags)
 		return -FI_EINVAL;
 	if (flags)
 		return -FI_EBADFLAGS;
-	member = calloc(1, sizeof(*member));
+	member = weft_calloc(1, sizeof(*member));
 	if (!member)
 		return -FI_ENOMEM;
 	member->fid = added;
@@ -134,7 +135,7 @@ int weft_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
 		return -FI_EINVAL;
 	if (attr && attr->flags)
 		return -FI_EBADFLAGS;
-	set = calloc(1, sizeof(*set));
+	set = weft_calloc(1, sizeof(*set));
 	if (!set)
 		return -FI_ENOMEM;
 

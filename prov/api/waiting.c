@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <weft/base/alloc.h>
 #include "api/cntr.h"
 #include "api/cq.h"
 #include "api/eq.h"
@@ -160,7 +161,7 @@ int weft_wait_set_open(struct fid_fabric *fabric, struct fi_wait_attr *attr,
 		return -FI_EINVAL;
 	if (attr->flags)
 		return -FI_EBADFLAGS;
-	set = calloc(1, sizeof(*set));
+	set = weft_calloc(1, sizeof(*set));
 	if (!set)
 		return -FI_ENOMEM;
 

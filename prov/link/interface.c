@@ -191,9 +191,9 @@ int weft_route_source(const struct weft_name *destination, struct weft_name *sou
 	length = weft_name_to_sockaddr(&target, &address);
 	fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	if (fd < 0)
-		return -errno;
+		return weft_errno();
 	if (connect(fd, &address.any, length) || getsockname(fd, &address.any, &length))
-		err = -errno;
+		err = weft_errno();
 	else
 		err = weft_name_from_sockaddr(source, &address);
 	close(fd);

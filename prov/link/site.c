@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <rdma/fi_errno.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "link/interface.h"
 #include "link/sysfs.h"
@@ -25,7 +26,7 @@ static int append(struct site_list *list, struct weft_site *site, uint32_t own_i
 		return err;
 	if (!site->device[0])
 		snprintf(site->name, sizeof(site->name), "%s", site->iface);
-	sites = reallocarray(list->sites, (size_t)list->count + 1, sizeof(*sites));
+	sites = weft_reallocarray(list->sites, (size_t)list->count + 1, sizeof(*sites));
 	if (!sites)
 		return -FI_ENOMEM;
 	sites[list->count++] = *site;

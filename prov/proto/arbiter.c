@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include <weft/base/lock.h>
 #include "arbiter.h"
 
@@ -106,7 +107,7 @@ static bool add_loan(struct weft_loan *loan)
 		if (other->nic != loan->nic && other->start < loan->end && loan->start < other->end)
 			return false;
 	}
-	entries = reallocarray(loans.entries, loans.count + 1, sizeof(*entries));
+	entries = weft_reallocarray(loans.entries, loans.count + 1, sizeof(*entries));
 	if (!entries)
 		return false;
 	memmove(entries + at + 1, entries + at, (loans.count - at) * sizeof(*entries));

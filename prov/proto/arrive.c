@@ -1,5 +1,6 @@
 /* Messages as they arrive: matched at once, or kept. */
 #include <string.h>
+#include <weft/base/alloc.h>
 #include "allowance.h"
 #include "receive.h"
 #include "reply.h"
@@ -33,7 +34,7 @@ static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
 
 	if (!kept)
 		return false;
-	payload = bytes > sizeof(kept->small) ? malloc(bytes) : kept->small;
+	payload = bytes > sizeof(kept->small) ? weft_malloc(bytes) : kept->small;
 	kept->unmatched.source = arrival->source;
 	kept->unmatched.tag = arrival->offer.eager.tag;
 	kept->name = *arrival->name;

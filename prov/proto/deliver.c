@@ -1,4 +1,5 @@
 /* Moving a matched message into its buffer, and reporting it. */
+#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include <weft/proto/directory.h>
 #include "receive.h"
@@ -58,7 +59,7 @@ static WEFT_COLD void explain(struct ending *ending)
 
 static WEFT_COLD void name_stranger(struct ending *ending)
 {
-	struct weft_name *name = malloc(sizeof(*name));
+	struct weft_name *name = weft_malloc(sizeof(*name));
 
 	if (name)
 		*name = *ending->name;

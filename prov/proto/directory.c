@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <weft/base/alloc.h>
 #include <weft/base/map.h>
 #include <weft/proto/directory.h>
 
@@ -106,7 +107,7 @@ static int make_room(struct weft_directory *directory, size_t capacity)
 			return -FI_ENOMEM;
 		return 0;
 	}
-	table = reallocarray(table, capacity, sizeof(*table));
+	table = weft_reallocarray(table, capacity, sizeof(*table));
 	if (!table)
 		return -FI_ENOMEM;
 	set_entries(directory, table);

@@ -1,4 +1,5 @@
 /* The descriptions that this side holds of its peers' regions. */
+#include <weft/base/alloc.h>
 #include "describe.h"
 #include "reply.h"
 #include "schedule.h"
@@ -19,7 +20,7 @@ static struct weft_known_region *entry_for(struct weft_peer *peer, uint64_t key)
 
 	if (known)
 		return known;
-	known = calloc(1, sizeof(*known));
+	known = weft_calloc(1, sizeof(*known));
 	if (known && weft_map_put(&peer->descriptions, key, known)) {
 		free(known);
 		return NULL;

@@ -1,5 +1,6 @@
 #include <stdio.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include "receive.h"
 
 /* Below this, copying through the link's buffers is faster than a registration. */
@@ -23,7 +24,7 @@ struct weft_outcome weft_outcome_of(enum weft_status status)
 
 char *weft_outcome_detail(const struct weft_peer *peer, struct weft_outcome outcome)
 {
-	char *detail = outcome.cause ? malloc(WEFT_DETAIL_MAX) : NULL;
+	char *detail = outcome.cause ? weft_malloc(WEFT_DETAIL_MAX) : NULL;
 	char name[WEFT_NAME_TEXT_MAX];
 
 	if (detail && peer)

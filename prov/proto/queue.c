@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include <weft/proto/queue.h>
 
 #define FIRST_CAPACITY 64
@@ -47,7 +48,7 @@ static WEFT_COLD int grow(struct weft_queue *queue, size_t count)
 		return -FI_ENOMEM;
 	while (capacity < length + queue->reserved + count)
 		capacity *= 2;
-	ring = malloc(capacity * sizeof(*ring));
+	ring = weft_malloc(capacity * sizeof(*ring));
 	if (!ring)
 		return -FI_ENOMEM;
 

@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "describe.h"
 
@@ -45,7 +46,7 @@ static void pin(struct weft_region *region)
 int weft_region_open(struct weft_space *space, const struct weft_region_attr *attr,
 		     struct weft_region **opened)
 {
-	struct weft_region *region = calloc(1, sizeof(*region));
+	struct weft_region *region = weft_calloc(1, sizeof(*region));
 	int err = 0;
 
 	if (!region)

@@ -1,3 +1,4 @@
+#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "reply.h"
 #include "target.h"
@@ -87,7 +88,7 @@ static WEFT_COLD void keep(struct weft_peer *peer, const void *head, size_t head
 	memcpy(reply->kept.head, head, head_length);
 	reply->kept.head_length = head_length;
 	reply->kept.flags = flags;
-	copy = bytes->iov_len > sizeof(reply->kept.small) ? malloc(bytes->iov_len) :
+	copy = bytes->iov_len > sizeof(reply->kept.small) ? weft_malloc(bytes->iov_len) :
 							    reply->kept.small;
 	reply->kept.bytes = (struct iovec){ copy, bytes->iov_len };
 	peer->reply_bytes += bytes->iov_len;

@@ -1,5 +1,6 @@
 /* The target's side of RMA and atomics by active message. */
 #include <float.h>
+#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "describe.h"
 #include "reply.h"
@@ -85,7 +86,7 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 		return WEFT_OTHER_FLOATS;
 	if (weft_verb_fetches(fragment->verb)) {
 		if (unlikely(!transport->results))
-			transport->results = malloc(RESULTS_SIZE);
+			transport->results = weft_malloc(RESULTS_SIZE);
 		if (unlikely(!transport->results))
 			return WEFT_NO_MEMORY;
 		fragment->update.result = transport->results;

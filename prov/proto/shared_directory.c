@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <weft/base/log.h>
 #include <weft/base/map.h>
 #include <weft/link/listener.h>
 #include <weft/proto/limits.h>
@@ -22,7 +23,7 @@ static int lock_byte(int fd, int command, short type, off_t byte)
 
 	while (fcntl(fd, command, &lock)) {
 		if (errno != EINTR)
-			return -errno;
+			return weft_errno();
 	}
 	return 0;
 }
@@ -49,7 +50,7 @@ static int enter(const char *path, bool create)
 	for (;;) {
 		fd = shm_open(path, O_RDWR | (create ? O_CREAT : 0), S_IRUSR | S_IWUSR);
 		if (fd < 0)
-			return -errno;
+			return weft_errno();
 		/* Another user's file is neither trusted nor waited for. */
 		if (fstat(fd, &status) || status.st_uid != geteuid())
 			err = -FI_EACCES;
@@ -85,14 +86,14 @@ static int map(struct weft_shared_directory *shared, bool create)
 		return -FI_ENOENT;
 	if (fresh && (ftruncate(shared->fd, 0) || ftruncate(shared->fd, (off_t)size) ||
 		      fallocate(shared->fd, 0, 0, sizeof(*shared->directory))))
-		return -errno;
+		return weft_errno();
 	err = lock_byte(shared->fd, F_OFD_SETLK, F_RDLCK, PRESENCE);
 	if (err)
 		return err;
 
 	mapping = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, shared->fd, 0);
 	if (mapping == MAP_FAILED)
-		return -FI_ENOMEM;
+		return weft_errno();
 	shared->directory = mapping;
 	if (fresh)
 		weft_directory_init_shared(shared->directory);

@@ -1,11 +1,12 @@
 #include <stdlib.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "core.h"
 
 int weft_space_open(const struct weft_site *site, const struct weft_settings *settings,
 		    struct weft_space **opened)
 {
-	struct weft_space *space = calloc(1, sizeof(*space));
+	struct weft_space *space = weft_calloc(1, sizeof(*space));
 	int err;
 
 	if (!space)

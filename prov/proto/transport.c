@@ -1,4 +1,5 @@
 /* Opening, binding and closing a transport. */
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "describe.h"
 #include "receive.h"
@@ -12,7 +13,7 @@ int weft_transport_open(struct weft_space *space, const struct weft_transport_at
 {
 	/* Two threads on two transports then write no line in common. */
 	size_t size = weft_align_up(sizeof(struct weft_transport), WEFT_CACHE_LINE);
-	struct weft_transport *transport = aligned_alloc(WEFT_CACHE_LINE, size);
+	struct weft_transport *transport = weft_allocated(aligned_alloc(WEFT_CACHE_LINE, size));
 	struct weft_hub_attr hub_attr = { .events = &weft_peer_events,
 					  .nic = space->nic,
 					  .links = space->links,

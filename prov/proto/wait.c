@@ -4,6 +4,8 @@
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
+#include <weft/base/alloc.h>
+#include <weft/base/poller.h>
 #include <weft/proto/transport.h>
 #include <weft/proto/trigger.h>
 #include <weft/proto/wait.h>
@@ -22,7 +24,7 @@ struct weft_bell {
 
 static int bell_open(struct weft_bell **opened)
 {
-	struct weft_bell *bell = calloc(1, sizeof(*bell));
+	struct weft_bell *bell = weft_calloc(1, sizeof(*bell));
 	int err;
 
 	if (!bell)
@@ -30,7 +32,7 @@ static int bell_open(struct weft_bell **opened)
 	weft_list_init(&bell->node);
 	bell->fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (bell->fd < 0) {
-		err = errno == ENOMEM ? -FI_ENOMEM : -FI_EMFILE;
+		err = weft_errno();
 		free(bell);
 		return err;
 	}
@@ -133,7 +135,7 @@ static int publish(struct weft_wait *wait, int fd)
 {
 	struct epoll_event event = { .events = EPOLLIN };
 
-	return epoll_ctl(wait->epoll_fd, EPOLL_CTL_ADD, fd, &event) ? -errno : 0;
+	return weft_epoll_control(wait->epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
 static struct weft_feed *find_feed(struct weft_wait *wait, const struct weft_transport *transport)
@@ -147,7 +149,8 @@ static struct weft_feed *find_feed(struct weft_wait *wait, const struct weft_tra
 
 static int new_feed(struct weft_wait *wait, struct weft_transport *transport)
 {
-	struct weft_feed *feeds = reallocarray(wait->feeds, wait->feed_count + 1, sizeof(*feeds));
+	struct weft_feed *feeds =
+		weft_reallocarray(wait->feeds, wait->feed_count + 1, sizeof(*feeds));
 	int err;
 
 	if (!feeds)
@@ -250,7 +253,7 @@ static int list_descriptors(struct weft_wait *wait, struct weft_bell *bell)
 	size_t count = wait->feed_count + 1;
 
 	if (!bell->watched || count > bell->capacity) {
-		struct pollfd *watched = reallocarray(bell->watched, count, sizeof(*watched));
+		struct pollfd *watched = weft_reallocarray(bell->watched, count, sizeof(*watched));
 
 		if (!watched)
 			return -FI_ENOMEM;
@@ -290,7 +293,7 @@ static int sleep_once(struct weft_wait *wait, bool (*done)(void *), void *argume
 		result = 1;
 	} else if (result > 0) {
 		result = poll(bell->watched, (nfds_t)result, weft_timeout_until(deadline));
-		result = result < 0 ? -errno : 0;
+		result = result < 0 ? weft_errno() : 0;
 	} else if (result == -FI_EAGAIN) {
 		sched_yield();
 		result = 0;
@@ -339,7 +342,7 @@ static int go_public(struct weft_wait *wait)
 		return err;
 
 	wait->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
-	err = wait->epoll_fd < 0 ? -errno : publish(wait, bell->fd);
+	err = wait->epoll_fd < 0 ? weft_errno() : publish(wait, bell->fd);
 	for (size_t i = 0; i < wait->feed_count && !err; i++)
 		err = publish(wait, weft_transport_fd(wait->feeds[i].transport));
 	if (err) {

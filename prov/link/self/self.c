@@ -1,6 +1,7 @@
 /* The link from a lane to itself: a buffer of messages that the next pass delivers. */
 #include <stdlib.h>
 #include <rdma/fi_errno.h>
+#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "link/hub/internal.h"
 
@@ -34,7 +35,7 @@ static struct self_link *link_of(struct weft_conn *conn)
 
 static int self_open(struct weft_hub *hub, struct weft_link **opened)
 {
-	struct self_link *link = calloc(1, sizeof(*link));
+	struct self_link *link = weft_calloc(1, sizeof(*link));
 
 	if (!link)
 		return -FI_ENOMEM;
@@ -94,7 +95,7 @@ static unsigned int self_flush(struct weft_link *link)
 static int self_create(struct weft_link *base, struct weft_conn **created)
 {
 	struct self_link *link = weft_container(base, struct self_link, link);
-	struct self_conn *conn = calloc(1, sizeof(*conn));
+	struct self_conn *conn = weft_calloc(1, sizeof(*conn));
 
 	if (!conn)
 		return -FI_ENOMEM;

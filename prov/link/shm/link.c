@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 #include <rdma/fi_errno.h>
+#include <weft/base/alloc.h>
 #include "shm.h"
 
 static void shm_close(struct weft_link *base)
@@ -25,7 +26,7 @@ static void shm_close(struct weft_link *base)
 
 static int shm_open_link(struct weft_hub *hub, struct weft_link **opened)
 {
-	struct shm_link *link = calloc(1, sizeof(*link));
+	struct shm_link *link = weft_calloc(1, sizeof(*link));
 	int err = link ? weft_poller_open(&link->bells) : -FI_ENOMEM;
 
 	if (err) {
@@ -87,7 +88,7 @@ static int take_bell(struct shm_link *link, struct shm_conn *conn)
 		return -FI_ENOSPC;
 	if (bell == link->capacity) {
 		struct shm_conn **conns =
-			reallocarray(link->conns, bell + 1, sizeof(struct shm_conn *));
+			weft_reallocarray(link->conns, bell + 1, sizeof(struct shm_conn *));
 
 		if (!conns)
 			return -FI_ENOMEM;
@@ -102,7 +103,7 @@ static int take_bell(struct shm_link *link, struct shm_conn *conn)
 static int shm_create(struct weft_link *base, struct weft_conn **created)
 {
 	struct shm_link *link = weft_container(base, struct shm_link, link);
-	struct shm_conn *conn = calloc(1, sizeof(*conn));
+	struct shm_conn *conn = weft_calloc(1, sizeof(*conn));
 	int err = conn ? take_bell(link, conn) : -FI_ENOMEM;
 
 	if (err) {

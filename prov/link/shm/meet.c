@@ -16,6 +16,7 @@
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/fork.h>
+#include <weft/base/log.h>
 #include <weft/base/random.h>
 #include "shm.h"
 
@@ -35,7 +36,7 @@ union rights {
 /* To the handshake, -FI_EAGAIN would mean that it should ask again. */
 static int last_error(void)
 {
-	return errno == EAGAIN ? -FI_EBUSY : -errno;
+	return errno == EAGAIN ? -FI_EBUSY : weft_errno();
 }
 
 /* Abstract sockets and addresses both belong to a network namespace. */
