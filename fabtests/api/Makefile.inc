@@ -13,7 +13,8 @@ fabtests_librig_la_SOURCES = \
 	fabtests/rig/rig.h \
 	fabtests/rig/run.c \
 	fabtests/rig/sandbox.c \
-	fabtests/rig/shared.h
+	fabtests/rig/shared.h \
+	fabtests/rig/tsan.c
 fabtests_librig_la_CPPFLAGS = $(RIG_CPPFLAGS) -DRIG_PROVIDER_PATH='"$(abs_builddir)/prov/.libs"'
 fabtests_librig_la_LIBADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
 

@@ -1,5 +1,6 @@
 check_PROGRAMS += fabtests/unit/unit-tests
 fabtests_unit_unit_tests_SOURCES = \
+	fabtests/rig/tsan.c \
 	fabtests/unit/address.c \
 	fabtests/unit/choice.c \
 	fabtests/unit/containers.c \
@@ -17,6 +18,6 @@ fabtests_unit_unit_tests_LDADD = prov/libweft.la $(CRITERION_LIBS)
 
 # A program of its own, because it stands in for the transport.
 check_PROGRAMS += fabtests/unit/waiting-tests
-fabtests_unit_waiting_tests_SOURCES = fabtests/unit/waiting.c
+fabtests_unit_waiting_tests_SOURCES = fabtests/rig/tsan.c fabtests/unit/waiting.c
 fabtests_unit_waiting_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS)
 fabtests_unit_waiting_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)
