@@ -1,15 +1,20 @@
 # -rpath makes libtool build a shared library, although it is never installed.
 check_LTLIBRARIES += fabtests/lab/libinterposer.la
 fabtests_lab_libinterposer_la_SOURCES = \
+	fabtests/lab/interposer/devices.c \
+	fabtests/lab/interposer/domains.c \
+	fabtests/lab/interposer/faults.c \
 	fabtests/lab/interposer/hooks.c \
 	fabtests/lab/interposer/interposer.h \
 	fabtests/lab/interposer/model.c \
 	fabtests/lab/interposer/model.h \
+	fabtests/lab/interposer/queues.c \
 	fabtests/lab/interposer/regions.c \
+	fabtests/lab/interposer/settings.c \
 	fabtests/lab/interposer/violation.c
 fabtests_lab_libinterposer_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
 fabtests_lab_libinterposer_la_LDFLAGS = -rpath $(libdir) -avoid-version \
-	-export-symbols-regex '^(ibv|interposer)_'
+	-export-symbols-regex '^(_?ibv|interposer)_'
 fabtests_lab_libinterposer_la_LIBADD = $(VERBS_LIBS) -ldl
 
 check_PROGRAMS += fabtests/lab/interposer-tests

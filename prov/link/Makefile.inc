@@ -43,8 +43,12 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/device.c \
 	prov/link/verbs/device.h \
 	prov/link/verbs/loopback.c \
+	prov/link/verbs/path.c \
+	prov/link/verbs/path.h \
 	prov/link/verbs/pin.c \
 	prov/link/verbs/port.c \
 	prov/link/verbs/port.h \
 	prov/link/verbs/qp.c \
-	prov/link/verbs/qp.h
+	prov/link/verbs/qp.h \
+	prov/link/verbs/thread_domain.c \
+	prov/link/verbs/thread_domain.h

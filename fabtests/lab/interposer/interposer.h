@@ -6,14 +6,20 @@
  *   WEFT_LAB_ATOMIC_CAP=none|hca|glob  what ibv_query_device reports
  *   WEFT_LAB_LOOPBACK=refuse|fail      a queue pair cannot connect to itself, or its requests fail
  *   WEFT_LAB_ORDER=yes                 order was asked for, so a missing fence is a violation
+ *   WEFT_LAB_THREAD_DOMAINS=N          the process may have N thread domains at once
+ *   WEFT_LAB_MAX_QPS=N                 the process may have N queue pairs at once
+ *   WEFT_LAB_NO_RC=DEVICE|all          it has datagrams only, and no shared receive queue
+ *   WEFT_LAB_NO_OPEN=DEVICE|all        it cannot be opened
+ *   WEFT_LAB_EVENTS=yes                interposer_raise() reaches it; it then has no extended queues
  *
- * A setting is read when the device is queried or a queue pair is connected, so a test may set it
- * for its own process. Any thread may call the functions below.
+ * A setting is read by the call that it affects, so a test may set it for its own process. Any
+ * thread may call the functions below.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
+#include <infiniband/verbs.h>
 
 /* Send requests posted by this process. */
 struct interposer_counts {
@@ -33,11 +39,55 @@ struct interposer_counts {
 struct interposer_counts interposer_peer_counts(void);
 struct interposer_counts interposer_loopback_counts(void);
 
-/* Forces every queue pair that is ready to send to a peer into the error state. Returns how many. */
+/* Forces every RC queue pair that can send to a peer into the error state. Returns how many. */
 int interposer_break_peers(void);
 
 /* While held, every CQ of the process seems empty, as if its completions were still on the way. */
 void interposer_hold_completions(bool hold);
+
+/*
+ * Raises an event of the device, or of its port 1, on every open context. Nothing else changes,
+ * except that ports are reported down from IBV_EVENT_PORT_ERR until IBV_EVENT_PORT_ACTIVE.
+ */
+void interposer_raise(enum ibv_event_type type);
+
+/*
+ * The nth verbs call from now fails, once; 1 is the next, and 0 is none. Each request of a chain is
+ * a call. A poll that follows an empty one is not, so waiting does not move the count. A call that
+ * destroys something does so, and yet reports failure.
+ */
+void interposer_fail_call(uint64_t nth);
+/* The name of the call that was made to fail since then, or NULL if it has not been reached. */
+const char *interposer_failed_call(void);
+/* Every call of that name fails, until the next use of this. The name is a literal, or NULL. */
+void interposer_fail_every(const char *call);
+
+enum interposer_object {
+	INTERPOSER_DEVICE_LISTS,
+	INTERPOSER_CONTEXTS,
+	INTERPOSER_PDS,
+	INTERPOSER_THREAD_DOMAINS,
+	INTERPOSER_PARENT_DOMAINS,
+	INTERPOSER_MRS,
+	INTERPOSER_CHANNELS,
+	INTERPOSER_CQS,
+	INTERPOSER_SRQS,
+	INTERPOSER_QPS,
+	INTERPOSER_AHS,
+	INTERPOSER_OBJECT_KINDS,
+};
+
+/* How many this process has. libfabric's own providers may keep some, so compare two readings. */
+long interposer_alive(enum interposer_object kind);
+const char *interposer_object_name(enum interposer_object kind);
+
+/* The completion queues on which queue pairs of a thread domain send. */
+struct interposer_sharing {
+	unsigned int used;   /* thread domains that have a queue pair */
+	unsigned int shared; /* those of them that serve more than one completion queue */
+};
+
+struct interposer_sharing interposer_thread_domains(void);
 
 /* The next violation is refused with EINVAL, and does not end the process. */
 void interposer_expect_violation(void);

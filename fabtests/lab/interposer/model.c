@@ -197,6 +197,29 @@ static int check_fence(const struct model_queue *queue, const struct model_slot 
 	return 0;
 }
 
+static int check_datagram(const struct model_queue *queue, const struct model_slot *request)
+{
+	if (request->opcode != IBV_WR_SEND && request->opcode != IBV_WR_SEND_WITH_IMM)
+		return model_violation("opcode %d on a datagram queue pair", request->opcode);
+	if (request->length > queue->mtu)
+		return model_violation("datagram above the MTU: %" PRIu64 " of %u bytes",
+				       request->length, queue->mtu);
+	return 0;
+}
+
+int model_check_unused(const struct ibv_ah *ah)
+{
+	for (const struct model_queue *queue = model_queues; queue; queue = queue->next) {
+		for (uint32_t age = 0; queue->owner && queue->datagram && age < queue->used;
+		     age++) {
+			if (queue->slots[ring_index(queue, age)].ah == ah)
+				return model_violation(
+					"address handle destroyed with a send outstanding");
+		}
+	}
+	return 0;
+}
+
 int model_check_send(const struct model_queue *queue, const struct ibv_send_wr *wr)
 {
 	struct model_slot request;
@@ -205,6 +228,9 @@ int model_check_send(const struct model_queue *queue, const struct ibv_send_wr *
 	if (err)
 		return err;
 	describe(&request, wr);
+	err = queue->datagram ? check_datagram(queue, &request) : 0;
+	if (err)
+		return err;
 	if (is_atomic(wr->opcode) && queue->no_atomics)
 		return model_violation("atomic on a device that has none");
 	if (is_atomic(wr->opcode) && (request.address % 8 || request.length != 8))
@@ -238,6 +264,7 @@ void model_posted_send(struct model_queue *queue, const struct ibv_send_wr *wr)
 	struct interposer_counts *counts = counts_of(queue);
 
 	describe(slot, wr);
+	slot->ah = queue->datagram ? wr->wr.ud.ah : NULL;
 	counts->posted++;
 	counts->sends += wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM;
 	counts->writes += is_write(wr->opcode) && slot->length;

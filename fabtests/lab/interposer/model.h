@@ -4,10 +4,11 @@
  * The device sees the address of a slot as each request's wr_id, because an error completion says
  * nothing else about its request. The caller's wr_id is put back when the completion is polled.
  *
- * Locking: none here; callers hold the interposer's one lock.
+ * Locking: none here; callers of what model.c defines hold model_lock.
  */
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <infiniband/verbs.h>
 
@@ -17,6 +18,7 @@ struct model_cq {
 	struct model_cq *next;
 	struct ibv_cq *cq;
 	uint32_t depth;
+	bool idle; /* the last poll brought nothing */
 };
 
 struct model_slot {
@@ -28,6 +30,7 @@ struct model_slot {
 	uint32_t rkey;
 	uint64_t address;
 	uint64_t length;
+	const struct ibv_ah *ah; /* of a datagram */
 };
 
 enum model_kind {
@@ -40,7 +43,8 @@ struct model_queue {
 	struct model_queue *next;
 	void *owner; /* the queue pair or shared receive queue; NULL once destroyed or reset */
 	enum model_kind kind;
-	struct model_cq *cq; /* NULL for a shared receive queue that no queue pair uses */
+	struct model_cq *cq;	 /* NULL for a shared receive queue that no queue pair uses */
+	const struct ibv_pd *pd; /* that it was made in, which may be a parent domain */
 	uint32_t depth;
 	uint32_t used;
 	struct model_slot *free;
@@ -48,6 +52,8 @@ struct model_queue {
 	uint32_t oldest;
 	uint32_t max_inline;
 	uint64_t undelivered_writes;
+	uint32_t mtu; /* in bytes */
+	bool datagram;
 	bool signal_all;
 	bool ready;
 	bool loopback;
@@ -74,6 +80,7 @@ void model_abandon_queue(struct model_queue *queue);
 int model_attach_srq(struct model_queue *srq, struct model_cq *cq);
 int model_check_room(const struct model_queue *queue);
 int model_check_send(const struct model_queue *queue, const struct ibv_send_wr *wr);
+int model_check_unused(const struct ibv_ah *ah);
 
 /* The wr_id to give the device for the next request, which counts once the device has taken it. */
 uint64_t model_next_id(const struct model_queue *queue);
@@ -81,8 +88,38 @@ void model_posted_send(struct model_queue *queue, const struct ibv_send_wr *wr);
 void model_posted_receive(struct model_queue *queue, const struct ibv_recv_wr *wr);
 void model_polled(struct ibv_wc *wc);
 
-/* In hooks.c */
-void *model_real_symbol(const char *name, const char *version);
+/* In hooks.c. The lock is held across the device's data calls, so the model sees them in order. */
+extern pthread_mutex_t model_lock;
+void model_hook_data_calls(struct ibv_context_ops *ops);
+
+/* In devices.c. Of these four, the first wants the lock held and the last wants it free. */
+const struct ibv_context_ops *model_real_ops(const struct ibv_context *context);
+int model_atomic_cap(void);
+/* Sets errno if so. */
+bool model_lacks_rc(const struct ibv_context *context);
+int model_query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr);
+/* These take and drop the lock. In between async_fd is the device's, which new queues are told. */
+void model_enter_device(struct ibv_context *context);
+void model_leave_device(struct ibv_context *context);
+
+/* In domains.c */
+void model_hook_domains(struct verbs_context *context);
+struct ibv_pd *model_real_pd(struct ibv_pd *pd);
+
+/* In faults.c, which takes no lock. Where the first two say yes, they have set errno. */
+bool model_fails(const char *call, int error);
+bool model_exhausted(enum interposer_object kind, const char *limit_setting);
+/* These count an object, and return what its maker or its destroyer should. */
+void *model_made(enum interposer_object kind, void *object);
+int model_released(enum interposer_object kind, const char *call, int err);
+
+/* In settings.c. The index of a setting's value among the choices, or -1 when it is not set. */
+int model_setting(const char *name, const char *const *choices);
+/* -1 when it is not set. */
+long model_number_setting(const char *name);
+/* Whether the setting is "all", or the device's name. */
+bool model_names_device(const char *name, const struct ibv_device *device);
+
 #define REAL_SINCE(name, version) ((__typeof__(&(name)))model_real_symbol(#name, version))
 #define REAL(name) REAL_SINCE(name, "IBVERBS_1.1")
 
@@ -90,6 +127,7 @@ void *model_real_symbol(const char *name, const char *version);
 int model_check_receive(const struct ibv_pd *pd, const struct ibv_recv_wr *wr);
 
 /* In violation.c */
+void *model_real_symbol(const char *name, const char *version);
 int model_violation(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void model_fatal(const char *format, ...) __attribute__((format(printf, 1, 2), noreturn));
 void *model_allocate(size_t size);

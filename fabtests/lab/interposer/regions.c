@@ -2,11 +2,13 @@
  * Registrations whose iova is not their address. mlx5 delivers a small receive inside its
  * completion, and the CPU then copies it to the request's address as if that were a pointer.
  */
+#include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "model.h"
 
+#undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
 struct moved {
@@ -20,10 +22,14 @@ static struct moved *moved;
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				unsigned int access)
 {
-	struct ibv_mr *mr =
-		REAL_SINCE(ibv_reg_mr_iova2, "IBVERBS_1.8")(pd, addr, length, iova, access);
 	struct moved *record;
+	struct ibv_mr *mr;
 
+	if (model_fails("ibv_reg_mr", ENOMEM))
+		return NULL;
+	mr = REAL_SINCE(ibv_reg_mr_iova2, "IBVERBS_1.8")(model_real_pd(pd), addr, length, iova,
+							 access);
+	model_made(INTERPOSER_MRS, mr);
 	if (!mr || iova == (uintptr_t)addr)
 		return mr;
 	record = model_allocate(sizeof(*record));
@@ -38,6 +44,11 @@ struct ibv_mr *ibv_reg_mr_iova(struct ibv_pd *pd, void *addr, size_t length, uin
 			       int access)
 {
 	return ibv_reg_mr_iova2(pd, addr, length, iova, access);
+}
+
+struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int access)
+{
+	return ibv_reg_mr_iova2(pd, addr, length, (uintptr_t)addr, access);
 }
 
 int ibv_dereg_mr(struct ibv_mr *mr)
@@ -55,7 +66,7 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 		free(record);
 	}
 	pthread_mutex_unlock(&lock);
-	return err;
+	return model_released(INTERPOSER_MRS, __func__, err);
 }
 
 int model_check_receive(const struct ibv_pd *pd, const struct ibv_recv_wr *wr)

@@ -46,6 +46,7 @@ static void open_device(void)
 {
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
+	setenv("WEFT_LAB_EVENTS", "yes", 1);
 	cr_assert(devices && devices[0], "no verbs device: run this in rxe-vm");
 	context = ibv_open_device(devices[0]);
 	ibv_free_device_list(devices);
@@ -411,4 +412,97 @@ Test(interposer, can_fail_the_requests_of_the_loopback)
 	cr_assert_eq(post(ADD, 0, IBV_SEND_SIGNALED), 0);
 	cr_assert_neq(next_completion().status, IBV_WC_SUCCESS);
 	cr_assert_eq(remote[0], 0);
+}
+
+Test(interposer, fails_the_nth_call_once_and_counts_what_is_alive)
+{
+	struct ibv_wc wc;
+
+	connect_pair(ROOMY);
+	cr_assert_eq(interposer_alive(INTERPOSER_QPS), 2);
+	interposer_fail_call(3);
+	for (int i = 0; i < 10; i++)
+		cr_assert_eq(ibv_poll_cq(cq, 1, &wc), 0);
+	cr_assert_eq(post(WRITE, 0, 0), 0);
+	cr_assert_null(interposer_failed_call());
+	cr_assert_eq(post(WRITE, 0, 0), EIO);
+	cr_assert_str_eq(interposer_failed_call(), "ibv_post_send");
+	finish(WRITE, 0, 0);
+
+	interposer_fail_call(2);
+	cr_assert_eq(ibv_destroy_qp(other), 0);
+	cr_assert_lt(ibv_poll_cq(cq, 1, &wc), 0);
+	cr_assert_eq(interposer_alive(INTERPOSER_QPS), 1);
+	setenv("WEFT_LAB_MAX_QPS", "1", 1);
+	other = create_qp();
+	cr_assert(!other && errno == ENOMEM);
+}
+
+Test(interposer, supplies_thread_domains_and_sees_one_that_is_shared)
+{
+	struct ibv_parent_domain_init_attr attr = { .pd = pd };
+	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_RC, .cap.max_send_wr = 1 };
+	struct ibv_td_init_attr none = { 0 };
+	struct ibv_pd *parent;
+	struct ibv_qp *qps[2];
+	struct ibv_cq *cqs[2];
+
+	cr_assert(!ibv_alloc_td(context, &none) && errno == EOPNOTSUPP);
+	setenv("WEFT_LAB_THREAD_DOMAINS", "1", 1);
+	attr.td = ibv_alloc_td(context, &none);
+	cr_assert(attr.td && !ibv_alloc_td(context, &none));
+	parent = ibv_alloc_parent_domain(context, &attr);
+	for (unsigned int i = 0; i < 2; i++) {
+		init.send_cq = init.recv_cq = cqs[i] = ibv_create_cq(context, DEPTH, NULL, NULL, 0);
+		qps[i] = ibv_create_qp(parent, &init);
+		cr_assert_eq(interposer_thread_domains().used, 1);
+		cr_assert_eq(interposer_thread_domains().shared, i);
+	}
+	assert_violation(ibv_dealloc_td(attr.td), "before its parent domain");
+	assert_violation(ibv_dealloc_pd(parent), "before its queues");
+	for (int i = 0; i < 2; i++)
+		cr_assert(!ibv_destroy_qp(qps[i]) && !ibv_destroy_cq(cqs[i]));
+	cr_assert(!ibv_dealloc_pd(parent) && !ibv_dealloc_td(attr.td));
+}
+
+Test(interposer, holds_datagrams_to_the_mtu_and_handles_to_their_sends)
+{
+	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_UD, .cap = { DEPTH, 1, 1, 1 } };
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = PORT };
+	struct ibv_ah_attr path = { .is_global = 1, .port_num = PORT, .grh.sgid_index = IPV4_GID };
+	struct ibv_sge sge = { (uintptr_t)local, 4097, mr->lkey };
+	struct ibv_send_wr wr = request(IBV_WR_SEND, 0, IBV_SEND_SIGNALED, &sge), *bad;
+
+	create_queues(ROOMY);
+	init.send_cq = init.recv_cq = cq;
+	qp = ibv_create_qp(pd, &init);
+	cr_assert_eq(ibv_modify_qp(qp, &attr,
+				   IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY),
+		     0);
+	attr.qp_state = IBV_QPS_RTR;
+	cr_assert_eq(ibv_modify_qp(qp, &attr, IBV_QP_STATE), 0);
+	attr.qp_state = IBV_QPS_RTS;
+	cr_assert_eq(ibv_modify_qp(qp, &attr, IBV_QP_STATE | IBV_QP_SQ_PSN), 0);
+	cr_assert_eq(ibv_query_gid(context, PORT, IPV4_GID, &path.grh.dgid), 0);
+	wr.wr.ud.ah = ibv_create_ah(pd, &path);
+	wr.wr.ud.remote_qpn = qp->qp_num;
+
+	assert_violation(ibv_post_send(qp, &wr, &bad), "above the MTU");
+	sge.length = 8;
+	cr_assert_eq(ibv_post_send(qp, &wr, &bad), 0);
+	assert_violation(ibv_destroy_ah(wr.wr.ud.ah), "send outstanding");
+	cr_assert_eq(next_completion().status, IBV_WC_SUCCESS);
+	cr_assert_eq(ibv_destroy_ah(wr.wr.ud.ah), 0);
+}
+
+Test(interposer, raises_events_and_reports_a_port_down)
+{
+	struct ibv_async_event event;
+	struct ibv_port_attr port;
+
+	interposer_raise(IBV_EVENT_PORT_ERR);
+	cr_assert_eq(ibv_get_async_event(context, &event), 0);
+	cr_assert_eq(event.event_type, IBV_EVENT_PORT_ERR);
+	ibv_ack_async_event(&event);
+	cr_assert(!ibv_query_port(context, PORT, &port) && port.state == IBV_PORT_DOWN);
 }

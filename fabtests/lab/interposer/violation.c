@@ -1,4 +1,5 @@
 /* How the interposer fails. */
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -41,6 +42,15 @@ void *model_allocate(size_t size)
 	if (!memory)
 		model_fatal("out of memory");
 	return memory;
+}
+
+void *model_real_symbol(const char *name, const char *version)
+{
+	void *symbol = dlvsym(RTLD_NEXT, name, version);
+
+	if (!symbol)
+		model_fatal("libibverbs has no %s", name);
+	return symbol;
 }
 
 void interposer_expect_violation(void)

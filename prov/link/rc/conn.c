@@ -56,6 +56,7 @@ static int create_qp(struct rc_conn *conn)
 {
 	struct rc_link *link = conn->link;
 	struct weft_qp_attr attr = {
+		.pd = link->domain.pd,
 		.cq = link->cq,
 		.srq = link->srq,
 		.owner = &conn->owner,

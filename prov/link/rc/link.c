@@ -77,7 +77,8 @@ static int open_queues(struct rc_link *link)
 				 link->events, 0);
 	if (!link->cq)
 		return weft_verbs_error();
-	link->srq = ibv_create_srq(link->nic->pd, &srq);
+	weft_thread_domain_open(link->nic, &link->domain);
+	link->srq = ibv_create_srq(link->domain.pd, &srq);
 	if (!link->srq)
 		return weft_verbs_error();
 	for (uint32_t i = 0; i < link->buffer_count && !err; i++)
@@ -91,6 +92,7 @@ static void rc_close(struct weft_link *base)
 
 	if (link->srq)
 		ibv_destroy_srq(link->srq);
+	weft_thread_domain_close(&link->domain);
 	if (link->cq)
 		ibv_destroy_cq(link->cq);
 	if (link->events) {

@@ -10,6 +10,7 @@
 
 #include "link/hub/internal.h"
 #include "link/verbs/qp.h"
+#include "link/verbs/thread_domain.h"
 
 enum {
 	RC_MAX_PAYLOAD = 8 << 10,
@@ -125,6 +126,7 @@ struct rc_conn {
 struct rc_link {
 	struct weft_link link;
 	struct weft_nic *nic;
+	struct weft_thread_domain domain;
 	struct ibv_cq *cq;
 	struct ibv_srq *srq;
 	struct ibv_comp_channel *events;

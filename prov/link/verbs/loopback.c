@@ -21,7 +21,7 @@ static void disconnect(struct weft_loopback *loopback)
 static int connect_to_self(struct weft_nic *nic)
 {
 	struct weft_loopback *loopback = &nic->loopback;
-	struct weft_qp_attr attr = { .depth = WEFT_LOOPBACK_BATCH };
+	struct weft_qp_attr attr = { .pd = nic->pd, .depth = WEFT_LOOPBACK_BATCH };
 	struct weft_qp_address address;
 	int err;
 

@@ -1,13 +1,7 @@
-#include <string.h>
 #include <rdma/fi_errno.h>
-#include <weft/base/random.h>
 #include "qp.h"
 
 enum {
-	PSN_MASK = 0xffffff,
-	PKEY_BASE_MASK = 0x7fff,
-	READ_DEPTH_MAX = 128,
-	HOP_LIMIT = 255,
 	/* Half a second a try, seven tries. Soft-RoCE takes a count of 7 as for ever. */
 	ACK_TIMEOUT = 17,
 	RETRIES = 6,
@@ -38,7 +32,7 @@ static int initialise(struct weft_nic *nic, struct ibv_qp *qp)
 }
 
 /* No query gives the inline limit, so this asks for less until the device agrees. */
-static struct ibv_qp *create(struct weft_nic *nic, struct weft_qp_attr *attr)
+static struct ibv_qp *create(struct weft_qp_attr *attr)
 {
 	for (uint32_t size = attr->max_inline;; size = size > 32 ? size / 2 : 0) {
 		struct ibv_qp_init_attr init = {
@@ -53,7 +47,7 @@ static struct ibv_qp *create(struct weft_nic *nic, struct weft_qp_attr *attr)
 				 .max_recv_sge = !attr->srq,
 				 .max_inline_data = size },
 		};
-		struct ibv_qp *qp = ibv_create_qp(nic->pd, &init);
+		struct ibv_qp *qp = ibv_create_qp(attr->pd, &init);
 
 		if (qp)
 			attr->max_inline = size;
@@ -65,54 +59,20 @@ static struct ibv_qp *create(struct weft_nic *nic, struct weft_qp_attr *attr)
 int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
 		   struct weft_qp_address *address)
 {
-	const struct weft_port *port = &nic->port;
-	struct ibv_qp *qp;
-	uint32_t psn;
+	struct ibv_qp *qp = create(attr);
 	int err;
 
-	err = weft_random(&psn, sizeof(psn));
-	if (err)
-		return err;
-	qp = create(nic, attr);
 	if (!qp)
 		return weft_verbs_error();
 	err = initialise(nic, qp);
+	if (!err)
+		err = weft_qp_describe(nic, qp, address);
 	if (err) {
 		ibv_destroy_qp(qp);
 		return err;
 	}
-
-	*address = (struct weft_qp_address){
-		.number = qp->qp_num,
-		.first_psn = psn & PSN_MASK,
-		.lid = port->lid,
-		.pkey = port->pkey,
-		.mtu = port->mtu,
-		.ethernet = port->ethernet,
-		.needs_grh = port->needs_grh,
-		.read_depth = (uint8_t)weft_min(nic->attr.max_qp_rd_atom, READ_DEPTH_MAX),
-	};
-	memcpy(address->gid, port->gid.raw, sizeof(address->gid));
 	*created = qp;
 	return 0;
-}
-
-static void choose_path(const struct weft_port *port, const struct weft_qp_address *remote,
-			struct ibv_ah_attr *path)
-{
-	bool other_subnet =
-		memcmp(remote->gid, port->gid.raw, sizeof(port->gid.global.subnet_prefix));
-
-	path->port_num = port->number;
-	path->dlid = remote->lid;
-	path->sl = port->service_level;
-	path->is_global = port->ethernet || port->needs_grh || remote->needs_grh || other_subnet;
-	if (!path->is_global)
-		return;
-	memcpy(path->grh.dgid.raw, remote->gid, sizeof(remote->gid));
-	path->grh.sgid_index = port->gid_index;
-	path->grh.hop_limit = HOP_LIMIT;
-	path->grh.traffic_class = port->traffic_class;
 }
 
 int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
@@ -122,7 +82,7 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = (enum ibv_mtu)weft_min(local->mtu, remote->mtu),
 		.dest_qp_num = remote->number,
-		.rq_psn = remote->first_psn & PSN_MASK,
+		.rq_psn = remote->first_psn & WEFT_PSN_MASK,
 		.max_dest_rd_atomic = local->read_depth,
 		.min_rnr_timer = RNR_TIMER,
 		.sq_psn = local->first_psn,
@@ -134,12 +94,11 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 	};
 	int err;
 
-	if (remote->mtu < IBV_MTU_256 || remote->mtu > IBV_MTU_4096 || !attr.max_rd_atomic)
+	if (!attr.max_rd_atomic)
 		return -FI_EINVAL;
-	if (remote->ethernet != local->ethernet || (remote->pkey ^ local->pkey) & PKEY_BASE_MASK)
-		return -FI_ENETUNREACH;
-
-	choose_path(&nic->port, remote, &attr.ah_attr);
+	err = weft_path_choose(&nic->port, remote, &attr.ah_attr);
+	if (err)
+		return err;
 	err = modify(qp, &attr,
 		     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
 			     IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);

@@ -1,19 +1,10 @@
 /* Making and connecting reliable queue pairs. */
 #pragma once
 
-#include "device.h"
-
-/* What the other end needs to know. This is also the form on the wire. */
-struct weft_qp_address {
-	uint8_t gid[16];
-	uint32_t number, first_psn;
-	uint16_t lid, pkey;
-	uint8_t mtu; /* an enum ibv_mtu */
-	uint8_t ethernet, needs_grh;
-	uint8_t read_depth; /* reads and atomics that it answers at once */
-};
+#include "path.h"
 
 struct weft_qp_attr {
+	struct ibv_pd *pd;
 	struct ibv_cq *cq;
 	struct ibv_srq *srq; /* NULL: it receives nothing */
 	struct weft_qp_owner *owner;

@@ -1,0 +1,294 @@
+/* Opening and querying a device, and its asynchronous events. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "model.h"
+
+enum {
+	RAISED_MAX = 16
+};
+
+/*
+ * Calls that are inline functions are caught in the context's tables. Where events may be raised,
+ * the program's async_fd is an epoll set, of the device's own descriptor and one that counts them.
+ */
+struct driver {
+	struct driver *next;
+	struct ibv_context *context;
+	struct ibv_context_ops ops;
+	int (*query_port)(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
+			  size_t size);
+	int device_fd, raised_fd, set_fd; /* the last two are -1 without WEFT_LAB_EVENTS */
+	enum ibv_event_type raised[RAISED_MAX];
+	unsigned int raised_count, taken_count;
+};
+
+static struct driver *drivers;
+static atomic_bool ports_down;
+
+static struct driver **find_driver(const struct ibv_context *context)
+{
+	struct driver **link = &drivers;
+
+	while (*link && (*link)->context != context)
+		link = &(*link)->next;
+	return link;
+}
+
+static struct driver *driver_of(const struct ibv_context *context)
+{
+	struct driver *driver;
+
+	pthread_mutex_lock(&model_lock);
+	driver = *find_driver(context);
+	pthread_mutex_unlock(&model_lock);
+	return driver;
+}
+
+const struct ibv_context_ops *model_real_ops(const struct ibv_context *context)
+{
+	return &(*find_driver(context))->ops;
+}
+
+void model_enter_device(struct ibv_context *context)
+{
+	const struct driver *driver;
+
+	pthread_mutex_lock(&model_lock);
+	driver = *find_driver(context);
+	if (driver->set_fd >= 0)
+		context->async_fd = driver->device_fd;
+}
+
+void model_leave_device(struct ibv_context *context)
+{
+	const struct driver *driver = *find_driver(context);
+
+	if (driver->set_fd >= 0)
+		context->async_fd = driver->set_fd;
+	pthread_mutex_unlock(&model_lock);
+}
+
+int model_atomic_cap(void)
+{
+	static const char *const caps[] = {
+		[IBV_ATOMIC_NONE] = "none",
+		[IBV_ATOMIC_HCA] = "hca",
+		[IBV_ATOMIC_GLOB] = "glob",
+		NULL,
+	};
+
+	return model_setting("WEFT_LAB_ATOMIC_CAP", caps);
+}
+
+bool model_lacks_rc(const struct ibv_context *context)
+{
+	if (!model_names_device("WEFT_LAB_NO_RC", context->device))
+		return false;
+	errno = EOPNOTSUPP;
+	return true;
+}
+
+struct ibv_device **ibv_get_device_list(int *num_devices)
+{
+	if (model_fails(__func__, ENOMEM))
+		return NULL;
+	return model_made(INTERPOSER_DEVICE_LISTS, REAL(ibv_get_device_list)(num_devices));
+}
+
+void ibv_free_device_list(struct ibv_device **list)
+{
+	REAL(ibv_free_device_list)(list);
+	model_released(INTERPOSER_DEVICE_LISTS, NULL, 0);
+}
+
+int model_query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr)
+{
+	return driver_of(context)->query_port(context, number, attr, sizeof(*attr));
+}
+
+static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
+		      size_t size)
+{
+	int err;
+
+	if (model_fails("ibv_query_port", EIO))
+		return errno;
+	err = driver_of(context)->query_port(context, number, attr, size);
+	if (!err && ports_down)
+		attr->state = IBV_PORT_DOWN;
+	return err;
+}
+
+static int close_context(struct driver *driver)
+{
+	struct ibv_context *context = driver->context;
+
+	context->async_fd = driver->device_fd;
+	if (driver->raised_fd >= 0)
+		close(driver->raised_fd);
+	if (driver->set_fd >= 0)
+		close(driver->set_fd);
+	free(driver);
+	return REAL(ibv_close_device)(context);
+}
+
+static bool open_event_set(struct driver *driver)
+{
+	struct epoll_event event = { .events = EPOLLIN };
+
+	driver->device_fd = driver->context->async_fd;
+	driver->raised_fd = -1;
+	driver->set_fd = -1;
+	if (model_setting("WEFT_LAB_EVENTS", (const char *const[]){ "no", "yes", NULL }) != 1)
+		return true;
+	driver->raised_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK | EFD_SEMAPHORE);
+	driver->set_fd = epoll_create1(EPOLL_CLOEXEC);
+	return driver->raised_fd >= 0 && driver->set_fd >= 0 &&
+	       !fcntl(driver->device_fd, F_SETFL, O_NONBLOCK) &&
+	       !epoll_ctl(driver->set_fd, EPOLL_CTL_ADD, driver->device_fd, &event) &&
+	       !epoll_ctl(driver->set_fd, EPOLL_CTL_ADD, driver->raised_fd, &event);
+}
+
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	struct ibv_context *context;
+	struct driver *driver;
+
+	if (model_fails(__func__, ENOMEM))
+		return NULL;
+	if (model_names_device("WEFT_LAB_NO_OPEN", device)) {
+		errno = EACCES;
+		return NULL;
+	}
+	context = REAL(ibv_open_device)(device);
+	if (!context)
+		return NULL;
+	driver = model_allocate(sizeof(*driver));
+	driver->context = context;
+	driver->ops = context->ops;
+	driver->query_port = verbs_get_ctx(context)->query_port;
+	if (!open_event_set(driver)) {
+		int err = errno;
+
+		close_context(driver);
+		errno = err;
+		return NULL;
+	}
+	if (driver->set_fd >= 0)
+		context->async_fd = driver->set_fd;
+	verbs_get_ctx(context)->query_port = query_port;
+	model_hook_data_calls(&context->ops);
+	model_hook_domains(verbs_get_ctx(context));
+
+	pthread_mutex_lock(&model_lock);
+	driver->next = drivers;
+	drivers = driver;
+	pthread_mutex_unlock(&model_lock);
+	return model_made(INTERPOSER_CONTEXTS, context);
+}
+
+int ibv_close_device(struct ibv_context *context)
+{
+	struct driver **link, *driver;
+
+	pthread_mutex_lock(&model_lock);
+	link = find_driver(context);
+	driver = *link;
+	if (driver)
+		*link = driver->next;
+	pthread_mutex_unlock(&model_lock);
+	if (!driver)
+		return REAL(ibv_close_device)(context);
+	return model_released(INTERPOSER_CONTEXTS, __func__, close_context(driver)) ? -1 : 0;
+}
+
+int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
+{
+	int err, cap = model_atomic_cap();
+
+	if (model_fails(__func__, EIO))
+		return errno;
+	err = REAL(ibv_query_device)(context, device_attr);
+	if (err)
+		return err;
+	if (cap >= 0)
+		device_attr->atomic_cap = cap;
+	if (model_lacks_rc(context)) {
+		device_attr->atomic_cap = IBV_ATOMIC_NONE;
+		device_attr->max_qp_rd_atom = 0;
+		device_attr->max_qp_init_rd_atom = 0;
+		device_attr->max_srq = 0;
+		device_attr->max_srq_wr = 0;
+	}
+	return 0;
+}
+
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): libibverbs names it. */
+ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *entries,
+			     size_t max_entries, uint32_t flags, size_t entry_size)
+{
+	if (model_fails("ibv_query_gid_table", EIO))
+		return -errno;
+	return REAL_SINCE(_ibv_query_gid_table, "IBVERBS_1.11")(context, entries, max_entries,
+								flags, entry_size);
+}
+
+int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+	return model_fails(__func__, EIO) ? -1 :
+					    REAL(ibv_query_pkey)(context, port_num, index, pkey);
+}
+
+static int take_event(struct driver *driver, struct ibv_async_event *event)
+{
+	eventfd_t one;
+	int result = 0;
+
+	model_enter_device(driver->context);
+	if (driver->taken_count != driver->raised_count) {
+		eventfd_read(driver->raised_fd, &one);
+		event->event_type = driver->raised[driver->taken_count++ % RAISED_MAX];
+		event->element.port_num = 1;
+	} else {
+		result = REAL(ibv_get_async_event)(driver->context, event);
+	}
+	model_leave_device(driver->context);
+	return result;
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	struct driver *driver = driver_of(context);
+	struct pollfd set = { .fd = driver->set_fd, .events = POLLIN };
+	int result;
+
+	if (model_fails(__func__, EIO))
+		return -1;
+	if (set.fd < 0)
+		return REAL(ibv_get_async_event)(context, event);
+	while ((result = take_event(driver, event)) && errno == EAGAIN &&
+	       !(fcntl(set.fd, F_GETFL) & O_NONBLOCK))
+		poll(&set, 1, -1);
+	return result;
+}
+
+void interposer_raise(enum ibv_event_type type)
+{
+	if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE)
+		ports_down = type == IBV_EVENT_PORT_ERR;
+	pthread_mutex_lock(&model_lock);
+	for (struct driver *driver = drivers; driver; driver = driver->next) {
+		if (driver->set_fd < 0 || driver->raised_count - driver->taken_count == RAISED_MAX)
+			continue;
+		driver->raised[driver->raised_count++ % RAISED_MAX] = type;
+		eventfd_write(driver->raised_fd, 1);
+	}
+	pthread_mutex_unlock(&model_lock);
+}
