@@ -172,13 +172,21 @@ void weft_arbiter_unpin(struct weft_loan *loan)
 	unlock_all();
 }
 
+/* Threads' arrays often lie a power of two apart, so the higher bits count too. */
+static struct weft_lock *lock_of(uintptr_t address)
+{
+	uintptr_t page = address / STRIPE_BYTES;
+
+	return &stripes[(page + page / STRIPES + page / STRIPES / STRIPES) % STRIPES].lock;
+}
+
 int weft_arbiter_apply(struct weft_update *update)
 {
 	int err = 0;
 
 	while (update->count && !err) {
 		uintptr_t address = (uintptr_t)update->target;
-		struct weft_lock *lock = &stripes[address / STRIPE_BYTES % STRIPES].lock;
+		struct weft_lock *lock = lock_of(address);
 		const struct weft_loan *loan = NULL;
 		size_t count = update->count;
 

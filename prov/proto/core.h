@@ -23,7 +23,6 @@ enum weft_path {
 };
 
 #define WEFT_VERB_BIT(verb) (1U << (verb))
-#define WEFT_REGION_CACHE 16
 
 /* Ownership: its channel's; it is freed at the lost event. */
 struct weft_peer {
@@ -85,12 +84,11 @@ struct weft_transport {
 	/* Peers by address and lane, as of that many removals from the directory. */
 	struct weft_map routes;
 	uint64_t removals;
-	/* The last sender whose address was looked up, as of that many changes. */
-	struct {
-		uint64_t source, changes;
-		fi_addr_t address;
-	} sender;
-	struct weft_region *region_cache[WEFT_REGION_CACHE];
+	/* Senders' addresses by name id, as of that many changes. */
+	struct weft_map senders;
+	uint64_t changes;
+	/* By key, those that it has used: the space's lock is shared with other threads. */
+	struct weft_map regions;
 	char *results; /* of one fragment, on its way into a reply */
 
 	struct weft_inbox *inbox, *own_inbox;
@@ -157,19 +155,14 @@ static inline bool weft_peer_send(struct weft_peer *peer, const void *head, size
 	return weft_channel_send(&peer->channel, &message);
 }
 
-static inline struct weft_region **weft_region_slot(struct weft_transport *transport, uint64_t key)
-{
-	return &transport->region_cache[weft_hash(key) % WEFT_REGION_CACHE];
-}
+WEFT_COLD struct weft_region *weft_region_find(struct weft_transport *transport, uint64_t key);
 
 /* Valid until the lock is dropped. NULL for a key that is not in use. */
 static inline struct weft_region *weft_region_lookup(struct weft_transport *transport, uint64_t key)
 {
-	struct weft_region **slot = weft_region_slot(transport, key);
+	struct weft_region *region = weft_map_get(&transport->regions, key);
 
-	if (unlikely(!*slot || (*slot)->attr.key != key))
-		*slot = weft_region_find(transport->space, key);
-	return *slot;
+	return likely(region) ? region : weft_region_find(transport, key);
 }
 
 static inline void weft_count_event(struct weft_transport *transport, enum weft_event event,

@@ -19,20 +19,37 @@ struct ending {
 	struct weft_completion completion;
 };
 
+/* A map holds no NULL, and FI_ADDR_NOTAVAIL is all ones. */
+#define SENDER_BIAS 2
+/* Entries of peers that have gone are dropped with all others, once there are this many extra. */
+#define SENDERS_SLACK 64
+
+static WEFT_COLD fi_addr_t find_sender(struct weft_transport *transport, uint64_t source,
+				       const struct weft_name *name)
+{
+	uint64_t changes = atomic_load(&transport->directory->changes);
+	fi_addr_t address = weft_directory_find(transport->directory, name);
+
+	if (changes != transport->changes ||
+	    transport->senders.count > 2 * transport->hub.by_id.count + SENDERS_SLACK)
+		weft_map_clear(&transport->senders);
+	transport->changes = changes;
+	weft_map_put(&transport->senders, source, (void *)(uintptr_t)(address + SENDER_BIAS));
+	return address;
+}
+
+/* The directory's lock is shared with other threads, so each sender costs it only once. */
 fi_addr_t weft_sender_address(struct weft_transport *transport, uint64_t source,
 			      const struct weft_name *name)
 {
-	uint64_t changes;
+	void *known;
 
 	if (!(transport->attr.caps & FI_SOURCE))
 		return FI_ADDR_NOTAVAIL;
-	changes = atomic_load(&transport->directory->changes);
-	if (transport->sender.source != source || transport->sender.changes != changes) {
-		transport->sender.source = source;
-		transport->sender.changes = changes;
-		transport->sender.address = weft_directory_find(transport->directory, name);
-	}
-	return transport->sender.address;
+	known = weft_map_get(&transport->senders, source);
+	if (unlikely(!known || transport->changes != atomic_load(&transport->directory->changes)))
+		return find_sender(transport, source, name);
+	return (fi_addr_t)((uintptr_t)known - SENDER_BIAS);
 }
 
 static inline uint64_t completion_flags(const struct weft_head *head)

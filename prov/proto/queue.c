@@ -48,7 +48,7 @@ static WEFT_COLD int grow(struct weft_queue *queue, size_t count)
 		return -FI_ENOMEM;
 	while (capacity < length + queue->reserved + count)
 		capacity *= 2;
-	ring = weft_malloc(capacity * sizeof(*ring));
+	ring = weft_alloc_lines(capacity * sizeof(*ring));
 	if (!ring)
 		return -FI_ENOMEM;
 

@@ -73,8 +73,9 @@ int weft_region_open(struct weft_space *space, const struct weft_region_attr *at
 	return 0;
 }
 
-struct weft_region *weft_region_find(struct weft_space *space, uint64_t key)
+struct weft_region *weft_region_find(struct weft_transport *transport, uint64_t key)
 {
+	struct weft_space *space = transport->space;
 	struct weft_region *region;
 
 	weft_lock(&space->lock);
@@ -82,6 +83,9 @@ struct weft_region *weft_region_find(struct weft_space *space, uint64_t key)
 	if (region)
 		region->seen = true;
 	weft_unlock(&space->lock);
+	/* Without memory for that, the next access comes here again. */
+	if (region)
+		weft_map_put(&transport->regions, key, region);
 	return region;
 }
 
@@ -105,7 +109,7 @@ static void withdraw(struct weft_region *region, bool closing)
 	pthread_mutex_lock(&space->mutex);
 	weft_list_for_each(transport, &space->transports, node) {
 		weft_lock(transport->hub.lock);
-		*weft_region_slot(transport, region->attr.key) = NULL;
+		weft_map_remove(&transport->regions, region->attr.key);
 		weft_withdraw(transport, region->attr.key);
 		if (closing)
 			weft_await_offloads(transport);

@@ -43,8 +43,6 @@ struct weft_region {
 	bool seen;		     /* by a transport */
 };
 
-/* NULL for a key that is not in use. */
-struct weft_region *weft_region_find(struct weft_space *space, uint64_t key);
 enum weft_mapping weft_region_examine(struct weft_region *region);
 /* Lends it to the NIC, if the policy and the kind of memory allow. */
 void weft_region_lend(struct weft_region *region, struct weft_stats *stats);

@@ -86,7 +86,7 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 		return WEFT_OTHER_FLOATS;
 	if (weft_verb_fetches(fragment->verb)) {
 		if (unlikely(!transport->results))
-			transport->results = weft_malloc(RESULTS_SIZE);
+			transport->results = weft_alloc_lines(RESULTS_SIZE);
 		if (unlikely(!transport->results))
 			return WEFT_NO_MEMORY;
 		fragment->update.result = transport->results;

@@ -11,9 +11,7 @@
 int weft_transport_open(struct weft_space *space, const struct weft_transport_attr *attr,
 			struct weft_transport **opened)
 {
-	/* Two threads on two transports then write no line in common. */
-	size_t size = weft_align_up(sizeof(struct weft_transport), WEFT_CACHE_LINE);
-	struct weft_transport *transport = weft_allocated(aligned_alloc(WEFT_CACHE_LINE, size));
+	struct weft_transport *transport = weft_alloc_lines(sizeof(*transport));
 	struct weft_hub_attr hub_attr = { .events = &weft_peer_events,
 					  .nic = space->nic,
 					  .links = space->links,
@@ -196,6 +194,8 @@ void weft_transport_close(struct weft_transport *transport)
 	weft_pool_fini(&transport->copies);
 	weft_pool_fini(&transport->replies);
 	weft_map_clear(&transport->routes);
+	weft_map_clear(&transport->senders);
+	weft_map_clear(&transport->regions);
 	free(transport->results);
 	free(transport);
 }

@@ -18,9 +18,22 @@ static inline void *weft_malloc(size_t size)
 	return weft_allocated(malloc(size));
 }
 
+/* Whole cache lines, so that no other thread's object shares one. Not zeroed. */
+static inline void *weft_alloc_lines(size_t size)
+{
+	size_t whole = weft_align_up(size, WEFT_CACHE_LINE);
+
+	return weft_allocated(whole < size ? NULL : aligned_alloc(WEFT_CACHE_LINE, whole));
+}
+
+/* For objects that last, and therefore in whole lines too. */
 static inline void *weft_calloc(size_t count, size_t size)
 {
-	return weft_allocated(calloc(count, size));
+	size_t total;
+	void *memory = __builtin_mul_overflow(count, size, &total) ? weft_allocated(NULL) :
+								     weft_alloc_lines(total);
+
+	return memory ? memset(memory, 0, total) : NULL;
 }
 
 static inline void *weft_reallocarray(void *old, size_t count, size_t size)
