@@ -27,8 +27,6 @@ AC_ARG_ENABLE([sanitizers],
 AS_CASE([$enable_sanitizers], [yes], [enable_sanitizers=address,undefined], [no], [enable_sanitizers=])
 AS_IF([test -n "$enable_sanitizers"],
 	[WEFT_CFLAGS="$WEFT_CFLAGS -fsanitize=$enable_sanitizers -fno-sanitize-recover=all -fno-omit-frame-pointer"])
-dnl Nothing else would take fabtests/rig/tsan.c out of the rig's archive.
-AS_IF([test "$enable_sanitizers" = thread], [LDFLAGS="$LDFLAGS -Wl,-u,rig_tsan_options"])
 AM_CONDITIONAL([THREAD_SANITIZER], [test "$enable_sanitizers" = thread])
 AC_SUBST([WEFT_CFLAGS])
 

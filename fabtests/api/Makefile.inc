@@ -71,3 +71,36 @@ check_PROGRAMS += fabtests/api/large-tests
 fabtests_api_large_tests_SOURCES = fabtests/api/large.c $(PARTY_FILES)
 fabtests_api_large_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_large_tests_LDADD = fabtests/librig.la
+
+STATION_FILES = \
+	fabtests/api/extras.c \
+	fabtests/api/threads.h \
+	fabtests/api/threads_station.c
+
+check_PROGRAMS += fabtests/api/threads-tests
+fabtests_api_threads_tests_SOURCES = fabtests/api/threads_levels.c $(STATION_FILES)
+fabtests_api_threads_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_api_threads_tests_LDADD = fabtests/librig.la
+
+# It passes only in the build for ThreadSanitizer, whose hooks it takes over: see threads_trace.h.
+check_PROGRAMS += fabtests/api/lines-tests
+fabtests_api_lines_tests_SOURCES = \
+	fabtests/api/threads_lines.c \
+	fabtests/api/threads_trace.c \
+	fabtests/api/threads_trace.h \
+	$(STATION_FILES)
+fabtests_api_lines_tests_CPPFLAGS = $(RIG_CPPFLAGS) \
+	-DTRACED_PROVIDER_PATH='"$(abs_builddir)/fabtests/traced/.libs"'
+fabtests_api_lines_tests_CFLAGS = $(filter-out -fsanitize=thread,$(AM_CFLAGS))
+fabtests_api_lines_tests_LDFLAGS = -export-dynamic
+fabtests_api_lines_tests_LDADD = fabtests/librig.la -ldl
+
+if THREAD_SANITIZER
+check_LTLIBRARIES += fabtests/traced/libweft-fi.la
+fabtests_traced_libweft_fi_la_SOURCES =
+fabtests_traced_libweft_fi_la_CFLAGS = $(fabtests_api_lines_tests_CFLAGS)
+fabtests_traced_libweft_fi_la_LIBADD = prov/libweft.la
+fabtests_traced_libweft_fi_la_LDFLAGS = $(prov_libweft_fi_la_LDFLAGS) -rpath $(providerdir) \
+	-Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=aligned_alloc,--wrap=free \
+	-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=pthread_mutex_lock
+endif

@@ -247,7 +247,7 @@ static void run_ranks(const struct rig_options *options, void (*body)(struct rig
 		start_libfabric();
 	fflush(NULL);
 	for (int rank = 0; rank < run.rig.ranks && !trouble; rank++) {
-		pid_t pid = fork();
+		pid_t pid = rig_fork();
 
 		if (!pid)
 			run_rank(&run, rank);

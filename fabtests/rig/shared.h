@@ -49,3 +49,6 @@ struct rig_shared {
 
 extern struct rig_shared *rig_shared;
 extern struct rig_report *rig_own_report;
+
+/* For the test's process, whose only other thread is Criterion's. */
+pid_t rig_fork(void);

@@ -1,0 +1,128 @@
+/* Two threads on two stations of one domain write no cache line that the other uses. A lock is one. */
+#include <stdlib.h>
+#include "threads.h"
+#include "threads_trace.h"
+
+#define THREADS 2
+/* More than a small cache of regions would hold. */
+#define REGIONS 21
+/* Every size meets every region. */
+#define ROUNDS (5 * REGIONS)
+/* Far enough apart for a careless choice of lock to be the same. */
+#define SPACING MIB
+#define LINES_TEST(name)                                                                  \
+	RIG_TEST_ALL(lines, name, .prepare = load_traced_plugin, .ep.caps = STATION_CAPS, \
+		     .ep.order = FI_ORDER_RAW, .ep.window_size = THREADS * SPACING)
+
+struct runner {
+	struct worker worker;
+	struct rig *rig;
+	struct trace *trace;
+};
+
+static void load_traced_plugin(struct rig *rig)
+{
+	setenv("FI_PROVIDER_PATH", TRACED_PROVIDER_PATH, 1);
+}
+
+static void run_rounds(struct runner *runner, int phase)
+{
+	struct rig *rig = runner->rig;
+	struct rig_remote window = rig->ep.peer[(rig->rank + 1) % rig->ranks];
+
+	for (int i = 0; i < ROUNDS; i++) {
+		window.key = 1 + i % REGIONS;
+		worker_round(&runner->worker, &window);
+	}
+	rig->board[phase]++;
+	while (rig->board[phase] < (uint64_t)rig->ranks * THREADS)
+		station_poll(runner->worker.station);
+}
+
+/* First uses share much: they connect, and look up addresses and regions. */
+static void *run(void *argument)
+{
+	struct runner *runner = argument;
+
+	run_rounds(runner, 0);
+	runner->trace = trace_start();
+	run_rounds(runner, 1);
+	trace_stop();
+	return NULL;
+}
+
+static const struct runner *trace_threads(struct rig *rig, struct station *one,
+					  struct station *other)
+{
+	static struct runner runners[THREADS];
+	struct rig_region regions[REGIONS];
+	pthread_t threads[THREADS];
+
+	for (size_t i = 0; i < REGIONS; i++)
+		rig_region_open(&regions[i], &rig->ep,
+				(struct rig_region_options){ .key = 1 + i,
+							     .memory = rig->ep.window.memory,
+							     .size = rig->ep.window.size });
+	rig_barrier(rig);
+	for (size_t i = 0; i < THREADS; i++) {
+		struct worker *worker = &runners[i].worker;
+
+		runners[i].rig = rig;
+		worker->station = i ? other : one;
+		worker->tag = i;
+		worker->sum = i * SPACING;
+		worker->area = i * SPACING + WORKER_BYTES;
+		rig_ok(pthread_create(&threads[i], NULL, run, &runners[i]));
+	}
+	for (size_t i = 0; i < THREADS; i++) {
+		rig_ok(pthread_join(threads[i], NULL));
+		/* It has seen at least a whole receive buffer being filled. */
+		rig_true(trace_written_lines(runners[i].trace) > WORKER_BYTES / 64);
+	}
+	rig_barrier(rig);
+	for (size_t i = 0; i < REGIONS; i++)
+		rig_region_close(&regions[i]);
+	rig_true(rig_counter(&rig->ep, rig_peers_counter(rig->link)) > 0);
+	return runners;
+}
+
+static void expect_apart(struct rig *rig, struct station stations[THREADS])
+{
+	const struct runner *runners = trace_threads(rig, &stations[0], &stations[1]);
+
+	for (size_t i = 0; i < THREADS; i++) {
+		const char *offence = trace_find_shared(runners[i].trace, runners[!i].trace) ?:
+					      trace_find_exposed(runners[i].trace);
+
+		rig_check(!offence, "%s", offence);
+	}
+	stations_close(stations, THREADS);
+}
+
+LINES_TEST(two_endpoints_share_nothing_that_is_written)
+{
+	struct station stations[THREADS];
+
+	for (size_t i = 0; i < THREADS; i++)
+		station_open_plain(&stations[i], rig, &rig->ep);
+	expect_apart(rig, stations);
+}
+
+LINES_TEST(two_contexts_share_nothing_that_is_written)
+{
+	struct station stations[CONTEXTS];
+
+	station_open_contexts(stations, rig, &rig->ep);
+	expect_apart(rig, stations);
+}
+
+LINES_TEST(the_trace_shows_that_two_threads_on_one_context_do_share)
+{
+	struct station stations[CONTEXTS];
+	const struct runner *runners;
+
+	station_open_contexts(stations, rig, &rig->ep);
+	runners = trace_threads(rig, stations, stations);
+	rig_true(trace_find_shared(runners[0].trace, runners[1].trace));
+	stations_close(stations, CONTEXTS);
+}
