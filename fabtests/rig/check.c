@@ -1,8 +1,12 @@
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include "shared.h"
@@ -64,6 +68,34 @@ void rig_same_at(const char *file, int line, const void *actual, const void *exp
 	while (at < size - 1 && got[at] == wanted[at])
 		at++;
 	rig_fail_at(file, line, "byte %zu of %zu is %#x, not %#x", at, size, got[at], wanted[at]);
+}
+
+const char *rig_try(void (*body)(void *arg), void *arg, unsigned int seconds)
+{
+	static char text[sizeof(struct rig_report) + 256];
+	struct rig_report *report = mmap(NULL, sizeof(*report), PROT_READ | PROT_WRITE,
+					 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	const char *fate = "an exit status";
+	pid_t child;
+	int status;
+
+	rig_true(report != MAP_FAILED);
+	child = fork();
+	if (!child) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		rig_own_report = report;
+		alarm(seconds);
+		body(arg);
+		_exit(EXIT_SUCCESS);
+	}
+	rig_equal(waitpid(child, &status, 0), child);
+	if (WIFSIGNALED(status))
+		fate = WTERMSIG(status) == SIGALRM ? "it hung" : strsignal(WTERMSIG(status));
+	snprintf(text, sizeof(text), "%s [%s] (reached %s:%d)",
+		 report->failure[0] ? report->failure : fate, report->note,
+		 report->file ? report->file : "", report->line);
+	munmap(report, sizeof(*report));
+	return status ? text : NULL;
 }
 
 void *rig_alloc(size_t size)
