@@ -21,4 +21,5 @@ include fabtests/unit/Makefile.inc
 include fabtests/api/Makefile.inc
 include fabtests/shm/Makefile.inc
 include fabtests/lab/Makefile.inc
+include fabtests/ud/Makefile.inc
 endif

@@ -7,6 +7,7 @@ prov_libweft_la_LIBADD = $(FABRIC_LIBS) $(VERBS_LIBS) $(NETTLE_LIBS)
 
 include prov/base/Makefile.inc
 include prov/link/Makefile.inc
+include prov/link/ud/Makefile.inc
 include prov/proto/Makefile.inc
 include prov/api/Makefile.inc
 

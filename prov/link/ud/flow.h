@@ -1,0 +1,121 @@
+/*
+ * Reliable, ordered messages over datagrams that may be lost, repeated or reordered. This part
+ * knows neither verbs nor the clock; docs/datagrams.md explains it.
+ *
+ * Ownership: the owner embeds an engine, and a flow for each peer. A flow borrows all else from its
+ * engine while it has traffic.
+ * Locking: the owner's. It sets engine->now before any call. From an event it may only send.
+ */
+#pragma once
+
+#include <weft/base/list.h>
+#include "agenda.h"
+#include "stock.h"
+#include "wire.h"
+
+struct ud_engine;
+struct ud_traffic;
+
+enum ud_state {
+	UD_NEW,
+	UD_JOINED, /* it receives and answers, but sends no data and has no patience to lose */
+	UD_STARTED,
+	UD_ENDED,
+};
+
+/* All that an idle peer costs. */
+struct ud_flow {
+	struct ud_traffic *traffic; /* NULL while it is idle */
+	uint64_t incarnation, remote_incarnation;
+	uint32_t slot, remote_slot;
+	uint32_t next, serial;
+	uint32_t expected, echo;
+	uint32_t round_trip, deviation; /* smoothed, in nanoseconds; 0 until measured */
+	uint16_t mtu;
+	uint16_t congestion_window, room; /* both limit the packets under way */
+	uint8_t reordering;		  /* quarters of a round trip to wait for a straggler */
+	uint8_t state : 2, used : 1;
+};
+
+enum ud_trouble {
+	UD_SILENT, /* the flow is joined again, and goes on where it was if it is started */
+	UD_CLOSED, /* this and the rest end it */
+	UD_GARBLED,
+	UD_NO_MEMORY,
+};
+
+struct ud_events {
+	/* The flow in a slot, or NULL. The number comes from the network. */
+	struct ud_flow *(*find)(struct ud_engine *engine, uint32_t slot);
+	/* Where to build a packet of up to the MTU, aligned to 8 bytes; NULL if the wire is full. */
+	void *(*reserve)(struct ud_engine *engine);
+	/* Sends what was just built. A packet that wakes must be read even if nobody polls. */
+	void (*transmit)(struct ud_engine *engine, struct ud_flow *flow, size_t length, bool wakes);
+	/* The message is valid during the call. */
+	void (*deliver)(struct ud_flow *flow, const void *message, size_t length);
+	/* Whether the owner waits for anything from the peer. */
+	bool (*expects)(struct ud_flow *flow);
+	void (*trouble)(struct ud_flow *flow, enum ud_trouble trouble);
+};
+
+struct ud_engine {
+	/* The owner fills these in, and zeroes the rest, before it opens the engine. */
+	const struct ud_events *events;
+	struct weft_stats *stats;
+	uint64_t now;
+	uint64_t patience;
+	uint32_t mtu;
+	uint32_t capacity; /* packets that can wait to be received */
+	uint32_t budget;   /* packets kept for repeating, and as many that came out of order */
+
+	struct ud_agenda agenda; /* has every flow with traffic */
+	struct weft_list ready;	 /* those with something to transmit */
+	struct ud_stock traffic, packets, messages;
+	uint32_t kept, held; /* against the two budgets */
+	uint32_t senders;    /* flows that share the capacity */
+};
+
+void weft_ud_engine_open(struct ud_engine *engine);
+/* Every flow has been stopped. */
+void weft_ud_engine_close(struct ud_engine *engine);
+
+/*
+ * Takes any bytes, aligned to 8. Returns the flow if they show that its path works both ways,
+ * and otherwise NULL.
+ */
+struct ud_flow *weft_ud_input(struct ud_engine *engine, const void *packet, size_t length);
+/* Runs the timers that are due. Returns how many flows had one. */
+unsigned int weft_ud_expire(struct ud_engine *engine);
+/* Transmits what the other calls have made ready, while the wire has room. Returns how much. */
+unsigned int weft_ud_output(struct ud_engine *engine);
+
+/* When to call weft_ud_expire() next. */
+static inline uint64_t ud_deadline(const struct ud_engine *engine)
+{
+	return ud_agenda_next(&engine->agenda);
+}
+
+static inline bool ud_has_output(const struct ud_engine *engine)
+{
+	return !weft_list_empty(&engine->ready);
+}
+
+/* The incarnation, which is not 0, and the first sequence number are random. */
+void weft_ud_flow_init(struct ud_flow *flow, uint32_t slot, uint64_t incarnation, uint32_t first);
+/* Gives this end for the peer to join. A started flow pauses, until it is started again. */
+void weft_ud_flow_prepare(struct ud_engine *engine, struct ud_flow *flow, struct ud_end *ours);
+/* Checks the peer's end. A flow that has been used joins only the same end again. */
+int weft_ud_flow_join(struct ud_engine *engine, struct ud_flow *flow, const struct ud_end *theirs);
+/* Between join and start: probes the path if that is due, and tells what has passed so far. */
+enum weft_passage weft_ud_flow_check(struct ud_engine *engine, struct ud_flow *flow);
+int weft_ud_flow_start(struct ud_engine *engine, struct ud_flow *flow);
+/* False for back-pressure. */
+bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
+		       const struct weft_message *message);
+/* The owner has begun to expect something, with no message either way. */
+void weft_ud_flow_watch(struct ud_engine *engine, struct ud_flow *flow);
+/* Whether the peer has acknowledged every message, and the farewell is done with. */
+bool weft_ud_flow_drained(const struct ud_flow *flow);
+void weft_ud_flow_farewell(struct ud_engine *engine, struct ud_flow *flow);
+/* Transmits its last word and gives back all that it has borrowed. Harmless a second time. */
+void weft_ud_flow_stop(struct ud_engine *engine, struct ud_flow *flow);
