@@ -47,14 +47,16 @@ WEFT_INLINE ssize_t send_with_flags(struct fid_ep *ep, enum weft_class class,
 	return post_send(ep, class, msg, flags & WEFT_TX_FLAGS);
 }
 
-static int find_source(const struct weft_context *context, fi_addr_t address, uint64_t *source)
+static int find_source(const struct weft_context *context, fi_addr_t address,
+		       struct weft_receive_request *request)
 {
 	struct weft_name name;
 
-	if (!context->av || weft_directory_get(context->av->directory,
-					       weft_av_index(context->lane_bits, address), &name))
+	request->source_index = weft_av_index(context->lane_bits, address);
+	if (!context->av ||
+	    weft_directory_get(context->av->directory, request->source_index, &name))
 		return -FI_EINVAL;
-	*source = weft_name_id(&name);
+	request->source = weft_name_id(&name);
 	return 0;
 }
 
@@ -84,7 +86,7 @@ WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struc
 	request.min_free = context->options.min_multi_recv;
 	request.length = (size_t)length;
 	if (context->directed && msg.addr != FI_ADDR_UNSPEC && !matched_already &&
-	    find_source(context, msg.addr, &request.source))
+	    find_source(context, msg.addr, &request))
 		return -FI_EINVAL;
 
 	if (unlikely(flags & FI_TRIGGER))

@@ -6,6 +6,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/link/site.h \
 	prov/link/hub/answer.c \
 	prov/link/hub/channel.c \
+	prov/link/hub/diagnosis.c \
 	prov/link/hub/dial.c \
 	prov/link/hub/handshake.c \
 	prov/link/hub/handshake.h \
@@ -13,8 +14,12 @@ prov_libweft_la_SOURCES += \
 	prov/link/hub/internal.h \
 	prov/link/hub/lanes.h \
 	prov/link/hub/listener.c \
+	prov/link/hub/move.c \
+	prov/link/hub/offer.c \
 	prov/link/hub/progress.c \
 	prov/link/hub/progress.h \
+	prov/link/hub/share.c \
+	prov/link/hub/share.h \
 	prov/link/hub/talk.c \
 	prov/link/hub/talk.h \
 	prov/link/interface.c \
@@ -35,9 +40,12 @@ prov_libweft_la_SOURCES += \
 	prov/link/site.c \
 	prov/link/sysfs.c \
 	prov/link/sysfs.h \
+	prov/link/tcp/journal.c \
+	prov/link/tcp/journal.h \
 	prov/link/tcp/link.c \
-	prov/link/tcp/stream.c \
+	prov/link/tcp/read.c \
 	prov/link/tcp/tcp.h \
+	prov/link/tcp/write.c \
 	prov/link/verbs/choice.c \
 	prov/link/verbs/choice.h \
 	prov/link/verbs/device.c \

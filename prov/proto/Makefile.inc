@@ -54,6 +54,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/transport.c \
 	prov/proto/trigger.c \
 	prov/proto/update.c \
+	prov/proto/vigil.c \
+	prov/proto/vigil.h \
 	prov/proto/visit.c \
 	prov/proto/wait.c \
 	prov/proto/window.c \

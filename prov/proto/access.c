@@ -60,7 +60,9 @@ static inline bool send_fragment(struct weft_op *op, size_t length)
 		wants = weft_description_wanted(op, &known);
 
 	if (!weft_peer_send(op->peer, &head, build_head(&head, op, flags | wants, length), pieces,
-			    count, payload, wants ? WEFT_URGENT : 0))
+			    count, payload,
+			    (wants ? WEFT_URGENT : 0) |
+				    (request->flags & FI_INJECT ? 0 : WEFT_STEADY)))
 		return false;
 	if (wants)
 		weft_description_asked(known, wants);

@@ -28,8 +28,9 @@ enum weft_path {
 struct weft_peer {
 	struct weft_channel channel;
 	struct weft_transport *transport;
-	bool replies_first;	  /* in the last pass */
-	uint64_t route;		  /* its key in the transport's routes, if it has one */
+	bool replies_first; /* in the last pass */
+	uint8_t awaited_in; /* the last round of the vigil that found a receive directed at it */
+	uint64_t route;	    /* its key in the transport's routes, if it has one */
 	struct weft_list blocked; /* in the transport's list, while it has something to send */
 	struct weft_list replies; /* that the link has not taken yet */
 	struct weft_list queue;	  /* operations that have not left whole, oldest first */
@@ -89,6 +90,7 @@ struct weft_transport {
 	uint64_t changes;
 	/* By key, those that it has used: the space's lock is shared with other threads. */
 	struct weft_map regions;
+	struct weft_map departed; /* by address, the name ids of socket addresses that were lost */
 	char *results; /* of one fragment, on its way into a reply */
 
 	struct weft_inbox *inbox, *own_inbox;

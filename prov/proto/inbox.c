@@ -1,5 +1,5 @@
 /* Posting, peeking at and cancelling receives. */
-#include "receive.h"
+#include "vigil.h"
 
 int weft_inbox_open(struct weft_inbox **opened)
 {
@@ -121,14 +121,14 @@ struct weft_transport *weft_inbox_reporter(struct weft_inbox *inbox)
 }
 
 static int report_error(struct weft_inbox *inbox, const struct weft_receive_request *request,
-			int error)
+			const struct weft_peer *peer, struct weft_outcome outcome)
 {
 	struct weft_completion completion = {
 		.context = request->context,
 		.flags = FI_RECV | (request->flags & (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
 		.tag = request->tag,
 		.source = FI_ADDR_NOTAVAIL,
-		.error = error,
+		.error = outcome.error,
 	};
 	struct weft_transport *transport = weft_inbox_reporter(inbox);
 
@@ -136,10 +136,21 @@ static int report_error(struct weft_inbox *inbox, const struct weft_receive_requ
 		return -FI_ENOCQ;
 	if (!weft_sink_claim(&transport->sinks[WEFT_RX]))
 		return -FI_ENOMEM;
+	completion.detail = weft_outcome_detail(peer, outcome);
 	weft_sink_push(&transport->sinks[WEFT_RX], &completion);
-	if (error == FI_ECANCELED)
+	if (outcome.error != FI_ENOMSG)
 		weft_count_event(transport, WEFT_EVENT_RECV, request->counter, true);
 	return 0;
+}
+
+bool weft_receive_fail(struct weft_receive *receive, const struct weft_peer *peer,
+		       struct weft_outcome outcome)
+{
+	if (report_error(receive->inbox, &receive->request, peer, outcome) == -FI_ENOMEM)
+		return false;
+	weft_receive_retire(receive);
+	weft_receive_free(receive);
+	return true;
 }
 
 static inline int add_receive(struct weft_inbox *inbox, const struct weft_receive_request *request,
@@ -165,6 +176,8 @@ static inline int add_receive(struct weft_inbox *inbox, const struct weft_receiv
 	receive->cancelled = false;
 
 	weft_wanted_add(matcher_of(inbox, request), &receive->wanted);
+	if (request->source && unlikely(!inbox->vigil.due))
+		weft_vigil_start(inbox);
 	*added = receive;
 	return 0;
 }
@@ -209,7 +222,7 @@ static int peek(struct weft_inbox *inbox, const struct weft_receive_request *req
 	struct weft_sink *sink;
 
 	if (!kept)
-		return report_error(inbox, request, FI_ENOMSG);
+		return report_error(inbox, request, NULL, (struct weft_outcome){ FI_ENOMSG, NULL });
 	if (claims && weft_map_get(&inbox->claimed, key))
 		return -FI_EINVAL;
 	sink = &kept->arrival.transport->sinks[WEFT_RX];
@@ -300,13 +313,12 @@ static bool cancel(struct weft_inbox *inbox, struct weft_matcher *matcher, void 
 	}
 	if (!receive)
 		return false;
+	if (!receive->pulls)
+		return weft_receive_fail(receive, NULL,
+					 (struct weft_outcome){ FI_ECANCELED, NULL });
 	/* A buffer that is still being filled is reported when its last pull ends. */
-	if (!receive->pulls && report_error(inbox, &receive->request, FI_ECANCELED) == -FI_ENOMEM)
-		return false;
 	weft_receive_retire(receive);
 	receive->cancelled = true;
-	if (!receive->pulls)
-		weft_receive_free(receive);
 	return true;
 }
 

@@ -1,13 +1,13 @@
 /* A peer's life, and the messages from it. */
-#include <weft/base/log.h>
+#include <weft/base/alloc.h>
 #include <weft/proto/directory.h>
 #include "allowance.h"
 #include "describe.h"
-#include "receive.h"
 #include "reply.h"
 #include "schedule.h"
 #include "send.h"
 #include "target.h"
+#include "vigil.h"
 
 static struct weft_transport *transport_of(struct weft_hub *hub)
 {
@@ -16,7 +16,7 @@ static struct weft_transport *transport_of(struct weft_hub *hub)
 
 static struct weft_channel *create(struct weft_hub *hub)
 {
-	struct weft_peer *peer = calloc(1, sizeof(*peer));
+	struct weft_peer *peer = weft_calloc(1, sizeof(*peer));
 
 	if (!peer)
 		return NULL;
@@ -45,7 +45,12 @@ static bool expects(struct weft_channel *channel)
 	struct weft_peer *peer = weft_peer_of(channel);
 
 	return !weft_list_empty(&peer->awaiting) || weft_list_linked(&peer->blocked) ||
-	       peer->withdrawals;
+	       peer->withdrawals || weft_peer_is_awaited(peer);
+}
+
+static void tick(struct weft_hub *hub)
+{
+	weft_vigil_tick(transport_of(hub));
 }
 
 static bool holds(struct weft_hub *hub)
@@ -150,6 +155,7 @@ static void lost(struct weft_channel *channel)
 		weft_info(EP_CTRL, "done with %s: %s", name, channel->cause);
 
 	weft_receive_forget_peer(peer);
+	weft_vigil_peer_lost(peer);
 	weft_allowance_forget_peer(peer);
 	weft_descriptions_forget(peer);
 	weft_map_clear(&peer->told);
@@ -237,5 +243,6 @@ const struct weft_hub_events weft_peer_events = {
 	.expects = expects,
 	.holds = holds,
 	.lost = lost,
+	.tick = tick,
 	.pump = pump,
 };

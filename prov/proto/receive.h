@@ -8,6 +8,12 @@
 #include "match.h"
 #include "op.h"
 
+/* See vigil.h. */
+struct weft_vigil {
+	uint64_t due; /* 0 only while no receive is directed */
+	uint8_t round;
+};
+
 struct weft_inbox {
 	struct weft_lock lock;		 /* the owner lock of all its transports */
 	struct weft_matcher matchers[2]; /* untagged, tagged */
@@ -15,6 +21,7 @@ struct weft_inbox {
 	struct weft_pool receives, messages;
 	size_t receive_count, message_count;
 	struct weft_list transports;
+	struct weft_vigil vigil;
 };
 
 struct weft_receive {
@@ -67,6 +74,9 @@ struct weft_transport *weft_inbox_reporter(struct weft_inbox *inbox);
 void weft_receive_free(struct weft_receive *receive);
 /* Ends a multi-receive buffer's matching. */
 void weft_receive_retire(struct weft_receive *receive);
+/* Ends a posted receive that has no pulls. The peer may be NULL. False if memory has run out. */
+bool weft_receive_fail(struct weft_receive *receive, const struct weft_peer *peer,
+		       struct weft_outcome outcome);
 
 /* arrive.c */
 void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t length);

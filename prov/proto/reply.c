@@ -141,12 +141,15 @@ static enum weft_step_result send_fragment(struct weft_peer *peer, struct reply 
 	bool last = status || reply->stream.offset + length == reply->stream.end;
 	struct weft_note head =
 		reply_head(reply->stream.id, last ? WEFT_LAST : 0, status, reply->stream.offset);
+	/* A send ends only once it is received, but a region may close at any time. */
+	unsigned int flags = reply->kind == REPLY_PAYLOAD ? WEFT_STEADY : 0;
 	struct iovec pieces[WEFT_IOV_MAX];
 
 	if (status)
 		length = 0;
 	if (!weft_peer_send(peer, &head, sizeof(head), pieces,
-			    weft_iov_slice(pieces, iov, reply->stream.offset, length), length, 0))
+			    weft_iov_slice(pieces, iov, reply->stream.offset, length), length,
+			    flags))
 		return WEFT_HELD;
 	reply->stream.offset += length;
 	return last ? WEFT_LEFT : WEFT_YIELDED;

@@ -196,6 +196,7 @@ void weft_transport_close(struct weft_transport *transport)
 	weft_map_clear(&transport->routes);
 	weft_map_clear(&transport->senders);
 	weft_map_clear(&transport->regions);
+	weft_map_clear(&transport->departed);
 	free(transport->results);
 	free(transport);
 }

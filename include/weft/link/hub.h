@@ -8,6 +8,7 @@
  */
 #pragma once
 
+#include <rdma/fi_errno.h>
 #include <weft/base/lock.h>
 #include <weft/base/map.h>
 #include <weft/base/poller.h>
@@ -17,14 +18,31 @@
 
 struct weft_handshake;
 
+/* How far the two sides are agreed on a link, which decides what the next call asks for. */
+enum weft_accord {
+	WEFT_UNAGREED,	/* nothing has been sent on this connection, so any link will do */
+	WEFT_TENTATIVE, /* nothing is unconfirmed here, and the peer knows whether it has started */
+	WEFT_AGREED,	/* it can only be mended */
+};
+
+/* A busy channel is reported after this many messages. */
+#define WEFT_BUSY_TRAFFIC 256
+
 struct weft_channel {
 	struct weft_conn *conn; /* NULL until a link is chosen */
 	bool up;		/* it may send */
 	bool listed;		/* weft_hub_reach() finds it; a second one to a peer is not */
-	bool opened;
-	uint8_t mends; /* since it last carried anything */
+	bool opened : 1;
+	bool wants_qp : 1;     /* it is on ud only for want of a queue pair */
+	bool has_siblings : 1; /* the peer's endpoint has other lanes */
+	bool unreachable : 1;  /* a first call has failed, and not for a reason of this side's */
+	bool owns_cause : 1;
+	uint8_t accord : 2;
+	uint8_t mends;			/* since it last carried anything */
+	uint16_t traffic, traffic_seen; /* messages and offloads, both ways; they wrap */
 	uint16_t lane;
-	int error; /* positive once it is ending */
+	uint16_t error; /* positive once it is ending */
+	uint32_t epoch; /* grows with each handshake, which exposes a stale call */
 	const char *cause;
 
 	struct weft_hub *hub;
@@ -33,7 +51,14 @@ struct weft_channel {
 	struct weft_list node;
 	struct weft_handshake *handshake;
 	uint64_t id, remote_id, remote_incarnation;
-	uint32_t epoch; /* handshakes accepted */
+};
+
+/* The sharing of queue pairs among more peers than may have one. */
+struct weft_share {
+	struct weft_map holders; /* channels on rc, by id */
+	uint64_t contender;	 /* the id of a busy channel that wants one, or 0 */
+	bool watching;		 /* the traffic of all these has been noted, to be compared */
+	uint64_t due, pause;
 };
 
 struct weft_hub_events {
@@ -50,6 +75,8 @@ struct weft_hub_events {
 	bool (*holds)(struct weft_hub *hub);
 	/* The last event: see error and cause. Every cookie is back; the owner frees the channel. */
 	void (*lost)(struct weft_channel *channel);
+	/* With each round of control work, before the links' ticks. */
+	void (*tick)(struct weft_hub *hub);
 	/* In each pass, after the links: tries again what was held back. Returns how much it did. */
 	unsigned int (*pump)(struct weft_hub *hub);
 };
@@ -73,7 +100,10 @@ struct weft_hub {
 	_Atomic uint64_t reminder;
 
 	struct weft_list channels, ending, handshakes;
+	struct weft_list queued_calls; /* first calls that wait for their turn */
+	unsigned int calls;	       /* those that have it */
 	struct weft_map by_name, by_id;
+	struct weft_share share;
 	unsigned int polls;
 	bool chasing;
 	uint64_t chase_delay;
@@ -121,9 +151,15 @@ bool weft_hub_drained(struct weft_hub *hub);
 /* The listed channel to a lane of an endpoint; a new one connects in the background. */
 struct weft_channel *weft_hub_reach(struct weft_hub *hub, const struct weft_name *name,
 				    unsigned int lane);
+/* The same without making one. */
+struct weft_channel *weft_hub_find(struct weft_hub *hub, uint64_t name_id, unsigned int lane);
+/* Makes a channel only to learn whether the endpoint is there, and stays there. */
+void weft_hub_enquire(struct weft_hub *hub, const struct weft_name *name);
 /* Ends a channel; the lost event follows. The error is positive, and the cause a constant. */
 void weft_channel_fail(struct weft_channel *channel, int error, const char *cause);
 
+/* Has the control work done at that time. Each round of it forgets all reminders. */
+void weft_hub_remind(struct weft_hub *hub, uint64_t when);
 /*
  * Data is held back for which the application has no reason to poll. Under manual progress too,
  * the service thread then looks in from time to time, until it has left.
@@ -139,15 +175,27 @@ static inline void weft_hub_nudge(struct weft_hub *hub)
 	}
 }
 
+void weft_channel_contend(struct weft_channel *channel);
+
+static inline void weft_channel_note_traffic(struct weft_channel *channel)
+{
+	if (unlikely(++channel->traffic % WEFT_BUSY_TRAFFIC == 0) && channel->wants_qp)
+		weft_channel_contend(channel);
+}
+
 static inline bool weft_channel_send(struct weft_channel *channel,
 				     const struct weft_message *message)
 {
-	return likely(channel->up) && channel->conn->ops->send(channel->conn, message);
+	if (unlikely(!channel->up || !channel->conn->ops->send(channel->conn, message)))
+		return false;
+	weft_channel_note_traffic(channel);
+	return true;
 }
 
 static inline bool weft_channel_offload(struct weft_channel *channel,
 					const struct weft_offload *offload)
 {
+	channel->traffic++;
 	return likely(channel->up) && channel->conn->ops->offload(channel->conn, offload);
 }
 
@@ -155,6 +203,14 @@ static inline void weft_channel_settle(struct weft_channel *channel)
 {
 	if (channel->up && channel->conn->ops->settle)
 		channel->conn->ops->settle(channel->conn);
+}
+
+/* Of a lost channel: whether nothing more can be expected from any lane of the peer's endpoint. */
+static inline bool weft_channel_lost_endpoint(const struct weft_channel *channel)
+{
+	if (!channel->opened)
+		return channel->unreachable;
+	return !channel->has_siblings || channel->error != FI_ECONNRESET;
 }
 
 /* The rest are for a channel that has been up, or has received. */

@@ -27,9 +27,11 @@ enum weft_send_flags {
 	WEFT_AWAITED = 1 << 2,
 	/* Of a write: done only when the target's CPU can see it. */
 	WEFT_VISIBLE = 1 << 3,
+	/* Of a message: its pieces stay as they are until the peer has it, or is lost. */
+	WEFT_STEADY = 1 << 4,
 };
 
-/* The link has copied or sent all of it when the call returns. It arrives aligned to 8 bytes. */
+/* Unless it is steady, the link is done with it when the call returns. It arrives aligned to 8 bytes. */
 struct weft_message {
 	const void *head;
 	size_t head_length;
@@ -108,9 +110,9 @@ struct weft_link_ops {
 
 	int (*create)(struct weft_link *link, struct weft_conn **conn);
 	/*
-	 * Optional, for the handshake: prepare gives this side's address and join takes the peer's,
-	 * after which messages may arrive. Preparing a used connection starts to mend it, and gives
-	 * -FI_EAGAIN until it is quiet.
+	 * For the handshake, which self does without: prepare gives this side's address and join takes the peer's,
+	 * after which messages may arrive. Preparing a used connection starts to mend it. Either
+	 * may give -FI_EAGAIN, and is then called again in a millisecond.
 	 */
 	int (*prepare)(struct weft_conn *conn, void *address, bool calling);
 	int (*join)(struct weft_conn *conn, const void *address);

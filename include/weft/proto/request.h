@@ -66,6 +66,7 @@ struct weft_receive_request {
 	void *context;
 	struct weft_counter *counter; /* as above */
 	uint64_t source;	      /* weft_name_id() of the one sender to match, or 0 */
+	fi_addr_t source_index;	      /* in the directory, if there is a source */
 	uint64_t tag, ignore;	      /* 0 for FI_MSG */
 	size_t min_free;	      /* a multi-receive buffer is released below this */
 	size_t length;

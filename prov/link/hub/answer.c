@@ -1,147 +1,230 @@
-/* The listener's side of a handshake, from the caller's first offer on. */
+/* The listener's side of a handshake, from the caller's first step on. */
 #include <weft/base/log.h>
 #include "handshake.h"
 
 static void consider(struct weft_handshake *handshake);
 
-static void fail(struct weft_handshake *handshake, int err)
+void weft_answer_failed(struct weft_handshake *handshake, int err)
 {
 	struct weft_channel *channel = handshake->channel;
-	bool mending = handshake->mending;
 
 	weft_handshake_end(handshake);
-	if (channel && mending)
+	/* A neighbour cannot have started without its word, which only its death holds up. */
+	if (channel->accord == WEFT_TENTATIVE && weft_channel_is_neighbour(channel))
+		channel->accord = WEFT_UNAGREED;
+	if (channel->accord != WEFT_UNAGREED || channel->opened ||
+	    channel->hub->events->expects(channel))
 		weft_channel_broken(channel, weft_handshake_cause(err));
-	else if (channel)
+	else
 		weft_channel_fail(channel, -err, weft_handshake_cause(err));
 }
 
-static bool is_dialing(const struct weft_channel *channel)
-{
-	return channel->handshake && channel->handshake->talk.role == WEFT_CALLER;
-}
-
-/* Both sides compare the same two numbers, so exactly one call goes on. */
+/* Where both have made an offer, they compare the same two numbers, so exactly one call goes on. */
 static bool own_call_wins(const struct weft_channel *channel, const struct weft_step *offer)
 {
-	return is_dialing(channel) && channel->id > offer->from_channel;
+	const struct weft_talk *own = channel->handshake ? &channel->handshake->talk : NULL;
+
+	return own && own->role == WEFT_CALLER && own->fd >= 0 && own->steps &&
+	       channel->id > offer->from_channel;
 }
 
-static enum weft_step_kind find_mended(struct weft_handshake *handshake)
+static bool is_moving(const struct weft_channel *channel)
+{
+	return channel->handshake && channel->handshake->moving;
+}
+
+/* A side that has not started knows that nothing needs mending, so its call goes first. */
+static enum weft_step_kind judge_mend(const struct weft_channel *channel,
+				      const struct weft_step *offer)
+{
+	if (channel->accord == WEFT_UNAGREED)
+		return WEFT_STEP_CROSSED;
+	if (channel->conn->ops->kind != offer->link || weft_channel_is_neighbour(channel))
+		return WEFT_STEP_GONE;
+	/* An older epoch is a call that lost, and arrives after the winner has finished. */
+	if (offer->epoch < channel->epoch || (offer->epoch == channel->epoch &&
+					      own_call_wins(channel, offer) && !is_moving(channel)))
+		return WEFT_STEP_CROSSED;
+	return WEFT_STEP_ACCEPT;
+}
+
+static enum weft_step_kind judge_fresh(const struct weft_channel *channel,
+				       const struct weft_step *offer)
+{
+	if (channel->accord == WEFT_AGREED ||
+	    (channel->accord == WEFT_TENTATIVE && offer->epoch < channel->epoch) ||
+	    (channel->accord == WEFT_UNAGREED && own_call_wins(channel, offer)))
+		return WEFT_STEP_CROSSED;
+	return WEFT_STEP_ACCEPT;
+}
+
+static enum weft_step_kind judge_move(const struct weft_channel *channel,
+				      const struct weft_step *offer)
+{
+	if (!channel->up || offer->epoch != channel->epoch || own_call_wins(channel, offer))
+		return WEFT_STEP_OTHER_LINK;
+	return WEFT_STEP_ACCEPT;
+}
+
+static enum weft_step_kind find_known(struct weft_handshake *handshake)
 {
 	const struct weft_step *offer = &handshake->talk.step;
 	struct weft_channel *channel = weft_map_get(&handshake->hub->by_id, offer->to_channel);
+	enum weft_step_kind verdict;
 
-	if (!channel || channel->remote_id != offer->from_channel || !channel->conn ||
-	    channel->conn->ops->kind != offer->link || !channel->conn->ops->prepare)
+	if (!channel || (channel->conn && weft_channel_is_local(channel)))
 		return WEFT_STEP_GONE;
-	/* An older epoch is a call that lost, and arrives after the winner has finished. */
-	if (offer->epoch < channel->epoch ||
-	    (offer->epoch == channel->epoch && own_call_wins(channel, offer)))
-		return WEFT_STEP_CROSSED;
-	handshake->mending = true;
-	weft_handshake_bind(handshake, channel);
-	return WEFT_STEP_ACCEPT;
+	/* This side may never have heard the answer that the peer gave. */
+	if (channel->remote_id != offer->from_channel)
+		return channel->accord == WEFT_UNAGREED && !channel->opened ? WEFT_STEP_CROSSED :
+									      WEFT_STEP_GONE;
+	handshake->moving = offer->kind == WEFT_STEP_MOVE;
+	handshake->mending = !handshake->moving && offer->flags & WEFT_STEP_MENDS;
+	if (handshake->moving)
+		verdict = judge_move(channel, offer);
+	else
+		verdict = handshake->mending ? judge_mend(channel, offer) :
+					       judge_fresh(channel, offer);
+	if (verdict == WEFT_STEP_ACCEPT)
+		weft_handshake_bind(handshake, channel);
+	return verdict;
 }
 
 static enum weft_step_kind find_new(struct weft_handshake *handshake)
 {
 	const struct weft_step *offer = &handshake->talk.step;
 	struct weft_hub *hub = handshake->hub;
-	struct weft_channel *known = weft_channel_find(hub, &offer->name, offer->from_lane);
+	struct weft_channel *known =
+		weft_hub_find(hub, weft_name_id(&offer->name), offer->from_lane);
 	bool own_call = weft_map_get(&hub->by_id, offer->from_channel);
 	struct weft_channel *channel;
-	bool replaces;
+	bool restarted;
 
-	if (known && known->remote_id == offer->from_channel)
-		return WEFT_STEP_CROSSED;
-	if (known && !own_call && !known->remote_id && is_dialing(known)) {
-		if (own_call_wins(known, offer))
-			return WEFT_STEP_CROSSED;
-		weft_handshake_bind(handshake, known);
-		return WEFT_STEP_ACCEPT;
+	if (known && !own_call &&
+	    (known->remote_id == offer->from_channel ||
+	     (known->accord == WEFT_UNAGREED && !known->opened))) {
+		enum weft_step_kind verdict = judge_fresh(known, offer);
+
+		if (verdict == WEFT_STEP_ACCEPT)
+			weft_handshake_bind(handshake, known);
+		return verdict;
 	}
 
 	/* A second channel to a known peer serves only that peer's calls, unless it has restarted. */
-	replaces = !known || (known->remote_id && known->remote_incarnation != offer->incarnation);
+	restarted = known && known->remote_id && known->remote_incarnation != offer->incarnation;
 	channel = weft_channel_create(hub, &offer->name, offer->from_lane);
 	if (!channel)
-		return WEFT_STEP_GONE;
-	if (replaces && !own_call)
+		return WEFT_STEP_CROSSED;
+	if ((!known || restarted) && !own_call)
 		weft_channel_list(channel);
 	weft_handshake_bind(handshake, channel);
+	/* A verbs link has no socket to tell it. */
+	if (restarted && known->up && known->conn->ops->check)
+		weft_channel_broken(known, "the peer has restarted");
 	return WEFT_STEP_ACCEPT;
 }
 
-static void hear_caller(struct weft_handshake *handshake)
+static void answer(struct weft_handshake *handshake, int err)
 {
-	int err = weft_talk_hear(&handshake->talk);
-	uint8_t kind = handshake->talk.step.kind;
+	struct weft_step *step = &handshake->proposal;
 
-	if (err == -FI_EAGAIN)
-		return;
+	step->kind = err ? WEFT_STEP_OTHER_LINK : WEFT_STEP_ACCEPT;
+	step->error = (uint16_t)-err;
 	if (err)
-		fail(handshake, err);
-	else if (kind == WEFT_STEP_OFFER && !handshake->mending)
-		consider(handshake);
-	else if (kind == WEFT_STEP_READY && handshake->links)
-		weft_handshake_finish(handshake);
-	else
-		fail(handshake, -FI_EIO);
+		weft_info(EP_CTRL, "declined the link that a caller offered: %s",
+			  fi_strerror(-err));
+	else if (!handshake->mending)
+		handshake->channel->accord = WEFT_TENTATIVE;
+	handshake->links = err ? 0 : WEFT_LINK_BIT(step->link);
+	handshake->on_socket = weft_answer_hear;
+	err = weft_talk_say(&handshake->talk, step);
+	if (err)
+		weft_answer_failed(handshake, err);
 }
 
-/* The caller has nothing to say before the answer, so this is its hang-up. */
-static void dropped(struct weft_handshake *handshake)
+static void join(struct weft_handshake *handshake)
 {
-	fail(handshake, -FI_ECONNRESET);
+	int err = weft_handshake_join(handshake);
+
+	if (err == -FI_EAGAIN)
+		weft_handshake_pause(handshake, WEFT_LOOK_TIME, join);
+	else
+		answer(handshake, err);
+}
+
+static bool may_use(const struct weft_handshake *handshake, unsigned int kind)
+{
+	const struct weft_channel *channel = handshake->channel;
+
+	if (handshake->mending)
+		return kind == channel->conn->ops->kind;
+	return kind < WEFT_LINK_KINDS && kind != WEFT_LINK_SELF &&
+	       !(kind == WEFT_LINK_SHM && channel->opened) &&
+	       handshake->hub->usable & WEFT_LINK_BIT(kind);
 }
 
 static void consider(struct weft_handshake *handshake)
 {
 	unsigned int kind = handshake->talk.step.link;
-	struct weft_step answer;
 	int err = -FI_EOPNOTSUPP;
 
-	if (kind < WEFT_LINK_KINDS && kind != WEFT_LINK_SELF &&
-	    handshake->hub->usable & WEFT_LINK_BIT(kind))
-		err = weft_handshake_propose(handshake, kind, &answer);
-	if (err == -FI_EAGAIN) {
-		weft_handshake_after(handshake, WEFT_QUIESCE_TIME, consider);
-		handshake->on_socket = dropped;
-		return;
-	}
-	if (!err)
-		err = weft_handshake_join(handshake);
-	if (err) {
-		weft_info(EP_CTRL, "declined the link that a caller offered: %s",
-			  fi_strerror(-err));
-		answer = (struct weft_step){ .kind = WEFT_STEP_OTHER_LINK };
-	} else {
-		answer.kind = WEFT_STEP_ACCEPT;
-	}
-
-	handshake->links = err ? 0 : WEFT_LINK_BIT(kind);
-	handshake->on_socket = hear_caller;
-	err = weft_talk_say(&handshake->talk, &answer);
-	if (err)
-		fail(handshake, err);
+	if (!handshake->mending)
+		handshake->channel->accord = WEFT_UNAGREED;
+	if (may_use(handshake, kind))
+		err = weft_handshake_propose(handshake, kind);
+	if (err == -FI_EAGAIN)
+		weft_handshake_pause(handshake, WEFT_LOOK_TIME, consider);
+	else if (err)
+		answer(handshake, err);
+	else
+		join(handshake);
 }
 
-void weft_handshake_answer(struct weft_hub *hub, struct weft_handshake *handshake)
+void weft_answer_hear(struct weft_handshake *handshake)
+{
+	int err = weft_talk_hear(&handshake->talk);
+	uint8_t kind = handshake->talk.step.kind;
+
+	if (!err && kind == WEFT_STEP_OFFER) {
+		handshake->moving = false;
+		consider(handshake);
+	} else if (!err && kind == WEFT_STEP_READY && handshake->links) {
+		weft_handshake_finish(handshake);
+	} else {
+		weft_handshake_failed(handshake, err ?: -FI_EIO);
+	}
+}
+
+static enum weft_step_kind find_channel(struct weft_handshake *handshake)
 {
 	const struct weft_step *offer = &handshake->talk.step;
-	struct weft_step refusal = { .kind = WEFT_STEP_GONE };
+
+	if (!offer->from_channel || offer->from_lane >= WEFT_LANES_MAX ||
+	    !weft_name_is_valid(&offer->name))
+		return WEFT_STEP_GONE;
+	if (offer->to_channel && (offer->kind == WEFT_STEP_OFFER || offer->kind == WEFT_STEP_MOVE))
+		return find_known(handshake);
+	return offer->kind == WEFT_STEP_OFFER ? find_new(handshake) : WEFT_STEP_GONE;
+}
+
+void weft_answer(struct weft_hub *hub, struct weft_handshake *handshake)
+{
+	struct weft_step refusal = { 0 };
 
 	weft_handshake_adopt(hub, handshake);
-	if (offer->kind == WEFT_STEP_OFFER && offer->from_channel &&
-	    weft_name_is_valid(&offer->name) &&
-	    !weft_poller_add(&hub->control, handshake->talk.fd, EPOLLIN, &handshake->watch))
-		refusal.kind = offer->to_channel ? find_mended(handshake) : find_new(handshake);
-
-	if (handshake->channel) {
-		consider(handshake);
-	} else {
+	/* A caller that is dropped calls again. */
+	if (weft_poller_add(&hub->control, handshake->talk.fd, EPOLLIN, &handshake->watch)) {
+		weft_handshake_end(handshake);
+		return;
+	}
+	weft_talk_tune(handshake->talk.fd, hub->timeout);
+	refusal.kind = find_channel(handshake);
+	if (!handshake->channel) {
 		weft_talk_say(&handshake->talk, &refusal);
 		weft_handshake_end(handshake);
+	} else if (handshake->moving) {
+		weft_move_consider(handshake);
+	} else {
+		consider(handshake);
 	}
 }

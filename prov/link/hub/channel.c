@@ -1,23 +1,24 @@
 /* A channel's life, from first use to its loss. */
+#include <stdlib.h>
 #include <string.h>
 #include <weft/base/log.h>
 #include <weft/base/random.h>
 #include "handshake.h"
+#include "share.h"
 
 /* A path that keeps breaking before it carries anything is given up. */
 enum {
 	MENDS_MAX = 3
 };
 
-static uint64_t name_key(const struct weft_name *name, unsigned int lane)
+static uint64_t name_key(uint64_t name_id, unsigned int lane)
 {
-	return weft_name_id(name) ^ weft_hash(lane);
+	return name_id ^ weft_hash(lane);
 }
 
-struct weft_channel *weft_channel_find(struct weft_hub *hub, const struct weft_name *name,
-				       unsigned int lane)
+struct weft_channel *weft_hub_find(struct weft_hub *hub, uint64_t name_id, unsigned int lane)
 {
-	return weft_map_get(&hub->by_name, name_key(name, lane));
+	return weft_map_get(&hub->by_name, name_key(name_id, lane));
 }
 
 struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft_name *name,
@@ -45,12 +46,10 @@ struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft
 
 int weft_channel_list(struct weft_channel *channel)
 {
-	struct weft_channel *former =
-		weft_channel_find(channel->hub, &channel->name, channel->lane);
-	int err;
+	struct weft_hub *hub = channel->hub;
+	struct weft_channel *former = weft_hub_find(hub, channel->name_id, channel->lane);
+	int err = weft_map_put(&hub->by_name, name_key(channel->name_id, channel->lane), channel);
 
-	err = weft_map_put(&channel->hub->by_name, name_key(&channel->name, channel->lane),
-			   channel);
 	if (err)
 		return err;
 	if (former)
@@ -59,52 +58,70 @@ int weft_channel_list(struct weft_channel *channel)
 	return 0;
 }
 
+static bool is_quiet(struct weft_conn *conn)
+{
+	return !conn || !conn->ops->quiesce || conn->ops->quiesce(conn);
+}
+
+/* The former connection stays until there is a new one: the owner may ask about its link. */
 int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind)
 {
+	struct weft_hub *hub = channel->hub;
 	struct weft_link *link;
-	int err;
+	struct weft_conn *conn;
+	int err = 0;
 
-	if (channel->conn && channel->conn->ops->kind == kind)
-		return 0;
-	if (channel->conn) {
-		const struct weft_link_ops *ops = channel->conn->ops;
-
-		if (ops->quiesce && !ops->quiesce(channel->conn))
-			return -FI_EAGAIN;
-		ops->destroy(channel->conn);
-		channel->conn = NULL;
-	}
-
-	err = weft_hub_link(channel->hub, kind, &link);
+	if (!is_quiet(channel->conn))
+		return -FI_EAGAIN;
+	weft_map_remove(&hub->share.holders, channel->id);
+	if (kind == WEFT_LINK_RC)
+		err = weft_share_has_room(hub) ?
+			      weft_map_put(&hub->share.holders, channel->id, channel) :
+			      -FI_EBUSY;
 	if (!err)
-		err = link->ops->create(link, &channel->conn);
-	if (err)
+		err = weft_hub_link(hub, kind, &link);
+	if (!err)
+		err = link->ops->create(link, &conn);
+	if (err) {
+		weft_map_remove(&hub->share.holders, channel->id);
 		return err;
-	channel->conn->ops = link->ops;
-	channel->conn->channel = channel;
+	}
+	if (channel->conn)
+		channel->conn->ops->destroy(channel->conn);
+	conn->ops = link->ops;
+	conn->channel = channel;
+	channel->conn = conn;
 	return 0;
 }
 
-int weft_channel_start(struct weft_channel *channel, int *fd)
+void weft_channel_start(struct weft_channel *channel, int *fd, bool mended)
 {
+	const struct weft_link_ops *ops = channel->conn->ops;
 	struct weft_hub *hub = channel->hub;
 	char text[WEFT_NAME_TEXT_MAX];
-	int err;
+	int err = ops->start(channel->conn, fd);
 
-	err = channel->conn->ops->start(channel->conn, fd);
+	/* The link may have found the connection broken again, and had the peer called. */
+	if (channel->handshake)
+		return;
 	if (err)
-		return err;
+		weft_channel_fail(channel, -err, "the link could not start");
+	if (channel->error)
+		return;
 	channel->up = true;
 	weft_info(EP_CTRL, "%s %s over %s", channel->opened ? "reconnected to" : "connected to",
-		  weft_name_text(&channel->name, text), weft_link_name(channel->conn->ops->kind));
-	if (channel->opened) {
+		  weft_name_text(&channel->name, text), weft_link_name(ops->kind));
+	if (!mended || !channel->opened)
+		weft_stats_add(hub->stats, ops->peers_stat, 1);
+	if (!channel->opened) {
+		channel->opened = true;
+		hub->events->opened(channel);
+	} else if (mended) {
 		weft_count(hub->stats, reconnects);
-		return 0;
+	} else {
+		weft_count(hub->stats, peers_moved);
+		weft_share_moved(hub);
 	}
-	channel->opened = true;
-	weft_stats_add(hub->stats, channel->conn->ops->peers_stat, 1);
-	hub->events->opened(channel);
-	return 0;
 }
 
 static bool is_own(const struct weft_hub *hub, const struct weft_name *name, unsigned int lane)
@@ -112,29 +129,51 @@ static bool is_own(const struct weft_hub *hub, const struct weft_name *name, uns
 	return lane == hub->lane && !memcmp(name, weft_listener_name(hub->listener), sizeof(*name));
 }
 
-struct weft_channel *weft_hub_reach(struct weft_hub *hub, const struct weft_name *name,
-				    unsigned int lane)
+static struct weft_channel *connect_to(struct weft_hub *hub, const struct weft_name *name,
+				       unsigned int lane)
 {
-	struct weft_channel *channel = weft_channel_find(hub, name, lane);
+	struct weft_channel *channel = weft_channel_create(hub, name, lane);
 	int err, no_socket = -1;
 
-	if (channel)
-		return channel;
-	channel = weft_channel_create(hub, name, lane);
 	if (!channel)
 		return NULL;
-
 	err = weft_channel_list(channel);
 	if (!err && is_own(hub, name, lane) && hub->usable & WEFT_LINK_BIT(WEFT_LINK_SELF)) {
+		channel->accord = WEFT_AGREED;
 		err = weft_channel_use(channel, WEFT_LINK_SELF);
 		if (!err)
-			err = weft_channel_start(channel, &no_socket);
+			weft_channel_start(channel, &no_socket, false);
 	} else if (!err) {
-		weft_handshake_dial(channel);
+		weft_dial(channel);
 	}
 	if (err)
 		weft_channel_fail(channel, -err, "could not make a connection");
 	return channel;
+}
+
+struct weft_channel *weft_hub_reach(struct weft_hub *hub, const struct weft_name *name,
+				    unsigned int lane)
+{
+	struct weft_channel *channel = weft_hub_find(hub, weft_name_id(name), lane);
+
+	if (!channel)
+		return connect_to(hub, name, lane);
+	if (channel->handshake && channel->handshake->enquires) {
+		channel->handshake->enquires = false;
+		channel->handshake->outdated = true;
+	}
+	return channel;
+}
+
+void weft_hub_enquire(struct weft_hub *hub, const struct weft_name *name)
+{
+	struct weft_channel *channel;
+
+	if (!memcmp(name, weft_listener_name(hub->listener), sizeof(*name)))
+		return;
+	channel = connect_to(hub, name, 0);
+	if (channel && channel->handshake)
+		channel->handshake->enquires = true;
 }
 
 void weft_channel_fail(struct weft_channel *channel, int error, const char *cause)
@@ -143,11 +182,11 @@ void weft_channel_fail(struct weft_channel *channel, int error, const char *caus
 
 	if (channel->error)
 		return;
-	channel->error = error;
+	channel->error = (uint16_t)error;
 	channel->cause = cause;
 	channel->up = false;
 	if (channel->listed)
-		weft_map_remove(&hub->by_name, name_key(&channel->name, channel->lane));
+		weft_map_remove(&hub->by_name, name_key(channel->name_id, channel->lane));
 	channel->listed = false;
 	weft_map_remove(&hub->by_id, channel->id);
 	weft_list_move_tail(&hub->ending, &channel->node);
@@ -161,13 +200,17 @@ void weft_channel_broken(struct weft_channel *channel, const char *cause)
 	if (channel->error)
 		return;
 	channel->up = false;
+	if (channel->handshake && !channel->handshake->moving) {
+		channel->handshake->conn_broke = true;
+		return;
+	}
 	if (channel->hub->closing || ++channel->mends > MENDS_MAX) {
 		weft_channel_fail(channel, FI_EHOSTUNREACH, cause);
 		return;
 	}
 	weft_info(EP_CTRL, "mending the connection to %s: %s", weft_name_text(&channel->name, text),
 		  cause);
-	weft_handshake_dial(channel);
+	weft_dial(channel);
 }
 
 unsigned int weft_channels_reap(struct weft_hub *hub)
@@ -177,17 +220,20 @@ unsigned int weft_channels_reap(struct weft_hub *hub)
 
 	weft_list_for_each_safe(channel, next, &hub->ending, node) {
 		struct weft_conn *conn = channel->conn;
+		char *own_cause = channel->owns_cause ? (char *)channel->cause : NULL;
 
 		if (channel->handshake)
 			weft_handshake_end(channel->handshake);
-		if (conn && conn->ops->quiesce && !conn->ops->quiesce(conn))
+		if (!is_quiet(conn))
 			continue;
+		weft_map_remove(&hub->share.holders, channel->id);
 		weft_list_remove(&channel->node);
 		if (!hub->closing)
 			weft_count(hub->stats, peers_lost);
 		hub->events->lost(channel);
 		if (conn)
 			conn->ops->destroy(conn);
+		free(own_cause);
 		reaped++;
 	}
 	return reaped;

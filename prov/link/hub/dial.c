@@ -1,137 +1,146 @@
 /*
- * The caller's side of a handshake. Only the TCP connect has a deadline: after it the peer's host
- * is known to be there, and a process that is busy or stopped is waited for.
+ * Getting through to a peer's listener. Only the TCP connect has a deadline: after it the peer's
+ * host is known to be there, and a process that is busy or stopped is waited for.
  */
 #include <poll.h>
-#include <stdlib.h>
-#include <weft/base/log.h>
+#include <weft/base/alloc.h>
 #include "lanes.h"
 
-#define CONNECT_TIME (10 * WEFT_SECOND)
-#define REDIAL_TIME (50 * WEFT_MILLISECOND)
+#define REDIAL_TIME (10 * WEFT_MILLISECOND)
+#define REDIAL_TIME_MAX (200 * WEFT_MILLISECOND)
+/* A call that has not finished by then makes way, so that slow peers hold up no others. */
+#define TURN_TIME (250 * WEFT_MILLISECOND)
 
 enum {
-	/* A listener drops callers that are slow, or too many at once. */
-	DROPS_MAX = 4,
-	/* Outlasts the winning call's own CONNECT_TIME. */
-	CROSSINGS_MAX = 600,
+	CALLS_MAX = 64,
+	/* A crowded listener drops callers after its greeting. Without one, it is likely to be dying. */
+	DROPS_MAX = 64,
+	UNGREETED_DROPS = 12,
 };
 
 static void start_connect(struct weft_handshake *handshake);
-static void offer(struct weft_handshake *handshake);
 
-static void fail(struct weft_handshake *handshake, int err, const char *cause)
+static bool is_shortage(int err)
 {
-	weft_channel_fail(handshake->channel, -err, cause);
+	return weft_is_shortage(err) || err == -EADDRNOTAVAIL;
+}
+
+static bool is_outage(int err)
+{
+	return err == -ETIMEDOUT || err == -EHOSTUNREACH || err == -ENETUNREACH ||
+	       err == -ENETDOWN || err == -EHOSTDOWN;
+}
+
+static bool has_met(const struct weft_handshake *handshake)
+{
+	return handshake->mending || handshake->channel->opened;
+}
+
+/*
+ * The shares of the timeout leave room for what has gone before: the silence that broke a
+ * connection, or the wait of a directed receive.
+ */
+static void allow_time(struct weft_handshake *handshake, bool after_silence)
+{
+	uint64_t timeout = handshake->hub->timeout;
+
+	handshake->give_up_at = weft_now() + (after_silence ? timeout * 2 / 5 : timeout * 4 / 5);
+}
+
+void weft_dial_give_up(struct weft_handshake *handshake, int err, const char *cause)
+{
+	struct weft_channel *channel = handshake->channel;
+
+	if (!channel->error && cause == handshake->diagnosis) {
+		channel->owns_cause = true;
+		handshake->diagnosis = NULL;
+	}
+	weft_channel_fail(channel, -err, cause);
 	weft_handshake_end(handshake);
 }
 
-static void redial(struct weft_handshake *handshake)
+static void redial(struct weft_handshake *handshake, unsigned int times)
 {
 	weft_handshake_hang_up(handshake);
-	weft_handshake_after(handshake, REDIAL_TIME, start_connect);
+	weft_handshake_after(handshake, weft_min(times * REDIAL_TIME, REDIAL_TIME_MAX),
+			     start_connect);
 }
 
-static void talk_failed(struct weft_handshake *handshake, int err)
+/* Each of them gives its descriptor back when it ends. */
+static bool others_have_sockets(const struct weft_handshake *handshake)
 {
-	if (err == -FI_ECONNRESET && ++handshake->drops <= DROPS_MAX)
-		redial(handshake);
-	else if (err != -FI_EAGAIN)
-		fail(handshake, err, weft_handshake_cause(err));
+	const struct weft_handshake *other;
+
+	weft_list_for_each(other, &handshake->hub->handshakes, node) {
+		if (other != handshake && other->talk.fd >= 0)
+			return true;
+	}
+	return false;
 }
 
-static enum weft_link_kind best_link(const struct weft_handshake *handshake)
+static bool may_pass(const struct weft_handshake *handshake, int err)
 {
-	return (enum weft_link_kind)__builtin_ctz(handshake->links);
+	if (weft_now() >= handshake->give_up_at)
+		return false;
+	if (has_met(handshake))
+		return is_outage(err) || is_shortage(err);
+	return is_shortage(err) && others_have_sockets(handshake);
 }
 
-static void give_up_link(struct weft_handshake *handshake, const char *reason)
+static void fail(struct weft_handshake *handshake, int err)
 {
-	char text[WEFT_NAME_TEXT_MAX];
-
-	weft_info(EP_CTRL, "not using %s to %s: %s", weft_link_name(best_link(handshake)),
-		  weft_name_text(&handshake->channel->name, text), reason);
-	handshake->links &= handshake->links - 1;
-}
-
-static void accepted(struct weft_handshake *handshake)
-{
-	struct weft_step ready = { .kind = WEFT_STEP_READY };
-	int err = weft_handshake_join(handshake);
-
-	if (err) {
-		give_up_link(handshake, fi_strerror(-err));
-		offer(handshake);
+	/* Whatever answers at the address now is not the endpoint that was there. */
+	if (has_met(handshake) && !is_outage(err) && !is_shortage(err)) {
+		weft_dial_give_up(handshake, -FI_ECONNRESET, "the peer has closed or died");
 		return;
 	}
-	err = weft_talk_say(&handshake->talk, &ready);
-	if (err)
-		fail(handshake, err, weft_handshake_cause(err));
-	else
-		weft_handshake_finish(handshake);
+	handshake->channel->unreachable = !is_shortage(err);
+	weft_dial_give_up(handshake, err, weft_handshake_cause(err));
 }
 
-static void hear_answer(struct weft_handshake *handshake)
+static void connect_failed(struct weft_handshake *handshake, int err)
 {
-	int err = weft_talk_hear(&handshake->talk);
+	if (handshake->moving) {
+		weft_move_abandon(handshake);
+	} else if (handshake->outdated) {
+		handshake->outdated = false;
+		allow_time(handshake, false);
+		redial(handshake, 0);
+	} else if (err == -FI_ECONNRESET) {
+		weft_dial_failed(handshake, err);
+	} else if (may_pass(handshake, err)) {
+		if (handshake->turn_ends)
+			handshake->turn_ends = weft_now() + TURN_TIME;
+		redial(handshake, 5);
+	} else {
+		fail(handshake, err);
+	}
+}
 
-	if (err) {
-		talk_failed(handshake, err);
+void weft_dial_failed(struct weft_handshake *handshake, int err)
+{
+	bool greeted = handshake->talk.greeted;
+
+	/* A socket that timed out has its host's silence behind it, like a broken connection. */
+	handshake->drops += greeted ? 1 : UNGREETED_DROPS;
+	if ((err == -FI_ECONNRESET || err == -ECONNABORTED || is_outage(err) || is_shortage(err)) &&
+	    handshake->drops <= DROPS_MAX) {
+		allow_time(handshake, has_met(handshake) || is_outage(err));
+		redial(handshake, greeted ? handshake->drops : handshake->drops / UNGREETED_DROPS);
+	} else {
+		fail(handshake, err);
+	}
+}
+
+/* The winning call has its own deadlines, which this outlasts. */
+void weft_dial_crossed(struct weft_handshake *handshake)
+{
+	if (++handshake->crossings > 3 * handshake->hub->timeout / REDIAL_TIME_MAX + 20) {
+		weft_dial_give_up(handshake, -FI_ETIMEDOUT, "the peer's own call never came");
 		return;
 	}
-	switch (handshake->talk.step.kind) {
-	case WEFT_STEP_ACCEPT:
-		accepted(handshake);
-		break;
-	case WEFT_STEP_OTHER_LINK:
-		give_up_link(handshake, "the peer declines it");
-		offer(handshake);
-		break;
-	case WEFT_STEP_CROSSED:
-		if (++handshake->crossings <= CROSSINGS_MAX)
-			redial(handshake);
-		else
-			fail(handshake, -FI_ETIMEDOUT, "the peer's own call never came");
-		break;
-	case WEFT_STEP_GONE:
-		fail(handshake, handshake->mending ? -FI_ECONNRESET : -FI_ECONNREFUSED,
-		     "the peer's endpoint or context is not there");
-		break;
-	default:
-		talk_failed(handshake, -FI_EIO);
-	}
-}
-
-/* The listener has nothing to say before the offer, so this is its hang-up. */
-static void dropped(struct weft_handshake *handshake)
-{
-	talk_failed(handshake, -FI_ECONNRESET);
-}
-
-static void offer(struct weft_handshake *handshake)
-{
-	struct weft_step step;
-	int err;
-
-	while (handshake->links) {
-		err = weft_handshake_propose(handshake, best_link(handshake), &step);
-		if (err == -FI_EAGAIN) {
-			weft_handshake_after(handshake, WEFT_QUIESCE_TIME, offer);
-			handshake->on_socket = dropped;
-			return;
-		}
-		if (err) {
-			give_up_link(handshake, fi_strerror(-err));
-			continue;
-		}
-		step.kind = WEFT_STEP_OFFER;
-		handshake->on_socket = hear_answer;
-		err = weft_talk_say(&handshake->talk, &step);
-		if (err)
-			talk_failed(handshake, err);
-		return;
-	}
-	fail(handshake, -FI_EHOSTUNREACH, "the two sides have no link in common that works");
+	allow_time(handshake, has_met(handshake));
+	redial(handshake, 4 + handshake->crossings);
 }
 
 static void hear_greeting(struct weft_handshake *handshake)
@@ -140,12 +149,14 @@ static void hear_greeting(struct weft_handshake *handshake)
 	unsigned int theirs = handshake->talk.greetings[WEFT_LISTENER].links;
 
 	if (err) {
-		talk_failed(handshake, err);
-		return;
+		weft_handshake_failed(handshake, err);
+	} else if (handshake->moving) {
+		weft_move_ask(handshake);
+	} else {
+		if (theirs)
+			handshake->links &= theirs;
+		weft_offer(handshake);
 	}
-	if (theirs)
-		handshake->links &= theirs;
-	offer(handshake);
 }
 
 static void connected(struct weft_handshake *handshake)
@@ -153,16 +164,19 @@ static void connected(struct weft_handshake *handshake)
 	int fd = handshake->talk.fd, err = 0;
 	socklen_t length = sizeof(err);
 
-	getsockopt(fd, SOL_SOCKET, SO_ERROR, &err, &length);
-	err = -err;
+	err = getsockopt(fd, SOL_SOCKET, SO_ERROR, &err, &length) ? weft_errno() : -err;
 	if (!err)
 		err = weft_poller_change(&handshake->hub->control, fd, EPOLLIN, &handshake->watch);
 	if (!err)
 		err = weft_talk_greet(&handshake->talk, 0);
 	if (err) {
-		talk_failed(handshake, err);
+		connect_failed(handshake, err == -EPIPE ? -FI_ECONNRESET : err);
 		return;
 	}
+	/* Only now: this would also cut short the connect. */
+	weft_talk_tune(fd, handshake->hub->timeout);
+	handshake->outdated = false;
+	handshake->enquires = false;
 	handshake->deadline = WEFT_NEVER;
 	handshake->on_socket = hear_greeting;
 }
@@ -175,52 +189,121 @@ static void timed_out(struct weft_handshake *handshake)
 	if (poll(&socket, 1, 0) == 1)
 		connected(handshake);
 	else
-		talk_failed(handshake, -FI_ETIMEDOUT);
+		connect_failed(handshake, -FI_ETIMEDOUT);
+}
+
+/* A mend tries afresh from time to time, since the kernel repeats a lost SYN less and less often. */
+static uint64_t connect_time(const struct weft_handshake *handshake)
+{
+	uint64_t now = weft_now(), share = handshake->hub->timeout / 8;
+	uint64_t left = handshake->give_up_at - weft_min(handshake->give_up_at, now);
+
+	if (!left)
+		return share / 2;
+	return has_met(handshake) ? weft_min(share, left) : left;
 }
 
 static void start_connect(struct weft_handshake *handshake)
 {
-	const struct weft_name *name = &handshake->channel->name;
+	struct weft_channel *channel = handshake->channel;
 	struct weft_hub *hub = handshake->hub;
 	union weft_sockaddr address;
-	socklen_t length = weft_name_to_sockaddr(name, &address);
-	int err, fd = weft_socket(name->family);
+	socklen_t length = weft_name_to_sockaddr(&channel->name, &address);
+	int err, fd = weft_socket(channel->name.family);
 
 	handshake->talk = (struct weft_talk){ .fd = fd,
 					      .role = WEFT_CALLER,
 					      .secret = weft_listener_secret(hub->listener),
-					      .token = name->token };
-	if (fd < 0) {
-		fail(handshake, -errno, "no socket could be made");
-		return;
-	}
-	weft_talk_tune(fd);
-	if (connect(fd, &address.any, length) && errno != EINPROGRESS && errno != EINTR)
-		err = -errno;
+					      .token = channel->name.token };
+	handshake->has_conn = false;
+	/* An offer on a socket that was given up may still reach the listener. */
+	channel->epoch += channel->accord == WEFT_UNAGREED;
+	if (fd < 0 || (connect(fd, &address.any, length) && errno != EINPROGRESS && errno != EINTR))
+		err = weft_errno();
 	else
 		err = weft_poller_add(&hub->control, fd, EPOLLOUT, &handshake->watch);
+	if (err == -FI_EAGAIN || (err == -FI_EADDRNOTAVAIL && channel->name.family == AF_INET)) {
+		weft_shortage(WEFT_LIMIT_PORTS);
+		err = -FI_EADDRNOTAVAIL;
+	}
 	if (err) {
-		fail(handshake, err == -FI_EAGAIN ? -FI_EADDRNOTAVAIL : err,
-		     weft_handshake_cause(err));
+		connect_failed(handshake, err);
 		return;
 	}
-	weft_handshake_after(handshake, CONNECT_TIME, timed_out);
+	weft_handshake_after(handshake, connect_time(handshake), timed_out);
 	handshake->on_socket = connected;
 }
 
-void weft_handshake_dial(struct weft_channel *channel)
+static void start(struct weft_handshake *handshake)
 {
-	struct weft_handshake *handshake = calloc(1, sizeof(*handshake));
+	allow_time(handshake, has_met(handshake));
+	start_connect(handshake);
+}
+
+void weft_dial_end_turn(struct weft_handshake *handshake)
+{
+	handshake->hub->calls -= handshake->turn_ends != 0;
+	handshake->turn_ends = 0;
+}
+
+void weft_dial_queued(struct weft_hub *hub)
+{
+	struct weft_handshake *handshake;
+
+	while (hub->calls < CALLS_MAX &&
+	       (handshake = weft_list_pop(&hub->queued_calls, struct weft_handshake, node))) {
+		weft_list_add_tail(&hub->handshakes, &handshake->node);
+		hub->calls++;
+		handshake->turn_ends = weft_now() + TURN_TIME;
+		start(handshake);
+	}
+	if (!weft_list_empty(&hub->queued_calls))
+		weft_hub_remind(hub, weft_now() + TURN_TIME / 4);
+}
+
+static struct weft_handshake *create(struct weft_channel *channel, bool moving)
+{
+	struct weft_handshake *handshake = weft_calloc(1, sizeof(*handshake));
+
+	if (!handshake)
+		return NULL;
+	handshake->talk.fd = -1;
+	handshake->talk.role = WEFT_CALLER;
+	handshake->moving = moving;
+	weft_handshake_adopt(channel->hub, handshake);
+	weft_handshake_bind(handshake, channel);
+	return handshake;
+}
+
+void weft_dial(struct weft_channel *channel)
+{
+	struct weft_handshake *handshake = create(channel, false);
+	struct weft_hub *hub = channel->hub;
 
 	if (!handshake) {
 		weft_channel_fail(channel, FI_ENOMEM, "no memory for a handshake");
 		return;
 	}
-	weft_handshake_adopt(channel->hub, handshake);
-	weft_handshake_bind(handshake, channel);
 	/* Numbered messages can be sent again only on the link that numbered them. */
-	handshake->mending = channel->remote_id != 0;
+	handshake->mending = channel->accord != WEFT_UNAGREED;
 	handshake->links = handshake->mending ? WEFT_LINK_BIT(channel->conn->ops->kind) :
-						weft_hub_links_to(channel->hub, &channel->name);
-	start_connect(handshake);
+						weft_hub_links_to(hub, channel);
+	if (has_met(handshake)) {
+		start(handshake);
+		return;
+	}
+	weft_list_move_tail(&hub->queued_calls, &handshake->node);
+	weft_dial_queued(hub);
+}
+
+void weft_dial_to_move(struct weft_channel *channel, enum weft_link_kind kind)
+{
+	struct weft_handshake *handshake = create(channel, true);
+
+	if (!handshake)
+		return;
+	/* The slower links stay in reserve, in case that one does not work. */
+	handshake->links = weft_hub_links_to(channel->hub, channel) & -WEFT_LINK_BIT(kind);
+	handshake->capped = kind != WEFT_LINK_RC;
+	start(handshake);
 }

@@ -1,26 +1,13 @@
 /* What the two sides of a handshake have in common. */
 #include <stdlib.h>
-#include <unistd.h>
-#include <rdma/fi_errno.h>
+#include <string.h>
 #include "lanes.h"
+#include "share.h"
 
-const char *weft_handshake_cause(int err)
-{
-	switch (-err) {
-	case FI_EACCES:
-		return "the auth_key, FI_WEFT_KEY or the name's token differs";
-	case FI_ENOPROTOOPT:
-		return "the other side speaks another version of weft's wire protocol";
-	case FI_EIO:
-		return "the other side does not speak weft's wire protocol";
-	case FI_ECONNREFUSED:
-		return "no endpoint listens there";
-	case FI_ETIMEDOUT:
-		return "the host does not answer";
-	default:
-		return "the handshake failed";
-	}
-}
+/* Callers answered in one hold of the lock: each may cost a queue pair, which takes a millisecond. */
+enum {
+	ANSWER_BATCH = 16
+};
 
 /* A failed channel's handshake may be the caller's own, so it is freed later, from here or a reap. */
 static bool is_moot(const struct weft_handshake *handshake)
@@ -51,7 +38,7 @@ void weft_handshake_bind(struct weft_handshake *handshake, struct weft_channel *
 	if (channel->handshake)
 		weft_handshake_end(channel->handshake);
 	channel->handshake = handshake;
-	channel->up = false;
+	channel->up &= handshake->moving;
 	handshake->channel = channel;
 }
 
@@ -67,14 +54,16 @@ void weft_handshake_hang_up(struct weft_handshake *handshake)
 void weft_handshake_end(struct weft_handshake *handshake)
 {
 	weft_handshake_hang_up(handshake);
+	weft_dial_end_turn(handshake);
 	if (handshake->channel)
 		handshake->channel->handshake = NULL;
 	weft_list_remove(&handshake->node);
+	free(handshake->diagnosis);
 	free(handshake);
 }
 
 void weft_handshake_after(struct weft_handshake *handshake, uint64_t delay,
-			  void (*on_time)(struct weft_handshake *handshake))
+			  weft_handshake_state *on_time)
 {
 	handshake->on_socket = NULL;
 	handshake->on_time = on_time;
@@ -82,59 +71,108 @@ void weft_handshake_after(struct weft_handshake *handshake, uint64_t delay,
 	weft_hub_remind(handshake->hub, handshake->deadline);
 }
 
-int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind kind,
-			   struct weft_step *step)
+void weft_handshake_failed(struct weft_handshake *handshake, int err)
+{
+	if (err == -FI_EAGAIN)
+		return;
+	if (handshake->moving)
+		weft_move_abandon(handshake);
+	else if (handshake->talk.role == WEFT_CALLER)
+		weft_dial_failed(handshake, err);
+	else
+		weft_answer_failed(handshake, err);
+}
+
+static void dropped(struct weft_handshake *handshake)
+{
+	weft_handshake_failed(handshake, -FI_ECONNRESET);
+}
+
+void weft_handshake_pause(struct weft_handshake *handshake, uint64_t delay,
+			  weft_handshake_state *on_time)
+{
+	weft_handshake_after(handshake, delay, on_time);
+	handshake->on_socket = dropped;
+}
+
+void weft_handshake_introduce(struct weft_handshake *handshake, enum weft_link_kind kind)
 {
 	struct weft_channel *channel = handshake->channel;
 	struct weft_hub *hub = handshake->hub;
-	int err;
 
-	*step = (struct weft_step){
+	handshake->proposal = (struct weft_step){
 		.link = kind,
+		.flags = (handshake->mending ? WEFT_STEP_MENDS : 0) |
+			 (handshake->capped ? WEFT_STEP_CAPPED : 0),
 		.from_lane = (uint16_t)hub->lane,
 		.to_lane = channel->lane,
 		.epoch = channel->epoch,
+		.lanes = (uint16_t)weft_listener_lanes(hub->listener),
 		.incarnation = weft_listener_incarnation(hub->listener),
 		.from_channel = channel->id,
-		.to_channel = handshake->mending ? channel->remote_id : 0,
+		.to_channel = handshake->mending || channel->opened ? channel->remote_id : 0,
 		.name = *weft_listener_name(hub->listener),
 	};
-	err = weft_channel_use(channel, kind);
-	if (err || !channel->conn->ops->prepare)
-		return err;
-	return channel->conn->ops->prepare(channel->conn, step->address,
-					   handshake->talk.role == WEFT_CALLER);
+	weft_whereabouts_of(hub, &handshake->proposal.whereabouts);
+}
+
+int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind kind)
+{
+	struct weft_channel *channel = handshake->channel;
+	int err;
+
+	weft_handshake_introduce(handshake, kind);
+	if (!handshake->mending && !handshake->has_conn) {
+		err = weft_channel_use(channel, kind);
+		handshake->capped |= err == -FI_EBUSY;
+		if (err)
+			return err;
+		handshake->has_conn = true;
+	}
+	err = channel->conn->ops->prepare(channel->conn, handshake->proposal.address,
+					  handshake->talk.role == WEFT_CALLER);
+	if (err != -FI_EAGAIN)
+		handshake->has_conn = false;
+	handshake->conn_broke = false;
+	return err;
 }
 
 int weft_handshake_join(struct weft_handshake *handshake)
 {
 	const struct weft_step *step = &handshake->talk.step;
 	struct weft_channel *channel = handshake->channel;
-	struct weft_conn *conn = channel->conn;
-	int err = conn->ops->join ? conn->ops->join(conn, step->address) : 0;
+	int err = channel->conn->ops->join(channel->conn, step->address);
 
 	if (err)
 		return err;
 	channel->remote_id = step->from_channel;
 	channel->remote_incarnation = step->incarnation;
+	channel->has_siblings = step->lanes > 1;
 	channel->epoch = (uint32_t)weft_max(channel->epoch, step->epoch) + 1;
+	handshake->capped |= !!(step->flags & WEFT_STEP_CAPPED);
 	return 0;
 }
 
 void weft_handshake_finish(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	int err, fd = handshake->talk.fd;
+	bool broke = handshake->conn_broke, mended = handshake->mending;
+	int fd = handshake->talk.fd;
 
+	if (!mended)
+		channel->wants_qp = handshake->capped && channel->conn->ops->kind == WEFT_LINK_UD;
+	weft_diagnosis_report(handshake);
 	weft_poller_remove(&handshake->hub->control, fd, &handshake->watch);
 	handshake->talk.fd = -1;
 	weft_handshake_end(handshake);
 
-	err = weft_channel_start(channel, &fd);
+	channel->accord = WEFT_AGREED;
+	if (broke)
+		weft_channel_broken(channel, "the connection broke as it was made");
+	else
+		weft_channel_start(channel, &fd, mended);
 	if (fd >= 0)
 		weft_close(fd);
-	if (err)
-		weft_channel_fail(channel, -err, "the link could not start");
 }
 
 static void run_timers(struct weft_hub *hub)
@@ -147,6 +185,8 @@ static void run_timers(struct weft_hub *hub)
 	weft_list_splice(&waiting, &hub->handshakes);
 	while ((handshake = weft_list_pop(&waiting, struct weft_handshake, node))) {
 		weft_list_add_tail(&hub->handshakes, &handshake->node);
+		if (handshake->turn_ends <= now)
+			weft_dial_end_turn(handshake);
 		if (is_moot(handshake)) {
 			weft_handshake_end(handshake);
 		} else if (handshake->deadline <= now) {
@@ -158,12 +198,23 @@ static void run_timers(struct weft_hub *hub)
 	}
 }
 
+static void take_callers(struct weft_hub *hub)
+{
+	for (int i = 0; i < ANSWER_BATCH; i++) {
+		struct weft_handshake *handshake = weft_lane_take(hub->listener, hub->lane);
+
+		if (!handshake)
+			return;
+		weft_answer(hub, handshake);
+	}
+	weft_hub_alert(hub);
+}
+
 void weft_handshakes_run(struct weft_hub *hub)
 {
-	struct weft_handshake *handshake;
-
 	weft_poller_dispatch(&hub->control);
-	while ((handshake = weft_lane_take(hub->listener, hub->lane)))
-		weft_handshake_answer(hub, handshake);
+	take_callers(hub);
 	run_timers(hub);
+	weft_share_review(hub);
+	weft_dial_queued(hub);
 }

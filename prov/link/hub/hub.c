@@ -14,16 +14,17 @@ static const struct weft_link_ops *const all_links[WEFT_LINK_KINDS] = {
 	[WEFT_LINK_TCP] = &weft_tcp_link,
 };
 
-unsigned int weft_hub_links_to(const struct weft_hub *hub, const struct weft_name *name)
+unsigned int weft_hub_links_to(const struct weft_hub *hub, const struct weft_channel *channel)
 {
 	unsigned int links = 0;
 
 	for (enum weft_link_kind kind = WEFT_LINK_SELF + 1; kind < WEFT_LINK_KINDS; kind++) {
 		if (all_links[kind] && hub->usable & WEFT_LINK_BIT(kind) &&
-		    (!all_links[kind]->reaches || all_links[kind]->reaches(name)))
+		    (!all_links[kind]->reaches || all_links[kind]->reaches(&channel->name)))
 			links |= WEFT_LINK_BIT(kind);
 	}
-	return links;
+	/* What it knows of the peer's regions would mean something else to a neighbour. */
+	return channel->opened ? links & ~WEFT_LINK_BIT(WEFT_LINK_SHM) : links;
 }
 
 int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_link **link)
@@ -39,7 +40,8 @@ int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_li
 	if (err) {
 		weft_warn(EP_CTRL, "the %s link cannot be opened: %s", weft_link_name(kind),
 			  fi_strerror(-err));
-		hub->usable &= ~WEFT_LINK_BIT(kind);
+		if (!weft_is_shortage(err))
+			hub->usable &= ~WEFT_LINK_BIT(kind);
 		return err;
 	}
 	(*link)->ops = all_links[kind];
@@ -66,6 +68,7 @@ int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
 	weft_list_init(&hub->channels);
 	weft_list_init(&hub->ending);
 	weft_list_init(&hub->handshakes);
+	weft_list_init(&hub->queued_calls);
 	for (enum weft_link_kind kind = 0; kind < WEFT_LINK_KINDS; kind++) {
 		if (all_links[kind] && (attr->nic || !all_links[kind]->offload))
 			hub->usable |= attr->links & WEFT_LINK_BIT(kind);
@@ -143,6 +146,7 @@ void weft_hub_close(struct weft_hub *hub)
 	hub->closing = true;
 	if (hub->listener)
 		weft_lane_detach(hub->listener, hub->lane);
+	weft_list_splice(&hub->handshakes, &hub->queued_calls);
 	while ((handshake = weft_list_first(&hub->handshakes, struct weft_handshake, node)))
 		weft_handshake_end(handshake);
 	say_farewell(hub);
@@ -160,6 +164,7 @@ void weft_hub_close(struct weft_hub *hub)
 		hub->links[i]->ops->close(hub->links[i]);
 	weft_map_clear(&hub->by_name);
 	weft_map_clear(&hub->by_id);
+	weft_map_clear(&hub->share.holders);
 	weft_poller_close(&hub->data);
 	weft_poller_close(&hub->control);
 }

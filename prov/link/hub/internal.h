@@ -10,26 +10,32 @@ extern const struct weft_link_ops weft_self_link, weft_shm_link, weft_rc_link, w
 unsigned int weft_hub_pass(struct weft_hub *hub);
 /* Has the control work done soon. Any thread may call this, with or without the lock. */
 void weft_hub_alert(struct weft_hub *hub);
-/* Has the control work done at that time. Each round of it forgets all reminders. */
-void weft_hub_remind(struct weft_hub *hub, uint64_t when);
-/* The links worth offering to an endpoint, other than self. */
-unsigned int weft_hub_links_to(const struct weft_hub *hub, const struct weft_name *name);
-/* Opens the link if need be. One that fails to open is not tried again. */
+/* The links worth offering, other than self. */
+unsigned int weft_hub_links_to(const struct weft_hub *hub, const struct weft_channel *channel);
+/* Opens the link if need be. One that fails to open is tried again only after a shortage. */
 int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_link **link);
 
 struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft_name *name,
 					 unsigned int lane);
-struct weft_channel *weft_channel_find(struct weft_hub *hub, const struct weft_name *name,
-				       unsigned int lane);
 /* Takes the place of any other channel to that name. */
 int weft_channel_list(struct weft_channel *channel);
-/* Gives a channel that never carried anything a connection on that link. */
+/*
+ * Gives a channel with nothing unconfirmed a new connection on that link. -FI_EAGAIN until its
+ * former one is quiet, and -FI_EBUSY past the cap on queue pairs.
+ */
 int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind);
-int weft_channel_start(struct weft_channel *channel, int *fd);
-/* The connection is dead but the peer may not be: calls it again. */
+/* Brings it up, or else ends it. */
+void weft_channel_start(struct weft_channel *channel, int *fd, bool mended);
+/* The connection is dead but the peer may not be: calls it again, unless a call is under way. */
 void weft_channel_broken(struct weft_channel *channel, const char *cause);
 /* Frees the ending channels that have gone quiet, and returns their number. */
 unsigned int weft_channels_reap(struct weft_hub *hub);
+
+static inline bool weft_is_shortage(int err)
+{
+	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -ENOBUFS ||
+	       err == -ENOSPC;
+}
 
 /*
  * A link that owes or is owed something, and has heard nothing from the peer's host for this long,
@@ -43,6 +49,7 @@ static inline uint64_t weft_hub_patience(const struct weft_hub *hub)
 static inline void weft_channel_deliver(struct weft_channel *channel, const void *message,
 					size_t length)
 {
+	weft_channel_note_traffic(channel);
 	if (likely(!channel->error))
 		channel->hub->events->receive(channel, message, length);
 }

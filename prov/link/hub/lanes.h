@@ -10,4 +10,5 @@ void weft_lane_detach(struct weft_listener *listener, unsigned int lane);
 struct weft_handshake *weft_lane_take(struct weft_listener *listener, unsigned int lane);
 
 const struct weft_secret *weft_listener_secret(const struct weft_listener *listener);
+unsigned int weft_listener_lanes(const struct weft_listener *listener);
 uint64_t weft_listener_incarnation(const struct weft_listener *listener);

@@ -1,24 +1,30 @@
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
-#include <weft/base/log.h>
+#include <weft/base/alloc.h>
 #include <weft/base/random.h>
 #include "lanes.h"
 
 /* What callers that have proved nothing may cost. A real one that is dropped calls again. */
 #define STRANGER_TIME (10 * WEFT_SECOND)
+/* In a crowd the others wait in the kernel's backlog, until the oldest has had this long. */
+#define STRANGER_TIME_MIN (250 * WEFT_MILLISECOND)
 enum {
-	STRANGERS_MAX = 1024,
+	CALLERS_MAX = 1024,
+	CALLERS_MIN = 4,
 	ACCEPT_BATCH = 64
 };
 
-/* The pause when there is no descriptor or memory to accept with. */
-#define SHORTAGE_TIME (100 * WEFT_MILLISECOND)
+/* The pause when there is no room, descriptor or memory to accept with. */
+#define FULL_TIME (5 * WEFT_MILLISECOND)
 
 struct lane {
 	struct weft_hub *hub;
 	bool closed;
 	struct weft_list callers;
+	unsigned int counted; /* of those, in the listener's queued */
 };
 
 struct weft_listener {
@@ -33,10 +39,11 @@ struct weft_listener {
 	struct weft_task task;
 	struct weft_list strangers; /* oldest first */
 	unsigned int stranger_count;
-	bool starved;
+	bool full; /* the socket is not watched */
 
 	struct weft_lock lock; /* guards the lanes */
 	atomic_uint links;
+	atomic_uint queued; /* callers of lanes that have started */
 	unsigned int lane_count;
 	struct lane lanes[];
 };
@@ -49,6 +56,11 @@ const struct weft_name *weft_listener_name(const struct weft_listener *listener)
 const struct weft_secret *weft_listener_secret(const struct weft_listener *listener)
 {
 	return &listener->secret;
+}
+
+unsigned int weft_listener_lanes(const struct weft_listener *listener)
+{
+	return listener->lane_count;
 }
 
 uint64_t weft_listener_incarnation(const struct weft_listener *listener)
@@ -91,6 +103,10 @@ struct weft_handshake *weft_lane_take(struct weft_listener *listener, unsigned i
 
 	weft_lock(&listener->lock);
 	call = weft_list_pop(&listener->lanes[lane].callers, struct weft_handshake, node);
+	if (call && listener->lanes[lane].counted) {
+		listener->lanes[lane].counted--;
+		atomic_fetch_sub(&listener->queued, 1);
+	}
 	weft_unlock(&listener->lock);
 	return call;
 }
@@ -118,8 +134,11 @@ static void hand_over(struct weft_listener *listener, struct weft_handshake *cal
 	taken = lane && !lane->closed;
 	if (taken) {
 		weft_list_add_tail(&lane->callers, &call->node);
-		if (lane->hub)
+		if (lane->hub) {
+			lane->counted++;
+			atomic_fetch_add(&listener->queued, 1);
 			weft_hub_alert(lane->hub);
+		}
 	}
 	weft_unlock(&listener->lock);
 	if (!taken)
@@ -169,7 +188,7 @@ static void hear_stranger(struct weft_watch *watch, uint32_t events)
 
 static void greet(struct weft_listener *listener, int fd)
 {
-	struct weft_handshake *call = calloc(1, sizeof(*call));
+	struct weft_handshake *call = weft_calloc(1, sizeof(*call));
 
 	if (!call) {
 		weft_close(fd);
@@ -182,30 +201,57 @@ static void greet(struct weft_listener *listener, int fd)
 					 .role = WEFT_LISTENER,
 					 .secret = &listener->secret,
 					 .token = listener->name.token };
-	weft_talk_tune(fd);
 	if (weft_talk_greet(&call->talk, atomic_load(&listener->links)) ||
 	    weft_poller_add(&listener->poller, fd, EPOLLIN, &call->watch)) {
 		hang_up(call);
 		return;
 	}
 	weft_list_add_tail(&listener->strangers, &call->node);
-	if (++listener->stranger_count > STRANGERS_MAX)
-		drop_oldest(listener, WEFT_NEVER);
+	listener->stranger_count++;
+}
+
+/* Callers never take more than a quarter of the process's descriptors. */
+static unsigned int callers_max(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return CALLERS_MAX;
+	return (unsigned int)weft_max(weft_min(limit.rlim_cur / 4, CALLERS_MAX), CALLERS_MIN);
+}
+
+static bool drop_slow_stranger(struct weft_listener *listener)
+{
+	return drop_oldest(listener, weft_now() + STRANGER_TIME - STRANGER_TIME_MIN);
+}
+
+static void set_full(struct weft_listener *listener, bool full)
+{
+	if (listener->full != full && !weft_poller_change(&listener->poller, listener->fd,
+							  full ? 0 : EPOLLIN, &listener->watch))
+		listener->full = full;
 }
 
 static void accept_callers(struct weft_watch *watch, uint32_t events)
 {
 	struct weft_listener *listener = weft_container(watch, struct weft_listener, watch);
+	struct pollfd backlog = { .fd = listener->fd, .events = POLLIN };
+	unsigned int most = callers_max();
 
 	for (int i = 0; i < ACCEPT_BATCH; i++) {
-		int fd = weft_accept(listener->fd);
+		bool crowded = listener->stranger_count + atomic_load(&listener->queued) >= most;
+		int fd = crowded ? -1 : weft_accept(listener->fd);
 
-		if (fd < 0) {
-			listener->starved = errno == EMFILE || errno == ENFILE || errno == ENOMEM ||
-					    errno == ENOBUFS;
+		if (fd >= 0) {
+			greet(listener, fd);
+			continue;
+		}
+		if ((!crowded && !weft_is_shortage(-errno)) || poll(&backlog, 1, 0) != 1)
+			return;
+		if (!drop_slow_stranger(listener)) {
+			set_full(listener, true);
 			return;
 		}
-		greet(listener, fd);
 	}
 }
 
@@ -215,13 +261,13 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 	struct weft_handshake *oldest;
 	uint64_t now = weft_now();
 
-	listener->starved = false;
+	set_full(listener, false);
 	weft_poller_dispatch(&listener->poller);
 	while (drop_oldest(listener, now))
 		;
-	if (listener->starved)
-		return now + SHORTAGE_TIME;
 	weft_task_watch(task, 0);
+	if (listener->full)
+		return now + FULL_TIME;
 	oldest = weft_list_first(&listener->strangers, struct weft_handshake, node);
 	return oldest ? oldest->deadline : WEFT_NEVER;
 }
@@ -272,7 +318,7 @@ int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listen
 
 	if (attr->key_length > WEFT_KEY_MAX || !attr->lanes || attr->lanes > WEFT_LANES_MAX)
 		return -FI_EINVAL;
-	listener = calloc(1, sizeof(*listener) + attr->lanes * sizeof(struct lane));
+	listener = weft_calloc(1, sizeof(*listener) + attr->lanes * sizeof(struct lane));
 	if (!listener)
 		return -FI_ENOMEM;
 	listener->secret.length = attr->key_length;

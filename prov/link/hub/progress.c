@@ -96,8 +96,10 @@ static WEFT_COLD unsigned int attend(struct weft_hub *hub)
 	atomic_exchange(&hub->attention, false);
 	atomic_store(&hub->reminder, WEFT_NEVER);
 	hub->chasing = false;
-	if (!hub->closing)
+	if (!hub->closing) {
 		weft_handshakes_run(hub);
+		hub->events->tick(hub);
+	}
 	for (unsigned int i = 0; i < hub->link_count; i++) {
 		if (hub->links[i]->ops->tick)
 			hub->links[i]->ops->tick(hub->links[i]);

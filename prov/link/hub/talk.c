@@ -4,6 +4,7 @@
 #include <nettle/hmac.h>
 #include <nettle/memops.h>
 #include <rdma/fi_errno.h>
+#include <weft/base/clock.h>
 #include <weft/base/random.h>
 #include "talk.h"
 
@@ -12,15 +13,21 @@ _Static_assert(WEFT_SIGNATURE_SIZE == SHA256_DIGEST_SIZE, "the signature is a wh
 
 static const char magic[4] = { 'w', 'e', 'f', 't' };
 
-void weft_talk_tune(int fd)
+/*
+ * The socket fails when the peer's kernel has been silent for a little under half the timeout. It
+ * also fails when a stopped process has taken nothing for that long, and is then called again.
+ */
+void weft_talk_tune(int fd, uint64_t timeout)
 {
-	/* The peer's kernel answers the probes, so a process that is only stopped is kept. */
-	static const struct {
+	int silence = (int)(timeout / WEFT_MILLISECOND * 45 / 100);
+	const struct {
 		int level, name, value;
 	} options[] = {
-		{ IPPROTO_TCP, TCP_NODELAY, 1 },  { SOL_SOCKET, SO_KEEPALIVE, 1 },
-		{ IPPROTO_TCP, TCP_KEEPIDLE, 5 }, { IPPROTO_TCP, TCP_KEEPINTVL, 1 },
-		{ IPPROTO_TCP, TCP_KEEPCNT, 5 },
+		{ IPPROTO_TCP, TCP_NODELAY, 1 },
+		{ SOL_SOCKET, SO_KEEPALIVE, 1 },
+		{ IPPROTO_TCP, TCP_KEEPIDLE, (int)weft_max(silence / 2000, 1) },
+		{ IPPROTO_TCP, TCP_KEEPINTVL, (int)weft_max(silence / 10000, 1) },
+		{ IPPROTO_TCP, TCP_USER_TIMEOUT, silence },
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++)

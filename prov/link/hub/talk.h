@@ -21,30 +21,45 @@ enum weft_step_kind {
 	/* From the caller. */
 	WEFT_STEP_OFFER = 1,
 	WEFT_STEP_READY,
-	/* The listener's answers to an offer. */
+	/* The listener's answers. */
 	WEFT_STEP_ACCEPT,
 	WEFT_STEP_OTHER_LINK,
 	WEFT_STEP_CROSSED, /* its own call wins: wait for that one */
 	WEFT_STEP_GONE,	   /* no such lane, or no such connection to mend */
+	/* From the caller: asks to move a working connection to another link. */
+	WEFT_STEP_MOVE,
+};
+
+enum weft_step_flags {
+	WEFT_STEP_MENDS = 1 << 0,  /* of an offer: the connection goes on where it was */
+	WEFT_STEP_CAPPED = 1 << 1, /* only the cap on queue pairs has ruled out rc */
+};
+
+/* For messages alone. Text from a peer, which need not end in a zero. */
+struct weft_whereabouts {
+	char host[40];
+	char device[24];
 };
 
 struct weft_step {
 	uint8_t kind;
 	uint8_t link;
-	uint16_t zero;
+	uint16_t flags;
 	uint16_t from_lane, to_lane;
 	uint32_t epoch;
-	uint32_t zero2;
+	uint16_t lanes; /* of the sender's endpoint */
+	uint16_t error; /* why a link is declined */
 	uint64_t incarnation;
 	uint64_t from_channel;
-	uint64_t to_channel; /* the one to mend, or 0 */
+	uint64_t to_channel; /* 0 on first contact */
 	struct weft_name name;
 	uint8_t address[WEFT_LINK_ADDRESS_SIZE];
+	struct weft_whereabouts whereabouts;
 	uint8_t signature[WEFT_SIGNATURE_SIZE];
 };
 
 _Static_assert(sizeof(struct weft_greeting) == 24, "the greeting is the same in every version");
-_Static_assert(sizeof(struct weft_step) == 176, "steps are on the wire");
+_Static_assert(sizeof(struct weft_step) == 240, "steps are on the wire");
 
 struct weft_secret {
 	size_t length;
@@ -69,7 +84,7 @@ struct weft_talk {
 };
 
 /* Sets the options that a socket keeps if it becomes a tcp link's. */
-void weft_talk_tune(int fd);
+void weft_talk_tune(int fd, uint64_t timeout);
 int weft_talk_greet(struct weft_talk *talk, unsigned int links);
 /*
  * These give -FI_EAGAIN until all of it is there, and -FI_ECONNRESET at the end of the stream.

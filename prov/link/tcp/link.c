@@ -1,10 +1,9 @@
-/* The tcp link's connections, and polling them. */
+/* The tcp link's connections: polling them, and their sockets' coming and going. */
 #include <linux/sockios.h>
-#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
-#include <rdma/fi_errno.h>
+#include <weft/base/alloc.h>
 #include "tcp.h"
 
 /* With so few connections, trying each costs less than asking epoll first. */
@@ -14,12 +13,13 @@ enum {
 
 static int tcp_open(struct weft_hub *hub, struct weft_link **opened)
 {
-	struct tcp_link *link = calloc(1, sizeof(*link));
+	struct tcp_link *link = weft_calloc(1, sizeof(*link));
 
 	if (!link)
 		return -FI_ENOMEM;
 	weft_list_init(&link->conns);
 	weft_list_init(&link->held);
+	weft_list_init(&link->owing);
 	*opened = &link->link;
 	return 0;
 }
@@ -34,6 +34,7 @@ static void tcp_close(struct weft_link *base)
 		link->spares = buffer->next;
 		free(buffer);
 	}
+	weft_pages_free(&link->pages);
 	free(link);
 }
 
@@ -50,13 +51,13 @@ static void conn_ready(struct weft_watch *watch, uint32_t events)
 static unsigned int tcp_progress(struct weft_link *base)
 {
 	struct tcp_link *link = weft_container(base, struct tcp_link, link);
-	struct tcp_conn *conn;
+	struct tcp_conn *conn, *next;
 
 	link->work = 0;
 	if (link->conn_count > DIRECT_MAX) {
 		weft_poller_dispatch(&base->hub->data);
 	} else {
-		weft_list_for_each(conn, &link->conns, node)
+		weft_list_for_each_safe(conn, next, &link->conns, node)
 			conn_ready(&conn->watch, EPOLLIN | EPOLLOUT);
 	}
 	return link->work;
@@ -76,17 +77,15 @@ static unsigned int tcp_flush(struct weft_link *base)
 static void tcp_tick(struct weft_link *base)
 {
 	struct tcp_link *link = weft_container(base, struct tcp_link, link);
-	struct tcp_conn *conn;
 
-	weft_list_for_each(conn, &link->conns, node) {
-		if (conn->congested)
-			weft_hub_chase(base->hub);
-	}
+	weft_tcp_settle(link);
+	if (link->congested_count)
+		weft_hub_chase(base->hub);
 }
 
 static int tcp_create(struct weft_link *base, struct weft_conn **created)
 {
-	struct tcp_conn *conn = calloc(1, sizeof(*conn));
+	struct tcp_conn *conn = weft_calloc(1, sizeof(*conn));
 
 	if (!conn)
 		return -FI_ENOMEM;
@@ -94,49 +93,106 @@ static int tcp_create(struct weft_link *base, struct weft_conn **created)
 	conn->fd = -1;
 	conn->watch.ready = conn_ready;
 	weft_list_init(&conn->held_node);
+	weft_list_init(&conn->owing_node);
 	*created = &conn->conn;
+	return 0;
+}
+
+void weft_tcp_close_socket(struct tcp_conn *conn)
+{
+	struct tcp_link *link = conn->link;
+
+	if (conn->fd < 0)
+		return;
+	weft_poller_remove(&link->link.hub->data, conn->fd, &conn->watch);
+	weft_close(conn->fd);
+	weft_list_remove(&conn->node);
+	link->conn_count--;
+	link->congested_count -= conn->congested;
+	conn->fd = -1;
+	conn->congested = false;
+}
+
+/* What the former socket still holds is read first, and need not be sent again. */
+static int tcp_prepare(struct weft_conn *base, void *address, bool calling)
+{
+	struct tcp_conn *conn = tcp_conn_of(base);
+	struct tcp_address ours = { conn->received };
+
+	if (conn->fd >= 0) {
+		weft_tcp_mute(conn);
+		return -FI_EAGAIN;
+	}
+	conn->reported = conn->received;
+	memcpy(address, &ours, sizeof(ours));
+	return 0;
+}
+
+static int tcp_join(struct weft_conn *base, const void *address)
+{
+	struct tcp_conn *conn = tcp_conn_of(base);
+	struct tcp_journal *out = &conn->out;
+	struct tcp_address theirs;
+
+	memcpy(&theirs, address, sizeof(theirs));
+	if (theirs.received < out->acknowledged || theirs.received > out->written)
+		return -FI_EINVAL;
+	/* Only a path that loses all that it is given counts as one that keeps breaking. */
+	if (theirs.received > out->acknowledged || theirs.received == out->written)
+		base->channel->mends = 0;
+	if (theirs.received < out->written)
+		weft_count(conn->link->link.hub->stats, retransmits);
+	weft_journal_acknowledge(out, &conn->link->pages, theirs.received);
+	weft_journal_rewind(out);
 	return 0;
 }
 
 static int tcp_start(struct weft_conn *base, int *fd)
 {
-	struct tcp_conn *conn = weft_container(base, struct tcp_conn, conn);
+	struct tcp_conn *conn = tcp_conn_of(base);
 	struct tcp_link *link = conn->link;
 	int err = weft_poller_add(&link->link.hub->data, *fd, EPOLLIN, &conn->watch);
 
-	if (err)
-		return err;
+	/* The peer may have started, so this is a connection to mend. */
+	if (err) {
+		weft_channel_broken(base->channel, "its socket could not be watched");
+		return 0;
+	}
 	conn->fd = *fd;
+	conn->mute = false;
 	*fd = -1;
 	weft_list_add_tail(&link->conns, &conn->node);
 	link->conn_count++;
+	weft_tcp_write(conn);
 	return 0;
 }
 
 /* Closing with unread input resets the connection, and drops what is not yet acknowledged. */
 static bool tcp_drained(struct weft_conn *base)
 {
-	struct tcp_conn *conn = weft_container(base, struct tcp_conn, conn);
-	int unacknowledged;
+	struct tcp_conn *conn = tcp_conn_of(base);
+	int in_kernel;
 
-	return conn->mute ||
-	       (!conn->out && (ioctl(conn->fd, SIOCOUTQ, &unacknowledged) || !unacknowledged));
+	if (conn->out.acknowledged == conn->out.end)
+		return true;
+	return conn->fd >= 0 && !conn->mute && conn->out.written == conn->out.end &&
+	       !ioctl(conn->fd, SIOCOUTQ, &in_kernel) && !in_kernel;
+}
+
+static void tcp_farewell(struct weft_conn *base)
+{
+	weft_tcp_send_bare(tcp_conn_of(base), TCP_FAREWELL);
 }
 
 static void tcp_destroy(struct weft_conn *base)
 {
-	struct tcp_conn *conn = weft_container(base, struct tcp_conn, conn);
-	struct tcp_link *link = conn->link;
+	struct tcp_conn *conn = tcp_conn_of(base);
 
-	if (conn->fd >= 0) {
-		weft_poller_remove(&link->link.hub->data, conn->fd, &conn->watch);
-		weft_close(conn->fd);
-		weft_list_remove(&conn->node);
-		link->conn_count--;
-	}
+	weft_tcp_close_socket(conn);
 	weft_list_remove(&conn->held_node);
-	weft_tcp_release(link, &conn->in);
-	weft_tcp_release(link, &conn->out);
+	weft_list_remove(&conn->owing_node);
+	weft_tcp_release(conn);
+	weft_journal_clear(&conn->out, &conn->link->pages);
 	free(conn);
 }
 
@@ -150,8 +206,11 @@ const struct weft_link_ops weft_tcp_link = {
 	.flush = tcp_flush,
 	.tick = tcp_tick,
 	.create = tcp_create,
+	.prepare = tcp_prepare,
+	.join = tcp_join,
 	.start = tcp_start,
 	.drained = tcp_drained,
+	.farewell = tcp_farewell,
 	.destroy = tcp_destroy,
 	.send = weft_tcp_send,
 };

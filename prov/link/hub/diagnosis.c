@@ -1,0 +1,123 @@
+/* Saying why a peer could not be reached, or not by the best link. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+#include <weft/base/alloc.h>
+#include "link/verbs/device.h"
+#include "handshake.h"
+
+enum {
+	DIAGNOSIS_MAX = 320,
+	PLACE_MAX = sizeof(struct weft_whereabouts) + 8,
+};
+
+const char *weft_handshake_cause(int err)
+{
+	switch (-err) {
+	case FI_EACCES:
+		return "the auth_key, FI_WEFT_KEY or the name's token differs";
+	case FI_ENOPROTOOPT:
+		return "the other side speaks another version of weft's wire protocol";
+	case FI_EIO:
+		return "the other side does not speak weft's wire protocol";
+	case FI_ECONNREFUSED:
+		return "no endpoint listens there";
+	case FI_ETIMEDOUT:
+		return "the host does not answer";
+	case FI_EHOSTUNREACH:
+	case FI_ENETUNREACH:
+	case FI_ENETDOWN:
+	case FI_EHOSTDOWN:
+		return "there is no route to the host";
+	case EMFILE:
+	case ENFILE:
+		return "there is no descriptor for a socket";
+	case FI_EADDRNOTAVAIL:
+		return "there is no local address or port to call from";
+	case FI_ENOMEM:
+	case ENOBUFS:
+		return "there is no memory for a connection";
+	default:
+		return "the handshake failed";
+	}
+}
+
+void weft_whereabouts_of(const struct weft_hub *hub, struct weft_whereabouts *whereabouts)
+{
+	char host[HOST_NAME_MAX + 1] = "";
+
+	if (!hub->nic)
+		return;
+	gethostname(host, sizeof(host) - 1);
+	memcpy(whereabouts->host, host, strnlen(host, sizeof(whereabouts->host)));
+	memcpy(whereabouts->device, hub->nic->name,
+	       strnlen(hub->nic->name, sizeof(whereabouts->device)));
+}
+
+static const char *place_text(const struct weft_whereabouts *place, char text[PLACE_MAX])
+{
+	char raw[PLACE_MAX];
+
+	snprintf(raw, sizeof(raw), "%.*s on %.*s", (int)sizeof(place->device), place->device,
+		 (int)sizeof(place->host), place->host);
+	return weft_printable(text, PLACE_MAX, raw);
+}
+
+/* The cause comes first, since an error entry has room for only so much. */
+static void diagnose(struct weft_handshake *handshake, enum weft_link_kind kind, const char *cause)
+{
+	const struct weft_whereabouts *theirs = &handshake->talk.step.whereabouts;
+	char here[PLACE_MAX], there[PLACE_MAX];
+
+	if (handshake->diagnosis || (kind != WEFT_LINK_RC && kind != WEFT_LINK_UD))
+		return;
+	handshake->diagnosis = weft_malloc(DIAGNOSIS_MAX);
+	if (!handshake->diagnosis)
+		return;
+	snprintf(handshake->diagnosis, DIAGNOSIS_MAX, "%s fails from %s to %s: %s",
+		 weft_link_name(kind), place_text(&handshake->proposal.whereabouts, here),
+		 theirs->device[0] ? place_text(theirs, there) : "the peer", cause);
+}
+
+void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind kind, int err)
+{
+	switch (-err) {
+	case FI_EBUSY:
+	case FI_EOPNOTSUPP:
+		/* A setting has ruled the link out, or a device lacks it. Nothing is wrong. */
+		break;
+	case FI_ENETUNREACH:
+		diagnose(handshake, kind,
+			 "no route, or the ports differ in partition (FI_WEFT_PKEY) or link layer");
+		break;
+	case FI_EHOSTUNREACH:
+	case FI_ETIMEDOUT:
+		diagnose(handshake, kind,
+			 "no route to the GID; check the cable and FI_WEFT_GID_INDEX");
+		break;
+	default:
+		diagnose(handshake, kind, fi_strerror(-err));
+	}
+}
+
+void weft_diagnose_path(struct weft_handshake *handshake, enum weft_link_kind kind,
+			enum weft_passage passage)
+{
+	diagnose(handshake, kind,
+		 passage == WEFT_PASSED_NOTHING ?
+			 "no packet crosses; likely no route, or a wrong GID or partition" :
+			 "only small packets cross; likely an MTU mismatch on the way");
+}
+
+/* A job that runs slowly for such a reason must hear of it, but not once for each peer. */
+void weft_diagnosis_report(const struct weft_handshake *handshake)
+{
+	static atomic_bool said;
+	const char *link = weft_link_name(handshake->channel->conn->ops->kind);
+
+	if (!handshake->diagnosis)
+		return;
+	weft_warn(EP_CTRL, "%s; using %s", handshake->diagnosis, link);
+	if (!atomic_exchange(&said, true))
+		fprintf(stderr, "weft: %s; using %s\n", handshake->diagnosis, link);
+}

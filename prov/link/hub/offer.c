@@ -1,0 +1,148 @@
+/* The caller's side of a handshake, from the greeting on: offering links, and checking the path. */
+#include <weft/base/log.h>
+#include "handshake.h"
+
+/* Longer gaps between looks are this side's own, and say nothing of the path. */
+#define LOOK_GAP_MAX (20 * WEFT_MILLISECOND)
+
+/* The listener may have been stopped during one check. Its answer to a new offer shows that it runs. */
+enum {
+	CHECKS_MAX = 2
+};
+
+static void offer_next(struct weft_handshake *handshake, const char *reason)
+{
+	char text[WEFT_NAME_TEXT_MAX];
+
+	weft_info(EP_CTRL, "not using %s to %s: %s",
+		  weft_link_name(weft_handshake_best_link(handshake)),
+		  weft_name_text(&handshake->channel->name, text), reason);
+	handshake->links &= handshake->links - 1;
+	handshake->check.failures = 0;
+}
+
+static void ready(struct weft_handshake *handshake)
+{
+	struct weft_step step = { .kind = WEFT_STEP_READY };
+	int err = weft_talk_say(&handshake->talk, &step);
+
+	if (err)
+		weft_dial_failed(handshake, err);
+	else
+		weft_handshake_finish(handshake);
+}
+
+static void check_path(struct weft_handshake *handshake)
+{
+	struct weft_channel *channel = handshake->channel;
+	struct weft_check *check = &handshake->check;
+	enum weft_passage passage = channel->conn->ops->check(channel->conn);
+	uint64_t now = weft_now();
+
+	/* A path that carries probes and nothing else must not be mended for ever. */
+	channel->mends = check->mends;
+	check->spent += weft_min(now - check->last_look, LOOK_GAP_MAX);
+	check->last_look = now;
+	if (passage == WEFT_PASSED_ALL && !handshake->conn_broke) {
+		ready(handshake);
+		return;
+	}
+	if (!handshake->conn_broke && check->spent < handshake->hub->timeout / 6) {
+		weft_handshake_pause(handshake, WEFT_LOOK_TIME, check_path);
+		return;
+	}
+	if (++check->failures == CHECKS_MAX) {
+		weft_diagnose_path(handshake, channel->conn->ops->kind, passage);
+		offer_next(handshake, "its probes get no answer");
+	}
+	weft_offer(handshake);
+}
+
+static void accepted(struct weft_handshake *handshake)
+{
+	struct weft_channel *channel = handshake->channel;
+	int err = weft_handshake_join(handshake);
+
+	if (err == -FI_EAGAIN) {
+		weft_handshake_pause(handshake, WEFT_LOOK_TIME, accepted);
+	} else if (err) {
+		weft_diagnose_error(handshake, channel->conn->ops->kind, err);
+		offer_next(handshake, fi_strerror(-err));
+		weft_offer(handshake);
+	} else if (channel->conn->ops->check) {
+		handshake->check.spent = 0;
+		handshake->check.last_look = weft_now();
+		handshake->check.mends = channel->mends;
+		check_path(handshake);
+	} else {
+		ready(handshake);
+	}
+}
+
+static void declined(struct weft_handshake *handshake)
+{
+	int err = -handshake->talk.step.error;
+
+	handshake->capped |= err == -FI_EBUSY;
+	weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
+	offer_next(handshake, "the peer declines it");
+	weft_offer(handshake);
+}
+
+static void hear_answer(struct weft_handshake *handshake)
+{
+	int err = weft_talk_hear(&handshake->talk);
+	bool met = handshake->proposal.to_channel;
+
+	if (err) {
+		weft_handshake_failed(handshake, err);
+		return;
+	}
+	switch (handshake->talk.step.kind) {
+	case WEFT_STEP_ACCEPT:
+		accepted(handshake);
+		break;
+	case WEFT_STEP_OTHER_LINK:
+		declined(handshake);
+		break;
+	case WEFT_STEP_CROSSED:
+		weft_dial_crossed(handshake);
+		break;
+	case WEFT_STEP_GONE:
+		weft_dial_give_up(
+			handshake, met ? -FI_ECONNRESET : -FI_ECONNREFUSED,
+			met ? "the peer has closed, restarted or given up the connection" :
+			      "the peer's endpoint or context is not there");
+		break;
+	default:
+		weft_dial_failed(handshake, -FI_EIO);
+	}
+}
+
+void weft_offer(struct weft_handshake *handshake)
+{
+	int err;
+
+	while (handshake->links) {
+		err = weft_handshake_propose(handshake, weft_handshake_best_link(handshake));
+		if (err == -FI_EAGAIN) {
+			weft_handshake_pause(handshake, WEFT_LOOK_TIME, weft_offer);
+			return;
+		}
+		if (err) {
+			weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
+			offer_next(handshake, fi_strerror(-err));
+			continue;
+		}
+		handshake->proposal.kind = WEFT_STEP_OFFER;
+		handshake->on_socket = hear_answer;
+		err = weft_talk_say(&handshake->talk, &handshake->proposal);
+		if (err)
+			weft_dial_failed(handshake, err);
+		return;
+	}
+	handshake->channel->unreachable = true;
+	weft_dial_give_up(handshake, -FI_EHOSTUNREACH,
+			  handshake->diagnosis ?:
+						 "the two sides have no link in common that works");
+}
