@@ -131,11 +131,13 @@ RIG_TEST_ALL(peers, need_the_same_key_setting, .ranks = 4, .prepare = set_key,
 RIG_TEST_ALL(peers, get_what_was_injected_just_before_a_close, .ranks = 3)
 {
 	const uint64_t count = 100;
-	const volatile uint64_t *words = (uint64_t *)rig->ep.window.memory;
+	const uint64_t *words = (uint64_t *)rig->ep.window.memory;
 	struct word_op word;
 
 	if (rig->rank == rig->target) {
-		while (RIG_HERE(words[1] != 2 * count || words[2] != count || words[3] != count))
+		while (RIG_HERE(rig_watch_word(&words[1]) != 2 * count ||
+				rig_watch_word(&words[2]) != count ||
+				rig_watch_word(&words[3]) != count))
 			rig_idle();
 		return;
 	}

@@ -13,14 +13,18 @@ static void serve_call(struct rig *rig)
 
 	if (mailbox->state != RIG_MAILBOX_ASKED)
 		return;
+	rig_sync();
 	mailbox->function(rig, mailbox->arg);
+	rig_sync();
 	mailbox->state = RIG_MAILBOX_ANSWERED;
 }
 
 static void meet(struct rig *rig, void (*idle)(void))
 {
-	unsigned int goal = ++rig_shared->slot[rig->rank].barriers;
+	unsigned int goal;
 
+	rig_sync();
+	goal = ++rig_shared->slot[rig->rank].barriers;
 	for (int rank = 0; rank < rig->ranks; rank++) {
 		const struct rig_slot *slot = &rig_shared->slot[rank];
 
@@ -29,6 +33,7 @@ static void meet(struct rig *rig, void (*idle)(void))
 			idle();
 		}
 	}
+	rig_sync();
 }
 
 static void nap(void)
@@ -75,7 +80,9 @@ void rig_call(struct rig *rig, int rank, void (*function)(struct rig *rig, void 
 
 	rig_check(size <= RIG_CALL_MAX, "an argument of %zu bytes is too large", size);
 	if (rank == rig->rank) {
+		rig_sync();
 		function(rig, arg);
+		rig_sync();
 		return;
 	}
 

@@ -63,6 +63,7 @@ void rig_ep_open(struct rig_ep *ep, const struct rig_ep_options *options)
 	};
 	struct rig_region_options window = {
 		.size = options->window_size,
+		.key = options->window_key,
 		.memory = options->window_memory,
 	};
 	uint64_t selective = options->selective ? FI_SELECTIVE_COMPLETION : 0;
@@ -78,6 +79,8 @@ void rig_ep_open(struct rig_ep *ep, const struct rig_ep_options *options)
 	if (options->no_shared_memory)
 		rig_ok(fi_setopt(&ep->fid->fid, FI_OPT_ENDPOINT, OPT_SHARED_MEMORY_PERMITTED,
 				 &(bool){ false }, sizeof(bool)));
+	if (options->name)
+		rig_ok(fi_setname(&ep->fid->fid, options->name, options->name_size));
 	rig_ok(fi_enable(ep->fid));
 	rig_ok(fi_getname(&ep->fid->fid, ep->name, &ep->name_size));
 	rig_region_open(&ep->window, ep, window);
@@ -185,4 +188,18 @@ void rig_idle(void)
 		if (ep->cq)
 			fi_cq_read(ep->cq, NULL, 0);
 	sched_yield();
+}
+
+void rig_sync(void)
+{
+#ifdef __SANITIZE_THREAD__
+	for (const struct rig_ep *ep = open_endpoints; ep; ep = ep->next)
+		if (ep->fid)
+			ep->fid->ops->tx_size_left(ep->fid);
+#endif
+}
+
+__attribute__((no_sanitize("thread"))) uint64_t rig_watch_word(const void *word)
+{
+	return *(const volatile uint64_t *)word;
 }

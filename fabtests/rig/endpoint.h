@@ -67,6 +67,9 @@ struct rig_ep_options {
 	bool no_shared_memory; /* by FI_OPT_SHARED_MEMORY_PERMITTED */
 	size_t window_size;
 	void *window_memory;
+	uint64_t window_key;
+	void *name; /* for fi_setname() */
+	size_t name_size;
 };
 
 struct rig_ep {
@@ -101,6 +104,14 @@ struct rig_remote rig_region_describe(struct rig_region *region);
 
 /* One turn of a waiting loop: polls this thread's endpoints, consumes nothing, and yields. */
 void rig_idle(void);
+
+/*
+ * Under ThreadSanitizer, which sees no order that passes through another process or a ring, takes
+ * and drops the locks of this thread's endpoints. It makes no progress. Barriers and calls do this.
+ */
+void rig_sync(void);
+/* Reads a word while a peer may be changing it, as OpenSHMEM's waits do. */
+uint64_t rig_watch_word(const void *word);
 
 /* Takes the next entry, if there is one. entry->err is 0 for a success. */
 bool rig_poll(struct rig_ep *ep, struct fi_cq_err_entry *entry);
