@@ -1,0 +1,229 @@
+/* The faults. Several are under way at once, each kind in its own thread with its own seed. */
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include "chaos.h"
+
+/* For timers that ran while the cable was out, and fire just after it is back. */
+#define AFTERMATH 1000
+
+struct fault {
+	const char *name;
+	/* Returns whether it bit: whether ranks and weft's counters show that it was felt. */
+	bool (*inflict)(int victim, uint64_t *random);
+	unsigned int weight;
+	size_t inflicted, bitten;
+};
+
+/* Inflicts two kinds of fault, or one, in turns. */
+struct actor {
+	struct fault faults[2];
+	uint32_t pause; /* on average */
+	bool needs_network;
+	uint64_t random;
+	pthread_t thread;
+};
+
+static atomic_bool chosen[RANKS];
+
+static void sleep_up_to(uint32_t time, uint64_t *random)
+{
+	chaos_sleep(rig_random(random) % time);
+}
+
+/* Everybody writes to everybody, so this says that the fault has been met and overcome. */
+static void await_traffic(int victim)
+{
+	const _Atomic uint64_t *tally = &ledger->member[victim].tally[TALLY_MESSAGES];
+	uint64_t goal = *tally + (uint64_t)4 * RANKS;
+
+	chaos_await(*tally >= goal, "rank %d is not reached again", victim);
+}
+
+static bool restart(int victim, enum order how, uint64_t *random)
+{
+	const _Atomic uint64_t *failed = &ledger->member[victim].tally[TALLY_FAILED];
+	uint64_t failed_before = *failed, lost_before = ledger_counter(COUNTER_PEERS_LOST);
+
+	ledger_mark_all(victim, TROUBLE_LETHAL, true);
+	supervisor_end(victim, how);
+	/* Or else at once, so that the old connections meet the new life. */
+	if (rig_random(random) % 2)
+		sleep_up_to(500, random);
+	supervisor_restart(victim);
+	ledger_mark_all(victim, TROUBLE_LETHAL, false);
+	await_traffic(victim);
+	return *failed > failed_before && ledger_counter(COUNTER_PEERS_LOST) > lost_before;
+}
+
+static bool kill_rank(int victim, uint64_t *random)
+{
+	return restart(victim, ORDER_DIE, random);
+}
+
+static bool close_rank(int victim, uint64_t *random)
+{
+	return restart(victim, ORDER_CLOSE, random);
+}
+
+static bool stop_rank(int victim, uint64_t *random)
+{
+	const _Atomic uint64_t *patient = &ledger->member[victim].tally[TALLY_PATIENT];
+	uint64_t before = *patient;
+
+	supervisor_stop(victim);
+	chaos_sleep(chaos.timeout + chaos.timeout / 4);
+	sleep_up_to(chaos.timeout / 2, random);
+	supervisor_continue(victim);
+	await_traffic(victim);
+	return *patient > before;
+}
+
+static bool break_connections(int victim, uint64_t *random)
+{
+	struct member *member = &ledger->member[victim];
+	uint64_t before = member->counters[COUNTER_RECONNECTS];
+
+	ledger_mark_all(victim, TROUBLE_JOLT, true);
+	member->order = ORDER_BREAK;
+	chaos_await(!member->order, "rank %d does not obey", victim);
+	ledger_mark_all(victim, TROUBLE_JOLT, false);
+	await_traffic(victim);
+	/* Counters are published now and then. */
+	for (int i = 0; i < 10 && member->counters[COUNTER_RECONNECTS] == before; i++)
+		chaos_sleep(50);
+	return member->counters[COUNTER_RECONNECTS] > before;
+}
+
+static void mark_parted(int victim, enum trouble trouble, bool begins)
+{
+	for (int one = 0; one < RANKS; one++) {
+		for (int other = 0; other < one; other++) {
+			if (network_parts(victim, one, other))
+				ledger_mark(one, other, trouble, begins);
+		}
+	}
+}
+
+static void set_cable(int victim, bool plugged)
+{
+	if (plugged)
+		mark_parted(victim, TROUBLE_CUT, false);
+	network_set_cable(victim, plugged);
+	if (!plugged)
+		mark_parted(victim, TROUBLE_CUT, true);
+}
+
+static bool pull_briefly(int victim, uint64_t *random)
+{
+	uint64_t before = ledger_tally(TALLY_DELAYED);
+	uint32_t start = chaos_now();
+	bool overdone;
+
+	mark_parted(victim, TROUBLE_JOLT, true);
+	set_cable(victim, false);
+	chaos_sleep(chaos.timeout / 32);
+	sleep_up_to(chaos.timeout / 8, random);
+	set_cable(victim, true);
+	/* On a busy host. TCP doubles its pauses, so it may stay silent for twice as long. */
+	overdone = chaos_now() - start > chaos.timeout / 3;
+	if (overdone)
+		mark_parted(victim, TROUBLE_LETHAL, true);
+	chaos_sleep(AFTERMATH);
+	if (overdone)
+		mark_parted(victim, TROUBLE_LETHAL, false);
+	mark_parted(victim, TROUBLE_JOLT, false);
+	return !overdone && ledger_tally(TALLY_DELAYED) > before;
+}
+
+/* The cable stays out until operations have failed for want of it. */
+static bool pull_for_long(int victim, uint64_t *random)
+{
+	uint64_t lost_before = ledger_counter(COUNTER_PEERS_LOST), before;
+
+	mark_parted(victim, TROUBLE_LETHAL, true);
+	before = ledger_tally(TALLY_CUT_OFF);
+	set_cable(victim, false);
+	chaos_sleep(chaos.timeout);
+	chaos_await(ledger_tally(TALLY_CUT_OFF) > before, "nobody misses the cable");
+	sleep_up_to(chaos.timeout / 2, random);
+	set_cable(victim, true);
+	chaos_sleep(AFTERMATH);
+	mark_parted(victim, TROUBLE_LETHAL, false);
+	return ledger_counter(COUNTER_PEERS_LOST) > lost_before;
+}
+
+static struct actor actors[] = {
+	{ { { "kills", kill_rank, 2 }, { "orderly closes", close_rank, 1 } }, 1000 },
+	{ { { "long stops", stop_rank, 1 } }, 1000 },
+	{ { { "breaks", break_connections, 1 } }, 500, true },
+	{ { { "short pulls", pull_briefly, 6 }, { "long pulls", pull_for_long, 1 } }, 1000, true },
+};
+
+static bool takes_part(const struct actor *actor)
+{
+	return !actor->needs_network || !chaos.is_shm;
+}
+
+/* A kind that has yet to bite comes first, and keeps the run going. */
+static struct fault *choose_fault(struct actor *actor)
+{
+	struct fault *first = &actor->faults[0], *second = &actor->faults[1];
+
+	if (!first->bitten)
+		return first;
+	if (second->weight && !second->bitten)
+		return second;
+	if (chaos_now() >= chaos.duration)
+		return NULL;
+	return rig_random(&actor->random) % (first->weight + second->weight) < first->weight ?
+		       first :
+		       second;
+}
+
+static void *act(void *argument)
+{
+	struct actor *actor = argument;
+	struct fault *fault;
+
+	while (sleep_up_to(2 * actor->pause, &actor->random), (fault = choose_fault(actor))) {
+		int victim = (int)(rig_random(&actor->random) % RANKS);
+
+		rig_check(fault->bitten || chaos_now() < 2 * chaos_patience(), "%s never bite",
+			  fault->name);
+		while (atomic_exchange(&chosen[victim], true))
+			victim = (victim + 1) % RANKS;
+		if (chaos.verbose)
+			fprintf(stderr, "%u ms: %s, rank %d\n", chaos_now(), fault->name, victim);
+		fault->inflicted++;
+		fault->bitten += fault->inflict(victim, &actor->random);
+		chosen[victim] = false;
+	}
+	return NULL;
+}
+
+void faults_inflict(void)
+{
+	uint64_t random = chaos.seed;
+
+	for (struct actor *actor = actors; actor < actors + RIG_COUNT(actors); actor++) {
+		actor->random = rig_random(&random);
+		if (takes_part(actor))
+			rig_ok(pthread_create(&actor->thread, NULL, act, actor));
+	}
+	for (struct actor *actor = actors; actor < actors + RIG_COUNT(actors); actor++) {
+		if (takes_part(actor))
+			rig_ok(pthread_join(actor->thread, NULL));
+	}
+}
+
+void faults_report(void)
+{
+	for (struct actor *actor = actors; actor < actors + RIG_COUNT(actors); actor++) {
+		for (struct fault *fault = actor->faults; fault < actor->faults + 2; fault++) {
+			if (fault->inflicted)
+				printf("%s: %zu, of which %zu bit\n", fault->name, fault->inflicted,
+				       fault->bitten);
+		}
+	}
+}

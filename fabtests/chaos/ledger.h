@@ -1,0 +1,138 @@
+/*
+ * What the ranks did and what was done to them, in memory that they share with their supervisor.
+ *
+ * A rank may be killed between any two instructions, so each fact is recorded by one store.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include "rig/shared.h"
+
+#define RANKS 8
+#define LIVES_MAX 16384
+#define ACCOUNTS_MAX (1 << 16)
+
+enum fate {
+	FATE_OPEN, /* also for good, if the sender ends first */
+	FATE_FAILED,
+	FATE_BUFFERED, /* a success that promises nothing about the receiver */
+	FATE_DELIVERED,
+};
+
+/* A message. Its tag is its index, and decides its size and bytes. */
+struct letter {
+	uint32_t posted, ended; /* chaos_now() */
+	uint8_t target;
+	_Atomic uint8_t fate;
+	_Atomic uint8_t receipts;
+};
+
+enum window {
+	WINDOW_SHARED,	/* part of the ledger, with one key in all lives */
+	WINDOW_PRIVATE, /* dies with its owner; each life has a new key */
+	WINDOWS,
+};
+
+/*
+ * A word of a window. One initiator changes it by random amounts, one operation at a time, and
+ * leaves it for good after a failure. So it must hold one of two values, which are the same unless
+ * the last operation is in doubt.
+ */
+struct account {
+	_Atomic uint64_t settled, hoped;
+	uint32_t life; /* of the owner */
+	uint8_t window;
+	atomic_bool copied; /* from the private window to the shared, at an orderly close */
+};
+
+struct life {
+	_Atomic uint32_t drained; /* all that had arrived by then has its receipt */
+	_Atomic uint32_t ended;
+};
+
+enum trouble {
+	TROUBLE_LETHAL, /* the connection may be lost */
+	TROUBLE_JOLT,	/* the connection may break, and must be mended */
+	TROUBLE_CUT,	/* the cable is out for certain */
+	TROUBLES,
+};
+
+enum order {
+	ORDER_NONE,
+	ORDER_DIE,
+	ORDER_STOP,
+	ORDER_CLOSE,
+	ORDER_BREAK, /* its connections or queue pairs */
+};
+
+enum counter {
+	COUNTER_PEERS, /* on the link under test */
+	COUNTER_PEERS_LOST,
+	COUNTER_RECONNECTS,
+	COUNTER_RETRANSMITS,
+	COUNTER_SEND_EAGER,
+	COUNTER_SEND_RENDEZVOUS,
+	COUNTER_ATOMIC_MESSAGE,
+	COUNTER_ATOMIC_DIRECT,
+	COUNTER_ATOMIC_NIC,
+	COUNTER_ATOMIC_LOOPBACK,
+	COUNTERS,
+};
+
+/* Operations, as their initiators saw them end. */
+enum tally {
+	TALLY_MESSAGES,
+	TALLY_ACCESSES,
+	TALLY_PROTECTED, /* successes of either kind that had no excuse to fail */
+	TALLY_FAILED,
+	TALLY_IN_DOUBT, /* FI_EIO from the NIC, after a jolt */
+	TALLY_PATIENT,	/* protected, and older than the timeout */
+	TALLY_DELAYED,	/* protected, and posted while the cable was out */
+	TALLY_CUT_OFF,	/* failed while the cable was out */
+	TALLIES,
+};
+
+struct member {
+	_Atomic uint32_t life;	   /* counts from 0; the supervisor's */
+	atomic_bool listening;	   /* in this life */
+	_Atomic(enum order) order; /* the rank takes it away once it has obeyed */
+	atomic_bool idle;	   /* since the ledger said quiet, all its operations have ended */
+
+	/* With each other rank. A change adds TROUBLE_STEP; the low bits count troubles under way. */
+	_Atomic uint32_t trouble[RANKS][TROUBLES];
+	_Atomic uint64_t counters[COUNTERS]; /* weft's, over all lives */
+	_Atomic uint64_t tally[TALLIES];     /* with this rank as the target */
+	_Atomic uint32_t longest;	     /* of its own operations */
+
+	struct life lives[LIVES_MAX];
+	_Atomic uint32_t account_count;
+	struct account accounts[ACCOUNTS_MAX];
+	alignas(4096) uint64_t window[ACCOUNTS_MAX];
+};
+
+struct ledger {
+	atomic_bool quiet; /* post no more */
+	struct member member[RANKS];
+	_Atomic uint64_t letter_count;
+	uint64_t letters_max;
+	struct letter letters[];
+};
+
+#define TROUBLE_STEP 256
+
+extern struct ledger *ledger;
+
+void ledger_open(uint64_t letters_max);
+/* Marks the beginning or the end of a trouble between two ranks. */
+void ledger_mark(int one, int other, enum trouble trouble, bool begins);
+void ledger_mark_all(int rank, enum trouble trouble, bool begins);
+uint64_t ledger_tally(enum tally tally);
+uint64_t ledger_counter(enum counter counter);
+const char *ledger_counter_name(enum counter counter);
+/* Once all ranks have ended: fails unless every success took effect once, and nothing twice. */
+void ledger_audit(void);
+
+static inline bool trouble_is_on(uint32_t state)
+{
+	return state % TROUBLE_STEP;
+}

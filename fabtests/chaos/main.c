@@ -1,0 +1,295 @@
+/* The supervisor. A child of the first process, which reports a failure wherever it happened. */
+#include <getopt.h>
+#include <inttypes.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+#include "chaos.h"
+
+#define LEAST_TIMEOUT 2
+/* Far more than a burst holds. */
+#define LETTERS_PER_TURN 32
+
+static const char usage[] =
+	"usage: chaos [--seed N] [--seconds N] [--timeout SECONDS] [--pace MS] [--verbose] LINK\n"
+	"LINK is shm or tcp, or under rxe-vm rc or ud.\n";
+
+struct chaos chaos = { .seed = 1, .duration = 5000, .timeout = 4000, .pace = 10 };
+
+static struct timespec epoch;
+static atomic_bool is_over;
+static struct rig_report *reports; /* of each rank, and then the supervisor's */
+
+static struct process {
+	_Atomic pid_t pid; /* 0 while it is down */
+	atomic_bool wanted, stopped;
+	_Atomic(enum order) ending;
+} processes[RANKS];
+
+uint32_t chaos_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint32_t)((now.tv_sec - epoch.tv_sec) * 1000 + now.tv_nsec / 1000000);
+}
+
+void chaos_sleep(uint32_t time)
+{
+	struct timespec left = { time / 1000, time % 1000 * 1000000L };
+
+	while (nanosleep(&left, &left))
+		;
+}
+
+void supervisor_end(int rank, enum order how)
+{
+	struct member *member = &ledger->member[rank];
+
+	processes[rank].ending = how;
+	member->order = how;
+	chaos_await(!processes[rank].pid, "rank %d does not end", rank);
+	member->lives[member->life].ended = chaos_now();
+}
+
+void supervisor_restart(int rank)
+{
+	struct member *member = &ledger->member[rank];
+
+	member->listening = false;
+	member->order = ORDER_NONE;
+	rig_check(++member->life < LIVES_MAX, "the ledger is out of lives");
+	processes[rank].wanted = true;
+	chaos_await(member->listening && processes[rank].pid, "rank %d does not start", rank);
+}
+
+void supervisor_stop(int rank)
+{
+	ledger->member[rank].order = ORDER_STOP;
+	chaos_await(processes[rank].stopped, "rank %d does not stop", rank);
+}
+
+void supervisor_continue(int rank)
+{
+	processes[rank].stopped = false;
+	rig_ok(kill(processes[rank].pid, SIGCONT));
+	chaos_await(!ledger->member[rank].order, "rank %d does not go on", rank);
+}
+
+static pid_t start_child(struct rig_report *report)
+{
+	pid_t pid = fork();
+
+	rig_true(pid >= 0);
+	if (!pid) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		rig_own_report = report;
+	}
+	return pid;
+}
+
+static void tend(int rank)
+{
+	struct process *process = &processes[rank];
+	int status;
+
+	if (atomic_exchange(&process->wanted, false)) {
+		pid_t pid;
+
+		process->ending = ORDER_NONE;
+		pid = start_child(&reports[rank]);
+		if (!pid)
+			rank_live(rank);
+		process->pid = pid;
+	}
+	if (!process->pid || waitpid(process->pid, &status, WNOHANG | WUNTRACED) <= 0)
+		return;
+	if (WIFSTOPPED(status)) {
+		process->stopped = true;
+		return;
+	}
+	rig_check(process->ending && !reports[rank].failing &&
+			  status == (process->ending == ORDER_DIE ? W_EXITCODE(0, SIGKILL) : 0),
+		  "rank %d ended with wait status %#x", rank, status);
+	process->pid = 0;
+}
+
+static void *direct(void *unused)
+{
+	uint32_t end;
+
+	for (int rank = 0; rank < RANKS; rank++)
+		chaos_await(ledger->member[rank].listening, "rank %d does not start", rank);
+	for (int rank = 0; rank < RANKS; rank++)
+		ledger_mark_all(rank, TROUBLE_LETHAL, false);
+	faults_inflict();
+
+	ledger->quiet = true;
+	for (int rank = 0; rank < RANKS; rank++)
+		chaos_await(ledger->member[rank].idle, "rank %d does not come to rest", rank);
+	end = chaos_now();
+	for (struct member *member = ledger->member; member < ledger->member + RANKS; member++)
+		chaos_await(member->lives[member->life].drained > end, "a rank does not poll");
+	for (int rank = 0; rank < RANKS; rank++)
+		supervisor_end(rank, ORDER_CLOSE);
+	is_over = true;
+	return NULL;
+}
+
+static bool should_count(enum counter counter)
+{
+	if (counter == COUNTER_ATOMIC_NIC || counter == COUNTER_ATOMIC_LOOPBACK)
+		return chaos.is_rc;
+	if (counter == COUNTER_RECONNECTS)
+		return !chaos.is_shm;
+	return counter != COUNTER_RETRANSMITS;
+}
+
+static void report(void)
+{
+	uint32_t longest = 0;
+
+	for (int rank = 0; rank < RANKS; rank++)
+		longest = MAX(longest, ledger->member[rank].longest);
+	faults_report();
+	printf("successes: %" PRIu64 " messages and %" PRIu64 " accesses, of which %" PRIu64
+	       " had no excuse to fail\n",
+	       ledger_tally(TALLY_MESSAGES), ledger_tally(TALLY_ACCESSES),
+	       ledger_tally(TALLY_PROTECTED));
+	printf("failures: %" PRIu64 " with a lost peer, %" PRIu64
+	       " on a broken queue pair; the longest operation took %u ms\n",
+	       ledger_tally(TALLY_FAILED), ledger_tally(TALLY_IN_DOUBT), longest);
+	for (enum counter counter = 0; counter < COUNTERS; counter++) {
+		printf("%s %" PRIu64 "%s", ledger_counter_name(counter), ledger_counter(counter),
+		       counter + 1 < COUNTERS ? ", " : "\n");
+		rig_check(ledger_counter(counter) || !should_count(counter), "%s is 0",
+			  ledger_counter_name(counter));
+	}
+}
+
+/* Ranks inherit a started libfabric, which makes a restart quick. */
+static void start_libfabric(void)
+{
+	struct fi_param *params;
+	char text[32];
+	int count;
+
+	snprintf(text, sizeof(text), "self,%s", chaos.link);
+	setenv("FI_WEFT_LINKS", text, 1);
+	snprintf(text, sizeof(text), "%u", chaos.timeout / 1000);
+	setenv("FI_WEFT_TIMEOUT", text, 1);
+	setenv("FI_PROVIDER", RIG_PROVIDER, 1);
+	setenv("FI_PROVIDER_PATH", RIG_PROVIDER_PATH, 0);
+	rig_ok(fi_getparams(&params, &count));
+	fi_freeparams(params);
+}
+
+static void supervise(void)
+{
+	uint64_t turns = (chaos.duration + (uint64_t)4 * chaos_patience()) / chaos.pace;
+	pthread_t director;
+
+	ledger_open(turns * RANKS * LETTERS_PER_TURN);
+	network_open();
+	start_libfabric();
+	for (int rank = 0; rank < RANKS; rank++) {
+		ledger_mark_all(rank, TROUBLE_LETHAL, true);
+		processes[rank].wanted = true;
+	}
+	rig_ok(pthread_create(&director, NULL, direct, NULL));
+	for (; !is_over; chaos_sleep(5)) {
+		for (int rank = 0; rank < RANKS; rank++)
+			tend(rank);
+	}
+	rig_ok(pthread_join(director, NULL));
+	report();
+	ledger_audit();
+}
+
+static uint32_t number(const char *text, uint32_t least, uint32_t most)
+{
+	char *end;
+	unsigned long value = strtoul(text, &end, 10);
+
+	if (*text && !*end && value >= least && value <= most)
+		return (uint32_t)value;
+	fprintf(stderr, "chaos: \"%s\" is not a number from %u to %u\n", text, least, most);
+	exit(2);
+}
+
+static bool parse(int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "seed", required_argument, NULL, 's' },
+		{ "seconds", required_argument, NULL, 'd' },
+		{ "timeout", required_argument, NULL, 't' },
+		{ "pace", required_argument, NULL, 'p' },
+		{ "verbose", no_argument, NULL, 'v' },
+		{ 0 },
+	};
+
+	for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+		if (option == 's')
+			chaos.seed = number(optarg, 0, UINT32_MAX);
+		else if (option == 'd')
+			chaos.duration = 1000 * number(optarg, 0, 3600);
+		else if (option == 't')
+			chaos.timeout = 1000 * number(optarg, LEAST_TIMEOUT, 60);
+		else if (option == 'p')
+			chaos.pace = number(optarg, 1, 100);
+		else if (option == 'v')
+			chaos.verbose = true;
+		else
+			return false;
+	}
+	if (optind + 1 != argc)
+		return false;
+	chaos.link = argv[optind];
+	chaos.is_shm = !strcmp(chaos.link, "shm");
+	chaos.is_tcp = !strcmp(chaos.link, "tcp");
+	chaos.is_rc = !strcmp(chaos.link, "rc");
+	chaos.in_vm = chaos.is_rc || !strcmp(chaos.link, "ud");
+	return chaos.is_shm || chaos.is_tcp || chaos.in_vm;
+}
+
+int main(int argc, char **argv)
+{
+	pid_t supervisor;
+	int status;
+
+	if (!parse(argc, argv)) {
+		fputs(usage, stderr);
+		return 2;
+	}
+	reports = mmap(NULL, (RANKS + 1) * sizeof(*reports), PROT_READ | PROT_WRITE,
+		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (reports == MAP_FAILED)
+		return EXIT_FAILURE;
+	setvbuf(stdout, NULL, _IOLBF, 0);
+	clock_gettime(CLOCK_MONOTONIC, &epoch);
+	rig_own_report = &reports[RANKS];
+	supervisor = start_child(rig_own_report);
+	if (!supervisor) {
+		supervise();
+		exit(EXIT_SUCCESS);
+	}
+	if (waitpid(supervisor, &status, 0) != supervisor)
+		return EXIT_FAILURE;
+	for (int i = 0; i <= RANKS; i++) {
+		if (reports[i].failing && i < RANKS)
+			printf("rank %d: ", i);
+		if (reports[i].failing)
+			puts(reports[i].failure);
+	}
+	printf("%s, seed %" PRIu64 ": %s after %u ms\n", chaos.link, chaos.seed,
+	       status ? "FAILED" : "passed", chaos_now());
+	return status ? EXIT_FAILURE : EXIT_SUCCESS;
+}

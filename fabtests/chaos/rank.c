@@ -1,0 +1,189 @@
+/* One life of a rank. */
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+#include "traffic.h"
+
+#define PUBLISH_INTERVAL 100
+/* A signal comes this soon at most, so that it often meets the rank inside weft. */
+#define FUSE_NS 400000
+
+static struct {
+	int rank;
+	struct member *own;
+	uint32_t life;
+	uint64_t random;
+	bool sleeps; /* on its queue, with automatic progress; else it naps between polls */
+	struct rig_ep ep;
+	struct rig_region shared;
+	uint64_t published[COUNTERS];
+} self;
+
+static void open_endpoint(void)
+{
+	struct sockaddr_in address = network_address(self.rank);
+	struct rig_ep_options options = {
+		.caps = FI_TAGGED | FI_RMA | FI_ATOMIC,
+		.progress = self.sleeps ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL,
+		.order = FI_ORDER_SAS,
+		.addr_format = FI_SOCKADDR_IN,
+		.domain = chaos.in_vm ? self.rank % 2 : 0,
+		.cq_format = FI_CQ_FORMAT_TAGGED,
+		.cq_wait = FI_WAIT_UNSPEC,
+		.window_size = sizeof(self.own->window),
+		.window_key = traffic_key(WINDOW_PRIVATE, self.life),
+		.name = &address,
+		.name_size = sizeof(address),
+	};
+
+	/* Its shared window has no other owner, so each life may choose whether to lend it. */
+	setenv("FI_WEFT_ATOMICS", rig_random(&self.random) % 2 ? "nic" : "auto", 1);
+	rig_ep_open(&self.ep, &options);
+	rig_region_open(
+		&self.shared, &self.ep,
+		(struct rig_region_options){ .memory = self.own->window,
+					     .size = sizeof(self.own->window),
+					     .key = traffic_key(WINDOW_SHARED, self.life) });
+	for (int rank = 0; rank < RANKS; rank++) {
+		address = network_address(rank);
+		rig_equal(rig_insert(&self.ep, &address), rank);
+	}
+}
+
+static void publish_counters(void)
+{
+	for (enum counter counter = 0; counter < COUNTERS; counter++) {
+		uint64_t value = rig_counter(&self.ep, ledger_counter_name(counter));
+
+		self.own->counters[counter] += value - self.published[counter];
+		self.published[counter] = value;
+	}
+}
+
+/* Waits that long at most for an entry. */
+static bool take_entry(int time)
+{
+	char detail[256];
+	struct fi_cq_err_entry entry = { .err_data = detail, .err_data_size = sizeof(detail) };
+	ssize_t count = time ? fi_cq_sread(self.ep.cq, &entry, 1, NULL, time) :
+			       fi_cq_read(self.ep.cq, &entry, 1);
+
+	if (count == -FI_EAVAIL)
+		count = fi_cq_readerr(self.ep.cq, &entry, 0);
+	/* A stop interrupts the sleep. */
+	if (count == -FI_EAGAIN || count == -FI_EINTR)
+		return false;
+	rig_equal(count, 1);
+	traffic_end_one(&entry);
+	return true;
+}
+
+static void drain(void)
+{
+	uint32_t now = chaos_now();
+
+	/* This takes the endpoint's lock: what the service thread has answered is then queued. */
+	rig_true(self.ep.fid->ops->tx_size_left(self.ep.fid) > 0);
+	while (take_entry(0))
+		;
+	self.own->lives[self.life].drained = now;
+}
+
+static void rest(uint32_t until)
+{
+	for (uint32_t now; (now = chaos_now()) < until;) {
+		if (self.sleeps)
+			take_entry((int)(until - now));
+		else
+			chaos_sleep(1 + chaos.pace / 4);
+		drain();
+	}
+}
+
+static void light_fuse(int signal)
+{
+	struct sigevent event = { .sigev_notify = SIGEV_SIGNAL, .sigev_signo = signal };
+	struct itimerspec when = { .it_value.tv_nsec = 1 + rig_random(&self.random) % FUSE_NS };
+	timer_t timer;
+
+	publish_counters();
+	rig_ok(timer_create(CLOCK_MONOTONIC, &event, &timer));
+	rig_ok(timer_settime(timer, 0, &when, NULL));
+}
+
+/* Operations may be under way, unless the run is over. */
+static void close_endpoint(void)
+{
+	const uint64_t *words = (const void *)self.ep.window.memory;
+
+	if (ledger->quiet) {
+		traffic_cancel_receives();
+		chaos_await((drain(), !traffic_receives_left()), "a receive never ended");
+	}
+	publish_counters();
+	rig_ok(fi_close(&self.ep.fid->fid));
+	rig_ok(fi_close(&self.ep.window.mr->fid));
+	self.ep.fid = NULL;
+	self.ep.window.mr = NULL;
+	rig_region_close(&self.shared);
+
+	for (uint32_t i = 0, count = self.own->account_count; i < count; i++) {
+		struct account *account = &self.own->accounts[i];
+
+		if (account->window == WINDOW_PRIVATE && account->life == self.life) {
+			self.own->window[i] = words[i];
+			account->copied = true;
+		}
+	}
+	rig_ep_close(&self.ep);
+}
+
+/* Every order is obeyed with a burst under way. Returns whether the rank goes on. */
+static bool take_turn(void)
+{
+	enum order order = self.own->order;
+	bool quiet = ledger->quiet;
+
+	if (order == ORDER_DIE || order == ORDER_STOP)
+		light_fuse(order == ORDER_DIE ? SIGKILL : SIGSTOP);
+	if (!quiet)
+		traffic_burst();
+	if (order == ORDER_BREAK)
+		network_break_own();
+	if (order)
+		atomic_compare_exchange_strong(&self.own->order, &(enum order){ order },
+					       ORDER_NONE);
+	if (order == ORDER_CLOSE)
+		return false;
+	drain();
+	self.own->idle = !traffic_check_pending() && quiet;
+	return true;
+}
+
+void rank_live(int rank)
+{
+	uint32_t published = 0;
+
+	self.rank = rank;
+	self.own = &ledger->member[rank];
+	self.life = self.own->life;
+	self.random = chaos.seed << 32 ^ (uint64_t)self.life * RANKS ^ rank;
+	self.sleeps = rig_random(&self.random) % 2;
+	network_enter(rank);
+	open_endpoint();
+	traffic_start(rank, self.ep.fid, rig_random(&self.random));
+	self.own->listening = true;
+
+	while (take_turn()) {
+		rest(chaos_now() + 1 + rig_random(&self.random) % (2 * (uint64_t)chaos.pace));
+		if (chaos_now() - published >= PUBLISH_INTERVAL) {
+			publish_counters();
+			published = chaos_now();
+		}
+	}
+	close_endpoint();
+	exit(EXIT_SUCCESS);
+}

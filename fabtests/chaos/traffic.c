@@ -1,0 +1,401 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <rdma/fi_tagged.h>
+#include "traffic.h"
+
+#define SLOTS 6 /* for each peer */
+/* More than all senders can keep waiting, so that no message is left unmatched for long. */
+#define RECEIVES (2 * RANKS * SLOTS)
+#define BURST 8
+#define LETTER_MAX 300007
+/* Leaves a rank that is down alone for a while, which saves accounts. */
+#define BACK_OFF 100
+/* A larger message may still be on its way when the next one has arrived. */
+#define EAGER_EVERYWHERE 256
+#define NO_LETTER UINT64_MAX
+
+enum kind {
+	KIND_SEND,
+	KIND_BUFFERED_SEND,
+	KIND_ADD,   /* the NIC can do it */
+	KIND_XOR,   /* a message, and on lent memory the loopback */
+	KIND_ADD32, /* a message, and the CPU */
+	KIND_WRITE,
+	KIND_READ,
+	KIND_RECEIVE,
+};
+
+/* The context of one operation at a time. */
+struct slot {
+	enum kind kind;
+	bool busy;
+	int target;
+	uint32_t posted;
+	uint32_t trouble[TROUBLES]; /* when it was posted */
+	bool calm[TROUBLES];	    /* the connection was then known to be past that trouble */
+	char *bytes;
+	uint64_t tag;
+	uint64_t follows; /* a buffered letter that went just before, and so arrives first */
+	struct account *accounts[WINDOWS], *account;
+	uint64_t operand, result;
+};
+
+static struct {
+	int rank;
+	struct member *own;
+	struct fid_ep *ep;
+	uint64_t random;
+	bool cancelling;
+	struct peer {
+		struct slot slots[SLOTS];
+		uint32_t outlived[TROUBLES]; /* the latest state that the connection is past */
+		uint32_t rest_until;
+	} peers[RANKS];
+	struct slot receives[RECEIVES];
+	char expected[LETTER_MAX];
+} traffic;
+
+static uint64_t draw(uint64_t bound)
+{
+	return rig_random(&traffic.random) % bound;
+}
+
+static size_t letter_size(uint64_t tag)
+{
+	static const size_t most[32] = { LETTER_MAX, 100000, 100000, 20000, 8000, 8000, 8000 };
+	size_t bound = most[rig_random(&tag) % RIG_COUNT(most)] ?: 256;
+
+	return bound - rig_random(&tag) % (bound > 256 ? bound / 8 : bound + 1);
+}
+
+static void post_receive(struct slot *slot)
+{
+	slot->kind = KIND_RECEIVE;
+	slot->busy = true;
+	rig_ok(fi_trecv(traffic.ep, slot->bytes, LETTER_MAX, NULL, FI_ADDR_UNSPEC, 0, UINT64_MAX,
+			slot));
+}
+
+static void begin(struct slot *slot, enum kind kind)
+{
+	const struct peer *peer = &traffic.peers[slot->target];
+
+	slot->kind = kind;
+	slot->busy = true;
+	slot->posted = chaos_now();
+	for (enum trouble trouble = 0; trouble < TROUBLES; trouble++) {
+		uint32_t state = traffic.own->trouble[slot->target][trouble];
+
+		slot->trouble[trouble] = state;
+		slot->calm[trouble] = !trouble_is_on(state) && state == peer->outlived[trouble];
+	}
+}
+
+static void post_send(struct slot *slot, enum kind kind)
+{
+	static const uint64_t levels[] = { FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE,
+					   FI_MATCH_COMPLETE };
+	uint64_t tag = ledger->letter_count++;
+	struct iovec iov = { slot->bytes, letter_size(tag) };
+	struct fi_msg_tagged msg = { &iov, NULL, 1, (fi_addr_t)slot->target, tag, 0, slot, 0 };
+
+	rig_check(tag < ledger->letters_max, "the ledger is full");
+	rig_fill(slot->bytes, iov.iov_len, tag);
+	begin(slot, kind);
+	slot->tag = tag;
+	slot->follows = NO_LETTER;
+	ledger->letters[tag].target = (uint8_t)slot->target;
+	ledger->letters[tag].posted = slot->posted;
+	rig_ok(fi_tsendmsg(traffic.ep, &msg,
+			   kind == KIND_SEND ? levels[draw(RIG_COUNT(levels))] :
+					       FI_INJECT_COMPLETE));
+}
+
+static struct account *account_of(struct slot *slot, enum window window)
+{
+	struct member *owner = &ledger->member[slot->target];
+	struct account *account = slot->accounts[window];
+	uint32_t life = owner->life, index;
+
+	if (account && (window == WINDOW_SHARED || account->life == life))
+		return account;
+	index = owner->account_count++;
+	rig_check(index < ACCOUNTS_MAX, "the ledger is out of accounts");
+	account = &owner->accounts[index];
+	account->life = life;
+	account->window = window;
+	return slot->accounts[window] = account;
+}
+
+static uint64_t apply(enum kind kind, uint64_t value, uint64_t operand)
+{
+	switch (kind) {
+	case KIND_ADD:
+		return value + operand;
+	case KIND_XOR:
+		return value ^ operand;
+	case KIND_ADD32:
+		return (value & ~(uint64_t)UINT32_MAX) | (uint32_t)(value + operand);
+	case KIND_WRITE:
+		return operand;
+	default:
+		return value;
+	}
+}
+
+static void post_access(struct slot *slot, enum kind kind)
+{
+	struct account *account = account_of(slot, draw(WINDOWS));
+	uint64_t offset = (account - ledger->member[slot->target].accounts) * sizeof(uint64_t);
+	uint64_t key = traffic_key(account->window, account->life);
+	struct iovec iov = { &slot->operand, sizeof(slot->operand) };
+	struct fi_rma_iov range = { offset, iov.iov_len, key };
+	fi_addr_t to = (fi_addr_t)slot->target;
+
+	begin(slot, kind);
+	slot->account = account;
+	slot->operand = rig_random(&traffic.random);
+	slot->result = ~account->settled;
+	account->hoped = apply(kind, account->settled, slot->operand);
+	if (kind == KIND_WRITE)
+		rig_ok(fi_writemsg(traffic.ep,
+				   &(struct fi_msg_rma){ &iov, NULL, 1, to, &range, 1, slot, 0 },
+				   FI_DELIVERY_COMPLETE));
+	else if (kind == KIND_READ)
+		rig_ok(fi_read(traffic.ep, &slot->result, range.len, NULL, to, offset, key, slot));
+	else
+		rig_ok(fi_fetch_atomic(traffic.ep, &slot->operand, 1, NULL, &slot->result, NULL, to,
+				       offset, key, kind == KIND_ADD32 ? FI_UINT32 : FI_UINT64,
+				       kind == KIND_XOR ? FI_BXOR : FI_SUM, slot));
+}
+
+static struct slot *free_slot(struct peer *peer)
+{
+	for (struct slot *slot = peer->slots; slot < peer->slots + SLOTS; slot++) {
+		if (!slot->busy)
+			return slot;
+	}
+	return NULL;
+}
+
+void traffic_burst(void)
+{
+	static const enum kind mix[] = { KIND_SEND,  KIND_SEND,	 KIND_SEND, KIND_BUFFERED_SEND,
+					 KIND_ADD,   KIND_ADD,	 KIND_ADD,  KIND_XOR,
+					 KIND_ADD32, KIND_WRITE, KIND_READ };
+
+	for (int i = 0; i < BURST; i++) {
+		struct peer *peer = &traffic.peers[draw(RANKS)];
+		enum kind kind = mix[draw(RIG_COUNT(mix))];
+		struct slot *slot = free_slot(peer), *next;
+
+		if (!slot || chaos_now() < peer->rest_until)
+			continue;
+		if (kind > KIND_BUFFERED_SEND) {
+			post_access(slot, kind);
+			continue;
+		}
+		post_send(slot, kind);
+		next = kind == KIND_BUFFERED_SEND ? free_slot(peer) : NULL;
+		if (next) {
+			post_send(next, KIND_SEND);
+			next->follows = slot->calm[TROUBLE_LETHAL] ? slot->tag : NO_LETTER;
+		}
+	}
+}
+
+static bool is_unchanged(const struct slot *slot, enum trouble trouble)
+{
+	return slot->trouble[trouble] == traffic.own->trouble[slot->target][trouble];
+}
+
+static bool was_spared(const struct slot *slot, enum trouble trouble)
+{
+	return slot->calm[trouble] && is_unchanged(slot, trouble);
+}
+
+/*
+ * After a trouble, operations may still meet the old connection. Once one of them has failed, or a
+ * message has been answered, those that follow have no excuse.
+ */
+static void outlive(const struct slot *slot, enum trouble trouble)
+{
+	if (is_unchanged(slot, trouble))
+		traffic.peers[slot->target].outlived[trouble] = slot->trouble[trouble];
+}
+
+static void judge_failure(const struct slot *slot, const struct fi_cq_err_entry *entry)
+{
+	_Atomic uint64_t *tally = ledger->member[slot->target].tally;
+	bool by_nic = chaos.is_rc && (slot->kind == KIND_ADD || slot->kind == KIND_WRITE);
+	const struct account *account = slot->kind > KIND_BUFFERED_SEND ? slot->account : NULL;
+
+	traffic.peers[slot->target].rest_until = chaos_now() + BACK_OFF;
+	/* The key of the life before says nothing about the connection. */
+	if (entry->err == FI_EKEYREJECTED && account && account->window == WINDOW_PRIVATE &&
+	    account->life != ledger->member[slot->target].life)
+		return;
+	if (entry->err == FI_EIO && by_nic && was_spared(slot, TROUBLE_LETHAL) &&
+	    !was_spared(slot, TROUBLE_JOLT)) {
+		tally[TALLY_IN_DOUBT]++;
+		return;
+	}
+	rig_check(
+		!was_spared(slot, TROUBLE_LETHAL),
+		"an operation of kind %d to rank %d, posted at %u ms, failed for no reason: %s (%.*s)",
+		slot->kind, slot->target, slot->posted, fi_strerror(entry->err),
+		(int)entry->err_data_size, (const char *)entry->err_data);
+	tally[TALLY_FAILED]++;
+	if (trouble_is_on(traffic.own->trouble[slot->target][TROUBLE_CUT]))
+		tally[TALLY_CUT_OFF]++;
+	if (entry->err != FI_EIO)
+		outlive(slot, TROUBLE_LETHAL);
+}
+
+static void judge_success(const struct slot *slot)
+{
+	_Atomic uint64_t *tally = ledger->member[slot->target].tally;
+	bool answered = slot->kind != KIND_BUFFERED_SEND;
+	bool was_cut = answered && trouble_is_on(slot->trouble[TROUBLE_CUT]);
+
+	rig_check(!was_cut || !is_unchanged(slot, TROUBLE_CUT),
+		  "an operation of kind %d reached rank %d without a cable", slot->kind,
+		  slot->target);
+	tally[slot->kind <= KIND_BUFFERED_SEND ? TALLY_MESSAGES : TALLY_ACCESSES]++;
+	if (was_spared(slot, TROUBLE_LETHAL)) {
+		tally[TALLY_PROTECTED]++;
+		tally[TALLY_PATIENT] += chaos_now() - slot->posted > chaos.timeout;
+		tally[TALLY_DELAYED] += was_cut;
+	}
+	if (slot->kind == KIND_SEND) {
+		outlive(slot, TROUBLE_LETHAL);
+		outlive(slot, TROUBLE_JOLT);
+	}
+}
+
+static void seal(uint64_t tag, enum fate fate)
+{
+	struct letter *letter = &ledger->letters[tag];
+
+	if (letter->fate == FATE_DELIVERED)
+		return;
+	letter->ended = chaos_now();
+	letter->fate = fate;
+}
+
+static void end_send(const struct slot *slot, bool failed)
+{
+	seal(slot->tag, failed			? FATE_FAILED :
+			slot->kind == KIND_SEND ? FATE_DELIVERED :
+						  FATE_BUFFERED);
+	if (!failed && slot->follows != NO_LETTER && was_spared(slot, TROUBLE_LETHAL) &&
+	    letter_size(slot->follows) <= EAGER_EVERYWHERE)
+		seal(slot->follows, FATE_DELIVERED);
+}
+
+static void end_access(struct slot *slot, bool failed)
+{
+	struct account *account = slot->account;
+	uint64_t mask = slot->kind == KIND_ADD32 ? UINT32_MAX : UINT64_MAX;
+
+	if (failed) {
+		slot->accounts[account->window] = NULL;
+		return;
+	}
+	rig_check(
+		slot->kind == KIND_WRITE || !((slot->result ^ account->settled) & mask),
+		"an operation of kind %d shows that one on word %td of rank %d was lost or doubled",
+		slot->kind, account - ledger->member[slot->target].accounts, slot->target);
+	account->settled = account->hoped;
+}
+
+static void sign_receipt(const struct slot *slot, const struct fi_cq_err_entry *entry)
+{
+	uint64_t tag = entry->tag;
+
+	rig_check(tag < ledger->letter_count && ledger->letters[tag].target == traffic.rank,
+		  "message %" PRIu64 " was not sent here", tag);
+	rig_equal(entry->len, letter_size(tag));
+	rig_fill(traffic.expected, entry->len, tag);
+	rig_same(slot->bytes, traffic.expected, entry->len);
+	rig_check(!ledger->letters[tag].receipts++, "message %" PRIu64 " arrived twice", tag);
+}
+
+void traffic_end_one(const struct fi_cq_err_entry *entry)
+{
+	struct slot *slot = entry->op_context;
+	uint32_t age = chaos_now() - slot->posted;
+
+	rig_check(slot->busy, "an operation of kind %d ended twice", slot->kind);
+	slot->busy = false;
+	/* A receive that fails leaves no receipt, so its sender must not succeed. */
+	if (slot->kind == KIND_RECEIVE) {
+		if (!entry->err)
+			sign_receipt(slot, entry);
+		if (!traffic.cancelling)
+			post_receive(slot);
+		return;
+	}
+	if (entry->err)
+		judge_failure(slot, entry);
+	else
+		judge_success(slot);
+	if (slot->kind <= KIND_BUFFERED_SEND)
+		end_send(slot, entry->err);
+	else
+		end_access(slot, entry->err);
+	if (age > traffic.own->longest)
+		traffic.own->longest = age;
+}
+
+size_t traffic_check_pending(void)
+{
+	uint32_t now = chaos_now();
+	size_t count = 0;
+
+	for (const struct peer *peer = traffic.peers; peer < traffic.peers + RANKS; peer++) {
+		for (const struct slot *slot = peer->slots; slot < peer->slots + SLOTS; slot++) {
+			rig_check(
+				!slot->busy || now - slot->posted < chaos_patience(),
+				"an operation of kind %d to rank %d, posted at %u ms, never ended",
+				slot->kind, slot->target, slot->posted);
+			count += slot->busy;
+		}
+	}
+	return count;
+}
+
+void traffic_cancel_receives(void)
+{
+	traffic.cancelling = true;
+	for (size_t i = 0; i < RECEIVES; i++)
+		rig_ok(fi_cancel(&traffic.ep->fid, &traffic.receives[i]));
+}
+
+size_t traffic_receives_left(void)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < RECEIVES; i++)
+		count += traffic.receives[i].busy;
+	return count;
+}
+
+void traffic_start(int rank, struct fid_ep *ep, uint64_t seed)
+{
+	traffic.rank = rank;
+	traffic.own = &ledger->member[rank];
+	traffic.ep = ep;
+	traffic.random = seed;
+	for (int target = 0; target < RANKS; target++) {
+		for (size_t i = 0; i < SLOTS; i++) {
+			traffic.peers[target].slots[i].target = target;
+			traffic.peers[target].slots[i].bytes = rig_alloc(LETTER_MAX);
+		}
+	}
+	for (size_t i = 0; i < RECEIVES; i++) {
+		traffic.receives[i].bytes = rig_alloc(LETTER_MAX);
+		post_receive(&traffic.receives[i]);
+	}
+}
