@@ -1,6 +1,7 @@
 /* The names behind an address vector, private and shared between processes. */
 #include <fcntl.h>
 #include <stdio.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <weft/proto/shared_directory.h>
@@ -198,4 +199,57 @@ Test(shared_directory, starts_empty_after_its_holder_died)
 	cr_assert_eq(find(shared.directory, 9), FI_ADDR_NOTAVAIL);
 	weft_shared_directory_close(&shared);
 	cr_assert_not(exists(shared.path));
+}
+
+/* Every name is found where it is, and the vacancies are given out lowest first. */
+static void assert_whole(struct weft_directory *table)
+{
+	const uint32_t used = table->used;
+	struct weft_name name;
+
+	for (uint32_t i = 0; i < used; i++) {
+		bool held = !weft_directory_get(table, i, &name);
+
+		if (weft_directory_addresses(table)[i] != (held ? i : FI_ADDR_NOTAVAIL) ||
+		    (held ? !holds(table, i, i) || find(table, i) != i : insert(table, i) != i))
+			cr_assert_fail("entry %u of %u is wrong", i, used);
+	}
+}
+
+__attribute__((noreturn)) static void churn(struct weft_directory *table, uint64_t state)
+{
+	for (;;) {
+		uint32_t one = next_random(&state) % 16, other = 16 + next_random(&state) % 16;
+
+		weft_directory_remove(table, other);
+		weft_directory_remove(table, one);
+		insert(table, one);
+		insert(table, other);
+	}
+}
+
+Test(shared_directory, outlives_a_process_that_is_killed_anywhere)
+{
+	struct weft_shared_directory shared;
+
+	cr_assert_eq(weft_shared_directory_open(&shared, scope, "av", true), 0);
+	for (uint32_t i = 0; i < 32; i++)
+		insert(shared.directory, i);
+	/* Only a repair counts a removal in a call that looks. */
+	for (uint64_t seed = 1, repairs = 0; repairs < 30; seed++) {
+		uint64_t removals = shared.directory->removals;
+		pid_t child = fork();
+
+		if (!child)
+			churn(shared.directory, seed);
+		while (shared.directory->removals < removals + 100)
+			usleep(100);
+		cr_assert_eq(kill(child, SIGKILL), 0);
+		cr_assert_eq(waitpid(child, NULL, 0), child);
+		removals = shared.directory->removals;
+		find(shared.directory, 0);
+		repairs += shared.directory->removals != removals;
+		assert_whole(shared.directory);
+	}
+	weft_shared_directory_close(&shared);
 }

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -25,6 +26,7 @@ struct entry {
 
 struct shared_layout {
 	struct weft_directory directory;
+	pthread_mutex_t lock; /* robust, and in place of the directory's */
 	fi_addr_t addresses[WEFT_SHARED_DIRECTORY_MAX];
 	struct entry entries[WEFT_SHARED_DIRECTORY_MAX];
 };
@@ -91,8 +93,10 @@ static bool populate(void *start, size_t length)
 {
 	size_t lead = (uintptr_t)start % (size_t)getpagesize();
 
-	return !madvise((char *)start - lead, lead + length, MADV_POPULATE_WRITE) ||
-	       errno == EINVAL;
+	if (!madvise((char *)start - lead, lead + length, MADV_POPULATE_WRITE) || errno == EINVAL)
+		return true;
+	weft_shortage(errno == EFAULT ? WEFT_LIMIT_DEV_SHM : WEFT_LIMIT_MEMORY);
+	return false;
 }
 
 static int make_room(struct weft_directory *directory, size_t capacity)
@@ -147,6 +151,72 @@ static int take_index(struct weft_directory *directory, uint32_t *index)
 	return err;
 }
 
+static void publish(struct weft_directory *directory, uint32_t index)
+{
+	if (directory->shared)
+		weft_directory_addresses(directory)[index] =
+			holds_name(directory, index) ? index : FI_ADDR_NOTAVAIL;
+}
+
+static void add_vacancy(struct weft_directory *directory, uint32_t index)
+{
+	struct entry *table = entries(directory);
+
+	table[index].vacancy.left = NONE;
+	table[index].vacancy.right = NONE;
+	directory->vacant = merge_vacancies(table, directory->vacant, index);
+}
+
+/* A name's magic is written last and cleared first, and all else follows from the names. */
+static WEFT_COLD void repair(struct weft_directory *directory)
+{
+	directory->vacant = NONE;
+	for (size_t i = 0; i < directory->capacity; i++)
+		entries(directory)[i].bucket = NONE;
+	for (uint32_t i = 0; i < directory->used; i++) {
+		if (holds_name(directory, i))
+			link_name(directory, i);
+		else
+			add_vacancy(directory, i);
+		publish(directory, i);
+	}
+	atomic_fetch_add(&directory->removals, 1);
+	atomic_fetch_add(&directory->changes, 1);
+}
+
+static pthread_mutex_t *shared_lock(struct weft_directory *directory)
+{
+	return &weft_container(directory, struct shared_layout, directory)->lock;
+}
+
+static void lock(struct weft_directory *directory)
+{
+	if (!directory->shared) {
+		weft_lock(&directory->lock);
+	} else if (pthread_mutex_lock(shared_lock(directory)) == EOWNERDEAD) {
+		repair(directory);
+		pthread_mutex_consistent(shared_lock(directory));
+	}
+}
+
+static void unlock(struct weft_directory *directory)
+{
+	if (directory->shared)
+		pthread_mutex_unlock(shared_lock(directory));
+	else
+		weft_unlock(&directory->lock);
+}
+
+static void store_name(struct entry *entry, const struct weft_name *name)
+{
+	struct weft_name unmarked = *name;
+
+	unmarked.magic = 0;
+	entry->name = unmarked;
+	atomic_signal_fence(memory_order_seq_cst);
+	entry->name.magic = name->magic;
+}
+
 void weft_directory_init(struct weft_directory *directory)
 {
 	*directory = (struct weft_directory){ .vacant = NONE };
@@ -164,31 +234,26 @@ int weft_directory_insert(struct weft_directory *directory, const struct weft_na
 	uint32_t taken;
 	int err;
 
-	weft_lock(&directory->lock);
+	lock(directory);
 	err = take_index(directory, &taken);
 	if (!err) {
-		entries(directory)[taken].name = *name;
+		store_name(&entries(directory)[taken], name);
 		link_name(directory, taken);
-		if (directory->shared)
-			weft_directory_addresses(directory)[taken] = taken;
+		publish(directory, taken);
 		atomic_fetch_add(&directory->changes, 1);
 		*index = taken;
 	}
-	weft_unlock(&directory->lock);
+	unlock(directory);
 	return err;
 }
 
 static void vacate(struct weft_directory *directory, uint32_t index)
 {
-	struct entry *table = entries(directory);
-
 	unlink_name(directory, index);
-	table[index].vacancy.magic = 0;
-	table[index].vacancy.left = NONE;
-	table[index].vacancy.right = NONE;
-	directory->vacant = merge_vacancies(table, directory->vacant, index);
-	if (directory->shared)
-		weft_directory_addresses(directory)[index] = FI_ADDR_NOTAVAIL;
+	entries(directory)[index].vacancy.magic = 0;
+	atomic_signal_fence(memory_order_seq_cst);
+	add_vacancy(directory, index);
+	publish(directory, index);
 	atomic_fetch_add(&directory->removals, 1);
 	atomic_fetch_add(&directory->changes, 1);
 }
@@ -197,11 +262,11 @@ int weft_directory_remove(struct weft_directory *directory, fi_addr_t index)
 {
 	bool found;
 
-	weft_lock(&directory->lock);
+	lock(directory);
 	found = holds_name(directory, index);
 	if (found)
 		vacate(directory, (uint32_t)index);
-	weft_unlock(&directory->lock);
+	unlock(directory);
 	return found ? 0 : -FI_EINVAL;
 }
 
@@ -209,11 +274,11 @@ int weft_directory_get(struct weft_directory *directory, fi_addr_t index, struct
 {
 	bool found;
 
-	weft_lock(&directory->lock);
+	lock(directory);
 	found = holds_name(directory, index);
 	if (found)
 		*name = entries(directory)[index].name;
-	weft_unlock(&directory->lock);
+	unlock(directory);
 	return found ? 0 : -FI_EINVAL;
 }
 
@@ -221,11 +286,11 @@ fi_addr_t weft_directory_find(struct weft_directory *directory, const struct wef
 {
 	uint32_t index;
 
-	weft_lock(&directory->lock);
+	lock(directory);
 	index = directory->capacity ? *bucket_of(directory, name) : NONE;
 	while (index != NONE && memcmp(&entries(directory)[index].name, name, sizeof(*name)) != 0)
 		index = entries(directory)[index].next;
-	weft_unlock(&directory->lock);
+	unlock(directory);
 	return index == NONE ? FI_ADDR_NOTAVAIL : index;
 }
 
@@ -233,9 +298,9 @@ size_t weft_directory_footprint(struct weft_directory *directory)
 {
 	size_t capacity;
 
-	weft_lock(&directory->lock);
+	lock(directory);
 	capacity = directory->capacity;
-	weft_unlock(&directory->lock);
+	unlock(directory);
 	return capacity * sizeof(struct entry);
 }
 
@@ -246,7 +311,14 @@ size_t weft_directory_shared_size(void)
 
 void weft_directory_init_shared(struct weft_directory *directory)
 {
+	pthread_mutexattr_t attr;
+
 	weft_directory_init(directory);
+	pthread_mutexattr_init(&attr);
+	pthread_mutexattr_setpshared(&attr, PTHREAD_PROCESS_SHARED);
+	pthread_mutexattr_setrobust(&attr, PTHREAD_MUTEX_ROBUST);
+	pthread_mutex_init(shared_lock(directory), &attr);
+	pthread_mutexattr_destroy(&attr);
 	directory->shared = true;
 	directory->table = offsetof(struct shared_layout, entries);
 }

@@ -28,9 +28,10 @@ static int lock_byte(int fd, int command, short type, off_t byte)
 	return 0;
 }
 
-static bool is_alone(int fd)
+/* -EAGAIN if others have it open. */
+static int stand_alone(int fd)
 {
-	return !lock_byte(fd, F_OFD_SETLK, F_WRLCK, PRESENCE);
+	return lock_byte(fd, F_OFD_SETLK, F_WRLCK, PRESENCE);
 }
 
 static uint64_t hash_text(uint64_t hash, const char *text)
@@ -68,26 +69,33 @@ static int enter(const char *path, bool create)
 /* Unlocks by hand, because a forked child may hold a copy of the descriptor. */
 static void leave(struct weft_shared_directory *shared)
 {
-	if (is_alone(shared->fd))
+	if (!stand_alone(shared->fd))
 		shm_unlink(shared->path);
 	lock_byte(shared->fd, F_OFD_SETLK, F_UNLCK, PRESENCE);
 	lock_byte(shared->fd, F_OFD_SETLK, F_UNLCK, GATE);
 	close(shared->fd);
 }
 
+static int clear(int fd, size_t size)
+{
+	if (!ftruncate(fd, 0) && !ftruncate(fd, (off_t)size) && !fallocate(fd, 0, 0, getpagesize()))
+		return 0;
+	if (errno == ENOSPC)
+		weft_shortage(WEFT_LIMIT_DEV_SHM);
+	return weft_errno();
+}
+
 static int map(struct weft_shared_directory *shared, bool create)
 {
 	size_t size = weft_directory_shared_size();
-	bool fresh = is_alone(shared->fd);
+	int err = stand_alone(shared->fd);
+	bool fresh = !err;
 	void *mapping;
-	int err;
 
-	if (fresh && !create)
-		return -FI_ENOENT;
-	if (fresh && (ftruncate(shared->fd, 0) || ftruncate(shared->fd, (off_t)size) ||
-		      fallocate(shared->fd, 0, 0, sizeof(*shared->directory))))
-		return weft_errno();
-	err = lock_byte(shared->fd, F_OFD_SETLK, F_RDLCK, PRESENCE);
+	if (fresh)
+		err = create ? clear(shared->fd, size) : -FI_ENOENT;
+	if (!err || err == -EAGAIN)
+		err = lock_byte(shared->fd, F_OFD_SETLK, F_RDLCK, PRESENCE);
 	if (err)
 		return err;
 

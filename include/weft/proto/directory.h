@@ -3,7 +3,8 @@
  * one.
  *
  * Ownership: the address vector's.
- * Locking: its own leaf lock, so transports look names up under theirs.
+ * Locking: its own leaf lock, so transports look names up under theirs. A shared one outlives a
+ * holder that is killed.
  */
 #pragma once
 
