@@ -168,6 +168,36 @@ RIG_TEST(triggers, queued_work_chains_through_its_counters_and_gives_no_entry, T
 	close_fid(start);
 }
 
+RIG_TEST(triggers, that_are_due_survive_a_deferred_set, TRIGGERED, .ranks = 1)
+{
+	struct fid_cntr *start = cntr_open(&rig->ep, FI_WAIT_NONE);
+	struct fid_cntr *middle = cntr_open(&rig->ep, FI_WAIT_NONE);
+	struct fid_cntr *end = cntr_open(&rig->ep, FI_WAIT_UNSPEC);
+	struct fi_op_cntr changes[] = {
+		{ middle, 1 }, { middle, 0 }, { start, 0 }, { end, 1 }, { end, 10 }, { end, 100 },
+	};
+	/* When each set is made, a later trigger is due on its counter. The last never is. */
+	struct fid_cntr *awaited[] = { start, start, start, start, middle, middle };
+	struct fi_deferred_work work[RIG_COUNT(changes)];
+
+	for (size_t i = 0; i < RIG_COUNT(work); i++) {
+		work[i] = (struct fi_deferred_work){
+			.threshold = changes[i].value == 100 ? 2 : 1,
+			.triggering_cntr = awaited[i],
+			.op_type = changes[i].value ? FI_OP_CNTR_ADD : FI_OP_CNTR_SET,
+			.op.cntr = &changes[i],
+		};
+		rig_ok(fi_control(&rig->ep.domain->fid, FI_QUEUE_WORK, &work[i]));
+	}
+	rig_ok(fi_cntr_add(start, 1));
+	cntr_await(end, 11);
+	rig_equal(fi_cntr_read(start) + fi_cntr_read(middle), 0);
+	rig_ok(fi_control(&rig->ep.domain->fid, FI_CANCEL_WORK, &work[RIG_COUNT(work) - 1]));
+	close_fid(end);
+	close_fid(middle);
+	close_fid(start);
+}
+
 RIG_TEST_ALL(triggers, hold_back_sends_and_receives, TRIGGERED)
 {
 	struct fid_cntr *cntr = cntr_open(&rig->ep, FI_WAIT_NONE);

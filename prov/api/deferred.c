@@ -50,6 +50,11 @@ static void *user_context_of(const struct deferred *deferred)
 	return deferred->action == TRANSMIT ? deferred->request.context : deferred->receive.context;
 }
 
+static enum weft_side side_of(const struct deferred *deferred)
+{
+	return deferred->action == TRANSMIT ? WEFT_TX : WEFT_RX;
+}
+
 static void fail(struct deferred *deferred, int error)
 {
 	struct weft_lane *lane = deferred->context->lane;
@@ -60,8 +65,8 @@ static void fail(struct deferred *deferred, int error)
 	uint64_t flags = transmit ? verbs[deferred->request.verb].flags :
 				    FI_RECV | (deferred->receive.flags & (FI_MSG | FI_TAGGED));
 
-	weft_transport_report(lane->transport, transmit ? WEFT_TX : WEFT_RX,
-			      user_context_of(deferred), flags, error);
+	weft_transport_report(lane->transport, side_of(deferred), user_context_of(deferred), flags,
+			      error);
 	if (!counter && lane->cntr[event])
 		counter = &lane->cntr[event]->counter;
 	if (counter)
@@ -76,6 +81,7 @@ static int perform(struct deferred *deferred)
 	case RECEIVE:
 		return weft_inbox_post(deferred->context->inbox, &deferred->receive);
 	case SET_COUNTER:
+		weft_triggers_keep_due(&deferred->counted->counter);
 		atomic_store(&deferred->counted->counter.successes, deferred->value);
 		break;
 	case ADD_TO_COUNTER:
@@ -97,6 +103,8 @@ static void settle(struct weft_trigger *trigger, enum weft_outcome outcome)
 		err = -FI_ECANCELED;
 	if (err)
 		fail(deferred, -err);
+	else if (deferred->context)
+		weft_transport_unclaim(deferred->context->lane->transport, side_of(deferred));
 	if (deferred->counted)
 		deferred->counted->users--;
 	free(deferred);
@@ -150,17 +158,22 @@ static int start_transfer(struct deferred *deferred, const struct weft_ep *ep, u
 			  struct weft_counter **counter)
 {
 	const struct fi_triggered_context *condition = user_context_of(deferred);
+	int err;
+
+	if (!ep->work && (!condition || condition->event_type != FI_TRIGGER_THRESHOLD))
+		err = condition ? -FI_ENOSYS : -FI_EINVAL;
+	else
+		err = weft_transport_claim(ep->context->lane->transport, side_of(deferred));
+	if (err) {
+		free(deferred);
+		return err;
+	}
 
 	*flags &= ~(FI_TRIGGER | FI_MORE);
 	deferred->context = ep->context;
 	deferred->work = ep->work;
 	if (ep->work)
 		return start_work(deferred, flags, counter);
-
-	if (!condition || condition->event_type != FI_TRIGGER_THRESHOLD) {
-		free(deferred);
-		return condition ? -FI_ENOSYS : -FI_EINVAL;
-	}
 	return start(deferred, ep->context->domain, condition->trigger.threshold.cntr,
 		     condition->trigger.threshold.threshold);
 }

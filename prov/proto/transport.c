@@ -221,6 +221,23 @@ void weft_transport_bind_counter(struct weft_transport *transport, enum weft_eve
 	weft_unlock(transport->hub.lock);
 }
 
+int weft_transport_claim(struct weft_transport *transport, enum weft_side side)
+{
+	bool claimed;
+
+	weft_lock(transport->hub.lock);
+	claimed = weft_sink_claim(&transport->sinks[side]);
+	weft_unlock(transport->hub.lock);
+	return claimed ? 0 : -FI_ENOMEM;
+}
+
+void weft_transport_unclaim(struct weft_transport *transport, enum weft_side side)
+{
+	weft_lock(transport->hub.lock);
+	weft_sink_skip(&transport->sinks[side]);
+	weft_unlock(transport->hub.lock);
+}
+
 void weft_transport_report(struct weft_transport *transport, enum weft_side side, void *context,
 			   uint64_t flags, int error)
 {
@@ -229,8 +246,7 @@ void weft_transport_report(struct weft_transport *transport, enum weft_side side
 	};
 
 	weft_lock(transport->hub.lock);
-	if (weft_sink_claim(&transport->sinks[side]))
-		weft_sink_push(&transport->sinks[side], &completion);
+	weft_sink_push(&transport->sinks[side], &completion);
 	weft_unlock(transport->hub.lock);
 }
 

@@ -119,6 +119,19 @@ void weft_triggers_reset(struct weft_counter *counter, _Atomic uint64_t *count, 
 	weft_unlock(&triggers->lock);
 }
 
+void weft_triggers_keep_due(struct weft_counter *counter)
+{
+	struct weft_list due = WEFT_LIST_INIT(due);
+	struct weft_trigger *trigger;
+
+	while ((trigger = first_ripe(counter))) {
+		trigger->threshold = 0;
+		weft_list_move_tail(&due, &trigger->node);
+	}
+	weft_list_splice(counter->pending.next, &due);
+	note_pending(counter->wait.triggers, counter);
+}
+
 bool weft_triggers_pending(struct weft_counter *counter)
 {
 	struct weft_triggers *triggers = counter->wait.triggers;

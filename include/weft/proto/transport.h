@@ -71,6 +71,9 @@ void weft_transport_bind_counter(struct weft_transport *transport, enum weft_eve
 /* 0, -FI_EAGAIN, -FI_ENOMEM, or -FI_EINVAL for an address that is not in the directory. */
 int weft_transport_post(struct weft_transport *transport, const struct weft_request *request);
 size_t weft_transport_room(struct weft_transport *transport);
+/* Keeps room for one report, which may be needed when memory has run out. A report uses it up. */
+int weft_transport_claim(struct weft_transport *transport, enum weft_side side);
+void weft_transport_unclaim(struct weft_transport *transport, enum weft_side side);
 /*
  * An error entry, with a positive error, for a triggered operation that was cancelled or could not
  * be posted. It counts nothing: the caller does.

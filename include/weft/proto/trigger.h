@@ -61,3 +61,5 @@ static inline void weft_triggers_progress(struct weft_triggers *triggers)
 
 /* Sets one of a counter's two counts, after firing what the old value has made due. */
 void weft_triggers_reset(struct weft_counter *counter, _Atomic uint64_t *count, uint64_t value);
+/* For a trigger that is about to set a count: what is due stays so, and fires in its turn. */
+void weft_triggers_keep_due(struct weft_counter *counter);
