@@ -121,6 +121,10 @@ static int look_up(uint32_t format, const char *node, const char *service, uint6
 		hints.ai_flags |= AI_NUMERICHOST;
 
 	err = getaddrinfo(node, service ? service : "0", &hints, &results);
+	if (err == EAI_MEMORY)
+		weft_shortage(WEFT_LIMIT_MEMORY);
+	else if (err == EAI_SYSTEM)
+		weft_errno();
 	if (err)
 		return unresolved(node, service, gai_strerror(err));
 	best = results;

@@ -65,7 +65,7 @@ static int append(const char *path, const char *line, size_t length)
 	int err = 0;
 
 	if (fd < 0)
-		return errno;
+		return -weft_errno();
 	do
 		written = write(fd, line, length);
 	while (written < 0 && errno == EINTR);

@@ -81,3 +81,12 @@ int weft_errno(void)
 		weft_shortage(WEFT_LIMIT_HOST_DESCRIPTORS);
 	return errno > 0 ? -errno : -EIO;
 }
+
+FILE *weft_fopen(const char *path)
+{
+	FILE *file = fopen(path, "re");
+
+	if (!file)
+		weft_errno();
+	return file;
+}

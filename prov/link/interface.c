@@ -85,14 +85,15 @@ static bool split_route(char *line, char *columns[ROUTE_COLUMNS])
 	return true;
 }
 
-static bool default_route(const struct route_table *table, char iface[IF_NAMESIZE])
+/* -FI_ENOENT if there is none. */
+static int default_route(const struct route_table *table, char iface[IF_NAMESIZE])
 {
-	FILE *file = fopen(table->path, "re");
+	FILE *file = weft_fopen(table->path);
 	char line[256], *columns[ROUTE_COLUMNS];
 	uint64_t lowest = UINT64_MAX;
 
 	if (!file)
-		return false;
+		return errno == ENOMEM || errno == EMFILE || errno == ENFILE ? -errno : -FI_ENOENT;
 	while (fgets(line, sizeof(line), file)) {
 		uint64_t flags, metric;
 		const char *prefix;
@@ -109,26 +110,30 @@ static bool default_route(const struct route_table *table, char iface[IF_NAMESIZ
 		snprintf(iface, IF_NAMESIZE, "%s", columns[table->iface]);
 	}
 	fclose(file);
-	return lowest != UINT64_MAX;
+	return lowest != UINT64_MAX ? 0 : -FI_ENOENT;
 }
 
-static bool adopt_unaided(const struct ifaddrs *all, uint32_t own_ifindex, struct weft_site *site)
+static int adopt_unaided(const struct ifaddrs *all, uint32_t own_ifindex, struct weft_site *site)
 {
 	char iface[IF_NAMESIZE];
 
 	if (own_ifindex && if_indextoname(own_ifindex, iface) && adopt(all, iface, site))
-		return true;
+		return 0;
 	for (size_t i = 0; i < ARRAY_SIZE(route_tables); i++) {
-		if (default_route(&route_tables[i], iface) && !is_tunnel(all, iface) &&
-		    adopt(all, iface, site))
-			return true;
+		int err = default_route(&route_tables[i], iface);
+
+		if (!err && !is_tunnel(all, iface) && adopt(all, iface, site))
+			return 0;
+		/* Loopback would work here, and give a name that no other host can reach. */
+		if (err && err != -FI_ENOENT)
+			return err;
 	}
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
 		if ((entry->ifa_flags & IFF_LOOPBACK) && adopt(all, entry->ifa_name, site))
-			return true;
+			return 0;
 	}
 	weft_warn(CORE, "no interface is up and has an address, not even loopback");
-	return false;
+	return -FI_ENODATA;
 }
 
 static bool adopt_named(const struct ifaddrs *all, const char *iface, struct weft_site *site)
@@ -149,18 +154,19 @@ int weft_interface_choose(const struct weft_settings *settings, uint32_t own_ifi
 			  struct weft_site *site)
 {
 	struct ifaddrs *all;
-	bool found;
+	int err;
 
 	if (getifaddrs(&all)) {
-		weft_warn(CORE, "cannot list the interfaces: %s", fi_strerror(errno));
-		return -FI_ENODATA;
+		err = weft_errno();
+		weft_warn(CORE, "cannot list the interfaces: %s", fi_strerror(-err));
+		return err;
 	}
 	if (settings->iface[0])
-		found = adopt_named(all, settings->iface, site);
+		err = adopt_named(all, settings->iface, site) ? 0 : -FI_ENODATA;
 	else
-		found = adopt_unaided(all, own_ifindex, site);
+		err = adopt_unaided(all, own_ifindex, site);
 	freeifaddrs(all);
-	return found ? 0 : -FI_ENODATA;
+	return err;
 }
 
 bool weft_site_has_address(const struct weft_site *site, const struct weft_name *name)
@@ -169,8 +175,10 @@ bool weft_site_has_address(const struct weft_site *site, const struct weft_name 
 	struct ifaddrs *all;
 	bool found = false;
 
-	if (getifaddrs(&all))
+	if (getifaddrs(&all)) {
+		weft_errno();
 		return false;
+	}
 	for (const struct ifaddrs *entry = all; entry && !found; entry = entry->ifa_next)
 		found = address_of(entry, site->iface, &own) && own.family == name->family &&
 			!memcmp(own.ip, name->ip, sizeof(own.ip));

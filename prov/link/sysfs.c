@@ -2,6 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <weft/base/log.h>
 #include "link/sysfs.h"
 
 static long number_at(const char *text, size_t position)
@@ -29,7 +30,7 @@ long weft_sysfs_number(size_t position, const char *path_format, ...)
 	vsnprintf(path, sizeof(path), path_format, arguments);
 	va_end(arguments);
 
-	file = fopen(path, "re");
+	file = weft_fopen(path);
 	if (!file)
 		return -1;
 	if (fgets(line, sizeof(line), file))

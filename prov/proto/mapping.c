@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
+#include <weft/base/log.h>
 #include "mapping.h"
 
 /* Linux 5.14. */
@@ -14,7 +15,7 @@
 
 void weft_areas_open(struct weft_areas *areas)
 {
-	*areas = (struct weft_areas){ .file = fopen("/proc/self/maps", "re") };
+	*areas = (struct weft_areas){ .file = weft_fopen("/proc/self/maps") };
 }
 
 /* A line reads like "7f00-7f80 rw-s 00000000 00:01 1025   /memfd:x (deleted)". */

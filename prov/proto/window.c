@@ -7,6 +7,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <weft/base/log.h>
 #include <weft/base/map.h>
 #include "mapping.h"
 #include "window.h"
@@ -46,8 +47,10 @@ static int find_descriptor(const struct weft_file *file)
 	struct stat status;
 	int found = -1;
 
-	if (!descriptors)
+	if (!descriptors) {
+		weft_errno();
 		return -1;
+	}
 	while (found < 0 && (entry = readdir(descriptors))) {
 		if (!fstatat(dirfd(descriptors), entry->d_name, &status, 0) &&
 		    is_file(&status, file))
@@ -93,6 +96,21 @@ bool weft_window_locate(const void *base, size_t length, struct weft_file *file)
 	return true;
 }
 
+/* Messages serve where a window cannot be mapped, but the user should hear of a shortage. */
+static int opened(int fd)
+{
+	if (fd < 0)
+		weft_errno();
+	return fd;
+}
+
+static void *mapped(void *pages)
+{
+	if (pages == MAP_FAILED)
+		weft_errno();
+	return pages;
+}
+
 static void *map_descriptor(const struct weft_file *file, pid_t owner, uint64_t offset, size_t size,
 			    int protection)
 {
@@ -105,15 +123,15 @@ static void *map_descriptor(const struct weft_file *file, pid_t owner, uint64_t 
 		return MAP_FAILED;
 	/* The number may name something else by now, which must not be opened for real. */
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", owner, file->fd);
-	found = open(path, O_PATH | O_CLOEXEC);
+	found = opened(open(path, O_PATH | O_CLOEXEC));
 	if (found < 0)
 		return MAP_FAILED;
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", found);
 	if (!fstat(found, &status) && is_file(&status, file))
-		fd = open(path, (protection & PROT_WRITE ? O_RDWR : O_RDONLY) | O_CLOEXEC);
+		fd = opened(open(path, (protection & PROT_WRITE ? O_RDWR : O_RDONLY) | O_CLOEXEC));
 	close(found);
 	if (fd >= 0) {
-		pages = mmap(NULL, size, protection, MAP_SHARED, fd, (off_t)offset);
+		pages = mapped(mmap(NULL, size, protection, MAP_SHARED, fd, (off_t)offset));
 		close(fd);
 	}
 	return pages;
@@ -151,7 +169,7 @@ static uintptr_t find_pages(const struct weft_file *file, uint64_t offset, size_
 static void *map_again(const struct weft_file *file, uint64_t offset, size_t size, int protection)
 {
 	uintptr_t found = find_pages(file, offset, size, protection, 0);
-	void *pages = found ? mremap((void *)found, 0, size, MREMAP_MAYMOVE) : MAP_FAILED;
+	void *pages = found ? mapped(mremap((void *)found, 0, size, MREMAP_MAYMOVE)) : MAP_FAILED;
 
 	/* It may have done so already, and mapped something else there. */
 	if (pages != MAP_FAILED && !find_pages(file, offset, size, protection, (uintptr_t)pages)) {

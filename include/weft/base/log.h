@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdio.h>
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
 
@@ -38,3 +39,5 @@ enum weft_limit {
 void weft_shortage(enum weft_limit limit);
 /* Returns -errno after a failed call, having said so if memory or descriptors ran out. */
 int weft_errno(void);
+/* Opens a file of /proc or /sys to read, and says so likewise. */
+FILE *weft_fopen(const char *path);

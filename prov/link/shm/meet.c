@@ -47,8 +47,10 @@ bool weft_shm_reaches(const struct weft_name *name)
 	int fd = socket(name->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 	bool local;
 
-	if (fd < 0)
+	if (fd < 0) {
+		weft_errno();
 		return true;
+	}
 	any_port.port = 0;
 	local = !bind(fd, &address.any, weft_name_to_sockaddr(&any_port, &address)) ||
 		errno != EADDRNOTAVAIL;
@@ -108,7 +110,7 @@ static int open_socket(struct shm_conn *conn)
 /* The number at that place in a file's first line. */
 static unsigned long read_number(const char *path, int place, unsigned long otherwise)
 {
-	FILE *file = fopen(path, "re");
+	FILE *file = weft_fopen(path);
 	unsigned long number = otherwise;
 	char line[64], *next = line;
 
@@ -171,6 +173,11 @@ static int receive_files(struct shm_conn *conn, int fd)
 
 	if (recvmsg(fd, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) < 0)
 		return last_error();
+	/* The kernel drops the files that this process has no descriptor for. */
+	if (message.msg_flags & MSG_CTRUNC) {
+		weft_shortage(WEFT_LIMIT_DESCRIPTORS);
+		err = -FI_EMFILE;
+	}
 	if (CMSG_FIRSTHDR(&message) && rights.header.cmsg_level == SOL_SOCKET &&
 	    rights.header.cmsg_type == SCM_RIGHTS)
 		count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
