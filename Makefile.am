@@ -21,6 +21,7 @@ include fabtests/unit/Makefile.inc
 include fabtests/api/Makefile.inc
 include fabtests/shm/Makefile.inc
 include fabtests/lab/Makefile.inc
+include fabtests/faults/Makefile.inc
 include fabtests/chaos/Makefile.inc
 include fabtests/ud/Makefile.inc
 endif

@@ -1,0 +1,24 @@
+/* What a process holds, to be compared before and after. */
+#pragma once
+
+#include "api/process.h"
+
+struct census {
+	size_t descriptors, threads;
+	size_t heap, mapped; /* bytes */
+};
+
+/* The C library keeps a thread's stack, so take the first after weft has run once. */
+struct census census_take(void);
+/* Only the heap has slack, since a block may come with a few spare bytes. */
+void census_compare(const struct census *before, size_t heap_slack);
+#define census_expect(...) RIG_HERE(census_compare(__VA_ARGS__))
+
+/* From now on standard error is kept, for times_said(). */
+void keep_stderr(void);
+size_t times_said(const char *text);
+
+/* Whether WEFT_TEST_FULL asks for the long form of each test. */
+bool in_full(void);
+/* A number from the environment. */
+unsigned int number_from(const char *variable, unsigned int otherwise);

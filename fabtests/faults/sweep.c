@@ -1,0 +1,179 @@
+/* Fails each allocation, system call and verbs call of the plugin in turn. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#include "census.h"
+#include "trial.h"
+
+#define HANG_SECONDS 60
+/* Trials in a row that meet no new point. Which thread makes a call differs between them. */
+#define QUIET_TRIALS 3
+/* A lost connection fails what either side does next. */
+#define FAILURES_EACH 2
+
+struct sweep {
+	void (*run)(void);
+	unsigned int aftershocks;
+	unsigned int share, seed;
+	unsigned int verbs_call; /* the one to fail, or 0 */
+};
+
+static struct sweep sweep;
+static struct census before;
+
+static void end_trial(void)
+{
+	const struct hook_fault *fault = hook_fault();
+
+	trial_close_all();
+	census_expect(&before, 0);
+	if (fault->call && fault->saying)
+		rig_check(times_said(fault->saying) == 1, "weft said \"%s\" %zu times",
+			  fault->saying, times_said(fault->saying));
+	if (!fault->call)
+		rig_equal(times_said("weft"), 0);
+	_exit(EXIT_SUCCESS);
+}
+
+static void run_trial(void *unused)
+{
+	keep_stderr();
+	before = census_take();
+	trial.failures_left = FAILURES_EACH * (1 + sweep.aftershocks);
+	if (sweep.verbs_call)
+		hook_arm_verbs(sweep.verbs_call);
+	else
+		hook_arm(sweep.share, sweep.seed, sweep.aftershocks);
+	sweep.run();
+	end_trial();
+}
+
+/* Returns whether it passed. The sweep goes on, so that one run shows every faulty point. */
+static bool try_next_point(void)
+{
+	const char *failure =
+		rig_try(run_trial, NULL, number_from("WEFT_TEST_PATIENCE", HANG_SECONDS));
+	const struct hook_fault *fault = hook_fault();
+
+	if (!failure)
+		return true;
+	rig_check(fault->call || sweep.verbs_call, "with no fault: %s", failure);
+	fprintf(stderr, "%s number %u at %#zx, by %s in \"%s\"%s: %s\n",
+		fault->call ?: "verbs call", fault->nth, fault->offset,
+		fault->by_service ? "weft's thread" : "the application", fault->step,
+		trial.gives_up ? ", giving up" : "", failure);
+	return false;
+}
+
+static void prepare(struct rig *rig)
+{
+	struct fi_param *params;
+	int count;
+
+	sweep.seed = number_from("WEFT_TEST_SEED", 1);
+	sweep.share = in_full() ? 1 : number_from("WEFT_TEST_SHARE", 1);
+	rig_true(sweep.share > 0);
+	rig_ok(fi_getparams(&params, &count));
+	fi_freeparams(params);
+	hook_install();
+	trial = (struct trial){ .link = rig->link,
+				.single_copy = rig->single_copy,
+				.end = end_trial };
+	trial.refused = (bool *)rig->board;
+	/* What libfabric and the C library make on first use and keep. */
+	sweep.run();
+	trial_close_all();
+}
+
+static void run_sweep(struct rig *rig, const char *name)
+{
+	unsigned int faulty = 0, quiet = 0;
+	struct hook_totals totals;
+
+	prepare(rig);
+	while (quiet < QUIET_TRIALS) {
+		*trial.refused = false;
+		faulty += !try_next_point();
+		quiet = hook_fault()->call ? 0 : quiet + 1;
+		if (!*trial.refused)
+			continue;
+		hook_rewind();
+		trial.gives_up = true;
+		faulty += !try_next_point();
+		trial.gives_up = false;
+	}
+
+	totals = hook_totals();
+	printf("sweep of %s: failed %u of %u points, %u of them in weft's thread\n", name,
+	       totals.failed, totals.failed + totals.passed_over, totals.by_service);
+	fflush(stdout);
+	rig_check(!faulty, "%u trials failed, as listed above; addr2line names each place", faulty);
+	rig_true(totals.failed > 0);
+}
+
+static void sweep_link(struct rig *rig, unsigned int aftershocks)
+{
+	static const char *const hallmarks[] = {
+		[RIG_SELF] = "pthread_create",
+		[RIG_SHM] = "recvmsg",
+		[RIG_TCP] = "sendmsg",
+		[RIG_RC] = "mmap",
+	};
+	const char *link = getenv("WEFT_TEST_LINK") ?: "tcp";
+
+	sweep = (struct sweep){ .run = trial_transfers, .aftershocks = aftershocks };
+	run_sweep(rig, link);
+	if (sweep.share > 1)
+		return;
+	rig_true(hook_has_failed(hallmarks[rig->link < RIG_RC ? rig->link : RIG_RC]));
+	rig_true(rig->link == RIG_SELF || hook_totals().by_service > 0);
+}
+
+#define SWEEP ALONE, .timeout = 3600
+
+RIG_TEST(sweep, of_the_link, SWEEP)
+{
+	sweep_link(rig, 0);
+}
+
+/* The way out of one failure needs memory too. */
+RIG_TEST(sweep, of_the_link_with_further_failures, SWEEP)
+{
+	sweep_link(rig, 3);
+}
+
+RIG_TEST(sweep, of_the_objects, SWEEP)
+{
+	sweep = (struct sweep){ .run = trial_objects };
+	run_sweep(rig, "the objects");
+}
+
+RIG_TEST(verbs_sweep, of_the_link, SWEEP)
+{
+	unsigned int faulty = 0, failed = 0;
+	uint64_t state;
+
+	rig_check(rig->link >= RIG_RC, "this sweep is for the verbs links");
+	setenv("WEFT_LAB_THREAD_DOMAINS", "16", 1);
+	sweep = (struct sweep){ .run = trial_transfers };
+	prepare(rig);
+	state = sweep.seed;
+	for (unsigned int first = 1; first == 1 || hook_fault()->call; first += sweep.share) {
+		sweep.verbs_call = first + rig_random(&state) % sweep.share;
+		faulty += !try_next_point();
+		failed += hook_fault()->call != NULL;
+	}
+	printf("sweep of verbs calls: failed %u of about %u\n", failed, sweep.verbs_call);
+	fflush(stdout);
+	rig_check(!faulty, "%u trials failed, as listed above", faulty);
+	rig_true(failed > 0);
+}
+
+RIG_TEST(hook, covers_every_import, ALONE)
+{
+	rig_ep_open(&rig->ep, &rig->options.ep);
+	hook_install();
+	rig_true(!hook_knows("socketpair") && !hook_knows("memalign") && !hook_knows("strndup"));
+}

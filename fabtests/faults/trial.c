@@ -1,0 +1,106 @@
+#include <stdlib.h>
+#include <string.h>
+#include "trial.h"
+
+struct trial trial;
+
+bool trial_failed(const char *what, ssize_t result)
+{
+	const char *error = fi_strerror((int)-result);
+
+	if (!result)
+		return false;
+	rig_check(result < 0 && result > -FI_ERRNO_MAX, "%s gave %zd", what, result);
+	rig_check(hook_fault()->call, "%s failed with no fault: %s", what, error);
+	rig_check(trial.failures_left--, "%s keeps failing: %s", what, error);
+	return true;
+}
+
+bool trial_refused(const char *what, ssize_t result)
+{
+	if (!trial_failed(what, result))
+		return false;
+	*trial.refused = true;
+	if (trial.gives_up)
+		trial.end();
+	return true;
+}
+
+void trial_keep(struct fid *object)
+{
+	rig_true(trial.object_count < TRIAL_OBJECTS);
+	trial.objects[trial.object_count++] = object;
+}
+
+void trial_close(struct fid *object)
+{
+	for (size_t i = 0; i < trial.object_count; i++)
+		if (trial.objects[i] == object)
+			trial.objects[i] = NULL;
+	rig_ok(fi_close(object));
+}
+
+void trial_close_all(void)
+{
+	hook_step("close");
+	while (trial.object_count--)
+		if (trial.objects[trial.object_count])
+			rig_ok(fi_close(trial.objects[trial.object_count]));
+	while (trial.info_count--)
+		fi_freeinfo(trial.infos[trial.info_count]);
+	trial.object_count = 0;
+	trial.info_count = 0;
+}
+
+/* A device that fails is left out of the list. To this caller, who needs it, that is an error. */
+static int find_info(struct fi_info *hints, const char *node, uint64_t flags, struct fi_info **list)
+{
+	int err = fi_getinfo(RIG_API_VERSION, node, node ? "0" : NULL, flags, hints, list);
+
+	if (err || trial.link < RIG_RC || node || (*list)->next)
+		return err;
+	fi_freeinfo(*list);
+	return -FI_ENODEV;
+}
+
+struct fi_info *trial_getinfo(const struct rig_ep_options *options, const char *node,
+			      uint64_t flags)
+{
+	struct fi_info *hints = rig_hints(options), *list;
+
+	trial.infos[trial.info_count++] = hints;
+	if (options->auth_key) {
+		hints->ep_attr->auth_key = (uint8_t *)strdup(options->auth_key);
+		hints->ep_attr->auth_key_size = strlen(options->auth_key);
+	}
+	INSIST(find_info(hints, node, flags, &list));
+	trial.infos[trial.info_count++] = list;
+	return list;
+}
+
+void trial_open_domain(struct rig_ep *ep, const struct rig_ep_options *options)
+{
+	*ep = (struct rig_ep){ .info = trial_getinfo(options, NULL, 0) };
+	if (options->domain && trial.link >= RIG_RC)
+		ep->info = ep->info->next;
+	OPEN(ep->fabric, fi_fabric(ep->info->fabric_attr, &ep->fabric, NULL));
+	OPEN(ep->domain, fi_domain(ep->fabric, ep->info, &ep->domain, NULL));
+}
+
+static int insert(struct fid_av *av, const char *name, fi_addr_t *addr)
+{
+	int err = 0, count = fi_av_insert(av, name, 1, addr, FI_SYNC_ERR, &err);
+
+	rig_check(count == 1 ? !err : count < 0 || err, "%d inserted, with error %d", count, err);
+	return count < 0 ? count : -abs(err);
+}
+
+fi_addr_t trial_insert(struct fid_av *av, struct fid_ep *other)
+{
+	char name[RIG_NAME_MAX];
+	fi_addr_t addr;
+
+	rig_ok(fi_getname(&other->fid, name, &(size_t){ sizeof(name) }));
+	INSIST(insert(av, name, &addr));
+	return addr;
+}

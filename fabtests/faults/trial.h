@@ -1,0 +1,54 @@
+/*
+ * What the sweep runs once for each point: two sides in one process, opened, used and closed. Any
+ * call may fail once the hook has struck, and must then work when it is made again.
+ */
+#pragma once
+
+#include "api/op.h"
+#include "hook.h"
+
+#define TRIAL_OBJECTS 64
+
+struct trial {
+	enum rig_link link;
+	bool single_copy;
+	unsigned int failures_left;
+	bool gives_up;	   /* at the first refusal it closes what is open, and does not try again */
+	bool *refused;	   /* set when a call that opens something fails */
+	void (*end)(void); /* closes, checks and exits */
+
+	struct fid *objects[TRIAL_OBJECTS]; /* in the order of opening */
+	size_t object_count;
+	struct fi_info *infos[TRIAL_OBJECTS];
+	size_t info_count;
+};
+
+extern struct trial trial;
+
+/* Whether that result is an error, which must be one that the fault explains. */
+bool trial_failed(const char *what, ssize_t result);
+bool trial_refused(const char *what, ssize_t result);
+void trial_keep(struct fid *object);
+/* Closes one object early. */
+void trial_close(struct fid *object);
+void trial_close_all(void);
+
+#define INSIST(call) \
+	do {         \
+	} while (trial_refused(#call, RIG_HERE(call)))
+#define OPEN(object, call)                  \
+	do {                                \
+		INSIST(call);               \
+		trial_keep(&(object)->fid); \
+	} while (0)
+
+/* The trial owns the list. */
+struct fi_info *trial_getinfo(const struct rig_ep_options *options, const char *node,
+			      uint64_t flags);
+/* Fills in the fabric and the domain. */
+void trial_open_domain(struct rig_ep *ep, const struct rig_ep_options *options);
+fi_addr_t trial_insert(struct fid_av *av, struct fid_ep *other);
+
+/* The two kinds of trial. */
+void trial_transfers(void);
+void trial_objects(void);
