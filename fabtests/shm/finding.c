@@ -243,9 +243,8 @@ RIG_TEST_ALL(single_copy, yields_to_the_setting, WITH_MESSAGES, .prepare = switc
 }
 
 /* Whether the target gets a turn during one copy is up to the scheduler, so this goes on until it has. */
-RIG_TEST(single_copy, is_shared_with_a_neighbour_that_polls, .ep.window_size = 16 * MIB)
+static void copy_until_shared(struct rig *rig, size_t size)
 {
-	const size_t size = 16 * MIB - 5;
 	struct rig_remote *to = rig->remote;
 	char *out = rig_alloc(size), *in = rig_alloc(size);
 	uint64_t writes = 0, reads = 0, before;
@@ -268,4 +267,11 @@ RIG_TEST(single_copy, is_shared_with_a_neighbour_that_polls, .ep.window_size = 1
 	rig_expect(rig, to, 3 + size - KIB, out + size - KIB, KIB);
 	free(in);
 	free(out);
+}
+
+RIG_TEST(single_copy, is_shared_with_a_neighbour_that_polls, .ep.window_size = 16 * MIB)
+{
+	copy_until_shared(rig, 16 * MIB - 5);
+	/* Two uneven halves; and sharing is tried again after a copy that got no help. */
+	copy_until_shared(rig, 600 * KIB + 1);
 }

@@ -5,8 +5,11 @@
 
 /* The kernel moves less than 2 GiB in one call. */
 #define COPY_MAX (UINT64_C(1) << 30)
-#define CHUNK_SIZE (UINT64_C(128) << 10)
+/* From here on, half of the copy takes longer than a second system call and the handing over. */
+#define SHARED_MIN (UINT64_C(64) << 10)
+#define CHUNK_MAX (UINT64_C(512) << 10)
 #define HELP_BATCH 8
+#define SOLO_COPIES 15
 
 static bool transfer(pid_t pid, const struct iovec *local, size_t count, uint64_t address,
 		     size_t length, bool write)
@@ -34,22 +37,26 @@ void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs)
 			  pid);
 }
 
-/* The writer claims from the front and the reader from the back, so each keeps its part cached. */
-static bool claim(struct shm_job *job, uint64_t seen, bool front, uint64_t *offset)
+/* As few chunks as keep two CPUs busy: a writer that gets no help pays a system call for each. */
+static uint64_t chunk_size(uint64_t length)
 {
-	uint64_t index =
-		front ? seen >> SHM_CHUNK_BITS & SHM_CHUNK_MASK : (seen & SHM_CHUNK_MASK) - 1;
+	return weft_min(weft_align_up((length + 1) / 2, 4096), CHUNK_MAX);
+}
 
-	*offset = index * CHUNK_SIZE;
+/* The writer claims from the front and the reader from the back, so each keeps its part cached. */
+static bool claim(struct shm_job *job, uint64_t seen, bool front, uint64_t *index)
+{
+	*index = front ? seen >> SHM_CHUNK_BITS & SHM_CHUNK_MASK : (seen & SHM_CHUNK_MASK) - 1;
 	return atomic_compare_exchange_strong(
 		&job->chunks, &seen, front ? seen + (UINT64_C(1) << SHM_CHUNK_BITS) : seen - 1);
 }
 
-static bool transfer_chunk(pid_t pid, uint64_t local, uint64_t remote, uint64_t offset,
+static bool transfer_chunk(pid_t pid, uint64_t local, uint64_t remote, uint64_t index,
 			   uint64_t length, bool write)
 {
+	uint64_t size = chunk_size(length), offset = index * size;
 	struct iovec piece = { (void *)(uintptr_t)(local + offset),
-			       weft_min(length - offset, CHUNK_SIZE) };
+			       weft_min(length - offset, size) };
 
 	return transfer(pid, &piece, 1, remote + offset, piece.iov_len, write);
 }
@@ -59,7 +66,7 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 {
 	struct shm_job *job = &conn->in->job;
 	unsigned int taken = 0;
-	uint64_t seen, offset;
+	uint64_t seen, index;
 
 	if (!conn->conn.copies || conn->conn.channel->error || weft_shm_has_ended(conn))
 		return 0;
@@ -67,9 +74,9 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 		uint64_t theirs = job->local, ours = job->remote, length = job->length;
 		bool write = !job->writes;
 
-		if (!claim(job, seen, false, &offset))
+		if (!claim(job, seen, false, &index))
 			continue;
-		if (!transfer_chunk(conn->conn.pid, ours, theirs, offset, length, write)) {
+		if (!transfer_chunk(conn->conn.pid, ours, theirs, index, length, write)) {
 			conn->conn.copies = errno == EFAULT;
 			job->failed = true;
 		}
@@ -83,7 +90,7 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 static bool share(struct shm_conn *conn, uint64_t local, uint64_t remote, size_t length, bool write)
 {
 	struct shm_job *job = &conn->out->job;
-	uint64_t count = (length + CHUNK_SIZE - 1) / CHUNK_SIZE, seen, offset;
+	uint64_t count = (length - 1) / chunk_size(length) + 1, seen, index;
 	unsigned int rounds = 0;
 	bool whole = true;
 
@@ -97,9 +104,9 @@ static bool share(struct shm_conn *conn, uint64_t local, uint64_t remote, size_t
 	weft_shm_knock(conn);
 
 	while (shm_chunks_left(seen = atomic_load(&job->chunks))) {
-		if (claim(job, seen, true, &offset)) {
-			whole = whole && transfer_chunk(conn->conn.pid, local, remote, offset,
-							length, write);
+		if (claim(job, seen, true, &index)) {
+			whole = whole &&
+				transfer_chunk(conn->conn.pid, local, remote, index, length, write);
 			count--;
 		}
 	}
@@ -109,7 +116,19 @@ static bool share(struct shm_conn *conn, uint64_t local, uint64_t remote, size_t
 		weft_back_off(&rounds);
 	}
 	weft_stats_add(conn->link->link.hub->stats, WEFT_STAT_shared_copies, count != 0);
+	conn->solo_copies = count ? 0 : SOLO_COPIES;
 	return whole && !job->failed;
+}
+
+/* A neighbour that did not help is probably still busy, and cutting up a short copy is then a loss. */
+static bool is_worth_sharing(struct shm_conn *conn, size_t length)
+{
+	if (length < SHARED_MIN)
+		return false;
+	if (!conn->solo_copies || length >= 2 * CHUNK_MAX)
+		return true;
+	conn->solo_copies--;
+	return false;
 }
 
 bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t address,
@@ -125,7 +144,7 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t a
 		struct iovec pieces[WEFT_PIECES_MAX];
 		size_t count = weft_iov_slice(pieces, local, done, part);
 
-		if (count == 1 && part >= 2 * CHUNK_SIZE &&
+		if (count == 1 && is_worth_sharing(conn, part) &&
 		    share(conn, (uintptr_t)pieces->iov_base, address + done, part, write))
 			continue;
 		if (!transfer(base->pid, pieces, count, address + done, part, write)) {

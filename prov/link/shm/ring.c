@@ -9,6 +9,7 @@ enum {
 	/* A ring cools after this many passes without a message, unless it is the only hot one. */
 	COOL_PASSES = 1024,
 	PREFETCH_AHEAD = 4,
+	PREFETCH_BULK_MIN = 2048,
 };
 
 _Static_assert(SHM_BULK_SIZE / 4 + 2 * (SHM_MAX_PAYLOAD + WEFT_HEAD_MAX + WEFT_CACHE_LINE) <=
@@ -86,6 +87,15 @@ static inline uint32_t bulk_size(size_t length)
 	return (uint32_t)weft_align_up(length, WEFT_CACHE_LINE);
 }
 
+/* Takes the lines for another message of that size back from the reader, while nobody waits for them. */
+static inline void prefetch_bulk(const struct shm_conn *conn, uint32_t size)
+{
+	uint32_t end = conn->bulk_written + weft_min(size, conn->bulk_limit - conn->bulk_written);
+
+	for (uint32_t position = conn->bulk_written; position != end; position += WEFT_CACHE_LINE)
+		weft_prefetch_to_write(conn->out->bulk + position % SHM_BULK_SIZE);
+}
+
 static inline void flatten(void *to, const struct weft_message *message)
 {
 	weft_iov_gather(weft_copy(to, message->head, message->head_length), message->pieces,
@@ -123,6 +133,8 @@ bool weft_shm_send(struct weft_conn *base, const struct weft_message *message)
 	notify(conn);
 	if (unlikely(message->flags & WEFT_URGENT))
 		wake(conn);
+	if (size >= PREFETCH_BULK_MIN)
+		prefetch_bulk(conn, size);
 
 	/* Only in a burst: in an exchange, the reader's next look is better served from its cache. */
 	if (++conn->burst > 1)

@@ -23,6 +23,7 @@ struct shm_conn {
 	uint32_t slots_told, bulk_told;
 	unsigned int heard; /* the link's passes at the last receive */
 	struct weft_list hot;
+	unsigned int solo_copies; /* before the neighbour is asked to help again */
 
 	struct shm_doorbell *doorbell; /* the neighbour's */
 	uint32_t own_bell, their_bell;
