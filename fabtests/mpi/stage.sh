@@ -1,0 +1,97 @@
+# shellcheck shell=bash disable=SC2154
+# The MPI stages of fabtests/run, whose variables and functions this uses.
+
+mpi_launch=$root/fabtests/mpi/launch
+declare -A mpi_prefix
+
+# Installs a library, and builds the tests and the examples with it in build/mpi/LIBRARY.
+mpi_prepare() {
+	local library=$1 folder=$root/build/mpi/$1 example compile
+	[[ ! ${mpi_prefix[$library]:-} ]] || return 0
+	mkdir -p "$folder"
+	case $library in
+	openmpi4)
+		install_packages openmpi-bin libopenmpi-dev
+		# Under these names, whichever MPI is the system's default.
+		mkdir -p "$folder/bin"
+		ln -sf "$(command -v mpirun.openmpi || command -v mpirun)" "$folder/bin/mpirun"
+		ln -sf "$(command -v mpicc.openmpi || command -v mpicc)" "$folder/bin/mpicc"
+		mpi_prefix[$library]=$folder
+		;;
+	openmpi5) mpi_prefix[$library]=$(conda_prefix openmpi5 openmpi=5 libfabric=2.6) ;;
+	mpich) mpi_prefix[$library]=$(conda_prefix mpich mpich=5 libfabric=2.6) ;;
+	esac
+	compile=(env OMPI_CC=gcc MPICH_CC=gcc "${mpi_prefix[$library]}/bin/mpicc" -O1 -g -std=gnu11
+		-Wall -Wextra -Wshadow -Werror "-Wl,-rpath,${mpi_prefix[$library]}/lib")
+	"${compile[@]}" -D_GNU_SOURCE -I"$root/include" -pthread "$root"/fabtests/mpi/*.c \
+		-Wl,--export-dynamic-symbol=fi_fabric -o "$folder/mpi-tests"
+	for example in ring tickets; do
+		"${compile[@]}" "$root/examples/$example.c" -o "$folder/$example"
+	done
+}
+
+# mpi_command LIBRARY LINK RANKS[/HOSTS] PROGRAM [CASE...]: sets command, which launches that.
+mpi_command() {
+	command=(env PATH="${mpi_prefix[$1]}/bin:$PATH" FI_PROVIDER_PATH="$plain/prov/.libs"
+		"$mpi_launch" "$1" "$2" "$3" "$root/build/mpi/$1/$4" "${@:5}")
+}
+
+# mpi_cases LIBRARY LINK RANKS[/HOSTS] [CASE...]
+mpi_cases() {
+	local command
+	mpi_command "$1" "$2" "$3" mpi-tests "${@:4}"
+	check "$1-$2-${3/\//on}" env WEFT_TEST_AMO=1 "${command[@]}"
+}
+
+# mpi_example LIBRARY LINK EXAMPLE COUNTER OUTPUT
+mpi_example() {
+	local command output status=0
+	mpi_command "$1" "$2" 4 "$3"
+	output=$(WEFT_TEST_COUNTER=$4 "${command[@]}") || status=1
+	echo "$output"
+	((status == 0)) && grep -qxF "$5" <<<"$output"
+}
+
+mpi_on_host() {
+	local library=$1 link tickets=atomic_message
+	# Its documented command has accumulates done by reading and writing under a lock.
+	[[ $library != openmpi4 ]] || tickets=rma_message
+	build plain
+	mpi_prepare "$library"
+	for link in shm tcp; do
+		mpi_cases "$library" "$link" 4
+		if [[ $library == openmpi4 ]]; then
+			# Between hosts it deadlocks on a dynamic window.
+			mpi_cases "$library" "$link" 4/4 epoch window_loop
+			mpi_cases "$library" "$link" 8/2 threads
+		else
+			mpi_cases "$library" "$link" 8 threads
+		fi
+	done
+	check "$library-ring" mpi_example "$library" tcp ring send_eager \
+		"the token came back from 4 ranks as 6"
+	check "$library-tickets" mpi_example "$library" shm tickets "$tickets" \
+		"100 tickets were drawn, and their numbers add up to 4950"
+}
+
+stage_mpi() {
+	mpi_on_host openmpi4
+	have_micromamba "MPICH and Open MPI 5" || return 0
+	mpi_on_host mpich
+	mpi_on_host openmpi5
+}
+
+# Loans are never recalled here, so that every case can demand atomics on the NIC.
+mpi_in_vm() {
+	local command
+	mpi_prepare "$1"
+	mpi_command "$1" rc "$2" mpi-tests "${@:3}"
+	check "$1-rc" in_vm env WEFT_TEST_AMO=1 FI_WEFT_ATOMICS=nic "${command[@]}"
+}
+
+stage_mpi_rc() {
+	build plain
+	mpi_in_vm openmpi4 2
+	have_micromamba MPICH || return 0
+	mpi_in_vm mpich 2
+}
