@@ -4,6 +4,12 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 root=$PWD
 
+lab_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2)
+# shellcheck disable=SC2034
+test_packages=(libcriterion-dev libfabric-bin openmpi-bin libopenmpi-dev "${lab_packages[@]}")
+# shellcheck disable=SC2034
+lint_packages=(libcriterion-dev libopenmpi-dev git clang-format clang-tidy shellcheck)
+
 die() {
 	echo "${0##*/}: $*" >&2
 	exit 1
@@ -42,11 +48,15 @@ install_build_packages() {
 		libfabric-dev libibverbs-dev ibverbs-providers nettle-dev "$@"
 }
 
+generate_configure() {
+	[[ configure -nt configure.ac ]] || autoreconf -fi >/dev/null 2>&1 || autoreconf -fi
+}
+
 # configure_build NAME [OPTION...]: sets up build/NAME, unless it is set up with just these options.
 configure_build() {
 	local folder=build/$1
 	shift
-	[[ configure -nt configure.ac ]] || autoreconf -fi >/dev/null 2>&1 || autoreconf -fi || return
+	generate_configure || return
 	[[ -f $folder/Makefile && $(cat "$folder/options" 2>/dev/null) == "$*" ]] && return
 	mkdir -p "$folder"
 	(cd "$folder" && ../../configure --quiet "$@" && echo "$*" >options)
