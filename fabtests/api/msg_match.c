@@ -109,6 +109,29 @@ PARTY_TEST(msg_source, directs_a_receive_and_is_reported, .senders = 3,
 	rig_equal(fi_recv(party.receiver->fid, NULL, 0, NULL, 100, NULL), -FI_EINVAL);
 }
 
+PARTY_TEST(msg_source, follows_an_index_that_changes_hands, .senders = 2,
+	   .ep.caps = FI_DIRECTED_RECV | FI_SOURCE)
+{
+	fi_addr_t addrs[] = { party.sender[0].addr, party.sender[1].addr };
+
+	for (int round = 0; round < 2; round++) {
+		struct msg *sent[] = { SEND(.size = 8, .sender = 0), SEND(.size = 8, .sender = 1) };
+
+		for (int i = 1; i >= 0; i--)
+			msg_expect(RECEIVE(.size = 8, .from = &party.sender[i]), sent[i]);
+		rig_ok(fi_av_remove(party.receiver->av, addrs, 2, 0));
+		rig_equal(fi_recv(party.receiver->fid, NULL, 0, NULL, addrs[0], NULL), -FI_EINVAL);
+		for (int i = 0; i < 2; i++) {
+			struct sender *sender = &party.sender[(1 + round + i) % 2];
+
+			sender->addr = rig_insert(party.receiver, sender->ep->name);
+			rig_equal(sender->addr, addrs[i]);
+			if (sender->ep == party.receiver)
+				sender->to.addr = sender->addr;
+		}
+	}
+}
+
 PARTY_TEST(msg_source, is_ignored_without_directed_receive, .senders = 2)
 {
 	const struct sender nobody = { .addr = 12345 };

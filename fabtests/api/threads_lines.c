@@ -23,6 +23,8 @@ struct runner {
 static void load_traced_plugin(struct rig *rig)
 {
 	setenv("FI_PROVIDER_PATH", TRACED_PROVIDER_PATH, 1);
+	/* The look at silent peers, eight times in each timeout, is no part of a post or a poll. */
+	setenv("FI_WEFT_TIMEOUT", "24h", 1);
 }
 
 static void run_rounds(struct runner *runner, int phase)

@@ -217,6 +217,10 @@ void __tsan_func_exit(void)
 {
 }
 
+void __tsan_atomic_signal_fence(int order)
+{
+}
+
 void __tsan_atomic_thread_fence(int order)
 {
 	__atomic_thread_fence(__ATOMIC_SEQ_CST);

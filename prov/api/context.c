@@ -98,6 +98,9 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 static void use_av(struct weft_context *context, struct weft_av *av)
 {
+	weft_lock(&context->sources.lock);
+	weft_map_clear(&context->sources.ids);
+	weft_unlock(&context->sources.lock);
 	context->av = av;
 	context->lane_bits = av->lane_bits;
 }

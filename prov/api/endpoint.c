@@ -268,6 +268,7 @@ int weft_context_close(struct weft_context *context)
 			context->shared[side]->users--;
 	}
 	weft_eq_release(context->eq);
+	weft_map_clear(&context->sources.ids);
 
 	if (endpoint && context == &endpoint->own) {
 		free_endpoint(endpoint);

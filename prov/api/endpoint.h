@@ -7,11 +7,12 @@
  *   has an inbox and no lane;
  * - the endpoint, which has the name and the lanes, and dies with the context that opened it.
  *
- * Locking: the domain's lock guards bindings. Posting takes no lock in this layer.
+ * Locking: the domain's lock guards bindings. Posting takes only that of a context's sources.
  */
 #pragma once
 
 #include <rdma/fi_trigger.h>
+#include <weft/base/map.h>
 #include <weft/proto/inbox.h>
 #include "api/info.h"
 #include "api/lane.h"
@@ -37,6 +38,13 @@ struct weft_ep {
 	const struct fi_deferred_work *work; /* only in the passing copy that queues it */
 };
 
+/* The senders that directed receives have named. The AV's own lock is shared with other threads. */
+struct weft_sources {
+	struct weft_lock lock;
+	struct weft_map ids; /* by index, as of that many removals from the AV */
+	uint64_t removals;
+};
+
 struct weft_context {
 	struct weft_ep ep;
 	/* Each is NULL until that side is enabled. */
@@ -45,6 +53,7 @@ struct weft_context {
 	unsigned int lane_bits;
 	bool directed;
 	struct weft_options options;
+	struct weft_sources sources;
 
 	struct weft_domain *domain;
 	struct weft_endpoint *endpoint;

@@ -47,18 +47,43 @@ WEFT_INLINE ssize_t send_with_flags(struct fid_ep *ep, enum weft_class class,
 	return post_send(ep, class, msg, flags & WEFT_TX_FLAGS);
 }
 
-static int find_source(const struct weft_context *context, fi_addr_t address,
-		       struct weft_receive_request *request)
+/* Returns the name's id, or 0 where the index holds nothing. */
+static WEFT_COLD uint64_t learn_source(struct weft_sources *sources,
+				       struct weft_directory *directory, fi_addr_t index)
 {
+	uint64_t removals = atomic_load(&directory->removals), id;
 	struct weft_name name;
 
-	request->source_index = weft_av_index(context->lane_bits, address);
-	if (!context->av ||
-	    weft_directory_get(context->av->directory, request->source_index, &name))
-		return -FI_EINVAL;
-	request->source = weft_name_id(&name);
-	return 0;
+	if (removals != sources->removals)
+		weft_map_clear(&sources->ids);
+	sources->removals = removals;
+	if (weft_directory_get(directory, index, &name))
+		return 0;
+	id = weft_name_id(&name);
+	weft_map_put(&sources->ids, index, (void *)(uintptr_t)id);
+	return id;
 }
+
+static int find_source(struct weft_context *context, fi_addr_t address,
+		       struct weft_receive_request *request)
+{
+	struct weft_sources *sources = &context->sources;
+	fi_addr_t index = weft_av_index(context->lane_bits, address);
+	struct weft_directory *directory;
+
+	if (!context->av)
+		return -FI_EINVAL;
+	directory = context->av->directory;
+	weft_lock(&sources->lock);
+	request->source = (uintptr_t)weft_map_get(&sources->ids, index);
+	if (unlikely(!request->source || sources->removals != atomic_load(&directory->removals)))
+		request->source = learn_source(sources, directory, index);
+	weft_unlock(&sources->lock);
+	request->source_index = index;
+	return request->source ? 0 : -FI_EINVAL;
+}
+
+_Static_assert(sizeof(void *) == sizeof(uint64_t), "a map of sources holds ids");
 
 WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struct fi_msg_tagged msg,
 				 uint64_t flags)
