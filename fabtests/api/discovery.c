@@ -51,10 +51,11 @@ RIG_TEST(discovery, lists_a_domain_for_each_port_or_else_the_interface, ALONE)
 		const char *name = info->domain_attr->name;
 
 		snprintf(path, sizeof(path), "/sys/class/%s/%.*s",
-			 rig->link == RIG_RC ? "infiniband" : "net", (int)strcspn(name, ":"), name);
+			 rig_on_verbs(rig->link) ? "infiniband" : "net", (int)strcspn(name, ":"),
+			 name);
 		rig_check(!access(path, F_OK), "there is no %s", path);
 	}
-	if (rig->link != RIG_RC)
+	if (!rig_on_verbs(rig->link))
 		rig_true(!list->next);
 	fi_freeinfo(list);
 }

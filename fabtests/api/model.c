@@ -250,7 +250,7 @@ static void run_seeds(uint64_t first)
 		step_atomic,  step_peek,    step_cancel,  step_change_sender, party_poll,
 	};
 
-	for (uint64_t seed = first; seed < first + (party.link == RIG_RC ? 3 : 12); seed++) {
+	for (uint64_t seed = first; seed < first + (rig_on_verbs(party.link) ? 3 : 12); seed++) {
 		model = (struct model){ .seed = seed };
 		memcpy(model.window, party.receiver->window.memory, AREA);
 		for (int i = 0; i < STEPS; i++) {

@@ -98,7 +98,7 @@ static struct rig_ep *open_endpoint(const struct party_options *options, int dom
 
 	ep_options.caps |= PARTY_CAPS;
 	ep_options.cq_format = FI_CQ_FORMAT_TAGGED;
-	ep_options.domain = party.link == RIG_RC ? domain : 0;
+	ep_options.domain = rig_on_verbs(party.link) ? domain : 0;
 	rig_ep_open(ep, &ep_options);
 	return ep;
 }
@@ -106,7 +106,7 @@ static struct rig_ep *open_endpoint(const struct party_options *options, int dom
 static void open_party(const struct party_options *options, const struct rig *rig)
 {
 	enum rig_link link = rig->link;
-	size_t eager_max = link == RIG_RC ? 8 << 10 : link == RIG_TCP ? 64 << 10 : 16 << 10;
+	size_t eager_max = rig_on_verbs(link) ? 8 << 10 : link == RIG_TCP ? 64 << 10 : 16 << 10;
 
 	party = (struct party){
 		.link = link,

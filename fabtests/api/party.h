@@ -119,7 +119,7 @@ uint64_t receiver_count(const char *name);
 /* 100,000. The VM has fewer, but still more than any link's queues and credits hold. */
 static inline size_t party_crowd(void)
 {
-	return party.link == RIG_RC ? 10000 : 100000;
+	return rig_on_verbs(party.link) ? 10000 : 100000;
 }
 
 /* Binds a new counter, which the party closes. */

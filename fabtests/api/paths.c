@@ -22,7 +22,8 @@ static void check_path(struct rig *rig, struct op *op, enum path on_rc)
 	const enum path by_link[] = { [RIG_SELF] = DIRECT,
 				      [RIG_SHM] = copied ? DIRECT : MESSAGE,
 				      [RIG_TCP] = MESSAGE,
-				      [RIG_RC] = on_rc };
+				      [RIG_RC] = on_rc,
+				      [RIG_UD] = MESSAGE };
 	const char *const *names = counters[op->kind >= OP_ATOMIC];
 	uint64_t before[PATHS];
 
@@ -75,6 +76,7 @@ RIG_TEST(paths, rma_goes_to_the_nic_once_the_region_is_described)
 	rig_equal(rig_counter(&rig->ep, "peers_shm"), rig->link == RIG_SHM);
 	rig_equal(rig_counter(&rig->ep, "peers_tcp"), rig->link == RIG_TCP);
 	rig_equal(rig_counter(&rig->ep, "peers_rc"), rig->link == RIG_RC);
+	rig_equal(rig_counter(&rig->ep, "peers_ud"), rig->link == RIG_UD);
 	rig_equal(rig_counter(&rig->ep, "qp_created"), rig->link == RIG_RC);
 	free(buffer);
 }
@@ -139,6 +141,6 @@ RIG_TEST(paths, an_endpoint_reaches_itself_directly_whatever_the_link, .ranks = 
 	rig_equal(rig_counter(&rig->ep, "atomic_direct"), 2);
 	rig_equal(rig_counter(&rig->ep, "peers_self"), 1);
 	rig_equal(rig_counter(&rig->ep, "peers_shm") + rig_counter(&rig->ep, "peers_tcp") +
-			  rig_counter(&rig->ep, "peers_rc"),
+			  rig_counter(&rig->ep, "peers_rc") + rig_counter(&rig->ep, "peers_ud"),
 		  0);
 }

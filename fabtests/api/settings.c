@@ -52,14 +52,17 @@ RIG_TEST(settings, that_are_wrong_are_named_and_give_no_domain, ALONE)
 static void type_oddly(struct rig *rig)
 {
 	static const char *const links[] = {
-		[RIG_SHM] = "Self,  SHM", [RIG_TCP] = " SELF , Tcp ", [RIG_RC] = " Rc ,SELF "
+		[RIG_SHM] = "Self,  SHM",
+		[RIG_TCP] = " SELF , Tcp ",
+		[RIG_RC] = " Rc ,SELF ",
+		[RIG_UD] = "self , uD",
 	};
 
 	setenv("FI_WEFT_LINKS", links[rig->link], 1);
 	setenv("FI_WEFT_SINGLE_COPY", " OFF ", 1);
 	setenv("FI_WEFT_ATOMICS", " Cpu\t", 1);
 	setenv("FI_WEFT_PROGRESS", "", 1);
-	if (rig->link != RIG_RC)
+	if (!rig_on_verbs(rig->link))
 		setenv("FI_WEFT_IFACE", " lo ", 1);
 }
 

@@ -14,13 +14,15 @@
 #define JSON_OBJECT "^\\{" JSON_MEMBER "(," JSON_MEMBER ")*\\}$"
 
 static const char *const documented[] = {
-	"rma_nic",	     "atomic_nic",     "rma_message",	    "atomic_message",
-	"rma_direct",	     "atomic_direct",  "atomic_loopback",   "loans",
-	"recalls",	     "descriptions",   "withdrawals",	    "nic_refusals",
-	"regions_unpinned",  "transient_pins", "peers_self",	    "peers_tcp",
-	"peers_rc",	     "peers_lost",     "reconnects",	    "retransmits",
-	"qp_created",	     "qp_destroyed",   "background_events", "peers_shm",
-	"rendezvous_direct", "single_copies",  "windows_mapped",    "wakeups",
+	"rma_nic",	     "atomic_nic",	  "rma_message",	 "atomic_message",
+	"rma_direct",	     "atomic_direct",	  "atomic_loopback",	 "loans",
+	"recalls",	     "descriptions",	  "withdrawals",	 "nic_refusals",
+	"regions_unpinned",  "transient_pins",	  "peers_self",		 "peers_tcp",
+	"peers_rc",	     "peers_lost",	  "reconnects",		 "retransmits",
+	"qp_created",	     "qp_destroyed",	  "background_events",	 "peers_shm",
+	"rendezvous_direct", "single_copies",	  "windows_mapped",	 "wakeups",
+	"peers_ud",	     "datagrams_refused", "datagrams_duplicate", "address_handles",
+	"qp_resets",
 };
 
 static uint64_t atomics_started(const struct rig_ep *ep)

@@ -1,9 +1,9 @@
 /*
  * Runs a test body in forked ranks that reach each other through weft.
  *
- * WEFT_TEST_LINK names the link under test: self, shm, shm-ring, tcp (the default) or rc. On self
- * there is one rank, which is its own target. shm-ring is shm with single copies forbidden. On rc,
- * even ranks take the first domain and odd ranks the second.
+ * WEFT_TEST_LINK names the link under test: self, shm, shm-ring, tcp (the default), rc or ud. On
+ * self there is one rank, which is its own target. shm-ring is shm with single copies forbidden. On
+ * rc and ud, even ranks take the first domain and odd ranks the second.
  *
  *	RIG_TEST(rma, a_write_arrives, .ep.window_size = 4096)
  *	{
@@ -31,7 +31,13 @@ enum rig_link {
 	RIG_SHM,
 	RIG_TCP,
 	RIG_RC,
+	RIG_UD,
 };
+
+static inline bool rig_on_verbs(enum rig_link link)
+{
+	return link == RIG_RC || link == RIG_UD;
+}
 
 struct rig;
 

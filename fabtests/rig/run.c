@@ -32,6 +32,7 @@ static const struct {
 	[RIG_SHM] = { "shm", "self,shm", "peers_shm" },
 	[RIG_TCP] = { "tcp", "self,tcp", "peers_tcp" },
 	[RIG_RC] = { "rc", "self,rc", "peers_rc" },
+	[RIG_UD] = { "ud", "self,ud", "peers_ud" },
 };
 
 static bool is_ring_only(void)
@@ -50,7 +51,8 @@ enum rig_link rig_link(void)
 	for (size_t link = 0; name && link < RIG_COUNT(links); link++)
 		if (!strcmp(name, links[link].name))
 			return link;
-	cr_assert_null(name, "WEFT_TEST_LINK is \"%s\", not self, shm, shm-ring, tcp or rc", name);
+	cr_assert_null(name, "WEFT_TEST_LINK is \"%s\", not self, shm, shm-ring, tcp, rc or ud",
+		       name);
 	return RIG_TCP;
 }
 
@@ -74,7 +76,7 @@ static void set_environment(enum rig_link link)
 	setenv("FI_WEFT_LINKS", links[link].allowed, 1);
 	setenv("FI_PROVIDER", RIG_PROVIDER, 1);
 	setenv("FI_PROVIDER_PATH", RIG_PROVIDER_PATH, 0);
-	if (link != RIG_RC || !have_verbs_device())
+	if (!rig_on_verbs(link) || !have_verbs_device())
 		setenv("FI_WEFT_IFACE", "lo", 1);
 }
 
@@ -97,7 +99,7 @@ __attribute__((noreturn)) static void run_rank(struct run *run, int rank)
 	rig_own_report = &rig_shared->slot[rank].report;
 	rig_shared->slot[rank].pid = getpid();
 	rig->rank = rank;
-	if (rig->link == RIG_RC)
+	if (rig_on_verbs(rig->link))
 		ep_options->domain = rank % 2;
 	/* Yama lets a process reach only its descendants. Where there is none, this fails. */
 	if (rig->single_copy)

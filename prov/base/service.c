@@ -146,7 +146,7 @@ static int open_descriptors(void)
 	return weft_epoll_control(service.epoll_fd, EPOLL_CTL_ADD, service.kick_fd, &kick);
 }
 
-static int create_thread(void)
+int weft_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument)
 {
 	sigset_t all, saved;
 	int err;
@@ -154,8 +154,7 @@ static int create_thread(void)
 	/* The application's signals are for its own threads. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	service.stopping = false;
-	err = pthread_create(&service.thread, NULL, serve, NULL);
+	err = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
 	if (err != EAGAIN)
 		return -err;
@@ -168,8 +167,9 @@ static int start_thread(void)
 {
 	int err = open_descriptors();
 
+	service.stopping = false;
 	if (!err)
-		err = create_thread();
+		err = weft_thread_start(&service.thread, serve, NULL);
 	if (err)
 		close_descriptors();
 	service.alive = !err;

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <weft/base/clock.h>
 #include <weft/base/list.h>
 
@@ -35,6 +36,9 @@ void weft_task_watch(struct weft_task *task, unsigned int index);
 void weft_task_ignore(struct weft_task *task, unsigned int index);
 /* Makes the task run no later than when; 0 is at once. */
 void weft_task_wake(struct weft_task *task, uint64_t when);
+
+/* For work that may block: starts a thread that takes no signal, which the caller must join. */
+int weft_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument);
 
 /* Joins the thread, whatever tasks are left, before the library unloads. */
 void weft_service_shutdown(void);

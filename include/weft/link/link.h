@@ -124,6 +124,8 @@ struct weft_link_ops {
 	enum weft_passage (*check)(struct weft_conn *conn);
 	/* From here on messages may leave. Sets *fd to -1 if it keeps the handshake's socket. */
 	int (*start)(struct weft_conn *conn, int *fd);
+	/* Optional. The owner has begun to expect something, with no message either way. */
+	void (*watch)(struct weft_conn *conn);
 	/* Whether everything sent has reached the peer's host. */
 	bool (*drained)(struct weft_conn *conn);
 	/* Optional. Tells the peer that this side is closing. */

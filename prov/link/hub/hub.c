@@ -8,9 +8,8 @@
 #define FAREWELL_TIME (100 * WEFT_MILLISECOND)
 
 static const struct weft_link_ops *const all_links[WEFT_LINK_KINDS] = {
-	[WEFT_LINK_SELF] = &weft_self_link,
-	[WEFT_LINK_SHM] = &weft_shm_link,
-	[WEFT_LINK_RC] = &weft_rc_link,
+	[WEFT_LINK_SELF] = &weft_self_link, [WEFT_LINK_SHM] = &weft_shm_link,
+	[WEFT_LINK_RC] = &weft_rc_link,	    [WEFT_LINK_UD] = &weft_ud_link,
 	[WEFT_LINK_TCP] = &weft_tcp_link,
 };
 
@@ -70,7 +69,7 @@ int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
 	weft_list_init(&hub->handshakes);
 	weft_list_init(&hub->queued_calls);
 	for (enum weft_link_kind kind = 0; kind < WEFT_LINK_KINDS; kind++) {
-		if (all_links[kind] && (attr->nic || !all_links[kind]->offload))
+		if (attr->nic || (kind != WEFT_LINK_RC && kind != WEFT_LINK_UD))
 			hub->usable |= attr->links & WEFT_LINK_BIT(kind);
 	}
 

@@ -4,7 +4,8 @@
 #include <weft/base/fork.h>
 #include <weft/link/hub.h>
 
-extern const struct weft_link_ops weft_self_link, weft_shm_link, weft_rc_link, weft_tcp_link;
+extern const struct weft_link_ops weft_self_link, weft_shm_link, weft_rc_link, weft_ud_link,
+	weft_tcp_link;
 
 /* One pass over the links. Returns how much it did. */
 unsigned int weft_hub_pass(struct weft_hub *hub);

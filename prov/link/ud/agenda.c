@@ -29,11 +29,13 @@ bool weft_ud_agenda_add(struct ud_agenda *agenda, struct ud_alarm *alarm, uint64
 {
 	if (agenda->count == agenda->capacity) {
 		uint32_t capacity = agenda->capacity ? 2 * agenda->capacity : 16;
-		struct ud_alarm **alarms =
-			weft_reallocarray(agenda->alarms, capacity, sizeof(void *));
+		struct ud_alarm **alarms = weft_calloc(capacity, sizeof(void *));
 
 		if (!alarms)
 			return false;
+		for (uint32_t i = 0; i < agenda->count; i++)
+			alarms[i] = agenda->alarms[i];
+		free(agenda->alarms);
 		agenda->alarms = alarms;
 		agenda->capacity = capacity;
 	}

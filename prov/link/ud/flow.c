@@ -322,7 +322,10 @@ void weft_ud_flow_stop(struct ud_engine *engine, struct ud_flow *flow)
 		[UD_STAYING] = UD_ACK, [UD_LEAVING] = UD_FAREWELL, [UD_WAS_LEFT] = UD_FAREWELL_SEEN
 	};
 
-	if (flow->used && (flow->traffic || flow->state != UD_ENDED) && ud_traffic(engine, flow)) {
+	bool was_live = flow->traffic || flow->state != UD_ENDED;
+
+	flow->state = UD_ENDED;
+	if (flow->used && was_live && ud_traffic(engine, flow)) {
 		enum ud_parting parting = flow->traffic->parting;
 
 		for (int i = 0; i < LAST_WORD_COPIES && parting != UD_LEFT; i++)
@@ -330,5 +333,4 @@ void weft_ud_flow_stop(struct ud_engine *engine, struct ud_flow *flow)
 	}
 	if (flow->traffic)
 		give_back(engine, flow);
-	flow->state = UD_ENDED;
 }

@@ -19,7 +19,7 @@ static inline void *ud_stock_get(struct ud_stock *stock)
 	void *block = stock->spare;
 
 	if (unlikely(!block))
-		return weft_malloc(stock->size);
+		return weft_alloc_lines(stock->size);
 	stock->spare = *(void **)block;
 	stock->spares--;
 	return block;

@@ -1,0 +1,29 @@
+/*
+ * What a verbs link needs beside its queue pairs: a completion queue that wakes the hub's sleepers
+ * and its service thread, and a pinned slab for buffers.
+ *
+ * Locking: the hub's lock.
+ */
+#pragma once
+
+#include <weft/link/hub.h>
+#include "link/verbs/device.h"
+
+struct weft_completions {
+	struct weft_hub *hub;
+	struct ibv_cq *cq;
+	struct ibv_comp_channel *events;
+	bool wakes_control; /* the events' descriptor is in the hub's control set too */
+};
+
+/* The object is zeroed. Close it after a failure too. */
+int weft_completions_open(struct weft_completions *completions, struct weft_hub *hub,
+			  uint32_t size);
+void weft_completions_close(struct weft_completions *completions);
+/* For a link's arm call. */
+void weft_completions_arm(struct weft_completions *completions, bool urgent_only);
+
+/* Maps and pins zeroed memory, whose iova is its address, pin->base. */
+int weft_slab_open(struct weft_nic *nic, size_t size, struct weft_pin *pin);
+/* Harmless if nothing is pinned. */
+void weft_slab_close(struct weft_pin *pin);

@@ -1,0 +1,205 @@
+/* The link's calls, each of which hands a connection's flow to the protocol. */
+#include <weft/base/alloc.h>
+#include <weft/base/random.h>
+#include "ud.h"
+
+enum {
+	/* Heap for packets that wait for an acknowledgement, and as much for early ones. */
+	BUDGET_BYTES = 16 << 20,
+	QP_NUMBER_MAX = 0xffffff,
+};
+
+static void qp_event(struct weft_qp_owner *owner, enum ibv_event_type type)
+{
+	struct ud_link *link = weft_container(owner, struct ud_link, owner);
+
+	atomic_store(&link->has_event, true);
+	weft_hub_alert(link->link.hub);
+}
+
+static void ud_close(struct weft_link *base)
+{
+	struct ud_link *link = ud_link_of(base);
+
+	weft_ud_queue_close(&link->queue);
+	weft_ud_routes_close(&link->routes);
+	weft_ud_engine_close(&link->engine);
+	weft_pool_fini(&link->conns);
+	free(link);
+}
+
+static int ud_open(struct weft_hub *hub, struct weft_link **opened)
+{
+	struct ud_link *link = weft_calloc(1, sizeof(*link));
+	int err;
+
+	if (!link)
+		return -FI_ENOMEM;
+	link->link.hub = hub;
+	link->owner.event = qp_event;
+	weft_pool_init(&link->conns, sizeof(struct ud_conn), offsetof(struct ud_conn, slot));
+	weft_ud_routes_open(&link->routes, hub->nic, hub->stats);
+	err = weft_ud_queue_open(&link->queue, hub, &link->owner);
+	if (err) {
+		ud_close(&link->link);
+		return err;
+	}
+	link->engine = (struct ud_engine){ .events = &weft_ud_events,
+					   .stats = hub->stats,
+					   .patience = weft_hub_patience(hub),
+					   .mtu = link->queue.mtu,
+					   .capacity = link->queue.receive_count,
+					   .budget = BUDGET_BYTES / link->queue.mtu };
+	weft_ud_engine_open(&link->engine);
+	*opened = &link->link;
+	return 0;
+}
+
+static int ud_create(struct weft_link *base, struct weft_conn **created)
+{
+	struct ud_link *link = ud_link_of(base);
+	struct ud_conn *conn;
+	uint64_t incarnation;
+	uint32_t first;
+	int err = weft_random_id(&incarnation);
+
+	if (!err)
+		err = weft_random(&first, sizeof(first));
+	if (err)
+		return err;
+	conn = weft_pool_get(&link->conns);
+	if (!conn)
+		return -FI_ENOMEM;
+	*conn = (struct ud_conn){ .link = link, .slot = conn->slot };
+	weft_ud_flow_init(&conn->flow, conn->slot, incarnation, first);
+	*created = &conn->conn;
+	return 0;
+}
+
+static int ud_prepare(struct weft_conn *base, void *address, bool calling)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+	struct ud_link *link = conn->link;
+	struct ud_address ours = { .qp = link->queue.address };
+
+	/* A handshake is rare enough to be worth a reset at once. */
+	link->next_reset = 0;
+	if (atomic_load(&link->link.hub->nic->failed) || !weft_ud_recover(link))
+		return -FI_EIO;
+	weft_ud_flow_prepare(ud_engine_now(link), &conn->flow, &ours.end);
+	memcpy(address, &ours, sizeof(ours));
+	return 0;
+}
+
+static int ud_join(struct weft_conn *base, const void *address)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+	struct ud_address theirs;
+	int err;
+
+	memcpy(&theirs, address, sizeof(theirs));
+	/* 0 and 1 are the management queue pairs, and the last is for multicast. */
+	if (theirs.qp.number < 2 || theirs.qp.number >= QP_NUMBER_MAX)
+		return -FI_EINVAL;
+	err = weft_ud_route_get(&conn->link->routes, &theirs.qp, &conn->route);
+	if (err)
+		return err;
+	conn->number = theirs.qp.number;
+	return weft_ud_flow_join(ud_engine_now(conn->link), &conn->flow, &theirs.end);
+}
+
+static enum weft_passage ud_check(struct weft_conn *base)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+	enum weft_passage passage = weft_ud_flow_check(ud_engine_now(conn->link), &conn->flow);
+
+	weft_ud_flush(&conn->link->link);
+	return passage;
+}
+
+static int ud_start(struct weft_conn *base, int *fd)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+	int err = weft_ud_flow_start(ud_engine_now(conn->link), &conn->flow);
+
+	weft_ud_flush(&conn->link->link);
+	return err;
+}
+
+static bool ud_send(struct weft_conn *base, const struct weft_message *message)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+	struct ud_link *link = conn->link;
+
+	if (unlikely(!weft_ud_flow_send(ud_engine_now(link), &conn->flow, message)))
+		return false;
+	if (!link->link.hub->in_pass)
+		weft_ud_flush(&link->link);
+	return true;
+}
+
+static void ud_watch(struct weft_conn *base)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+
+	if (conn->flow.traffic)
+		return;
+	weft_ud_flow_watch(ud_engine_now(conn->link), &conn->flow);
+	if (!conn->link->link.hub->in_pass)
+		weft_ud_flush(&conn->link->link);
+}
+
+static bool ud_drained(struct weft_conn *base)
+{
+	return weft_ud_flow_drained(&ud_conn_of(base)->flow);
+}
+
+static void ud_farewell(struct weft_conn *base)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+
+	weft_ud_flow_farewell(ud_engine_now(conn->link), &conn->flow);
+}
+
+/* Whatever the peer has been told of is delivered already. */
+static bool ud_quiesce(struct weft_conn *base)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+
+	weft_ud_flow_stop(ud_engine_now(conn->link), &conn->flow);
+	weft_ud_queue_post(&conn->link->queue);
+	return true;
+}
+
+static void ud_destroy(struct weft_conn *base)
+{
+	struct ud_conn *conn = ud_conn_of(base);
+	struct ud_link *link = conn->link;
+
+	weft_ud_route_put(&link->routes, &conn->route);
+	conn->link = NULL;
+	weft_pool_put(&link->conns, conn);
+}
+
+const struct weft_link_ops weft_ud_link = {
+	.kind = WEFT_LINK_UD,
+	.peers_stat = WEFT_STAT_peers_ud,
+	.max_payload = UD_MAX_PAYLOAD,
+	.open = ud_open,
+	.close = ud_close,
+	.progress = weft_ud_progress,
+	.flush = weft_ud_flush,
+	.arm = weft_ud_arm,
+	.tick = weft_ud_tick,
+	.create = ud_create,
+	.prepare = ud_prepare,
+	.join = ud_join,
+	.check = ud_check,
+	.start = ud_start,
+	.watch = ud_watch,
+	.drained = ud_drained,
+	.farewell = ud_farewell,
+	.quiesce = ud_quiesce,
+	.destroy = ud_destroy,
+	.send = ud_send,
+};

@@ -1,0 +1,67 @@
+/* The ud link: a flow for each peer, all over one datagram queue pair. */
+#pragma once
+
+#include <weft/base/pool.h>
+#include "link/hub/internal.h"
+#include "flow.h"
+#include "queue.h"
+#include "route.h"
+
+struct ud_address {
+	struct weft_qp_address qp;
+	struct ud_end end;
+};
+
+_Static_assert(sizeof(struct ud_address) == 56, "addresses are on the wire");
+
+struct ud_conn {
+	struct weft_conn conn;
+	struct ud_link *link; /* NULL while it is in the pool */
+	struct ud_route *route;
+	uint32_t number; /* of the peer's queue pair */
+	uint32_t slot;	 /* in the pool */
+	struct ud_flow flow;
+};
+
+_Static_assert(sizeof(struct ud_conn) <= 128, "this is the link's share of an idle peer");
+
+struct ud_link {
+	struct weft_link link;
+	struct ud_engine engine;
+	struct ud_queue queue;
+	struct ud_routes routes;
+	struct weft_pool conns;
+
+	uint64_t slack; /* how late the service thread may be for a timer */
+	uint64_t next_reset;
+	bool device_lost;
+	struct weft_qp_owner owner;
+	atomic_bool has_event;
+};
+
+static inline struct ud_link *ud_link_of(struct weft_link *link)
+{
+	return weft_container(link, struct ud_link, link);
+}
+
+static inline struct ud_conn *ud_conn_of(struct weft_conn *conn)
+{
+	return weft_container(conn, struct ud_conn, conn);
+}
+
+/* The engine, ready for a call. */
+static inline struct ud_engine *ud_engine_now(struct ud_link *link)
+{
+	link->engine.now = weft_now();
+	return &link->engine;
+}
+
+/* poll.c */
+extern const struct ud_events weft_ud_events;
+unsigned int weft_ud_progress(struct weft_link *base);
+/* Also ends every call that may have given the engine something to send, or a timer. */
+unsigned int weft_ud_flush(struct weft_link *base);
+void weft_ud_arm(struct weft_link *base, bool urgent_only);
+void weft_ud_tick(struct weft_link *base);
+/* Resets a queue pair that has failed, if that is due. Returns whether it works now. */
+bool weft_ud_recover(struct ud_link *link);
