@@ -40,6 +40,8 @@ static bool await_sender(struct weft_inbox *inbox, uint64_t source)
 
 		if (channel) {
 			weft_peer_of(channel)->awaited_in = inbox->vigil.round;
+			if (channel->up && channel->conn->ops->watch)
+				channel->conn->ops->watch(channel->conn);
 			return true;
 		}
 	}

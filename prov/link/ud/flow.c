@@ -285,8 +285,9 @@ int weft_ud_flow_start(struct ud_engine *engine, struct ud_flow *flow)
 
 void weft_ud_flow_watch(struct ud_engine *engine, struct ud_flow *flow)
 {
-	if (flow->state == UD_STARTED)
-		ud_traffic(engine, flow);
+	/* The peer has been silent for a while already, so the first probe is due. */
+	if (flow->state == UD_STARTED && !flow->traffic && weft_ud_borrow(engine, flow))
+		flow->traffic->since -= weft_min(engine->patience / 4, engine->now);
 }
 
 bool weft_ud_flow_drained(const struct ud_flow *flow)
