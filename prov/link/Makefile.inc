@@ -26,7 +26,9 @@ prov_libweft_la_SOURCES += \
 	prov/link/interface.h \
 	prov/link/rc/conn.c \
 	prov/link/rc/link.c \
+	prov/link/rc/pair.c \
 	prov/link/rc/poll.c \
+	prov/link/rc/probe.c \
 	prov/link/rc/rc.h \
 	prov/link/rc/send.c \
 	prov/link/self/self.c \

@@ -25,12 +25,14 @@ struct driver {
 	int (*query_port)(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
 			  size_t size);
 	int device_fd, raised_fd, set_fd; /* the last two are -1 without WEFT_LAB_EVENTS */
-	enum ibv_event_type raised[RAISED_MAX];
+	struct ibv_async_event raised[RAISED_MAX];
 	unsigned int raised_count, taken_count;
 };
 
 static struct driver *drivers;
 static atomic_bool ports_down;
+static atomic_int unacknowledged; /* of the raised events */
+static _Thread_local bool holds_raised;
 
 static struct driver **find_driver(const struct ibv_context *context)
 {
@@ -254,8 +256,8 @@ static int take_event(struct driver *driver, struct ibv_async_event *event)
 	model_enter_device(driver->context);
 	if (driver->taken_count != driver->raised_count) {
 		eventfd_read(driver->raised_fd, &one);
-		event->event_type = driver->raised[driver->taken_count++ % RAISED_MAX];
-		event->element.port_num = 1;
+		*event = driver->raised[driver->taken_count++ % RAISED_MAX];
+		holds_raised = true;
 	} else {
 		result = REAL(ibv_get_async_event)(driver->context, event);
 	}
@@ -279,16 +281,52 @@ int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *eve
 	return result;
 }
 
+/* The device counts acknowledgements, and must not see one for an event that it never gave. */
+void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	if (holds_raised)
+		unacknowledged--;
+	else
+		REAL(ibv_ack_async_event)(event);
+	holds_raised = false;
+}
+
+static void raise_on(struct driver *driver, struct ibv_async_event event)
+{
+	if (driver->set_fd < 0 || driver->raised_count - driver->taken_count == RAISED_MAX)
+		return;
+	driver->raised[driver->raised_count++ % RAISED_MAX] = event;
+	unacknowledged++;
+	eventfd_write(driver->raised_fd, 1);
+}
+
 void interposer_raise(enum ibv_event_type type)
 {
 	if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE)
 		ports_down = type == IBV_EVENT_PORT_ERR;
 	pthread_mutex_lock(&model_lock);
-	for (struct driver *driver = drivers; driver; driver = driver->next) {
-		if (driver->set_fd < 0 || driver->raised_count - driver->taken_count == RAISED_MAX)
-			continue;
-		driver->raised[driver->raised_count++ % RAISED_MAX] = type;
-		eventfd_write(driver->raised_fd, 1);
-	}
+	for (struct driver *driver = drivers; driver; driver = driver->next)
+		raise_on(driver, (struct ibv_async_event){ { .port_num = 1 }, type });
 	pthread_mutex_unlock(&model_lock);
+}
+
+void interposer_raise_on_peers(enum ibv_event_type type)
+{
+	int before = unacknowledged;
+	bool any;
+
+	pthread_mutex_lock(&model_lock);
+	for (const struct model_queue *queue = model_queues; queue; queue = queue->next) {
+		struct ibv_qp *qp = queue->owner;
+
+		if (!model_reaches_peer(queue))
+			continue;
+		raise_on(*find_driver(qp->context), (struct ibv_async_event){ { .qp = qp }, type });
+	}
+	any = unacknowledged > before;
+	pthread_mutex_unlock(&model_lock);
+	if (!any)
+		model_fatal("no queue pair could be given an event");
+	while (unacknowledged > before)
+		usleep(1000);
 }

@@ -9,6 +9,7 @@
 
 pthread_mutex_t model_lock = PTHREAD_MUTEX_INITIALIZER;
 static bool holding;
+static _Atomic uint64_t retry_time;
 
 static void take_lock(void)
 {
@@ -237,10 +238,26 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 	pthread_mutex_lock(&model_lock);
 	model_transition(qp, attr->qp_state, loopback);
 	sends = model_find_queue(qp, MODEL_SEND);
+	if (sends && model_reaches_peer(sends) && attr_mask & IBV_QP_TIMEOUT)
+		retry_time = !attr->timeout || attr->retry_cnt == 7 ?
+				     UINT64_MAX :
+				     (UINT64_C(4096) << attr->timeout) * (attr->retry_cnt + 1);
 	if (sends && port.active_mtu)
 		sends->mtu = 128U << port.active_mtu;
 	pthread_mutex_unlock(&model_lock);
 	return 0;
+}
+
+int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
+		 struct ibv_qp_init_attr *init_attr)
+{
+	return model_fails(__func__, EIO) ? errno :
+					    REAL(ibv_query_qp)(qp, attr, attr_mask, init_attr);
+}
+
+uint64_t interposer_retry_time(void)
+{
+	return retry_time;
 }
 
 int interposer_break_peers(void)
@@ -250,7 +267,7 @@ int interposer_break_peers(void)
 
 	pthread_mutex_lock(&model_lock);
 	for (struct model_queue *queue = model_queues; queue; queue = queue->next) {
-		if (!queue->ready || queue->loopback || queue->datagram)
+		if (!model_reaches_peer(queue))
 			continue;
 		if (REAL(ibv_modify_qp)(queue->owner, &attr, IBV_QP_STATE))
 			model_fatal("a queue pair would not enter the error state");

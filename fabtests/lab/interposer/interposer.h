@@ -50,6 +50,11 @@ void interposer_hold_completions(bool hold);
  * except that ports are reported down from IBV_EVENT_PORT_ERR until IBV_EVENT_PORT_ACTIVE.
  */
 void interposer_raise(enum ibv_event_type type);
+/* The same for each RC queue pair that can send to a peer. Returns once all are acknowledged. */
+void interposer_raise_on_peers(enum ibv_event_type type);
+
+/* Nanoseconds for which the RC queue pair that was last connected to a peer retries. */
+uint64_t interposer_retry_time(void);
 
 /*
  * The nth verbs call from now fails, once; 1 is the next, and 0 is none. Each request of a chain is

@@ -1,5 +1,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "model.h"
 
@@ -24,6 +25,11 @@ struct model_cq *model_find_cq(const struct ibv_cq *cq)
 	return found;
 }
 
+static size_t queue_size(uint32_t depth)
+{
+	return sizeof(struct model_queue) + depth * sizeof(struct model_slot);
+}
+
 static void free_unreachable_queues(void)
 {
 	for (struct model_queue **link = &model_queues; *link;) {
@@ -33,7 +39,7 @@ static void free_unreachable_queues(void)
 			link = &queue->next;
 		} else {
 			*link = queue->next;
-			free(queue);
+			munmap(queue, queue_size(queue->depth));
 		}
 	}
 }
@@ -56,8 +62,12 @@ void model_remove_cq(struct model_cq *cq)
 struct model_queue *model_add_queue(void *owner, enum model_kind kind, struct model_cq *cq,
 				    uint32_t depth)
 {
-	struct model_queue *queue = model_allocate(sizeof(*queue) + depth * sizeof(*queue->slots));
+	/* Off the heap, so that a test can tell what a connection costs the program. */
+	struct model_queue *queue = mmap(NULL, queue_size(depth), PROT_READ | PROT_WRITE,
+					 MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
+	if (queue == MAP_FAILED)
+		model_fatal("out of memory");
 	queue->owner = owner;
 	queue->kind = kind;
 	queue->cq = cq;

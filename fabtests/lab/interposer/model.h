@@ -64,6 +64,11 @@ struct model_queue {
 	struct model_slot slots[];
 };
 
+static inline bool model_reaches_peer(const struct model_queue *queue)
+{
+	return queue->ready && !queue->loopback && !queue->datagram;
+}
+
 extern struct model_queue *model_queues;
 extern struct interposer_counts model_peer_counts, model_loopback_counts;
 

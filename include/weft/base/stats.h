@@ -17,7 +17,8 @@
 	X(single_copies) X(shared_copies) X(windows_mapped) X(wakeups) \
 	X(peers_self) X(peers_shm) X(peers_rc) X(peers_ud) X(peers_tcp) X(peers_lost) X(peers_moved) \
 	X(datagrams_refused) X(datagrams_duplicate) X(address_handles) X(qp_resets) \
-	X(reconnects) X(retransmits) X(qp_created) X(qp_destroyed) X(background_events)
+	X(reconnects) X(retransmits) X(qp_created) X(qp_destroyed) X(background_events) \
+	X(qp_active) X(qp_dead) X(qp_reused)
 
 #define WEFT_STAT_ENUMERATOR(name) WEFT_STAT_##name,
 

@@ -1,8 +1,7 @@
 /* What all of a hub's rc connections share: the queues and the pinned slab. */
 #include <fcntl.h>
-#include <stdlib.h>
 #include <sys/mman.h>
-#include <weft/base/log.h>
+#include <weft/base/alloc.h>
 #include "rc.h"
 
 enum {
@@ -25,7 +24,7 @@ static int pin_slab(struct rc_link *link, uint32_t buffers)
 		return -FI_ENOMEM;
 	slab = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (slab == MAP_FAILED)
-		return -FI_ENOMEM;
+		return weft_verbs_refusal(WEFT_LIMIT_MEMORY);
 	/* A child has no use for it, and a fork would have to copy every pinned page. */
 	madvise(slab, size, MADV_DONTFORK);
 	/* mlx5 copies a small receive out of its completion with the CPU, to the iova as a pointer. */
@@ -40,14 +39,11 @@ static int pin_slab(struct rc_link *link, uint32_t buffers)
 	return 0;
 }
 
-static int open_slab(struct rc_link *link)
+static int open_slab(struct rc_link *link, uint32_t buffers)
 {
-	uint32_t buffers = BUFFERS_MAX;
+	int err = pin_slab(link, buffers);
 	char *buffer;
-	int err;
 
-	while ((err = pin_slab(link, buffers)) == -FI_ENOMEM && buffers > BUFFERS_MIN)
-		buffers = (uint32_t)weft_max(buffers / 2, BUFFERS_MIN);
 	if (err)
 		return err;
 
@@ -72,32 +68,59 @@ static int open_queues(struct rc_link *link)
 
 	link->events = ibv_create_comp_channel(context);
 	if (!link->events || fcntl(link->events->fd, F_SETFL, O_NONBLOCK))
-		return weft_verbs_error();
+		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);
 	link->cq = ibv_create_cq(context, (int)(link->work_count + link->buffer_count), NULL,
 				 link->events, 0);
 	if (!link->cq)
-		return weft_verbs_error();
+		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);
 	weft_thread_domain_open(link->nic, &link->domain);
 	link->srq = ibv_create_srq(link->domain.pd, &srq);
 	if (!link->srq)
-		return weft_verbs_error();
+		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);
 	for (uint32_t i = 0; i < link->buffer_count && !err; i++)
 		err = weft_rc_post_receives(link, &i, 1);
 	return err;
+}
+
+static void unwatch(struct rc_link *link)
+{
+	weft_poller_remove(&link->link.hub->control, link->events->fd, NULL);
+	weft_poller_remove(&link->link.hub->data, link->events->fd, NULL);
+}
+
+void weft_rc_fail_all(struct rc_link *link, const char *cause)
+{
+	struct rc_conn *conn;
+
+	weft_list_for_each(conn, &link->conns, node)
+		weft_channel_fail(conn->conn.channel, FI_EIO, cause);
+}
+
+bool weft_rc_has_device(struct rc_link *link)
+{
+	if (likely(!atomic_load(&link->nic->failed)))
+		return true;
+	if (link->given_up)
+		return false;
+	link->given_up = true;
+	/* The descriptor of a device that is gone stays readable. */
+	unwatch(link);
+	weft_rc_fail_all(link, "the device has failed");
+	return false;
 }
 
 static void rc_close(struct weft_link *base)
 {
 	struct rc_link *link = weft_container(base, struct rc_link, link);
 
+	weft_rc_drop_spares(link);
 	if (link->srq)
 		ibv_destroy_srq(link->srq);
 	weft_thread_domain_close(&link->domain);
 	if (link->cq)
 		ibv_destroy_cq(link->cq);
 	if (link->events) {
-		weft_poller_remove(&base->hub->control, link->events->fd, NULL);
-		weft_poller_remove(&base->hub->data, link->events->fd, NULL);
+		unwatch(link);
 		ibv_destroy_comp_channel(link->events);
 	}
 	if (link->works) {
@@ -108,21 +131,20 @@ static void rc_close(struct weft_link *base)
 	free(link);
 }
 
-static int rc_open(struct weft_hub *hub, struct weft_link **opened)
+static int open_with(struct weft_hub *hub, uint32_t buffers, struct weft_link **opened)
 {
-	struct rc_link *link = calloc(1, sizeof(*link));
+	struct rc_link *link = weft_alloc_lines(sizeof(*link));
 	int err;
 
 	if (!link)
 		return -FI_ENOMEM;
-	link->link.hub = hub;
-	link->nic = hub->nic;
+	*link = (struct rc_link){ .link.hub = hub, .nic = hub->nic };
 	link->max_inline = WANTED_INLINE;
 	link->wakes_control = !load_relaxed(&hub->background);
 	weft_list_init(&link->conns);
 	weft_list_init(&link->chores);
 
-	err = open_slab(link);
+	err = open_slab(link, buffers);
 	if (!err)
 		err = open_queues(link);
 	if (!err)
@@ -138,6 +160,21 @@ static int rc_open(struct weft_hub *hub, struct weft_link **opened)
 	return 0;
 }
 
+/* A NIC's queues count against the memlock limit too, so they shrink with the slab. */
+static int rc_open(struct weft_hub *hub, struct weft_link **opened)
+{
+	uint32_t buffers = BUFFERS_MAX;
+	int err;
+
+	if (!hub->nic->attr.max_srq || !hub->nic->attr.max_qp_rd_atom)
+		return -FI_EOPNOTSUPP;
+	if (atomic_load(&hub->nic->failed))
+		return -FI_ENODEV;
+	while ((err = open_with(hub, buffers, opened)) == -FI_ENOMEM && buffers > BUFFERS_MIN)
+		buffers = (uint32_t)weft_max(buffers / 2, BUFFERS_MIN);
+	return err;
+}
+
 const struct weft_link_ops weft_rc_link = {
 	.kind = WEFT_LINK_RC,
 	.peers_stat = WEFT_STAT_peers_rc,
@@ -151,6 +188,7 @@ const struct weft_link_ops weft_rc_link = {
 	.create = weft_rc_create,
 	.prepare = weft_rc_prepare,
 	.join = weft_rc_join,
+	.check = weft_rc_check,
 	.start = weft_rc_start,
 	.drained = weft_rc_drained,
 	.farewell = weft_rc_farewell,

@@ -8,8 +8,6 @@ enum {
 	SETTLE_PASSES = 1024
 };
 
-#define PROBE_TIME WEFT_SECOND
-
 static inline char *receive_buffer(const struct rc_link *link, uint32_t index)
 {
 	return link->receive_buffers + (size_t)index * RC_BUFFER_SIZE;
@@ -107,6 +105,11 @@ static inline void sent(struct rc_link *link, const struct ibv_wc *completion)
 		send_failed(conn, work, completion->status);
 		return;
 	}
+	if (unlikely(conn->state == RC_JOINED)) {
+		retire_done(conn);
+		weft_rc_note_passage(conn);
+		return;
+	}
 	conn->conn.channel->mends = 0;
 	/* An event may post, and reuse the record, so this looks before each one. */
 	while (conn->posted.first != work)
@@ -146,16 +149,9 @@ static inline void received(struct rc_link *link, const struct ibv_wc *completio
 		if (owes_credits(conn))
 			rc_add_chore(conn);
 	} else if (header->kind == RC_FAREWELL) {
+		conn->peer_closed = true;
 		weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
 	}
-}
-
-static WEFT_COLD void fail_all(struct rc_link *link, const char *cause)
-{
-	struct rc_conn *conn;
-
-	weft_list_for_each(conn, &link->conns, node)
-		weft_channel_fail(conn->conn.channel, FI_EIO, cause);
 }
 
 /* Returns how many completions it took. */
@@ -168,7 +164,7 @@ static inline unsigned int poll_batch(struct rc_link *link)
 
 	if (count <= 0) {
 		if (unlikely(count))
-			fail_all(link, "the completion queue has failed");
+			weft_rc_fail_all(link, "the completion queue has failed");
 		return 0;
 	}
 	for (int i = 0; i < count; i++) {
@@ -180,19 +176,8 @@ static inline unsigned int poll_batch(struct rc_link *link)
 		}
 	}
 	if (used_count && unlikely(weft_rc_post_receives(link, used, used_count)))
-		fail_all(link, "the receive queue has failed");
+		weft_rc_fail_all(link, "the receive queue has failed");
 	return (unsigned int)count;
-}
-
-static WEFT_COLD void take_events(struct rc_link *link)
-{
-	struct rc_conn *conn;
-
-	atomic_exchange(&link->has_events, false);
-	weft_list_for_each(conn, &link->conns, node) {
-		if (atomic_load(&conn->events))
-			weft_rc_break(conn, "the queue pair has failed");
-	}
 }
 
 /* Returns whether a chore is left for later. */
@@ -229,7 +214,7 @@ unsigned int weft_rc_progress(struct weft_link *base)
 	link->was_empty = work < RC_POLL_BATCH;
 	/* A farewell that is still in the queue explains the failure, and spares a call. */
 	if (unlikely(load_relaxed(&link->has_events)) && link->was_empty)
-		take_events(link);
+		weft_rc_take_events(link);
 	return work;
 }
 
@@ -252,6 +237,8 @@ void weft_rc_arm(struct weft_link *base, bool urgent_only)
 	struct ibv_cq *cq;
 	void *context;
 
+	if (!weft_rc_has_device(link))
+		return;
 	if (!urgent_only) {
 		if (link->wakes_control)
 			weft_poller_remove(&base->hub->control, link->events->fd, NULL);
@@ -261,41 +248,6 @@ void weft_rc_arm(struct weft_link *base, bool urgent_only)
 	}
 	while (!ibv_get_cq_event(link->events, &cq, &context))
 		ibv_ack_cq_events(cq, 1);
-	ibv_req_notify_cq(link->cq, urgent_only);
-}
-
-void weft_rc_probe_later(struct rc_link *link)
-{
-	link->next_probe = weft_now() + PROBE_TIME;
-	weft_hub_remind(link->link.hub, link->next_probe);
-}
-
-/*
- * A queue pair with nothing to send never learns that its peer has died. So a peer that owes an
- * answer is probed. Its NIC takes the probe, and a process that is only stopped is waited for.
- */
-void weft_rc_tick(struct weft_link *base)
-{
-	struct rc_link *link = weft_container(base, struct rc_link, link);
-	struct rc_conn *conn;
-	bool waiting = false;
-
-	if (!link->next_probe)
-		return;
-	if (weft_now() < link->next_probe) {
-		weft_hub_remind(base->hub, link->next_probe);
-		return;
-	}
-	if (atomic_load(&link->nic->failed))
-		fail_all(link, "the device has failed");
-	weft_list_for_each(conn, &link->conns, node) {
-		if (!base->hub->events->expects(conn->conn.channel))
-			continue;
-		waiting = true;
-		if (conn->state == RC_STARTED && !rc_awaits_completion(conn))
-			weft_rc_post_nothing(conn, RC_WORK_CONTROL);
-	}
-	link->next_probe = 0;
-	if (waiting)
-		weft_rc_probe_later(link);
+	if (ibv_req_notify_cq(link->cq, urgent_only))
+		weft_hub_remind(base->hub, weft_now() + WEFT_MILLISECOND);
 }

@@ -21,6 +21,8 @@ enum {
 	/* Send slots and records kept back for credits, markers and farewells. */
 	RC_RESERVE = 8,
 	RC_POLL_BATCH = 16,
+	RC_CHECK_REQUESTS = 3,
+	RC_SPARES_MAX = 16,
 };
 
 enum rc_message_kind {
@@ -39,8 +41,8 @@ _Static_assert(sizeof(struct rc_header) + WEFT_HEAD_MAX + RC_MAX_PAYLOAD <= RC_B
 
 struct rc_address {
 	struct weft_qp_address qp;
-	uint64_t flush_iova;
-	uint32_t flush_rkey;
+	uint64_t page_iova; /* of its open page */
+	uint32_t page_rkey;
 	uint32_t received;
 	uint32_t window; /* data messages that it takes without returning credits */
 	uint32_t max_offload;
@@ -91,7 +93,8 @@ enum rc_event {
 struct rc_drain {
 	bool failure_seen;
 	bool refused; /* the first failure was the peer's NIC refusing a key */
-	bool marker_posted, marker_back;
+	bool marker_posted, marker_back, marker_refused;
+	bool confirmed;	 /* the device had said all that it will when the sweeps began */
 	uint32_t sweeps; /* passes since the end came in sight */
 	uint64_t deadline;
 };
@@ -111,16 +114,36 @@ struct rc_conn {
 	uint32_t sent, credited, window;
 	uint32_t received, reported;
 
-	uint64_t flush_iova;
-	uint32_t flush_rkey;
+	uint64_t page_iova;
+	uint32_t page_rkey;
 	struct weft_list node, chore_node;
 
+	/* For probing. */
+	uint32_t mtu;	 /* in bytes */
+	uint32_t census; /* the last one in which it was probed */
+	enum weft_passage passage;
+
 	/* For the end of a queue pair. */
+	bool peer_closed;
 	struct weft_qp_address address;
 	struct weft_qp_owner owner;
 	atomic_uint events;
 	struct rc_fifo unconfirmed; /* messages that the peer may not have */
 	struct rc_drain drain;
+};
+
+/* A queue pair that was reset, and rests until no packet for its last life can come. */
+struct rc_spare {
+	struct ibv_qp *qp;
+	uint64_t rested;
+};
+
+/* A round visits every connection, a slice at a time. A census has it probe the idle ones too. */
+struct rc_rounds {
+	bool wanted; /* something was sent or awaited since the last one began */
+	uint32_t left;
+	uint32_t census;
+	uint64_t next_slice, next_census;
 };
 
 struct rc_link {
@@ -143,11 +166,16 @@ struct rc_link {
 
 	struct weft_map by_number;
 	struct weft_list conns;
+	uint32_t conn_count;
 	struct weft_list chores; /* connections that may owe credits or a signal, or are draining */
 	unsigned int passes;
 	bool was_empty; /* this pass reached the end of the completion queue */
 	atomic_bool has_events;
-	uint64_t next_probe; /* 0 while nothing has been sent since all was quiet */
+	struct rc_rounds rounds;
+
+	bool given_up; /* its device is gone */
+	uint32_t spare_count;
+	struct rc_spare spares[RC_SPARES_MAX];
 };
 
 static inline struct rc_conn *rc_conn_of(struct weft_conn *conn)
@@ -208,13 +236,28 @@ void weft_rc_resend(struct rc_conn *conn, struct rc_work *work);
 /* These two are signalled, and give false when there is no room. */
 bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind);
 bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind);
+/* A write and a read of the path's MTU, behind an empty write. Posts nothing if there is no room. */
+void weft_rc_post_check(struct rc_conn *conn);
+
+/* link.c */
+/* Ends every connection. */
+void weft_rc_fail_all(struct rc_link *link, const char *cause);
+/* Whether the device is there. The first time that it is not, this gives the link up. */
+bool weft_rc_has_device(struct rc_link *link);
+
+/* probe.c */
+void weft_rc_tick(struct weft_link *base);
+void weft_rc_want_round(struct rc_link *link);
+/* How long a queue pair may retry, for a cut to be noticed within the hub's patience. */
+uint64_t weft_rc_retry_time(const struct rc_link *link);
+enum weft_passage weft_rc_check(struct weft_conn *base);
+/* One of the check's requests has succeeded. */
+void weft_rc_note_passage(struct rc_conn *conn);
 
 /* poll.c */
 unsigned int weft_rc_progress(struct weft_link *base);
 unsigned int weft_rc_flush(struct weft_link *base);
 void weft_rc_arm(struct weft_link *base, bool urgent_only);
-void weft_rc_tick(struct weft_link *base);
-void weft_rc_probe_later(struct rc_link *link);
 int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t count);
 /* Takes the oldest request out of the send queue, as one that failed. */
 void weft_rc_retire_failed(struct rc_conn *conn);
@@ -226,8 +269,13 @@ int weft_rc_join(struct weft_conn *base, const void *address);
 int weft_rc_start(struct weft_conn *base, int *fd);
 bool weft_rc_drained(struct weft_conn *base);
 void weft_rc_farewell(struct weft_conn *base);
-bool weft_rc_quiesce(struct weft_conn *base);
 void weft_rc_destroy(struct weft_conn *base);
+
+/* pair.c */
+int weft_rc_take_qp(struct rc_conn *conn);
+bool weft_rc_quiesce(struct weft_conn *base);
 void weft_rc_break(struct rc_conn *conn, const char *cause);
-/* One step of draining; true once the queue pair is gone. */
+void weft_rc_take_events(struct rc_link *link);
+/* One step of draining; true once the connection has no queue pair. */
 bool weft_rc_drain(struct rc_conn *conn, bool queue_empty);
+void weft_rc_drop_spares(struct rc_link *link);

@@ -93,6 +93,7 @@ static inline void point_inline(struct ibv_send_wr *request, struct ibv_sge *pie
 static WEFT_COLD void post_failed(struct rc_conn *conn)
 {
 	conn->drain.failure_seen = true;
+	conn->drain.marker_refused |= conn->posted.last->kind == RC_WORK_MARKER;
 	weft_rc_break(conn, "the device refused a request");
 }
 
@@ -102,8 +103,8 @@ static inline void post(struct rc_conn *conn, struct ibv_send_wr *request)
 
 	if (unlikely(ibv_post_send(conn->qp, request, &bad)))
 		post_failed(conn);
-	if (unlikely(!conn->link->next_probe))
-		weft_rc_probe_later(conn->link);
+	if (unlikely(!conn->link->rounds.wanted))
+		weft_rc_want_round(conn->link);
 }
 
 static inline void post_message(struct rc_conn *conn, struct rc_work *work,
@@ -183,6 +184,30 @@ bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind)
 	return true;
 }
 
+void weft_rc_post_check(struct rc_conn *conn)
+{
+	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE,
+						      IBV_WR_RDMA_READ };
+	const struct weft_pin *page = &conn->link->nic->open_pin;
+	struct ibv_send_wr requests[RC_CHECK_REQUESTS];
+	struct ibv_sge piece;
+
+	if (!has_room(conn, RC_CHECK_REQUESTS, 0))
+		return;
+	for (int i = 0; i < RC_CHECK_REQUESTS; i++) {
+		struct ibv_send_wr *request = &requests[i];
+
+		*request = (struct ibv_send_wr){ .opcode = opcodes[i],
+						 .wr.rdma = { conn->page_iova, conn->page_rkey } };
+		enqueue(conn, work_get(conn->link, RC_WORK_CONTROL, 0), request, WEFT_AWAITED);
+		if (!i)
+			continue;
+		point_at(request, &piece, page, page->base, conn->mtu);
+		requests[i - 1].next = request;
+	}
+	post(conn, requests);
+}
+
 void weft_rc_settle(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
@@ -200,8 +225,8 @@ static void chain_flush(struct rc_conn *conn, const struct weft_offload *offload
 	work->cookie = offload->cookie;
 	enqueue(conn, work, request, WEFT_AWAITED);
 	request->opcode = IBV_WR_RDMA_READ;
-	request->wr.rdma.remote_addr = conn->flush_iova;
-	request->wr.rdma.rkey = conn->flush_rkey;
+	request->wr.rdma.remote_addr = conn->page_iova;
+	request->wr.rdma.rkey = conn->page_rkey;
 	point_at(request, piece, &conn->link->pin, work->small, sizeof(uint64_t));
 }
 

@@ -1,10 +1,9 @@
 /* Opening a port, and its asynchronous events. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <weft/base/log.h>
+#include <weft/base/alloc.h>
 #include "device.h"
 
 /* Far from 0, so that a stray zero address is never valid. */
@@ -34,10 +33,11 @@ static void dispatch(struct weft_nic *nic, const struct ibv_async_event *event)
 	case IBV_EVENT_QP_REQ_ERR:
 	case IBV_EVENT_QP_ACCESS_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		/* Destroying the queue pair waits for the acknowledgement, so the owner is there. */
+		weft_lock(&nic->owners_lock);
 		owner = event->element.qp->qp_context;
 		if (owner)
 			owner->event(owner, event->event_type);
+		weft_unlock(&nic->owners_lock);
 		break;
 	case IBV_EVENT_DEVICE_FATAL:
 		atomic_store(&nic->failed, true);
@@ -55,6 +55,7 @@ static void dispatch(struct weft_nic *nic, const struct ibv_async_event *event)
 static uint64_t read_events(struct weft_task *task, unsigned int fired)
 {
 	struct weft_nic *nic = weft_container(task, struct weft_nic, events);
+	struct ibv_device_attr attr;
 	struct ibv_async_event event;
 
 	while (!ibv_get_async_event(nic->context, &event)) {
@@ -62,8 +63,10 @@ static uint64_t read_events(struct weft_task *task, unsigned int fired)
 		ibv_ack_async_event(&event);
 	}
 	/* The descriptor of a device that is gone stays readable. */
-	if (errno == EAGAIN || errno == EINTR)
+	if (errno == EAGAIN || errno == EINTR || !ibv_query_device(nic->context, &attr))
 		weft_task_watch(task, 0);
+	else
+		atomic_store(&nic->failed, true);
 	return WEFT_NEVER;
 }
 
@@ -73,11 +76,11 @@ static int open_context(struct weft_nic *nic, const char *name)
 	int err = -FI_ENODEV;
 
 	if (!devices)
-		return weft_verbs_error();
+		return weft_verbs_refusal(WEFT_LIMIT_MEMORY);
 	for (struct ibv_device **device = devices; *device && !nic->context; device++) {
 		if (!strcmp(ibv_get_device_name(*device), name)) {
 			nic->context = ibv_open_device(*device);
-			err = nic->context ? 0 : weft_verbs_error();
+			err = nic->context ? 0 : weft_verbs_refusal(WEFT_LIMIT_DEVICE);
 		}
 	}
 	ibv_free_device_list(devices);
@@ -87,7 +90,7 @@ static int open_context(struct weft_nic *nic, const char *name)
 static void close_nic(struct weft_nic *nic)
 {
 	weft_loopback_close(nic);
-	weft_nic_unpin(&nic->flush_pin);
+	weft_nic_unpin(&nic->open_pin);
 	if (nic->scratch != MAP_FAILED)
 		munmap(nic->scratch, sizeof(*nic->scratch));
 	if (nic->pd)
@@ -107,7 +110,7 @@ static int open_nic(struct weft_nic *nic, const struct weft_site *site,
 	nic->scratch = mmap(NULL, sizeof(*nic->scratch), PROT_READ | PROT_WRITE,
 			    MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	if (nic->scratch == MAP_FAILED)
-		return -FI_ENOMEM;
+		return weft_verbs_refusal(WEFT_LIMIT_MEMORY);
 
 	err = open_context(nic, site->device);
 	if (!err)
@@ -118,9 +121,9 @@ static int open_nic(struct weft_nic *nic, const struct weft_site *site,
 		return err;
 	nic->pd = ibv_alloc_pd(nic->context);
 	if (!nic->pd)
-		return weft_verbs_error();
-	err = weft_nic_pin(nic, &nic->scratch->flush_word, sizeof(uint64_t), WEFT_PIN_REMOTE_READ,
-			   &nic->flush_pin);
+		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);
+	err = weft_nic_pin(nic, nic->scratch->open_page, WEFT_OPEN_PAGE_SIZE,
+			   WEFT_PIN_REMOTE_READ | WEFT_PIN_REMOTE_WRITE, &nic->open_pin);
 	if (err)
 		return err;
 
@@ -139,11 +142,12 @@ int weft_nic_get(const struct weft_site *site, const struct weft_settings *setti
 
 	pthread_mutex_lock(&nics_lock);
 	weft_list_for_each(nic, &nics, node) {
-		if (!strcmp(nic->name, site->name))
+		/* A device that was lost may be back under its old name. */
+		if (!strcmp(nic->name, site->name) && !atomic_load(&nic->failed))
 			break;
 	}
 	if (!nic) {
-		nic = calloc(1, sizeof(*nic));
+		nic = weft_calloc(1, sizeof(*nic));
 		err = nic ? open_nic(nic, site, settings) : -FI_ENOMEM;
 		if (!err)
 			weft_list_add_tail(&nics, &nic->node);

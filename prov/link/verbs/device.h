@@ -3,13 +3,18 @@
 
 #include <pthread.h>
 #include <weft/base/lock.h>
+#include <weft/base/log.h>
 #include <weft/base/service.h>
 #include <weft/link/nic.h>
 #include "port.h"
 
+/* The largest MTU. */
+#define WEFT_OPEN_PAGE_SIZE 4096
+
 /* Memory that the NIC may use for weft's own ends. */
 struct weft_nic_scratch {
-	uint64_t flush_word; /* peers read it, to make their earlier writes visible */
+	/* Peers write and read it to try a path, and read it to make their earlier writes visible. */
+	char open_page[WEFT_OPEN_PAGE_SIZE];
 	uint64_t probe_word;
 	uint64_t found[WEFT_LOOPBACK_BATCH];
 };
@@ -35,23 +40,21 @@ struct weft_nic {
 	struct ibv_device_attr attr;
 	struct weft_port port;
 	struct weft_nic_scratch *scratch;
-	struct weft_pin flush_pin;
+	struct weft_pin open_pin;
 
 	atomic_bool failed; /* the device is gone, and may never complete anything again */
 	_Atomic uint64_t next_iova;
 	struct weft_task events;
+	struct weft_lock owners_lock; /* guards each queue pair's qp_context */
 	struct weft_loopback loopback;
 };
 
-/* A queue pair's qp_context, or NULL. It is called on the service thread, under no lock. */
+/* A queue pair's qp_context, or NULL. It is called on the service thread, and may take no lock. */
 struct weft_qp_owner {
 	void (*event)(struct weft_qp_owner *owner, enum ibv_event_type type);
 };
 
 void weft_loopback_close(struct weft_nic *nic);
-
-/* Says, once in a process, that the memlock limit was met. */
-void weft_nic_note_shortage(int err, size_t length);
 
 /* Most verbs calls set errno when they fail; none may pass for a success or for back-pressure. */
 static inline int weft_verbs_error(void)
@@ -59,4 +62,14 @@ static inline int weft_verbs_error(void)
 	int err = -errno;
 
 	return err < 0 && err != -EAGAIN ? err : -EIO;
+}
+
+/* The same after a call that makes something. Says which limit it met, if it met one. */
+static inline int weft_verbs_refusal(enum weft_limit limit)
+{
+	if (errno == ENOMEM || errno == ENOSPC)
+		weft_shortage(limit);
+	else
+		weft_errno();
+	return weft_verbs_error();
 }

@@ -28,10 +28,11 @@ static int connect_to_self(struct weft_nic *nic)
 	/* One more for the receive queue, which cannot be empty on every device. */
 	loopback->cq = ibv_create_cq(nic->context, WEFT_LOOPBACK_BATCH + 1, NULL, NULL, 0);
 	if (!loopback->cq)
-		return weft_verbs_error();
+		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);
 	attr.cq = loopback->cq;
 	err = weft_qp_create(nic, &attr, &loopback->qp, &address);
-	return err ? err : weft_qp_connect(nic, loopback->qp, &address, &address);
+	return err ? err :
+		     weft_qp_connect(nic, loopback->qp, &address, &address, LOOPBACK_TIME / 2);
 }
 
 static int post(struct weft_nic *nic, const struct weft_pin *pin, const struct weft_word_op *ops,
@@ -63,8 +64,9 @@ static int post(struct weft_nic *nic, const struct weft_pin *pin, const struct w
 	return ibv_post_send(nic->loopback.qp, requests, &bad) ? -FI_EIO : 0;
 }
 
-static int await(struct ibv_cq *cq)
+static int await(struct weft_nic *nic)
 {
+	struct ibv_cq *cq = nic->loopback.cq;
 	unsigned int rounds = 0;
 	uint64_t deadline = 0;
 	struct ibv_wc completion;
@@ -73,6 +75,8 @@ static int await(struct ibv_cq *cq)
 	for (unsigned int spins = 0; !(polled = ibv_poll_cq(cq, 1, &completion)); spins++) {
 		if (spins < SPINS)
 			continue;
+		if (atomic_load(&nic->failed))
+			return -FI_ENODEV;
 		if (!deadline)
 			deadline = weft_now() + LOOPBACK_TIME;
 		/* Time may have passed with this process stopped: look once more. */
@@ -96,7 +100,7 @@ static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct we
 	if (!err)
 		err = post(nic, pin, ops, count);
 	if (!err)
-		err = await(nic->loopback.cq);
+		err = await(nic);
 	if (err) {
 		disconnect(&nic->loopback);
 		return err;

@@ -9,18 +9,13 @@
 #define PIN_MAX (UINT64_C(1) << 46)
 #define IOVA_END (UINT64_C(1) << 63)
 
-void weft_nic_note_shortage(int err, size_t length)
+static enum weft_limit likely_limit(void)
 {
-	static atomic_bool said;
 	struct rlimit limit;
 
-	if (err != -FI_ENOMEM || getrlimit(RLIMIT_MEMLOCK, &limit) ||
-	    limit.rlim_cur == RLIM_INFINITY || atomic_exchange(&said, true))
-		return;
-	weft_warn(
-		MR,
-		"cannot pin %zu bytes with a memlock limit of %ju KiB, so slower paths serve; raise it with ulimit -l",
-		length, (uintmax_t)limit.rlim_cur >> 10);
+	return !getrlimit(RLIMIT_MEMLOCK, &limit) && limit.rlim_cur != RLIM_INFINITY ?
+		       WEFT_LIMIT_MEMLOCK :
+		       WEFT_LIMIT_DEVICE;
 }
 
 static unsigned int verbs_access(unsigned int access)
@@ -43,7 +38,6 @@ int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned
 {
 	uint64_t offset = (uintptr_t)base % IOVA_GRAIN, iova = (uintptr_t)base;
 	struct ibv_mr *mr;
-	int err;
 
 	pin->handle = NULL;
 	if (!length || length > weft_min(PIN_MAX, nic->attr.max_mr_size))
@@ -61,11 +55,8 @@ int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned
 					weft_align_up(offset + length, IOVA_GRAIN)) +
 		       offset;
 	mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
-	if (!mr) {
-		err = weft_verbs_error();
-		weft_nic_note_shortage(err, length);
-		return err;
-	}
+	if (!mr)
+		return weft_verbs_refusal(likely_limit());
 	*pin = (struct weft_pin){ mr, base, length, iova, mr->lkey, mr->rkey, access };
 	return 0;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <rdma/fi_errno.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "link/sysfs.h"
 #include "link/verbs/choice.h"
@@ -48,7 +49,7 @@ static int choose_gid(struct ibv_context *context, const struct weft_settings *s
 	struct weft_gid_wish wish = { port->number, settings->gid_index,
 				      settings->iface[0] ? if_nametoindex(settings->iface) : 0 };
 	size_t capacity = gid_capacity(context);
-	struct ibv_gid_entry *table = calloc(capacity + 1, sizeof(*table));
+	struct ibv_gid_entry *table = weft_calloc(capacity + 1, sizeof(*table));
 	const struct ibv_gid_entry *entry;
 	ssize_t count;
 	int err = 0;
@@ -73,7 +74,7 @@ static int choose_gid(struct ibv_context *context, const struct weft_settings *s
 static int choose_pkey(struct ibv_context *context, size_t count, int wanted,
 		       struct weft_port *port)
 {
-	uint16_t *table = calloc(count + 1, sizeof(*table));
+	uint16_t *table = weft_calloc(count + 1, sizeof(*table));
 	int index;
 
 	if (!table)

@@ -2,9 +2,11 @@
 #include "qp.h"
 
 enum {
-	/* Half a second a try, seven tries. Soft-RoCE takes a count of 7 as for ever. */
-	ACK_TIMEOUT = 17,
-	RETRIES = 6,
+	/* A try lasts the unit times two to an exponent. Soft-RoCE takes 7 retries as for ever. */
+	TRY_UNIT = 4096,
+	TRY_EXPONENT_MAX = 31,
+	TRIES_MIN = 4,
+	TRIES_MAX = 7,
 	/* A receiver without buffers is waited for, and asked again every 0.64 ms. */
 	RNR_FOR_EVER = 7,
 	RNR_TIMER = 12,
@@ -17,7 +19,7 @@ static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	return err == EAGAIN ? -FI_EIO : -err;
 }
 
-static int initialise(struct weft_nic *nic, struct ibv_qp *qp)
+int weft_qp_renew(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_address *address)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
@@ -25,10 +27,12 @@ static int initialise(struct weft_nic *nic, struct ibv_qp *qp)
 		.port_num = nic->port.number,
 		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 	};
+	int err;
 
 	if (nic->attr.atomic_cap != IBV_ATOMIC_NONE)
 		attr.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
-	return modify(qp, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+	err = modify(qp, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+	return err ? err : weft_qp_describe(nic, qp, address);
 }
 
 /* No query gives the inline limit, so this asks for less until the device agrees. */
@@ -36,7 +40,6 @@ static struct ibv_qp *create(struct weft_qp_attr *attr)
 {
 	for (uint32_t size = attr->max_inline;; size = size > 32 ? size / 2 : 0) {
 		struct ibv_qp_init_attr init = {
-			.qp_context = attr->owner,
 			.send_cq = attr->cq,
 			.recv_cq = attr->cq,
 			.srq = attr->srq,
@@ -63,10 +66,8 @@ int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_q
 	int err;
 
 	if (!qp)
-		return weft_verbs_error();
-	err = initialise(nic, qp);
-	if (!err)
-		err = weft_qp_describe(nic, qp, address);
+		return weft_verbs_refusal(WEFT_LIMIT_QUEUE_PAIRS);
+	err = weft_qp_renew(nic, qp, address);
 	if (err) {
 		ibv_destroy_qp(qp);
 		return err;
@@ -75,8 +76,18 @@ int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_q
 	return 0;
 }
 
+static void plan_retries(struct ibv_qp_attr *attr, uint64_t retry_time)
+{
+	uint64_t units = retry_time / TRY_UNIT;
+
+	attr->timeout = 1;
+	while (attr->timeout < TRY_EXPONENT_MAX && units >> (attr->timeout + 1) >= TRIES_MIN)
+		attr->timeout++;
+	attr->retry_cnt = (uint8_t)(weft_min(units >> attr->timeout, TRIES_MAX) - 1);
+}
+
 int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
-		    const struct weft_qp_address *remote)
+		    const struct weft_qp_address *remote, uint64_t retry_time)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
@@ -86,8 +97,6 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 		.max_dest_rd_atomic = local->read_depth,
 		.min_rnr_timer = RNR_TIMER,
 		.sq_psn = local->first_psn,
-		.timeout = ACK_TIMEOUT,
-		.retry_cnt = RETRIES,
 		.rnr_retry = RNR_FOR_EVER,
 		.max_rd_atomic =
 			(uint8_t)weft_min(nic->attr.max_qp_init_rd_atom, remote->read_depth),
@@ -105,6 +114,7 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 	if (err)
 		return err;
 	attr.qp_state = IBV_QPS_RTS;
+	plan_retries(&attr, retry_time);
 	return modify(qp, &attr,
 		      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 			      IBV_QP_MAX_QP_RD_ATOMIC);
@@ -115,4 +125,26 @@ void weft_qp_stop(struct ibv_qp *qp)
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 
 	modify(qp, &attr, 0);
+}
+
+int weft_qp_reset(struct ibv_qp *qp)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };
+
+	return modify(qp, &attr, 0);
+}
+
+bool weft_qp_has_failed(struct ibv_qp *qp)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr;
+
+	return ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) || attr.qp_state == IBV_QPS_ERR;
+}
+
+void weft_qp_set_owner(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_owner *owner)
+{
+	weft_lock(&nic->owners_lock);
+	qp->qp_context = owner;
+	weft_unlock(&nic->owners_lock);
 }

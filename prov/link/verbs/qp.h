@@ -7,15 +7,22 @@ struct weft_qp_attr {
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;
 	struct ibv_srq *srq; /* NULL: it receives nothing */
-	struct weft_qp_owner *owner;
 	uint32_t depth;
 	uint32_t max_inline; /* wanted; lowered to what the device grants */
 };
 
-/* Leaves it in INIT. */
+/* These two leave it in INIT. Renewing takes one that was reset. */
 int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
 		   struct weft_qp_address *address);
-/* Takes it to RTS. The remote address is checked here. */
+int weft_qp_renew(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_address *address);
+/*
+ * Takes it to RTS. The remote address is checked here. A request that gets no answer fails after
+ * at most retry_time, and at least four fifths of it.
+ */
 int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
-		    const struct weft_qp_address *remote);
+		    const struct weft_qp_address *remote, uint64_t retry_time);
 void weft_qp_stop(struct ibv_qp *qp);
+int weft_qp_reset(struct ibv_qp *qp);
+bool weft_qp_has_failed(struct ibv_qp *qp);
+/* On return the former owner is not being called, and will not be. */
+void weft_qp_set_owner(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_owner *owner);
