@@ -22,7 +22,7 @@
 
 enum {
 	FILES_MAX = 2,
-	BACKLOG = 8,
+	BACKLOG = 1024,
 	USUAL_OVERFLOW_UID = 65534,
 };
 
@@ -65,8 +65,9 @@ static int map_file(int fd, size_t size, void **memory)
 	struct stat status;
 	void *mapped;
 
-	if (seals < 0 || !(seals & F_SEAL_SHRINK) || fstat(fd, &status) ||
-	    (size_t)status.st_size != size)
+	if (seals < 0 || fstat(fd, &status))
+		return last_error();
+	if (!(seals & F_SEAL_SHRINK) || (size_t)status.st_size != size)
 		return -FI_EIO;
 	mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (mapped == MAP_FAILED)
@@ -158,7 +159,10 @@ static int send_files(int fd, uint64_t cookie, const int *files, size_t count)
 	return sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? last_error() : 0;
 }
 
-/* The doorbell comes first, and then the pair's file if this side has none. */
+/*
+ * The doorbell comes first, and then the pair's file if this side has none. -FI_EPERM if the sender
+ * has not seen the handshake.
+ */
 static int receive_files(struct shm_conn *conn, int fd)
 {
 	union rights rights = { 0 };
@@ -172,19 +176,21 @@ static int receive_files(struct shm_conn *conn, int fd)
 	size_t count = 0;
 
 	if (recvmsg(fd, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) < 0)
-		return last_error();
-	/* The kernel drops the files that this process has no descriptor for. */
-	if (message.msg_flags & MSG_CTRUNC) {
-		weft_shortage(WEFT_LIMIT_DESCRIPTORS);
-		err = -FI_EMFILE;
-	}
+		return errno == EAGAIN || errno == ECONNRESET ? -FI_EPERM : last_error();
 	if (CMSG_FIRSTHDR(&message) && rights.header.cmsg_level == SOL_SOCKET &&
 	    rights.header.cmsg_type == SCM_RIGHTS)
 		count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
 	memcpy(files, CMSG_DATA(&rights.header), count * sizeof(int));
 
-	if (cookie == conn->cookie && count == (conn->pair ? 1 : 2))
+	if (cookie != conn->cookie) {
+		err = -FI_EPERM;
+	} else if (message.msg_flags & MSG_CTRUNC) {
+		/* The kernel drops the files that this process has no descriptor for. */
+		weft_shortage(WEFT_LIMIT_DESCRIPTORS);
+		err = -FI_EMFILE;
+	} else if (count == (conn->pair ? 1 : 2)) {
 		err = map_file(files[0], sizeof(*conn->doorbell), (void **)&conn->doorbell);
+	}
 	if (!err && count == 2)
 		err = map_file(files[1], sizeof(*conn->pair), (void **)&conn->pair);
 	while (count--)
@@ -250,23 +256,20 @@ static int call_back(struct shm_conn *conn, const struct shm_address *theirs)
 
 static int take_call(struct shm_conn *conn, const struct shm_address *theirs)
 {
-	int fd;
+	int err = -FI_EPERM;
 
-	/* Anyone may have connected. */
-	for (int tries = 0;; tries++) {
-		fd = weft_accept(conn->socket);
+	/* Anyone may have connected. The listener is in the backlog, with its files sent. */
+	for (int tries = 0; err == -FI_EPERM && tries <= BACKLOG; tries++) {
+		int fd = weft_accept(conn->socket);
+
 		if (fd < 0)
 			return last_error();
-		if (!check_user(conn, fd))
-			break;
-		weft_close(fd);
-		if (tries > BACKLOG)
-			return -FI_EPERM;
+		err = check_user(conn, fd) ?: receive_files(conn, fd);
+		weft_close(err ? fd : conn->socket);
+		if (!err)
+			conn->socket = fd;
 	}
-	weft_close(conn->socket);
-	conn->socket = fd;
-	return receive_files(conn, fd) ?:
-					 send_files(fd, theirs->cookie, &conn->link->doorbell_fd, 1);
+	return err ?: send_files(conn->socket, theirs->cookie, &conn->link->doorbell_fd, 1);
 }
 
 int weft_shm_join(struct weft_conn *base, const void *address)

@@ -2,6 +2,7 @@
 #include <sys/socket.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/iov.h>
+#include <weft/base/log.h>
 #include "shm.h"
 
 enum {
@@ -20,8 +21,10 @@ static void wake(struct shm_conn *conn)
 {
 	static const char byte;
 
-	/* A socket that is full is readable already. */
-	send(conn->socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
+	/* A socket that is full is readable already, and one that has ended is noticed elsewhere. */
+	if (send(conn->socket, &byte, 1, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 &&
+	    weft_is_shortage(weft_errno()))
+		weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory to wake the peer");
 	weft_count(conn->link->link.hub->stats, wakeups);
 }
 
