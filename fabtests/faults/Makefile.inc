@@ -9,7 +9,11 @@ fabtests_faults_fault_tests_SOURCES = \
 	fabtests/faults/census.h \
 	fabtests/faults/hook.c \
 	fabtests/faults/hook.h \
+	fabtests/faults/rounds.c \
+	fabtests/faults/shortage.c \
+	fabtests/faults/strangers.c \
 	fabtests/faults/sweep.c \
+	fabtests/faults/teardown.c \
 	fabtests/faults/trial.c \
 	fabtests/faults/trial.h \
 	fabtests/faults/trial_objects.c \

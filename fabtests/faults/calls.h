@@ -51,7 +51,7 @@
 	X(recv, -1, ENOMEM, 6, NULL, has_input) \
 	X(recvmsg, -1, ENOMEM, FEW, NULL, NULL) \
 	X(ioctl, -1, EINVAL, 1, NULL, NULL) \
-	X(fcntl, -1, ENOLCK, EACH, NULL, is_no_unlock) \
+	X(fcntl, -1, ENOMEM, EACH, NULL, is_no_unlock) \
 	X(flock, -1, ENOLCK, EACH, NULL, takes_a_lock) \
 	X(fchmod, -1, ENOMEM, EACH, NULL, NULL) \
 	X(ftruncate, -1, ENOSPC, EACH, NULL, NULL) \

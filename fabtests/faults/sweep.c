@@ -23,6 +23,11 @@ struct sweep {
 static struct sweep sweep;
 static struct census before;
 
+static bool hook_has_struck(void)
+{
+	return hook_fault()->call;
+}
+
 static void end_trial(void)
 {
 	const struct hook_fault *fault = hook_fault();
@@ -80,6 +85,7 @@ static void prepare(struct rig *rig)
 	hook_install();
 	trial = (struct trial){ .link = rig->link,
 				.single_copy = rig->single_copy,
+				.struck = hook_has_struck,
 				.end = end_trial };
 	trial.refused = (bool *)rig->board;
 	/* What libfabric and the C library make on first use and keep. */

@@ -11,8 +11,10 @@ bool trial_failed(const char *what, ssize_t result)
 	if (!result)
 		return false;
 	rig_check(result < 0 && result > -FI_ERRNO_MAX, "%s gave %zd", what, result);
-	rig_check(hook_fault()->call, "%s failed with no fault: %s", what, error);
+	rig_check(trial.struck(), "%s failed with no fault: %s", what, error);
 	rig_check(trial.failures_left--, "%s keeps failing: %s", what, error);
+	if (trial.on_failure)
+		trial.on_failure();
 	return true;
 }
 
@@ -78,11 +80,9 @@ struct fi_info *trial_getinfo(const struct rig_ep_options *options, const char *
 	return list;
 }
 
-void trial_open_domain(struct rig_ep *ep, const struct rig_ep_options *options)
+void trial_open_domain(struct rig_ep *ep, struct fi_info *info)
 {
-	*ep = (struct rig_ep){ .info = trial_getinfo(options, NULL, 0) };
-	if (options->domain && trial.link >= RIG_RC)
-		ep->info = ep->info->next;
+	*ep = (struct rig_ep){ .info = info };
 	OPEN(ep->fabric, fi_fabric(ep->info->fabric_attr, &ep->fabric, NULL));
 	OPEN(ep->domain, fi_domain(ep->fabric, ep->info, &ep->domain, NULL));
 }

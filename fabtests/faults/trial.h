@@ -1,6 +1,6 @@
 /*
  * What the sweep runs once for each point: two sides in one process, opened, used and closed. Any
- * call may fail once the hook has struck, and must then work when it is made again.
+ * call may fail once a fault has struck, and must then work when it is made again.
  */
 #pragma once
 
@@ -13,10 +13,13 @@ struct trial {
 	enum rig_link link;
 	bool single_copy;
 	unsigned int failures_left;
-	bool gives_up;	   /* at the first refusal it closes what is open, and does not try again */
-	bool *refused;	   /* set when a call that opens something fails */
-	void (*end)(void); /* closes, checks and exits */
+	bool gives_up; /* at the first refusal it closes what is open, and does not try again */
+	bool *refused; /* set when a call that opens something fails */
+	bool (*struck)(void);			    /* whether anything may have failed yet */
+	void (*on_failure)(void), (*on_idle)(void); /* or NULL */
+	void (*end)(void);			    /* closes, checks and exits */
 
+	bool fell_to_tcp;
 	struct fid *objects[TRIAL_OBJECTS]; /* in the order of opening */
 	size_t object_count;
 	struct fi_info *infos[TRIAL_OBJECTS];
@@ -45,8 +48,7 @@ void trial_close_all(void);
 /* The trial owns the list. */
 struct fi_info *trial_getinfo(const struct rig_ep_options *options, const char *node,
 			      uint64_t flags);
-/* Fills in the fabric and the domain. */
-void trial_open_domain(struct rig_ep *ep, const struct rig_ep_options *options);
+void trial_open_domain(struct rig_ep *ep, struct fi_info *info);
 fi_addr_t trial_insert(struct fid_av *av, struct fid_ep *other);
 
 /* The two kinds of trial. */

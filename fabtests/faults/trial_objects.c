@@ -137,7 +137,7 @@ void trial_objects(void)
 	trial_getinfo(&options, "127.0.0.1", FI_SOURCE);
 	trial_getinfo(&options, "127.0.0.1", 0);
 	hook_step("domain");
-	trial_open_domain(&own, &options);
+	trial_open_domain(&own, trial_getinfo(&options, NULL, 0));
 	open_queues();
 	open_endpoint();
 	open_scalable_endpoint();

@@ -53,12 +53,11 @@ static void make_memory(void)
 		ones[i] = 1;
 }
 
-static void open_side(struct rig_ep *ep, struct rig_ep_options options)
+static void open_side(struct rig_ep *ep, struct fi_info *info)
 {
 	struct fi_cq_attr cq = { .format = FI_CQ_FORMAT_TAGGED };
 
-	options.caps = CAPS;
-	trial_open_domain(ep, &options);
+	trial_open_domain(ep, info);
 	OPEN(ep->av, fi_av_open(ep->domain, &(struct fi_av_attr){ 0 }, &ep->av, NULL));
 	OPEN(ep->cq, fi_cq_open(ep->domain, &cq, &ep->cq, NULL));
 	OPEN(ep->fid, fi_endpoint(ep->domain, ep->info, &ep->fid, NULL));
@@ -102,6 +101,8 @@ static void poll_sides(bool both)
 	take_entries(caller);
 	if (both)
 		take_entries(answerer);
+	if (trial.on_idle)
+		trial.on_idle();
 	sched_yield();
 }
 
@@ -159,7 +160,8 @@ static int try_message(struct rig_ep *from, struct rig_ep *to, size_t size, bool
 			receive = post_receive(to, tag);
 	}
 	if (RIG_HERE(outcome(send, true)))
-		rig_ok(fi_cancel(&to->fid->fid, receive));
+		while (trial_failed("fi_cancel", fi_cancel(&to->fid->fid, receive)))
+			;
 	if (!RIG_HERE(outcome(receive, true)))
 		rig_same(arrived, pattern, size);
 	return send->err ?: receive->err;
@@ -269,18 +271,22 @@ static void check_paths(void)
 
 void trial_transfers(void)
 {
+	struct fi_info *manual, *automatic;
 	struct region private, shared;
 
 	if (!private_memory)
 		make_memory();
 	try_count = 0;
+	hook_step("getinfo");
+	manual = trial_getinfo(&(struct rig_ep_options){ .caps = CAPS }, NULL, 0);
+	automatic = trial_getinfo(
+		&(struct rig_ep_options){ .caps = CAPS, .progress = FI_PROGRESS_AUTO }, NULL, 0);
 	hook_step("open the caller");
-	open_side(caller, (struct rig_ep_options){ 0 });
+	open_side(caller, manual);
 	hook_step("open the answerer");
 	answerer = trial.link == RIG_SELF ? caller : &sides[1];
 	if (answerer != caller)
-		open_side(answerer,
-			  (struct rig_ep_options){ .progress = FI_PROGRESS_AUTO, .domain = 1 });
+		open_side(answerer, automatic->next ?: automatic);
 	to_answerer = trial_insert(caller->av, answerer->fid);
 	to_caller = trial_insert(answerer->av, caller->fid);
 	open_region(&private, private_memory, 1);
@@ -300,6 +306,9 @@ void trial_transfers(void)
 	for (size_t i = 0; i < try_count; i++)
 		if (tries[i].sum)
 			rig_check(*tries[i].sum <= 1, "an add took effect twice");
-	if (!hook_fault()->call)
+	if (!trial.struck())
 		check_paths();
+	trial.fell_to_tcp = rig_counter(caller, "peers_tcp") > 0;
+	hook_step("close");
+	trial_close(&caller->fid->fid);
 }

@@ -1,0 +1,80 @@
+/* Connecting, transferring and closing over and over leaves nothing behind. */
+#include <stdio.h>
+#include "api/extras.h"
+#include "census.h"
+
+#define ROUNDS_FULL 10000
+#define ROUNDS_USUAL 200
+#define WARM_UP 6
+#define LARGE 70001
+/* A leak is a block of at least 32 bytes, each round or every other one. */
+#define HEAP_SLACK 256
+
+#define TWO_SIDES                                                                                 \
+	.ranks = 2, .bare = true, .shared_window = true, .timeout = 3600, .ep.caps = ALL_CLASSES, \
+	.ep.window_size = 128 * KIB
+
+static void transfer(struct rig *rig, int caller)
+{
+	static char out[LARGE], in[LARGE];
+	struct rig_ep *ep = &rig->ep;
+	const struct rig_remote *other = &ep->peer[!rig->rank];
+
+	rig_fill(out, LARGE, caller);
+	if (rig->rank == caller) {
+		op_works(ep, other);
+		rig_post(ep, fi_send(ep->fid, out, LARGE, NULL, other->addr, out));
+		rig_done(ep, out);
+		rig_true(rig_counter(ep, rig_peers_counter(rig->link)) > 0);
+	} else {
+		rig_ok(fi_recv(ep->fid, in, LARGE, NULL, FI_ADDR_UNSPEC, in));
+		rig_done(ep, in);
+		rig_same(in, out, LARGE);
+	}
+}
+
+static void run_round(struct rig *rig, unsigned int round, bool stays)
+{
+	struct rig_ep *ep = &rig->ep;
+
+	rig_note("round %u", round);
+	if (!ep->fid)
+		rig_ep_open(ep, &rig->options.ep);
+	rig_connect(rig, ep);
+	transfer(rig, (int)round % 2);
+	rig_barrier(rig);
+	if (!stays) {
+		rig_ep_close(ep);
+		return;
+	}
+	while (RIG_HERE(rig_counter(ep, "peers_lost") <= round))
+		rig_idle();
+	for (int rank = 0; rank < rig->ranks; rank++)
+		rig_ok(fi_av_remove(ep->av, &ep->peer[rank].addr, 1, 0));
+}
+
+static void run_rounds(struct rig *rig, bool stays)
+{
+	unsigned int rounds =
+		number_from("WEFT_TEST_ROUNDS", in_full() ? ROUNDS_FULL : ROUNDS_USUAL);
+	struct census before;
+
+	for (unsigned int round = 0; round < WARM_UP; round++)
+		run_round(rig, round, stays);
+	before = census_take();
+	for (unsigned int round = WARM_UP; round < WARM_UP + rounds; round++)
+		run_round(rig, round, stays);
+	census_expect(&before, stays ? HEAP_SLACK : 0);
+	if (stays)
+		rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), WARM_UP + rounds);
+}
+
+RIG_TEST_ALL(rounds, with_fresh_endpoints_leave_nothing, TWO_SIDES)
+{
+	run_rounds(rig, false);
+}
+
+RIG_TEST_ALL(rounds, with_one_side_that_stays_leave_nothing, TWO_SIDES)
+{
+	run_rounds(rig, rig->rank == rig->target);
+}
