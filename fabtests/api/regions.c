@@ -197,11 +197,17 @@ static char *map_pages(void *where, size_t count, int flags)
 }
 
 /* Far from where the kernel places mappings, so that nothing else moves into the hole. */
+#ifdef __SANITIZE_THREAD__
+#define FAR_AWAY (UINT64_C(1) << 38)
+#else
+#define FAR_AWAY (UINT64_C(1) << 45)
+#endif
+
 static void map_around_a_hole(struct rig *rig, void *arg)
 {
 	char **pages = arg;
 
-	*pages = map_pages((void *)(UINT64_C(1) << 45), 3, 0);
+	*pages = map_pages((void *)FAR_AWAY, 3, 0);
 	rig_ok(munmap(*pages + getpagesize(), getpagesize()));
 }
 

@@ -125,7 +125,7 @@ RIG_TEST_ALL(triggers, relay_between_sleeping_ranks, TRIGGERED, .ep.progress = F
 		describe(&stores[lap], rig, next, lap + 1);
 		trigger(&stores[lap], landed, lap + (rig->rank != 0), 0);
 	}
-	while (rig->rank == 0 && *(_Atomic uint64_t *)rig->ep.window.memory != LAPS)
+	while (rig->rank == 0 && rig_watch_word(rig->ep.window.memory) != LAPS)
 		RIG_HERE(usleep(1000));
 	rig_barrier_asleep(rig);
 	rig_drain(&rig->ep, LAPS);
