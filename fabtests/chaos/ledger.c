@@ -62,6 +62,9 @@ const char *ledger_counter_name(enum counter counter)
 	};
 	static char peers[32];
 
+	/* Datagrams need no new connection after an error. */
+	if (counter == COUNTER_RECONNECTS && chaos.in_vm && !chaos.is_rc)
+		return "qp_resets";
 	if (counter != COUNTER_PEERS)
 		return names[counter];
 	snprintf(peers, sizeof(peers), "peers_%s", chaos.link);
