@@ -224,7 +224,7 @@ static ssize_t ep_cancel(struct fid *fid, void *user_context)
 		return context->sides ? -FI_EOPBADSTATE : -FI_ENOSYS;
 	/* Triggers first: one that fires meanwhile is then found in the inbox. */
 	if (user_context && !weft_deferred_cancel(context, user_context) && context->inbox)
-		weft_inbox_cancel(context->inbox, user_context);
+		return weft_inbox_cancel(context->inbox, user_context);
 	return 0;
 }
 

@@ -1,10 +1,10 @@
 /* Posting, peeking at and cancelling receives. */
+#include <weft/base/alloc.h>
 #include "vigil.h"
 
 int weft_inbox_open(struct weft_inbox **opened)
 {
-	size_t size = weft_align_up(sizeof(struct weft_inbox), WEFT_CACHE_LINE);
-	struct weft_inbox *inbox = aligned_alloc(WEFT_CACHE_LINE, size);
+	struct weft_inbox *inbox = weft_alloc_lines(sizeof(*inbox));
 
 	if (!inbox)
 		return -FI_ENOMEM;
@@ -303,32 +303,34 @@ size_t weft_inbox_room(struct weft_inbox *inbox)
 	return WEFT_RX_SIZE_MAX - count;
 }
 
-static bool cancel(struct weft_inbox *inbox, struct weft_matcher *matcher, void *context)
+static struct weft_receive *find_posted(struct weft_inbox *inbox, void *context)
 {
 	struct weft_receive *receive;
 
-	weft_list_for_each(receive, &matcher->wanted, wanted.by_age) {
-		if (receive->request.context == context)
-			break;
+	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++) {
+		weft_list_for_each(receive, &inbox->matchers[i].wanted, wanted.by_age) {
+			if (receive->request.context == context)
+				return receive;
+		}
 	}
-	if (!receive)
-		return false;
-	if (!receive->pulls)
-		return weft_receive_fail(receive, NULL,
-					 (struct weft_outcome){ FI_ECANCELED, NULL });
-	/* A buffer that is still being filled is reported when its last pull ends. */
-	weft_receive_retire(receive);
-	receive->cancelled = true;
-	return true;
+	return NULL;
 }
 
-bool weft_inbox_cancel(struct weft_inbox *inbox, void *context)
+int weft_inbox_cancel(struct weft_inbox *inbox, void *context)
 {
-	bool cancelled = false;
+	static const struct weft_outcome cancelled = { FI_ECANCELED, NULL };
+	struct weft_receive *receive;
+	int err = 0;
 
 	weft_lock(&inbox->lock);
-	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers) && !cancelled; i++)
-		cancelled = cancel(inbox, &inbox->matchers[i], context);
+	receive = find_posted(inbox, context);
+	if (receive && receive->pulls) {
+		/* A buffer that is still being filled is reported when its last pull ends. */
+		weft_receive_retire(receive);
+		receive->cancelled = true;
+	} else if (receive && !weft_receive_fail(receive, NULL, cancelled)) {
+		err = -FI_ENOMEM;
+	}
 	weft_unlock(&inbox->lock);
-	return cancelled;
+	return err;
 }

@@ -190,11 +190,12 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 		[WEFT_TYPE_RECLAIM] = { weft_reclaim_arrived, sizeof(struct weft_note) },
 		[WEFT_TYPE_RETURN] = { weft_return_arrived, sizeof(struct weft_note) },
 	};
-	const struct weft_head *head = message;
+	/* Read once: a neighbour can change what lies in its ring. */
+	const volatile struct weft_head *head = message;
+	uint8_t type = length >= sizeof(*head) ? head->type : WEFT_TYPES;
 
-	if (likely(length >= sizeof(*head) && head->type < WEFT_TYPES &&
-		   length >= types[head->type].least))
-		types[head->type].handle(weft_peer_of(channel), message, length);
+	if (likely(type < WEFT_TYPES && length >= types[type].least))
+		types[type].handle(weft_peer_of(channel), message, length);
 	else
 		weft_peer_reject(weft_peer_of(channel));
 }

@@ -23,5 +23,5 @@ struct weft_inbox *weft_transport_inbox(struct weft_transport *transport);
 
 int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request *request);
 size_t weft_inbox_room(struct weft_inbox *inbox);
-/* True if a posted receive was cancelled. */
-bool weft_inbox_cancel(struct weft_inbox *inbox, void *context);
+/* -FI_ENOMEM if the receive stays posted for want of an entry. Finding none is no error. */
+int weft_inbox_cancel(struct weft_inbox *inbox, void *context);

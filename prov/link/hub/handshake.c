@@ -141,7 +141,8 @@ int weft_handshake_join(struct weft_handshake *handshake)
 {
 	const struct weft_step *step = &handshake->talk.step;
 	struct weft_channel *channel = handshake->channel;
-	int err = channel->conn->ops->join(channel->conn, step->address);
+	int err = step->from_channel ? channel->conn->ops->join(channel->conn, step->address) :
+				       -FI_EINVAL;
 
 	if (err)
 		return err;

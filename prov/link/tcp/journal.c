@@ -26,7 +26,7 @@ static struct tcp_page *add_page(struct tcp_journal *journal, struct tcp_pages *
 		pages->first = page->next;
 		pages->count--;
 	} else {
-		page = weft_malloc(TCP_PAGE_SIZE);
+		page = weft_alloc_lines(TCP_PAGE_SIZE);
 		if (!page)
 			return NULL;
 	}

@@ -173,15 +173,19 @@ static bool tcp_drained(struct weft_conn *base)
 	struct tcp_conn *conn = tcp_conn_of(base);
 	int in_kernel;
 
-	if (conn->out.acknowledged == conn->out.end)
+	if (conn->out.acknowledged == conn->out.end || conn->parted)
 		return true;
 	return conn->fd >= 0 && !conn->mute && conn->out.written == conn->out.end &&
 	       !ioctl(conn->fd, SIOCOUTQ, &in_kernel) && !in_kernel;
 }
 
+/* It is not worth the wait for a delayed ACK: a peer that misses it calls, and is refused. */
 static void tcp_farewell(struct weft_conn *base)
 {
-	weft_tcp_send_bare(tcp_conn_of(base), TCP_FAREWELL);
+	struct tcp_conn *conn = tcp_conn_of(base);
+
+	conn->parted = tcp_drained(base);
+	weft_tcp_send_bare(conn, TCP_FAREWELL);
 }
 
 static void tcp_destroy(struct weft_conn *base)

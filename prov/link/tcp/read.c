@@ -21,7 +21,7 @@ static bool borrow(struct tcp_conn *conn)
 		link->spares = link->spares->next;
 		link->spare_count--;
 	} else {
-		conn->in = weft_malloc(sizeof(*conn->in));
+		conn->in = weft_alloc_lines(sizeof(*conn->in));
 		if (!conn->in) {
 			weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a buffer");
 			return false;

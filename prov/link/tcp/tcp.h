@@ -51,6 +51,7 @@ struct tcp_conn {
 	int fd;		/* or -1 */
 	bool congested; /* the socket is full, and watched for room */
 	bool mute;	/* it writes no more; what the peer sent is still read to its end */
+	bool parted;	/* all but the farewell has reached the peer's host */
 	struct tcp_journal out;
 	struct tcp_buffer *in;
 	uint64_t received, reported;
