@@ -1,0 +1,29 @@
+PEERS_FILES = \
+	fabtests/api/extras.c \
+	fabtests/api/op.c \
+	fabtests/api/process.c \
+	fabtests/api/reference.c \
+	fabtests/peers/common.c \
+	fabtests/peers/common.h \
+	fabtests/peers/stream.c \
+	fabtests/peers/stream.h
+
+check_LTLIBRARIES += fabtests/libpeers.la
+fabtests_libpeers_la_SOURCES = $(PEERS_FILES)
+fabtests_libpeers_la_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_libpeers_la_LIBADD = fabtests/librig.la
+
+check_PROGRAMS += fabtests/peers/loss-tests
+fabtests_peers_loss_tests_SOURCES = fabtests/peers/loss.c
+fabtests_peers_loss_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_peers_loss_tests_LDADD = fabtests/libpeers.la
+
+check_PROGRAMS += fabtests/peers/socket-tests
+fabtests_peers_socket_tests_SOURCES = fabtests/peers/sockets.c
+fabtests_peers_socket_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_peers_socket_tests_LDADD = fabtests/libpeers.la
+
+check_PROGRAMS += fabtests/peers/sharing-tests
+fabtests_peers_sharing_tests_SOURCES = fabtests/peers/sharing.c
+fabtests_peers_sharing_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_peers_sharing_tests_LDADD = fabtests/libpeers.la

@@ -1,0 +1,60 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include "common.h"
+
+#define NAP_MICROSECONDS 2000
+
+void shorten_timeout(struct rig *rig)
+{
+	setenv("FI_WEFT_TIMEOUT", "2s", 1);
+}
+
+void expect_silence(struct rig_ep *ep, double seconds)
+{
+	struct fi_cq_err_entry entry;
+
+	for (int naps = (int)(seconds * 1e6 / NAP_MICROSECONDS / 10); naps; naps--) {
+		rig_check(!rig_poll(ep, &entry), "an entry came, with error %d", entry.err);
+		usleep(10 * NAP_MICROSECONDS);
+	}
+}
+
+int await_error(struct rig_ep *ep, const void *context, const char *words)
+{
+	struct fi_cq_err_entry entry;
+	const char *text;
+
+	while (!rig_poll(ep, &entry))
+		usleep(NAP_MICROSECONDS);
+	rig_true(entry.err && entry.op_context == context);
+	text = fi_cq_strerror(ep->cq, entry.prov_errno, entry.err_data, NULL, 0);
+	rig_check(strstr(text, words), "\"%s\" lacks \"%s\"", text, words);
+	return entry.err;
+}
+
+void post_receive(struct rig_ep *ep, void *buffer, size_t size, fi_addr_t from, uint64_t tag)
+{
+	rig_post(ep, fi_trecv(ep->fid, buffer, size, NULL, from, tag, 0, buffer));
+}
+
+void pass_message(struct rig_ep *from, fi_addr_t to, struct rig_ep *receiver, fi_addr_t source)
+{
+	uint64_t sent = 0x5eed, received = 0;
+
+	post_receive(receiver, &received, sizeof(received), source, sent);
+	rig_post(from, fi_tsend(from->fid, &sent, sizeof(sent), NULL, to, sent, &sent));
+	rig_done(from, &sent);
+	rig_done(receiver, &received);
+	rig_equal(received, sent);
+}
+
+void move_to_address(struct rig_ep *ep, const void *address, size_t size)
+{
+	if (ep->fid)
+		close_fid(ep->fid);
+	ep->fid = endpoint_open(ep, ep->cq);
+	rig_ok(fi_setname(&ep->fid->fid, (void *)address, size));
+	rig_ok(fi_enable(ep->fid));
+	memmove(ep->name, address, size);
+}

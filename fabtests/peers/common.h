@@ -1,0 +1,21 @@
+/* What the tests of lost, stopped and reconnected peers share. */
+#pragma once
+
+#include "api/extras.h"
+
+/* The least that FI_WEFT_TIMEOUT takes, which shorten_timeout() sets. */
+#define TIMEOUT_SECONDS 2
+/* A rendezvous on every link. */
+#define LARGE (300 * KIB)
+#define DIRECTED_CAPS (ALL_CLASSES | FI_DIRECTED_RECV)
+
+void shorten_timeout(struct rig *rig);
+/* Polls the endpoint now and then for that long. No entry may come. */
+void expect_silence(struct rig_ep *ep, double seconds);
+/* Waits, mostly asleep, for an error entry whose text holds these words. Returns the error. */
+int await_error(struct rig_ep *ep, const void *context, const char *words);
+void post_receive(struct rig_ep *ep, void *buffer, size_t size, fi_addr_t from, uint64_t tag);
+/* A tagged message from another endpoint of this thread, which ends on both sides. */
+void pass_message(struct rig_ep *from, fi_addr_t to, struct rig_ep *receiver, fi_addr_t source);
+/* Opens an endpoint whose name is that socket address, in place of ep's own. */
+void move_to_address(struct rig_ep *ep, const void *address, size_t size);
