@@ -292,6 +292,7 @@ void weft_dial(struct weft_channel *channel)
 		start(handshake);
 		return;
 	}
+	weft_stats_add(hub->stats, WEFT_STAT_calls_queued, hub->calls >= CALLS_MAX);
 	weft_list_move_tail(&hub->queued_calls, &handshake->node);
 	weft_dial_queued(hub);
 }
