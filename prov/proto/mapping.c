@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
@@ -12,6 +13,21 @@
 #define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
 #endif
+
+/* PROCMAP_QUERY, of Linux 6.11. The headers that weft is built against may be older. */
+struct area_query {
+	uint64_t size, flags, address;
+	uint64_t start, end, rights;
+	uint64_t unused[7];
+};
+
+#define AREA_QUERY _IOWR('f', 17, struct area_query)
+
+enum {
+	AREA_READABLE = 1 << 0,
+	AREA_WRITABLE = 1 << 1,
+	AREA_SHARED = 1 << 3,
+};
 
 void weft_areas_open(struct weft_areas *areas)
 {
@@ -47,6 +63,33 @@ void weft_areas_close(struct weft_areas *areas)
 		fclose(areas->file);
 }
 
+/*
+ * The bounds and rights of the area that holds an address; false for a hole. Addresses must rise from
+ * call to call. Reading the list up to there takes ten times as long as the query, or more.
+ */
+static bool find_area(struct weft_areas *areas, uintptr_t address, struct weft_area *area)
+{
+	struct area_query query = { .size = sizeof(query), .address = address };
+
+	if (areas->file && !areas->line) {
+		if (!ioctl(fileno(areas->file), AREA_QUERY, &query)) {
+			*area = (struct weft_area){ .start = query.start,
+						    .end = query.end,
+						    .readable = query.rights & AREA_READABLE,
+						    .writable = query.rights & AREA_WRITABLE,
+						    .shared = query.rights & AREA_SHARED };
+			return true;
+		}
+		if (errno == ENOENT)
+			return false;
+	}
+	while (weft_areas_next(areas, area)) {
+		if (area->end > address)
+			return area->start <= address;
+	}
+	return false;
+}
+
 enum weft_mapping weft_mapping_examine(const void *base, size_t length, bool write)
 {
 	uintptr_t next = (uintptr_t)base, end = next + length;
@@ -57,10 +100,8 @@ enum weft_mapping weft_mapping_examine(const void *base, size_t length, bool wri
 	if (end < next)
 		return WEFT_MAPPING_SPARSE;
 	weft_areas_open(&areas);
-	while (next < end && weft_areas_next(&areas, &area)) {
-		if (area.end <= next)
-			continue;
-		if (area.start > next || !area.readable || (write && !area.writable))
+	while (next < end && find_area(&areas, next, &area)) {
+		if (!area.readable || (write && !area.writable))
 			break;
 		shared |= area.shared;
 		next = area.end;
