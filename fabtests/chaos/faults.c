@@ -117,18 +117,19 @@ static void set_cable(int victim, bool plugged)
 static bool pull_briefly(int victim, uint64_t *random)
 {
 	uint64_t before = ledger_tally(TALLY_DELAYED);
-	uint32_t start = chaos_now();
 	bool overdone;
 
+	/* On a busy host. TCP doubles its pauses, so it may stay silent for twice as long. */
+	ledger->overdone_at = chaos_now() + chaos.timeout / 3;
 	mark_parted(victim, TROUBLE_JOLT, true);
 	set_cable(victim, false);
 	chaos_sleep(chaos.timeout / 32);
 	sleep_up_to(chaos.timeout / 8, random);
 	set_cable(victim, true);
-	/* On a busy host. TCP doubles its pauses, so it may stay silent for twice as long. */
-	overdone = chaos_now() - start > chaos.timeout / 3;
+	overdone = chaos_now() > ledger->overdone_at;
 	if (overdone)
 		mark_parted(victim, TROUBLE_LETHAL, true);
+	ledger->overdone_at = 0;
 	chaos_sleep(AFTERMATH);
 	if (overdone)
 		mark_parted(victim, TROUBLE_LETHAL, false);

@@ -111,7 +111,8 @@ struct member {
 };
 
 struct ledger {
-	atomic_bool quiet; /* post no more */
+	atomic_bool quiet;	      /* post no more */
+	_Atomic uint32_t overdone_at; /* when the short pull under way is no longer short, or 0 */
 	struct member member[RANKS];
 	_Atomic uint64_t letter_count;
 	uint64_t letters_max;

@@ -3,6 +3,8 @@
  * share the supervisor's, and have no cable. The VM's one cable joins the even ranks to the odd.
  */
 #include <fcntl.h>
+#include <linux/pkt_sched.h>
+#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -73,6 +75,8 @@ void network_open(void)
 
 	if (chaos.in_vm) {
 		rig_check(if_nametoindex("cable0"), "%s runs only under rxe-vm", chaos.link);
+		/* All else there yields to Soft-RoCE, but a cable must go back in on time. */
+		rig_ok(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }));
 		return;
 	}
 	rig_check(!unshare(CLONE_NEWUSER | CLONE_NEWNET), "user namespaces are needed: %m");
@@ -89,6 +93,8 @@ void network_enter(int rank)
 {
 	if (chaos.is_tcp)
 		rig_ok(setns(namespaces[rank], CLONE_NEWNET));
+	if (chaos.in_vm)
+		rig_ok(sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){ 0 }));
 }
 
 struct sockaddr_in network_address(int rank)
@@ -107,14 +113,58 @@ bool network_parts(int victim, int one, int other)
 	return chaos.in_vm ? (one + other) % 2 : (one == victim) != (other == victim);
 }
 
+/* A request with one attribute. In the VM, starting ip or tc takes longer than a short pull. */
+static void ask_kernel(uint16_t type, uint16_t flags, const void *head, size_t head_size,
+		       uint16_t name, const void *value, size_t size)
+{
+	union {
+		struct nlmsghdr header;
+		char bytes[256];
+	} message = { .bytes = "" };
+	struct rtattr *attribute = (void *)(message.bytes + NLMSG_SPACE(head_size));
+	const struct nlmsgerr *answer = NLMSG_DATA(&message.header);
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+
+	message.header.nlmsg_len = NLMSG_SPACE(head_size) + RTA_SPACE(size);
+	message.header.nlmsg_type = type;
+	message.header.nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | flags;
+	memcpy(NLMSG_DATA(&message.header), head, head_size);
+	*attribute = (struct rtattr){ RTA_LENGTH(size), name };
+	memcpy(RTA_DATA(attribute), value, size);
+	rig_true(send(fd, &message, message.header.nlmsg_len, 0) > 0);
+	rig_true(recv(fd, &message, sizeof(message), 0) > 0);
+	rig_ok(answer->error);
+	close(fd);
+}
+
+static int interface_index(const char *stem, int number)
+{
+	char name[IF_NAMESIZE];
+
+	snprintf(name, sizeof(name), "%s%d", stem, number);
+	return (int)if_nametoindex(name);
+}
+
 /* Packets vanish, and no interface goes down: nobody is told. */
 void network_set_cable(int victim, bool plugged)
 {
-	if (chaos.in_vm)
-		shell("for end in 0 1; do echo qdisc %s dev cable$end root %s; done | tc -batch -",
-		      plugged ? "delete" : "add", plugged ? "" : "netem loss 100%");
-	else
-		shell("ip link set port%d %s", victim, plugged ? "master bridge0" : "nomaster");
+	static const char blackhole[] = "blackhole";
+
+	if (chaos.is_tcp) {
+		struct ifinfomsg port = { .ifi_index = interface_index("port", victim) };
+		int master = plugged ? interface_index("bridge", 0) : 0;
+
+		ask_kernel(RTM_SETLINK, 0, &port, sizeof(port), IFLA_MASTER, &master,
+			   sizeof(master));
+		return;
+	}
+	for (int end = 0; end < 2; end++) {
+		struct tcmsg root = { .tcm_ifindex = interface_index("cable", end),
+				      .tcm_parent = TC_H_ROOT };
+
+		ask_kernel(plugged ? RTM_DELQDISC : RTM_NEWQDISC, plugged ? 0 : NLM_F_CREATE, &root,
+			   sizeof(root), TCA_KIND, blackhole, sizeof(blackhole));
+	}
 }
 
 /* Through a copy, since the service thread may give the number to another socket meanwhile. */

@@ -212,6 +212,10 @@ static bool is_unchanged(const struct slot *slot, enum trouble trouble)
 
 static bool was_spared(const struct slot *slot, enum trouble trouble)
 {
+	uint32_t overdone_at = ledger->overdone_at;
+
+	if (overdone_at && chaos_now() > overdone_at)
+		return false;
 	return slot->calm[trouble] && is_unchanged(slot, trouble);
 }
 
