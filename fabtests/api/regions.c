@@ -218,7 +218,7 @@ static void fill_the_hole(struct rig *rig, void *arg)
 	map_pages(*pages + getpagesize(), 1, MAP_FIXED_NOREPLACE);
 }
 
-RIG_TEST(regions, may_hold_pages_that_are_mapped_later)
+static void check_a_hole(struct rig *rig)
 {
 	const size_t page = getpagesize();
 	struct rig_region_options options = { .size = 3 * page };
@@ -237,6 +237,21 @@ RIG_TEST(regions, may_hold_pages_that_are_mapped_later)
 	op_run(&rig->ep, op_word(&word, OP_FETCH, &region, page, 6));
 	rig_equal(peek_word(rig, &region, page), 6);
 	rig_remote_close(rig, &region);
+}
+
+RIG_TEST(regions, may_hold_pages_that_are_mapped_later)
+{
+	check_a_hole(rig);
+}
+
+static void imitate_an_old_kernel(struct rig *rig)
+{
+	rig_forbid_mapping_query();
+}
+
+RIG_TEST(regions, have_their_holes_found_on_an_old_kernel, .prepare = imitate_an_old_kernel)
+{
+	check_a_hole(rig);
 }
 
 RIG_TEST(regions, may_be_read_only_memory)

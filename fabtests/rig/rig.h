@@ -89,6 +89,8 @@ enum rig_link rig_link(void);
 const char *rig_peers_counter(enum rig_link link);
 /* Makes process_vm_readv() and process_vm_writev() fail in this thread and those that it starts. */
 void rig_forbid_single_copy(void);
+/* Likewise for the query on /proc/self/maps, which Linux lacks before 6.11. */
+void rig_forbid_mapping_query(void);
 
 /* Waits for every rank, polling this thread's endpoints and serving rig_call(). */
 void rig_barrier(struct rig *rig);

@@ -1,12 +1,23 @@
-/* What a container's seccomp profile does to a process. */
+/* What a container's seccomp profile, or an old kernel, does to a process. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
 #include "rig.h"
+
+#define PROCMAP_QUERY_REQUEST 0xc0686611
+
+static void install(struct sock_filter *steps, unsigned short count)
+{
+	struct sock_fprog filter = { count, steps };
+
+	rig_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+	rig_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+}
 
 void rig_forbid_single_copy(void)
 {
@@ -17,12 +28,25 @@ void rig_forbid_single_copy(void)
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
 	};
-	struct sock_fprog filter = { RIG_COUNT(steps), steps };
 	char byte = 0;
 	struct iovec own = { &byte, 1 };
 
-	rig_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	rig_ok(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter));
+	install(steps, RIG_COUNT(steps));
 	rig_true(process_vm_readv(getpid(), &own, 1, &own, 1, 0) < 0 && errno == EPERM);
 	rig_true(process_vm_writev(getpid(), &own, 1, &own, 1, 0) < 0 && errno == EPERM);
+}
+
+void rig_forbid_mapping_query(void)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 2),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PROCMAP_QUERY_REQUEST, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
+	};
+
+	install(steps, RIG_COUNT(steps));
+	rig_true(ioctl(-1, PROCMAP_QUERY_REQUEST, NULL) < 0 && errno == ENOTTY);
 }

@@ -103,6 +103,18 @@ RIG_TEST(windows, in_an_open_file_need_no_target, LARGE_WINDOW, .prepare = use_o
 	work_on_stopped_target(rig, view);
 }
 
+static void use_open_file_on_an_old_kernel(struct rig *rig)
+{
+	rig_forbid_mapping_query();
+	use_open_file(rig);
+}
+
+RIG_TEST(windows, are_found_on_an_old_kernel, LARGE_WINDOW,
+	 .prepare = use_open_file_on_an_old_kernel)
+{
+	expect_mapped(&rig->ep, rig->remote, true);
+}
+
 static void work_on_inherited_pages(struct rig *rig)
 {
 	expect_mapped(&rig->ep, rig->remote, true);
