@@ -82,8 +82,7 @@ static void run_with_ever_more_room(struct rig *rig)
 {
 	struct met *met = shortage.met = (struct met *)rig->board;
 
-	if (rig->link == RIG_SHM)
-		setenv("FI_WEFT_LINKS", "self,shm,tcp", 1);
+	trial_allow_tcp();
 	rig_ok(getrlimit(shortage.resource, &usual));
 	trial = (struct trial){ .link = rig->link,
 				.single_copy = rig->single_copy,

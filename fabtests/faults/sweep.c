@@ -1,4 +1,5 @@
 /* Fails each allocation, system call and verbs call of the plugin in turn. */
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +13,8 @@
 #define QUIET_TRIALS 3
 /* A lost connection fails what either side does next. */
 #define FAILURES_EACH 2
+/* Within a run of one verbs call, such as the filling of a receive queue. */
+#define REPEAT_STRIDE 6
 
 struct sweep {
 	void (*run)(void);
@@ -62,14 +65,14 @@ static bool try_next_point(void)
 		rig_try(run_trial, NULL, number_from("WEFT_TEST_PATIENCE", HANG_SECONDS));
 	const struct hook_fault *fault = hook_fault();
 
-	if (!failure)
+	if (!failure && !(fault->call && number_from("WEFT_TEST_LIST", 0)))
 		return true;
 	rig_check(fault->call || sweep.verbs_call, "with no fault: %s", failure);
 	fprintf(stderr, "%s number %u at %#zx, by %s in \"%s\"%s: %s\n",
 		fault->call ?: "verbs call", fault->nth, fault->offset,
 		fault->by_service ? "weft's thread" : "the application", fault->step,
-		trial.gives_up ? ", giving up" : "", failure);
-	return false;
+		trial.gives_up ? ", giving up" : "", failure ?: "passed");
+	return !failure;
 }
 
 static void prepare(struct rig *rig)
@@ -80,6 +83,9 @@ static void prepare(struct rig *rig)
 	sweep.seed = number_from("WEFT_TEST_SEED", 1);
 	sweep.share = in_full() ? 1 : number_from("WEFT_TEST_SHARE", 1);
 	rig_true(sweep.share > 0);
+	/* A device that fails is given up for good. */
+	if (rig_on_verbs(rig->link))
+		trial_allow_tcp();
 	rig_ok(fi_getparams(&params, &count));
 	fi_freeparams(params);
 	hook_install();
@@ -126,6 +132,7 @@ static void sweep_link(struct rig *rig, unsigned int aftershocks)
 		[RIG_SHM] = "recvmsg",
 		[RIG_TCP] = "sendmsg",
 		[RIG_RC] = "mmap",
+		[RIG_UD] = "mmap",
 	};
 	const char *link = getenv("WEFT_TEST_LINK") ?: "tcp";
 
@@ -133,7 +140,7 @@ static void sweep_link(struct rig *rig, unsigned int aftershocks)
 	run_sweep(rig, link);
 	if (sweep.share > 1)
 		return;
-	rig_true(hook_has_failed(hallmarks[rig->link < RIG_RC ? rig->link : RIG_RC]));
+	rig_true(hook_has_failed(hallmarks[rig->link]));
 	rig_true(rig->link == RIG_SELF || hook_totals().by_service > 0);
 }
 
@@ -158,19 +165,30 @@ RIG_TEST(sweep, of_the_objects, SWEEP)
 
 RIG_TEST(verbs_sweep, of_the_link, SWEEP)
 {
-	unsigned int faulty = 0, failed = 0;
+	unsigned int faulty = 0, failed = 0, done = 0, repeats = 0;
+	const char *latest = NULL;
 	uint64_t state;
 
-	rig_check(rig->link >= RIG_RC, "this sweep is for the verbs links");
+	rig_check(rig_on_verbs(rig->link), "this sweep is for the verbs links");
 	setenv("WEFT_LAB_THREAD_DOMAINS", "16", 1);
 	sweep = (struct sweep){ .run = trial_transfers };
 	prepare(rig);
 	state = sweep.seed;
-	for (unsigned int first = 1; first == 1 || hook_fault()->call; first += sweep.share) {
-		sweep.verbs_call = first + rig_random(&state) % sweep.share;
+	do {
+		unsigned int stride = repeats >= 2 ? REPEAT_STRIDE : 1;
+		const char *call;
+
+		sweep.verbs_call = done + stride + rig_random(&state) % (2 * sweep.share - 1);
 		faulty += !try_next_point();
-		failed += hook_fault()->call != NULL;
-	}
+		call = hook_fault()->call;
+		failed += call != NULL;
+		repeats = call && latest && !strcmp(call, latest) ? repeats + 1 : 0;
+		/* A stride that has left the run is taken again in single steps. */
+		if (repeats || stride == 1 || sweep.share > 1) {
+			done = sweep.verbs_call;
+			latest = call;
+		}
+	} while (latest);
 	printf("sweep of verbs calls: failed %u of about %u\n", failed, sweep.verbs_call);
 	fflush(stdout);
 	rig_check(!faulty, "%u trials failed, as listed above", faulty);
@@ -182,4 +200,44 @@ RIG_TEST(hook, covers_every_import, ALONE)
 	rig_ep_open(&rig->ep, &rig->options.ep);
 	hook_install();
 	rig_true(!hook_knows("socketpair") && !hook_knows("memalign") && !hook_knows("strndup"));
+}
+
+static void *stay(void *unused)
+{
+	for (;;)
+		pause();
+	return NULL;
+}
+
+static void leak(void *kind)
+{
+	static void *volatile kept;
+	pthread_t thread;
+
+	before = census_take();
+	free(rig_alloc(1));
+	if (!strcmp(kind, "1 descriptors"))
+		rig_true(dup(STDERR_FILENO) >= 0);
+	if (!strcmp(kind, "0 descriptors, 0 threads, 65536 bytes mapped"))
+		kept = mmap(NULL, 65536, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	if (!strcmp(kind, "0 descriptors, 0 threads, 0 bytes mapped"))
+		kept = rig_alloc(1);
+	if (!strcmp(kind, "0 descriptors, 1 threads"))
+		rig_ok(pthread_create(&thread, NULL, stay, kept));
+	census_expect(&before, 0);
+}
+
+RIG_TEST(census, sees_each_kind_of_leak, ALONE)
+{
+	static char *const kinds[] = { "1 descriptors", "0 descriptors, 1 threads",
+				       "0 descriptors, 0 threads, 65536 bytes mapped",
+				       "0 descriptors, 0 threads, 0 bytes mapped" };
+
+	census_take();
+	rig_true(!rig_try(leak, "", HANG_SECONDS));
+	for (size_t i = 0; i < RIG_COUNT(kinds); i++) {
+		const char *failure = rig_try(leak, kinds[i], HANG_SECONDS);
+
+		rig_check(failure && strstr(failure, kinds[i]), "it missed %s", kinds[i]);
+	}
 }

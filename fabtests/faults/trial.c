@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include "trial.h"
@@ -54,12 +55,20 @@ void trial_close_all(void)
 	trial.info_count = 0;
 }
 
+void trial_allow_tcp(void)
+{
+	char links[64];
+
+	snprintf(links, sizeof(links), "%s,tcp", getenv("FI_WEFT_LINKS"));
+	setenv("FI_WEFT_LINKS", links, 1);
+}
+
 /* A device that fails is left out of the list. To this caller, who needs it, that is an error. */
 static int find_info(struct fi_info *hints, const char *node, uint64_t flags, struct fi_info **list)
 {
 	int err = fi_getinfo(RIG_API_VERSION, node, node ? "0" : NULL, flags, hints, list);
 
-	if (err || trial.link < RIG_RC || node || (*list)->next)
+	if (err || !rig_on_verbs(trial.link) || node || (*list)->next)
 		return err;
 	fi_freeinfo(*list);
 	return -FI_ENODEV;
@@ -74,6 +83,8 @@ struct fi_info *trial_getinfo(const struct rig_ep_options *options, const char *
 	if (options->auth_key) {
 		hints->ep_attr->auth_key = (uint8_t *)strdup(options->auth_key);
 		hints->ep_attr->auth_key_size = strlen(options->auth_key);
+		hints->domain_attr->auth_key = (uint8_t *)strdup(options->auth_key);
+		hints->domain_attr->auth_key_size = strlen(options->auth_key);
 	}
 	INSIST(find_info(hints, node, flags, &list));
 	trial.infos[trial.info_count++] = list;

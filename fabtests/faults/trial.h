@@ -45,6 +45,7 @@ void trial_close_all(void);
 		trial_keep(&(object)->fid); \
 	} while (0)
 
+void trial_allow_tcp(void);
 /* The trial owns the list. */
 struct fi_info *trial_getinfo(const struct rig_ep_options *options, const char *node,
 			      uint64_t flags);

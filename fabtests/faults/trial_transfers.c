@@ -10,9 +10,9 @@
 #define CAPS (FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define SMALL ((size_t)1000)
 #define LARGE ((size_t)300032)
-#define ARRAY (20 * KIB)
 /* Each try has bytes of its own, since one that has failed may still take effect. */
-#define REGION_SIZE (8 * MIB)
+#define REGION_SIZE (4 * MIB)
+#define SHARED_SIZE (64 * KIB)
 #define TRIES_MAX 128
 
 /* One operation, and its context. */
@@ -35,19 +35,22 @@ static fi_addr_t to_answerer, to_caller;
 static struct try tries[TRIES_MAX];
 static size_t try_count;
 static char pattern[LARGE], arrived[LARGE];
-static uint64_t ones[ARRAY / WORD];
-static char *private_memory, *shared_memory;
+static uint64_t ones[LARGE / WORD];
+static char *private_memory, *shared_memory, *nameless_memory;
 
 /* Once in a process, and before any census. */
 static void make_memory(void)
 {
 	int file = memfd_create("window", 0);
 
-	rig_ok(ftruncate(file, REGION_SIZE));
-	shared_memory = mmap(NULL, REGION_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+	rig_ok(ftruncate(file, SHARED_SIZE));
+	shared_memory = mmap(NULL, SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
 	private_memory =
 		mmap(NULL, REGION_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	rig_true(shared_memory != MAP_FAILED && private_memory != MAP_FAILED);
+	nameless_memory =
+		mmap(NULL, SHARED_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	rig_true(shared_memory != MAP_FAILED && private_memory != MAP_FAILED &&
+		 nameless_memory != MAP_FAILED);
 	rig_fill(pattern, sizeof(pattern), 1);
 	for (size_t i = 0; i < RIG_COUNT(ones); i++)
 		ones[i] = 1;
@@ -66,12 +69,13 @@ static void open_side(struct rig_ep *ep, struct fi_info *info)
 	INSIST(fi_enable(ep->fid));
 }
 
-static void open_region(struct region *region, char *memory, uint64_t key)
+static void open_region(struct region *region, char *memory, size_t size, uint64_t key)
 {
-	*region =
-		(struct region){ .remote = { .addr = to_answerer, .key = key, .memory = memory } };
-	OPEN(region->mr, fi_mr_reg(answerer->domain, memory, REGION_SIZE,
-				   FI_REMOTE_READ | FI_REMOTE_WRITE, 0, key, 0, &region->mr, NULL));
+	*region = (struct region){
+		.remote = { .addr = to_answerer, .key = key, .size = size, .memory = memory }
+	};
+	OPEN(region->mr, fi_mr_reg(answerer->domain, memory, size, FI_REMOTE_READ | FI_REMOTE_WRITE,
+				   0, key, 0, &region->mr, NULL));
 }
 
 static struct try *new_try(void)
@@ -186,7 +190,7 @@ static int try_access(struct region *region, struct op op, bool both)
 	op.source = op.kind == OP_WRITE ? pattern : (char *)ones;
 	op.result = arrived;
 	region->used += (op.size + 63) / 64 * 64;
-	rig_true(region->used <= REGION_SIZE);
+	rig_true(region->used <= region->remote.size);
 	memset(arrived, 0xff, op.size);
 	if (op.kind == OP_READ)
 		memcpy(there, pattern, op.size);
@@ -230,7 +234,7 @@ static void use_private_memory(struct region *region)
 	use("first add", region, ATOMIC(FI_UINT64, FI_SUM, WORD), false);
 	use("add", region, ATOMIC(FI_UINT64, FI_SUM, WORD), true);
 	use("or", region, ATOMIC(FI_UINT64, FI_BOR, WORD), true);
-	use("array", region, ATOMIC(FI_UINT32, FI_SUM, ARRAY), true);
+	use("array", region, ATOMIC(FI_UINT32, FI_SUM, LARGE), true);
 }
 
 static void use_shared_memory(struct region *region)
@@ -262,7 +266,7 @@ static void check_paths(void)
 	rig_true(rig_counter(caller, "send_rendezvous") > 0);
 	rig_true(rig_counter(answerer, "unexpected") >= 2);
 	if (trial.link == RIG_SHM)
-		rig_true(rig_counter(caller, "windows_mapped") > 0);
+		rig_true(rig_counter(caller, "windows_mapped") == 2);
 	if (trial.single_copy)
 		rig_true(rig_counter(answerer, "single_copies") > 0);
 	if (trial.link == RIG_RC)
@@ -272,7 +276,7 @@ static void check_paths(void)
 void trial_transfers(void)
 {
 	struct fi_info *manual, *automatic;
-	struct region private, shared;
+	struct region private, shared, nameless;
 
 	if (!private_memory)
 		make_memory();
@@ -289,8 +293,9 @@ void trial_transfers(void)
 		open_side(answerer, automatic->next ?: automatic);
 	to_answerer = trial_insert(caller->av, answerer->fid);
 	to_caller = trial_insert(answerer->av, caller->fid);
-	open_region(&private, private_memory, 1);
-	open_region(&shared, shared_memory, 2);
+	open_region(&private, private_memory, REGION_SIZE, 1);
+	open_region(&shared, shared_memory, SHARED_SIZE, 2);
+	open_region(&nameless, nameless_memory, SHARED_SIZE, 3);
 
 	message("connect", caller, SMALL, true);
 	message("unexpected eager", caller, SMALL, false);
@@ -299,6 +304,8 @@ void trial_transfers(void)
 	message("back", answerer, SMALL, true);
 	use_private_memory(&private);
 	use_shared_memory(&shared);
+	use("first read with no file", &nameless, RMA(OP_READ, SMALL), true);
+	use("write with no file", &nameless, RMA(OP_WRITE, SMALL), true);
 	use_closed_region(&private);
 
 	/* This also brings out any entry too many. */
