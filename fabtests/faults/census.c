@@ -108,6 +108,19 @@ bool in_full(void)
 	return number_from("WEFT_TEST_FULL", 0);
 }
 
+unsigned int test_share(void)
+{
+	unsigned int share = in_full() ? 1 : number_from("WEFT_TEST_SHARE", 1);
+
+	rig_check(share, "WEFT_TEST_SHARE is 0");
+	return share;
+}
+
+unsigned int test_seed(void)
+{
+	return number_from("WEFT_TEST_SEED", 1);
+}
+
 unsigned int number_from(const char *variable, unsigned int otherwise)
 {
 	const char *text = getenv(variable);

@@ -20,5 +20,8 @@ size_t times_said(const char *text);
 
 /* Whether WEFT_TEST_FULL asks for the long form of each test. */
 bool in_full(void);
+/* A long test runs one of its cases in so many, by WEFT_TEST_SHARE and WEFT_TEST_SEED. */
+unsigned int test_share(void);
+unsigned int test_seed(void);
 /* A number from the environment. */
 unsigned int number_from(const char *variable, unsigned int otherwise);

@@ -5,6 +5,7 @@
 #include <link.h>
 #include <netdb.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/file.h>
@@ -52,6 +53,7 @@ static struct {
 } own = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static uintptr_t plugin_base;
+static char unknown[512];
 static any_call *real[CALLS];
 
 /* Changing or removing a watch, and unlocking, need nothing from the kernel. */
@@ -225,8 +227,9 @@ static void hook_imports(const uintptr_t *dynamic, int table, int size)
 
 		if (!*name || symbol->st_shndx != SHN_UNDEF)
 			continue;
-		rig_check(hook_knows(name), "the plugin imports %s: add it to faults/calls.h",
-			  name);
+		if (!hook_knows(name))
+			snprintf(strchr(unknown, 0), sizeof(unknown) - strlen(unknown), " %s",
+				 name);
 		if (find_call(name) == CALLS)
 			continue;
 		rig_ok(mprotect((void *)(slot - slot % getpagesize()), 1, PROT_READ | PROT_WRITE));
@@ -253,12 +256,13 @@ static int hook_if_plugin(struct dl_phdr_info *object, size_t size, void *unused
 	return 1;
 }
 
-void hook_install(void)
+const char *hook_install(void)
 {
 	record = mmap(NULL, sizeof(*record), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		      0);
 	rig_true(record != MAP_FAILED);
 	rig_check(dl_iterate_phdr(hook_if_plugin, NULL), "the plugin is not loaded");
+	return unknown;
 }
 
 void hook_arm(unsigned int share, unsigned int seed, unsigned int aftershocks)

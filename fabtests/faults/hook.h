@@ -25,8 +25,8 @@ struct hook_totals {
 	unsigned int failed, by_service, passed_over;
 };
 
-/* Once libfabric has loaded the plugin. Fails at an import that calls.h does not know. */
-void hook_install(void);
+/* Once libfabric has loaded the plugin. Returns the imports that calls.h does not know. */
+const char *hook_install(void);
 /* One point in share is failed, chosen by the seed. The aftershocks are allocations after it. */
 void hook_arm(unsigned int share, unsigned int seed, unsigned int aftershocks);
 /* Has the interposer fail that verbs call of the trial instead. */

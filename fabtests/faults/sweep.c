@@ -80,9 +80,8 @@ static void prepare(struct rig *rig)
 	struct fi_param *params;
 	int count;
 
-	sweep.seed = number_from("WEFT_TEST_SEED", 1);
-	sweep.share = in_full() ? 1 : number_from("WEFT_TEST_SHARE", 1);
-	rig_true(sweep.share > 0);
+	sweep.seed = test_seed();
+	sweep.share = test_share();
 	/* A device that fails is given up for good. */
 	if (rig_on_verbs(rig->link))
 		trial_allow_tcp();
@@ -197,8 +196,11 @@ RIG_TEST(verbs_sweep, of_the_link, SWEEP)
 
 RIG_TEST(hook, covers_every_import, ALONE)
 {
+	const char *unknown;
+
 	rig_ep_open(&rig->ep, &rig->options.ep);
-	hook_install();
+	unknown = hook_install();
+	rig_check(!*unknown, "add these to fabtests/faults/calls.h:%s", unknown);
 	rig_true(!hook_knows("socketpair") && !hook_knows("memalign") && !hook_knows("strndup"));
 }
 

@@ -19,6 +19,7 @@
 	(&(struct rig_ep_options){ \
 		.caps = CAPS, .progress = (mode), .domain = (mode) == FI_PROGRESS_AUTO })
 #define WORK_MAX 64
+#define ORDERS 132
 
 enum object {
 	ALIAS,
@@ -193,8 +194,11 @@ static void close_in(const enum object *order)
 static void close_in_order_and_count(const enum object *order)
 {
 	static struct census before;
+	static unsigned int count;
 	char text[OBJECTS + 1] = "";
 
+	if ((count++ + test_seed()) % test_share())
+		return;
 	for (size_t i = 0; i < OBJECTS; i++)
 		text[i] = (char)('0' + order[i]);
 	rig_note("order %s", text);
@@ -227,7 +231,8 @@ RIG_TEST(teardown, in_every_order_leaks_nothing, ALONE, .timeout = 600)
 {
 	enum object order[OBJECTS];
 
-	rig_equal(close_in_each_order(order, 0, BIT(OBJECTS) - 1), 132);
+	rig_true(test_share() <= ORDERS);
+	rig_equal(close_in_each_order(order, 0, BIT(OBJECTS) - 1), ORDERS);
 }
 
 struct notice {
