@@ -2,6 +2,7 @@
  * On tcp each rank has a network namespace, with a cable to a bridge in the supervisor's. Neighbours
  * share the supervisor's, and have no cable. The VM's one cable joins the even ranks to the odd.
  */
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <infiniband/verbs.h>
 #include "chaos.h"
 #include "lab/interposer/interposer.h"
 
@@ -23,6 +25,7 @@
 #define DESCRIPTORS_MAX 256
 
 static int namespaces[RANKS];
+static struct ibv_qp *_Atomic datagram_qp;
 
 __attribute__((format(printf, 1, 2))) static void shell(const char *format, ...)
 {
@@ -183,8 +186,23 @@ static void reset_if_connected(int number)
 	close(fd);
 }
 
+/* An endpoint makes one for datagrams, and keeps it until it closes. */
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	__typeof__(ibv_create_qp) *create = dlsym(RTLD_NEXT, "ibv_create_qp");
+	struct ibv_qp *qp = create(pd, qp_init_attr);
+
+	if (qp && qp->qp_type == IBV_QPT_UD)
+		datagram_qp = qp;
+	return qp;
+}
+
 void network_break_own(void)
 {
+	struct ibv_qp_attr broken = { .qp_state = IBV_QPS_ERR };
+
+	if (datagram_qp)
+		rig_ok(ibv_modify_qp(datagram_qp, &broken, IBV_QP_STATE));
 	if (chaos.in_vm) {
 		interposer_break_peers();
 		return;
