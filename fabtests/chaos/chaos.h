@@ -27,8 +27,8 @@ static inline uint32_t chaos_patience(void)
 	return 15 * chaos.timeout;
 }
 
-#define chaos_await(condition, ...)                                            \
-	for (uint32_t chaos_since = chaos_now(); !(condition); chaos_sleep(5)) \
+#define chaos_await(condition, ...)                                                     \
+	for (uint32_t chaos_since = chaos_now(); !(condition); chaos_sleep(chaos.pace)) \
 	rig_check(chaos_now() - chaos_since < 2 * chaos_patience(), __VA_ARGS__)
 
 /* The supervisor moves into its own namespaces, unless it is in the VM. It has no threads yet. */

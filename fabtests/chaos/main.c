@@ -205,7 +205,7 @@ static void supervise(void)
 		processes[rank].wanted = true;
 	}
 	rig_ok(pthread_create(&director, NULL, direct, NULL));
-	for (; !is_over; chaos_sleep(5)) {
+	for (; !is_over; chaos_sleep(chaos.pace)) {
 		for (int rank = 0; rank < RANKS; rank++)
 			tend(rank);
 	}
