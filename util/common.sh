@@ -4,7 +4,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 root=$PWD
 
-lab_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils iproute2)
+lab_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils zstd iproute2)
 # shellcheck disable=SC2034
 test_packages=(libcriterion-dev libfabric-bin openmpi-bin libopenmpi-dev "${lab_packages[@]}")
 # shellcheck disable=SC2034

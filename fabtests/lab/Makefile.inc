@@ -40,4 +40,4 @@ fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_lab_lab_tests_LDFLAGS = -no-install
 fabtests_lab_lab_tests_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la
 
-EXTRA_DIST += fabtests/lab/rxe-vm
+EXTRA_DIST += fabtests/lab/rxe-vm fabtests/lab/hollow-libraries
