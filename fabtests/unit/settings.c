@@ -42,6 +42,8 @@ Test(settings, have_defaults_when_unset_or_blank)
 	cr_assert_eq(settings.links, WEFT_LINK_BIT(WEFT_LINK_KINDS) - 1);
 	cr_assert_eq(settings.atomics, WEFT_ATOMICS_AUTO);
 	cr_assert_eq(settings.unexpected_limit, (size_t)64 << 20);
+	cr_assert_eq(settings.timeout, UINT64_C(10000000000));
+	cr_assert_eq(settings.max_qps, 1024);
 	cr_assert_eq(settings.gid_index, WEFT_UNSET);
 	cr_assert_eq(settings.pkey, WEFT_UNSET);
 	cr_assert_not(settings.background_progress);
@@ -91,6 +93,16 @@ Test(settings, take_sizes_with_units)
 	}
 }
 
+Test(settings, take_times_with_units)
+{
+	const char *const spellings[] = { "90", "90 S", "90.0sec", "90000ms", "1.5 min", "0.025h" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(spellings); i++) {
+		cr_assert_eq(read_with("FI_WEFT_TIMEOUT", spellings[i]), 0);
+		cr_assert_eq(settings.timeout, UINT64_C(90000000000), "%s", spellings[i]);
+	}
+}
+
 Test(settings, refuse_what_they_cannot_mean)
 {
 	const char *const cases[][2] = {
@@ -106,6 +118,10 @@ Test(settings, refuse_what_they_cannot_mean)
 		{ "FI_WEFT_PKEY", "0x10001" },
 		{ "FI_WEFT_SERVICE_LEVEL", "16" },
 		{ "FI_WEFT_TRAFFIC_CLASS", "0x" },
+		{ "FI_WEFT_TIMEOUT", "1999ms" },
+		{ "FI_WEFT_TIMEOUT", "25h" },
+		{ "FI_WEFT_TIMEOUT", "5 days" },
+		{ "FI_WEFT_MAX_QPS", "-1" },
 		{ "FI_WEFT_UNEXPECTED_LIMIT", "64Q" },
 		{ "FI_WEFT_UNEXPECTED_LIMIT", "1.5G" },
 		{ "FI_WEFT_UNEXPECTED_LIMIT", "16777216T" },
