@@ -101,7 +101,8 @@ enum weft_step_result weft_access_emit(struct weft_op *op)
  * A fetch's replies come while it is still being sent. After a failure they bring no bytes, and
  * only their offsets move on, which frees the window.
  */
-static bool take_result(struct weft_op *op, const struct weft_note *reply, size_t length)
+static bool take_result(struct weft_op *op, const struct weft_note *reply, const void *bytes,
+			size_t length)
 {
 	struct weft_request *request = &op->request;
 
@@ -110,7 +111,7 @@ static bool take_result(struct weft_op *op, const struct weft_note *reply, size_
 		return false;
 	if (reply->value != op->received && !reply->head.status)
 		return false;
-	weft_iov_scatter(request->result.iov, reply->value, reply + 1, length);
+	weft_iov_scatter(request->result.iov, reply->value, bytes, length);
 	if (weft_verb_fetches(request->verb))
 		op->peer->fetching -= reply->value + length - op->received;
 	op->received = reply->value + length;
@@ -130,18 +131,19 @@ static bool may_end(const struct weft_op *op, enum weft_status status)
 
 void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	const struct weft_note *reply = message;
-	struct weft_op *op = weft_op_find(peer, reply->head.id);
-	bool last = reply->head.flags & WEFT_LAST;
+	struct weft_note reply = weft_note_in(message);
+	struct weft_op *op = weft_op_find(peer, reply.head.id);
+	const char *bytes = (const char *)message + sizeof(reply);
+	bool last = reply.head.flags & WEFT_LAST;
 
-	if (unlikely(!op || reply->head.status >= WEFT_STATUSES ||
-		     !take_result(op, reply, length - sizeof(*reply)) ||
-		     (last && !may_end(op, reply->head.status)))) {
+	if (unlikely(!op || reply.head.status >= WEFT_STATUSES ||
+		     !take_result(op, &reply, bytes, length - sizeof(reply)) ||
+		     (last && !may_end(op, reply.head.status)))) {
 		weft_peer_reject(peer);
 		return;
 	}
 	if (!last)
 		return;
 	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
-	weft_op_finish(op, weft_outcome_of(reply->head.status));
+	weft_op_finish(op, weft_outcome_of(reply.head.status));
 }

@@ -27,13 +27,13 @@ void weft_allowance_ask(struct weft_peer *peer, size_t need)
 
 void weft_grant_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	const struct weft_note *grant = message;
+	struct weft_note grant = weft_note_in(message);
 
-	peer->allowance += grant->value;
-	if (grant->value)
+	peer->allowance += grant.value;
+	if (grant.value)
 		peer->denied = false;
-	if (grant->head.flags & WEFT_ANSWER) {
-		peer->denied = grant->head.flags & WEFT_DENIED;
+	if (grant.head.flags & WEFT_ANSWER) {
+		peer->denied = grant.head.flags & WEFT_DENIED;
 		peer->asked = false;
 	}
 }
@@ -95,7 +95,7 @@ void weft_allowance_top_up(struct weft_peer *peer)
 
 void weft_ask_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	size_t need = ((const struct weft_note *)message)->value;
+	size_t need = weft_note_in(message).value;
 	size_t lacks = need - weft_min(need, peer->granted);
 
 	if (need > weft_channel_max_payload(&peer->channel)) {
@@ -111,7 +111,7 @@ void weft_ask_arrived(struct weft_peer *peer, const void *message, size_t length
 
 void weft_return_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	size_t amount = ((const struct weft_note *)message)->value;
+	size_t amount = weft_note_in(message).value;
 
 	if (amount > peer->granted) {
 		weft_peer_reject(peer);

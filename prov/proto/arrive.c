@@ -107,6 +107,7 @@ void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t leng
 {
 	const struct weft_eager *eager = message;
 	struct weft_arrival arrival;
+	struct weft_head *head = &arrival.offer.eager.head;
 
 	length -= sizeof(*eager);
 	if (unlikely(length > peer->granted)) {
@@ -117,21 +118,24 @@ void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t leng
 	peer->granted -= length;
 	peer->transport->budget += length;
 
-	arrival.offer.eager = *eager;
+	weft_read_once(&arrival.offer.eager, eager, sizeof(*eager));
+	/* The type that chose this handler may have changed since. */
+	head->type = WEFT_SEND;
 	arrival.offer.length = length;
 	arrival.payload = eager + 1;
 	if (arrive(peer, &arrival) &&
-	    (eager->head.flags & (WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH)) ==
-		    WEFT_REPLY_ON_ARRIVAL)
-		weft_reply_done(peer, eager->head.id, WEFT_OK);
+	    (head->flags & (WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH)) == WEFT_REPLY_ON_ARRIVAL)
+		weft_reply_done(peer, head->id, WEFT_OK);
 	if (unlikely(peer->granted < peer->grant_window / 2))
 		weft_allowance_top_up(peer);
 }
 
 void weft_offer_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	struct weft_arrival arrival = { .offer = *(const struct weft_offer *)message };
+	struct weft_arrival arrival = { 0 };
 
+	weft_read_once(&arrival.offer, message, sizeof(arrival.offer));
+	arrival.offer.eager.head.type = WEFT_TYPE_OFFER;
 	if (arrival.offer.length > WEFT_TRANSFER_MAX) {
 		weft_peer_reject(peer);
 		return;

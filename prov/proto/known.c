@@ -81,26 +81,28 @@ bool weft_description_await(struct weft_op *op)
 
 void weft_description_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	const struct weft_description *description = message;
-	struct weft_known_region *known = weft_map_get(&peer->descriptions, description->key);
+	struct weft_description description;
+	struct weft_known_region *known;
 
+	weft_read_once(&description, message, sizeof(description));
+	known = weft_map_get(&peer->descriptions, description.key);
 	if (!known)
 		return;
-	if (description->head.status) {
-		drop(weft_map_remove(&peer->descriptions, description->key));
+	if (description.head.status) {
+		drop(weft_map_remove(&peer->descriptions, description.key));
 		return;
 	}
 	weft_window_unmap(&known->window);
 	*known = (struct weft_known_region){
-		.origin = description->origin,
-		.length = description->length,
-		.iova = description->iova,
-		.rkey = description->rkey,
-		.rights = description->rights,
+		.origin = description.origin,
+		.length = description.length,
+		.iova = description.iova,
+		.rkey = description.rkey,
+		.rights = description.rights,
 		.loan_asked = known->loan_asked,
 	};
-	if (description->file.inode && known->rights && weft_channel_is_neighbour(&peer->channel) &&
-	    weft_window_map(&known->window, &description->file, peer->channel.conn->pid,
+	if (description.file.inode && known->rights && weft_channel_is_neighbour(&peer->channel) &&
+	    weft_window_map(&known->window, &description.file, peer->channel.conn->pid,
 			    known->length,
 			    known->rights & (WEFT_MAY_WRITE | WEFT_MAY_ADD | WEFT_MAY_FETCH)))
 		weft_count(&peer->transport->stats, windows_mapped);
@@ -117,13 +119,13 @@ void weft_descriptions_forget(struct weft_peer *peer)
 
 void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	const struct weft_note *note = message;
+	struct weft_note note = weft_note_in(message);
 	struct weft_head release = { .type = WEFT_TYPE_RELEASE };
 
-	if (note->head.flags & WEFT_EVERY_KEY)
+	if (note.head.flags & WEFT_EVERY_KEY)
 		weft_descriptions_forget(peer);
 	else
-		drop(weft_map_remove(&peer->descriptions, note->value));
+		drop(weft_map_remove(&peer->descriptions, note.value));
 	peer->withdrawals_heard++;
 	/* The fence keeps it behind every offload that used the description. */
 	weft_reply_head(peer, &release, sizeof(release), WEFT_FENCED);

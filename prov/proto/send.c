@@ -136,12 +136,14 @@ enum weft_step_result weft_send_emit(struct weft_op *op)
 
 void weft_pull_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	const struct weft_pull *pull = message;
-	struct weft_op *op = weft_op_find(peer, pull->offer_id);
+	struct weft_pull pull;
+	struct weft_op *op;
 
-	if (op && op->is.offered && !op->is.streaming && pull->offset <= pull->end &&
-	    pull->end <= op->request.length)
-		weft_reply_payload(peer, pull->head.id, op, pull->offset, pull->end);
+	weft_read_once(&pull, message, sizeof(pull));
+	op = weft_op_find(peer, pull.offer_id);
+	if (op && op->is.offered && !op->is.streaming && pull.offset <= pull.end &&
+	    pull.end <= op->request.length)
+		weft_reply_payload(peer, pull.head.id, op, pull.offset, pull.end);
 	else
 		weft_peer_reject(peer);
 }

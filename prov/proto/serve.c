@@ -10,9 +10,9 @@
 #define RESULTS_SIZE (64 << 10)
 
 struct fragment {
-	const struct weft_head *head;
+	struct weft_head head;
 	enum weft_verb verb;
-	const struct weft_range *ranges;
+	struct weft_range ranges[WEFT_IOV_MAX];
 	const uint64_t *data; /* or NULL */
 	const char *payload;
 	size_t offset, length; /* within the operation */
@@ -30,7 +30,7 @@ static inline bool decode_atomic(struct fragment *fragment, const struct weft_ac
 	if (access->op == FI_ATOMIC_READ) {
 		if (fragment->length != sizeof(uint64_t))
 			return false;
-		memcpy(&fragment->length, fragment->payload, sizeof(uint64_t));
+		weft_read_once(&fragment->length, fragment->payload, sizeof(uint64_t));
 	} else {
 		update->operand = fragment->payload;
 	}
@@ -43,37 +43,43 @@ static inline bool decode_atomic(struct fragment *fragment, const struct weft_ac
 
 	/* Sizes are powers of two. */
 	misaligned |= fragment->length;
-	for (size_t i = 0; i < fragment->head->count; i++)
+	for (size_t i = 0; i < fragment->head.count; i++)
 		misaligned |= fragment->ranges[i].length;
-	return !(misaligned & (update->size - 1)) && fragment->length <= RESULTS_SIZE;
+	return !(misaligned & (update->size - 1));
 }
 
-static inline bool decode(struct fragment *fragment, const void *message, size_t length)
+/* A fetch's results go back in one message, so a fragment is no longer than the link's payload. */
+static inline bool decode(struct fragment *fragment, const void *message, size_t length,
+			  size_t max_payload)
 {
-	const struct weft_access *access = message;
-	const struct weft_head *head = &access->head;
-	bool has_data = head->flags & WEFT_HAS_DATA;
-	size_t head_length = sizeof(*access) + head->count * sizeof(struct weft_range) +
-			     has_data * sizeof(uint64_t);
-	size_t total = 0;
+	const struct weft_range *ranges = (const void *)((const struct weft_access *)message + 1);
+	struct weft_access access;
+	const struct weft_head *head = &access.head;
+	size_t head_length, total = 0;
+	bool has_data;
 
-	if (!head->count || head->count > WEFT_IOV_MAX || length < head_length)
+	weft_read_once(&access, message, sizeof(access));
+	has_data = head->flags & WEFT_HAS_DATA;
+	head_length = sizeof(access) + head->count * sizeof(*ranges) + has_data * sizeof(uint64_t);
+	if (head->type > WEFT_COMPARE_ATOMIC || !head->count || head->count > WEFT_IOV_MAX ||
+	    length < head_length)
 		return false;
-	fragment->head = head;
+	fragment->head = *head;
 	fragment->verb = head->type;
-	fragment->ranges = (const void *)(access + 1);
-	fragment->data = has_data ? (const uint64_t *)(fragment->ranges + head->count) : NULL;
+	fragment->data = has_data ? (const uint64_t *)(ranges + head->count) : NULL;
 	fragment->payload = (const char *)message + head_length;
-	fragment->offset = (size_t)access->offset_high << 32 | access->offset_low;
+	fragment->offset = (size_t)access.offset_high << 32 | access.offset_low;
 	fragment->length = length - head_length;
 	for (size_t i = 0; i < head->count; i++) {
+		weft_read_once(&fragment->ranges[i], &ranges[i], sizeof(*ranges));
 		if (fragment->ranges[i].length > WEFT_TRANSFER_MAX)
 			return false;
 		total += fragment->ranges[i].length;
 	}
-	if (weft_verb_is_atomic(fragment->verb) && !decode_atomic(fragment, access))
+	if (weft_verb_is_atomic(fragment->verb) && !decode_atomic(fragment, &access))
 		return false;
-	return weft_within(fragment->offset, fragment->length, 0, total);
+	return fragment->length <= max_payload &&
+	       weft_within(fragment->offset, fragment->length, 0, total);
 }
 
 static inline enum weft_status update(struct weft_target *target, struct fragment *fragment)
@@ -81,7 +87,7 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 	struct weft_transport *transport = target->transport;
 	uint8_t datatype = fragment->update.datatype;
 
-	if (unlikely(fragment->head->status != LDBL_MANT_DIG) &&
+	if (unlikely(fragment->head.status != LDBL_MANT_DIG) &&
 	    (datatype == FI_LONG_DOUBLE || datatype == FI_LONG_DOUBLE_COMPLEX))
 		return WEFT_OTHER_FLOATS;
 	if (weft_verb_fetches(fragment->verb)) {
@@ -94,6 +100,13 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 	return weft_target_update(target, &fragment->update, fragment->offset, fragment->length);
 }
 
+/* Nothing but the application's reading holds these back, so they need a limit of their own. */
+static inline bool claim_entry(struct weft_sink *sink)
+{
+	return (!sink->queue || load_relaxed(&sink->queue->length) < WEFT_RX_SIZE_MAX) &&
+	       weft_sink_claim(sink);
+}
+
 static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fragment)
 {
 	struct weft_sink *sink = &peer->transport->sinks[WEFT_RX];
@@ -103,11 +116,11 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 	enum weft_status status;
 
 	status = weft_target_resolve(&target, peer->transport, fragment->ranges,
-				     fragment->head->count, access, fragment->offset,
+				     fragment->head.count, access, fragment->offset,
 				     fragment->length);
 	if (unlikely(status))
 		return status;
-	if (fragment->data && !weft_sink_claim(sink))
+	if (fragment->data && !claim_entry(sink))
 		return WEFT_NO_MEMORY;
 
 	if (atomic)
@@ -115,7 +128,7 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 	else
 		weft_iov_scatter(target.iov, fragment->offset, fragment->payload, fragment->length);
 
-	if (likely(!status) && fragment->head->flags & WEFT_LAST)
+	if (likely(!status) && fragment->head.flags & WEFT_LAST)
 		weft_target_report(&target, peer, fragment->verb, access, fragment->data);
 	else if (fragment->data)
 		weft_sink_skip(sink);
@@ -124,15 +137,17 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 
 void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	const struct weft_head *head = message;
-	unsigned int last = head->flags & WEFT_LAST;
 	struct fragment fragment;
+	const struct weft_head *head = &fragment.head;
 	enum weft_status status;
+	unsigned int last;
 
-	if (unlikely(!decode(&fragment, message, length))) {
+	if (unlikely(!decode(&fragment, message, length,
+			     weft_channel_max_payload(&peer->channel)))) {
 		weft_peer_reject(peer);
 		return;
 	}
+	last = head->flags & WEFT_LAST;
 	if (unlikely(head->flags & WEFT_WANT_DESCRIPTION))
 		weft_describe(peer, fragment.ranges->key, head->flags);
 	if (fragment.verb == WEFT_READ) {

@@ -1,6 +1,7 @@
 /* The active messages, as docs/wire.md describes them. Each starts with a head. */
 #pragma once
 
+#include <string.h>
 #include <weft/link/link.h>
 #include <weft/proto/request.h>
 
@@ -127,6 +128,24 @@ struct weft_pull {
 	uint32_t offer_id, zero;
 	uint64_t offset, end;
 };
+
+/*
+ * A neighbour's message is read in its ring, where the neighbour can still change it. So a handler
+ * checks and uses a copy of the fields, which the barrier keeps the compiler from reading again.
+ */
+static inline void weft_read_once(void *copy, const void *fields, size_t size)
+{
+	memcpy(copy, fields, size);
+	__asm__ volatile("" : : : "memory");
+}
+
+static inline struct weft_note weft_note_in(const void *message)
+{
+	struct weft_note note;
+
+	weft_read_once(&note, message, sizeof(note));
+	return note;
+}
 
 /* The results that a target may have to hold for one initiator. */
 #define WEFT_FETCH_WINDOW (512 << 10)
