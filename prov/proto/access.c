@@ -64,6 +64,7 @@ static inline bool send_fragment(struct weft_op *op, size_t length)
 			    (wants ? WEFT_URGENT : 0) |
 				    (request->flags & FI_INJECT ? 0 : WEFT_STEADY)))
 		return false;
+	weft_op_mark(op);
 	if (wants)
 		weft_description_asked(known, wants);
 	return true;
@@ -122,7 +123,7 @@ static bool may_end(const struct weft_op *op, enum weft_status status)
 {
 	const struct weft_request *request = &op->request;
 
-	if (!op->is.left || op->is.streaming)
+	if (!op->is.left || op->is.streaming || !weft_op_is_released(op))
 		return false;
 	if (weft_verb_fetches(request->verb) || (request->verb == WEFT_READ && !status))
 		return op->received == request->length;

@@ -68,10 +68,12 @@ void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 		description.head.status = WEFT_OK;
 		description.origin = region->attr.origin;
 		description.length = region->attr.length;
-		if (weft_channel_is_neighbour(&peer->channel))
+		if (weft_channel_is_neighbour(&peer->channel)) {
 			describe_to_neighbour(&description, transport, region);
-		else
+			weft_expose(peer);
+		} else {
 			describe_to_nic(&description, transport, region, wants);
+		}
 		weft_count(&transport->stats, descriptions);
 	}
 	weft_reply_head(peer, &description, sizeof(description), 0);

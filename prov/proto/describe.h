@@ -50,6 +50,8 @@ void weft_description_asked(struct weft_known_region *known, unsigned int wants)
 bool weft_description_await(struct weft_op *op);
 void weft_descriptions_forget(struct weft_peer *peer);
 
+/* Goes with a description or an offer to a neighbour, whose copies this side may then share. */
+void weft_expose(struct weft_peer *peer);
 /* Answers the flags of an access. */
 void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants);
 void weft_withdraw(struct weft_transport *transport, uint64_t key);

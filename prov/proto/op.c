@@ -48,6 +48,7 @@ struct weft_op *weft_op_get(struct weft_peer *peer)
 	op->offloads = 0;
 	op->sent = 0;
 	op->received = 0;
+	op->mark = 0;
 	op->is = (struct weft_op_state){ 0 };
 	return op;
 }

@@ -17,6 +17,7 @@ struct weft_op {
 	size_t sent;	   /* bytes that have been sent, offloaded or asked for */
 	size_t received;
 	uint64_t sends_before; /* the peer's sends when this left */
+	uint64_t mark;	       /* the link's, after the last piece of its buffers; or 0 */
 	struct weft_op_state {
 		uint8_t path;
 		bool left;		/* whole: it is in the awaiting list */
@@ -98,6 +99,22 @@ static inline enum weft_step_result weft_op_leave(struct weft_op *op)
 	op->sends_before = op->peer->sends;
 	weft_list_move_tail(&op->peer->awaiting, &op->node);
 	return WEFT_LEFT;
+}
+
+/* Follows each steady message from its buffers. */
+static inline void weft_op_mark(struct weft_op *op)
+{
+	struct weft_conn *conn = op->peer->channel.conn;
+
+	if (conn->ops->mark)
+		op->mark = conn->ops->mark(conn);
+}
+
+static inline bool weft_op_is_released(const struct weft_op *op)
+{
+	struct weft_conn *conn = op->peer->channel.conn;
+
+	return !op->mark || !conn->ops->has_released || conn->ops->has_released(conn, op->mark);
 }
 
 static inline bool weft_verb_is_send(enum weft_verb verb)

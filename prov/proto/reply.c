@@ -151,6 +151,8 @@ static enum weft_step_result send_fragment(struct weft_peer *peer, struct reply 
 			    weft_iov_slice(pieces, iov, reply->stream.offset, length), length,
 			    flags))
 		return WEFT_HELD;
+	if (flags)
+		weft_op_mark(reply->stream.op);
 	reply->stream.offset += length;
 	return last ? WEFT_LEFT : WEFT_YIELDED;
 }

@@ -4,6 +4,7 @@
  * order of their posting.
  */
 #include "allowance.h"
+#include "describe.h"
 #include "reply.h"
 #include "send.h"
 
@@ -106,6 +107,7 @@ static enum weft_step_result send_offer(struct weft_op *op, bool starved)
 	    !(request->flags & FI_INJECT)) {
 		offer.eager.head.flags |= WEFT_READABLE;
 		offer.iova = (uintptr_t)request->source.iov->iov_base;
+		weft_expose(peer);
 	}
 	if (!weft_peer_send(peer, &offer, sizeof(offer), NULL, 0, 0, 0))
 		return WEFT_HELD;

@@ -37,14 +37,14 @@ static inline bool visit(struct weft_peer *peer, const struct weft_known_region 
 	size_t offset = request->range->address - known->origin;
 	bool atomic = weft_verb_is_atomic(request->verb), writes = request->verb == WEFT_WRITE;
 	const struct weft_buffers *local = writes ? &request->source : &request->result;
+	struct weft_exposed remote = { known->iova + offset, request->range->key, false };
 	bool done = true;
 
 	if (unlikely(!enter(peer)))
 		return false;
 	*status = WEFT_OK;
 	if (!known->window.base)
-		done = conn->ops->copy(conn, local->iov, known->iova + offset, request->length,
-				       writes);
+		done = conn->ops->copy(conn, local->iov, remote, request->length, writes);
 	else if (atomic)
 		*status = weft_update_directly(NULL, known->window.base + offset, request);
 	else if (writes)
@@ -95,12 +95,43 @@ bool weft_visit(struct weft_op *op)
 bool weft_visit_pull(struct weft_op *op)
 {
 	struct weft_conn *conn = op->peer->channel.conn;
+	struct weft_exposed remote = { op->pull.iova, op->pull.offer.id, true };
 	bool done;
 
 	if (!conn->copies || op->request.length < SINGLE_COPY_MIN || !enter(op->peer))
 		return false;
-	done = conn->ops->copy(conn, op->request.result.iov, op->pull.iova, op->request.length,
-			       false);
+	done = conn->ops->copy(conn, op->request.result.iov, remote, op->request.length, false);
 	conn->ops->leave(conn);
 	return done;
+}
+
+static bool is_offered(struct weft_peer *peer, const struct weft_exposed *part, size_t length)
+{
+	const struct weft_op *op = weft_op_find(peer, (uint32_t)part->name);
+	const struct weft_buffers *source = op ? &op->request.source : NULL;
+
+	return op && op->is.offered && source->count == 1 &&
+	       weft_within(part->address, length, (uintptr_t)source->iov->iov_base,
+			   source->iov->iov_len);
+}
+
+static bool exposes(struct weft_channel *channel, const struct weft_exposed *part, size_t length,
+		    bool write)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+	const struct weft_region *region;
+
+	if (part->offered)
+		return !write && is_offered(peer, part, length);
+	if (!weft_map_get(&peer->told, part->name))
+		return false;
+	region = weft_region_lookup(peer->transport, part->name);
+	return region && region->attr.access & (write ? FI_REMOTE_WRITE : FI_REMOTE_READ) &&
+	       weft_within(part->address, length, (uintptr_t)region->attr.base,
+			   region->attr.length);
+}
+
+void weft_expose(struct weft_peer *peer)
+{
+	peer->channel.conn->ops->expose(peer->channel.conn, exposes);
 }

@@ -75,6 +75,17 @@ enum weft_passage {
 	WEFT_PASSED_ALL, /* packets of the path's MTU too, both ways */
 };
 
+/* A part of a process's memory, and what entitles its neighbour to reach that. */
+struct weft_exposed {
+	uint64_t address;
+	uint64_t name; /* a region's key, or an offer's id */
+	bool offered;
+};
+
+/* Whether the neighbour may read or write that many bytes of this process's. */
+typedef bool weft_exposure_check(struct weft_channel *channel, const struct weft_exposed *part,
+				 size_t length, bool write);
+
 struct weft_link {
 	const struct weft_link_ops *ops;
 	struct weft_hub *hub;
@@ -140,6 +151,12 @@ struct weft_link_ops {
 	/* These two return false for back-pressure. */
 	bool (*send)(struct weft_conn *conn, const struct weft_message *message);
 	bool (*offload)(struct weft_conn *conn, const struct weft_offload *offload);
+	/*
+	 * Optional, for a link that keeps steady pieces: a mark for all that it has taken so far, and
+	 * whether it has let go of all before a mark. It has by the time that an honest answer comes.
+	 */
+	uint64_t (*mark)(struct weft_conn *conn);
+	bool (*has_released)(struct weft_conn *conn, uint64_t mark);
 	/* With offload: brings back soon the cookies of offloads that were not awaited. */
 	void (*settle)(struct weft_conn *conn);
 
@@ -150,8 +167,10 @@ struct weft_link_ops {
 	bool (*enter)(struct weft_conn *conn, uint64_t withdrawals);
 	void (*leave)(struct weft_conn *conn);
 	/* Between local buffers and an address of the neighbour's. After a failure, some may have moved. */
-	bool (*copy)(struct weft_conn *conn, const struct iovec *local, uint64_t address,
+	bool (*copy)(struct weft_conn *conn, const struct iovec *local, struct weft_exposed remote,
 		     size_t length, bool write);
+	/* Lets this side take a share of those of the neighbour's copies that pass the check. */
+	void (*expose)(struct weft_conn *conn, weft_exposure_check *check);
 	/* Goes with each withdrawal. On return the neighbour is not inside. */
 	void (*revoke)(struct weft_conn *conn);
 };

@@ -43,6 +43,11 @@ static uint64_t chunk_size(uint64_t length)
 	return weft_min(weft_align_up((length + 1) / 2, 4096), CHUNK_MAX);
 }
 
+static uint64_t chunk_count(uint64_t length)
+{
+	return (length - 1) / chunk_size(length) + 1;
+}
+
 /* The writer claims from the front and the reader from the back, so each keeps its part cached. */
 static bool claim(struct shm_job *job, uint64_t seen, bool front, uint64_t *index)
 {
@@ -61,23 +66,31 @@ static bool transfer_chunk(pid_t pid, uint64_t local, uint64_t remote, uint64_t 
 	return transfer(pid, &piece, 1, remote + offset, piece.iov_len, write);
 }
 
-/* The job cannot end before this has counted its chunk, so a claim proves the fields read before it. */
+/*
+ * The job cannot end before this has counted its chunk, so a claim proves the fields read before it.
+ * A job that this side cannot vouch for is left to its writer.
+ */
 unsigned int weft_shm_help(struct shm_conn *conn)
 {
 	struct shm_job *job = &conn->in->job;
+	struct weft_conn *base = &conn->conn;
 	unsigned int taken = 0;
 	uint64_t seen, index;
 
-	if (!conn->conn.copies || conn->conn.channel->error || weft_shm_has_ended(conn))
+	if (!base->copies || !conn->exposes || base->channel->error || weft_shm_has_ended(conn))
 		return 0;
-	while (taken < HELP_BATCH && shm_chunks_left(seen = atomic_load(&job->chunks))) {
-		uint64_t theirs = job->local, ours = job->remote, length = job->length;
+	for (int i = 0; i < HELP_BATCH && shm_chunks_left(seen = atomic_load(&job->chunks)); i++) {
+		struct weft_exposed ours = { job->remote, job->name, job->offered };
+		uint64_t theirs = job->local, length = job->length;
 		bool write = !job->writes;
 
+		if (!length || length > COPY_MAX || (seen & SHM_CHUNK_MASK) > chunk_count(length) ||
+		    !conn->exposes(base->channel, &ours, length, !write))
+			break;
 		if (!claim(job, seen, false, &index))
 			continue;
-		if (!transfer_chunk(conn->conn.pid, ours, theirs, index, length, write)) {
-			conn->conn.copies = errno == EFAULT;
+		if (!transfer_chunk(base->pid, ours.address, theirs, index, length, write)) {
+			base->copies = errno == EFAULT;
 			job->failed = true;
 		}
 		job->helped++;
@@ -87,15 +100,18 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 }
 
 /* False if any of it may be missing. */
-static bool share(struct shm_conn *conn, uint64_t local, uint64_t remote, size_t length, bool write)
+static bool share(struct shm_conn *conn, uint64_t local, struct weft_exposed remote, size_t length,
+		  bool write)
 {
 	struct shm_job *job = &conn->out->job;
-	uint64_t count = (length - 1) / chunk_size(length) + 1, seen, index;
+	uint64_t count = chunk_count(length), next = 0, seen, index;
 	unsigned int rounds = 0;
 	bool whole = true;
 
 	job->local = local;
-	job->remote = remote;
+	job->remote = remote.address;
+	job->name = remote.name;
+	job->offered = remote.offered;
 	job->length = length;
 	job->writes = write;
 	job->failed = false;
@@ -104,13 +120,17 @@ static bool share(struct shm_conn *conn, uint64_t local, uint64_t remote, size_t
 	weft_shm_knock(conn);
 
 	while (shm_chunks_left(seen = atomic_load(&job->chunks))) {
-		if (claim(job, seen, true, &index)) {
-			whole = whole &&
-				transfer_chunk(conn->conn.pid, local, remote, index, length, write);
-			count--;
+		if (!claim(job, seen, true, &index))
+			continue;
+		if (index != next++ || !count--) {
+			weft_channel_fail(conn->conn.channel, FI_EIO,
+					  "the peer spoilt a shared copy");
+			return false;
 		}
+		whole = whole &&
+			transfer_chunk(conn->conn.pid, local, remote.address, index, length, write);
 	}
-	while (job->helped != count) {
+	while (job->helped < count) {
 		if (weft_shm_has_ended(conn))
 			return false;
 		weft_back_off(&rounds);
@@ -131,7 +151,7 @@ static bool is_worth_sharing(struct shm_conn *conn, size_t length)
 	return false;
 }
 
-bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t address,
+bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, struct weft_exposed remote,
 		   size_t length, bool write)
 {
 	struct shm_conn *conn = shm_conn_of(base);
@@ -139,15 +159,15 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t a
 	/* Its number may be another program's by now. */
 	if (weft_shm_has_ended(conn))
 		return false;
-	for (size_t done = 0; done < length; done += COPY_MAX) {
+	for (size_t done = 0; done < length; done += COPY_MAX, remote.address += COPY_MAX) {
 		size_t part = weft_min(length - done, COPY_MAX);
 		struct iovec pieces[WEFT_PIECES_MAX];
 		size_t count = weft_iov_slice(pieces, local, done, part);
 
 		if (count == 1 && is_worth_sharing(conn, part) &&
-		    share(conn, (uintptr_t)pieces->iov_base, address + done, part, write))
+		    share(conn, (uintptr_t)pieces->iov_base, remote, part, write))
 			continue;
-		if (!transfer(base->pid, pieces, count, address + done, part, write)) {
+		if (!transfer(base->pid, pieces, count, remote.address, part, write)) {
 			/* Writing alone may be forbidden, or the neighbour's credentials have changed. */
 			base->copies = errno == EFAULT;
 			return false;

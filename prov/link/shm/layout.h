@@ -1,7 +1,8 @@
 /*
  * What neighbours share. Each pair has a file with a ring each way, and each link has a doorbell
  * that all its neighbours map. Every field has one writer, or is changed by one instruction, so a
- * process may die anywhere and leave nothing half done.
+ * process may die anywhere and leave nothing half done. The neighbour may write anything at any
+ * time, so each value is read once and checked, and a flag is a byte, since a bool must be 0 or 1.
  */
 #pragma once
 
@@ -31,8 +32,8 @@ struct shm_job {
 	/* From the top: 16 bits number the job, then 24 each for the first chunk left and the end. */
 	_Atomic uint64_t chunks;
 	_Atomic uint32_t helped; /* chunks that the reader has finished */
-	atomic_bool failed, writes;
-	_Atomic uint64_t local, remote, length; /* as the writer sees them */
+	_Atomic uint8_t failed, writes, offered;
+	_Atomic uint64_t local, remote, name, length; /* as the writer sees them */
 };
 
 #define SHM_CHUNK_BITS 24
@@ -47,13 +48,13 @@ struct shm_ring {
 	/* The reader's counts as of its last checkpoint. */
 	_Alignas(SHM_APART) _Atomic uint32_t slots_read;
 	_Atomic uint32_t bulk_read;
-	atomic_bool writer_waits; /* for room */
+	_Atomic uint8_t writer_waits; /* for room */
 
 	/* The reader polls this ring only if it is told by the doorbell. */
-	_Alignas(SHM_APART) atomic_bool cold;
+	_Alignas(SHM_APART) _Atomic uint8_t cold;
 
 	/* For the writer's own loads and stores in the reader's memory. */
-	_Alignas(SHM_APART) atomic_bool visiting;
+	_Alignas(SHM_APART) _Atomic uint8_t visiting;
 	_Atomic uint64_t revocations;
 
 	_Alignas(SHM_APART) struct shm_job job;

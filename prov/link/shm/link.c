@@ -139,6 +139,11 @@ static bool shm_drained(struct weft_conn *conn)
 	return true;
 }
 
+static void shm_expose(struct weft_conn *base, weft_exposure_check *check)
+{
+	shm_conn_of(base)->exposes = check;
+}
+
 static void shm_destroy(struct weft_conn *base)
 {
 	struct shm_conn *conn = shm_conn_of(base);
@@ -171,5 +176,6 @@ const struct weft_link_ops weft_shm_link = {
 	.enter = weft_shm_enter,
 	.leave = weft_shm_leave,
 	.copy = weft_shm_copy,
+	.expose = shm_expose,
 	.revoke = weft_shm_revoke,
 };

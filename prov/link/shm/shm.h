@@ -23,7 +23,8 @@ struct shm_conn {
 	uint32_t slots_told, bulk_told;
 	unsigned int heard; /* the link's passes at the last receive */
 	struct weft_list hot;
-	unsigned int solo_copies; /* before the neighbour is asked to help again */
+	weft_exposure_check *exposes; /* NULL until this side has exposed anything */
+	unsigned int solo_copies;     /* before the neighbour is asked to help again */
 
 	struct shm_doorbell *doorbell; /* the neighbour's */
 	uint32_t own_bell, their_bell;
@@ -76,7 +77,7 @@ bool weft_shm_reaches(const struct weft_name *name);
 
 /* copy.c */
 void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs);
-bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, uint64_t address,
+bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, struct weft_exposed remote,
 		   size_t length, bool write);
 /* Returns how many chunks of the neighbour's job it took. */
 unsigned int weft_shm_help(struct shm_conn *conn);

@@ -40,6 +40,9 @@ void weft_shm_revoke(struct weft_conn *base)
 	struct shm_conn *conn = shm_conn_of(base);
 	unsigned int rounds = 0;
 
+	/* A caller may have been told of a region over the link that it offered first. */
+	if (!conn->in)
+		return;
 	atomic_fetch_add(&conn->in->revocations, 1);
 	while (is_visited(conn))
 		weft_back_off(&rounds);

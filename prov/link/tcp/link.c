@@ -179,6 +179,16 @@ static bool tcp_drained(struct weft_conn *base)
 	       !ioctl(conn->fd, SIOCOUTQ, &in_kernel) && !in_kernel;
 }
 
+static uint64_t tcp_mark(struct weft_conn *base)
+{
+	return tcp_conn_of(base)->out.end;
+}
+
+static bool tcp_has_released(struct weft_conn *base, uint64_t mark)
+{
+	return tcp_conn_of(base)->out.acknowledged >= mark;
+}
+
 /* It is not worth the wait for a delayed ACK: a peer that misses it calls, and is refused. */
 static void tcp_farewell(struct weft_conn *base)
 {
@@ -217,4 +227,6 @@ const struct weft_link_ops weft_tcp_link = {
 	.farewell = tcp_farewell,
 	.destroy = tcp_destroy,
 	.send = weft_tcp_send,
+	.mark = tcp_mark,
+	.has_released = tcp_has_released,
 };
