@@ -81,6 +81,8 @@ static void give_back(struct ud_engine *engine, struct ud_flow *flow)
 	weft_ud_agenda_remove(&engine->agenda, &traffic->alarm);
 	ud_stock_put(&engine->traffic, traffic);
 	flow->traffic = NULL;
+	/* What it has learnt goes stale, and many idle flows may start again at one moment. */
+	flow->congestion_window = (uint16_t)weft_min(flow->congestion_window, UD_CONGESTION_FIRST);
 	flow->reordering -= flow->reordering > 1;
 }
 

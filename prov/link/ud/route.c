@@ -11,6 +11,8 @@ struct ud_maker {
 	pthread_t thread;
 	struct ibv_pd *pd;
 	struct ibv_ah_attr path;
+	uint64_t deadline;
+	atomic_bool abandoned;
 	/* The thread's, until it is done. */
 	struct ibv_ah *handle;
 	int error;
@@ -21,8 +23,12 @@ static void *make(void *argument)
 {
 	struct ud_maker *maker = argument;
 
-	maker->handle = ibv_create_ah(maker->pd, &maker->path);
-	maker->error = maker->handle ? 0 : weft_verbs_error();
+	/* The kernel gives up on a neighbour after a second, so one lost request is enough. */
+	do {
+		maker->handle = ibv_create_ah(maker->pd, &maker->path);
+		maker->error = maker->handle ? 0 : weft_verbs_error();
+	} while (maker->error == -FI_ETIMEDOUT && weft_now() < maker->deadline &&
+		 !atomic_load(&maker->abandoned));
 	atomic_store(&maker->done, true);
 	return NULL;
 }
@@ -54,6 +60,7 @@ static bool settle(struct ud_routes *routes, struct ud_route *route, bool wait)
 
 	if (!maker || (!wait && !atomic_load(&maker->done)))
 		return !maker;
+	atomic_store(&maker->abandoned, true);
 	pthread_join(maker->thread, NULL);
 	route->handle = maker->handle;
 	route->error = maker->error;
@@ -78,6 +85,7 @@ static int create(struct ud_routes *routes, const struct weft_qp_address *to,
 	if (route && maker) {
 		maker->pd = routes->nic->pd;
 		maker->path = *path;
+		maker->deadline = weft_now() + routes->patience;
 		err = weft_thread_start(&maker->thread, make, maker);
 	}
 	if (err) {
@@ -153,9 +161,10 @@ void weft_ud_routes_sweep(struct ud_routes *routes, uint64_t completed)
 	sweep(routes, completed, false);
 }
 
-void weft_ud_routes_open(struct ud_routes *routes, struct weft_nic *nic, struct weft_stats *stats)
+void weft_ud_routes_open(struct ud_routes *routes, struct weft_nic *nic, struct weft_stats *stats,
+			 uint64_t patience)
 {
-	*routes = (struct ud_routes){ .nic = nic, .stats = stats };
+	*routes = (struct ud_routes){ .nic = nic, .stats = stats, .patience = patience };
 	weft_list_init(&routes->unused);
 }
 

@@ -25,12 +25,14 @@ struct ud_route {
 struct ud_routes {
 	struct weft_nic *nic;
 	struct weft_stats *stats;
+	uint64_t patience; /* for trying again to make a handle */
 	struct weft_map by_port;
 	struct weft_list unused;
 	uint32_t makers;
 };
 
-void weft_ud_routes_open(struct ud_routes *routes, struct weft_nic *nic, struct weft_stats *stats);
+void weft_ud_routes_open(struct ud_routes *routes, struct weft_nic *nic, struct weft_stats *stats,
+			 uint64_t patience);
 /* None has a user, and the queue pair is gone. Waits for the threads. */
 void weft_ud_routes_close(struct ud_routes *routes);
 /* Frees the unused routes whose sends are among that many completed ones. */

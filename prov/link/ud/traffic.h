@@ -8,7 +8,7 @@
 
 enum {
 	UD_CONGESTION_MIN = 2,
-	UD_CONGESTION_FIRST = 32,
+	UD_CONGESTION_FIRST = 16,
 };
 
 /* A piece of the stream: one that the peer may not have yet, or one that came before its turn. */
