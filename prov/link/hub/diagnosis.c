@@ -115,7 +115,7 @@ void weft_diagnosis_report(const struct weft_handshake *handshake)
 	static atomic_bool said;
 	const char *link = weft_link_name(handshake->channel->conn->ops->kind);
 
-	if (!handshake->diagnosis)
+	if (!handshake->diagnosis || handshake->mending)
 		return;
 	weft_warn(EP_CTRL, "%s; using %s", handshake->diagnosis, link);
 	if (!atomic_exchange(&said, true))

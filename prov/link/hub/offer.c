@@ -4,21 +4,34 @@
 
 /* Longer gaps between looks are this side's own, and say nothing of the path. */
 #define LOOK_GAP_MAX (20 * WEFT_MILLISECOND)
+#define RETRY_TIME (100 * WEFT_MILLISECOND)
 
 /* The listener may have been stopped during one check. Its answer to a new offer shows that it runs. */
 enum {
 	CHECKS_MAX = 2
 };
 
+static uint64_t check_time(const struct weft_handshake *handshake)
+{
+	return handshake->hub->timeout / 6;
+}
+
+/* A mend has no other link. A port that is down fails it at once, but may be back in time. */
 static void offer_next(struct weft_handshake *handshake, const char *reason)
 {
 	char text[WEFT_NAME_TEXT_MAX];
 
+	if (handshake->mending &&
+	    weft_now() + RETRY_TIME + check_time(handshake) < handshake->give_up_at) {
+		weft_handshake_pause(handshake, RETRY_TIME, weft_offer);
+		return;
+	}
 	weft_info(EP_CTRL, "not using %s to %s: %s",
 		  weft_link_name(weft_handshake_best_link(handshake)),
 		  weft_name_text(&handshake->channel->name, text), reason);
 	handshake->links &= handshake->links - 1;
 	handshake->check.failures = 0;
+	weft_handshake_pause(handshake, 0, weft_offer);
 }
 
 static void ready(struct weft_handshake *handshake)
@@ -47,15 +60,16 @@ static void check_path(struct weft_handshake *handshake)
 		ready(handshake);
 		return;
 	}
-	if (!handshake->conn_broke && check->spent < handshake->hub->timeout / 6) {
+	if (!handshake->conn_broke && check->spent < check_time(handshake)) {
 		weft_handshake_pause(handshake, WEFT_LOOK_TIME, check_path);
 		return;
 	}
-	if (++check->failures == CHECKS_MAX) {
-		weft_diagnose_path(handshake, channel->conn->ops->kind, passage);
-		offer_next(handshake, "its probes get no answer");
+	if (++check->failures < CHECKS_MAX) {
+		weft_offer(handshake);
+		return;
 	}
-	weft_offer(handshake);
+	weft_diagnose_path(handshake, channel->conn->ops->kind, passage);
+	offer_next(handshake, "its probes get no answer");
 }
 
 static void accepted(struct weft_handshake *handshake)
@@ -68,7 +82,6 @@ static void accepted(struct weft_handshake *handshake)
 	} else if (err) {
 		weft_diagnose_error(handshake, channel->conn->ops->kind, err);
 		offer_next(handshake, fi_strerror(-err));
-		weft_offer(handshake);
 	} else if (channel->conn->ops->check) {
 		handshake->check.spent = 0;
 		handshake->check.last_look = weft_now();
@@ -86,7 +99,6 @@ static void declined(struct weft_handshake *handshake)
 	handshake->capped |= err == -FI_EBUSY;
 	weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
 	offer_next(handshake, "the peer declines it");
-	weft_offer(handshake);
 }
 
 static void hear_answer(struct weft_handshake *handshake)
@@ -123,26 +135,24 @@ void weft_offer(struct weft_handshake *handshake)
 {
 	int err;
 
-	while (handshake->links) {
-		err = weft_handshake_propose(handshake, weft_handshake_best_link(handshake));
-		if (err == -FI_EAGAIN) {
-			weft_handshake_pause(handshake, WEFT_LOOK_TIME, weft_offer);
-			return;
-		}
-		if (err) {
-			weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
-			offer_next(handshake, fi_strerror(-err));
-			continue;
-		}
+	if (!handshake->links) {
+		handshake->channel->unreachable = true;
+		weft_dial_give_up(handshake, -FI_EHOSTUNREACH,
+				  handshake->diagnosis ?:
+					  "the two sides have no link in common that works");
+		return;
+	}
+	err = weft_handshake_propose(handshake, weft_handshake_best_link(handshake));
+	if (err == -FI_EAGAIN) {
+		weft_handshake_pause(handshake, WEFT_LOOK_TIME, weft_offer);
+	} else if (err) {
+		weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
+		offer_next(handshake, fi_strerror(-err));
+	} else {
 		handshake->proposal.kind = WEFT_STEP_OFFER;
 		handshake->on_socket = hear_answer;
 		err = weft_talk_say(&handshake->talk, &handshake->proposal);
 		if (err)
 			weft_dial_failed(handshake, err);
-		return;
 	}
-	handshake->channel->unreachable = true;
-	weft_dial_give_up(handshake, -FI_EHOSTUNREACH,
-			  handshake->diagnosis ?:
-						 "the two sides have no link in common that works");
 }
