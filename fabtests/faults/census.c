@@ -12,6 +12,7 @@
 static int kept_stderr = -1;
 
 #ifdef __SANITIZE_ADDRESS__
+void __sanitizer_set_report_fd(void *fd);
 size_t __sanitizer_get_current_allocated_bytes(void);
 
 static size_t heap_in_use(void)
@@ -86,6 +87,9 @@ void census_compare(const struct census *before, size_t heap_slack)
 
 void keep_stderr(void)
 {
+#ifdef __SANITIZE_ADDRESS__
+	__sanitizer_set_report_fd((void *)(intptr_t)dup(STDERR_FILENO));
+#endif
 	kept_stderr = memfd_create("stderr", 0);
 	rig_equal(dup2(kept_stderr, STDERR_FILENO), STDERR_FILENO);
 }

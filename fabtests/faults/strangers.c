@@ -156,12 +156,13 @@ RIG_TEST(strangers, that_talk_nonsense_cost_nothing_and_change_nothing, GUARDED)
 	op_works(&rig->ep, rig->remote);
 	op_works(&rig->ep, rig->remote);
 	before = census_of_target(rig);
-	for (int i = 0; i < 40 * MANNERS; i++) {
+	for (int i = 0; i < 40 * MANNERS; i++)
 		pester(rig, i % MANNERS, &seed);
-		if (i % 25 == 0)
-			op_works(&rig->ep, rig->remote);
-	}
 	RIG_HERE(await_census_of_target(rig, &before));
+	for (enum manner manner = 0; manner < MANNERS; manner++) {
+		pester(rig, manner, &seed);
+		op_works(&rig->ep, rig->remote);
+	}
 	rig_equal(peers_of_target(rig), 1);
 	rig_expect(rig, rig->remote, 0, zeroes, sizeof(zeroes));
 	check_a_new_peer_gets_in(rig);
@@ -205,12 +206,12 @@ static void check_silent_crowd(struct rig *rig, size_t crowd, rlim_t limit, size
 	free(fds);
 }
 
-RIG_TEST(strangers, that_stay_silent_are_bounded_and_dropped, GUARDED)
+RIG_TEST(silent_strangers, are_bounded_and_dropped, GUARDED)
 {
 	check_silent_crowd(rig, CALLERS_MAX + 300, 4 * CALLERS_MAX, CALLERS_MAX);
 }
 
-RIG_TEST(strangers, that_outnumber_the_descriptors_leave_most_of_them_free, GUARDED)
+RIG_TEST(silent_strangers, that_outnumber_the_descriptors_leave_most_of_them_free, GUARDED)
 {
 	check_silent_crowd(rig, 160, 128, 128 / 4);
 }
