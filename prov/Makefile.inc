@@ -15,4 +15,5 @@ providerdir = $(libdir)/libfabric
 provider_LTLIBRARIES = prov/libweft-fi.la
 prov_libweft_fi_la_SOURCES =
 prov_libweft_fi_la_LIBADD = prov/libweft.la
-prov_libweft_fi_la_LDFLAGS = -module -avoid-version -shared
+# libfabric unloads its providers at exit, when other threads may still be polling.
+prov_libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete

@@ -259,13 +259,24 @@ static struct rig_remote meet(struct rig *rig, struct rig_ep *ep, int side)
 	return theirs->window;
 }
 
+static atomic_uint polls;
+
 static void *poll_for_ever(void *ep)
 {
 	for (;;) {
 		fi_cq_read(((struct rig_ep *)ep)->cq, NULL, 0);
+		polls++;
 		sched_yield();
 	}
 	return NULL;
+}
+
+/* Streams are flushed after every destructor has run. */
+static ssize_t await_more_polls(void *cookie, const char *bytes, size_t size)
+{
+	for (unsigned int seen = polls; polls < seen + 2;)
+		sched_yield();
+	return (ssize_t)size;
 }
 
 __attribute__((noreturn)) static void work_and_exit(struct rig *rig)
@@ -280,6 +291,7 @@ __attribute__((noreturn)) static void work_and_exit(struct rig *rig)
 	while (!notice_of(rig, 0)->may_exit)
 		sched_yield();
 	post_work(&own, &to_peer, own_result);
+	fputc(0, fopencookie(NULL, "w", (cookie_io_functions_t){ .write = await_more_polls }));
 	exit(EXIT_SUCCESS);
 }
 
