@@ -98,6 +98,7 @@ void expect_link(void)
 	check_equal(total("peers_shm") > 0, job.link == LINK_SHM);
 	check_equal(total("peers_tcp") > 0, job.link == LINK_TCP);
 	check_equal(total("peers_rc") > 0, job.link == LINK_RC);
+	check_equal(total("peers_ud") > 0, job.link == LINK_UD);
 }
 
 void expect_eager(long count)
@@ -109,7 +110,8 @@ void expect_rendezvous(long count)
 {
 	static const char *const fetched[] = { [LINK_SHM] = "rendezvous_direct",
 					       [LINK_TCP] = "rendezvous_message",
-					       [LINK_RC] = "rendezvous_nic" };
+					       [LINK_RC] = "rendezvous_nic",
+					       [LINK_UD] = "rendezvous_message" };
 
 	expect_counted("send_rendezvous", count);
 	expect_counted(fetched[job.link], count);
@@ -130,9 +132,10 @@ void expect_rma(long count)
 
 void expect_large_rma(long count)
 {
-	static const char *const path[] = {
-		[LINK_SHM] = "single_copies", [LINK_TCP] = "rma_message", [LINK_RC] = "rma_nic"
-	};
+	static const char *const path[] = { [LINK_SHM] = "single_copies",
+					    [LINK_TCP] = "rma_message",
+					    [LINK_RC] = "rma_nic",
+					    [LINK_UD] = "rma_message" };
 
 	expect_counted(path[job.link], count);
 }

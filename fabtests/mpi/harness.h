@@ -1,6 +1,6 @@
 /*
  * What the MPI cases share. Every rank runs every case, and a failed check aborts the job.
- * WEFT_TEST_LINK names the link that the traffic must take: shm, tcp or rc.
+ * WEFT_TEST_LINK names the link that the traffic must take: shm, tcp, rc or ud.
  */
 #pragma once
 
@@ -18,6 +18,7 @@ enum link {
 	LINK_SHM,
 	LINK_TCP,
 	LINK_RC,
+	LINK_UD,
 };
 
 struct job {

@@ -36,14 +36,14 @@ static const struct {
 static enum link link_under_test(void)
 {
 	static const char *const names[] = {
-		[LINK_SHM] = "shm", [LINK_TCP] = "tcp", [LINK_RC] = "rc"
+		[LINK_SHM] = "shm", [LINK_TCP] = "tcp", [LINK_RC] = "rc", [LINK_UD] = "ud"
 	};
 	const char *name = getenv("WEFT_TEST_LINK");
 
 	for (size_t link = 0; name && link < COUNT(names); link++)
 		if (!strcmp(name, names[link]))
 			return link;
-	fail(__FILE__, __LINE__, "WEFT_TEST_LINK must be shm, tcp or rc");
+	fail(__FILE__, __LINE__, "WEFT_TEST_LINK must be shm, tcp, rc or ud");
 }
 
 static void join_job(void)

@@ -81,17 +81,15 @@ stage_mpi() {
 	mpi_on_host openmpi5
 }
 
-# Loans are never recalled here, so that every case can demand atomics on the NIC.
-mpi_in_vm() {
-	local command
-	mpi_prepare "$1"
-	mpi_command "$1" rc "$2" mpi-tests "${@:3}"
-	check "$1-rc" in_vm env WEFT_TEST_AMO=1 FI_WEFT_ATOMICS=nic "${command[@]}"
-}
-
+# One boot for both. Loans are never recalled, so that every case can demand atomics on the NIC.
 stage_mpi_rc() {
+	local library libraries=(openmpi4) command script="set -e"
 	build plain
-	mpi_in_vm openmpi4 2
-	have_micromamba MPICH || return 0
-	mpi_in_vm mpich 2
+	! have_micromamba MPICH || libraries+=(mpich)
+	for library in "${libraries[@]}"; do
+		mpi_prepare "$library"
+		mpi_command "$library" rc 2 mpi-tests
+		script+="; ${command[*]@Q}"
+	done
+	check mpi-rc in_vm env WEFT_TEST_AMO=1 FI_WEFT_ATOMICS=nic bash -c "$script"
 }

@@ -110,6 +110,6 @@ void window_loop(void)
 		check_equal(munmap(memory, stride), 0);
 	}
 	expect_visits();
-	if (job.link != LINK_TCP)
+	if (job.link == LINK_SHM || job.link == LINK_RC)
 		expect_counted("withdrawals", ROUNDS - 1);
 }
