@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 #include "op.h"
+#include "party.h"
 
 #define WINDOW_SIZE (4 * MIB)
 #define MARGIN ((size_t)32)
@@ -246,4 +247,21 @@ RIG_TEST(transfers, with_more_flagged_all_complete)
 	op_flush(&rig->ep, rig->remote);
 	for (size_t i = 0; i < RIG_COUNT(words); i++)
 		rig_equal(peek_word(rig, rig->remote, i * sizeof(uint64_t)), i + 1);
+}
+
+/* The target meets them all in one pass, where writes that succeed share their replies. */
+PARTY_TEST(transfers, in_a_burst_each_get_their_own_outcome)
+{
+	const size_t beyond = party.sender->to.size, refused = 25, fetch = 30;
+	struct msg *burst[45];
+
+	msg_done(party_write(0, WORD, 0));
+	for (size_t i = 0; i < RIG_COUNT(burst); i++)
+		burst[i] = i == fetch ? party_fetch_add(i * WORD, 1) :
+					party_write(i == refused ? beyond : i * WORD, WORD, 0);
+	for (size_t i = 0; i < RIG_COUNT(burst); i++) {
+		msg_await_outcome(burst[i], i == refused ? FI_EACCES : 0);
+		if (i != refused && i != fetch)
+			rig_same(party.receiver->window.memory + i * WORD, burst[i]->bytes, WORD);
+	}
 }

@@ -130,6 +130,39 @@ static bool may_end(const struct weft_op *op, enum weft_status status)
 	return true;
 }
 
+static inline void finish(struct weft_op *op, enum weft_status status)
+{
+	op->peer->sends_arrived = weft_max(op->peer->sends_arrived, op->sends_before);
+	weft_op_finish(op, weft_outcome_of(status));
+}
+
+static bool finish_applied(struct weft_peer *peer, uint32_t id)
+{
+	struct weft_op *op = weft_op_find(peer, id);
+
+	if (unlikely(!op || weft_verb_event(op->request.verb) != WEFT_EVENT_WRITE ||
+		     !may_end(op, WEFT_OK)))
+		return false;
+	finish(op, WEFT_OK);
+	return true;
+}
+
+/* One reply for several writes and plain atomics. */
+static bool take_applied(struct weft_peer *peer, const struct weft_head *head, const char *ids,
+			 size_t length)
+{
+	uint32_t id = head->id;
+
+	if (head->status || length != head->count * sizeof(id) || !finish_applied(peer, id))
+		return false;
+	for (size_t offset = 0; offset < length; offset += sizeof(id)) {
+		memcpy(&id, ids + offset, sizeof(id));
+		if (!finish_applied(peer, id))
+			return false;
+	}
+	return true;
+}
+
 void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct weft_note reply = weft_note_in(message);
@@ -137,14 +170,17 @@ void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t leng
 	const char *bytes = (const char *)message + sizeof(reply);
 	bool last = reply.head.flags & WEFT_LAST;
 
+	if (reply.head.count) {
+		if (unlikely(!take_applied(peer, &reply.head, bytes, length - sizeof(reply))))
+			weft_peer_reject(peer);
+		return;
+	}
 	if (unlikely(!op || reply.head.status >= WEFT_STATUSES ||
 		     !take_result(op, &reply, bytes, length - sizeof(reply)) ||
 		     (last && !may_end(op, reply.head.status)))) {
 		weft_peer_reject(peer);
 		return;
 	}
-	if (!last)
-		return;
-	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
-	weft_op_finish(op, weft_outcome_of(reply.head.status));
+	if (last)
+		finish(op, reply.head.status);
 }

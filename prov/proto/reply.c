@@ -6,8 +6,12 @@
 /* More than a peer that keeps to its own limits can be owed. */
 #define REPLIES_MAX (2 * WEFT_RX_SIZE_MAX)
 
+/* As many as fit one cache line of a neighbour's ring. */
+#define APPLIED_MAX 11
+
 enum reply_kind {
 	REPLY_KEPT,
+	REPLY_APPLIED,
 	REPLY_RANGES,
 	REPLY_PAYLOAD,
 };
@@ -23,6 +27,10 @@ struct reply {
 			struct iovec bytes; /* in small, or from malloc */
 			char small[WEFT_ELEMENT_MAX];
 		} kept;
+		struct {
+			size_t count;
+			uint32_t ids[APPLIED_MAX];
+		} applied;
 		struct {
 			uint32_t id;
 			size_t offset, end;
@@ -100,21 +108,6 @@ static WEFT_COLD void keep(struct weft_peer *peer, const void *head, size_t head
 	weft_hub_nudge(&peer->transport->hub);
 }
 
-static inline void send_or_keep(struct weft_peer *peer, const void *head, size_t head_length,
-				const void *bytes, size_t length, unsigned int flags)
-{
-	struct iovec piece = { (void *)bytes, length };
-
-	if (unlikely(!weft_list_empty(&peer->replies) ||
-		     !weft_peer_send(peer, head, head_length, &piece, length != 0, length, flags)))
-		keep(peer, head, head_length, &piece, flags);
-}
-
-void weft_reply_head(struct weft_peer *peer, const void *head, size_t length, unsigned int flags)
-{
-	send_or_keep(peer, head, length, NULL, 0, flags);
-}
-
 static inline struct weft_note reply_head(uint32_t id, unsigned int flags, enum weft_status status,
 					  size_t offset)
 {
@@ -125,12 +118,63 @@ static inline struct weft_note reply_head(uint32_t id, unsigned int flags, enum 
 				   .value = offset };
 }
 
+static bool send_applied(struct weft_peer *peer, struct reply *reply)
+{
+	struct weft_note head = reply_head(reply->applied.ids[0], WEFT_LAST, WEFT_OK, 0);
+	size_t further = reply->applied.count - 1;
+	struct iovec ids = { reply->applied.ids + 1, further * sizeof(uint32_t) };
+
+	head.head.count = (uint8_t)further;
+	return weft_peer_send(peer, &head, sizeof(head), &ids, further != 0, ids.iov_len, 0);
+}
+
+/* Sends what waited only for company. Returns whether nothing is left to wait behind. */
+static bool make_way(struct weft_peer *peer)
+{
+	struct reply *reply;
+
+	while ((reply = weft_list_first(&peer->replies, struct reply, node))) {
+		if (reply->kind != REPLY_APPLIED || !send_applied(peer, reply))
+			return false;
+		release(peer, reply);
+	}
+	return true;
+}
+
+static inline void send_or_keep(struct weft_peer *peer, const void *head, size_t head_length,
+				const void *bytes, size_t length, unsigned int flags)
+{
+	struct iovec piece = { (void *)bytes, length };
+
+	if (unlikely((!weft_list_empty(&peer->replies) && !make_way(peer)) ||
+		     !weft_peer_send(peer, head, head_length, &piece, length != 0, length, flags)))
+		keep(peer, head, head_length, &piece, flags);
+}
+
+void weft_reply_head(struct weft_peer *peer, const void *head, size_t length, unsigned int flags)
+{
+	send_or_keep(peer, head, length, NULL, 0, flags);
+}
+
 void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum weft_status status,
 		size_t offset, const void *bytes, size_t length)
 {
 	struct weft_note head = reply_head(id, flags, status, offset);
 
 	send_or_keep(peer, &head, sizeof(head), bytes, length, 0);
+}
+
+void weft_reply_applied(struct weft_peer *peer, uint32_t id)
+{
+	struct reply *reply = weft_list_last(&peer->replies, struct reply, node);
+
+	if (!reply || reply->kind != REPLY_APPLIED || reply->applied.count == APPLIED_MAX) {
+		reply = append(peer, REPLY_APPLIED);
+		if (!reply)
+			return;
+		reply->applied.count = 0;
+	}
+	reply->applied.ids[reply->applied.count++] = id;
 }
 
 /* Sends the stream's next fragment out of iov, or the failure that ends it. */
@@ -176,6 +220,8 @@ static enum weft_step_result send_next(struct weft_peer *peer, struct reply *rep
 {
 	size_t length;
 
+	if (reply->kind == REPLY_APPLIED)
+		return send_applied(peer, reply) ? WEFT_LEFT : WEFT_HELD;
 	if (reply->kind == REPLY_KEPT) {
 		length = reply->kept.bytes.iov_len;
 		return weft_peer_send(peer, reply->kept.head, reply->kept.head_length,

@@ -11,6 +11,8 @@ void weft_reply_head(struct weft_peer *peer, const void *head, size_t length, un
 /* One reply to the operation with that id. The bytes are copied. */
 void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum weft_status status,
 		size_t offset, const void *bytes, size_t length);
+/* A write or plain atomic has succeeded. Those of one pass share replies, which leave at its end. */
+void weft_reply_applied(struct weft_peer *peer, uint32_t id);
 /* Replies with the ranges' bytes from offset on. They are looked up afresh for each fragment. */
 void weft_reply_ranges(struct weft_peer *peer, uint32_t id, const struct weft_range *ranges,
 		       size_t count, size_t offset);

@@ -159,7 +159,9 @@ void weft_access_arrived(struct weft_peer *peer, const void *message, size_t len
 	status = peer->inbound_status ? peer->inbound_status : apply(peer, &fragment);
 	peer->inbound_status = last ? WEFT_OK : status;
 	if (!weft_verb_fetches(fragment.verb)) {
-		if (last)
+		if (last && likely(!status))
+			weft_reply_applied(peer, head->id);
+		else if (last)
 			weft_reply_done(peer, head->id, status);
 	} else if (likely(!status)) {
 		weft_reply(peer, head->id, last, status, fragment.offset, peer->transport->results,

@@ -57,7 +57,7 @@ enum weft_status {
 struct weft_head {
 	uint8_t type;
 	uint8_t flags;
-	uint8_t count;	/* of an access's ranges */
+	uint8_t count;	/* of an access's ranges, or a reply's further ids */
 	uint8_t status; /* of a reply; an atomic has the sender's LDBL_MANT_DIG here */
 	uint32_t id;	/* the initiator's, which the reply repeats */
 };
