@@ -1,4 +1,5 @@
 /* Sleepers and idle neighbours. */
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -119,4 +120,42 @@ RIG_TEST(waking, many_idle_neighbours_all_get_through)
 	for (size_t i = 0; i < NEIGHBOURS; i++)
 		rig_ep_close(&eps[i]);
 	free(eps);
+}
+
+#define REGIONS 8
+
+static void access_while_stopped(struct rig *rig, const struct rig_remote *regions)
+{
+	uint64_t wakeups = rig_counter(&rig->ep, "wakeups");
+	struct word_op words[REGIONS];
+
+	rig_stop(rig, rig->target);
+	for (size_t i = 0; i < REGIONS; i++)
+		op_post(&rig->ep, op_word(&words[i], OP_FETCH, &regions[i], 0, 1));
+	rig_equal(rig_counter(&rig->ep, "wakeups"), wakeups + 1);
+	rig_ok(kill(rig_pid(rig, rig->target), SIGCONT));
+	for (size_t i = 0; i < REGIONS; i++)
+		rig_done(&rig->ep, &words[i]);
+}
+
+/* The target has manual progress and does not poll, so only its service thread can answer. */
+RIG_TEST_ALL(waking, once_serves_every_first_access_that_is_waiting)
+{
+	struct rig_remote regions[2 * REGIONS];
+
+	if (rig->rank == 0) {
+		op_works(&rig->ep, rig->remote);
+		for (size_t i = 0; i < RIG_COUNT(regions); i++)
+			regions[i] = rig_remote_open(rig, rig->target,
+						     (struct rig_region_options){ .size = WORD });
+	}
+	rig_barrier(rig);
+	rig_barrier_asleep(rig);
+	if (rig->rank == 0) {
+		access_while_stopped(rig, regions);
+		access_while_stopped(rig, regions + REGIONS);
+	}
+	rig_barrier_asleep(rig);
+	for (size_t i = 0; rig->rank == 0 && i < RIG_COUNT(regions); i++)
+		rig_remote_close(rig, &regions[i]);
 }

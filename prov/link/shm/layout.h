@@ -20,7 +20,8 @@ enum {
 /* A message that fits lies in its slot, so that it moves one line. */
 struct shm_slot {
 	_Atomic uint32_t sequence; /* the count of slots with this one; written last */
-	uint32_t length;
+	uint16_t length;
+	uint16_t urgent;
 	union {
 		char message[WEFT_CACHE_LINE - 8];
 		uint32_t position; /* of a longer one in the bulk area; runs free */
@@ -49,6 +50,8 @@ struct shm_ring {
 	_Alignas(SHM_APART) _Atomic uint32_t slots_read;
 	_Atomic uint32_t bulk_read;
 	_Atomic uint8_t writer_waits; /* for room */
+	/* The count of slots with the last urgent one that it has met. */
+	_Atomic uint32_t urgent_seen;
 
 	/* The reader polls this ring only if it is told by the doorbell. */
 	_Alignas(SHM_APART) _Atomic uint8_t cold;

@@ -17,6 +17,9 @@ _Static_assert(SHM_BULK_SIZE / 4 + 2 * (SHM_MAX_PAYLOAD + WEFT_HEAD_MAX + WEFT_C
 		       SHM_BULK_SIZE,
 	       "a reader reaches a checkpoint before its writer can be stuck");
 
+/* About what a wake-up would cost this side. */
+#define URGENT_PATIENCE (3 * WEFT_MICROSECOND)
+
 static void wake(struct shm_conn *conn)
 {
 	static const char byte;
@@ -60,6 +63,24 @@ static inline void notify(struct shm_conn *conn)
 {
 	if (unlikely(atomic_load(&conn->out->cold)))
 		ring_doorbell(conn);
+}
+
+/*
+ * Only a reader that is not polling needs its service thread, which would take a poller's CPU. A
+ * thread that has yet to reach the message that it was last woken for reads on to this one.
+ */
+static __attribute__((noinline)) void urge(struct shm_conn *conn)
+{
+	uint64_t deadline = weft_now() + URGENT_PATIENCE;
+
+	if ((int32_t)(atomic_load(&conn->out->urgent_seen) - conn->urgent_awaited) < 0)
+		return;
+	conn->urgent_awaited = conn->slots_written;
+	while (weft_now() < deadline) {
+		if (atomic_load(&conn->out->urgent_seen) == conn->urgent_awaited)
+			return;
+	}
+	wake(conn);
 }
 
 static inline bool fits(const struct shm_conn *conn, uint32_t bulk_end)
@@ -131,11 +152,12 @@ bool weft_shm_send(struct weft_conn *base, const struct weft_message *message)
 		flatten(whole, message);
 		memcpy(slot->message, whole, sizeof(whole));
 	}
-	slot->length = (uint32_t)length;
+	slot->length = (uint16_t)length;
+	slot->urgent = message->flags & WEFT_URGENT;
 	atomic_store(&slot->sequence, ++conn->slots_written);
 	notify(conn);
 	if (unlikely(message->flags & WEFT_URGENT))
-		wake(conn);
+		urge(conn);
 	if (size >= PREFETCH_BULK_MIN)
 		prefetch_bulk(conn, size);
 
@@ -169,10 +191,12 @@ static inline struct shm_slot *next_message(const struct shm_conn *conn)
 
 static inline void receive(struct shm_conn *conn, const struct shm_slot *slot)
 {
-	uint32_t length = *(const volatile uint32_t *)&slot->length;
+	uint32_t length = *(const volatile uint16_t *)&slot->length;
 	const char *message = slot->message;
 
 	conn->slots_read++;
+	if (unlikely(slot->urgent))
+		atomic_store(&conn->in->urgent_seen, conn->slots_read);
 	if (length > sizeof(slot->message)) {
 		uint32_t position = *(const volatile uint32_t *)&slot->position;
 

@@ -18,7 +18,8 @@ struct shm_conn {
 	/* The counts run free. */
 	uint32_t slots_written, bulk_written;
 	uint32_t slots_limit, bulk_limit; /* how far out is known to have room */
-	uint32_t burst;			  /* sends since the last receive */
+	uint32_t urgent_awaited; /* slots_written at the last urgent message that it urged */
+	uint32_t burst;		 /* sends since the last receive */
 	uint32_t slots_read, bulk_read;
 	uint32_t slots_told, bulk_told;
 	unsigned int heard; /* the link's passes at the last receive */
