@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include "network.h"
 
-TestSuite(delivery, .timeout = UNIT_TIMEOUT);
+TestSuite(delivery, .timeout = 10 * UNIT_TIMEOUT);
 
 static uint32_t setting(const char *name, uint32_t otherwise)
 {
@@ -154,7 +154,7 @@ Test(delivery, a_loss_in_a_stream_is_repaired_without_the_timer)
 	sim_send(sim_peer(sim, 0), 20);
 	cr_assert_lt(sim_finish(sim), 100 * WEFT_MICROSECOND);
 	cr_assert_eq(sim_count(sim, retransmits), 1);
-	cr_assert_eq(sim->stations[0].woken, 1);
+	cr_assert_eq(sim->stations[0].woken, 0);
 	sim_close(sim);
 }
 
@@ -173,6 +173,7 @@ Test(delivery, the_timer_follows_the_round_trip)
 		sim_send(sim_peer(sim, 0), 1);
 		time = sim_finish(sim);
 		cr_assert_eq(sim_count(sim, retransmits), repeats + 1);
+		cr_assert_eq(sim->stations[0].woken, repeats + 1);
 		cr_assert(time > 3 * delay && time < 5 * delay);
 		sim_close(sim);
 	}

@@ -217,8 +217,9 @@ static inline bool transmit(struct ud_engine *engine, struct ud_flow *flow,
 	if (again || should_ask(flow))
 		header->flags |= UD_ASKS;
 	end = weft_copy(end, packet->bytes, packet->length);
+	/* A peer that reports a gap is polling. One that lets the timer run out may not be. */
 	engine->events->transmit(engine, flow, (size_t)(end - (char *)header),
-				 again || packet->urgent);
+				 packet->urgent || flow->traffic->debts & UD_OWES_REPEAT);
 	return true;
 }
 

@@ -1,0 +1,32 @@
+/*
+ * A tap on this process's datagrams, between weft and the interposer. The tests that use it run on
+ * the ud link, on Soft-RoCE.
+ */
+#pragma once
+
+#include <stdatomic.h>
+#include "api/op.h"
+#include "lab/interposer/interposer.h"
+
+struct tap {
+	/* A packet is lost if it is longer than this, or while there are some to lose. */
+	atomic_uint longest;
+	atomic_int to_lose;
+	atomic_uint lost;
+	/* Making an address handle for another port waits while this is set, and then may fail. */
+	atomic_bool holds_handles;
+	atomic_uint handles_waiting;
+	atomic_int handle_error;
+	/* Keeps the next small data packet. */
+	atomic_bool records;
+	struct ibv_qp *_Atomic qp; /* the newest */
+};
+
+extern struct tap tap;
+
+/* Sends the kept packet again, from a queue pair of its own in the newest one's protection domain. */
+void tap_replay(void);
+/* Polls until a counter of the rank's endpoint has reached that value. */
+void await_counter(struct rig *rig, int rank, const char *name, uint64_t value);
+/* Adds 1 to the remote's first word that many times, and checks what each fetched. */
+void add_in_a_stream(struct rig *rig, uint64_t first, size_t count, void (*halfway)(void));
