@@ -20,6 +20,8 @@ extern struct chaos chaos;
 /* Since the start, in every process. */
 uint32_t chaos_now(void);
 void chaos_sleep(uint32_t time);
+/* One turn of a waiting loop. */
+void chaos_nap(void);
 
 /* A bound against hangs: several stops and pulls in a row fit in it. */
 static inline uint32_t chaos_patience(void)
@@ -27,8 +29,8 @@ static inline uint32_t chaos_patience(void)
 	return 15 * chaos.timeout;
 }
 
-#define chaos_await(condition, ...)                                                     \
-	for (uint32_t chaos_since = chaos_now(); !(condition); chaos_sleep(chaos.pace)) \
+#define chaos_await(condition, ...)                                         \
+	for (uint32_t chaos_since = chaos_now(); !(condition); chaos_nap()) \
 	rig_check(chaos_now() - chaos_since < 2 * chaos_patience(), __VA_ARGS__)
 
 /* The supervisor moves into its own namespaces, unless it is in the VM. It has no threads yet. */

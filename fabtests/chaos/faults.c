@@ -18,7 +18,6 @@ struct fault {
 /* Inflicts two kinds of fault, or one, in turns. */
 struct actor {
 	struct fault faults[2];
-	uint32_t pause; /* on average */
 	bool needs_network;
 	uint64_t random;
 	pthread_t thread;
@@ -35,7 +34,7 @@ static void sleep_up_to(uint32_t time, uint64_t *random)
 static void await_traffic(int victim)
 {
 	const _Atomic uint64_t *tally = &ledger->member[victim].tally[TALLY_MESSAGES];
-	uint64_t goal = *tally + (uint64_t)4 * RANKS;
+	uint64_t goal = *tally + RANKS;
 
 	chaos_await(*tally >= goal, "rank %d is not reached again", victim);
 }
@@ -90,8 +89,8 @@ static bool break_connections(int victim, uint64_t *random)
 	ledger_mark_all(victim, TROUBLE_JOLT, false);
 	await_traffic(victim);
 	/* Counters are published now and then. */
-	for (int i = 0; i < 10 && member->counters[COUNTER_RECONNECTS] == before; i++)
-		chaos_sleep(50);
+	for (int i = 0; i < 20 && member->counters[COUNTER_RECONNECTS] == before; i++)
+		chaos_nap();
 	return member->counters[COUNTER_RECONNECTS] > before;
 }
 
@@ -155,10 +154,10 @@ static bool pull_for_long(int victim, uint64_t *random)
 }
 
 static struct actor actors[] = {
-	{ { { "kills", kill_rank, 2 }, { "orderly closes", close_rank, 1 } }, 1000 },
-	{ { { "long stops", stop_rank, 1 } }, 1000 },
-	{ { { "breaks", break_connections, 1 } }, 500, true },
-	{ { { "short pulls", pull_briefly, 6 }, { "long pulls", pull_for_long, 1 } }, 1000, true },
+	{ { { "kills", kill_rank, 2 }, { "orderly closes", close_rank, 1 } } },
+	{ { { "long stops", stop_rank, 1 } } },
+	{ { { "breaks", break_connections, 1 } }, true },
+	{ { { "short pulls", pull_briefly, 6 }, { "long pulls", pull_for_long, 1 } }, true },
 };
 
 static bool takes_part(const struct actor *actor)
@@ -187,7 +186,7 @@ static void *act(void *argument)
 	struct actor *actor = argument;
 	struct fault *fault;
 
-	while (sleep_up_to(2 * actor->pause, &actor->random), (fault = choose_fault(actor))) {
+	while (sleep_up_to(chaos.timeout / 2, &actor->random), (fault = choose_fault(actor))) {
 		int victim = (int)(rig_random(&actor->random) % RANKS);
 
 		rig_check(fault->bitten || chaos_now() < 2 * chaos_patience(), "%s never bite",
@@ -195,7 +194,8 @@ static void *act(void *argument)
 		while (atomic_exchange(&chosen[victim], true))
 			victim = (victim + 1) % RANKS;
 		if (chaos.verbose)
-			fprintf(stderr, "%u ms: %s, rank %d\n", chaos_now(), fault->name, victim);
+			printf("%u ms: %s, rank %d; %" PRIu64 " messages so far\n", chaos_now(),
+			       fault->name, victim, ledger_tally(TALLY_MESSAGES));
 		fault->inflicted++;
 		fault->bitten += fault->inflict(victim, &actor->random);
 		chosen[victim] = false;

@@ -50,6 +50,11 @@ void chaos_sleep(uint32_t time)
 		;
 }
 
+void chaos_nap(void)
+{
+	chaos_sleep(MIN(chaos.pace, 100));
+}
+
 void supervisor_end(int rank, enum order how)
 {
 	struct member *member = &ledger->member[rank];
@@ -205,7 +210,7 @@ static void supervise(void)
 		processes[rank].wanted = true;
 	}
 	rig_ok(pthread_create(&director, NULL, direct, NULL));
-	for (; !is_over; chaos_sleep(chaos.pace)) {
+	for (; !is_over; chaos_nap()) {
 		for (int rank = 0; rank < RANKS; rank++)
 			tend(rank);
 	}
@@ -244,7 +249,7 @@ static bool parse(int argc, char **argv)
 		else if (option == 't')
 			chaos.timeout = 1000 * number(optarg, LEAST_TIMEOUT, 60);
 		else if (option == 'p')
-			chaos.pace = number(optarg, 1, 100);
+			chaos.pace = number(optarg, 1, 1000);
 		else if (option == 'v')
 			chaos.verbose = true;
 		else

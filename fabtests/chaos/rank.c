@@ -98,7 +98,7 @@ static void rest(uint32_t until)
 		if (self.sleeps)
 			take_entry((int)(until - now));
 		else
-			chaos_sleep(1 + chaos.pace / 2);
+			chaos_sleep(1 + chaos.pace / 3);
 		drain();
 	}
 }
