@@ -36,6 +36,7 @@ static inline uint32_t chaos_patience(void)
 /* The supervisor moves into its own namespaces, unless it is in the VM. It has no threads yet. */
 void network_open(void);
 void network_enter(int rank);
+int network_end(int rank);
 struct sockaddr_in network_address(int rank);
 /* Whether pulling the victim's cable parts these two. */
 bool network_parts(int victim, int one, int other);

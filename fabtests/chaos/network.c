@@ -1,6 +1,7 @@
 /*
  * On tcp each rank has a network namespace, with a cable to a bridge in the supervisor's. Neighbours
- * share the supervisor's, and have no cable. The VM's one cable joins the even ranks to the odd.
+ * share the supervisor's, and have no cable. In the VM one cable joins the even ranks to the
+ * odd, and ud lays its own, so that it can run beside rc.
  */
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -72,12 +73,31 @@ static void build_bridge(void)
 	close(own);
 }
 
+/* The number of the device and of the interface at one end of this run's cable. */
+int network_end(int rank)
+{
+	return !chaos.in_vm ? 0 : rank % 2 + (chaos.is_rc ? 0 : 2);
+}
+
+static void lay_second_cable(void)
+{
+	if (if_nametoindex("cable2"))
+		return;
+	shell("set -e; ip link add cable2 up mtu 9000 type veth peer name cable3 mtu 9000; "
+	      "ip link set cable3 up; for end in 2 3; do "
+	      "echo 1 >/proc/sys/net/ipv4/conf/cable$end/accept_local; "
+	      "ip address add 10.77.1.$((end - 1))/24 dev cable$end; "
+	      "rdma link add rxe$end type rxe netdev cable$end; done");
+}
+
 void network_open(void)
 {
 	unsigned int user = geteuid(), group = getegid();
 
 	if (chaos.in_vm) {
 		rig_check(if_nametoindex("cable0"), "%s runs only under rxe-vm", chaos.link);
+		if (!chaos.is_rc)
+			lay_second_cable();
 		/* All else there yields to Soft-RoCE, but a cable must go back in on time. */
 		rig_ok(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }));
 		return;
@@ -102,7 +122,7 @@ void network_enter(int rank)
 
 struct sockaddr_in network_address(int rank)
 {
-	uint32_t host = chaos.in_vm  ? VM_NETWORK + 1 + rank % 2 :
+	uint32_t host = chaos.in_vm  ? VM_NETWORK + (network_end(rank) / 2 << 8) + 1 + rank % 2 :
 			chaos.is_tcp ? BRIDGED_NETWORK + 1 + rank :
 				       INADDR_LOOPBACK;
 
@@ -162,7 +182,7 @@ void network_set_cable(int victim, bool plugged)
 		return;
 	}
 	for (int end = 0; end < 2; end++) {
-		struct tcmsg root = { .tcm_ifindex = interface_index("cable", end),
+		struct tcmsg root = { .tcm_ifindex = interface_index("cable", network_end(end)),
 				      .tcm_parent = TC_H_ROOT };
 
 		ask_kernel(plugged ? RTM_DELQDISC : RTM_NEWQDISC, plugged ? 0 : NLM_F_CREATE, &root,

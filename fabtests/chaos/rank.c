@@ -30,7 +30,7 @@ static void open_endpoint(void)
 		.progress = self.sleeps ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL,
 		.order = FI_ORDER_SAS,
 		.addr_format = FI_SOCKADDR_IN,
-		.domain = chaos.in_vm ? self.rank % 2 : 0,
+		.domain = network_end(self.rank),
 		.cq_format = FI_CQ_FORMAT_TAGGED,
 		.cq_wait = FI_WAIT_UNSPEC,
 		.window_size = sizeof(self.own->window),
