@@ -8,6 +8,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/directory.c \
 	fabtests/unit/kernels.c \
 	fabtests/unit/name.c \
+	fabtests/unit/peer.c \
 	fabtests/unit/poller.c \
 	fabtests/unit/queue.c \
 	fabtests/unit/settings.c \

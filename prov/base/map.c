@@ -19,16 +19,27 @@ static int grow(struct weft_map *map)
 	return 0;
 }
 
-int weft_map_put(struct weft_map *map, uint64_t key, void *value)
+/* It grows rather than hold more than most. */
+static inline int put(struct weft_map *map, uint64_t key, void *value, size_t most)
 {
 	struct weft_map_slot *slot;
 
-	if (2 * (map->count + 1) > map->capacity && !weft_map_get(map, key) && grow(map))
+	if (map->count >= most && !weft_map_get(map, key) && grow(map))
 		return -FI_ENOMEM;
 	slot = weft_map_probe(map, key);
 	map->count += !slot->value;
 	*slot = (struct weft_map_slot){ key, value };
 	return 0;
+}
+
+int weft_map_put(struct weft_map *map, uint64_t key, void *value)
+{
+	return put(map, key, value, map->capacity / 2);
+}
+
+int weft_map_put_dense(struct weft_map *map, uint64_t key, void *value)
+{
+	return put(map, key, value, map->capacity / 4 * 3);
 }
 
 void *weft_map_remove(struct weft_map *map, uint64_t key)

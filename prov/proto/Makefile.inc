@@ -17,6 +17,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/arbiter.c \
 	prov/proto/arbiter.h \
 	prov/proto/arrive.c \
+	prov/proto/busy.c \
 	prov/proto/core.h \
 	prov/proto/counter.c \
 	prov/proto/deliver.c \

@@ -86,12 +86,12 @@ enum weft_step_result weft_access_emit(struct weft_op *op)
 	for (int burst = 0; burst < WEFT_BURST; burst++) {
 		size_t length = weft_min(request->length - op->sent, most);
 
-		if (fetches && peer->fetching + length > WEFT_FETCH_WINDOW)
+		if (fetches && peer->busy->fetching + length > WEFT_FETCH_WINDOW)
 			return WEFT_HELD;
 		if (!send_fragment(op, length))
 			return WEFT_HELD;
 		op->sent += length;
-		peer->fetching += fetches ? length : 0;
+		peer->busy->fetching += fetches ? length : 0;
 		if (op->sent == request->length)
 			return weft_op_leave(op);
 	}
@@ -114,7 +114,7 @@ static bool take_result(struct weft_op *op, const struct weft_note *reply, const
 		return false;
 	weft_iov_scatter(request->result.iov, reply->value, bytes, length);
 	if (weft_verb_fetches(request->verb))
-		op->peer->fetching -= reply->value + length - op->received;
+		op->peer->busy->fetching -= reply->value + length - op->received;
 	op->received = reply->value + length;
 	return true;
 }

@@ -28,10 +28,15 @@ static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
 		 const struct weft_arrival *arrival)
 {
 	struct weft_transport *transport = arrival->transport;
-	struct weft_kept *kept = weft_pool_get(&inbox->messages);
+	bool owed = weft_arrival_is_offer(arrival) ||
+		    arrival->offer.eager.head.flags & WEFT_REPLY_ON_MATCH;
 	size_t bytes = kept_bytes(arrival);
+	struct weft_kept *kept;
 	void *payload;
 
+	if (owed && !weft_peer_engage(arrival->peer))
+		return false;
+	kept = weft_pool_get(&inbox->messages);
 	if (!kept)
 		return false;
 	payload = bytes > sizeof(kept->small) ? weft_malloc(bytes) : kept->small;
@@ -52,8 +57,8 @@ static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
 
 	if (arrival->payload)
 		memcpy(payload, arrival->payload, bytes);
-	if (weft_arrival_is_offer(arrival) || arrival->offer.eager.head.flags & WEFT_REPLY_ON_MATCH)
-		weft_list_add_tail(&arrival->peer->waiting, &kept->owed);
+	if (owed)
+		weft_list_add_tail(&arrival->peer->busy->waiting, &kept->owed);
 	else
 		kept->arrival.peer = NULL;
 	weft_count(&transport->stats, unexpected);
@@ -151,6 +156,6 @@ void weft_receive_forget_peer(struct weft_peer *peer)
 {
 	struct weft_kept *kept;
 
-	while ((kept = weft_list_pop(&peer->waiting, struct weft_kept, owed)))
+	while ((kept = weft_list_pop(&peer->busy->waiting, struct weft_kept, owed)))
 		kept->arrival.peer = NULL;
 }

@@ -24,20 +24,18 @@ enum weft_path {
 
 #define WEFT_VERB_BIT(verb) (1U << (verb))
 
-/* Ownership: its channel's; it is freed at the lost event. */
-struct weft_peer {
-	struct weft_channel channel;
-	struct weft_transport *transport;
-	bool replies_first; /* in the last pass */
-	uint8_t awaited_in; /* the last round of the vigil that found a receive directed at it */
-	uint64_t route;	    /* its key in the transport's routes, if it has one */
-	struct weft_list blocked; /* in the transport's list, while it has something to send */
+/*
+ * What a peer needs only while something is under way, or descriptions are out.
+ *
+ * Ownership: the transport lends it, and may take it back whenever another peer borrows one and
+ * nothing is left in it. So code reaches it through its peer each time.
+ */
+struct weft_busy {
+	struct weft_peer *peer;
+	struct weft_list queue; /* operations that have not left whole, oldest first */
+	/* Operations that the NIC did not finish: they go before the queue. */
+	struct weft_list again;
 	struct weft_list replies; /* that the link has not taken yet */
-	struct weft_list queue;	  /* operations that have not left whole, oldest first */
-	struct weft_list
-		again; /* operations that the NIC did not finish: they go before the queue */
-	struct weft_list pulls;	   /* receives that have not asked for all of their data yet */
-	struct weft_list awaiting; /* operations of all three that wait for an answer */
 
 	/* As initiator. */
 	uint32_t active;     /* operations that count against the transmit size */
@@ -47,24 +45,50 @@ struct weft_peer {
 	uint32_t followers; /* in a row that went as messages only to keep the order */
 	uint32_t copies;    /* offers whose payload weft has copied */
 	size_t fetching;    /* bytes of atomic results on their way */
-	/* Sends that have left, those that an answer has shown arrived, and those before a fence. */
-	uint64_t sends, sends_arrived, sends_fenced;
 	struct weft_map descriptions;
-	uint64_t withdrawals_heard;
+	uint64_t withdrawals_heard; /* from a neighbour */
+	struct weft_list pulls;	    /* receives that have not asked for all of their data yet */
+	struct weft_list awaiting;  /* operations of all three lists that wait for an answer */
 
 	/* As target. */
-	uint8_t inbound_status; /* of the access whose fragments are arriving */
 	uint32_t reply_count;
-	size_t reply_bytes;
-	struct weft_map told; /* keys whose descriptions it holds */
 	uint32_t withdrawals; /* that it has not answered */
+	size_t reply_bytes;
+	struct weft_map told;	  /* its holdings, by key: see describe.c */
+	struct weft_list waiting; /* its unmatched messages that are owed a reply */
+
+	bool replies_first; /* in the last pass */
+	/* In the transport's lists of those names. */
+	struct weft_list lent, blocked, withdrawing;
+};
+
+/* Stands in for an idle peer's record, so that reading needs no check. It is in read-only memory. */
+extern const struct weft_busy weft_idle __attribute__((visibility("hidden")));
+
+/*
+ * All that the protocols keep of an idle peer: see docs/scale.md before adding to it.
+ *
+ * Ownership: its channel's; it is freed at the lost event.
+ */
+struct weft_peer {
+	union {
+		struct weft_channel channel;
+		/* The channel's hub, which heads the transport. */
+		struct weft_transport *transport;
+	};
+	struct weft_busy *busy; /* to be changed only after weft_peer_engage() */
+	/* Sends that have left, those that an answer has shown arrived, and those before a fence. */
+	uint64_t sends, sends_arrived, sends_fenced;
 
 	/* Allowances for eager payloads: the one it gave, and the one it was given. */
-	size_t allowance;
+	uint32_t allowance;
+	uint32_t granted, grant_window;
 	bool asked, denied;
-	size_t granted, grant_window;
-	struct weft_list holder;  /* in the transport's list, while granted may be reclaimed */
-	struct weft_list waiting; /* its unmatched messages that are owed a reply */
+
+	uint8_t inbound_status; /* of the access whose fragments are arriving */
+	uint8_t awaited_in; /* the last round of the vigil that found a receive directed at it */
+	struct weft_list holder; /* in the transport's list, while granted may be reclaimed */
+	uint64_t route;		 /* its key in the transport's routes, if it has one */
 };
 
 struct weft_transport {
@@ -79,8 +103,15 @@ struct weft_transport {
 	struct weft_counter *counters[WEFT_EVENTS];
 	struct weft_pool ops, copies, replies;
 	size_t active;
-	size_t injects_held; /* unfinished, and not gone at once */
-	struct weft_list blocked;
+	size_t injects_held;	  /* unfinished, and not gone at once */
+	struct weft_list blocked; /* records of the peers that have something to send */
+
+	struct weft_pool peers, records;
+	struct weft_list lent;
+	size_t lent_count, next_sweep; /* idle records are looked for once that many are lent */
+	struct weft_list withdrawing;  /* records of the peers that owe a release */
+	struct weft_map holdings;      /* by key, one of those of this side's description */
+	struct weft_pool holding_pool;
 
 	/* Peers by address and lane, as of that many removals from the directory. */
 	struct weft_map routes;
@@ -91,7 +122,7 @@ struct weft_transport {
 	/* By key, those that it has used: the space's lock is shared with other threads. */
 	struct weft_map regions;
 	struct weft_map departed; /* by address, the name ids of socket addresses that were lost */
-	char *results; /* of one fragment, on its way into a reply */
+	char *results;		  /* of one fragment, on its way into a reply */
 
 	struct weft_inbox *inbox, *own_inbox;
 	struct weft_list inbox_node;
@@ -102,6 +133,9 @@ struct weft_transport {
 	struct weft_list node;
 	struct weft_stats stats;
 };
+
+_Static_assert(!offsetof(struct weft_channel, hub) && !offsetof(struct weft_transport, hub),
+	       "a peer's transport is its channel's hub");
 
 /* Why something failed. The error is positive, or 0 for success. */
 struct weft_outcome {
@@ -120,9 +154,9 @@ extern const struct weft_hub_events weft_peer_events;
 /* -FI_EINVAL or -FI_ENOMEM. */
 int weft_peer_route(struct weft_transport *transport, const struct weft_request *request,
 		    struct weft_peer **found);
-/* Makes passes, with the lock held, while busy holds for any peer and the time is not up. */
-void weft_peers_await(struct weft_transport *transport, bool (*busy)(const struct weft_peer *peer),
-		      uint64_t time);
+/* Makes passes, with the lock held, while the condition holds and the time is not up. */
+void weft_drive_while(struct weft_transport *transport,
+		      bool (*condition)(struct weft_transport *transport), uint64_t time);
 /* Ends the connection to a peer that has broken the protocol. */
 void weft_peer_reject(struct weft_peer *peer);
 void weft_peer_out_of_memory(struct weft_peer *peer);
@@ -132,8 +166,16 @@ static inline struct weft_peer *weft_peer_of(struct weft_channel *channel)
 	return weft_container(channel, struct weft_peer, channel);
 }
 
-#define weft_for_each_peer(peer, following, transport) \
-	weft_list_for_each_safe(peer, following, &(transport)->hub.channels, channel.node)
+/* busy.c */
+WEFT_COLD bool weft_peer_borrow(struct weft_peer *peer);
+/* Nothing is left in its record. */
+void weft_peer_give_back(struct weft_peer *peer);
+
+/* Gives it a record of its own, to be used before another peer asks. False without memory. */
+static inline bool weft_peer_engage(struct weft_peer *peer)
+{
+	return likely(peer->busy != &weft_idle) || weft_peer_borrow(peer);
+}
 
 static inline uint64_t weft_route_key(const struct weft_request *request)
 {
@@ -144,8 +186,8 @@ static inline uint64_t weft_route_key(const struct weft_request *request)
 static inline void weft_peer_block(struct weft_peer *peer)
 {
 	peer->transport->hub.has_backlog = true;
-	if (!weft_list_linked(&peer->blocked))
-		weft_list_add_tail(&peer->transport->blocked, &peer->blocked);
+	if (!weft_list_linked(&peer->busy->blocked))
+		weft_list_add_tail(&peer->transport->blocked, &peer->busy->blocked);
 }
 
 static inline bool weft_peer_send(struct weft_peer *peer, const void *head, size_t head_length,

@@ -34,7 +34,7 @@ static WEFT_COLD fi_addr_t find_sender(struct weft_transport *transport, uint64_
 	    transport->senders.count > 2 * transport->hub.by_id.count + SENDERS_SLACK)
 		weft_map_clear(&transport->senders);
 	transport->changes = changes;
-	weft_map_put(&transport->senders, source, (void *)(uintptr_t)(address + SENDER_BIAS));
+	weft_map_put_dense(&transport->senders, source, (void *)(uintptr_t)(address + SENDER_BIAS));
 	return address;
 }
 
@@ -240,7 +240,7 @@ static void start_pull(struct weft_op *op, const struct weft_arrival *arrival,
 	if (multi)
 		multi->pulls++;
 
-	weft_list_add_tail(&peer->pulls, &op->node);
+	weft_list_add_tail(&peer->busy->pulls, &op->node);
 	weft_peer_block(peer);
 	weft_pump_pulls(peer);
 	/* A pull may be posted and never polled for. */
@@ -366,7 +366,8 @@ bool weft_pump_pulls(struct weft_peer *peer)
 	struct weft_op *op;
 	bool moved = false;
 
-	while (peer->channel.up && (op = weft_list_first(&peer->pulls, struct weft_op, node)) &&
+	while (peer->channel.up &&
+	       (op = weft_list_first(&peer->busy->pulls, struct weft_op, node)) &&
 	       step_pull(op) != WEFT_HELD)
 		moved = true;
 	return moved;

@@ -5,6 +5,64 @@
 /* The peer may be stopped, and then even offloads wait behind a message that has no buffer. */
 #define WITHDRAWAL_TIME WEFT_SECOND
 
+/* That a peer has the description of a key. A key's are in a ring, so a withdrawal meets no others. */
+struct holding {
+	struct weft_list ring;
+	struct weft_peer *peer;
+};
+
+void weft_holdings_init(struct weft_transport *transport)
+{
+	weft_pool_init(&transport->holding_pool, sizeof(struct holding), WEFT_POOL_NO_INDEX);
+	weft_list_init(&transport->withdrawing);
+}
+
+/* It is out of its peer's map, or about to be. */
+static void let_go(struct holding *holding, uint64_t key)
+{
+	struct weft_transport *transport = holding->peer->transport;
+
+	if (weft_list_linked(&holding->ring))
+		weft_map_put(&transport->holdings, key,
+			     weft_container(holding->ring.next, struct holding, ring));
+	else
+		weft_map_remove(&transport->holdings, key);
+	weft_list_remove(&holding->ring);
+	weft_pool_put(&transport->holding_pool, holding);
+}
+
+/* False when memory has run out. */
+static bool hold(struct weft_peer *peer, uint64_t key)
+{
+	struct weft_transport *transport = peer->transport;
+	struct holding *holding, *other = weft_map_get(&transport->holdings, key);
+
+	if (weft_map_get(&peer->busy->told, key))
+		return true;
+	holding = weft_peer_engage(peer) ? weft_pool_get(&transport->holding_pool) : NULL;
+	if (!holding)
+		return false;
+	*holding = (struct holding){ WEFT_LIST_INIT(holding->ring), peer };
+	if (other)
+		weft_list_add_tail(&other->ring, &holding->ring);
+	if (!weft_map_put(&transport->holdings, key, holding) &&
+	    !weft_map_put(&peer->busy->told, key, holding))
+		return true;
+	let_go(holding, key);
+	return false;
+}
+
+void weft_holdings_forget(struct weft_peer *peer)
+{
+	struct weft_map_slot *slot;
+
+	if (!peer->busy->told.count)
+		return;
+	weft_map_for_each(slot, &peer->busy->told)
+		let_go(slot->value, slot->key);
+	weft_map_clear(&peer->busy->told);
+}
+
 /* What must be counted here cannot go past this side's CPU unannounced. */
 static uint32_t rights_of(struct weft_transport *transport, struct weft_region *region,
 			  bool atomics)
@@ -64,7 +122,7 @@ void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 		.key = key,
 	};
 
-	if (region && weft_peer_takes_descriptions(peer) && !weft_map_put(&peer->told, key, peer)) {
+	if (region && weft_peer_takes_descriptions(peer) && hold(peer, key)) {
 		description.head.status = WEFT_OK;
 		description.origin = region->attr.origin;
 		description.length = region->attr.length;
@@ -96,7 +154,11 @@ static void send_withdrawal(struct weft_peer *peer, unsigned int flags, uint64_t
 				  .value = key };
 
 	revoke_visits(peer);
-	peer->withdrawals++;
+	/* A neighbour does not know yet that this side has given it up. */
+	if (peer->channel.error)
+		return;
+	if (!peer->busy->withdrawals++)
+		weft_list_add_tail(&peer->transport->withdrawing, &peer->busy->withdrawing);
 	weft_count(&peer->transport->stats, withdrawals);
 	weft_channel_settle(&peer->channel);
 	weft_reply_head(peer, &note, sizeof(note), WEFT_URGENT);
@@ -105,38 +167,49 @@ static void send_withdrawal(struct weft_peer *peer, unsigned int flags, uint64_t
 
 void weft_withdraw(struct weft_transport *transport, uint64_t key)
 {
-	struct weft_peer *peer, *next;
+	struct holding *holding;
 
-	weft_for_each_peer(peer, next, transport) {
-		if (weft_map_remove(&peer->told, key))
-			send_withdrawal(peer, 0, key);
-	}
-	/* A neighbour does not know yet that this side has given it up. */
-	weft_list_for_each(peer, &transport->hub.ending, channel.node) {
-		if (weft_map_remove(&peer->told, key))
-			revoke_visits(peer);
+	while ((holding = weft_map_get(&transport->holdings, key))) {
+		struct weft_peer *peer = holding->peer;
+
+		weft_map_remove(&peer->busy->told, key);
+		let_go(holding, key);
+		send_withdrawal(peer, 0, key);
 	}
 }
 
 void weft_withdraw_all(struct weft_transport *transport)
 {
-	struct weft_peer *peer, *next;
+	struct weft_busy *busy;
 
-	weft_for_each_peer(peer, next, transport) {
-		if (peer->told.count)
-			send_withdrawal(peer, WEFT_EVERY_KEY, 0);
-		weft_map_clear(&peer->told);
+	weft_list_for_each(busy, &transport->lent, lent) {
+		if (!busy->told.count)
+			continue;
+		weft_holdings_forget(busy->peer);
+		send_withdrawal(busy->peer, WEFT_EVERY_KEY, 0);
 	}
 }
 
-static bool has_offloads_at_risk(const struct weft_peer *peer)
+static bool has_offloads_at_risk(struct weft_transport *transport)
 {
-	return peer->withdrawals && peer->offloads;
+	const struct weft_busy *busy;
+
+	weft_list_for_each(busy, &transport->withdrawing, withdrawing) {
+		if (busy->offloads && !busy->peer->channel.error)
+			return true;
+	}
+	return false;
 }
 
-static bool may_offload_unheard(const struct weft_peer *peer)
+static bool may_offload_unheard(struct weft_transport *transport)
 {
-	return peer->withdrawals && weft_channel_has_offloads(&peer->channel);
+	const struct weft_busy *busy;
+
+	weft_list_for_each(busy, &transport->withdrawing, withdrawing) {
+		if (!busy->peer->channel.error && weft_channel_has_offloads(&busy->peer->channel))
+			return true;
+	}
+	return false;
 }
 
 /*
@@ -146,18 +219,18 @@ static bool may_offload_unheard(const struct weft_peer *peer)
  */
 void weft_await_offloads(struct weft_transport *transport)
 {
-	weft_peers_await(transport, has_offloads_at_risk, WITHDRAWAL_TIME);
+	weft_drive_while(transport, has_offloads_at_risk, WITHDRAWAL_TIME);
 }
 
 void weft_await_releases(struct weft_transport *transport)
 {
-	weft_peers_await(transport, may_offload_unheard, WITHDRAWAL_TIME);
+	weft_drive_while(transport, may_offload_unheard, WITHDRAWAL_TIME);
 }
 
 void weft_release_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	if (peer->withdrawals)
-		peer->withdrawals--;
-	else
+	if (!peer->busy->withdrawals)
 		weft_peer_reject(peer);
+	else if (!--peer->busy->withdrawals)
+		weft_list_remove(&peer->busy->withdrawing);
 }

@@ -56,6 +56,9 @@ void weft_expose(struct weft_peer *peer);
 void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants);
 void weft_withdraw(struct weft_transport *transport, uint64_t key);
 void weft_withdraw_all(struct weft_transport *transport);
+void weft_holdings_init(struct weft_transport *transport);
+/* Tells the peer nothing. */
+void weft_holdings_forget(struct weft_peer *peer);
 /* Comes between a withdrawal and the unpinning. */
 void weft_await_offloads(struct weft_transport *transport);
 /* After a withdrawal for a new counter, which would miss what goes by the old description. */

@@ -16,12 +16,12 @@ static void drop(struct weft_known_region *known)
 
 static struct weft_known_region *entry_for(struct weft_peer *peer, uint64_t key)
 {
-	struct weft_known_region *known = weft_map_get(&peer->descriptions, key);
+	struct weft_known_region *known = weft_map_get(&peer->busy->descriptions, key);
 
 	if (known)
 		return known;
 	known = weft_calloc(1, sizeof(*known));
-	if (known && weft_map_put(&peer->descriptions, key, known)) {
+	if (known && weft_map_put(&peer->busy->descriptions, key, known)) {
 		free(known);
 		return NULL;
 	}
@@ -67,7 +67,7 @@ bool weft_description_await(struct weft_op *op)
 	if (op->request.length < ASK_FIRST_MIN || op->request.range_count != 1)
 		return false;
 	if (op->is.asked) {
-		known = weft_map_get(&op->peer->descriptions, key);
+		known = weft_map_get(&op->peer->busy->descriptions, key);
 		return known && known->asking;
 	}
 	op->is.asked = true;
@@ -85,11 +85,11 @@ void weft_description_arrived(struct weft_peer *peer, const void *message, size_
 	struct weft_known_region *known;
 
 	weft_read_once(&description, message, sizeof(description));
-	known = weft_map_get(&peer->descriptions, description.key);
+	known = weft_map_get(&peer->busy->descriptions, description.key);
 	if (!known)
 		return;
 	if (description.head.status) {
-		drop(weft_map_remove(&peer->descriptions, description.key));
+		drop(weft_map_remove(&peer->busy->descriptions, description.key));
 		return;
 	}
 	weft_window_unmap(&known->window);
@@ -112,9 +112,11 @@ void weft_descriptions_forget(struct weft_peer *peer)
 {
 	struct weft_map_slot *slot;
 
-	weft_map_for_each(slot, &peer->descriptions)
+	if (!peer->busy->descriptions.count)
+		return;
+	weft_map_for_each(slot, &peer->busy->descriptions)
 		drop(slot->value);
-	weft_map_clear(&peer->descriptions);
+	weft_map_clear(&peer->busy->descriptions);
 }
 
 void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t length)
@@ -125,8 +127,14 @@ void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t l
 	if (note.head.flags & WEFT_EVERY_KEY)
 		weft_descriptions_forget(peer);
 	else
-		drop(weft_map_remove(&peer->descriptions, note.value));
-	peer->withdrawals_heard++;
+		drop(weft_map_remove(&peer->busy->descriptions, note.value));
+	if (weft_channel_is_neighbour(&peer->channel)) {
+		if (!weft_peer_engage(peer)) {
+			weft_peer_out_of_memory(peer);
+			return;
+		}
+		peer->busy->withdrawals_heard++;
+	}
 	/* The fence keeps it behind every offload that used the description. */
 	weft_reply_head(peer, &release, sizeof(release), WEFT_FENCED);
 }

@@ -38,7 +38,7 @@ enum weft_verdict weft_offload_verdict(struct weft_op *op)
 	    (atomic && !weft_offload_fits_atomic(op)))
 		return WEFT_USE_MESSAGE;
 
-	known = weft_map_get(&op->peer->descriptions, request->range->key);
+	known = weft_map_get(&op->peer->busy->descriptions, request->range->key);
 	if (unlikely(!weft_description_allows(known, request)))
 		return weft_description_await(op) ? WEFT_WAIT : WEFT_USE_MESSAGE;
 	if (atomic)
@@ -120,7 +120,7 @@ static inline bool find_target(struct weft_offload *offload, const struct weft_o
 		offload->rkey = op->pull.rkey;
 		return true;
 	}
-	known = weft_map_get(&op->peer->descriptions, op->request.range->key);
+	known = weft_map_get(&op->peer->busy->descriptions, op->request.range->key);
 	if (unlikely(!weft_description_allows(known, &op->request)))
 		return false;
 	offload->iova = iova_of(known, op->request.range) + op->sent;
@@ -146,7 +146,8 @@ static void fall_back(struct weft_op *op)
 	op->is.by_message = true;
 	weft_op_unstart(op);
 	if (op->is.left)
-		weft_list_move_tail(op->is.pull ? &peer->pulls : &peer->again, &op->node);
+		weft_list_move_tail(op->is.pull ? &peer->busy->pulls : &peer->busy->again,
+				    &op->node);
 	op->is.left = false;
 	weft_peer_block(peer);
 }
@@ -179,7 +180,7 @@ enum weft_step_result weft_offload_emit(struct weft_op *op)
 			return WEFT_HELD;
 		op->is.fenced = false;
 		op->offloads++;
-		peer->offloads++;
+		peer->busy->offloads++;
 		op->sent += offload.length;
 	} while (op->sent < request->length);
 	return weft_op_leave(op);
@@ -190,9 +191,9 @@ void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fat
 	struct weft_peer *peer = weft_peer_of(channel);
 	struct weft_op *op = cookie;
 
-	peer->offloads--;
+	peer->busy->offloads--;
 	if (unlikely(fate != WEFT_DONE)) {
-		struct weft_op *next = weft_list_first(&peer->queue, struct weft_op, node);
+		struct weft_op *next = weft_list_first(&peer->busy->queue, struct weft_op, node);
 
 		/* It chose the NIC behind operations that now go as messages, so it chooses again. */
 		if (next && next->is.path == WEFT_PATH_NIC)

@@ -40,7 +40,7 @@ char *weft_outcome_detail(const struct weft_peer *peer, struct weft_outcome outc
 
 struct weft_op *weft_op_get(struct weft_peer *peer)
 {
-	struct weft_op *op = weft_pool_get(&peer->transport->ops);
+	struct weft_op *op = weft_peer_engage(peer) ? weft_pool_get(&peer->transport->ops) : NULL;
 
 	if (unlikely(!op))
 		return NULL;
@@ -98,7 +98,7 @@ void weft_op_park(struct weft_op *op)
 	if (op->is.parked)
 		return;
 	op->is.parked = true;
-	op->peer->active--;
+	op->peer->busy->active--;
 	op->peer->transport->active--;
 }
 
@@ -115,7 +115,7 @@ void weft_op_finish(struct weft_op *op, struct weft_outcome outcome)
 		weft_pool_put(&transport->copies, op->copy);
 		op->copy = NULL;
 	}
-	peer->copies -= op->is.copied;
+	peer->busy->copies -= op->is.copied;
 	transport->injects_held -= op->is.held;
 
 	if (op->is.pull) {

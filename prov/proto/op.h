@@ -60,7 +60,7 @@ enum weft_step_result {
 /* Fragments of one transfer in a row, before other work gets a turn. */
 #define WEFT_BURST 32
 
-/* It has no request yet. NULL when memory has run out. */
+/* It has no request yet, and goes into one of the peer's lists next. NULL without memory. */
 struct weft_op *weft_op_get(struct weft_peer *peer);
 /* The peer's operation that waits for an answer under that id, or NULL. */
 struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id);
@@ -80,15 +80,15 @@ static inline void weft_op_start(struct weft_op *op, enum weft_path path)
 	op->is.path = path;
 	if (op->is.pull)
 		return;
-	op->peer->unfinished++;
-	op->peer->started[path][op->request.verb]++;
+	op->peer->busy->unfinished++;
+	op->peer->busy->started[path][op->request.verb]++;
 }
 
 static inline void weft_op_unstart(struct weft_op *op)
 {
 	if (op->is.path && !op->is.pull) {
-		op->peer->unfinished--;
-		op->peer->started[op->is.path][op->request.verb]--;
+		op->peer->busy->unfinished--;
+		op->peer->busy->started[op->is.path][op->request.verb]--;
 	}
 	op->is.path = WEFT_PATH_NONE;
 }
@@ -97,7 +97,7 @@ static inline enum weft_step_result weft_op_leave(struct weft_op *op)
 {
 	op->is.left = true;
 	op->sends_before = op->peer->sends;
-	weft_list_move_tail(&op->peer->awaiting, &op->node);
+	weft_list_move_tail(&op->peer->busy->awaiting, &op->node);
 	return WEFT_LEFT;
 }
 

@@ -16,19 +16,14 @@ static struct weft_transport *transport_of(struct weft_hub *hub)
 
 static struct weft_channel *create(struct weft_hub *hub)
 {
-	struct weft_peer *peer = weft_calloc(1, sizeof(*peer));
+	struct weft_peer *peer = weft_pool_get(&transport_of(hub)->peers);
 
 	if (!peer)
 		return NULL;
-	peer->transport = transport_of(hub);
-	weft_list_init(&peer->blocked);
-	weft_list_init(&peer->replies);
-	weft_list_init(&peer->queue);
-	weft_list_init(&peer->again);
-	weft_list_init(&peer->pulls);
-	weft_list_init(&peer->awaiting);
+	weft_unpoison(peer, sizeof(*peer));
+	memset(peer, 0, sizeof(*peer));
+	peer->busy = (struct weft_busy *)&weft_idle;
 	weft_list_init(&peer->holder);
-	weft_list_init(&peer->waiting);
 	return &peer->channel;
 }
 
@@ -44,8 +39,8 @@ static bool expects(struct weft_channel *channel)
 {
 	struct weft_peer *peer = weft_peer_of(channel);
 
-	return !weft_list_empty(&peer->awaiting) || weft_list_linked(&peer->blocked) ||
-	       peer->withdrawals || weft_peer_is_awaited(peer);
+	return !weft_list_empty(&peer->busy->awaiting) || weft_list_linked(&peer->busy->blocked) ||
+	       peer->busy->withdrawals || weft_peer_is_awaited(peer);
 }
 
 static void tick(struct weft_hub *hub)
@@ -89,28 +84,17 @@ int weft_peer_route(struct weft_transport *transport, const struct weft_request 
 	*found = peer = weft_peer_of(channel);
 	unroute(peer);
 	peer->route = weft_route_key(request);
-	weft_map_put(&transport->routes, peer->route, peer);
+	weft_map_put_dense(&transport->routes, peer->route, peer);
 	return 0;
 }
 
-static bool any_peer(struct weft_transport *transport, bool (*busy)(const struct weft_peer *peer))
-{
-	struct weft_peer *peer, *next;
-
-	weft_for_each_peer(peer, next, transport) {
-		if (busy(peer))
-			return true;
-	}
-	return false;
-}
-
-void weft_peers_await(struct weft_transport *transport, bool (*busy)(const struct weft_peer *peer),
-		      uint64_t time)
+void weft_drive_while(struct weft_transport *transport,
+		      bool (*condition)(struct weft_transport *transport), uint64_t time)
 {
 	uint64_t deadline = weft_now() + time;
 	unsigned int rounds = 0;
 
-	while (any_peer(transport, busy) && weft_now() < deadline) {
+	while (condition(transport) && weft_now() < deadline) {
 		if (!weft_hub_drive(&transport->hub))
 			weft_back_off(&rounds);
 	}
@@ -144,10 +128,10 @@ static void lost(struct weft_channel *channel)
 	bool failed;
 
 	weft_replies_drop(peer);
-	failed = fail_all(&peer->awaiting, outcome);
-	failed |= fail_all(&peer->pulls, outcome);
-	failed |= fail_all(&peer->again, outcome);
-	failed |= fail_all(&peer->queue, outcome);
+	failed = fail_all(&peer->busy->awaiting, outcome);
+	failed |= fail_all(&peer->busy->pulls, outcome);
+	failed |= fail_all(&peer->busy->again, outcome);
+	failed |= fail_all(&peer->busy->queue, outcome);
 	weft_name_text(&channel->name, name);
 	if (failed && !peer->transport->muted)
 		weft_warn(EP_DATA, "lost %s with operations under way: %s", name, channel->cause);
@@ -158,10 +142,11 @@ static void lost(struct weft_channel *channel)
 	weft_vigil_peer_lost(peer);
 	weft_allowance_forget_peer(peer);
 	weft_descriptions_forget(peer);
-	weft_map_clear(&peer->told);
-	weft_list_remove(&peer->blocked);
+	weft_holdings_forget(peer);
+	weft_peer_give_back(peer);
 	unroute(peer);
-	free(peer);
+	weft_pool_put(&peer->transport->peers, peer);
+	weft_poison(&peer->channel.conn, sizeof(*peer) - offsetof(struct weft_peer, channel.conn));
 }
 
 static void receive(struct weft_channel *channel, const void *message, size_t length)
@@ -205,11 +190,11 @@ static bool pump_peer(struct weft_peer *peer)
 	bool moved = weft_pump_pulls(peer);
 
 	/* In turns, or a long stream of one would keep the link's room from the other. */
-	peer->replies_first = !peer->replies_first;
-	if (peer->replies_first)
+	peer->busy->replies_first = !peer->busy->replies_first;
+	if (peer->busy->replies_first)
 		moved |= weft_pump_replies(peer);
 	moved |= weft_pump_operations(peer);
-	if (!peer->replies_first)
+	if (!peer->busy->replies_first)
 		moved |= weft_pump_replies(peer);
 	return moved;
 }
@@ -217,7 +202,7 @@ static bool pump_peer(struct weft_peer *peer)
 static unsigned int pump(struct weft_hub *hub)
 {
 	struct weft_transport *transport = transport_of(hub);
-	struct weft_peer *peer, *next;
+	struct weft_busy *busy, *next;
 	unsigned int work = 0;
 
 	if (weft_list_empty(&transport->blocked)) {
@@ -226,12 +211,12 @@ static unsigned int pump(struct weft_hub *hub)
 	}
 	/* Peers share the link's buffers, so they take turns at being first. */
 	weft_list_move_tail(&transport->blocked, transport->blocked.next);
-	weft_list_for_each_safe(peer, next, &transport->blocked, blocked) {
-		if (peer->channel.up)
-			work += pump_peer(peer);
-		if (weft_list_empty(&peer->replies) && weft_list_empty(&peer->queue) &&
-		    weft_list_empty(&peer->again) && weft_list_empty(&peer->pulls))
-			weft_list_remove(&peer->blocked);
+	weft_list_for_each_safe(busy, next, &transport->blocked, blocked) {
+		if (busy->peer->channel.up)
+			work += pump_peer(busy->peer);
+		if (weft_list_empty(&busy->replies) && weft_list_empty(&busy->queue) &&
+		    weft_list_empty(&busy->again) && weft_list_empty(&busy->pulls))
+			weft_list_remove(&busy->blocked);
 	}
 	return work;
 }

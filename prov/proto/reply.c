@@ -50,18 +50,18 @@ static struct reply *append(struct weft_peer *peer, enum reply_kind kind)
 {
 	struct reply *reply;
 
-	if (peer->reply_count >= REPLIES_MAX) {
+	if (peer->busy->reply_count >= REPLIES_MAX) {
 		weft_peer_reject(peer);
 		return NULL;
 	}
-	reply = weft_pool_get(&peer->transport->replies);
+	reply = weft_peer_engage(peer) ? weft_pool_get(&peer->transport->replies) : NULL;
 	if (!reply) {
 		weft_peer_out_of_memory(peer);
 		return NULL;
 	}
 	reply->kind = kind;
-	peer->reply_count++;
-	weft_list_add_tail(&peer->replies, &reply->node);
+	peer->busy->reply_count++;
+	weft_list_add_tail(&peer->busy->replies, &reply->node);
 	weft_peer_block(peer);
 	return reply;
 }
@@ -69,13 +69,13 @@ static struct reply *append(struct weft_peer *peer, enum reply_kind kind)
 static void release(struct weft_peer *peer, struct reply *reply)
 {
 	if (reply->kind == REPLY_KEPT) {
-		peer->reply_bytes -= reply->kept.bytes.iov_len;
+		peer->busy->reply_bytes -= reply->kept.bytes.iov_len;
 		if (reply->kept.bytes.iov_base != reply->kept.small)
 			free(reply->kept.bytes.iov_base);
 	} else if (reply->kind == REPLY_PAYLOAD) {
 		reply->stream.op->is.streaming = false;
 	}
-	peer->reply_count--;
+	peer->busy->reply_count--;
 	weft_list_remove(&reply->node);
 	weft_pool_put(&peer->transport->replies, reply);
 }
@@ -86,7 +86,7 @@ static WEFT_COLD void keep(struct weft_peer *peer, const void *head, size_t head
 	struct reply *reply;
 	void *copy;
 
-	if (peer->reply_bytes + bytes->iov_len > WEFT_FETCH_WINDOW) {
+	if (peer->busy->reply_bytes + bytes->iov_len > WEFT_FETCH_WINDOW) {
 		weft_peer_reject(peer);
 		return;
 	}
@@ -99,7 +99,7 @@ static WEFT_COLD void keep(struct weft_peer *peer, const void *head, size_t head
 	copy = bytes->iov_len > sizeof(reply->kept.small) ? weft_malloc(bytes->iov_len) :
 							    reply->kept.small;
 	reply->kept.bytes = (struct iovec){ copy, bytes->iov_len };
-	peer->reply_bytes += bytes->iov_len;
+	peer->busy->reply_bytes += bytes->iov_len;
 	if (copy)
 		weft_iov_gather(copy, bytes, 1);
 	else
@@ -133,7 +133,7 @@ static bool make_way(struct weft_peer *peer)
 {
 	struct reply *reply;
 
-	while ((reply = weft_list_first(&peer->replies, struct reply, node))) {
+	while ((reply = weft_list_first(&peer->busy->replies, struct reply, node))) {
 		if (reply->kind != REPLY_APPLIED || !send_applied(peer, reply))
 			return false;
 		release(peer, reply);
@@ -146,7 +146,7 @@ static inline void send_or_keep(struct weft_peer *peer, const void *head, size_t
 {
 	struct iovec piece = { (void *)bytes, length };
 
-	if (unlikely((!weft_list_empty(&peer->replies) && !make_way(peer)) ||
+	if (unlikely((!weft_list_empty(&peer->busy->replies) && !make_way(peer)) ||
 		     !weft_peer_send(peer, head, head_length, &piece, length != 0, length, flags)))
 		keep(peer, head, head_length, &piece, flags);
 }
@@ -166,7 +166,7 @@ void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum we
 
 void weft_reply_applied(struct weft_peer *peer, uint32_t id)
 {
-	struct reply *reply = weft_list_last(&peer->replies, struct reply, node);
+	struct reply *reply = weft_list_last(&peer->busy->replies, struct reply, node);
 
 	if (!reply || reply->kind != REPLY_APPLIED || reply->applied.count == APPLIED_MAX) {
 		reply = append(peer, REPLY_APPLIED);
@@ -243,7 +243,7 @@ bool weft_pump_replies(struct weft_peer *peer)
 	int burst = 0;
 
 	while (peer->channel.up && burst < WEFT_BURST &&
-	       (reply = weft_list_first(&peer->replies, struct reply, node))) {
+	       (reply = weft_list_first(&peer->busy->replies, struct reply, node))) {
 		enum weft_step_result result = send_next(peer, reply);
 
 		if (result == WEFT_HELD)
@@ -292,6 +292,6 @@ void weft_replies_drop(struct weft_peer *peer)
 {
 	struct reply *reply;
 
-	while ((reply = weft_list_pop(&peer->replies, struct reply, node)))
+	while ((reply = weft_list_pop(&peer->busy->replies, struct reply, node)))
 		release(peer, reply);
 }

@@ -62,10 +62,10 @@ static inline unsigned int ahead(const struct weft_peer *peer, enum weft_verb la
 {
 	unsigned int follows = peer->transport->follows[later], verbs = 0;
 
-	if (!follows || !peer->unfinished)
+	if (!follows || !peer->busy->unfinished)
 		return 0;
 	for (enum weft_verb verb = 0; verb < WEFT_SEND; verb++)
-		verbs |= peer->started[path][verb] ? WEFT_VERB_BIT(verb) : 0;
+		verbs |= peer->busy->started[path][verb] ? WEFT_VERB_BIT(verb) : 0;
 	return verbs & follows;
 }
 
@@ -103,7 +103,7 @@ static inline bool pass_fence(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
 
-	if (peer->unfinished)
+	if (peer->busy->unfinished)
 		return false;
 	peer->sends_fenced = peer->sends;
 	op->request.flags &= ~FI_FENCE;
@@ -136,23 +136,23 @@ static inline bool try_start(struct weft_op *op)
 	offloads_ahead = ahead(peer, verb, WEFT_PATH_NIC);
 	if (verdict == WEFT_USE_NIC && !behind_messages(peer, verb)) {
 		op->is.fenced = offloads_ahead & (verb == WEFT_READ ? ATOMIC_WRITES : ~RMA_WRITES);
-		peer->followers = 0;
+		peer->busy->followers = 0;
 		start(op, WEFT_PATH_NIC);
 		return true;
 	}
 	if (verdict == WEFT_USE_CPU && !behind_messages(peer, verb)) {
-		peer->followers = 0;
+		peer->busy->followers = 0;
 		if (!weft_visit(op))
 			start(op, WEFT_PATH_MESSAGE);
 		return true;
 	}
-	if (verdict != WEFT_USE_MESSAGE && peer->followers >= FOLLOWERS_MAX &&
+	if (verdict != WEFT_USE_MESSAGE && peer->busy->followers >= FOLLOWERS_MAX &&
 	    ahead(peer, verb, WEFT_PATH_MESSAGE))
 		return false;
 	/* An offload may yet be refused and go again, after this. */
 	if (offloads_ahead || behind_streamed_read(peer, verb))
 		return false;
-	peer->followers = verdict != WEFT_USE_MESSAGE ? peer->followers + 1 : 0;
+	peer->busy->followers = verdict != WEFT_USE_MESSAGE ? peer->busy->followers + 1 : 0;
 	start(op, WEFT_PATH_MESSAGE);
 	return true;
 }
@@ -193,8 +193,8 @@ bool weft_pump_operations(struct weft_peer *peer)
 	bool moved = false;
 
 	while (result == WEFT_LEFT) {
-		struct weft_op *queued = weft_list_first(&peer->queue, struct weft_op, node);
-		struct weft_op *again = weft_list_first(&peer->again, struct weft_op, node);
+		struct weft_op *queued = weft_list_first(&peer->busy->queue, struct weft_op, node);
+		struct weft_op *again = weft_list_first(&peer->busy->again, struct weft_op, node);
 
 		/* The fragments of two accesses never mix. */
 		if (again && !(queued && queued->is.path == WEFT_PATH_MESSAGE))
@@ -256,9 +256,11 @@ static inline bool finish_at_once(struct weft_peer *peer, const struct weft_requ
 {
 	enum weft_verb verb = request->verb;
 
-	if (!peer->channel.up || !weft_list_empty(&peer->queue) || !weft_list_empty(&peer->again))
+	if (!peer->channel.up || !weft_list_empty(&peer->busy->queue) ||
+	    !weft_list_empty(&peer->busy->again))
 		return false;
-	if (request->flags & FI_FENCE && (peer->unfinished || peer->sends_arrived < peer->sends))
+	if (request->flags & FI_FENCE &&
+	    (peer->busy->unfinished || peer->sends_arrived < peer->sends))
 		return false;
 	if (weft_verb_is_send(verb))
 		return !ahead(peer, verb, WEFT_PATH_NIC) && !behind_streamed_read(peer, verb) &&
@@ -275,7 +277,7 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 {
 	struct weft_transport *transport = peer->transport;
 	bool injected = request->flags & FI_INJECT;
-	bool first = weft_list_empty(&peer->queue) && weft_list_empty(&peer->again);
+	bool first = weft_list_empty(&peer->busy->queue) && weft_list_empty(&peer->busy->again);
 	enum weft_step_result result = WEFT_HELD;
 	struct weft_op *op;
 
@@ -286,9 +288,9 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 	if (unlikely(!op))
 		return -FI_ENOMEM;
 	copy_request(&op->request, request);
-	peer->active++;
+	peer->busy->active++;
 	transport->active++;
-	weft_list_add_tail(&peer->queue, &op->node);
+	weft_list_add_tail(&peer->busy->queue, &op->node);
 
 	if (likely(first))
 		result = step(op);
@@ -313,7 +315,8 @@ static inline int post(struct weft_transport *transport, const struct weft_reque
 			return err;
 	}
 	/* The limit is per peer, so that one that is stuck holds up no other. */
-	if (unlikely(peer->active >= transport->attr.tx_size) && !(request->flags & WEFT_UNLIMITED))
+	if (unlikely(peer->busy->active >= transport->attr.tx_size) &&
+	    !(request->flags & WEFT_UNLIMITED))
 		return -FI_EAGAIN;
 	if (unlikely(!weft_sink_claim(&transport->sinks[WEFT_TX])))
 		return -FI_ENOMEM;

@@ -40,5 +40,5 @@ bool weft_visit_pull(struct weft_op *op);
 /* A peer that may hold a stale description may break the queue pair under this side's offloads. */
 static inline bool weft_peer_may_offload(const struct weft_peer *peer)
 {
-	return weft_channel_has_offloads(&peer->channel) && !peer->withdrawals;
+	return weft_channel_has_offloads(&peer->channel) && !peer->busy->withdrawals;
 }

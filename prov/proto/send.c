@@ -116,7 +116,7 @@ static enum weft_step_result send_offer(struct weft_op *op, bool starved)
 	weft_stats_add(&peer->transport->stats, WEFT_STAT_sends_held, starved);
 	op->is.offered = true;
 	op->is.copied = request->flags & FI_INJECT;
-	peer->copies += op->is.copied;
+	peer->busy->copies += op->is.copied;
 	weft_op_park(op);
 	return weft_op_leave(op);
 }

@@ -30,6 +30,10 @@ int weft_transport_open(struct weft_space *space, const struct weft_transport_at
 	weft_pool_init(&transport->ops, sizeof(struct weft_op), offsetof(struct weft_op, id));
 	weft_pool_init(&transport->copies, (size_t)2 * WEFT_INJECT_MAX, WEFT_POOL_NO_INDEX);
 	weft_replies_init(&transport->replies);
+	weft_pool_init(&transport->peers, sizeof(struct weft_peer), WEFT_POOL_NO_INDEX);
+	weft_pool_init(&transport->records, sizeof(struct weft_busy), WEFT_POOL_NO_INDEX);
+	weft_holdings_init(transport);
+	weft_list_init(&transport->lent);
 	weft_list_init(&transport->blocked);
 	weft_list_init(&transport->holders);
 
@@ -94,12 +98,14 @@ void weft_transport_share_inbox(struct weft_transport *transport, struct weft_in
 
 static bool has_left(struct weft_transport *transport)
 {
-	struct weft_peer *peer, *next;
+	const struct weft_busy *busy;
 
-	weft_for_each_peer(peer, next, transport) {
-		if (peer->channel.opened && weft_channel_is_local(&peer->channel))
+	weft_list_for_each(busy, &transport->lent, lent) {
+		const struct weft_channel *channel = &busy->peer->channel;
+
+		if (channel->error || (channel->opened && weft_channel_is_local(channel)))
 			continue;
-		if (weft_list_linked(&peer->blocked) || peer->copies || peer->offloads)
+		if (weft_list_linked(&busy->blocked) || busy->copies || busy->offloads)
 			return false;
 	}
 	return weft_hub_drained(&transport->hub);
@@ -135,7 +141,7 @@ static bool awaits_any(const struct weft_peer *peer, bool pull)
 {
 	const struct weft_op *op;
 
-	weft_list_for_each(op, &peer->awaiting, node) {
+	weft_list_for_each(op, &peer->busy->awaiting, node) {
 		if (op->is.pull == pull)
 			return true;
 	}
@@ -144,30 +150,49 @@ static bool awaits_any(const struct weft_peer *peer, bool pull)
 
 static bool is_transmitting(const struct weft_peer *peer)
 {
-	return !weft_list_empty(&peer->queue) || !weft_list_empty(&peer->again) ||
+	return !weft_list_empty(&peer->busy->queue) || !weft_list_empty(&peer->busy->again) ||
 	       awaits_any(peer, false);
 }
 
 static bool is_receiving(const struct weft_peer *peer)
 {
-	return !weft_list_empty(&peer->pulls) || awaits_any(peer, true);
+	return !weft_list_empty(&peer->busy->pulls) || awaits_any(peer, true);
+}
+
+/* The first peer with operations of that side, or NULL. */
+static struct weft_peer *first_at_work(struct weft_transport *transport, enum weft_side side)
+{
+	const struct weft_busy *busy;
+
+	weft_list_for_each(busy, &transport->lent, lent) {
+		if (!busy->peer->channel.error &&
+		    (side == WEFT_TX ? is_transmitting(busy->peer) : is_receiving(busy->peer)))
+			return busy->peer;
+	}
+	return NULL;
+}
+
+static bool any_transmits(struct weft_transport *transport)
+{
+	return first_at_work(transport, WEFT_TX);
+}
+
+static bool any_receives(struct weft_transport *transport)
+{
+	return first_at_work(transport, WEFT_RX);
 }
 
 void weft_transport_end_side(struct weft_transport *transport, enum weft_side side)
 {
-	bool (*busy)(const struct weft_peer *peer) =
-		side == WEFT_TX ? is_transmitting : is_receiving;
-	struct weft_peer *peer, *next;
 	unsigned int rounds = 0;
+	struct weft_peer *peer;
 
 	weft_lock(transport->hub.lock);
 	if (side == WEFT_RX)
 		weft_inbox_drop_receives(transport->own_inbox);
-	weft_peers_await(transport, busy, LINGER_TIME);
-	weft_for_each_peer(peer, next, transport) {
-		if (busy(peer))
-			weft_channel_fail(&peer->channel, FI_ECANCELED, "a context was closed");
-	}
+	weft_drive_while(transport, side == WEFT_TX ? any_transmits : any_receives, LINGER_TIME);
+	while ((peer = first_at_work(transport, side)))
+		weft_channel_fail(&peer->channel, FI_ECANCELED, "a context was closed");
 	while (!weft_list_empty(&transport->hub.ending)) {
 		weft_hub_drive(&transport->hub);
 		weft_back_off(&rounds);
@@ -193,6 +218,10 @@ void weft_transport_close(struct weft_transport *transport)
 	weft_pool_fini(&transport->ops);
 	weft_pool_fini(&transport->copies);
 	weft_pool_fini(&transport->replies);
+	weft_pool_fini(&transport->peers);
+	weft_pool_fini(&transport->records);
+	weft_pool_fini(&transport->holding_pool);
+	weft_map_clear(&transport->holdings);
 	weft_map_clear(&transport->routes);
 	weft_map_clear(&transport->senders);
 	weft_map_clear(&transport->regions);

@@ -14,7 +14,7 @@ static inline const struct weft_known_region *reachable(struct weft_peer *peer,
 
 	if (request->range_count != 1 || !request->length)
 		return NULL;
-	known = weft_map_get(&peer->descriptions, request->range->key);
+	known = weft_map_get(&peer->busy->descriptions, request->range->key);
 	if (!weft_description_allows(known, request))
 		return NULL;
 	if (weft_verb_is_atomic(request->verb))
@@ -26,7 +26,7 @@ static inline const struct weft_known_region *reachable(struct weft_peer *peer,
 
 static inline bool enter(struct weft_peer *peer)
 {
-	return peer->channel.conn->ops->enter(peer->channel.conn, peer->withdrawals_heard);
+	return peer->channel.conn->ops->enter(peer->channel.conn, peer->busy->withdrawals_heard);
 }
 
 /* False if it has to go as a message after all. */
@@ -123,7 +123,7 @@ static bool exposes(struct weft_channel *channel, const struct weft_exposed *par
 
 	if (part->offered)
 		return !write && is_offered(peer, part, length);
-	if (!weft_map_get(&peer->told, part->name))
+	if (!weft_map_get(&peer->busy->told, part->name))
 		return false;
 	region = weft_region_lookup(peer->transport, part->name);
 	return region && region->attr.access & (write ? FI_REMOTE_WRITE : FI_REMOTE_READ) &&

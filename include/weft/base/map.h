@@ -14,7 +14,7 @@ struct weft_map_slot {
 
 struct weft_map {
 	struct weft_map_slot *slots;
-	size_t capacity; /* a power of two, at least twice count */
+	size_t capacity; /* a power of two, above count */
 	size_t count;
 };
 
@@ -43,6 +43,8 @@ static inline void *weft_map_get(const struct weft_map *map, uint64_t key)
 
 /* Adds or replaces. Replacing cannot fail; adding can, with -FI_ENOMEM. */
 int weft_map_put(struct weft_map *map, uint64_t key, void *value);
+/* The same for a map that may get large, and where most keys sought are there: it is kept fuller. */
+int weft_map_put_dense(struct weft_map *map, uint64_t key, void *value);
 /* Returns what was there, or NULL. */
 void *weft_map_remove(struct weft_map *map, uint64_t key);
 /* Leaves an empty map that may be used again. */

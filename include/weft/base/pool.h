@@ -9,6 +9,16 @@
 
 #include <weft/base/compiler.h>
 
+/* For an owner that wants AddressSanitizer to see a use of a free object. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#define weft_poison(start, size) ASAN_POISON_MEMORY_REGION(start, size)
+#define weft_unpoison(start, size) ASAN_UNPOISON_MEMORY_REGION(start, size)
+#else
+#define weft_poison(start, size) ((void)0)
+#define weft_unpoison(start, size) ((void)0)
+#endif
+
 #define WEFT_POOL_CHUNK 64
 
 struct weft_pool {

@@ -28,7 +28,9 @@ enum weft_accord {
 /* A busy channel is reported after this many messages. */
 #define WEFT_BUSY_TRAFFIC 256
 
+/* Every peer has one, also when idle: see docs/scale.md before adding to it. */
 struct weft_channel {
+	struct weft_hub *hub;
 	struct weft_conn *conn; /* NULL until a link is chosen */
 	bool up;		/* it may send */
 	bool listed;		/* weft_hub_reach() finds it; a second one to a peer is not */
@@ -45,7 +47,6 @@ struct weft_channel {
 	uint32_t epoch; /* grows with each handshake, which exposes a stale call */
 	const char *cause;
 
-	struct weft_hub *hub;
 	struct weft_name name;
 	uint64_t name_id;
 	struct weft_list node;

@@ -1,0 +1,86 @@
+/* What an idle peer costs. */
+#include "link/ud/ud.h"
+#include "proto/core.h"
+#include "unit.h"
+
+enum {
+	IDLE_BYTES_MAX = 512,
+	PEERS_MAX = 1 << 15,
+};
+
+static size_t pooled_size(size_t size)
+{
+	struct weft_pool pool;
+
+	weft_pool_init(&pool, size, WEFT_POOL_NO_INDEX);
+	return pool.object_size;
+}
+
+/* A table is at its emptiest just after it has grown, so every count is tried. */
+Test(peer, takes_at_most_512_bytes_when_idle_on_ud)
+{
+	size_t own = pooled_size(sizeof(struct weft_peer)) + pooled_size(sizeof(struct ud_conn));
+	struct weft_map of_hub = { 0 }, routes = { 0 };
+
+	for (size_t count = 1; count <= PEERS_MAX; count++) {
+		size_t slots;
+
+		if (weft_map_put(&of_hub, count, &own) || weft_map_put_dense(&routes, count, &own))
+			cr_assert_fail("no memory");
+		/* The hub finds a peer by name and by id. */
+		slots = 2 * of_hub.capacity + routes.capacity;
+		if (count > 2 &&
+		    own + slots * sizeof(struct weft_map_slot) / count > IDLE_BYTES_MAX)
+			cr_assert_fail("%zu peers take %zu bytes each, and %zu slots", count, own,
+				       slots);
+	}
+	weft_map_clear(&of_hub);
+	weft_map_clear(&routes);
+}
+
+static struct weft_transport *open_transport(void)
+{
+	static struct weft_space space;
+	struct weft_transport *transport;
+
+	cr_assert_eq(weft_transport_open(&space, &(struct weft_transport_attr){ 0 }, &transport),
+		     0);
+	return transport;
+}
+
+static struct weft_peer *engage_new(struct weft_transport *transport)
+{
+	struct weft_channel *channel = weft_peer_events.create(&transport->hub);
+
+	if (!channel)
+		cr_assert_fail("no memory");
+	channel->hub = &transport->hub;
+	if (!weft_peer_engage(weft_peer_of(channel)))
+		cr_assert_fail("no memory");
+	return weft_peer_of(channel);
+}
+
+Test(peer, records_grow_with_the_busy_peers_alone)
+{
+	struct weft_transport *transport = open_transport();
+	struct weft_peer *busy[PEERS_MAX / 32];
+	struct weft_list operations[ARRAY_SIZE(busy)];
+
+	for (size_t i = 0; i < PEERS_MAX; i++)
+		engage_new(transport);
+	cr_assert_eq(transport->records.capacity, WEFT_POOL_CHUNK);
+
+	for (size_t i = 0; i < ARRAY_SIZE(busy); i++) {
+		busy[i] = engage_new(transport);
+		weft_list_add_tail(&busy[i]->busy->awaiting, &operations[i]);
+		for (int idle = 0; idle < 31; idle++)
+			engage_new(transport);
+	}
+	cr_assert_leq(transport->records.capacity, ARRAY_SIZE(busy) * 5 / 4 + WEFT_POOL_CHUNK);
+	for (size_t i = 0; i < ARRAY_SIZE(busy); i++) {
+		if (busy[i]->busy->awaiting.next != &operations[i])
+			cr_assert_fail("peer %zu has lost its record", i);
+		weft_list_remove(&operations[i]);
+	}
+	weft_transport_close(transport);
+}
