@@ -2,4 +2,10 @@ check_PROGRAMS += fabtests/bench/yardstick
 fabtests_bench_yardstick_SOURCES = fabtests/bench/yardstick.c fabtests/bench/rig.h
 fabtests_bench_yardstick_LDADD = $(FABRIC_LIBS)
 
-EXTRA_DIST += fabtests/bench/compare
+check_PROGRAMS += fabtests/bench/peer-cost fabtests/bench/peer-names
+fabtests_bench_peer_cost_SOURCES = fabtests/bench/peer_cost.c fabtests/bench/peer_usage.h
+fabtests_bench_peer_cost_LDADD = $(FABRIC_LIBS)
+fabtests_bench_peer_names_SOURCES = fabtests/bench/peer_names.c fabtests/bench/peer_usage.h
+fabtests_bench_peer_names_LDADD = $(FABRIC_LIBS)
+
+EXTRA_DIST += fabtests/bench/compare fabtests/bench/peers
