@@ -84,6 +84,8 @@ static const char *const infallible[] = {
 	"clock_gettime", "nanosleep", "sched_yield", "eventfd_read", "eventfd_write", "getcpu",
 	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "fi_param_get",
 	"pthread_cond_*", "pthread_mutex*", "pthread_self", "pthread_sigmask", "__errno_location",
+	/* It only asks for a NUMA node. */
+	"syscall",
 	/* They only tell somebody. */
 	"fi_log*", "fprintf", "fput?", "fwrite", "stderr", "pthread_setname_np",
 	/* They run as the plugin loads, or belong to the compiler. */

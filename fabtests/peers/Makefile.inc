@@ -27,3 +27,13 @@ check_PROGRAMS += fabtests/peers/sharing-tests
 fabtests_peers_sharing_tests_SOURCES = fabtests/peers/sharing.c
 fabtests_peers_sharing_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_peers_sharing_tests_LDADD = fabtests/libpeers.la
+
+check_PROGRAMS += fabtests/peers/crowd-tests
+fabtests_peers_crowd_tests_SOURCES = fabtests/peers/crowd.c
+fabtests_peers_crowd_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_peers_crowd_tests_LDADD = fabtests/libpeers.la
+
+check_PROGRAMS += fabtests/peers/numa-tests
+fabtests_peers_numa_tests_SOURCES = fabtests/peers/numa.c
+fabtests_peers_numa_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_peers_numa_tests_LDADD = fabtests/librig.la

@@ -53,6 +53,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/device.c \
 	prov/link/verbs/device.h \
 	prov/link/verbs/loopback.c \
+	prov/link/verbs/numa.c \
+	prov/link/verbs/numa.h \
 	prov/link/verbs/path.c \
 	prov/link/verbs/path.h \
 	prov/link/verbs/pin.c \

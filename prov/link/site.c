@@ -7,6 +7,7 @@
 #include <weft/base/log.h>
 #include "link/interface.h"
 #include "link/sysfs.h"
+#include "link/verbs/numa.h"
 #include "link/verbs/port.h"
 
 #define VERBS_LINKS (WEFT_LINK_BIT(WEFT_LINK_RC) | WEFT_LINK_BIT(WEFT_LINK_UD))
@@ -83,7 +84,7 @@ static int add_device(struct site_list *list, struct ibv_device *device)
 /* What is unknown is farthest. */
 static unsigned long numa_distance(const struct ibv_device *device, unsigned int from)
 {
-	long node = weft_sysfs_number(0, "%s/device/numa_node", device->ibdev_path);
+	long node = weft_numa_node(device);
 
 	if (node < 0)
 		return ULONG_MAX;

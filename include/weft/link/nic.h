@@ -15,7 +15,7 @@ enum weft_pin_access {
 	WEFT_PIN_REMOTE_READ = 1 << 1,
 	WEFT_PIN_REMOTE_WRITE = 1 << 2,
 	WEFT_PIN_REMOTE_ATOMIC = 1 << 3, /* dropped if the device has no atomics */
-	/* The iova is the address. Only for memory that no peer reaches. */
+	/* For a link's own slab, which no peer reaches: the iova is the address, and the node the device's. */
 	WEFT_PIN_IN_PLACE = 1 << 4,
 };
 

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <weft/base/alloc.h>
 #include "device.h"
+#include "numa.h"
 
 /* Far from 0, so that a stray zero address is never valid. */
 #define FIRST_IOVA (UINT64_C(1) << 40)
@@ -119,6 +120,7 @@ static int open_nic(struct weft_nic *nic, const struct weft_site *site,
 		err = weft_port_query(nic->context, site->port, settings, &nic->port);
 	if (err)
 		return err;
+	weft_numa_place(nic->context->device, nic->scratch, sizeof(*nic->scratch));
 	nic->pd = ibv_alloc_pd(nic->context);
 	if (!nic->pd)
 		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);

@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <weft/base/log.h>
 #include "device.h"
+#include "numa.h"
 
 /* An iova must keep the offset in the page; keeping more lets the device use huge pages. */
 #define IOVA_GRAIN (UINT64_C(2) << 20)
@@ -54,6 +55,8 @@ int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned
 		iova = atomic_fetch_add(&nic->next_iova,
 					weft_align_up(offset + length, IOVA_GRAIN)) +
 		       offset;
+	else
+		weft_numa_place(nic->context->device, base, length);
 	mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
 	if (!mr)
 		return weft_verbs_refusal(likely_limit());

@@ -1,0 +1,149 @@
+/* Devices on NUMA nodes. This needs RXE_VM_NODES=2, which puts CPU n on node n. */
+#include <linux/mempolicy.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include "api/process.h"
+
+enum {
+	NO_NODE = -1,
+	ABSENT_NODE = 7,
+	/* Less than either link's slab. */
+	SLAB_PAGES = 512,
+};
+
+/* Soft-RoCE has no bus device, so a folder of links to the real one's files gets one. */
+static void set_node(int device, int node)
+{
+	char script[512];
+
+	snprintf(script, sizeof(script),
+		 "set -e; own=/sys/class/infiniband/rxe%d; real=/mnt/rxe%d; mkdir $real;"
+		 "mount --bind $own $real; mount --make-private $real; mount -t tmpfs tmpfs $own;"
+		 "ln -s $real/* $own; mkdir $own/device; echo %d >$own/device/numa_node",
+		 device, device, node);
+	rig_ok(system(script)); /* NOLINT(cert-env33-c) */
+}
+
+static void set_nodes(int first, int second)
+{
+	rig_ok(access("/sys/devices/system/node/node1", F_OK));
+	rig_ok(unshare(CLONE_NEWNS));
+	rig_ok(mount("tmpfs", "/mnt", "tmpfs", 0, NULL));
+	set_node(0, first);
+	set_node(1, second);
+}
+
+static void run_on(int node)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(node, &cpus);
+	rig_ok(sched_setaffinity(0, sizeof(cpus), &cpus));
+}
+
+static void expect_first(struct rig *rig, int node, const char *name)
+{
+	struct fi_info *hints = rig_hints(&rig->options.ep), *info;
+
+	run_on(node);
+	rig_ok(fi_getinfo(RIG_API_VERSION, NULL, NULL, 0, hints, &info));
+	rig_check(!strcmp(info->domain_attr->name, name), "%s is first on node %d",
+		  info->domain_attr->name, node);
+	fi_freeinfo(info);
+	fi_freeinfo(hints);
+}
+
+RIG_TEST(numa, lists_the_nearest_domain_first, ALONE)
+{
+	setenv("FI_WEFT_LINKS", "rc", 1);
+	set_nodes(1, 0);
+	expect_first(rig, 0, "rxe1");
+	expect_first(rig, 1, "rxe0");
+}
+
+RIG_TEST(numa, lists_a_device_without_a_node_last, ALONE)
+{
+	setenv("FI_WEFT_LINKS", "rc", 1);
+	set_nodes(NO_NODE, 1);
+	expect_first(rig, 0, "rxe1");
+}
+
+struct placed {
+	int mappings; /* that prefer node 1 */
+	long pages[2];
+};
+
+static struct placed find_placed(void)
+{
+	FILE *maps = fopen("/proc/self/numa_maps", "r");
+	struct placed placed = { 0 };
+	char line[1024];
+
+	rig_true(maps);
+	while (fgets(line, sizeof(line), maps)) {
+		const char *on[] = { strstr(line, " N0="), strstr(line, " N1=") };
+
+		if (!strstr(line, " prefer:1 "))
+			continue;
+		placed.mappings++;
+		for (size_t node = 0; node < RIG_COUNT(on); node++)
+			placed.pages[node] +=
+				on[node] ? strtol(strchr(on[node], '=') + 1, NULL, 10) : 0;
+	}
+	fclose(maps);
+	return placed;
+}
+
+/* What is placed while two endpoints on node 0, one on each device, have a connection. */
+static struct placed connect_over(struct rig *rig, const char *link, const char *counter)
+{
+	struct rig_ep other;
+	struct rig_remote to;
+	struct placed placed;
+	char byte;
+
+	run_on(0);
+	setenv("FI_WEFT_LINKS", link, 1);
+	rig->options.ep.domain = 0;
+	rig_ep_open(&rig->ep, &rig->options.ep);
+	rig->options.ep.domain = 1;
+	rig_ep_open(&other, &rig->options.ep);
+	to = rig_neighbour(&rig->ep, &other);
+	rig_post(&rig->ep, fi_read(rig->ep.fid, &byte, 1, NULL, to.addr, to.base, to.key, &byte));
+	rig_done(&rig->ep, &byte);
+	rig_equal(rig_counter(&rig->ep, counter), 1);
+	placed = find_placed();
+	rig_ep_close(&other);
+	rig_ep_close(&rig->ep);
+	return placed;
+}
+
+static void expect_on_node_1(struct placed placed)
+{
+	/* The slab, and the page that peers probe. */
+	rig_equal(placed.mappings, 2);
+	rig_equal(placed.pages[0], 0);
+	rig_true(placed.pages[1] > SLAB_PAGES);
+}
+
+RIG_TEST(numa, places_buffers_on_the_node_of_the_device, ALONE)
+{
+	set_nodes(1, ABSENT_NODE);
+	expect_on_node_1(connect_over(rig, "rc", "peers_rc"));
+	expect_on_node_1(connect_over(rig, "ud", "peers_ud"));
+}
+
+RIG_TEST(numa, leaves_a_policy_of_the_program_alone, ALONE)
+{
+	unsigned long nodes = 1;
+
+	set_nodes(1, 1);
+	rig_ok(syscall(SYS_set_mempolicy, (long)MPOL_BIND, &nodes, 2UL));
+	rig_equal(connect_over(rig, "ud", "peers_ud").mappings, 0);
+}
