@@ -116,10 +116,14 @@ void party_settle(int sender);
 uint64_t sender_count(const char *name);
 uint64_t receiver_count(const char *name);
 
-/* 100,000. The VM has fewer, but still more than any link's queues and credits hold. */
+/* 100,000. Slow runs have fewer, but still more than any link's queues and credits hold. */
 static inline size_t party_crowd(void)
 {
+#ifdef __SANITIZE_THREAD__
+	return 10000;
+#else
 	return rig_on_verbs(party.link) ? 10000 : 100000;
+#endif
 }
 
 /* Binds a new counter, which the party closes. */
