@@ -25,7 +25,8 @@ Test(peer, takes_at_most_512_bytes_when_idle_on_ud)
 	for (size_t count = 1; count <= PEERS_MAX; count++) {
 		size_t slots;
 
-		if (weft_map_put(&of_hub, count, &own) || weft_map_put_dense(&routes, count, &own))
+		if (weft_map_put_dense(&of_hub, count, &own) ||
+		    weft_map_put_dense(&routes, count, &own))
 			cr_assert_fail("no memory");
 		/* The hub finds a peer by name and by id. */
 		slots = 2 * of_hub.capacity + routes.capacity;

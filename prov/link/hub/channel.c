@@ -37,7 +37,7 @@ struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft
 
 	err = weft_random_id(&channel->id);
 	if (!err)
-		err = weft_map_put(&hub->by_id, channel->id, channel);
+		err = weft_map_put_dense(&hub->by_id, channel->id, channel);
 	if (!err)
 		return channel;
 	weft_channel_fail(channel, -err, "could not make a connection");
@@ -48,7 +48,8 @@ int weft_channel_list(struct weft_channel *channel)
 {
 	struct weft_hub *hub = channel->hub;
 	struct weft_channel *former = weft_hub_find(hub, channel->name_id, channel->lane);
-	int err = weft_map_put(&hub->by_name, name_key(channel->name_id, channel->lane), channel);
+	int err = weft_map_put_dense(&hub->by_name, name_key(channel->name_id, channel->lane),
+				     channel);
 
 	if (err)
 		return err;
