@@ -53,9 +53,7 @@ mpi_example() {
 }
 
 mpi_on_host() {
-	local library=$1 link tickets=atomic_message
-	# Its documented command has accumulates done by reading and writing under a lock.
-	[[ $library != openmpi4 ]] || tickets=rma_message
+	local library=$1 link
 	build plain
 	mpi_prepare "$library"
 	for link in shm tcp; do
@@ -70,7 +68,7 @@ mpi_on_host() {
 	done
 	check "$library-ring" mpi_example "$library" tcp ring send_eager \
 		"the token came back from 4 ranks as 6"
-	check "$library-tickets" mpi_example "$library" shm tickets "$tickets" \
+	check "$library-tickets" mpi_example "$library" shm tickets atomic_message \
 		"100 tickets were drawn, and their numbers add up to 4950"
 }
 
