@@ -50,6 +50,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/tcp/write.c \
 	prov/link/verbs/choice.c \
 	prov/link/verbs/choice.h \
+	prov/link/verbs/completions.c \
+	prov/link/verbs/completions.h \
 	prov/link/verbs/device.c \
 	prov/link/verbs/device.h \
 	prov/link/verbs/loopback.c \

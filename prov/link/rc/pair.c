@@ -42,10 +42,22 @@ static struct ibv_qp *remove_spare(struct rc_link *link, uint32_t index)
 	return qp;
 }
 
-void weft_rc_drop_spares(struct rc_link *link)
+/* Where connections are made more rarely than this, the cost of making one does not count. */
+static uint64_t expiry(const struct rc_link *link, uint64_t rested)
 {
-	while (link->spare_count)
-		destroy(link, remove_spare(link, 0));
+	return rested + weft_hub_patience(link->link.hub);
+}
+
+void weft_rc_expire_spares(struct rc_link *link, uint64_t now)
+{
+	for (uint32_t i = link->spare_count; i--;) {
+		uint64_t due = expiry(link, link->spares[i].rested);
+
+		if (due <= now)
+			destroy(link, remove_spare(link, i));
+		else
+			weft_hub_remind(link->link.hub, due);
+	}
 }
 
 static struct ibv_qp *reuse(struct rc_link *link, struct weft_qp_address *address)
@@ -72,7 +84,7 @@ static int create(struct rc_link *link, struct ibv_qp **qp, struct weft_qp_addre
 {
 	struct weft_qp_attr attr = {
 		.pd = link->domain.pd,
-		.cq = link->cq,
+		.cq = link->completions.cq,
 		.srq = link->srq,
 		.depth = RC_SEND_DEPTH,
 		.max_inline = link->max_inline,
@@ -110,6 +122,7 @@ static void release(struct rc_conn *conn, uint64_t rested)
 	}
 	link->spares[link->spare_count++] = (struct rc_spare){ qp, rested };
 	count(link, WEFT_STAT_qp_dead, 1);
+	weft_hub_remind(link->link.hub, expiry(link, rested));
 }
 
 int weft_rc_take_qp(struct rc_conn *conn)
@@ -223,7 +236,7 @@ bool weft_rc_quiesce(struct weft_conn *base)
 
 	/* No peer sends before it has heard that this side has joined, so it needs no rest. */
 	if (conn->state == RC_PREPARED)
-		release(conn, 0);
+		release(conn, weft_now());
 	else if (is_connected(conn))
 		start_drain(conn);
 	return conn->state == RC_NO_QP;

@@ -160,7 +160,7 @@ static inline unsigned int poll_batch(struct rc_link *link)
 	struct ibv_wc completions[RC_POLL_BATCH];
 	uint32_t used[RC_POLL_BATCH];
 	size_t used_count = 0;
-	int count = ibv_poll_cq(link->cq, RC_POLL_BATCH, completions);
+	int count = ibv_poll_cq(link->completions.cq, RC_POLL_BATCH, completions);
 
 	if (count <= 0) {
 		if (unlikely(count))
@@ -227,27 +227,12 @@ unsigned int weft_rc_flush(struct weft_link *base)
 	return run_chores(link, ++link->passes % SETTLE_PASSES == 0);
 }
 
-/*
- * Only this takes events from the descriptor, and it always asks for the next. So a sleeper is
- * woken whoever else polls or arms after it.
- */
 void weft_rc_arm(struct weft_link *base, bool urgent_only)
 {
 	struct rc_link *link = weft_container(base, struct rc_link, link);
-	struct ibv_cq *cq;
-	void *context;
 
-	if (!weft_rc_has_device(link))
-		return;
-	if (!urgent_only) {
-		if (link->wakes_control)
-			weft_poller_remove(&base->hub->control, link->events->fd, NULL);
-		link->wakes_control = false;
-		/* The next pass settles, and so a sleeper waits for no unsignalled request. */
+	/* The next pass settles, and so a sleeper waits for no unsignalled request. */
+	if (!urgent_only)
 		link->passes = SETTLE_PASSES - 1;
-	}
-	while (!ibv_get_cq_event(link->events, &cq, &context))
-		ibv_ack_cq_events(cq, 1);
-	if (ibv_req_notify_cq(link->cq, urgent_only))
-		weft_hub_remind(base->hub, weft_now() + WEFT_MILLISECOND);
+	weft_completions_arm(&link->completions, urgent_only);
 }

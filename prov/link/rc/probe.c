@@ -86,7 +86,10 @@ void weft_rc_tick(struct weft_link *base)
 	struct rc_rounds *rounds = &link->rounds;
 	uint64_t now = weft_now();
 
-	if (!weft_rc_has_device(link) || !link->conn_count)
+	if (atomic_load(&link->nic->failed))
+		weft_rc_fail_all(link, "the device has failed");
+	weft_rc_expire_spares(link, now);
+	if (!link->conn_count)
 		return;
 	if (now >= rounds->next_slice)
 		run_slice(link, now);
@@ -95,17 +98,24 @@ void weft_rc_tick(struct weft_link *base)
 					   weft_max(rounds->next_slice, rounds->next_census));
 }
 
+/* The large ones wait for the small one, whose answer their failure could cut off. */
 enum weft_passage weft_rc_check(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
-	if (conn->state == RC_JOINED && !conn->in_flight && conn->passage == WEFT_PASSED_NOTHING)
-		weft_rc_post_check(conn);
+	if (conn->state != RC_JOINED || conn->in_flight)
+		return conn->passage;
+	if (conn->passage == WEFT_PASSED_NOTHING)
+		weft_rc_post_nothing(conn, RC_WORK_CONTROL);
+	else if (conn->passage == WEFT_PASSED_SMALL)
+		weft_rc_post_full_packets(conn);
 	return conn->passage;
 }
 
-/* They are all that the queue pair holds, and the empty one is first. */
 void weft_rc_note_passage(struct rc_conn *conn)
 {
-	conn->passage = conn->in_flight ? WEFT_PASSED_SMALL : WEFT_PASSED_ALL;
+	if (conn->in_flight)
+		return;
+	conn->passage = conn->passage == WEFT_PASSED_NOTHING ? WEFT_PASSED_SMALL : WEFT_PASSED_ALL;
+	weft_rc_check(&conn->conn);
 }

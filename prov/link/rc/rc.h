@@ -9,6 +9,7 @@
 #pragma once
 
 #include "link/hub/internal.h"
+#include "link/verbs/completions.h"
 #include "link/verbs/qp.h"
 #include "link/verbs/thread_domain.h"
 
@@ -21,7 +22,6 @@ enum {
 	/* Send slots and records kept back for credits, markers and farewells. */
 	RC_RESERVE = 8,
 	RC_POLL_BATCH = 16,
-	RC_CHECK_REQUESTS = 3,
 	RC_SPARES_MAX = 16,
 };
 
@@ -150,10 +150,8 @@ struct rc_link {
 	struct weft_link link;
 	struct weft_nic *nic;
 	struct weft_thread_domain domain;
-	struct ibv_cq *cq;
+	struct weft_completions completions;
 	struct ibv_srq *srq;
-	struct ibv_comp_channel *events;
-	bool wakes_control; /* the events' descriptor is in the hub's control set too */
 
 	/* One pinned slab: the records, the send buffers, then the receive buffers. */
 	struct weft_pin pin;
@@ -173,7 +171,6 @@ struct rc_link {
 	atomic_bool has_events;
 	struct rc_rounds rounds;
 
-	bool given_up; /* its device is gone */
 	uint32_t spare_count;
 	struct rc_spare spares[RC_SPARES_MAX];
 };
@@ -236,14 +233,12 @@ void weft_rc_resend(struct rc_conn *conn, struct rc_work *work);
 /* These two are signalled, and give false when there is no room. */
 bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind);
 bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind);
-/* A write and a read of the path's MTU, behind an empty write. Posts nothing if there is no room. */
-void weft_rc_post_check(struct rc_conn *conn);
+/* A write and a read of the path's MTU. Posts nothing if there is no room. */
+void weft_rc_post_full_packets(struct rc_conn *conn);
 
 /* link.c */
 /* Ends every connection. */
 void weft_rc_fail_all(struct rc_link *link, const char *cause);
-/* Whether the device is there. The first time that it is not, this gives the link up. */
-bool weft_rc_has_device(struct rc_link *link);
 
 /* probe.c */
 void weft_rc_tick(struct weft_link *base);
@@ -278,4 +273,5 @@ void weft_rc_break(struct rc_conn *conn, const char *cause);
 void weft_rc_take_events(struct rc_link *link);
 /* One step of draining; true once the connection has no queue pair. */
 bool weft_rc_drain(struct rc_conn *conn, bool queue_empty);
-void weft_rc_drop_spares(struct rc_link *link);
+/* Destroys the spares that nobody has wanted by then: with WEFT_NEVER, all. */
+void weft_rc_expire_spares(struct rc_link *link, uint64_t now);

@@ -184,28 +184,23 @@ bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind)
 	return true;
 }
 
-void weft_rc_post_check(struct rc_conn *conn)
+void weft_rc_post_full_packets(struct rc_conn *conn)
 {
-	static const enum ibv_wr_opcode opcodes[] = { IBV_WR_RDMA_WRITE, IBV_WR_RDMA_WRITE,
-						      IBV_WR_RDMA_READ };
 	const struct weft_pin *page = &conn->link->nic->open_pin;
-	struct ibv_send_wr requests[RC_CHECK_REQUESTS];
+	struct ibv_send_wr write = { .opcode = IBV_WR_RDMA_WRITE,
+				     .wr.rdma = { conn->page_iova, conn->page_rkey } };
+	struct ibv_send_wr read;
 	struct ibv_sge piece;
 
-	if (!has_room(conn, RC_CHECK_REQUESTS, 0))
+	if (!has_room(conn, 2, 0))
 		return;
-	for (int i = 0; i < RC_CHECK_REQUESTS; i++) {
-		struct ibv_send_wr *request = &requests[i];
-
-		*request = (struct ibv_send_wr){ .opcode = opcodes[i],
-						 .wr.rdma = { conn->page_iova, conn->page_rkey } };
-		enqueue(conn, work_get(conn->link, RC_WORK_CONTROL, 0), request, WEFT_AWAITED);
-		if (!i)
-			continue;
-		point_at(request, &piece, page, page->base, conn->mtu);
-		requests[i - 1].next = request;
-	}
-	post(conn, requests);
+	point_at(&write, &piece, page, page->base, conn->mtu);
+	read = write;
+	read.opcode = IBV_WR_RDMA_READ;
+	enqueue(conn, work_get(conn->link, RC_WORK_CONTROL, 0), &write, WEFT_AWAITED);
+	enqueue(conn, work_get(conn->link, RC_WORK_CONTROL, 0), &read, WEFT_AWAITED);
+	write.next = &read;
+	post(conn, &write);
 }
 
 void weft_rc_settle(struct weft_conn *base)

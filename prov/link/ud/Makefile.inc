@@ -1,8 +1,6 @@
 prov_libweft_la_SOURCES += \
 	prov/link/ud/agenda.c \
 	prov/link/ud/agenda.h \
-	prov/link/ud/completions.c \
-	prov/link/ud/completions.h \
 	prov/link/ud/flow.c \
 	prov/link/ud/flow.h \
 	prov/link/ud/link.c \

@@ -8,7 +8,7 @@
 
 #include "link/verbs/path.h"
 #include "link/verbs/thread_domain.h"
-#include "completions.h"
+#include "link/verbs/completions.h"
 
 enum {
 	UD_BATCH = 16,

@@ -108,8 +108,10 @@ static uint32_t ipoib_ifindex(const struct ibv_device *device, uint8_t number)
 
 	snprintf(path, sizeof(path), "%s/device/net", device->ibdev_path);
 	directory = opendir(path);
-	if (!directory)
+	if (!directory) {
+		weft_errno();
 		return 0;
+	}
 	while ((entry = readdir(directory))) {
 		uint32_t ifindex;
 

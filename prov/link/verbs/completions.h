@@ -7,7 +7,7 @@
 #pragma once
 
 #include <weft/link/hub.h>
-#include "link/verbs/device.h"
+#include "device.h"
 
 struct weft_completions {
 	struct weft_hub *hub;
@@ -20,7 +20,7 @@ struct weft_completions {
 int weft_completions_open(struct weft_completions *completions, struct weft_hub *hub,
 			  uint32_t size);
 void weft_completions_close(struct weft_completions *completions);
-/* For a link's arm call. */
+/* For a link's arm call, which is also where the descriptor of a lost device is dropped. */
 void weft_completions_arm(struct weft_completions *completions, bool urgent_only);
 
 /* Maps and pins zeroed memory, whose iova is its address, pin->base. */
