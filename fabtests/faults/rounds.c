@@ -1,5 +1,7 @@
 /* Connecting, transferring and closing over and over leaves nothing behind. */
 #include <stdio.h>
+#include <string.h>
+#include <unistd.h>
 #include "api/extras.h"
 #include "census.h"
 
@@ -53,17 +55,44 @@ static void run_round(struct rig *rig, unsigned int round, bool stays)
 		rig_ok(fi_av_remove(ep->av, &ep->peer[rank].addr, 1, 0));
 }
 
+/* The kernel's count of both ranks' verbs objects, once the spare queue pairs have gone. */
+static void count_in_kernel(struct rig *rig, char text[TEXT_MAX])
+{
+	FILE *listing;
+
+	text[0] = '\0';
+	if (rig->link < RIG_RC)
+		return;
+	while (rig->ep.fid && RIG_HERE(rig_counter(&rig->ep, "qp_dead")))
+		usleep(10000);
+	rig_barrier(rig);
+	if (rig->rank == 0) {
+		/* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */
+		listing = popen("rdma resource show", "r");
+		rig_true(listing);
+		text[fread(text, 1, TEXT_MAX - 1, listing)] = '\0';
+		rig_ok(pclose(listing));
+		rig_true(strstr(text, " qp "));
+	}
+	rig_barrier(rig);
+}
+
 static void run_rounds(struct rig *rig, bool stays)
 {
 	unsigned int rounds =
 		number_from("WEFT_TEST_ROUNDS", in_full() ? ROUNDS_FULL : ROUNDS_USUAL);
+	static char kernel_before[TEXT_MAX], kernel_after[TEXT_MAX];
 	struct census before;
 
 	for (unsigned int round = 0; round < WARM_UP; round++)
 		run_round(rig, round, stays);
+	count_in_kernel(rig, kernel_before);
 	before = census_take();
 	for (unsigned int round = WARM_UP; round < WARM_UP + rounds; round++)
 		run_round(rig, round, stays);
+	count_in_kernel(rig, kernel_after);
+	rig_check(!strcmp(kernel_after, kernel_before), "the kernel had\n%sand has\n%s",
+		  kernel_before, kernel_after);
 	census_expect(&before, stays ? HEAP_SLACK : 0);
 	if (stays)
 		rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), WARM_UP + rounds);

@@ -26,7 +26,14 @@ fabtests_lab_interposer_tests_LDADD = fabtests/lab/libinterposer.la $(VERBS_LIBS
 # Linked ahead of libibverbs, the interposer needs no LD_PRELOAD.
 check_PROGRAMS += fabtests/lab/lab-tests
 fabtests_lab_lab_tests_SOURCES = \
+	fabtests/api/extras.c \
+	fabtests/api/op.c \
+	fabtests/api/process.c \
+	fabtests/api/reference.c \
+	fabtests/faults/census.c \
 	fabtests/lab/arbiter.c \
+	fabtests/lab/cable.c \
+	fabtests/lab/closing.c \
 	fabtests/lab/connection.c \
 	fabtests/lab/contention.c \
 	fabtests/lab/faults.c \
@@ -35,7 +42,12 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/memlock.c \
 	fabtests/lab/offload.c \
 	fabtests/lab/posting.c \
-	fabtests/lab/stale.c
+	fabtests/lab/probing.c \
+	fabtests/lab/reuse.c \
+	fabtests/lab/shortage.c \
+	fabtests/lab/stale.c \
+	fabtests/lab/victim.c \
+	fabtests/lab/victim.h
 fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_lab_lab_tests_LDFLAGS = -no-install
 fabtests_lab_lab_tests_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la

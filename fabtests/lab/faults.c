@@ -1,63 +1,28 @@
 /* What a dead peer or a refusal must not do to other operations. */
 #include <signal.h>
-#include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
-#include "lab.h"
+#include "api/process.h"
+#include "victim.h"
 
-struct card {
-	char name[RIG_NAME_MAX];
-	struct rig_remote window;
-};
-
-/* A peer outside the rig, which may therefore be killed. It never polls. */
-static pid_t start_victim(struct card *card)
+RIG_TEST(faults, a_request_that_a_dead_peer_had_acknowledged_fails, ALONE,
+	 .prepare = lab_least_timeout)
 {
 	struct rig_ep ep;
-	int ends[2];
-	pid_t pid;
-
-	rig_ok(pipe(ends));
-	pid = fork();
-	rig_true(pid >= 0);
-	if (!pid) {
-		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		rig_ep_open(&ep, &(struct rig_ep_options){ .domain = 1 });
-		memcpy(card->name, ep.name, sizeof(card->name));
-		card->window = rig_region_describe(&ep.window);
-		rig_equal(write(ends[1], card, sizeof(*card)), sizeof(*card));
-		for (;;)
-			pause();
-	}
-	close(ends[1]);
-	rig_equal(read(ends[0], card, sizeof(*card)), sizeof(*card));
-	close(ends[0]);
-	return pid;
-}
-
-RIG_TEST(faults, a_request_that_a_dead_peer_had_acknowledged_fails, .ranks = 1, .bare = true)
-{
-	struct rig_ep ep;
-	struct card card;
-	struct lab_word word = { &ep, &card.window, 0 };
-	pid_t victim = start_victim(&card);
+	struct victim victim;
+	struct lab_word word = { &ep, &victim.window, 0 };
 	struct fi_cq_err_entry entry;
 	uint32_t fetched;
 	uint64_t value;
 
 	rig_ep_open(&ep, &(struct rig_ep_options){ 0 });
-	card.window.addr = rig_insert(&ep, card.name);
+	victim_start(&victim, &ep, NULL);
 	lab_borrow(word);
-	rig_ok(kill(victim, SIGSTOP));
-	rig_equal(waitpid(victim, NULL, WUNTRACED), victim);
+	victim_signal(&victim, SIGSTOP);
 
 	/* The read completes behind the message, so the send queue is then empty. */
 	lab_post_add_one32(word, &fetched);
 	lab_post_read(word, &value, sizeof(value));
 	rig_done(&ep, &value);
-	rig_ok(kill(victim, SIGKILL));
-	rig_equal(waitpid(victim, NULL, 0), victim);
+	victim_signal(&victim, SIGKILL);
 
 	entry = rig_next(&ep);
 	rig_true(entry.op_context == &fetched && entry.err);

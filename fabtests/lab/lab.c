@@ -1,3 +1,4 @@
+#include <time.h>
 #include "lab.h"
 
 __attribute__((constructor)) static void choose_link(void)
@@ -116,4 +117,35 @@ void lab_expect_each_once(const uint64_t *values, size_t count, uint64_t first)
 		seen[index] = true;
 	}
 	free(seen);
+}
+
+void lab_least_timeout(struct rig *rig)
+{
+	setenv("FI_WEFT_TIMEOUT", "2", 1);
+}
+
+uint64_t lab_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+void lab_open(struct rig_ep *ep, int device)
+{
+	rig_ep_open(ep, &(struct rig_ep_options){ .domain = device, .window_size = 4096 });
+}
+
+void lab_read_objects(long alive[INTERPOSER_OBJECT_KINDS])
+{
+	for (enum interposer_object kind = 0; kind < INTERPOSER_OBJECT_KINDS; kind++)
+		alive[kind] = interposer_alive(kind);
+}
+
+void lab_expect_objects(const long alive[INTERPOSER_OBJECT_KINDS])
+{
+	for (enum interposer_object kind = 0; kind < INTERPOSER_OBJECT_KINDS; kind++)
+		rig_check(interposer_alive(kind) == alive[kind], "%ld %s are left over",
+			  interposer_alive(kind) - alive[kind], interposer_object_name(kind));
 }

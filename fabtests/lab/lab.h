@@ -40,3 +40,19 @@ void lab_borrow(struct lab_word word);
 
 /* Checks that the values are first, first + 1, ... in some order. */
 void lab_expect_each_once(const uint64_t *values, size_t count, uint64_t first);
+
+#define LAB_LEAST_TIMEOUT (UINT64_C(2) * 1000 * 1000 * 1000)
+
+/* For .prepare: sets FI_WEFT_TIMEOUT to that many nanoseconds. */
+void lab_least_timeout(struct rig *rig);
+uint64_t lab_now(void);
+/* Polls until the counter has that value. */
+#define lab_await(ep, counter, value)                         \
+	while (RIG_HERE(rig_counter(ep, counter) != (value))) \
+	rig_idle()
+
+/* Opens an endpoint with a small window, on rxe0 or rxe1. */
+void lab_open(struct rig_ep *ep, int device);
+/* Counts the verbs objects of the process, and checks that they are as many again. */
+void lab_read_objects(long alive[INTERPOSER_OBJECT_KINDS]);
+void lab_expect_objects(const long alive[INTERPOSER_OBJECT_KINDS]);

@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include "faults/census.h"
 #include "lab.h"
 
 /* Root ignores the limit while it has CAP_IPC_LOCK. */
@@ -11,6 +12,7 @@ static void limit_locked_memory(rlim_t bytes)
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
 	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3];
 
+	keep_stderr();
 	rig_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ bytes, bytes }));
 	rig_ok(syscall(SYS_capget, &header, caps));
 	caps[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
@@ -43,6 +45,11 @@ static void exercise_by_messages(struct rig *rig, const struct rig_remote *regio
 	free(back);
 }
 
+static void expect_advice(struct rig *rig, void *unused)
+{
+	rig_equal(times_said("raise ulimit -l"), 1);
+}
+
 static void limit_to_8_mib(struct rig *rig)
 {
 	limit_locked_memory(8 << 20);
@@ -59,6 +66,8 @@ RIG_TEST(memlock, a_region_past_the_usual_limit_works_by_messages, .prepare = li
 	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
 	lab_borrow(lab_word(rig, 0));
 	rig_remote_close(rig, &large);
+	rig_equal(times_said("weft:"), 0);
+	rig_call(rig, rig->target, expect_advice, NULL, 0);
 }
 
 static void limit_to_64_kib(struct rig *rig)
@@ -67,7 +76,9 @@ static void limit_to_64_kib(struct rig *rig)
 	setenv("FI_WEFT_LINKS", "self,rc,tcp", 1);
 }
 
-RIG_TEST(memlock, a_limit_too_small_for_any_buffers_costs_only_speed, .prepare = limit_to_64_kib)
+RIG_TEST(memlock, a_tiny_limit_costs_only_speed, .prepare = limit_to_64_kib)
 {
 	exercise_by_messages(rig, rig->remote);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
+	expect_advice(rig, NULL);
 }

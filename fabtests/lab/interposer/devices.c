@@ -213,6 +213,7 @@ int ibv_close_device(struct ibv_context *context)
 
 int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device_attr)
 {
+	long max_srq_wr = model_number_setting("WEFT_LAB_MAX_SRQ_WR");
 	int err, cap = model_atomic_cap();
 
 	if (model_fails(__func__, EIO))
@@ -222,6 +223,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		return err;
 	if (cap >= 0)
 		device_attr->atomic_cap = cap;
+	if (max_srq_wr >= 0)
+		device_attr->max_srq_wr = (int)max_srq_wr;
 	if (model_lacks_rc(context)) {
 		device_attr->atomic_cap = IBV_ATOMIC_NONE;
 		device_attr->max_qp_rd_atom = 0;

@@ -35,7 +35,7 @@ static void free_unreachable_queues(void)
 	for (struct model_queue **link = &model_queues; *link;) {
 		struct model_queue *queue = *link;
 
-		if (queue->owner || queue->cq) {
+		if (queue->owner || (queue->cq && queue->used)) {
 			link = &queue->next;
 		} else {
 			*link = queue->next;

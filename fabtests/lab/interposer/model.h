@@ -38,7 +38,7 @@ enum model_kind {
 	MODEL_RECEIVE,
 };
 
-/* Ownership: outlives its owner until the CQ goes, since unpolled completions point into it. */
+/* Ownership: outlives its owner while unpolled completions may point into it. */
 struct model_queue {
 	struct model_queue *next;
 	void *owner; /* the queue pair or shared receive queue; NULL once destroyed or reset */

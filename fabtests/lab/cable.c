@@ -1,0 +1,113 @@
+/* Real faults of the VM's cable and devices. Its TCP goes over lo, and is not affected. */
+#include <stdio.h>
+#include <unistd.h>
+#include "api/extras.h"
+#include "faults/census.h"
+#include "lab.h"
+
+/* The neighbours are fixed, so that a queue pair can still be connected. */
+#define CUT                                                                             \
+	"for i in 0 1; do read -r mac </sys/class/net/cable$i/address;"                 \
+	"echo neigh replace 10.77.0.$((i + 1)) lladdr $mac dev cable$((1 - i)); done |" \
+	"ip -batch - && tc qdisc add dev cable1 root netem loss 100%"
+#define JOIN "tc qdisc del dev cable1 root"
+#define RESTORE                                                \
+	JOIN " 2>/dev/null; ip link set cable1 up mtu 9000 &&" \
+	     "{ [ -e /sys/class/infiniband/rxe1 ] || rdma link add rxe1 type rxe netdev cable1; }"
+
+/* All tests share the one cable. */
+__attribute__((constructor)) static void run_one_at_a_time(void)
+{
+	setenv("CRITERION_JOBS", "1", 1);
+}
+
+/* NOLINTBEGIN(cert-env33-c): the commands are constants. */
+#define shell(command) rig_ok(system(command))
+
+static void insist_on_the_vm(void)
+{
+	cr_assert(!access("/sys/class/net/cable1", F_OK), "run this in rxe-vm");
+}
+
+static void restore(void)
+{
+	if (!access("/sys/class/net/cable1", F_OK))
+		cr_expect(!system(RESTORE));
+}
+
+TestSuite(cable, .init = insist_on_the_vm, .fini = restore);
+
+static void prepare(struct rig *rig)
+{
+	lab_least_timeout(rig);
+	keep_stderr();
+}
+
+static void prepare_with_tcp(struct rig *rig)
+{
+	prepare(rig);
+	setenv("FI_WEFT_LINKS", "rc,tcp", 1);
+}
+
+static void expect_tcp(struct rig *rig, const char *diagnosis)
+{
+	op_works(&rig->ep, rig->remote);
+	rig_equal(rig_counter(&rig->ep, "peers_tcp"), 1);
+	rig_equal(rig_counter(&rig->ep, "qp_active"), 0);
+	rig_equal(times_said(diagnosis), 1);
+}
+
+RIG_TEST(cable, a_cut_fails_what_is_awaited_and_the_next_link_takes_over,
+	 .prepare = prepare_with_tcp, .ep.caps = ALL_CLASSES | FI_DIRECTED_RECV)
+{
+	struct rig_ep *ep = &rig->ep;
+	struct fi_cq_err_entry entry;
+	uint64_t never;
+
+	lab_borrow(lab_word(rig, 0));
+	shell(CUT);
+	rig_post(ep, fi_recv(ep->fid, &never, sizeof(never), NULL, rig->remote->addr, &never));
+	entry = rig_next(ep);
+	/* The other side may be the first to give up. */
+	rig_true(entry.op_context == &never &&
+		 (entry.err == FI_EHOSTUNREACH || entry.err == FI_ECONNRESET));
+	expect_tcp(rig, "no packet crosses");
+}
+
+/* The ports have been queried by then, so weft takes their MTU for 4096. */
+RIG_TEST(cable, a_path_that_carries_only_small_packets_is_not_used, .prepare = prepare_with_tcp)
+{
+	shell("ip link set cable1 mtu 1500");
+	expect_tcp(rig, "only small packets cross");
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 0);
+}
+
+/* Tries one operation of each kind. */
+static int count_errors(struct rig_ep *ep, const struct rig_remote *to)
+{
+	int errors = 0;
+	struct word_op words[OP_KINDS];
+
+	for (enum op_kind kind = 0; kind < OP_KINDS; kind++)
+		op_post(ep, op_word(&words[kind], kind, to, 0, 1));
+	for (int i = 0; i < OP_KINDS; i++)
+		errors += rig_next(ep).err != 0;
+	return errors;
+}
+
+RIG_TEST(cable, a_port_that_is_down_gives_errors_and_works_once_it_is_up, .prepare = prepare)
+{
+	struct word_op read;
+
+	lab_borrow(lab_word(rig, 0));
+	shell("ip link set cable1 down");
+	rig_equal(count_errors(&rig->ep, rig->remote), OP_KINDS);
+	shell("ip link set cable1 up");
+	/* The kernel gives the port its GIDs back in its own time. */
+	do
+		op_post(&rig->ep, op_word(&read, OP_READ, rig->remote, 0, 0));
+	while (rig_next(&rig->ep).err);
+	lab_borrow(lab_word(rig, 0));
+}
+
+/* NOLINTEND(cert-env33-c) */
