@@ -365,6 +365,7 @@ static socklen_t find_abstract_socket(struct sockaddr_un *address)
 		socklen_t length = sizeof(*address);
 		int listens = 0;
 
+		*address = (struct sockaddr_un){ 0 };
 		getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens,
 			   &(socklen_t){ sizeof(listens) });
 		if (listens && !getsockname(fd, (struct sockaddr *)address, &length) &&

@@ -156,7 +156,7 @@ RIG_TEST(sweep, of_the_link_with_further_failures, SWEEP)
 	sweep_link(rig, 3);
 }
 
-RIG_TEST(sweep, of_the_objects, SWEEP)
+RIG_TEST(object_sweep, of_every_kind, SWEEP)
 {
 	sweep = (struct sweep){ .run = trial_objects };
 	run_sweep(rig, "the objects");
@@ -214,7 +214,6 @@ static void *stay(void *unused)
 static void leak(void *kind)
 {
 	static void *volatile kept;
-	pthread_t thread;
 
 	before = census_take();
 	free(rig_alloc(1));
@@ -224,22 +223,24 @@ static void leak(void *kind)
 		kept = mmap(NULL, 65536, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	if (!strcmp(kind, "0 descriptors, 0 threads, 0 bytes mapped"))
 		kept = rig_alloc(1);
-	if (!strcmp(kind, "0 descriptors, 1 threads"))
-		rig_ok(pthread_create(&thread, NULL, stay, kept));
 	census_expect(&before, 0);
+	rig_true(!kept);
 }
 
 RIG_TEST(census, sees_each_kind_of_leak, ALONE)
 {
-	static char *const kinds[] = { "1 descriptors", "0 descriptors, 1 threads",
+	static char *const kinds[] = { "1 descriptors",
 				       "0 descriptors, 0 threads, 65536 bytes mapped",
 				       "0 descriptors, 0 threads, 0 bytes mapped" };
+	pthread_t thread;
 
-	census_take();
+	before = census_take();
 	rig_true(!rig_try(leak, "", HANG_SECONDS));
 	for (size_t i = 0; i < RIG_COUNT(kinds); i++) {
 		const char *failure = rig_try(leak, kinds[i], HANG_SECONDS);
 
 		rig_check(failure && strstr(failure, kinds[i]), "it missed %s", kinds[i]);
 	}
+	rig_ok(pthread_create(&thread, NULL, stay, NULL));
+	rig_equal(census_take().threads, before.threads + 1);
 }

@@ -34,19 +34,25 @@ static const struct limit {
 				"-v", RLIMIT_AS, 1024 },
 	[WEFT_LIMIT_DESCRIPTORS] = { "file descriptors", "raise ulimit -n", "-n", RLIMIT_NOFILE,
 				     1 },
-	[WEFT_LIMIT_HOST_DESCRIPTORS] = { "the host's open files", "raise fs.file-max" },
-	[WEFT_LIMIT_WATCHES] = { "epoll watches", "raise fs.epoll.max_user_watches" },
+	[WEFT_LIMIT_HOST_DESCRIPTORS] = { .what = "the host's open files",
+					  .remedy = "raise fs.file-max" },
+	[WEFT_LIMIT_WATCHES] = { .what = "epoll watches",
+				 .remedy = "raise fs.epoll.max_user_watches" },
 	[WEFT_LIMIT_THREADS] = { "threads",
 				 "raise ulimit -u, the job's pids.max, or ulimit -v for a stack",
 				 "-u", RLIMIT_NPROC, 1 },
-	[WEFT_LIMIT_PORTS] = { "TCP ports", "widen net.ipv4.ip_local_port_range" },
-	[WEFT_LIMIT_DEV_SHM] = { "room in /dev/shm", "mount it with a larger size" },
+	[WEFT_LIMIT_PORTS] = { .what = "TCP ports",
+			       .remedy = "widen net.ipv4.ip_local_port_range" },
+	[WEFT_LIMIT_DEV_SHM] = { .what = "room in /dev/shm",
+				 .remedy = "mount it with a larger size" },
 	[WEFT_LIMIT_MEMLOCK] = { "lockable memory, so slower paths serve", "raise ulimit -l", "-l",
 				 RLIMIT_MEMLOCK, 1024 },
-	[WEFT_LIMIT_QUEUE_PAIRS] = { "queue pairs, so other links serve",
-				     "raise the device's max_qp (ibv_devinfo -v) or the job's rdma.max" },
-	[WEFT_LIMIT_DEVICE] = { "verbs resources, so slower paths serve",
-				"raise the device's limits (ibv_devinfo -v), ulimit -l or the job's rdma.max" },
+	[WEFT_LIMIT_QUEUE_PAIRS] = { .what = "queue pairs, so other links serve",
+				     .remedy =
+					     "raise the device's max_qp (ibv_devinfo -v) or the job's rdma.max" },
+	[WEFT_LIMIT_DEVICE] = { .what = "verbs resources, so slower paths serve",
+				.remedy =
+					"raise the device's limits (ibv_devinfo -v), ulimit -l or the job's rdma.max" },
 };
 
 void weft_shortage(enum weft_limit limit)
