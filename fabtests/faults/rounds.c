@@ -51,6 +51,8 @@ static void run_round(struct rig *rig, unsigned int round, bool stays)
 	}
 	while (RIG_HERE(rig_counter(ep, "peers_lost") <= round))
 		rig_idle();
+	/* weft's thread may still be freeing that peer, under the lock that this call takes. */
+	rig_ok(fi_cancel(&ep->fid->fid, rig));
 	for (int rank = 0; rank < rig->ranks; rank++)
 		rig_ok(fi_av_remove(ep->av, &ep->peer[rank].addr, 1, 0));
 }
