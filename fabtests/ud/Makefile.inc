@@ -10,6 +10,8 @@ fabtests_ud_sim_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)
 check_PROGRAMS += fabtests/ud/ud-tests
 fabtests_ud_ud_tests_SOURCES = \
 	fabtests/api/op.c \
+	fabtests/api/paths.c \
+	fabtests/api/progress.c \
 	fabtests/api/reference.c \
 	fabtests/ud/contact.c \
 	fabtests/ud/mishaps.c \
