@@ -11,9 +11,13 @@ enum {
 	CHECKS_MAX = 2
 };
 
-static uint64_t check_time(const struct weft_handshake *handshake)
+/* The checks that are a mend's by right take as long as it has. Any further ones end with that time. */
+static bool may_check_on(const struct weft_handshake *handshake, uint64_t now)
 {
-	return handshake->hub->timeout / 6;
+	const struct weft_check *check = &handshake->check;
+
+	return !handshake->conn_broke && check->spent < handshake->hub->timeout / 5 &&
+	       (check->failures < CHECKS_MAX || now < handshake->give_up_at + RETRY_TIME);
 }
 
 /* A mend has no other link. A port that is down fails it at once, but may be back in time. */
@@ -21,8 +25,7 @@ static void offer_next(struct weft_handshake *handshake, const char *reason)
 {
 	char text[WEFT_NAME_TEXT_MAX];
 
-	if (handshake->mending &&
-	    weft_now() + RETRY_TIME + check_time(handshake) < handshake->give_up_at) {
+	if (handshake->mending && weft_now() < handshake->give_up_at) {
 		weft_handshake_pause(handshake, RETRY_TIME, weft_offer);
 		return;
 	}
@@ -60,7 +63,7 @@ static void check_path(struct weft_handshake *handshake)
 		ready(handshake);
 		return;
 	}
-	if (!handshake->conn_broke && check->spent < check_time(handshake)) {
+	if (may_check_on(handshake, now)) {
 		weft_handshake_pause(handshake, WEFT_LOOK_TIME, check_path);
 		return;
 	}
