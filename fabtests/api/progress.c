@@ -86,3 +86,34 @@ RIG_TEST_ALL(progress, auto_sends_for_a_sleeping_initiator, .ranks = 2,
 		rig_done(&rig->ep, &write);
 	free(bytes);
 }
+
+/* On tcp the later writes of a burst wait for company, which here never comes. */
+static void burst_and_sleep(struct rig *rig)
+{
+	const size_t count = 40;
+	struct rig_remote *to = rig->remote;
+
+	if (rig->rank == 0) {
+		op_works(&rig->ep, to);
+		for (uint64_t i = 0; i < count; i++)
+			rig_post(&rig->ep,
+				 fi_inject_writedata(rig->ep.fid, &i, sizeof(i), i, to->addr,
+						     to->base + i * sizeof(i), to->key));
+	} else {
+		rig_drain(&rig->ep, count);
+		for (uint64_t i = 0; i < count; i++)
+			rig_equal(((uint64_t *)rig->ep.window.memory)[i], i);
+	}
+	rig_barrier_asleep(rig);
+}
+
+RIG_TEST_ALL(progress, a_burst_leaves_although_its_initiator_sleeps, .ranks = 2)
+{
+	burst_and_sleep(rig);
+}
+
+RIG_TEST_ALL(progress, auto_sends_a_burst_for_a_sleeping_initiator, .ranks = 2,
+	     .ep.progress = FI_PROGRESS_AUTO)
+{
+	burst_and_sleep(rig);
+}

@@ -38,6 +38,19 @@ static inline size_t build_head(struct weft_access_head *head, const struct weft
 	return (size_t)((char *)tail - (char *)head);
 }
 
+/* Behind this many unanswered accesses of its kind, the caller is taken to be streaming. */
+#define STREAM_MIN 4
+
+static inline unsigned int link_flags(const struct weft_op *op, bool last, bool asks)
+{
+	unsigned int flags = op->request.flags & FI_INJECT ? 0 : WEFT_STEADY;
+	uint32_t started = op->peer->busy->started[WEFT_PATH_MESSAGE][op->request.verb];
+
+	if (asks)
+		return flags | WEFT_URGENT;
+	return !last || started > STREAM_MIN ? flags | WEFT_FOLLOWED : flags;
+}
+
 static inline bool send_fragment(struct weft_op *op, size_t length)
 {
 	const struct weft_request *request = &op->request;
@@ -60,9 +73,7 @@ static inline bool send_fragment(struct weft_op *op, size_t length)
 		wants = weft_description_wanted(op, &known);
 
 	if (!weft_peer_send(op->peer, &head, build_head(&head, op, flags | wants, length), pieces,
-			    count, payload,
-			    (wants ? WEFT_URGENT : 0) |
-				    (request->flags & FI_INJECT ? 0 : WEFT_STEADY)))
+			    count, payload, link_flags(op, flags, wants)))
 		return false;
 	weft_op_mark(op);
 	if (wants)

@@ -191,11 +191,13 @@ static enum weft_step_result send_fragment(struct weft_peer *peer, struct reply 
 
 	if (status)
 		length = 0;
+	if (!last || peer->busy->reply_count > 1)
+		flags |= WEFT_FOLLOWED;
 	if (!weft_peer_send(peer, &head, sizeof(head), pieces,
 			    weft_iov_slice(pieces, iov, reply->stream.offset, length), length,
 			    flags))
 		return WEFT_HELD;
-	if (flags)
+	if (flags & WEFT_STEADY)
 		weft_op_mark(reply->stream.op);
 	reply->stream.offset += length;
 	return last ? WEFT_LEFT : WEFT_YIELDED;

@@ -29,6 +29,8 @@ enum weft_send_flags {
 	WEFT_VISIBLE = 1 << 3,
 	/* Of a message: its pieces stay as they are until the peer has it, or is lost. */
 	WEFT_STEADY = 1 << 4,
+	/* Of a message: more are likely to follow, and it may wait for them until a pass ends. */
+	WEFT_FOLLOWED = 1 << 5,
 };
 
 /* Unless it is steady, the link is done with it when the call returns. It arrives aligned to 8 bytes. */

@@ -6,9 +6,11 @@ enum {
 	/* Up to here, a copy costs less than handing the kernel several pieces. */
 	COPY_MAX = 2048,
 	UNWRITTEN_MAX = 256 << 10,
+	/* What waits for company is written once there is this much. */
+	BATCH = 512 << 10,
 	/* More than a socket's buffers hold by default, so that this is not what slows a stream. */
 	UNACKNOWLEDGED_MAX = 8 << 20,
-	WRITE_PIECES = 80,
+	WRITE_PIECES = 160,
 	SEND_FLAGS = MSG_NOSIGNAL | MSG_DONTWAIT,
 };
 
@@ -87,14 +89,24 @@ static struct tcp_frame new_frame(struct tcp_conn *conn, uint32_t length)
 	return (struct tcp_frame){ length, (uint32_t)conn->received };
 }
 
-static void write_soon(struct tcp_conn *conn)
+static void write_soon(struct tcp_conn *conn, bool followed)
 {
+	struct weft_hub *hub = conn->link->link.hub;
+
 	if (conn->congested)
 		return;
-	if (!conn->link->link.hub->in_pass)
+	if (!hub->in_pass && !followed) {
 		weft_tcp_write(conn);
-	else if (!weft_list_linked(&conn->held_node))
-		weft_list_add_tail(&conn->link->held, &conn->held_node);
+		return;
+	}
+	if (weft_list_linked(&conn->held_node))
+		return;
+	weft_list_add_tail(&conn->link->held, &conn->held_node);
+	/* The application may not poll again. */
+	if (!hub->in_pass) {
+		weft_hub_nudge(hub);
+		weft_hub_chase(hub);
+	}
 }
 
 void weft_tcp_send_bare(struct tcp_conn *conn, uint32_t length)
@@ -102,35 +114,43 @@ void weft_tcp_send_bare(struct tcp_conn *conn, uint32_t length)
 	struct tcp_frame frame = new_frame(conn, length);
 
 	if (record(conn, &(struct iovec){ &frame, sizeof(frame) }, 1))
-		write_soon(conn);
+		write_soon(conn, false);
 }
 
-/* Straight from the caller's memory. Any copy is made afterwards, while the peer is reading. */
-static bool send_large(struct tcp_conn *conn, struct iovec *pieces, size_t count, bool steady)
+/* The pieces are the frame, the head, the payload and the padding. */
+static bool record_message(struct tcp_conn *conn, const struct iovec *pieces, size_t count,
+			   bool refer)
+{
+	if (!refer)
+		return record(conn, pieces, count);
+	if (!record(conn, pieces, 2))
+		return false;
+	weft_journal_refer(&conn->out, pieces + 2, count - 3);
+	return record(conn, pieces + count - 1, 1);
+}
+
+/* Straight from the caller's memory. The copy is made afterwards, while the peer is reading. */
+static bool write_and_record(struct tcp_conn *conn, struct iovec *pieces, size_t count)
 {
 	size_t sent = write_pieces(conn, pieces, count);
 
-	if (conn->conn.channel->error || !record(conn, pieces, steady ? 2 : count))
+	if (conn->conn.channel->error || !record(conn, pieces, count))
 		return false;
-	if (steady) {
-		weft_journal_refer(&conn->out, pieces + 2, count - 3);
-		if (!record(conn, pieces + count - 1, 1))
-			return false;
-	}
 	conn->out.written += sent;
 	after_write(conn);
 	return true;
 }
 
+static inline uint64_t unwritten(const struct tcp_conn *conn)
+{
+	return conn->out.end - conn->out.written;
+}
+
 static bool has_room(struct tcp_conn *conn, size_t size)
 {
-	const struct tcp_journal *out = &conn->out;
-	size_t unwritten_max = size > COPY_MAX ? 0 : UNWRITTEN_MAX - size;
-
-	if (out->end - out->written > unwritten_max && !conn->congested)
-		weft_tcp_write(conn);
-	return !conn->mute && out->end - out->written <= unwritten_max &&
-	       out->end - out->acknowledged < UNACKNOWLEDGED_MAX;
+	if (conn->congested && (size > COPY_MAX || unwritten(conn) + size > UNWRITTEN_MAX))
+		return false;
+	return !conn->mute && conn->out.end - conn->out.acknowledged < UNACKNOWLEDGED_MAX;
 }
 
 bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message)
@@ -138,6 +158,8 @@ bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message)
 	struct tcp_conn *conn = tcp_conn_of(base);
 	size_t length = message->head_length + message->length;
 	size_t size = tcp_frame_size(length), count = 0;
+	bool large = size > COPY_MAX, steady = message->flags & WEFT_STEADY;
+	bool followed = message->flags & WEFT_FOLLOWED;
 	struct iovec pieces[WEFT_PIECES_MAX + 3];
 	struct tcp_frame frame;
 
@@ -150,10 +172,13 @@ bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message)
 		pieces[count++] = message->pieces[i];
 	pieces[count++] = (struct iovec){ (void *)&padding, size - sizeof(frame) - length };
 
-	if (size > COPY_MAX)
-		return send_large(conn, pieces, count, message->flags & WEFT_STEADY);
-	if (unlikely(!record(conn, pieces, count)))
+	if (large && !steady && !followed && !unwritten(conn))
+		return write_and_record(conn, pieces, count);
+	if (unlikely(!record_message(conn, pieces, count, large && steady)))
 		return false;
-	write_soon(conn);
+	if (!conn->congested && (unwritten(conn) >= BATCH || (large && !followed)))
+		weft_tcp_write(conn);
+	else
+		write_soon(conn, followed);
 	return true;
 }
