@@ -1,0 +1,198 @@
+/*
+ * The applications' memory, and all the ways in which a neighbour is told to reach it. A block is
+ * freed as soon as weft must be done with it, so the sanitizer sees a late access as well as a wide one.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <sanitizer/asan_interface.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <weft/base/fork.h>
+#include <weft/base/iov.h>
+#include "proto/mapping.h"
+#include "proto/window.h"
+#include "side.h"
+
+enum {
+	BYTES_PER_RUN = 4 << 20,
+	FILLING = 0x5a,
+	/* Around a block in a mapping. */
+	MARGIN = 64,
+};
+
+static struct block blocks[BLOCKS_MAX];
+static size_t bytes_given, blocks_used;
+
+void blocks_reset(void)
+{
+	for (size_t i = 0; i < blocks_used; i++)
+		require(!blocks[i].base, "the harness frees its blocks");
+	bytes_given = 0;
+	blocks_used = 0;
+}
+
+static void map(struct block *block)
+{
+	size_t size = block->length + 2 * MARGIN;
+	bool shared = block->kind == BLOCK_SHARED;
+	char *pages;
+
+	if (shared) {
+		block->fd = memfd_create("block", 0);
+		require(block->fd >= 0 && !ftruncate(block->fd, (off_t)size), "a file can be made");
+	}
+	pages = mmap(NULL, size, PROT_READ | PROT_WRITE,
+		     shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS, block->fd, 0);
+	require(pages != MAP_FAILED, "memory can be mapped");
+	if (!shared)
+		mprotect(pages + getpagesize(), (size_t)getpagesize(), PROT_NONE);
+	block->base = pages + MARGIN;
+	ASAN_POISON_MEMORY_REGION(pages, MARGIN);
+	ASAN_POISON_MEMORY_REGION(block->base + block->length, MARGIN);
+}
+
+static void unmap(const struct block *block)
+{
+	ASAN_UNPOISON_MEMORY_REGION(block->base - MARGIN, MARGIN);
+	ASAN_UNPOISON_MEMORY_REGION(block->base + block->length, MARGIN);
+	munmap(block->base - MARGIN, block->length + 2 * MARGIN);
+	if (block->fd >= 0)
+		close(block->fd);
+}
+
+struct block *block_new(unsigned int side, enum block_kind kind, size_t length)
+{
+	struct block *block = &blocks[blocks_used];
+
+	if (blocks_used == BLOCKS_MAX || bytes_given + length > BYTES_PER_RUN)
+		return NULL;
+	blocks_used++;
+	bytes_given += length;
+	*block = (struct block){ .length = length, .kind = kind, .side = side, .fd = -1 };
+	if (kind == BLOCK_SHARED || kind == BLOCK_SPARSE)
+		map(block);
+	else
+		block->base = calloc(1, weft_max(length, 1));
+	require(block->base, "there is memory");
+	if (kind == BLOCK_READ_ONLY)
+		memset(block->base, FILLING, length);
+	return block;
+}
+
+void block_free(struct block *block)
+{
+	if (!block)
+		return;
+	if (block->kind == BLOCK_READ_ONLY && block->length)
+		require(*block->base == FILLING &&
+				!memcmp(block->base, block->base + 1, block->length - 1),
+			"memory that may only be read does not change");
+	if (block->kind == BLOCK_SHARED || block->kind == BLOCK_SPARSE)
+		unmap(block);
+	else
+		free(block->base);
+	block->base = NULL;
+}
+
+const struct block *block_find(const void *base, size_t length)
+{
+	for (const struct block *block = blocks; block < blocks + blocks_used; block++) {
+		if (block->base &&
+		    weft_within((uintptr_t)base, length, (uintptr_t)block->base, block->length))
+			return block;
+	}
+	return NULL;
+}
+
+uint64_t take_address(void)
+{
+	uintptr_t base = blocks_used ? (uintptr_t)blocks[take_below(blocks_used)].base : 0;
+
+	return base + take_number();
+}
+
+/* Reading /proc/self/maps would take most of a run's time. */
+WRAP(weft_mapping_examine);
+enum weft_mapping __wrap_weft_mapping_examine(const void *base, size_t length, bool write)
+{
+	enum block_kind kind = block_find(base, length)->kind;
+
+	if (kind == BLOCK_SPARSE)
+		return WEFT_MAPPING_SPARSE;
+	return kind == BLOCK_SHARED ? WEFT_MAPPING_SHARED : WEFT_MAPPING_PRIVATE;
+}
+
+/* The host's lock is other programs' too. */
+WRAP(weft_open_directory);
+int __wrap_weft_open_directory(const char *path)
+{
+	return memfd_create("lock", 0);
+}
+
+/* A description that names any file but a block's is not followed. */
+WRAP(weft_window_map);
+bool __wrap_weft_window_map(struct weft_window *window, const struct weft_file *file, pid_t owner,
+			    size_t length, bool write)
+{
+	struct stat status;
+
+	message_midway();
+	require(owner == getpid(), "a neighbour is this process");
+	for (const struct block *block = blocks; block < blocks + blocks_used; block++) {
+		if (block->base && block->fd >= 0 && !fstat(block->fd, &status) &&
+		    status.st_dev == file->device && status.st_ino == file->inode)
+			return __real_weft_window_map(window, file, owner, length, write);
+	}
+	return false;
+}
+
+/*
+ * The far range is a neighbour's word, and outside its blocks it is a hole. The near one is weft's
+ * own responsibility, and the kernel would not have the sanitizer check it.
+ */
+static ssize_t copy(const struct iovec *near, size_t count, const struct iovec *far, bool write)
+{
+	const struct block *theirs;
+	size_t length = 0;
+
+	neighbours_copying();
+	theirs = block_find(far->iov_base, far->iov_len);
+	for (size_t i = 0; i < count; i++) {
+		const struct block *ours = block_find(near[i].iov_base, near[i].iov_len);
+
+		require(ours && (write || ours->kind != BLOCK_READ_ONLY),
+			"a single copy stays within this side's buffers and regions");
+		if (theirs && theirs->side == ours->side)
+			theirs = NULL;
+		length += near[i].iov_len;
+	}
+	require(length == far->iov_len, "both ends of a single copy have one length");
+	if (!theirs || theirs->kind == BLOCK_SPARSE || (write && theirs->kind == BLOCK_READ_ONLY)) {
+		errno = EFAULT;
+		return -1;
+	}
+	if (write)
+		weft_iov_gather(far->iov_base, near, count);
+	else
+		weft_iov_scatter(near, 0, far->iov_base, length);
+	return (ssize_t)length;
+}
+
+WRAP(process_vm_writev);
+ssize_t __wrap_process_vm_writev(pid_t pid, const struct iovec *near, unsigned long count,
+				 const struct iovec *far, unsigned long one, unsigned long flags)
+{
+	return copy(near, count, far, true);
+}
+
+/* The cookie that tries single copy is in no block. The kernel reads it, from this process. */
+WRAP(process_vm_readv);
+ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *near, unsigned long count,
+				const struct iovec *far, unsigned long one, unsigned long flags)
+{
+	if (far->iov_len == sizeof(uint64_t) && !block_find(near->iov_base, 0))
+		return __real_process_vm_readv(getpid(), near, count, far, one, flags);
+	return copy(near, count, far, false);
+}

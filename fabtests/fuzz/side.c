@@ -1,0 +1,152 @@
+#include <arpa/inet.h>
+#include <stdio.h>
+#include "side.h"
+
+#define READ_WRITE (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define LARGE (600 << 10)
+
+struct side sides[SIDES];
+struct setup setup;
+
+/* By key. */
+static const struct {
+	enum block_kind kind;
+	size_t length;
+	uint64_t origin, access;
+} shapes[REGIONS] = {
+	{ BLOCK_PRIVATE, 1000, 0, READ_WRITE },
+	{ BLOCK_PRIVATE, LARGE, UINT64_C(1) << 32, READ_WRITE },
+	{ BLOCK_READ_ONLY, 70000, 0, FI_REMOTE_READ },
+	{ BLOCK_SHARED, LARGE, 0, READ_WRITE },
+	{ BLOCK_SPARSE, 200000, 0, READ_WRITE },
+	{ BLOCK_PRIVATE, 509, UINT64_MAX - 1023, FI_REMOTE_WRITE },
+};
+
+static void open_listener(struct side *side)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_port = htons((uint16_t)(1 + side->index)),
+				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
+	struct weft_listener_attr attr = { .opaque = setup.opaque,
+					   .lanes = 2,
+					   .key = setup.keys_differ && side->index ? "b" : "a",
+					   .key_length = 1 };
+
+	weft_name_from_sockaddr(&attr.bind, &address);
+	require(!weft_listener_open(&attr, &side->listener), "a listener opens");
+	side->name = *weft_listener_name(side->listener);
+}
+
+void side_open(struct side *side, unsigned int index)
+{
+	const unsigned int verbs = WEFT_LINK_BIT(WEFT_LINK_RC) | WEFT_LINK_BIT(WEFT_LINK_UD);
+	struct weft_site site = { .port = 1 };
+
+	*side = (struct side){ .index = index };
+	snprintf(site.name, sizeof(site.name), "side%u", index);
+	if (setup.settings.links & verbs)
+		snprintf(site.device, sizeof(site.device), DEVICE_NAME);
+	weft_directory_init(&side->directory);
+	weft_queue_init(&side->queue);
+	weft_counter_init(&side->counter, NULL);
+	require(!weft_space_open(&site, &setup.settings, &side->space), "a space opens");
+	open_listener(side);
+	require(!weft_transport_open(side->space, &setup.attr, &side->transport),
+		"a transport opens");
+	messages_intercept(side);
+	for (enum weft_side direction = 0; direction < WEFT_SIDES; direction++)
+		weft_transport_bind_queue(side->transport, direction, &side->queue, false);
+	require(!weft_transport_start(side->transport, side->listener, 0, &side->directory),
+		"a transport starts");
+}
+
+void side_introduce(struct side *side)
+{
+	fi_addr_t address;
+
+	weft_directory_remove(&side->directory, 0);
+	require(!weft_directory_insert(&side->directory, &other_side(side)->name, &address),
+		"a name can be inserted");
+}
+
+static void close_region(struct side *side, unsigned int key)
+{
+	if (side->regions[key].region)
+		weft_region_close(side->regions[key].region);
+	block_free(side->regions[key].block);
+	side->regions[key].region = NULL;
+	side->regions[key].block = NULL;
+}
+
+void side_close(struct side *side)
+{
+	struct weft_transport *transport = side->transport;
+	struct weft_stats stats;
+
+	side->transport = NULL;
+	weft_transport_close(transport);
+	world_call_returned();
+	work_reap(side);
+	work_abandon(side);
+	for (unsigned int key = 0; key < REGIONS; key++)
+		close_region(side, key);
+	weft_space_stats(side->space, &stats);
+	weft_stats_merge(&tally.stats, &stats);
+	require(!stats.value[WEFT_STAT_unexpected_bytes], "unmatched payload is all given back");
+
+	weft_listener_close(side->listener);
+	weft_space_close(side->space);
+	weft_counter_fini(&side->counter);
+	weft_queue_fini(&side->queue);
+	weft_directory_fini(&side->directory);
+}
+
+unsigned int side_progress(struct side *side)
+{
+	struct weft_transport *transport = side->transport;
+
+	if (!transport)
+		return 0;
+	require(transport->budget <= setup.settings.unexpected_limit,
+		"a peer cannot overdraw the budget for unmatched payload");
+	return weft_hub_poll(&transport->hub);
+}
+
+struct weft_channel *side_channel(struct side *side)
+{
+	struct weft_channel *channel;
+
+	if (!side->transport)
+		return NULL;
+	weft_list_for_each(channel, &side->transport->hub.channels, node) {
+		if (channel->up)
+			break;
+	}
+	return channel;
+}
+
+uint64_t side_use_region(struct side *side, unsigned int key)
+{
+	struct weft_region_attr attr = { .length = shapes[key].length,
+					 .origin = shapes[key].origin,
+					 .access = shapes[key].access,
+					 .key = key };
+	struct block *block;
+
+	if (side->regions[key].block || side->regions[key].closed)
+		return attr.origin;
+	side->regions[key].block = block = block_new(side->index, shapes[key].kind, attr.length);
+	if (block) {
+		attr.base = block->base;
+		require(!weft_region_open(side->space, &attr, &side->regions[key].region),
+			"a region opens");
+	}
+	return attr.origin;
+}
+
+void side_toggle_region(struct side *side, unsigned int key)
+{
+	side->regions[key].closed = side->regions[key].region;
+	close_region(side, key);
+	side_use_region(side, key);
+}

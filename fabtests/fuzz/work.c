@@ -1,0 +1,294 @@
+/* Operations that the input describes, all of them legal, and the ledger of their ends. */
+#include <stdio.h>
+#include <weft/proto/inbox.h>
+#include "proto/target.h"
+#include "side.h"
+
+enum {
+	WORKS_MAX = 64,
+	TAGS = 4,
+	/* Source, result and compare, each in at most two pieces. */
+	PIECES_MAX = 6,
+};
+
+enum option {
+	SPLIT = 1 << 0,
+	REGISTERED = 1 << 1,
+	INJECT = 1 << 2,
+	WITH_DATA = 1 << 3,
+	DELIVERED = 1 << 4,
+	FENCED = 1 << 5,
+	SILENT = 1 << 6,
+	SEVERAL_RANGES = 1 << 7,
+};
+
+/* Its address is the operation's context. */
+static struct work {
+	struct side *side; /* NULL once it has ended */
+	bool may_wait, is_receive, is_multi, is_silent;
+	size_t length, piece_count;
+	struct piece {
+		struct block *block;
+		struct weft_region *region;
+	} pieces[PIECES_MAX];
+} works[WORKS_MAX];
+
+static size_t work_count;
+
+void work_reset(void)
+{
+	work_count = 0;
+}
+
+/* Around the sizes at which weft changes its way. Large ones are slow, and so rare. */
+static size_t take_length(void)
+{
+	static const size_t small[] = { 8, 0, 1, 16, 33, 64, 256, 500, 3000 };
+	static const size_t large[] = { 8192,  8200,  16384,  16416,  32768, 65536,
+					65568, 69000, 262144, 400000, 560000 };
+	unsigned int choice = take_byte();
+
+	return choice < 192 ? small[choice % ARRAY_SIZE(small)] : large[choice % ARRAY_SIZE(large)];
+}
+
+static void free_piece(struct piece *piece)
+{
+	require(!piece->block || !link_refers_to(&sides[piece->block->side], piece->block),
+		"a link is done with a buffer when its operation ends");
+	if (piece->region)
+		weft_region_close(piece->region);
+	block_free(piece->block);
+	*piece = (struct piece){ 0 };
+}
+
+static void end(struct work *work)
+{
+	while (work->piece_count)
+		free_piece(&work->pieces[--work->piece_count]);
+	work->side = NULL;
+}
+
+static struct work *begin(struct side *side, size_t length)
+{
+	if (work_count == WORKS_MAX)
+		return NULL;
+	works[work_count] = (struct work){ .side = side, .length = length };
+	return &works[work_count++];
+}
+
+static bool add_piece(struct work *work, struct weft_buffers *buffers, enum block_kind kind,
+		      size_t length, unsigned int options)
+{
+	struct piece *piece = &work->pieces[work->piece_count++];
+	struct weft_region_attr attr = { .length = length };
+
+	piece->block = block_new(work->side->index, kind, length);
+	if (!piece->block)
+		return false;
+	attr.base = piece->block->base;
+	attr.access = kind == BLOCK_READ_ONLY ? FI_SEND | FI_WRITE : FI_RECV | FI_READ;
+	if (options & REGISTERED)
+		require(!weft_region_open(work->side->space, &attr, &piece->region),
+			"a region opens");
+	buffers->region[buffers->count] = piece->region;
+	buffers->iov[buffers->count++] = (struct iovec){ attr.base, length };
+	return true;
+}
+
+static bool add_buffers(struct work *work, struct weft_buffers *buffers, enum block_kind kind,
+			size_t unit, unsigned int options)
+{
+	size_t first = options & SPLIT ? work->length / unit / 3 * unit : 0;
+
+	return (!(options & SPLIT) || add_piece(work, buffers, kind, first, options)) &&
+	       add_piece(work, buffers, kind, work->length - first, options);
+}
+
+/* Half of them are what a NIC can do. Returns the size of an element. */
+static size_t take_atomic(struct weft_request *request)
+{
+	unsigned int choice = take_byte();
+	size_t size;
+
+	request->datatype = choice < 128 ? FI_UINT64 : choice % (FI_UINT128 + 1);
+	request->op = choice < 64 ? FI_SUM : take_below(FI_MSWAP + 1);
+	if (request->verb == WEFT_FETCH_ATOMIC && choice % 4 == 3)
+		request->op = FI_ATOMIC_READ;
+	if (!weft_update_for(request->verb, request->datatype, request->op).kernel)
+		request->op = request->verb == WEFT_COMPARE_ATOMIC ? FI_CSWAP : FI_SUM;
+	size = weft_datatype_size(request->datatype);
+	request->length = weft_align_up(request->length, size);
+	return size;
+}
+
+static void take_ranges(struct side *side, struct weft_request *request, size_t unit,
+			unsigned int options)
+{
+	size_t left = request->length;
+
+	request->range_count = options & SEVERAL_RANGES ? 1 + take_below(WEFT_IOV_MAX) : 1;
+	for (size_t i = 0; i < request->range_count; i++) {
+		struct weft_range *range = &request->range[i];
+		unsigned int offset = take_byte();
+
+		range->key = take_below(REGIONS);
+		range->address = side_use_region(other_side(side), range->key) +
+				 (offset < 224 ? offset % 16 * 8 : take_number());
+		range->length = i + 1 < request->range_count ? left / unit / 2 * unit : left;
+		left -= range->length;
+	}
+}
+
+static uint64_t flags_for(const struct weft_request *request, unsigned int options)
+{
+	bool injects = options & INJECT && request->length <= WEFT_INJECT_MAX &&
+		       request->verb != WEFT_READ;
+	uint64_t level = weft_verb_is_send(request->verb) && options & SEVERAL_RANGES ?
+				 FI_MATCH_COMPLETE :
+				 FI_DELIVERY_COMPLETE;
+	/* Only these leave no buffer behind that would have to wait for an entry. */
+	bool silent = injects && options & SILENT && !weft_verb_fetches(request->verb);
+
+	return (silent ? WEFT_SILENT : FI_COMPLETION) | (injects ? FI_INJECT : 0) |
+	       (options & WITH_DATA ? FI_REMOTE_CQ_DATA : 0) | (options & DELIVERED ? level : 0) |
+	       (options & FENCED ? FI_FENCE : 0);
+}
+
+static bool add_all_buffers(struct work *work, struct weft_request *request, size_t unit,
+			    unsigned int options)
+{
+	enum weft_verb verb = request->verb;
+	bool reads =
+		verb == WEFT_READ || (weft_verb_is_atomic(verb) && request->op == FI_ATOMIC_READ);
+
+	return (reads || add_buffers(work, &request->source, BLOCK_READ_ONLY, unit, options)) &&
+	       (verb != WEFT_COMPARE_ATOMIC ||
+		add_buffers(work, &request->compare, BLOCK_READ_ONLY, unit, options)) &&
+	       ((verb != WEFT_READ && !weft_verb_fetches(verb)) ||
+		add_buffers(work, &request->result, BLOCK_PRIVATE, unit, options));
+}
+
+void work_post(struct side *side, enum weft_verb verb)
+{
+	struct weft_request request = { .verb = verb, .length = take_length() };
+	unsigned int options = take_byte();
+	size_t unit = weft_verb_is_atomic(verb) ? take_atomic(&request) : 1;
+	struct work *work = begin(side, request.length);
+
+	if (!work)
+		return;
+	request.context = work;
+	request.flags = flags_for(&request, options);
+	work->is_silent = request.flags & WEFT_SILENT;
+	/* A fence waits for earlier sends, and holds up all that follows it. */
+	side->fenced |= request.flags & FI_FENCE;
+	work->may_wait = weft_verb_is_send(verb) || side->fenced;
+	if (weft_verb_is_send(verb))
+		request.tag = take_below(TAGS);
+	else
+		take_ranges(side, &request, unit, options);
+
+	if (!add_all_buffers(work, &request, unit, options) ||
+	    weft_transport_post(side->transport, &request)) {
+		end(work);
+	} else if (request.flags & FI_INJECT) {
+		for (size_t i = 0; i < request.source.count + request.compare.count; i++)
+			free_piece(&work->pieces[i]);
+	}
+}
+
+void work_receive(struct side *side)
+{
+	static const uint64_t kinds[] = {
+		FI_MSG,
+		FI_MSG,
+		FI_MSG | FI_MULTI_RECV,
+		FI_TAGGED,
+		FI_TAGGED,
+		FI_TAGGED | FI_PEEK,
+		FI_TAGGED | FI_PEEK | FI_DISCARD,
+	};
+	struct weft_receive_request request = { .length = take_length(), .min_free = 16 };
+	unsigned int options = take_byte();
+	struct work *work = begin(side, request.length);
+
+	if (!work)
+		return;
+	request.flags = FI_COMPLETION | kinds[take_below(ARRAY_SIZE(kinds))];
+	request.context = work;
+	request.source = options & FENCED ? weft_name_id(&other_side(side)->name) : 0;
+	if (request.flags & FI_TAGGED) {
+		request.tag = take_below(TAGS);
+		request.ignore = options & WITH_DATA ? UINT64_MAX : 0;
+	}
+	work->may_wait = true;
+	work->is_receive = true;
+	work->is_multi = request.flags & FI_MULTI_RECV;
+	if (request.flags & FI_PEEK)
+		work->length = SIZE_MAX;
+	if ((!(request.flags & FI_PEEK) && !add_buffers(work, &request.buffers, BLOCK_PRIVATE, 1,
+							work->is_multi ? 0 : options)) ||
+	    weft_inbox_post(weft_transport_inbox(side->transport), &request))
+		end(work);
+}
+
+static void enter(struct side *side, const struct weft_completion *entry)
+{
+	struct work *work = entry->context;
+
+	if (honest && entry->error == FI_EIO) {
+		fprintf(stderr, "%s\n", (const char *)entry->detail);
+		broken("honest peers never fail with FI_EIO");
+	}
+	if (!work) {
+		require(entry->flags & FI_REMOTE_CQ_DATA, "only remote data has no context");
+		return;
+	}
+	require(work >= works && work < works + work_count && work->side == side,
+		"an operation ends once");
+	require(entry->length <= work->length, "an entry's length fits its buffer");
+	require(entry->error || !work->is_silent, "a silent success gives no entry");
+	if (work->is_multi && entry->length)
+		require(block_find(entry->buffer, entry->length) == work->pieces->block,
+			"a message lies within its multi-receive buffer");
+	if (!work->is_multi || entry->flags & FI_MULTI_RECV)
+		end(work);
+}
+
+void work_reap(struct side *side)
+{
+	while (!weft_queue_is_empty(&side->queue)) {
+		struct weft_completion entry = { 0 };
+
+		if (!weft_queue_read_error(&side->queue, &entry))
+			weft_queue_read(&side->queue, &entry, sizeof(struct fi_cq_tagged_entry), 1,
+					NULL);
+		enter(side, &entry);
+		free(entry.detail);
+	}
+}
+
+void work_cancel_receives(struct side *side)
+{
+	for (struct work *work = works; work < works + work_count; work++) {
+		if (work->side == side && work->is_receive)
+			weft_inbox_cancel(weft_transport_inbox(side->transport), work);
+	}
+}
+
+bool work_is_open(bool waiting_too)
+{
+	for (struct work *work = works; work < works + work_count; work++) {
+		if (work->side && !work->is_silent && (waiting_too || !work->may_wait))
+			return true;
+	}
+	return false;
+}
+
+void work_abandon(const struct side *side)
+{
+	for (struct work *work = works; work < works + work_count; work++) {
+		if (work->side == side)
+			end(work);
+	}
+}
