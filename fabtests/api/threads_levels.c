@@ -226,14 +226,21 @@ static void play(struct rig *rig)
 	rig_ep_close(&scene.second);
 	memcpy(&sum, rig->ep.window.memory, sizeof(sum));
 	rig_equal(sum, WORKERS * ROUNDS + VISITORS);
-	rig_true(rig_counter(&rig->ep, rig_peers_counter(rig->link)) > VISITORS);
+	rig_true(rig_counter(&rig->ep, rig_peers_counter(rig->link)) > 0);
 }
 
-#define LEVEL_TEST(name, level, mode)                                                \
-	RIG_TEST_ALL(levels, name, .ep.caps = STATION_CAPS, .ep.threading = (level), \
-		     .ep.progress = (mode), .ep.order = FI_ORDER_RAW)                \
-	{                                                                            \
-		play(rig);                                                           \
+/* The endpoints that come and go cannot reach a station by self. */
+static void allow_visitors(struct rig *rig)
+{
+	if (rig->link == RIG_SELF)
+		setenv("FI_WEFT_LINKS", "self,tcp", 1);
+}
+
+#define LEVEL_TEST(name, level, mode)                                                            \
+	RIG_TEST_ALL(levels, name, .ep.caps = STATION_CAPS, .ep.threading = (level),             \
+		     .prepare = allow_visitors, .ep.progress = (mode), .ep.order = FI_ORDER_RAW) \
+	{                                                                                        \
+		play(rig);                                                                       \
 	}
 
 LEVEL_TEST(safe_with_manual_progress, FI_THREAD_SAFE, FI_PROGRESS_MANUAL)
