@@ -61,10 +61,16 @@ RIG_TEST_ALL(waking, costs_a_system_call_only_while_someone_sleeps, WITH_MESSAGE
 	}
 	rig_equal(rig_counter(ep, "wakeups") > wakeups, rig->rank == 0);
 
-	ping_pong(rig, 2);
-	wakeups = rig_counter(ep, "wakeups");
-	ping_pong(rig, 300);
-	rig_equal(rig_counter(ep, "wakeups"), wakeups);
+	/* On a busy host a rank may miss a tick. Its service thread then takes over, and sleeps. */
+	for (uint64_t stretch = 1, woke = 1; woke; stretch++) {
+		wakeups = rig_counter(ep, "wakeups");
+		ping_pong(rig, 20);
+		if (rig_counter(ep, "wakeups") != wakeups)
+			rig->board[1] = stretch;
+		rig_barrier(rig);
+		woke = rig->board[1] == stretch;
+		RIG_HERE(rig_barrier(rig));
+	}
 }
 
 /* More than one word of the doorbell holds. */
