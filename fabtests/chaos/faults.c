@@ -118,6 +118,9 @@ static bool pull_briefly(int victim, uint64_t *random)
 	uint64_t before = ledger_tally(TALLY_DELAYED);
 	bool overdone;
 
+	/* From now on rc ranks avoid a fault of Soft-RoCE. What they have posted gets time to end. */
+	ledger->overdone_at = UINT32_MAX;
+	chaos_sleep(chaos.is_rc ? AFTERMATH : 0);
 	/* On a busy host. TCP doubles its pauses, so it may stay silent for twice as long. */
 	ledger->overdone_at = chaos_now() + chaos.timeout / 3;
 	mark_parted(victim, TROUBLE_JOLT, true);
@@ -128,8 +131,9 @@ static bool pull_briefly(int victim, uint64_t *random)
 	overdone = chaos_now() > ledger->overdone_at;
 	if (overdone)
 		mark_parted(victim, TROUBLE_LETHAL, true);
-	ledger->overdone_at = 0;
+	ledger->overdone_at = UINT32_MAX;
 	chaos_sleep(AFTERMATH);
+	ledger->overdone_at = 0;
 	if (overdone)
 		mark_parted(victim, TROUBLE_LETHAL, false);
 	mark_parted(victim, TROUBLE_JOLT, false);

@@ -40,8 +40,9 @@ enum window {
  */
 struct account {
 	_Atomic uint64_t settled, hoped;
-	uint32_t life; /* of the owner */
-	uint8_t window;
+	uint64_t former; /* before the last success; for the report of a failure */
+	uint32_t life;	 /* of the owner */
+	uint8_t window, former_kind;
 	atomic_bool copied; /* from the private window to the shared, at an orderly close */
 };
 

@@ -9,6 +9,7 @@
 #define RECEIVES (2 * RANKS * SLOTS)
 #define BURST 8
 #define LETTER_MAX 300007
+#define READ_BY_NIC (256 << 10)
 /* Leaves a rank that is down alone for a while, which saves accounts. */
 #define BACK_OFF 100
 /* A larger message may still be on its way when the next one has arrived. */
@@ -92,11 +93,31 @@ static void begin(struct slot *slot, enum kind kind)
 	}
 }
 
+/*
+ * Soft-RoCE answers a repeated send with a plain acknowledgement of all that it has done, and its
+ * requester then completes a read or an atomic behind that send without any data. So none is
+ * posted around a short pull.
+ */
+static bool must_not_fetch_by_nic(void)
+{
+	return chaos.is_rc && ledger->overdone_at;
+}
+
+static uint64_t next_tag(void)
+{
+	uint64_t tag;
+
+	do
+		tag = ledger->letter_count++;
+	while (letter_size(tag) >= READ_BY_NIC && must_not_fetch_by_nic());
+	return tag;
+}
+
 static void post_send(struct slot *slot, enum kind kind)
 {
 	static const uint64_t levels[] = { FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE,
 					   FI_MATCH_COMPLETE };
-	uint64_t tag = ledger->letter_count++;
+	uint64_t tag = next_tag();
 	struct iovec iov = { slot->bytes, letter_size(tag) };
 	struct fi_msg_tagged msg = { &iov, NULL, 1, (fi_addr_t)slot->target, tag, 0, slot, 0 };
 
@@ -192,6 +213,8 @@ void traffic_burst(void)
 
 		if (!slot || chaos_now() < peer->rest_until)
 			continue;
+		if ((kind == KIND_ADD || kind == KIND_READ) && must_not_fetch_by_nic())
+			kind = KIND_XOR;
 		if (kind > KIND_BUFFERED_SEND) {
 			post_access(slot, kind);
 			continue;
@@ -309,8 +332,13 @@ static void end_access(struct slot *slot, bool failed)
 	}
 	rig_check(
 		slot->kind == KIND_WRITE || !((slot->result ^ account->settled) & mask),
-		"an operation of kind %d shows that one on word %td of rank %d was lost or doubled",
-		slot->kind, account - ledger->member[slot->target].accounts, slot->target);
+		"an operation was lost or doubled in window %d of rank %d: one of kind %d, posted at "
+		"%u ms to make %" PRIx64 " into %" PRIx64 ", found %" PRIx64
+		" at %u ms; the one before, of kind %d, found %" PRIx64,
+		account->window, slot->target, slot->kind, slot->posted, account->settled,
+		account->hoped, slot->result, chaos_now(), account->former_kind, account->former);
+	account->former = account->settled;
+	account->former_kind = slot->kind;
 	account->settled = account->hoped;
 }
 
