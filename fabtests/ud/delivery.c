@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include "network.h"
 
-TestSuite(delivery, .timeout = 10 * UNIT_TIMEOUT);
+TestSuite(delivery, .timeout = SIM_TIMEOUT);
 
 static uint32_t setting(const char *name, uint32_t otherwise)
 {

@@ -9,6 +9,8 @@
 #include "unit/unit.h"
 
 #define SIM_PATIENCE (5 * WEFT_SECOND)
+/* Room for the runs by hand. One for all suites, since Criterion leaks when they differ. */
+#define SIM_TIMEOUT (10 * UNIT_TIMEOUT)
 
 /* Zero gives a default. */
 struct sim_options {

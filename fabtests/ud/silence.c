@@ -1,7 +1,7 @@
 /* Simulated: peers that are dead, stuck, leaving or talking nonsense. */
 #include "network.h"
 
-TestSuite(silence, .timeout = UNIT_TIMEOUT);
+TestSuite(silence, .timeout = SIM_TIMEOUT);
 
 static void expect_silent_after_patience(struct sim_end *end)
 {
