@@ -201,7 +201,7 @@ void *__wrap_memset(void *to, int byte, size_t size)
 
 int __wrap_pthread_mutex_lock(pthread_mutex_t *mutex)
 {
-	touch(mutex, sizeof(*mutex), true, CALLER);
+	touch(mutex, 1, true, CALLER);
 	return pthread_mutex_lock(mutex);
 }
 

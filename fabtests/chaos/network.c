@@ -37,6 +37,7 @@ __attribute__((format(printf, 1, 2))) static void shell(const char *format, ...)
 	va_start(args, format);
 	vsnprintf(command + used, sizeof(command) - used, format, args);
 	va_end(args);
+	/* NOLINTNEXTLINE(cert-env33-c): the commands hold only constants and numbers */
 	rig_check(!system(command), "failed: %s", command + used);
 }
 
