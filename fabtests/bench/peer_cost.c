@@ -14,12 +14,14 @@ enum {
 	/* First contacts that are made one by one, and then how many are made at once. */
 	SINGLES = 5,
 	GROUP = 32,
-	BATCHES_MAX = 2000,
+	BATCHES_MAX = 20000,
+	BURST = 512,
+	BURST_SIZE = 4096,
 	GREETING = 1,
 	PING = 2,
 };
 
-#define TIMING_TIME 0.5
+#define TIMING_TIME 1.0
 #define SETTLING_TIME 0.02
 
 /* One of rank 1's endpoints. Each has its own queue, so that the others need no polling. */
@@ -152,6 +154,15 @@ static void exchange_reads(void)
 	expect_greetings(!me);
 }
 
+/* Lets delayed acknowledgements through, and leaves the members alone. */
+static void settle(double time)
+{
+	for (double start = now(); now() - start < time;)
+		poll_all();
+	meet();
+	first = end;
+}
+
 /* Returns the time from the first send to the last answer. */
 static double add_peers(long count)
 {
@@ -177,12 +188,27 @@ static double add_peers(long count)
 	meet();
 	exchange_reads();
 	meet();
-	/* Delayed acknowledgements. */
-	for (start = now(); now() - start < SETTLING_TIME;)
-		poll_all();
-	meet();
-	first = end;
+	settle(SETTLING_TIME);
 	return time;
+}
+
+/* Spare buffers follow the busiest moment and not the peers, so each reading has the same before it. */
+static struct usage usage_after_burst(long count)
+{
+	first = end - count;
+	exchange_messages();
+	meet();
+	settle(TIMING_TIME / 2);
+	for (int i = 0; i < BURST; i++) {
+		if (me == 0)
+			POST(fi_tsend(ep, local, BURST_SIZE, desc, peer[1], PING, NULL));
+		else
+			POST(fi_trecv(ep, local, BURST_SIZE, desc, FI_ADDR_UNSPEC, PING, 0, NULL));
+	}
+	complete(BURST);
+	meet();
+	settle(TIMING_TIME / 2);
+	return usage_now();
 }
 
 /* These return the time of one, on rank 0. */
@@ -237,7 +263,7 @@ static double region_close(void)
 
 static double best(double (*batch)(void))
 {
-	double least = INFINITY, deadline = now() + TIMING_TIME;
+	double least = batch(), deadline = now() + TIMING_TIME;
 	bool more = true;
 
 	for (int i = 0; more; i++) {
@@ -280,7 +306,7 @@ static double grow_to(long count)
 static void rank(void)
 {
 	double single = INFINITY, rate;
-	struct usage before;
+	struct usage before, after;
 	long quarter = peers / 4;
 	cpu_set_t cpu;
 
@@ -299,10 +325,11 @@ static void rank(void)
 		single = time < single ? time : single;
 	}
 	grow_to(quarter);
-	before = usage_now();
+	before = usage_after_burst(quarter);
 	rate = grow_to(peers);
+	after = usage_after_burst(quarter);
 	if (me == 0) {
-		usage_print("an idle peer", before, usage_now(), peers - quarter);
+		usage_print("an idle peer", before, after, peers - quarter);
 		printf("first contact: %.2f ms alone, %.0f a second in groups of up to %d\n",
 		       single * 1e3, rate, GROUP);
 	}

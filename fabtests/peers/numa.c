@@ -1,10 +1,13 @@
 /* Devices on NUMA nodes. This needs RXE_VM_NODES=2, which puts CPU n on node n. */
+#include <dirent.h>
+#include <limits.h>
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 #include "api/process.h"
@@ -17,25 +20,41 @@ enum {
 };
 
 /* Soft-RoCE has no bus device, so a folder of links to the real one's files gets one. */
-static void set_node(int device, int node)
+static void set_node(const char *device, int node)
 {
-	char script[512];
+	char own[64], real[64], target[PATH_MAX];
+	const struct dirent *entry;
+	FILE *file;
+	DIR *files;
 
-	snprintf(script, sizeof(script),
-		 "set -e; own=/sys/class/infiniband/rxe%d; real=/mnt/rxe%d; mkdir $real;"
-		 "mount --bind $own $real; mount --make-private $real; mount -t tmpfs tmpfs $own;"
-		 "ln -s $real/* $own; mkdir $own/device; echo %d >$own/device/numa_node",
-		 device, device, node);
-	rig_ok(system(script)); /* NOLINT(cert-env33-c) */
+	snprintf(own, sizeof(own), "/sys/class/infiniband/%s", device);
+	snprintf(real, sizeof(real), "/mnt/%s", device);
+	rig_ok(mkdir(real, 0700));
+	rig_ok(mount(own, real, NULL, MS_BIND, NULL));
+	rig_ok(mount("tmpfs", own, "tmpfs", 0, NULL));
+	rig_ok(chdir(own));
+	files = opendir(real);
+	rig_true(files);
+	while ((entry = readdir(files))) {
+		snprintf(target, sizeof(target), "%s/%s", real, entry->d_name);
+		rig_true(entry->d_name[0] == '.' || !symlink(target, entry->d_name));
+	}
+	closedir(files);
+	rig_ok(mkdir("device", 0700));
+	file = fopen("device/numa_node", "w");
+	rig_true(file);
+	fprintf(file, "%d\n", node);
+	rig_ok(fclose(file));
 }
 
 static void set_nodes(int first, int second)
 {
 	rig_ok(access("/sys/devices/system/node/node1", F_OK));
 	rig_ok(unshare(CLONE_NEWNS));
+	rig_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
 	rig_ok(mount("tmpfs", "/mnt", "tmpfs", 0, NULL));
-	set_node(0, first);
-	set_node(1, second);
+	set_node("rxe0", first);
+	set_node("rxe1", second);
 }
 
 static void run_on(int node)
