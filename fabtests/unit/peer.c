@@ -5,6 +5,8 @@
 
 enum {
 	IDLE_BYTES_MAX = 512,
+	/* By name, by id, by address and, with FI_SOURCE, of senders. */
+	TABLES = 4,
 	PEERS_MAX = 1 << 15,
 };
 
@@ -20,23 +22,20 @@ static size_t pooled_size(size_t size)
 Test(peer, takes_at_most_512_bytes_when_idle_on_ud)
 {
 	size_t own = pooled_size(sizeof(struct weft_peer)) + pooled_size(sizeof(struct ud_conn));
-	struct weft_map of_hub = { 0 }, routes = { 0 };
+	struct weft_map table = { 0 };
 
 	for (size_t count = 1; count <= PEERS_MAX; count++) {
 		size_t slots;
 
-		if (weft_map_put_dense(&of_hub, count, &own) ||
-		    weft_map_put_dense(&routes, count, &own))
+		if (weft_map_put_dense(&table, count, &own))
 			cr_assert_fail("no memory");
-		/* The hub finds a peer by name and by id. */
-		slots = 2 * of_hub.capacity + routes.capacity;
+		slots = TABLES * table.capacity;
 		if (count > 2 &&
 		    own + slots * sizeof(struct weft_map_slot) / count > IDLE_BYTES_MAX)
 			cr_assert_fail("%zu peers take %zu bytes each, and %zu slots", count, own,
 				       slots);
 	}
-	weft_map_clear(&of_hub);
-	weft_map_clear(&routes);
+	weft_map_clear(&table);
 }
 
 static struct weft_transport *open_transport(void)
