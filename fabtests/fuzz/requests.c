@@ -135,8 +135,7 @@ static bool arrive(struct mock_qp *from, struct mock_qp *to, const struct reques
 						   .qp_num = to->qp.qp_num,
 						   .src_qp = from->qp.qp_num,
 						   .slid = 1 });
-	weft_list_remove(&buffer->node);
-	free(buffer);
+	free(weft_list_pop(buffers_of(to), struct buffer, node));
 	return passage == PASS_TWICE;
 }
 
@@ -219,9 +218,9 @@ static int execute(struct mock_qp *from, const struct request *request)
 
 static void work(struct mock_qp *qp)
 {
-	struct request *request;
+	struct request *request, *next;
 
-	while ((request = weft_list_first(&qp->requests, struct request, node))) {
+	weft_list_for_each_safe(request, next, &qp->requests, node) {
 		int status =
 			qp->qp.state == IBV_QPS_ERR ? IBV_WC_WR_FLUSH_ERR : execute(qp, request);
 
