@@ -151,7 +151,7 @@ RIG_TEST(sweep, of_the_link, SWEEP)
 }
 
 /* The way out of one failure needs memory too. */
-RIG_TEST(sweep, of_the_link_with_further_failures, SWEEP)
+RIG_TEST(burst_sweep, of_the_link, SWEEP)
 {
 	sweep_link(rig, 3);
 }
