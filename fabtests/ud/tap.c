@@ -5,7 +5,7 @@
 #include "link/ud/wire.h"
 #include "tap.h"
 
-#define NEXT(call) ((__typeof__(&call))dlsym(RTLD_NEXT, #call))
+#define NEXT(call) ((__typeof__(&(call)))dlsym(RTLD_NEXT, #call))
 
 struct tap tap = { .longest = UINT_MAX };
 

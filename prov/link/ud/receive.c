@@ -119,16 +119,21 @@ static bool may_hold(const struct ud_engine *engine, const struct ud_incoming *i
 	       in->held_count < engine->budget / engine->agenda.count;
 }
 
+static inline uint32_t sequence_at(struct weft_list *node)
+{
+	return weft_container(node, struct ud_packet, node)->sequence;
+}
+
 static void hold(struct ud_engine *engine, struct ud_flow *flow, uint32_t sequence,
 		 const char *bytes, size_t length)
 {
 	struct ud_traffic *traffic = flow->traffic;
 	struct ud_incoming *in = &traffic->in;
-	struct ud_packet *last = weft_list_last(&in->held, struct ud_packet, node);
+	uint32_t last = in->held_count ? sequence_at(in->held.prev) : flow->expected;
 	struct ud_packet *packet = may_hold(engine, in) ? ud_stock_get(&engine->packets) : NULL;
-	struct ud_packet *later = NULL;
+	struct weft_list *later = &in->held;
 
-	in->since_gap = last && sequence == last->sequence + 1 ? in->since_gap + 1 : 1;
+	in->since_gap = in->held_count && sequence == last + 1 ? in->since_gap + 1 : 1;
 	if (in->since_gap == 1 || in->since_gap == PACKETS_PAST_GAP)
 		ud_owe(engine, traffic, UD_OWES_ACK);
 	if (!packet)
@@ -137,15 +142,13 @@ static void hold(struct ud_engine *engine, struct ud_flow *flow, uint32_t sequen
 	packet->sequence = sequence;
 	packet->length = (uint16_t)length;
 	memcpy(packet->bytes, bytes, length);
-	if (!last) {
+	if (!in->held_count) {
 		memset(traffic->present, 0, sizeof(traffic->present));
-	} else if (ud_before(sequence, last->sequence)) {
-		weft_list_for_each(later, &in->held, node) {
-			if (ud_before(sequence, later->sequence))
-				break;
-		}
+	} else if (ud_before(sequence, last)) {
+		for (later = later->next; ud_before(sequence_at(later), sequence);)
+			later = later->next;
 	}
-	weft_list_add_tail(later ? &later->node : &in->held, &packet->node);
+	weft_list_add_tail(later, &packet->node);
 	*word_of(traffic, sequence) |= bit_of(sequence);
 	in->held_count++;
 	engine->held++;
