@@ -1,5 +1,4 @@
 /* Real faults of the VM's cable and devices. Its TCP goes over lo, and is not affected. */
-#include <stdio.h>
 #include <unistd.h>
 #include "api/extras.h"
 #include "faults/census.h"
@@ -110,4 +109,45 @@ RIG_TEST(cable, a_port_that_is_down_gives_errors_and_works_once_it_is_up, .prepa
 	lab_borrow(lab_word(rig, 0));
 }
 
+static bool has_verbs_node(void)
+{
+	return !access("/sys/class/infiniband_verbs/uverbs1", F_OK);
+}
+
+/*
+ * Linux cannot take Soft-RoCE away from a process: the removal waits until the device is closed.
+ * So its interface goes down as well.
+ */
+static void remove_device(struct rig *rig)
+{
+	struct rig_remote windows[2];
+	struct rig_ep eps[2];
+
+	for (int i = 0; i < 2; i++)
+		lab_open(&eps[i], i);
+	for (int i = 0; i < 2; i++) {
+		windows[i] = rig_neighbour(&eps[i], &eps[!i]);
+		lab_borrow((struct lab_word){ &eps[i], &windows[i], 0 });
+	}
+	rig_true(has_verbs_node());
+	shell("rdma link delete rxe1 &");
+	while (RIG_HERE(has_verbs_node()))
+		usleep(10000);
+	shell("ip link set cable1 down");
+	for (int i = 0; i < 2; i++)
+		rig_equal(count_errors(&eps[i], &windows[i]), OP_KINDS);
+	for (int i = 0; i < 2; i++)
+		rig_ep_close(&eps[i]);
+	for (enum interposer_object kind = INTERPOSER_MRS; kind < INTERPOSER_OBJECT_KINDS; kind++)
+		rig_equal(interposer_alive(kind), 0);
+}
+
+Test(cable, a_device_that_is_removed_gives_errors_and_can_be_closed)
+{
+	rig_run(&(struct rig_options){ ALONE, .prepare = prepare }, remove_device);
+	/* libfabric's own providers may keep the device open until the rank has ended. */
+	for (int i = 0; i < 6000 && !access("/sys/class/infiniband/rxe1", F_OK); i++)
+		usleep(10000);
+	cr_assert(access("/sys/class/infiniband/rxe1", F_OK), "the removal did not finish");
+}
 /* NOLINTEND(cert-env33-c) */
