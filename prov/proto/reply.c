@@ -166,9 +166,11 @@ void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum we
 
 void weft_reply_applied(struct weft_peer *peer, uint32_t id)
 {
-	struct reply *reply = weft_list_last(&peer->busy->replies, struct reply, node);
+	struct weft_list *replies = &peer->busy->replies;
+	struct reply *reply = weft_container(replies->prev, struct reply, node);
 
-	if (!reply || reply->kind != REPLY_APPLIED || reply->applied.count == APPLIED_MAX) {
+	if (weft_list_empty(replies) || reply->kind != REPLY_APPLIED ||
+	    reply->applied.count == APPLIED_MAX) {
 		reply = append(peer, REPLY_APPLIED);
 		if (!reply)
 			return;
