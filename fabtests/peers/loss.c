@@ -209,16 +209,12 @@ LOSS_TEST(is_not_assumed_of_an_address_where_nobody_has_started_yet, .ranks = 2,
 	close(reservation);
 }
 
-LOSS_TEST(of_one_context_leaves_a_receive_for_the_others, .ranks = 2,
-	  .ep.progress = FI_PROGRESS_AUTO)
+static struct fid_ep *open_two_senders(struct rig_ep *ep, struct fid_ep *tx[2],
+				       char name[RIG_NAME_MAX])
 {
-	struct rig_ep *ep = &rig->ep;
-	struct fid_ep *scalable, *tx[2];
-	uint64_t words[3] = { 0 }, sent = 4;
-	fi_addr_t to = rig_insert(ep, ep->name), from;
-	char name[RIG_NAME_MAX];
+	struct fid_ep *scalable;
 
-	ep->info->ep_attr->tx_ctx_cnt = RIG_COUNT(tx);
+	ep->info->ep_attr->tx_ctx_cnt = 2;
 	rig_ok(fi_scalable_ep(ep->domain, ep->info, &scalable, NULL));
 	rig_ok(fi_scalable_ep_bind(scalable, &ep->av->fid, 0));
 	for (int i = 0; i < 2; i++) {
@@ -227,8 +223,45 @@ LOSS_TEST(of_one_context_leaves_a_receive_for_the_others, .ranks = 2,
 		rig_ok(fi_enable(tx[i]));
 	}
 	rig_ok(fi_enable(scalable));
-	rig_ok(fi_getname(&scalable->fid, name, &(size_t){ sizeof(name) }));
-	from = rig_insert(ep, name);
+	rig_ok(fi_getname(&scalable->fid, name, &(size_t){ RIG_NAME_MAX }));
+	return scalable;
+}
+
+static void send_from_second_context(struct rig *rig, void *name)
+{
+	const uint64_t word = 6;
+	struct fid_ep *tx[2];
+
+	open_two_senders(&rig->ep, tx, name);
+	rig_post(&rig->ep, fi_tinject(tx[1], &word, WORD, rig->ep.peer[0].addr, 0));
+}
+
+LOSS_TEST(ends_a_receive_directed_at_a_killed_peer_that_used_another_context, .ranks = 2)
+{
+	struct rig_ep *ep = &rig->ep;
+	char name[RIG_NAME_MAX];
+	uint64_t word = 0;
+
+	rig_call(rig, 1, send_from_second_context, name, sizeof(name));
+	post_receive(ep, &word, WORD, FI_ADDR_UNSPEC, 0);
+	rig_done(ep, &word);
+	rig_equal(word, 6);
+	expect_silence(ep, 0.2);
+	rig_kill(rig, 1);
+	post_receive(ep, &word, WORD, rig_insert(ep, name), 0);
+	await_error(ep, &word, "peer ");
+	rig_equal(rig_counter(ep, rig_peers_counter(rig->link)), 1);
+}
+
+LOSS_TEST(of_one_context_leaves_a_receive_for_the_others, .ranks = 2,
+	  .ep.progress = FI_PROGRESS_AUTO)
+{
+	struct rig_ep *ep = &rig->ep;
+	char name[RIG_NAME_MAX];
+	struct fid_ep *tx[2], *scalable = open_two_senders(ep, tx, name);
+	fi_addr_t to = rig_insert(ep, ep->name), from = rig_insert(ep, name);
+	uint64_t words[3] = { 0 }, sent = 4;
+
 	for (size_t i = 0; i < RIG_COUNT(words); i++)
 		post_receive(ep, &words[i], WORD, from, 0);
 

@@ -6,15 +6,13 @@ enum {
 	ROUNDS_PER_TIMEOUT = 8
 };
 
-#define for_each_transport(transport, inbox) \
-	weft_list_for_each(transport, &(inbox)->transports, inbox_node)
-
 static void schedule(struct weft_inbox *inbox, uint64_t due)
 {
 	struct weft_transport *transport;
 
 	inbox->vigil.due = due;
-	for_each_transport(transport, inbox) weft_hub_remind(&transport->hub, due);
+	weft_list_for_each(transport, &inbox->transports, inbox_node)
+		weft_hub_remind(&transport->hub, due);
 }
 
 static uint64_t next_round(const struct weft_transport *transport)
@@ -30,18 +28,22 @@ void weft_vigil_start(struct weft_inbox *inbox)
 	schedule(inbox, first ? next_round(first) : 1);
 }
 
+static void await(struct weft_channel *channel, uint8_t round)
+{
+	weft_peer_of(channel)->awaited_in = round;
+	if (channel->up && channel->conn->ops->watch)
+		channel->conn->ops->watch(channel->conn);
+}
+
 static bool await_sender(struct weft_inbox *inbox, uint64_t source)
 {
 	struct weft_transport *transport;
 
-	for_each_transport(transport, inbox)
-	{
+	weft_list_for_each(transport, &inbox->transports, inbox_node) {
 		struct weft_channel *channel = weft_hub_find(&transport->hub, source, 0);
 
 		if (channel) {
-			weft_peer_of(channel)->awaited_in = inbox->vigil.round;
-			if (channel->up && channel->conn->ops->watch)
-				channel->conn->ops->watch(channel->conn);
+			await(channel, inbox->vigil.round);
 			return true;
 		}
 	}
@@ -54,8 +56,7 @@ static void call_sender(struct weft_inbox *inbox, const struct weft_receive_requ
 	struct weft_transport *transport;
 	struct weft_name name;
 
-	for_each_transport(transport, inbox)
-	{
+	weft_list_for_each(transport, &inbox->transports, inbox_node) {
 		if (transport->hub.listener && !transport->hub.closing &&
 		    !weft_directory_get(transport->directory, request->source_index, &name) &&
 		    weft_name_id(&name) == request->source) {
@@ -71,7 +72,7 @@ static bool make_round(struct weft_inbox *inbox)
 	struct weft_receive *receive;
 	uint64_t last = 0;
 
-	inbox->vigil.round = inbox->vigil.round % UINT8_MAX + 1;
+	inbox->vigil.round = inbox->vigil.round % (WEFT_EVERY_ROUND - 1) + 1;
 	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++) {
 		weft_list_for_each(receive, &inbox->matchers[i].wanted, wanted.by_age) {
 			if (!receive->wanted.source || receive->wanted.source == last)
@@ -117,28 +118,25 @@ static bool has_run(struct weft_peer *peer)
 	return channel->opened || weft_map_get(&transport->departed, index) == id;
 }
 
-static bool any_with_source(const struct weft_list *channels, uint64_t source)
-{
-	const struct weft_channel *channel;
-
-	weft_list_for_each(channel, channels, node) {
-		if (channel->name_id == source && (channel->opened || channel->remote_id))
-			return true;
-	}
-	return false;
-}
-
-/* Another connection to that endpoint may still bring its last messages, or it has restarted. */
+/*
+ * Another connection to that endpoint may still bring its last messages, or it has restarted. No
+ * round would find one to another lane, so these are awaited from now on.
+ */
 static bool is_still_heard(struct weft_inbox *inbox, uint64_t source)
 {
 	struct weft_transport *transport;
+	struct weft_channel *channel, *next;
+	bool heard = false;
 
-	for_each_transport(transport, inbox)
-	{
-		if (any_with_source(&transport->hub.channels, source))
-			return true;
+	weft_list_for_each(transport, &inbox->transports, inbox_node) {
+		weft_list_for_each_safe(channel, next, &transport->hub.channels, node) {
+			if (channel->name_id != source || (!channel->opened && !channel->remote_id))
+				continue;
+			await(channel, WEFT_EVERY_ROUND);
+			heard = true;
+		}
 	}
-	return false;
+	return heard;
 }
 
 void weft_vigil_peer_lost(struct weft_peer *peer)

@@ -9,6 +9,9 @@
 
 #include "receive.h"
 
+/* In place of a round's number. */
+#define WEFT_EVERY_ROUND UINT8_MAX
+
 /* A directed receive has been posted, and no round was due. */
 void weft_vigil_start(struct weft_inbox *inbox);
 /* Makes the round if it is due. */
@@ -20,5 +23,6 @@ static inline bool weft_peer_is_awaited(const struct weft_peer *peer)
 {
 	const struct weft_vigil *vigil = &peer->transport->inbox->vigil;
 
-	return vigil->due && peer->awaited_in == vigil->round;
+	return vigil->due &&
+	       (peer->awaited_in == vigil->round || peer->awaited_in == WEFT_EVERY_ROUND);
 }

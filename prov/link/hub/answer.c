@@ -8,10 +8,12 @@ void weft_answer_failed(struct weft_handshake *handshake, int err)
 {
 	struct weft_channel *channel = handshake->channel;
 
+	/* A ring cannot be mended, but it starts only if the neighbour has joined, and so started. */
+	if (channel->accord == WEFT_TENTATIVE && weft_channel_is_neighbour(channel)) {
+		weft_handshake_finish(handshake);
+		return;
+	}
 	weft_handshake_end(handshake);
-	/* A neighbour cannot have started without its word, which only its death holds up. */
-	if (channel->accord == WEFT_TENTATIVE && weft_channel_is_neighbour(channel))
-		channel->accord = WEFT_UNAGREED;
 	if (channel->accord != WEFT_UNAGREED || channel->opened ||
 	    channel->hub->events->expects(channel))
 		weft_channel_broken(channel, weft_handshake_cause(err));

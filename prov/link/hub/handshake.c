@@ -178,14 +178,16 @@ void weft_handshake_finish(struct weft_handshake *handshake)
 
 static void run_timers(struct weft_hub *hub)
 {
-	struct weft_list waiting = WEFT_LIST_INIT(waiting);
 	struct weft_handshake *handshake;
 	uint64_t now = weft_now();
+	size_t count = 0;
 
-	/* A step may end any other handshake, so none is held across one. */
-	weft_list_splice(&waiting, &hub->handshakes);
-	while ((handshake = weft_list_pop(&waiting, struct weft_handshake, node))) {
-		weft_list_add_tail(&hub->handshakes, &handshake->node);
+	weft_list_for_each(handshake, &hub->handshakes, node)
+		count++;
+	/* A step may end any other handshake, so the list is turned, and none is held across one. */
+	while (count-- &&
+	       (handshake = weft_list_first(&hub->handshakes, struct weft_handshake, node))) {
+		weft_list_move_tail(&hub->handshakes, &handshake->node);
 		if (handshake->turn_ends <= now)
 			weft_dial_end_turn(handshake);
 		if (is_moot(handshake)) {

@@ -15,15 +15,19 @@ void weft_move_abandon(struct weft_handshake *handshake)
 		weft_channel_broken(channel, "a move to another link was cut short");
 }
 
+/* Asking the link may break the connection, and a mend then takes the handshake's place. */
 static bool pause_until_drained(struct weft_handshake *handshake, weft_handshake_state *again)
 {
 	struct weft_channel *channel = handshake->channel;
+	bool drained;
 
 	channel->up = false;
-	if (channel->conn->ops->drained(channel->conn))
-		return true;
-	weft_handshake_pause(handshake, WEFT_LOOK_TIME, again);
-	return false;
+	drained = channel->conn->ops->drained(channel->conn);
+	if (channel->handshake != handshake)
+		return false;
+	if (!drained)
+		weft_handshake_pause(handshake, WEFT_LOOK_TIME, again);
+	return drained;
 }
 
 static void leave_link(struct weft_handshake *handshake)
@@ -71,7 +75,12 @@ static void consent(struct weft_handshake *handshake)
 /* Only this side can see its own offloads. */
 static void consent_if_idle(struct weft_handshake *handshake)
 {
-	if (weft_share_is_idle(handshake->channel))
+	struct weft_channel *channel = handshake->channel;
+	bool idle = weft_share_is_idle(channel);
+
+	if (channel->handshake != handshake)
+		return;
+	if (idle)
 		consent(handshake);
 	else
 		say(handshake, WEFT_STEP_OTHER_LINK, NULL);

@@ -42,7 +42,8 @@ static void ready(struct weft_handshake *handshake)
 	struct weft_step step = { .kind = WEFT_STEP_READY };
 	int err = weft_talk_say(&handshake->talk, &step);
 
-	if (err)
+	/* A neighbour learns from the ring's own socket that this side has joined. */
+	if (err && !weft_channel_is_neighbour(handshake->channel))
 		weft_dial_failed(handshake, err);
 	else
 		weft_handshake_finish(handshake);

@@ -6,9 +6,11 @@
 #include <weft/base/alloc.h>
 #include "tcp.h"
 
-/* With so few connections, trying each costs less than asking epoll first. */
 enum {
-	DIRECT_MAX = 2
+	/* With so few connections, trying each costs less than asking epoll first. */
+	DIRECT_MAX = 2,
+	/* The hub counts only the breaks that this side is the first to notice. */
+	FRUITLESS_MAX = 8,
 };
 
 static int tcp_open(struct weft_hub *hub, struct weft_link **opened)
@@ -138,8 +140,14 @@ static int tcp_join(struct weft_conn *base, const void *address)
 	if (theirs.received < out->acknowledged || theirs.received > out->written)
 		return -FI_EINVAL;
 	/* Only a path that loses all that it is given counts as one that keeps breaking. */
-	if (theirs.received > out->acknowledged || theirs.received == out->written)
+	if (theirs.received > out->acknowledged || theirs.received == out->end) {
 		base->channel->mends = 0;
+		conn->fruitless = 0;
+	} else if (++conn->fruitless > FRUITLESS_MAX) {
+		weft_channel_fail(base->channel, FI_EHOSTUNREACH,
+				  "the connection keeps breaking before it carries anything");
+		return -FI_EHOSTUNREACH;
+	}
 	if (theirs.received < out->written)
 		weft_count(conn->link->link.hub->stats, retransmits);
 	weft_journal_acknowledge(out, &conn->link->pages, theirs.received);

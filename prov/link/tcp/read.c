@@ -57,6 +57,7 @@ static bool take_acknowledgement(struct tcp_conn *conn, uint32_t received)
 	if (unlikely((uint64_t)news > out->written - out->acknowledged))
 		return false;
 	conn->conn.channel->mends = 0;
+	conn->fruitless = 0;
 	weft_journal_acknowledge(out, &conn->link->pages, out->acknowledged + (uint64_t)news);
 	return true;
 }

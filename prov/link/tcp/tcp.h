@@ -48,10 +48,11 @@ struct tcp_link {
 struct tcp_conn {
 	struct weft_conn conn;
 	struct tcp_link *link;
-	int fd;		/* or -1 */
-	bool congested; /* the socket is full, and watched for room */
-	bool mute;	/* it writes no more; what the peer sent is still read to its end */
-	bool parted;	/* all but the farewell has reached the peer's host */
+	int fd;		   /* or -1 */
+	bool congested;	   /* the socket is full, and watched for room */
+	bool mute;	   /* it writes no more; what the peer sent is still read to its end */
+	bool parted;	   /* all but the farewell has reached the peer's host */
+	uint8_t fruitless; /* handshakes in a row that found nothing more acknowledged */
 	struct tcp_journal out;
 	struct tcp_buffer *in;
 	uint64_t received, reported;
