@@ -82,7 +82,8 @@ fabtests_api_threads_tests_SOURCES = fabtests/api/threads_levels.c $(STATION_FIL
 fabtests_api_threads_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_threads_tests_LDADD = fabtests/librig.la
 
-# It passes only in the build for ThreadSanitizer, whose hooks it takes over: see threads_trace.h.
+# It takes over ThreadSanitizer's hooks: see threads_trace.h.
+if THREAD_SANITIZER
 check_PROGRAMS += fabtests/api/lines-tests
 fabtests_api_lines_tests_SOURCES = \
 	fabtests/api/threads_lines.c \
@@ -95,7 +96,6 @@ fabtests_api_lines_tests_CFLAGS = $(filter-out -fsanitize=thread,$(AM_CFLAGS))
 fabtests_api_lines_tests_LDFLAGS = -export-dynamic
 fabtests_api_lines_tests_LDADD = fabtests/librig.la -ldl
 
-if THREAD_SANITIZER
 check_LTLIBRARIES += fabtests/traced/libweft-fi.la
 fabtests_traced_libweft_fi_la_SOURCES =
 fabtests_traced_libweft_fi_la_CFLAGS = $(fabtests_api_lines_tests_CFLAGS)

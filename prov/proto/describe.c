@@ -206,7 +206,10 @@ static bool may_offload_unheard(struct weft_transport *transport)
 	const struct weft_busy *busy;
 
 	weft_list_for_each(busy, &transport->withdrawing, withdrawing) {
-		if (!busy->peer->channel.error && weft_channel_has_offloads(&busy->peer->channel))
+		const struct weft_channel *channel = &busy->peer->channel;
+
+		/* One that is on ud keeps its descriptions, and may be moving back to rc. */
+		if (!channel->error && !weft_channel_is_neighbour(channel))
 			return true;
 	}
 	return false;

@@ -192,7 +192,7 @@ void weft_rc_post_full_packets(struct rc_conn *conn)
 	struct ibv_send_wr read;
 	struct ibv_sge piece;
 
-	if (!has_room(conn, 2, 0))
+	if (conn->link->free_work_count < 2)
 		return;
 	point_at(&write, &piece, page, page->base, conn->mtu);
 	read = write;

@@ -151,22 +151,30 @@ static bool is_worth_sharing(struct shm_conn *conn, size_t length)
 	return false;
 }
 
+/* Once it has ended, its number may be another program's. */
+static bool is_there(struct shm_conn *conn)
+{
+	return !conn->conn.channel->error && !weft_shm_has_ended(conn);
+}
+
 bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, struct weft_exposed remote,
 		   size_t length, bool write)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 
-	/* Its number may be another program's by now. */
-	if (weft_shm_has_ended(conn))
+	if (!is_there(conn))
 		return false;
 	for (size_t done = 0; done < length; done += COPY_MAX, remote.address += COPY_MAX) {
 		size_t part = weft_min(length - done, COPY_MAX);
 		struct iovec pieces[WEFT_PIECES_MAX];
 		size_t count = weft_iov_slice(pieces, local, done, part);
 
-		if (count == 1 && is_worth_sharing(conn, part) &&
-		    share(conn, (uintptr_t)pieces->iov_base, remote, part, write))
-			continue;
+		if (count == 1 && is_worth_sharing(conn, part)) {
+			if (share(conn, (uintptr_t)pieces->iov_base, remote, part, write))
+				continue;
+			if (!is_there(conn))
+				return false;
+		}
 		if (!transfer(base->pid, pieces, count, remote.address, part, write)) {
 			/* Writing alone may be forbidden, or the neighbour's credentials have changed. */
 			base->copies = errno == EFAULT;

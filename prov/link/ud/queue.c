@@ -54,7 +54,7 @@ static int create_qp(struct ud_queue *queue, struct weft_qp_owner *owner)
 		queue->max_inline = size;
 		queue->qp = ibv_create_qp(queue->domain.pd, &init);
 		if (queue->qp || !size)
-			return queue->qp ? 0 : weft_verbs_error();
+			return queue->qp ? 0 : weft_verbs_refusal(WEFT_LIMIT_QUEUE_PAIRS);
 	}
 }
 
@@ -97,30 +97,42 @@ static int bring_up(struct ud_queue *queue)
 	return queue->failed ? -FI_EIO : 0;
 }
 
-int weft_ud_queue_open(struct ud_queue *queue, struct weft_hub *hub, struct weft_qp_owner *owner)
+static int open_with(struct ud_queue *queue, struct weft_hub *hub, struct weft_qp_owner *owner,
+		     uint32_t receives)
 {
-	uint32_t receives;
-	int err;
+	int err = pin_buffers(queue, receives);
 
-	queue->nic = hub->nic;
-	queue->mtu = weft_mtu_bytes(queue->nic->port.mtu);
-	if (queue->mtu < UD_MTU_MIN || queue->mtu > UD_MTU_MAX)
-		return -FI_EOPNOTSUPP;
-	receives = (uint32_t)weft_min(RECEIVE_BYTES / queue->mtu, UD_WINDOW);
-	while ((err = pin_buffers(queue, receives)) == -FI_ENOMEM && receives > BUFFERS_MIN)
-		receives /= 2;
 	if (!err)
 		err = weft_completions_open(&queue->receives, hub, queue->receive_count);
 	if (err)
 		return err;
 	queue->sends = ibv_create_cq(queue->nic->context, (int)queue->send_count, NULL, NULL, 0);
 	if (!queue->sends)
-		return weft_verbs_error();
+		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);
 	weft_thread_domain_open(queue->nic, &queue->domain);
 	err = create_qp(queue, owner);
 	if (!err)
 		err = weft_qp_describe(queue->nic, queue->qp, &queue->address);
 	return err ? err : bring_up(queue);
+}
+
+/* A NIC's queues count against the memlock limit too, so they shrink with the slab. */
+int weft_ud_queue_open(struct ud_queue *queue, struct weft_hub *hub, struct weft_qp_owner *owner)
+{
+	uint32_t mtu = weft_mtu_bytes(hub->nic->port.mtu);
+
+	if (mtu < UD_MTU_MIN || mtu > UD_MTU_MAX)
+		return -FI_EOPNOTSUPP;
+	for (uint32_t receives = (uint32_t)weft_min(RECEIVE_BYTES / mtu, UD_WINDOW);;
+	     receives /= 2) {
+		int err;
+
+		*queue = (struct ud_queue){ .nic = hub->nic, .mtu = mtu };
+		err = open_with(queue, hub, owner, receives);
+		if (err != -FI_ENOMEM || receives <= BUFFERS_MIN)
+			return err;
+		weft_ud_queue_close(queue);
+	}
 }
 
 static void await_last_sends(struct ud_queue *queue)
