@@ -94,9 +94,8 @@ static void begin(struct slot *slot, enum kind kind)
 }
 
 /*
- * Soft-RoCE answers a repeated send with a plain acknowledgement of all that it has done, and its
- * requester then completes a read or an atomic behind that send without any data. So none is
- * posted around a short pull.
+ * On Soft-RoCE a read or an atomic can succeed without its data after packets were lost one way:
+ * see docs/testing.md. So none is posted around a short pull.
  */
 static bool must_not_fetch_by_nic(void)
 {
