@@ -82,3 +82,15 @@ RIG_TEST(memlock, a_tiny_limit_costs_only_speed, .prepare = limit_to_64_kib)
 	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
 	expect_advice(rig, NULL);
 }
+
+static void limit_datagrams_to_64_kib(struct rig *rig)
+{
+	limit_locked_memory(64 << 10);
+	setenv("FI_WEFT_LINKS", "self,ud", 1);
+}
+
+RIG_TEST(memlock, a_tiny_limit_leaves_ud_a_few_buffers, .prepare = limit_datagrams_to_64_kib)
+{
+	exercise_by_messages(rig, rig->remote);
+	rig_equal(rig_counter(&rig->ep, "peers_ud"), 1);
+}

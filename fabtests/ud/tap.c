@@ -14,7 +14,7 @@ static struct ibv_ah_attr last_path;
 static struct {
 	struct ibv_send_wr request;
 	uint32_t length;
-	char bytes[200];
+	_Alignas(8) char bytes[200];
 } kept;
 
 __attribute__((constructor)) static void choose_link(void)

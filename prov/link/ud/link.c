@@ -177,6 +177,8 @@ static void ud_destroy(struct weft_conn *base)
 	struct ud_link *link = conn->link;
 
 	weft_ud_route_put(&link->routes, &conn->route);
+	if (!weft_list_empty(&link->routes.unused))
+		weft_hub_remind(link->link.hub, weft_now() + UD_SWEEP_TIME);
 	conn->link = NULL;
 	weft_pool_put(&link->conns, conn);
 }

@@ -187,6 +187,18 @@ static WEFT_COLD void lose_device(struct ud_link *link)
 	}
 }
 
+/* A handle whose last send asked for no completion waits for later traffic, or the close. */
+static void sweep_routes(struct ud_link *link)
+{
+	struct ud_queue *queue = &link->queue;
+
+	weft_ud_queue_reap(queue);
+	weft_ud_routes_sweep(&link->routes, queue->completed);
+	if (!weft_list_empty(&link->routes.unused) &&
+	    (link->routes.makers || (queue->completed < queue->signalled && !queue->failed)))
+		weft_hub_remind(link->link.hub, link->engine.now + UD_SWEEP_TIME);
+}
+
 /* Passes run the timers. While the application makes them, the service thread comes seldom. */
 void weft_ud_tick(struct weft_link *base)
 {
@@ -201,8 +213,6 @@ void weft_ud_tick(struct weft_link *base)
 		link->queue.failed = true;
 	if (atomic_load(&base->hub->nic->failed) && !link->device_lost)
 		lose_device(link);
-	if (!weft_list_empty(&link->routes.unused)) {
-		weft_ud_queue_reap(&link->queue);
-		weft_ud_routes_sweep(&link->routes, link->queue.completed);
-	}
+	if (!weft_list_empty(&link->routes.unused))
+		sweep_routes(link);
 }

@@ -7,6 +7,9 @@
 #include "queue.h"
 #include "route.h"
 
+/* How soon to look again at an address handle that has no user, but may still be in use. */
+#define UD_SWEEP_TIME (10 * WEFT_MILLISECOND)
+
 struct ud_address {
 	struct weft_qp_address qp;
 	struct ud_end end;
