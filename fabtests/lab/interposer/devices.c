@@ -296,7 +296,8 @@ void ibv_ack_async_event(struct ibv_async_event *event)
 
 static void raise_on(struct driver *driver, struct ibv_async_event event)
 {
-	if (driver->set_fd < 0 || driver->raised_count - driver->taken_count == RAISED_MAX)
+	if (!driver || driver->set_fd < 0 ||
+	    driver->raised_count - driver->taken_count == RAISED_MAX)
 		return;
 	driver->raised[driver->raised_count++ % RAISED_MAX] = event;
 	unacknowledged++;
