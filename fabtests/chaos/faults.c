@@ -118,9 +118,6 @@ static bool pull_briefly(int victim, uint64_t *random)
 	uint64_t before = ledger_tally(TALLY_DELAYED);
 	bool overdone;
 
-	/* From now on rc ranks avoid a fault of Soft-RoCE. What they have posted gets time to end. */
-	ledger->overdone_at = UINT32_MAX;
-	chaos_sleep(chaos.is_rc ? AFTERMATH : 0);
 	/* On a busy host. TCP doubles its pauses, so it may stay silent for twice as long. */
 	ledger->overdone_at = chaos_now() + chaos.timeout / 3;
 	mark_parted(victim, TROUBLE_JOLT, true);
@@ -131,9 +128,8 @@ static bool pull_briefly(int victim, uint64_t *random)
 	overdone = chaos_now() > ledger->overdone_at;
 	if (overdone)
 		mark_parted(victim, TROUBLE_LETHAL, true);
-	ledger->overdone_at = UINT32_MAX;
-	chaos_sleep(AFTERMATH);
 	ledger->overdone_at = 0;
+	chaos_sleep(AFTERMATH);
 	if (overdone)
 		mark_parted(victim, TROUBLE_LETHAL, false);
 	mark_parted(victim, TROUBLE_JOLT, false);
@@ -169,11 +165,24 @@ static bool takes_part(const struct actor *actor)
 	return !actor->needs_network || !chaos.is_shm;
 }
 
+/* When Soft-RoCE's rc recovers from a loss, it can return wrong data: see docs/faults.md. */
+static struct fault *only_long_pulls(struct fault *long_pulls)
+{
+	if (!long_pulls->bitten)
+		return long_pulls;
+	if (chaos_now() >= chaos.duration)
+		return NULL;
+	chaos_sleep(3 * chaos.timeout);
+	return long_pulls;
+}
+
 /* A kind that has yet to bite comes first, and keeps the run going. */
 static struct fault *choose_fault(struct actor *actor)
 {
 	struct fault *first = &actor->faults[0], *second = &actor->faults[1];
 
+	if (chaos.is_rc && first->inflict == pull_briefly)
+		return only_long_pulls(second);
 	if (!first->bitten)
 		return first;
 	if (second->weight && !second->bitten)

@@ -9,7 +9,6 @@
 #define RECEIVES (2 * RANKS * SLOTS)
 #define BURST 8
 #define LETTER_MAX 300007
-#define READ_BY_NIC (256 << 10)
 /* Leaves a rank that is down alone for a while, which saves accounts. */
 #define BACK_OFF 100
 /* A larger message may still be on its way when the next one has arrived. */
@@ -93,30 +92,11 @@ static void begin(struct slot *slot, enum kind kind)
 	}
 }
 
-/*
- * On Soft-RoCE a read or an atomic can succeed without its data after packets were lost one way:
- * see docs/testing.md. So none is posted around a short pull.
- */
-static bool must_not_fetch_by_nic(void)
-{
-	return chaos.is_rc && ledger->overdone_at;
-}
-
-static uint64_t next_tag(void)
-{
-	uint64_t tag;
-
-	do
-		tag = ledger->letter_count++;
-	while (letter_size(tag) >= READ_BY_NIC && must_not_fetch_by_nic());
-	return tag;
-}
-
 static void post_send(struct slot *slot, enum kind kind)
 {
 	static const uint64_t levels[] = { FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE,
 					   FI_MATCH_COMPLETE };
-	uint64_t tag = next_tag();
+	uint64_t tag = ledger->letter_count++;
 	struct iovec iov = { slot->bytes, letter_size(tag) };
 	struct fi_msg_tagged msg = { &iov, NULL, 1, (fi_addr_t)slot->target, tag, 0, slot, 0 };
 
@@ -212,8 +192,6 @@ void traffic_burst(void)
 
 		if (!slot || chaos_now() < peer->rest_until)
 			continue;
-		if ((kind == KIND_ADD || kind == KIND_READ) && must_not_fetch_by_nic())
-			kind = KIND_XOR;
 		if (kind > KIND_BUFFERED_SEND) {
 			post_access(slot, kind);
 			continue;
