@@ -324,8 +324,11 @@ RIG_TEST(teardown, an_exit_without_closing_ends_the_peers_work, ALONE)
 	rig_ep_close(&peer);
 }
 
-/* The child runs libfabric's and weft's destructors on what it has inherited. */
-RIG_TEST(teardown, a_forked_childs_exit_leaves_its_parent_alone, .ranks = 2, .ep.caps = CAPS,
+/*
+ * The child runs libfabric's and weft's destructors on what it has inherited. Not for ASan, whose
+ * allocator stays locked in a child if the service thread was in it at the fork.
+ */
+RIG_TEST(forks, a_forked_childs_exit_leaves_its_parent_alone, .ranks = 2, .ep.caps = CAPS,
 	 .ep.progress = FI_PROGRESS_AUTO)
 {
 	struct fi_av_attr named = { .name = (char[32]){ 0 } };
