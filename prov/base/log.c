@@ -77,7 +77,7 @@ void weft_shortage(enum weft_limit limit)
 	errno = saved;
 }
 
-int weft_errno(void)
+void weft_shortage_of_errno(void)
 {
 	if (errno == ENOMEM || errno == ENOBUFS)
 		weft_shortage(WEFT_LIMIT_MEMORY);
@@ -85,7 +85,6 @@ int weft_errno(void)
 		weft_shortage(WEFT_LIMIT_DESCRIPTORS);
 	else if (errno == ENFILE)
 		weft_shortage(WEFT_LIMIT_HOST_DESCRIPTORS);
-	return errno > 0 ? -errno : -EIO;
 }
 
 FILE *weft_fopen(const char *path)

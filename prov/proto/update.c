@@ -22,35 +22,35 @@ static void store_result(const struct weft_update *update, size_t index, const v
 }
 
 /* Loops on bits, not values: NaN equals nothing, and a long double has padding. */
-#define DEFINE_SWAP_LOOP(name, type, load)                                                         \
-	static void name(const struct weft_update *update, size_t count)                           \
-	{                                                                                          \
-		__typeof__(type) *elements = (void *)update->target;                               \
-		bool reads = update->op == FI_ATOMIC_READ &&                                       \
-			     (sizeof(type) <= sizeof(uint64_t) || !update->writable);              \
-                                                                                                   \
-		for (size_t i = 0; i < count; i++) {                                               \
-			type expected, next, found = load(&elements[i]);                           \
-                                                                                                   \
-			while (!reads) {                                                           \
-				expected = next = found;                                           \
-				weft_update_compute(update, i, &next);                             \
-				found = __sync_val_compare_and_swap(&elements[i], expected, next); \
-				if (found == expected)                                             \
-					break;                                                     \
-			}                                                                          \
-			store_result(update, i, &found, sizeof(found));                            \
-		}                                                                                  \
+#define DEFINE_SWAP_LOOP(name, type, load, swap)                                      \
+	static void name(const struct weft_update *update, size_t count)              \
+	{                                                                             \
+		__typeof__(type) *elements = (void *)update->target;                  \
+		bool reads = update->op == FI_ATOMIC_READ &&                          \
+			     (sizeof(type) <= sizeof(uint64_t) || !update->writable); \
+                                                                                      \
+		for (size_t i = 0; i < count; i++) {                                  \
+			type expected, next, found = load(&elements[i]);              \
+                                                                                      \
+			while (!reads) {                                              \
+				expected = next = found;                              \
+				weft_update_compute(update, i, &next);                \
+				found = swap(&elements[i], expected, next);           \
+				if (found == expected)                                \
+					break;                                        \
+			}                                                             \
+			store_result(update, i, &found, sizeof(found));               \
+		}                                                                     \
 	}
 
 #define BLOCK_BYTES 2048
 
 #define load_whole(element) __atomic_load_n(element, __ATOMIC_SEQ_CST)
 
-DEFINE_SWAP_LOOP(swap_loop_1, uint8_t, load_whole)
-DEFINE_SWAP_LOOP(swap_loop_2, uint16_t, load_whole)
-DEFINE_SWAP_LOOP(swap_loop_4, uint32_t, load_whole)
-DEFINE_SWAP_LOOP(swap_loop_8, uint64_t, load_whole)
+DEFINE_SWAP_LOOP(swap_loop_1, uint8_t, load_whole, __sync_val_compare_and_swap)
+DEFINE_SWAP_LOOP(swap_loop_2, uint16_t, load_whole, __sync_val_compare_and_swap)
+DEFINE_SWAP_LOOP(swap_loop_4, uint32_t, load_whole, __sync_val_compare_and_swap)
+DEFINE_SWAP_LOOP(swap_loop_8, uint64_t, load_whole, __sync_val_compare_and_swap)
 
 #ifdef __GCC_HAVE_SYNC_COMPARE_AND_SWAP_16
 /* One vector load: whole on processors with AVX or LSE2, and all that read-only memory allows. */
@@ -62,10 +62,19 @@ static unsigned __int128 load_wide(const unsigned __int128 *element)
 	return (unsigned __int128)value[1] << 64 | value[0];
 }
 
-DEFINE_SWAP_LOOP(swap_loop_16, unsigned __int128, load_wide)
 typedef unsigned __int128 widest;
+
+/* ThreadSanitizer would do this under a lock of its own, which other processes do not take. */
+__attribute__((no_sanitize_thread)) static widest swap_widest(widest *part, widest expected,
+							      widest next)
+{
+	return __sync_val_compare_and_swap(part, expected, next);
+}
+
+DEFINE_SWAP_LOOP(swap_loop_16, widest, load_wide, swap_widest)
 #else
 #define swap_loop_16 NULL
+#define swap_widest __sync_val_compare_and_swap
 typedef uint64_t widest;
 #endif
 
@@ -114,7 +123,7 @@ static void swap_block(const struct weft_update *update, size_t bytes)
 	if (update->result)
 		memcpy(update->result, before, bytes);
 	for (size_t i = 0; i < bytes / sizeof(widest); i++) {
-		if (unlikely(!__sync_bool_compare_and_swap(&parts[i], before[i], after[i]))) {
+		if (unlikely(swap_widest(&parts[i], before[i], after[i]) != before[i])) {
 			struct weft_update part = *update;
 
 			weft_update_advance(&part, i * each);

@@ -467,7 +467,7 @@ Test(interposer, supplies_thread_domains_and_sees_one_that_is_shared)
 
 Test(interposer, holds_datagrams_to_the_mtu_and_handles_to_their_sends)
 {
-	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_UD, .cap = { DEPTH, 1, 1, 1 } };
+	struct ibv_qp_init_attr init = { .qp_type = IBV_QPT_UD, .cap = { DEPTH, 1, 1, 1, 0 } };
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_INIT, .port_num = PORT };
 	struct ibv_ah_attr path = { .is_global = 1, .port_num = PORT, .grh.sgid_index = IPV4_GID };
 	struct ibv_sge sge = { (uintptr_t)local, 4097, mr->lkey };

@@ -37,7 +37,17 @@ enum weft_limit {
  * in a process for each. It takes no lock, allocates nothing and keeps errno.
  */
 void weft_shortage(enum weft_limit limit);
-/* Returns -errno after a failed call, having said so if memory or descriptors ran out. */
-int weft_errno(void);
+/* The same for what errno says, if that is a want of memory or descriptors. */
+void weft_shortage_of_errno(void);
+
+/* Returns -errno after a failed call, having said so if it is a shortage. */
+static inline int weft_errno(void)
+{
+	int err = -errno;
+
+	weft_shortage_of_errno();
+	return err < 0 ? err : -EIO;
+}
+
 /* Opens a file of /proc or /sys to read, and says so likewise. */
 FILE *weft_fopen(const char *path);

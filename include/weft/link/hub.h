@@ -95,6 +95,7 @@ struct weft_hub {
 
 	/* Read without the lock. */
 	atomic_bool attention;	/* control work is waiting */
+	atomic_bool called;	/* the listener, whose lock other lanes share, may have callers */
 	atomic_bool polled;	/* by the application, since the service thread last looked */
 	atomic_bool background; /* the service thread moves data too */
 	atomic_bool dozing;	/* the service thread waits for events, not for a time */

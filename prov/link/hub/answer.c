@@ -39,7 +39,7 @@ static bool is_moving(const struct weft_channel *channel)
 static enum weft_step_kind judge_mend(const struct weft_channel *channel,
 				      const struct weft_step *offer)
 {
-	if (channel->accord == WEFT_UNAGREED)
+	if (channel->accord == WEFT_UNAGREED || !channel->conn)
 		return WEFT_STEP_CROSSED;
 	if (channel->conn->ops->kind != offer->link || weft_channel_is_neighbour(channel))
 		return WEFT_STEP_GONE;

@@ -203,6 +203,8 @@ static void run_timers(struct weft_hub *hub)
 
 static void take_callers(struct weft_hub *hub)
 {
+	if (!atomic_exchange(&hub->called, false))
+		return;
 	for (int i = 0; i < ANSWER_BATCH; i++) {
 		struct weft_handshake *handshake = weft_lane_take(hub->listener, hub->lane);
 
@@ -210,6 +212,7 @@ static void take_callers(struct weft_hub *hub)
 			return;
 		weft_answer(hub, handshake);
 	}
+	atomic_store(&hub->called, true);
 	weft_hub_alert(hub);
 }
 

@@ -90,6 +90,7 @@ int weft_lane_attach(struct weft_listener *listener, unsigned int lane, struct w
 	if (lane < listener->lane_count && !listener->lanes[lane].hub) {
 		listener->lanes[lane].hub = hub;
 		listener->lanes[lane].closed = false;
+		atomic_store(&hub->called, true);
 		atomic_fetch_or(&listener->links, hub->usable);
 		err = 0;
 	}
@@ -137,6 +138,7 @@ static void hand_over(struct weft_listener *listener, struct weft_handshake *cal
 		if (lane->hub) {
 			lane->counted++;
 			atomic_fetch_add(&listener->queued, 1);
+			atomic_store(&lane->hub->called, true);
 			weft_hub_alert(lane->hub);
 		}
 	}

@@ -35,7 +35,7 @@ static struct tcp_page *add_page(struct tcp_journal *journal, struct tcp_pages *
 	page->end = journal->end;
 	page->count = 1;
 	page->pieces[0] = (struct iovec){ page->bytes, 0 };
-	if (journal->first)
+	if (journal->last)
 		journal->last->next = page;
 	else
 		journal->first = journal->cursor = page;
@@ -47,7 +47,7 @@ static bool copy_piece(struct tcp_journal *journal, struct tcp_pages *pages, con
 		       size_t length)
 {
 	while (length) {
-		struct tcp_page *page = journal->first ? journal->last : NULL;
+		struct tcp_page *page = journal->last;
 		size_t part;
 
 		if (!page || page->count > 1 || page->pieces->iov_len == TCP_PAGE_ROOM)
@@ -109,6 +109,8 @@ void weft_journal_acknowledge(struct tcp_journal *journal, struct tcp_pages *pag
 	journal->acknowledged = offset;
 	while ((page = journal->first) && page->end <= offset) {
 		journal->first = page->next;
+		if (journal->last == page)
+			journal->last = NULL;
 		if (journal->cursor == page)
 			journal->cursor = page->next;
 		put_page(pages, page);

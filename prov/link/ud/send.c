@@ -96,20 +96,22 @@ bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
 	struct ud_traffic *traffic = flow->state == UD_STARTED ? ud_traffic(engine, flow) : NULL;
 	struct ud_packet *packet;
 	size_t left;
+	bool shares;
 
 	if (unlikely(!traffic))
 		return false;
 	/* Messages share a packet until it is first sent. */
-	packet = weft_list_last(&traffic->out.unsent, struct ud_packet, stage);
-	left = packet ? room - packet->length : 0;
-	if (!packet || size > left) {
+	shares = traffic->out.unsent_count;
+	packet = weft_container(traffic->out.unsent.prev, struct ud_packet, stage);
+	left = shares ? room - packet->length : 0;
+	if (size > left) {
 		bool was_quiet = ud_all_acknowledged(flow);
 		struct ud_packet *first =
 			may_queue(engine, flow) ? extend(engine, flow, size - left) : NULL;
 
 		if (!first)
 			return false;
-		if (!packet)
+		if (!shares)
 			packet = first;
 		if (was_quiet) {
 			ud_end_silence(engine, traffic);

@@ -98,7 +98,7 @@ static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct we
 	int err = nic->loopback.qp ? 0 : connect_to_self(nic);
 
 	if (!err)
-		err = post(nic, pin, ops, count);
+		err = nic->loopback.qp ? post(nic, pin, ops, count) : -FI_EIO;
 	if (!err)
 		err = await(nic);
 	if (err) {
