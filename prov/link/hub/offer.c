@@ -105,10 +105,27 @@ static void declined(struct weft_handshake *handshake)
 	offer_next(handshake, "the peer declines it");
 }
 
+static void gone(struct weft_handshake *handshake)
+{
+	struct weft_channel *channel = handshake->channel;
+
+	if (!handshake->proposal.to_channel) {
+		weft_dial_give_up(handshake, -FI_ECONNREFUSED,
+				  "the peer's endpoint or context is not there");
+	} else if (channel->opened || channel->traffic || !channel->hub->events->expects(channel)) {
+		weft_dial_give_up(handshake, -FI_ECONNRESET,
+				  "the peer has closed, restarted or given up the connection");
+	} else {
+		/* The peer gave up its own call before anything crossed. This side's work is owed one. */
+		channel->accord = WEFT_UNAGREED;
+		channel->remote_id = 0;
+		weft_dial(channel);
+	}
+}
+
 static void hear_answer(struct weft_handshake *handshake)
 {
 	int err = weft_talk_hear(&handshake->talk);
-	bool met = handshake->proposal.to_channel;
 
 	if (err) {
 		weft_handshake_failed(handshake, err);
@@ -125,10 +142,7 @@ static void hear_answer(struct weft_handshake *handshake)
 		weft_dial_crossed(handshake);
 		break;
 	case WEFT_STEP_GONE:
-		weft_dial_give_up(
-			handshake, met ? -FI_ECONNRESET : -FI_ECONNREFUSED,
-			met ? "the peer has closed, restarted or given up the connection" :
-			      "the peer's endpoint or context is not there");
+		gone(handshake);
 		break;
 	default:
 		weft_dial_failed(handshake, -FI_EIO);

@@ -152,8 +152,12 @@ static bool is_connected(const struct rc_conn *conn)
 	return conn->state == RC_JOINED || conn->state == RC_STARTED;
 }
 
+/* One that never got to start may have been spoilt by an earlier life, so the next try gets a new one. */
 static void start_drain(struct rc_conn *conn)
 {
+	conn->drain.suspect = conn->state == RC_JOINED;
+	if (conn->drain.suspect)
+		weft_rc_expire_spares(conn->link, WEFT_NEVER);
 	count(conn->link, WEFT_STAT_qp_active, -1);
 	count(conn->link, WEFT_STAT_qp_dead, 1);
 	conn->state = RC_DRAINING;
@@ -196,7 +200,7 @@ void weft_rc_take_events(struct rc_link *link)
  */
 static uint64_t rested_at(const struct rc_conn *conn, uint64_t now)
 {
-	if (!conn->drain.confirmed)
+	if (!conn->drain.confirmed || conn->drain.suspect)
 		return WEFT_NEVER;
 	return now + (conn->peer_closed ? SHORT_REST_TIME : conn->link->link.hub->timeout);
 }

@@ -92,6 +92,7 @@ enum rc_event {
 
 struct rc_drain {
 	bool failure_seen;
+	bool suspect; /* it was joined, and never started */
 	bool refused; /* the first failure was the peer's NIC refusing a key */
 	bool marker_posted, marker_back, marker_refused;
 	bool confirmed;	 /* the device had said all that it will when the sweeps began */
