@@ -73,6 +73,27 @@ RIG_TEST(cable, a_cut_fails_what_is_awaited_and_the_next_link_takes_over,
 	expect_tcp(rig, "no packet crosses");
 }
 
+/* Soft-RoCE takes the repeated write's acknowledgement for the add's answer: see docs/faults.md. */
+RIG_TEST(cable, an_add_whose_answer_is_lost_never_succeeds_with_a_wrong_value)
+{
+	const uint64_t before = 0x600d;
+	struct fi_cq_err_entry entry;
+	uint64_t found = 0;
+
+	lab_borrow(lab_word(rig, 0));
+	lab_write(lab_word(rig, 0), before);
+	shell(CUT);
+	lab_post_write(lab_word(rig, WORD), &before, WORD, 0);
+	lab_post_add_one(lab_word(rig, 0), &found);
+	shell(JOIN);
+	do
+		entry = rig_next(&rig->ep);
+	while (entry.op_context != &found);
+	rig_true(entry.err || found == before);
+	rig_true(rig_counter(&rig->ep, "atomic_nic") > 0);
+	rig_equal(peek_word(rig, rig->remote, 0), before + 1);
+}
+
 /* The ports have been queried by then, so weft takes their MTU for 4096. */
 RIG_TEST(cable, a_path_that_carries_only_small_packets_is_not_used, .prepare = prepare_with_tcp)
 {

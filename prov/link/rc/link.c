@@ -1,5 +1,6 @@
 /* What all of a hub's rc connections share: the queues and the pinned slab. */
 #include <weft/base/alloc.h>
+#include <weft/base/random.h>
 #include "rc.h"
 
 enum {
@@ -100,7 +101,9 @@ static int open_with(struct weft_hub *hub, uint32_t buffers, struct weft_link **
 	weft_list_init(&link->conns);
 	weft_list_init(&link->chores);
 
-	err = open_slab(link, buffers);
+	err = weft_random_id(&link->canary);
+	if (!err)
+		err = open_slab(link, buffers);
 	if (!err)
 		err = open_queues(link);
 	if (err) {

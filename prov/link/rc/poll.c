@@ -49,10 +49,22 @@ static inline void report(struct rc_conn *conn, struct rc_work *work, enum weft_
 		conn->link->link.hub->events->offloaded(conn->conn.channel, cookie, fate);
 }
 
+/* Soft-RoCE can report success for an answer that was lost. */
+static inline bool lacks_answer(const struct rc_link *link, const struct rc_work *work)
+{
+	return work->destination && work->length >= sizeof(link->canary) &&
+	       !memcmp(work->data + work->length - sizeof(link->canary), &link->canary,
+		       sizeof(link->canary));
+}
+
 static inline void retire_done(struct rc_conn *conn)
 {
 	struct rc_work *work = dequeue(conn);
 
+	if (unlikely(lacks_answer(conn->link, work))) {
+		report(conn, work, WEFT_UNKNOWN);
+		return;
+	}
 	if (work->destination)
 		memcpy(work->destination, work->data, work->length);
 	report(conn, work, WEFT_DONE);

@@ -162,6 +162,8 @@ struct rc_link {
 	uint32_t work_count, free_work_count;
 	uint32_t buffer_count, free_buffer_count; /* as many again receive */
 	uint32_t max_inline, window;
+	uint64_t
+		canary; /* random; it ends a buffer until the answer of a read or atomic replaces it */
 
 	struct weft_map by_number;
 	struct weft_list conns;

@@ -270,6 +270,14 @@ static inline bool post_write(struct rc_conn *conn, const struct weft_offload *o
 	return true;
 }
 
+static inline void await_answer(const struct rc_link *link, struct rc_work *work, void *destination)
+{
+	work->destination = destination;
+	if (work->length >= sizeof(link->canary))
+		memcpy(work->data + work->length - sizeof(link->canary), &link->canary,
+		       sizeof(link->canary));
+}
+
 static inline bool post_read(struct rc_conn *conn, const struct weft_offload *offload)
 {
 	struct rc_link *link = conn->link;
@@ -290,7 +298,7 @@ static inline bool post_read(struct rc_conn *conn, const struct weft_offload *of
 	if (offload->pin) {
 		point_at(&request, &piece, offload->pin, offload->local, offload->length);
 	} else {
-		work->destination = offload->local;
+		await_answer(link, work, offload->local);
 		point_at(&request, &piece, &link->pin, work->data, copied);
 	}
 	post(conn, &request);
@@ -308,7 +316,7 @@ static inline bool post_atomic(struct rc_conn *conn, const struct weft_offload *
 		return false;
 	work = work_get(conn->link, RC_WORK_MODIFY, sizeof(uint64_t));
 	work->cookie = offload->cookie;
-	work->destination = offload->local;
+	await_answer(conn->link, work, offload->local);
 	enqueue(conn, work, &request, modify_flags(conn, offload));
 	request.opcode = swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
 	request.wr.atomic.remote_addr = offload->iova;
