@@ -70,11 +70,36 @@ RIG_TEST(events, tell_of_an_insertion_after_each_of_its_failures, .ranks = 1)
 	rig_equal(fi_eq_sread(eq, &kind, &entry, sizeof(entry), -1, 0), -FI_EAVAIL);
 	rig_equal(fi_eq_readerr(eq, &error, 0), sizeof(error));
 	rig_true(error.context == names && error.data == 1 && error.err == FI_EADDRNOTAVAIL);
+	rig_true(strstr(fi_eq_strerror(eq, error.prov_errno, error.err_data, NULL, 0),
+			"address 1 of the insertion is malformed"));
 	entry = next_event(eq, FI_AV_COMPLETE, 0);
 	rig_true(entry.fid == &av->fid && entry.context == names && entry.data == 1);
 	rig_true(addrs[0] == 0 && addrs[1] == FI_ADDR_NOTAVAIL);
 
 	rig_equal(fi_close(&eq->fid), -FI_EBUSY);
+	close_fid(av);
+	close_fid(eq);
+}
+
+RIG_TEST(events, name_the_peer_of_a_failed_insertion_within_the_buffer_given, .ranks = 1)
+{
+	static const char expected[] = "peer 127.0.0.9:0: an address needs a host and a port";
+	struct fi_av_attr attr = { .flags = FI_EVENT };
+	struct fid_eq *eq = eq_open(rig);
+	char data[sizeof(expected)], text[sizeof(expected)];
+	struct fid_av *av;
+
+	rig_ok(fi_av_open(rig->ep.domain, &attr, &av, NULL));
+	rig_ok(fi_av_bind(av, &eq->fid, 0));
+	rig_ok(fi_av_insertsvc(av, "127.0.0.9", "0", NULL, 0, NULL));
+	for (size_t size = 1; size <= sizeof(data); size++) {
+		struct fi_eq_err_entry error = { .err_data = data, .err_data_size = size };
+
+		rig_equal(fi_eq_readerr(eq, &error, FI_PEEK), sizeof(error));
+		rig_true(error.err_data == data && error.err_data_size == size);
+		rig_true(fi_eq_strerror(eq, error.prov_errno, data, text, sizeof(text)) == text);
+		rig_true(strlen(text) == size - 1 && !strncmp(text, expected, size - 1));
+	}
 	close_fid(av);
 	close_fid(eq);
 }

@@ -34,11 +34,22 @@ static int begin(const struct insertion *insertion, size_t count)
 	return av->flags & FI_EVENT && !av->eq ? -FI_ENOEQ : 0;
 }
 
-static int post_event(const struct insertion *insertion, uint64_t data, int error)
+static WEFT_COLD int post_failure(const struct insertion *insertion, size_t position,
+				  const struct weft_name *name, int error)
 {
-	struct fi_eq_entry entry = { &insertion->av->fid.fid, insertion->context, data };
+	struct fi_eq_entry entry = { &insertion->av->fid.fid, insertion->context, position };
+	char peer[WEFT_NAME_TEXT_MAX], text[WEFT_DETAIL_MAX];
 
-	return weft_eq_post(insertion->av->eq, FI_AV_COMPLETE, &entry, error);
+	if (!name)
+		snprintf(text, sizeof(text),
+			 "address %zu of the insertion is malformed, or does not resolve",
+			 position);
+	else
+		snprintf(text, sizeof(text), "peer %s: %s", weft_name_text(name, peer),
+			 error == FI_EADDRNOTAVAIL ? "an address needs a host and a port" :
+						     "the address vector has no room for it");
+	return weft_eq_post_error(insertion->av->eq, &entry,
+				  &(struct weft_eq_error){ .error = error, .text = text });
 }
 
 /* The name is NULL for an address that could not be read. */
@@ -58,16 +69,19 @@ static void insert_next(struct insertion *insertion, const struct weft_name *nam
 	if (!err)
 		insertion->inserted++;
 	else if (insertion->av->flags & FI_EVENT && !insertion->lost_event)
-		insertion->lost_event = post_event(insertion, position, -err);
+		insertion->lost_event = post_failure(insertion, position, name, -err);
 }
 
 static int finish(const struct insertion *insertion)
 {
+	struct fi_eq_entry entry = { &insertion->av->fid.fid, insertion->context,
+				     insertion->inserted };
+
 	if (!(insertion->av->flags & FI_EVENT))
 		return (int)insertion->inserted;
 	if (insertion->lost_event)
 		return insertion->lost_event;
-	return post_event(insertion, insertion->inserted, 0);
+	return weft_eq_post(insertion->av->eq, FI_AV_COMPLETE, &entry);
 }
 
 int weft_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,

@@ -1,3 +1,4 @@
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <weft/base/alloc.h>
@@ -9,9 +10,16 @@
 struct event {
 	struct weft_list node;
 	uint32_t kind;
-	int error;
 	size_t length;
 	char bytes[];
+};
+
+struct failure {
+	struct weft_list node;
+	struct fi_eq_entry entry;
+	int error;
+	size_t data_size;
+	char text[WEFT_DETAIL_MAX], data[WEFT_DETAIL_MAX];
 };
 
 static struct weft_eq *eq_from(struct fid_eq *fid)
@@ -19,26 +27,47 @@ static struct weft_eq *eq_from(struct fid_eq *fid)
 	return weft_container(fid, struct weft_eq, fid);
 }
 
-static int enqueue(struct weft_eq *eq, uint32_t kind, const void *bytes, size_t length, int error)
+static void append(struct weft_eq *eq, struct weft_list *list, struct weft_list *node)
+{
+	weft_lock(&eq->lock);
+	weft_list_add_tail(list, node);
+	weft_unlock(&eq->lock);
+	weft_wait_wake(&eq->wait);
+}
+
+static int enqueue(struct weft_eq *eq, uint32_t kind, const void *bytes, size_t length)
 {
 	struct event *event = weft_malloc(sizeof(*event) + length);
 
 	if (!event)
 		return -FI_ENOMEM;
-	*event = (struct event){ .kind = kind, .error = error, .length = length };
+	*event = (struct event){ .kind = kind, .length = length };
 	if (length)
 		memcpy(event->bytes, bytes, length);
-
-	weft_lock(&eq->lock);
-	weft_list_add_tail(error ? &eq->errors : &eq->events, &event->node);
-	weft_unlock(&eq->lock);
-	weft_wait_wake(&eq->wait);
+	append(eq, &eq->events, &event->node);
 	return 0;
 }
 
-int weft_eq_post(struct weft_eq *eq, uint32_t kind, const struct fi_eq_entry *entry, int error)
+int weft_eq_post(struct weft_eq *eq, uint32_t kind, const struct fi_eq_entry *entry)
 {
-	return enqueue(eq, kind, entry, sizeof(*entry), error);
+	return enqueue(eq, kind, entry, sizeof(*entry));
+}
+
+int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
+		       const struct weft_eq_error *error)
+{
+	struct failure *failure = weft_malloc(sizeof(*failure));
+
+	if (!failure)
+		return -FI_ENOMEM;
+	failure->entry = *entry;
+	failure->error = error->error;
+	failure->data_size = weft_min(error->data_size, sizeof(failure->data));
+	if (failure->data_size)
+		memcpy(failure->data, error->data, failure->data_size);
+	weft_give_text(error->text, failure->text, sizeof(failure->text));
+	append(eq, &eq->errors, &failure->node);
+	return 0;
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, size_t length,
@@ -52,7 +81,7 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, s
 		return -FI_EINVAL;
 	if (length > EVENT_BYTES_MAX)
 		return -FI_EMSGSIZE;
-	err = enqueue(eq_from(fid), kind, buffer, length, 0);
+	err = enqueue(eq_from(fid), kind, buffer, length);
 	return err ? err : (ssize_t)length;
 }
 
@@ -96,11 +125,32 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t 
 	return result;
 }
 
+/* Fills err_data, which has that size, and prov_errno. Returns the bytes used. */
+static size_t explain(struct weft_eq *eq, const struct failure *failure,
+		      struct fi_eq_err_entry *report, size_t size)
+{
+	if (failure->error != FI_ECONNREFUSED) {
+		report->prov_errno = failure->error;
+		return strlen(weft_give_text(failure->text, report->err_data, size)) + 1;
+	}
+	/* Each refusal has a negative number of its own, so that none gets another's text. */
+	eq->kept_for = eq->kept_for == -INT_MAX ? -1 : eq->kept_for - 1;
+	report->prov_errno = eq->kept_for;
+	weft_give_text(failure->text, eq->kept, sizeof(eq->kept));
+
+	size = weft_min(size, failure->data_size);
+	memcpy(report->err_data, failure->data, size);
+	if (!size && report->err_data == eq->lent)
+		report->err_data = NULL;
+	return size;
+}
+
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *report, uint64_t flags)
 {
 	struct weft_eq *eq = eq_from(fid);
-	struct fi_eq_entry entry;
-	struct event *event;
+	bool sized = weft_api_since(eq->fabric, FI_VERSION(1, 5));
+	size_t size = sizeof(eq->lent);
+	struct failure *failure;
 
 	if (!report)
 		return -FI_EINVAL;
@@ -108,30 +158,30 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *report, ui
 		return -FI_EBADFLAGS;
 
 	weft_lock(&eq->lock);
-	event = weft_list_first(&eq->errors, struct event, node);
-	if (!event) {
+	failure = weft_list_first(&eq->errors, struct failure, node);
+	if (!failure) {
 		weft_unlock(&eq->lock);
 		return -FI_EAGAIN;
 	}
-	memcpy(&entry, event->bytes, sizeof(entry));
-	report->err = event->error;
+	report->fid = failure->entry.fid;
+	report->context = failure->entry.context;
+	report->data = failure->entry.data;
+	report->err = failure->error;
+	/* An entry that is used again may still point at what we lent it. */
+	if (sized && report->err_data_size && report->err_data && report->err_data != eq->lent)
+		size = report->err_data_size;
+	else
+		report->err_data = eq->lent;
+	size = explain(eq, failure, report, size);
 	if (!(flags & FI_PEEK)) {
-		weft_list_remove(&event->node);
-		free(event);
+		weft_list_remove(&failure->node);
+		free(failure);
 	}
 	weft_unlock(&eq->lock);
 
-	report->fid = entry.fid;
-	report->context = entry.context;
-	report->data = entry.data;
-	report->prov_errno = report->err;
-	if (!weft_api_since(eq->fabric, FI_VERSION(1, 5))) {
-		report->err_data = NULL;
+	if (!sized)
 		return offsetof(struct fi_eq_err_entry, err_data_size);
-	}
-	if (!report->err_data_size)
-		report->err_data = NULL;
-	report->err_data_size = 0;
+	report->err_data_size = size;
 	return sizeof(*report);
 }
 
@@ -170,18 +220,30 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t
 static const char *eq_strerror(struct fid_eq *fid, int prov_errno, const void *err_data,
 			       char *buffer, size_t size)
 {
-	return weft_give_text(fi_strerror(prov_errno), buffer, size);
+	struct weft_eq *eq = eq_from(fid);
+	const char *text;
+
+	if (prov_errno >= 0)
+		return weft_give_text(err_data ?: fi_strerror(prov_errno), buffer, size);
+
+	weft_lock(&eq->lock);
+	text = prov_errno == eq->kept_for ? eq->kept : fi_strerror(FI_ECONNREFUSED);
+	text = weft_give_text(text, buffer, size);
+	weft_unlock(&eq->lock);
+	return text;
 }
 
 static int eq_close(struct fid *fid)
 {
 	struct weft_eq *eq = weft_eq_of(fid);
+	struct failure *failure;
 	struct event *event;
 
 	if (eq->users)
 		return -FI_EBUSY;
 	weft_wait_fini(&eq->wait);
-	weft_list_splice(&eq->events, &eq->errors);
+	while ((failure = weft_list_pop(&eq->errors, struct failure, node)))
+		free(failure);
 	while ((event = weft_list_pop(&eq->events, struct event, node)))
 		free(event);
 	eq->fabric->users--;

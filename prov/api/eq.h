@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include <weft/proto/wait.h>
+#include <weft/proto/queue.h>
 #include "api/fabric.h"
 
 struct weft_eq {
@@ -15,6 +15,19 @@ struct weft_eq {
 	struct weft_lock lock;
 	struct weft_list events, errors;
 	struct weft_wait wait;
+
+	char lent[WEFT_DETAIL_MAX]; /* err_data, for a caller that brings no buffer */
+	/* The text of the last error whose err_data could not hold it, and that one's prov_errno. */
+	char kept[WEFT_DETAIL_MAX];
+	int kept_for;
+};
+
+struct weft_eq_error {
+	int error;	  /* positive */
+	const char *text; /* for fi_eq_strerror: the peer, the link and the cause */
+	/* With FI_ECONNREFUSED only, whose err_data is what fi_reject was given, or nothing. */
+	const void *data;
+	size_t data_size; /* at most WEFT_DETAIL_MAX */
 };
 
 int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_eq **opened,
@@ -26,5 +39,7 @@ struct weft_eq *weft_eq_of(struct fid *fid);
 int weft_eq_hold(struct weft_eq **slot, struct fid *fid);
 void weft_eq_release(struct weft_eq *eq);
 
-/* Queues an event or, with a positive error, an error entry. */
-int weft_eq_post(struct weft_eq *eq, uint32_t kind, const struct fi_eq_entry *entry, int error);
+int weft_eq_post(struct weft_eq *eq, uint32_t kind, const struct fi_eq_entry *entry);
+/* Copies the text and the data. */
+int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
+		       const struct weft_eq_error *error);

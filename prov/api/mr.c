@@ -183,7 +183,7 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 
 	if (domain->registration_events)
 		err = weft_eq_post(domain->eq, FI_MR_COMPLETE,
-				   &(struct fi_eq_entry){ &mr->fid.fid, attr->context, 0 }, 0);
+				   &(struct fi_eq_entry){ &mr->fid.fid, attr->context, 0 });
 	if (err) {
 		*opened = NULL;
 		mr_close(&mr->fid.fid);
