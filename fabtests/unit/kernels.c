@@ -6,7 +6,10 @@
 
 enum {
 	BEYOND_ANY_VALUE = 300,
-	ELEMENTS = 67 /* several vectors and a remainder */
+	ELEMENTS = 67, /* several vectors and a remainder */
+	WIDEST_VECTOR = 64,
+	ARRAY_BYTES = 2048,
+	LONG_ARRAYS = 20
 };
 
 static weft_kernel *find(unsigned int datatype, unsigned int op)
@@ -103,50 +106,106 @@ Test(kernels, multiply_complex_numbers)
 	cr_assert(target == -5 + 10 * I);
 }
 
-/* Fills with small values, so that comparisons go both ways and floating point stays finite. */
-static void fill(char *array, unsigned int datatype, uint64_t *seed)
+Test(kernels, keep_the_nan_of_the_target)
 {
-	size_t size = weft_datatype_size(datatype);
+	const uint64_t first = 0x7ff8000000000001, second = 0xfff8000000000002;
 
-	for (size_t i = 0; i < ELEMENTS; i++) {
-		_Alignas(16) char zero[WEFT_ELEMENT_MAX] = { 0 }, one[WEFT_ELEMENT_MAX] = { 0 };
-		_Alignas(16) char bits[WEFT_ELEMENT_MAX];
+	for (unsigned int op = FI_SUM; op <= FI_PROD; op++) {
+		uint64_t target = first;
 
-		memset(bits, 0xbf, sizeof(bits));
-		find(datatype, FI_LOR)(one, bits, NULL, 1);
-		memcpy(array + i * size, zero, size);
-		for (uint64_t n = next_random(seed) % 4; n; n--)
-			find(datatype, FI_SUM)(array + i * size, one, NULL, 1);
+		find(FI_DOUBLE, op)(&target, &second, NULL, 1);
+		cr_assert_eq(target, first);
 	}
 }
 
-static void check_array(unsigned int datatype, unsigned int op, uint64_t *seed)
+Test(kernels, come_from_the_widest_instruction_set)
 {
-	_Alignas(16) char arrays[4][(ELEMENTS + 2) * WEFT_ELEMENT_MAX] = { 0 };
-	char *whole = arrays[0] + 1, *singly = arrays[1] + 2;
-	char *operand = arrays[2] + 3, *compare = arrays[3] + 5;
-	size_t size = weft_datatype_size(datatype), checked = (ELEMENTS + 1) * size;
+	enum weft_instruction_set widest = weft_widest_instruction_set();
 
-	fill(whole, datatype, seed);
-	fill(operand, datatype, seed);
-	fill(compare, datatype, seed);
-	memset(whole + ELEMENTS * size, 0x3f, size);
-	memcpy(singly, whole, checked);
-
-	find(datatype, op)(whole, operand, compare, ELEMENTS);
-	for (size_t at = 0; at < ELEMENTS * size; at += size)
-		find(datatype, op)(singly + at, operand + at, compare + at, 1);
-	cr_assert_arr_eq(whole, singly, checked, "type %u, op %u", datatype, op);
+	cr_assert_eq(find(FI_DOUBLE, FI_SUM), weft_kernel_variant(widest, FI_DOUBLE, FI_SUM));
+	for (enum weft_instruction_set set = WEFT_PORTABLE; set < widest; set++)
+		cr_assert_neq(find(FI_DOUBLE, FI_SUM), weft_kernel_variant(set, FI_DOUBLE, FI_SUM));
 }
 
-Test(kernels, treat_an_unaligned_array_like_its_elements)
+/* Few values, so that comparisons go both ways: zeros, ones, extremes, and NaNs of both kinds. */
+static uint64_t edge(size_t size, uint64_t choice)
+{
+	static const uint64_t doubles[] = { 0,
+					    1,
+					    0x3ff0000000000000,
+					    0x7fefffffffffffff,
+					    0x7ff0000000000000,
+					    0x7ff0000000000001,
+					    0x7ff8000000000002,
+					    0x7fffffffffffffff };
+	static const uint32_t floats[] = { 0,	       1,	   0x3f800000, 0x7f7fffff,
+					   0x7f800000, 0x7f800001, 0x7fc00002, 0x7fffffff };
+	uint64_t sign = (choice & 1) << (8 * size - 1), index = choice / 2 % ARRAY_SIZE(doubles);
+
+	if (size == sizeof(double))
+		return sign | doubles[index];
+	return sign | (size == sizeof(float) ? floats[index] : index % 3);
+}
+
+static void fill(char *array, size_t bytes, unsigned int datatype, uint64_t *seed)
+{
+	size_t size = datatype == FI_FLOAT_COMPLEX ? sizeof(float) :
+						     weft_min(weft_datatype_size(datatype), 8);
+
+	for (size_t at = 0; at < bytes; at += size) {
+		uint64_t choice = next_random(seed);
+		uint64_t value = choice % 4 ? edge(size, choice / 4) : next_random(seed);
+
+		memcpy(array + at, &value, size);
+	}
+}
+
+/* The scalar result is that of the portable kernel, called for one element at a time. */
+static void check_array(enum weft_instruction_set set, unsigned int datatype, unsigned int op,
+			size_t count, uint64_t *seed)
+{
+	static _Alignas(WIDEST_VECTOR) char arrays[4][ARRAY_BYTES + 3 * WIDEST_VECTOR];
+	weft_kernel *scalar = weft_kernel_variant(WEFT_PORTABLE, datatype, op);
+	size_t size = weft_datatype_size(datatype), bytes = count * size;
+	size_t lead = next_random(seed) % WIDEST_VECTOR, checked = lead + bytes + WIDEST_VECTOR;
+	char *whole = arrays[0], *singly = arrays[1];
+	char *operand = arrays[2] + next_random(seed) % WIDEST_VECTOR;
+	char *compare = arrays[3] + next_random(seed) % WIDEST_VECTOR;
+
+	memset(whole, 0x3f, checked);
+	fill(whole + lead, bytes, datatype, seed);
+	fill(operand, bytes + WIDEST_VECTOR, datatype, seed);
+	fill(compare, bytes + WIDEST_VECTOR, datatype, seed);
+	memcpy(singly, whole, checked);
+
+	weft_kernel_variant(set, datatype, op)(whole + lead, operand, compare, count);
+	for (size_t at = 0; at < bytes; at += size)
+		scalar(singly + lead + at, operand + at, compare + at, 1);
+	if (memcmp(whole, singly, checked) != 0)
+		cr_assert_fail("set %d, type %u, op %u, %zu elements", set, datatype, op, count);
+}
+
+static void check_pair(enum weft_instruction_set set, unsigned int datatype, unsigned int op,
+		       uint64_t *seed)
+{
+	size_t size = weft_datatype_size(datatype);
+
+	for (size_t count = 0; count * size <= 2 * WIDEST_VECTOR + size; count++)
+		check_array(set, datatype, op, count, seed);
+	for (int round = 0; round < LONG_ARRAYS; round++)
+		check_array(set, datatype, op, next_random(seed) % ARRAY_BYTES / size, seed);
+}
+
+Test(kernels, equal_the_scalar_ones_in_every_instruction_set_of_this_processor)
 {
 	uint64_t seed = 1;
 
-	for (unsigned int datatype = 0; weft_datatype_size(datatype); datatype++) {
-		for (unsigned int op = 0; op <= FI_MSWAP; op++) {
-			if (find(datatype, op))
-				check_array(datatype, op, &seed);
+	for (enum weft_instruction_set set = 0; set <= weft_widest_instruction_set(); set++) {
+		for (unsigned int datatype = 0; weft_datatype_size(datatype); datatype++) {
+			for (unsigned int op = 0; op <= FI_MSWAP; op++) {
+				if (find(datatype, op))
+					check_pair(set, datatype, op, &seed);
+			}
 		}
 	}
 }

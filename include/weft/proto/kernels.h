@@ -25,3 +25,17 @@ size_t weft_datatype_size(unsigned int datatype);
 /* NULL unless fi_atomic(3) defines the pair for that family of calls. */
 weft_kernel *weft_kernel_find(enum weft_atomic_family family, unsigned int datatype,
 			      unsigned int op);
+
+/* A processor that has one of these has those before it. All give the same results, bit for bit. */
+enum weft_instruction_set {
+	WEFT_PORTABLE,
+	WEFT_AVX2,
+	WEFT_AVX512,
+	WEFT_INSTRUCTION_SETS
+};
+
+/* This processor's, which is the one that weft_kernel_find() uses. */
+enum weft_instruction_set weft_widest_instruction_set(void);
+/* NULL for a pair that no family defines. */
+weft_kernel *weft_kernel_variant(enum weft_instruction_set set, unsigned int datatype,
+				 unsigned int op);
