@@ -32,10 +32,10 @@ static void take_setup(const struct target *target)
 		(choices & 12) == 12 ? WEFT_SINGLE_COPY_OFF : WEFT_SINGLE_COPY_AUTO;
 	setup.settings.atomics = (more & 3) == 3 ? WEFT_ATOMICS_NIC : WEFT_ATOMICS_AUTO;
 	setup.attr = (struct weft_transport_attr){
-		.caps = FI_MSG | FI_TAGGED | FI_RMA_EVENT | (choices & 16 ? FI_SOURCE : 0) |
-			((choices & 48) == 48 ? FI_SOURCE_ERR : 0),
-		.order = orders[choices >> 6 & 1],
-		.tx_size = WEFT_TX_SIZE_DEFAULT,
+		.port.caps = FI_MSG | FI_TAGGED | FI_RMA_EVENT | (choices & 16 ? FI_SOURCE : 0) |
+			     ((choices & 48) == 48 ? FI_SOURCE_ERR : 0),
+		.port.order = orders[choices >> 6 & 1],
+		.port.tx_size = WEFT_TX_SIZE_DEFAULT,
 		.background = choices & 128,
 	};
 	setup.settings.max_qps = (more & 96) == 96 ? 0 : setup.settings.max_qps;
@@ -101,8 +101,8 @@ static void count_remote_accesses(struct side *side)
 	unsigned int choice = take_below(REGIONS + 2);
 
 	if (choice >= REGIONS)
-		weft_transport_bind_counter(
-			side->transport, WEFT_EVENT_REMOTE_READ + choice - REGIONS, &side->counter);
+		weft_port_bind_counter(&side->transport->port,
+				       WEFT_EVENT_REMOTE_READ + choice - REGIONS, &side->counter);
 	else if (side->regions[choice].region)
 		weft_region_bind(side->regions[choice].region, &side->counter);
 }
@@ -187,8 +187,9 @@ static void finish(void)
 	for (struct side *side = sides; side < sides + SIDES; side++) {
 		work_cancel_receives(side);
 		work_reap(side);
-		require(!side->transport->active && !side->transport->sinks[WEFT_TX].claims &&
-				!side->transport->sinks[WEFT_RX].claims,
+		require(!side->transport->port.active &&
+				!side->transport->port.sinks[WEFT_TX].claims &&
+				!side->transport->port.sinks[WEFT_RX].claims,
 			"every operation ends, the silent ones too");
 	}
 	require(!work_is_open(true), "every operation ends");

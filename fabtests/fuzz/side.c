@@ -55,7 +55,7 @@ void side_open(struct side *side, unsigned int index)
 		"a transport opens");
 	messages_intercept(side);
 	for (enum weft_side direction = 0; direction < WEFT_SIDES; direction++)
-		weft_transport_bind_queue(side->transport, direction, &side->queue, false);
+		weft_port_bind_queue(&side->transport->port, direction, &side->queue, false);
 	require(!weft_transport_start(side->transport, side->listener, 0, &side->directory),
 		"a transport starts");
 }

@@ -228,7 +228,7 @@ void work_receive(struct side *side)
 		work->length = SIZE_MAX;
 	if ((!(request.flags & FI_PEEK) && !add_buffers(work, &request.buffers, BLOCK_PRIVATE, 1,
 							work->is_multi ? 0 : options)) ||
-	    weft_inbox_post(weft_transport_inbox(side->transport), &request))
+	    weft_inbox_post(weft_port_inbox(&side->transport->port), &request))
 		end(work);
 }
 
@@ -272,7 +272,7 @@ void work_cancel_receives(struct side *side)
 {
 	for (struct work *work = works; work < works + work_count; work++) {
 		if (work->side == side && work->is_receive)
-			weft_inbox_cancel(weft_transport_inbox(side->transport), work);
+			weft_inbox_cancel(weft_port_inbox(&side->transport->port), work);
 	}
 }
 

@@ -124,10 +124,12 @@ static int run_lane(struct weft_context *context)
 	use_av(context, endpoint->av);
 	if (shared_rx && !shared_rx->sharers++)
 		use_av(shared_rx, endpoint->av);
-	if (context->sides & WEFT_SIDE_BIT(WEFT_TX))
+	if (context->sides & WEFT_SIDE_BIT(WEFT_TX)) {
 		context->transport = lane->transport;
+		context->port = lane->port;
+	}
 	if (context->sides & WEFT_SIDE_BIT(WEFT_RX))
-		context->inbox = weft_transport_inbox(lane->transport);
+		context->inbox = weft_port_inbox(lane->port);
 	return 0;
 }
 
@@ -220,7 +222,7 @@ static ssize_t ep_cancel(struct fid *fid, void *user_context)
 {
 	struct weft_context *context = weft_context_of(fid);
 
-	if (!context->transport && !context->inbox)
+	if (!context->port && !context->inbox)
 		return context->sides ? -FI_EOPBADSTATE : -FI_ENOSYS;
 	/* Triggers first: one that fires meanwhile is then found in the inbox. */
 	if (user_context && !weft_deferred_cancel(context, user_context) && context->inbox)
@@ -246,9 +248,9 @@ static ssize_t tx_size_left(struct fid_ep *fid)
 {
 	struct weft_context *context = weft_ep(fid)->context;
 
-	if (!context->transport)
+	if (!context->port)
 		return weft_context_refusal(context, WEFT_TX);
-	return (ssize_t)weft_transport_room(context->transport);
+	return (ssize_t)weft_port_room(context->port);
 }
 
 static struct fi_ops fid_ops = WEFT_FID_OPS(ep_close, ep_bind, ep_control, weft_no_ops_open);

@@ -65,8 +65,7 @@ static void fail(struct deferred *deferred, int error)
 	uint64_t flags = transmit ? verbs[deferred->request.verb].flags :
 				    FI_RECV | (deferred->receive.flags & (FI_MSG | FI_TAGGED));
 
-	weft_transport_report(lane->transport, side_of(deferred), user_context_of(deferred), flags,
-			      error);
+	weft_port_report(lane->port, side_of(deferred), user_context_of(deferred), flags, error);
 	if (!counter && lane->cntr[event])
 		counter = &lane->cntr[event]->counter;
 	if (counter)
@@ -77,7 +76,7 @@ static int perform(struct deferred *deferred)
 {
 	switch (deferred->action) {
 	case TRANSMIT:
-		return weft_transport_post(deferred->context->transport, &deferred->request);
+		return weft_context_post(deferred->context, &deferred->request);
 	case RECEIVE:
 		return weft_inbox_post(deferred->context->inbox, &deferred->receive);
 	case SET_COUNTER:
@@ -104,7 +103,7 @@ static void settle(struct weft_trigger *trigger, enum weft_outcome outcome)
 	if (err)
 		fail(deferred, -err);
 	else if (deferred->context)
-		weft_transport_unclaim(deferred->context->lane->transport, side_of(deferred));
+		weft_port_unclaim(deferred->context->lane->port, side_of(deferred));
 	if (deferred->counted)
 		deferred->counted->users--;
 	free(deferred);
@@ -163,7 +162,7 @@ static int start_transfer(struct deferred *deferred, const struct weft_ep *ep, u
 	if (!ep->work && (!condition || condition->event_type != FI_TRIGGER_THRESHOLD))
 		err = condition ? -FI_ENOSYS : -FI_EINVAL;
 	else
-		err = weft_transport_claim(ep->context->lane->transport, side_of(deferred));
+		err = weft_port_claim(ep->context->lane->port, side_of(deferred));
 	if (err) {
 		free(deferred);
 		return err;

@@ -22,19 +22,19 @@ static int configure(struct weft_endpoint *endpoint, const struct fi_info *info)
 	struct weft_context *own = &endpoint->own;
 	uint64_t caps = info->caps;
 
-	endpoint->attr.tx_size = WEFT_TX_SIZE_DEFAULT;
+	endpoint->attr.port.tx_size = WEFT_TX_SIZE_DEFAULT;
 	if (info->tx_attr) {
 		set_op_flags(own, WEFT_TX, info->tx_attr->op_flags);
-		endpoint->attr.order = info->tx_attr->msg_order;
+		endpoint->attr.port.order = info->tx_attr->msg_order;
 		if (info->tx_attr->size)
-			endpoint->attr.tx_size = info->tx_attr->size;
+			endpoint->attr.port.tx_size = info->tx_attr->size;
 	}
 	if (info->rx_attr) {
 		set_op_flags(own, WEFT_RX, info->rx_attr->op_flags);
 		if (!caps)
 			caps = info->rx_attr->caps;
 	}
-	endpoint->attr.caps = weft_caps_complete(caps);
+	endpoint->attr.port.caps = weft_caps_complete(caps);
 	endpoint->attr.background = own->domain->background;
 	own->directed = caps & FI_DIRECTED_RECV;
 
@@ -162,7 +162,7 @@ int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *
 
 	if (err)
 		return err;
-	if (attr && attr->msg_order & ~parent->endpoint->attr.order) {
+	if (attr && attr->msg_order & ~parent->endpoint->attr.port.order) {
 		weft_warn(EP_CTRL, "a context cannot have more order than its endpoint");
 		return -FI_EINVAL;
 	}
@@ -170,7 +170,7 @@ int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *
 	if (err || !attr)
 		return err;
 	set_op_flags(weft_ep(*opened)->context, WEFT_TX, attr->op_flags);
-	attr->size = parent->endpoint->attr.tx_size;
+	attr->size = parent->endpoint->attr.port.tx_size;
 	return 0;
 }
 

@@ -47,8 +47,9 @@ struct weft_sources {
 
 struct weft_context {
 	struct weft_ep ep;
-	/* Each is NULL until that side is enabled. */
+	/* Each is NULL until that side is enabled. A connected endpoint posts to its port alone. */
 	struct weft_transport *transport;
+	struct weft_port *port;
 	struct weft_inbox *inbox;
 	unsigned int lane_bits;
 	bool directed;
@@ -88,6 +89,13 @@ static inline struct weft_ep *weft_ep(struct fid_ep *fid)
 static inline struct weft_context *weft_context_of(struct fid *fid)
 {
 	return weft_container(fid, struct weft_ep, fid.fid)->context;
+}
+
+static inline int weft_context_post(const struct weft_context *context,
+				    const struct weft_request *request)
+{
+	return likely(context->transport) ? weft_transport_post(context->transport, request) :
+					    weft_port_post(context->port, request);
 }
 
 /* The flags that a handle may have as defaults. */

@@ -123,9 +123,11 @@ int weft_lane_claim(struct weft_lane *lane, unsigned int sides,
 	if (lane->sides & sides)
 		return -FI_EBUSY;
 	err = lane->sides ? 0 : weft_transport_open(lane->domain->space, attr, &lane->transport);
-	if (!err)
-		lane->sides |= sides;
-	return err;
+	if (err)
+		return err;
+	lane->port = weft_transport_port(lane->transport);
+	lane->sides |= sides;
+	return 0;
 }
 
 static void close_transport(struct weft_lane *lane)
@@ -137,6 +139,7 @@ static void close_transport(struct weft_lane *lane)
 	weft_transport_close(lane->transport);
 	pthread_mutex_lock(&lane->domain->lock);
 	lane->transport = NULL;
+	lane->port = NULL;
 	lane->started = false;
 	lane->sides = 0;
 }
@@ -151,7 +154,7 @@ void weft_lane_release(struct weft_lane *lane, unsigned int sides)
 		if (!lane->cq[side] || !picks_side(sides, EVENT_FLAGS, side))
 			continue;
 		if (lane->transport)
-			weft_transport_bind_queue(lane->transport, side, NULL, false);
+			weft_port_bind_queue(lane->port, side, NULL, false);
 		detach(lane, &lane->cq[side]->queue.wait, 1);
 		lane->cq[side]->users--;
 		lane->cq[side] = NULL;
@@ -160,7 +163,7 @@ void weft_lane_release(struct weft_lane *lane, unsigned int sides)
 		if (!lane->cntr[event] || !picks_event(sides, EVENT_FLAGS, event))
 			continue;
 		if (lane->transport)
-			weft_transport_bind_counter(lane->transport, event, NULL);
+			weft_port_bind_counter(lane->port, event, NULL);
 		detach(lane, &lane->cntr[event]->counter.wait, 1);
 		lane->cntr[event]->users--;
 		lane->cntr[event] = NULL;
@@ -193,8 +196,7 @@ int weft_lane_bind_cq(struct weft_lane *lane, unsigned int sides, struct weft_cq
 		if (!picks_side(sides, flags, side))
 			continue;
 		lane->cq[side] = cq;
-		weft_transport_bind_queue(lane->transport, side, &cq->queue,
-					  flags & FI_SELECTIVE_COMPLETION);
+		weft_port_bind_queue(lane->port, side, &cq->queue, flags & FI_SELECTIVE_COMPLETION);
 	}
 	return 0;
 }
@@ -222,7 +224,7 @@ int weft_lane_bind_cntr(struct weft_lane *lane, unsigned int sides, struct weft_
 		if (!picks_event(sides, flags, event))
 			continue;
 		lane->cntr[event] = cntr;
-		weft_transport_bind_counter(lane->transport, event, &cntr->counter);
+		weft_port_bind_counter(lane->port, event, &cntr->counter);
 	}
 	return 0;
 }

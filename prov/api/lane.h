@@ -16,7 +16,8 @@
 struct weft_lane {
 	struct weft_domain *domain;
 	struct weft_transport *transport; /* NULL while no side is in use */
-	unsigned int sides;		  /* in use by a context */
+	struct weft_port *port;
+	unsigned int sides; /* in use by a context */
 	bool started;
 	struct weft_list node; /* in the domain's lanes, while it is attached to its waits */
 	struct weft_cq *cq[WEFT_SIDES];

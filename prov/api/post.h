@@ -119,7 +119,7 @@ WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request 
 	struct weft_context *context = weft_ep(fid)->context;
 	uint64_t lane = weft_av_lane(context->lane_bits, address);
 
-	if (unlikely(!context->transport))
+	if (unlikely(!context->transport) && !context->port)
 		return weft_context_refusal(context, WEFT_TX);
 	if (unlikely(request->length > context->options.size_max[class]))
 		return -FI_EMSGSIZE;
@@ -133,5 +133,5 @@ WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request 
 	request->address = weft_av_index(context->lane_bits, address);
 	if (unlikely(request->flags & FI_TRIGGER))
 		return weft_defer_request(weft_ep(fid), request);
-	return weft_transport_post(context->transport, request);
+	return weft_context_post(context, request);
 }

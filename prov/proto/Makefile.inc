@@ -4,6 +4,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/inbox.h \
 	include/weft/proto/kernels.h \
 	include/weft/proto/limits.h \
+	include/weft/proto/port.h \
 	include/weft/proto/queue.h \
 	include/weft/proto/request.h \
 	include/weft/proto/shared_directory.h \
@@ -36,6 +37,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/op.c \
 	prov/proto/op.h \
 	prov/proto/peer.c \
+	prov/proto/port.c \
 	prov/proto/queue.c \
 	prov/proto/receive.h \
 	prov/proto/region.c \

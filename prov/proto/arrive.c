@@ -12,7 +12,7 @@ static size_t kept_bytes(const struct weft_arrival *arrival)
 
 void weft_kept_free(struct weft_inbox *inbox, struct weft_kept *kept)
 {
-	struct weft_transport *transport = kept->arrival.transport;
+	struct weft_transport *transport = kept->arrival.port->transport;
 	size_t bytes = kept_bytes(&kept->arrival);
 
 	transport->budget += bytes;
@@ -27,7 +27,7 @@ void weft_kept_free(struct weft_inbox *inbox, struct weft_kept *kept)
 static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
 		 const struct weft_arrival *arrival)
 {
-	struct weft_transport *transport = arrival->transport;
+	struct weft_transport *transport = arrival->port->transport;
 	bool owed = weft_arrival_is_offer(arrival) ||
 		    arrival->offer.eager.head.flags & WEFT_REPLY_ON_MATCH;
 	size_t bytes = kept_bytes(arrival);
@@ -80,15 +80,15 @@ static inline bool give(struct weft_matcher *matcher, struct weft_receive *recei
 /* Returns whether it was taken. */
 static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
 {
-	struct weft_inbox *inbox = peer->transport->inbox;
+	struct weft_inbox *inbox = peer->port->inbox;
 	bool tagged = arrival->offer.eager.head.flags & WEFT_IS_TAGGED;
 	struct weft_matcher *matcher = weft_matcher_for(inbox, tagged);
 	struct weft_wanted *wanted;
 
 	/* The endpoint is closing, and the sender learns that from the loss of the connection. */
-	if (unlikely(peer->transport->muted))
+	if (unlikely(peer->port->muted))
 		return false;
-	arrival->transport = peer->transport;
+	arrival->port = peer->port;
 	arrival->peer = peer;
 	arrival->name = &peer->channel.name;
 	arrival->source = peer->channel.name_id;

@@ -76,6 +76,7 @@ struct weft_peer {
 		/* The channel's hub, which heads the transport. */
 		struct weft_transport *transport;
 	};
+	struct weft_port *port;
 	struct weft_busy *busy; /* to be changed only after weft_peer_engage() */
 	/* Sends that have left, those that an answer has shown arrived, and those before a fence. */
 	uint64_t sends, sends_arrived, sends_fenced;
@@ -88,21 +89,30 @@ struct weft_peer {
 	uint8_t inbound_status; /* of the access whose fragments are arriving */
 	uint8_t awaited_in; /* the last round of the vigil that found a receive directed at it */
 	struct weft_list holder; /* in the transport's list, while granted may be reclaimed */
-	uint64_t route;		 /* its key in the transport's routes, if it has one */
+};
+
+struct weft_port {
+	struct weft_transport *transport;
+	struct weft_port_attr attr;
+	/* For each verb, the verbs whose earlier operations it must not pass. */
+	uint8_t follows[WEFT_VERBS];
+	bool muted; /* it is closing, and completes nothing */
+
+	struct weft_sink sinks[WEFT_SIDES];
+	struct weft_counter *counters[WEFT_EVENTS];
+	size_t active;
+	struct weft_inbox *inbox;
+	struct weft_list inbox_node;
+	struct weft_peer *peer; /* of a connected endpoint, while it may post */
 };
 
 struct weft_transport {
 	struct weft_hub hub;
 	struct weft_space *space;
 	struct weft_directory *directory;
-	struct weft_transport_attr attr;
-	/* For each verb, the verbs whose earlier operations it must not pass. */
-	uint8_t follows[WEFT_VERBS];
+	struct weft_port port;
 
-	struct weft_sink sinks[WEFT_SIDES];
-	struct weft_counter *counters[WEFT_EVENTS];
 	struct weft_pool ops, copies, replies;
-	size_t active;
 	size_t injects_held;	  /* unfinished, and not gone at once */
 	struct weft_list blocked; /* records of the peers that have something to send */
 
@@ -124,12 +134,10 @@ struct weft_transport {
 	struct weft_map departed; /* by address, the name ids of socket addresses that were lost */
 	char *results;		  /* of one fragment, on its way into a reply */
 
-	struct weft_inbox *inbox, *own_inbox;
-	struct weft_list inbox_node;
+	struct weft_inbox *own_inbox;
 	size_t budget;		  /* for unmatched payload: neither kept nor granted */
 	struct weft_list holders; /* peers with an allowance, the longest idle first */
 
-	bool muted; /* it is closing, and completes nothing */
 	struct weft_list node;
 	struct weft_stats stats;
 };
@@ -166,6 +174,12 @@ static inline struct weft_peer *weft_peer_of(struct weft_channel *channel)
 	return weft_container(channel, struct weft_peer, channel);
 }
 
+/* port.c */
+void weft_port_init(struct weft_port *port, struct weft_transport *transport,
+		    const struct weft_port_attr *attr);
+/* From here on it completes nothing, and drops the messages that came through it. */
+void weft_port_mute(struct weft_port *port);
+
 /* busy.c */
 WEFT_COLD bool weft_peer_borrow(struct weft_peer *peer);
 /* Nothing is left in its record. */
@@ -177,9 +191,9 @@ static inline bool weft_peer_engage(struct weft_peer *peer)
 	return likely(peer->busy != &weft_idle) || weft_peer_borrow(peer);
 }
 
-static inline uint64_t weft_route_key(const struct weft_request *request)
+static inline uint64_t weft_route_key(fi_addr_t address, unsigned int lane)
 {
-	return request->address * WEFT_LANES_MAX + request->lane;
+	return address * WEFT_LANES_MAX + lane;
 }
 
 /* Has each pass try to send what the peer has waiting. */
@@ -209,11 +223,11 @@ static inline struct weft_region *weft_region_lookup(struct weft_transport *tran
 	return likely(region) ? region : weft_region_find(transport, key);
 }
 
-static inline void weft_count_event(struct weft_transport *transport, enum weft_event event,
+static inline void weft_count_event(struct weft_port *port, enum weft_event event,
 				    struct weft_counter *own, bool failed)
 {
-	struct weft_counter *counter = own ? own : transport->counters[event];
+	struct weft_counter *counter = own ? own : port->counters[event];
 
-	if (counter && !transport->muted)
+	if (counter && !port->muted)
 		weft_counter_count(counter, failed);
 }

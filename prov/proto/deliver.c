@@ -8,7 +8,7 @@
 
 /* A receive that has ended, on its way into the queue and the counter. */
 struct ending {
-	struct weft_transport *transport;
+	struct weft_port *port;
 	const struct weft_peer *peer; /* or NULL */
 	const struct weft_name *name;
 	uint64_t source;
@@ -39,12 +39,12 @@ static WEFT_COLD fi_addr_t find_sender(struct weft_transport *transport, uint64_
 }
 
 /* The directory's lock is shared with other threads, so each sender costs it only once. */
-fi_addr_t weft_sender_address(struct weft_transport *transport, uint64_t source,
-			      const struct weft_name *name)
+fi_addr_t weft_sender_address(struct weft_port *port, uint64_t source, const struct weft_name *name)
 {
+	struct weft_transport *transport = port->transport;
 	void *known;
 
-	if (!(transport->attr.caps & FI_SOURCE))
+	if (!(port->attr.caps & FI_SOURCE))
 		return FI_ADDR_NOTAVAIL;
 	known = weft_map_get(&transport->senders, source);
 	if (unlikely(!known || transport->changes != atomic_load(&transport->directory->changes)))
@@ -90,9 +90,9 @@ static WEFT_COLD void name_stranger(struct ending *ending)
  */
 static void push_multi(struct ending *ending, bool wanted)
 {
-	struct weft_sink *sink = &ending->transport->sinks[WEFT_RX];
+	struct weft_sink *sink = &ending->port->sinks[WEFT_RX];
 	struct weft_receive *multi = ending->multi;
-	struct weft_transport *reporter = NULL;
+	struct weft_port *reporter = NULL;
 	bool released = multi->retired && !multi->pulls;
 	bool rides = released && wanted && !ending->completion.error && !multi->cancelled;
 	struct weft_completion release = {
@@ -108,7 +108,7 @@ static void push_multi(struct ending *ending, bool wanted)
 	else
 		weft_sink_skip(sink);
 	/* A shared buffer outlives an endpoint that closes while it fills a part. */
-	if (released && ending->transport->muted)
+	if (released && ending->port->muted)
 		reporter = weft_inbox_reporter(multi->inbox);
 	if (reporter && weft_sink_claim(&reporter->sinks[WEFT_RX]))
 		weft_sink_push(&reporter->sinks[WEFT_RX], &release);
@@ -119,21 +119,21 @@ static void push_multi(struct ending *ending, bool wanted)
 	if (!released)
 		return;
 	if (multi->cancelled)
-		weft_count_event(ending->transport, WEFT_EVENT_RECV, multi->request.counter, true);
+		weft_count_event(ending->port, WEFT_EVENT_RECV, multi->request.counter, true);
 	weft_receive_free(multi);
 }
 
 static inline void report(struct ending *ending)
 {
-	struct weft_transport *transport = ending->transport;
+	struct weft_port *port = ending->port;
 	struct weft_completion *completion = &ending->completion;
-	struct weft_sink *sink = &transport->sinks[WEFT_RX];
+	struct weft_sink *sink = &port->sinks[WEFT_RX];
 	bool wanted;
 
-	completion->source = weft_sender_address(transport, ending->source, ending->name);
+	completion->source = weft_sender_address(port, ending->source, ending->name);
 	if (unlikely(ending->outcome.error || completion->lost))
 		explain(ending);
-	else if (unlikely(transport->attr.caps & FI_SOURCE_ERR) &&
+	else if (unlikely(port->attr.caps & FI_SOURCE_ERR) &&
 		 completion->source == FI_ADDR_NOTAVAIL)
 		name_stranger(ending);
 
@@ -144,7 +144,7 @@ static inline void report(struct ending *ending)
 		weft_sink_push(sink, completion);
 	else
 		weft_sink_skip(sink);
-	weft_count_event(transport, WEFT_EVENT_RECV, ending->counter, ending->outcome.error);
+	weft_count_event(port, WEFT_EVENT_RECV, ending->counter, ending->outcome.error);
 }
 
 void weft_acknowledge_match(const struct weft_arrival *arrival)
@@ -164,10 +164,10 @@ void weft_report_found(const struct weft_arrival *arrival, void *context)
 		.length = arrival->offer.length,
 		.data = eager->data,
 		.tag = eager->tag,
-		.source = weft_sender_address(arrival->transport, arrival->source, arrival->name),
+		.source = weft_sender_address(arrival->port, arrival->source, arrival->name),
 	};
 
-	weft_sink_push(&arrival->transport->sinks[WEFT_RX], &completion);
+	weft_sink_push(&arrival->port->sinks[WEFT_RX], &completion);
 }
 
 static inline void *buffer_of(const struct weft_buffers *buffers)
@@ -187,7 +187,7 @@ static inline void deliver_now(const struct weft_arrival *arrival,
 	size_t length = weft_min(arrival->offer.length, request->length);
 	/* With every field named, the compiler does not clear it first. */
 	struct ending ending = {
-		.transport = arrival->transport,
+		.port = arrival->port,
 		.peer = arrival->peer,
 		.name = arrival->name,
 		.source = arrival->source,
@@ -251,7 +251,7 @@ static void start_pull(struct weft_op *op, const struct weft_arrival *arrival,
 static inline bool prepare(const struct weft_arrival *arrival, size_t room, bool multi,
 			   struct weft_op **op)
 {
-	struct weft_sink *sink = &arrival->transport->sinks[WEFT_RX];
+	struct weft_sink *sink = &arrival->port->sinks[WEFT_RX];
 
 	*op = NULL;
 	if (unlikely(!weft_sink_cover(sink, sink->claims + 1 + multi)))
@@ -307,7 +307,7 @@ void weft_pull_report(struct weft_op *op, struct weft_outcome outcome)
 	const struct weft_request *request = &op->request;
 	struct weft_peer *peer = op->peer;
 	struct ending ending = {
-		.transport = peer->transport,
+		.port = peer->port,
 		.peer = peer,
 		.name = &peer->channel.name,
 		.source = peer->channel.name_id,

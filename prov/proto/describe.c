@@ -64,12 +64,11 @@ void weft_holdings_forget(struct weft_peer *peer)
 }
 
 /* What must be counted here cannot go past this side's CPU unannounced. */
-static uint32_t rights_of(struct weft_transport *transport, struct weft_region *region,
-			  bool atomics)
+static uint32_t rights_of(const struct weft_port *port, struct weft_region *region, bool atomics)
 {
-	bool counts_reads = transport->counters[WEFT_EVENT_REMOTE_READ];
+	bool counts_reads = port->counters[WEFT_EVENT_REMOTE_READ];
 	bool counts_writes =
-		transport->counters[WEFT_EVENT_REMOTE_WRITE] || atomic_load(&region->counter);
+		port->counters[WEFT_EVENT_REMOTE_WRITE] || atomic_load(&region->counter);
 	uint32_t rights = 0;
 
 	if (region->attr.access & FI_REMOTE_READ && !counts_reads)
@@ -81,23 +80,23 @@ static uint32_t rights_of(struct weft_transport *transport, struct weft_region *
 	return rights;
 }
 
-static void describe_to_nic(struct weft_description *description, struct weft_transport *transport,
+static void describe_to_nic(struct weft_description *description, struct weft_port *port,
 			    struct weft_region *region, unsigned int wants)
 {
 	if (!region->pin.handle)
 		return;
 	/* A loan that no borrower could use would only slow everyone down. */
-	if (wants & WEFT_WANT_LOAN && rights_of(transport, region, true) & WEFT_MAY_ADD)
-		weft_region_lend(region, &transport->stats);
+	if (wants & WEFT_WANT_LOAN && rights_of(port, region, true) & WEFT_MAY_ADD)
+		weft_region_lend(region, &port->transport->stats);
 	description->iova = region->pin.iova;
 	description->rkey = region->pin.rkey;
-	description->rights = rights_of(transport, region, atomic_load(&region->loan.active));
+	description->rights = rights_of(port, region, atomic_load(&region->loan.active));
 }
 
-static void describe_to_neighbour(struct weft_description *description,
-				  struct weft_transport *transport, struct weft_region *region)
+static void describe_to_neighbour(struct weft_description *description, struct weft_port *port,
+				  struct weft_region *region)
 {
-	const struct weft_space *space = transport->space;
+	const struct weft_space *space = port->transport->space;
 	enum weft_mapping mapping = weft_region_mapping(region);
 	struct weft_file file = { 0 };
 
@@ -110,7 +109,7 @@ static void describe_to_neighbour(struct weft_description *description,
 	description->iova = (uintptr_t)region->attr.base;
 	/* Only that policy ever takes shared memory from the CPUs. */
 	description->rights =
-		rights_of(transport, region, space->policy != WEFT_ATOMICS_NIC || !space->nic);
+		rights_of(port, region, space->policy != WEFT_ATOMICS_NIC || !space->nic);
 }
 
 void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
@@ -127,10 +126,10 @@ void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 		description.origin = region->attr.origin;
 		description.length = region->attr.length;
 		if (weft_channel_is_neighbour(&peer->channel)) {
-			describe_to_neighbour(&description, transport, region);
+			describe_to_neighbour(&description, peer->port, region);
 			weft_expose(peer);
 		} else {
-			describe_to_nic(&description, transport, region, wants);
+			describe_to_nic(&description, peer->port, region, wants);
 		}
 		weft_count(&transport->stats, descriptions);
 	}
@@ -178,12 +177,12 @@ void weft_withdraw(struct weft_transport *transport, uint64_t key)
 	}
 }
 
-void weft_withdraw_all(struct weft_transport *transport)
+void weft_withdraw_all(struct weft_port *port)
 {
 	struct weft_busy *busy;
 
-	weft_list_for_each(busy, &transport->lent, lent) {
-		if (!busy->told.count)
+	weft_list_for_each(busy, &port->transport->lent, lent) {
+		if (!busy->told.count || busy->peer->port != port)
 			continue;
 		weft_holdings_forget(busy->peer);
 		send_withdrawal(busy->peer, WEFT_EVERY_KEY, 0);

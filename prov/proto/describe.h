@@ -55,7 +55,7 @@ void weft_expose(struct weft_peer *peer);
 /* Answers the flags of an access. */
 void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants);
 void weft_withdraw(struct weft_transport *transport, uint64_t key);
-void weft_withdraw_all(struct weft_transport *transport);
+void weft_withdraw_all(struct weft_port *port);
 void weft_holdings_init(struct weft_transport *transport);
 /* Tells the peer nothing. */
 void weft_holdings_forget(struct weft_peer *peer);

@@ -60,7 +60,7 @@ enum weft_status weft_update_directly(const struct weft_target *target, char *wi
 struct weft_outcome weft_access_directly(struct weft_peer *peer, const struct weft_request *request)
 {
 	struct weft_transport *transport = peer->transport;
-	struct weft_sink *sink = &transport->sinks[WEFT_RX];
+	struct weft_sink *sink = &peer->port->sinks[WEFT_RX];
 	bool atomic = weft_verb_is_atomic(request->verb);
 	bool has_data = request->flags & FI_REMOTE_CQ_DATA && request->verb != WEFT_READ;
 	uint64_t access = weft_access_needed(request->verb, atomic ? request->op : 0);

@@ -8,12 +8,12 @@ int weft_inbox_open(struct weft_inbox **opened)
 
 	if (!inbox)
 		return -FI_ENOMEM;
-	*inbox = (struct weft_inbox){ 0 };
+	*inbox = (struct weft_inbox){ .lock = &inbox->own_lock, .receive_limit = WEFT_RX_SIZE_MAX };
 	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++)
 		weft_matcher_init(&inbox->matchers[i]);
 	weft_pool_init(&inbox->receives, sizeof(struct weft_receive), WEFT_POOL_NO_INDEX);
 	weft_pool_init(&inbox->messages, sizeof(struct weft_kept), WEFT_POOL_NO_INDEX);
-	weft_list_init(&inbox->transports);
+	weft_list_init(&inbox->ports);
 	*opened = inbox;
 	return 0;
 }
@@ -28,13 +28,13 @@ void weft_inbox_close(struct weft_inbox *inbox)
 	free(inbox);
 }
 
-void weft_inbox_join(struct weft_inbox *inbox, struct weft_transport *transport)
+void weft_inbox_join(struct weft_inbox *inbox, struct weft_port *port)
 {
-	transport->inbox = inbox;
-	weft_list_add_tail(&inbox->transports, &transport->inbox_node);
+	port->inbox = inbox;
+	weft_list_add_tail(&inbox->ports, &port->inbox_node);
 }
 
-static void drop_claimed(struct weft_inbox *inbox, struct weft_transport *transport)
+static void drop_claimed(struct weft_inbox *inbox, struct weft_port *port)
 {
 	struct weft_map_slot *slot;
 	size_t index = 0;
@@ -44,29 +44,29 @@ static void drop_claimed(struct weft_inbox *inbox, struct weft_transport *transp
 		struct weft_kept *kept = slot->value;
 
 		index = (size_t)(slot - inbox->claimed.slots);
-		if (kept->arrival.transport == transport)
+		if (kept->arrival.port == port)
 			weft_kept_free(inbox, weft_map_remove(&inbox->claimed, slot->key));
 		else
 			index++;
 	}
 }
 
-void weft_inbox_leave(struct weft_transport *transport)
+void weft_inbox_leave(struct weft_port *port)
 {
-	struct weft_inbox *inbox = transport->inbox;
+	struct weft_inbox *inbox = port->inbox;
 	struct weft_kept *kept, *next;
 
 	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++) {
 		weft_list_for_each_safe(kept, next, &inbox->matchers[i].unmatched,
 					unmatched.by_age) {
-			if (kept->arrival.transport != transport)
+			if (kept->arrival.port != port)
 				continue;
 			weft_unmatched_remove(&inbox->matchers[i], &kept->unmatched);
 			weft_kept_free(inbox, kept);
 		}
 	}
-	drop_claimed(inbox, transport);
-	weft_list_remove(&transport->inbox_node);
+	drop_claimed(inbox, port);
+	weft_list_remove(&port->inbox_node);
 }
 
 void weft_receive_free(struct weft_receive *receive)
@@ -109,15 +109,15 @@ void weft_inbox_drop_receives(struct weft_inbox *inbox)
 	}
 }
 
-struct weft_transport *weft_inbox_reporter(struct weft_inbox *inbox)
+struct weft_port *weft_inbox_reporter(struct weft_inbox *inbox)
 {
-	struct weft_transport *transport;
+	struct weft_port *port;
 
-	weft_list_for_each(transport, &inbox->transports, inbox_node) {
-		if (transport->sinks[WEFT_RX].queue)
-			return transport;
+	weft_list_for_each(port, &inbox->ports, inbox_node) {
+		if (port->sinks[WEFT_RX].queue)
+			return port;
 	}
-	return weft_list_first(&inbox->transports, struct weft_transport, inbox_node);
+	return weft_list_first(&inbox->ports, struct weft_port, inbox_node);
 }
 
 static int report_error(struct weft_inbox *inbox, const struct weft_receive_request *request,
@@ -130,16 +130,16 @@ static int report_error(struct weft_inbox *inbox, const struct weft_receive_requ
 		.source = FI_ADDR_NOTAVAIL,
 		.error = outcome.error,
 	};
-	struct weft_transport *transport = weft_inbox_reporter(inbox);
+	struct weft_port *port = weft_inbox_reporter(inbox);
 
-	if (!transport)
+	if (!port)
 		return -FI_ENOCQ;
-	if (!weft_sink_claim(&transport->sinks[WEFT_RX]))
+	if (!weft_sink_claim(&port->sinks[WEFT_RX]))
 		return -FI_ENOMEM;
 	completion.detail = weft_outcome_detail(peer, outcome);
-	weft_sink_push(&transport->sinks[WEFT_RX], &completion);
+	weft_sink_push(&port->sinks[WEFT_RX], &completion);
 	if (outcome.error != FI_ENOMSG)
-		weft_count_event(transport, WEFT_EVENT_RECV, request->counter, true);
+		weft_count_event(port, WEFT_EVENT_RECV, request->counter, true);
 	return 0;
 }
 
@@ -158,8 +158,8 @@ static inline int add_receive(struct weft_inbox *inbox, const struct weft_receiv
 {
 	struct weft_receive *receive;
 
-	if (unlikely(inbox->receive_count >= WEFT_RX_SIZE_MAX))
-		return -FI_EAGAIN;
+	if (unlikely(inbox->receive_count >= inbox->receive_limit))
+		return inbox->receive_limit ? -FI_EAGAIN : -FI_ENOTCONN;
 	receive = weft_pool_get(&inbox->receives);
 	if (unlikely(!receive))
 		return -FI_ENOMEM;
@@ -225,7 +225,7 @@ static int peek(struct weft_inbox *inbox, const struct weft_receive_request *req
 		return report_error(inbox, request, NULL, (struct weft_outcome){ FI_ENOMSG, NULL });
 	if (claims && weft_map_get(&inbox->claimed, key))
 		return -FI_EINVAL;
-	sink = &kept->arrival.transport->sinks[WEFT_RX];
+	sink = &kept->arrival.port->sinks[WEFT_RX];
 	if (!weft_sink_claim(sink))
 		return -FI_ENOMEM;
 	if (claims && weft_map_put(&inbox->claimed, key, kept)) {
@@ -251,7 +251,7 @@ static int take_claimed(struct weft_inbox *inbox, const struct weft_receive_requ
 	if (!kept)
 		return -FI_EINVAL;
 	if (request->flags & FI_DISCARD) {
-		if (!weft_sink_claim(&kept->arrival.transport->sinks[WEFT_RX]))
+		if (!weft_sink_claim(&kept->arrival.port->sinks[WEFT_RX]))
 			return -FI_ENOMEM;
 		weft_report_found(&kept->arrival, request->context);
 		weft_acknowledge_match(&kept->arrival);
@@ -287,9 +287,9 @@ int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request 
 {
 	int err;
 
-	weft_lock(&inbox->lock);
+	weft_lock(inbox->lock);
 	err = post(inbox, request);
-	weft_unlock(&inbox->lock);
+	weft_unlock(inbox->lock);
 	return err;
 }
 
@@ -297,9 +297,9 @@ size_t weft_inbox_room(struct weft_inbox *inbox)
 {
 	size_t count;
 
-	weft_lock(&inbox->lock);
+	weft_lock(inbox->lock);
 	count = inbox->receive_count;
-	weft_unlock(&inbox->lock);
+	weft_unlock(inbox->lock);
 	return WEFT_RX_SIZE_MAX - count;
 }
 
@@ -322,7 +322,7 @@ int weft_inbox_cancel(struct weft_inbox *inbox, void *context)
 	struct weft_receive *receive;
 	int err = 0;
 
-	weft_lock(&inbox->lock);
+	weft_lock(inbox->lock);
 	receive = find_posted(inbox, context);
 	if (receive && receive->pulls) {
 		/* A buffer that is still being filled is reported when its last pull ends. */
@@ -331,6 +331,6 @@ int weft_inbox_cancel(struct weft_inbox *inbox, void *context)
 	} else if (receive && !weft_receive_fail(receive, NULL, cancelled)) {
 		err = -FI_ENOMEM;
 	}
-	weft_unlock(&inbox->lock);
+	weft_unlock(inbox->lock);
 	return err;
 }

@@ -97,13 +97,13 @@ static inline void fill_transfer(struct weft_offload *offload, struct weft_op *o
 static inline unsigned int last_flags(const struct weft_op *op)
 {
 	const struct weft_request *request = &op->request;
-	bool counted = weft_request_is_counted(op->peer->transport, request);
+	bool counted = weft_request_is_counted(op->peer->port, request);
 
 	if (request->result.count || op->is.announces)
 		return WEFT_AWAITED;
 	if (counted || request->flags & VISIBLE_LEVELS)
 		return WEFT_AWAITED | WEFT_VISIBLE;
-	if (op->pin.handle || weft_sink_wants(&op->peer->transport->sinks[WEFT_TX], request->flags))
+	if (op->pin.handle || weft_sink_wants(&op->peer->port->sinks[WEFT_TX], request->flags))
 		return WEFT_AWAITED;
 	return 0;
 }

@@ -72,8 +72,8 @@ void weft_request_report(struct weft_peer *peer, const struct weft_request *requ
 		[WEFT_SEND] = FI_MSG | FI_SEND,
 		[WEFT_SEND_TAGGED] = FI_TAGGED | FI_SEND,
 	};
-	struct weft_transport *transport = peer->transport;
-	struct weft_sink *sink = &transport->sinks[WEFT_TX];
+	struct weft_port *port = peer->port;
+	struct weft_sink *sink = &port->sinks[WEFT_TX];
 
 	if (unlikely(outcome.error) || weft_sink_wants(sink, request->flags)) {
 		struct weft_completion completion = {
@@ -89,8 +89,7 @@ void weft_request_report(struct weft_peer *peer, const struct weft_request *requ
 	} else {
 		weft_sink_skip(sink);
 	}
-	weft_count_event(transport, weft_verb_event(request->verb), request->counter,
-			 outcome.error);
+	weft_count_event(port, weft_verb_event(request->verb), request->counter, outcome.error);
 }
 
 void weft_op_park(struct weft_op *op)
@@ -99,7 +98,7 @@ void weft_op_park(struct weft_op *op)
 		return;
 	op->is.parked = true;
 	op->peer->busy->active--;
-	op->peer->transport->active--;
+	op->peer->port->active--;
 }
 
 void weft_op_finish(struct weft_op *op, struct weft_outcome outcome)

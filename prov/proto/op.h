@@ -139,10 +139,10 @@ static inline enum weft_event weft_verb_event(enum weft_verb verb)
 	return verb == WEFT_WRITE || verb == WEFT_ATOMIC ? WEFT_EVENT_WRITE : WEFT_EVENT_READ;
 }
 
-static inline bool weft_request_is_counted(const struct weft_transport *transport,
+static inline bool weft_request_is_counted(const struct weft_port *port,
 					   const struct weft_request *request)
 {
-	return request->counter || transport->counters[weft_verb_event(request->verb)];
+	return request->counter || port->counters[weft_verb_event(request->verb)];
 }
 
 static inline void weft_buffers_copy(struct weft_buffers *to, const struct weft_buffers *from)

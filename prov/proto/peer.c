@@ -22,6 +22,7 @@ static struct weft_channel *create(struct weft_hub *hub)
 		return NULL;
 	weft_unpoison(peer, sizeof(*peer));
 	memset(peer, 0, sizeof(*peer));
+	peer->port = &transport_of(hub)->port;
 	peer->busy = (struct weft_busy *)&weft_idle;
 	weft_list_init(&peer->holder);
 	return &peer->channel;
@@ -31,7 +32,7 @@ static void opened(struct weft_channel *channel)
 {
 	struct weft_peer *peer = weft_peer_of(channel);
 
-	if (peer->transport->attr.caps & (FI_MSG | FI_TAGGED))
+	if (peer->port->attr.caps & (FI_MSG | FI_TAGGED))
 		weft_allowance_top_up(peer);
 }
 
@@ -53,12 +54,18 @@ static bool holds(struct weft_hub *hub)
 	return transport_of(hub)->injects_held;
 }
 
+/* A channel's label is the address of its route, if it has one. */
+static uint64_t route_of(const struct weft_peer *peer)
+{
+	return weft_route_key(peer->channel.label, peer->channel.lane);
+}
+
 static void unroute(struct weft_peer *peer)
 {
 	struct weft_map *routes = &peer->transport->routes;
 
-	if (weft_map_get(routes, peer->route) == peer)
-		weft_map_remove(routes, peer->route);
+	if (weft_map_get(routes, route_of(peer)) == peer)
+		weft_map_remove(routes, route_of(peer));
 }
 
 int weft_peer_route(struct weft_transport *transport, const struct weft_request *request,
@@ -83,8 +90,8 @@ int weft_peer_route(struct weft_transport *transport, const struct weft_request 
 	/* A peer has one route, so its loss need not search. Without one it is only slower. */
 	*found = peer = weft_peer_of(channel);
 	unroute(peer);
-	peer->route = weft_route_key(request);
-	weft_map_put_dense(&transport->routes, peer->route, peer);
+	channel->label = (uint32_t)request->address;
+	weft_map_put_dense(&transport->routes, route_of(peer), peer);
 	return 0;
 }
 
@@ -133,7 +140,7 @@ static void lost(struct weft_channel *channel)
 	failed |= fail_all(&peer->busy->again, outcome);
 	failed |= fail_all(&peer->busy->queue, outcome);
 	weft_name_text(&channel->name, name);
-	if (failed && !peer->transport->muted)
+	if (failed && !peer->port->muted)
 		weft_warn(EP_DATA, "lost %s with operations under way: %s", name, channel->cause);
 	else
 		weft_info(EP_CTRL, "done with %s: %s", name, channel->cause);

@@ -15,12 +15,14 @@ struct weft_vigil {
 };
 
 struct weft_inbox {
-	struct weft_lock lock;		 /* the owner lock of all its transports */
+	struct weft_lock *lock; /* the owner lock of all its ports: its own, or a transport's */
+	struct weft_lock own_lock;
 	struct weft_matcher matchers[2]; /* untagged, tagged */
 	struct weft_map claimed;	 /* messages, by the context that claimed them */
 	struct weft_pool receives, messages;
 	size_t receive_count, message_count;
-	struct weft_list transports;
+	size_t receive_limit; /* 0 once its only sender is gone */
+	struct weft_list ports;
 	struct weft_vigil vigil;
 };
 
@@ -36,7 +38,7 @@ struct weft_receive {
 
 /* A message that has arrived. */
 struct weft_arrival {
-	struct weft_transport *transport;
+	struct weft_port *port;
 	struct weft_peer *peer; /* NULL once it is owed nothing, or is lost */
 	const struct weft_name *name;
 	uint64_t source;
@@ -64,13 +66,13 @@ static inline struct weft_matcher *weft_matcher_for(struct weft_inbox *inbox, bo
 }
 
 /* inbox.c */
-void weft_inbox_join(struct weft_inbox *inbox, struct weft_transport *transport);
+void weft_inbox_join(struct weft_inbox *inbox, struct weft_port *port);
 /* Drops the messages that came through it. Later ones are dropped as they arrive. */
-void weft_inbox_leave(struct weft_transport *transport);
+void weft_inbox_leave(struct weft_port *port);
 /* Without completions. */
 void weft_inbox_drop_receives(struct weft_inbox *inbox);
-/* For an entry that concerns no message: the first transport with a queue, else any, else NULL. */
-struct weft_transport *weft_inbox_reporter(struct weft_inbox *inbox);
+/* For an entry that concerns no message: the first port with a queue, else any, else NULL. */
+struct weft_port *weft_inbox_reporter(struct weft_inbox *inbox);
 void weft_receive_free(struct weft_receive *receive);
 /* Ends a multi-receive buffer's matching. */
 void weft_receive_retire(struct weft_receive *receive);
@@ -95,5 +97,5 @@ void weft_report_found(const struct weft_arrival *arrival, void *context);
 void weft_acknowledge_match(const struct weft_arrival *arrival);
 void weft_pull_report(struct weft_op *op, struct weft_outcome outcome);
 /* FI_ADDR_NOTAVAIL unless the endpoint has FI_SOURCE and the sender is in its directory. */
-fi_addr_t weft_sender_address(struct weft_transport *transport, uint64_t source,
+fi_addr_t weft_sender_address(struct weft_port *port, uint64_t source,
 			      const struct weft_name *name);

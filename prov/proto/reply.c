@@ -216,7 +216,7 @@ static enum weft_step_result send_ranges(struct weft_peer *peer, struct reply *r
 				     length);
 	result = send_fragment(peer, reply, target.iov, length, status);
 	if (result == WEFT_LEFT && !status)
-		weft_count_event(peer->transport, WEFT_EVENT_REMOTE_READ, NULL, false);
+		weft_count_event(peer->port, WEFT_EVENT_REMOTE_READ, NULL, false);
 	return result;
 }
 

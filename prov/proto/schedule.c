@@ -22,7 +22,7 @@ enum {
 	FOLLOWERS_MAX = 64
 };
 
-void weft_order_init(struct weft_transport *transport)
+void weft_order_init(struct weft_port *port)
 {
 	/* Sends are always in order among themselves. */
 	static const struct {
@@ -49,9 +49,8 @@ void weft_order_init(struct weft_transport *transport)
 
 	for (size_t i = 0; i < ARRAY_SIZE(rules); i++) {
 		for (enum weft_verb verb = 0; verb < WEFT_VERBS; verb++) {
-			if (transport->attr.order & rules[i].bit &&
-			    rules[i].later & WEFT_VERB_BIT(verb))
-				transport->follows[verb] |= rules[i].earlier;
+			if (port->attr.order & rules[i].bit && rules[i].later & WEFT_VERB_BIT(verb))
+				port->follows[verb] |= rules[i].earlier;
 		}
 	}
 }
@@ -60,7 +59,7 @@ void weft_order_init(struct weft_transport *transport)
 static inline unsigned int ahead(const struct weft_peer *peer, enum weft_verb later,
 				 enum weft_path path)
 {
-	unsigned int follows = peer->transport->follows[later], verbs = 0;
+	unsigned int follows = peer->port->follows[later], verbs = 0;
 
 	if (!follows || !peer->busy->unfinished)
 		return 0;
@@ -72,7 +71,7 @@ static inline unsigned int ahead(const struct weft_peer *peer, enum weft_verb la
 /* Whether it must not pass a message. A send is done here before the peer has handled it. */
 static inline bool behind_messages(const struct weft_peer *peer, enum weft_verb verb)
 {
-	uint64_t sends = peer->transport->follows[verb] & SENDS ? peer->sends : peer->sends_fenced;
+	uint64_t sends = peer->port->follows[verb] & SENDS ? peer->sends : peer->sends_fenced;
 
 	return peer->sends_arrived < sends || ahead(peer, verb, WEFT_PATH_MESSAGE);
 }
@@ -289,7 +288,7 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 		return -FI_ENOMEM;
 	copy_request(&op->request, request);
 	peer->busy->active++;
-	transport->active++;
+	peer->port->active++;
 	weft_list_add_tail(&peer->busy->queue, &op->node);
 
 	if (likely(first))
@@ -303,9 +302,30 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 	return 0;
 }
 
+static inline int post_to(struct weft_port *port, struct weft_peer *peer,
+			  const struct weft_request *request)
+{
+	int err;
+
+	/* The limit is per peer, so that one that is stuck holds up no other. */
+	if (unlikely(peer->busy->active >= port->attr.tx_size) &&
+	    !(request->flags & WEFT_UNLIMITED))
+		return -FI_EAGAIN;
+	if (unlikely(!weft_sink_claim(&port->sinks[WEFT_TX])))
+		return -FI_ENOMEM;
+
+	if (finish_at_once(peer, request))
+		return 0;
+	err = accept_request(peer, request);
+	if (unlikely(err))
+		weft_sink_skip(&port->sinks[WEFT_TX]);
+	return err;
+}
+
 static inline int post(struct weft_transport *transport, const struct weft_request *request)
 {
-	struct weft_peer *peer = weft_map_get(&transport->routes, weft_route_key(request));
+	struct weft_peer *peer =
+		weft_map_get(&transport->routes, weft_route_key(request->address, request->lane));
 	int err;
 
 	if (unlikely(!peer || !peer->channel.listed || request->address >> 48 ||
@@ -314,30 +334,30 @@ static inline int post(struct weft_transport *transport, const struct weft_reque
 		if (err)
 			return err;
 	}
-	/* The limit is per peer, so that one that is stuck holds up no other. */
-	if (unlikely(peer->busy->active >= transport->attr.tx_size) &&
-	    !(request->flags & WEFT_UNLIMITED))
-		return -FI_EAGAIN;
-	if (unlikely(!weft_sink_claim(&transport->sinks[WEFT_TX])))
-		return -FI_ENOMEM;
-
-	if (finish_at_once(peer, request))
-		return 0;
-	err = accept_request(peer, request);
-	if (unlikely(err))
-		weft_sink_skip(&transport->sinks[WEFT_TX]);
-	return err;
+	return post_to(&transport->port, peer, request);
 }
 
-int weft_transport_post(struct weft_transport *transport, const struct weft_request *request)
+static inline int end_post(struct weft_transport *transport, int err)
 {
-	int err;
-
-	weft_lock(transport->hub.lock);
-	err = post(transport, request);
 	weft_unlock(transport->hub.lock);
 	/* A caller that only retries would keep the service thread from the lock. */
 	if (unlikely(err == -FI_EAGAIN))
 		weft_hub_poll(&transport->hub);
 	return err;
+}
+
+/* Each of the two has the whole path inlined. */
+__attribute__((flatten)) int weft_transport_post(struct weft_transport *transport,
+						 const struct weft_request *request)
+{
+	weft_lock(transport->hub.lock);
+	return end_post(transport, post(transport, request));
+}
+
+__attribute__((flatten)) int weft_port_post(struct weft_port *port,
+					    const struct weft_request *request)
+{
+	weft_lock(port->transport->hub.lock);
+	return end_post(port->transport,
+			likely(port->peer) ? post_to(port, port->peer, request) : -FI_ENOTCONN);
 }

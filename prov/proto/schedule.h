@@ -3,7 +3,7 @@
 
 #include "op.h"
 
-void weft_order_init(struct weft_transport *transport);
+void weft_order_init(struct weft_port *port);
 /* These send what they can of a peer's lists, and return whether any of it moved. */
 bool weft_pump_operations(struct weft_peer *peer);
 bool weft_pump_pulls(struct weft_peer *peer);

@@ -25,12 +25,12 @@ static inline struct weft_eager envelope(const struct weft_request *request, uin
 }
 
 /* An answer is asked for only if somebody will learn of it. */
-static inline unsigned int reply_wanted(const struct weft_transport *transport,
+static inline unsigned int reply_wanted(const struct weft_port *port,
 					const struct weft_request *request)
 {
 	if (!(request->flags & (ARRIVAL_LEVELS | FI_MATCH_COMPLETE)) ||
-	    (!weft_sink_wants(&transport->sinks[WEFT_TX], request->flags) &&
-	     !weft_request_is_counted(transport, request)))
+	    (!weft_sink_wants(&port->sinks[WEFT_TX], request->flags) &&
+	     !weft_request_is_counted(port, request)))
 		return 0;
 	return request->flags & FI_MATCH_COMPLETE ? WEFT_REPLY_ON_MATCH : WEFT_REPLY_ON_ARRIVAL;
 }
@@ -52,7 +52,7 @@ static inline bool send_whole(struct weft_peer *peer, const struct weft_request 
 bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *request)
 {
 	if (request->length > weft_min(peer->allowance, weft_channel_max_payload(&peer->channel)) ||
-	    reply_wanted(peer->transport, request) || !send_whole(peer, request, 0, 0))
+	    reply_wanted(peer->port, request) || !send_whole(peer, request, 0, 0))
 		return false;
 	weft_request_report(peer, request, WEFT_SUCCESS);
 	return true;
@@ -60,7 +60,7 @@ bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *reques
 
 static inline enum weft_step_result send_eager(struct weft_op *op)
 {
-	unsigned int reply = reply_wanted(op->peer->transport, &op->request);
+	unsigned int reply = reply_wanted(op->peer->port, &op->request);
 
 	if (!send_whole(op->peer, &op->request, op->id, reply))
 		return WEFT_HELD;

@@ -109,7 +109,7 @@ static inline bool claim_entry(struct weft_sink *sink)
 
 static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fragment)
 {
-	struct weft_sink *sink = &peer->transport->sinks[WEFT_RX];
+	struct weft_sink *sink = &peer->port->sinks[WEFT_RX];
 	bool atomic = weft_verb_is_atomic(fragment->verb);
 	uint64_t access = weft_access_needed(fragment->verb, atomic ? fragment->update.op : 0);
 	struct weft_target target;

@@ -105,7 +105,7 @@ static inline void count_regions(const struct weft_target *target)
 void weft_target_report(const struct weft_target *target, struct weft_peer *peer,
 			enum weft_verb verb, uint64_t access, const uint64_t *data)
 {
-	struct weft_transport *transport = target->transport;
+	struct weft_port *port = peer->port;
 	bool writes = weft_verb_event(verb) == WEFT_EVENT_WRITE;
 
 	if (data) {
@@ -113,16 +113,16 @@ void weft_target_report(const struct weft_target *target, struct weft_peer *peer
 			.flags = FI_REMOTE_CQ_DATA | (writes ? FI_REMOTE_WRITE : FI_REMOTE_READ) |
 				 (weft_verb_is_atomic(verb) ? FI_ATOMIC : FI_RMA),
 			.data = *data,
-			.source = weft_sender_address(transport, peer->channel.name_id,
+			.source = weft_sender_address(port, peer->channel.name_id,
 						      &peer->channel.name),
 		};
 
 		for (size_t i = 0; i < target->count; i++)
 			completion.length += target->iov[i].iov_len;
-		weft_sink_push(&transport->sinks[WEFT_RX], &completion);
+		weft_sink_push(&port->sinks[WEFT_RX], &completion);
 	}
 	if (access & FI_REMOTE_WRITE)
 		count_regions(target);
-	weft_count_event(transport, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, NULL,
+	weft_count_event(port, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, NULL,
 			 false);
 }

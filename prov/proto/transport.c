@@ -23,10 +23,8 @@ int weft_transport_open(struct weft_space *space, const struct weft_transport_at
 
 	if (!transport)
 		return -FI_ENOMEM;
-	*transport = (struct weft_transport){ .space = space,
-					      .attr = *attr,
-					      .budget = space->unexpected_limit };
-	weft_order_init(transport);
+	*transport = (struct weft_transport){ .space = space, .budget = space->unexpected_limit };
+	weft_port_init(&transport->port, transport, &attr->port);
 	weft_pool_init(&transport->ops, sizeof(struct weft_op), offsetof(struct weft_op, id));
 	weft_pool_init(&transport->copies, (size_t)2 * WEFT_INJECT_MAX, WEFT_POOL_NO_INDEX);
 	weft_replies_init(&transport->replies);
@@ -41,8 +39,8 @@ int weft_transport_open(struct weft_space *space, const struct weft_transport_at
 	if (err)
 		goto free_transport;
 	hub_attr.stats = &transport->stats;
-	hub_attr.lock = &transport->own_inbox->lock;
-	weft_inbox_join(transport->own_inbox, transport);
+	hub_attr.lock = transport->own_inbox->lock;
+	weft_inbox_join(transport->own_inbox, &transport->port);
 	err = weft_hub_open(&transport->hub, &hub_attr);
 	if (err)
 		goto close_inbox;
@@ -81,19 +79,19 @@ void weft_transport_permit_shared_memory(struct weft_transport *transport, bool 
 	weft_unlock(transport->hub.lock);
 }
 
-struct weft_inbox *weft_transport_inbox(struct weft_transport *transport)
+struct weft_port *weft_transport_port(struct weft_transport *transport)
 {
-	return transport->inbox;
+	return &transport->port;
 }
 
 /* A match may concern any of an inbox's transports, so they all take its lock for their own. */
 void weft_transport_share_inbox(struct weft_transport *transport, struct weft_inbox *inbox)
 {
-	weft_lock(&inbox->lock);
-	weft_inbox_leave(transport);
-	weft_inbox_join(inbox, transport);
-	transport->hub.lock = &inbox->lock;
-	weft_unlock(&inbox->lock);
+	weft_lock(inbox->lock);
+	weft_inbox_leave(&transport->port);
+	weft_inbox_join(inbox, &transport->port);
+	transport->hub.lock = inbox->lock;
+	weft_unlock(inbox->lock);
 }
 
 static bool has_left(struct weft_transport *transport)
@@ -118,10 +116,7 @@ static void linger(struct weft_transport *transport)
 	unsigned int rounds = 0;
 
 	weft_lock(transport->hub.lock);
-	transport->muted = true;
-	weft_inbox_leave(transport);
-	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
-		weft_sink_bind(&transport->sinks[side], NULL, false);
+	weft_port_mute(&transport->port);
 	while (!has_left(transport)) {
 		if (weft_now() > deadline) {
 			weft_warn(EP_CTRL, "closing with data that a peer has not taken");
@@ -228,65 +223,6 @@ void weft_transport_close(struct weft_transport *transport)
 	weft_map_clear(&transport->departed);
 	free(transport->results);
 	free(transport);
-}
-
-void weft_transport_bind_queue(struct weft_transport *transport, enum weft_side side,
-			       struct weft_queue *queue, bool selective)
-{
-	weft_lock(transport->hub.lock);
-	weft_sink_bind(&transport->sinks[side], queue, selective);
-	weft_unlock(transport->hub.lock);
-}
-
-void weft_transport_bind_counter(struct weft_transport *transport, enum weft_event event,
-				 struct weft_counter *counter)
-{
-	weft_lock(transport->hub.lock);
-	transport->counters[event] = counter;
-	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE)) {
-		weft_withdraw_all(transport);
-		weft_await_releases(transport);
-	}
-	weft_unlock(transport->hub.lock);
-}
-
-int weft_transport_claim(struct weft_transport *transport, enum weft_side side)
-{
-	bool claimed;
-
-	weft_lock(transport->hub.lock);
-	claimed = weft_sink_claim(&transport->sinks[side]);
-	weft_unlock(transport->hub.lock);
-	return claimed ? 0 : -FI_ENOMEM;
-}
-
-void weft_transport_unclaim(struct weft_transport *transport, enum weft_side side)
-{
-	weft_lock(transport->hub.lock);
-	weft_sink_skip(&transport->sinks[side]);
-	weft_unlock(transport->hub.lock);
-}
-
-void weft_transport_report(struct weft_transport *transport, enum weft_side side, void *context,
-			   uint64_t flags, int error)
-{
-	struct weft_completion completion = {
-		.context = context, .flags = flags, .source = FI_ADDR_NOTAVAIL, .error = error
-	};
-
-	weft_lock(transport->hub.lock);
-	weft_sink_push(&transport->sinks[side], &completion);
-	weft_unlock(transport->hub.lock);
-}
-
-size_t weft_transport_room(struct weft_transport *transport)
-{
-	size_t active;
-
-	weft_lock(transport->hub.lock);
-	active = transport->active;
-	weft_unlock(transport->hub.lock);
-	return transport->attr.tx_size - weft_min(active, transport->attr.tx_size);
 }
 
 void weft_transport_progress(struct weft_transport *transport)

@@ -8,11 +8,11 @@ enum {
 
 static void schedule(struct weft_inbox *inbox, uint64_t due)
 {
-	struct weft_transport *transport;
+	struct weft_port *port;
 
 	inbox->vigil.due = due;
-	weft_list_for_each(transport, &inbox->transports, inbox_node)
-		weft_hub_remind(&transport->hub, due);
+	weft_list_for_each(port, &inbox->ports, inbox_node)
+		weft_hub_remind(&port->transport->hub, due);
 }
 
 static uint64_t next_round(const struct weft_transport *transport)
@@ -23,9 +23,9 @@ static uint64_t next_round(const struct weft_transport *transport)
 /* A shared inbox with no transport yet makes its first round when one starts. */
 void weft_vigil_start(struct weft_inbox *inbox)
 {
-	struct weft_transport *first = weft_inbox_reporter(inbox);
+	struct weft_port *first = weft_inbox_reporter(inbox);
 
-	schedule(inbox, first ? next_round(first) : 1);
+	schedule(inbox, first ? next_round(first->transport) : 1);
 }
 
 static void await(struct weft_channel *channel, uint8_t round)
@@ -37,10 +37,10 @@ static void await(struct weft_channel *channel, uint8_t round)
 
 static bool await_sender(struct weft_inbox *inbox, uint64_t source)
 {
-	struct weft_transport *transport;
+	struct weft_port *port;
 
-	weft_list_for_each(transport, &inbox->transports, inbox_node) {
-		struct weft_channel *channel = weft_hub_find(&transport->hub, source, 0);
+	weft_list_for_each(port, &inbox->ports, inbox_node) {
+		struct weft_channel *channel = weft_hub_find(&port->transport->hub, source, 0);
 
 		if (channel) {
 			await(channel, inbox->vigil.round);
@@ -53,11 +53,13 @@ static bool await_sender(struct weft_inbox *inbox, uint64_t source)
 /* The receive's address may have been removed since, and then nobody can be asked. */
 static void call_sender(struct weft_inbox *inbox, const struct weft_receive_request *request)
 {
-	struct weft_transport *transport;
+	struct weft_port *port;
 	struct weft_name name;
 
-	weft_list_for_each(transport, &inbox->transports, inbox_node) {
-		if (transport->hub.listener && !transport->hub.closing &&
+	weft_list_for_each(port, &inbox->ports, inbox_node) {
+		struct weft_transport *transport = port->transport;
+
+		if (transport->directory && transport->hub.listener && !transport->hub.closing &&
 		    !weft_directory_get(transport->directory, request->source_index, &name) &&
 		    weft_name_id(&name) == request->source) {
 			weft_hub_enquire(&transport->hub, &name);
@@ -87,9 +89,9 @@ static bool make_round(struct weft_inbox *inbox)
 
 void weft_vigil_tick(struct weft_transport *transport)
 {
-	struct weft_inbox *inbox = transport->inbox;
+	struct weft_inbox *inbox = transport->port.inbox;
 
-	if (!inbox->vigil.due || transport->muted)
+	if (!inbox->vigil.due || transport->port.muted)
 		return;
 	if (weft_now() < inbox->vigil.due)
 		weft_hub_remind(&transport->hub, inbox->vigil.due);
@@ -124,12 +126,12 @@ static bool has_run(struct weft_peer *peer)
  */
 static bool is_still_heard(struct weft_inbox *inbox, uint64_t source)
 {
-	struct weft_transport *transport;
+	struct weft_port *port;
 	struct weft_channel *channel, *next;
 	bool heard = false;
 
-	weft_list_for_each(transport, &inbox->transports, inbox_node) {
-		weft_list_for_each_safe(channel, next, &transport->hub.channels, node) {
+	weft_list_for_each(port, &inbox->ports, inbox_node) {
+		weft_list_for_each_safe(channel, next, &port->transport->hub.channels, node) {
 			if (channel->name_id != source || (!channel->opened && !channel->remote_id))
 				continue;
 			await(channel, WEFT_EVERY_ROUND);
@@ -143,11 +145,11 @@ void weft_vigil_peer_lost(struct weft_peer *peer)
 {
 	const struct weft_channel *channel = &peer->channel;
 	struct weft_outcome outcome = { channel->error, channel->cause };
-	struct weft_inbox *inbox = peer->transport->inbox;
+	struct weft_inbox *inbox = peer->port->inbox;
 	struct weft_receive *receive, *next;
 	bool first = true;
 
-	if (peer->transport->muted || !has_run(peer) || !inbox->vigil.due)
+	if (peer->port->muted || !has_run(peer) || !inbox->vigil.due)
 		return;
 	if (!weft_channel_lost_endpoint(channel)) {
 		if (channel->opened)

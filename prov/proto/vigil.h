@@ -21,7 +21,7 @@ void weft_vigil_peer_lost(struct weft_peer *peer);
 
 static inline bool weft_peer_is_awaited(const struct weft_peer *peer)
 {
-	const struct weft_vigil *vigil = &peer->transport->inbox->vigil;
+	const struct weft_vigil *vigil = &peer->port->inbox->vigil;
 
 	return vigil->due &&
 	       (peer->awaited_in == vigil->round || peer->awaited_in == WEFT_EVERY_ROUND);

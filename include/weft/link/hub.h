@@ -51,7 +51,9 @@ struct weft_channel {
 	uint64_t name_id;
 	struct weft_list node;
 	struct weft_handshake *handshake;
-	uint64_t id, remote_id, remote_incarnation;
+	uint64_t id, remote_id;
+	uint32_t remote_incarnation; /* its low half */
+	uint32_t label;		     /* the owner's, in what would be padding */
 };
 
 /* The sharing of queue pairs among more peers than may have one. */

@@ -18,8 +18,6 @@ void weft_inbox_close(struct weft_inbox *inbox);
 
 /* Before the start. */
 void weft_transport_share_inbox(struct weft_transport *transport, struct weft_inbox *inbox);
-/* Its own, or the shared one; usable before the start. */
-struct weft_inbox *weft_transport_inbox(struct weft_transport *transport);
 
 int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request *request);
 size_t weft_inbox_room(struct weft_inbox *inbox);

@@ -113,7 +113,8 @@ static enum weft_step_kind find_new(struct weft_handshake *handshake)
 	}
 
 	/* A second channel to a known peer serves only that peer's calls, unless it has restarted. */
-	restarted = known && known->remote_id && known->remote_incarnation != offer->incarnation;
+	restarted = known && known->remote_id &&
+		    known->remote_incarnation != (uint32_t)offer->incarnation;
 	channel = weft_channel_create(hub, &offer->name, offer->from_lane);
 	if (!channel)
 		return WEFT_STEP_CROSSED;

@@ -147,7 +147,7 @@ int weft_handshake_join(struct weft_handshake *handshake)
 	if (err)
 		return err;
 	channel->remote_id = step->from_channel;
-	channel->remote_incarnation = step->incarnation;
+	channel->remote_incarnation = (uint32_t)step->incarnation;
 	channel->has_siblings = step->lanes > 1;
 	channel->epoch = (uint32_t)weft_max(channel->epoch, step->epoch) + 1;
 	handshake->capped |= !!(step->flags & WEFT_STEP_CAPPED);

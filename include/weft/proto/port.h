@@ -1,0 +1,61 @@
+/*
+ * An endpoint's place on a transport: its attributes, its inbox, and the queues and counters that
+ * hear of its operations. Every peer belongs to one.
+ *
+ * Locking: these take the transport's owner lock.
+ */
+#pragma once
+
+#include <weft/base/compiler.h>
+#include <weft/proto/request.h>
+
+struct weft_counter;
+struct weft_inbox;
+struct weft_port;
+struct weft_queue;
+
+struct weft_port_attr {
+	uint64_t caps;	/* the endpoint's; FI_RMA_EVENT, FI_SOURCE and FI_SOURCE_ERR matter */
+	uint64_t order; /* tx_attr->msg_order */
+	size_t tx_size;
+};
+
+enum weft_side {
+	WEFT_TX,
+	WEFT_RX,
+	WEFT_SIDES,
+};
+
+enum weft_event {
+	WEFT_EVENT_SEND,
+	WEFT_EVENT_RECV,
+	WEFT_EVENT_READ,
+	WEFT_EVENT_WRITE,
+	WEFT_EVENT_REMOTE_READ,
+	WEFT_EVENT_REMOTE_WRITE,
+	WEFT_EVENTS,
+};
+
+/*
+ * Before or after the start. Binding NULL unbinds: the old one is not touched again. The caller
+ * attaches the transport to the queue's or counter's wait.
+ */
+void weft_port_bind_queue(struct weft_port *port, enum weft_side side, struct weft_queue *queue,
+			  bool selective);
+void weft_port_bind_counter(struct weft_port *port, enum weft_event event,
+			    struct weft_counter *counter);
+/* Its own, or the shared one; usable before the start. */
+struct weft_inbox *weft_port_inbox(struct weft_port *port);
+
+/* To the port's one peer. 0, -FI_EAGAIN, -FI_ENOMEM, or -FI_ENOTCONN without one. */
+int weft_port_post(struct weft_port *port, const struct weft_request *request);
+size_t weft_port_room(struct weft_port *port);
+/* Keeps room for one report, which may be needed when memory has run out. A report uses it up. */
+int weft_port_claim(struct weft_port *port, enum weft_side side);
+void weft_port_unclaim(struct weft_port *port, enum weft_side side);
+/*
+ * An error entry, with a positive error, for a triggered operation that was cancelled or could not
+ * be posted. It counts nothing: the caller does.
+ */
+void weft_port_report(struct weft_port *port, enum weft_side side, void *context, uint64_t flags,
+		      int error);

@@ -1,0 +1,83 @@
+/* Binding a port, and reporting through it. */
+#include "describe.h"
+#include "receive.h"
+#include "schedule.h"
+
+void weft_port_init(struct weft_port *port, struct weft_transport *transport,
+		    const struct weft_port_attr *attr)
+{
+	*port = (struct weft_port){ .transport = transport, .attr = *attr };
+	weft_order_init(port);
+}
+
+void weft_port_mute(struct weft_port *port)
+{
+	port->muted = true;
+	weft_inbox_leave(port);
+	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
+		weft_sink_bind(&port->sinks[side], NULL, false);
+}
+
+struct weft_inbox *weft_port_inbox(struct weft_port *port)
+{
+	return port->inbox;
+}
+
+void weft_port_bind_queue(struct weft_port *port, enum weft_side side, struct weft_queue *queue,
+			  bool selective)
+{
+	weft_lock(port->transport->hub.lock);
+	weft_sink_bind(&port->sinks[side], queue, selective);
+	weft_unlock(port->transport->hub.lock);
+}
+
+void weft_port_bind_counter(struct weft_port *port, enum weft_event event,
+			    struct weft_counter *counter)
+{
+	weft_lock(port->transport->hub.lock);
+	port->counters[event] = counter;
+	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE)) {
+		weft_withdraw_all(port);
+		weft_await_releases(port->transport);
+	}
+	weft_unlock(port->transport->hub.lock);
+}
+
+int weft_port_claim(struct weft_port *port, enum weft_side side)
+{
+	bool claimed;
+
+	weft_lock(port->transport->hub.lock);
+	claimed = weft_sink_claim(&port->sinks[side]);
+	weft_unlock(port->transport->hub.lock);
+	return claimed ? 0 : -FI_ENOMEM;
+}
+
+void weft_port_unclaim(struct weft_port *port, enum weft_side side)
+{
+	weft_lock(port->transport->hub.lock);
+	weft_sink_skip(&port->sinks[side]);
+	weft_unlock(port->transport->hub.lock);
+}
+
+void weft_port_report(struct weft_port *port, enum weft_side side, void *context, uint64_t flags,
+		      int error)
+{
+	struct weft_completion completion = {
+		.context = context, .flags = flags, .source = FI_ADDR_NOTAVAIL, .error = error
+	};
+
+	weft_lock(port->transport->hub.lock);
+	weft_sink_push(&port->sinks[side], &completion);
+	weft_unlock(port->transport->hub.lock);
+}
+
+size_t weft_port_room(struct weft_port *port)
+{
+	size_t active;
+
+	weft_lock(port->transport->hub.lock);
+	active = port->active;
+	weft_unlock(port->transport->hub.lock);
+	return port->attr.tx_size - weft_min(active, port->attr.tx_size);
+}
