@@ -1,4 +1,4 @@
-/* What weft offers beyond the libfabric API: its counters. */
+/* What weft offers beyond the libfabric API: its counters, and a survey of the host. */
 #ifndef FI_EXT_WEFT_H
 #define FI_EXT_WEFT_H
 
@@ -20,6 +20,22 @@ struct fi_weft_domain_ops {
 	int (*counter)(struct fid_domain *domain, const char *name, uint64_t *value);
 	/* Lists the names from index 0; NULL follows the last. */
 	const char *(*counter_name)(size_t index);
+};
+
+/*
+ * fi_open_ops(&fabric->fid, FI_WEFT_FABRIC_OPS, 0, (void **)&ops, NULL)
+ *
+ * fi_fabric opens weft's fabric by the name and prov_name "weft", even when fi_getinfo finds nothing.
+ */
+#define FI_WEFT_FABRIC_OPS "weft_fabric_ops"
+
+struct fi_weft_fabric_ops {
+	size_t size;
+	/*
+	 * Says what weft makes of this host and of the settings, and why: one JSON object, which the
+	 * caller must free(). weft(1) lists its members. It opens each verbs port for a moment.
+	 */
+	int (*survey)(struct fid_fabric *fabric, char **json);
 };
 
 #ifdef __cplusplus

@@ -26,6 +26,8 @@ prov_libweft_la_SOURCES += \
 	prov/api/info_check.c \
 	prov/api/info_offer.c \
 	prov/api/info_offer.h \
+	prov/api/json.c \
+	prov/api/json.h \
 	prov/api/lane.c \
 	prov/api/lane.h \
 	prov/api/mr.c \
@@ -41,5 +43,7 @@ prov_libweft_la_SOURCES += \
 	prov/api/report.c \
 	prov/api/report.h \
 	prov/api/rma.c \
+	prov/api/survey.c \
+	prov/api/survey.h \
 	prov/api/waiting.c \
 	prov/api/waiting.h

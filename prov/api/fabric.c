@@ -4,6 +4,7 @@
 #include "api/domain.h"
 #include "api/eq.h"
 #include "api/info.h"
+#include "api/survey.h"
 #include "api/waiting.h"
 
 static int fabric_close(struct fid *fid)
@@ -29,7 +30,7 @@ static int no_passive_ep(struct fid_fabric *fabric, struct fi_info *info, struct
 }
 
 static struct fi_ops fid_ops =
-	WEFT_FID_OPS(fabric_close, weft_no_bind, weft_no_control, weft_no_ops_open);
+	WEFT_FID_OPS(fabric_close, weft_no_bind, weft_no_control, weft_survey_ops_open);
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),

@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <rdma/fi_ext_weft.h>
 #include <weft/base/log.h>
+#include "api/json.h"
 #include "api/report.h"
 
 static pthread_mutex_t unreported_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -24,21 +25,6 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(NULL, NULL, forget_in_child);
 }
 
-/* Names need not be UTF-8, so bytes past ASCII are escaped too. */
-static void print_string(FILE *stream, const char *text)
-{
-	fputc('"', stream);
-	for (const unsigned char *byte = (const unsigned char *)text; *byte; byte++) {
-		if (*byte == '"' || *byte == '\\')
-			fprintf(stream, "\\%c", *byte);
-		else if (*byte < ' ' || *byte > '~')
-			fprintf(stream, "\\u%04x", *byte);
-		else
-			fputc(*byte, stream);
-	}
-	fputc('"', stream);
-}
-
 static void print_line(FILE *stream, struct weft_domain *domain)
 {
 	char host[HOST_NAME_MAX + 1] = "";
@@ -48,9 +34,9 @@ static void print_line(FILE *stream, struct weft_domain *domain)
 	weft_space_stats(domain->space, &stats);
 
 	fputs("{\"host\":", stream);
-	print_string(stream, host);
+	weft_json_string(stream, host);
 	fprintf(stream, ",\"pid\":%ld,\"domain\":", (long)getpid());
-	print_string(stream, domain->site.name);
+	weft_json_string(stream, domain->site.name);
 	for (size_t i = 0; weft_stat_name(i); i++)
 		fprintf(stream, ",\"%s\":%" PRIu64, weft_stat_name(i),
 			load_relaxed(&stats.value[i]));

@@ -8,6 +8,7 @@
 #include <weft/base/settings.h>
 
 #define PREFIX "FI_WEFT_"
+#define HIDDEN "(hidden)"
 #define SPACES " \t\r\n"
 #define LINK_SEPARATORS "," SPACES
 #define UNEXPECTED_LIMIT_DEFAULT ((size_t)64 << 20)
@@ -23,10 +24,33 @@ struct setting {
 	const char *name, *purpose, *takes;
 	/* The text is not empty, and has no spaces around it. */
 	bool (*parse)(const char *text, struct weft_settings *settings);
+	/* Leaves the text empty if there is no value. It has room for PATH_MAX bytes. */
+	void (*show)(const struct weft_settings *settings, char *text);
 	bool secret;
 };
 
 static const char *const link_names[WEFT_LINK_KINDS] = { "self", "shm", "rc", "ud", "tcp" };
+
+static const char *const atomics_words[] = {
+	[WEFT_ATOMICS_AUTO] = "auto",
+	[WEFT_ATOMICS_CPU] = "cpu",
+	[WEFT_ATOMICS_NIC] = "nic",
+};
+
+static const char *const copy_words[] = {
+	[WEFT_SINGLE_COPY_AUTO] = "auto",
+	[WEFT_SINGLE_COPY_OFF] = "off",
+	[WEFT_SINGLE_COPY_OPEN] = "open",
+};
+
+static const struct weft_settings defaults = {
+	.links = WEFT_LINK_BIT(WEFT_LINK_KINDS) - 1,
+	.unexpected_limit = UNEXPECTED_LIMIT_DEFAULT,
+	.timeout = TIMEOUT_DEFAULT,
+	.max_qps = MAX_QPS_DEFAULT,
+	.gid_index = WEFT_UNSET,
+	.pkey = WEFT_UNSET,
+};
 
 const char *weft_link_name(enum weft_link_kind kind)
 {
@@ -98,12 +122,7 @@ static bool parse_iface(const char *text, struct weft_settings *settings)
 
 static bool parse_atomics(const char *text, struct weft_settings *settings)
 {
-	static const char *const words[] = {
-		[WEFT_ATOMICS_AUTO] = "auto",
-		[WEFT_ATOMICS_CPU] = "cpu",
-		[WEFT_ATOMICS_NIC] = "nic",
-	};
-	int policy = find_word(text, strlen(text), words, ARRAY_SIZE(words));
+	int policy = find_word(text, strlen(text), atomics_words, ARRAY_SIZE(atomics_words));
 
 	if (policy < 0)
 		return false;
@@ -113,12 +132,7 @@ static bool parse_atomics(const char *text, struct weft_settings *settings)
 
 static bool parse_single_copy(const char *text, struct weft_settings *settings)
 {
-	static const char *const words[] = {
-		[WEFT_SINGLE_COPY_AUTO] = "auto",
-		[WEFT_SINGLE_COPY_OFF] = "off",
-		[WEFT_SINGLE_COPY_OPEN] = "open",
-	};
-	int choice = find_word(text, strlen(text), words, ARRAY_SIZE(words));
+	int choice = find_word(text, strlen(text), copy_words, ARRAY_SIZE(copy_words));
 
 	if (choice < 0)
 		return false;
@@ -227,38 +241,72 @@ static bool parse_max_qps(const char *text, struct weft_settings *settings)
 	return parse_number(text, MAX_QPS_MAX, &settings->max_qps);
 }
 
+static void show_links(const struct weft_settings *settings, char *text)
+{
+	int used = 0;
+
+	for (int kind = 0; kind < WEFT_LINK_KINDS; kind++) {
+		if (settings->links & WEFT_LINK_BIT(kind))
+			used += snprintf(text + used, (size_t)(PATH_MAX - used), "%s%s",
+					 used ? "," : "", link_names[kind]);
+	}
+}
+
+#define SHOW(name, has_value, format, value)                                      \
+	static void show_##name(const struct weft_settings *settings, char *text) \
+	{                                                                         \
+		if (has_value)                                                    \
+			snprintf(text, PATH_MAX, format, value);                  \
+	}
+
+SHOW(iface, true, "%s", settings->iface)
+SHOW(atomics, true, "%s", atomics_words[settings->atomics])
+SHOW(progress, true, "%s", settings->background_progress ? "auto" : "default")
+SHOW(single_copy, true, "%s", copy_words[settings->single_copy])
+SHOW(key, settings->key[0], "%s", HIDDEN)
+SHOW(stats, true, "%s", settings->stats_path)
+SHOW(gid_index, settings->gid_index != WEFT_UNSET, "%d", settings->gid_index)
+SHOW(pkey, settings->pkey != WEFT_UNSET, "0x%04x", settings->pkey)
+SHOW(service_level, true, "%d", settings->service_level)
+SHOW(traffic_class, true, "%d", settings->traffic_class)
+SHOW(unexpected_limit, true, "%zu", settings->unexpected_limit)
+SHOW(timeout, true, "%jums", (uintmax_t)(settings->timeout / WEFT_MILLISECOND))
+SHOW(max_qps, true, "%d", settings->max_qps)
+
 static const struct setting table[] = {
 	{ "links", "The links that may be used (default: all)",
-	  "a list out of self, shm, rc, ud and tcp", parse_links, false },
+	  "a list out of self, shm, rc, ud and tcp", parse_links, show_links, false },
 	{ "iface",
 	  "Where endpoints listen (default: the verbs port's interface, else the default route's, else loopback)",
-	  "the name of a network interface, of at most 15 bytes", parse_iface, false },
+	  "the name of a network interface, of at most 15 bytes", parse_iface, show_iface, false },
 	{ "atomics", "Whether the target's CPU or its NIC arbitrates atomics (default: auto)",
-	  "auto, cpu or nic", parse_atomics, false },
+	  "auto, cpu or nic", parse_atomics, show_atomics, false },
 	{ "progress", "auto moves data in the background even under FI_PROGRESS_MANUAL",
-	  "auto or default", parse_progress, false },
+	  "auto or default", parse_progress, show_progress, false },
 	{ "single_copy",
 	  "Whether neighbours copy large transfers once; open lets the user's other processes ptrace this one (default: auto)",
-	  "auto, off or open", parse_single_copy, false },
+	  "auto, off or open", parse_single_copy, show_single_copy, false },
 	{ "key", "The job's secret, where the consumer gives no auth_key",
-	  "text of at most 256 bytes", parse_key, true },
+	  "text of at most 256 bytes", parse_key, show_key, true },
 	{ "stats", "Where each domain appends its counters, as one line of JSON",
-	  "a path shorter than PATH_MAX", parse_stats, false },
+	  "a path shorter than PATH_MAX", parse_stats, show_stats, false },
 	{ "gid_index", "The GID to use (default: the port's best)", "a number from 0 to 255",
-	  parse_gid_index, false },
+	  parse_gid_index, show_gid_index, false },
 	{ "pkey", "The partition to use (default: the first with full membership)",
-	  "a partition key from 0x0001 to 0xffff, other than 0x8000", parse_pkey, false },
+	  "a partition key from 0x0001 to 0xffff, other than 0x8000", parse_pkey, show_pkey,
+	  false },
 	{ "service_level", "The service level of verbs traffic (default: 0)",
-	  "a number from 0 to 15", parse_service_level, false },
+	  "a number from 0 to 15", parse_service_level, show_service_level, false },
 	{ "traffic_class", "The traffic class of verbs traffic (default: 0)",
-	  "a number from 0 to 255", parse_traffic_class, false },
+	  "a number from 0 to 255", parse_traffic_class, show_traffic_class, false },
 	{ "unexpected_limit",
 	  "The payload that an endpoint keeps for unmatched messages (default: 64MiB)",
-	  "a whole size such as 65536, 64K or 64MiB", parse_unexpected_limit, false },
+	  "a whole size such as 65536, 64K or 64MiB", parse_unexpected_limit, show_unexpected_limit,
+	  false },
 	{ "timeout", "How soon a peer that is cut off is given up (default: 10s)",
-	  "a time from 2s to 24h, such as 30, 2.5s or 5min", parse_timeout, false },
+	  "a time from 2s to 24h, such as 30, 2.5s or 5min", parse_timeout, show_timeout, false },
 	{ "max_qps", "The rc queue pairs that an endpoint or context may have (default: 1024)",
-	  "a number from 0 to 16777216", parse_max_qps, false },
+	  "a number from 0 to 16777216", parse_max_qps, show_max_qps, false },
 };
 
 void weft_settings_define(void)
@@ -297,11 +345,12 @@ static bool parse_trimmed(const struct setting *setting, const char *value,
 	return !length || setting->parse(text, settings);
 }
 
-static bool read_one(const struct setting *setting, struct weft_settings *settings)
+/* NULL if it is not set. */
+static const char *look_up(const struct setting *setting, char variable[WEFT_VARIABLE_MAX])
 {
-	char variable[64], *value = NULL;
+	char *value = NULL;
 
-	snprintf(variable, sizeof(variable), PREFIX "%s", setting->name);
+	snprintf(variable, WEFT_VARIABLE_MAX, PREFIX "%s", setting->name);
 	for (char *letter = variable; *letter; letter++)
 		*letter = (char)toupper((unsigned char)*letter);
 
@@ -310,6 +359,14 @@ static bool read_one(const struct setting *setting, struct weft_settings *settin
 		value = getenv(variable);
 	else
 		fi_param_get_str(&weft_provider, setting->name, &value);
+	return value;
+}
+
+static bool read_one(const struct setting *setting, struct weft_settings *settings)
+{
+	char variable[WEFT_VARIABLE_MAX];
+	const char *value = look_up(setting, variable);
+
 	if (!value || parse_trimmed(setting, value, settings))
 		return true;
 	complain(setting, variable, value);
@@ -320,17 +377,30 @@ int weft_settings_read(struct weft_settings *settings)
 {
 	int err = 0;
 
-	*settings = (struct weft_settings){
-		.links = WEFT_LINK_BIT(WEFT_LINK_KINDS) - 1,
-		.unexpected_limit = UNEXPECTED_LIMIT_DEFAULT,
-		.timeout = TIMEOUT_DEFAULT,
-		.max_qps = MAX_QPS_DEFAULT,
-		.gid_index = WEFT_UNSET,
-		.pkey = WEFT_UNSET,
-	};
+	*settings = defaults;
 	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
 		if (!read_one(&table[i], settings))
 			err = -FI_EINVAL;
 	}
 	return err;
+}
+
+bool weft_setting_view(size_t index, struct weft_setting_view *view)
+{
+	struct weft_settings settings = defaults;
+	const struct setting *setting;
+	const char *value;
+
+	if (index >= ARRAY_SIZE(table))
+		return false;
+	setting = &table[index];
+	*view = (struct weft_setting_view){ .takes = setting->takes };
+	value = look_up(setting, view->variable);
+	view->given = value && value[strspn(value, SPACES)];
+	view->valid = !view->given || parse_trimmed(setting, value, &settings);
+	if (view->valid)
+		setting->show(&settings, view->value);
+	else
+		snprintf(view->value, sizeof(view->value), "%s", setting->secret ? HIDDEN : value);
+	return true;
 }

@@ -54,6 +54,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/completions.h \
 	prov/link/verbs/device.c \
 	prov/link/verbs/device.h \
+	prov/link/verbs/facts.c \
 	prov/link/verbs/loopback.c \
 	prov/link/verbs/numa.c \
 	prov/link/verbs/numa.h \

@@ -37,7 +37,8 @@ static bool address_of(const struct ifaddrs *entry, const char *iface, struct we
 }
 
 /* Leaves the site alone unless the interface is up and has an address. */
-static bool adopt(const struct ifaddrs *all, const char *iface, struct weft_site *site)
+static bool adopt(const struct ifaddrs *all, const char *iface, const char *reason,
+		  struct weft_site *site)
 {
 	bool found = false;
 
@@ -51,9 +52,11 @@ static bool adopt(const struct ifaddrs *all, const char *iface, struct weft_site
 			*slot = name;
 		found = true;
 	}
-	if (found)
-		snprintf(site->iface, sizeof(site->iface), "%s", iface);
-	return found;
+	if (!found)
+		return false;
+	snprintf(site->iface, sizeof(site->iface), "%s", iface);
+	site->iface_reason = reason;
+	return true;
 }
 
 static bool is_tunnel(const struct ifaddrs *all, const char *iface)
@@ -117,19 +120,23 @@ static int adopt_unaided(const struct ifaddrs *all, uint32_t own_ifindex, struct
 {
 	char iface[IF_NAMESIZE];
 
-	if (own_ifindex && if_indextoname(own_ifindex, iface) && adopt(all, iface, site))
+	if (own_ifindex && if_indextoname(own_ifindex, iface) &&
+	    adopt(all, iface, "it is the port's own", site))
 		return 0;
 	for (size_t i = 0; i < ARRAY_SIZE(route_tables); i++) {
 		int err = default_route(&route_tables[i], iface);
 
-		if (!err && !is_tunnel(all, iface) && adopt(all, iface, site))
+		if (!err && !is_tunnel(all, iface) &&
+		    adopt(all, iface, "it has the default route", site))
 			return 0;
 		/* Loopback would work here, and give a name that no other host can reach. */
 		if (err && err != -FI_ENOENT)
 			return err;
 	}
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-		if ((entry->ifa_flags & IFF_LOOPBACK) && adopt(all, entry->ifa_name, site))
+		if ((entry->ifa_flags & IFF_LOOPBACK) &&
+		    adopt(all, entry->ifa_name,
+			  "there is no default route, or only through a tunnel", site))
 			return 0;
 	}
 	weft_warn(CORE, "no interface is up and has an address, not even loopback");
@@ -141,7 +148,7 @@ static bool adopt_named(const struct ifaddrs *all, const char *iface, struct wef
 	static atomic_bool told;
 	char text[4 * IF_NAMESIZE + 1];
 
-	if (adopt(all, iface, site))
+	if (adopt(all, iface, "FI_WEFT_IFACE names it", site))
 		return true;
 	if (!atomic_exchange(&told, true))
 		fprintf(stderr,

@@ -30,6 +30,7 @@ enum weft_single_copy {
 };
 
 #define WEFT_KEY_MAX 256
+#define WEFT_VARIABLE_MAX 64
 #define WEFT_UNSET (-1)
 
 struct weft_settings {
@@ -47,7 +48,18 @@ struct weft_settings {
 	char stats_path[PATH_MAX];
 };
 
+/* One setting as a user is shown it. */
+struct weft_setting_view {
+	char variable[WEFT_VARIABLE_MAX];
+	const char *takes;
+	bool given, valid;
+	char value
+		[PATH_MAX]; /* as it was understood, or as given if wrong; empty if there is none */
+};
+
 void weft_settings_define(void);
 /* Reads them afresh. A wrong value is named on standard error, and gives -FI_EINVAL. */
 int weft_settings_read(struct weft_settings *settings);
+/* False past the last. It prints nothing, and never shows a secret. */
+bool weft_setting_view(size_t index, struct weft_setting_view *view);
 const char *weft_link_name(enum weft_link_kind kind);

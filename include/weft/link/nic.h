@@ -42,6 +42,16 @@ struct weft_word_op {
 	uint64_t found;
 };
 
+/* What the survey tells of an open port. The texts that it points to are constants. */
+struct weft_nic_facts {
+	bool ethernet, has_rc, thread_domains;
+	unsigned int mtu, lid, pkey, gid_index;
+	char gid[INET6_ADDRSTRLEN];
+	const char *gid_kind, *gid_reason;
+	bool claims_atomics;
+	enum weft_nic_atomics atomics;
+};
+
 #define WEFT_LOOPBACK_BATCH 32
 
 static inline uint64_t weft_pin_iova(const struct weft_pin *pin, const void *address)
@@ -52,6 +62,8 @@ static inline uint64_t weft_pin_iova(const struct weft_pin *pin, const void *add
 int weft_nic_get(const struct weft_site *site, const struct weft_settings *settings,
 		 struct weft_nic **found);
 void weft_nic_put(struct weft_nic *nic);
+/* Tries the loopback and a thread domain for real. */
+void weft_nic_examine(struct weft_nic *nic, struct weft_nic_facts *facts);
 
 int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned int access,
 		 struct weft_pin *pin);

@@ -6,6 +6,11 @@
 
 #define WEFT_SITE_NAME_MAX 72
 
+/* Why a verbs port cannot be used, and what a user can do about it. */
+struct weft_obstacle {
+	const char *reason, *remedy;
+};
+
 /* An active verbs port, or an interface where there is none. */
 struct weft_site {
 	char name[WEFT_SITE_NAME_MAX];	 /* the domain's */
@@ -14,6 +19,11 @@ struct weft_site {
 	char iface[IF_NAMESIZE];
 	/* The interface's addresses, with port 0. One of them may be missing: its family is 0. */
 	struct weft_name ipv4, ipv6;
+
+	/* For the survey. The texts are constants. */
+	const char *iface_reason;
+	long numa_node, numa_distance; /* negative where unknown */
+	struct weft_obstacle obstacle; /* its reason is NULL unless the site is left out */
 };
 
 /*
@@ -21,6 +31,8 @@ struct weft_site {
  * settings allow a verbs link. Nothing stays open.
  */
 int weft_sites_list(const struct weft_settings *settings, struct weft_site **sites);
+/* The same, with the ports that are left out. A device that is left out whole has port 0. */
+int weft_sites_survey(const struct weft_settings *settings, struct weft_site **sites);
 
 /* Whether the name's IP address is any of those of the site's interface. */
 bool weft_site_has_address(const struct weft_site *site, const struct weft_name *name);

@@ -60,6 +60,31 @@ const struct ibv_gid_entry *weft_gid_choose(const struct ibv_gid_entry *table, s
 	return best;
 }
 
+const char *weft_gid_kind(const struct ibv_gid_entry *entry)
+{
+	static const char *const kinds[][REACHES] = {
+		{ "RoCE v1, link-local", "RoCE v1, IPv6", "RoCE v1, IPv4" },
+		{ "RoCE v2, link-local", "RoCE v2, IPv6", "RoCE v2, IPv4" },
+	};
+	struct in6_addr ip;
+
+	if (entry->gid_type == IBV_GID_TYPE_IB)
+		return "InfiniBand";
+	memcpy(&ip, entry->gid.raw, sizeof(ip));
+	return kinds[entry->gid_type == IBV_GID_TYPE_ROCE_V2][reach_of(&ip)];
+}
+
+const char *weft_gid_reason(const struct ibv_gid_entry *entry, const struct weft_gid_wish *wish)
+{
+	if (wish->index != WEFT_UNSET)
+		return "FI_WEFT_GID_INDEX names it";
+	if (entry->gid_type == IBV_GID_TYPE_IB)
+		return "it is the port's first";
+	if (wish->ifindex && entry->ndev_ifindex == wish->ifindex)
+		return "it is of the port's best kind, and on FI_WEFT_IFACE";
+	return "it is the first of the port's best kind: v2 before v1, then IPv4, IPv6, link-local";
+}
+
 int weft_pkey_choose(const uint16_t *table, size_t count, int wanted)
 {
 	int limited = -1;

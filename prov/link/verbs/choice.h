@@ -13,6 +13,9 @@ struct weft_gid_wish {
 /* The table may hold all ports of the device. NULL when nothing fits. */
 const struct ibv_gid_entry *weft_gid_choose(const struct ibv_gid_entry *table, size_t count,
 					    const struct weft_gid_wish *wish);
+/* For people: what a chosen entry is, and why it won. */
+const char *weft_gid_kind(const struct ibv_gid_entry *entry);
+const char *weft_gid_reason(const struct ibv_gid_entry *entry, const struct weft_gid_wish *wish);
 
 /* The keys are in host order, and wanted may be WEFT_UNSET. Returns an index, or -1. */
 int weft_pkey_choose(const uint16_t *table, size_t count, int wanted);

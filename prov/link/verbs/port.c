@@ -9,22 +9,35 @@
 #include "link/verbs/choice.h"
 #include "link/verbs/port.h"
 
-static int unusable(struct ibv_context *context, const struct weft_port *port, const char *reason)
+static int unusable(struct ibv_context *context, struct weft_port *port, const char *reason,
+		    const char *remedy)
 {
+	port->obstacle = (struct weft_obstacle){ reason, remedy };
 	weft_warn(DOMAIN, "cannot use %s port %u: %s", ibv_get_device_name(context->device),
 		  port->number, reason);
 	return -FI_ENODEV;
 }
 
 /* Said aloud, once: a mistyped setting would otherwise move the job to TCP unnoticed. */
-static int ruled_out(struct ibv_context *context, const struct weft_port *port, const char *reason)
+static int ruled_out(struct ibv_context *context, struct weft_port *port, const char *reason,
+		     const char *remedy)
 {
 	static atomic_bool told;
 
 	if (!atomic_exchange(&told, true))
 		fprintf(stderr, "weft: leaving out %s port %u: %s\n",
 			ibv_get_device_name(context->device), port->number, reason);
-	return unusable(context, port, reason);
+	return unusable(context, port, reason, remedy);
+}
+
+static int inactive(struct ibv_context *context, struct weft_port *port, enum ibv_port_state state)
+{
+	if (state == IBV_PORT_INIT || state == IBV_PORT_ARMED)
+		return unusable(context, port, "it has a link, but is not active",
+				"start a subnet manager, such as opensm, on the fabric");
+	return unusable(
+		context, port, "it is down",
+		"check the cable and the switch port, and bring its interface up; `rdma link` names that");
 }
 
 /* ibv_query_gid_table fails unless there is room for the entries of every port. */
@@ -62,10 +75,14 @@ static int choose_gid(struct ibv_context *context, const struct weft_settings *s
 		port->gid_index = (uint8_t)entry->gid_index;
 		port->gid = entry->gid;
 		port->ifindex = entry->ndev_ifindex;
+		port->gid_kind = weft_gid_kind(entry);
+		port->gid_reason = weft_gid_reason(entry, &wish);
 	} else if (count > 0 && wish.index != WEFT_UNSET) {
-		err = ruled_out(context, port, "it has no GID at FI_WEFT_GID_INDEX");
+		err = ruled_out(
+			context, port, "it has no GID at FI_WEFT_GID_INDEX",
+			"unset FI_WEFT_GID_INDEX, or take an index that `ibv_devinfo -v` lists");
 	} else {
-		err = unusable(context, port, "it has no GID");
+		err = unusable(context, port, "it has no GID", "give its interface an IP address");
 	}
 	free(table);
 	return err;
@@ -94,8 +111,11 @@ static int choose_pkey(struct ibv_context *context, size_t count, int wanted,
 	if (index >= 0)
 		return 0;
 	if (wanted != WEFT_UNSET)
-		return ruled_out(context, port, "it is not in the partition of FI_WEFT_PKEY");
-	return unusable(context, port, "it is in no partition");
+		return ruled_out(
+			context, port, "it is not in the partition of FI_WEFT_PKEY",
+			"unset FI_WEFT_PKEY, or have the subnet manager add the port to that partition");
+	return unusable(context, port, "it is in no partition",
+			"have the subnet manager add the port to one");
 }
 
 /* An InfiniBand GID names no interface, but sysfs lists IPoIB's beside the device. */
@@ -136,9 +156,10 @@ int weft_port_query(struct ibv_context *context, uint8_t number,
 				    .service_level = (uint8_t)settings->service_level,
 				    .traffic_class = (uint8_t)settings->traffic_class };
 	if (ibv_query_port(context, number, &attr))
-		return unusable(context, port, "it cannot be queried");
+		return unusable(context, port, "it cannot be queried",
+				"look for its driver's errors in `dmesg`");
 	if (attr.state != IBV_PORT_ACTIVE)
-		return unusable(context, port, "it is not active");
+		return inactive(context, port, attr.state);
 
 	port->ethernet = attr.link_layer == IBV_LINK_LAYER_ETHERNET;
 	port->needs_grh = port->ethernet || (attr.flags & IBV_QPF_GRH_REQUIRED);

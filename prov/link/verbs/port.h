@@ -2,7 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <weft/base/settings.h>
+#include <weft/link/site.h>
 
 struct weft_port {
 	uint8_t number;
@@ -16,8 +16,12 @@ struct weft_port {
 	uint32_t ifindex; /* of the port's own interface, or 0 */
 	uint16_t pkey_index, pkey;
 	uint8_t service_level, traffic_class;
+
+	/* For the survey. The texts are constants. */
+	const char *gid_kind, *gid_reason;
+	struct weft_obstacle obstacle;
 };
 
-/* Fails, with the reason in the log, for a port that is not active or cannot be used. */
+/* Fails, with the reason in the log and in the obstacle, for a port that is not active or cannot be used. */
 int weft_port_query(struct ibv_context *context, uint8_t number,
 		    const struct weft_settings *settings, struct weft_port *port);
