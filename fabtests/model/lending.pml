@@ -1,16 +1,16 @@
 /*
- * One word, its owner, an rc borrower and a message peer: lending, loopback, reconnection and the
- * close of a region, as docs/architecture.md and docs/atomics.md give them. Each inline names the
- * code that it stands for.
+ * One word, its owner, an rc borrower and a message peer: lending, loopback, recall, reconnection
+ * and the close of a region, as docs/architecture.md and docs/atomics.md give them. Each inline
+ * names the code that it stands for.
  *
  * Every operation adds 1. The CPU and the NIC each read and then write, so they can lose each
  * other's update. The owner closes its region, registers the same memory under the same key, closes
  * that, and frees the memory. The queue pair breaks at every refusal, and once more at any moment.
  *
- * WITHOUT in the environment names one rule to leave out; fabtests/model/run lists them.
+ * The owner recalls at any moment, so the counting that decides when needs no model.
  *
- * To add recall: it is one more note from the owner, which is answered like a withdrawal, and whose
- * release takes the arbiter and clears lent. Only borrower_hears() and owner_hears() would change.
+ * WITHOUT in the environment names one rule to leave out, and CAST one of the casts at the end of
+ * this file; fabtests/model/run lists both.
  */
 
 #define BORROWED 3 /* the borrower's operations: the first asks, so two can be on the NIC */
@@ -18,23 +18,34 @@
 #define OWN (BORROWED + 1)  /* the owner's, on its own word */
 #define OPS (BORROWED + 2)
 #define REGISTRATIONS 2
-#define FAULTS 1
-#define ROOM (BORROWED + 3)
+#define RECALLS 2
+#define ROOM (BORROWED + REGISTRATIONS + RECALLS)
 
 c_decl {
 	\#include <stdlib.h>
 	\#include <string.h>
+	static int is_set_to(const char *variable, const char *value)
+	{
+		return getenv(variable) && !strcmp(getenv(variable), value);
+	}
 	static int left_out(const char *rule)
 	{
-		return getenv("WITHOUT") && !strcmp(getenv("WITHOUT"), rule);
+		return is_set_to("WITHOUT", rule);
+	}
+	static int plays(const char *cast)
+	{
+		return is_set_to("CAST", cast) || (!getenv("CAST") && strcmp(cast, "everyone"));
 	}
 }
 
 /* The rules. */
 bool loopback, lending_lock, unpin_first, close_lock, close_wait, new_iova, no_replay, numbering,
-     resending, fallback;
+     resending, fallback, recall_wait, fence, recall_bars, epochs, close_keeps, dead_first;
 
-bool everyone;
+/* The casts that may play, and what the chosen one allows. */
+bool cast_everyone, cast_updates, cast_offloads, cast_recalls, cast_mended_recall, cast_loss;
+byte faults_most, recalls_left;
+bool pleads; /* each add that goes as a message asks for the loan */
 
 /* What must never be true. spin names the one that is. */
 hidden byte update_lost, update_doubled, access_after_close, error_without_fault, deadlock,
@@ -51,6 +62,8 @@ bool applied[OPS], freed;
 byte listed;	 /* in the space's table */
 byte pinned;	 /* known to the NIC, by its iova */
 bool lent, told; /* the loan is active; the borrower holds a description */
+bool borrows;	 /* the borrower may be using the loan */
+byte recalled;	 /* the epoch of the recall that it has not answered, or 0 */
 byte withdrawals;
 bool arbiter;	   /* the lock of the word's page */
 bool transport[2]; /* the owner locks of the borrower's and the peer's lanes */
@@ -63,13 +76,13 @@ bool asked;
 byte posted, to_post;
 
 /* The connection. A send queue holds requests until they are acknowledged. */
-mtype = { ADD, ASK, RELEASE, NIC_ADD, REPLY, NO_KEY, DESCRIPTION, WITHDRAW };
+mtype = { ADD, ASK, RELEASE, REPAY, NIC_ADD, REPLY, NO_KEY, DESCRIPTION, WITHDRAW, RECALL };
 chan send_queue = [ROOM] of { mtype, byte, byte }; /* the borrower's: kind, operation, iova */
 chan unconfirmed = [ROOM] of { mtype, byte };
 chan again = [BORROWED] of { byte }; /* what the NIC did not do; it follows the unconfirmed */
 chan to_owner = [ROOM] of { mtype, byte };
 chan to_borrower = [2 * ROOM] of { mtype, byte };
-bool broken;
+bool broken, dead;
 bool refusal; /* the first failure was the NIC refusing the oldest request */
 bool arrived; /* the oldest request is a message that has arrived, unacknowledged */
 
@@ -115,23 +128,36 @@ inline apply(op, value)
 	unlock(arbiter)
 }
 
-/* weft_describe(), weft_arbiter_lend() */
+/* weft_describe(), weft_loan_grant() */
 inline describe(region)
 {
-	atomic {
-		!arbiter || !lending_lock || lent ->
+	if
+	:: atomic { (!recalled || !recall_bars) && (!arbiter || !lending_lock || lent) ->
 		lent = true;
 		told = true;
-		to_borrower ! DESCRIPTION, (new_iova -> region : 1)
-	}
+		borrows = true;
+		to_borrower ! DESCRIPTION, (new_iova -> region : 1) }
+	:: recalled && recall_bars
+	fi
 }
 
-/* weft_access_arrived(), weft_release_arrived() */
+/* weft_arbiter_hold(), when the last borrower is out. */
+inline hold()
+{
+	atomic { !arbiter -> lent = false; borrows = false; recalled = 0 }
+}
+
+/* weft_access_arrived(), weft_release_arrived(), weft_repay_arrived() */
 inline owner_hears(kind, op, region, value)
 {
 	if
 	:: kind == RELEASE -> withdrawals = (withdrawals -> withdrawals - 1 : 0)
-	:: kind != RELEASE && !region -> to_borrower ! NO_KEY, op
+	:: kind == REPAY ->
+		if
+		:: recalled && (op == recalled || !epochs) -> hold()
+		:: else
+		fi
+	:: (kind == ADD || kind == ASK) && !region -> to_borrower ! NO_KEY, op
 	:: else ->
 		if
 		:: kind == ASK -> describe(region)
@@ -148,7 +174,7 @@ proctype serve_borrower()
 	mtype kind;
 	byte op, region, value;
 end:	do
-	:: atomic { !transport[0] && nempty(to_owner) ->
+	:: atomic { !transport[0] && !dead && nempty(to_owner) ->
 		transport[0] = true;
 		to_owner ? kind, op;
 		region = listed };
@@ -179,7 +205,10 @@ inline close_region()
 		if
 		:: told -> told = false; withdrawals++; to_borrower ! WITHDRAW, 0
 		:: else
-		fi
+		fi;
+		lent = lent && close_keeps;
+		borrows = false;
+		recalled = 0
 	};
 	!withdrawals || offload != WAITING || !close_wait;
 	!transport[1] || !close_lock;
@@ -220,6 +249,29 @@ proctype owner_updates()
 	outcome[OWN] = DONE
 }
 
+/* weft_recalls_send() */
+proctype owner_recalls()
+{
+end:	do
+	:: d_step { recalls_left && borrows && !recalled && !transport[0] ->
+		recalled = recalls_left;
+		recalls_left--;
+		lent = recall_wait;
+		to_borrower ! RECALL, recalled }
+	od
+}
+
+/* weft_channels_reap(), weft_loans_forget_peer(). The borrower does not know, and goes on. */
+proctype owner_gives_up()
+{
+end:	atomic { borrows && !transport[0] -> transport[0] = true };
+	if
+	:: dead_first -> atomic { !nic_busy -> dead = true }; hold()
+	:: else -> hold(); atomic { !nic_busy -> dead = true }
+	fi;
+	unlock(transport[0])
+}
+
 /* weft_peer_may_offload(). It ends well unless the queue pair breaks first; see mend(). */
 proctype owner_offloads()
 {
@@ -227,14 +279,15 @@ end:	atomic { !withdrawals && !broken && !transport[0] -> offload = WAITING };
 	atomic { !broken || offload != WAITING -> offload = DONE }
 }
 
-/* weft_description_arrived(), weft_withdraw_arrived(), weft_reply_arrived() */
+/* weft_description_arrived(), weft_withdraw_arrived(), weft_recall_arrived(), weft_reply_arrived() */
 inline borrower_hears(kind, value)
 {
 	if
-	:: kind == DESCRIPTION -> known = (asked -> value : 0)
+	:: kind == DESCRIPTION -> known = (asked || pleads -> value : 0)
+	:: kind == RECALL -> known = 0; send_queue ! REPAY, value, 0
 	:: kind == WITHDRAW -> known = 0; asked = false; send_queue ! RELEASE, 0, 0
 	:: kind == REPLY -> outcome[value] = DONE
-	:: kind == NO_KEY -> outcome[value] = REFUSED; asked = (known != 0)
+	:: kind == NO_KEY -> outcome[value] = REFUSED; asked = (known && !pleads)
 	fi
 }
 
@@ -242,7 +295,7 @@ inline borrower_hears(kind, value)
 inline send_add(op)
 {
 	send_queue ! (asked -> ADD : ASK), op, 0;
-	asked = true
+	asked = !pleads
 }
 
 /* Each step holds the borrower's owner lock. */
@@ -314,7 +367,7 @@ inline acknowledge(kind, op, iova)
 		:: kind == NIC_ADD -> outcome[op] = DONE
 		:: else
 		fi
-	:: faults < FAULTS -> faults++; broken = true; arrived = (kind != NIC_ADD)
+	:: faults < faults_most -> faults++; broken = true; arrived = (kind != NIC_ADD)
 	fi;
 	kind = 0; op = 0; iova = 0
 }
@@ -326,13 +379,17 @@ proctype connection()
 	byte op, iova, value;
 end:	do
 	:: d_step { broken -> mend(kind, op, iova) }
-	:: d_step { !broken && faults < FAULTS && (len(send_queue) || offload == WAITING) ->
+	:: d_step { !broken && faults < faults_most && (len(send_queue) || offload == WAITING) ->
 		faults++; broken = true }
-	:: atomic { !broken && len(send_queue) && !send_queue ? [NIC_ADD, _, _] ->
+	:: atomic { !broken && !dead && len(send_queue) && !send_queue ? [NIC_ADD, _, _] ->
 		send_queue ? <kind, op, iova>;
 		to_owner ! kind, op;
 		acknowledge(kind, op, iova) }
-	:: atomic { !broken && !nic_busy && send_queue ? [NIC_ADD, _, _] ->
+	:: atomic { !fence && send_queue ? [NIC_ADD, _, _] && send_queue ?? [REPAY, _, _] ->
+		send_queue ?? REPAY, op, _;
+		to_owner ! REPAY, op;
+		op = 0 }
+	:: atomic { !broken && !dead && !nic_busy && send_queue ? [NIC_ADD, _, _] ->
 		send_queue ? <kind, op, iova>;
 		if
 		:: iova == pinned -> nic_busy = true
@@ -352,7 +409,12 @@ init
 
 	atomic {
 		c_code {
-			now.everyone = getenv("EVERYONE") != NULL;
+			now.cast_everyone = plays("everyone");
+			now.cast_updates = plays("updates");
+			now.cast_offloads = plays("offloads");
+			now.cast_recalls = plays("recalls");
+			now.cast_mended_recall = plays("mended_recall");
+			now.cast_loss = plays("loss");
 			now.loopback = !left_out("loopback");
 			now.lending_lock = !left_out("lending_lock");
 			now.unpin_first = !left_out("unpin_first");
@@ -363,18 +425,33 @@ init
 			now.numbering = !left_out("numbering");
 			now.resending = !left_out("resending");
 			now.fallback = !left_out("fallback");
+			now.recall_wait = !left_out("recall_wait");
+			now.fence = !left_out("fence");
+			now.recall_bars = !left_out("recall_bars");
+			now.epochs = !left_out("epochs");
+			now.close_keeps = !left_out("close_keeps");
+			now.dead_first = !left_out("dead_first");
 		};
 		listed = 1;
 		pinned = 1;
 		run owner();
-		/* All at once has 13 million states. These two casts have what each rule is about. */
+		/* All at once takes far longer. The other casts have what each rule is about. */
 		if
-		:: everyone ->
-			to_post = BORROWED; start_owner_updates(); start_peer(); run owner_offloads()
-		:: !everyone ->
-			to_post = BORROWED - 1; start_owner_updates(); start_peer()
-		:: !everyone ->
-			to_post = BORROWED; run owner_offloads()
+		:: cast_everyone ->
+			to_post = BORROWED; faults_most = 1; recalls_left = 1;
+			start_owner_updates(); start_peer(); run owner_offloads(); run owner_recalls()
+		:: cast_updates ->
+			to_post = BORROWED - 1; faults_most = 1; start_owner_updates(); start_peer()
+		:: cast_offloads ->
+			to_post = BORROWED; faults_most = 1; run owner_offloads()
+		:: cast_recalls ->
+			to_post = BORROWED; recalls_left = RECALLS; pleads = true;
+			start_owner_updates(); run owner_recalls()
+		:: cast_mended_recall ->
+			to_post = BORROWED - 1; faults_most = 1; recalls_left = 1; pleads = true;
+			start_owner_updates(); run owner_recalls()
+		:: cast_loss ->
+			to_post = BORROWED - 1; start_owner_updates(); run owner_gives_up()
 		fi;
 		run serve_borrower();
 		run borrower();
@@ -384,8 +461,8 @@ init
 	/* Nothing can move any more. */
 	timeout;
 	d_step {
-		never_be(deadlock, !freed || posted < to_post || withdrawals || offload == WAITING);
-		for (op : 0 .. OPS - 1) {
+		never_be(deadlock, !freed || posted < to_post || (withdrawals && !dead) || offload == WAITING);
+		for (op : (dead -> BORROWED : 0) .. OPS - 1) {
 			never_be(deadlock, outcome[op] == WAITING);
 			never_be(ledger_is_wrong, outcome[op] != UNKNOWN && applied[op] != (outcome[op] == DONE))
 		}
