@@ -8,4 +8,13 @@ fabtests_bench_peer_cost_LDADD = $(FABRIC_LIBS)
 fabtests_bench_peer_names_SOURCES = fabtests/bench/peer_names.c fabtests/bench/peer_usage.h
 fabtests_bench_peer_names_LDADD = $(FABRIC_LIBS)
 
-EXTRA_DIST += fabtests/bench/compare fabtests/bench/peers
+# Only for the linter: its script compiles it, since it needs valgrind's headers.
+EXTRA_PROGRAMS = fabtests/bench/counted
+fabtests_bench_counted_SOURCES = fabtests/bench/counted.c
+fabtests_bench_counted_LDADD = $(FABRIC_LIBS)
+
+EXTRA_DIST += \
+	fabtests/bench/compare \
+	fabtests/bench/instructions \
+	fabtests/bench/peers \
+	fabtests/bench/setups.py

@@ -27,7 +27,7 @@ fabtests_fuzz_replay_LDFLAGS = $(fuzz_wraps)
 fabtests_fuzz_replay_LDADD = prov/libweft.la
 
 # Needs clang, and is built by fabtests/fuzz/run.
-EXTRA_PROGRAMS = fabtests/fuzz/fuzzer
+EXTRA_PROGRAMS += fabtests/fuzz/fuzzer
 fabtests_fuzz_fuzzer_SOURCES = $(fuzz_sources)
 fabtests_fuzz_fuzzer_CPPFLAGS = $(prov_libweft_la_CPPFLAGS)
 fabtests_fuzz_fuzzer_LDFLAGS = $(fuzz_wraps) -fsanitize=fuzzer
