@@ -100,13 +100,13 @@ int __wrap_ibv_query_port(struct ibv_context *context, uint8_t number,
 
 WRAP(weft_port_query);
 int __wrap_weft_port_query(struct ibv_context *context, uint8_t number,
-			   const struct weft_settings *settings, struct weft_port *port)
+			   const struct weft_settings *settings, struct weft_nic_port *port)
 {
-	*port = (struct weft_port){ .number = number,
-				    .lid = 1,
-				    .mtu = IBV_MTU_2048,
-				    .max_message = 1 << 18,
-				    .pkey = 0xffff };
+	*port = (struct weft_nic_port){ .number = number,
+					.lid = 1,
+					.mtu = IBV_MTU_2048,
+					.max_message = 1 << 18,
+					.pkey = 0xffff };
 	return 0;
 }
 

@@ -77,7 +77,7 @@ static int add_port(struct site_list *list, struct ibv_context *context, uint8_t
 		    bool only_port)
 {
 	struct weft_site site = site_of(list, context->device);
-	struct weft_port port;
+	struct weft_nic_port port;
 	int err = weft_port_query(context, number, list->settings, &port);
 
 	if (err == -FI_ENOMEM)

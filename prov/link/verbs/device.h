@@ -38,7 +38,7 @@ struct weft_nic {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_device_attr attr;
-	struct weft_port port;
+	struct weft_nic_port port;
 	struct weft_nic_scratch *scratch;
 	struct weft_pin open_pin;
 

@@ -3,7 +3,7 @@
 
 void weft_nic_examine(struct weft_nic *nic, struct weft_nic_facts *facts)
 {
-	const struct weft_port *port = &nic->port;
+	const struct weft_nic_port *port = &nic->port;
 	struct weft_thread_domain domain;
 
 	weft_thread_domain_open(nic, &domain);

@@ -12,7 +12,7 @@ enum {
 int weft_qp_describe(const struct weft_nic *nic, const struct ibv_qp *qp,
 		     struct weft_qp_address *address)
 {
-	const struct weft_port *port = &nic->port;
+	const struct weft_nic_port *port = &nic->port;
 	uint32_t psn;
 	int err = weft_random(&psn, sizeof(psn));
 
@@ -32,7 +32,7 @@ int weft_qp_describe(const struct weft_nic *nic, const struct ibv_qp *qp,
 	return 0;
 }
 
-int weft_path_choose(const struct weft_port *port, const struct weft_qp_address *remote,
+int weft_path_choose(const struct weft_nic_port *port, const struct weft_qp_address *remote,
 		     struct ibv_ah_attr *path)
 {
 	bool other_subnet =

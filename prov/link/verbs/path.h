@@ -24,5 +24,5 @@ static inline uint32_t weft_mtu_bytes(enum ibv_mtu mtu)
 int weft_qp_describe(const struct weft_nic *nic, const struct ibv_qp *qp,
 		     struct weft_qp_address *address);
 /* Checks an address that came from a peer: its MTU, kind of network and partition. */
-int weft_path_choose(const struct weft_port *port, const struct weft_qp_address *remote,
+int weft_path_choose(const struct weft_nic_port *port, const struct weft_qp_address *remote,
 		     struct ibv_ah_attr *path);

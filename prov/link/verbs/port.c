@@ -9,7 +9,7 @@
 #include "link/verbs/choice.h"
 #include "link/verbs/port.h"
 
-static int unusable(struct ibv_context *context, struct weft_port *port, const char *reason,
+static int unusable(struct ibv_context *context, struct weft_nic_port *port, const char *reason,
 		    const char *remedy)
 {
 	port->obstacle = (struct weft_obstacle){ reason, remedy };
@@ -19,7 +19,7 @@ static int unusable(struct ibv_context *context, struct weft_port *port, const c
 }
 
 /* Said aloud, once: a mistyped setting would otherwise move the job to TCP unnoticed. */
-static int ruled_out(struct ibv_context *context, struct weft_port *port, const char *reason,
+static int ruled_out(struct ibv_context *context, struct weft_nic_port *port, const char *reason,
 		     const char *remedy)
 {
 	static atomic_bool told;
@@ -30,7 +30,8 @@ static int ruled_out(struct ibv_context *context, struct weft_port *port, const 
 	return unusable(context, port, reason, remedy);
 }
 
-static int inactive(struct ibv_context *context, struct weft_port *port, enum ibv_port_state state)
+static int inactive(struct ibv_context *context, struct weft_nic_port *port,
+		    enum ibv_port_state state)
 {
 	if (state == IBV_PORT_INIT || state == IBV_PORT_ARMED)
 		return unusable(context, port, "it has a link, but is not active",
@@ -57,7 +58,7 @@ static size_t gid_capacity(struct ibv_context *context)
 }
 
 static int choose_gid(struct ibv_context *context, const struct weft_settings *settings,
-		      struct weft_port *port)
+		      struct weft_nic_port *port)
 {
 	struct weft_gid_wish wish = { port->number, settings->gid_index,
 				      settings->iface[0] ? if_nametoindex(settings->iface) : 0 };
@@ -89,7 +90,7 @@ static int choose_gid(struct ibv_context *context, const struct weft_settings *s
 }
 
 static int choose_pkey(struct ibv_context *context, size_t count, int wanted,
-		       struct weft_port *port)
+		       struct weft_nic_port *port)
 {
 	uint16_t *table = weft_calloc(count + 1, sizeof(*table));
 	int index;
@@ -147,14 +148,14 @@ static uint32_t ipoib_ifindex(const struct ibv_device *device, uint8_t number)
 }
 
 int weft_port_query(struct ibv_context *context, uint8_t number,
-		    const struct weft_settings *settings, struct weft_port *port)
+		    const struct weft_settings *settings, struct weft_nic_port *port)
 {
 	struct ibv_port_attr attr;
 	int err;
 
-	*port = (struct weft_port){ .number = number,
-				    .service_level = (uint8_t)settings->service_level,
-				    .traffic_class = (uint8_t)settings->traffic_class };
+	*port = (struct weft_nic_port){ .number = number,
+					.service_level = (uint8_t)settings->service_level,
+					.traffic_class = (uint8_t)settings->traffic_class };
 	if (ibv_query_port(context, number, &attr))
 		return unusable(context, port, "it cannot be queried",
 				"look for its driver's errors in `dmesg`");

@@ -4,7 +4,7 @@
 #include <infiniband/verbs.h>
 #include <weft/link/site.h>
 
-struct weft_port {
+struct weft_nic_port {
 	uint8_t number;
 	bool ethernet;
 	bool needs_grh; /* even within the subnet */
@@ -24,4 +24,4 @@ struct weft_port {
 
 /* Fails, with the reason in the log and in the obstacle, for a port that is not active or cannot be used. */
 int weft_port_query(struct ibv_context *context, uint8_t number,
-		    const struct weft_settings *settings, struct weft_port *port);
+		    const struct weft_settings *settings, struct weft_nic_port *port);
