@@ -1,7 +1,8 @@
 /* Forked ranks, each with one RDM endpoint and one registered window, through the public API alone.
  *
  * FI_PROVIDER picks the provider. RIG_DOMAINS="a,b" gives even ranks domain a and odd ranks domain b.
- * RIG_MAPPED=1 puts the window in a shared memfd mapping rather than in private memory. */
+ * RIG_MAPPED=1 puts the window in a shared memfd mapping rather than in private memory.
+ * RIG_THREAD_SAFE=1 and RIG_AUTO_PROGRESS=1 ask for those, and RIG_UNREGISTERED=1 passes no descriptors. */
 #pragma once
 #include <rdma/fabric.h>
 #include <rdma/fi_atomic.h>
@@ -120,10 +121,14 @@ static inline struct fi_info *rig_hints(uint64_t caps)
 
 	hints->caps = caps;
 	hints->ep_attr->type = FI_EP_RDM;
-	hints->domain_attr->threading = FI_THREAD_DOMAIN;
-	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+	hints->domain_attr->threading =
+		getenv("RIG_THREAD_SAFE") ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+	hints->domain_attr->data_progress =
+		getenv("RIG_AUTO_PROGRESS") ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
 	hints->domain_attr->mr_mode =
 		FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY;
+	if (getenv("RIG_UNREGISTERED"))
+		hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
 	if (domains) {
 		const char *comma = strchr(domains, ',');
 		const char *name = comma && me % 2 ? comma + 1 : domains;
@@ -170,8 +175,10 @@ static inline void rig_open(struct fi_info *hints)
 	local = allocate(false);
 	CHECK(fi_mr_reg(domain, window, WINDOW_SIZE, access | FI_REMOTE_READ | FI_REMOTE_WRITE, 0,
 			1, 0, &window_mr, NULL));
-	CHECK(fi_mr_reg(domain, local, WINDOW_SIZE, access, 0, 2, 0, &local_mr, NULL));
-	desc = fi_mr_desc(local_mr);
+	if (!getenv("RIG_UNREGISTERED")) {
+		CHECK(fi_mr_reg(domain, local, WINDOW_SIZE, access, 0, 2, 0, &local_mr, NULL));
+		desc = fi_mr_desc(local_mr);
+	}
 
 	CHECK(fi_getname(&endpoint->fid, board->rank[me].name, &length));
 	board->rank[me].base = info->domain_attr->mr_mode & FI_MR_VIRT_ADDR ? (uintptr_t)window : 0;
@@ -190,7 +197,8 @@ static inline void rig_close(void)
 	CHECK(fi_close(&ep->fid));
 	ep = NULL;
 	CHECK(fi_close(&window_mr->fid));
-	CHECK(fi_close(&local_mr->fid));
+	if (local_mr)
+		CHECK(fi_close(&local_mr->fid));
 	CHECK(fi_close(&cq->fid));
 	CHECK(fi_close(&av->fid));
 	CHECK(fi_close(&domain->fid));

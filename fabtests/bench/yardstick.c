@@ -4,20 +4,18 @@
  *   FI_PROVIDER=shm ./yardstick fadd_lat
  *
  * Prints nanoseconds per operation: the median over batches, so that a noisy neighbour matters little. */
-#include "rig.h"
+#include "batches.h"
 
 enum {
 	BIG = 1 << 20,
 	DEPTH = 32,
-	DOUBLES = 8192,
-	MAX_BATCHES = 4096
+	DOUBLES = 8192
 };
 
 static int target = 1;
 static uint64_t issued;
 
 #define AT(offset) peer[target], board->rank[target].base + (offset), board->rank[target].key
-#define WORD(memory, index) (((volatile uint64_t *)(memory))[index])
 
 /* Each operation runs on rank 0 and returns how many it counts as; two-sided ones run on both ranks. */
 
@@ -187,50 +185,9 @@ static const struct test {
 	{ NULL, NULL, false },
 };
 
-static int ascending(const void *a, const void *b)
+/* What rank 0 wrote or added must all arrive; the alarm reports it when it does not. */
+static void await_the_data(void)
 {
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
-/* Rank 0 announces each batch's length in board->word[0]; 0 ends the run. */
-static void lead(double seconds)
-{
-	static double samples[MAX_BATCHES];
-	long length = 1;
-	int batches = 0;
-
-	for (double end = now() + seconds; batches < MAX_BATCHES && (batches < 5 || now() < end);) {
-		long operations = 0;
-		double took;
-
-		board->word[0] = length;
-		barrier();
-		took = now();
-		for (long i = 0; i < length; i++)
-			operations += test->operation();
-		took = now() - took;
-		barrier();
-		if (took < seconds / 200)
-			length *= 2;
-		else
-			samples[batches++] = took * 1e9 / (double)operations;
-	}
-	board->word[0] = 0;
-	board->word[1] = (long)issued;
-	barrier();
-	qsort(samples, batches, sizeof(*samples), ascending);
-	board->word[2] = (long)(samples[batches / 2] * 10);
-}
-
-static void follow(void)
-{
-	for (barrier(); board->word[0]; barrier()) {
-		for (long i = board->word[0]; test->two_sided && i; i--)
-			test->operation();
-		barrier();
-	}
-	/* What rank 0 wrote or added must all arrive; the alarm reports it when it does not. */
 	if (test->operation == sum_64k) {
 		while (((volatile double *)window)[DOUBLES - 1] != (double)board->word[1])
 			progress();
@@ -242,20 +199,21 @@ static void follow(void)
 
 static void rank(void)
 {
-	const char *seconds = getenv("RIG_SECONDS");
 	bool atomic = strstr(test->name, "add") || strstr(test->name, "swap") ||
 		      strstr(test->name, "sum");
-	cpu_set_t cpu;
+	double nanoseconds;
 
-	CPU_ZERO(&cpu);
-	CPU_SET(me, &cpu);
-	sched_setaffinity(0, sizeof(cpu), &cpu);
+	pin(me);
 	rig_open(rig_hints(test->two_sided ? FI_TAGGED : FI_RMA | (atomic ? FI_ATOMIC : 0)));
 	WORD(window, 2 * BIG / 8) = 42;
-	if (me == 0)
-		lead(seconds ? strtod(seconds, NULL) : 0.4);
-	else
-		follow();
+	nanoseconds = time_batches(test->operation, test->two_sided);
+	if (me == 0) {
+		board->word[1] = (long)issued;
+		board->word[2] = (long)(nanoseconds * 10);
+	}
+	barrier();
+	if (me == 1)
+		await_the_data();
 	barrier();
 	rig_close();
 }
