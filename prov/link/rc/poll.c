@@ -50,18 +50,18 @@ static inline void report(struct rc_conn *conn, struct rc_work *work, enum weft_
 }
 
 /* Soft-RoCE can report success for an answer that was lost. */
-static inline bool lacks_answer(const struct rc_link *link, const struct rc_work *work)
+static inline bool lacks_answer(const struct rc_work *work)
 {
-	return work->destination && work->length >= sizeof(link->canary) &&
-	       !memcmp(work->data + work->length - sizeof(link->canary), &link->canary,
-		       sizeof(link->canary));
+	const void *place = work->destination ? rc_canary_place(work) : NULL;
+
+	return place && !memcmp(place, &work->canary, sizeof(work->canary));
 }
 
 static inline void retire_done(struct rc_conn *conn)
 {
 	struct rc_work *work = dequeue(conn);
 
-	if (unlikely(lacks_answer(conn->link, work))) {
+	if (unlikely(lacks_answer(work))) {
 		report(conn, work, WEFT_UNKNOWN);
 		return;
 	}

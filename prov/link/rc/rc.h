@@ -64,6 +64,7 @@ struct rc_work {
 	void *cookie;
 	char *data;	   /* small, or a buffer of its own */
 	void *destination; /* where data goes when it is done, or NULL */
+	uint64_t canary;   /* ends the data of a read or atomic until the answer replaces it */
 	uint32_t length;
 	uint32_t sequence;   /* of a message */
 	uint32_t generation; /* tells a completion for an earlier use */
@@ -162,8 +163,7 @@ struct rc_link {
 	uint32_t work_count, free_work_count;
 	uint32_t buffer_count, free_buffer_count; /* as many again receive */
 	uint32_t max_inline, window;
-	uint64_t
-		canary; /* random; it ends a buffer until the answer of a read or atomic replaces it */
+	uint64_t canary; /* the last one used; it starts at random */
 
 	struct weft_map by_number;
 	struct weft_list conns;
@@ -200,6 +200,14 @@ static inline struct rc_work *rc_fifo_pop(struct rc_fifo *fifo)
 	if (work)
 		fifo->first = work->next;
 	return work;
+}
+
+/* NULL if the data is too short for one. */
+static inline void *rc_canary_place(const struct rc_work *work)
+{
+	size_t size = sizeof(work->canary);
+
+	return work->length >= size ? work->data + work->length - size : NULL;
 }
 
 static inline void rc_work_put(struct rc_link *link, struct rc_work *work)

@@ -270,12 +270,19 @@ static inline bool post_write(struct rc_conn *conn, const struct weft_offload *o
 	return true;
 }
 
-static inline void await_answer(const struct rc_link *link, struct rc_work *work, void *destination)
+/*
+ * No canary is used twice: an old one may have got into the peer's memory, say in uninitialised
+ * bytes that were written there. The stride is odd, and unlike a counter's.
+ */
+static inline void await_answer(struct rc_link *link, struct rc_work *work, void *destination)
 {
+	void *place = rc_canary_place(work);
+
 	work->destination = destination;
-	if (work->length >= sizeof(link->canary))
-		memcpy(work->data + work->length - sizeof(link->canary), &link->canary,
-		       sizeof(link->canary));
+	if (!place)
+		return;
+	work->canary = link->canary += UINT64_C(0x9e3779b97f4a7c15);
+	memcpy(place, &work->canary, sizeof(work->canary));
 }
 
 static inline bool post_read(struct rc_conn *conn, const struct weft_offload *offload)
