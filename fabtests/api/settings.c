@@ -49,6 +49,15 @@ RIG_TEST(settings, that_are_wrong_are_named_and_give_no_domain, ALONE)
 	rig_ok(getinfo_printing(NULL, printed));
 }
 
+RIG_TEST(settings, that_are_unknown_are_named_and_ignored, ALONE)
+{
+	static char printed[TEXT_MAX];
+
+	setenv("FI_WEFT_ATOMIC", "gpu", 1);
+	rig_ok(getinfo_printing(NULL, printed));
+	rig_true(strstr(printed, "FI_WEFT_ATOMIC is not a setting"));
+}
+
 static void type_oddly(struct rig *rig)
 {
 	static const char *const links[] = {

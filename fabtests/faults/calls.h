@@ -84,6 +84,7 @@ static const char *const infallible[] = {
 	"clock_gettime", "nanosleep", "sched_yield", "eventfd_read", "eventfd_write", "getcpu",
 	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "fi_param_get",
 	"pthread_cond_*", "pthread_mutex*", "pthread_self", "pthread_sigmask", "__errno_location",
+	"*environ",
 	/* It only asks for a NUMA node. */
 	"syscall",
 	/* They only tell somebody. */

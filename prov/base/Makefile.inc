@@ -25,4 +25,6 @@ prov_libweft_la_SOURCES += \
 	prov/base/random.c \
 	prov/base/service.c \
 	prov/base/settings.c \
-	prov/base/stats.c
+	prov/base/stats.c \
+	prov/base/typed.c \
+	prov/base/typed.h

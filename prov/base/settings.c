@@ -3,14 +3,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 #include <weft/base/clock.h>
 #include <weft/base/log.h>
 #include <weft/base/settings.h>
+#include "base/typed.h"
 
 #define PREFIX "FI_WEFT_"
 #define HIDDEN "(hidden)"
-#define SPACES " \t\r\n"
-#define LINK_SEPARATORS "," SPACES
+#define LINK_SEPARATORS "," WEFT_SPACES
 #define UNEXPECTED_LIMIT_DEFAULT ((size_t)64 << 20)
 #define PKEY_BASE_MASK 0x7fff
 #define TIMEOUT_DEFAULT (10 * WEFT_SECOND)
@@ -21,7 +22,8 @@
 #define MAX_QPS_MAX (1 << 24)
 
 struct setting {
-	const char *name, *purpose, *takes;
+	/* What it takes and its default are word for word those of docs/settings.md. */
+	const char *name, *purpose, *takes, *fallback;
 	/* The text is not empty, and has no spaces around it. */
 	bool (*parse)(const char *text, struct weft_settings *settings);
 	/* Leaves the text empty if there is no value. It has room for PATH_MAX bytes. */
@@ -57,34 +59,11 @@ const char *weft_link_name(enum weft_link_kind kind)
 	return kind < WEFT_LINK_KINDS ? link_names[kind] : "unknown";
 }
 
-/* The word's index, or -1. */
-static int find_word(const char *text, size_t length, const char *const *words, size_t count)
-{
-	for (size_t i = 0; i < count; i++) {
-		if (strlen(words[i]) == length && !strncasecmp(text, words[i], length))
-			return (int)i;
-	}
-	return -1;
-}
-
-/* Decimal, or hexadecimal after 0x. Returns what follows the number, or NULL. */
-static const char *scan_number(const char *text, uint64_t *number)
-{
-	char *end;
-
-	if (!isdigit((unsigned char)*text))
-		return NULL;
-	errno = 0;
-	*number = strtoull(text, &end, strncasecmp(text, "0x", 2) ? 10 : 16);
-	return errno ? NULL : end;
-}
-
 static bool parse_number(const char *text, uint64_t most, int *result)
 {
 	uint64_t number;
-	const char *rest = scan_number(text, &number);
 
-	if (!rest || *rest || number > most)
+	if (!weft_typed_number(text, &number) || number > most)
 		return false;
 	*result = (int)number;
 	return true;
@@ -102,10 +81,14 @@ static bool copy_text(const char *text, char *buffer, size_t size)
 
 static bool parse_links(const char *text, struct weft_settings *settings)
 {
+	if (!strcasecmp(text, "all")) {
+		settings->links = defaults.links;
+		return true;
+	}
 	settings->links = 0;
 	while (*(text += strspn(text, LINK_SEPARATORS))) {
 		size_t length = strcspn(text, LINK_SEPARATORS);
-		int kind = find_word(text, length, link_names, WEFT_LINK_KINDS);
+		int kind = weft_typed_word(text, length, link_names, WEFT_LINK_KINDS);
 
 		if (kind < 0)
 			return false;
@@ -122,7 +105,7 @@ static bool parse_iface(const char *text, struct weft_settings *settings)
 
 static bool parse_atomics(const char *text, struct weft_settings *settings)
 {
-	int policy = find_word(text, strlen(text), atomics_words, ARRAY_SIZE(atomics_words));
+	int policy = weft_typed_word(text, strlen(text), atomics_words, ARRAY_SIZE(atomics_words));
 
 	if (policy < 0)
 		return false;
@@ -132,8 +115,11 @@ static bool parse_atomics(const char *text, struct weft_settings *settings)
 
 static bool parse_single_copy(const char *text, struct weft_settings *settings)
 {
-	int choice = find_word(text, strlen(text), copy_words, ARRAY_SIZE(copy_words));
+	int choice = weft_typed_word(text, strlen(text), copy_words, ARRAY_SIZE(copy_words));
+	bool on;
 
+	if (weft_typed_switch(text, &on))
+		choice = on ? WEFT_SINGLE_COPY_AUTO : WEFT_SINGLE_COPY_OFF;
 	if (choice < 0)
 		return false;
 	settings->single_copy = (enum weft_single_copy)choice;
@@ -142,6 +128,8 @@ static bool parse_single_copy(const char *text, struct weft_settings *settings)
 
 static bool parse_progress(const char *text, struct weft_settings *settings)
 {
+	if (weft_typed_switch(text, &settings->background_progress))
+		return true;
 	settings->background_progress = !strcasecmp(text, "auto");
 	return settings->background_progress || !strcasecmp(text, "default");
 }
@@ -178,58 +166,16 @@ static bool parse_traffic_class(const char *text, struct weft_settings *settings
 
 static bool parse_unexpected_limit(const char *text, struct weft_settings *settings)
 {
-	/* Three spellings for each power of 1024. */
-	static const char *const units[] = { "",    "b", "bytes", "k",	 "kb", "kib", "m",  "mb",
-					     "mib", "g", "gb",	  "gib", "t",  "tb",  "tib" };
-	uint64_t number;
-	int unit, shift;
-
-	text = scan_number(text, &number);
-	if (!text)
-		return false;
-	text += strspn(text, SPACES);
-	unit = find_word(text, strlen(text), units, ARRAY_SIZE(units));
-	shift = unit / 3 * 10;
-	if (unit < 0 || number > (uint64_t)SIZE_MAX >> shift)
-		return false;
-	settings->unexpected_limit = number << shift;
-	return true;
-}
-
-/* Reads the digits after a decimal point, as a share of the unit. */
-static const char *scan_fraction(const char *text, double *fraction)
-{
-	double weight = 1;
-
-	*fraction = 0;
-	if (*text != '.')
-		return text;
-	while (isdigit((unsigned char)*++text)) {
-		weight /= 10;
-		*fraction += weight * (*text - '0');
-	}
-	return text;
+	return weft_typed_size(text, &settings->unexpected_limit);
 }
 
 static bool parse_timeout(const char *text, struct weft_settings *settings)
 {
-	static const char *const units[] = { "",    "s",       "sec", "seconds", "ms",	 "m",
-					     "min", "minutes", "h",   "hour",	 "hours" };
-	static const double seconds[ARRAY_SIZE(units)] = { 1,  1,  1,	 1,    0.001, 60,
-							   60, 60, 3600, 3600, 3600 };
-	double fraction, time;
-	uint64_t number;
-	int unit;
+	double seconds, time;
 
-	text = scan_number(text, &number);
-	if (!text)
+	if (!weft_typed_time(text, &seconds))
 		return false;
-	text = scan_fraction(text, &fraction);
-	text += strspn(text, SPACES);
-	unit = find_word(text, strlen(text), units, ARRAY_SIZE(units));
-	if (unit < 0)
-		return false;
-	time = ((double)number + fraction) * seconds[unit] * WEFT_SECOND + 0.5;
+	time = seconds * WEFT_SECOND + 0.5;
 	if (time < TIMEOUT_MIN || time > TIMEOUT_MAX + 1)
 		return false;
 	settings->timeout = (uint64_t)time;
@@ -238,7 +184,12 @@ static bool parse_timeout(const char *text, struct weft_settings *settings)
 
 static bool parse_max_qps(const char *text, struct weft_settings *settings)
 {
-	return parse_number(text, MAX_QPS_MAX, &settings->max_qps);
+	uint64_t count;
+
+	if (!weft_typed_size(text, &count) || count > MAX_QPS_MAX)
+		return false;
+	settings->max_qps = (int)count;
+	return true;
 }
 
 static void show_links(const struct weft_settings *settings, char *text)
@@ -274,47 +225,49 @@ SHOW(timeout, true, "%jums", (uintmax_t)(settings->timeout / WEFT_MILLISECOND))
 SHOW(max_qps, true, "%d", settings->max_qps)
 
 static const struct setting table[] = {
-	{ "links", "The links that may be used (default: all)",
-	  "a list out of self, shm, rc, ud and tcp", parse_links, show_links, false },
-	{ "iface",
-	  "Where endpoints listen (default: the verbs port's interface, else the default route's, else loopback)",
-	  "the name of a network interface, of at most 15 bytes", parse_iface, show_iface, false },
-	{ "atomics", "Whether the target's CPU or its NIC arbitrates atomics (default: auto)",
-	  "auto, cpu or nic", parse_atomics, show_atomics, false },
+	{ "links", "The links that may be used", "a list out of self, shm, rc, ud and tcp", "all",
+	  parse_links, show_links, false },
+	{ "iface", "Where endpoints listen", "the name of a network interface, of at most 15 bytes",
+	  "the verbs port's interface, else the default route's, else loopback", parse_iface,
+	  show_iface, false },
+	{ "atomics", "Whether the target's CPU or its NIC arbitrates atomics", "auto, cpu or nic",
+	  "auto", parse_atomics, show_atomics, false },
 	{ "progress", "auto moves data in the background even under FI_PROGRESS_MANUAL",
-	  "auto or default", parse_progress, show_progress, false },
+	  "auto (or yes) or default (or no)", "default", parse_progress, show_progress, false },
 	{ "single_copy",
-	  "Whether neighbours copy large transfers once; open lets the user's other processes ptrace this one (default: auto)",
-	  "auto, off or open", parse_single_copy, show_single_copy, false },
+	  "Whether neighbours copy large transfers once; open lets the user's other processes ptrace this one",
+	  "auto (or yes), off (or no) or open", "auto", parse_single_copy, show_single_copy,
+	  false },
 	{ "key", "The job's secret, where the consumer gives no auth_key",
-	  "text of at most 256 bytes", parse_key, show_key, true },
+	  "text of at most 256 bytes", "none", parse_key, show_key, true },
 	{ "stats", "Where each domain appends its counters, as one line of JSON",
-	  "a path shorter than PATH_MAX", parse_stats, show_stats, false },
-	{ "gid_index", "The GID to use (default: the port's best)", "a number from 0 to 255",
+	  "a path shorter than PATH_MAX", "none", parse_stats, show_stats, false },
+	{ "gid_index", "The GID to use", "a number from 0 to 255", "the port's best",
 	  parse_gid_index, show_gid_index, false },
-	{ "pkey", "The partition to use (default: the first with full membership)",
-	  "a partition key from 0x0001 to 0xffff, other than 0x8000", parse_pkey, show_pkey,
+	{ "pkey", "The partition to use",
+	  "a partition key from 0x0001 to 0xffff, other than 0x8000",
+	  "the first with full membership", parse_pkey, show_pkey, false },
+	{ "service_level", "The service level of verbs traffic", "a number from 0 to 15", "0",
+	  parse_service_level, show_service_level, false },
+	{ "traffic_class", "The traffic class of verbs traffic", "a number from 0 to 255", "0",
+	  parse_traffic_class, show_traffic_class, false },
+	{ "unexpected_limit", "The payload that an endpoint keeps for unmatched messages",
+	  "a size such as 65536, 64K or 1.5GiB", "64MiB", parse_unexpected_limit,
+	  show_unexpected_limit, false },
+	{ "timeout", "How soon a peer that is cut off is given up",
+	  "a time from 2s to 24h, such as 30, 2.5s or 5min", "10s", parse_timeout, show_timeout,
 	  false },
-	{ "service_level", "The service level of verbs traffic (default: 0)",
-	  "a number from 0 to 15", parse_service_level, show_service_level, false },
-	{ "traffic_class", "The traffic class of verbs traffic (default: 0)",
-	  "a number from 0 to 255", parse_traffic_class, show_traffic_class, false },
-	{ "unexpected_limit",
-	  "The payload that an endpoint keeps for unmatched messages (default: 64MiB)",
-	  "a whole size such as 65536, 64K or 64MiB", parse_unexpected_limit, show_unexpected_limit,
-	  false },
-	{ "timeout", "How soon a peer that is cut off is given up (default: 10s)",
-	  "a time from 2s to 24h, such as 30, 2.5s or 5min", parse_timeout, show_timeout, false },
-	{ "max_qps", "The rc queue pairs that an endpoint or context may have (default: 1024)",
-	  "a number from 0 to 16777216", parse_max_qps, show_max_qps, false },
+	{ "max_qps", "The rc queue pairs that an endpoint or context may have",
+	  "a number from 0 to 16777216", "1024", parse_max_qps, show_max_qps, false },
 };
 
 void weft_settings_define(void)
 {
 	/* All are strings, because libfabric reads a malformed number as 0. */
 	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
-		fi_param_define(&weft_provider, table[i].name, FI_PARAM_STRING, "%s. Takes %s.",
-				table[i].purpose, table[i].takes);
+		fi_param_define(&weft_provider, table[i].name, FI_PARAM_STRING,
+				"%s. Takes: %s. Default: %s.", table[i].purpose, table[i].takes,
+				table[i].fallback);
 }
 
 /* Once for each setting: one fi_getinfo of the consumer's may read them many times. */
@@ -338,11 +291,19 @@ static bool parse_trimmed(const struct setting *setting, const char *value,
 	char text[PATH_MAX];
 	size_t length;
 
-	if (!copy_text(value + strspn(value, SPACES), text, sizeof(text)))
+	if (!copy_text(value + strspn(value, WEFT_SPACES), text, sizeof(text)))
 		return false;
-	for (length = strlen(text); length && strchr(SPACES, text[length - 1]);)
+	for (length = strlen(text); length && strchr(WEFT_SPACES, text[length - 1]);)
 		text[--length] = '\0';
 	return !length || setting->parse(text, settings);
+}
+
+static const char *variable_of(const struct setting *setting, char variable[WEFT_VARIABLE_MAX])
+{
+	snprintf(variable, WEFT_VARIABLE_MAX, PREFIX "%s", setting->name);
+	for (char *letter = variable; *letter; letter++)
+		*letter = (char)toupper((unsigned char)*letter);
+	return variable;
 }
 
 /* NULL if it is not set. */
@@ -350,10 +311,7 @@ static const char *look_up(const struct setting *setting, char variable[WEFT_VAR
 {
 	char *value = NULL;
 
-	snprintf(variable, WEFT_VARIABLE_MAX, PREFIX "%s", setting->name);
-	for (char *letter = variable; *letter; letter++)
-		*letter = (char)toupper((unsigned char)*letter);
-
+	variable_of(setting, variable);
 	/* fi_param_get writes what it reads to the log. */
 	if (setting->secret)
 		value = getenv(variable);
@@ -373,10 +331,80 @@ static bool read_one(const struct setting *setting, struct weft_settings *settin
 	return false;
 }
 
+/* The setting that was likely meant by what follows the prefix, or NULL. */
+static const struct setting *nearest(const char *name, size_t length)
+{
+	const struct setting *best = NULL;
+	size_t least = SIZE_MAX;
+
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
+		size_t letters = strlen(table[i].name);
+		size_t distance = weft_typed_distance(name, length, table[i].name);
+		/* As when one is a part of the other: GID, or STATS_FILE. */
+		bool only_longer =
+			distance == weft_max(length, letters) - weft_min(length, letters);
+
+		if (distance < least && (distance <= letters / 2 || (only_longer && length >= 3))) {
+			least = distance;
+			best = &table[i];
+		}
+	}
+	return best;
+}
+
+/* Takes an entry of the environment. Never its value: that may be a key under a wrong name. */
+static bool is_unknown(const char *entry)
+{
+	size_t length = strcspn(entry, "=");
+	char variable[WEFT_VARIABLE_MAX];
+
+	if (strncasecmp(entry, PREFIX, strlen(PREFIX)) != 0)
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
+		if (strlen(variable_of(&table[i], variable)) == length &&
+		    !strncmp(entry, variable, length))
+			return false;
+	}
+	return true;
+}
+
+static void warn_of(const char *entry)
+{
+	char name[WEFT_VARIABLE_MAX], text[2 * WEFT_VARIABLE_MAX], variable[WEFT_VARIABLE_MAX];
+	int length = (int)weft_min(strcspn(entry, "="), sizeof(name) - 1);
+	const struct setting *meant = nearest(entry + strlen(PREFIX), length - strlen(PREFIX));
+
+	snprintf(name, sizeof(name), "%.*s", length, entry);
+	weft_printable(text, sizeof(text), name);
+	if (meant)
+		fprintf(stderr, "weft: %s is not a setting, and is ignored; did you mean %s?\n",
+			text, variable_of(meant, variable));
+	else
+		fprintf(stderr, "weft: %s is not a setting, and is ignored; see fi_weft(7)\n",
+			text);
+}
+
+/* Once in a process, like the complaints. */
+static void warn_of_unknown_names(void)
+{
+	static atomic_bool told;
+	bool telling = false;
+
+	for (char **entry = environ; entry && *entry; entry++) {
+		if (!is_unknown(*entry))
+			continue;
+		if (!telling && atomic_exchange(&told, true))
+			return;
+		telling = true;
+		warn_of(*entry);
+	}
+}
+
 int weft_settings_read(struct weft_settings *settings)
 {
 	int err = 0;
 
+	warn_of_unknown_names();
 	*settings = defaults;
 	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
 		if (!read_one(&table[i], settings))
@@ -396,7 +424,7 @@ bool weft_setting_view(size_t index, struct weft_setting_view *view)
 	setting = &table[index];
 	*view = (struct weft_setting_view){ .takes = setting->takes };
 	value = look_up(setting, view->variable);
-	view->given = value && value[strspn(value, SPACES)];
+	view->given = value && value[strspn(value, WEFT_SPACES)];
 	view->valid = !view->given || parse_trimmed(setting, value, &settings);
 	if (view->valid)
 		setting->show(&settings, view->value);
