@@ -8,7 +8,8 @@ noinst_LTLIBRARIES =
 noinst_PROGRAMS =
 check_LTLIBRARIES =
 check_PROGRAMS =
-EXTRA_DIST = README.md docs
+TESTS =
+EXTRA_DIST =
 
 rdmaincludedir = $(includedir)/rdma
 rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
@@ -27,3 +28,12 @@ include fabtests/faults/Makefile.inc
 include fabtests/chaos/Makefile.inc
 include fabtests/ud/Makefile.inc
 endif
+
+# The tarball holds all that git tracks, and the list of that, so that it can make itself again.
+dist-hook:
+	if test -e '$(srcdir)/.git'; then git -C '$(srcdir)' ls-files; else cat '$(srcdir)/build-aux/files'; fi \
+		>'$(distdir)/build-aux/files'
+	while read -r file; do \
+		test -f "$(distdir)/$$file" || { $(MKDIR_P) "$(distdir)/$$(dirname "$$file")" && \
+			cp -p "$(srcdir)/$$file" "$(distdir)/$$file"; } || exit; \
+	done <'$(distdir)/build-aux/files'

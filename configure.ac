@@ -11,6 +11,7 @@ AM_PROG_AR
 LT_INIT([disable-static])
 
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
+PKG_CHECK_VAR([FABRIC_LIBDIR], [libfabric], [libdir])
 PKG_CHECK_MODULES([VERBS], [libibverbs])
 PKG_CHECK_MODULES([NETTLE], [nettle])
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])

@@ -12,8 +12,20 @@ include prov/proto/Makefile.inc
 include prov/api/Makefile.inc
 
 providerdir = $(libdir)/libfabric
-provider_LTLIBRARIES = prov/libweft-fi.la
+noinst_LTLIBRARIES += prov/libweft-fi.la
 prov_libweft_fi_la_SOURCES =
 prov_libweft_fi_la_LIBADD = prov/libweft.la
 # libfabric unloads its providers at exit, when other threads may still be polling.
-prov_libweft_fi_la_LDFLAGS = -module -avoid-version -shared -Wl,-z,nodelete
+prov_libweft_fi_la_LDFLAGS = -module -avoid-version -shared -rpath $(providerdir) -Wl,-z,nodelete
+
+# Not by libtool, which would add a .la file and advice on linking.
+install-exec-local: prov/libweft-fi.la
+	$(MKDIR_P) '$(DESTDIR)$(providerdir)'
+	$(INSTALL_PROGRAM) prov/.libs/libweft-fi.so '$(DESTDIR)$(providerdir)/libweft-fi.so'
+
+uninstall-local:
+	rm -f '$(DESTDIR)$(providerdir)/libweft-fi.so'
+
+install-data-hook:
+	@test -n '$(DESTDIR)' || test '$(providerdir)' -ef '$(FABRIC_LIBDIR)/libfabric' || \
+		echo 'For libfabric to find weft: export FI_PROVIDER_PATH=$(providerdir)'

@@ -3,6 +3,19 @@ RIG_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/fabtests $(CRITERION_CFLAGS)
 
 check_LTLIBRARIES += fabtests/librig.la
 fabtests_librig_la_SOURCES = \
+	fabtests/api/extras.c \
+	fabtests/api/extras.h \
+	fabtests/api/op.c \
+	fabtests/api/op.h \
+	fabtests/api/pairs.c \
+	fabtests/api/pairs.h \
+	fabtests/api/party.c \
+	fabtests/api/party.h \
+	fabtests/api/party_msg.c \
+	fabtests/api/process.c \
+	fabtests/api/process.h \
+	fabtests/api/reference.c \
+	fabtests/api/reference.h \
 	fabtests/rig/board.c \
 	fabtests/rig/check.c \
 	fabtests/rig/check.h \
@@ -18,9 +31,8 @@ fabtests_librig_la_SOURCES = \
 fabtests_librig_la_CPPFLAGS = $(RIG_CPPFLAGS) -DRIG_PROVIDER_PATH='"$(abs_builddir)/prov/.libs"'
 fabtests_librig_la_LIBADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
 
-PARTY_FILES = fabtests/api/party.c fabtests/api/party.h fabtests/api/party_msg.c
-
 check_PROGRAMS += fabtests/api/api-tests
+TESTS += fabtests/api/api-tests
 fabtests_api_api_tests_SOURCES = \
 	fabtests/api/addressing.c \
 	fabtests/api/atomic_pairs.c \
@@ -33,8 +45,6 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/discovery.c \
 	fabtests/api/errors.c \
 	fabtests/api/events.c \
-	fabtests/api/extras.c \
-	fabtests/api/extras.h \
 	fabtests/api/model.c \
 	fabtests/api/msg_calls.c \
 	fabtests/api/msg_close.c \
@@ -43,20 +53,11 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/msg_match.c \
 	fabtests/api/msg_multi.c \
 	fabtests/api/objects.c \
-	fabtests/api/op.c \
-	fabtests/api/op.h \
 	fabtests/api/options.c \
 	fabtests/api/order.c \
-	fabtests/api/pairs.c \
-	fabtests/api/pairs.h \
-	$(PARTY_FILES) \
 	fabtests/api/paths.c \
 	fabtests/api/peers.c \
-	fabtests/api/process.c \
-	fabtests/api/process.h \
 	fabtests/api/progress.c \
-	fabtests/api/reference.c \
-	fabtests/api/reference.h \
 	fabtests/api/regions.c \
 	fabtests/api/sets.c \
 	fabtests/api/settings.c \
@@ -68,14 +69,11 @@ fabtests_api_api_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_api_tests_LDADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/api/large-tests
-fabtests_api_large_tests_SOURCES = fabtests/api/large.c $(PARTY_FILES)
+fabtests_api_large_tests_SOURCES = fabtests/api/large.c
 fabtests_api_large_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_large_tests_LDADD = fabtests/librig.la
 
-STATION_FILES = \
-	fabtests/api/extras.c \
-	fabtests/api/threads.h \
-	fabtests/api/threads_station.c
+STATION_FILES = fabtests/api/threads.h fabtests/api/threads_station.c
 
 check_PROGRAMS += fabtests/api/threads-tests
 fabtests_api_threads_tests_SOURCES = fabtests/api/threads_levels.c $(STATION_FILES)
@@ -86,6 +84,7 @@ fabtests_api_threads_tests_LDADD = fabtests/librig.la
 if THREAD_SANITIZER
 check_PROGRAMS += fabtests/api/lines-tests
 fabtests_api_lines_tests_SOURCES = \
+	fabtests/api/extras.c \
 	fabtests/api/threads_lines.c \
 	fabtests/api/threads_trace.c \
 	fabtests/api/threads_trace.h \
@@ -100,7 +99,7 @@ check_LTLIBRARIES += fabtests/traced/libweft-fi.la
 fabtests_traced_libweft_fi_la_SOURCES =
 fabtests_traced_libweft_fi_la_CFLAGS = $(fabtests_api_lines_tests_CFLAGS)
 fabtests_traced_libweft_fi_la_LIBADD = prov/libweft.la
-fabtests_traced_libweft_fi_la_LDFLAGS = $(prov_libweft_fi_la_LDFLAGS) -rpath $(providerdir) \
+fabtests_traced_libweft_fi_la_LDFLAGS = $(prov_libweft_fi_la_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=aligned_alloc,--wrap=free \
 	-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=pthread_mutex_lock
 endif

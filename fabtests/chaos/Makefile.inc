@@ -13,5 +13,3 @@ fabtests_chaos_chaos_CPPFLAGS = $(fabtests_librig_la_CPPFLAGS) $(VERBS_CFLAGS)
 fabtests_chaos_chaos_CFLAGS = $(AM_CFLAGS) -Wno-missing-field-initializers
 fabtests_chaos_chaos_LDFLAGS = -no-install
 fabtests_chaos_chaos_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la $(VERBS_LIBS) -ldl
-
-EXTRA_DIST += fabtests/chaos/together

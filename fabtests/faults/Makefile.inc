@@ -1,9 +1,5 @@
 check_PROGRAMS += fabtests/faults/fault-tests
 fabtests_faults_fault_tests_SOURCES = \
-	fabtests/api/extras.c \
-	fabtests/api/op.c \
-	fabtests/api/process.c \
-	fabtests/api/reference.c \
 	fabtests/faults/calls.h \
 	fabtests/faults/census.c \
 	fabtests/faults/census.h \

@@ -26,10 +26,6 @@ fabtests_lab_interposer_tests_LDADD = fabtests/lab/libinterposer.la $(VERBS_LIBS
 # Linked ahead of libibverbs, the interposer needs no LD_PRELOAD.
 check_PROGRAMS += fabtests/lab/lab-tests
 fabtests_lab_lab_tests_SOURCES = \
-	fabtests/api/extras.c \
-	fabtests/api/op.c \
-	fabtests/api/process.c \
-	fabtests/api/reference.c \
 	fabtests/faults/census.c \
 	fabtests/lab/arbiter.c \
 	fabtests/lab/cable.c \
@@ -51,5 +47,3 @@ fabtests_lab_lab_tests_SOURCES = \
 fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_lab_lab_tests_LDFLAGS = -no-install
 fabtests_lab_lab_tests_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la
-
-EXTRA_DIST += fabtests/lab/rxe-vm fabtests/lab/hollow-libraries

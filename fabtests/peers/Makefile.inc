@@ -1,8 +1,4 @@
 PEERS_FILES = \
-	fabtests/api/extras.c \
-	fabtests/api/op.c \
-	fabtests/api/process.c \
-	fabtests/api/reference.c \
 	fabtests/peers/common.c \
 	fabtests/peers/common.h \
 	fabtests/peers/stream.c \

@@ -1,8 +1,5 @@
 check_PROGRAMS += fabtests/shm/shm-tests
 fabtests_shm_shm_tests_SOURCES = \
-	fabtests/api/op.c \
-	fabtests/api/pairs.c \
-	fabtests/api/reference.c \
 	fabtests/shm/closing.c \
 	fabtests/shm/common.c \
 	fabtests/shm/common.h \

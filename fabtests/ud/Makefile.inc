@@ -9,10 +9,8 @@ fabtests_ud_sim_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)
 
 check_PROGRAMS += fabtests/ud/ud-tests
 fabtests_ud_ud_tests_SOURCES = \
-	fabtests/api/op.c \
 	fabtests/api/paths.c \
 	fabtests/api/progress.c \
-	fabtests/api/reference.c \
 	fabtests/ud/contact.c \
 	fabtests/ud/mishaps.c \
 	fabtests/ud/tap.c \
@@ -20,5 +18,3 @@ fabtests_ud_ud_tests_SOURCES = \
 fabtests_ud_ud_tests_CPPFLAGS = $(RIG_CPPFLAGS) -I$(srcdir)/prov $(VERBS_CFLAGS)
 fabtests_ud_ud_tests_LDFLAGS = -no-install -export-dynamic
 fabtests_ud_ud_tests_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la $(VERBS_LIBS) -ldl
-
-EXTRA_DIST += fabtests/ud/lossy

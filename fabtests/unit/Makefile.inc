@@ -1,4 +1,5 @@
 check_PROGRAMS += fabtests/unit/unit-tests
+TESTS += fabtests/unit/unit-tests
 fabtests_unit_unit_tests_SOURCES = \
 	fabtests/rig/tsan.c \
 	fabtests/unit/address.c \
