@@ -79,15 +79,14 @@ stage_mpi() {
 	mpi_on_host openmpi5
 }
 
-# One boot for both. Loans are never recalled, so that every case can demand atomics on the NIC.
+# Loans are never recalled, so that every case can demand atomics on the NIC.
 stage_mpi_rc() {
-	local library libraries=(openmpi4) command script="set -e"
+	local library libraries=(openmpi4) command
 	build plain
 	! have_micromamba MPICH || libraries+=(mpich)
 	for library in "${libraries[@]}"; do
 		mpi_prepare "$library"
 		mpi_command "$library" rc 2 mpi-tests
-		script+="; ${command[*]@Q}"
+		vm_check "$library-rc" env WEFT_TEST_AMO=1 FI_WEFT_ATOMICS=nic "${command[@]}"
 	done
-	check mpi-rc in_vm env WEFT_TEST_AMO=1 FI_WEFT_ATOMICS=nic bash -c "$script"
 }
