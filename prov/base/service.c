@@ -16,12 +16,15 @@ enum {
 static struct {
 	/* Orders starting and ending the thread, which never takes it. */
 	pthread_mutex_t life;
-	/* Guards the rest, and is dropped while a task runs. */
+	/* Guards the rest. It is a leaf, dropped while a task runs. */
 	pthread_mutex_t lock;
 	pthread_cond_t task_returned;
 	struct weft_list tasks;
+	struct weft_list timed; /* those that have a time set, so that the others cost nothing */
 	struct weft_task *running;
-	uint64_t last_id;
+	uint64_t asleep_until; /* 0 while the thread is awake, or has been kicked */
+	uint64_t stops;
+	unsigned int forks;
 	bool alive, stopping;
 	pthread_t thread;
 	int epoll_fd, kick_fd;
@@ -30,6 +33,7 @@ static struct {
 	.lock = PTHREAD_MUTEX_INITIALIZER,
 	.task_returned = PTHREAD_COND_INITIALIZER,
 	.tasks = WEFT_LIST_INIT(service.tasks),
+	.timed = WEFT_LIST_INIT(service.timed),
 	.epoll_fd = -1,
 	.kick_fd = -1,
 };
@@ -46,43 +50,69 @@ static bool advance(struct weft_task *task, uint64_t when)
 	return false;
 }
 
-/* Events carry an id, not a pointer: the task may have stopped since epoll_wait returned. */
-static void note_event(uint64_t tag)
+static void list_as_timed(struct weft_task *task)
 {
-	struct weft_task *task;
+	if (!task->stopping && !weft_list_linked(&task->timed))
+		weft_list_add_tail(&service.timed, &task->timed);
+}
+
+static bool is_started(const struct weft_task *wanted)
+{
+	const struct weft_task *task;
+
+	weft_list_for_each(task, &service.tasks, node) {
+		if (task == wanted)
+			return true;
+	}
+	return false;
+}
+
+/* A tag is a task's address plus an index. It may be stale if any task has stopped in the wait. */
+static void note_event(uint64_t tag, bool may_be_stale)
+{
+	unsigned int index = tag % WEFT_TASK_FDS;
+	struct weft_task *task = (void *)(uintptr_t)(tag - index);
 	eventfd_t kicks;
 
-	if (tag == KICK)
+	if (tag == KICK) {
 		eventfd_read(service.kick_fd, &kicks);
-	weft_list_for_each(task, &service.tasks, node) {
-		if (task->id == tag / WEFT_TASK_FDS)
-			task->fired |= 1U << (tag % WEFT_TASK_FDS);
+	} else if (!may_be_stale || is_started(task)) {
+		task->fired |= 1U << index;
+		advance(task, 0);
+		list_as_timed(task);
 	}
 }
 
-/* Returns when the next one is due. */
+static void run_task(struct weft_task *task)
+{
+	unsigned int fired = task->fired;
+
+	task->fired = 0;
+	atomic_exchange(&task->due, WEFT_NEVER);
+	service.running = task;
+	pthread_mutex_unlock(&service.lock);
+	advance(task, task->run(task, fired));
+	pthread_mutex_lock(&service.lock);
+	service.running = NULL;
+	pthread_cond_broadcast(&service.task_returned);
+}
+
+/* Runs each task that is due once. Returns when the next one is. */
 static uint64_t run_tasks(void)
 {
 	uint64_t now = weft_now(), next = WEFT_NEVER;
+	struct weft_list round = WEFT_LIST_INIT(round);
 	struct weft_task *task;
 
-	weft_list_for_each(task, &service.tasks, node) {
-		unsigned int fired = task->fired;
-
-		if (task->stopping)
-			continue;
-		if (fired || atomic_load(&task->due) <= now) {
-			task->fired = 0;
-			atomic_exchange(&task->due, WEFT_NEVER);
-			service.running = task;
-			pthread_mutex_unlock(&service.lock);
-			advance(task, task->run(task, fired));
-			pthread_mutex_lock(&service.lock);
-			service.running = NULL;
-			pthread_cond_broadcast(&service.task_returned);
-		}
-		next = weft_min(next, atomic_load(&task->due));
+	weft_list_splice(&round, &service.timed);
+	while ((task = weft_list_pop(&round, struct weft_task, timed))) {
+		if (atomic_load(&task->due) <= now)
+			run_task(task);
+		if (atomic_load(&task->due) != WEFT_NEVER)
+			list_as_timed(task);
 	}
+	weft_list_for_each(task, &service.timed, timed)
+		next = weft_min(next, atomic_load(&task->due));
 	return next;
 }
 
@@ -93,14 +123,16 @@ static void *serve(void *unused)
 	pthread_setname_np(pthread_self(), "weft");
 	pthread_mutex_lock(&service.lock);
 	while (!service.stopping) {
-		uint64_t next = run_tasks();
+		uint64_t next = run_tasks(), stops = service.stops;
 		int count;
 
+		service.asleep_until = next;
 		pthread_mutex_unlock(&service.lock);
 		count = epoll_wait(service.epoll_fd, events, BATCH, weft_timeout_until(next));
 		pthread_mutex_lock(&service.lock);
+		service.asleep_until = 0;
 		for (int i = 0; i < count; i++)
-			note_event(events[i].data.u64);
+			note_event(events[i].data.u64, stops != service.stops);
 	}
 	pthread_mutex_unlock(&service.lock);
 	return NULL;
@@ -124,7 +156,10 @@ static void forget_in_child(void)
 	pthread_mutex_init(&service.lock, NULL);
 	pthread_cond_init(&service.task_returned, NULL);
 	weft_list_init(&service.tasks);
+	weft_list_init(&service.timed);
+	service.forks++;
 	service.running = NULL;
+	service.asleep_until = 0;
 	service.alive = false;
 }
 
@@ -192,7 +227,7 @@ static void end_thread(void)
 static int control(struct weft_task *task, int command, unsigned int index, uint32_t events)
 {
 	struct epoll_event event = { .events = events | EPOLLONESHOT,
-				     .data.u64 = task->id * WEFT_TASK_FDS + index };
+				     .data.u64 = (uintptr_t)task + index };
 
 	if (task->fds[index] < 0)
 		return 0;
@@ -212,7 +247,8 @@ int weft_task_start(struct weft_task *task)
 	}
 
 	pthread_mutex_lock(&service.lock);
-	task->id = ++service.last_id;
+	task->forks = service.forks;
+	weft_list_init(&task->timed);
 	task->fired = 0;
 	task->stopping = false;
 	atomic_store(&task->due, WEFT_NEVER);
@@ -234,9 +270,12 @@ void weft_task_stop(struct weft_task *task)
 	pthread_mutex_lock(&service.life);
 	pthread_mutex_lock(&service.lock);
 	task->stopping = true;
+	if (task->forks == service.forks)
+		weft_list_remove(&task->timed);
 	while (service.running == task)
 		pthread_cond_wait(&service.task_returned, &service.lock);
 	weft_list_remove(&task->node);
+	service.stops++;
 	for (unsigned int i = 0; i < WEFT_TASK_FDS; i++)
 		control(task, EPOLL_CTL_DEL, i, 0);
 	last = weft_list_empty(&service.tasks);
@@ -258,7 +297,17 @@ void weft_task_ignore(struct weft_task *task, unsigned int index)
 
 void weft_task_wake(struct weft_task *task, uint64_t when)
 {
-	if (advance(task, when))
+	bool kick;
+
+	if (!advance(task, when) || task->forks != service.forks)
+		return;
+	pthread_mutex_lock(&service.lock);
+	list_as_timed(task);
+	kick = when < service.asleep_until;
+	if (kick)
+		service.asleep_until = 0;
+	pthread_mutex_unlock(&service.lock);
+	if (kick)
 		eventfd_write(service.kick_fd, 1);
 }
 

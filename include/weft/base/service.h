@@ -19,8 +19,8 @@ struct weft_task {
 	int fds[WEFT_TASK_FDS]; /* -1 where unused */
 
 	/* The service's own. */
-	struct weft_list node;
-	uint64_t id;
+	struct weft_list node, timed;
+	unsigned int forks; /* tells a task that a child has inherited */
 	unsigned int fired;
 	bool stopping;
 	_Atomic uint64_t due;
