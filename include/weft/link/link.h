@@ -29,11 +29,16 @@ enum weft_send_flags {
 	WEFT_VISIBLE = 1 << 3,
 	/* Of a message: its pieces stay as they are until the peer has it, or is lost. */
 	WEFT_STEADY = 1 << 4,
-	/* Of a message: more are likely to follow, and it may wait for them until a pass ends. */
+	/* Of a message: another follows in this call or the next pass, and it may wait for that. */
 	WEFT_FOLLOWED = 1 << 5,
+	/* Of a message: its pieces may be read at any time, until the link is told to give them back. */
+	WEFT_BORROWED = 1 << 6,
 };
 
-/* Unless it is steady, the link is done with it when the call returns. It arrives aligned to 8 bytes. */
+/*
+ * Unless it is steady or borrowed, the link is done with it when the call returns. It arrives
+ * aligned to 8 bytes.
+ */
 struct weft_message {
 	const void *head;
 	size_t head_length;
@@ -41,6 +46,13 @@ struct weft_message {
 	size_t count;
 	size_t length; /* of the pieces */
 	unsigned int flags;
+};
+
+/* Where the payload of a message that is still arriving belongs. Valid until the lock is dropped. */
+struct weft_landing {
+	size_t head_length;
+	size_t count;
+	struct iovec pieces[WEFT_PIECES_MAX];
 };
 
 enum weft_offload_kind {
@@ -116,6 +128,10 @@ struct weft_link_ops {
 	/* Both return how much they did. The flush is optional; it ends a pass, and sends what was held back. */
 	unsigned int (*progress)(struct weft_link *link);
 	unsigned int (*flush)(struct weft_link *link);
+	/* For a link that holds batches: sends them, and raises no event. Returns how much left. */
+	unsigned int (*push)(struct weft_link *link);
+	/* For a link that borrows: on return it will not read that memory again. */
+	void (*give_back)(struct weft_link *link, const void *base, size_t length);
 	/* Optional. Asks for a descriptor to be readable at the next event, or the next urgent one. */
 	void (*arm)(struct weft_link *link, bool urgent_only);
 	/* Optional. Comes with each round of the hub's control work, and so at each reminder. */
