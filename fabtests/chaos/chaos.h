@@ -46,7 +46,7 @@ void network_break_own(void);
 
 __attribute__((noreturn)) void rank_live(int rank);
 
-/* The supervisor's main thread starts and reaps ranks. Other threads call these. */
+/* The supervisor starts and reaps ranks. The director's threads call these. */
 void supervisor_end(int rank, enum order how);
 void supervisor_restart(int rank);
 void supervisor_stop(int rank);

@@ -1,7 +1,9 @@
-/* The supervisor. A child of the first process, which reports a failure wherever it happened. */
+/*
+ * The supervisor, a child of the first process, which reports a failure wherever it happened. It has no
+ * threads, which could leave a rank's allocator locked: those are in the director, a child of its own.
+ */
 #include <getopt.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -25,14 +27,13 @@ static const char usage[] =
 struct chaos chaos = { .seed = 1, .duration = 5000, .timeout = 4000, .pace = 10 };
 
 static struct timespec epoch;
-static atomic_bool is_over;
-static struct rig_report *reports; /* of each rank, and then the supervisor's */
-
+/* These two are in shared memory. */
+static struct rig_report *reports; /* of each rank, and then the supervisor's or director's */
 static struct process {
 	_Atomic pid_t pid; /* 0 while it is down */
 	atomic_bool wanted, stopped;
 	_Atomic(enum order) ending;
-} processes[RANKS];
+} * processes;
 
 uint32_t chaos_now(void)
 {
@@ -127,7 +128,7 @@ static void tend(int rank)
 	process->pid = 0;
 }
 
-static void *direct(void *unused)
+static void direct(void)
 {
 	uint32_t end;
 
@@ -145,8 +146,6 @@ static void *direct(void *unused)
 		chaos_await(member->lives[member->life].drained > end, "a rank does not poll");
 	for (int rank = 0; rank < RANKS; rank++)
 		supervisor_end(rank, ORDER_CLOSE);
-	is_over = true;
-	return NULL;
 }
 
 static bool should_count(enum counter counter)
@@ -197,10 +196,12 @@ static void start_libfabric(void)
 	fi_freeparams(params);
 }
 
-static void supervise(void)
+/* Returns in the director too. */
+static int supervise(void)
 {
 	uint64_t turns = (chaos.duration + (uint64_t)4 * chaos_patience()) / chaos.pace;
-	pthread_t director;
+	pid_t director;
+	int status;
 
 	ledger_open(turns * RANKS * LETTERS_PER_TURN);
 	network_open();
@@ -209,14 +210,23 @@ static void supervise(void)
 		ledger_mark_all(rank, TROUBLE_LETHAL, true);
 		processes[rank].wanted = true;
 	}
-	rig_ok(pthread_create(&director, NULL, direct, NULL));
-	for (; !is_over; chaos_nap()) {
+	director = start_child(rig_own_report);
+	if (!director) {
+		direct();
+		report();
+		ledger_audit();
+		return EXIT_SUCCESS;
+	}
+	for (; waitpid(director, &status, WNOHANG) != director; chaos_nap()) {
 		for (int rank = 0; rank < RANKS; rank++)
 			tend(rank);
 	}
-	rig_ok(pthread_join(director, NULL));
-	report();
-	ledger_audit();
+	return status ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static void *share(size_t size)
+{
+	return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 }
 
 static uint32_t number(const char *text, uint32_t least, uint32_t most)
@@ -274,18 +284,16 @@ int main(int argc, char **argv)
 		fputs(usage, stderr);
 		return 2;
 	}
-	reports = mmap(NULL, (RANKS + 1) * sizeof(*reports), PROT_READ | PROT_WRITE,
-		       MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-	if (reports == MAP_FAILED)
+	reports = share((RANKS + 1) * sizeof(*reports));
+	processes = share(RANKS * sizeof(*processes));
+	if (reports == MAP_FAILED || processes == MAP_FAILED)
 		return EXIT_FAILURE;
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	clock_gettime(CLOCK_MONOTONIC, &epoch);
 	rig_own_report = &reports[RANKS];
 	supervisor = start_child(rig_own_report);
-	if (!supervisor) {
-		supervise();
-		exit(EXIT_SUCCESS);
-	}
+	if (!supervisor)
+		exit(supervise());
 	if (waitpid(supervisor, &status, 0) != supervisor)
 		return EXIT_FAILURE;
 	for (int i = 0; i <= RANKS; i++) {
