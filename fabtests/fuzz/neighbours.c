@@ -24,11 +24,16 @@ static void forge_job(struct shm_job *job)
 static void forge_slot(struct shm_conn *conn)
 {
 	struct shm_slot *slot = &conn->in->slots[conn->slots_read % SHM_SLOTS];
+	uint32_t sequence = conn->slots_read + 1;
 
+	if (!conn->has_baton) {
+		slot = &conn->pair->baton;
+		sequence = 2 * conn->slots_read + !conn->calling;
+	}
 	honest = false;
 	slot->length = (uint16_t)take_number();
 	slot->position = (uint32_t)take_number();
-	slot->sequence = conn->slots_read + 1;
+	slot->sequence = sequence;
 }
 
 void neighbours_scribble(struct side *side)
@@ -47,7 +52,7 @@ void neighbours_scribble(struct side *side)
 		scribble(&ring->cold, sizeof(ring->cold));
 		break;
 	case 2:
-		scribble(&ring->visiting, 2 * sizeof(ring->revocations));
+		scribble(&ring->door, sizeof(ring->door));
 		break;
 	case 3:
 		scribble(&ring->job, sizeof(ring->job));

@@ -186,11 +186,12 @@ Test(waiting, makes_the_descriptor_of_a_set_readable_for_any_member)
 }
 
 /* Those that did not fire are written in lower case. */
-static void record(struct weft_trigger *trigger, enum weft_outcome outcome)
+static void record(struct weft_trigger *trigger, enum weft_settlement settlement)
 {
 	struct recorded *recorded = weft_container(trigger, struct recorded, trigger);
 
-	history[strlen(history)] = outcome == WEFT_FIRED ? recorded->label : recorded->label | ' ';
+	history[strlen(history)] =
+		settlement == WEFT_FIRED ? recorded->label : recorded->label | ' ';
 	free(recorded);
 	sem_post(&finished);
 }

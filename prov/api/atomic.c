@@ -70,15 +70,13 @@ WEFT_INLINE ssize_t set_lists(struct weft_request *request, const struct fi_msg_
 }
 
 /* Without a list of its own, the one range in msg is as long as the buffers are. */
-WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
-			 const struct call *call)
+WEFT_INLINE ssize_t submit(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
+			   const struct call *call, size_t size, weft_express *express)
 {
-	size_t size = weft_datatype_size(msg->datatype), uncovered;
+	size_t uncovered;
 	struct weft_request request;
 	ssize_t length;
 
-	if (unlikely(!weft_kernel_find(call->family, msg->datatype, msg->op)))
-		return -FI_EOPNOTSUPP;
 	weft_request_begin(&request, verbs[call->family], call->flags, msg->context, msg->data);
 	request.datatype = (uint8_t)msg->datatype;
 	request.op = (uint8_t)msg->op;
@@ -99,7 +97,36 @@ WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, boo
 	}
 	if (unlikely(uncovered))
 		return -FI_EINVAL;
-	return weft_request_submit(ep, &request, WEFT_CLASS_ATOMIC, msg->addr);
+	return weft_request_submit(ep, &request, WEFT_CLASS_ATOMIC, msg->addr, express);
+}
+
+WEFT_INLINE bool is_one_element(struct elements list)
+{
+	return list.count == 1 && list.ioc && list.ioc->count == 1;
+}
+
+WEFT_INLINE bool is_one_word(const struct fi_msg_atomic *msg, const struct call *call)
+{
+	return weft_is_word_op(call->family, msg->datatype, msg->op) && msg->rma_iov_count == 1 &&
+	       is_one_element((struct elements){ msg->msg_iov, msg->desc, msg->iov_count }) &&
+	       (call->family == WEFT_FAMILY_PLAIN || is_one_element(call->result)) &&
+	       (call->family != WEFT_FAMILY_COMPARE || is_one_element(call->compare));
+}
+
+WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
+			 const struct call *call)
+{
+	static weft_express *const express[] = {
+		[WEFT_FAMILY_PLAIN] = weft_express_add,
+		[WEFT_FAMILY_FETCH] = weft_express_fetch_add,
+		[WEFT_FAMILY_COMPARE] = weft_express_swap,
+	};
+
+	if (likely(is_one_word(msg, call)))
+		return submit(ep, msg, listed, call, sizeof(uint64_t), express[call->family]);
+	if (unlikely(!weft_kernel_find(call->family, msg->datatype, msg->op)))
+		return -FI_EOPNOTSUPP;
+	return submit(ep, msg, listed, call, weft_datatype_size(msg->datatype), NULL);
 }
 
 WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, struct elements source, fi_addr_t peer,

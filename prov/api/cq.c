@@ -18,31 +18,32 @@ static struct weft_cq *cq_from(struct fid_cq *fid)
 	return weft_container(fid, struct weft_cq, fid);
 }
 
-static bool needs_progress(struct weft_cq *cq, size_t count)
+static inline bool needs_progress(struct weft_cq *cq)
 {
 	unsigned int served;
 
-	if (!count || load_relaxed(&cq->queue.length) < count)
+	if (!load_relaxed(&cq->queue.length))
 		return true;
 	served = load_relaxed(&cq->reads_served) + 1;
 	store_relaxed(&cq->reads_served, served);
 	return served % READS_PER_PROGRESS == 0;
 }
 
-static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
+WEFT_INLINE ssize_t take(struct fid_cq *fid, void *entries, size_t entry_size, size_t count,
+			 fi_addr_t *sources)
 {
 	struct weft_cq *cq = cq_from(fid);
 
 	if (unlikely(!entries && count))
 		return -FI_EINVAL;
-	if (needs_progress(cq, count))
+	if (unlikely(!count) || needs_progress(cq))
 		weft_wait_progress(&cq->queue.wait);
-	return weft_queue_read(&cq->queue, entries, cq->entry_size, count, sources);
+	return weft_queue_read(&cq->queue, entries, entry_size, count, sources);
 }
 
-static ssize_t cq_read(struct fid_cq *fid, void *entries, size_t count)
+static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
 {
-	return cq_readfrom(fid, entries, count, NULL);
+	return take(fid, entries, cq_from(fid)->entry_size, count, sources);
 }
 
 /*
@@ -128,7 +129,7 @@ static ssize_t cq_sreadfrom(struct fid_cq *fid, void *entries, size_t count, fi_
 		err = weft_wait_until(&cq->queue.wait, should_wake, &sleeper, deadline);
 		if (err)
 			return weft_read_failure(err);
-		result = weft_queue_read(&cq->queue, entries, cq->entry_size, count, sources);
+		result = cq_readfrom(fid, entries, count, sources);
 	}
 	return result;
 }
@@ -172,16 +173,26 @@ static int cq_control(struct fid *fid, int command, void *argument)
 
 static struct fi_ops fid_ops = WEFT_FID_OPS(cq_close, weft_no_bind, cq_control, weft_no_ops_open);
 
-static struct fi_ops_cq cq_ops = {
-	.size = sizeof(struct fi_ops_cq),
-	.read = cq_read,
-	.readfrom = cq_readfrom,
-	.readerr = cq_readerr,
-	.sread = cq_sread,
-	.sreadfrom = cq_sreadfrom,
-	.signal = cq_signal,
-	.strerror = cq_strerror,
+/* Each format has its own plain read, which copies entries of a constant size. */
+#define DEFINE_FORMAT(name, entry)                                                                \
+	static ssize_t read_##name(struct fid_cq *fid, void *entries, size_t count)               \
+	{                                                                                         \
+		return take(fid, entries, sizeof(entry), count, NULL);                            \
+	}                                                                                         \
+	static struct format name##_format = { sizeof(entry),                                     \
+					       { sizeof(struct fi_ops_cq), read_##name,           \
+						 cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, \
+						 cq_signal, cq_strerror } }
+
+struct format {
+	size_t entry_size;
+	struct fi_ops_cq ops;
 };
+
+DEFINE_FORMAT(context, struct fi_cq_entry);
+DEFINE_FORMAT(msg, struct fi_cq_msg_entry);
+DEFINE_FORMAT(data, struct fi_cq_data_entry);
+DEFINE_FORMAT(tagged, struct fi_cq_tagged_entry);
 
 struct weft_cq *weft_cq_of(struct fid *fid)
 {
@@ -192,17 +203,15 @@ struct weft_cq *weft_cq_of(struct fid *fid)
 int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
 		 void *context)
 {
-	static const size_t entry_sizes[] = {
-		[FI_CQ_FORMAT_UNSPEC] = sizeof(struct fi_cq_entry),
-		[FI_CQ_FORMAT_CONTEXT] = sizeof(struct fi_cq_entry),
-		[FI_CQ_FORMAT_MSG] = sizeof(struct fi_cq_msg_entry),
-		[FI_CQ_FORMAT_DATA] = sizeof(struct fi_cq_data_entry),
-		[FI_CQ_FORMAT_TAGGED] = sizeof(struct fi_cq_tagged_entry),
+	static struct format *const formats[] = {
+		[FI_CQ_FORMAT_UNSPEC] = &context_format, [FI_CQ_FORMAT_CONTEXT] = &context_format,
+		[FI_CQ_FORMAT_MSG] = &msg_format,	 [FI_CQ_FORMAT_DATA] = &data_format,
+		[FI_CQ_FORMAT_TAGGED] = &tagged_format,
 	};
 	struct weft_cq *cq;
 	int err;
 
-	if (!attr || !opened || (size_t)attr->format >= ARRAY_SIZE(entry_sizes))
+	if (!attr || !opened || (size_t)attr->format >= ARRAY_SIZE(formats))
 		return -FI_EINVAL;
 	if (attr->wait_obj != FI_WAIT_NONE && (size_t)attr->wait_cond > FI_CQ_COND_THRESHOLD)
 		return -FI_EINVAL;
@@ -222,8 +231,8 @@ int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_
 		return err;
 	}
 	cq->fid.fid = weft_fid(FI_CLASS_CQ, context, &fid_ops);
-	cq->fid.ops = &cq_ops;
-	cq->entry_size = entry_sizes[attr->format];
+	cq->fid.ops = &formats[attr->format]->ops;
+	cq->entry_size = formats[attr->format]->entry_size;
 	cq->domain->users++;
 	*opened = &cq->fid;
 	return 0;

@@ -76,7 +76,7 @@ static int perform(struct deferred *deferred)
 {
 	switch (deferred->action) {
 	case TRANSMIT:
-		return weft_context_post(deferred->context, &deferred->request);
+		return weft_port_post(deferred->context->port, &deferred->request);
 	case RECEIVE:
 		return weft_inbox_post(deferred->context->inbox, &deferred->receive);
 	case SET_COUNTER:
@@ -91,14 +91,14 @@ static int perform(struct deferred *deferred)
 	return 0;
 }
 
-static void settle(struct weft_trigger *trigger, enum weft_outcome outcome)
+static void settle(struct weft_trigger *trigger, enum weft_settlement settlement)
 {
 	struct deferred *deferred = deferred_of(trigger);
 	int err = 0;
 
-	if (outcome == WEFT_FIRED)
+	if (settlement == WEFT_FIRED)
 		err = perform(deferred);
-	else if (outcome == WEFT_CANCELLED)
+	else if (settlement == WEFT_CANCELLED)
 		err = -FI_ECANCELED;
 	if (err)
 		fail(deferred, -err);

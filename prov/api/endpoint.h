@@ -91,13 +91,6 @@ static inline struct weft_context *weft_context_of(struct fid *fid)
 	return weft_container(fid, struct weft_ep, fid.fid)->context;
 }
 
-static inline int weft_context_post(const struct weft_context *context,
-				    const struct weft_request *request)
-{
-	return likely(context->transport) ? weft_transport_post(context->transport, request) :
-					    weft_port_post(context->port, request);
-}
-
 /* The flags that a handle may have as defaults. */
 static inline uint64_t weft_default_flags(enum weft_side side)
 {

@@ -16,6 +16,7 @@ WEFT_INLINE struct fi_msg_tagged with_no_tag(const struct fi_msg *msg)
 WEFT_INLINE ssize_t post_send(struct fid_ep *ep, enum weft_class class, struct fi_msg_tagged msg,
 			      uint64_t flags)
 {
+	weft_express *express = NULL;
 	struct weft_request request;
 	ssize_t length;
 
@@ -26,7 +27,9 @@ WEFT_INLINE ssize_t post_send(struct fid_ep *ep, enum weft_class class, struct f
 	if (unlikely(length < 0))
 		return length;
 	request.length = (size_t)length;
-	return weft_request_submit(ep, &request, class, msg.addr);
+	if (likely(msg.iov_count == 1 && weft_length_is_express(request.length)))
+		express = class == WEFT_CLASS_TAGGED ? weft_express_send_tagged : weft_express_send;
+	return weft_request_submit(ep, &request, class, msg.addr, express);
 }
 
 WEFT_INLINE ssize_t send_buffer(struct fid_ep *ep, enum weft_class class, const void *buffer,

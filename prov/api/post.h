@@ -9,8 +9,6 @@
 #include "api/av.h"
 #include "api/deferred.h"
 
-#define WEFT_INLINE static inline __attribute__((always_inline))
-
 #define WEFT_LEVELS \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
 #define WEFT_TX_FLAGS                                                                       \
@@ -113,25 +111,36 @@ WEFT_INLINE bool weft_range_add(struct weft_request *request, uint64_t address, 
 	return true;
 }
 
+WEFT_INLINE bool weft_length_is_express(size_t length)
+{
+	return length && length <= WEFT_EXPRESS_MAX;
+}
+
+/* With express, the request is simple. */
 WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request *request,
-					enum weft_class class, fi_addr_t address)
+					enum weft_class class, fi_addr_t address,
+					weft_express *express)
 {
 	struct weft_context *context = weft_ep(fid)->context;
-	uint64_t lane = weft_av_lane(context->lane_bits, address);
+	uint64_t lane = 0;
 
-	if (unlikely(!context->transport) && !context->port)
+	if (unlikely(!context->port))
 		return weft_context_refusal(context, WEFT_TX);
 	if (unlikely(request->length > context->options.size_max[class]))
 		return -FI_EMSGSIZE;
 	if (request->flags & FI_INJECT &&
 	    unlikely(request->length > context->options.inject_max[class]))
 		return -FI_EMSGSIZE;
-	if (unlikely(lane >= WEFT_LANES_MAX))
-		return -FI_EINVAL;
+	if (context->lane_bits) {
+		lane = weft_av_lane(context->lane_bits, address);
+		address = weft_av_index(context->lane_bits, address);
+		if (unlikely(lane >= WEFT_LANES_MAX))
+			return -FI_EINVAL;
+	}
 
 	request->lane = (uint16_t)lane;
-	request->address = weft_av_index(context->lane_bits, address);
+	request->address = address;
 	if (unlikely(request->flags & FI_TRIGGER))
 		return weft_defer_request(weft_ep(fid), request);
-	return weft_context_post(context, request);
+	return express ? express(context->port, request) : weft_port_post(context->port, request);
 }

@@ -5,6 +5,7 @@
 WEFT_INLINE ssize_t post(struct fid_ep *ep, enum weft_verb verb, const struct fi_msg_rma *msg,
 			 bool listed, uint64_t flags)
 {
+	weft_express *express = NULL;
 	struct weft_request request;
 	size_t uncovered;
 	ssize_t length;
@@ -30,7 +31,10 @@ WEFT_INLINE ssize_t post(struct fid_ep *ep, enum weft_verb verb, const struct fi
 	}
 	if (unlikely(uncovered))
 		return -FI_EINVAL;
-	return weft_request_submit(ep, &request, WEFT_CLASS_RMA, msg->addr);
+	if (likely(msg->iov_count == 1 && msg->rma_iov_count == 1 &&
+		   weft_length_is_express(request.length)))
+		express = verb == WEFT_READ ? weft_express_read : weft_express_write;
+	return weft_request_submit(ep, &request, WEFT_CLASS_RMA, msg->addr, express);
 }
 
 WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, enum weft_verb verb, const struct iovec *iov,

@@ -58,7 +58,7 @@ void *weft_map_remove(struct weft_map *map, uint64_t key)
 	/* Later entries of the run move back, so that no probe ends early at the hole. */
 	hole = (size_t)(slot - map->slots);
 	for (size_t i = (hole + 1) & mask; map->slots[i].value; i = (i + 1) & mask) {
-		size_t home = weft_hash(map->slots[i].key) & mask;
+		size_t home = weft_map_home(map, map->slots[i].key);
 
 		if (((i - home) & mask) >= ((i - hole) & mask)) {
 			map->slots[hole] = map->slots[i];

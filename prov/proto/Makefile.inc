@@ -13,6 +13,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/trigger.h \
 	include/weft/proto/wait.h \
 	prov/proto/access.c \
+	prov/proto/access.h \
 	prov/proto/allowance.c \
 	prov/proto/allowance.h \
 	prov/proto/arbiter.c \
@@ -26,6 +27,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/describe.h \
 	prov/proto/direct.c \
 	prov/proto/directory.c \
+	prov/proto/express.c \
 	prov/proto/inbox.c \
 	prov/proto/kernels.c \
 	prov/proto/known.c \
@@ -34,10 +36,15 @@ prov_libweft_la_SOURCES += \
 	prov/proto/match.c \
 	prov/proto/match.h \
 	prov/proto/offload.c \
+	prov/proto/offload.h \
 	prov/proto/op.c \
 	prov/proto/op.h \
+	prov/proto/order.c \
+	prov/proto/order.h \
 	prov/proto/peer.c \
 	prov/proto/port.c \
+	prov/proto/post.c \
+	prov/proto/post.h \
 	prov/proto/queue.c \
 	prov/proto/receive.h \
 	prov/proto/region.c \

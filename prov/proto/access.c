@@ -1,6 +1,7 @@
 /* The initiator's side of RMA and atomics by active message. */
 #include <float.h>
 #include <weft/base/iov.h>
+#include "access.h"
 #include "describe.h"
 #include "schedule.h"
 
@@ -38,17 +39,13 @@ static inline size_t build_head(struct weft_access_head *head, const struct weft
 	return (size_t)((char *)tail - (char *)head);
 }
 
-/* Behind this many unanswered accesses of its kind, the caller is taken to be streaming. */
-#define STREAM_MIN 4
-
 static inline unsigned int link_flags(const struct weft_op *op, bool last, bool asks)
 {
 	unsigned int flags = op->request.flags & FI_INJECT ? 0 : WEFT_STEADY;
-	uint32_t started = op->peer->busy->started[WEFT_PATH_MESSAGE][op->request.verb];
 
 	if (asks)
 		return flags | WEFT_URGENT;
-	return !last || started > STREAM_MIN ? flags | WEFT_FOLLOWED : flags;
+	return flags | (last ? weft_access_link_flags(op->peer, op->request.verb) : WEFT_FOLLOWED);
 }
 
 static inline bool send_fragment(struct weft_op *op, size_t length)
@@ -144,7 +141,10 @@ static bool may_end(const struct weft_op *op, enum weft_status status)
 static inline void finish(struct weft_op *op, enum weft_status status)
 {
 	op->peer->sends_arrived = weft_max(op->peer->sends_arrived, op->sends_before);
-	weft_op_finish(op, weft_outcome_of(status));
+	if (op->is.express && !status)
+		weft_op_succeed(op, op->peer, WEFT_PATH_MESSAGE);
+	else
+		weft_op_finish(op, weft_outcome_of(status));
 }
 
 static bool finish_applied(struct weft_peer *peer, uint32_t id)
@@ -174,24 +174,50 @@ static bool take_applied(struct weft_peer *peer, const struct weft_head *head, c
 	return true;
 }
 
-void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length)
+static WEFT_NOINLINE void take_reply(struct weft_peer *peer, struct weft_note reply,
+				     const char *bytes, size_t length)
 {
-	struct weft_note reply = weft_note_in(message);
 	struct weft_op *op = weft_op_find(peer, reply.head.id);
-	const char *bytes = (const char *)message + sizeof(reply);
 	bool last = reply.head.flags & WEFT_LAST;
 
 	if (reply.head.count) {
-		if (unlikely(!take_applied(peer, &reply.head, bytes, length - sizeof(reply))))
+		if (unlikely(!take_applied(peer, &reply.head, bytes, length)))
 			weft_peer_reject(peer);
 		return;
 	}
 	if (unlikely(!op || reply.head.status >= WEFT_STATUSES ||
-		     !take_result(op, &reply, bytes, length - sizeof(reply)) ||
+		     !take_result(op, &reply, bytes, length) ||
 		     (last && !may_end(op, reply.head.status)))) {
 		weft_peer_reject(peer);
 		return;
 	}
 	if (last)
 		finish(op, reply.head.status);
+}
+
+/* Whether this is the one, successful answer that an express operation waits for. */
+static inline bool completes(const struct weft_op *op, const struct weft_note *reply, size_t length)
+{
+	return op->is.express && reply->head.flags == WEFT_LAST && !reply->head.count &&
+	       !reply->head.status && !reply->value && !op->received &&
+	       length == (op->request.result.count ? op->request.length : 0);
+}
+
+void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_note reply = weft_note_in(message);
+	struct weft_op *op = weft_op_find(peer, reply.head.id);
+	const char *bytes = (const char *)message + sizeof(reply);
+
+	length -= sizeof(reply);
+	if (unlikely(!op || !completes(op, &reply, length))) {
+		take_reply(peer, reply, bytes, length);
+		return;
+	}
+	if (length)
+		weft_copy(op->request.result.iov->iov_base, bytes, length);
+	if (weft_verb_fetches(op->request.verb))
+		peer->busy->fetching -= length;
+	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
+	weft_op_succeed(op, peer, WEFT_PATH_MESSAGE);
 }

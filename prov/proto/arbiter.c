@@ -209,3 +209,38 @@ int weft_arbiter_apply(struct weft_update *update)
 	}
 	return err;
 }
+
+WEFT_INLINE struct weft_word_result apply_word(uint64_t *word, bool shared,
+					       struct weft_word_update update)
+{
+	struct weft_lock *lock = lock_of((uintptr_t)word);
+	struct weft_word_result result = { 0 };
+	size_t count = 1;
+
+	/* The other way waits, and so this one needs no registers saved. */
+	if (unlikely(!weft_trylock(lock)))
+		return result;
+	result.applied = likely(!loans.count) || !loan_at((uintptr_t)word, &count);
+	if (result.applied && shared) {
+		result.old = weft_word_update_shared(word, update);
+	} else if (result.applied) {
+		result.old = *word;
+		if (!update.swap)
+			*word = result.old + update.operand;
+		else if (result.old == update.compare)
+			*word = update.operand;
+	}
+	weft_unlock(lock);
+	return result;
+}
+
+struct weft_word_result weft_arbiter_add(uint64_t *word, bool shared, uint64_t operand)
+{
+	return apply_word(word, shared, (struct weft_word_update){ false, operand, 0 });
+}
+
+struct weft_word_result weft_arbiter_swap(uint64_t *word, bool shared, uint64_t operand,
+					  uint64_t compare)
+{
+	return apply_word(word, shared, (struct weft_word_update){ true, operand, compare });
+}

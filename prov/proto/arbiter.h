@@ -33,8 +33,30 @@ struct weft_update {
 	struct weft_stats *stats;
 };
 
+/* A weft_is_word_op() on an aligned word. */
+struct weft_word_update {
+	bool swap;
+	uint64_t operand, compare;
+};
+
+/* Returns the old value. */
+static inline uint64_t weft_word_update_shared(uint64_t *word, struct weft_word_update update)
+{
+	return update.swap ? __sync_val_compare_and_swap(word, update.compare, update.operand) :
+			     __sync_fetch_and_add(word, update.operand);
+}
+
 /* After an error, any of the elements may have been updated, once. */
 int weft_arbiter_apply(struct weft_update *update);
+/* The same for one word, which it leaves alone if it is lent or its lock is taken. */
+struct weft_word_result {
+	bool applied;
+	uint64_t old;
+};
+
+struct weft_word_result weft_arbiter_add(uint64_t *word, bool shared, uint64_t operand);
+struct weft_word_result weft_arbiter_swap(uint64_t *word, bool shared, uint64_t operand,
+					  uint64_t compare);
 /* Lends loan->pin's words to loan->nic, if that is safe. Returns whether this call did. */
 bool weft_arbiter_lend(struct weft_loan *loan);
 /* Unpins, and holds the memory again if it was lent. */
@@ -61,11 +83,6 @@ static inline void weft_update_compute(const struct weft_update *update, size_t 
 
 	update->kernel(value, update->operand ? update->operand + at : NULL,
 		       update->compare ? update->compare + at : NULL, 1);
-}
-
-static inline bool weft_is_word_integer(unsigned int datatype)
-{
-	return datatype == FI_INT64 || datatype == FI_UINT64;
 }
 
 /* The three ways to apply the first count elements, under the arbiter's lock. */

@@ -1,6 +1,7 @@
 /* Messages as they arrive: matched at once, or kept. */
 #include <string.h>
 #include <weft/base/alloc.h>
+#include <weft/base/iov.h>
 #include "allowance.h"
 #include "receive.h"
 #include "reply.h"
@@ -108,13 +109,76 @@ static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
 	return false;
 }
 
-void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t length)
+static WEFT_NOINLINE void take_eager(struct weft_peer *peer, const struct weft_eager *eager,
+				     const void *payload, size_t length)
 {
-	const struct weft_eager *eager = message;
 	struct weft_arrival arrival;
 	struct weft_head *head = &arrival.offer.eager.head;
 
-	length -= sizeof(*eager);
+	arrival.offer.eager = *eager;
+	/* The type that chose this handler may have changed since. */
+	head->type = WEFT_SEND;
+	arrival.offer.length = length;
+	arrival.payload = payload;
+	if (arrive(peer, &arrival) &&
+	    (head->flags & (WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH)) == WEFT_REPLY_ON_ARRIVAL)
+		weft_reply_done(peer, head->id, WEFT_OK);
+}
+
+/* The shortcut for a message that wants no answer, and fits the one buffer that waits for it. */
+static inline bool deliver_at_once(struct weft_peer *peer, const struct weft_eager *eager,
+				   const void *payload, size_t length)
+{
+	bool tagged = eager->head.flags & WEFT_IS_TAGGED;
+	struct weft_port *port = peer->port;
+	struct weft_sink *sink = &port->sinks[WEFT_RX];
+	struct weft_completion completion = { .flags = weft_receive_flags(&eager->head),
+					      .length = length,
+					      .data = eager->data,
+					      .tag = tagged ? eager->tag : 0,
+					      .source = FI_ADDR_NOTAVAIL };
+	struct weft_matcher *matcher;
+	struct weft_receive *receive;
+	struct weft_wanted *wanted;
+
+	if (unlikely(eager->head.flags & (WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH) ||
+		     port->muted))
+		return false;
+	if (port->attr.caps & (FI_SOURCE | FI_SOURCE_ERR)) {
+		completion.source =
+			weft_sender_address(port, peer->channel.name_id, &peer->channel.name);
+		if (unlikely(completion.source == FI_ADDR_NOTAVAIL))
+			return false;
+	}
+	matcher = weft_matcher_for(port->inbox, tagged);
+	wanted = weft_wanted_find(matcher, peer->channel.name_id, completion.tag);
+	if (!wanted)
+		return false;
+	receive = weft_container(wanted, struct weft_receive, wanted);
+	if (unlikely(receive->request.flags & FI_MULTI_RECV ||
+		     receive->request.buffers.count != 1 || length > receive->request.length ||
+		     !weft_sink_claim(sink)))
+		return false;
+
+	completion.context = receive->request.context;
+	completion.buffer = receive->request.buffers.iov->iov_base;
+	weft_copy(completion.buffer, payload, length);
+	if (weft_sink_wants(sink, receive->request.flags))
+		weft_sink_push(sink, &completion);
+	else
+		weft_sink_skip(sink);
+	weft_count_event(port, WEFT_EVENT_RECV, receive->request.counter, false);
+	weft_wanted_remove(matcher, wanted);
+	weft_receive_free(receive);
+	return true;
+}
+
+void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	const char *payload = (const char *)message + sizeof(struct weft_eager);
+	struct weft_eager eager;
+
+	length -= sizeof(eager);
 	if (unlikely(length > peer->granted)) {
 		weft_peer_reject(peer);
 		return;
@@ -123,14 +187,9 @@ void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t leng
 	peer->granted -= length;
 	peer->transport->budget += length;
 
-	weft_read_once(&arrival.offer.eager, eager, sizeof(*eager));
-	/* The type that chose this handler may have changed since. */
-	head->type = WEFT_SEND;
-	arrival.offer.length = length;
-	arrival.payload = eager + 1;
-	if (arrive(peer, &arrival) &&
-	    (head->flags & (WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH)) == WEFT_REPLY_ON_ARRIVAL)
-		weft_reply_done(peer, head->id, WEFT_OK);
+	weft_read_once(&eager, message, sizeof(eager));
+	if (!deliver_at_once(peer, &eager, payload, length))
+		take_eager(peer, &eager, payload, length);
 	if (unlikely(peer->granted < peer->grant_window / 2))
 		weft_allowance_top_up(peer);
 }

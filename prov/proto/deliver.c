@@ -52,12 +52,6 @@ fi_addr_t weft_sender_address(struct weft_port *port, uint64_t source, const str
 	return (fi_addr_t)((uintptr_t)known - SENDER_BIAS);
 }
 
-static inline uint64_t completion_flags(const struct weft_head *head)
-{
-	return FI_RECV | (head->flags & WEFT_IS_TAGGED ? FI_TAGGED : FI_MSG) |
-	       (head->flags & WEFT_HAS_DATA ? FI_REMOTE_CQ_DATA : 0);
-}
-
 static WEFT_COLD void explain(struct ending *ending)
 {
 	static const struct weft_outcome truncated = { FI_ETRUNC,
@@ -160,7 +154,7 @@ void weft_report_found(const struct weft_arrival *arrival, void *context)
 	const struct weft_eager *eager = &arrival->offer.eager;
 	struct weft_completion completion = {
 		.context = context,
-		.flags = completion_flags(&eager->head),
+		.flags = weft_receive_flags(&eager->head),
 		.length = arrival->offer.length,
 		.data = eager->data,
 		.tag = eager->tag,
@@ -196,7 +190,7 @@ static inline void deliver_now(const struct weft_arrival *arrival,
 		.multi = multi,
 		.outcome = WEFT_SUCCESS,
 		.completion = { .context = request->context,
-				.flags = completion_flags(&eager->head),
+				.flags = weft_receive_flags(&eager->head),
 				.length = length,
 				.buffer = buffer_of(&request->buffers),
 				.data = eager->data,
@@ -316,7 +310,7 @@ void weft_pull_report(struct weft_op *op, struct weft_outcome outcome)
 		.multi = op->pull.multi,
 		.outcome = outcome,
 		.completion = { .context = request->context,
-				.flags = completion_flags(&op->pull.offer),
+				.flags = weft_receive_flags(&op->pull.offer),
 				.length = request->length,
 				.buffer = buffer_of(&request->result),
 				.data = request->data,

@@ -15,17 +15,22 @@ struct weft_known_region {
 	struct weft_window window;
 };
 
-/* For an access with one range. There may be no description. */
-static inline bool weft_description_allows(const struct weft_known_region *known,
-					   const struct weft_request *request)
+static inline uint32_t weft_right_for(enum weft_verb verb)
 {
-	static const uint8_t needs[WEFT_VERBS] = {
+	static const uint8_t rights[WEFT_VERBS] = {
 		[WEFT_WRITE] = WEFT_MAY_WRITE,		[WEFT_READ] = WEFT_MAY_READ,
 		[WEFT_ATOMIC] = WEFT_MAY_ADD,		[WEFT_FETCH_ATOMIC] = WEFT_MAY_FETCH,
 		[WEFT_COMPARE_ATOMIC] = WEFT_MAY_FETCH,
 	};
 
-	return known && known->rights & needs[request->verb] &&
+	return rights[verb];
+}
+
+/* For an access with one range. There may be no description. */
+static inline bool weft_description_allows(const struct weft_known_region *known,
+					   const struct weft_request *request)
+{
+	return known && known->rights & weft_right_for(request->verb) &&
 	       weft_within(request->range->address, request->length, known->origin, known->length);
 }
 

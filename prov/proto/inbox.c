@@ -69,12 +69,6 @@ void weft_inbox_leave(struct weft_port *port)
 	weft_list_remove(&port->inbox_node);
 }
 
-void weft_receive_free(struct weft_receive *receive)
-{
-	receive->inbox->receive_count--;
-	weft_pool_put(&receive->inbox->receives, receive);
-}
-
 static struct weft_matcher *matcher_of(struct weft_inbox *inbox,
 				       const struct weft_receive_request *request)
 {
@@ -153,8 +147,8 @@ bool weft_receive_fail(struct weft_receive *receive, const struct weft_peer *pee
 	return true;
 }
 
-static inline int add_receive(struct weft_inbox *inbox, const struct weft_receive_request *request,
-			      struct weft_receive **added)
+WEFT_INLINE int add_receive(struct weft_inbox *inbox, const struct weft_receive_request *request,
+			    struct weft_receive **added)
 {
 	struct weft_receive *receive;
 
@@ -262,18 +256,17 @@ static int take_claimed(struct weft_inbox *inbox, const struct weft_receive_requ
 	return 0;
 }
 
-static inline int post(struct weft_inbox *inbox, const struct weft_receive_request *request)
+static WEFT_NOINLINE int post(struct weft_inbox *inbox, const struct weft_receive_request *request)
 {
 	struct weft_receive *receive;
 	struct weft_kept *kept;
 
-	if (unlikely(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV))) {
-		if (request->flags & FI_PEEK)
-			return peek(inbox, request);
-		if (request->flags & FI_CLAIM)
-			return take_claimed(inbox, request);
+	if (request->flags & FI_PEEK)
+		return peek(inbox, request);
+	if (request->flags & FI_CLAIM)
+		return take_claimed(inbox, request);
+	if (request->flags & FI_MULTI_RECV)
 		return post_multi(inbox, request);
-	}
 	kept = find_kept(inbox, request);
 	if (!kept)
 		return add_receive(inbox, request, &receive);
@@ -285,10 +278,15 @@ static inline int post(struct weft_inbox *inbox, const struct weft_receive_reque
 
 int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request *request)
 {
+	struct weft_receive *receive;
 	int err;
 
 	weft_lock(inbox->lock);
-	err = post(inbox, request);
+	if (likely(!(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV)) &&
+		   weft_list_empty(&matcher_of(inbox, request)->unmatched)))
+		err = add_receive(inbox, request, &receive);
+	else
+		err = post(inbox, request);
 	weft_unlock(inbox->lock);
 	return err;
 }

@@ -37,12 +37,6 @@ static uint64_t sender_key(uint64_t source, uint64_t tag)
 	return weft_hash(source) + tag;
 }
 
-static bool fits(uint64_t wanted_source, uint64_t wanted_tag, uint64_t ignore, uint64_t source,
-		 uint64_t tag)
-{
-	return !((wanted_tag ^ tag) & ~ignore) && (!wanted_source || wanted_source == source);
-}
-
 void weft_matcher_init(struct weft_matcher *matcher)
 {
 	*matcher = (struct weft_matcher){ 0 };
@@ -57,13 +51,6 @@ void weft_matcher_fini(struct weft_matcher *matcher)
 	weft_map_clear(&matcher->wanted_by_sender);
 	weft_map_clear(&matcher->unmatched_by_tag);
 	weft_map_clear(&matcher->unmatched_by_sender);
-}
-
-/* Most messages fit the oldest receive, so receives are indexed only once one does not. */
-void weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted)
-{
-	wanted->age = matcher->next_age++;
-	weft_list_add_tail(&matcher->wanted, &wanted->by_age);
 }
 
 static int index_wanted(struct weft_matcher *matcher, struct weft_wanted *wanted)
@@ -95,11 +82,8 @@ static struct weft_wanted *index_new(struct weft_matcher *matcher)
 	return wanted;
 }
 
-void weft_wanted_remove(struct weft_matcher *matcher, struct weft_wanted *wanted)
+void weft_wanted_unindex(struct weft_matcher *matcher, struct weft_wanted *wanted)
 {
-	weft_list_remove(&wanted->by_age);
-	if (wanted->age >= matcher->indexed_age)
-		return;
 	if (wanted->ignore)
 		weft_list_remove(&wanted->alike);
 	else if (wanted->source)
@@ -115,32 +99,28 @@ static struct weft_wanted *older_in_ring(struct weft_list *oldest, struct weft_w
 	for (struct weft_list *node = oldest; node; node = ring_next(oldest, node)) {
 		struct weft_wanted *wanted = weft_container(node, struct weft_wanted, alike);
 
-		if (fits(wanted->source, wanted->tag, 0, source, tag))
+		if (weft_match_fits(wanted->source, wanted->tag, 0, source, tag))
 			return best && best->age < wanted->age ? best : wanted;
 	}
 	return best;
 }
 
-struct weft_wanted *weft_wanted_find(struct weft_matcher *matcher, uint64_t source, uint64_t tag)
+struct weft_wanted *weft_wanted_search(struct weft_matcher *matcher, uint64_t source, uint64_t tag)
 {
-	struct weft_wanted *best = weft_list_first(&matcher->wanted, struct weft_wanted, by_age);
-	struct weft_wanted *wanted, *unindexed;
+	struct weft_wanted *unindexed = index_new(matcher), *best, *wanted;
 
-	if (!best || fits(best->source, best->tag, best->ignore, source, tag))
-		return best;
-	unindexed = index_new(matcher);
 	best = older_in_ring(weft_map_get(&matcher->wanted_by_tag, tag), NULL, source, tag);
 	best = older_in_ring(weft_map_get(&matcher->wanted_by_sender, sender_key(source, tag)),
 			     best, source, tag);
 	weft_list_for_each(wanted, &matcher->wildcards, alike) {
 		if (best && best->age < wanted->age)
 			break;
-		if (fits(wanted->source, wanted->tag, wanted->ignore, source, tag))
+		if (weft_match_fits(wanted->source, wanted->tag, wanted->ignore, source, tag))
 			return wanted;
 	}
 	for (wanted = unindexed; wanted && !best;
 	     wanted = weft_list_next(&matcher->wanted, wanted, by_age)) {
-		if (fits(wanted->source, wanted->tag, wanted->ignore, source, tag))
+		if (weft_match_fits(wanted->source, wanted->tag, wanted->ignore, source, tag))
 			best = wanted;
 	}
 	return best;
@@ -169,17 +149,15 @@ void weft_unmatched_remove(struct weft_matcher *matcher, struct weft_unmatched *
 		    &message->same_sender);
 }
 
-struct weft_unmatched *weft_unmatched_find(struct weft_matcher *matcher, uint64_t source,
-					   uint64_t tag, uint64_t ignore)
+struct weft_unmatched *weft_unmatched_search(struct weft_matcher *matcher, uint64_t source,
+					     uint64_t tag, uint64_t ignore)
 {
 	struct weft_unmatched *message;
 	struct weft_list *oldest;
 
-	if (weft_list_empty(&matcher->unmatched))
-		return NULL;
 	if (ignore) {
 		weft_list_for_each(message, &matcher->unmatched, by_age) {
-			if (fits(source, tag, ignore, message->source, message->tag))
+			if (weft_match_fits(source, tag, ignore, message->source, message->tag))
 				break;
 		}
 		return message;
@@ -191,7 +169,7 @@ struct weft_unmatched *weft_unmatched_find(struct weft_matcher *matcher, uint64_
 	oldest = weft_map_get(&matcher->unmatched_by_sender, sender_key(source, tag));
 	for (struct weft_list *node = oldest; node; node = ring_next(oldest, node)) {
 		message = weft_container(node, struct weft_unmatched, same_sender);
-		if (fits(source, tag, 0, message->source, message->tag))
+		if (weft_match_fits(source, tag, 0, message->source, message->tag))
 			return message;
 	}
 	return NULL;

@@ -37,11 +37,50 @@ void weft_matcher_init(struct weft_matcher *matcher);
 /* What is still in it stays the caller's. */
 void weft_matcher_fini(struct weft_matcher *matcher);
 
-void weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted);
-struct weft_wanted *weft_wanted_find(struct weft_matcher *matcher, uint64_t source, uint64_t tag);
-void weft_wanted_remove(struct weft_matcher *matcher, struct weft_wanted *wanted);
-
 int weft_unmatched_add(struct weft_matcher *matcher, struct weft_unmatched *message);
-struct weft_unmatched *weft_unmatched_find(struct weft_matcher *matcher, uint64_t source,
-					   uint64_t tag, uint64_t ignore);
 void weft_unmatched_remove(struct weft_matcher *matcher, struct weft_unmatched *message);
+
+/* The long ways of the calls below. */
+struct weft_wanted *weft_wanted_search(struct weft_matcher *matcher, uint64_t source, uint64_t tag);
+void weft_wanted_unindex(struct weft_matcher *matcher, struct weft_wanted *wanted);
+struct weft_unmatched *weft_unmatched_search(struct weft_matcher *matcher, uint64_t source,
+					     uint64_t tag, uint64_t ignore);
+
+static inline bool weft_match_fits(uint64_t wanted_source, uint64_t wanted_tag, uint64_t ignore,
+				   uint64_t source, uint64_t tag)
+{
+	return !((wanted_tag ^ tag) & ~ignore) && (!wanted_source || wanted_source == source);
+}
+
+/* Most messages fit the oldest receive, so receives are indexed only once one does not. */
+static inline void weft_wanted_add(struct weft_matcher *matcher, struct weft_wanted *wanted)
+{
+	wanted->age = matcher->next_age++;
+	weft_list_add_tail(&matcher->wanted, &wanted->by_age);
+}
+
+static inline struct weft_wanted *weft_wanted_find(struct weft_matcher *matcher, uint64_t source,
+						   uint64_t tag)
+{
+	struct weft_wanted *oldest = weft_list_first(&matcher->wanted, struct weft_wanted, by_age);
+
+	if (!oldest ||
+	    likely(weft_match_fits(oldest->source, oldest->tag, oldest->ignore, source, tag)))
+		return oldest;
+	return weft_wanted_search(matcher, source, tag);
+}
+
+static inline void weft_wanted_remove(struct weft_matcher *matcher, struct weft_wanted *wanted)
+{
+	weft_list_unlink(&wanted->by_age);
+	if (unlikely(wanted->age < matcher->indexed_age))
+		weft_wanted_unindex(matcher, wanted);
+}
+
+static inline struct weft_unmatched *
+weft_unmatched_find(struct weft_matcher *matcher, uint64_t source, uint64_t tag, uint64_t ignore)
+{
+	return weft_list_empty(&matcher->unmatched) ?
+		       NULL :
+		       weft_unmatched_search(matcher, source, tag, ignore);
+}

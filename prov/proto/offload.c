@@ -1,12 +1,10 @@
 /* The initiator's side of RMA and atomics on the NIC. */
 #include <weft/base/iov.h>
-#include "describe.h"
+#include "offload.h"
 #include "schedule.h"
 
 /* A write that the target must hear of takes a second round trip on the NIC. */
 #define ANNOUNCED_MIN (32 << 10)
-
-#define VISIBLE_LEVELS (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE)
 
 bool weft_offload_fits_atomic(const struct weft_op *op)
 {
@@ -20,12 +18,6 @@ bool weft_offload_fits_atomic(const struct weft_op *op)
 		       request->op == FI_ATOMIC_READ;
 	return request->op == FI_ATOMIC_READ &&
 	       weft_datatype_size(request->datatype) == sizeof(uint64_t);
-}
-
-static inline uint64_t iova_of(const struct weft_known_region *known,
-			       const struct weft_range *range)
-{
-	return known->iova + (range->address - known->origin);
 }
 
 enum weft_verdict weft_offload_verdict(struct weft_op *op)
@@ -42,8 +34,8 @@ enum weft_verdict weft_offload_verdict(struct weft_op *op)
 	if (unlikely(!weft_description_allows(known, request)))
 		return weft_description_await(op) ? WEFT_WAIT : WEFT_USE_MESSAGE;
 	if (atomic)
-		return iova_of(known, request->range) % sizeof(uint64_t) ? WEFT_USE_MESSAGE :
-									   WEFT_USE_NIC;
+		return weft_iova_of(known, request->range) % sizeof(uint64_t) ? WEFT_USE_MESSAGE :
+										WEFT_USE_NIC;
 	op->is.announces = weft_must_announce(known, request);
 	return op->is.announces && request->length < ANNOUNCED_MIN ? WEFT_USE_MESSAGE :
 								     WEFT_USE_NIC;
@@ -93,19 +85,15 @@ static inline void fill_transfer(struct weft_offload *offload, struct weft_op *o
 							  weft_channel_max_payload(channel));
 }
 
-/* A counter promises delivery, whatever the flags say. */
 static inline unsigned int last_flags(const struct weft_op *op)
 {
 	const struct weft_request *request = &op->request;
-	bool counted = weft_request_is_counted(op->peer->port, request);
+	struct weft_port *port = op->peer->port;
 
 	if (request->result.count || op->is.announces)
 		return WEFT_AWAITED;
-	if (counted || request->flags & VISIBLE_LEVELS)
-		return WEFT_AWAITED | WEFT_VISIBLE;
-	if (op->pin.handle || weft_sink_wants(&op->peer->port->sinks[WEFT_TX], request->flags))
-		return WEFT_AWAITED;
-	return 0;
+	return weft_modify_flags(port, request->flags, weft_request_is_counted(port, request)) |
+	       (op->pin.handle ? WEFT_AWAITED : 0);
 }
 
 /* The description may have been withdrawn since the last part. */
@@ -123,7 +111,7 @@ static inline bool find_target(struct weft_offload *offload, const struct weft_o
 	known = weft_map_get(&op->peer->busy->descriptions, op->request.range->key);
 	if (unlikely(!weft_description_allows(known, &op->request)))
 		return false;
-	offload->iova = iova_of(known, op->request.range) + op->sent;
+	offload->iova = weft_iova_of(known, op->request.range) + op->sent;
 	offload->rkey = known->rkey;
 	return true;
 }
@@ -144,6 +132,7 @@ static void fall_back(struct weft_op *op)
 		op->sent = 0;
 	op->received = op->request.result.count ? op->sent : 0;
 	op->is.by_message = true;
+	op->is.express = false;
 	weft_op_unstart(op);
 	if (op->is.left)
 		weft_list_move_tail(op->is.pull ? &peer->busy->pulls : &peer->busy->again,
@@ -186,12 +175,8 @@ enum weft_step_result weft_offload_emit(struct weft_op *op)
 	return weft_op_leave(op);
 }
 
-void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fate fate)
+static WEFT_NOINLINE void note_fate(struct weft_peer *peer, struct weft_op *op, enum weft_fate fate)
 {
-	struct weft_peer *peer = weft_peer_of(channel);
-	struct weft_op *op = cookie;
-
-	peer->busy->offloads--;
 	if (unlikely(fate != WEFT_DONE)) {
 		struct weft_op *next = weft_list_first(&peer->busy->queue, struct weft_op, node);
 
@@ -212,4 +197,16 @@ void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fat
 	}
 	op->is.placed = !op->is.not_done;
 	fall_back(op);
+}
+
+void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fate fate)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+	struct weft_op *op = cookie;
+
+	peer->busy->offloads--;
+	if (likely(op->is.express && fate == WEFT_DONE))
+		weft_op_succeed(op, peer, WEFT_PATH_NIC);
+	else
+		note_fate(peer, op, fate);
 }

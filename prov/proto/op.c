@@ -38,58 +38,23 @@ char *weft_outcome_detail(const struct weft_peer *peer, struct weft_outcome outc
 	return detail;
 }
 
-struct weft_op *weft_op_get(struct weft_peer *peer)
-{
-	struct weft_op *op = weft_peer_engage(peer) ? weft_pool_get(&peer->transport->ops) : NULL;
-
-	if (unlikely(!op))
-		return NULL;
-	op->peer = peer;
-	op->offloads = 0;
-	op->sent = 0;
-	op->received = 0;
-	op->mark = 0;
-	op->is = (struct weft_op_state){ 0 };
-	return op;
-}
-
-struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
-{
-	struct weft_op *op = weft_pool_at(&peer->transport->ops, id);
-
-	return op && op->peer == peer && op->is.path == WEFT_PATH_MESSAGE ? op : NULL;
-}
-
 void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
 			 struct weft_outcome outcome)
 {
-	static const uint64_t flags[WEFT_VERBS] = {
-		[WEFT_WRITE] = FI_RMA | FI_WRITE,
-		[WEFT_READ] = FI_RMA | FI_READ,
-		[WEFT_ATOMIC] = FI_ATOMIC | FI_WRITE,
-		[WEFT_FETCH_ATOMIC] = FI_ATOMIC | FI_READ,
-		[WEFT_COMPARE_ATOMIC] = FI_ATOMIC | FI_READ,
-		[WEFT_SEND] = FI_MSG | FI_SEND,
-		[WEFT_SEND_TAGGED] = FI_TAGGED | FI_SEND,
+	struct weft_completion completion = {
+		.context = request->context,
+		.flags = weft_verb_flags(request->verb),
+		.source = FI_ADDR_NOTAVAIL,
+		.error = outcome.error,
 	};
-	struct weft_port *port = peer->port;
-	struct weft_sink *sink = &port->sinks[WEFT_TX];
 
-	if (unlikely(outcome.error) || weft_sink_wants(sink, request->flags)) {
-		struct weft_completion completion = {
-			.context = request->context,
-			.flags = flags[request->verb],
-			.length = outcome.error ? 0 : request->length,
-			.source = FI_ADDR_NOTAVAIL,
-			.error = outcome.error,
-			.detail = outcome.error ? weft_outcome_detail(peer, outcome) : NULL,
-		};
-
-		weft_sink_push(sink, &completion);
-	} else {
-		weft_sink_skip(sink);
+	if (likely(!outcome.error)) {
+		weft_report_success(peer->port, request, request->verb, request->counter);
+		return;
 	}
-	weft_count_event(port, weft_verb_event(request->verb), request->counter, outcome.error);
+	completion.detail = weft_outcome_detail(peer, outcome);
+	weft_sink_push(&peer->port->sinks[WEFT_TX], &completion);
+	weft_count_event(peer->port, weft_verb_event(request->verb), request->counter, true);
 }
 
 void weft_op_park(struct weft_op *op)

@@ -20,19 +20,20 @@ struct weft_op {
 	uint64_t mark;	       /* the link's, after the last piece of its buffers; or 0 */
 	struct weft_op_state {
 		uint8_t path;
-		bool left;		/* whole: it is in the awaiting list */
-		bool by_message;	/* the NIC is out of the question */
-		bool asked;		/* for a description */
-		bool fenced;		/* its next offload is */
-		bool announces;		/* a message follows its offloads */
-		bool placed;		/* only that message is left: an empty last fragment */
-		bool not_done, unknown; /* the worst fate of its offloads */
-		bool pin_tried;
-		bool parked; /* it waits for a match, and is not active */
-		bool offered, streaming;
-		bool copied; /* it counts among the peer's copies */
-		bool held;   /* it counts among the transport's injects_held */
-		bool pull;
+		bool left : 1;	     /* whole: it is in the awaiting list */
+		bool by_message : 1; /* the NIC is out of the question */
+		bool asked : 1;	     /* for a description */
+		bool fenced : 1;     /* its next offload is */
+		bool announces : 1;  /* a message follows its offloads */
+		bool placed : 1;     /* only that message is left: an empty last fragment */
+		bool not_done : 1, unknown : 1; /* the worst fate of its offloads */
+		bool pin_tried : 1;
+		bool parked : 1; /* it waits for a match, and is not active */
+		bool offered : 1, streaming : 1;
+		bool copied : 1; /* it counts among the peer's copies */
+		bool held : 1;	 /* it counts among the transport's injects_held */
+		bool pull : 1;
+		bool express : 1; /* it has left in one piece, and holds nothing that must be freed */
 	} is;
 	char *copy;	     /* of injected data, from the pool */
 	struct weft_pin pin; /* of a buffer that came without one */
@@ -60,10 +61,6 @@ enum weft_step_result {
 /* Fragments of one transfer in a row, before other work gets a turn. */
 #define WEFT_BURST 32
 
-/* It has no request yet, and goes into one of the peer's lists next. NULL without memory. */
-struct weft_op *weft_op_get(struct weft_peer *peer);
-/* The peer's operation that waits for an answer under that id, or NULL. */
-struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id);
 void weft_op_finish(struct weft_op *op, struct weft_outcome outcome);
 /* Ends a claim on the transmit sink. */
 void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
@@ -73,6 +70,30 @@ void weft_op_park(struct weft_op *op);
 /* Pins a large buffer for this operation alone, at most once. NULL: it has to be copied. */
 const struct weft_pin *weft_op_pin(struct weft_op *op, void *buffer, size_t length,
 				   unsigned int access);
+
+/* It has no request yet, and goes into one of the peer's lists next. NULL without memory. */
+static inline struct weft_op *weft_op_get(struct weft_peer *peer)
+{
+	struct weft_op *op = weft_peer_engage(peer) ? weft_pool_get(&peer->transport->ops) : NULL;
+
+	if (unlikely(!op))
+		return NULL;
+	op->peer = peer;
+	op->offloads = 0;
+	op->sent = 0;
+	op->received = 0;
+	op->mark = 0;
+	op->is = (struct weft_op_state){ 0 };
+	return op;
+}
+
+/* The peer's operation that waits for an answer under that id, or NULL. */
+static inline struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
+{
+	struct weft_op *op = weft_pool_at(&peer->transport->ops, id);
+
+	return op && op->peer == peer && op->is.path == WEFT_PATH_MESSAGE ? op : NULL;
+}
 
 /* A pull is no operation of the caller's, so nothing is ordered after it. */
 static inline void weft_op_start(struct weft_op *op, enum weft_path path)
@@ -143,6 +164,70 @@ static inline bool weft_request_is_counted(const struct weft_port *port,
 					   const struct weft_request *request)
 {
 	return request->counter || port->counters[weft_verb_event(request->verb)];
+}
+
+static inline uint64_t weft_verb_flags(enum weft_verb verb)
+{
+	static const uint64_t flags[WEFT_VERBS] = {
+		[WEFT_WRITE] = FI_RMA | FI_WRITE,
+		[WEFT_READ] = FI_RMA | FI_READ,
+		[WEFT_ATOMIC] = FI_ATOMIC | FI_WRITE,
+		[WEFT_FETCH_ATOMIC] = FI_ATOMIC | FI_READ,
+		[WEFT_COMPARE_ATOMIC] = FI_ATOMIC | FI_READ,
+		[WEFT_SEND] = FI_MSG | FI_SEND,
+		[WEFT_SEND_TAGGED] = FI_TAGGED | FI_SEND,
+	};
+
+	return flags[verb];
+}
+
+/* Counts an access as it starts. */
+static inline void weft_count_path(struct weft_transport *transport, enum weft_verb verb,
+				   enum weft_path path)
+{
+	static const enum weft_stat stats[2][WEFT_PATHS] = {
+		{ [WEFT_PATH_MESSAGE] = WEFT_STAT_rma_message,
+		  [WEFT_PATH_NIC] = WEFT_STAT_rma_nic },
+		{ [WEFT_PATH_MESSAGE] = WEFT_STAT_atomic_message,
+		  [WEFT_PATH_NIC] = WEFT_STAT_atomic_nic },
+	};
+
+	weft_stats_add(&transport->stats, stats[weft_verb_is_atomic(verb)][path], 1);
+}
+
+/* Ends a claim on the transmit sink. The verb and the counter are the request's. */
+WEFT_INLINE void weft_report_success(struct weft_port *port, const struct weft_request *request,
+				     enum weft_verb verb, struct weft_counter *counter)
+{
+	struct weft_sink *sink = &port->sinks[WEFT_TX];
+	struct weft_completion completion = {
+		.context = request->context,
+		.flags = weft_verb_flags(verb),
+		.length = request->length,
+		.source = FI_ADDR_NOTAVAIL,
+	};
+
+	if (weft_sink_wants(sink, request->flags))
+		weft_sink_push(sink, &completion);
+	else
+		weft_sink_skip(sink);
+	weft_count_event(port, weft_verb_event(verb), counter, false);
+}
+
+/* All that is left of weft_op_finish() for an express operation that has succeeded on that path. */
+WEFT_INLINE void weft_op_succeed(struct weft_op *op, struct weft_peer *peer, enum weft_path path)
+{
+	enum weft_verb verb = op->request.verb;
+	struct weft_busy *busy = peer->busy;
+
+	weft_list_unlink(&op->node);
+	busy->unfinished--;
+	busy->started[path][verb]--;
+	busy->active--;
+	peer->port->active--;
+	op->peer = NULL;
+	weft_pool_put(&peer->transport->ops, op);
+	weft_report_success(peer->port, &op->request, verb, NULL);
 }
 
 static inline void weft_buffers_copy(struct weft_buffers *to, const struct weft_buffers *from)

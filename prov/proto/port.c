@@ -1,7 +1,7 @@
 /* Binding a port, and reporting through it. */
 #include "describe.h"
+#include "order.h"
 #include "receive.h"
-#include "schedule.h"
 
 void weft_port_init(struct weft_port *port, struct weft_transport *transport,
 		    const struct weft_port_attr *attr)

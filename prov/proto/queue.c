@@ -9,11 +9,6 @@
 _Static_assert(offsetof(struct weft_completion, source) == sizeof(struct fi_cq_tagged_entry),
 	       "entries are copied from the front of a completion");
 
-static struct weft_completion *slot(const struct weft_queue *queue, size_t position)
-{
-	return &queue->ring[(queue->head + position) & (queue->capacity - 1)];
-}
-
 static bool has_news(struct weft_wait *wait, uint64_t *seen)
 {
 	struct weft_queue *queue = weft_container(wait, struct weft_queue, wait);
@@ -31,10 +26,13 @@ void weft_queue_init(struct weft_queue *queue)
 
 void weft_queue_fini(struct weft_queue *queue)
 {
+	struct weft_completion *slot = queue->head;
+
 	weft_wait_fini(&queue->wait);
 	for (size_t i = 0; i < load_relaxed(&queue->length); i++) {
-		if (slot(queue, i)->error)
-			free(slot(queue, i)->detail);
+		if (slot->error)
+			free(slot->detail);
+		slot = weft_queue_after(queue, slot);
 	}
 	free(queue->ring);
 }
@@ -42,7 +40,7 @@ void weft_queue_fini(struct weft_queue *queue)
 static WEFT_COLD int grow(struct weft_queue *queue, size_t count)
 {
 	size_t length = load_relaxed(&queue->length), capacity = FIRST_CAPACITY;
-	struct weft_completion *ring;
+	struct weft_completion *ring, *slot = queue->head;
 
 	if (count > CAPACITY_MAX - length - queue->reserved)
 		return -FI_ENOMEM;
@@ -52,12 +50,13 @@ static WEFT_COLD int grow(struct weft_queue *queue, size_t count)
 	if (!ring)
 		return -FI_ENOMEM;
 
-	for (size_t i = 0; i < length; i++)
-		ring[i] = *slot(queue, i);
+	for (size_t i = 0; i < length; i++, slot = weft_queue_after(queue, slot))
+		ring[i] = *slot;
 	free(queue->ring);
-	queue->ring = ring;
+	queue->ring = queue->head = ring;
+	queue->tail = ring + length;
+	queue->end = ring + capacity;
 	queue->capacity = capacity;
-	queue->head = 0;
 	return 0;
 }
 
@@ -81,64 +80,6 @@ void weft_queue_unreserve(struct weft_queue *queue, size_t count)
 	weft_unlock(&queue->lock);
 }
 
-void weft_queue_push(struct weft_queue *queue, const struct weft_completion *completion)
-{
-	size_t length;
-
-	weft_lock(&queue->lock);
-	length = load_relaxed(&queue->length);
-	*slot(queue, length) = *completion;
-	queue->reserved--;
-	store_relaxed(&queue->length, length + 1);
-	weft_unlock(&queue->lock);
-	weft_wait_wake(&queue->wait);
-}
-
-static void drop_front(struct weft_queue *queue, size_t count)
-{
-	size_t length = load_relaxed(&queue->length) - count;
-
-	/* A queue that is kept short stays in the same few cache lines, however large its ring. */
-	queue->head = length ? queue->head + count : 0;
-	store_relaxed(&queue->length, length);
-}
-
-/* Constant sizes let the compiler copy without a call. */
-static void copy_entry(void *entry, const struct weft_completion *completion, size_t size)
-{
-	if (size == sizeof(struct fi_cq_entry))
-		memcpy(entry, completion, sizeof(struct fi_cq_entry));
-	else if (size == sizeof(struct fi_cq_tagged_entry))
-		memcpy(entry, completion, sizeof(struct fi_cq_tagged_entry));
-	else
-		memcpy(entry, completion, size);
-}
-
-ssize_t weft_queue_read(struct weft_queue *queue, void *entries, size_t entry_size, size_t count,
-			fi_addr_t *sources)
-{
-	size_t length, taken;
-
-	if (!load_relaxed(&queue->length))
-		return -FI_EAGAIN;
-
-	weft_lock(&queue->lock);
-	length = load_relaxed(&queue->length);
-	if (unlikely(!length || slot(queue, 0)->error)) {
-		weft_unlock(&queue->lock);
-		return length ? -FI_EAVAIL : -FI_EAGAIN;
-	}
-	count = weft_min(count, length);
-	for (taken = 0; taken < count && !slot(queue, taken)->error; taken++) {
-		copy_entry((char *)entries + taken * entry_size, slot(queue, taken), entry_size);
-		if (sources)
-			sources[taken] = slot(queue, taken)->source;
-	}
-	drop_front(queue, taken);
-	weft_unlock(&queue->lock);
-	return (ssize_t)taken;
-}
-
 bool weft_queue_read_error(struct weft_queue *queue, struct weft_completion *completion)
 {
 	bool found;
@@ -147,10 +88,11 @@ bool weft_queue_read_error(struct weft_queue *queue, struct weft_completion *com
 		return false;
 
 	weft_lock(&queue->lock);
-	found = load_relaxed(&queue->length) && slot(queue, 0)->error;
+	found = load_relaxed(&queue->length) && queue->head->error;
 	if (found) {
-		*completion = *slot(queue, 0);
-		drop_front(queue, 1);
+		*completion = *queue->head;
+		weft_queue_keep(queue, weft_queue_after(queue, queue->head),
+				load_relaxed(&queue->length) - 1);
 	}
 	weft_unlock(&queue->lock);
 	return found;

@@ -65,6 +65,18 @@ static inline struct weft_matcher *weft_matcher_for(struct weft_inbox *inbox, bo
 	return &inbox->matchers[tagged];
 }
 
+static inline void weft_receive_free(struct weft_receive *receive)
+{
+	receive->inbox->receive_count--;
+	weft_pool_put(&receive->inbox->receives, receive);
+}
+
+static inline uint64_t weft_receive_flags(const struct weft_head *head)
+{
+	return FI_RECV | (head->flags & WEFT_IS_TAGGED ? FI_TAGGED : FI_MSG) |
+	       (head->flags & WEFT_HAS_DATA ? FI_REMOTE_CQ_DATA : 0);
+}
+
 /* inbox.c */
 void weft_inbox_join(struct weft_inbox *inbox, struct weft_port *port);
 /* Drops the messages that came through it. Later ones are dropped as they arrive. */
@@ -73,7 +85,6 @@ void weft_inbox_leave(struct weft_port *port);
 void weft_inbox_drop_receives(struct weft_inbox *inbox);
 /* For an entry that concerns no message: the first port with a queue, else any, else NULL. */
 struct weft_port *weft_inbox_reporter(struct weft_inbox *inbox);
-void weft_receive_free(struct weft_receive *receive);
 /* Ends a multi-receive buffer's matching. */
 void weft_receive_retire(struct weft_receive *receive);
 /* Ends a posted receive that has no pulls. The peer may be NULL. False if memory has run out. */

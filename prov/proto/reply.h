@@ -29,3 +29,22 @@ static inline void weft_reply_done(struct weft_peer *peer, uint32_t id, enum wef
 {
 	weft_reply(peer, id, WEFT_LAST, status, 0, NULL, 0);
 }
+
+/* A whole, successful reply, if nothing waits before it and the link has room. */
+WEFT_INLINE bool weft_reply_now(struct weft_peer *peer, uint32_t id, const void *bytes,
+				size_t length)
+{
+	struct weft_note head = { .head = {
+					  .type = WEFT_TYPE_REPLY, .flags = WEFT_LAST, .id = id } };
+	struct iovec piece = { (void *)bytes, length };
+
+	return likely(weft_list_empty(&peer->busy->replies)) &&
+	       weft_peer_send(peer, &head, sizeof(head), &piece, length != 0, length, 0);
+}
+
+/* Answers a write or plain atomic that has succeeded. */
+WEFT_INLINE void weft_reply_modified(struct weft_peer *peer, const struct weft_head *request)
+{
+	if (!(request->flags & WEFT_ALONE) || !weft_reply_now(peer, request->id, NULL, 0))
+		weft_reply_applied(peer, request->id);
+}

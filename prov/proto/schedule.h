@@ -3,7 +3,8 @@
 
 #include "op.h"
 
-void weft_order_init(struct weft_port *port);
+/* For the first in its peer's queue: starts it if it may, and sends what it can. */
+enum weft_step_result weft_op_step(struct weft_op *op);
 /* These send what they can of a peer's lists, and return whether any of it moved. */
 bool weft_pump_operations(struct weft_peer *peer);
 bool weft_pump_pulls(struct weft_peer *peer);

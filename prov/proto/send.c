@@ -8,61 +8,11 @@
 #include "reply.h"
 #include "send.h"
 
-#define ARRIVAL_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE)
-
-static inline struct weft_eager envelope(const struct weft_request *request, uint32_t id,
-					 unsigned int type, unsigned int flags)
-{
-	bool has_data = request->flags & FI_REMOTE_CQ_DATA;
-	bool tagged = request->verb == WEFT_SEND_TAGGED;
-
-	flags |= (has_data ? WEFT_HAS_DATA : 0) | (tagged ? WEFT_IS_TAGGED : 0);
-	return (struct weft_eager){
-		.head = { .type = (uint8_t)type, .flags = (uint8_t)flags, .id = id },
-		.tag = tagged ? request->tag : 0,
-		.data = has_data ? request->data : 0,
-	};
-}
-
-/* An answer is asked for only if somebody will learn of it. */
-static inline unsigned int reply_wanted(const struct weft_port *port,
-					const struct weft_request *request)
-{
-	if (!(request->flags & (ARRIVAL_LEVELS | FI_MATCH_COMPLETE)) ||
-	    (!weft_sink_wants(&port->sinks[WEFT_TX], request->flags) &&
-	     !weft_request_is_counted(port, request)))
-		return 0;
-	return request->flags & FI_MATCH_COMPLETE ? WEFT_REPLY_ON_MATCH : WEFT_REPLY_ON_ARRIVAL;
-}
-
-static inline bool send_whole(struct weft_peer *peer, const struct weft_request *request,
-			      uint32_t id, unsigned int reply)
-{
-	struct weft_eager head = envelope(request, id, request->verb, reply);
-
-	if (!weft_peer_send(peer, &head, sizeof(head), request->source.iov, request->source.count,
-			    request->length, 0))
-		return false;
-	peer->allowance -= request->length;
-	peer->sends++;
-	weft_count(&peer->transport->stats, send_eager);
-	return true;
-}
-
-bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *request)
-{
-	if (request->length > weft_min(peer->allowance, weft_channel_max_payload(&peer->channel)) ||
-	    reply_wanted(peer->port, request) || !send_whole(peer, request, 0, 0))
-		return false;
-	weft_request_report(peer, request, WEFT_SUCCESS);
-	return true;
-}
-
 static inline enum weft_step_result send_eager(struct weft_op *op)
 {
-	unsigned int reply = reply_wanted(op->peer->port, &op->request);
+	unsigned int reply = weft_reply_wanted(op->peer->port, &op->request);
 
-	if (!send_whole(op->peer, &op->request, op->id, reply))
+	if (!weft_send_whole(op->peer, &op->request, op->request.verb, op->id, reply))
 		return WEFT_HELD;
 	if (!reply) {
 		weft_op_finish(op, WEFT_SUCCESS);
@@ -95,8 +45,8 @@ static enum weft_step_result send_offer(struct weft_op *op, bool starved)
 	const struct weft_pin *pin = readable_pin(op);
 	struct weft_peer *peer = op->peer;
 	struct weft_offer offer = {
-		.eager = envelope(request, op->id, WEFT_TYPE_OFFER,
-				  (pin ? WEFT_READABLE : 0) | (starved ? WEFT_STARVED : 0)),
+		.eager = weft_envelope(request, request->verb, op->id, WEFT_TYPE_OFFER,
+				       (pin ? WEFT_READABLE : 0) | (starved ? WEFT_STARVED : 0)),
 		.length = request->length,
 		.iova = pin ? weft_pin_iova(pin, request->source.iov->iov_base) : 0,
 		.rkey = pin ? pin->rkey : 0,

@@ -135,7 +135,7 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 	return status;
 }
 
-void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length)
+static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct fragment fragment;
 	const struct weft_head *head = &fragment.head;
@@ -160,7 +160,7 @@ void weft_access_arrived(struct weft_peer *peer, const void *message, size_t len
 	peer->inbound_status = last ? WEFT_OK : status;
 	if (!weft_verb_fetches(fragment.verb)) {
 		if (last && likely(!status))
-			weft_reply_applied(peer, head->id);
+			weft_reply_modified(peer, head);
 		else if (last)
 			weft_reply_done(peer, head->id, status);
 	} else if (likely(!status)) {
@@ -170,4 +170,99 @@ void weft_access_arrived(struct weft_peer *peer, const void *message, size_t len
 		weft_reply(peer, head->id, last, status, fragment.offset + fragment.length, NULL,
 			   0);
 	}
+}
+
+WEFT_INLINE bool serve_word(struct weft_peer *peer, const struct weft_simple_access *request,
+			    enum weft_verb verb, const char *payload, size_t length)
+{
+	struct weft_word_update update = { .swap = verb == WEFT_COMPARE_ATOMIC };
+	const struct weft_access *access = &request->access;
+	struct weft_word_result result;
+	struct weft_spot spot;
+
+	if (!weft_is_word_op((enum weft_atomic_family)(verb - WEFT_ATOMIC), access->datatype,
+			     access->op) ||
+	    request->range.length != sizeof(uint64_t) ||
+	    length != (1 + update.swap) * sizeof(uint64_t))
+		return false;
+	spot = weft_spot_find(peer->transport, &request->range, weft_access_needed(verb, FI_SUM));
+	if (unlikely(!spot.region))
+		return false;
+	memcpy(&update.operand, payload, sizeof(uint64_t));
+	if (update.swap)
+		memcpy(&update.compare, payload + sizeof(uint64_t), sizeof(uint64_t));
+	result = weft_spot_update(spot, update);
+	if (unlikely(!result.applied))
+		return false;
+	weft_spot_count(spot, peer->port, verb);
+	if (verb == WEFT_ATOMIC)
+		weft_reply_modified(peer, &access->head);
+	else if (unlikely(!weft_reply_now(peer, access->head.id, &result.old, sizeof(result.old))))
+		weft_reply(peer, access->head.id, WEFT_LAST, WEFT_OK, 0, &result.old,
+			   sizeof(result.old));
+	return true;
+}
+
+static inline bool serve_write(struct weft_peer *peer, const struct weft_simple_access *request,
+			       const char *payload, size_t length)
+{
+	struct weft_spot spot = weft_spot_find(peer->transport, &request->range, FI_REMOTE_WRITE);
+
+	if (unlikely(!spot.region || length != request->range.length))
+		return false;
+	weft_copy(spot.bytes, payload, length);
+	weft_spot_count(spot, peer->port, WEFT_WRITE);
+	weft_reply_modified(peer, &request->access.head);
+	return true;
+}
+
+/* One that cannot be answered now is not copied, but read when its turn comes. */
+static inline bool serve_read(struct weft_peer *peer, const struct weft_simple_access *request,
+			      size_t length)
+{
+	struct weft_spot spot = weft_spot_find(peer->transport, &request->range, FI_REMOTE_READ);
+
+	if (unlikely(!spot.region || length || request->range.length > WEFT_EXPRESS_MAX ||
+		     !weft_reply_now(peer, request->access.head.id, spot.bytes,
+				     request->range.length)))
+		return false;
+	weft_spot_count(spot, peer->port, WEFT_READ);
+	return true;
+}
+
+/* The shortcut for a whole access in one message. False, with nothing done, for all that is unusual. */
+static inline bool serve_whole(struct weft_peer *peer, const void *message, size_t length)
+{
+	const char *payload = (const char *)message + sizeof(struct weft_simple_access);
+	struct weft_simple_access request;
+	const struct weft_head *head = &request.access.head;
+
+	if (unlikely(length - sizeof(request) > WEFT_EXPRESS_MAX))
+		return false;
+	weft_read_once(&request, message, sizeof(request));
+	length -= sizeof(request);
+	if (unlikely((head->flags & ~WEFT_ALONE) != WEFT_LAST || head->count != 1 ||
+		     request.access.offset_low || request.access.offset_high ||
+		     peer->inbound_status))
+		return false;
+	switch (head->type) {
+	case WEFT_WRITE:
+		return serve_write(peer, &request, payload, length);
+	case WEFT_READ:
+		return serve_read(peer, &request, length);
+	case WEFT_ATOMIC:
+		return serve_word(peer, &request, WEFT_ATOMIC, payload, length);
+	case WEFT_FETCH_ATOMIC:
+		return serve_word(peer, &request, WEFT_FETCH_ATOMIC, payload, length);
+	case WEFT_COMPARE_ATOMIC:
+		return serve_word(peer, &request, WEFT_COMPARE_ATOMIC, payload, length);
+	default:
+		return false;
+	}
+}
+
+void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	if (!serve_whole(peer, message, length))
+		serve_fragment(peer, message, length);
 }

@@ -11,6 +11,9 @@
 #include <weft/proto/limits.h>
 #include <weft/proto/shared_directory.h>
 
+/* In the name, so that releases share a vector for as long as they agree on its bytes. */
+#define LAYOUT_VERSION 2
+
 /* Bytes of the file that stand for locks, which the kernel drops when their holder dies. */
 enum {
 	GATE,	  /* held alone while opening or closing */
@@ -113,7 +116,7 @@ int weft_shared_directory_open(struct weft_shared_directory *shared, const char 
 {
 	int err;
 
-	snprintf(shared->path, sizeof(shared->path), "/weft%d-av-%u-%016" PRIx64, WEFT_WIRE_VERSION,
+	snprintf(shared->path, sizeof(shared->path), "/weft%d-av-%u-%016" PRIx64, LAYOUT_VERSION,
 		 (unsigned int)geteuid(), hash_text(hash_text(0, scope), name));
 	shared->fd = enter(shared->path, create);
 	if (shared->fd < 0)

@@ -42,11 +42,11 @@ static inline void weft_sink_skip(struct weft_sink *sink)
 	sink->claims--;
 }
 
-static inline void weft_sink_push(struct weft_sink *sink, const struct weft_completion *completion)
+WEFT_INLINE void weft_sink_push(struct weft_sink *sink, const struct weft_completion *completion)
 {
 	sink->claims--;
 	/* A claim from before the queue was bound has no reservation yet. */
-	if (likely(sink->queue && weft_sink_cover(sink, 1))) {
+	if (likely(sink->reserved) || (sink->queue && weft_sink_cover(sink, 1))) {
 		sink->reserved--;
 		weft_queue_push(sink->queue, completion);
 	} else if (completion->error) {

@@ -51,3 +51,54 @@ static inline struct weft_update weft_update_for(enum weft_verb verb, uint8_t da
 				     .op = op,
 				     .size = weft_datatype_size(datatype) };
 }
+
+/*
+ * The shortcut past all the above, for one range that is accessed whole. It declines whatever is
+ * wrong or unusual, and leaves the explanation to the long way.
+ */
+struct weft_spot {
+	struct weft_region *region; /* NULL if it declines */
+	char *bytes;
+};
+
+WEFT_INLINE struct weft_spot weft_spot_find(struct weft_transport *transport,
+					    const struct weft_range *range, uint64_t access)
+{
+	struct weft_region *region = weft_map_get(&transport->regions, range->key);
+	enum weft_mapping mapping;
+
+	if (unlikely(!region || (region->attr.access & access) != access ||
+		     !weft_within(range->address, range->length, region->attr.origin,
+				  region->attr.length)))
+		return (struct weft_spot){ 0 };
+	mapping = load_relaxed(&region->mapping);
+	if (unlikely(mapping != WEFT_MAPPING_PRIVATE) &&
+	    (mapping != WEFT_MAPPING_SHARED || transport->space->policy == WEFT_ATOMICS_NIC))
+		return (struct weft_spot){ 0 };
+	return (struct weft_spot){ region, (char *)region->attr.base +
+						   (range->address - region->attr.origin) };
+}
+
+WEFT_INLINE struct weft_word_result weft_spot_update(struct weft_spot spot,
+						     struct weft_word_update update)
+{
+	bool shared = load_relaxed(&spot.region->mapping) != WEFT_MAPPING_PRIVATE;
+	uint64_t *word = (void *)spot.bytes;
+
+	if (unlikely((uintptr_t)word % sizeof(*word)))
+		return (struct weft_word_result){ 0 };
+	return update.swap ? weft_arbiter_swap(word, shared, update.operand, update.compare) :
+			     weft_arbiter_add(word, shared, update.operand);
+}
+
+WEFT_INLINE void weft_spot_count(struct weft_spot spot, struct weft_port *port, enum weft_verb verb)
+{
+	struct weft_counter *counter =
+		verb == WEFT_READ ? NULL : atomic_load(&spot.region->counter);
+	bool writes = weft_verb_event(verb) == WEFT_EVENT_WRITE;
+
+	if (unlikely(counter))
+		weft_counter_count(counter, false);
+	weft_count_event(port, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, NULL,
+			 false);
+}

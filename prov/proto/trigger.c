@@ -29,11 +29,11 @@ static struct weft_trigger *first_ripe(struct weft_counter *counter)
 }
 
 static void settle(struct weft_triggers *triggers, struct weft_counter *counter,
-		   struct weft_trigger *trigger, enum weft_outcome outcome)
+		   struct weft_trigger *trigger, enum weft_settlement settlement)
 {
 	weft_list_remove(&trigger->node);
 	note_pending(triggers, counter);
-	trigger->settle(trigger, outcome);
+	trigger->settle(trigger, settlement);
 }
 
 static void fire_ripe(struct weft_triggers *triggers, struct weft_counter *counter)
@@ -145,7 +145,7 @@ bool weft_triggers_pending(struct weft_counter *counter)
 
 size_t weft_triggers_remove(struct weft_triggers *triggers,
 			    bool (*match)(struct weft_trigger *trigger, const void *argument),
-			    const void *argument, size_t limit, enum weft_outcome outcome)
+			    const void *argument, size_t limit, enum weft_settlement settlement)
 {
 	struct weft_counter *counter, *next_counter;
 	struct weft_trigger *trigger, *next_trigger;
@@ -155,7 +155,7 @@ size_t weft_triggers_remove(struct weft_triggers *triggers,
 	weft_list_for_each_safe(counter, next_counter, &triggers->counters, node) {
 		weft_list_for_each_safe(trigger, next_trigger, &counter->pending, node) {
 			if (removed < limit && match(trigger, argument)) {
-				settle(triggers, counter, trigger, outcome);
+				settle(triggers, counter, trigger, settlement);
 				removed++;
 			}
 		}

@@ -26,7 +26,7 @@ static inline const struct weft_known_region *reachable(struct weft_peer *peer,
 
 static inline bool enter(struct weft_peer *peer)
 {
-	return peer->channel.conn->ops->enter(peer->channel.conn, peer->busy->withdrawals_heard);
+	return weft_visit_begin(peer->channel.conn, peer->busy->withdrawals_heard);
 }
 
 /* False if it has to go as a message after all. */
@@ -51,7 +51,7 @@ static inline bool visit(struct weft_peer *peer, const struct weft_known_region 
 		weft_iov_gather(known->window.base + offset, local->iov, local->count);
 	else
 		weft_iov_scatter(local->iov, 0, known->window.base + offset, request->length);
-	conn->ops->leave(conn);
+	weft_visit_end(conn);
 
 	weft_stats_add(&peer->transport->stats,
 		       atomic ? WEFT_STAT_atomic_direct : WEFT_STAT_rma_direct, done);
@@ -101,7 +101,7 @@ bool weft_visit_pull(struct weft_op *op)
 	if (!conn->copies || op->request.length < SINGLE_COPY_MIN || !enter(op->peer))
 		return false;
 	done = conn->ops->copy(conn, op->request.result.iov, remote, op->request.length, false);
-	conn->ops->leave(conn);
+	weft_visit_end(conn);
 	return done;
 }
 

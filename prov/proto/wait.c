@@ -6,8 +6,6 @@
 #include <unistd.h>
 #include <weft/base/alloc.h>
 #include <weft/base/poller.h>
-#include <weft/proto/transport.h>
-#include <weft/proto/trigger.h>
 #include <weft/proto/wait.h>
 
 /* About what a sleep and a wake-up cost together. */
@@ -216,7 +214,7 @@ void weft_wait_detach(struct weft_wait *wait, struct weft_transport *transport)
 		drop_feed(wait->set, transport);
 }
 
-void weft_wait_progress(struct weft_wait *wait)
+void weft_wait_progress_each(struct weft_wait *wait)
 {
 	if (wait->serialised || likely(weft_trylock(&wait->lock))) {
 		for (size_t i = 0; i < wait->feed_count; i++)
@@ -224,8 +222,6 @@ void weft_wait_progress(struct weft_wait *wait)
 		if (!wait->serialised)
 			weft_unlock(&wait->lock);
 	}
-	if (wait->triggers)
-		weft_triggers_progress(wait->triggers);
 }
 
 bool weft_wait_has_news(struct weft_wait *wait)

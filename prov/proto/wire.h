@@ -29,6 +29,7 @@ enum weft_head_flags {
 	/* Accesses. */
 	WEFT_WANT_DESCRIPTION = 1 << 2,
 	WEFT_WANT_LOAN = 1 << 3,
+	WEFT_ALONE = 1 << 7, /* its answer need not wait for company */
 	/* Sends and offers. */
 	WEFT_REPLY_ON_ARRIVAL = 1 << 2,
 	WEFT_REPLY_ON_MATCH = 1 << 3,
@@ -77,6 +78,12 @@ struct weft_access {
 struct weft_access_head {
 	struct weft_access access;
 	uint64_t tail[3 * WEFT_IOV_MAX + 2];
+};
+
+/* The head of an access that has one range and no completion data. */
+struct weft_simple_access {
+	struct weft_access access;
+	struct weft_range range;
 };
 
 /* Also the head of a reply, whose value is the offset of the bytes that follow. */

@@ -9,6 +9,9 @@
 #define likely(x) __builtin_expect(!!(x), 1)
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define WEFT_COLD __attribute__((cold, noinline))
+#define WEFT_NOINLINE __attribute__((noinline))
+/* For a fast path whose callers pass constants, so that the other cases fall away. */
+#define WEFT_INLINE static inline __attribute__((always_inline))
 #define WEFT_CACHE_LINE 64
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

@@ -6,8 +6,7 @@
 #include <weft/base/compiler.h>
 
 /* Copies from unit to twice as many bytes, as a first and a last unit that may overlap. */
-static inline __attribute__((always_inline)) void weft_copy_ends(char *to, const char *from,
-								 size_t length, size_t unit)
+WEFT_INLINE void weft_copy_ends(char *to, const char *from, size_t length, size_t unit)
 {
 	char first[16], last[16];
 
@@ -17,9 +16,27 @@ static inline __attribute__((always_inline)) void weft_copy_ends(char *to, const
 	memcpy(to + length - unit, last, unit);
 }
 
+/* At most 64 bytes, which do not overlap, and never with a call. */
+WEFT_INLINE void weft_copy_short(char *to, const char *from, size_t length)
+{
+	if (length > 32) {
+		weft_copy_ends(to, from, 32, 16);
+		weft_copy_ends(to + length - 32, from + length - 32, 32, 16);
+	} else if (length > 16) {
+		weft_copy_ends(to, from, length, 16);
+	} else if (length >= 8) {
+		weft_copy_ends(to, from, length, 8);
+	} else if (length >= 4) {
+		weft_copy_ends(to, from, length, 4);
+	} else if (length) {
+		to[0] = from[0];
+		to[length / 2] = from[length / 2];
+		to[length - 1] = from[length - 1];
+	}
+}
+
 /* memmove, without the call for the sizes of heads and words. Returns the end of the copy. */
-static inline __attribute__((always_inline)) char *weft_copy(void *to, const void *from,
-							     size_t length)
+WEFT_INLINE char *weft_copy(void *to, const void *from, size_t length)
 {
 	if (length >= 8 && length <= 16)
 		weft_copy_ends(to, from, length, 8);

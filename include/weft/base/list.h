@@ -42,11 +42,19 @@ static inline void weft_list_add_head(struct weft_list *list, struct weft_list *
 	weft_list_add_tail(list->next, node);
 }
 
+/* Leaves the node itself undefined. */
+static inline void weft_list_unlink(struct weft_list *node)
+{
+	struct weft_list *next = node->next, *prev = node->prev;
+
+	prev->next = next;
+	next->prev = prev;
+}
+
 /* Harmless on a node that is in no list. */
 static inline void weft_list_remove(struct weft_list *node)
 {
-	node->prev->next = node->next;
-	node->next->prev = node->prev;
+	weft_list_unlink(node);
 	weft_list_init(node);
 }
 

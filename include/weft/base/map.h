@@ -26,19 +26,26 @@ static inline uint64_t weft_hash(uint64_t key)
 	return key ^ key >> 32;
 }
 
+/* The top bits of one product, which spread consecutive keys evenly. */
+static inline size_t weft_map_home(const struct weft_map *map, uint64_t key)
+{
+	return (size_t)((unsigned __int128)(key * UINT64_C(0x9e3779b97f4a7c15)) * map->capacity >>
+			64);
+}
+
 /* The slot that holds key, or the empty one where it would go. */
 static inline struct weft_map_slot *weft_map_probe(const struct weft_map *map, uint64_t key)
 {
-	size_t mask = map->capacity - 1, index = weft_hash(key) & mask;
+	size_t index = weft_map_home(map, key);
 
-	while (map->slots[index].value && map->slots[index].key != key)
-		index = (index + 1) & mask;
+	while (unlikely(map->slots[index].key != key) && map->slots[index].value)
+		index = (index + 1) & (map->capacity - 1);
 	return &map->slots[index];
 }
 
 static inline void *weft_map_get(const struct weft_map *map, uint64_t key)
 {
-	return map->count ? weft_map_probe(map, key)->value : NULL;
+	return likely(map->count) ? weft_map_probe(map, key)->value : NULL;
 }
 
 /* Adds or replaces. Replacing cannot fail; adding can, with -FI_ENOMEM. */

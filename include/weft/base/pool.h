@@ -37,6 +37,12 @@ void weft_pool_init(struct weft_pool *pool, size_t object_size, size_t index_off
 void weft_pool_fini(struct weft_pool *pool);
 bool weft_pool_grow(struct weft_pool *pool);
 
+/* For a caller that has looked at pool->free, which is the object. */
+static inline void weft_pool_take(struct weft_pool *pool, void *object)
+{
+	pool->free = *(void **)object;
+}
+
 /* NULL when memory has run out. */
 static inline void *weft_pool_get(struct weft_pool *pool)
 {
@@ -45,7 +51,7 @@ static inline void *weft_pool_get(struct weft_pool *pool)
 	if (unlikely(!pool->free) && !weft_pool_grow(pool))
 		return NULL;
 	object = pool->free;
-	pool->free = *(void **)object;
+	weft_pool_take(pool, object);
 	return object;
 }
 

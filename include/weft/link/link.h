@@ -105,14 +105,27 @@ struct weft_link {
 	struct weft_hub *hub;
 };
 
+/*
+ * In shared memory. A visitor raises its flag and then looks at the owner's count of revocations; the
+ * owner raises the count and then waits for the flag to fall. So one of them always sees the other,
+ * and the owner needs no answer from a neighbour that is not running.
+ */
+struct weft_door {
+	_Atomic uint8_t visiting;
+	_Atomic uint64_t revocations;
+};
+
 /* One link's connection to one peer. It belongs to its channel. */
 struct weft_conn {
 	const struct weft_link_ops *ops;
 	struct weft_channel *channel;
-	size_t max_offload; /* bytes of pinned memory in one offload */
-	bool atomics;	    /* this side's NIC can send them */
-	pid_t pid;	    /* of a neighbour; 0 if it is in another PID namespace */
-	bool copies;	    /* the copy call works */
+	union {
+		size_t max_offload;	/* bytes of pinned memory in one offload */
+		struct weft_door *door; /* to a neighbour's memory */
+	};
+	bool atomics; /* this side's NIC can send them */
+	pid_t pid;    /* of a neighbour; 0 if it is in another PID namespace */
+	bool copies;  /* the copy call works */
 };
 
 struct weft_link_ops {
@@ -179,16 +192,34 @@ struct weft_link_ops {
 	void (*settle)(struct weft_conn *conn);
 
 	/*
-	 * Optional, for a neighbour, whose memory this side's CPU may touch between enter and leave.
-	 * Entering fails unless this side has heard as many withdrawals as the neighbour has revoked.
+	 * Optional, like all that follow: for a neighbour. During a visit, copies between local buffers
+	 * and an address of the neighbour's. After a failure, some may have moved.
 	 */
-	bool (*enter)(struct weft_conn *conn, uint64_t withdrawals);
-	void (*leave)(struct weft_conn *conn);
-	/* Between local buffers and an address of the neighbour's. After a failure, some may have moved. */
 	bool (*copy)(struct weft_conn *conn, const struct iovec *local, struct weft_exposed remote,
 		     size_t length, bool write);
+	bool (*enter)(struct weft_conn *conn, uint64_t withdrawals);
 	/* Lets this side take a share of those of the neighbour's copies that pass the check. */
 	void (*expose)(struct weft_conn *conn, weft_exposure_check *check);
 	/* Goes with each withdrawal. On return the neighbour is not inside. */
 	void (*revoke)(struct weft_conn *conn);
 };
+
+static inline void weft_visit_end(struct weft_conn *conn)
+{
+	atomic_store_explicit(&conn->door->visiting, false, memory_order_release);
+}
+
+/*
+ * Until the end, this side's CPU may touch the neighbour's memory. It fails unless this side has heard
+ * as many withdrawals as the neighbour has revoked.
+ */
+static inline bool weft_visit_begin(struct weft_conn *conn, uint64_t withdrawals)
+{
+	struct weft_door *door = conn->door;
+
+	atomic_store(&door->visiting, true);
+	if (likely(atomic_load(&door->revocations) == withdrawals))
+		return true;
+	weft_visit_end(conn);
+	return false;
+}

@@ -8,7 +8,7 @@
 
 #include <weft/base/name.h>
 
-#define WEFT_WIRE_VERSION 2
+#define WEFT_WIRE_VERSION 3
 
 /* A plain endpoint has one lane; a scalable one has one for each context index. */
 #define WEFT_LANES_MAX 256

@@ -39,3 +39,16 @@ enum weft_instruction_set weft_widest_instruction_set(void);
 /* NULL for a pair that no family defines. */
 weft_kernel *weft_kernel_variant(enum weft_instruction_set set, unsigned int datatype,
 				 unsigned int op);
+
+static inline bool weft_is_word_integer(unsigned int datatype)
+{
+	return datatype == FI_INT64 || datatype == FI_UINT64;
+}
+
+/* Add and compare-swap of an 8-byte integer, which are one instruction of a NIC or a CPU. */
+static inline bool weft_is_word_op(enum weft_atomic_family family, unsigned int datatype,
+				   unsigned int op)
+{
+	return weft_is_word_integer(datatype) &&
+	       op == (family == WEFT_FAMILY_COMPARE ? FI_CSWAP : FI_SUM);
+}

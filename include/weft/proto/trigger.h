@@ -13,7 +13,7 @@
 
 struct weft_counter;
 
-enum weft_outcome {
+enum weft_settlement {
 	WEFT_FIRED,
 	WEFT_CANCELLED, /* the application is to be told */
 	WEFT_DROPPED,
@@ -24,7 +24,7 @@ struct weft_trigger {
 	uint64_t threshold;
 	bool counts_errors;
 	/* Called once, and may free the trigger. It may post and count, but adds no trigger. */
-	void (*settle)(struct weft_trigger *trigger, enum weft_outcome outcome);
+	void (*settle)(struct weft_trigger *trigger, enum weft_settlement settlement);
 };
 
 struct weft_triggers {
@@ -46,7 +46,7 @@ bool weft_triggers_pending(struct weft_counter *counter);
 /* Settles up to limit triggers that match, and returns their number. */
 size_t weft_triggers_remove(struct weft_triggers *triggers,
 			    bool (*match)(struct weft_trigger *trigger, const void *argument),
-			    const void *argument, size_t limit, enum weft_outcome outcome);
+			    const void *argument, size_t limit, enum weft_settlement settlement);
 
 /* Any thread may call this under any lock, while a trigger is pending. */
 void weft_triggers_nudge(struct weft_triggers *triggers);

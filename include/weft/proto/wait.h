@@ -14,10 +14,10 @@
 #include <weft/base/clock.h>
 #include <weft/base/list.h>
 #include <weft/base/lock.h>
+#include <weft/proto/transport.h>
+#include <weft/proto/trigger.h>
 
 struct weft_bell;
-struct weft_transport;
-struct weft_triggers;
 
 struct weft_feed {
 	struct weft_transport *transport;
@@ -60,7 +60,18 @@ void weft_wait_fini(struct weft_wait *wait);
 int weft_wait_attach(struct weft_wait *wait, struct weft_transport *transport);
 void weft_wait_detach(struct weft_wait *wait, struct weft_transport *transport);
 
-void weft_wait_progress(struct weft_wait *wait);
+void weft_wait_progress_each(struct weft_wait *wait);
+
+static inline void weft_wait_progress(struct weft_wait *wait)
+{
+	if (likely(wait->serialised && wait->feed_count == 1))
+		weft_transport_progress(wait->feeds->transport);
+	else
+		weft_wait_progress_each(wait);
+	if (wait->triggers)
+		weft_triggers_progress(wait->triggers);
+}
+
 /* For the application's own sleep: counts each change of a counter once. */
 bool weft_wait_has_news(struct weft_wait *wait);
 

@@ -1,12 +1,12 @@
 /*
  * What neighbours share. Each pair has a file with a ring each way, and each link has a doorbell
- * that all its neighbours map. Every field has one writer, or is changed by one instruction, so a
+ * that all its neighbours map. Every field has one writer at a time, or is changed by one instruction, so a
  * process may die anywhere and leave nothing half done. The neighbour may write anything at any
  * time, so each value is read once and checked, and a flag is a byte, since a bool must be 0 or 1.
  */
 #pragma once
 
-#include <weft/base/compiler.h>
+#include <weft/link/link.h>
 
 enum {
 	SHM_SLOTS = 256,
@@ -57,8 +57,7 @@ struct shm_ring {
 	_Alignas(SHM_APART) _Atomic uint8_t cold;
 
 	/* For the writer's own loads and stores in the reader's memory. */
-	_Alignas(SHM_APART) _Atomic uint8_t visiting;
-	_Atomic uint64_t revocations;
+	_Alignas(SHM_APART) struct weft_door door;
 
 	_Alignas(SHM_APART) struct shm_job job;
 
@@ -69,8 +68,15 @@ struct shm_ring {
 /* In revocations: the reader is closing, so the count never matches again. */
 #define SHM_REVOKED_FOR_GOOD (UINT64_C(1) << 63)
 
-/* The caller writes the first. */
+/*
+ * The caller writes the first ring.
+ *
+ * The baton is one more slot, for either way. Whoever last read it may put its next message there,
+ * the caller first. An exchange then moves one line back and forth, which is quicker than two. Its
+ * sequence is twice the count of slots that were written before it, plus 1 from the caller.
+ */
 struct shm_pair {
+	_Alignas(SHM_APART) struct shm_slot baton;
 	struct shm_ring rings[2];
 };
 

@@ -287,6 +287,8 @@ int weft_shm_join(struct weft_conn *base, const void *address)
 	conn->their_bell = theirs.bell;
 	conn->out = &conn->pair->rings[!conn->calling];
 	conn->in = &conn->pair->rings[conn->calling];
+	conn->conn.door = &conn->out->door;
+	conn->has_baton = conn->calling;
 	weft_shm_probe(conn, &theirs);
 	return 0;
 }

@@ -46,7 +46,7 @@ void weft_shm_knock(struct shm_conn *conn)
 		press_doorbell(conn);
 }
 
-static __attribute__((noinline)) void ring_doorbell(struct shm_conn *conn)
+static WEFT_NOINLINE void ring_doorbell(struct shm_conn *conn)
 {
 	uint64_t naps;
 
@@ -69,7 +69,7 @@ static inline void notify(struct shm_conn *conn)
  * Only a reader that is not polling needs its service thread, which would take a poller's CPU. A
  * thread that has yet to reach the message that it was last woken for reads on to this one.
  */
-static __attribute__((noinline)) void urge(struct shm_conn *conn)
+static WEFT_NOINLINE void urge(struct shm_conn *conn)
 {
 	uint64_t deadline = weft_now() + URGENT_PATIENCE;
 
@@ -81,6 +81,11 @@ static __attribute__((noinline)) void urge(struct shm_conn *conn)
 			return;
 	}
 	wake(conn);
+}
+
+static inline struct shm_slot *slot_at(struct shm_ring *ring, uint32_t count)
+{
+	return &ring->slots[count % SHM_SLOTS];
 }
 
 static inline bool fits(const struct shm_conn *conn, uint32_t bulk_end)
@@ -96,7 +101,7 @@ static bool refresh_room(struct shm_conn *conn, uint32_t bulk_end)
 	return fits(conn, bulk_end);
 }
 
-static __attribute__((noinline)) bool find_room(struct shm_conn *conn, uint32_t bulk_end)
+static WEFT_NOINLINE bool find_room(struct shm_conn *conn, uint32_t bulk_end)
 {
 	if (refresh_room(conn, bulk_end))
 		return true;
@@ -120,51 +125,74 @@ static inline void prefetch_bulk(const struct shm_conn *conn, uint32_t size)
 		weft_prefetch_to_write(conn->out->bulk + position % SHM_BULK_SIZE);
 }
 
-static inline void flatten(void *to, const struct weft_message *message)
+static inline void publish(struct shm_conn *conn, struct shm_slot *slot, size_t length, bool urgent)
 {
-	weft_iov_gather(weft_copy(to, message->head, message->head_length), message->pieces,
-			message->count);
+	slot->length = (uint16_t)length;
+	slot->urgent = urgent;
+	if (slot == &conn->pair->baton) {
+		conn->has_baton = false;
+		atomic_store(&slot->sequence, 2 * conn->slots_written + conn->calling);
+		return;
+	}
+	atomic_store(&slot->sequence, ++conn->slots_written);
+	/* The reader's prefetches take lines that are not written yet. These bring them back together. */
+	for (uint32_t ahead = 1; ahead <= 2 * PREFETCH_AHEAD; ahead *= 2)
+		weft_prefetch_to_write(slot_at(conn->out, conn->slots_written + ahead));
 }
 
-bool weft_shm_send(struct weft_conn *base, const struct weft_message *message)
+static inline struct shm_slot *next_slot(struct shm_conn *conn, bool urgent)
 {
-	struct shm_conn *conn = shm_conn_of(base);
-	struct shm_slot *slot = &conn->out->slots[conn->slots_written % SHM_SLOTS];
+	return conn->has_baton && !urgent ? &conn->pair->baton :
+					    slot_at(conn->out, conn->slots_written);
+}
+
+static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_message *message)
+{
+	bool urgent = message->flags & WEFT_URGENT;
+	struct shm_slot *slot = next_slot(conn, urgent);
 	size_t length = message->head_length + message->length;
 	uint32_t position = conn->bulk_written, size = 0;
+	char *bytes = slot->message;
 
 	if (length > sizeof(slot->message)) {
 		size = bulk_size(length);
 		if (position % SHM_BULK_SIZE + size > SHM_BULK_SIZE)
 			position = (uint32_t)weft_align_up(position, SHM_BULK_SIZE);
+		bytes = conn->out->bulk + position % SHM_BULK_SIZE;
 	}
 	if (unlikely(!fits(conn, position + size)) && !find_room(conn, position + size))
 		return false;
 
+	weft_iov_gather(weft_copy(bytes, message->head, message->head_length), message->pieces,
+			message->count);
 	if (size) {
-		flatten(conn->out->bulk + position % SHM_BULK_SIZE, message);
 		conn->bulk_written = position + size;
 		slot->position = position;
-	} else {
-		/* The reader polls this line, and would take it back between slow stores. */
-		char whole[sizeof(slot->message)] = { 0 };
-
-		flatten(whole, message);
-		memcpy(slot->message, whole, sizeof(whole));
 	}
-	slot->length = (uint16_t)length;
-	slot->urgent = message->flags & WEFT_URGENT;
-	atomic_store(&slot->sequence, ++conn->slots_written);
+	publish(conn, slot, length, urgent);
 	notify(conn);
-	if (unlikely(message->flags & WEFT_URGENT))
+	if (unlikely(urgent))
 		urge(conn);
 	if (size >= PREFETCH_BULK_MIN)
 		prefetch_bulk(conn, size);
+	return true;
+}
 
-	/* Only in a burst: in an exchange, the reader's next look is better served from its cache. */
-	if (++conn->burst > 1)
-		weft_prefetch_to_write(
-			&conn->out->slots[(conn->slots_written + PREFETCH_AHEAD) % SHM_SLOTS]);
+bool weft_shm_send(struct weft_conn *base, const struct weft_message *message)
+{
+	struct shm_conn *conn = shm_conn_of(base);
+	size_t head_length = message->head_length, length = head_length + message->length;
+	struct shm_slot *slot = next_slot(conn, false);
+
+	if (unlikely(length > sizeof(slot->message) || message->count > 1 ||
+		     message->flags & WEFT_URGENT || conn->slots_written == conn->slots_limit))
+		return send_any(conn, message);
+	weft_copy_short(slot->message, message->head, head_length);
+	if (message->count)
+		weft_copy_short(slot->message + head_length, message->pieces->iov_base,
+				length - head_length);
+	publish(conn, slot, length, false);
+	notify(conn);
 	return true;
 }
 
@@ -182,21 +210,39 @@ static void checkpoint(struct shm_conn *conn)
 	}
 }
 
+static inline bool baton_has_come(const struct shm_conn *conn)
+{
+	return !conn->has_baton &&
+	       atomic_load(&conn->pair->baton.sequence) == 2 * conn->slots_read + !conn->calling;
+}
+
+/* The ring is looked at first, so that a baton which was sent before its message is seen. */
 static inline struct shm_slot *next_message(const struct shm_conn *conn)
 {
-	struct shm_slot *slot = &conn->in->slots[conn->slots_read % SHM_SLOTS];
+	struct shm_slot *slot = slot_at(conn->in, conn->slots_read);
+	bool filled = atomic_load(&slot->sequence) == conn->slots_read + 1;
 
-	return atomic_load(&slot->sequence) == conn->slots_read + 1 ? slot : NULL;
+	if (baton_has_come(conn))
+		return &conn->pair->baton;
+	return filled ? slot : NULL;
 }
 
 static inline void receive(struct shm_conn *conn, const struct shm_slot *slot)
 {
 	uint32_t length = *(const volatile uint16_t *)&slot->length;
+	_Alignas(uint64_t) char copy[sizeof(slot->message)];
 	const char *message = slot->message;
+	bool is_baton = slot == &conn->pair->baton;
 
-	conn->slots_read++;
-	if (unlikely(slot->urgent))
-		atomic_store(&conn->in->urgent_seen, conn->slots_read);
+	if (is_baton) {
+		/* The handler may answer in it. */
+		message = memcpy(copy, slot->message, sizeof(copy));
+		conn->has_baton = true;
+	} else {
+		conn->slots_read++;
+		if (unlikely(slot->urgent))
+			atomic_store(&conn->in->urgent_seen, conn->slots_read);
+	}
 	if (length > sizeof(slot->message)) {
 		uint32_t position = *(const volatile uint32_t *)&slot->position;
 
@@ -210,22 +256,41 @@ static inline void receive(struct shm_conn *conn, const struct shm_slot *slot)
 		conn->bulk_read = position + bulk_size(length);
 	}
 	weft_channel_deliver(conn->conn.channel, message, length);
-	if (conn->slots_read - conn->slots_told >= SHM_SLOTS / 4 ||
-	    conn->bulk_read - conn->bulk_told >= SHM_BULK_SIZE / 4)
+	if (unlikely(conn->slots_read - conn->slots_told >= SHM_SLOTS / 4 ||
+		     conn->bulk_read - conn->bulk_told >= SHM_BULK_SIZE / 4))
 		checkpoint(conn);
+}
+
+static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const struct shm_slot *slot)
+{
+	unsigned int count = 0;
+
+	for (;;) {
+		receive(conn, slot);
+		/* After the baton, the writer most likely waits for an answer. */
+		if (++count == READ_BATCH || slot == &conn->pair->baton)
+			break;
+		slot = next_message(conn);
+		if (!slot)
+			break;
+		for (uint32_t ahead = count == 1 ? 1 : PREFETCH_AHEAD; ahead <= PREFETCH_AHEAD;
+		     ahead++)
+			__builtin_prefetch(slot_at(conn->in, conn->slots_read + ahead));
+	}
+	conn->heard = conn->link->passes;
+	return count;
 }
 
 static inline unsigned int read_ring(struct shm_conn *conn)
 {
-	struct shm_slot *slot;
-	unsigned int count = 0;
+	const struct shm_slot *slot = next_message(conn);
+	unsigned int count;
 
-	for (; count < READ_BATCH && (slot = next_message(conn)); count++) {
-		conn->burst = count ? conn->burst : 0;
-		receive(conn, slot);
-	}
-	if (unlikely(shm_chunks_left(load_relaxed(&conn->in->job.chunks))))
-		count += weft_shm_help(conn);
+	if (slot)
+		return read_messages(conn, slot);
+	count = unlikely(shm_chunks_left(load_relaxed(&conn->in->job.chunks))) ?
+			weft_shm_help(conn) :
+			0;
 	if (count)
 		conn->heard = conn->link->passes;
 	else if (unlikely(conn->hung_up))
@@ -251,7 +316,7 @@ static void cool(struct shm_conn *conn)
 		weft_shm_heat(conn);
 }
 
-static __attribute__((noinline)) void answer_doorbell(struct shm_link *link)
+static WEFT_NOINLINE void answer_doorbell(struct shm_link *link)
 {
 	struct shm_doorbell *doorbell = link->doorbell;
 
@@ -269,7 +334,7 @@ static __attribute__((noinline)) void answer_doorbell(struct shm_link *link)
 	}
 }
 
-static __attribute__((noinline)) void cool_rings(struct shm_link *link, bool all)
+static WEFT_NOINLINE void cool_rings(struct shm_link *link, bool all)
 {
 	struct weft_list hot = WEFT_LIST_INIT(hot);
 	struct shm_conn *conn;

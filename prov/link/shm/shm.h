@@ -14,12 +14,12 @@ struct shm_conn {
 	struct weft_conn conn;
 	struct shm_link *link;
 	struct shm_ring *in, *out;
+	bool has_baton;
 
 	/* The counts run free. */
 	uint32_t slots_written, bulk_written;
 	uint32_t slots_limit, bulk_limit; /* how far out is known to have room */
 	uint32_t urgent_awaited; /* slots_written at the last urgent message that it urged */
-	uint32_t burst;		 /* sends since the last receive */
 	uint32_t slots_read, bulk_read;
 	uint32_t slots_told, bulk_told;
 	unsigned int heard; /* the link's passes at the last receive */
@@ -85,7 +85,5 @@ unsigned int weft_shm_help(struct shm_conn *conn);
 
 /* visit.c */
 bool weft_shm_has_ended(const struct shm_conn *conn);
-bool weft_shm_enter(struct weft_conn *base, uint64_t withdrawals);
-void weft_shm_leave(struct weft_conn *base);
 void weft_shm_revoke(struct weft_conn *base);
 bool weft_shm_quiesce(struct weft_conn *base);

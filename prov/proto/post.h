@@ -1,0 +1,44 @@
+/* What post.c and its shortcuts in express.c share. */
+#pragma once
+
+#include <weft/base/iov.h>
+#include <weft/proto/directory.h>
+#include "op.h"
+
+/* weft_port_post() for a caller that has taken the lock. */
+int weft_post_and_unlock(struct weft_port *port, const struct weft_request *request);
+
+static inline bool weft_port_has_one_peer(const struct weft_port *port)
+{
+	return port != &port->transport->port;
+}
+
+/* The request's peer, unless it has to be looked up in the directory, or there is none. */
+static inline struct weft_peer *weft_peer_at_hand(struct weft_port *port,
+						  const struct weft_request *request)
+{
+	struct weft_transport *transport = port->transport;
+	struct weft_peer *peer;
+
+	if (weft_port_has_one_peer(port))
+		return port->peer;
+	peer = weft_map_get(&transport->routes, weft_route_key(request->address, request->lane));
+	if (unlikely(!peer || !peer->channel.listed || request->address >> 48 ||
+		     load_relaxed(&transport->directory->removals) != transport->removals))
+		return NULL;
+	return peer;
+}
+
+/* Makes the list one buffer at copy, with the same bytes. Returns its end. */
+static inline char *weft_buffers_keep(struct weft_buffers *buffers, char *copy)
+{
+	char *end;
+
+	if (!buffers->count)
+		return copy;
+	end = weft_iov_gather(copy, buffers->iov, buffers->count);
+	buffers->iov[0] = (struct iovec){ copy, (size_t)(end - copy) };
+	buffers->region[0] = NULL;
+	buffers->count = 1;
+	return end;
+}
