@@ -16,6 +16,7 @@ rdmainclude_HEADERS = include/rdma/fi_ext_weft.h
 
 include prov/Makefile.inc
 include util/Makefile.inc
+include man/Makefile.inc
 include fabtests/bench/Makefile.inc
 include fabtests/fuzz/Makefile.inc
 if HAVE_CRITERION

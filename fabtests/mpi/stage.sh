@@ -32,7 +32,7 @@ mpi_prepare() {
 
 # mpi_command LIBRARY LINK RANKS[/HOSTS] PROGRAM [CASE...]: sets command, which launches that.
 mpi_command() {
-	command=(env PATH="${mpi_prefix[$1]}/bin:$PATH" FI_PROVIDER_PATH="$plain/prov/.libs"
+	command=(env PATH="${mpi_prefix[$1]}/bin:$PATH" FI_PROVIDER_PATH="${mpi_provider_path:-$plain/prov/.libs}"
 		"$mpi_launch" "$1" "$2" "$3" "$root/build/mpi/$1/$4" "${@:5}")
 }
 
