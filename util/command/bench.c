@@ -1,0 +1,149 @@
+/* `weft bench`: agreeing on the plan, and showing what the workers measure. */
+#include <string.h>
+#include "measure.h"
+#include "output.h"
+#include "trial.h"
+#include "workload.h"
+
+#define COLUMNS "%-12s %10s %12s %12s %10s"
+#define BAR "####################"
+
+struct table {
+	json_t *report, *rows;
+	size_t measured;
+};
+
+static void show_heading(struct table *table, json_t *setup)
+{
+	const char *link = get_text(setup, "link");
+
+	json_object_set_new(table->report, "provider",
+			    text_value("%s", get_text(setup, "provider")));
+	json_object_set_new(table->report, "domain", text_value("%s", get_text(setup, "domain")));
+	json_object_set_new(table->report, "link", *link ? json_string(link) : json_null());
+	show("provider %s, domain %s%s%s, from %s to %s", get_text(setup, "provider"),
+	     get_text(setup, "domain"), *link ? ", link " : "", link,
+	     get_text(table->report, "from"), get_text(table->report, "to"));
+	show("%s", "");
+	show(COLUMNS "%s", "test", "bytes", "latency/us", "ops/s", "MB/s", *link ? "  path" : "");
+}
+
+static void show_row(struct table *table, json_t *row)
+{
+	const char *path = get_text(row, "path");
+	char size[24];
+
+	if (json_array_size(table->rows) == WORKLOADS * SIZES_MAX)
+		return;
+	json_array_append(table->rows, row);
+	size_text((size_t)get_number(row, "size"), size);
+	if (*get_text(row, "skipped")) {
+		show("%-12s %10s   skipped: %s", get_text(row, "test"), size,
+		     get_text(row, "skipped"));
+		return;
+	}
+	table->measured++;
+	show("%-12s %10s %12.3f %12.0f %10.1f%s%s", get_text(row, "test"), size,
+	     get_real(row, "latency_us"), get_real(row, "operations_per_second"),
+	     get_real(row, "bytes_per_second") / 1e6, *path ? "  " : "", path);
+}
+
+static void watch(void *context, json_t *note)
+{
+	const int width = (int)strlen(BAR);
+	double done = get_real(note, "done");
+
+	if (get_object(note, "setup"))
+		show_heading(context, get_object(note, "setup"));
+	else if (get_object(note, "row"))
+		show_row(context, get_object(note, "row"));
+	else if (json_object_get(note, "done") && done >= 0 && done <= 1)
+		progress_show("[%-*.*s] %3.0f%%  %s", width, (int)(done * width), BAR, done * 100,
+			      get_text(note, "doing"));
+}
+
+static uint64_t caps_of(const struct options *options)
+{
+	uint64_t caps = 0;
+
+	for (enum workload_index index = 0; index < WORKLOADS; index++) {
+		if (!options->tests || options->tests & 1U << index)
+			caps |= workloads[index].caps;
+	}
+	return caps;
+}
+
+/* Returns what holds the texts of a listener's wish. */
+static json_t *agree(struct meeting *meeting, const struct options *options,
+		     struct station_wish *wish)
+{
+	json_t *theirs;
+
+	meeting_open(meeting, options, "bench");
+	theirs = meeting_swap(meeting,
+			      json_pack("{so so sI}", "provider", text_value("%s", wish->provider),
+					"links", text_value("%s", wish->links ?: ""), "caps",
+					(json_int_t)wish->caps),
+			      options->timeout);
+	wish->iface = *meeting->iface ? meeting->iface : NULL;
+	if (meeting->listens) {
+		wish->provider = get_text(theirs, "provider");
+		wish->links = *get_text(theirs, "links") ? get_text(theirs, "links") : NULL;
+		wish->caps &= (uint64_t)get_number(theirs, "caps");
+	}
+	return theirs;
+}
+
+static enum status conclude(struct table *table, const struct trial *trial)
+{
+	const char *error = trial->error	    ?:
+				    table->measured ? NULL :
+						      "none of these tests could be run";
+
+	json_object_set_new(table->report, "error", error ? text_value("%s", error) : json_null());
+	if (!error) {
+		show("%s", "");
+		show("The data of every round was checked.");
+		return STATUS_FINE;
+	}
+	complain("%s", error);
+	if (trial->code == FI_ETIMEDOUT || trial->code == FI_EHOSTUNREACH)
+		complain(
+			"`weft check` examines the links, and with --listen the path between two hosts");
+	return !trial->error || trial->code == FI_ENODATA ? STATUS_UNABLE : STATUS_PROBLEM;
+}
+
+enum status bench_main(const struct options *options)
+{
+	struct bench_plan plan = { { options->provider, options->domain, options->links, "lo",
+				     caps_of(options) },
+				   options };
+	struct table table = { .rows = json_array() };
+	struct trial trial = { .body = measure,
+			       .plan = &plan,
+			       .timeout = options->timeout,
+			       .watch = watch,
+			       .context = &table };
+	const char *hosts[] = { own_host_name(), own_host_name() };
+	struct meeting meeting = { .line.fd = -1 };
+	json_t *theirs = NULL;
+	enum status status;
+
+	if (is_across(options)) {
+		theirs = agree(&meeting, options, &plan.wish);
+		trial.meeting = &meeting;
+		hosts[meeting.listens ? LEADER : FOLLOWER] = meeting.host;
+	}
+	table.report = json_pack("{so so sn sn sn so}", "from", text_value("%s", hosts[LEADER]),
+				 "to", text_value("%s", hosts[FOLLOWER]), "provider", "domain",
+				 "link", "results", table.rows);
+	trial_run(&trial);
+	status = conclude(&table, &trial);
+	show_json(table.report);
+
+	trial_free(&trial);
+	line_close(&meeting.line);
+	json_decref(table.report);
+	json_decref(theirs);
+	return status;
+}

@@ -1,0 +1,283 @@
+/* What `weft check` can tell without traffic: the plugin, settings, ports and limits. */
+#include <dirent.h>
+#include <errno.h>
+#include <libgen.h>
+#include <linux/capability.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include "check.h"
+#include "output.h"
+#include "plugin.h"
+
+#define PREFIX "FI_WEFT_"
+/* The kernel gives its first user namespace this number. */
+#define FIRST_USER_NAMESPACE 0xeffffffdU
+
+static void advise_path(struct check *check)
+{
+	char *path = format_text("%s", get_text(check->survey, "plugin"));
+	const char *others = getenv("FI_PROVIDER_PATH") ?: "";
+
+	advise(check,
+	       "export FI_PROVIDER_PATH=%s%s%s for every rank, or install weft in libfabric's own folder",
+	       dirname(path), *others ? ":" : "", others + (*others == '@'));
+	free(path);
+}
+
+static void check_plugin(struct check *check)
+{
+	const char *ours = get_text(check->survey, "plugin");
+	char *error;
+	json_t *seen = plugin_as_others_see_it(check->options->timeout, &error);
+	const char *theirs = get_text(seen, "plugin");
+
+	if (!seen) {
+		find(check, LEVEL_FAILURE, "plugin",
+		     "libfabric does not start as other programs would start it: %s", error);
+		advise(check,
+		       "run `FI_LOG_LEVEL=info fi_info -l` to see which provider is at fault");
+	} else if (!*theirs) {
+		find(check, LEVEL_WARNING, "plugin",
+		     "other programs will not find %s, and get error -61", ours);
+		advise_path(check);
+	} else if (!get_truth(seen, "offers") && !*get_text(check->survey, "problem") &&
+		   getenv("FI_PROVIDER")) {
+		find(check, LEVEL_WARNING, "plugin",
+		     "FI_PROVIDER='%s' hides weft from other programs", getenv("FI_PROVIDER"));
+		advise(check, "unset FI_PROVIDER, or set it to weft");
+	} else if (strcmp(ours, theirs) != 0) {
+		find(check, LEVEL_WARNING, "plugin",
+		     "other programs load %s, but this command examines %s", theirs, ours);
+		advise_path(check);
+	} else {
+		find(check, LEVEL_OK, "plugin", "libfabric %s finds %s",
+		     get_text(check->survey, "libfabric"), ours);
+	}
+	json_decref(seen);
+	free(error);
+}
+
+static void check_unknown_names(struct check *check, const json_t *settings)
+{
+	for (char **entry = environ; *entry; entry++) {
+		char *name = format_text("%.*s", (int)strcspn(*entry, "="), *entry);
+
+		if (!strncmp(name, PREFIX, strlen(PREFIX)) && !find_named(settings, name)) {
+			find(check, LEVEL_WARNING, "settings",
+			     "%s is no setting of weft, and does nothing", name);
+			advise(check, "correct or unset it; `weft info` lists the settings");
+		}
+		free(name);
+	}
+}
+
+static void check_stats_file(struct check *check, const char *path)
+{
+	char *copy = format_text("%s", path);
+	struct stat file;
+	int err;
+
+	if (stat(path, &file))
+		err = errno != ENOENT || access(dirname(copy), W_OK | X_OK) ? errno : 0;
+	else
+		err = S_ISDIR(file.st_mode) ? EISDIR : access(path, W_OK) ? errno : 0;
+	if (err) {
+		find(check, LEVEL_WARNING, "settings", "FI_WEFT_STATS='%s' cannot be written: %s",
+		     path, strerror(err));
+		advise(check, "name a file in a folder that every rank may write to");
+	}
+	free(copy);
+}
+
+static void check_settings(struct check *check)
+{
+	const json_t *settings = json_object_get(check->survey, "settings"), *setting;
+	const char *stats = get_text(find_named(settings, PREFIX "STATS"), "value");
+	const char *problem = get_text(check->survey, "problem");
+	size_t before = json_array_size(check->findings), given = 0, i;
+
+	json_array_foreach(settings, i, setting) {
+		given += get_truth(setting, "given");
+		if (get_truth(setting, "valid"))
+			continue;
+		find(check, LEVEL_FAILURE, "settings",
+		     "%s='%s' is wrong, so weft offers nothing (error -61)",
+		     get_text(setting, "name"), get_text(setting, "value"));
+		advise(check, "unset it, or give it %s", get_text(setting, "takes"));
+	}
+	if (*problem && json_array_size(check->findings) == before) {
+		find(check, LEVEL_FAILURE, "interface",
+		     "weft offers nothing (error -61), because %s", problem);
+		advise(check,
+		       "unset FI_WEFT_IFACE, or name an interface that `ip -brief address` shows as up");
+	}
+	check_unknown_names(check, settings);
+	if (*stats)
+		check_stats_file(check, stats);
+	if (json_array_size(check->findings) == before)
+		find(check, LEVEL_OK, "settings", "%zu set, %s", given,
+		     given ? "none wrong" : "so all have their defaults");
+}
+
+static void check_port(struct check *check, const char *name, const json_t *verbs)
+{
+	const char *kind = get_text(verbs, "gid_kind");
+	bool local = strstr(kind, "link-local") || strstr(kind, "v1");
+
+	find(check, local ? LEVEL_WARNING : LEVEL_OK, "port",
+	     "%s is active, with MTU %lld and GID %s (%s)%s", name, get_number(verbs, "mtu"),
+	     get_text(verbs, "gid"), kind, local ? ", which no router passes" : "");
+	if (local)
+		advise(check,
+		       "give the port's interface an IP address, and leave FI_WEFT_GID_INDEX unset");
+}
+
+static bool is_surveyed(const struct check *check, const char *device)
+{
+	const json_t *entry;
+	size_t i;
+
+	json_array_foreach(json_object_get(check->survey, "domains"), i, entry) {
+		if (!strcmp(get_text(get_object(entry, "verbs"), "device"), device))
+			return true;
+	}
+	json_array_foreach(json_object_get(check->survey, "left_out"), i, entry) {
+		if (!strcmp(get_text(entry, "device"), device))
+			return true;
+	}
+	return false;
+}
+
+/* libibverbs passes in silence over a device that it has no driver or node for. */
+static void check_unseen_devices(struct check *check)
+{
+	const char *links = get_text(
+		find_named(json_object_get(check->survey, "settings"), PREFIX "LINKS"), "value");
+	DIR *directory = opendir("/sys/class/infiniband");
+	const struct dirent *entry;
+
+	while (directory && (entry = readdir(directory))) {
+		if (*entry->d_name == '.' || is_surveyed(check, entry->d_name))
+			continue;
+		if (!strstr(links, "rc") && !strstr(links, "ud")) {
+			find(check, LEVEL_NOTE, "port",
+			     "%s is not used, because FI_WEFT_LINKS has neither rc nor ud",
+			     entry->d_name);
+			continue;
+		}
+		find(check, LEVEL_WARNING, "port",
+		     "the kernel has %s, but libibverbs does not see it", entry->d_name);
+		advise(check,
+		       "install its driver (ibverbs-providers), load ib_uverbs, and give a container /dev/infiniband");
+	}
+	if (directory)
+		closedir(directory);
+}
+
+/* Returns whether any is in use. */
+static bool check_ports(struct check *check)
+{
+	size_t before = json_array_size(check->findings), i;
+	const json_t *entry;
+	bool any = false;
+
+	json_array_foreach(json_object_get(check->survey, "domains"), i, entry) {
+		if (get_object(entry, "verbs")) {
+			check_port(check, get_text(entry, "name"), get_object(entry, "verbs"));
+			any = true;
+		}
+	}
+	json_array_foreach(json_object_get(check->survey, "left_out"), i, entry) {
+		find(check, LEVEL_WARNING, "port", "%s is left out, because %s",
+		     get_text(entry, "name"), get_text(entry, "reason"));
+		advise(check, "%s", get_text(entry, "remedy"));
+	}
+	check_unseen_devices(check);
+	if (json_array_size(check->findings) == before)
+		find(check, LEVEL_OK, "port", "there is no RDMA device, and weft needs none");
+	return any;
+}
+
+/* The right counts only outside a user namespace. */
+static bool may_lock_freely(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct rights[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct stat space;
+
+	if (!stat("/proc/self/ns/user", &space) && space.st_ino != FIRST_USER_NAMESPACE)
+		return false;
+	return !syscall(SYS_capget, &header, rights) && rights[0].effective & 1U << CAP_IPC_LOCK;
+}
+
+static void check_memlock(struct check *check, bool matters)
+{
+	uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
+	struct rlimit limit = { 0 };
+	uintmax_t kibibytes;
+
+	getrlimit(RLIMIT_MEMLOCK, &limit);
+	kibibytes = limit.rlim_cur / 1024;
+	if (limit.rlim_cur >= memory || may_lock_freely()) {
+		find(check, LEVEL_OK, "memlock", "this process may pin all of the memory");
+	} else if (!matters) {
+		find(check, LEVEL_OK, "memlock",
+		     "the limit is %ju KiB, which matters only with a verbs port", kibibytes);
+	} else {
+		find(check, LEVEL_WARNING, "memlock",
+		     "the limit is %ju KiB; memory past it is reached by messages, not by the NIC",
+		     kibibytes);
+		advise(check, "%s",
+		       limit.rlim_max >= memory ?
+			       "run `ulimit -l unlimited` before the job" :
+			       "put `* - memlock unlimited` in /etc/security/limits.conf, or LimitMEMLOCK=infinity in the unit of the daemon that starts jobs");
+	}
+}
+
+static void check_reach(struct check *check, const json_t *domain)
+{
+	const json_t *links = json_object_get(domain, "links");
+	const char *iface = get_text(domain, "interface");
+
+	if (!json_array_size(links)) {
+		find(check, LEVEL_FAILURE, "links",
+		     "FI_WEFT_LINKS allows only links that need a verbs port, and there is none");
+		advise(check, "unset FI_WEFT_LINKS, or add self, shm and tcp");
+	} else if (!has_text(links, "rc") && !has_text(links, "ud") && !has_text(links, "tcp")) {
+		find(check, LEVEL_NOTE, "links", "FI_WEFT_LINKS leaves no link to other hosts");
+		advise(check, "for a job on several hosts, unset it");
+	}
+	find(check, strcmp(iface, "lo") ? LEVEL_OK : LEVEL_NOTE, "interface",
+	     "endpoints listen on %s (%s), because %s", iface, get_text(domain, "address"),
+	     get_text(domain, "interface_reason"));
+	if (!strcmp(iface, "lo"))
+		advise(check,
+		       "for a job on several hosts, set FI_WEFT_IFACE to an interface that they reach");
+}
+
+bool check_host(struct check *check)
+{
+	char *error;
+
+	progress_show("asking the provider");
+	check->survey = plugin_survey(check->options->timeout, &error);
+	if (!check->survey) {
+		find(check, LEVEL_FAILURE, "plugin", "%s", error);
+		advise(check,
+		       "install weft and the libraries that it needs, or set FI_PROVIDER_PATH to the folder of a sound " PLUGIN_FILE);
+		free(error);
+		return false;
+	}
+	check_plugin(check);
+	check_settings(check);
+	if (*get_text(check->survey, "problem"))
+		return false;
+	check_memlock(check, check_ports(check) ||
+				     json_array_size(json_object_get(check->survey, "left_out")));
+	check_reach(check, check_domain(check));
+	return true;
+}

@@ -1,0 +1,131 @@
+/*
+ * The path between two hosts. Each decides from the same two cards which trials to run, so they run
+ * the same ones.
+ */
+#include <stdlib.h>
+#include <string.h>
+#include "check.h"
+#include "output.h"
+#include "plugin.h"
+
+/* Two sides that met on loopback stay there, unless the user has named an interface. */
+static void stay_on_loopback(struct check *check)
+{
+	const json_t *settings = json_object_get(check->survey, "settings");
+	char *error;
+
+	if (get_truth(find_named(settings, "FI_WEFT_IFACE"), "given"))
+		return;
+	setenv("FI_WEFT_IFACE", check->meeting->iface, true);
+	json_decref(check->survey);
+	check->survey = plugin_survey(check->options->timeout, &error);
+	if (!check->survey)
+		give_up(STATUS_UNABLE, "%s", error);
+}
+
+static json_t *own_card(const struct check *check)
+{
+	const json_t *settings = json_object_get(check->survey, "settings");
+
+	return json_pack(
+		"{so so sO sb}", "host", text_value("%s", own_host_name()), "met_on",
+		text_value("%s", check->meeting->iface), "domain", check_domain(check),
+		"lends_shared",
+		!strcmp(get_text(find_named(settings, "FI_WEFT_ATOMICS"), "value"), "nic"));
+}
+
+static bool is_reachable(struct check *check, const json_t *card)
+{
+	const char *address = get_text(get_object(card, "domain"), "address");
+
+	if (check->meeting->loopback ||
+	    (strncmp(address, "127.", strlen("127.")) != 0 && strcmp(address, "::1") != 0))
+		return true;
+	find(check, LEVEL_FAILURE, "path",
+	     "endpoints on %s listen on %s, which no other host can reach", get_text(card, "host"),
+	     address);
+	advise(check, "set FI_WEFT_IFACE=%s on %s", get_text(card, "met_on"),
+	       get_text(card, "host"));
+	return false;
+}
+
+static void compare_ports(struct check *check, const json_t *ours, const json_t *theirs)
+{
+	const char *peer = check->meeting->host;
+
+	if (!ours != !theirs) {
+		find(check, LEVEL_WARNING, "path",
+		     "only %s has a verbs port in use, so RDMA cannot carry the traffic",
+		     ours ? own_host_name() : peer);
+		advise(check, "if both should have one, run `weft check` on %s",
+		       ours ? peer : own_host_name());
+	} else if (get_number(ours, "mtu") != get_number(theirs, "mtu")) {
+		find(check, LEVEL_WARNING, "mtu",
+		     "the verbs port has MTU %lld here and %lld on %s; weft uses the smaller",
+		     get_number(ours, "mtu"), get_number(theirs, "mtu"), peer);
+		advise(check,
+		       "give both ports the same MTU; RoCE reaches 4096 on an interface with 4200 or more");
+	}
+}
+
+/* A firewall may let calls through one way only, so the first link that works is also called back. */
+static void try_links(struct check *check, const json_t *ours, const json_t *theirs)
+{
+	static const char *const links[] = { "tcp", "rc", "ud" };
+	bool tried = false, called_back = false;
+
+	for (size_t i = 0; i < ARRAY_SIZE(links) && check->meeting->line.fd >= 0; i++) {
+		struct station_wish wish = { .provider = "weft",
+					     .links = links[i],
+					     .caps = PROBE_CAPS };
+
+		if (!has_text(json_object_get(ours, "links"), links[i]) ||
+		    !has_text(json_object_get(theirs, "links"), links[i]))
+			continue;
+		/* With tcp alone weft would not look at the verbs port, nor take its interface. */
+		if (!strcmp(links[i], "tcp"))
+			wish.iface = get_text(ours, "interface");
+		else
+			wish.domain = get_text(ours, "name");
+		tried = true;
+		if (check_link(check, &wish, false) && !called_back) {
+			called_back = true;
+			check_link(check, &wish, true);
+		}
+	}
+	if (!tried && check->meeting->line.fd >= 0) {
+		find(check, LEVEL_FAILURE, "path", "the two hosts have no link in common");
+		advise(check, "unset FI_WEFT_LINKS on both, or add tcp to it");
+	}
+}
+
+void check_path(struct check *check)
+{
+	const json_t *near, *far;
+	json_t *ours, *theirs;
+	bool reachable;
+
+	if (check->meeting->loopback)
+		stay_on_loopback(check);
+	ours = own_card(check);
+	theirs = meeting_swap(check->meeting, json_incref(ours), check->options->timeout);
+	near = get_object(ours, "domain");
+	far = get_object(theirs, "domain");
+
+	if (get_truth(ours, "lends_shared") != get_truth(theirs, "lends_shared")) {
+		find(check, LEVEL_WARNING, "settings",
+		     "FI_WEFT_ATOMICS is nic on only one of the hosts");
+		advise(check, "set it for the whole job, or not at all");
+	}
+	reachable = is_reachable(check, ours);
+	if (is_reachable(check, theirs) && reachable) {
+		find(check, LEVEL_OK, "path", "from %s (%s) here to %s (%s) on %s",
+		     get_text(near, "name"), get_text(near, "address"), get_text(far, "name"),
+		     get_text(far, "address"), check->meeting->host);
+		compare_ports(check, get_object(near, "verbs"), get_object(far, "verbs"));
+		check_mtu(check, near, far);
+		try_links(check, near, far);
+	}
+	json_decref(ours);
+	json_decref(theirs);
+}

@@ -1,0 +1,14 @@
+/* The workers of `weft bench`. The leader's notes hold "setup" once, then "doing", "done" and "row". */
+#pragma once
+
+#include "command.h"
+#include "station.h"
+
+struct bench_plan {
+	struct station_wish wish;
+	const struct options *options; /* only the leader's count */
+};
+
+worker_body measure;
+/* As a user would type it. */
+const char *size_text(size_t size, char text[24]);

@@ -1,0 +1,318 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <limits.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include "meeting.h"
+#include "output.h"
+
+enum {
+	PROTOCOL = 1,
+	BACKLOG = 16,
+	/* A stranger that says nothing, or an address that does not answer, holds up the next. */
+	TURN_SECONDS = 3,
+	RETRY_MS = 100,
+};
+
+struct place {
+	char host[NI_MAXHOST]; /* empty for all of this host's addresses */
+	const char *port;
+};
+
+const char *own_host_name(void)
+{
+	static char name[HOST_NAME_MAX + 1];
+
+	gethostname(name, sizeof(name) - 1);
+	return name;
+}
+
+static bool is_port(const char *text, bool may_be_zero)
+{
+	long number = strtol(text, NULL, 10);
+
+	return *text && !text[strspn(text, "0123456789")] && number <= UINT16_MAX &&
+	       (number || may_be_zero);
+}
+
+static struct place place_of(const struct options *options)
+{
+	const char *text = options->operand_count ? options->operands[0] : "";
+	const char *host = text, *end = strchrnul(text, ':'), *rest = end;
+	struct place place = { .port = MEETING_PORT };
+
+	if (*text == '[') {
+		end = strchr(++host, ']');
+		rest = end ? end + 1 : NULL;
+	} else if (*end && strchr(end + 1, ':')) {
+		end = rest = strchr(end, '\0');
+	}
+	if (!rest || (*rest && *rest != ':') || (end == host && !options->listen) ||
+	    end - host >= NI_MAXHOST)
+		give_up(STATUS_USAGE, "'%s' is no address: give HOST, HOST:PORT or [IPV6]:PORT",
+			text);
+	if (*rest)
+		place.port = rest + 1;
+	if (!is_port(place.port, options->listen))
+		give_up(STATUS_USAGE, "'%s' is no port: give a number from 1 to 65535", place.port);
+	memcpy(place.host, host, (size_t)(end - host));
+	return place;
+}
+
+void meeting_check_address(const struct options *options)
+{
+	place_of(options);
+}
+
+static struct addrinfo *resolve(const struct place *place)
+{
+	struct addrinfo hints = { .ai_socktype = SOCK_STREAM,
+				  .ai_flags = AI_PASSIVE | AI_NUMERICSERV },
+			*found;
+	int err = getaddrinfo(*place->host ? place->host : NULL, place->port, &hints, &found);
+
+	if (err)
+		give_up(STATUS_UNABLE, "cannot look up '%s': %s", place->host, gai_strerror(err));
+	return found;
+}
+
+static int open_socket(const struct addrinfo *address)
+{
+	return socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+}
+
+static void set_option(int fd, int level, int name, int value)
+{
+	setsockopt(fd, level, name, &value, sizeof(value));
+}
+
+/* These two return a socket, or -errno. */
+static int listen_at(const struct addrinfo *address)
+{
+	int fd = open_socket(address), err;
+
+	if (fd < 0)
+		return -errno;
+	set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+	set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+	if (!bind(fd, address->ai_addr, address->ai_addrlen) && !listen(fd, BACKLOG))
+		return fd;
+	err = errno;
+	close(fd);
+	return -err;
+}
+
+static int connect_to(const struct addrinfo *address, double seconds)
+{
+	struct pollfd output = { .fd = open_socket(address), .events = POLLOUT };
+	socklen_t length = sizeof(int);
+	int err;
+
+	if (output.fd < 0)
+		return -errno;
+	err = connect(output.fd, address->ai_addr, address->ai_addrlen) ? errno : 0;
+	if (err == EINPROGRESS) {
+		while (!output.revents && poll_within(&output, 1, &seconds))
+			;
+		err = ETIMEDOUT;
+		if (output.revents)
+			getsockopt(output.fd, SOL_SOCKET, SO_ERROR, &err, &length);
+	}
+	if (!err)
+		return output.fd;
+	close(output.fd);
+	return -err;
+}
+
+/* Returns NULL, or what is wrong with the other side, to free(). Then the line is closed. */
+static char *greet(struct meeting *meeting, int fd, const char *command,
+		   const struct options *options)
+{
+	json_t *theirs;
+	char *wrong = NULL;
+	enum arrival arrival;
+
+	fcntl(fd, F_SETFL, 0);
+	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+	line_open(&meeting->line, fd, options->timeout);
+	line_send(&meeting->line, json_pack("{si ss so}", "weft", PROTOCOL, "command", command,
+					    "host", text_value("%s", own_host_name())));
+	arrival = line_await(&meeting->line, meeting->listens ? TURN_SECONDS : options->timeout,
+			     &theirs);
+	if (arrival == NOTHING_YET || arrival == HUNG_UP)
+		wrong = format_text("%s",
+				    arrival == HUNG_UP ? "hung up without a word" : "says nothing");
+	else if (!get_number(theirs, "weft"))
+		wrong = format_text("is not the weft command");
+	else if (get_number(theirs, "weft") != PROTOCOL)
+		wrong = format_text("is another version of the weft command");
+	else if (strcmp(get_text(theirs, "command"), command) != 0)
+		wrong = format_text("runs `weft %s`, not `weft %s`", get_text(theirs, "command"),
+				    command);
+	snprintf(meeting->host, sizeof(meeting->host), "%s", get_text(theirs, "host"));
+	json_decref(theirs);
+	if (wrong)
+		line_close(&meeting->line);
+	return wrong;
+}
+
+/* Of all addresses, IPv6's takes the calls of both families. */
+static int open_listener(const struct place *place)
+{
+	struct addrinfo *found = resolve(place);
+	int fd = -EAFNOSUPPORT;
+
+	for (const struct addrinfo *address = found; address && !*place->host;
+	     address = address->ai_next) {
+		if (address->ai_family == AF_INET6 && fd < 0)
+			fd = listen_at(address);
+	}
+	for (const struct addrinfo *address = found; address && fd < 0; address = address->ai_next)
+		fd = listen_at(address);
+	freeaddrinfo(found);
+	if (fd < 0)
+		give_up(STATUS_UNABLE, "cannot listen on port %s: %s; give --listen %s",
+			place->port, strerror(-fd),
+			fd == -EADDRNOTAVAIL ? "an address of this host" : "another, as in :9339");
+	return fd;
+}
+
+static void announce(int fd, const struct place *place, const char *command)
+{
+	const char *host = *place->host ? place->host : own_host_name();
+	bool bracketed = strchr(host, ':');
+	struct sockaddr_storage own;
+	socklen_t length = sizeof(own);
+	char port[NI_MAXSERV] = "";
+
+	if (!getsockname(fd, (struct sockaddr *)&own, &length))
+		getnameinfo((struct sockaddr *)&own, length, NULL, 0, port, sizeof(port),
+			    NI_NUMERICSERV);
+	complain("listening; on the other host, run: weft %s %s%s%s:%s", command,
+		 bracketed ? "[" : "", host, bracketed ? "]" : "", port);
+}
+
+static void await_caller(struct meeting *meeting, const struct place *place,
+			 const struct options *options, const char *command)
+{
+	struct pollfd listener = { .fd = open_listener(place), .events = POLLIN };
+	double deadline = seconds_now() + options->wait;
+
+	announce(listener.fd, place, command);
+	while (meeting->line.fd < 0) {
+		char *wrong;
+		int fd;
+
+		if (seconds_now() > deadline)
+			give_up(STATUS_UNABLE,
+				"nobody called within %g s; see to the address and to firewalls, or give a longer --wait",
+				options->wait);
+		if (poll(&listener, 1, RETRY_MS) <= 0 ||
+		    (fd = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC)) < 0)
+			continue;
+		wrong = greet(meeting, fd, command, options);
+		if (wrong)
+			complain("ignoring a caller that %s", wrong);
+		free(wrong);
+	}
+	close(listener.fd);
+}
+
+/* A script may start the listener at the same time, so a refusal is not final. */
+static void call(struct meeting *meeting, const struct place *place, const struct options *options,
+		 const char *command)
+{
+	struct addrinfo *found = resolve(place);
+	double deadline = seconds_now() + options->wait;
+	int fd = -EAFNOSUPPORT;
+	char *wrong;
+
+	progress_show("calling %s", place->host);
+	do {
+		for (const struct addrinfo *address = found; address && fd < 0;
+		     address = address->ai_next)
+			fd = connect_to(address, options->wait < TURN_SECONDS ? options->wait :
+										TURN_SECONDS);
+	} while (fd < 0 && poll(NULL, 0, RETRY_MS) <= 0 && seconds_now() < deadline);
+	freeaddrinfo(found);
+
+	if (fd == -ECONNREFUSED)
+		give_up(STATUS_UNABLE,
+			"nothing listens on port %s of %s; run `weft %s --listen` there first",
+			place->port, place->host, command);
+	if (fd < 0)
+		give_up(STATUS_UNABLE,
+			"cannot reach port %s of %s: %s; see to the address, the route and firewalls",
+			place->port, place->host, strerror(-fd));
+	wrong = greet(meeting, fd, command, options);
+	if (wrong)
+		give_up(STATUS_UNABLE, "what listens on port %s of %s %s", place->port, place->host,
+			wrong);
+}
+
+/* IPv4 is mapped, as a socket of both families has it. False for other families. */
+static bool ip_of(const struct sockaddr *address, struct in6_addr *ip)
+{
+	if (address->sa_family == AF_INET6) {
+		*ip = ((const struct sockaddr_in6 *)address)->sin6_addr;
+		return true;
+	}
+	if (address->sa_family != AF_INET)
+		return false;
+	*ip = (struct in6_addr){ .s6_addr32 = {
+					 0, 0, htonl(0xffff),
+					 ((const struct sockaddr_in *)address)->sin_addr.s_addr } };
+	return true;
+}
+
+static void find_interface(struct meeting *meeting)
+{
+	struct sockaddr_storage address = { 0 };
+	socklen_t length = sizeof(address);
+	struct in6_addr own, ip;
+	struct ifaddrs *all;
+
+	if (getsockname(meeting->line.fd, (struct sockaddr *)&address, &length) ||
+	    !ip_of((struct sockaddr *)&address, &own))
+		return;
+	meeting->loopback = IN6_IS_ADDR_LOOPBACK(&own) ||
+			    (IN6_IS_ADDR_V4MAPPED(&own) && own.s6_addr[12] == IN_LOOPBACKNET);
+	if (getifaddrs(&all))
+		return;
+	for (const struct ifaddrs *entry = all; entry && !*meeting->iface;
+	     entry = entry->ifa_next) {
+		if (meeting->loopback ? entry->ifa_flags & IFF_LOOPBACK :
+					entry->ifa_addr && ip_of(entry->ifa_addr, &ip) &&
+						IN6_ARE_ADDR_EQUAL(&ip, &own))
+			snprintf(meeting->iface, sizeof(meeting->iface), "%s", entry->ifa_name);
+	}
+	freeifaddrs(all);
+}
+
+void meeting_open(struct meeting *meeting, const struct options *options, const char *command)
+{
+	struct place place = place_of(options);
+
+	*meeting = (struct meeting){ .line.fd = -1, .listens = options->listen };
+	(meeting->listens ? await_caller : call)(meeting, &place, options, command);
+	find_interface(meeting);
+}
+
+json_t *meeting_swap(struct meeting *meeting, json_t *ours, double timeout)
+{
+	enum arrival arrival;
+	json_t *theirs;
+
+	line_send(&meeting->line, ours);
+	arrival = line_await(&meeting->line, timeout, &theirs);
+	if (arrival != ARRIVED)
+		give_up(STATUS_UNABLE, "weft on %s %s", meeting->host,
+			arrival == NOTHING_YET ? "is silent" :
+			arrival == HUNG_UP     ? "has gone" :
+						 "sent what is no message of this command");
+	return theirs;
+}
