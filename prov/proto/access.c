@@ -206,11 +206,11 @@ static inline bool completes(const struct weft_op *op, const struct weft_note *r
 void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct weft_note reply = weft_note_in(message);
-	struct weft_op *op = weft_op_find(peer, reply.head.id);
+	struct weft_op *op = weft_pool_at(&peer->transport->ops, reply.head.id);
 	const char *bytes = (const char *)message + sizeof(reply);
 
 	length -= sizeof(reply);
-	if (unlikely(!op || !completes(op, &reply, length))) {
+	if (unlikely(!weft_op_awaits(op, peer) || !completes(op, &reply, length))) {
 		take_reply(peer, reply, bytes, length);
 		return;
 	}

@@ -38,6 +38,13 @@ char *weft_outcome_detail(const struct weft_peer *peer, struct weft_outcome outc
 	return detail;
 }
 
+struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
+{
+	struct weft_op *op = weft_pool_at(&peer->transport->ops, id);
+
+	return weft_op_awaits(op, peer) ? op : NULL;
+}
+
 void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
 			 struct weft_outcome outcome)
 {

@@ -61,6 +61,8 @@ enum weft_step_result {
 /* Fragments of one transfer in a row, before other work gets a turn. */
 #define WEFT_BURST 32
 
+/* The peer's operation that waits for an answer under that id, or NULL. */
+struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id);
 void weft_op_finish(struct weft_op *op, struct weft_outcome outcome);
 /* Ends a claim on the transmit sink. */
 void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
@@ -87,12 +89,10 @@ static inline struct weft_op *weft_op_get(struct weft_peer *peer)
 	return op;
 }
 
-/* The peer's operation that waits for an answer under that id, or NULL. */
-static inline struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
+/* The operation may be NULL, or a free one. */
+static inline bool weft_op_awaits(const struct weft_op *op, const struct weft_peer *peer)
 {
-	struct weft_op *op = weft_pool_at(&peer->transport->ops, id);
-
-	return op && op->peer == peer && op->is.path == WEFT_PATH_MESSAGE ? op : NULL;
+	return op && op->peer == peer && op->is.path == WEFT_PATH_MESSAGE;
 }
 
 /* A pull is no operation of the caller's, so nothing is ordered after it. */
