@@ -33,6 +33,7 @@ static bool poll_endpoint(struct rig_ep *ep)
 {
 	struct msg_entry entry = { 0 };
 	ssize_t count = fi_cq_readfrom(ep->cq, &entry.cq, 1, &entry.source);
+	char text[256];
 
 	if (count == -FI_EAGAIN)
 		return false;
@@ -42,6 +43,9 @@ static bool poll_endpoint(struct rig_ep *ep)
 		count = fi_cq_readerr(ep->cq, &entry.cq, 0);
 		party.err_data_size = entry.cq.err_data_size;
 		rig_check(entry.cq.err > 0, "an error entry holds %d", entry.cq.err);
+		rig_check_explained(entry.cq.err,
+				    fi_cq_strerror(ep->cq, entry.cq.prov_errno, entry.cq.err_data,
+						   text, sizeof(text)));
 	}
 	rig_equal(count, 1);
 	file_entry(&entry);

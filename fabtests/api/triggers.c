@@ -99,6 +99,11 @@ RIG_TEST(triggers, can_be_cancelled_or_fail_and_go_with_their_endpoint, TRIGGERE
 	rig_ok(fi_cntr_add(cntr, 1));
 	rig_failed(&rig->ep, &store.condition, FI_EKEYREJECTED);
 
+	wrong.addr = RIG_MAX_RANKS;
+	describe(&store, rig, &wrong, 2);
+	trigger(&store, cntr, 1, 0);
+	rig_failed(&rig->ep, &store.condition, FI_EINVAL);
+
 	describe(&store, rig, rig->remote, 3);
 	store.op.ep = endpoint_open(&rig->ep, rig->ep.cq);
 	rig_ok(fi_enable(store.op.ep));

@@ -12,6 +12,7 @@ bool trial_failed(const char *what, ssize_t result)
 	if (!result)
 		return false;
 	rig_check(result < 0 && result > -FI_ERRNO_MAX, "%s gave %zd", what, result);
+	rig_check(result != -FI_EADDRNOTAVAIL, "%s failed as if a stranger had sent it", what);
 	rig_check(trial.struck(), "%s failed with no fault: %s", what, error);
 	rig_check(trial.failures_left--, "%s keeps failing: %s", what, error);
 	if (trial.on_failure)

@@ -1,4 +1,19 @@
+#include <fnmatch.h>
 #include "endpoint.h"
+
+void rig_check_explained(int err, const char *text)
+{
+	static const char *const forms[] = { "peer ?*:[0-9]* over @(self|shm|rc|ud|tcp): ?*",
+					     "peer ?*:[0-9]*, no link yet: ?*",
+					     "peer ?*:[0-9]*: *sender is not in the address vector",
+					     "the triggered operation could not start: ?*" };
+	/* These have no peer. */
+	bool explained = !err || err == FI_ECANCELED || err == FI_ENOMSG;
+
+	for (size_t i = 0; i < RIG_COUNT(forms); i++)
+		explained |= !fnmatch(forms[i], text, FNM_EXTMATCH);
+	rig_check(explained, "\"%s\" lacks the peer, the link or the cause", text);
+}
 
 bool rig_poll(struct rig_ep *ep, struct fi_cq_err_entry *entry)
 {
@@ -29,11 +44,15 @@ struct fi_cq_err_entry rig_next_entry(struct rig_ep *ep)
 struct fi_cq_err_entry rig_next_outcome(struct rig_ep *ep, const void *context, int err)
 {
 	struct fi_cq_err_entry entry = rig_next_entry(ep);
+	char text[256];
 
 	rig_check(entry.err == err, "the operation ended with \"%s\", not \"%s\"",
 		  fi_strerror(entry.err), fi_strerror(err));
 	rig_check(entry.op_context == context, "the entry's context is %p, not %p",
 		  entry.op_context, context);
+	if (err)
+		rig_check_explained(err, fi_cq_strerror(ep->cq, entry.prov_errno, entry.err_data,
+							text, sizeof(text)));
 	return entry;
 }
 

@@ -116,6 +116,8 @@ uint64_t rig_watch_word(const void *word);
 /* Takes the next entry, if there is one. entry->err is 0 for a success. */
 bool rig_poll(struct rig_ep *ep, struct fi_cq_err_entry *entry);
 struct fi_cq_err_entry rig_next_entry(struct rig_ep *ep);
+/* The text of fi_cq_strerror must name the peer, the link and the cause. */
+void rig_check_explained(int err, const char *text);
 struct fi_cq_err_entry rig_next_outcome(struct rig_ep *ep, const void *context, int err);
 void rig_next_successes(struct rig_ep *ep, size_t count);
 

@@ -1,3 +1,4 @@
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <weft/base/alloc.h>
@@ -7,6 +8,7 @@
 
 /* A queue that is never empty must still make progress now and then. */
 #define READS_PER_PROGRESS 16
+#define STRANGER "the message has arrived, but its sender is not in the address vector"
 
 struct sleeper {
 	struct weft_queue *queue;
@@ -47,8 +49,9 @@ static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_a
 }
 
 /*
- * Fills buffer with the sender's address, or with text, and returns the bytes used. An error that
- * needs neither leaves it alone: consumers read cancellations into entries that they never cleared.
+ * Fills buffer with the sender's address, or with text, and returns the bytes used; more than size
+ * if the address was cut. An error that needs neither leaves it alone: consumers read cancellations
+ * into entries that they never cleared.
  */
 static size_t write_detail(struct weft_cq *cq, const struct weft_completion *completion,
 			   char *buffer, size_t size)
@@ -56,8 +59,7 @@ static size_t write_detail(struct weft_cq *cq, const struct weft_completion *com
 	if (!completion->detail)
 		return 0;
 	if (completion->error == FI_EADDRNOTAVAIL)
-		return weft_min(size, weft_address_export(cq->domain->format, completion->detail,
-							  buffer, size));
+		return weft_address_export(cq->domain->format, completion->detail, buffer, size);
 	weft_give_text(completion->detail, buffer, size);
 	return strlen(buffer) + 1;
 }
@@ -68,7 +70,7 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	struct weft_cq *cq = cq_from(fid);
 	bool sized = weft_api_since(cq->domain->fabric, FI_VERSION(1, 5));
 	struct weft_completion completion;
-	size_t size = sizeof(cq->lent);
+	size_t size = sizeof(cq->lent), needed;
 
 	if (!entry)
 		return -FI_EINVAL;
@@ -79,17 +81,17 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	memcpy(entry, &completion, sizeof(struct fi_cq_tagged_entry));
 	entry->olen = completion.lost;
 	entry->err = completion.error;
-	/* The sign tells fi_cq_strerror whether err_data was filled. */
-	entry->prov_errno = completion.detail ? completion.error : -completion.error;
 
 	/* An entry that is used again may still point at what we lent it. */
 	if (sized && entry->err_data_size && entry->err_data && entry->err_data != cq->lent)
 		size = entry->err_data_size;
 	else
 		entry->err_data = completion.detail ? cq->lent : NULL;
-	size = write_detail(cq, &completion, entry->err_data, size);
+	needed = write_detail(cq, &completion, entry->err_data, size);
+	/* The sign tells fi_cq_strerror whether it can read err_data. */
+	entry->prov_errno = needed && needed <= size ? completion.error : -completion.error;
 	if (sized)
-		entry->err_data_size = size;
+		entry->err_data_size = weft_min(needed, size);
 	free(completion.detail);
 	return 1;
 }
@@ -149,9 +151,18 @@ static int cq_signal(struct fid_cq *fid)
 static const char *cq_strerror(struct fid_cq *fid, int prov_errno, const void *err_data,
 			       char *buffer, size_t size)
 {
-	bool has_text = err_data && prov_errno > 0 && prov_errno != FI_EADDRNOTAVAIL;
+	char text[WEFT_NAME_TEXT_MAX];
+	struct weft_name sender;
 
-	return weft_give_text(has_text ? err_data : fi_strerror(abs(prov_errno)), buffer, size);
+	if (!err_data || prov_errno <= 0)
+		return weft_give_text(fi_strerror(abs(prov_errno)), buffer, size);
+	if (prov_errno != FI_EADDRNOTAVAIL)
+		return weft_give_text(err_data, buffer, size);
+	if (!buffer || !size ||
+	    weft_address_import(cq_from(fid)->domain->format, err_data, 0, &sender) < 0)
+		return weft_give_text(STRANGER, buffer, size);
+	snprintf(buffer, size, "peer %s: " STRANGER, weft_name_text(&sender, text));
+	return buffer;
 }
 
 static int cq_close(struct fid *fid)

@@ -44,6 +44,7 @@ static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
 	kept->unmatched.source = arrival->source;
 	kept->unmatched.tag = arrival->offer.eager.tag;
 	kept->name = *arrival->name;
+	kept->link = arrival->peer->channel.conn->ops->kind;
 	kept->arrival = *arrival;
 	kept->arrival.name = &kept->name;
 	kept->arrival.payload = payload;

@@ -154,7 +154,9 @@ struct weft_outcome {
 #define WEFT_SUCCESS ((struct weft_outcome){ 0, NULL })
 
 struct weft_outcome weft_outcome_of(enum weft_status status);
-/* A completion's detail. The peer may be NULL, and so may the result. */
+/* A completion's detail, or NULL. WEFT_LINK_KINDS stands for no link. */
+char *weft_detail(const struct weft_name *peer, enum weft_link_kind link, const char *cause);
+/* The same. An error with no peer, such as a cancellation, has none. */
 char *weft_outcome_detail(const struct weft_peer *peer, struct weft_outcome outcome);
 
 extern const struct weft_hub_events weft_peer_events;

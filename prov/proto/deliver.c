@@ -57,6 +57,7 @@ static WEFT_COLD void explain(struct ending *ending)
 	static const struct weft_outcome truncated = { FI_ETRUNC,
 						       "the message is longer than the buffer" };
 	struct weft_completion *completion = &ending->completion;
+	const struct weft_kept *kept;
 
 	if (ending->outcome.error) {
 		completion->length = 0;
@@ -65,7 +66,13 @@ static WEFT_COLD void explain(struct ending *ending)
 		ending->outcome = truncated;
 	}
 	completion->error = ending->outcome.error;
-	completion->detail = weft_outcome_detail(ending->peer, ending->outcome);
+	if (ending->peer) {
+		completion->detail = weft_outcome_detail(ending->peer, ending->outcome);
+		return;
+	}
+	/* Only a message that was kept can be without its peer. */
+	kept = weft_container(ending->name, struct weft_kept, name);
+	completion->detail = weft_detail(&kept->name, kept->link, ending->outcome.cause);
 }
 
 static WEFT_COLD void name_stranger(struct ending *ending)

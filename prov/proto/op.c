@@ -22,20 +22,28 @@ struct weft_outcome weft_outcome_of(enum weft_status status)
 	return outcomes[status];
 }
 
+char *weft_detail(const struct weft_name *peer, enum weft_link_kind link, const char *cause)
+{
+	char *detail = weft_malloc(WEFT_DETAIL_MAX), name[WEFT_NAME_TEXT_MAX];
+	bool linked = link != WEFT_LINK_KINDS;
+
+	if (detail)
+		snprintf(detail, WEFT_DETAIL_MAX, "peer %s%s%s: %s", weft_name_text(peer, name),
+			 linked ? " over " : ", no link yet", linked ? weft_link_name(link) : "",
+			 cause);
+	return detail;
+}
+
 char *weft_outcome_detail(const struct weft_peer *peer, struct weft_outcome outcome)
 {
-	char *detail = outcome.cause ? weft_malloc(WEFT_DETAIL_MAX) : NULL;
-	char name[WEFT_NAME_TEXT_MAX];
+	const struct weft_channel *channel;
 
-	if (detail && peer)
-		snprintf(detail, WEFT_DETAIL_MAX, "peer %s%s%s: %s",
-			 weft_name_text(&peer->channel.name, name),
-			 peer->channel.opened ? " over " : "",
-			 peer->channel.opened ? weft_link_name(peer->channel.conn->ops->kind) : "",
-			 outcome.cause);
-	else if (detail)
-		snprintf(detail, WEFT_DETAIL_MAX, "%s", outcome.cause);
-	return detail;
+	if (!peer)
+		return NULL;
+	channel = &peer->channel;
+	return weft_detail(&channel->name,
+			   channel->opened ? channel->conn->ops->kind : WEFT_LINK_KINDS,
+			   outcome.cause);
 }
 
 struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)

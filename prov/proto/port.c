@@ -1,4 +1,6 @@
 /* Binding a port, and reporting through it. */
+#include <stdio.h>
+#include <weft/base/alloc.h>
 #include "describe.h"
 #include "order.h"
 #include "receive.h"
@@ -60,11 +62,28 @@ void weft_port_unclaim(struct weft_port *port, enum weft_side side)
 	weft_unlock(port->transport->hub.lock);
 }
 
+/* No peer has had a part in it yet. */
+static char *explain(enum weft_side side, int error)
+{
+	char *detail = error == FI_ECANCELED ? NULL : weft_malloc(WEFT_DETAIL_MAX);
+
+	if (detail)
+		snprintf(detail, WEFT_DETAIL_MAX, "the triggered operation could not start: %s",
+			 side == WEFT_TX && error == FI_EINVAL ?
+				 "its address is not in the address vector" :
+				 fi_strerror(error));
+	return detail;
+}
+
 void weft_port_report(struct weft_port *port, enum weft_side side, void *context, uint64_t flags,
 		      int error)
 {
 	struct weft_completion completion = {
-		.context = context, .flags = flags, .source = FI_ADDR_NOTAVAIL, .error = error
+		.context = context,
+		.flags = flags,
+		.source = FI_ADDR_NOTAVAIL,
+		.error = error,
+		.detail = explain(side, error),
 	};
 
 	weft_lock(port->transport->hub.lock);

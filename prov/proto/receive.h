@@ -52,6 +52,7 @@ struct weft_kept {
 	struct weft_list owed; /* in its peer's waiting list */
 	struct weft_arrival arrival;
 	struct weft_name name;
+	enum weft_link_kind link; /* that it came by, for an error once the peer is let go */
 	char small[64];
 };
 
