@@ -27,8 +27,7 @@ EXTRA_PROGRAMS = fabtests/bench/counted
 fabtests_bench_counted_SOURCES = fabtests/bench/counted.c
 fabtests_bench_counted_LDADD = $(FABRIC_LIBS)
 
-EXTRA_DIST += \
-	fabtests/bench/compare \
-	fabtests/bench/instructions \
-	fabtests/bench/peers \
-	fabtests/bench/setups.py
+.PHONY: bench bench-programs
+bench-programs: prov/libweft-fi.la $(bench_programs)
+bench: bench-programs
+	BENCH_BUILD='$(abs_builddir)' $(srcdir)/fabtests/bench/run $(BENCH)
