@@ -44,6 +44,7 @@
 	X(listen, -1, EADDRINUSE, EACH, NULL, NULL) \
 	X(connect, -1, EADDRNOTAVAIL, EACH, NULL, NULL) \
 	X(getsockname, -1, ENOBUFS, EACH, NULL, NULL) \
+	X(getpeername, -1, ENOBUFS, EACH, NULL, NULL) \
 	X(getsockopt, -1, ENOBUFS, FEW, NULL, NULL) \
 	X(setsockopt, -1, ENOMEM, FEW, NULL, NULL) \
 	X(send, -1, ENOBUFS, 6, NULL, NULL) \

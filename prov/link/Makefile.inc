@@ -1,10 +1,12 @@
 prov_libweft_la_SOURCES += \
+	include/weft/link/call.h \
 	include/weft/link/hub.h \
 	include/weft/link/link.h \
 	include/weft/link/listener.h \
 	include/weft/link/nic.h \
 	include/weft/link/site.h \
 	prov/link/hub/answer.c \
+	prov/link/hub/call.c \
 	prov/link/hub/channel.c \
 	prov/link/hub/diagnosis.c \
 	prov/link/hub/dial.c \
@@ -12,14 +14,18 @@ prov_libweft_la_SOURCES += \
 	prov/link/hub/handshake.h \
 	prov/link/hub/hub.c \
 	prov/link/hub/internal.h \
+	prov/link/hub/lanes.c \
 	prov/link/hub/lanes.h \
 	prov/link/hub/listener.c \
+	prov/link/hub/listening.h \
 	prov/link/hub/move.c \
 	prov/link/hub/offer.c \
+	prov/link/hub/part.c \
 	prov/link/hub/progress.c \
 	prov/link/hub/progress.h \
 	prov/link/hub/share.c \
 	prov/link/hub/share.h \
+	prov/link/hub/strangers.c \
 	prov/link/hub/talk.c \
 	prov/link/hub/talk.h \
 	prov/link/interface.c \

@@ -39,6 +39,7 @@ struct weft_channel {
 	bool has_siblings : 1; /* the peer's endpoint has other lanes */
 	bool unreachable : 1;  /* a first call has failed, and not for a reason of this side's */
 	bool owns_cause : 1;
+	bool parted : 1; /* it has said farewell */
 	uint8_t accord : 2;
 	uint8_t mends;			/* since it last carried anything */
 	uint16_t traffic, traffic_seen; /* messages and offloads, both ways; they wrap */
@@ -93,6 +94,7 @@ struct weft_hub {
 	bool in_pass;	  /* a flush is coming, so links may hold messages back */
 	bool has_backlog; /* the owner's: whether it wants the pump event */
 	bool closing;
+	bool by_request; /* set before the start: its channels are made as call.h says, and none is listed */
 	atomic_bool started;
 
 	/* Read without the lock. */
@@ -104,6 +106,7 @@ struct weft_hub {
 	_Atomic uint64_t reminder;
 
 	struct weft_list channels, ending, handshakes;
+	struct weft_list partings;
 	struct weft_list queued_calls; /* first calls that wait for their turn */
 	unsigned int calls;	       /* those that have it */
 	struct weft_map by_name, by_id;
@@ -161,6 +164,10 @@ struct weft_channel *weft_hub_find(struct weft_hub *hub, uint64_t name_id, unsig
 void weft_hub_enquire(struct weft_hub *hub, const struct weft_name *name);
 /* Ends a channel; the lost event follows. The error is positive, and the cause a constant. */
 void weft_channel_fail(struct weft_channel *channel, int error, const char *cause);
+/* The same once what it has sent has arrived and the peer is told, or soon after the deadline. */
+void weft_channel_part(struct weft_channel *channel, const char *cause, uint64_t deadline);
+/* Looks whether any parting is over, as the control work does. */
+void weft_hub_review_partings(struct weft_hub *hub);
 
 /* Has the control work done at that time. Each round of it forgets all reminders. */
 void weft_hub_remind(struct weft_hub *hub, uint64_t when);

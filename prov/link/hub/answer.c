@@ -15,7 +15,7 @@ void weft_answer_failed(struct weft_handshake *handshake, int err)
 	}
 	weft_handshake_end(handshake);
 	if (channel->accord != WEFT_UNAGREED || channel->opened ||
-	    channel->hub->events->expects(channel))
+	    (!channel->hub->by_request && channel->hub->events->expects(channel)))
 		weft_channel_broken(channel, weft_handshake_cause(err));
 	else
 		weft_channel_fail(channel, -err, weft_handshake_cause(err));
@@ -207,20 +207,44 @@ static enum weft_step_kind find_channel(struct weft_handshake *handshake)
 		return WEFT_STEP_GONE;
 	if (offer->to_channel && (offer->kind == WEFT_STEP_OFFER || offer->kind == WEFT_STEP_MOVE))
 		return find_known(handshake);
-	return offer->kind == WEFT_STEP_OFFER ? find_new(handshake) : WEFT_STEP_GONE;
+	if (offer->kind != WEFT_STEP_OFFER || handshake->hub->by_request)
+		return WEFT_STEP_GONE;
+	return find_new(handshake);
+}
+
+/* Ends the handshake if it fails. A caller that is dropped calls again. */
+static int take_in(struct weft_hub *hub, struct weft_handshake *handshake)
+{
+	int err;
+
+	weft_handshake_adopt(hub, handshake);
+	err = weft_poller_add(&hub->control, handshake->talk.fd, EPOLLIN, &handshake->watch);
+	if (err)
+		weft_handshake_end(handshake);
+	else
+		weft_talk_tune(handshake->talk.fd, hub->timeout);
+	return err;
+}
+
+void weft_answer_request(struct weft_channel *channel, struct weft_handshake *handshake)
+{
+	int err = take_in(channel->hub, handshake);
+
+	if (err) {
+		weft_channel_fail(channel, -err, "the request's socket could not be watched");
+		return;
+	}
+	weft_handshake_bind(handshake, channel);
+	weft_handshake_limit(handshake);
+	consider(handshake);
 }
 
 void weft_answer(struct weft_hub *hub, struct weft_handshake *handshake)
 {
 	struct weft_step refusal = { 0 };
 
-	weft_handshake_adopt(hub, handshake);
-	/* A caller that is dropped calls again. */
-	if (weft_poller_add(&hub->control, handshake->talk.fd, EPOLLIN, &handshake->watch)) {
-		weft_handshake_end(handshake);
+	if (take_in(hub, handshake))
 		return;
-	}
-	weft_talk_tune(handshake->talk.fd, hub->timeout);
 	refusal.kind = find_channel(handshake);
 	if (!handshake->channel) {
 		weft_talk_say(&handshake->talk, &refusal);

@@ -21,6 +21,12 @@ struct weft_channel *weft_hub_find(struct weft_hub *hub, uint64_t name_id, unsig
 	return weft_map_get(&hub->by_name, name_key(name_id, lane));
 }
 
+void weft_channel_rename(struct weft_channel *channel, const struct weft_name *name)
+{
+	channel->name = *name;
+	channel->name_id = weft_name_id(name);
+}
+
 struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft_name *name,
 					 unsigned int lane)
 {
@@ -30,8 +36,7 @@ struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft
 	if (!channel)
 		return NULL;
 	channel->hub = hub;
-	channel->name = *name;
-	channel->name_id = weft_name_id(name);
+	weft_channel_rename(channel, name);
 	channel->lane = (uint16_t)lane;
 	weft_list_add_tail(&hub->channels, &channel->node);
 
@@ -205,7 +210,7 @@ void weft_channel_broken(struct weft_channel *channel, const char *cause)
 		channel->handshake->conn_broke = true;
 		return;
 	}
-	if (channel->hub->closing || ++channel->mends > MENDS_MAX) {
+	if (channel->hub->closing || channel->parted || ++channel->mends > MENDS_MAX) {
 		weft_channel_fail(channel, FI_EHOSTUNREACH, cause);
 		return;
 	}
@@ -229,7 +234,7 @@ unsigned int weft_channels_reap(struct weft_hub *hub)
 			continue;
 		weft_map_remove(&hub->share.holders, channel->id);
 		weft_list_remove(&channel->node);
-		if (!hub->closing)
+		if (!hub->closing && !channel->parted)
 			weft_count(hub->stats, peers_lost);
 		hub->events->lost(channel);
 		if (conn)

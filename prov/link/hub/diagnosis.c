@@ -22,6 +22,8 @@ const char *weft_handshake_cause(int err)
 		return "the other side does not speak weft's wire protocol";
 	case FI_ECONNREFUSED:
 		return "no endpoint listens there";
+	case FI_ECONNRESET:
+		return "the other side hung up in the handshake";
 	case FI_ETIMEDOUT:
 		return "the host does not answer";
 	case FI_EHOSTUNREACH:
@@ -39,6 +41,20 @@ const char *weft_handshake_cause(int err)
 		return "there is no memory for a connection";
 	default:
 		return "the handshake failed";
+	}
+}
+
+const char *weft_refusal_cause(unsigned int refusal)
+{
+	switch (refusal) {
+	case WEFT_UNANSWERED:
+		return "the peer closed its endpoint without an answer to the request";
+	case WEFT_BACKLOG_FULL:
+		return "the peer's backlog of requests is full";
+	case WEFT_NO_ROOM:
+		return "the peer has no memory for the request";
+	default:
+		return "the peer rejected the request";
 	}
 }
 

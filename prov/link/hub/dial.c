@@ -121,6 +121,11 @@ void weft_dial_failed(struct weft_handshake *handshake, int err)
 {
 	bool greeted = handshake->talk.greeted;
 
+	/* A request that has been accepted cannot be made again. */
+	if (handshake->expires && !handshake->errand) {
+		weft_dial_give_up(handshake, err, weft_handshake_cause(err));
+		return;
+	}
 	/* A socket that timed out has its host's silence behind it, like a broken connection. */
 	handshake->drops += greeted ? 1 : UNGREETED_DROPS;
 	if ((err == -FI_ECONNRESET || err == -ECONNABORTED || is_outage(err) || is_shortage(err)) &&
@@ -203,24 +208,53 @@ static uint64_t connect_time(const struct weft_handshake *handshake)
 	return has_met(handshake) ? weft_min(share, left) : left;
 }
 
+/* Unless it is fixed, the port is left to connect(), which may share it among destinations. */
+static int bind_source(int fd, const struct weft_errand *errand)
+{
+	static const int on = 1;
+	struct weft_name source = errand->source;
+	union weft_sockaddr address;
+
+	if (errand->fixed) {
+		setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on));
+	} else {
+		source.port = 0;
+		setsockopt(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &on, sizeof(on));
+	}
+	return bind(fd, &address.any, weft_name_to_sockaddr(&source, &address));
+}
+
+static int connect_socket(struct weft_handshake *handshake)
+{
+	const struct weft_name *name = &handshake->channel->name;
+	struct weft_errand *errand = handshake->errand;
+	union weft_sockaddr address;
+	socklen_t length = weft_name_to_sockaddr(name, &address);
+	int fd = handshake->talk.fd;
+
+	if (fd < 0 ||
+	    (errand && errand->source.family == name->family && bind_source(fd, errand)) ||
+	    (connect(fd, &address.any, length) && errno != EINPROGRESS && errno != EINTR))
+		return weft_errno();
+	return errand && !errand->fixed ? weft_socket_port(fd, &errand->source.port) : 0;
+}
+
 static void start_connect(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
 	struct weft_hub *hub = handshake->hub;
-	union weft_sockaddr address;
-	socklen_t length = weft_name_to_sockaddr(&channel->name, &address);
 	int err, fd = weft_socket(channel->name.family);
 
 	handshake->talk = (struct weft_talk){ .fd = fd,
 					      .role = WEFT_CALLER,
 					      .secret = weft_listener_secret(hub->listener),
 					      .token = channel->name.token };
+	handshake->talk.enclosure = handshake->errand ? &handshake->errand->sent : NULL;
 	handshake->has_conn = false;
 	/* An offer on a socket that was given up may still reach the listener. */
 	channel->epoch += channel->accord == WEFT_UNAGREED;
-	if (fd < 0 || (connect(fd, &address.any, length) && errno != EINPROGRESS && errno != EINTR))
-		err = weft_errno();
-	else
+	err = connect_socket(handshake);
+	if (!err)
 		err = weft_poller_add(&hub->control, fd, EPOLLOUT, &handshake->watch);
 	if (err == -FI_EAGAIN || (err == -FI_EADDRNOTAVAIL && channel->name.family == AF_INET)) {
 		weft_shortage(WEFT_LIMIT_PORTS);
@@ -236,6 +270,8 @@ static void start_connect(struct weft_handshake *handshake)
 
 static void start(struct weft_handshake *handshake)
 {
+	if (handshake->errand)
+		weft_handshake_limit(handshake);
 	allow_time(handshake, has_met(handshake));
 	start_connect(handshake);
 }
@@ -275,7 +311,7 @@ static struct weft_handshake *create(struct weft_channel *channel, bool moving)
 	return handshake;
 }
 
-void weft_dial(struct weft_channel *channel)
+static void dial(struct weft_channel *channel, struct weft_errand *errand)
 {
 	struct weft_handshake *handshake = create(channel, false);
 	struct weft_hub *hub = channel->hub;
@@ -284,6 +320,7 @@ void weft_dial(struct weft_channel *channel)
 		weft_channel_fail(channel, FI_ENOMEM, "no memory for a handshake");
 		return;
 	}
+	handshake->errand = errand;
 	/* Numbered messages can be sent again only on the link that numbered them. */
 	handshake->mending = channel->accord != WEFT_UNAGREED;
 	handshake->links = handshake->mending ? WEFT_LINK_BIT(channel->conn->ops->kind) :
@@ -295,6 +332,16 @@ void weft_dial(struct weft_channel *channel)
 	weft_stats_add(hub->stats, WEFT_STAT_calls_queued, hub->calls >= CALLS_MAX);
 	weft_list_move_tail(&hub->queued_calls, &handshake->node);
 	weft_dial_queued(hub);
+}
+
+void weft_dial(struct weft_channel *channel)
+{
+	dial(channel, NULL);
+}
+
+void weft_channel_request(struct weft_channel *channel, struct weft_errand *errand)
+{
+	dial(channel, errand);
 }
 
 void weft_dial_to_move(struct weft_channel *channel, enum weft_link_kind kind)

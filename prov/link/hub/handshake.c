@@ -71,6 +71,12 @@ void weft_handshake_after(struct weft_handshake *handshake, uint64_t delay,
 	weft_hub_remind(handshake->hub, handshake->deadline);
 }
 
+void weft_handshake_limit(struct weft_handshake *handshake)
+{
+	handshake->expires = weft_now() + handshake->hub->timeout;
+	weft_hub_remind(handshake->hub, handshake->expires);
+}
+
 void weft_handshake_failed(struct weft_handshake *handshake, int err)
 {
 	if (err == -FI_EAGAIN)
@@ -190,9 +196,18 @@ static void run_timers(struct weft_hub *hub)
 		weft_list_move_tail(&hub->handshakes, &handshake->node);
 		if (handshake->turn_ends <= now)
 			weft_dial_end_turn(handshake);
+		if (handshake->expires && handshake->expires <= now)
+			weft_channel_fail(handshake->channel, FI_ETIMEDOUT,
+					  handshake->errand ?
+						  "nobody has accepted or rejected the request" :
+						  "the peer has not finished the handshake");
 		if (is_moot(handshake)) {
 			weft_handshake_end(handshake);
-		} else if (handshake->deadline <= now) {
+			continue;
+		}
+		if (handshake->expires)
+			weft_hub_remind(hub, handshake->expires);
+		if (handshake->deadline <= now) {
 			handshake->deadline = WEFT_NEVER;
 			handshake->on_time(handshake);
 		} else {
@@ -222,5 +237,6 @@ void weft_handshakes_run(struct weft_hub *hub)
 	take_callers(hub);
 	run_timers(hub);
 	weft_share_review(hub);
+	weft_hub_review_partings(hub);
 	weft_dial_queued(hub);
 }

@@ -24,6 +24,7 @@ struct weft_handshake {
 	/* What to do when the socket is ready, or at the deadline. Either may be NULL. */
 	weft_handshake_state *on_socket, *on_time;
 	uint64_t deadline;
+	uint64_t expires; /* that of a request is given up then; else 0 */
 	struct weft_talk talk;
 
 	/* The caller: those still worth offering. The listener: the one that it has accepted. */
@@ -36,7 +37,8 @@ struct weft_handshake {
 	struct weft_step proposal;
 
 	/* The caller's. */
-	bool enquires;	    /* nothing but weft_hub_enquire() has asked for the channel */
+	struct weft_errand *errand; /* of a request, until the passive listener has answered */
+	bool enquires;		    /* nothing but weft_hub_enquire() has asked for the channel */
 	bool outdated;	    /* something else has since, so a refusal may be older than that */
 	uint64_t turn_ends; /* 0 unless it counts among the hub's calls */
 	uint64_t give_up_at;
@@ -63,6 +65,8 @@ void weft_handshake_after(struct weft_handshake *handshake, uint64_t delay,
 /* The same while the other side has nothing to say, so that anything from it is a hang-up. */
 void weft_handshake_pause(struct weft_handshake *handshake, uint64_t delay,
 			  weft_handshake_state *on_time);
+/* Bounds the whole of a request, whose other side is an application that may never act. */
+void weft_handshake_limit(struct weft_handshake *handshake);
 /* The socket has failed, or the other side has broken the rules. -FI_EAGAIN is neither. */
 void weft_handshake_failed(struct weft_handshake *handshake, int err);
 /* Fills in the proposal, but for its kind and address. */
@@ -92,6 +96,8 @@ void weft_offer(struct weft_handshake *handshake);
 
 /* answer.c */
 void weft_answer(struct weft_hub *hub, struct weft_handshake *handshake);
+/* The same for one that a passive listener has heard, and that has its new channel. */
+void weft_answer_request(struct weft_channel *channel, struct weft_handshake *handshake);
 void weft_answer_hear(struct weft_handshake *handshake);
 void weft_answer_failed(struct weft_handshake *handshake, int err);
 
@@ -103,6 +109,7 @@ void weft_move_abandon(struct weft_handshake *handshake);
 
 /* diagnosis.c */
 const char *weft_handshake_cause(int err);
+const char *weft_refusal_cause(unsigned int refusal);
 void weft_whereabouts_of(const struct weft_hub *hub, struct weft_whereabouts *whereabouts);
 /* Why the connection that the step last heard is about could not be made, here or there. */
 void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind kind, int err);

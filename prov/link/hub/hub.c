@@ -4,9 +4,6 @@
 #include "lanes.h"
 #include "progress.h"
 
-/* How long a close waits for its farewells; a peer that is closing too may never take one. */
-#define FAREWELL_TIME (100 * WEFT_MILLISECOND)
-
 static const struct weft_link_ops *const all_links[WEFT_LINK_KINDS] = {
 	[WEFT_LINK_SELF] = &weft_self_link, [WEFT_LINK_SHM] = &weft_shm_link,
 	[WEFT_LINK_RC] = &weft_rc_link,	    [WEFT_LINK_UD] = &weft_ud_link,
@@ -67,6 +64,7 @@ int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
 	weft_list_init(&hub->channels);
 	weft_list_init(&hub->ending);
 	weft_list_init(&hub->handshakes);
+	weft_list_init(&hub->partings);
 	weft_list_init(&hub->queued_calls);
 	for (enum weft_link_kind kind = 0; kind < WEFT_LINK_KINDS; kind++) {
 		if (attr->nic || (kind != WEFT_LINK_RC && kind != WEFT_LINK_UD))
@@ -121,7 +119,7 @@ bool weft_hub_drained(struct weft_hub *hub)
 
 static void say_farewell(struct weft_hub *hub)
 {
-	uint64_t deadline = weft_now() + FAREWELL_TIME;
+	uint64_t deadline = weft_now() + WEFT_FAREWELL_TIME;
 	struct weft_channel *channel, *next;
 	unsigned int rounds = 0;
 
@@ -156,6 +154,7 @@ void weft_hub_close(struct weft_hub *hub)
 		weft_hub_pass(hub);
 		weft_back_off(&rounds);
 	}
+	weft_hub_review_partings(hub);
 	weft_unlock(hub->lock);
 
 	weft_task_stop(&hub->task);

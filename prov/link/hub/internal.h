@@ -7,6 +7,9 @@
 extern const struct weft_link_ops weft_self_link, weft_shm_link, weft_rc_link, weft_ud_link,
 	weft_tcp_link;
 
+/* How long a close waits for its farewells; a peer that is closing too may never take one. */
+#define WEFT_FAREWELL_TIME (100 * WEFT_MILLISECOND)
+
 /* One pass over the links. Returns how much it did. */
 unsigned int weft_hub_pass(struct weft_hub *hub);
 /* Has the control work done soon. Any thread may call this, with or without the lock. */
@@ -18,6 +21,8 @@ int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_li
 
 struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft_name *name,
 					 unsigned int lane);
+/* For one that is not listed: where to call the peer from now on. */
+void weft_channel_rename(struct weft_channel *channel, const struct weft_name *name);
 /* Takes the place of any other channel to that name. */
 int weft_channel_list(struct weft_channel *channel);
 /*

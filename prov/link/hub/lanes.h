@@ -9,6 +9,9 @@ void weft_lane_detach(struct weft_listener *listener, unsigned int lane);
 /* An authenticated caller whose offer is in talk.step, or NULL. */
 struct weft_handshake *weft_lane_take(struct weft_listener *listener, unsigned int lane);
 
+/* The local one, in network order. */
+int weft_socket_port(int fd, uint16_t *port);
+
 const struct weft_secret *weft_listener_secret(const struct weft_listener *listener);
 unsigned int weft_listener_lanes(const struct weft_listener *listener);
 uint64_t weft_listener_incarnation(const struct weft_listener *listener);

@@ -111,8 +111,11 @@ static void gone(struct weft_handshake *handshake)
 
 	if (!handshake->proposal.to_channel) {
 		weft_dial_give_up(handshake, -FI_ECONNREFUSED,
-				  "the peer's endpoint or context is not there");
-	} else if (channel->opened || channel->traffic || !channel->hub->events->expects(channel)) {
+				  channel->hub->by_request ?
+					  "what listens there is no passive endpoint" :
+					  "the peer's endpoint or context is not there");
+	} else if (channel->opened || channel->traffic || channel->hub->by_request ||
+		   !channel->hub->events->expects(channel)) {
 		weft_dial_give_up(handshake, -FI_ECONNRESET,
 				  "the peer has closed, restarted or given up the connection");
 	} else {
@@ -123,10 +126,28 @@ static void gone(struct weft_handshake *handshake)
 	}
 }
 
+/* The first answer to a request has the application's data, and names the hub that took the call. */
+static int finish_errand(struct weft_handshake *handshake)
+{
+	const struct weft_step *step = &handshake->talk.step;
+
+	if (step->flags & WEFT_STEP_ENCLOSES)
+		handshake->errand->heard = handshake->talk.parcel;
+	handshake->errand = NULL;
+	if (step->kind != WEFT_STEP_ACCEPT && step->kind != WEFT_STEP_OTHER_LINK)
+		return step->kind == WEFT_STEP_CROSSED ? -FI_EIO : 0;
+	if (!weft_name_is_valid(&step->name))
+		return -FI_EIO;
+	weft_channel_rename(handshake->channel, &step->name);
+	return 0;
+}
+
 static void hear_answer(struct weft_handshake *handshake)
 {
 	int err = weft_talk_hear(&handshake->talk);
 
+	if (!err && handshake->errand)
+		err = finish_errand(handshake);
 	if (err) {
 		weft_handshake_failed(handshake, err);
 		return;
@@ -143,6 +164,10 @@ static void hear_answer(struct weft_handshake *handshake)
 		break;
 	case WEFT_STEP_GONE:
 		gone(handshake);
+		break;
+	case WEFT_STEP_REFUSE:
+		weft_dial_give_up(handshake, -FI_ECONNREFUSED,
+				  weft_refusal_cause(handshake->talk.step.error));
 		break;
 	default:
 		weft_dial_failed(handshake, -FI_EIO);

@@ -87,7 +87,8 @@ int weft_talk_hear_greeting(struct weft_talk *talk)
 }
 
 /* The nonces and the count tie a step to its place in one conversation. */
-static void sign(struct weft_talk *talk, const struct weft_step *step, uint8_t *signature)
+static void sign(struct weft_talk *talk, const struct weft_step *step,
+		 const struct weft_parcel *parcel, uint8_t *signature)
 {
 	struct hmac_sha256_ctx hmac;
 
@@ -96,25 +97,43 @@ static void sign(struct weft_talk *talk, const struct weft_step *step, uint8_t *
 	hmac_sha256_update(&hmac, sizeof(talk->greetings), (const uint8_t *)talk->greetings);
 	hmac_sha256_update(&hmac, sizeof(talk->steps), (const uint8_t *)&talk->steps);
 	hmac_sha256_update(&hmac, offsetof(struct weft_step, signature), (const uint8_t *)step);
+	if (parcel)
+		hmac_sha256_update(&hmac, sizeof(*parcel), (const uint8_t *)parcel);
 	hmac_sha256_digest(&hmac, WEFT_SIGNATURE_SIZE, signature);
 	talk->steps++;
 }
 
 int weft_talk_hear(struct weft_talk *talk)
 {
+	int err = talk->in_parcel ? 0 : fill(talk, &talk->step, sizeof(talk->step));
+	const struct weft_parcel *parcel = NULL;
 	uint8_t expected[WEFT_SIGNATURE_SIZE];
-	int err = fill(talk, &talk->step, sizeof(talk->step));
 
+	if (!err && talk->step.flags & WEFT_STEP_ENCLOSES) {
+		parcel = &talk->parcel;
+		err = fill(talk, &talk->parcel, sizeof(talk->parcel));
+		talk->in_parcel = err;
+	}
 	if (err)
 		return err;
-	sign(talk, &talk->step, expected);
-	return memeql_sec(expected, talk->step.signature, sizeof(expected)) ? 0 : -FI_EACCES;
+	sign(talk, &talk->step, parcel, expected);
+	if (!memeql_sec(expected, talk->step.signature, sizeof(expected)))
+		return -FI_EACCES;
+	return parcel && parcel->length > WEFT_PARCEL_MAX ? -FI_EIO : 0;
 }
 
 int weft_talk_say(struct weft_talk *talk, struct weft_step *step)
 {
-	sign(talk, step, step->signature);
-	return put(talk, step, sizeof(*step));
+	const struct weft_parcel *parcel = talk->enclosure;
+	char bytes[sizeof(*step) + sizeof(*parcel)];
+
+	talk->enclosure = NULL;
+	step->flags = (step->flags & ~WEFT_STEP_ENCLOSES) | (parcel ? WEFT_STEP_ENCLOSES : 0);
+	sign(talk, step, parcel, step->signature);
+	memcpy(bytes, step, sizeof(*step));
+	if (parcel)
+		memcpy(bytes + sizeof(*step), parcel, sizeof(*parcel));
+	return put(talk, bytes, parcel ? sizeof(bytes) : sizeof(*step));
 }
 
 void weft_talk_deny(struct weft_talk *talk)

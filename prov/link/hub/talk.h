@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include <weft/link/call.h>
 #include <weft/link/link.h>
-#include <weft/link/listener.h>
 
 #define WEFT_NONCE_SIZE 16
 #define WEFT_SIGNATURE_SIZE 32
@@ -28,11 +28,15 @@ enum weft_step_kind {
 	WEFT_STEP_GONE,	   /* no such lane, or no such connection to mend */
 	/* From the caller: asks to move a working connection to another link. */
 	WEFT_STEP_MOVE,
+	/* A passive listener's answer. Its error is an enum weft_refusal. */
+	WEFT_STEP_REFUSE,
 };
 
 enum weft_step_flags {
 	WEFT_STEP_MENDS = 1 << 0,  /* of an offer: the connection goes on where it was */
 	WEFT_STEP_CAPPED = 1 << 1, /* only the cap on queue pairs has ruled out rc */
+	/* A parcel follows. On a first step it makes that a request to a passive listener. */
+	WEFT_STEP_ENCLOSES = 1 << 2,
 };
 
 /* For messages alone. Text from a peer, which need not end in a zero. */
@@ -60,11 +64,7 @@ struct weft_step {
 
 _Static_assert(sizeof(struct weft_greeting) == 24, "the greeting is the same in every version");
 _Static_assert(sizeof(struct weft_step) == 240, "steps are on the wire");
-
-struct weft_secret {
-	size_t length;
-	uint8_t key[WEFT_KEY_MAX];
-};
+_Static_assert(sizeof(struct weft_parcel) == 258, "parcels are on the wire");
 
 enum weft_role {
 	WEFT_CALLER,
@@ -79,8 +79,11 @@ struct weft_talk {
 	bool greeted;	/* by the other side */
 	uint32_t steps; /* so far, both ways */
 	size_t filled;
-	struct weft_greeting greetings[2]; /* by role */
-	struct weft_step step;		   /* the last one heard */
+	bool in_parcel;			     /* the step before it has been read */
+	const struct weft_parcel *enclosure; /* goes with the next step that is said; or NULL */
+	struct weft_greeting greetings[2];   /* by role */
+	struct weft_step step;		     /* the last one heard */
+	struct weft_parcel parcel;	     /* and what it enclosed */
 };
 
 /* Sets the options that a socket keeps if it becomes a tcp link's. */

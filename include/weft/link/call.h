@@ -1,0 +1,87 @@
+/*
+ * Connections that one application asks for, and another accepts or refuses. The request is the
+ * handshake's first offer, made to a passive listener, which belongs to no hub.
+ */
+#pragma once
+
+#include <weft/base/settings.h>
+#include <weft/link/listener.h>
+
+#define WEFT_PARCEL_MAX 256
+
+struct weft_channel;
+struct weft_handshake;
+struct weft_hub;
+
+struct weft_secret {
+	size_t length;
+	uint8_t key[WEFT_KEY_MAX];
+};
+
+/* The application's data with a request or its answer. This is also the form on the wire. */
+struct weft_parcel {
+	uint16_t length;
+	uint8_t bytes[WEFT_PARCEL_MAX];
+};
+
+/*
+ * One side's part in making a channel.
+ *
+ * Ownership: the hub's owner's, which keeps it until the channel is opened or lost.
+ */
+struct weft_errand {
+	struct weft_parcel sent, heard;
+	/* The caller's: where it calls from. The hub fills in a port of 0, unless it is fixed. */
+	struct weft_name source;
+	bool fixed;
+};
+
+/*
+ * An authenticated request that has no answer yet.
+ *
+ * Ownership: the porter's, until it is refused or accepted.
+ */
+struct weft_call {
+	struct weft_name local, remote; /* the ends of its socket */
+	const struct weft_parcel *parcel;
+	struct weft_secret secret; /* it may outlive its listener */
+	struct weft_handshake *handshake;
+};
+
+/* Who takes a passive listener's calls. */
+struct weft_porter {
+	/* From the service thread or a poll, one at a time. */
+	void (*called)(struct weft_porter *porter, struct weft_call *call);
+	atomic_uint held; /* calls that count among the listener's callers */
+};
+
+/* It has its address and name at once, and refuses callers until it listens. */
+int weft_listener_open_passive(const struct weft_listener_attr *attr, struct weft_porter *porter,
+			       struct weft_listener **opened);
+/* The links are those that the greeting offers. */
+int weft_listener_listen(struct weft_listener *listener, unsigned int links);
+/* Does the service thread's work, unless another thread is at it. */
+void weft_listener_poll(struct weft_listener *listener);
+/* Gives a socket that keeps the address for a caller, and fills in a port of 0. Else an error. */
+int weft_address_reserve(struct weft_name *address);
+
+enum weft_refusal {
+	WEFT_REJECTED,
+	WEFT_UNANSWERED, /* its endpoint was closed */
+	WEFT_BACKLOG_FULL,
+	WEFT_NO_ROOM,
+};
+
+/* Frees the call. The parcel may be NULL. */
+void weft_call_refuse(struct weft_call *call, enum weft_refusal refusal,
+		      const struct weft_parcel *parcel);
+
+/*
+ * Under the lock of a hub that is by_request. A new channel, to the passive listener or to the call's
+ * sender, raises no event before one of the other two. Both end in opened or lost.
+ */
+struct weft_channel *weft_hub_new_channel(struct weft_hub *hub, const struct weft_name *name);
+void weft_channel_request(struct weft_channel *channel, struct weft_errand *errand);
+/* Frees the call. */
+void weft_channel_accept(struct weft_channel *channel, struct weft_call *call,
+			 struct weft_errand *errand);

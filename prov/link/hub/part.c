@@ -1,0 +1,82 @@
+/* Ending one channel in good order, while the hub's others go on. */
+#include <weft/base/alloc.h>
+#include "handshake.h"
+
+#define LOOK_TIME_MAX (16 * WEFT_MILLISECOND)
+
+struct parting {
+	struct weft_list node;
+	uint64_t channel; /* its id: it may be lost meanwhile */
+	const char *cause;
+	uint64_t began, deadline;
+};
+
+/* Asking the link may break the connection. */
+static bool is_drained(struct weft_channel *channel)
+{
+	return channel->conn->ops->drained(channel->conn) && !channel->handshake;
+}
+
+/* tcp is drained only after a delayed ACK, and its farewell cannot pass the data in the stream. */
+static void bid_farewell(struct parting *parting, struct weft_channel *channel, uint64_t now)
+{
+	const struct weft_link_ops *ops = channel->conn->ops;
+	bool drained = is_drained(channel);
+
+	if (!channel->up || (!drained && ops->kind != WEFT_LINK_TCP))
+		return;
+	channel->parted = true;
+	if (ops->farewell)
+		ops->farewell(channel->conn);
+	channel->up = false;
+	if (drained)
+		parting->deadline = now + WEFT_FAREWELL_TIME;
+}
+
+static bool is_over(struct weft_hub *hub, struct parting *parting, uint64_t now)
+{
+	struct weft_channel *channel = weft_map_get(&hub->by_id, parting->channel);
+
+	if (!channel)
+		return true;
+	if (channel->up && !channel->parted)
+		bid_farewell(parting, channel, now);
+	if (now >= parting->deadline || (channel->parted && is_drained(channel)))
+		weft_channel_fail(channel, FI_ECANCELED, parting->cause);
+	if (channel->error)
+		return true;
+	weft_hub_remind(hub, now + weft_min(now - parting->began + WEFT_LOOK_TIME, LOOK_TIME_MAX));
+	return false;
+}
+
+void weft_hub_review_partings(struct weft_hub *hub)
+{
+	struct parting *parting, *next;
+
+	weft_list_for_each_safe(parting, next, &hub->partings, node) {
+		if (is_over(hub, parting, weft_now())) {
+			weft_list_remove(&parting->node);
+			free(parting);
+		}
+	}
+}
+
+void weft_channel_part(struct weft_channel *channel, const char *cause, uint64_t deadline)
+{
+	uint64_t now = weft_now();
+	struct parting first = { .channel = channel->id,
+				 .cause = cause,
+				 .began = now,
+				 .deadline = weft_max(deadline, now + WEFT_FAREWELL_TIME) };
+	struct parting *parting;
+
+	if (channel->opened && is_over(channel->hub, &first, now))
+		return;
+	parting = channel->opened ? weft_malloc(sizeof(*parting)) : NULL;
+	if (!parting) {
+		weft_channel_fail(channel, FI_ECANCELED, cause);
+		return;
+	}
+	*parting = first;
+	weft_list_add_tail(&channel->hub->partings, &parting->node);
+}

@@ -1,0 +1,223 @@
+/* Accepting callers, and holding them until they have proved that they know the key. */
+#include <poll.h>
+#include <sys/resource.h>
+#include <weft/base/alloc.h>
+#include "listening.h"
+
+/* What callers that have proved nothing may cost. A real one that is dropped calls again. */
+#define STRANGER_TIME (10 * WEFT_SECOND)
+/* In a crowd the others wait in the kernel's backlog, until the oldest has had this long. */
+#define STRANGER_TIME_MIN (250 * WEFT_MILLISECOND)
+enum {
+	CALLERS_MAX = 1024,
+	CALLERS_MIN = 4,
+	ACCEPT_BATCH = 64
+};
+
+/* The pause when there is no room, descriptor or memory to accept with. */
+#define FULL_TIME (5 * WEFT_MILLISECOND)
+
+void weft_caller_hang_up(struct weft_handshake *call)
+{
+	weft_close(call->talk.fd);
+	free(call);
+}
+
+void weft_caller_turn_away(struct weft_handshake *call)
+{
+	struct weft_step gone = { .kind = WEFT_STEP_GONE };
+
+	weft_talk_say(&call->talk, &gone);
+	weft_caller_hang_up(call);
+}
+
+static void forget_stranger(struct weft_listener *listener, struct weft_handshake *call)
+{
+	weft_poller_remove(&listener->poller, call->talk.fd, &call->watch);
+	weft_list_remove(&call->node);
+	listener->stranger_count--;
+}
+
+static bool drop_oldest(struct weft_listener *listener, uint64_t due_by)
+{
+	struct weft_handshake *call =
+		weft_list_first(&listener->strangers, struct weft_handshake, node);
+
+	if (!call || call->deadline > due_by)
+		return false;
+	forget_stranger(listener, call);
+	weft_caller_hang_up(call);
+	return true;
+}
+
+static void pass_on(struct weft_listener *listener, struct weft_handshake *call)
+{
+	bool requests = call->talk.step.flags & WEFT_STEP_ENCLOSES;
+
+	if (requests != !!listener->porter)
+		weft_caller_turn_away(call);
+	else if (requests)
+		weft_call_announce(listener, call);
+	else
+		weft_lane_hand_over(listener, call);
+}
+
+static void hear_stranger(struct weft_watch *watch, uint32_t events)
+{
+	struct weft_handshake *call = weft_container(watch, struct weft_handshake, watch);
+	struct weft_listener *listener = call->listener;
+	int err = call->talk.greeted ? 0 : weft_talk_hear_greeting(&call->talk);
+
+	if (!err)
+		err = weft_talk_hear(&call->talk);
+	if (err == -FI_EAGAIN)
+		return;
+	forget_stranger(listener, call);
+	if (!err) {
+		pass_on(listener, call);
+		return;
+	}
+	if (err == -FI_EACCES)
+		weft_talk_deny(&call->talk);
+	if (err != -FI_ECONNRESET)
+		weft_info(EP_CTRL, "turned a caller away: %s", weft_handshake_cause(err));
+	weft_caller_hang_up(call);
+}
+
+static void greet(struct weft_listener *listener, int fd)
+{
+	struct weft_handshake *call = weft_calloc(1, sizeof(*call));
+
+	if (!call) {
+		weft_close(fd);
+		return;
+	}
+	call->listener = listener;
+	call->watch.ready = hear_stranger;
+	call->deadline = weft_now() + STRANGER_TIME;
+	call->talk = (struct weft_talk){ .fd = fd,
+					 .role = WEFT_LISTENER,
+					 .secret = &listener->secret,
+					 .token = listener->name.token };
+	if (weft_talk_greet(&call->talk, atomic_load(&listener->links)) ||
+	    weft_poller_add(&listener->poller, fd, EPOLLIN, &call->watch)) {
+		weft_caller_hang_up(call);
+		return;
+	}
+	weft_list_add_tail(&listener->strangers, &call->node);
+	listener->stranger_count++;
+}
+
+/* Callers never take more than a quarter of the process's descriptors. */
+static unsigned int callers_max(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_NOFILE, &limit))
+		return CALLERS_MAX;
+	return (unsigned int)weft_max(weft_min(limit.rlim_cur / 4, CALLERS_MAX), CALLERS_MIN);
+}
+
+static unsigned int count_callers(const struct weft_listener *listener)
+{
+	return listener->stranger_count +
+	       atomic_load(listener->porter ? &listener->porter->held : &listener->queued);
+}
+
+static bool drop_slow_stranger(struct weft_listener *listener)
+{
+	return drop_oldest(listener, weft_now() + STRANGER_TIME - STRANGER_TIME_MIN);
+}
+
+static void set_full(struct weft_listener *listener, bool full)
+{
+	if (listener->full != full && !weft_poller_change(&listener->poller, listener->fd,
+							  full ? 0 : EPOLLIN, &listener->watch))
+		listener->full = full;
+}
+
+static void accept_callers(struct weft_watch *watch, uint32_t events)
+{
+	struct weft_listener *listener = weft_container(watch, struct weft_listener, watch);
+	struct pollfd backlog = { .fd = listener->fd, .events = POLLIN };
+	unsigned int most = callers_max();
+
+	for (int i = 0; i < ACCEPT_BATCH; i++) {
+		bool crowded = count_callers(listener) >= most;
+		int fd = crowded ? -1 : weft_accept(listener->fd);
+
+		if (fd >= 0) {
+			greet(listener, fd);
+			continue;
+		}
+		if ((!crowded && !weft_is_shortage(-errno)) || poll(&backlog, 1, 0) != 1)
+			return;
+		if (!drop_slow_stranger(listener)) {
+			set_full(listener, true);
+			return;
+		}
+	}
+}
+
+static uint64_t next_run(struct weft_listener *listener)
+{
+	struct weft_handshake *oldest =
+		weft_list_first(&listener->strangers, struct weft_handshake, node);
+
+	if (listener->full)
+		return weft_now() + FULL_TIME;
+	return oldest ? oldest->deadline : WEFT_NEVER;
+}
+
+static uint64_t run(struct weft_task *task, unsigned int fired)
+{
+	struct weft_listener *listener = weft_container(task, struct weft_listener, task);
+	uint64_t next, now = weft_now();
+
+	if (!weft_trylock(&listener->duty))
+		return now + WEFT_LOOK_TIME;
+	set_full(listener, false);
+	weft_poller_dispatch(&listener->poller);
+	while (drop_oldest(listener, now))
+		;
+	weft_task_watch(task, 0);
+	next = next_run(listener);
+	weft_unlock(&listener->duty);
+	return next;
+}
+
+void weft_listener_poll(struct weft_listener *listener)
+{
+	if (!weft_trylock(&listener->duty))
+		return;
+	if (listener->listening) {
+		weft_poller_dispatch(&listener->poller);
+		weft_task_wake(&listener->task, next_run(listener));
+	}
+	weft_unlock(&listener->duty);
+}
+
+int weft_strangers_start(struct weft_listener *listener)
+{
+	int err = weft_poller_open(&listener->poller);
+
+	if (err)
+		return err;
+	listener->watch.ready = accept_callers;
+	weft_list_init(&listener->strangers);
+	listener->task = (struct weft_task){ .run = run, .fds = { listener->poller.fd, -1 } };
+	err = weft_poller_add(&listener->poller, listener->fd, EPOLLIN, &listener->watch);
+	if (!err)
+		err = weft_task_start(&listener->task);
+	if (err)
+		weft_poller_close(&listener->poller);
+	return err;
+}
+
+void weft_strangers_stop(struct weft_listener *listener)
+{
+	weft_task_stop(&listener->task);
+	while (drop_oldest(listener, WEFT_NEVER))
+		;
+	weft_poller_close(&listener->poller);
+}
