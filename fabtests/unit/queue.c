@@ -1,4 +1,6 @@
-/* The completion queue's ring. */
+/* The completion queue's circle of entries. */
+#include <pthread.h>
+#include <sched.h>
 #include <weft/proto/queue.h>
 #include "unit.h"
 
@@ -92,15 +94,30 @@ Test(queue, writes_no_more_than_the_format_holds)
 
 Test(queue, reuses_room_that_was_given_back)
 {
-	size_t capacity;
+	size_t size;
 
 	cr_assert_eq(weft_queue_reserve(&queue, 100), 0);
-	capacity = queue.capacity;
+	size = queue.size;
 	weft_queue_unreserve(&queue, 100);
-	cr_assert_eq(weft_queue_reserve(&queue, capacity), 0);
-	cr_assert_eq(queue.capacity, capacity);
+	cr_assert_eq(weft_queue_reserve(&queue, 100), 0);
+	cr_assert_eq(queue.size, size);
 	cr_assert_eq(weft_queue_reserve(&queue, SIZE_MAX), -FI_ENOMEM);
-	cr_assert_eq(queue.reserved, capacity);
+	cr_assert_eq(queue.promised, 100);
+}
+
+Test(queue, shrinks_after_a_burst)
+{
+	struct fi_cq_tagged_entry entry;
+
+	cr_assert_eq(weft_queue_reserve(&queue, 5000), 0);
+	for (uint64_t i = 0; i < 5000; i++)
+		push(i, 0);
+	for (uint64_t i = 0; i < 5000; i++) {
+		if (i == 4990)
+			cr_assert_eq(weft_queue_reserve(&queue, 1), 0);
+		cr_assert(read_tagged(&entry, 1, NULL) == 1 && entry.tag == i);
+	}
+	cr_assert_lt(queue.size, 200);
 }
 
 Test(queue, is_read_without_its_lock_while_empty)
@@ -108,8 +125,62 @@ Test(queue, is_read_without_its_lock_while_empty)
 	struct fi_cq_tagged_entry entry;
 	struct weft_completion error;
 
-	weft_lock(&queue.lock);
+	weft_lock(&queue.read_lock);
 	cr_assert_eq(read_tagged(&entry, 1, NULL), -FI_EAGAIN);
 	cr_assert_not(weft_queue_read_error(&queue, &error));
-	weft_unlock(&queue.lock);
+	weft_unlock(&queue.read_lock);
+}
+
+enum {
+	EACH_WRITER = 30000
+};
+
+static void *write_bursts(void *argument)
+{
+	struct weft_lock *owner = *(struct weft_lock **)argument;
+	uint64_t seed = 5;
+
+	for (uint64_t number = 0; number < EACH_WRITER;) {
+		size_t burst = weft_min(next_random(&seed) % 400, EACH_WRITER - number);
+
+		weft_lock(owner);
+		if (!weft_queue_reserve(&queue, burst)) {
+			while (burst--)
+				weft_queue_push(&queue,
+						&(struct weft_completion){ .context = argument,
+									   .tag = number++ });
+		}
+		weft_unlock(owner);
+		sched_yield();
+	}
+	return NULL;
+}
+
+Test(queue, loses_nothing_when_a_second_writer_joins_one_that_takes_no_lock)
+{
+	static struct weft_lock locks[2], *owners[] = { &locks[0], &locks[1] };
+	uint64_t expected[2] = { 0 };
+	struct fi_cq_tagged_entry entry;
+	pthread_t writers[2];
+	size_t started = 0;
+
+	queue.wait.serialised = true;
+	while (expected[0] + expected[1] < UINT64_C(2) * EACH_WRITER) {
+		if (started < 2 && expected[0] >= started * EACH_WRITER / 2) {
+			weft_lock(owners[started]);
+			weft_queue_join(&queue, &owners[started]);
+			weft_unlock(owners[started]);
+			cr_assert_eq(queue.has_one_writer, !started);
+			cr_assert_eq(pthread_create(&writers[started], NULL, write_bursts,
+						    &owners[started]),
+				     0);
+			started++;
+		}
+		if (read_tagged(&entry, 1, NULL) != 1)
+			sched_yield();
+		else if (entry.tag != expected[entry.op_context == &owners[1]]++)
+			cr_assert_fail("an entry is lost or out of order");
+	}
+	while (started)
+		pthread_join(writers[--started], NULL);
 }

@@ -24,7 +24,7 @@ static inline bool needs_progress(struct weft_cq *cq)
 {
 	unsigned int served;
 
-	if (!load_relaxed(&cq->queue.length))
+	if (!weft_queue_length(&cq->queue))
 		return true;
 	served = load_relaxed(&cq->reads_served) + 1;
 	store_relaxed(&cq->reads_served, served);

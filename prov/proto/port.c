@@ -17,7 +17,7 @@ void weft_port_mute(struct weft_port *port)
 	port->muted = true;
 	weft_inbox_leave(port);
 	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
-		weft_sink_bind(&port->sinks[side], NULL, false);
+		weft_sink_bind(&port->sinks[side], NULL, false, &port->transport->hub.lock);
 }
 
 struct weft_inbox *weft_port_inbox(struct weft_port *port)
@@ -29,7 +29,7 @@ void weft_port_bind_queue(struct weft_port *port, enum weft_side side, struct we
 			  bool selective)
 {
 	weft_lock(port->transport->hub.lock);
-	weft_sink_bind(&port->sinks[side], queue, selective);
+	weft_sink_bind(&port->sinks[side], queue, selective, &port->transport->hub.lock);
 	weft_unlock(port->transport->hub.lock);
 }
 

@@ -22,7 +22,8 @@ static inline struct weft_peer *weft_peer_at_hand(struct weft_port *port,
 
 	if (weft_port_has_one_peer(port))
 		return port->peer;
-	peer = weft_map_get(&transport->routes, weft_route_key(request->address, request->lane));
+	peer = weft_map_get_again(&transport->routes,
+				  weft_route_key(request->address, request->lane));
 	if (unlikely(!peer || !peer->channel.listed || request->address >> 48 ||
 		     load_relaxed(&transport->directory->removals) != transport->removals))
 		return NULL;

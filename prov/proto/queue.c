@@ -1,10 +1,9 @@
 #include <stdlib.h>
-#include <string.h>
-#include <weft/base/alloc.h>
 #include <weft/proto/queue.h>
 
-#define FIRST_CAPACITY 64
-#define CAPACITY_MAX (SIZE_MAX / 2 / sizeof(struct weft_completion))
+#define RESERVED_MAX (UINT64_C(1) << 31)
+/* Free entries beyond these leave the circle, so that a short queue stays in the cache. */
+#define SPARE_MAX 128
 
 _Static_assert(offsetof(struct weft_completion, source) == sizeof(struct fi_cq_tagged_entry),
 	       "entries are copied from the front of a completion");
@@ -21,80 +20,127 @@ static bool has_news(struct weft_wait *wait, uint64_t *seen)
 void weft_queue_init(struct weft_queue *queue)
 {
 	*queue = (struct weft_queue){ 0 };
+	weft_pool_init(&queue->entries, sizeof(struct weft_entry), WEFT_POOL_NO_INDEX);
 	weft_wait_init(&queue->wait, has_news);
 }
 
 void weft_queue_fini(struct weft_queue *queue)
 {
-	struct weft_completion *slot = queue->head;
-
 	weft_wait_fini(&queue->wait);
-	for (size_t i = 0; i < load_relaxed(&queue->length); i++) {
-		if (slot->error)
-			free(slot->detail);
-		slot = weft_queue_after(queue, slot);
+	for (struct weft_entry *entry = queue->head; entry != queue->tail; entry = entry->next) {
+		if (entry->completion.error)
+			free(entry->completion.detail);
 	}
-	free(queue->ring);
+	weft_pool_fini(&queue->entries);
 }
 
-static WEFT_COLD int grow(struct weft_queue *queue, size_t count)
+/* Only the service thread can be at work beside this, and it waits for no owner lock under another. */
+void weft_queue_join(struct weft_queue *queue, struct weft_lock *const *owner_lock)
 {
-	size_t length = load_relaxed(&queue->length), capacity = FIRST_CAPACITY;
-	struct weft_completion *ring, *slot = queue->head;
+	struct weft_lock *first;
 
-	if (count > CAPACITY_MAX - length - queue->reserved)
-		return -FI_ENOMEM;
-	while (capacity < length + queue->reserved + count)
-		capacity *= 2;
-	ring = weft_alloc_lines(capacity * sizeof(*ring));
-	if (!ring)
-		return -FI_ENOMEM;
+	if (!queue->wait.serialised)
+		return;
+	if (!queue->writers++) {
+		queue->owner_lock = owner_lock;
+		queue->has_one_writer = true;
+	}
+	if (!queue->has_one_writer || queue->owner_lock == owner_lock)
+		return;
+	first = *queue->owner_lock;
+	if (first != *owner_lock)
+		weft_lock(first);
+	queue->has_one_writer = false;
+	if (first != *owner_lock)
+		weft_unlock(first);
+}
 
-	for (size_t i = 0; i < length; i++, slot = weft_queue_after(queue, slot))
-		ring[i] = *slot;
-	free(queue->ring);
-	queue->ring = queue->head = ring;
-	queue->tail = ring + length;
-	queue->end = ring + capacity;
-	queue->capacity = capacity;
-	return 0;
+void weft_queue_leave(struct weft_queue *queue)
+{
+	if (queue->wait.serialised)
+		queue->writers--;
+}
+
+static bool grow(struct weft_queue *queue)
+{
+	struct weft_entry *entry = weft_pool_get(&queue->entries);
+
+	if (!entry)
+		return false;
+	if (!queue->size++)
+		queue->head = queue->tail = entry->next = entry;
+	entry->next = queue->tail->next;
+	queue->tail->next = entry;
+	return true;
+}
+
+static void shrink(struct weft_queue *queue)
+{
+	struct weft_entry *entry = queue->tail->next;
+
+	queue->tail->next = entry->next;
+	queue->size--;
+	weft_pool_put(&queue->entries, entry);
 }
 
 int weft_queue_reserve(struct weft_queue *queue, size_t count)
 {
-	int err = 0;
+	size_t needed;
+	bool fits;
 
-	weft_lock(&queue->lock);
-	if (unlikely(count > queue->capacity - load_relaxed(&queue->length) - queue->reserved))
-		err = grow(queue, count);
-	if (likely(!err))
-		queue->reserved += count;
-	weft_unlock(&queue->lock);
-	return err;
+	if (count > RESERVED_MAX)
+		return -FI_ENOMEM;
+	weft_lock(&queue->write_lock);
+	needed = queue->promised + count + 1 -
+		 atomic_load_explicit(&queue->taken, memory_order_acquire);
+	while (queue->size > needed + SPARE_MAX)
+		shrink(queue);
+	while (queue->size < needed && grow(queue))
+		;
+	fits = queue->size >= needed;
+	queue->promised += fits ? count : 0;
+	weft_unlock(&queue->write_lock);
+	return fits ? 0 : -FI_ENOMEM;
 }
 
 void weft_queue_unreserve(struct weft_queue *queue, size_t count)
 {
-	weft_lock(&queue->lock);
-	queue->reserved -= count;
-	weft_unlock(&queue->lock);
+	weft_lock(&queue->write_lock);
+	queue->promised -= count;
+	weft_unlock(&queue->write_lock);
+}
+
+ssize_t weft_queue_take_locked(struct weft_queue *queue, void *entries, size_t entry_size,
+			       size_t count, fi_addr_t *sources)
+{
+	ssize_t result;
+
+	weft_lock(&queue->read_lock);
+	/* The most common size is copied without a call. */
+	if (entry_size == sizeof(struct fi_cq_tagged_entry))
+		result = weft_queue_take(queue, entries, sizeof(struct fi_cq_tagged_entry), count,
+					 sources);
+	else
+		result = weft_queue_take(queue, entries, entry_size, count, sources);
+	weft_unlock(&queue->read_lock);
+	return result;
 }
 
 bool weft_queue_read_error(struct weft_queue *queue, struct weft_completion *completion)
 {
 	bool found;
 
-	if (!load_relaxed(&queue->length))
+	if (!weft_queue_length(queue))
 		return false;
 
-	weft_lock(&queue->lock);
-	found = load_relaxed(&queue->length) && queue->head->error;
+	weft_lock(&queue->read_lock);
+	found = weft_queue_length(queue) && queue->head->completion.error;
 	if (found) {
-		*completion = *queue->head;
-		weft_queue_keep(queue, weft_queue_after(queue, queue->head),
-				load_relaxed(&queue->length) - 1);
+		*completion = queue->head->completion;
+		queue->head = queue->head->next;
+		atomic_fetch_add_explicit(&queue->taken, 1, memory_order_release);
 	}
-	weft_unlock(&queue->lock);
+	weft_unlock(&queue->read_lock);
 	return found;
 }
 
@@ -102,9 +148,9 @@ bool weft_queue_is_empty(struct weft_queue *queue)
 {
 	bool empty;
 
-	weft_lock(&queue->lock);
-	empty = !load_relaxed(&queue->length);
-	weft_unlock(&queue->lock);
+	weft_lock(&queue->write_lock);
+	empty = !weft_queue_length(queue);
+	weft_unlock(&queue->write_lock);
 	return empty;
 }
 

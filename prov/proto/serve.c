@@ -103,7 +103,7 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 /* Nothing but the application's reading holds these back, so they need a limit of their own. */
 static inline bool claim_entry(struct weft_sink *sink)
 {
-	return (!sink->queue || load_relaxed(&sink->queue->length) < WEFT_RX_SIZE_MAX) &&
+	return (!sink->queue || weft_queue_length(sink->queue) < WEFT_RX_SIZE_MAX) &&
 	       weft_sink_claim(sink);
 }
 

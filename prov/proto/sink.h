@@ -10,7 +10,7 @@
 #include <weft/proto/queue.h>
 #include <weft/proto/request.h>
 
-#define WEFT_SINK_BATCH 64
+#define WEFT_SINK_BATCH 32
 
 struct weft_sink {
 	struct weft_queue *queue; /* or NULL: entries are dropped */
@@ -60,10 +60,16 @@ static inline bool weft_sink_wants(const struct weft_sink *sink, uint64_t flags)
 	return sink->queue && !(flags & WEFT_SILENT) && (flags & FI_COMPLETION || !sink->selective);
 }
 
-static inline void weft_sink_bind(struct weft_sink *sink, struct weft_queue *queue, bool selective)
+/* The lock is the one held. */
+static inline void weft_sink_bind(struct weft_sink *sink, struct weft_queue *queue, bool selective,
+				  struct weft_lock *const *owner_lock)
 {
-	if (sink->queue)
+	if (sink->queue) {
 		weft_queue_unreserve(sink->queue, sink->reserved);
+		weft_queue_leave(sink->queue);
+	}
+	if (queue)
+		weft_queue_join(queue, owner_lock);
 	sink->queue = queue;
 	sink->selective = selective;
 	sink->reserved = 0;

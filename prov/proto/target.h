@@ -64,7 +64,7 @@ struct weft_spot {
 WEFT_INLINE struct weft_spot weft_spot_find(struct weft_transport *transport,
 					    const struct weft_range *range, uint64_t access)
 {
-	struct weft_region *region = weft_map_get(&transport->regions, range->key);
+	struct weft_region *region = weft_map_get_again(&transport->regions, range->key);
 	enum weft_mapping mapping;
 
 	if (unlikely(!region || (region->attr.access & access) != access ||

@@ -16,6 +16,7 @@ struct weft_map {
 	struct weft_map_slot *slots;
 	size_t capacity; /* a power of two, above count */
 	size_t count;
+	struct weft_map_slot *recent; /* any of the slots, or NULL */
 };
 
 static inline uint64_t weft_hash(uint64_t key)
@@ -46,6 +47,19 @@ static inline struct weft_map_slot *weft_map_probe(const struct weft_map *map, u
 static inline void *weft_map_get(const struct weft_map *map, uint64_t key)
 {
 	return likely(map->count) ? weft_map_probe(map, key)->value : NULL;
+}
+
+/* The same where one key is mostly sought many times in a row. It writes to a map that is not empty. */
+static inline void *weft_map_get_again(struct weft_map *map, uint64_t key)
+{
+	struct weft_map_slot *slot = map->recent;
+
+	if (likely(slot && slot->key == key && slot->value))
+		return slot->value;
+	if (!map->count)
+		return NULL;
+	map->recent = weft_map_probe(map, key);
+	return map->recent->value;
 }
 
 /* Adds or replaces. Replacing cannot fail; adding can, with -FI_ENOMEM. */

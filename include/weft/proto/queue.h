@@ -1,13 +1,16 @@
 /*
  * Completions in order, errors among them. It never overruns: a producer reserves room before it
- * accepts the work, and the ring grows to hold all that is reserved.
+ * accepts the work. The entries are linked in a circle, which grows and shrinks just after its tail,
+ * so the producers and the readers share no lock.
  *
  * Ownership: the completion queue's.
- * Locking: its own leaf lock.
+ * Locking: each end has a leaf lock. Where the application serialises its calls, a reader needs none,
+ * and nor does a transport that is the only producer, since it holds its owner lock.
  */
 #pragma once
 
 #include <string.h>
+#include <weft/base/pool.h>
 #include <weft/proto/wait.h>
 
 struct weft_completion {
@@ -30,12 +33,23 @@ struct weft_completion {
 
 #define WEFT_DETAIL_MAX 256
 
+struct weft_entry {
+	struct weft_entry *next;
+	struct weft_completion completion;
+};
+
 struct weft_queue {
-	struct weft_lock lock;
-	struct weft_completion *ring, *end, *head, *tail;
-	size_t capacity; /* at least length + reserved */
-	size_t reserved;
-	atomic_size_t length; /* readable without the lock */
+	struct weft_lock read_lock, write_lock;
+	bool has_one_writer;
+	struct weft_entry *head, *tail; /* the tail is always free */
+	_Atomic uint64_t pushed, taken;
+	uint64_t promised; /* all that was pushed or is reserved */
+	size_t size;	   /* of the circle */
+	struct weft_pool entries;
+
+	size_t writers;
+	struct weft_lock *const *owner_lock; /* where the one writer keeps it */
+
 	_Atomic uint64_t signals;
 	struct weft_wait wait;
 };
@@ -43,28 +57,38 @@ struct weft_queue {
 void weft_queue_init(struct weft_queue *queue);
 void weft_queue_fini(struct weft_queue *queue);
 
+/* From an application's call, and under that lock, before and after a transport's sink writes here. */
+void weft_queue_join(struct weft_queue *queue, struct weft_lock *const *owner_lock);
+void weft_queue_leave(struct weft_queue *queue);
+
 int weft_queue_reserve(struct weft_queue *queue, size_t count);
 void weft_queue_unreserve(struct weft_queue *queue, size_t count);
+
 /* False unless an error is first in line. Its detail becomes the caller's. */
 bool weft_queue_read_error(struct weft_queue *queue, struct weft_completion *completion);
-/* Takes the lock, as a sleeper's last look must. */
+/* Takes the writers' lock, as a sleeper's last look must. Arming has taken the owner locks. */
 bool weft_queue_is_empty(struct weft_queue *queue);
 /* Counts in signals, and wakes sleepers. */
 void weft_queue_signal(struct weft_queue *queue);
 
-static inline struct weft_completion *weft_queue_after(const struct weft_queue *queue,
-						       struct weft_completion *slot)
+/* Without a lock it may be out of date. */
+static inline size_t weft_queue_length(struct weft_queue *queue)
 {
-	return likely(++slot != queue->end) ? slot : queue->ring;
+	uint64_t taken = atomic_load_explicit(&queue->taken, memory_order_acquire);
+
+	return atomic_load_explicit(&queue->pushed, memory_order_acquire) - taken;
 }
 
 /* Uses up one reservation, and wakes sleepers. */
 WEFT_INLINE void weft_queue_push(struct weft_queue *queue, const struct weft_completion *completion)
 {
+	bool locks = !queue->has_one_writer;
 	struct weft_completion *slot;
 
-	weft_lock(&queue->lock);
-	slot = queue->tail;
+	if (unlikely(locks))
+		weft_lock(&queue->write_lock);
+	slot = &queue->tail->completion;
+	queue->tail = queue->tail->next;
 	slot->context = completion->context;
 	slot->flags = completion->flags;
 	slot->length = completion->length;
@@ -77,23 +101,41 @@ WEFT_INLINE void weft_queue_push(struct weft_queue *queue, const struct weft_com
 		slot->lost = completion->lost;
 		slot->detail = completion->detail;
 	}
-	queue->tail = weft_queue_after(queue, slot);
-	queue->reserved--;
-	store_relaxed(&queue->length, load_relaxed(&queue->length) + 1);
-	weft_unlock(&queue->lock);
+	atomic_store_explicit(&queue->pushed, load_relaxed(&queue->pushed) + 1,
+			      memory_order_release);
+	if (unlikely(locks))
+		weft_unlock(&queue->write_lock);
 	weft_wait_wake(&queue->wait);
 }
 
-/* Leaves that many entries, from head on. Under the lock. */
-static inline void weft_queue_keep(struct weft_queue *queue, struct weft_completion *head,
-				   size_t length)
+/* weft_queue_read() for the only reader. */
+WEFT_INLINE ssize_t weft_queue_take(struct weft_queue *queue, void *entries, size_t entry_size,
+				    size_t count, fi_addr_t *sources)
 {
-	/* A queue that is kept short stays in the same few cache lines, however large its ring. */
-	if (likely(!length))
-		queue->tail = head = queue->ring;
-	queue->head = head;
-	store_relaxed(&queue->length, length);
+	size_t length = weft_queue_length(queue), taken = 0;
+	struct weft_entry *entry;
+
+	if (!length)
+		return -FI_EAGAIN;
+	entry = queue->head;
+	if (unlikely(entry->completion.error))
+		return -FI_EAVAIL;
+	while (taken < count) {
+		memcpy((char *)entries + taken * entry_size, &entry->completion, entry_size);
+		if (sources)
+			sources[taken] = entry->completion.source;
+		entry = entry->next;
+		if (++taken == length || unlikely(entry->completion.error))
+			break;
+	}
+	queue->head = entry;
+	atomic_store_explicit(&queue->taken, load_relaxed(&queue->taken) + taken,
+			      memory_order_release);
+	return (ssize_t)taken;
 }
+
+ssize_t weft_queue_take_locked(struct weft_queue *queue, void *entries, size_t entry_size,
+			       size_t count, fi_addr_t *sources);
 
 /*
  * Takes up to count successes, as entries of entry_size bytes, and their sources unless that is
@@ -102,28 +144,9 @@ static inline void weft_queue_keep(struct weft_queue *queue, struct weft_complet
 WEFT_INLINE ssize_t weft_queue_read(struct weft_queue *queue, void *entries, size_t entry_size,
 				    size_t count, fi_addr_t *sources)
 {
-	struct weft_completion *slot;
-	size_t length, taken = 0;
-
-	if (!load_relaxed(&queue->length))
-		return -FI_EAGAIN;
-
-	weft_lock(&queue->lock);
-	length = load_relaxed(&queue->length);
-	slot = queue->head;
-	if (unlikely(!length || slot->error)) {
-		weft_unlock(&queue->lock);
-		return length ? -FI_EAVAIL : -FI_EAGAIN;
-	}
-	while (taken < count) {
-		memcpy((char *)entries + taken * entry_size, slot, entry_size);
-		if (sources)
-			sources[taken] = slot->source;
-		slot = weft_queue_after(queue, slot);
-		if (++taken == length || unlikely(slot->error))
-			break;
-	}
-	weft_queue_keep(queue, slot, length - taken);
-	weft_unlock(&queue->lock);
-	return (ssize_t)taken;
+	if (likely(queue->wait.serialised))
+		return weft_queue_take(queue, entries, entry_size, count, sources);
+	return weft_queue_length(queue) ?
+		       weft_queue_take_locked(queue, entries, entry_size, count, sources) :
+		       -FI_EAGAIN;
 }
