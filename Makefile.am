@@ -18,6 +18,7 @@ include prov/Makefile.inc
 include util/Makefile.inc
 include man/Makefile.inc
 include fabtests/bench/Makefile.inc
+include fabtests/command/Makefile.inc
 include fabtests/fuzz/Makefile.inc
 if HAVE_CRITERION
 include fabtests/unit/Makefile.inc

@@ -109,9 +109,8 @@ static void hint_at_messages(json_t *hints, const json_t *totals, bool mostly_rc
 json_t *hints_for(const json_t *totals)
 {
 	double peers = TOTAL(peers_shm) + TOTAL(peers_rc) + TOTAL(peers_ud) + TOTAL(peers_tcp);
-	bool mostly_rc = TOTAL(peers_rc) > TOTAL(peers_ud) + TOTAL(peers_tcp) &&
-			 TOTAL(peers_rc) >= TOTAL(peers_shm);
-	bool mostly_shm = TOTAL(peers_shm) > peers / 2;
+	bool mostly_rc = TOTAL(peers_rc) > TOTAL(peers_ud) + TOTAL(peers_tcp);
+	bool mostly_shm = !mostly_rc && TOTAL(peers_shm) > peers / 2;
 	json_t *hints = json_array();
 
 	hint_at_links(hints, totals);

@@ -59,7 +59,7 @@ static const struct flag {
 	{ "link", "LIST", OPTION_LINK, BENCH | CALLER_ONLY,
 	  "the links that weft may use: shm, rc, ud, tcp" },
 	{ "test", "LIST", 't', BENCH | CALLER_ONLY,
-	  "msg, tagged, write, read, add, fetch-add, compare-swap (all)" },
+	  "msg, tagged, write, read, fetch-add, compare-swap, add (all)" },
 	{ "size", "LIST", 's', BENCH | CALLER_ONLY, "bytes in an operation (8,4K,64K,1M)" },
 	{ "window", "COUNT", 'w', BENCH | CALLER_ONLY,
 	  "operations in flight, for rate and bandwidth (64)" },

@@ -110,7 +110,7 @@ static void take_test(const char *item, struct options *options)
 	}
 	if (!tests)
 		give_up(STATUS_USAGE,
-			"--test takes msg, tagged, write, read, add, fetch-add, compare-swap, rma or atomics, not '%s'",
+			"--test takes msg, tagged, write, read, fetch-add, compare-swap, add, rma or atomics, not '%s'",
 			item);
 	options->tests |= tests;
 }

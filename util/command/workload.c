@@ -252,13 +252,13 @@ const struct workload workloads[WORKLOADS] = {
 			     .verify[FOLLOWER] = verify_copies },
 	[WORKLOAD_READ] = { "read", "reads", FI_RMA, "rma_", .run_batch = read_batch,
 			    .verify[LEADER] = verify_copies },
-	[WORKLOAD_ADD] = { "add", "atomic adds", FI_ATOMIC, "atomic_", .run_batch = add_batch,
-			   .verify[FOLLOWER] = verify_sums },
 	[WORKLOAD_FETCH_ADD] = { "fetch-add", "fetch-adds", FI_ATOMIC, "atomic_", .one_word = true,
 				 .run_batch = count_batch, .verify[FOLLOWER] = verify_counts },
 	[WORKLOAD_COMPARE_SWAP] = { "compare-swap", "compare-swaps", FI_ATOMIC, "atomic_",
 				    .one_word = true, .run_batch = count_batch,
 				    .verify[FOLLOWER] = verify_counts },
+	[WORKLOAD_ADD] = { "add", "atomic adds", FI_ATOMIC, "atomic_", .run_batch = add_batch,
+			   .verify[FOLLOWER] = verify_sums },
 };
 
 const struct workload *workload_named(const char *name)
