@@ -47,6 +47,9 @@ WEFT_INLINE ssize_t send_with_flags(struct fid_ep *ep, enum weft_class class,
 {
 	if (unlikely(!weft_tx_flags_are_known(flags & ~FI_TAGGED)))
 		return -FI_EBADFLAGS;
+	/* The same call, which is compiled without loops. */
+	if (likely(msg.iov_count == 1))
+		return post_send(ep, class, msg, flags & WEFT_TX_FLAGS);
 	return post_send(ep, class, msg, flags & WEFT_TX_FLAGS);
 }
 

@@ -63,6 +63,9 @@ WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, enum weft_verb verb, const struc
 		return -FI_EINVAL;
 	if (unlikely(!weft_tx_flags_are_known(flags)))
 		return -FI_EBADFLAGS;
+	/* The same call, which is compiled without loops. */
+	if (likely(msg->iov_count == 1 && msg->rma_iov_count == 1))
+		return post(ep, verb, msg, true, flags & WEFT_TX_FLAGS);
 	return post(ep, verb, msg, true, flags & WEFT_TX_FLAGS);
 }
 
