@@ -11,6 +11,7 @@
 #include <unistd.h>
 #include <weft/base/fork.h>
 #include <weft/base/iov.h>
+#include "link/tcp/journal.h"
 #include "proto/mapping.h"
 #include "proto/window.h"
 #include "side.h"
@@ -187,12 +188,25 @@ ssize_t __wrap_process_vm_writev(pid_t pid, const struct iovec *near, unsigned l
 	return copy(near, count, far, true);
 }
 
-/* The cookie that tries single copy is in no block. The kernel reads it, from this process. */
+static bool giving_back;
+
+WRAP(weft_journal_give_back);
+bool __wrap_weft_journal_give_back(struct tcp_journal *journal, const void *base, size_t length)
+{
+	bool copied;
+
+	giving_back = true;
+	copied = __real_weft_journal_give_back(journal, base, length);
+	giving_back = false;
+	return copied;
+}
+
+/* The cookie that tries single copy is in no block, nor is a journal's copy. The kernel makes those. */
 WRAP(process_vm_readv);
 ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *near, unsigned long count,
 				const struct iovec *far, unsigned long one, unsigned long flags)
 {
-	if (far->iov_len == sizeof(uint64_t) && !block_find(near->iov_base, 0))
+	if (giving_back || (far->iov_len == sizeof(uint64_t) && !block_find(near->iov_base, 0)))
 		return __real_process_vm_readv(getpid(), near, count, far, one, flags);
 	return copy(near, count, far, false);
 }

@@ -15,7 +15,7 @@ fabtests_peers_loss_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_peers_loss_tests_LDADD = fabtests/libpeers.la
 
 check_PROGRAMS += fabtests/peers/socket-tests
-fabtests_peers_socket_tests_SOURCES = fabtests/peers/sockets.c
+fabtests_peers_socket_tests_SOURCES = fabtests/peers/bulk.c fabtests/peers/sockets.c
 fabtests_peers_socket_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_peers_socket_tests_LDADD = fabtests/libpeers.la
 

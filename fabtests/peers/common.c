@@ -1,9 +1,11 @@
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include "common.h"
 
 #define NAP_MICROSECONDS 2000
+#define DESCRIPTORS_MAX 64
 
 void shorten_timeout(struct rig *rig)
 {
@@ -57,4 +59,23 @@ void move_to_address(struct rig_ep *ep, const void *address, size_t size)
 	rig_ok(fi_setname(&ep->fid->fid, (void *)address, size));
 	rig_ok(fi_enable(ep->fid));
 	memmove(ep->name, address, size);
+}
+
+/* Dissolving a connection sends a reset, and throws away both of the socket's queues. */
+bool reset_a_socket(uint64_t choice)
+{
+	static const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
+
+	for (uint64_t i = 0; i < DESCRIPTORS_MAX; i++) {
+		int fd = (int)((choice + i) % DESCRIPTORS_MAX);
+		struct sockaddr_in peer = { 0 };
+
+		if (fd > STDERR_FILENO &&
+		    !getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) &&
+		    peer.sin_family == AF_INET) {
+			(void)connect(fd, &nowhere, sizeof(nowhere));
+			return true;
+		}
+	}
+	return false;
 }

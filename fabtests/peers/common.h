@@ -19,3 +19,5 @@ void post_receive(struct rig_ep *ep, void *buffer, size_t size, fi_addr_t from, 
 void pass_message(struct rig_ep *from, fi_addr_t to, struct rig_ep *receiver, fi_addr_t source);
 /* Opens an endpoint whose name is that socket address, in place of ep's own. */
 void move_to_address(struct rig_ep *ep, const void *address, size_t size);
+/* Resets one of this process's TCP connections, chosen by the number. False if it has none. */
+bool reset_a_socket(uint64_t choice);

@@ -11,26 +11,6 @@
 #include "stream.h"
 
 #define STREAM_EP .ep.caps = DIRECTED_CAPS, .ep.order = FI_ORDER_RAW
-#define DESCRIPTORS_MAX 64
-
-/* Dissolving a connection sends a reset, and throws away both of the socket's queues. */
-static void reset_a_socket(struct stream *stream)
-{
-	static const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
-	int first = (int)(rig_random(&stream->seed) % DESCRIPTORS_MAX);
-
-	for (int i = 0; i < DESCRIPTORS_MAX; i++) {
-		int fd = (first + i) % DESCRIPTORS_MAX;
-		struct sockaddr_in peer = { 0 };
-
-		if (fd > STDERR_FILENO &&
-		    !getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) &&
-		    peer.sin_family == AF_INET) {
-			(void)connect(fd, &nowhere, sizeof(nowhere));
-			return;
-		}
-	}
-}
 
 static unsigned int resets_left;
 
@@ -39,7 +19,7 @@ static void reset_now_and_then(struct stream *stream)
 {
 	if (resets_left && rig_random(&stream->seed) % 8 == 0) {
 		resets_left--;
-		reset_a_socket(stream);
+		reset_a_socket(rig_random(&stream->seed));
 	}
 }
 
@@ -126,7 +106,7 @@ static void cut_once(struct stream *stream)
 		return;
 	resets_left = 0;
 	set_loopback(false);
-	reset_a_socket(stream);
+	reset_a_socket(rig_random(&stream->seed));
 	for (int i = 0; i < 100; i++) {
 		rig_idle();
 		usleep(3000);

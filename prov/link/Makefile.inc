@@ -6,6 +6,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/link/nic.h \
 	include/weft/link/site.h \
 	prov/link/hub/answer.c \
+	prov/link/hub/batch.c \
 	prov/link/hub/call.c \
 	prov/link/hub/channel.c \
 	prov/link/hub/diagnosis.c \
@@ -30,6 +31,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/hub/talk.h \
 	prov/link/interface.c \
 	prov/link/interface.h \
+	prov/link/rc/chain.c \
 	prov/link/rc/conn.c \
 	prov/link/rc/link.c \
 	prov/link/rc/pair.c \

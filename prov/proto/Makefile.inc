@@ -13,7 +13,6 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/trigger.h \
 	include/weft/proto/wait.h \
 	prov/proto/access.c \
-	prov/proto/access.h \
 	prov/proto/allowance.c \
 	prov/proto/allowance.h \
 	prov/proto/arbiter.c \
@@ -31,6 +30,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/inbox.c \
 	prov/proto/kernels.c \
 	prov/proto/known.c \
+	prov/proto/landing.c \
+	prov/proto/landing.h \
 	prov/proto/mapping.c \
 	prov/proto/mapping.h \
 	prov/proto/match.c \

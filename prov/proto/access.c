@@ -1,7 +1,6 @@
 /* The initiator's side of RMA and atomics by active message. */
 #include <float.h>
 #include <weft/base/iov.h>
-#include "access.h"
 #include "describe.h"
 #include "schedule.h"
 
@@ -45,7 +44,7 @@ static inline unsigned int link_flags(const struct weft_op *op, bool last, bool 
 
 	if (asks)
 		return flags | WEFT_URGENT;
-	return flags | (last ? weft_access_link_flags(op->peer, op->request.verb) : WEFT_FOLLOWED);
+	return last ? flags : flags | WEFT_FOLLOWED;
 }
 
 static inline bool send_fragment(struct weft_op *op, size_t length)

@@ -4,7 +4,6 @@
  * leaves untouched, for the long way.
  */
 #include <float.h>
-#include "access.h"
 #include "offload.h"
 #include "order.h"
 #include "post.h"
@@ -173,8 +172,7 @@ WEFT_INLINE bool by_message(struct weft_peer *peer, const struct weft_request *r
 	}
 	if (unlikely(!weft_peer_send(peer, &message,
 				     sizeof(message.head) + words * sizeof(uint64_t),
-				     request->source.iov, verb == WEFT_WRITE, length,
-				     weft_access_link_flags(peer, verb))))
+				     request->source.iov, verb == WEFT_WRITE, length, 0)))
 		return false;
 	await(op, peer, request, verb, WEFT_PATH_MESSAGE);
 	busy->followers = 0;
@@ -266,8 +264,8 @@ WEFT_INLINE int post(struct weft_port *port, const struct weft_request *request,
 
 	weft_lock(lock);
 	peer = weft_peer_at_hand(port, request);
-	if (unlikely(!peer || request->flags & hurdles || !peer->channel.up ||
-		     weft_list_linked(&peer->busy->blocked) ||
+	if (unlikely(!peer || request->flags & hurdles || port->transport->hub.batch.more ||
+		     !peer->channel.up || weft_list_linked(&peer->busy->blocked) ||
 		     peer->busy->active >= port->attr.tx_size || !weft_sink_claim(sink)))
 		return weft_post_and_unlock(port, request);
 	if (unlikely(weft_verb_is_send(verb) ? !weft_message_may_start(peer, verb) ||

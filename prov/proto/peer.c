@@ -3,6 +3,7 @@
 #include <weft/proto/directory.h>
 #include "allowance.h"
 #include "describe.h"
+#include "landing.h"
 #include "reply.h"
 #include "schedule.h"
 #include "send.h"
@@ -232,6 +233,8 @@ const struct weft_hub_events weft_peer_events = {
 	.create = create,
 	.opened = opened,
 	.receive = receive,
+	.locate = weft_landing_locate,
+	.landed = weft_landing_advance,
 	.offloaded = weft_offload_done,
 	.expects = expects,
 	.holds = holds,

@@ -82,6 +82,9 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 	if (unlikely(result != WEFT_LEFT)) {
 		weft_peer_block(peer);
 		weft_hub_nudge(&transport->hub);
+		/* What it waits for may be in a batch, and no company will come now. */
+		if (first)
+			weft_batch_end(&transport->hub);
 	}
 	if (injected)
 		keep_injected(op);
@@ -120,10 +123,27 @@ static inline int post(struct weft_port *port, const struct weft_request *reques
 	return err ? err : post_to(port, peer, request);
 }
 
+/* A request with FI_MORE, or the first without, joins the links' batch. The latter sends it. */
+static __attribute__((noinline)) int post_in_series(struct weft_port *port,
+						    const struct weft_request *request)
+{
+	struct weft_hub *hub = &port->transport->hub;
+	int err;
+
+	hub->batch.open = true;
+	err = post(port, request);
+	hub->batch.open = false;
+	hub->batch.more = !err && request->flags & FI_MORE;
+	if (!hub->batch.more)
+		weft_batch_end(hub);
+	return err;
+}
+
 int weft_post_and_unlock(struct weft_port *port, const struct weft_request *request)
 {
 	struct weft_hub *hub = &port->transport->hub;
-	int err = post(port, request);
+	bool in_series = request->flags & FI_MORE || hub->batch.more;
+	int err = unlikely(in_series) ? post_in_series(port, request) : post(port, request);
 
 	weft_unlock(hub->lock);
 	/* A caller that only retries would keep the service thread from the lock. */

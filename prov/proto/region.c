@@ -111,10 +111,12 @@ static void withdraw(struct weft_region *region, bool closing)
 		weft_lock(transport->hub.lock);
 		weft_map_remove(&transport->regions, region->attr.key);
 		weft_withdraw(transport, region->attr.key);
-		if (closing)
+		if (closing) {
 			weft_await_offloads(transport);
-		else
+			weft_hub_reclaim(&transport->hub, region->attr.base, region->attr.length);
+		} else {
 			weft_await_releases(transport);
+		}
 		weft_unlock(transport->hub.lock);
 	}
 	pthread_mutex_unlock(&space->mutex);

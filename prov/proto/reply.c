@@ -182,13 +182,11 @@ void weft_reply_applied(struct weft_peer *peer, uint32_t id)
 /* Sends the stream's next fragment out of iov, or the failure that ends it. */
 static enum weft_step_result send_fragment(struct weft_peer *peer, struct reply *reply,
 					   const struct iovec *iov, size_t length,
-					   enum weft_status status)
+					   enum weft_status status, unsigned int flags)
 {
 	bool last = status || reply->stream.offset + length == reply->stream.end;
 	struct weft_note head =
 		reply_head(reply->stream.id, last ? WEFT_LAST : 0, status, reply->stream.offset);
-	/* A send ends only once it is received, but a region may close at any time. */
-	unsigned int flags = reply->kind == REPLY_PAYLOAD ? WEFT_STEADY : 0;
 	struct iovec pieces[WEFT_IOV_MAX];
 
 	if (status)
@@ -205,6 +203,16 @@ static enum weft_step_result send_fragment(struct weft_peer *peer, struct reply 
 	return last ? WEFT_LEFT : WEFT_YIELDED;
 }
 
+/* Whoever counts a read may reuse the memory at once, and a region with holes may get another. */
+static bool may_borrow(const struct weft_peer *peer, const struct weft_target *target)
+{
+	for (size_t i = 0; i < target->count; i++) {
+		if (weft_region_mapping(target->regions[i]) == WEFT_MAPPING_SPARSE)
+			return false;
+	}
+	return !peer->port->counters[WEFT_EVENT_REMOTE_READ];
+}
+
 static enum weft_step_result send_ranges(struct weft_peer *peer, struct reply *reply, size_t length)
 {
 	struct weft_target target;
@@ -214,7 +222,8 @@ static enum weft_step_result send_ranges(struct weft_peer *peer, struct reply *r
 	status = weft_target_resolve(&target, peer->transport, reply->stream.ranges,
 				     reply->stream.count, FI_REMOTE_READ, reply->stream.offset,
 				     length);
-	result = send_fragment(peer, reply, target.iov, length, status);
+	result = send_fragment(peer, reply, target.iov, length, status,
+			       !status && may_borrow(peer, &target) ? WEFT_BORROWED : 0);
 	if (result == WEFT_LEFT && !status)
 		weft_count_event(peer->port, WEFT_EVENT_REMOTE_READ, NULL, false);
 	return result;
@@ -237,7 +246,9 @@ static enum weft_step_result send_next(struct weft_peer *peer, struct reply *rep
 			  weft_channel_max_payload(&peer->channel));
 	if (reply->kind == REPLY_RANGES)
 		return send_ranges(peer, reply, length);
-	return send_fragment(peer, reply, reply->stream.op->request.source.iov, length, WEFT_OK);
+	/* A send ends only once it is received. */
+	return send_fragment(peer, reply, reply->stream.op->request.source.iov, length, WEFT_OK,
+			     WEFT_STEADY);
 }
 
 bool weft_pump_replies(struct weft_peer *peer)

@@ -65,6 +65,14 @@ struct weft_share {
 	uint64_t due, pause;
 };
 
+/* Requests that a link holds back outside a pass, to share a system call or a doorbell. */
+struct weft_batch {
+	bool more;	     /* the last request had FI_MORE */
+	bool open;	     /* while such a request is posted, or the one after it */
+	atomic_bool watched; /* the service thread looks in every millisecond */
+	uint8_t idle_looks;  /* since anything was held */
+};
+
 struct weft_hub_events {
 	/* Gives a zeroed channel, or NULL. */
 	struct weft_channel *(*create)(struct weft_hub *hub);
@@ -72,6 +80,14 @@ struct weft_hub_events {
 	void (*opened)(struct weft_channel *channel);
 	/* The message is valid during the call. */
 	void (*receive)(struct weft_channel *channel, const void *message, size_t length);
+	/*
+	 * For a link that can receive in place, and has the head of a message of that length: whether
+	 * the payload can go straight to its place. Having put that many of its first bytes there, the
+	 * link calls landed, which makes the head that of a message with only the rest.
+	 */
+	bool (*locate)(struct weft_channel *channel, const void *head, size_t length,
+		       struct weft_landing *landing);
+	void (*landed)(struct weft_channel *channel, void *head, size_t length);
 	void (*offloaded)(struct weft_channel *channel, void *cookie, enum weft_fate fate);
 	/* Whether the owner waits for anything from the peer. */
 	bool (*expects)(struct weft_channel *channel);
@@ -91,7 +107,8 @@ struct weft_hub {
 	struct weft_stats *stats;
 	struct weft_link *links[WEFT_LINK_KINDS]; /* the open ones, in no order */
 	unsigned int link_count;
-	bool in_pass;	  /* a flush is coming, so links may hold messages back */
+	bool in_pass; /* a flush is coming, so links may hold messages back */
+	struct weft_batch batch;
 	bool has_backlog; /* the owner's: whether it wants the pump event */
 	bool closing;
 	bool by_request; /* set before the start: its channels are made as call.h says, and none is listed */
@@ -176,6 +193,29 @@ void weft_hub_remind(struct weft_hub *hub, uint64_t when);
  * the service thread then looks in from time to time, until it has left.
  */
 void weft_hub_chase(struct weft_hub *hub);
+
+/* On return no link will read that memory for a borrowed message. */
+void weft_hub_reclaim(struct weft_hub *hub, const void *base, size_t length);
+
+/* Sends what the links hold. Returns how much left. */
+unsigned int weft_batch_end(struct weft_hub *hub);
+WEFT_COLD void weft_batch_watch(struct weft_hub *hub);
+
+/* Whether more is known to follow what is sent now. */
+static inline bool weft_batch_is_open(const struct weft_hub *hub)
+{
+	return hub->in_pass || hub->batch.open;
+}
+
+/* A link has held something back. It leaves with the next pass, or else in a millisecond. */
+static inline void weft_batch_hold(struct weft_hub *hub)
+{
+	if (hub->in_pass)
+		return;
+	hub->batch.idle_looks = 0;
+	if (unlikely(!load_relaxed(&hub->batch.watched)))
+		weft_batch_watch(hub);
+}
 
 /* There is work that no descriptor will announce. */
 static inline void weft_hub_nudge(struct weft_hub *hub)

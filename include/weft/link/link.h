@@ -29,7 +29,7 @@ enum weft_send_flags {
 	WEFT_VISIBLE = 1 << 3,
 	/* Of a message: its pieces stay as they are until the peer has it, or is lost. */
 	WEFT_STEADY = 1 << 4,
-	/* Of a message: another follows in this call or the next pass, and it may wait for that. */
+	/* Of a message: another follows in this call or pass, and it may wait for that. */
 	WEFT_FOLLOWED = 1 << 5,
 	/* Of a message: its pieces may be read at any time, until the link is told to give them back. */
 	WEFT_BORROWED = 1 << 6,

@@ -117,6 +117,15 @@ bool weft_hub_drained(struct weft_hub *hub)
 	return drained;
 }
 
+/* A hub that is closing has no connections left, and may have no links. */
+void weft_hub_reclaim(struct weft_hub *hub, const void *base, size_t length)
+{
+	for (unsigned int i = 0; i < hub->link_count && !hub->closing; i++) {
+		if (hub->links[i]->ops->give_back)
+			hub->links[i]->ops->give_back(hub->links[i], base, length);
+	}
+}
+
 static void say_farewell(struct weft_hub *hub)
 {
 	uint64_t deadline = weft_now() + WEFT_FAREWELL_TIME;

@@ -185,10 +185,11 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 {
 	struct weft_hub *hub = weft_container(task, struct weft_hub, task);
 	bool background = load_relaxed(&hub->background), stand_in = false;
-	uint64_t now = weft_now(), next = WEFT_NEVER;
+	uint64_t now = weft_now(), next;
 
 	if (!atomic_load(&hub->started))
 		return WEFT_NEVER;
+	next = weft_batch_look(hub, now);
 	if (fired & 1 << CONTROL || atomic_load(&hub->reminder) <= now)
 		atomic_store(&hub->attention, true);
 	if (background && atomic_exchange(&hub->polled, false)) {
@@ -196,7 +197,7 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		if (!hub->tick)
 			weft_task_ignore(task, DATA);
 		hub->tick = weft_min(weft_max(2 * hub->tick, TICK_MIN), TICK_MAX);
-		next = now + hub->tick;
+		next = weft_min(next, now + hub->tick);
 	} else {
 		stand_in = background;
 		hub->tick = 0;

@@ -137,6 +137,7 @@ const struct weft_link_ops weft_rc_link = {
 	.close = rc_close,
 	.progress = weft_rc_progress,
 	.flush = weft_rc_flush,
+	.push = weft_rc_push,
 	.arm = weft_rc_arm,
 	.tick = weft_rc_tick,
 	.create = weft_rc_create,

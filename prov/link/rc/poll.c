@@ -233,10 +233,11 @@ unsigned int weft_rc_progress(struct weft_link *base)
 unsigned int weft_rc_flush(struct weft_link *base)
 {
 	struct rc_link *link = weft_container(base, struct rc_link, link);
+	unsigned int work = 0;
 
-	if (likely(weft_list_empty(&link->chores)))
-		return 0;
-	return run_chores(link, ++link->passes % SETTLE_PASSES == 0);
+	if (unlikely(!weft_list_empty(&link->chores)))
+		work = run_chores(link, ++link->passes % SETTLE_PASSES == 0);
+	return unlikely(link->chain.count) ? work + weft_rc_push(base) : work;
 }
 
 void weft_rc_arm(struct weft_link *base, bool urgent_only)

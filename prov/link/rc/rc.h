@@ -23,6 +23,8 @@ enum {
 	RC_RESERVE = 8,
 	RC_POLL_BATCH = 16,
 	RC_SPARES_MAX = 16,
+	RC_CHAIN_MAX = 16,
+	RC_CHAIN_INLINE = 256,
 };
 
 enum rc_message_kind {
@@ -148,6 +150,15 @@ struct rc_rounds {
 	uint64_t next_slice, next_census;
 };
 
+/* Requests to one peer that wait for a doorbell. None is left when a pass has ended. */
+struct rc_chain {
+	uint32_t count;
+	struct rc_conn *conn;
+	struct ibv_send_wr requests[RC_CHAIN_MAX];
+	struct ibv_sge pieces[RC_CHAIN_MAX];
+	char inlined[RC_CHAIN_MAX][RC_CHAIN_INLINE];
+};
+
 struct rc_link {
 	struct weft_link link;
 	struct weft_nic *nic;
@@ -176,6 +187,7 @@ struct rc_link {
 
 	uint32_t spare_count;
 	struct rc_spare spares[RC_SPARES_MAX];
+	struct rc_chain chain;
 };
 
 static inline struct rc_conn *rc_conn_of(struct weft_conn *conn)
@@ -246,6 +258,20 @@ bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind);
 bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind);
 /* A write and a read of the path's MTU. Posts nothing if there is no room. */
 void weft_rc_post_full_packets(struct rc_conn *conn);
+
+/* chain.c */
+/* Posts one or two linked requests, now or with others. A patient one may wait for the next poll. */
+void weft_rc_chain(struct rc_conn *conn, struct ibv_send_wr *request, bool patient);
+unsigned int weft_rc_push(struct weft_link *base);
+WEFT_COLD void weft_rc_post_failed(struct rc_conn *conn);
+
+static inline void rc_ring(struct rc_conn *conn, struct ibv_send_wr *requests)
+{
+	struct ibv_send_wr *bad;
+
+	if (unlikely(ibv_post_send(conn->qp, requests, &bad)))
+		weft_rc_post_failed(conn);
+}
 
 /* link.c */
 /* Ends every connection. */

@@ -3,7 +3,9 @@
 #include "rc.h"
 
 enum {
-	SIGNAL_EVERY = 16
+	SIGNAL_EVERY = 16,
+	/* Behind this many unfinished requests, the caller is taken to be streaming. */
+	STREAM_MIN = 4,
 };
 
 /* The last quarter of each pool goes out a request at a time, so stuck peers cannot take it all. */
@@ -89,22 +91,27 @@ static inline void point_inline(struct ibv_send_wr *request, struct ibv_sge *pie
 	request->send_flags |= IBV_SEND_INLINE;
 }
 
-/* No completion will come for what the device would not take, so the drain must not trust any. */
-static WEFT_COLD void post_failed(struct rc_conn *conn)
+static inline void post_or_hold(struct rc_conn *conn, struct ibv_send_wr *request, bool patient)
 {
-	conn->drain.failure_seen = true;
-	conn->drain.marker_refused |= conn->posted.last->kind == RC_WORK_MARKER;
-	weft_rc_break(conn, "the device refused a request");
+	struct rc_link *link = conn->link;
+
+	if (unlikely(patient || link->chain.count || weft_batch_is_open(link->link.hub)))
+		weft_rc_chain(conn, request, patient);
+	else
+		rc_ring(conn, request);
+	if (unlikely(!link->rounds.wanted))
+		weft_rc_want_round(link);
 }
 
 static inline void post(struct rc_conn *conn, struct ibv_send_wr *request)
 {
-	struct ibv_send_wr *bad;
+	post_or_hold(conn, request, false);
+}
 
-	if (unlikely(ibv_post_send(conn->qp, request, &bad)))
-		post_failed(conn);
-	if (unlikely(!conn->link->rounds.wanted))
-		weft_rc_want_round(conn->link);
+/* Whoever streams requests for results has to poll for them, so they can wait for that. */
+static inline bool is_streaming(const struct rc_conn *conn, const struct weft_offload *offload)
+{
+	return offload->local && conn->in_flight - conn->unsignalled > STREAM_MIN;
 }
 
 static inline void post_message(struct rc_conn *conn, struct rc_work *work,
@@ -308,7 +315,7 @@ static inline bool post_read(struct rc_conn *conn, const struct weft_offload *of
 		await_answer(link, work, offload->local);
 		point_at(&request, &piece, &link->pin, work->data, copied);
 	}
-	post(conn, &request);
+	post_or_hold(conn, &request, is_streaming(conn, offload));
 	return true;
 }
 
@@ -331,7 +338,7 @@ static inline bool post_atomic(struct rc_conn *conn, const struct weft_offload *
 	request.wr.atomic.compare_add = swap ? offload->compare : offload->operand;
 	request.wr.atomic.swap = offload->operand;
 	point_at(&request, &piece, &conn->link->pin, work->small, sizeof(uint64_t));
-	post(conn, &request);
+	post_or_hold(conn, &request, is_streaming(conn, offload));
 	return true;
 }
 

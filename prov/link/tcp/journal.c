@@ -1,3 +1,5 @@
+#include <errno.h>
+#include <unistd.h>
 #include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "journal.h"
@@ -9,6 +11,8 @@ enum {
 
 static void put_page(struct tcp_pages *pages, struct tcp_page *page)
 {
+	if (unlikely(page->copy))
+		free(page->copy);
 	if (pages->count == SPARE_PAGES_MAX) {
 		free(page);
 		return;
@@ -34,6 +38,7 @@ static struct tcp_page *add_page(struct tcp_journal *journal, struct tcp_pages *
 	page->start = journal->end;
 	page->end = journal->end;
 	page->count = 1;
+	page->copy = NULL;
 	page->pieces[0] = (struct iovec){ page->bytes, 0 };
 	if (journal->last)
 		journal->last->next = page;
@@ -82,6 +87,48 @@ void weft_journal_refer(struct tcp_journal *journal, const struct iovec *pieces,
 		page->pieces[page->count++] = pieces[i];
 		page->end = journal->end += pieces[i].iov_len;
 	}
+}
+
+static bool refers_to(const struct tcp_page *page, const void *base, size_t length)
+{
+	for (size_t i = 1; i < page->count; i++) {
+		if (weft_within((uintptr_t)page->pieces[i].iov_base, page->pieces[i].iov_len,
+				(uintptr_t)base, length))
+			return true;
+	}
+	return false;
+}
+
+/*
+ * An owner that knows the peer to have the bytes may have unmapped them, so the kernel makes the
+ * copy. Should they be needed after all, the socket refuses the address that stands for them.
+ */
+static bool copy_referred(struct tcp_page *page)
+{
+	size_t length = page->end - page->start - page->pieces->iov_len;
+	struct iovec copy = { weft_malloc(length), length };
+	ssize_t copied;
+
+	if (!copy.iov_base)
+		return false;
+	page->copy = copy.iov_base;
+	copied = process_vm_readv(getpid(), &copy, 1, page->pieces + 1, page->count - 1, 0);
+	if (copied < 0 && errno != EFAULT)
+		weft_iov_gather(page->copy, page->pieces + 1, page->count - 1);
+	else if (copied != (ssize_t)length)
+		copy.iov_base = (void *)(UINTPTR_MAX - length);
+	page->pieces[1] = copy;
+	page->count = 2;
+	return true;
+}
+
+bool weft_journal_give_back(struct tcp_journal *journal, const void *base, size_t length)
+{
+	for (struct tcp_page *page = journal->first; page; page = page->next) {
+		if (!page->copy && refers_to(page, base, length) && !copy_referred(page))
+			return false;
+	}
+	return true;
 }
 
 size_t weft_journal_unwritten(struct tcp_journal *journal, struct iovec *pieces, size_t room)

@@ -10,11 +10,12 @@
 
 #define TCP_PAGE_SIZE 4096
 
-/* Copied bytes, and after them perhaps the pieces of one steady message. */
+/* Copied bytes, and after them perhaps the pieces of one steady or borrowed message. */
 struct tcp_page {
 	struct tcp_page *next;
 	uint64_t start, end; /* in the stream */
 	size_t count;
+	void *copy; /* from malloc, of borrowed pieces that were given back; or NULL */
 	struct iovec pieces[1 + WEFT_PIECES_MAX]; /* the first is in bytes */
 	char bytes[];
 };
@@ -34,11 +35,27 @@ struct tcp_journal {
 	struct tcp_page *cursor; /* at or before the page with the next byte to write */
 };
 
+/* Adds that many bytes for the caller to fill, if the last page has room for them. Else NULL. */
+static inline char *weft_journal_extend(struct tcp_journal *journal, size_t length)
+{
+	struct tcp_page *page = journal->last;
+	char *bytes;
+
+	if (!page || page->count > 1 || page->pieces->iov_len + length > TCP_PAGE_ROOM)
+		return NULL;
+	bytes = page->bytes + page->pieces->iov_len;
+	page->pieces->iov_len += length;
+	page->end = journal->end += length;
+	return bytes;
+}
+
 /* Gives false when memory has run out, with a part added. */
 bool weft_journal_copy(struct tcp_journal *journal, struct tcp_pages *pages,
 		       const struct iovec *pieces, size_t count);
 /* Comes right after a copy. */
 void weft_journal_refer(struct tcp_journal *journal, const struct iovec *pieces, size_t count);
+/* Copies the pieces that lie in that memory. Gives false when memory has run out. */
+bool weft_journal_give_back(struct tcp_journal *journal, const void *base, size_t length);
 /* Describes the first of the unwritten bytes. Returns how many entries it has used. */
 size_t weft_journal_unwritten(struct tcp_journal *journal, struct iovec *pieces, size_t room);
 /* The offset is at most written. */

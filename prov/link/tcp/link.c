@@ -22,6 +22,7 @@ static int tcp_open(struct weft_hub *hub, struct weft_link **opened)
 	weft_list_init(&link->conns);
 	weft_list_init(&link->held);
 	weft_list_init(&link->owing);
+	weft_list_init(&link->borrowers);
 	*opened = &link->link;
 	return 0;
 }
@@ -56,6 +57,7 @@ static unsigned int tcp_progress(struct weft_link *base)
 	struct tcp_conn *conn, *next;
 
 	link->work = 0;
+	link->burst.number++;
 	if (link->conn_count > DIRECT_MAX) {
 		weft_poller_dispatch(&base->hub->data);
 	} else {
@@ -63,17 +65,6 @@ static unsigned int tcp_progress(struct weft_link *base)
 			conn_ready(&conn->watch, EPOLLIN | EPOLLOUT);
 	}
 	return link->work;
-}
-
-static unsigned int tcp_flush(struct weft_link *base)
-{
-	struct tcp_link *link = weft_container(base, struct tcp_link, link);
-	struct tcp_conn *conn;
-	unsigned int work = 0;
-
-	while ((conn = weft_list_pop(&link->held, struct tcp_conn, held_node)))
-		work += weft_tcp_write(conn);
-	return work;
 }
 
 static void tcp_tick(struct weft_link *base)
@@ -96,6 +87,7 @@ static int tcp_create(struct weft_link *base, struct weft_conn **created)
 	conn->watch.ready = conn_ready;
 	weft_list_init(&conn->held_node);
 	weft_list_init(&conn->owing_node);
+	weft_list_init(&conn->borrower_node);
 	*created = &conn->conn;
 	return 0;
 }
@@ -175,16 +167,28 @@ static int tcp_start(struct weft_conn *base, int *fd)
 	return 0;
 }
 
-/* Closing with unread input resets the connection, and drops what is not yet acknowledged. */
+/*
+ * Closing with unread input resets the connection, and drops what is not yet acknowledged. The
+ * peer's kernel may put that off for 40 ms, so the peer is asked too. Bare frames are not worth a
+ * wait: a peer that misses the farewell calls, and is refused.
+ */
 static bool tcp_drained(struct weft_conn *base)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
 	int in_kernel;
 
-	if (conn->out.acknowledged == conn->out.end || conn->parted)
+	if (conn->out.acknowledged >= conn->messages_end)
 		return true;
-	return conn->fd >= 0 && !conn->mute && conn->out.written == conn->out.end &&
-	       !ioctl(conn->fd, SIOCOUTQ, &in_kernel) && !in_kernel;
+	if (conn->fd < 0 || conn->mute || conn->out.written < conn->messages_end)
+		return false;
+	if (!ioctl(conn->fd, SIOCOUTQ, &in_kernel) &&
+	    (uint64_t)in_kernel <= conn->out.written - conn->messages_end)
+		return true;
+	if (conn->enquiry_end < conn->messages_end) {
+		weft_tcp_send_bare(conn, TCP_ENQUIRY);
+		conn->enquiry_end = conn->out.end;
+	}
+	return false;
 }
 
 static uint64_t tcp_mark(struct weft_conn *base)
@@ -197,13 +201,9 @@ static bool tcp_has_released(struct weft_conn *base, uint64_t mark)
 	return tcp_conn_of(base)->out.acknowledged >= mark;
 }
 
-/* It is not worth the wait for a delayed ACK: a peer that misses it calls, and is refused. */
 static void tcp_farewell(struct weft_conn *base)
 {
-	struct tcp_conn *conn = tcp_conn_of(base);
-
-	conn->parted = tcp_drained(base);
-	weft_tcp_send_bare(conn, TCP_FAREWELL);
+	weft_tcp_send_bare(tcp_conn_of(base), TCP_FAREWELL);
 }
 
 static void tcp_destroy(struct weft_conn *base)
@@ -213,6 +213,7 @@ static void tcp_destroy(struct weft_conn *base)
 	weft_tcp_close_socket(conn);
 	weft_list_remove(&conn->held_node);
 	weft_list_remove(&conn->owing_node);
+	weft_list_remove(&conn->borrower_node);
 	weft_tcp_release(conn);
 	weft_journal_clear(&conn->out, &conn->link->pages);
 	free(conn);
@@ -225,7 +226,9 @@ const struct weft_link_ops weft_tcp_link = {
 	.open = tcp_open,
 	.close = tcp_close,
 	.progress = tcp_progress,
-	.flush = tcp_flush,
+	.flush = weft_tcp_push,
+	.push = weft_tcp_push,
+	.give_back = weft_tcp_give_back,
 	.tick = tcp_tick,
 	.create = tcp_create,
 	.prepare = tcp_prepare,

@@ -1,13 +1,19 @@
 /* Frames out of a socket, and their acknowledgement. */
 #include <sys/socket.h>
 #include <weft/base/alloc.h>
+#include <weft/base/iov.h>
 #include "tcp.h"
 
 enum {
 	SPARES_MAX = 8,
 	/* Mostly an acknowledgement rides on a frame. Alone, it costs as much as a message. */
-	ACKNOWLEDGE_NOW = 1 << 20,
+	ACKNOWLEDGE_NOW = 2 << 20,
 	ACKNOWLEDGE_LATER = 2 * TCP_PAGE_SIZE,
+	/* For a shorter message, a copy costs less than a system call of its own. */
+	LANDING_MIN = 16 << 10,
+	/* The padding of one frame, and enough of the next to tell where it belongs. */
+	LOOK_AHEAD = 8 + sizeof(struct tcp_frame) + WEFT_HEAD_MAX,
+	READS_PER_PASS = 16,
 };
 
 #define ACKNOWLEDGE_TIME WEFT_SECOND
@@ -29,6 +35,7 @@ static bool borrow(struct tcp_conn *conn)
 	}
 	conn->in->start = 0;
 	conn->in->end = 0;
+	conn->in->landed = 0;
 	return true;
 }
 
@@ -62,6 +69,26 @@ static bool take_acknowledgement(struct tcp_conn *conn, uint32_t received)
 	return true;
 }
 
+static inline struct tcp_frame *first_frame(struct tcp_buffer *in)
+{
+	return (void *)(in->bytes + in->start);
+}
+
+static void compact(struct tcp_buffer *in)
+{
+	memmove(in->bytes, in->bytes + in->start, in->end - in->start);
+	in->end -= in->start;
+	in->start = 0;
+}
+
+/* A peer that only asks, and never reads, must not make the journal grow. */
+static void answer_enquiry(struct tcp_conn *conn)
+{
+	if (conn->reported != conn->received &&
+	    conn->out.end - conn->out.acknowledged < TCP_UNACKNOWLEDGED_MAX)
+		weft_tcp_send_bare(conn, 0);
+}
+
 static unsigned int deliver(struct tcp_conn *conn)
 {
 	struct weft_channel *channel = conn->conn.channel;
@@ -69,22 +96,33 @@ static unsigned int deliver(struct tcp_conn *conn)
 	unsigned int delivered = 0;
 
 	while (in->end - in->start >= sizeof(struct tcp_frame)) {
-		const struct tcp_frame *frame = (const void *)(in->bytes + in->start);
+		const struct tcp_frame *frame = first_frame(in);
+		size_t length = frame->length == TCP_ENQUIRY ? 0 : frame->length;
+		size_t size = tcp_frame_size(length) - in->landed;
 
-		if (unlikely(frame->length == TCP_FAREWELL)) {
+		if (unlikely(length == TCP_FAREWELL)) {
 			weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
 			break;
 		}
-		if (unlikely(frame->length > WEFT_HEAD_MAX + TCP_MAX_PAYLOAD ||
+		if (unlikely(length > WEFT_HEAD_MAX + TCP_MAX_PAYLOAD ||
 			     !take_acknowledgement(conn, frame->received))) {
 			weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
 			break;
 		}
-		if (in->end - in->start < tcp_frame_size(frame->length))
+		if (in->end - in->start < size)
 			break;
-		in->start += tcp_frame_size(frame->length);
-		if (frame->length)
-			weft_channel_deliver(channel, frame + 1, frame->length);
+		in->start += size;
+		if (likely(length)) {
+			conn->in_bulk = in->landed;
+			weft_channel_deliver(channel, frame + 1, length - in->landed);
+		} else if (frame->length) {
+			answer_enquiry(conn);
+		}
+		/* What has landed need not be whole words. */
+		if (unlikely(in->landed)) {
+			in->landed = 0;
+			compact(in);
+		}
 		delivered++;
 	}
 	return delivered;
@@ -131,32 +169,108 @@ static WEFT_COLD void stream_ended(struct tcp_conn *conn, int err)
 								   "the connection was reset");
 }
 
-unsigned int weft_tcp_read(struct tcp_conn *conn)
+static bool locate(struct tcp_conn *conn, struct weft_landing *landing)
 {
-	unsigned int work = 0;
-	struct tcp_buffer *in;
+	struct weft_channel *channel = conn->conn.channel;
+	struct tcp_buffer *in = conn->in;
+	struct tcp_frame *frame = first_frame(in);
+	size_t here = in->end - in->start;
+
+	if (!in->landed && (here < sizeof(*frame) + WEFT_HEAD_MAX || frame->length < LANDING_MIN))
+		return false;
+	return here + in->landed < sizeof(*frame) + frame->length &&
+	       channel->hub->events->locate(channel, frame + 1, frame->length - in->landed,
+					    landing);
+}
+
+/*
+ * The payload that is here goes to its place, and then the socket's follows it. The buffer keeps
+ * only the head, so if the place is gone next time, the rest arrives as a message like any other.
+ */
+static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_landing *landing,
+				size_t *room)
+{
+	struct weft_channel *channel = conn->conn.channel;
+	struct tcp_buffer *in = conn->in;
+	struct tcp_frame *frame = first_frame(in);
+	char *payload = (char *)(frame + 1) + landing->head_length;
+	size_t here = (size_t)(in->bytes + in->end - payload), direct;
+	size_t missing = frame->length - in->landed - landing->head_length - here;
+	struct iovec pieces[WEFT_PIECES_MAX + 1];
+	struct msghdr header = { .msg_iov = pieces };
 	ssize_t got;
 
-	if (unlikely(conn->conn.channel->error || (!conn->in && !borrow(conn))))
-		return 0;
-	in = conn->in;
-	if (TCP_BUFFER_SIZE - in->start < tcp_frame_size(WEFT_HEAD_MAX + TCP_MAX_PAYLOAD)) {
-		memmove(in->bytes, in->bytes + in->start, in->end - in->start);
-		in->end -= in->start;
-		in->start = 0;
-	}
+	weft_iov_scatter(landing->pieces, 0, payload, here);
+	header.msg_iovlen = weft_iov_slice(pieces, landing->pieces, here, missing);
+	pieces[header.msg_iovlen++] = (struct iovec){ payload, LOOK_AHEAD };
+	*room = missing + LOOK_AHEAD;
+	got = recvmsg(conn->fd, &header, MSG_DONTWAIT);
 
-	got = recv(conn->fd, in->bytes + in->end, TCP_BUFFER_SIZE - in->end, MSG_DONTWAIT);
-	if (got > 0) {
+	direct = got > 0 ? weft_min((size_t)got, missing) : 0;
+	in->end = in->end - here + (got > 0 ? (size_t)got - direct : 0);
+	in->landed += here + direct;
+	channel->hub->events->landed(channel, frame + 1, here + direct);
+	weft_stats_add(channel->hub->stats, WEFT_STAT_bytes_in_place, direct);
+	return got;
+}
+
+/* As recv. Tells how much it has asked for. */
+static inline ssize_t receive(struct tcp_conn *conn, size_t *room)
+{
+	struct tcp_buffer *in = conn->in;
+	struct weft_landing landing;
+	ssize_t got;
+
+	if (TCP_BUFFER_SIZE - in->start <
+	    tcp_frame_size(WEFT_HEAD_MAX + TCP_MAX_PAYLOAD) + LOOK_AHEAD)
+		compact(in);
+	if (in->end != in->start && locate(conn, &landing))
+		return receive_in_place(conn, &landing, room);
+	if (conn->in_bulk && in->end - in->start < sizeof(struct tcp_frame) + WEFT_HEAD_MAX)
+		*room = LOOK_AHEAD;
+	else
+		*room = TCP_BUFFER_SIZE - in->end;
+	got = recv(conn->fd, in->bytes + in->end, *room, MSG_DONTWAIT);
+	if (got > 0)
 		in->end += (size_t)got;
+	return got;
+}
+
+/* Returns how much it did. */
+static inline unsigned int received_nothing(struct tcp_conn *conn, int err)
+{
+	if (likely((err == EAGAIN || err == EINTR) && !conn->mute))
+		return 0;
+	if (err == EFAULT)
+		weft_channel_fail(conn->conn.channel, FI_EFAULT, "a buffer could not be written");
+	else
+		stream_ended(conn, err);
+	return 1;
+}
+
+unsigned int weft_tcp_read(struct tcp_conn *conn)
+{
+	struct weft_channel *channel = conn->conn.channel;
+	unsigned int work = 0;
+
+	if (unlikely(channel->error || (!conn->in && !borrow(conn))))
+		return 0;
+	for (int reads = 0; reads < READS_PER_PASS && !channel->error; reads++) {
+		size_t room;
+		ssize_t got = receive(conn, &room);
+
+		if (got <= 0) {
+			work += received_nothing(conn, got ? errno : 0);
+			break;
+		}
 		conn->received += (size_t)got;
-		work = (unsigned int)weft_max(deliver(conn), 1);
+		work += (unsigned int)weft_max(deliver(conn), 1);
 		acknowledge(conn);
-	} else if (!got || (errno != EAGAIN && errno != EINTR) || conn->mute) {
-		stream_ended(conn, got ? errno : 0);
-		work = 1;
+		/* A whole buffer is enough for one pass. */
+		if ((size_t)got < room || room > TCP_MAX_PAYLOAD + LOOK_AHEAD)
+			break;
 	}
-	if (in->start == in->end)
+	if (conn->in->start == conn->in->end)
 		weft_tcp_release(conn);
 	return work;
 }

@@ -11,9 +11,12 @@
 
 #define TCP_MAX_PAYLOAD (64 << 10)
 #define TCP_BUFFER_SIZE (256 << 10)
+/* More than a socket's buffers hold by default, so that this is not what slows a stream. */
+#define TCP_UNACKNOWLEDGED_MAX (8 << 20)
 
 /* In place of a length. */
 #define TCP_FAREWELL UINT32_MAX
+#define TCP_ENQUIRY (UINT32_MAX - 1) /* asks for an acknowledgement */
 
 /* A message of length bytes follows, padded to 8. A length of 0 only acknowledges. */
 struct tcp_frame {
@@ -28,7 +31,15 @@ struct tcp_address {
 struct tcp_buffer {
 	struct tcp_buffer *next;
 	size_t start, end;
+	size_t landed; /* bytes of the first frame's payload that are in their place, and not here */
 	_Alignas(8) char bytes[TCP_BUFFER_SIZE];
+};
+
+/* Messages that the application posts back to back, without polling. */
+struct tcp_burst {
+	uint32_t number;
+	uint64_t last_post;
+	uint64_t held_since; /* or 0 */
 };
 
 struct tcp_link {
@@ -36,8 +47,10 @@ struct tcp_link {
 	struct weft_list conns; /* those with a socket */
 	unsigned int conn_count;
 	unsigned int congested_count;
-	struct weft_list held;	/* connections with output that waits for the end of the pass */
-	struct weft_list owing; /* those that owe an acknowledgement, but not yet */
+	struct weft_list held; /* connections with output that waits for company */
+	struct tcp_burst burst;
+	struct weft_list borrowers; /* those whose journals may refer to a region */
+	struct weft_list owing;	    /* those that owe an acknowledgement, but not yet */
 	uint64_t owing_due;
 	struct tcp_pages pages;
 	struct tcp_buffer *spares;
@@ -51,13 +64,17 @@ struct tcp_conn {
 	int fd;		   /* or -1 */
 	bool congested;	   /* the socket is full, and watched for room */
 	bool mute;	   /* it writes no more; what the peer sent is still read to its end */
-	bool parted;	   /* all but the farewell has reached the peer's host */
+	bool in_bulk;	   /* the last message was received in place, and so the next may be */
 	uint8_t fruitless; /* handshakes in a row that found nothing more acknowledged */
+	uint8_t posts;	   /* in the burst with this number */
+	uint32_t burst;
 	struct tcp_journal out;
+	/* Where in it the last message ends, the last borrowed one, and the last enquiry. */
+	uint64_t messages_end, borrowed_end, enquiry_end;
 	struct tcp_buffer *in;
 	uint64_t received, reported;
 	struct weft_watch watch;
-	struct weft_list node, held_node, owing_node;
+	struct weft_list node, held_node, owing_node, borrower_node;
 };
 
 static inline struct tcp_conn *tcp_conn_of(struct weft_conn *conn)
@@ -75,10 +92,12 @@ void weft_tcp_close_socket(struct tcp_conn *conn);
 
 /* write.c */
 bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message);
-/* A frame with no message: its length is 0 or TCP_FAREWELL. */
+/* A frame with no message: its length is 0, TCP_ENQUIRY or TCP_FAREWELL. */
 void weft_tcp_send_bare(struct tcp_conn *conn, uint32_t length);
-/* Returns how much it did. */
+/* These two return how much they did. */
 unsigned int weft_tcp_write(struct tcp_conn *conn);
+unsigned int weft_tcp_push(struct weft_link *base);
+void weft_tcp_give_back(struct weft_link *base, const void *memory, size_t length);
 /* Whatever the cause, the reader now comes to an end of the stream. */
 void weft_tcp_mute(struct tcp_conn *conn);
 

@@ -1,18 +1,26 @@
 /* Frames into a connection's journal, and from there into its socket. */
 #include <sys/socket.h>
+#include <weft/base/iov.h>
 #include "tcp.h"
 
 enum {
 	/* Up to here, a copy costs less than handing the kernel several pieces. */
 	COPY_MAX = 2048,
 	UNWRITTEN_MAX = 256 << 10,
-	/* What waits for company is written once there is this much. */
-	BATCH = 512 << 10,
-	/* More than a socket's buffers hold by default, so that this is not what slows a stream. */
-	UNACKNOWLEDGED_MAX = 8 << 20,
+	/* The fragments of a transfer are written once there is this much. */
+	FRAGMENTS_MAX = 2 << 20,
+	/* And whole messages once there is this much: about what the kernel sends as one. */
+	BATCH_MAX = 60 << 10,
+	/* So many messages of a burst leave at once, for each peer. */
+	BURST_MIN = 2,
 	WRITE_PIECES = 160,
 	SEND_FLAGS = MSG_NOSIGNAL | MSG_DONTWAIT,
 };
+
+/* About the cost of a system call. After a longer pause, a message starts a new burst. */
+#define BURST_GAP (10 * WEFT_MICROSECOND)
+/* A burst that goes on does not keep its first messages for longer than this. */
+#define BURST_HOLD (50 * WEFT_MICROSECOND)
 
 static const uint64_t padding;
 
@@ -89,44 +97,56 @@ static struct tcp_frame new_frame(struct tcp_conn *conn, uint32_t length)
 	return (struct tcp_frame){ length, (uint32_t)conn->received };
 }
 
-static void write_soon(struct tcp_conn *conn, bool followed)
+unsigned int weft_tcp_push(struct weft_link *base)
 {
-	struct weft_hub *hub = conn->link->link.hub;
+	struct tcp_link *link = weft_container(base, struct tcp_link, link);
+	struct tcp_conn *conn;
+	unsigned int work = 0;
 
-	if (conn->congested)
-		return;
-	if (!hub->in_pass && !followed) {
-		weft_tcp_write(conn);
-		return;
-	}
-	if (weft_list_linked(&conn->held_node))
-		return;
-	weft_list_add_tail(&conn->link->held, &conn->held_node);
-	/* The application may not poll again. */
-	if (!hub->in_pass) {
-		weft_hub_nudge(hub);
-		weft_hub_chase(hub);
-	}
+	link->burst.held_since = 0;
+	while ((conn = weft_list_pop(&link->held, struct tcp_conn, held_node)))
+		work += weft_tcp_write(conn);
+	return work;
+}
+
+static inline void hold(struct tcp_conn *conn)
+{
+	if (!weft_list_linked(&conn->held_node))
+		weft_list_add_tail(&conn->link->held, &conn->held_node);
 }
 
 void weft_tcp_send_bare(struct tcp_conn *conn, uint32_t length)
 {
 	struct tcp_frame frame = new_frame(conn, length);
 
-	if (record(conn, &(struct iovec){ &frame, sizeof(frame) }, 1))
-		write_soon(conn, false);
+	if (!record(conn, &(struct iovec){ &frame, sizeof(frame) }, 1) || conn->congested)
+		return;
+	if (conn->link->link.hub->in_pass)
+		hold(conn);
+	else
+		weft_tcp_write(conn);
 }
 
-/* The pieces are the frame, the head, the payload and the padding. */
-static bool record_message(struct tcp_conn *conn, const struct iovec *pieces, size_t count,
-			   bool refer)
+/* Without memory for a copy the connection ends, and writes no more. */
+void weft_tcp_give_back(struct weft_link *base, const void *memory, size_t length)
 {
-	if (!refer)
-		return record(conn, pieces, count);
-	if (!record(conn, pieces, 2))
-		return false;
-	weft_journal_refer(&conn->out, pieces + 2, count - 3);
-	return record(conn, pieces + count - 1, 1);
+	struct tcp_link *link = weft_container(base, struct tcp_link, link);
+	struct tcp_conn *conn, *next;
+
+	weft_list_for_each_safe(conn, next, &link->borrowers, borrower_node) {
+		if (conn->out.acknowledged >= conn->borrowed_end)
+			weft_list_remove(&conn->borrower_node);
+		else if (!weft_journal_give_back(&conn->out, memory, length))
+			weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a buffer");
+	}
+}
+
+static void note_borrowed(struct tcp_conn *conn, size_t length)
+{
+	conn->borrowed_end = conn->out.end;
+	if (!weft_list_linked(&conn->borrower_node))
+		weft_list_add_tail(&conn->link->borrowers, &conn->borrower_node);
+	weft_stats_add(conn->link->link.hub->stats, WEFT_STAT_bytes_borrowed, length);
 }
 
 /* Straight from the caller's memory. The copy is made afterwards, while the peer is reading. */
@@ -146,39 +166,124 @@ static inline uint64_t unwritten(const struct tcp_conn *conn)
 	return conn->out.end - conn->out.written;
 }
 
-static bool has_room(struct tcp_conn *conn, size_t size)
+static bool record_pieces(struct tcp_conn *conn, const struct weft_message *message, size_t size,
+			  bool waits)
 {
-	if (conn->congested && (size > COPY_MAX || unwritten(conn) + size > UNWRITTEN_MAX))
-		return false;
-	return !conn->mute && conn->out.end - conn->out.acknowledged < UNACKNOWLEDGED_MAX;
-}
-
-bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message)
-{
-	struct tcp_conn *conn = tcp_conn_of(base);
-	size_t length = message->head_length + message->length;
-	size_t size = tcp_frame_size(length), count = 0;
-	bool large = size > COPY_MAX, steady = message->flags & WEFT_STEADY;
-	bool followed = message->flags & WEFT_FOLLOWED;
+	size_t length = message->head_length + message->length, count = 0;
+	struct tcp_frame frame = new_frame(conn, (uint32_t)length);
 	struct iovec pieces[WEFT_PIECES_MAX + 3];
-	struct tcp_frame frame;
 
-	if (unlikely(!has_room(conn, size)))
-		return false;
-	frame = new_frame(conn, (uint32_t)length);
 	pieces[count++] = (struct iovec){ &frame, sizeof(frame) };
 	pieces[count++] = (struct iovec){ (void *)message->head, message->head_length };
 	for (size_t i = 0; i < message->count; i++)
 		pieces[count++] = message->pieces[i];
 	pieces[count++] = (struct iovec){ (void *)&padding, size - sizeof(frame) - length };
 
-	if (large && !steady && !followed && !unwritten(conn))
-		return write_and_record(conn, pieces, count);
-	if (unlikely(!record_message(conn, pieces, count, large && steady)))
+	if (size <= COPY_MAX)
+		return record(conn, pieces, count);
+	if (!(message->flags & (WEFT_STEADY | WEFT_BORROWED)))
+		return waits || unwritten(conn) ? record(conn, pieces, count) :
+						  write_and_record(conn, pieces, count);
+	if (!record(conn, pieces, 2))
 		return false;
-	if (!conn->congested && (unwritten(conn) >= BATCH || (large && !followed)))
-		weft_tcp_write(conn);
-	else
-		write_soon(conn, followed);
+	weft_journal_refer(&conn->out, message->pieces, message->count);
+	if (message->flags & WEFT_BORROWED)
+		note_borrowed(conn, message->length);
+	return record(conn, pieces + count - 1, 1);
+}
+
+static inline bool record_message(struct tcp_conn *conn, const struct weft_message *message,
+				  size_t size, bool waits)
+{
+	char *bytes = size <= COPY_MAX ? weft_journal_extend(&conn->out, size) : NULL;
+	struct tcp_frame frame;
+
+	if (!bytes)
+		return record_pieces(conn, message, size, waits);
+	frame = new_frame(conn, (uint32_t)(message->head_length + message->length));
+	memcpy(bytes + size - sizeof(padding), &padding, sizeof(padding));
+	memcpy(bytes, &frame, sizeof(frame));
+	bytes = weft_copy(bytes + sizeof(frame), message->head, message->head_length);
+	weft_iov_gather(bytes, message->pieces, message->count);
 	return true;
+}
+
+static inline bool has_room(struct tcp_conn *conn, size_t size)
+{
+	if (conn->congested && (size > COPY_MAX || unwritten(conn) + size > UNWRITTEN_MAX))
+		return false;
+	return !conn->mute && conn->out.end - conn->out.acknowledged < TCP_UNACKNOWLEDGED_MAX;
+}
+
+/* Whether the application is posting faster than a system call for each message would let it. */
+static inline bool joins_burst(struct tcp_conn *conn, uint64_t now)
+{
+	struct tcp_burst *burst = &conn->link->burst;
+
+	burst->number += now - burst->last_post > BURST_GAP;
+	if (conn->burst != burst->number) {
+		conn->burst = burst->number;
+		conn->posts = 0;
+	}
+	if (conn->posts == BURST_MIN)
+		return true;
+	conn->posts++;
+	return false;
+}
+
+/* Returns false for want of memory. A message that may wait does so unless the batch is full. */
+static inline bool add(struct tcp_conn *conn, const struct weft_message *message, size_t size,
+		       bool may_wait)
+{
+	size_t most = message->flags & WEFT_FOLLOWED ? FRAGMENTS_MAX : may_wait ? BATCH_MAX : 0;
+	uint64_t ahead = unwritten(conn);
+	bool waits = ahead + size < most;
+
+	if (unlikely(!record_message(conn, message, size, waits)))
+		return false;
+	conn->messages_end = conn->out.end;
+	weft_stats_add(conn->link->link.hub->stats, WEFT_STAT_batched, ahead != 0);
+	if (conn->congested)
+		return true;
+	if (waits)
+		hold(conn);
+	else
+		weft_tcp_write(conn);
+	return true;
+}
+
+/* Outside a pass, the application may not call again. */
+static inline bool post(struct tcp_conn *conn, const struct weft_message *message, size_t size)
+{
+	struct tcp_link *link = conn->link;
+	struct tcp_burst *burst = &link->burst;
+	uint64_t now = weft_now();
+	bool may_wait = joins_burst(conn, now) || link->link.hub->batch.open;
+
+	if (unlikely(!add(conn, message, size, may_wait)))
+		return false;
+	if (burst->held_since && now - burst->held_since > BURST_HOLD)
+		weft_tcp_push(&link->link);
+	if (!unwritten(conn)) {
+		/* The time that writing took is no pause. */
+		now = weft_now();
+	} else if (may_wait) {
+		if (!burst->held_since)
+			burst->held_since = now;
+		weft_batch_hold(link->link.hub);
+	}
+	burst->last_post = now;
+	return true;
+}
+
+bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message)
+{
+	struct tcp_conn *conn = tcp_conn_of(base);
+	size_t size = tcp_frame_size(message->head_length + message->length);
+
+	if (unlikely(!has_room(conn, size)))
+		return false;
+	if (conn->link->link.hub->in_pass || message->flags & WEFT_FOLLOWED)
+		return add(conn, message, size, true);
+	return post(conn, message, size);
 }

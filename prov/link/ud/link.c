@@ -130,10 +130,13 @@ static bool ud_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct ud_conn *conn = ud_conn_of(base);
 	struct ud_link *link = conn->link;
+	struct weft_hub *hub = link->link.hub;
 
 	if (unlikely(!weft_ud_flow_send(ud_engine_now(link), &conn->flow, message)))
 		return false;
-	if (!link->link.hub->in_pass)
+	if (weft_batch_is_open(hub))
+		weft_batch_hold(hub);
+	else
 		weft_ud_flush(&link->link);
 	return true;
 }
@@ -191,6 +194,7 @@ const struct weft_link_ops weft_ud_link = {
 	.close = ud_close,
 	.progress = weft_ud_progress,
 	.flush = weft_ud_flush,
+	.push = weft_ud_flush,
 	.arm = weft_ud_arm,
 	.tick = weft_ud_tick,
 	.create = ud_create,

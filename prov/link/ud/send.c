@@ -126,6 +126,7 @@ bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
 				message->pieces[i].iov_len);
 	packet = append(packet, room, padding, -record.length % 8);
 	packet->urgent |= message->flags & WEFT_URGENT;
+	weft_stats_add(engine->stats, WEFT_STAT_batched, shares);
 	ud_make_ready(engine, traffic);
 	return true;
 }

@@ -1,0 +1,184 @@
+/* Large transfers on tcp, which the socket takes from their source and gives to their place. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include "api/process.h"
+#include "common.h"
+
+#define SIZE (3 * MIB + 5)
+#define SCRIBBLE 0x5a
+
+/* Two endpoints of one thread, so that the test decides which of them runs. */
+struct pair {
+	struct rig_ep initiator, target;
+	struct rig_region region; /* of the target, in memory that outlives it */
+	struct rig_remote to;
+	char *memory, *local, *expected;
+};
+
+static void pair_open(struct pair *pair, struct rig *rig)
+{
+	struct rig_remote window;
+
+	rig_ep_open(&pair->initiator, &rig->options.ep);
+	rig_ep_open(&pair->target, &rig->options.ep);
+	window = rig_neighbour(&pair->initiator, &pair->target);
+	op_works(&pair->initiator, &window);
+	pair->memory = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	rig_true(pair->memory != MAP_FAILED);
+	rig_region_open(&pair->region, &pair->target,
+			(struct rig_region_options){ .size = SIZE, .memory = pair->memory });
+	pair->to = rig_region_describe(&pair->region);
+	pair->to.addr = window.addr;
+	pair->local = rig_alloc(SIZE);
+	pair->expected = rig_alloc(SIZE);
+	rig_fill(pair->expected, SIZE, 1);
+}
+
+static void pair_free(struct pair *pair)
+{
+	rig_region_close(&pair->region);
+	rig_ep_close(&pair->initiator);
+	rig_ep_close(&pair->target);
+	if (pair->memory)
+		munmap(pair->memory, SIZE);
+	free(pair->local);
+	free(pair->expected);
+}
+
+/* The connection must have survived. */
+static void pair_close(struct pair *pair)
+{
+	struct rig_remote window = rig_neighbour(&pair->initiator, &pair->target);
+
+	op_works(&pair->initiator, &window);
+	rig_equal(rig_counter(&pair->initiator, "peers_lost"), 0);
+	pair_free(pair);
+}
+
+static struct op transfer(struct pair *pair, enum op_kind kind, size_t size)
+{
+	return (struct op){ kind,
+			    FORM_VECTOR,
+			    &pair->to,
+			    .size = size,
+			    .source = pair->expected,
+			    .result = pair->local };
+}
+
+static void drive(struct rig_ep *ep)
+{
+	RIG_HERE(fi_cq_read(ep->cq, NULL, 0));
+}
+
+RIG_TEST(bulk, goes_between_the_socket_and_its_place_without_a_copy, ALONE)
+{
+	struct pair pair;
+	struct op op;
+
+	pair_open(&pair, rig);
+	for (size_t pieces = 1; pieces <= IOV_LIMIT; pieces++) {
+		uint64_t written = rig_counter(&pair.target, "bytes_in_place");
+		uint64_t read = rig_counter(&pair.initiator, "bytes_in_place");
+		uint64_t borrowed = rig_counter(&pair.target, "bytes_borrowed");
+
+		for (enum op_kind kind = OP_WRITE; kind <= OP_READ; kind++) {
+			op = transfer(&pair, kind, SIZE - pieces);
+			op.offset = op.pieces = pieces;
+			op_run(&pair.initiator, &op);
+		}
+		rig_same(pair.memory + pieces, pair.expected, SIZE - pieces);
+		rig_same(pair.local, pair.expected, SIZE - pieces);
+		rig_true(rig_counter(&pair.target, "bytes_in_place") - written > SIZE / 2);
+		rig_true(rig_counter(&pair.initiator, "bytes_in_place") - read > SIZE / 2);
+		rig_equal(rig_counter(&pair.target, "bytes_borrowed") - borrowed, 3 * MIB);
+		rig_fill(pair.expected, SIZE, 1 + pieces);
+	}
+	pair_close(&pair);
+}
+
+RIG_TEST(bulk, stops_at_once_when_the_region_of_a_write_closes, ALONE)
+{
+	struct pair pair;
+	struct op write;
+
+	pair_open(&pair, rig);
+	write = transfer(&pair, OP_WRITE, SIZE);
+	op_post(&pair.initiator, &write);
+	while (!rig_counter(&pair.target, "bytes_in_place")) {
+		drive(&pair.initiator);
+		drive(&pair.target);
+	}
+	rig_region_close(&pair.region);
+	memcpy(pair.local, pair.memory, SIZE);
+	rig_failed(&pair.initiator, &write, FI_EKEYREJECTED);
+	op_finish(&write);
+	rig_same(pair.memory, pair.local, SIZE);
+	pair_close(&pair);
+}
+
+RIG_TEST(bulk, of_a_read_is_sent_again_as_it_was_before_its_region_closed, ALONE)
+{
+	struct pair pair;
+	struct op read;
+
+	pair_open(&pair, rig);
+	memcpy(pair.memory, pair.expected, SIZE);
+	read = transfer(&pair, OP_READ, MIB);
+	op_post(&pair.initiator, &read);
+	while (rig_counter(&pair.target, "bytes_borrowed") < MIB)
+		drive(&pair.target);
+	rig_region_close(&pair.region);
+	memset(pair.memory, SCRIBBLE, SIZE);
+	while (reset_a_socket(0))
+		;
+	rig_done(&pair.initiator, &read);
+	op_finish(&read);
+	rig_same(pair.local, pair.expected, MIB);
+	rig_equal(rig_counter(&pair.target, "retransmits"), 1);
+	pair_close(&pair);
+}
+
+/* The initiator has not acknowledged so little, and the target still refers to it. */
+RIG_TEST(bulk, of_a_finished_read_may_be_unmapped_before_its_region_closes, ALONE)
+{
+	struct pair pair;
+	struct op read;
+
+	pair_open(&pair, rig);
+	read = transfer(&pair, OP_READ, LARGE);
+	op_run(&pair.initiator, &read);
+	rig_equal(rig_counter(&pair.target, "bytes_borrowed"), LARGE);
+	rig_ok(munmap(pair.memory, SIZE));
+	pair.memory = NULL;
+	rig_region_close(&pair.region);
+	while (reset_a_socket(0))
+		;
+	pair_close(&pair);
+}
+
+RIG_TEST(bulk, of_a_read_may_change_once_the_target_has_counted_it, ALONE,
+	 .ep.caps = FI_RMA | FI_ATOMIC | FI_FENCE | FI_RMA_EVENT)
+{
+	struct fid_cntr *reads;
+	struct pair pair;
+	struct op read;
+
+	pair_open(&pair, rig);
+	reads = cntr_open(&pair.target, FI_WAIT_NONE);
+	rig_ok(fi_ep_bind(pair.target.fid, &reads->fid, FI_REMOTE_READ));
+	memcpy(pair.memory, pair.expected, SIZE);
+	read = transfer(&pair, OP_READ, SIZE);
+	op_post(&pair.initiator, &read);
+	while (!fi_cntr_read(reads))
+		drive(&pair.initiator);
+	memset(pair.memory, SCRIBBLE, SIZE);
+	rig_done(&pair.initiator, &read);
+	op_finish(&read);
+	rig_same(pair.local, pair.expected, SIZE);
+	rig_equal(rig_counter(&pair.target, "bytes_borrowed"), 0);
+	close_fid(pair.target.fid);
+	pair.target.fid = NULL;
+	close_fid(reads);
+	pair_free(&pair);
+}

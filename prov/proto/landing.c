@@ -1,0 +1,81 @@
+/*
+ * Payloads that a link receives straight into their place: those of writes, and of the replies to
+ * reads and pulls. What is left of the message, if only its head, is then handled like any other.
+ * So nothing here fails, counts or completes: in any doubt the link is refused.
+ */
+#include <weft/base/iov.h>
+#include "landing.h"
+#include "target.h"
+
+static inline size_t offset_of(const struct weft_access *access)
+{
+	return (size_t)access->offset_high << 32 | access->offset_low;
+}
+
+/* A fragment with completion data is applied only if its entry has room. */
+static bool locate_write(struct weft_peer *peer, const struct weft_access *access, size_t length,
+			 struct weft_landing *landing)
+{
+	const struct weft_range *ranges = (const void *)(access + 1);
+	size_t count = access->head.count, offset = offset_of(access), total = 0;
+	struct weft_target target;
+
+	if (peer->inbound_status || access->head.flags & WEFT_HAS_DATA || count > WEFT_IOV_MAX)
+		return false;
+	for (size_t i = 0; i < count; i++) {
+		if (ranges[i].length > WEFT_TRANSFER_MAX)
+			return false;
+		total += ranges[i].length;
+	}
+	landing->head_length = sizeof(*access) + count * sizeof(*ranges);
+	length -= landing->head_length;
+	/* The offset of what is left must fit the head. */
+	if (!weft_within(offset, length, 0, weft_min(total, WEFT_TRANSFER_MAX - 1)) ||
+	    weft_target_resolve(&target, peer->transport, ranges, count, FI_REMOTE_WRITE, offset,
+				length))
+		return false;
+	landing->count = weft_iov_slice(landing->pieces, target.iov, offset, length);
+	return true;
+}
+
+static bool locate_result(struct weft_peer *peer, const struct weft_note *reply, size_t length,
+			  struct weft_landing *landing)
+{
+	const struct weft_op *op = weft_op_find(peer, reply->head.id);
+
+	landing->head_length = sizeof(*reply);
+	length -= sizeof(*reply);
+	if (!op || op->request.verb != WEFT_READ || reply->head.count || reply->head.status ||
+	    reply->value != op->received || !weft_within(reply->value, length, 0, op->sent))
+		return false;
+	landing->count =
+		weft_iov_slice(landing->pieces, op->request.result.iov, reply->value, length);
+	return true;
+}
+
+bool weft_landing_locate(struct weft_channel *channel, const void *head, size_t length,
+			 struct weft_landing *landing)
+{
+	uint8_t type = ((const struct weft_head *)head)->type;
+
+	if (type == WEFT_WRITE)
+		return locate_write(weft_peer_of(channel), head, length, landing);
+	return type == WEFT_TYPE_REPLY &&
+	       locate_result(weft_peer_of(channel), head, length, landing);
+}
+
+void weft_landing_advance(struct weft_channel *channel, void *head, size_t length)
+{
+	struct weft_access *access = head;
+	struct weft_note *reply = head;
+
+	if (access->head.type == WEFT_WRITE) {
+		size_t offset = offset_of(access) + length;
+
+		access->offset_low = (uint32_t)offset;
+		access->offset_high = (uint16_t)(offset >> 32);
+	} else {
+		reply->value += length;
+		weft_op_find(weft_peer_of(channel), reply->head.id)->received = reply->value;
+	}
+}
