@@ -188,7 +188,8 @@ void weft_channel_fail(struct weft_channel *channel, int error, const char *caus
 
 	if (channel->error)
 		return;
-	channel->error = (uint16_t)error;
+	/* In a completion queue that code means a stranger's message, with an address in err_data. */
+	channel->error = error == FI_EADDRNOTAVAIL ? FI_EADDRINUSE : (uint16_t)error;
 	channel->cause = cause;
 	channel->up = false;
 	if (channel->listed)
