@@ -75,10 +75,10 @@ def ratio(results: Results, setup: Setup) -> str:
 
 
 def paired_ratio(results: Results, setup: Setup, case: int) -> str:
-    """The median of the rounds' own ratios, since the cores seldom move within a round."""
+    """The median of the rounds' own ratios, since the cores seldom move within a round. Alone, weft's time."""
     peers = [results[name][case] for name in setup.peers if name in results]
     if not peers:
-        return NOTHING
+        return duration(min(results["weft"][case]).nanoseconds)
     rounds = zip(results["weft"][case], *peers, strict=True)
     share = round(median(ours.nanoseconds / min(theirs).nanoseconds for ours, *theirs in rounds), 2)
     return f"**{share:.2f}**" if share > SLOWER else f"{share:.2f}"

@@ -5,6 +5,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/address.c \
 	fabtests/unit/choice.c \
 	fabtests/unit/containers.c \
+	fabtests/unit/fill.c \
 	fabtests/unit/getinfo.c \
 	fabtests/unit/directory.c \
 	fabtests/unit/kernels.c \

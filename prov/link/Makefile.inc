@@ -41,6 +41,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/send.c \
 	prov/link/self/self.c \
 	prov/link/shm/copy.c \
+	prov/link/shm/fill.c \
+	prov/link/shm/fill.h \
 	prov/link/shm/layout.h \
 	prov/link/shm/link.c \
 	prov/link/shm/meet.c \

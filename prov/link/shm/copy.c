@@ -10,6 +10,10 @@
 #define CHUNK_MAX (UINT64_C(512) << 10)
 #define HELP_BATCH 8
 #define SOLO_COPIES 15
+/* A copy of this size outgrows the caches, and lasts long enough for help to turn up. */
+#define ALWAYS_SHARED (UINT64_C(8) << 20)
+/* Less than it takes for a process to end and another to start with its number and its addresses. */
+#define SIGN_OF_LIFE_LASTS (50 * WEFT_MICROSECOND)
 
 static bool transfer(pid_t pid, const struct iovec *local, size_t count, uint64_t address,
 		     size_t length, bool write)
@@ -35,6 +39,24 @@ void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs)
 	if (!conn->conn.copies)
 		weft_info(EP_CTRL, "no single copy with process %d: large transfers use the ring",
 			  pid);
+}
+
+/* Once it has ended, its number may be another program's. Asking costs as much as copying 8 KiB. */
+static bool has_ended(struct shm_conn *conn)
+{
+	uint64_t now = weft_now();
+
+	if (now < conn->alive_until)
+		return false;
+	if (weft_shm_has_ended(conn))
+		return true;
+	conn->alive_until = now + SIGN_OF_LIFE_LASTS;
+	return false;
+}
+
+static bool is_there(struct shm_conn *conn)
+{
+	return !conn->conn.channel->error && !has_ended(conn);
 }
 
 /* As few chunks as keep two CPUs busy: a writer that gets no help pays a system call for each. */
@@ -77,14 +99,15 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 	unsigned int taken = 0;
 	uint64_t seen, index;
 
-	if (!base->copies || !conn->exposes || base->channel->error || weft_shm_has_ended(conn))
+	if (!base->copies || !conn->exposes)
 		return 0;
 	for (int i = 0; i < HELP_BATCH && shm_chunks_left(seen = atomic_load(&job->chunks)); i++) {
 		struct weft_exposed ours = { job->remote, job->name, job->offered };
 		uint64_t theirs = job->local, length = job->length;
 		bool write = !job->writes;
 
-		if (!length || length > COPY_MAX || (seen & SHM_CHUNK_MASK) > chunk_count(length) ||
+		if (!is_there(conn) || !length || length > COPY_MAX ||
+		    (seen & SHM_CHUNK_MASK) > chunk_count(length) ||
 		    !conn->exposes(base->channel, &ours, length, !write))
 			break;
 		if (!claim(job, seen, false, &index))
@@ -99,26 +122,37 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 	return taken;
 }
 
+/* The reader polls this line, and would take it back between stores that each wait for it. */
+static void announce(struct shm_conn *conn, uint64_t local, struct weft_exposed remote,
+		     size_t length, bool write)
+{
+	struct shm_job *job = &conn->out->job;
+	uint64_t number = (load_relaxed(&job->chunks) >> 2 * SHM_CHUNK_BITS) + 1;
+
+	store_relaxed(&job->local, local);
+	store_relaxed(&job->remote, remote.address);
+	store_relaxed(&job->name, remote.name);
+	store_relaxed(&job->offered, remote.offered);
+	store_relaxed(&job->length, length);
+	store_relaxed(&job->writes, write);
+	store_relaxed(&job->failed, false);
+	store_relaxed(&job->helped, 0);
+	/* The first chunk is claimed already. */
+	job->chunks = (number << SHM_CHUNK_BITS | 1) << SHM_CHUNK_BITS | chunk_count(length);
+	weft_shm_knock(conn);
+}
+
 /* False if any of it may be missing. */
 static bool share(struct shm_conn *conn, uint64_t local, struct weft_exposed remote, size_t length,
 		  bool write)
 {
 	struct shm_job *job = &conn->out->job;
-	uint64_t count = chunk_count(length), next = 0, seen, index;
+	uint64_t count = chunk_count(length) - 1, next = 1, seen, index;
 	unsigned int rounds = 0;
-	bool whole = true;
+	bool whole;
 
-	job->local = local;
-	job->remote = remote.address;
-	job->name = remote.name;
-	job->offered = remote.offered;
-	job->length = length;
-	job->writes = write;
-	job->failed = false;
-	job->helped = 0;
-	job->chunks = ((job->chunks >> 2 * SHM_CHUNK_BITS) + 1) << 2 * SHM_CHUNK_BITS | count;
-	weft_shm_knock(conn);
-
+	announce(conn, local, remote, length, write);
+	whole = transfer_chunk(conn->conn.pid, local, remote.address, 0, length, write);
 	while (shm_chunks_left(seen = atomic_load(&job->chunks))) {
 		if (!claim(job, seen, true, &index))
 			continue;
@@ -131,30 +165,28 @@ static bool share(struct shm_conn *conn, uint64_t local, struct weft_exposed rem
 			transfer_chunk(conn->conn.pid, local, remote.address, index, length, write);
 	}
 	while (job->helped < count) {
-		if (weft_shm_has_ended(conn))
+		if (has_ended(conn))
 			return false;
 		weft_back_off(&rounds);
 	}
 	weft_stats_add(conn->link->link.hub->stats, WEFT_STAT_shared_copies, count != 0);
-	conn->solo_copies = count ? 0 : SOLO_COPIES;
+	conn->solo_copies = !count && conn->unhelped ? SOLO_COPIES : 0;
+	conn->unhelped = !count;
 	return whole && !job->failed;
 }
 
-/* A neighbour that did not help is probably still busy, and cutting up a short copy is then a loss. */
+/*
+ * A neighbour that has twice not helped is probably busy. Cutting up a copy is then a loss, and so is
+ * help now and then, which moves half of the buffers to the other core's cache and back.
+ */
 static bool is_worth_sharing(struct shm_conn *conn, size_t length)
 {
 	if (length < SHARED_MIN)
 		return false;
-	if (!conn->solo_copies || length >= 2 * CHUNK_MAX)
+	if (!conn->solo_copies || length >= ALWAYS_SHARED)
 		return true;
 	conn->solo_copies--;
 	return false;
-}
-
-/* Once it has ended, its number may be another program's. */
-static bool is_there(struct shm_conn *conn)
-{
-	return !conn->conn.channel->error && !weft_shm_has_ended(conn);
 }
 
 bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, struct weft_exposed remote,

@@ -10,7 +10,8 @@ enum {
 	/* A ring cools after this many passes without a message, unless it is the only hot one. */
 	COOL_PASSES = 1024,
 	PREFETCH_AHEAD = 4,
-	PREFETCH_BULK_MIN = 2048,
+	/* The processor's own prefetching finds the rest of a longer message. */
+	PREFETCH_READ_MAX = 2048,
 };
 
 _Static_assert(SHM_BULK_SIZE / 4 + 2 * (SHM_MAX_PAYLOAD + WEFT_HEAD_MAX + WEFT_CACHE_LINE) <=
@@ -163,8 +164,10 @@ static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_mess
 	if (unlikely(!fits(conn, position + size)) && !find_room(conn, position + size))
 		return false;
 
-	weft_iov_gather(weft_copy(bytes, message->head, message->head_length), message->pieces,
-			message->count);
+	if (message->length >= SHM_FILL_MIN)
+		weft_shm_fill(&conn->filler, bytes, message);
+	else
+		shm_copy_plainly(bytes, message);
 	if (size) {
 		conn->bulk_written = position + size;
 		slot->position = position;
@@ -173,7 +176,7 @@ static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_mess
 	notify(conn);
 	if (unlikely(urgent))
 		urge(conn);
-	if (size >= PREFETCH_BULK_MIN)
+	if (size && (message->length < SHM_FILL_MIN || weft_shm_fill_wants_lines(&conn->filler)))
 		prefetch_bulk(conn, size);
 	return true;
 }
@@ -254,6 +257,10 @@ static inline void receive(struct shm_conn *conn, const struct shm_slot *slot)
 		}
 		message = conn->in->bulk + position % SHM_BULK_SIZE;
 		conn->bulk_read = position + bulk_size(length);
+		/* Otherwise the payload would be fetched only once the head had come. */
+		for (uint32_t at = 0; at < weft_min(length, PREFETCH_READ_MAX);
+		     at += WEFT_CACHE_LINE)
+			__builtin_prefetch(message + at);
 	}
 	weft_channel_deliver(conn->conn.channel, message, length);
 	if (unlikely(conn->slots_read - conn->slots_told >= SHM_SLOTS / 4 ||

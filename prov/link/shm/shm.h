@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "fill.h"
 #include "layout.h"
 #include "link/hub/internal.h"
 
@@ -24,8 +25,11 @@ struct shm_conn {
 	uint32_t slots_told, bulk_told;
 	unsigned int heard; /* the link's passes at the last receive */
 	struct weft_list hot;
+	struct shm_filler filler;
 	weft_exposure_check *exposes; /* NULL until this side has exposed anything */
 	unsigned int solo_copies;     /* before the neighbour is asked to help again */
+	bool unhelped;		      /* the last time that it was asked */
+	uint64_t alive_until;	      /* its process is taken to be there */
 
 	struct shm_doorbell *doorbell; /* the neighbour's */
 	uint32_t own_bell, their_bell;
