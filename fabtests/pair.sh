@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Runs another project's server and client over weft. For fabtests/run and fabtests/upstream.
 
-pair_timeout=300
+pair_timeout=${pair_timeout:-300}
 declare -A pair_pids=()
 
 # In the VM, a process for each nap would take a CPU from the programs under test.
@@ -52,13 +52,14 @@ await_sides() {
 	done
 }
 
-# link_carried FOLDER LINK
+# link_carried FOLDER LINK: with pair_is_silent set, a connection is enough.
 link_carried() {
 	local side
 	for side in server client; do
 		grep -qE "\"peers_$2\":[1-9]" "$1/$side.json" ||
 			{ echo "the $side had no peer on $2" && return 1; }
 	done
+	[[ ! ${pair_is_silent:-} ]] || return 0
 	grep -qE '"(send_(eager|rendezvous)|(rma|atomic)_(nic|message|direct))":[1-9]' "$1"/{server,client}.json ||
 		{ echo "no operation crossed $2" && return 1; }
 }

@@ -44,10 +44,11 @@ static void check_offer(const struct fi_info *info)
 RIG_TEST(discovery, lists_a_domain_for_each_port_or_else_the_interface, ALONE)
 {
 	struct fi_info *list = get(NULL);
+	size_t count = 0, place = 0;
 	char path[256];
 
 	check_offer(list);
-	for (const struct fi_info *info = list; info; info = info->next) {
+	for (const struct fi_info *info = list; info; info = info->next, count++) {
 		const char *name = info->domain_attr->name;
 
 		snprintf(path, sizeof(path), "/sys/class/%s/%.*s",
@@ -55,8 +56,10 @@ RIG_TEST(discovery, lists_a_domain_for_each_port_or_else_the_interface, ALONE)
 			 name);
 		rig_check(!access(path, F_OK), "there is no %s", path);
 	}
-	if (!rig_on_verbs(rig->link))
-		rig_true(!list->next);
+	/* Each is listed for both types of endpoint, and all that are RDM come first. */
+	rig_true(count && count % 2 == 0 && (rig_on_verbs(rig->link) || count == 2));
+	for (const struct fi_info *info = list; info; info = info->next)
+		rig_equal(info->ep_attr->type, place++ < count / 2 ? FI_EP_RDM : FI_EP_MSG);
 	fi_freeinfo(list);
 }
 
@@ -68,12 +71,14 @@ static void admit_utility_providers(struct rig *rig)
 RIG_TEST(discovery, never_lists_weft_under_a_utility_provider, ALONE,
 	 .prepare = admit_utility_providers)
 {
+	static const enum fi_ep_type types[] = { FI_EP_UNSPEC, FI_EP_RDM, FI_EP_MSG };
 	struct fi_info *hints = fi_allocinfo();
 
-	hints->ep_attr->type = FI_EP_RDM;
-	for (int with_hints = 0; with_hints < 2; with_hints++) {
-		struct fi_info *list = get(with_hints ? hints : NULL);
+	for (size_t i = 0; i <= RIG_COUNT(types); i++) {
+		struct fi_info *list;
 
+		hints->ep_attr->type = types[i % RIG_COUNT(types)];
+		list = get(i < RIG_COUNT(types) ? hints : NULL);
 		for (const struct fi_info *info = list; info; info = info->next)
 			rig_check(!strcmp(info->fabric_attr->prov_name, RIG_PROVIDER),
 				  "%s is listed", info->fabric_attr->prov_name);

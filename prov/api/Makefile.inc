@@ -1,4 +1,6 @@
 prov_libweft_la_SOURCES += \
+	prov/api/active.c \
+	prov/api/active.h \
 	prov/api/address.c \
 	prov/api/address.h \
 	prov/api/atomic.c \
@@ -19,8 +21,12 @@ prov_libweft_la_SOURCES += \
 	prov/api/endpoint.h \
 	prov/api/eq.c \
 	prov/api/eq.h \
+	prov/api/exchange.c \
+	prov/api/exchange.h \
 	prov/api/fabric.c \
 	prov/api/fabric.h \
+	prov/api/handle.c \
+	prov/api/handle.h \
 	prov/api/info.c \
 	prov/api/info.h \
 	prov/api/info_check.c \
@@ -34,14 +40,19 @@ prov_libweft_la_SOURCES += \
 	prov/api/mr.h \
 	prov/api/msg.c \
 	prov/api/naming.c \
+	prov/api/naming.h \
 	prov/api/object.c \
 	prov/api/object.h \
 	prov/api/options.c \
+	prov/api/passive.c \
+	prov/api/passive.h \
 	prov/api/poll_set.c \
 	prov/api/post.h \
 	prov/api/provider.c \
 	prov/api/report.c \
 	prov/api/report.h \
+	prov/api/request.c \
+	prov/api/request.h \
 	prov/api/rma.c \
 	prov/api/survey.c \
 	prov/api/survey.h \

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "api/address.h"
 #include "api/compat.h"
@@ -81,6 +82,27 @@ size_t weft_address_export(uint32_t format, const struct weft_name *name, void *
 	if (buffer)
 		memcpy(buffer, bytes, weft_min(size, length));
 	return length;
+}
+
+int weft_address_give(uint32_t format, const struct weft_name *name, void *buffer, size_t *size)
+{
+	size_t room;
+
+	if (!size)
+		return -FI_EINVAL;
+	room = buffer ? *size : 0;
+	*size = weft_address_export(format, name, buffer, room);
+	return *size > room ? -FI_ETOOSMALL : 0;
+}
+
+bool weft_address_duplicate(uint32_t format, const struct weft_name *name, void **address,
+			    size_t *length)
+{
+	if (!name->family)
+		return true;
+	*length = weft_address_export(format, name, NULL, 0);
+	*address = weft_malloc(*length);
+	return *address && weft_address_export(format, name, *address, *length);
 }
 
 static int unresolved(const char *node, const char *service, const char *reason)

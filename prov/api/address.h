@@ -23,6 +23,12 @@ int weft_address_import(uint32_t format, const void *address, size_t length,
 size_t weft_address_export(uint32_t format, const struct weft_name *name, void *buffer,
 			   size_t size);
 
+/* The same for fi_getname and fi_getpeer: sets the size, and gives -FI_ETOOSMALL if it was less. */
+int weft_address_give(uint32_t format, const struct weft_name *name, void *buffer, size_t *size);
+/* The same into memory for an fi_info, unless the name's family is 0. False without memory. */
+bool weft_address_duplicate(uint32_t format, const struct weft_name *name, void **address,
+			    size_t *length);
+
 /*
  * Looks up a node and a service, preferring IPv4. No node means the wildcard under FI_SOURCE, else
  * loopback. The node may be what weft_address_text() makes of a socket address. Fails with

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <weft/base/alloc.h>
+#include "api/active.h"
 #include "api/av.h"
 #include "api/cntr.h"
 #include "api/cq.h"
@@ -32,7 +33,7 @@ static int bind_av(struct weft_context *context, struct weft_av *av, uint64_t fl
 
 	if (flags)
 		return -FI_EBADFLAGS;
-	if (!endpoint)
+	if (!endpoint || endpoint->active)
 		return -FI_EINVAL;
 	if (endpoint->av)
 		return endpoint->av == av && context != &endpoint->own ? 0 : -FI_EINVAL;
@@ -49,7 +50,10 @@ static int bind_shared(struct weft_context *context, struct weft_context *shared
 	if ((fclass != FI_CLASS_STX_CTX && fclass != FI_CLASS_SRX_CTX) || context->shared[side] ||
 	    context->sides != WEFT_BOTH_SIDES)
 		return -FI_EINVAL;
-	if (side == WEFT_RX)
+	/* An enabling that failed may have got as far as the connection. */
+	if (context->lane->connection)
+		return -FI_EOPBADSTATE;
+	if (side == WEFT_RX && context->lane->transport)
 		weft_transport_share_inbox(context->lane->transport, shared->inbox);
 	context->shared[side] = shared;
 	shared->users++;
@@ -124,25 +128,46 @@ static int run_lane(struct weft_context *context)
 	use_av(context, endpoint->av);
 	if (shared_rx && !shared_rx->sharers++)
 		use_av(shared_rx, endpoint->av);
-	if (context->sides & WEFT_SIDE_BIT(WEFT_TX)) {
-		context->transport = lane->transport;
+	if (context->sides & WEFT_SIDE_BIT(WEFT_TX))
 		context->port = lane->port;
-	}
 	if (context->sides & WEFT_SIDE_BIT(WEFT_RX))
 		context->inbox = weft_port_inbox(lane->port);
 	return 0;
 }
 
+static int run_connected(struct weft_context *context)
+{
+	struct weft_lane *lane = context->lane;
+	int err = weft_active_enable(context->endpoint) ?: weft_lane_run(lane, NULL, 0, NULL);
+
+	if (err)
+		return err;
+	context->connected = true;
+	if (context->shared[WEFT_RX])
+		context->shared[WEFT_RX]->connected = true;
+	context->port = lane->port;
+	context->inbox = weft_port_inbox(lane->port);
+	return 0;
+}
+
 /* Scalable endpoints and shared contexts have nothing of their own to start. */
+int weft_context_enable(struct weft_context *context)
+{
+	int err;
+
+	if (!context->lane || context->enabled)
+		return 0;
+	err = context->endpoint->active ? run_connected(context) : run_lane(context);
+	context->enabled = !err;
+	return err;
+}
+
 static int enable(struct weft_context *context)
 {
-	int err = 0;
+	int err;
 
 	pthread_mutex_lock(&context->domain->lock);
-	if (context->lane && !context->enabled) {
-		err = run_lane(context);
-		context->enabled = !err;
-	}
+	err = weft_context_enable(context);
 	pthread_mutex_unlock(&context->domain->lock);
 	return err;
 }

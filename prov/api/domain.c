@@ -8,6 +8,7 @@
 #include "api/deferred.h"
 #include "api/endpoint.h"
 #include "api/eq.h"
+#include "api/exchange.h"
 #include "api/info.h"
 #include "api/mr.h"
 #include "api/post.h"
@@ -23,6 +24,7 @@ static int domain_close(struct fid *fid)
 		return 0;
 	if (domain->users)
 		return -FI_EBUSY;
+	weft_exchanges_close(domain, NULL);
 	weft_report_now(domain);
 	weft_triggers_fini(&domain->triggers);
 	weft_space_close(domain->space);
@@ -103,7 +105,7 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = endpoint_with_flags,
 };
 
-int weft_auth_key_set(struct weft_auth_key *key, const void *bytes, size_t length)
+static int set_key(struct weft_auth_key *key, const void *bytes, size_t length)
 {
 	if (!length)
 		return 0;
@@ -116,31 +118,56 @@ int weft_auth_key_set(struct weft_auth_key *key, const void *bytes, size_t lengt
 	return 0;
 }
 
-/* No name means the first site. */
-static int find_site(struct weft_domain *domain, const char *name)
+int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info,
+		    const struct weft_settings *settings, struct weft_auth_key *key)
 {
+	const struct fi_domain_attr *attr = info->domain_attr;
+
+	if (attr && weft_api_since(fabric, FI_VERSION(1, 5)) && attr->auth_key_size)
+		return set_key(key, attr->auth_key, attr->auth_key_size);
+	return set_key(key, settings->key, strlen(settings->key));
+}
+
+int weft_endpoint_key(const struct weft_fabric *fabric, const struct fi_info *info,
+		      struct weft_auth_key *key)
+{
+	if (!info->ep_attr || !weft_api_since(fabric, FI_VERSION(1, 5)))
+		return 0;
+	return set_key(key, info->ep_attr->auth_key, info->ep_attr->auth_key_size);
+}
+
+int weft_domain_site(const struct fi_info *info, const struct weft_site *sites, int count)
+{
+	const char *name = info->domain_attr ? info->domain_attr->name : NULL;
 	char text[WEFT_SITE_NAME_MAX];
+
+	for (int index = 0; index < count; index++) {
+		if (!name || !strcmp(name, sites[index].name))
+			return index;
+	}
+	weft_warn(DOMAIN, "there is no domain '%s'",
+		  weft_printable(text, sizeof(text), name ? name : ""));
+	return -FI_ENODEV;
+}
+
+static int find_site(struct weft_domain *domain, const struct fi_info *info)
+{
 	struct weft_site *sites;
-	int count = weft_sites_list(&domain->settings, &sites), index = 0;
+	int index, count = weft_sites_list(&domain->settings, &sites);
 
 	if (count < 0)
 		return count;
-	while (name && index < count && strcmp(name, sites[index].name) != 0)
-		index++;
-	if (index < count)
+	index = weft_domain_site(info, sites, count);
+	if (index >= 0)
 		domain->site = sites[index];
-	else
-		weft_warn(DOMAIN, "there is no domain '%s'",
-			  weft_printable(text, sizeof(text), name ? name : ""));
 	free(sites);
-	return index < count ? 0 : -FI_ENODEV;
+	return index < 0 ? index : 0;
 }
 
 static int configure(struct weft_domain *domain, const struct fi_info *info)
 {
 	static const struct fi_domain_attr defaults;
 	const struct fi_domain_attr *attr = info->domain_attr ? info->domain_attr : &defaults;
-	bool modern = weft_api_since(domain->fabric, FI_VERSION(1, 5));
 	bool basic = attr->mr_mode == WEFT_MR_BASIC;
 	int err;
 
@@ -156,12 +183,8 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 	domain->provider_keys = basic || attr->mr_mode & FI_MR_PROV_KEY;
 	domain->virtual_addresses = basic || attr->mr_mode & FI_MR_VIRT_ADDR;
 
-	if (modern && attr->auth_key_size)
-		err = weft_auth_key_set(&domain->key, attr->auth_key, attr->auth_key_size);
-	else
-		err = weft_auth_key_set(&domain->key, domain->settings.key,
-					strlen(domain->settings.key));
-	return err ? err : find_site(domain, attr->name);
+	err = weft_domain_key(domain->fabric, info, &domain->settings, &domain->key);
+	return err ? err : find_site(domain, info);
 }
 
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
@@ -194,6 +217,7 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	weft_triggers_init(&domain->triggers);
 	weft_counter_init(&domain->uncounted, &domain->triggers);
 	weft_list_init(&domain->lanes);
+	weft_list_init(&domain->exchanges);
 	weft_list_init(&domain->wide_counters);
 	weft_list_init(&domain->closed_counters);
 	weft_report_enroll(domain);

@@ -38,7 +38,8 @@ struct weft_domain {
 	pthread_mutex_t lock;
 	struct weft_eq *eq;
 	bool registration_events;
-	struct weft_list lanes;		  /* those that run */
+	struct weft_list lanes; /* those that run */
+	struct weft_list exchanges;
 	struct weft_list wide_counters;	  /* these progress every lane */
 	struct weft_list closed_counters; /* deferred work in flight may still count on them */
 
@@ -53,8 +54,13 @@ const char *weft_domain_name(const struct fid_domain *domain);
 /* Writes the FI_WEFT_STATS line of each domain that this process has left open. */
 void weft_domains_report_at_exit(void);
 
-/* Leaves key as it is if the length is 0. */
-int weft_auth_key_set(struct weft_auth_key *key, const void *bytes, size_t length);
+/* The info's key for a domain, or else the setting's. One for an endpoint replaces it, if there is one. */
+int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info,
+		    const struct weft_settings *settings, struct weft_auth_key *key);
+int weft_endpoint_key(const struct weft_fabric *fabric, const struct fi_info *info,
+		      struct weft_auth_key *key);
+/* The index of the site that the info names, where no name means the first. Else -FI_ENODEV. */
+int weft_domain_site(const struct fi_info *info, const struct weft_site *sites, int count);
 
 static inline struct weft_domain *weft_domain(struct fid_domain *fid)
 {

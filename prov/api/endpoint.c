@@ -2,10 +2,12 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
+#include "api/active.h"
 #include "api/av.h"
 #include "api/deferred.h"
 #include "api/endpoint.h"
 #include "api/eq.h"
+#include "api/exchange.h"
 
 static void set_op_flags(struct weft_context *context, enum weft_side side, uint64_t flags)
 {
@@ -40,14 +42,13 @@ static int configure(struct weft_endpoint *endpoint, const struct fi_info *info)
 
 	endpoint->format = info->addr_format;
 	endpoint->key = own->domain->key;
-	if (!info->ep_attr || !weft_api_since(own->domain->fabric, FI_VERSION(1, 5)))
-		return 0;
-	return weft_auth_key_set(&endpoint->key, info->ep_attr->auth_key,
-				 info->ep_attr->auth_key_size);
+	return weft_endpoint_key(own->domain->fabric, info, &endpoint->key);
 }
 
 static void free_endpoint(struct weft_endpoint *endpoint)
 {
+	if (endpoint->active)
+		weft_active_close(endpoint);
 	if (endpoint->listener)
 		weft_listener_close(endpoint->listener);
 	if (endpoint->av)
@@ -64,7 +65,7 @@ static int claim_lane(struct weft_context *context, size_t index, unsigned int s
 	context->lane = &endpoint->lanes[index];
 	context->sides = sides;
 	pthread_mutex_lock(&context->domain->lock);
-	err = weft_lane_claim(context->lane, sides, &endpoint->attr);
+	err = weft_lane_claim(context->lane, sides, endpoint->active ? NULL : &endpoint->attr);
 	pthread_mutex_unlock(&context->domain->lock);
 	return err;
 }
@@ -74,11 +75,15 @@ static int open_endpoint(struct weft_domain *domain, const struct fi_info *info,
 {
 	struct weft_endpoint *endpoint;
 	size_t tx_count = 1, rx_count = 1, lanes;
+	bool connected;
 	int err;
 
 	err = info && opened ? weft_info_check(domain->fabric->fid.api_version, info) : -FI_EINVAL;
 	if (err)
 		return err;
+	connected = info->ep_attr && info->ep_attr->type == FI_EP_MSG;
+	if (connected && (fclass == FI_CLASS_SEP || !weft_info_suits_type(info, FI_EP_MSG)))
+		return -FI_EINVAL;
 	if (fclass == FI_CLASS_SEP && info->ep_attr) {
 		tx_count = context_count(info->ep_attr->tx_ctx_cnt);
 		rx_count = context_count(info->ep_attr->rx_ctx_cnt);
@@ -100,7 +105,8 @@ static int open_endpoint(struct weft_domain *domain, const struct fi_info *info,
 
 	err = configure(endpoint, info);
 	if (!err)
-		err = weft_endpoint_listen(endpoint, info);
+		err = connected ? weft_active_open(endpoint, info) :
+				  weft_endpoint_listen(endpoint, info);
 	if (!err && fclass == FI_CLASS_EP)
 		err = claim_lane(&endpoint->own, 0, WEFT_BOTH_SIDES);
 	if (err) {
@@ -246,7 +252,7 @@ static void leave_lane(struct weft_context *context)
 	weft_deferred_drop(context);
 	pthread_mutex_lock(&context->domain->lock);
 	weft_lane_release(context->lane, context->sides);
-	if (shared_rx && context->enabled && !--shared_rx->sharers)
+	if (shared_rx && context->av && !--shared_rx->sharers)
 		shared_rx->av = NULL;
 	pthread_mutex_unlock(&context->domain->lock);
 }
@@ -259,10 +265,15 @@ int weft_context_close(struct weft_context *context)
 	if (context->users)
 		return -FI_EBUSY;
 
-	if (context->lane)
+	if (context->lane) {
 		leave_lane(context);
-	else if (context->inbox)
+	} else if (context->inbox) {
+		weft_exchanges_close(domain, context->inbox);
 		weft_inbox_close(context->inbox);
+	}
+	/* This still needs the event queue, and the shared context's transport. */
+	if (endpoint && endpoint->active)
+		weft_active_close(endpoint);
 	for (int side = 0; side < WEFT_SIDES; side++) {
 		if (context->shared[side])
 			context->shared[side]->users--;

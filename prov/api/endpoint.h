@@ -47,8 +47,7 @@ struct weft_sources {
 
 struct weft_context {
 	struct weft_ep ep;
-	/* Each is NULL until that side is enabled. A connected endpoint posts to its port alone. */
-	struct weft_transport *transport;
+	/* Each is NULL until that side is enabled. */
 	struct weft_port *port;
 	struct weft_inbox *inbox;
 	unsigned int lane_bits;
@@ -61,7 +60,8 @@ struct weft_context {
 	struct weft_lane *lane;
 	unsigned int sides;
 	bool enabled;
-	atomic_size_t users; /* aliases, and the contexts that depend on it */
+	atomic_bool connected; /* it is a connected endpoint, or has been shared by one */
+	atomic_size_t users;   /* aliases, and the contexts that depend on it */
 
 	struct weft_av *av; /* its endpoint's, or its sharers', once they are enabled */
 	size_t sharers;	    /* of a shared receive context: those that are enabled */
@@ -71,7 +71,8 @@ struct weft_context {
 
 struct weft_endpoint {
 	struct weft_context own;
-	struct weft_listener *listener;
+	struct weft_listener *listener; /* unless it is a connected one, which has: */
+	struct weft_active *active;
 	struct weft_av *av;
 	uint32_t format;
 	struct weft_auth_key key;
@@ -115,6 +116,8 @@ int weft_context_close(struct weft_context *context);
 /* context.c: the calls that all kinds share. */
 void weft_context_init(struct weft_context *context, struct weft_domain *domain, size_t fclass,
 		       void *user_context);
+/* Under the domain's lock. Harmless on one that is enabled. */
+int weft_context_enable(struct weft_context *context);
 /* NULL for any other object. */
 struct weft_ep *weft_ep_of(struct fid *fid);
 
@@ -124,5 +127,7 @@ int weft_endpoint_listen(struct weft_endpoint *endpoint, const struct fi_info *i
 
 /* options.c */
 extern const struct weft_options weft_default_options;
+/* An answer to fi_getopt. */
+int weft_option_give(size_t option, void *value, size_t *size);
 int weft_option_get(struct fid *fid, int level, int name, void *value, size_t *size);
 int weft_option_set(struct fid *fid, int level, int name, const void *value, size_t size);

@@ -11,6 +11,7 @@ struct event {
 	struct weft_list node;
 	uint32_t kind;
 	size_t length;
+	struct fi_eq_cm_entry *connection; /* its bytes, if it is a connection event; else NULL */
 	char bytes[];
 };
 
@@ -21,6 +22,18 @@ struct failure {
 	size_t data_size;
 	char text[WEFT_DETAIL_MAX], data[WEFT_DETAIL_MAX];
 };
+
+struct feed {
+	struct weft_list node;
+	weft_eq_poll *poll;
+	void *object;
+	size_t additions;
+};
+
+_Static_assert(sizeof(struct event) + sizeof(struct fi_eq_cm_entry) + WEFT_PARCEL_MAX <=
+			       sizeof(struct failure) &&
+		       WEFT_PARCEL_MAX <= WEFT_DETAIL_MAX,
+	       "a room holds either, with all of a parcel");
 
 static struct weft_eq *eq_from(struct fid_eq *fid)
 {
@@ -53,13 +66,29 @@ int weft_eq_post(struct weft_eq *eq, uint32_t kind, const struct fi_eq_entry *en
 	return enqueue(eq, kind, entry, sizeof(*entry));
 }
 
-int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
-		       const struct weft_eq_error *error)
+struct weft_eq_room *weft_eq_room(void)
 {
-	struct failure *failure = weft_malloc(sizeof(*failure));
+	return weft_malloc(sizeof(struct failure));
+}
 
-	if (!failure)
-		return -FI_ENOMEM;
+void weft_eq_post_connection(struct weft_eq *eq, struct weft_eq_room *room, uint32_t kind,
+			     struct fi_eq_cm_entry entry, const struct weft_parcel *parcel)
+{
+	struct event *event = (struct event *)room;
+	size_t length = parcel ? parcel->length : 0;
+
+	*event = (struct event){ .kind = kind, .length = sizeof(entry) + length };
+	event->connection = memcpy(event->bytes, &entry, sizeof(entry));
+	if (length)
+		memcpy(event->bytes + sizeof(entry), parcel->bytes, length);
+	append(eq, kind == FI_CONNREQ ? &eq->requests : &eq->events, &event->node);
+}
+
+void weft_eq_post_error_in(struct weft_eq *eq, struct weft_eq_room *room,
+			   const struct fi_eq_entry *entry, const struct weft_eq_error *error)
+{
+	struct failure *failure = (struct failure *)room;
+
 	failure->entry = *entry;
 	failure->error = error->error;
 	failure->data_size = weft_min(error->data_size, sizeof(failure->data));
@@ -67,7 +96,98 @@ int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
 		memcpy(failure->data, error->data, failure->data_size);
 	weft_give_text(error->text, failure->text, sizeof(failure->text));
 	append(eq, &eq->errors, &failure->node);
+}
+
+int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
+		       const struct weft_eq_error *error)
+{
+	struct weft_eq_room *room = weft_eq_room();
+
+	if (!room)
+		return -FI_ENOMEM;
+	weft_eq_post_error_in(eq, room, entry, error);
 	return 0;
+}
+
+static void forget_events(struct weft_list *list, const struct fid *fid)
+{
+	struct event *event, *next;
+
+	weft_list_for_each_safe(event, next, list, node) {
+		if (!event->connection || event->connection->fid != fid)
+			continue;
+		fi_freeinfo(event->connection->info);
+		weft_list_remove(&event->node);
+		free(event);
+	}
+}
+
+void weft_eq_forget(struct weft_eq *eq, const struct fid *fid)
+{
+	struct failure *failure, *next;
+
+	weft_lock(&eq->lock);
+	forget_events(fid->fclass == FI_CLASS_PEP ? &eq->requests : &eq->events, fid);
+	weft_list_for_each_safe(failure, next, &eq->errors, node) {
+		if (failure->entry.fid != fid)
+			continue;
+		weft_list_remove(&failure->node);
+		free(failure);
+	}
+	weft_unlock(&eq->lock);
+}
+
+static struct feed *find_feed(struct weft_eq *eq, const void *object)
+{
+	struct feed *feed;
+
+	weft_list_for_each(feed, &eq->feeds, node) {
+		if (feed->object == object)
+			break;
+	}
+	return feed;
+}
+
+int weft_eq_add_feed(struct weft_eq *eq, weft_eq_poll *poll, void *object)
+{
+	struct feed *feed;
+
+	weft_lock(&eq->feed_lock);
+	feed = find_feed(eq, object);
+	if (!feed && (feed = weft_malloc(sizeof(*feed)))) {
+		*feed = (struct feed){ .poll = poll, .object = object };
+		weft_list_add_tail(&eq->feeds, &feed->node);
+	}
+	if (feed)
+		feed->additions++;
+	weft_unlock(&eq->feed_lock);
+	return feed ? 0 : -FI_ENOMEM;
+}
+
+void weft_eq_drop_feed(struct weft_eq *eq, const void *object)
+{
+	struct feed *feed;
+
+	weft_lock(&eq->feed_lock);
+	feed = find_feed(eq, object);
+	if (feed && !--feed->additions) {
+		weft_list_remove(&feed->node);
+		free(feed);
+	}
+	weft_unlock(&eq->feed_lock);
+}
+
+static void poll_feeds(struct weft_eq *eq, bool thorough)
+{
+	struct feed *feed;
+
+	if (thorough)
+		weft_lock(&eq->feed_lock);
+	else if (!weft_trylock(&eq->feed_lock))
+		return;
+	weft_list_for_each(feed, &eq->feeds, node)
+		feed->poll(feed->object, thorough);
+	weft_unlock(&eq->feed_lock);
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, size_t length,
@@ -85,9 +205,10 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, s
 	return err ? err : (ssize_t)length;
 }
 
-static ssize_t take_event(struct weft_eq *eq, uint32_t *kind, void *buffer, size_t size, bool peek)
+static ssize_t take_event(struct weft_eq *eq, struct weft_list *list, uint32_t *kind, void *buffer,
+			  size_t size, bool peek)
 {
-	struct event *event = weft_list_first(&eq->events, struct event, node);
+	struct event *event = weft_list_first(list, struct event, node);
 	size_t length;
 
 	if (!weft_list_empty(&eq->errors))
@@ -95,6 +216,9 @@ static ssize_t take_event(struct weft_eq *eq, uint32_t *kind, void *buffer, size
 	if (!event)
 		return -FI_EAGAIN;
 	length = event->length;
+	/* fi_eq(3) cuts connection data to the buffer. */
+	if (event->connection && size >= sizeof(*event->connection))
+		length = weft_min(length, size);
 	if (length > size)
 		return -FI_ETOOSMALL;
 
@@ -109,10 +233,10 @@ static ssize_t take_event(struct weft_eq *eq, uint32_t *kind, void *buffer, size
 	return (ssize_t)length;
 }
 
-static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t size,
-		       uint64_t flags)
+static ssize_t read_event(struct weft_eq *eq, uint32_t *kind, void *buffer, size_t size,
+			  uint64_t flags)
 {
-	struct weft_eq *eq = eq_from(fid);
+	struct weft_list *list = &eq->events;
 	ssize_t result;
 
 	if (flags & ~FI_PEEK)
@@ -120,9 +244,27 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t 
 	if (size && !buffer)
 		return -FI_EINVAL;
 	weft_lock(&eq->lock);
-	result = take_event(eq, kind, buffer, size, flags & FI_PEEK);
+	if (weft_list_empty(list) && !weft_list_empty(&eq->requests)) {
+		weft_unlock(&eq->lock);
+		poll_feeds(eq, true);
+		weft_lock(&eq->lock);
+		list = weft_list_empty(list) ? &eq->requests : list;
+	}
+	result = take_event(eq, list, kind, buffer, size, flags & FI_PEEK);
 	weft_unlock(&eq->lock);
 	return result;
+}
+
+static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t size,
+		       uint64_t flags)
+{
+	struct weft_eq *eq = eq_from(fid);
+	ssize_t result = read_event(eq, kind, buffer, size, flags);
+
+	if (result != -FI_EAGAIN)
+		return result;
+	poll_feeds(eq, false);
+	return read_event(eq, kind, buffer, size, flags);
 }
 
 /* Fills err_data, which has that size, and prov_errno. Returns the bytes used. */
@@ -191,7 +333,8 @@ static bool is_readable(void *argument)
 	bool empty;
 
 	weft_lock(&eq->lock);
-	empty = weft_list_empty(&eq->events) && weft_list_empty(&eq->errors);
+	empty = weft_list_empty(&eq->events) && weft_list_empty(&eq->errors) &&
+		weft_list_empty(&eq->requests);
 	weft_unlock(&eq->lock);
 	return !empty;
 }
@@ -208,7 +351,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t
 	uint64_t deadline = weft_deadline(timeout);
 	ssize_t result;
 
-	while ((result = eq_read(fid, kind, buffer, size, flags)) == -FI_EAGAIN) {
+	while ((result = read_event(eq, kind, buffer, size, flags)) == -FI_EAGAIN) {
 		int err = weft_wait_until(&eq->wait, is_readable, eq, deadline);
 
 		if (err)
@@ -305,6 +448,8 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 
 	weft_list_init(&eq->events);
 	weft_list_init(&eq->errors);
+	weft_list_init(&eq->requests);
+	weft_list_init(&eq->feeds);
 	weft_wait_init(&eq->wait, has_news);
 	err = weft_wait_choose(&eq->wait, attr->wait_obj, attr->wait_set);
 	if (err) {

@@ -1,10 +1,12 @@
 /*
- * Event queues. They grow as needed, and errors overtake other events.
+ * Event queues. They grow as needed, and errors overtake other events, and those overtake
+ * FI_CONNREQ: a server hears that a client is connected before it hears that client's next request.
  *
- * Locking: each has a leaf lock.
+ * Locking: each has a leaf lock. That of its feeds comes before any lock that polling them takes.
  */
 #pragma once
 
+#include <weft/link/call.h>
 #include <weft/proto/queue.h>
 #include "api/fabric.h"
 
@@ -13,8 +15,10 @@ struct weft_eq {
 	struct weft_fabric *fabric;
 	atomic_size_t users;
 	struct weft_lock lock;
-	struct weft_list events, errors;
+	struct weft_list events, errors, requests;
 	struct weft_wait wait;
+	struct weft_lock feed_lock;
+	struct weft_list feeds;
 
 	char lent[WEFT_DETAIL_MAX]; /* err_data, for a caller that brings no buffer */
 	/* The text of the last error whose err_data could not hold it, and that one's prov_errno. */
@@ -43,3 +47,22 @@ int weft_eq_post(struct weft_eq *eq, uint32_t kind, const struct fi_eq_entry *en
 /* Copies the text and the data. */
 int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
 		       const struct weft_eq_error *error);
+
+/* Memory for one connection event or error, taken ahead so that it cannot be lost. For free(). */
+struct weft_eq_room *weft_eq_room(void);
+/* These use the room up. The info may be NULL, and is the reader's to free; so may the parcel. */
+void weft_eq_post_connection(struct weft_eq *eq, struct weft_eq_room *room, uint32_t kind,
+			     struct fi_eq_cm_entry entry, const struct weft_parcel *parcel);
+void weft_eq_post_error_in(struct weft_eq *eq, struct weft_eq_room *room,
+			   const struct fi_eq_entry *entry, const struct weft_eq_error *error);
+/* Drops the unread connection events and errors of an object that is closing. */
+void weft_eq_forget(struct weft_eq *eq, const struct fid *fid);
+
+/*
+ * A read that finds nothing polls the queue's feeds, which spares it the wait for the service thread.
+ * A sleeper leaves them to that thread, or it would wake for all their data. Additions are counted.
+ * A thorough poll, which comes before each FI_CONNREQ, finishes every handshake that can be.
+ */
+typedef void weft_eq_poll(void *object, bool thorough);
+int weft_eq_add_feed(struct weft_eq *eq, weft_eq_poll *poll, void *object);
+void weft_eq_drop_feed(struct weft_eq *eq, const void *object);

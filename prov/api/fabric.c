@@ -5,6 +5,7 @@
 #include "api/eq.h"
 #include "api/info.h"
 #include "api/survey.h"
+#include "api/passive.h"
 #include "api/waiting.h"
 
 static int fabric_close(struct fid *fid)
@@ -23,19 +24,13 @@ static int domain_with_flags(struct fid_fabric *fabric, struct fi_info *info,
 	return flags ? -FI_EBADFLAGS : weft_domain_open(fabric, info, domain, context);
 }
 
-static int no_passive_ep(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **pep,
-			 void *context)
-{
-	return -FI_ENOSYS;
-}
-
 static struct fi_ops fid_ops =
 	WEFT_FID_OPS(fabric_close, weft_no_bind, weft_no_control, weft_survey_ops_open);
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = weft_domain_open,
-	.passive_ep = no_passive_ep,
+	.passive_ep = weft_passive_open,
 	.eq_open = weft_eq_open,
 	.wait_open = weft_wait_set_open,
 	.trywait = weft_trywait,

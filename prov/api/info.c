@@ -1,4 +1,4 @@
-/* fi_getinfo: one entry for each site that suits the hints and the addresses. */
+/* fi_getinfo: one entry for each type of endpoint and each site that suits the hints and the addresses. */
 #include <stdlib.h>
 #include <string.h>
 #include <weft/base/alloc.h>
@@ -8,6 +8,7 @@
 #include "api/domain.h"
 #include "api/fabric.h"
 #include "api/info_offer.h"
+#include "api/passive.h"
 
 /* libfabric's private flag on the calls of a utility provider that looks for one to run over. */
 #define CORE_PROVIDERS_ONLY (1ULL << 59)
@@ -154,35 +155,27 @@ static bool site_is_wanted(const struct query *query, const struct weft_site *si
 	return false;
 }
 
-static bool export_address(uint32_t format, const struct weft_name *name, void **address,
-			   size_t *length)
-{
-	if (!name->family)
-		return true;
-	*length = weft_address_export(format, name, NULL, 0);
-	*address = weft_malloc(*length);
-	return *address && weft_address_export(format, name, *address, *length);
-}
-
 /* Leaves *entry alone if the site does not suit. On failure, the caller still frees it. */
 static int describe_site(const struct query *query, const struct weft_site *site,
-			 struct fi_info **entry)
+			 enum fi_ep_type type, struct fi_info **entry)
 {
-	struct weft_name source;
+	struct weft_name source, passive;
 	struct fi_info *info;
 
 	if (!site_is_wanted(query, site) || !choose_source(query, site, &source))
 		return 0;
-	info = weft_info_offer(query->api_version, query->hints, &query->settings);
+	info = weft_info_offer(query->api_version, query->hints, type, &query->settings);
 	if (!info)
 		return -FI_ENOMEM;
 	*entry = info;
 	info->addr_format = query->format;
+	if (type == FI_EP_MSG && query->hints && weft_passive_name(query->hints->handle, &passive))
+		info->handle = query->hints->handle;
 	info->domain_attr->name = weft_allocated(strdup(site->name));
 	if (!info->domain_attr->name ||
-	    !export_address(query->format, &source, &info->src_addr, &info->src_addrlen) ||
-	    !export_address(query->format, &query->destination, &info->dest_addr,
-			    &info->dest_addrlen))
+	    !weft_address_duplicate(query->format, &source, &info->src_addr, &info->src_addrlen) ||
+	    !weft_address_duplicate(query->format, &query->destination, &info->dest_addr,
+				    &info->dest_addrlen))
 		return -FI_ENOMEM;
 	return 0;
 }
@@ -202,6 +195,8 @@ static void promote_owners(struct weft_site *sites, int count, const struct weft
 
 static int describe_sites(const struct query *query, struct fi_info **info)
 {
+	/* A consumer that asks for no type takes the first. */
+	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG };
 	struct fi_info *head = NULL, **tail = &head;
 	struct weft_site *sites;
 	int err = 0, count = weft_sites_list(&query->settings, &sites);
@@ -210,10 +205,14 @@ static int describe_sites(const struct query *query, struct fi_info **info)
 		return count;
 	if (count > 1 && query->source.family)
 		promote_owners(sites, count, &query->source);
-	for (int i = 0; i < count && !err; i++) {
-		err = describe_site(query, &sites[i], tail);
-		if (*tail)
-			tail = &(*tail)->next;
+	for (size_t t = 0; t < ARRAY_SIZE(types); t++) {
+		if (!weft_info_suits_type(query->hints, types[t]))
+			continue;
+		for (int i = 0; i < count && !err; i++) {
+			err = describe_site(query, &sites[i], types[t], tail);
+			if (*tail)
+				tail = &(*tail)->next;
+		}
 	}
 	free(sites);
 	if (err) {

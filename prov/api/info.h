@@ -18,6 +18,9 @@
 	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
 #define WEFT_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV)
 #define WEFT_CAPS (WEFT_TX_CAPS | WEFT_RX_CAPS | WEFT_DOMAIN_CAPS)
+/* These concern addresses, which a connected endpoint does not use. */
+#define WEFT_RDM_CAPS \
+	(FI_NAMED_RX_CTX | FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV)
 
 #define WEFT_TX_OP_FLAGS                                                         \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
@@ -38,7 +41,10 @@ int weft_getinfo(uint32_t api_version, const char *node, const char *service, ui
  */
 int weft_info_check(uint32_t api_version, const struct fi_info *info);
 
-/* The same for the attributes of one context, which may be NULL. */
+/* Whether one that has passed the check, or NULL, can be had as that type of endpoint. */
+bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type);
+
+/* The same check for the attributes of one context, which may be NULL. */
 int weft_tx_attr_check(const struct fi_tx_attr *attr);
 int weft_rx_attr_check(const struct fi_rx_attr *attr);
 

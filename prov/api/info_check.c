@@ -70,8 +70,9 @@ int weft_rx_attr_check(const struct fi_rx_attr *rx_attr)
 
 static bool endpoint_fits(const struct fi_ep_attr *ep_attr)
 {
-	return require(ep_attr->type == FI_EP_UNSPEC || ep_attr->type == FI_EP_RDM,
-		       "ep_attr->type is not FI_EP_RDM, the only type that weft has") &&
+	return require(ep_attr->type == FI_EP_UNSPEC || ep_attr->type == FI_EP_RDM ||
+			       ep_attr->type == FI_EP_MSG,
+		       "ep_attr->type is neither FI_EP_RDM nor FI_EP_MSG, the types that weft has") &&
 	       require(!ep_attr->protocol || ep_attr->protocol == WEFT_PROTOCOL,
 		       "ep_attr->protocol is not weft's") &&
 	       AT_MOST(ep_attr->protocol_version, WEFT_WIRE_VERSION) &&
@@ -131,6 +132,29 @@ static bool fabric_fits(const struct fi_fabric_attr *attr)
 {
 	return require(!attr->name || !strcmp(attr->name, WEFT_FABRIC_NAME),
 		       "fabric_attr->name is not " WEFT_FABRIC_NAME);
+}
+
+static bool is_one_context(size_t count)
+{
+	return require(count <= 1 || count == FI_SHARED_CONTEXT,
+		       "an FI_EP_MSG endpoint is not scalable");
+}
+
+bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type)
+{
+	const struct fi_ep_attr *ep_attr = info ? info->ep_attr : NULL;
+	uint64_t caps;
+
+	if (ep_attr && ep_attr->type != FI_EP_UNSPEC && ep_attr->type != type)
+		return false;
+	if (!info || type != FI_EP_MSG)
+		return true;
+	caps = info->caps | (info->tx_attr ? info->tx_attr->caps : 0) |
+	       (info->rx_attr ? info->rx_attr->caps : 0) |
+	       (info->domain_attr ? info->domain_attr->caps : 0);
+	return only("caps for FI_EP_MSG", caps, ~WEFT_RDM_CAPS, FI_TYPE_CAPS) &&
+	       (!ep_attr ||
+		(is_one_context(ep_attr->tx_ctx_cnt) && is_one_context(ep_attr->rx_ctx_cnt)));
 }
 
 int weft_info_check(uint32_t api_version, const struct fi_info *info)

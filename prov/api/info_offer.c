@@ -87,7 +87,6 @@ static bool copy_key(uint8_t **key, size_t *size, const uint8_t *asked, size_t a
 
 static bool offer_endpoint(struct fi_ep_attr *ep, const struct fi_ep_attr *asked)
 {
-	ep->type = FI_EP_RDM;
 	ep->protocol = WEFT_PROTOCOL;
 	ep->protocol_version = WEFT_WIRE_VERSION;
 	ep->max_msg_size = WEFT_TRANSFER_MAX;
@@ -151,7 +150,7 @@ static bool offer_domain(uint32_t api_version, struct fi_info *info,
 }
 
 struct fi_info *weft_info_offer(uint32_t api_version, const struct fi_info *hints,
-				const struct weft_settings *settings)
+				enum fi_ep_type type, const struct weft_settings *settings)
 {
 	static const struct fi_info no_hints;
 	static const struct fi_ep_attr any_endpoint;
@@ -168,7 +167,8 @@ struct fi_info *weft_info_offer(uint32_t api_version, const struct fi_info *hint
 	else
 		hints = &no_hints;
 
-	info->caps = offer_caps(hints);
+	info->ep_attr->type = type;
+	info->caps = offer_caps(hints) & ~(type == FI_EP_MSG ? WEFT_RDM_CAPS : 0);
 	offer_contexts(info, hints, order, settings);
 	if (fi_version() >= FI_VERSION(2, 5)) {
 		weft_domain_attr_tail(info->domain_attr)->max_cntr_value = UINT64_MAX;

@@ -15,7 +15,7 @@
  * or NULL hints. Returns NULL when memory has run out.
  */
 struct fi_info *weft_info_offer(uint32_t api_version, const struct fi_info *hints,
-				const struct weft_settings *settings);
+				enum fi_ep_type type, const struct weft_settings *settings);
 
 static inline struct weft_domain_attr_tail *weft_domain_attr_tail(struct fi_domain_attr *attr)
 {

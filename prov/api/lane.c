@@ -122,12 +122,40 @@ int weft_lane_claim(struct weft_lane *lane, unsigned int sides,
 
 	if (lane->sides & sides)
 		return -FI_EBUSY;
-	err = lane->sides ? 0 : weft_transport_open(lane->domain->space, attr, &lane->transport);
-	if (err)
-		return err;
-	lane->port = weft_transport_port(lane->transport);
+	if (!lane->sides && attr) {
+		err = weft_transport_open(lane->domain->space, attr, &lane->transport);
+		if (err)
+			return err;
+		lane->port = weft_transport_port(lane->transport);
+	}
 	lane->sides |= sides;
 	return 0;
+}
+
+static void bind_port_queue(struct weft_lane *lane, enum weft_side side)
+{
+	if (lane->port && lane->cq[side])
+		weft_port_bind_queue(lane->port, side, &lane->cq[side]->queue,
+				     lane->selective[side]);
+}
+
+static void bind_port_counter(struct weft_lane *lane, enum weft_event event)
+{
+	if (lane->port && lane->cntr[event])
+		weft_port_bind_counter(lane->port, event, &lane->cntr[event]->counter);
+}
+
+void weft_lane_adopt(struct weft_lane *lane, struct weft_transport *transport,
+		     struct weft_connection *connection)
+{
+	lane->transport = transport;
+	lane->connection = connection;
+	lane->port = weft_connection_port(connection);
+	lane->started = true;
+	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
+		bind_port_queue(lane, side);
+	for (enum weft_event event = 0; event < WEFT_EVENTS; event++)
+		bind_port_counter(lane, event);
 }
 
 static void close_transport(struct weft_lane *lane)
@@ -136,10 +164,14 @@ static void close_transport(struct weft_lane *lane)
 	/* It may linger. Meanwhile nobody can claim the lane. */
 	lane->sides = WEFT_BOTH_SIDES;
 	pthread_mutex_unlock(&lane->domain->lock);
-	weft_transport_close(lane->transport);
+	if (lane->connection)
+		weft_connection_close(lane->connection);
+	else if (lane->transport)
+		weft_transport_close(lane->transport);
 	pthread_mutex_lock(&lane->domain->lock);
 	lane->transport = NULL;
 	lane->port = NULL;
+	lane->connection = NULL;
 	lane->started = false;
 	lane->sides = 0;
 }
@@ -196,7 +228,8 @@ int weft_lane_bind_cq(struct weft_lane *lane, unsigned int sides, struct weft_cq
 		if (!picks_side(sides, flags, side))
 			continue;
 		lane->cq[side] = cq;
-		weft_port_bind_queue(lane->port, side, &cq->queue, flags & FI_SELECTIVE_COMPLETION);
+		lane->selective[side] = flags & FI_SELECTIVE_COMPLETION;
+		bind_port_queue(lane, side);
 	}
 	return 0;
 }
@@ -224,7 +257,7 @@ int weft_lane_bind_cntr(struct weft_lane *lane, unsigned int sides, struct weft_
 		if (!picks_event(sides, flags, event))
 			continue;
 		lane->cntr[event] = cntr;
-		weft_port_bind_counter(lane->port, event, &cntr->counter);
+		bind_port_counter(lane, event);
 	}
 	return 0;
 }

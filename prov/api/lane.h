@@ -1,13 +1,14 @@
 /*
  * A transport, with the queues and counters that are bound to it. Lane n of a scalable endpoint
- * serves its transmit context n and its receive context n.
+ * serves its transmit context n and its receive context n. A connected endpoint's has only a
+ * connection on a transport of the domain's, and neither before it is enabled.
  *
  * Ownership: the endpoint's.
  * Locking: callers hold the domain's lock.
  */
 #pragma once
 
-#include <weft/proto/transport.h>
+#include <weft/proto/connection.h>
 #include "api/domain.h"
 
 #define WEFT_SIDE_BIT(side) (1U << (side))
@@ -17,19 +18,24 @@ struct weft_lane {
 	struct weft_domain *domain;
 	struct weft_transport *transport; /* NULL while no side is in use */
 	struct weft_port *port;
+	struct weft_connection *connection;
 	unsigned int sides; /* in use by a context */
 	bool started;
 	struct weft_list node; /* in the domain's lanes, while it is attached to its waits */
 	struct weft_cq *cq[WEFT_SIDES];
+	bool selective[WEFT_SIDES];
 	struct weft_cntr *cntr[WEFT_EVENTS];
 };
 
 void weft_lane_init(struct weft_lane *lane, struct weft_domain *domain);
 
-/* -FI_EBUSY if one of the sides is in use. */
+/* -FI_EBUSY if one of the sides is in use. Without attributes it opens no transport. */
 int weft_lane_claim(struct weft_lane *lane, unsigned int sides,
 		    const struct weft_transport_attr *attr);
-/* Unbinds those sides. The last one closes the transport, and drops the domain's lock meanwhile. */
+/* Takes over the connection, and binds it to all that the lane is bound to. */
+void weft_lane_adopt(struct weft_lane *lane, struct weft_transport *transport,
+		     struct weft_connection *connection);
+/* Unbinds those sides. The last one closes the transport or connection, and drops the domain's lock meanwhile. */
 void weft_lane_release(struct weft_lane *lane, unsigned int sides);
 
 /* The flags are fi_ep_bind's; those that belong to another side are ignored. */

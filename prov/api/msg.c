@@ -91,6 +91,13 @@ static int find_source(struct weft_context *context, fi_addr_t address,
 
 _Static_assert(sizeof(void *) == sizeof(uint64_t), "a map of sources holds ids");
 
+/* Programs for other providers' connections await an empty message with a length and no buffer. */
+WEFT_INLINE bool is_roomless(const struct weft_context *context, const struct iovec *iov,
+			     size_t count)
+{
+	return load_relaxed(&context->connected) && count == 1 && iov && !iov->iov_base;
+}
+
 WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struct fi_msg_tagged msg,
 				 uint64_t flags)
 {
@@ -105,8 +112,12 @@ WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struc
 		return -FI_EINVAL;
 	length = weft_buffers_set(&request.buffers, msg.msg_iov, msg.desc,
 				  flags & (FI_PEEK | FI_DISCARD) ? 0 : msg.iov_count);
-	if (unlikely(length < 0))
-		return length;
+	if (unlikely(length < 0)) {
+		if (!is_roomless(context, msg.msg_iov, msg.iov_count))
+			return length;
+		request.buffers.count = 0;
+		length = 0;
+	}
 
 	request.flags = flags | (class == WEFT_CLASS_TAGGED ? FI_TAGGED : FI_MSG);
 	request.context = msg.context;

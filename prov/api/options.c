@@ -1,6 +1,7 @@
 /* fi_getopt and fi_setopt. They work before and after fi_enable. */
 #include <string.h>
-#include "api/endpoint.h"
+#include <weft/link/call.h>
+#include "api/active.h"
 
 const struct weft_options weft_default_options = {
 	.size_max = { WEFT_TRANSFER_MAX, WEFT_TRANSFER_MAX, WEFT_TRANSFER_MAX,
@@ -19,21 +20,30 @@ static size_t *size_option(struct weft_options *options, int name)
 	return name == FI_OPT_MIN_MULTI_RECV ? &options->min_multi_recv : NULL;
 }
 
-int weft_option_get(struct fid *fid, int level, int name, void *value, size_t *size)
+int weft_option_give(size_t option, void *value, size_t *size)
 {
-	const size_t *option = size_option(&weft_context_of(fid)->options, name);
 	size_t room;
 
-	if (level != FI_OPT_ENDPOINT || !option)
-		return -FI_ENOPROTOOPT;
 	if (!size)
 		return -FI_EINVAL;
 	room = value ? *size : 0;
-	*size = sizeof(*option);
-	if (room < sizeof(*option))
+	*size = sizeof(option);
+	if (room < sizeof(option))
 		return -FI_ETOOSMALL;
-	memcpy(value, option, sizeof(*option));
+	memcpy(value, &option, sizeof(option));
 	return 0;
+}
+
+int weft_option_get(struct fid *fid, int level, int name, void *value, size_t *size)
+{
+	struct weft_context *context = weft_context_of(fid);
+	const size_t *option = size_option(&context->options, name);
+
+	if (level != FI_OPT_ENDPOINT)
+		return -FI_ENOPROTOOPT;
+	if (name == FI_OPT_CM_DATA_SIZE && context->endpoint && context->endpoint->active)
+		return weft_option_give(WEFT_PARCEL_MAX, value, size);
+	return option ? weft_option_give(*option, value, size) : -FI_ENOPROTOOPT;
 }
 
 /* Links belong to a lane, so a scalable endpoint takes this on its contexts. */
@@ -41,6 +51,8 @@ static int permit_shared_memory(struct weft_context *context, const bool *permit
 {
 	if (!permitted || size != sizeof(*permitted))
 		return -FI_EINVAL;
+	if (context->endpoint && context->endpoint->active)
+		return weft_active_permit_shared_memory(context->endpoint, *permitted);
 	if (!context->lane)
 		return *permitted ? 0 : -FI_EOPNOTSUPP;
 	weft_transport_permit_shared_memory(context->lane->transport, *permitted);

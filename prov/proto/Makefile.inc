@@ -1,4 +1,5 @@
 prov_libweft_la_SOURCES += \
+	include/weft/proto/connection.h \
 	include/weft/proto/counter.h \
 	include/weft/proto/directory.h \
 	include/weft/proto/inbox.h \
@@ -19,6 +20,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/arbiter.h \
 	prov/proto/arrive.c \
 	prov/proto/busy.c \
+	prov/proto/connection.c \
 	prov/proto/core.h \
 	prov/proto/counter.c \
 	prov/proto/deliver.c \

@@ -43,7 +43,7 @@ static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
 	payload = bytes > sizeof(kept->small) ? weft_malloc(bytes) : kept->small;
 	kept->unmatched.source = arrival->source;
 	kept->unmatched.tag = arrival->offer.eager.tag;
-	kept->name = *arrival->name;
+	kept->name = *(arrival->port->peer_name ?: arrival->name);
 	kept->link = arrival->peer->channel.conn->ops->kind;
 	kept->arrival = *arrival;
 	kept->arrival.name = &kept->name;

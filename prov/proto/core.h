@@ -15,6 +15,9 @@
 
 struct weft_inbox;
 
+/* How long a close waits for what it has accepted to leave. */
+#define WEFT_LINGER_TIME (5 * WEFT_SECOND)
+
 enum weft_path {
 	WEFT_PATH_NONE, /* not started */
 	WEFT_PATH_MESSAGE,
@@ -103,7 +106,8 @@ struct weft_port {
 	size_t active;
 	struct weft_inbox *inbox;
 	struct weft_list inbox_node;
-	struct weft_peer *peer; /* of a connected endpoint, while it may post */
+	struct weft_peer *peer;		   /* of a connected endpoint, while it may post */
+	const struct weft_name *peer_name; /* as its application knows that peer; else NULL */
 };
 
 struct weft_transport {
@@ -140,6 +144,7 @@ struct weft_transport {
 
 	struct weft_list node;
 	struct weft_stats stats;
+	struct weft_hub_events shared_events; /* see connection.c */
 };
 
 _Static_assert(!offsetof(struct weft_channel, hub) && !offsetof(struct weft_transport, hub),
@@ -191,6 +196,12 @@ void weft_peer_give_back(struct weft_peer *peer);
 static inline bool weft_peer_engage(struct weft_peer *peer)
 {
 	return likely(peer->busy != &weft_idle) || weft_peer_borrow(peer);
+}
+
+/* Whether a close has to wait for something of it to leave. */
+static inline bool weft_peer_holds_data(const struct weft_peer *peer)
+{
+	return weft_list_linked(&peer->busy->blocked) || peer->busy->copies || peer->busy->offloads;
 }
 
 static inline uint64_t weft_route_key(fi_addr_t address, unsigned int lane)

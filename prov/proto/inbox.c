@@ -2,13 +2,15 @@
 #include <weft/base/alloc.h>
 #include "vigil.h"
 
+static const struct weft_outcome cancelled = { FI_ECANCELED, NULL };
+
 int weft_inbox_open(struct weft_inbox **opened)
 {
 	struct weft_inbox *inbox = weft_alloc_lines(sizeof(*inbox));
 
 	if (!inbox)
 		return -FI_ENOMEM;
-	*inbox = (struct weft_inbox){ .lock = &inbox->own_lock, .receive_limit = WEFT_RX_SIZE_MAX };
+	*inbox = (struct weft_inbox){ .lock = &inbox->own_lock };
 	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++)
 		weft_matcher_init(&inbox->matchers[i]);
 	weft_pool_init(&inbox->receives, sizeof(struct weft_receive), WEFT_POOL_NO_INDEX);
@@ -147,13 +149,25 @@ bool weft_receive_fail(struct weft_receive *receive, const struct weft_peer *pee
 	return true;
 }
 
+/* One that there is no memory to report stays for the next call. */
+void weft_inbox_desert(struct weft_inbox *inbox)
+{
+	struct weft_receive *receive, *next;
+
+	inbox->deserted = true;
+	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++) {
+		weft_list_for_each_safe(receive, next, &inbox->matchers[i].wanted, wanted.by_age)
+			weft_receive_fail(receive, NULL, cancelled);
+	}
+}
+
 WEFT_INLINE int add_receive(struct weft_inbox *inbox, const struct weft_receive_request *request,
 			    struct weft_receive **added)
 {
 	struct weft_receive *receive;
 
-	if (unlikely(inbox->receive_count >= inbox->receive_limit))
-		return inbox->receive_limit ? -FI_EAGAIN : -FI_ENOTCONN;
+	if (unlikely(inbox->receive_count >= WEFT_RX_SIZE_MAX))
+		return -FI_EAGAIN;
 	receive = weft_pool_get(&inbox->receives);
 	if (unlikely(!receive))
 		return -FI_ENOMEM;
@@ -287,6 +301,8 @@ int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request 
 		err = add_receive(inbox, request, &receive);
 	else
 		err = post(inbox, request);
+	if (unlikely(inbox->deserted))
+		weft_inbox_desert(inbox);
 	weft_unlock(inbox->lock);
 	return err;
 }
@@ -316,7 +332,6 @@ static struct weft_receive *find_posted(struct weft_inbox *inbox, void *context)
 
 int weft_inbox_cancel(struct weft_inbox *inbox, void *context)
 {
-	static const struct weft_outcome cancelled = { FI_ECANCELED, NULL };
 	struct weft_receive *receive;
 	int err = 0;
 

@@ -41,7 +41,7 @@ char *weft_outcome_detail(const struct weft_peer *peer, struct weft_outcome outc
 	if (!peer)
 		return NULL;
 	channel = &peer->channel;
-	return weft_detail(&channel->name,
+	return weft_detail(peer->port->peer_name ?: &channel->name,
 			   channel->opened ? channel->conn->ops->kind : WEFT_LINK_KINDS,
 			   outcome.cause);
 }

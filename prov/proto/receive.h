@@ -21,7 +21,7 @@ struct weft_inbox {
 	struct weft_map claimed;	 /* messages, by the context that claimed them */
 	struct weft_pool receives, messages;
 	size_t receive_count, message_count;
-	size_t receive_limit; /* 0 once its only sender is gone */
+	bool deserted;
 	struct weft_list ports;
 	struct weft_vigil vigil;
 };
@@ -84,6 +84,8 @@ void weft_inbox_join(struct weft_inbox *inbox, struct weft_port *port);
 void weft_inbox_leave(struct weft_port *port);
 /* Without completions. */
 void weft_inbox_drop_receives(struct weft_inbox *inbox);
+/* Its only sender is gone: receives that no kept message matches are cancelled, now and later. */
+void weft_inbox_desert(struct weft_inbox *inbox);
 /* For an entry that concerns no message: the first port with a queue, else any, else NULL. */
 struct weft_port *weft_inbox_reporter(struct weft_inbox *inbox);
 /* Ends a multi-receive buffer's matching. */

@@ -6,8 +6,6 @@
 #include "reply.h"
 #include "schedule.h"
 
-#define LINGER_TIME (5 * WEFT_SECOND)
-
 int weft_transport_open(struct weft_space *space, const struct weft_transport_attr *attr,
 			struct weft_transport **opened)
 {
@@ -103,7 +101,7 @@ static bool has_left(struct weft_transport *transport)
 
 		if (channel->error || (channel->opened && weft_channel_is_local(channel)))
 			continue;
-		if (weft_list_linked(&busy->blocked) || busy->copies || busy->offloads)
+		if (weft_peer_holds_data(busy->peer))
 			return false;
 	}
 	return weft_hub_drained(&transport->hub);
@@ -112,7 +110,7 @@ static bool has_left(struct weft_transport *transport)
 /* The lock is dropped between passes, for the service thread's handshakes. */
 static void linger(struct weft_transport *transport)
 {
-	uint64_t deadline = weft_now() + LINGER_TIME;
+	uint64_t deadline = weft_now() + WEFT_LINGER_TIME;
 	unsigned int rounds = 0;
 
 	weft_lock(transport->hub.lock);
@@ -185,7 +183,8 @@ void weft_transport_end_side(struct weft_transport *transport, enum weft_side si
 	weft_lock(transport->hub.lock);
 	if (side == WEFT_RX)
 		weft_inbox_drop_receives(transport->own_inbox);
-	weft_drive_while(transport, side == WEFT_TX ? any_transmits : any_receives, LINGER_TIME);
+	weft_drive_while(transport, side == WEFT_TX ? any_transmits : any_receives,
+			 WEFT_LINGER_TIME);
 	while ((peer = first_at_work(transport, side)))
 		weft_channel_fail(&peer->channel, FI_ECANCELED, "a context was closed");
 	while (!weft_list_empty(&transport->hub.ending)) {

@@ -149,7 +149,7 @@ void weft_vigil_peer_lost(struct weft_peer *peer)
 	struct weft_receive *receive, *next;
 	bool first = true;
 
-	if (peer->port->muted || !has_run(peer) || !inbox->vigil.due)
+	if (peer->port->muted || !peer->transport->directory || !has_run(peer) || !inbox->vigil.due)
 		return;
 	if (!weft_channel_lost_endpoint(channel)) {
 		if (channel->opened)

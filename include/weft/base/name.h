@@ -2,6 +2,7 @@
 #pragma once
 
 #include <netinet/in.h>
+#include <string.h>
 #include <weft/base/compiler.h>
 
 /* Sits where a socket address has its family, and is no family. */
@@ -30,6 +31,18 @@ union weft_sockaddr {
 static inline bool weft_name_is_opaque(const struct weft_name *name)
 {
 	return name->incarnation != 0;
+}
+
+static inline bool weft_name_has_ip(const struct weft_name *name, const struct weft_name *other)
+{
+	return name->family == other->family && !memcmp(name->ip, other->ip, sizeof(name->ip));
+}
+
+/* The port too. */
+static inline bool weft_name_has_address(const struct weft_name *name,
+					 const struct weft_name *other)
+{
+	return weft_name_has_ip(name, other) && name->port == other->port;
 }
 
 /* Whether bytes from a user or a peer are a well-formed name. */

@@ -157,13 +157,15 @@ struct weft_hub_attr {
 	bool background;
 };
 
-/* These five take the lock themselves. */
+/* These six take the lock themselves. */
 int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr);
 int weft_hub_start(struct weft_hub *hub, struct weft_listener *listener, unsigned int lane);
 /* Every channel is lost first. */
 void weft_hub_close(struct weft_hub *hub);
 /* The application's poll. Does nothing while another thread holds the lock. Returns how much it did. */
 unsigned int weft_hub_poll(struct weft_hub *hub);
+/* Takes the steps that have arrived. Unless it waits, it does nothing while the lock is held. */
+void weft_hub_poll_handshakes(struct weft_hub *hub, bool waits);
 /* For a sleeper on data.fd; false if there is work. Turns background progress on for good. */
 bool weft_hub_arm(struct weft_hub *hub);
 

@@ -25,7 +25,7 @@ int weft_transport_open(struct weft_space *space, const struct weft_transport_at
 struct weft_port *weft_transport_port(struct weft_transport *transport);
 /* For peers that it meets from now on. */
 void weft_transport_permit_shared_memory(struct weft_transport *transport, bool permitted);
-/* From here on it posts, and peers reach it. */
+/* From here on it posts, and peers reach it. A shared one has no directory. */
 int weft_transport_start(struct weft_transport *transport, struct weft_listener *listener,
 			 unsigned int lane, struct weft_directory *directory);
 /*

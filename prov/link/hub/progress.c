@@ -140,6 +140,21 @@ unsigned int weft_hub_poll(struct weft_hub *hub)
 	return work;
 }
 
+void weft_hub_poll_handshakes(struct weft_hub *hub, bool waits)
+{
+	if (waits)
+		weft_lock(hub->lock);
+	else if (!weft_trylock(hub->lock))
+		return;
+	if (!weft_list_empty(&hub->handshakes)) {
+		weft_poller_dispatch(&hub->control);
+		weft_dial_queued(hub);
+		/* What the steps began may need a pass that no descriptor will announce. */
+		weft_hub_nudge(hub);
+	}
+	weft_unlock(hub->lock);
+}
+
 bool weft_hub_arm(struct weft_hub *hub)
 {
 	bool idle;

@@ -1,0 +1,38 @@
+/*
+ * A request for a connection, as the application holds it: from FI_CONNREQ to fi_accept or fi_reject.
+ *
+ * Ownership: its passive endpoint's until an endpoint claims it, and then that one's.
+ * Locking: these take the lock of handle.h.
+ */
+#pragma once
+
+#include <weft/base/list.h>
+#include <weft/link/call.h>
+#include "api/object.h"
+
+/* A passive endpoint's unclaimed requests. */
+struct weft_backlog {
+	struct weft_porter porter;
+	struct weft_list requests;
+};
+
+struct weft_connreq;
+
+/* Gives its handle, or NULL without memory. */
+struct fid *weft_connreq_open(struct weft_backlog *backlog, struct weft_call *call);
+/* -FI_EINVAL unless it still waits for an answer. */
+int weft_connreq_reject(const struct fid *handle, const struct weft_parcel *parcel);
+/* Refuses them all. */
+void weft_backlog_clear(struct weft_backlog *backlog);
+
+/* NULL unless it is an unclaimed one. Gives the names of the two ends. */
+struct weft_connreq *weft_connreq_claim(const struct fid *handle, struct weft_name *local,
+					struct weft_name *remote);
+/* -FI_EINVAL if it has had its answer, and -FI_EACCES if it was made under another key. */
+int weft_connreq_take_call(struct weft_connreq *request, const void *key, size_t key_length,
+			   struct weft_call **call);
+/* A claimed one. Without an answer so far, it is refused. */
+void weft_connreq_close(struct weft_connreq *request);
+
+/* From an application's arguments. -FI_EINVAL for more than fits. */
+int weft_parcel_pack(struct weft_parcel *parcel, const void *data, size_t length);
