@@ -142,9 +142,10 @@ make_aarch64() {
 }
 
 stage_aarch64() {
-	local program
+	local run=("$root/fabtests/package/aarch64" run) tests=$root/build/aarch64/fabtests/unit
 	build aarch64
-	for program in unit/unit unit/waiting; do
-		suite "aarch64-${program#*/}" "$root/fabtests/package/aarch64" run "build/aarch64/fabtests/$program-tests"
-	done
+	# qemu-user has no set_robust_list(2), so there a lock dies with its holder.
+	only_suites=none suite aarch64-unit "${run[@]}" "$tests/unit-tests" \
+		--filter '!(shared_directory/outlives_a_process_that_is_killed_anywhere)'
+	suite aarch64-waiting "${run[@]}" "$tests/waiting-tests"
 }
