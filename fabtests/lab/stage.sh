@@ -2,8 +2,8 @@
 # How fabtests/run, whose variables and functions this uses, runs programs in the VM.
 #
 # A boot takes nine seconds. So vm_suite and vm_check only queue a program, and run_vm_queue runs all
-# of those in turn in one VM. A program that touches the cable, a device or the machine's shape, or
-# that counts the kernel's objects, takes a VM of its own through in_vm.
+# of those in turn in one VM. A program that may leave the cable or a device changed, that needs
+# another machine or that counts the kernel's objects takes a VM of its own through in_vm.
 
 vm_timeout=${RXE_VM_TIMEOUT:-600}
 vm_script=

@@ -10,8 +10,15 @@
 #define unlikely(x) __builtin_expect(!!(x), 0)
 #define WEFT_COLD __attribute__((cold, noinline))
 #define WEFT_NOINLINE __attribute__((noinline))
-/* For a fast path whose callers pass constants, so that the other cases fall away. */
+/*
+ * For a fast path whose callers pass constants, so that the other cases fall away. Without the
+ * optimiser they would stay, and draw warnings.
+ */
+#ifdef __OPTIMIZE__
 #define WEFT_INLINE static inline __attribute__((always_inline))
+#else
+#define WEFT_INLINE static inline
+#endif
 #define WEFT_CACHE_LINE 64
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
