@@ -1,10 +1,13 @@
 bench_programs = \
+	fabtests/bench/connected \
 	fabtests/bench/crowd \
 	fabtests/bench/floor \
 	fabtests/bench/patterns \
 	fabtests/bench/threads \
 	fabtests/bench/yardstick
 check_PROGRAMS += $(bench_programs)
+fabtests_bench_connected_SOURCES = fabtests/bench/connected.c
+fabtests_bench_connected_LDADD = $(FABRIC_LIBS)
 fabtests_bench_crowd_SOURCES = fabtests/bench/crowd.c
 fabtests_bench_crowd_LDADD = $(FABRIC_LIBS)
 fabtests_bench_floor_SOURCES = fabtests/bench/floor.c
