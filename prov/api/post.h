@@ -131,7 +131,7 @@ WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request 
 	if (request->flags & FI_INJECT &&
 	    unlikely(request->length > context->options.inject_max[class]))
 		return -FI_EMSGSIZE;
-	if (context->lane_bits) {
+	if (unlikely(context->lane_bits)) {
 		lane = weft_av_lane(context->lane_bits, address);
 		address = weft_av_index(context->lane_bits, address);
 		if (unlikely(lane >= WEFT_LANES_MAX))

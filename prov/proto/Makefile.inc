@@ -60,6 +60,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/send.h \
 	prov/proto/serve.c \
 	prov/proto/shared_directory.c \
+	prov/proto/sink.c \
 	prov/proto/sink.h \
 	prov/proto/space.c \
 	prov/proto/target.c \

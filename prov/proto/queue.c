@@ -110,6 +110,14 @@ void weft_queue_unreserve(struct weft_queue *queue, size_t count)
 	weft_unlock(&queue->write_lock);
 }
 
+void weft_queue_push(struct weft_queue *queue, const struct weft_completion *completion)
+{
+	weft_lock(&queue->write_lock);
+	weft_queue_put(queue, completion);
+	weft_unlock(&queue->write_lock);
+	weft_wait_wake(&queue->wait);
+}
+
 ssize_t weft_queue_take_locked(struct weft_queue *queue, void *entries, size_t entry_size,
 			       size_t count, fi_addr_t *sources)
 {

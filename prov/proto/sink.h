@@ -6,26 +6,23 @@
  */
 #pragma once
 
-#include <stdlib.h>
 #include <weft/proto/queue.h>
 #include <weft/proto/request.h>
 
-#define WEFT_SINK_BATCH 32
+/* No request has this flag. */
+#define WEFT_SINK_BOUND (UINT64_C(1) << 62)
 
 struct weft_sink {
 	struct weft_queue *queue; /* or NULL: entries are dropped */
-	bool selective;
+	uint64_t implied; /* WEFT_SINK_BOUND with a queue, and FI_COMPLETION unless it is selective */
 	size_t claims, reserved;
 };
 
+bool weft_sink_reserve(struct weft_sink *sink, size_t claims);
+
 static inline bool weft_sink_cover(struct weft_sink *sink, size_t claims)
 {
-	if (likely(sink->reserved >= claims) || !sink->queue)
-		return true;
-	if (weft_queue_reserve(sink->queue, claims - sink->reserved + WEFT_SINK_BATCH))
-		return false;
-	sink->reserved = claims + WEFT_SINK_BATCH;
-	return true;
+	return likely(sink->reserved >= claims) || !sink->queue || weft_sink_reserve(sink, claims);
 }
 
 /* False when memory has run out. A claim ends in a push or a skip. */
@@ -42,35 +39,29 @@ static inline void weft_sink_skip(struct weft_sink *sink)
 	sink->claims--;
 }
 
+/* The completion goes by value, so that callers need not build it in memory for the other way. */
+void weft_sink_push_locking(struct weft_sink *sink, struct weft_completion completion);
+
 WEFT_INLINE void weft_sink_push(struct weft_sink *sink, const struct weft_completion *completion)
 {
+	struct weft_queue *queue = sink->queue;
+
 	sink->claims--;
-	/* A claim from before the queue was bound has no reservation yet. */
-	if (likely(sink->reserved) || (sink->queue && weft_sink_cover(sink, 1))) {
-		sink->reserved--;
-		weft_queue_push(sink->queue, completion);
-	} else if (completion->error) {
-		free(completion->detail);
+	if (unlikely(!sink->reserved || !queue->has_one_writer)) {
+		weft_sink_push_locking(sink, *completion);
+		return;
 	}
+	sink->reserved--;
+	weft_queue_put(queue, completion);
+	weft_wait_wake(&queue->wait);
 }
 
 /* Whether success gives an entry. */
 static inline bool weft_sink_wants(const struct weft_sink *sink, uint64_t flags)
 {
-	return sink->queue && !(flags & WEFT_SILENT) && (flags & FI_COMPLETION || !sink->selective);
+	return ((flags | sink->implied) & (WEFT_SINK_BOUND | FI_COMPLETION | WEFT_SILENT)) == (WEFT_SINK_BOUND | FI_COMPLETION);
 }
 
 /* The lock is the one held. */
-static inline void weft_sink_bind(struct weft_sink *sink, struct weft_queue *queue, bool selective,
-				  struct weft_lock *const *owner_lock)
-{
-	if (sink->queue) {
-		weft_queue_unreserve(sink->queue, sink->reserved);
-		weft_queue_leave(sink->queue);
-	}
-	if (queue)
-		weft_queue_join(queue, owner_lock);
-	sink->queue = queue;
-	sink->selective = selective;
-	sink->reserved = 0;
-}
+void weft_sink_bind(struct weft_sink *sink, struct weft_queue *queue, bool selective,
+				  struct weft_lock *const *owner_lock);

@@ -67,7 +67,7 @@ static void take_down(struct weft_wait *wait, struct weft_bell *bell)
 	weft_unlock(&wait->bell_lock);
 }
 
-void weft_wait_ring(struct weft_wait *wait)
+static void ring(struct weft_wait *wait)
 {
 	struct weft_bell *bell;
 
@@ -78,6 +78,14 @@ void weft_wait_ring(struct weft_wait *wait)
 		eventfd_write(bell->fd, 1);
 	}
 	weft_unlock(&wait->bell_lock);
+}
+
+void weft_wait_ring_with_set(struct weft_wait *wait)
+{
+	if (atomic_load(&wait->armed))
+		ring(wait);
+	if (wait->set && atomic_load(&wait->set->armed))
+		ring(wait->set);
 }
 
 static bool members_have_news(struct weft_wait *set, uint64_t *unused)
@@ -159,7 +167,7 @@ static int new_feed(struct weft_wait *wait, struct weft_transport *transport)
 		return err;
 	feeds[wait->feed_count++] = (struct weft_feed){ transport, 1 };
 	/* Sleepers have to arm it. */
-	weft_wait_ring(wait);
+	ring(wait);
 	return 0;
 }
 
@@ -190,7 +198,7 @@ static void drop_feed(struct weft_wait *wait, struct weft_transport *transport)
 			epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, weft_transport_fd(transport),
 				  NULL);
 		/* Sleepers have to let go of its descriptor. */
-		weft_wait_ring(wait);
+		ring(wait);
 	}
 	weft_unlock(&wait->lock);
 }

@@ -80,14 +80,13 @@ static inline size_t weft_queue_length(struct weft_queue *queue)
 }
 
 /* Uses up one reservation, and wakes sleepers. */
-WEFT_INLINE void weft_queue_push(struct weft_queue *queue, const struct weft_completion *completion)
-{
-	bool locks = !queue->has_one_writer;
-	struct weft_completion *slot;
+void weft_queue_push(struct weft_queue *queue, const struct weft_completion *completion);
 
-	if (unlikely(locks))
-		weft_lock(&queue->write_lock);
-	slot = &queue->tail->completion;
+/* The same for the only writer, who then has to wake them. */
+WEFT_INLINE void weft_queue_put(struct weft_queue *queue, const struct weft_completion *completion)
+{
+	struct weft_completion *slot = &queue->tail->completion;
+
 	queue->tail = queue->tail->next;
 	slot->context = completion->context;
 	slot->flags = completion->flags;
@@ -103,9 +102,6 @@ WEFT_INLINE void weft_queue_push(struct weft_queue *queue, const struct weft_com
 	}
 	atomic_store_explicit(&queue->pushed, load_relaxed(&queue->pushed) + 1,
 			      memory_order_release);
-	if (unlikely(locks))
-		weft_unlock(&queue->write_lock);
-	weft_wait_wake(&queue->wait);
 }
 
 /* weft_queue_read() for the only reader. */

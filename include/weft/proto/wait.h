@@ -93,13 +93,11 @@ int weft_wait_fd(struct weft_wait *wait);
 /* After 0 that descriptor is readable when there is news or work. Else -FI_EAGAIN. */
 int weft_wait_try(struct weft_wait *wait);
 
-void weft_wait_ring(struct weft_wait *wait);
+void weft_wait_ring_with_set(struct weft_wait *wait);
 
 /* Any thread may call this under any lock, after it has published news. */
 static inline void weft_wait_wake(struct weft_wait *wait)
 {
-	if (unlikely(atomic_load(&wait->armed)))
-		weft_wait_ring(wait);
-	if (unlikely(wait->set) && atomic_load(&wait->set->armed))
-		weft_wait_ring(wait->set);
+	if (unlikely(atomic_load(&wait->armed) || wait->set))
+		weft_wait_ring_with_set(wait);
 }

@@ -25,6 +25,7 @@ static int pin_slab(struct rc_link *link, uint32_t buffers)
 		return err;
 	link->works = (void *)link->pin.base;
 	link->work_count = works;
+	link->scarce_works = works / 4 + RC_RESERVE + 1;
 	link->buffer_count = buffers;
 	return 0;
 }
@@ -42,6 +43,7 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 	for (uint32_t i = link->work_count; i--;) {
 		struct rc_work *work = &link->works[i];
 
+		work->id = i;
 		work->data = i < buffers ? buffer + (size_t)i * RC_BUFFER_SIZE : work->small;
 		rc_work_put(link, work);
 	}

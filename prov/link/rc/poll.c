@@ -1,5 +1,5 @@
 /* Completions, and the chores that end a pass. */
-#include <string.h>
+#include <weft/base/iov.h>
 #include <weft/base/log.h>
 #include "rc.h"
 
@@ -57,7 +57,7 @@ static inline bool lacks_answer(const struct rc_work *work)
 	return place && !memcmp(place, &work->canary, sizeof(work->canary));
 }
 
-static inline void retire_done(struct rc_conn *conn)
+WEFT_INLINE void retire_done(struct rc_conn *conn)
 {
 	struct rc_work *work = dequeue(conn);
 
@@ -66,8 +66,15 @@ static inline void retire_done(struct rc_conn *conn)
 		return;
 	}
 	if (work->destination)
-		memcpy(work->destination, work->data, work->length);
+		weft_copy(work->destination, work->data, work->length);
 	report(conn, work, WEFT_DONE);
+}
+
+/* An event may post, and reuse a record, so this looks before each one. */
+static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_work *work)
+{
+	while (conn->posted.first != work)
+		retire_done(conn);
 }
 
 void weft_rc_retire_failed(struct rc_conn *conn)
@@ -92,8 +99,7 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_work *work,
 	if (!conn->drain.failure_seen) {
 		conn->drain.failure_seen = true;
 		weft_rc_break(conn, ibv_wc_status_str(status));
-		while (conn->posted.first != work)
-			retire_done(conn);
+		retire_before(conn, work);
 		conn->drain.refused = status == IBV_WC_REM_ACCESS_ERR;
 		if (conn->drain.refused) {
 			weft_count(conn->link->link.hub->stats, nic_refusals);
@@ -111,7 +117,7 @@ static inline void sent(struct rc_link *link, const struct ibv_wc *completion)
 	struct rc_conn *conn = work->conn;
 
 	/* Some devices keep the completions of a queue pair that was destroyed. */
-	if (unlikely(!conn || work->generation != completion->wr_id >> 32))
+	if (unlikely(!conn || work->id != completion->wr_id))
 		return;
 	if (unlikely(completion->status != IBV_WC_SUCCESS || work->kind == RC_WORK_MARKER)) {
 		send_failed(conn, work, completion->status);
@@ -123,9 +129,8 @@ static inline void sent(struct rc_link *link, const struct ibv_wc *completion)
 		return;
 	}
 	conn->conn.channel->mends = 0;
-	/* An event may post, and reuse the record, so this looks before each one. */
-	while (conn->posted.first != work)
-		retire_done(conn);
+	if (conn->posted.first != work)
+		retire_before(conn, work);
 	retire_done(conn);
 }
 
@@ -134,7 +139,7 @@ static inline bool owes_credits(const struct rc_conn *conn)
 	return conn->received - conn->reported >= conn->link->window / 2;
 }
 
-static inline void received(struct rc_link *link, const struct ibv_wc *completion, uint32_t index)
+static WEFT_NOINLINE void received(struct rc_link *link, const struct ibv_wc *completion, uint32_t index)
 {
 	const struct rc_header *header = (const void *)receive_buffer(link, index);
 	struct rc_conn *conn = weft_map_get(&link->by_number, completion->qp_num);
@@ -167,7 +172,7 @@ static inline void received(struct rc_link *link, const struct ibv_wc *completio
 }
 
 /* Returns how many completions it took. */
-static inline unsigned int poll_batch(struct rc_link *link)
+WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 {
 	struct ibv_wc completions[RC_POLL_BATCH];
 	uint32_t used[RC_POLL_BATCH];
@@ -230,14 +235,20 @@ unsigned int weft_rc_progress(struct weft_link *base)
 	return work;
 }
 
+static WEFT_NOINLINE unsigned int end_pass(struct rc_link *link)
+{
+	unsigned int work = 0;
+
+	if (!weft_list_empty(&link->chores))
+		work = run_chores(link, ++link->passes % SETTLE_PASSES == 0);
+	return work + weft_rc_push(&link->link);
+}
+
 unsigned int weft_rc_flush(struct weft_link *base)
 {
 	struct rc_link *link = weft_container(base, struct rc_link, link);
-	unsigned int work = 0;
 
-	if (unlikely(!weft_list_empty(&link->chores)))
-		work = run_chores(link, ++link->passes % SETTLE_PASSES == 0);
-	return unlikely(link->chain.count) ? work + weft_rc_push(base) : work;
+	return likely(weft_list_empty(&link->chores) && !link->chain.count) ? 0 : end_pass(link);
 }
 
 void weft_rc_arm(struct weft_link *base, bool urgent_only)

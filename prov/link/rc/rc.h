@@ -67,9 +67,9 @@ struct rc_work {
 	char *data;	   /* small, or a buffer of its own */
 	void *destination; /* where data goes when it is done, or NULL */
 	uint64_t canary;   /* ends the data of a read or atomic until the answer replaces it */
+	uint64_t id; /* its index, under a count of uses that tells a completion for an earlier one */
 	uint32_t length;
 	uint32_t sequence;   /* of a message */
-	uint32_t generation; /* tells a completion for an earlier use */
 	uint8_t kind;
 	uint8_t flags;
 
@@ -173,6 +173,7 @@ struct rc_link {
 	char *receive_buffers;
 	uint32_t work_count, free_work_count;
 	uint32_t buffer_count, free_buffer_count; /* as many again receive */
+	uint32_t scarce_works; /* with this few free, they go out one at a time */
 	uint32_t max_inline, window;
 	uint64_t canary; /* the last one used; it starts at random */
 
@@ -224,7 +225,7 @@ static inline void *rc_canary_place(const struct rc_work *work)
 
 static inline void rc_work_put(struct rc_link *link, struct rc_work *work)
 {
-	if (work->data != work->small) {
+	if (unlikely(work->data != work->small)) {
 		*(void **)work->data = link->free_buffers;
 		link->free_buffers = work->data;
 		link->free_buffer_count++;
@@ -245,7 +246,7 @@ static inline void rc_add_chore(struct rc_conn *conn)
 		weft_list_add_tail(&conn->link->chores, &conn->chore_node);
 }
 
-/* A receive's wr_id is its buffer's index with this bit; a send's is its record's generation and index. */
+/* A receive's wr_id is its buffer's index with this bit; a send's is its record's id. */
 #define RC_RECEIVE_ID (UINT64_C(1) << 31)
 
 /* send.c */

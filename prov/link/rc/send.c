@@ -16,7 +16,7 @@ static inline bool has_room(const struct rc_conn *conn, uint32_t requests, size_
 
 	if (conn->in_flight + requests + RC_RESERVE > RC_SEND_DEPTH)
 		return false;
-	if (likely(link->free_work_count > link->work_count / 4 + RC_RESERVE + 1 &&
+	if (likely(link->free_work_count > link->scarce_works &&
 		   (!buffered || link->free_buffer_count > link->buffer_count / 4)))
 		return true;
 	return !rc_awaits_completion(conn) && link->free_work_count >= requests + RC_RESERVE &&
@@ -56,13 +56,13 @@ static inline bool signal_due(const struct rc_conn *conn)
 }
 
 /* Accounts for a request that is about to be posted, and fills in what all have in common. */
-static inline void enqueue(struct rc_conn *conn, struct rc_work *work, struct ibv_send_wr *request,
+WEFT_INLINE void enqueue(struct rc_conn *conn, struct rc_work *work, struct ibv_send_wr *request,
 			   unsigned int flags)
 {
-	request->wr_id = (uint64_t)++work->generation << 32 | (uint64_t)(work - conn->link->works);
+	request->wr_id = work->id += UINT64_C(1) << 32;
 	request->next = NULL;
 	request->send_flags = flags & WEFT_FENCED ? IBV_SEND_FENCE : 0;
-	if (flags & WEFT_AWAITED || signal_due(conn)) {
+	if (likely(flags & WEFT_AWAITED) || signal_due(conn)) {
 		request->send_flags |= IBV_SEND_SIGNALED;
 		conn->unsignalled = 0;
 		conn->owes_signal = false;
@@ -114,7 +114,7 @@ static inline bool is_streaming(const struct rc_conn *conn, const struct weft_of
 	return offload->local && conn->in_flight - conn->unsignalled > STREAM_MIN;
 }
 
-static inline void post_message(struct rc_conn *conn, struct rc_work *work,
+WEFT_INLINE void post_message(struct rc_conn *conn, struct rc_work *work,
 				enum rc_message_kind kind)
 {
 	struct rc_link *link = conn->link;
@@ -242,11 +242,19 @@ static inline unsigned int modify_flags(const struct rc_conn *conn,
 	return offload->flags | (conn->reads ? WEFT_FENCED : 0);
 }
 
-static inline bool post_write(struct rc_conn *conn, const struct weft_offload *offload)
+/* Ends the posting of an offload. */
+static inline bool posted(struct rc_conn *conn, const struct ibv_send_wr *last)
+{
+	if (!(last->send_flags & IBV_SEND_SIGNALED)) {
+		conn->owes_signal = true;
+		rc_add_chore(conn);
+	}
+	return true;
+}
+
+WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *offload, bool inlined, bool visible)
 {
 	struct rc_link *link = conn->link;
-	bool inlined = offload->length <= link->max_inline;
-	bool visible = offload->flags & WEFT_VISIBLE;
 	size_t copied = inlined || offload->pin ? 0 : offload->length;
 	struct ibv_send_wr request, flush;
 	struct ibv_sge piece, flush_piece;
@@ -274,7 +282,17 @@ static inline bool post_write(struct rc_conn *conn, const struct weft_offload *o
 		work->cookie = offload->cookie;
 	}
 	post(conn, &request);
-	return true;
+	return visible || posted(conn, &request);
+}
+
+static WEFT_NOINLINE bool post_any_write(struct rc_conn *conn, const struct weft_offload *offload)
+{
+	return post_write(conn, offload, offload->length <= conn->link->max_inline, offload->flags & WEFT_VISIBLE);
+}
+
+static WEFT_NOINLINE bool post_small_write(struct rc_conn *conn, const struct weft_offload *offload)
+{
+	return post_write(conn, offload, true, false);
 }
 
 /*
@@ -292,7 +310,7 @@ static inline void await_answer(struct rc_link *link, struct rc_work *work, void
 	memcpy(place, &work->canary, sizeof(work->canary));
 }
 
-static inline bool post_read(struct rc_conn *conn, const struct weft_offload *offload)
+static WEFT_NOINLINE bool post_read(struct rc_conn *conn, const struct weft_offload *offload)
 {
 	struct rc_link *link = conn->link;
 	size_t copied = offload->pin ? 0 : offload->length;
@@ -316,10 +334,10 @@ static inline bool post_read(struct rc_conn *conn, const struct weft_offload *of
 		point_at(&request, &piece, &link->pin, work->data, copied);
 	}
 	post_or_hold(conn, &request, is_streaming(conn, offload));
-	return true;
+	return posted(conn, &request);
 }
 
-static inline bool post_atomic(struct rc_conn *conn, const struct weft_offload *offload)
+static WEFT_NOINLINE bool post_atomic(struct rc_conn *conn, const struct weft_offload *offload)
 {
 	bool swap = offload->kind == WEFT_OFFLOAD_SWAP;
 	struct ibv_send_wr request;
@@ -339,23 +357,18 @@ static inline bool post_atomic(struct rc_conn *conn, const struct weft_offload *
 	request.wr.atomic.swap = offload->operand;
 	point_at(&request, &piece, &conn->link->pin, work->small, sizeof(uint64_t));
 	post_or_hold(conn, &request, is_streaming(conn, offload));
-	return true;
+	return posted(conn, &request);
 }
 
 bool weft_rc_offload(struct weft_conn *base, const struct weft_offload *offload)
 {
 	struct rc_conn *conn = rc_conn_of(base);
-	bool posted;
 
-	if (offload->kind == WEFT_OFFLOAD_WRITE)
-		posted = post_write(conn, offload);
-	else if (offload->kind == WEFT_OFFLOAD_READ)
-		posted = post_read(conn, offload);
-	else
-		posted = post_atomic(conn, offload);
-	if (posted && conn->unsignalled) {
-		conn->owes_signal = true;
-		rc_add_chore(conn);
-	}
-	return posted;
+	if (offload->kind == WEFT_OFFLOAD_READ)
+		return post_read(conn, offload);
+	if (offload->kind != WEFT_OFFLOAD_WRITE)
+		return post_atomic(conn, offload);
+	if (offload->length > conn->link->max_inline || offload->flags & WEFT_VISIBLE)
+		return post_any_write(conn, offload);
+	return post_small_write(conn, offload);
 }
