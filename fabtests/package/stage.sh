@@ -142,10 +142,10 @@ make_aarch64() {
 }
 
 stage_aarch64() {
-	local run=("$root/fabtests/package/aarch64" run) tests=$root/build/aarch64/fabtests/unit
+	local emulate=("$root/fabtests/package/aarch64" run) tests=$root/build/aarch64/fabtests/unit
 	build aarch64
 	# qemu-user has no set_robust_list(2), so there a lock dies with its holder.
-	only_suites=none suite aarch64-unit "${run[@]}" "$tests/unit-tests" \
+	only_suites=none suite aarch64-unit "${emulate[@]}" "$tests/unit-tests" \
 		--filter '!(shared_directory/outlives_a_process_that_is_killed_anywhere)'
-	suite aarch64-waiting "${run[@]}" "$tests/waiting-tests"
+	suite aarch64-waiting "${emulate[@]}" "$tests/waiting-tests"
 }
