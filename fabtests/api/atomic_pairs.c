@@ -29,8 +29,13 @@ RIG_TEST(atomic_pairs, match_the_reference_in_shared_memory, .ep.window_size = P
 	check_never_lent(rig);
 }
 
+static void never_recall(struct rig *rig)
+{
+	setenv("FI_WEFT_ATOMICS", "nic", 1);
+}
+
 RIG_TEST(atomic_pairs, match_the_reference_in_memory_that_rc_has_borrowed,
-	 .ep.window_size = PAIRS_WINDOW_SIZE)
+	 .ep.window_size = PAIRS_WINDOW_SIZE, .prepare = never_recall)
 {
 	bool lent = rig->link == RIG_RC;
 

@@ -1,6 +1,7 @@
 /* Many initiators, the owner among them, on the same words. */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 #include "op.h"
 #include "reference.h"
@@ -130,7 +131,15 @@ static void work_in_every_rank(struct rig *rig)
 
 #define DELIVERED .ep.op_flags = FI_DELIVERY_COMPLETE
 
-RIG_TEST_ALL(contention, ranks_and_the_owner_lose_no_update, .ranks = 4, DELIVERED)
+/* So that the NIC and the loopback contend to the end. */
+static void never_recall(struct rig *rig)
+{
+	if (rig->link == RIG_RC)
+		setenv("FI_WEFT_ATOMICS", "nic", 1);
+}
+
+RIG_TEST_ALL(contention, ranks_and_the_owner_lose_no_update, .ranks = 4, DELIVERED,
+	     .prepare = never_recall)
 {
 	bool is_owner = rig->rank == rig->target;
 

@@ -19,6 +19,10 @@ fabtests_bench_threads_LDADD = $(FABRIC_LIBS)
 fabtests_bench_yardstick_SOURCES = fabtests/bench/yardstick.c fabtests/bench/batches.h fabtests/bench/rig.h
 fabtests_bench_yardstick_LDADD = $(FABRIC_LIBS)
 
+check_PROGRAMS += fabtests/bench/recall
+fabtests_bench_recall_SOURCES = fabtests/bench/recall.c fabtests/bench/rig.h
+fabtests_bench_recall_LDADD = $(FABRIC_LIBS)
+
 check_PROGRAMS += fabtests/bench/peer-cost fabtests/bench/peer-names
 fabtests_bench_peer_cost_SOURCES = fabtests/bench/peer_cost.c fabtests/bench/peer_usage.h
 fabtests_bench_peer_cost_LDADD = $(FABRIC_LIBS)

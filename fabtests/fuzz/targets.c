@@ -109,9 +109,9 @@ const struct target *const targets[] = {
 		.places = 1 << AT_MESSAGE | 1 << AT_MIDWAY,
 		.counters =
 			"rma_nic rma_message rma_direct atomic_nic atomic_message atomic_direct "
-			"atomic_loopback loans send_eager sends_held unexpected rendezvous_nic "
-			"rendezvous_message rendezvous_direct withdrawals nic_refusals "
-			"single_copies windows_mapped",
+			"atomic_loopback loans recalls send_eager sends_held unexpected "
+			"rendezvous_nic rendezvous_message rendezvous_direct withdrawals "
+			"nic_refusals single_copies windows_mapped",
 	},
 	&(const struct target){
 		.name = "stranger",

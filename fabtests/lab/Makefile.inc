@@ -39,6 +39,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/offload.c \
 	fabtests/lab/posting.c \
 	fabtests/lab/probing.c \
+	fabtests/lab/recall.c \
 	fabtests/lab/reuse.c \
 	fabtests/lab/shortage.c \
 	fabtests/lab/stale.c \

@@ -14,7 +14,8 @@ enum role {
 enum board {
 	ADDED,
 	ROUNDS_ENDED,
-	LOST
+	LOST,
+	LOOPED_ARRAYS, /* in a row; 0 while the memory is held */
 };
 
 enum {
@@ -36,6 +37,12 @@ static void choose_links(struct rig *rig)
 		setenv("FI_WEFT_LINKS", "self,tcp", 1);
 	if (rig->rank == OWNER)
 		setenv("FI_WEFT_LINKS", "self,rc,tcp", 1);
+}
+
+static void choose_links_and_never_recall(struct rig *rig)
+{
+	choose_links(rig);
+	setenv("FI_WEFT_ATOMICS", "nic", 1);
 }
 
 /* Told that its NIC is coherent, weft lets the CPU work beside it. Soft-RoCE is not. */
@@ -154,7 +161,8 @@ static uint64_t contend(struct rig *rig, uint64_t rounds, bool lent)
 	return rig->board[LOST];
 }
 
-RIG_TEST_ALL(contention, no_update_is_lost, .ranks = ROLES, .prepare = choose_links)
+RIG_TEST_ALL(contention, no_update_is_lost, .ranks = ROLES,
+	     .prepare = choose_links_and_never_recall)
 {
 	rig_equal(contend(rig, SAFE_ROUNDS, true), 0);
 	check_paths(rig);
@@ -169,6 +177,129 @@ RIG_TEST_ALL(contention, updates_are_lost_without_the_loopback, .ranks = ROLES,
 	rig_true(contend(rig, BROKEN_ROUNDS_AT_MOST, true) != 0);
 	check_paths(rig);
 	rig_equal(rig_counter(&rig->ep, "atomic_loopback"), 0);
+}
+
+enum {
+	CHANGES = 30,
+	REOPENED_KEY = 70,
+	STEADY_KEY,
+	/* The words before the page's code. */
+	OWNERS_WORDS = 128,
+};
+
+/* Adds one to the word, in an array. Returns whether it was lent. */
+static bool add_array(struct rig *rig, struct lab_word word)
+{
+	static const uint64_t array[OWNERS_WORDS] = { 1 };
+	uint64_t results[OWNERS_WORDS], looped = rig_counter(word.ep, "atomic_loopback");
+
+	lab_post_fetch(word, FI_UINT64, FI_SUM, OWNERS_WORDS, array, results);
+	rig_done(word.ep, results);
+	rig->board[ADDED]++;
+	rig_idle();
+	if (rig_counter(word.ep, "atomic_loopback") == looped)
+		return rig->board[LOOPED_ARRAYS] = 0;
+	return ++rig->board[LOOPED_ARRAYS];
+}
+
+/*
+ * The owner works through a domain of its own, so the borrowers' adds alone count towards their
+ * next loan. A region that is opened anew is cheap to borrow again, and its close may meet a recall.
+ */
+static void change_arbiter_often(struct rig *rig, struct rig_region *reopened)
+{
+	struct rig_region_options options = { 4096, .key = REOPENED_KEY,
+					      .memory = reopened->memory };
+	struct rig_ep_options other_options = rig->options.ep;
+	struct rig_remote own;
+	struct rig_ep other;
+	bool lent = false;
+
+	other_options.window_memory = reopened->memory;
+	rig_ep_open(&other, &other_options);
+	own = rig_neighbour(&other, &other);
+	for (int change = 1; change <= CHANGES; change++) {
+		rig_note("change %d", change);
+		while (add_array(rig, (struct lab_word){ &other, &own, 0 }) == lent)
+			;
+		lent = !lent;
+		if (change % 5)
+			continue;
+		for (int i = 0; i < change / 5; i++)
+			lent = add_array(rig, (struct lab_word){ &other, &own, 0 });
+		rig_region_close(reopened);
+		rig_region_open(reopened, &rig->ep, options);
+	}
+	rig_ep_close(&other);
+	rig->board[ROUNDS_ENDED]++;
+}
+
+static void add_through(struct rig *rig, uint64_t key)
+{
+	struct rig_remote region = *rig->remote;
+	uint64_t results[BATCH];
+
+	region.key = key;
+	for (int i = 0; i < BATCH; i++)
+		lab_post_add_one((struct lab_word){ &rig->ep, &region, 0 }, &results[i]);
+	for (int i = 0; i < BATCH; i++) {
+		int err = rig_next(&rig->ep).err;
+
+		rig_true(!err || (err == FI_EKEYREJECTED && key == REOPENED_KEY));
+		rig->board[ADDED] += !err;
+	}
+}
+
+/* One batch to each array. Past a few, none: a loan won from an owner that was away weighs more. */
+static void let_the_loopback_dominate(struct rig *rig, uint64_t arrays)
+{
+	while (!rig->board[ROUNDS_ENDED]) {
+		uint64_t now = rig->board[LOOPED_ARRAYS];
+
+		if (!now || (now != arrays && now < 8))
+			return;
+		rig_idle();
+	}
+}
+
+/* Both peers on rc borrow here, the second through two regions in turn. */
+RIG_TEST_ALL(contention, no_update_is_lost_as_the_arbiter_changes, .ranks = ROLES,
+	     .prepare = choose_links)
+{
+	struct rig_region_options options = { 4096, .memory = rig->ep.window.memory };
+	struct rig_region regions[2];
+
+	give_the_owner_its_own_cpu(rig);
+	for (size_t i = 0; rig->rank == OWNER && i < RIG_COUNT(regions); i++) {
+		options.key = REOPENED_KEY + i;
+		rig_region_open(&regions[i], &rig->ep, options);
+	}
+	rig_barrier(rig);
+	if (rig->rank == OWNER) {
+		slow_stores_to(options.memory);
+		change_arbiter_often(rig, regions);
+	}
+	for (uint64_t turn = 0; !rig->board[ROUNDS_ENDED]; turn++) {
+		uint64_t arrays = rig->board[LOOPED_ARRAYS];
+
+		if (rig->rank == TCP_PEER)
+			run_batch(rig);
+		else
+			add_through(rig, REOPENED_KEY + (rig->rank == EMULATING_PEER && turn % 2));
+		let_the_loopback_dominate(rig, arrays);
+	}
+	rig_barrier(rig);
+
+	if (rig->rank == OWNER) {
+		rig_equal(*(uint64_t *)options.memory, rig->board[ADDED]);
+		rig_true(rig_counter(&rig->ep, "recalls") >= CHANGES / 4);
+		for (size_t i = 0; i < RIG_COUNT(regions); i++)
+			rig_region_close(&regions[i]);
+	} else if (rig->rank != TCP_PEER) {
+		rig_true(rig_counter(&rig->ep, "atomic_nic") >= BATCH);
+		rig_true(rig_counter(&rig->ep, "atomic_message") >= BATCH);
+	}
+	rig_barrier(rig);
 }
 
 /* The emulating peer becomes the owner's neighbour. */
@@ -190,6 +321,7 @@ static void contend_on_every_link(struct rig *rig)
 	bool lent = !strcmp(policy, "nic") || (!strcmp(policy, "auto") && !shared);
 	bool direct = rig->rank == OWNER || (rig->rank == EMULATING_PEER && shared && !lent);
 	bool on_nic = rig->rank == NIC_PEER && lent;
+	bool may_repay = on_nic && !strcmp(policy, "auto");
 
 	/* The first access is a message whatever the path, so it is made ahead. */
 	lab_read(lab_word(rig, 0));
@@ -197,9 +329,10 @@ static void contend_on_every_link(struct rig *rig)
 	rig_equal(contend(rig, POLICY_ROUNDS, lent), 0);
 
 	rig_equal(rig_counter(&rig->ep, link[rig->rank]), 1);
-	rig_equal(rig_counter(&rig->ep, "atomic_nic") >= BATCH, on_nic);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic") >= (may_repay ? 1 : BATCH), on_nic);
 	rig_equal(rig_counter(&rig->ep, "atomic_direct") >= BATCH, direct);
-	rig_equal(rig_counter(&rig->ep, "atomic_message") >= BATCH, !on_nic && !direct);
+	if (!may_repay)
+		rig_equal(rig_counter(&rig->ep, "atomic_message") >= BATCH, !on_nic && !direct);
 	rig_equal(rig_counter(&rig->ep, "atomic_loopback") > 0, rig->rank == OWNER && lent);
 }
 

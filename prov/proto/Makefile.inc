@@ -32,6 +32,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/inbox.c \
 	prov/proto/kernels.c \
 	prov/proto/known.c \
+	prov/proto/lending.c \
+	prov/proto/lending.h \
 	prov/proto/landing.c \
 	prov/proto/landing.h \
 	prov/proto/mapping.c \

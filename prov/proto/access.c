@@ -69,7 +69,7 @@ static inline bool send_fragment(struct weft_op *op, size_t length)
 		wants = weft_description_wanted(op, &known);
 
 	if (!weft_peer_send(op->peer, &head, build_head(&head, op, flags | wants, length), pieces,
-			    count, payload, link_flags(op, flags, wants)))
+			    count, payload, link_flags(op, flags, wants & WEFT_WANT_DESCRIPTION)))
 		return false;
 	weft_op_mark(op);
 	if (wants)

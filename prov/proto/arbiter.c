@@ -8,7 +8,7 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/lock.h>
-#include "arbiter.h"
+#include "lending.h"
 
 enum {
 	STRIPES = 256,
@@ -85,6 +85,15 @@ static const struct weft_loan *loan_at(uintptr_t word, size_t *count)
 	return NULL;
 }
 
+/* Tells every loan that covers a word, since the word is held only when all are recalled. */
+static void note_loopback(uintptr_t word, size_t count)
+{
+	for (size_t i = rank(word); i-- && loans.entries[i].furthest->end > word;) {
+		if (loans.entries[i].loan->end > word)
+			weft_lending_looped(loans.entries[i].loan, count);
+	}
+}
+
 static void index_loans(void)
 {
 	struct weft_loan *furthest = NULL;
@@ -127,6 +136,7 @@ static void remove_loan(struct weft_loan *loan)
 			loans.entries[kept++] = loans.entries[i];
 	}
 	loans.count = kept;
+	atomic_store(&loan->active, false);
 	index_loans();
 	if (!kept) {
 		free(loans.entries);
@@ -137,18 +147,13 @@ static void remove_loan(struct weft_loan *loan)
 bool weft_arbiter_lend(struct weft_loan *loan)
 {
 	const struct weft_pin *pin = loan->pin;
-	enum weft_nic_atomics atomics;
 	bool lent = false;
 
-	if (atomic_load(&loan->active) || !pin->handle || !(pin->access & WEFT_PIN_REMOTE_ATOMIC))
+	if (atomic_load(&loan->active))
 		return false;
-	atomics = weft_nic_atomics(loan->nic);
-	if (atomics == WEFT_NIC_NO_ATOMICS)
-		return false;
-
 	lock_all();
 	if (!atomic_load(&loan->active)) {
-		loan->coherent = atomics == WEFT_NIC_COHERENT;
+		loan->coherent = weft_nic_atomics(loan->nic) == WEFT_NIC_COHERENT;
 		loan->start = weft_align_up((uintptr_t)pin->base, WORD);
 		loan->end = ((uintptr_t)pin->base + pin->length) / WORD * WORD;
 		lent = loan->start < loan->end && add_loan(loan);
@@ -156,6 +161,24 @@ bool weft_arbiter_lend(struct weft_loan *loan)
 	}
 	unlock_all();
 	return lent;
+}
+
+bool weft_arbiter_is_held(const struct weft_loan *loan)
+{
+	size_t words = (loan->end - loan->start) / WORD, count = words;
+	bool held;
+
+	weft_lock(&stripes->lock);
+	held = !loan_at(loan->start, &count) && count == words;
+	weft_unlock(&stripes->lock);
+	return held;
+}
+
+void weft_arbiter_hold(struct weft_loan *loan)
+{
+	lock_all();
+	remove_loan(loan);
+	unlock_all();
 }
 
 /* One step: the NIC must be out before the CPU comes in, and the loopback needs the pin until then. */
@@ -168,7 +191,6 @@ void weft_arbiter_unpin(struct weft_loan *loan)
 	lock_all();
 	weft_nic_unpin(loan->pin);
 	remove_loan(loan);
-	atomic_store(&loan->active, false);
 	unlock_all();
 }
 
@@ -198,12 +220,14 @@ int weft_arbiter_apply(struct weft_update *update)
 		weft_lock(lock);
 		if (loans.count && update->size == WORD && address % WORD == 0)
 			loan = loan_at(address, &count);
-		if (loan && !loan->coherent)
+		if (loan && !loan->coherent) {
+			note_loopback(address, count);
 			err = weft_update_through_nic(update, count, loan);
-		else if (loan || update->shared)
+		} else if (loan || update->shared) {
 			err = weft_update_shared(update, count);
-		else
+		} else {
 			weft_update_alone(update, count);
+		}
 		weft_unlock(lock);
 		weft_update_advance(update, count);
 	}

@@ -57,8 +57,12 @@ struct weft_word_result {
 struct weft_word_result weft_arbiter_add(uint64_t *word, bool shared, uint64_t operand);
 struct weft_word_result weft_arbiter_swap(uint64_t *word, bool shared, uint64_t operand,
 					  uint64_t compare);
-/* Lends loan->pin's words to loan->nic, if that is safe. Returns whether this call did. */
+/* Lends loan->pin's words to loan->nic, unless another NIC has any. Returns whether this call did. */
 bool weft_arbiter_lend(struct weft_loan *loan);
+/* Of a loan that has been tried before: whether none of its words is lent, through any region. */
+bool weft_arbiter_is_held(const struct weft_loan *loan);
+/* Holds it again. The NIC must have no more atomics to do through its pin. */
+void weft_arbiter_hold(struct weft_loan *loan);
 /* Unpins, and holds the memory again if it was lent. */
 void weft_arbiter_unpin(struct weft_loan *loan);
 

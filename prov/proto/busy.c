@@ -23,7 +23,8 @@ static bool is_unused(const struct weft_busy *busy)
 	       weft_list_empty(&busy->replies) && weft_list_empty(&busy->pulls) &&
 	       weft_list_empty(&busy->awaiting) && weft_list_empty(&busy->waiting) &&
 	       !weft_list_linked(&busy->blocked) && !busy->descriptions.count &&
-	       !busy->told.count && !busy->withdrawals && !busy->withdrawals_heard;
+	       !busy->told.count && !busy->clients.count && !busy->withdrawals &&
+	       !busy->withdrawals_heard;
 }
 
 void weft_peer_give_back(struct weft_peer *peer)
@@ -34,6 +35,7 @@ void weft_peer_give_back(struct weft_peer *peer)
 		return;
 	weft_map_clear(&busy->descriptions);
 	weft_map_clear(&busy->told);
+	weft_map_clear(&busy->clients);
 	weft_list_remove(&busy->lent);
 	weft_list_remove(&busy->blocked);
 	weft_list_remove(&busy->withdrawing);

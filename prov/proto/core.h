@@ -58,6 +58,7 @@ struct weft_busy {
 	uint32_t withdrawals; /* that it has not answered */
 	size_t reply_bytes;
 	struct weft_map told;	  /* its holdings, by key: see describe.c */
+	struct weft_map clients;  /* the loans that it has or waits for, by key: see lending.c */
 	struct weft_list waiting; /* its unmatched messages that are owed a reply */
 
 	bool replies_first; /* in the last pass */
@@ -126,6 +127,11 @@ struct weft_transport {
 	struct weft_list withdrawing;  /* records of the peers that owe a release */
 	struct weft_map holdings;      /* by key, one of those of this side's description */
 	struct weft_pool holding_pool;
+	/* For borrowers, and not sent yet. The space's lock guards the list. */
+	struct weft_list questions;
+	atomic_bool has_questions;
+	uint32_t last_epoch;
+	size_t waiting_clients; /* their atomics would not need this side if they had the loan */
 
 	/* Peers by address and lane, as of that many removals from the directory. */
 	struct weft_map routes;

@@ -80,17 +80,20 @@ static uint32_t rights_of(const struct weft_port *port, struct weft_region *regi
 	return rights;
 }
 
-static void describe_to_nic(struct weft_description *description, struct weft_port *port,
+static void describe_to_nic(struct weft_description *description, struct weft_peer *peer,
 			    struct weft_region *region, unsigned int wants)
 {
+	enum weft_credit credit = WEFT_NO_LOAN;
+
 	if (!region->pin.handle)
 		return;
 	/* A loan that no borrower could use would only slow everyone down. */
-	if (wants & WEFT_WANT_LOAN && rights_of(port, region, true) & WEFT_MAY_ADD)
-		weft_region_lend(region, &port->transport->stats);
+	if (rights_of(peer->port, region, true) & WEFT_MAY_ADD)
+		credit = weft_lending_consider(peer, region, wants & WEFT_WANT_LOAN);
 	description->iova = region->pin.iova;
 	description->rkey = region->pin.rkey;
-	description->rights = rights_of(port, region, atomic_load(&region->loan.active));
+	description->rights = rights_of(peer->port, region, credit == WEFT_LOAN_GRANTED) |
+			      (credit == WEFT_LOAN_LATER ? WEFT_MAY_PLEAD : 0);
 }
 
 static void describe_to_neighbour(struct weft_description *description, struct weft_port *port,
@@ -112,7 +115,7 @@ static void describe_to_neighbour(struct weft_description *description, struct w
 		rights_of(port, region, space->policy != WEFT_ATOMICS_NIC || !space->nic);
 }
 
-void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
+static void describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 {
 	struct weft_transport *transport = peer->transport;
 	struct weft_region *region = weft_region_lookup(transport, key);
@@ -129,16 +132,22 @@ void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 			describe_to_neighbour(&description, peer->port, region);
 			weft_expose(peer);
 		} else {
-			describe_to_nic(&description, peer->port, region, wants);
+			describe_to_nic(&description, peer, region, wants);
 		}
 		weft_count(&transport->stats, descriptions);
 	}
 	weft_reply_head(peer, &description, sizeof(description), 0);
 }
 
+void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
+{
+	if (wants & WEFT_WANT_DESCRIPTION || weft_lending_plead(peer, key))
+		describe(peer, key, wants);
+}
+
 void weft_describe_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	weft_describe(peer, ((const struct weft_note *)message)->value, 0);
+	describe(peer, ((const struct weft_note *)message)->value, 0);
 }
 
 static void revoke_visits(struct weft_peer *peer)

@@ -10,6 +10,7 @@
 /* A peer's region. It has no rights while the first description is on its way. */
 struct weft_known_region {
 	uint64_t origin, length, iova;
+	uint64_t uses; /* NIC atomics that the owner has not been told of */
 	uint32_t rkey, rights;
 	bool asking, loan_asked;
 	struct weft_window window;
@@ -72,4 +73,5 @@ void weft_await_releases(struct weft_transport *transport);
 void weft_describe_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_description_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_recall_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_release_arrived(struct weft_peer *peer, const void *message, size_t length);

@@ -225,6 +225,7 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_known_region *known,
 	await(op, peer, request, verb, WEFT_PATH_NIC);
 	peer->busy->followers = 0;
 	peer->busy->offloads++;
+	known->uses += weft_verb_is_atomic(verb);
 	/* It may have to go again. */
 	if (injected)
 		weft_buffers_keep(&op->request.compare,

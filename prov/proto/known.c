@@ -1,6 +1,6 @@
 /* The descriptions that this side holds of its peers' regions. */
 #include <weft/base/alloc.h>
-#include "describe.h"
+#include "offload.h"
 #include "reply.h"
 #include "schedule.h"
 
@@ -35,6 +35,16 @@ static bool fits(const struct weft_known_region *known, const struct weft_reques
 	       weft_within(request->range->address, request->length, known->origin, known->length);
 }
 
+/* Whether the loan is all that keeps an atomic from the NIC. */
+static bool pleads(const struct weft_known_region *known, const struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+
+	return known->rights & WEFT_MAY_PLEAD && weft_offload_fits_atomic(op) &&
+	       (request->verb == WEFT_ATOMIC || known->rights & WEFT_MAY_READ) &&
+	       !(weft_iova_of(known, request->range) % sizeof(uint64_t));
+}
+
 unsigned int weft_description_wanted(struct weft_op *op, struct weft_known_region **found)
 {
 	const struct weft_request *request = &op->request;
@@ -49,12 +59,14 @@ unsigned int weft_description_wanted(struct weft_op *op, struct weft_known_regio
 	if (atomic && !known->loan_asked && request->op != FI_ATOMIC_READ &&
 	    weft_offload_fits_atomic(op))
 		return WEFT_WANT_DESCRIPTION | WEFT_WANT_LOAN;
-	return known->asking || fits(known, request) ? 0 : WEFT_WANT_DESCRIPTION;
+	if (!fits(known, request))
+		return known->asking ? 0 : WEFT_WANT_DESCRIPTION;
+	return atomic && pleads(known, op) ? WEFT_WANT_LOAN : 0;
 }
 
 void weft_description_asked(struct weft_known_region *known, unsigned int wants)
 {
-	known->asking = true;
+	known->asking |= !!(wants & WEFT_WANT_DESCRIPTION);
 	known->loan_asked |= !!(wants & WEFT_WANT_LOAN);
 }
 
@@ -97,6 +109,7 @@ void weft_description_arrived(struct weft_peer *peer, const void *message, size_
 		.origin = description.origin,
 		.length = description.length,
 		.iova = description.iova,
+		.uses = known->uses,
 		.rkey = description.rkey,
 		.rights = description.rights,
 		.loan_asked = known->loan_asked,
@@ -137,4 +150,24 @@ void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t l
 	}
 	/* The fence keeps it behind every offload that used the description. */
 	weft_reply_head(peer, &release, sizeof(release), WEFT_FENCED);
+}
+
+void weft_recall_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_note note = weft_note_in(message);
+	struct weft_known_region *known = weft_map_get(&peer->busy->descriptions, note.value);
+	struct weft_repayment answer = { .head = { .type = WEFT_TYPE_REPAY, .id = note.head.id },
+					 .key = note.value };
+	bool repays = !(note.head.flags & WEFT_ONLY_COUNT);
+
+	if (known) {
+		answer.uses = known->uses;
+		known->uses = 0;
+		if (repays && known->rights & WEFT_MAY_ADD) {
+			known->rights &= ~(uint32_t)(WEFT_MAY_ADD | WEFT_MAY_FETCH);
+			known->rights |= WEFT_MAY_PLEAD;
+		}
+	}
+	/* The fence keeps it behind every atomic that used the loan. */
+	weft_reply_head(peer, &answer, sizeof(answer), WEFT_URGENT | (repays ? WEFT_FENCED : 0));
 }

@@ -116,6 +116,14 @@ static inline bool find_target(struct weft_offload *offload, const struct weft_o
 	return true;
 }
 
+static inline void count_use(const struct weft_op *op)
+{
+	struct weft_known_region *known =
+		weft_map_get(&op->peer->busy->descriptions, op->request.range->key);
+
+	known->uses++;
+}
+
 /* For an operation with no offload in flight that the NIC has not finished. */
 static void fall_back(struct weft_op *op)
 {
@@ -167,6 +175,8 @@ enum weft_step_result weft_offload_emit(struct weft_op *op)
 
 		if (!weft_channel_offload(&peer->channel, &offload))
 			return WEFT_HELD;
+		if (weft_verb_is_atomic(request->verb))
+			count_use(op);
 		op->is.fenced = false;
 		op->offloads++;
 		peer->busy->offloads++;

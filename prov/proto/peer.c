@@ -47,12 +47,13 @@ static bool expects(struct weft_channel *channel)
 
 static void tick(struct weft_hub *hub)
 {
+	weft_lending_tick(transport_of(hub));
 	weft_vigil_tick(transport_of(hub));
 }
 
 static bool holds(struct weft_hub *hub)
 {
-	return transport_of(hub)->injects_held;
+	return transport_of(hub)->injects_held || transport_of(hub)->waiting_clients;
 }
 
 /* A channel's label is the address of its route, if it has one. */
@@ -151,6 +152,7 @@ static void lost(struct weft_channel *channel)
 	weft_allowance_forget_peer(peer);
 	weft_descriptions_forget(peer);
 	weft_holdings_forget(peer);
+	weft_lending_forget_peer(peer);
 	weft_peer_give_back(peer);
 	unroute(peer);
 	weft_pool_put(&peer->transport->peers, peer);
@@ -182,6 +184,8 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 		[WEFT_TYPE_GRANT] = { weft_grant_arrived, sizeof(struct weft_note) },
 		[WEFT_TYPE_RECLAIM] = { weft_reclaim_arrived, sizeof(struct weft_note) },
 		[WEFT_TYPE_RETURN] = { weft_return_arrived, sizeof(struct weft_note) },
+		[WEFT_TYPE_RECALL] = { weft_recall_arrived, sizeof(struct weft_note) },
+		[WEFT_TYPE_REPAY] = { weft_repay_arrived, sizeof(struct weft_repayment) },
 	};
 	/* Read once: a neighbour can change what lies in its ring. */
 	const volatile struct weft_head *head = message;

@@ -55,6 +55,7 @@ int weft_region_open(struct weft_space *space, const struct weft_region_attr *at
 	region->attr = *attr;
 	region->loan.nic = space->nic;
 	region->loan.pin = &region->pin;
+	weft_list_init(&region->lending.clients);
 	pin(region);
 
 	if (is_remote(region)) {
@@ -110,6 +111,8 @@ static void withdraw(struct weft_region *region, bool closing)
 	weft_list_for_each(transport, &space->transports, node) {
 		weft_lock(transport->hub.lock);
 		weft_map_remove(&transport->regions, region->attr.key);
+		if (closing)
+			weft_lending_close(region, transport);
 		weft_withdraw(transport, region->attr.key);
 		if (closing) {
 			weft_await_offloads(transport);
@@ -148,16 +151,23 @@ enum weft_mapping weft_region_examine(struct weft_region *region)
 	return mapping;
 }
 
-void weft_region_lend(struct weft_region *region, struct weft_stats *stats)
+bool weft_region_may_lend(struct weft_region *region)
 {
 	struct weft_space *space = region->space;
+	enum weft_nic_atomics atomics;
 
-	if (!region->pin.handle || space->policy == WEFT_ATOMICS_CPU)
-		return;
-	/* Its other owners would go on using their CPUs. */
-	if (weft_region_mapping(region) != WEFT_MAPPING_PRIVATE &&
-	    space->policy != WEFT_ATOMICS_NIC && weft_nic_atomics(space->nic) != WEFT_NIC_COHERENT)
-		return;
-	if (weft_arbiter_lend(&region->loan))
+	if (!region->pin.handle || !(region->pin.access & WEFT_PIN_REMOTE_ATOMIC))
+		return false;
+	atomics = weft_nic_atomics(space->nic);
+	if (atomics != WEFT_NIC_EXCLUSIVE)
+		return atomics == WEFT_NIC_COHERENT;
+	/* The other owners of shared memory would go on using their CPUs. */
+	return space->policy == WEFT_ATOMICS_NIC ||
+	       weft_region_mapping(region) == WEFT_MAPPING_PRIVATE;
+}
+
+void weft_region_lend(struct weft_region *region, struct weft_stats *stats)
+{
+	if (weft_region_may_lend(region) && weft_arbiter_lend(&region->loan))
 		weft_count(stats, loans);
 }

@@ -11,7 +11,7 @@
 #include <weft/base/lock.h>
 #include <weft/base/map.h>
 #include <weft/proto/space.h>
-#include "arbiter.h"
+#include "lending.h"
 #include "mapping.h"
 
 struct weft_space {
@@ -28,7 +28,7 @@ struct weft_space {
 	struct weft_list transports;
 	struct weft_stats stats; /* its own, and those of closed transports */
 
-	struct weft_lock lock; /* a leaf, for the table and each region's seen */
+	struct weft_lock lock; /* a leaf, for the table, each region's seen, and the questions */
 	struct weft_map regions;
 };
 
@@ -37,6 +37,7 @@ struct weft_region {
 	struct weft_region_attr attr;
 	struct weft_pin pin;
 	struct weft_loan loan;
+	struct weft_lending lending;
 	_Atomic(enum weft_mapping) mapping;
 	_Atomic(struct weft_counter *) counter;
 	atomic_bool loan_considered; /* under FI_WEFT_ATOMICS=nic, for shared memory */
@@ -44,7 +45,9 @@ struct weft_region {
 };
 
 enum weft_mapping weft_region_examine(struct weft_region *region);
-/* Lends it to the NIC, if the policy and the kind of memory allow. */
+/* Whether the policy, the device and the kind of memory allow a loan. */
+bool weft_region_may_lend(struct weft_region *region);
+/* Lends it to the NIC, if that is so and no other NIC has any of it. */
 void weft_region_lend(struct weft_region *region, struct weft_stats *stats);
 
 static inline enum weft_mapping weft_region_mapping(struct weft_region *region)

@@ -148,7 +148,7 @@ static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *mes
 		return;
 	}
 	last = head->flags & WEFT_LAST;
-	if (unlikely(head->flags & WEFT_WANT_DESCRIPTION))
+	if (unlikely(head->flags & (WEFT_WANT_DESCRIPTION | WEFT_WANT_LOAN)))
 		weft_describe(peer, fragment.ranges->key, head->flags);
 	if (fragment.verb == WEFT_READ) {
 		weft_reply_ranges(peer, head->id, fragment.ranges, head->count, fragment.offset);

@@ -80,6 +80,7 @@ enum weft_status weft_target_update(const struct weft_target *target, struct wef
 			lend_shared(region, &transport->stats);
 		update->target = (char *)target->iov[i].iov_base + offset;
 		update->count = part == update->size ? 1 : part / update->size;
+		weft_lending_note_work(&region->lending, update->size, update->count);
 		if (unlikely(weft_arbiter_apply(update)))
 			return WEFT_ARBITER_FAILED;
 		length -= part;

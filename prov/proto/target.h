@@ -87,6 +87,7 @@ WEFT_INLINE struct weft_word_result weft_spot_update(struct weft_spot spot,
 
 	if (unlikely((uintptr_t)word % sizeof(*word)))
 		return (struct weft_word_result){ 0 };
+	weft_lending_note_work(&spot.region->lending, sizeof(*word), 1);
 	return update.swap ? weft_arbiter_swap(word, shared, update.operand, update.compare) :
 			     weft_arbiter_add(word, shared, update.operand);
 }

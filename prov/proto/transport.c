@@ -29,6 +29,7 @@ int weft_transport_open(struct weft_space *space, const struct weft_transport_at
 	weft_pool_init(&transport->peers, sizeof(struct weft_peer), WEFT_POOL_NO_INDEX);
 	weft_pool_init(&transport->records, sizeof(struct weft_busy), WEFT_POOL_NO_INDEX);
 	weft_holdings_init(transport);
+	weft_list_init(&transport->questions);
 	weft_list_init(&transport->lent);
 	weft_list_init(&transport->blocked);
 	weft_list_init(&transport->holders);

@@ -18,6 +18,8 @@ enum weft_type {
 	WEFT_TYPE_GRANT,
 	WEFT_TYPE_RECLAIM,
 	WEFT_TYPE_RETURN,
+	WEFT_TYPE_RECALL,
+	WEFT_TYPE_REPAY,
 	WEFT_TYPES,
 };
 
@@ -38,6 +40,8 @@ enum weft_head_flags {
 	WEFT_STARVED = 1 << 6,	/* it would have been eager, given an allowance */
 	/* Withdrawals. */
 	WEFT_EVERY_KEY = 1 << 0,
+	/* Recalls. */
+	WEFT_ONLY_COUNT = 1 << 0,
 	/* Grants. */
 	WEFT_ANSWER = 1 << 0,
 	WEFT_DENIED = 1 << 1,
@@ -96,9 +100,10 @@ struct weft_note {
 enum weft_rights {
 	WEFT_MAY_READ = 1 << 0,
 	WEFT_MAY_WRITE = 1 << 1,
-	WEFT_MAY_ADD = 1 << 2,	    /* atomics that fetch nothing */
-	WEFT_MAY_FETCH = 1 << 3,    /* the other atomics */
-	WEFT_MUST_ANNOUNCE = 1 << 4 /* writes are counted */
+	WEFT_MAY_ADD = 1 << 2,	     /* atomics that fetch nothing */
+	WEFT_MAY_FETCH = 1 << 3,     /* the other atomics */
+	WEFT_MUST_ANNOUNCE = 1 << 4, /* writes are counted */
+	WEFT_MAY_PLEAD = 1 << 5,     /* the loan is for later, if enough atomics want it */
 };
 
 /* Where a region lies in a file. All zeroes if it does not. */
@@ -114,6 +119,13 @@ struct weft_description {
 	uint64_t key, origin, length, iova;
 	uint32_t rkey, rights;
 	struct weft_file file;
+};
+
+/* Answers a recall, whose id it repeats. */
+struct weft_repayment {
+	struct weft_head head;
+	uint64_t key;
+	uint64_t uses; /* NIC atomics since the last answer */
 };
 
 /* The payload follows. */
@@ -160,7 +172,8 @@ static inline struct weft_note weft_note_in(const void *message)
 _Static_assert(sizeof(struct weft_head) == 8 && sizeof(struct weft_access) == 16 &&
 		       sizeof(struct weft_range) == 24 && sizeof(struct weft_note) == 16 &&
 		       sizeof(struct weft_description) == 88 && sizeof(struct weft_eager) == 24 &&
-		       sizeof(struct weft_offer) == 48 && sizeof(struct weft_pull) == 32,
+		       sizeof(struct weft_offer) == 48 && sizeof(struct weft_pull) == 32 &&
+		       sizeof(struct weft_repayment) == 24,
 	       "these are on the wire");
 _Static_assert(sizeof(struct weft_access_head) <= WEFT_HEAD_MAX,
 	       "every link takes the longest head");

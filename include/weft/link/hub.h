@@ -110,6 +110,7 @@ struct weft_hub {
 	bool in_pass; /* a flush is coming, so links may hold messages back */
 	struct weft_batch batch;
 	bool has_backlog; /* the owner's: whether it wants the pump event */
+	bool standing_in; /* the service thread is at work, and the application away */
 	bool closing;
 	bool by_request; /* set before the start: its channels are made as call.h says, and none is listed */
 	atomic_bool started;
@@ -188,6 +189,8 @@ void weft_channel_part(struct weft_channel *channel, const char *cause, uint64_t
 /* Looks whether any parting is over, as the control work does. */
 void weft_hub_review_partings(struct weft_hub *hub);
 
+/* Has the control work done soon. Any thread may call this, with or without the lock. */
+void weft_hub_alert(struct weft_hub *hub);
 /* Has the control work done at that time. Each round of it forgets all reminders. */
 void weft_hub_remind(struct weft_hub *hub, uint64_t when);
 /*

@@ -12,8 +12,6 @@ extern const struct weft_link_ops weft_self_link, weft_shm_link, weft_rc_link, w
 
 /* One pass over the links. Returns how much it did. */
 unsigned int weft_hub_pass(struct weft_hub *hub);
-/* Has the control work done soon. Any thread may call this, with or without the lock. */
-void weft_hub_alert(struct weft_hub *hub);
 /* The links worth offering, other than self. */
 unsigned int weft_hub_links_to(const struct weft_hub *hub, const struct weft_channel *channel);
 /* Opens the link if need be. One that fails to open is tried again only after a shortage. */

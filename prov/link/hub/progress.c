@@ -222,10 +222,12 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		if (!weft_trylock(hub->lock))
 			return now + TICK_MIN;
 		store_relaxed(&hub->dozing, false);
+		hub->standing_in = background ? stand_in : !load_relaxed(&hub->polled);
 		if (atomic_load(&hub->attention))
 			weft_stats_add(hub->stats, WEFT_STAT_background_events, attend(hub));
 		if (stand_in && !take_over(hub))
 			next = 0;
+		hub->standing_in = false;
 		weft_unlock(hub->lock);
 	}
 	return weft_min(next, atomic_load(&hub->reminder));
