@@ -44,3 +44,4 @@ util_weft_SOURCES = \
 util_weft_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) \
 	-DWEFT_BINDIR=\"$(bindir)\" -DWEFT_PROVIDERDIR=\"$(providerdir)\"
 util_weft_LDADD = $(FABRIC_LIBS) $(JANSSON_LIBS) -ldl
+dist_man1_MANS = man/weft.1

@@ -6,7 +6,7 @@ root=$PWD
 
 lab_packages=(qemu-system-x86 busybox-static kmod cpio xz-utils zstd iproute2)
 # shellcheck disable=SC2034
-test_packages=(libcriterion-dev libfabric-bin groff-base openmpi-bin libopenmpi-dev "${lab_packages[@]}")
+test_packages=(libcriterion-dev libfabric-bin groff-base python3 openmpi-bin libopenmpi-dev "${lab_packages[@]}")
 # shellcheck disable=SC2034
 lint_packages=(libcriterion-dev libopenmpi-dev git clang-format clang-tidy shellcheck valgrind)
 

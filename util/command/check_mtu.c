@@ -167,7 +167,7 @@ static bool is_black_hole(const json_t *side, long long smaller)
 	return crosses < smaller && crosses < get_number(side, "known");
 }
 
-static void judge(struct check *check, const json_t *ours, const json_t *theirs)
+static void judge(struct check *check, const char *iface, const json_t *ours, const json_t *theirs)
 {
 	long long here = get_number(ours, "interface"), there = get_number(theirs, "interface");
 	long long out = get_number(ours, "crosses"), in = get_number(theirs, "crosses");
@@ -193,9 +193,9 @@ static void judge(struct check *check, const json_t *ours, const json_t *theirs)
 			here, there, check->meeting->host, crosses);
 		advise(check, "give both interfaces, and all between them, the same MTU");
 	} else {
-		finding =
-			find(check, LEVEL_OK, "mtu",
-			     "packets of the interfaces' full %lld bytes cross both ways", crosses);
+		finding = find(check, LEVEL_OK, "mtu",
+			       "IP packets of the full %lld bytes cross both ways on %s", crosses,
+			       iface);
 	}
 	json_object_set_new(finding, "path_mtu", crosses ? json_integer(crosses) : json_null());
 }
@@ -211,7 +211,8 @@ void check_mtu(struct check *check, const json_t *ours, const json_t *theirs)
 
 	progress_show("measuring the MTU");
 	if (trial_run(&trial)) {
-		judge(check, trial.results[listens ? FOLLOWER : LEADER],
+		judge(check, get_text(ours, "interface"),
+		      trial.results[listens ? FOLLOWER : LEADER],
 		      trial.results[listens ? LEADER : FOLLOWER]);
 	} else {
 		find(check, LEVEL_FAILURE, "mtu", "it cannot be measured: %s", trial.error);

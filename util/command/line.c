@@ -50,13 +50,13 @@ static enum arrival read_more(struct line *line)
 	struct pollfd input = { .fd = line->fd, .events = POLLIN };
 	ssize_t count;
 
+	if (line->end - line->start == LINE_SIZE)
+		return GARBLED;
 	if (poll(&input, 1, 0) <= 0)
 		return NOTHING_YET;
 	memmove(line->buffer, line->buffer + line->start, line->end - line->start);
 	line->end -= line->start;
 	line->start = 0;
-	if (line->end == LINE_SIZE)
-		return GARBLED;
 	count = read(line->fd, line->buffer + line->end, LINE_SIZE - line->end);
 	if (count <= 0)
 		return count && errno == EINTR ? NOTHING_YET : HUNG_UP;

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 #include "meeting.h"
 #include "output.h"
@@ -248,7 +249,7 @@ static void check_usage(const struct command *command, const struct options *opt
 		give_up(STATUS_USAGE, "too %s arguments; the usage is: weft %s [OPTION...]%s",
 			options->operand_count < command->least ? "few" : "many", command->name,
 			command->operands);
-	if (options->links && strcmp(options->provider, "weft") != 0)
+	if (options->links && strcasecmp(options->provider, "weft") != 0)
 		give_up(STATUS_USAGE, "--link is for the provider weft");
 	if (command->bit & (CHECK | BENCH) && is_across(options))
 		meeting_check_address(options);

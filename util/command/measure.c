@@ -6,7 +6,8 @@
 #define ROUND_SECONDS_MAX 0.1
 
 enum {
-	ROUNDS_MIN = 5,
+	ROUNDS_WANTED = 5,
+	ROUNDS_MIN = 3, /* even where one outlasts the time */
 	ROUNDS_MAX = 2048,
 	GROWTH_MAX = 16,
 };
@@ -50,14 +51,16 @@ static double run_round(struct bench *bench, const struct round *round, double s
 /* The median of the rounds, in seconds for a batch. The first, and those that are too short, warm up. */
 static double time_batch(struct bench *bench, struct round round)
 {
-	double time = bench->options->time, aim = time / ROUNDS_MIN, spent = 0, samples[ROUNDS_MAX];
+	double time = bench->options->time, aim = time / ROUNDS_WANTED, spent = 0,
+	       samples[ROUNDS_MAX];
 	size_t count = 0;
 
 	aim = aim < ROUND_SECONDS_MAX ? aim : ROUND_SECONDS_MAX;
 	round.batches = 1;
 	run_round(bench, &round, 0);
-	while (spent < time && count < ROUNDS_MAX) {
-		double seconds = run_round(bench, &round, spent), growth = aim / seconds;
+	while ((spent < time || count < ROUNDS_MIN) && count < ROUNDS_MAX) {
+		double seconds = run_round(bench, &round, spent < time ? spent : time),
+		       growth = aim / seconds;
 
 		if (growth <= 2) {
 			samples[count++] = seconds / (double)round.batches;

@@ -183,7 +183,8 @@ static int open_listener(const struct place *place)
 
 static void announce(int fd, const struct place *place, const char *command)
 {
-	const char *host = *place->host ? place->host : own_host_name();
+	bool on_all = !place->host[strspn(place->host, "0.:")];
+	const char *host = on_all ? own_host_name() : place->host;
 	bool bracketed = strchr(host, ':');
 	struct sockaddr_storage own;
 	socklen_t length = sizeof(own);

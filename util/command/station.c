@@ -1,6 +1,7 @@
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_ext_weft.h>
 #include "plugin.h"
@@ -30,7 +31,7 @@ static void set_environment(const struct station_wish *wish)
 	static const char *const ifaces[] = { "FI_WEFT_IFACE", "FI_TCP_IFACE", "FI_NET_IFACE",
 					      "FI_UDP_IFACE", "FI_SOCKETS_IFACE" };
 
-	if (!strcmp(wish->provider, "weft"))
+	if (!strcasecmp(wish->provider, "weft"))
 		plugin_select();
 	else
 		unsetenv("FI_PROVIDER");
@@ -73,7 +74,7 @@ static struct fi_info *find_provider(const struct station_wish *wish)
 			"libfabric offers no reliable endpoint of the provider '%s'%s%s%s: %s; %s",
 			wish->provider, wish->domain ? " on the domain '" : "", wish->domain ?: "",
 			wish->domain ? "'" : "", fi_strerror(-err),
-			strcmp(wish->provider, "weft") ?
+			strcasecmp(wish->provider, "weft") ?
 				"`fi_info -t FI_EP_RDM` lists what it has" :
 				"`weft check` says why, and `weft info` lists the domains");
 	return info;

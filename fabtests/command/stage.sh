@@ -1,0 +1,16 @@
+# shellcheck shell=bash disable=SC2154
+# The command stage of fabtests/run, whose variables and functions this uses.
+
+# command_suite NAME BUILD MODULE...
+command_suite() {
+	suite "$1" env WEFT_TEST_BUILD="$2" WEFT_TEST_SCENES="$results/scenes" \
+		WEFT_TEST_SPOILER="$plain/fabtests/command/.libs/libspoiler.so" \
+		"$root/fabtests/command/run" "${@:3}"
+}
+
+stage_command() {
+	build plain sanitized
+	command_suite command "$sanitized" across one_host usage counters
+	RXE_VM_NODES=2 check command-scenes in_vm "$root/fabtests/command/scenes" "$plain" "$results/scenes"
+	command_suite command-lab "$plain" verbs
+}
