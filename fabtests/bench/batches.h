@@ -4,7 +4,10 @@
 #include "rig.h"
 
 enum {
-	MAX_BATCHES = 4096
+	MAX_BATCHES = 4096,
+	LARGEST = 1 << 20,
+	STREAM_DEPTH = 64,
+	STREAM_BYTES = 4 << 20
 };
 
 #define WORD(memory, index) (((volatile uint64_t *)(memory))[index])
@@ -36,6 +39,12 @@ static inline size_t size_argument(const char *text, size_t least, size_t most)
 	EXPECT(!*end && value >= least && value <= most, "%s is not a number from %zu to %zu", text,
 	       least, most);
 	return value;
+}
+
+/* How many transfers of that size a stream has under way. */
+static inline int stream_depth(size_t size)
+{
+	return size * STREAM_DEPTH > STREAM_BYTES ? (int)(STREAM_BYTES / size) : STREAM_DEPTH;
 }
 
 static inline int ascending(const void *a, const void *b)

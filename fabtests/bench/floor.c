@@ -11,12 +11,6 @@
 #include <netinet/tcp.h>
 #include "batches.h"
 
-enum {
-	LARGEST = 1 << 20,
-	DEPTH = 64,
-	IN_FLIGHT = 4 << 20
-};
-
 static timed_operation *operation;
 static char **sizes;
 static size_t size;
@@ -62,7 +56,7 @@ static int ping_pong(void)
 
 static int stream(void)
 {
-	int depth = size * DEPTH > IN_FLIGHT ? (int)(IN_FLIGHT / size) : DEPTH;
+	int depth = stream_depth(size);
 
 	for (int i = 0; i < depth; i++)
 		move(me == 0, size);

@@ -9,9 +9,6 @@
 #include "batches.h"
 
 enum {
-	LARGEST = 1 << 20,
-	DEPTH = 64,
-	IN_FLIGHT = 4 << 20,
 	/* Where in the local buffer data lands. It leaves from the start. */
 	LANDING = 2 << 20,
 	RECEIPT = LANDING - 64,
@@ -112,7 +109,7 @@ static double time_size(void)
 	double nanoseconds;
 
 	last = size / 8 - 1;
-	depth = single ? 1 : size * DEPTH > IN_FLIGHT ? (int)(IN_FLIGHT / size) : DEPTH;
+	depth = single ? 1 : stream_depth(size);
 	WORD(window, last) = size;
 	nanoseconds = time_batches(operation, both || operation == send_some);
 	if (me == 0)

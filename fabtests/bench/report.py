@@ -97,7 +97,8 @@ class Bench:
 
     def yardstick(self, link: str) -> str:
         setup = SETUPS[link]
-        rows = [["test", "weft", *(f"`{name}`" for name in setup.peers), "ratio", "UCX", "sockets", "line, ns"]]
+        peers = [f"`{name}`" for name in setup.peers]
+        rows = [[f"best of {self.track.rounds}", "weft", *peers, "ratio", "UCX", "sockets", "line, ns"]]
         for test, title in TESTS.items():
             if link == "mapped" and test.startswith("tag"):
                 continue
@@ -126,7 +127,7 @@ class Bench:
     def sizes(self) -> str:
         tables, panels = [], []
         for link in HOST_LINKS:
-            rows = [[f"`{link}`", *map(plot.size_text, SIZES)]]
+            rows = [[f"`{link}`, median of {self.track.rounds}", *map(plot.size_text, SIZES)]]
             for verb in ["send", "write", "read"]:
                 for pattern, title in PATTERNS.items():
                     results = self.sweep(link, verb, pattern)
@@ -146,7 +147,8 @@ class Bench:
         return row
 
     def modes(self) -> str:
-        rows = [["", *(head for link in HOST_LINKS for head in [f"weft on `{link}`", "ratio"])]]
+        heads = [head for link in HOST_LINKS for head in [f"weft on `{link}`", "ratio"]]
+        rows = [[f"best of {self.track.rounds}", *heads]]
         for variable, (mode, tests) in MODES.items():
             for test in tests:
                 rows.append(self.on_each_link(f"{mode}: {TESTS[test]}", ["yardstick", test], 0.5, **{variable: "1"}))
@@ -157,12 +159,16 @@ class Bench:
 
     def in_vm(self, link: str) -> str:
         """The emulated CPU is slow to start a program, and needs longer for a steady figure."""
-        if Path("/sys/class/infiniband/rxe1").exists():
-            return self.yardstick(link)
         track = self.track
-        options = [f"--rounds={min(track.rounds, 3)}", f"--seconds={5 * track.seconds}", *["--alone"] * track.alone]
+        if track.in_vm:
+            return self.yardstick(link)
+        options = [f"--rounds={min(track.rounds, 3)}", f"--seconds={min(5 * track.seconds, 5)}", "--in-vm"]
+        options += ["--alone"] if track.alone else []
         command = [sys.executable, __file__, f"--programs={track.programs}", f"--into={self.folder}", *options, link]
-        subprocess.run([ROOT / "fabtests/lab/rxe-vm", *command], cwd=self.folder, stdout=subprocess.DEVNULL, check=True)
+        vm = [str(ROOT / "fabtests/lab/rxe-vm")]
+        done = subprocess.run(vm + command, cwd=self.folder, stdout=subprocess.PIPE, text=True, check=False)
+        if done.returncode:
+            sys.exit(done.stdout)
         return (self.folder / f"{link}.md").read_text()
 
 
@@ -207,7 +213,7 @@ def main() -> None:
     parser.add_argument("--ucx", type=Path)
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--seconds", type=float)
-    for flag in ["--quick", "--alone", "--manual"]:
+    for flag in ["--quick", "--alone", "--manual", "--in-vm"]:
         parser.add_argument(flag, action="store_true")
     options = parser.parse_intermixed_args()
     rounds, seconds = (1, 0.02) if options.quick else (5, 0.1)
@@ -219,7 +225,8 @@ def main() -> None:
         parser.error(f"no part {unknown[0]!r}; try {' '.join(PARTS)}")
 
     options.into.mkdir(parents=True, exist_ok=True)
-    bench = Bench(Track(options.programs, rounds, seconds, options.alone), options.ucx, options.into)
+    track = Track(options.programs, rounds, seconds, options.alone, options.in_vm)
+    bench = Bench(track, options.ucx, options.into)
     for part in options.parts or HOST_PARTS:
         print(f"## {part}\n", flush=True)
         figures = PARTS[part](bench)

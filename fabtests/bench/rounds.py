@@ -9,6 +9,7 @@ from pathlib import Path
 
 from setups import Setup
 
+LINE_SECONDS = 0.002
 # Returns nanoseconds, one figure for each case, or None if it cannot do this.
 Contender = Callable[[], list[float] | None]
 
@@ -29,6 +30,7 @@ class Track:
     rounds: int
     seconds: float
     alone: bool
+    in_vm: bool
 
     def program(self, arguments: list[str], settings: dict[str, str], share: float = 1) -> Contender:
         """One that runs for that share of the time on each case. Only weft and the floor must not fail."""
@@ -53,7 +55,8 @@ class Track:
         return self.program(["floor", *arguments], dict(os.environ), share)
 
     def line(self) -> float:
-        return (self.floor(["line"], 0.002 / self.seconds)() or [])[0]
+        figures = None if self.in_vm else self.floor(["line"], LINE_SECONDS / self.seconds)()
+        return figures[0] if figures else 0
 
     def race(self, contenders: dict[str, Contender]) -> Results:
         runs: dict[str, list[list[Sample]]] = {name: [] for name in contenders}

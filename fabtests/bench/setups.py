@@ -7,8 +7,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 LOOPBACK = {"FI_TCP_IFACE": "lo", "FI_UNIVERSE_SIZE": "16"}
 TWO_DEVICES = {"RIG_DOMAINS": "rxe0,rxe1", "RIG_SECONDS": "1"}
-# What a peer needs to use the same two ports.
-PEER_SETTINGS = {"verbs;ofi_rxd": {"RIG_DOMAINS": "rxe0-dgram,rxe1-dgram", "FI_VERBS_GID_IDX": "1"}}
+OWN_SETTINGS = {
+    # libfabric's own verbs provider would take seconds to probe the VM's devices.
+    "weft": {"FI_VERBS_DEVICE_NAME": "none"},
+    # The same two ports.
+    "verbs;ofi_rxd": {"RIG_DOMAINS": "rxe0-dgram,rxe1-dgram", "FI_VERBS_GID_IDX": "1"},
+}
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Setup:
 
     def environment(self, provider: str) -> dict[str, str]:
         own = {"FI_PROVIDER": provider, "FI_WEFT_LINKS": self.links}
-        return os.environ | LOOPBACK | self.shared | PEER_SETTINGS.get(provider, {}) | own
+        return os.environ | LOOPBACK | self.shared | OWN_SETTINGS.get(provider, {}) | own
 
 
 SETUPS = {
