@@ -96,9 +96,9 @@ static void close_slot(struct slot *slot)
 static void take_event(void)
 {
 	struct fi_eq_err_entry error = { 0 };
-	struct {
+	union {
 		struct fi_eq_cm_entry entry;
-		char padding[256];
+		char with_data[sizeof(struct fi_eq_cm_entry) + 256];
 	} event;
 	uint32_t kind;
 	ssize_t length = fi_eq_read(eq, &kind, &event, sizeof(event), 0);
