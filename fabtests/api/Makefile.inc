@@ -38,6 +38,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/atomic_pairs.c \
 	fabtests/api/av.c \
 	fabtests/api/batching.c \
+	fabtests/api/express.c \
 	fabtests/api/contention.c \
 	fabtests/api/contexts.c \
 	fabtests/api/counters.c \

@@ -57,6 +57,8 @@ static inline bool send_fragment(struct weft_op *op, size_t length)
 	size_t count = 0, payload = 0;
 	unsigned int wants = 0;
 
+	if (flags && op->peer->busy->unfinished == 1)
+		flags |= WEFT_ALONE;
 	if (request->source.count) {
 		count = weft_iov_slice(pieces, request->source.iov, op->sent, length);
 		payload = length;
@@ -137,80 +139,33 @@ static bool may_end(const struct weft_op *op, enum weft_status status)
 	return true;
 }
 
-static inline void finish(struct weft_op *op, enum weft_status status)
-{
-	op->peer->sends_arrived = weft_max(op->peer->sends_arrived, op->sends_before);
-	if (op->is.express && !status)
-		weft_op_succeed(op, op->peer, WEFT_PATH_MESSAGE);
-	else
-		weft_op_finish(op, weft_outcome_of(status));
-}
-
-static bool finish_applied(struct weft_peer *peer, uint32_t id)
-{
-	struct weft_op *op = weft_op_find(peer, id);
-
-	if (unlikely(!op || weft_verb_event(op->request.verb) != WEFT_EVENT_WRITE ||
-		     !may_end(op, WEFT_OK)))
-		return false;
-	finish(op, WEFT_OK);
-	return true;
-}
-
-/* One reply for several writes and plain atomics. */
-static bool take_applied(struct weft_peer *peer, const struct weft_head *head, const char *ids,
-			 size_t length)
-{
-	uint32_t id = head->id;
-
-	if (head->status || length != head->count * sizeof(id) || !finish_applied(peer, id))
-		return false;
-	for (size_t offset = 0; offset < length; offset += sizeof(id)) {
-		memcpy(&id, ids + offset, sizeof(id));
-		if (!finish_applied(peer, id))
-			return false;
-	}
-	return true;
-}
-
 static WEFT_NOINLINE void take_reply(struct weft_peer *peer, struct weft_note reply,
 				     const char *bytes, size_t length)
 {
 	struct weft_op *op = weft_op_find(peer, reply.head.id);
 	bool last = reply.head.flags & WEFT_LAST;
 
-	if (reply.head.count) {
-		if (unlikely(!take_applied(peer, &reply.head, bytes, length)))
-			weft_peer_reject(peer);
-		return;
-	}
 	if (unlikely(!op || reply.head.status >= WEFT_STATUSES ||
 		     !take_result(op, &reply, bytes, length) ||
 		     (last && !may_end(op, reply.head.status)))) {
 		weft_peer_reject(peer);
 		return;
 	}
-	if (last)
-		finish(op, reply.head.status);
+	if (!last)
+		return;
+	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
+	weft_op_finish(op, weft_outcome_of(reply.head.status));
 }
 
-/* Whether this is the one, successful answer that an express operation waits for. */
-static inline bool completes(const struct weft_op *op, const struct weft_note *reply, size_t length)
+/* The one, successful reply to an operation. */
+WEFT_INLINE void take_whole(struct weft_peer *peer, uint32_t id, const char *bytes, size_t length)
 {
-	return op->is.express && reply->head.flags == WEFT_LAST && !reply->head.count &&
-	       !reply->head.status && !reply->value && !op->received &&
-	       length == (op->request.result.count ? op->request.length : 0);
-}
+	struct weft_op *op = weft_pool_at(&peer->transport->ops, id);
 
-void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length)
-{
-	struct weft_note reply = weft_note_in(message);
-	struct weft_op *op = weft_pool_at(&peer->transport->ops, reply.head.id);
-	const char *bytes = (const char *)message + sizeof(reply);
-
-	length -= sizeof(reply);
-	if (unlikely(!weft_op_awaits(op, peer) || !completes(op, &reply, length))) {
-		take_reply(peer, reply, bytes, length);
+	if (unlikely(!weft_op_awaits(op, peer) || !op->is.express || op->received ||
+		     length != (op->request.result.count ? op->request.length : 0))) {
+		take_reply(peer, (struct weft_note){ .head = { .flags = WEFT_LAST, .id = id } },
+			   bytes, length);
 		return;
 	}
 	if (length)
@@ -219,4 +174,47 @@ void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t leng
 		peer->busy->fetching -= length;
 	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
 	weft_op_succeed(op, peer, WEFT_PATH_MESSAGE);
+}
+
+/* One reply for several operations, whose results are each of that size. */
+WEFT_INLINE void take_several(struct weft_peer *peer, struct weft_note reply, const char *further,
+			      size_t length, size_t size)
+{
+	const char *result = (const char *)&reply.value, *end = further + length;
+	uint32_t id = reply.head.id;
+
+	if (unlikely(reply.head.status || length != reply.head.count * (sizeof(id) + size))) {
+		weft_peer_reject(peer);
+		return;
+	}
+	for (;; further += sizeof(id) + size) {
+		take_whole(peer, id, result, size);
+		if (further == end || unlikely(peer->channel.error))
+			return;
+		weft_read_once(&id, further, sizeof(id));
+		result = further + sizeof(id);
+	}
+}
+
+static WEFT_NOINLINE void take_shared(struct weft_peer *peer, struct weft_note reply,
+				      const char *further, size_t length)
+{
+	if (reply.head.flags & WEFT_WORDS)
+		take_several(peer, reply, further, length, sizeof(uint64_t));
+	else
+		take_several(peer, reply, further, length, 0);
+}
+
+void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_note reply = weft_note_in(message);
+	const char *bytes = (const char *)message + sizeof(reply);
+
+	length -= sizeof(reply);
+	if (reply.head.count || reply.head.flags & WEFT_WORDS)
+		take_shared(peer, reply, bytes, length);
+	else if (likely(reply.head.flags & WEFT_LAST && !reply.head.status && !reply.value))
+		take_whole(peer, reply.head.id, bytes, length);
+	else
+		take_reply(peer, reply, bytes, length);
 }

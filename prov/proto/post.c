@@ -145,6 +145,7 @@ int weft_post_and_unlock(struct weft_port *port, const struct weft_request *requ
 	bool in_series = request->flags & FI_MORE || hub->batch.more;
 	int err = unlikely(in_series) ? post_in_series(port, request) : post(port, request);
 
+	weft_stats_add(&port->transport->stats, WEFT_STAT_slow_posts, !err);
 	weft_unlock(hub->lock);
 	/* A caller that only retries would keep the service thread from the lock. */
 	if (unlikely(err == -FI_EAGAIN))

@@ -6,8 +6,8 @@
 /* More than a peer that keeps to its own limits can be owed. */
 #define REPLIES_MAX (2 * WEFT_RX_SIZE_MAX)
 
-/* As many as fit one cache line of a neighbour's ring. */
-#define APPLIED_MAX 11
+/* What fits one cache line of a neighbour's ring, after the head. */
+#define FURTHER_BYTES 40
 
 enum reply_kind {
 	REPLY_KEPT,
@@ -28,8 +28,9 @@ struct reply {
 			char small[WEFT_ELEMENT_MAX];
 		} kept;
 		struct {
-			size_t count;
-			uint32_t ids[APPLIED_MAX];
+			struct weft_note head;
+			size_t length;
+			char further[FURTHER_BYTES];
 		} applied;
 		struct {
 			uint32_t id;
@@ -120,12 +121,10 @@ static inline struct weft_note reply_head(uint32_t id, unsigned int flags, enum 
 
 static bool send_applied(struct weft_peer *peer, struct reply *reply)
 {
-	struct weft_note head = reply_head(reply->applied.ids[0], WEFT_LAST, WEFT_OK, 0);
-	size_t further = reply->applied.count - 1;
-	struct iovec ids = { reply->applied.ids + 1, further * sizeof(uint32_t) };
+	struct iovec further = { reply->applied.further, reply->applied.length };
 
-	head.head.count = (uint8_t)further;
-	return weft_peer_send(peer, &head, sizeof(head), &ids, further != 0, ids.iov_len, 0);
+	return weft_peer_send(peer, &reply->applied.head, sizeof(reply->applied.head), &further,
+			      further.iov_len != 0, further.iov_len, 0);
 }
 
 /* Sends what waited only for company. Returns whether nothing is left to wait behind. */
@@ -164,19 +163,37 @@ void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum we
 	send_or_keep(peer, &head, sizeof(head), bytes, length, 0);
 }
 
-void weft_reply_applied(struct weft_peer *peer, uint32_t id)
+WEFT_INLINE void add_applied(struct weft_peer *peer, uint32_t id, unsigned int flags, uint64_t word)
 {
-	struct weft_list *replies = &peer->busy->replies;
-	struct reply *reply = weft_container(replies->prev, struct reply, node);
+	size_t size = sizeof(id) + (flags & WEFT_WORDS ? sizeof(word) : 0);
+	struct reply *reply = weft_list_last(&peer->busy->replies, struct reply, node);
+	char *end;
 
-	if (weft_list_empty(replies) || reply->kind != REPLY_APPLIED ||
-	    reply->applied.count == APPLIED_MAX) {
+	if (!reply || reply->kind != REPLY_APPLIED || reply->applied.head.head.flags != flags ||
+	    reply->applied.length + size > FURTHER_BYTES) {
 		reply = append(peer, REPLY_APPLIED);
 		if (!reply)
 			return;
-		reply->applied.count = 0;
+		reply->applied.head = reply_head(id, flags, WEFT_OK, word);
+		reply->applied.length = 0;
+		return;
 	}
-	reply->applied.ids[reply->applied.count++] = id;
+	end = reply->applied.further + reply->applied.length;
+	memcpy(end, &id, sizeof(id));
+	memcpy(end + sizeof(id), &word, size - sizeof(id));
+	reply->applied.length += size;
+	reply->applied.head.head.count++;
+	weft_count(&peer->transport->stats, replies_shared);
+}
+
+void weft_reply_applied(struct weft_peer *peer, uint32_t id)
+{
+	add_applied(peer, id, WEFT_LAST, 0);
+}
+
+void weft_reply_word(struct weft_peer *peer, uint32_t id, uint64_t word)
+{
+	add_applied(peer, id, WEFT_LAST | WEFT_WORDS, word);
 }
 
 /* Sends the stream's next fragment out of iov, or the failure that ends it. */

@@ -13,6 +13,8 @@ void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum we
 		size_t offset, const void *bytes, size_t length);
 /* A write or plain atomic has succeeded. Those of one pass share replies, which leave at its end. */
 void weft_reply_applied(struct weft_peer *peer, uint32_t id);
+/* The same for an atomic that has fetched one word. */
+void weft_reply_word(struct weft_peer *peer, uint32_t id, uint64_t word);
 /* Replies with the ranges' bytes from offset on. They are looked up afresh for each fragment. */
 void weft_reply_ranges(struct weft_peer *peer, uint32_t id, const struct weft_range *ranges,
 		       size_t count, size_t offset);

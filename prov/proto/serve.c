@@ -197,9 +197,9 @@ WEFT_INLINE bool serve_word(struct weft_peer *peer, const struct weft_simple_acc
 	weft_spot_count(spot, peer->port, verb);
 	if (verb == WEFT_ATOMIC)
 		weft_reply_modified(peer, &access->head);
-	else if (unlikely(!weft_reply_now(peer, access->head.id, &result.old, sizeof(result.old))))
-		weft_reply(peer, access->head.id, WEFT_LAST, WEFT_OK, 0, &result.old,
-			   sizeof(result.old));
+	else if (!(access->head.flags & WEFT_ALONE) ||
+		 !weft_reply_now(peer, access->head.id, &result.old, sizeof(result.old)))
+		weft_reply_word(peer, access->head.id, result.old);
 	return true;
 }
 

@@ -32,6 +32,8 @@ enum weft_head_flags {
 	WEFT_WANT_DESCRIPTION = 1 << 2,
 	WEFT_WANT_LOAN = 1 << 3,
 	WEFT_ALONE = 1 << 7, /* its answer need not wait for company */
+	/* Replies. */
+	WEFT_WORDS = 1 << 2, /* each id has the old value of a word with it */
 	/* Sends and offers. */
 	WEFT_REPLY_ON_ARRIVAL = 1 << 2,
 	WEFT_REPLY_ON_MATCH = 1 << 3,
