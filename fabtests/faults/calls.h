@@ -86,7 +86,7 @@ static const char *const infallible[] = {
 	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "fi_param_get",
 	"pthread_cond_*", "pthread_mutex*", "pthread_self", "pthread_sigmask", "__errno_location",
 	"*environ",
-	/* It only asks for a NUMA node. */
+	/* It only asks for a NUMA node, or for short time slices. */
 	"syscall",
 	/* They only tell somebody. */
 	"fi_log*", "fprintf", "fput?", "fwrite", "stderr", "pthread_setname_np",

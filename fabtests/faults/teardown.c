@@ -324,6 +324,36 @@ RIG_TEST(teardown, an_exit_without_closing_ends_the_peers_work, ALONE)
 	rig_ep_close(&peer);
 }
 
+__attribute__((noreturn)) static void begin_a_series_and_exit(struct rig *rig)
+{
+	struct word_op write;
+
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	rig_ep_open(&own, SIDE(FI_PROGRESS_MANUAL));
+	to_peer = meet(rig, &own, 0);
+	op_works(&own, &to_peer);
+	op_word(&write, OP_WRITE, &to_peer, WORD, 1);
+	write.op.form = FORM_MSG;
+	write.op.flags = FI_INJECT | FI_MORE;
+	op_post(&own, &write.op);
+	exit(EXIT_SUCCESS);
+}
+
+RIG_TEST(teardown, an_exit_without_closing_sends_the_batch, ALONE)
+{
+	pid_t child = fork();
+
+	if (!child)
+		begin_a_series_and_exit(rig);
+	rig_ep_open(&peer, SIDE(FI_PROGRESS_MANUAL));
+	meet(rig, &peer, 1);
+	while (RIG_HERE(!rig_counter(&peer, "peers_lost")))
+		rig_idle();
+	await_success(child);
+	rig_equal(((uint64_t *)peer.window.memory)[1], 1);
+	rig_ep_close(&peer);
+}
+
 /*
  * The child runs libfabric's and weft's destructors on what it has inherited. Not for ASan, whose
  * allocator stays locked in a child if the service thread was in it at the fork.

@@ -1,8 +1,10 @@
 #include <errno.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <weft/base/log.h>
 #include <weft/base/poller.h>
@@ -97,16 +99,16 @@ static void run_task(struct weft_task *task)
 	pthread_cond_broadcast(&service.task_returned);
 }
 
-/* Runs each task that is due once. Returns when the next one is. */
-static uint64_t run_tasks(void)
+/* Runs each task that is due by then once. Returns when the next one is. */
+static uint64_t run_tasks(uint64_t then)
 {
-	uint64_t now = weft_now(), next = WEFT_NEVER;
 	struct weft_list round = WEFT_LIST_INIT(round);
+	uint64_t next = WEFT_NEVER;
 	struct weft_task *task;
 
 	weft_list_splice(&round, &service.timed);
 	while ((task = weft_list_pop(&round, struct weft_task, timed))) {
-		if (atomic_load(&task->due) <= now)
+		if (atomic_load(&task->due) <= then)
 			run_task(task);
 		if (atomic_load(&task->due) != WEFT_NEVER)
 			list_as_timed(task);
@@ -116,14 +118,36 @@ static uint64_t run_tasks(void)
 	return next;
 }
 
+/*
+ * The thread often shares a core with an application that computes. From Linux 6.12 on, one with a
+ * shorter slice preempts that as it wakes, and gets no more time for it. Older kernels ignore this.
+ */
+static void ask_for_short_slices(void)
+{
+	/* The first version of struct sched_attr, which glibc lacks before 2.41. */
+	struct {
+		uint32_t size, policy;
+		uint64_t flags;
+		int32_t nice;
+		uint32_t priority;
+		uint64_t runtime, deadline, period;
+	} attr = { 0 };
+
+	if (syscall(SYS_sched_getattr, 0, &attr, sizeof(attr), 0) || attr.policy != SCHED_OTHER)
+		return;
+	attr.runtime = 100 * WEFT_MICROSECOND;
+	syscall(SYS_sched_setattr, 0, &attr, 0);
+}
+
 static void *serve(void *unused)
 {
 	struct epoll_event events[BATCH];
 
 	pthread_setname_np(pthread_self(), "weft");
+	ask_for_short_slices();
 	pthread_mutex_lock(&service.lock);
 	while (!service.stopping) {
-		uint64_t next = run_tasks(), stops = service.stops;
+		uint64_t next = run_tasks(weft_now()), stops = service.stops;
 		int count;
 
 		service.asleep_until = next;
@@ -134,6 +158,8 @@ static void *serve(void *unused)
 		for (int i = 0; i < count; i++)
 			note_event(events[i].data.u64, stops != service.stops);
 	}
+	/* Tasks are left only at an exit, which must not drop what they were about to send. */
+	run_tasks(WEFT_NEVER);
 	pthread_mutex_unlock(&service.lock);
 	return NULL;
 }

@@ -40,5 +40,5 @@ void weft_task_wake(struct weft_task *task, uint64_t when);
 /* For work that may block: starts a thread that takes no signal, which the caller must join. */
 int weft_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument);
 
-/* Joins the thread, whatever tasks are left, before the library unloads. */
+/* Joins the thread before the library unloads. Tasks that have a time set run once more, early. */
 void weft_service_shutdown(void);

@@ -12,9 +12,10 @@ enum {
 	IDLE_LOOKS_MAX = 16
 };
 
+/* If the task is about to run anyway it is not woken, so it must see the flag. */
 void weft_batch_watch(struct weft_hub *hub)
 {
-	store_relaxed(&hub->batch.watched, true);
+	atomic_store(&hub->batch.watched, true);
 	weft_task_wake(&hub->task, weft_now() + LOOK_TIME);
 }
 
@@ -31,7 +32,7 @@ unsigned int weft_batch_end(struct weft_hub *hub)
 
 uint64_t weft_batch_look(struct weft_hub *hub, uint64_t now)
 {
-	bool watched = load_relaxed(&hub->batch.watched);
+	bool watched = atomic_load(&hub->batch.watched);
 
 	if (watched && weft_trylock(hub->lock)) {
 		if (weft_batch_end(hub))

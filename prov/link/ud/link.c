@@ -141,6 +141,13 @@ static bool ud_send(struct weft_conn *base, const struct weft_message *message)
 	return true;
 }
 
+/* The batch may be a millisecond old, which is no part of a round trip. */
+static unsigned int ud_push(struct weft_link *base)
+{
+	ud_engine_now(ud_link_of(base));
+	return weft_ud_flush(base);
+}
+
 static void ud_watch(struct weft_conn *base)
 {
 	struct ud_conn *conn = ud_conn_of(base);
@@ -194,7 +201,7 @@ const struct weft_link_ops weft_ud_link = {
 	.close = ud_close,
 	.progress = weft_ud_progress,
 	.flush = weft_ud_flush,
-	.push = weft_ud_flush,
+	.push = ud_push,
 	.arm = weft_ud_arm,
 	.tick = weft_ud_tick,
 	.create = ud_create,
