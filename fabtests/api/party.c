@@ -110,8 +110,10 @@ static struct rig_ep *open_endpoint(const struct party_options *options, int dom
 static void open_party(const struct party_options *options, const struct rig *rig)
 {
 	enum rig_link link = rig->link;
-	size_t eager_max = rig_on_verbs(link) ? 8 << 10 : link == RIG_TCP ? 64 << 10 : 16 << 10;
+	size_t eager_max = rig_on_verbs(link) ? 8 << 10 : link == RIG_TCP ? 192 << 10 : 16 << 10;
 
+	/* MSG_STREAMED depends on it. */
+	party.link = link;
 	party = (struct party){
 		.link = link,
 		.single_copy = rig->single_copy,

@@ -24,7 +24,7 @@
 #define MSG_BLANK 0xee
 #define MSG_GUARD 16
 /* A rendezvous on every link. On rc the first is streamed, and the second is read by the NIC. */
-#define MSG_STREAMED ((size_t)70001)
+#define MSG_STREAMED ((size_t)(rig_on_verbs(party.link) ? 70001 : 200001))
 #define MSG_PINNED ((size_t)300007)
 /* For wildcards: party_settle() uses the one tag bit that this leaves out. */
 #define ANY_TAG (UINT64_MAX >> 1)

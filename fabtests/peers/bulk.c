@@ -2,10 +2,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <rdma/fi_tagged.h>
 #include "api/process.h"
 #include "common.h"
 
-#define SIZE (3 * MIB + 5)
+#define SIZE (3 * MIB + 4 * KIB + 5)
 #define SCRIBBLE 0x5a
 
 /* Two endpoints of one thread, so that the test decides which of them runs. */
@@ -91,7 +92,7 @@ RIG_TEST(bulk, goes_between_the_socket_and_its_place_without_a_copy, ALONE)
 		rig_same(pair.local, pair.expected, SIZE - pieces);
 		rig_true(rig_counter(&pair.target, "bytes_in_place") - written > SIZE / 2);
 		rig_true(rig_counter(&pair.initiator, "bytes_in_place") - read > SIZE / 2);
-		rig_equal(rig_counter(&pair.target, "bytes_borrowed") - borrowed, 3 * MIB);
+		rig_equal(rig_counter(&pair.target, "bytes_borrowed") - borrowed, SIZE - pieces);
 		rig_fill(pair.expected, SIZE, 1 + pieces);
 	}
 	pair_close(&pair);
@@ -181,4 +182,64 @@ RIG_TEST(bulk, of_a_read_may_change_once_the_target_has_counted_it, ALONE,
 	pair.target.fid = NULL;
 	close_fid(reads);
 	pair_free(&pair);
+}
+
+RIG_TEST(bulk, of_a_fetch_fills_whole_fragments, ALONE)
+{
+	struct pair pair;
+	struct op swap;
+
+	pair_open(&pair, rig);
+	memcpy(pair.memory, pair.expected, MIB);
+	swap = transfer(&pair, OP_FETCH, MIB);
+	swap.source = pair.expected + MIB;
+	swap.datatype = FI_UINT64;
+	swap.op = FI_ATOMIC_WRITE;
+	op_run(&pair.initiator, &swap);
+	rig_same(pair.local, pair.expected, MIB);
+	rig_same(pair.memory, pair.expected + MIB, MIB);
+	pair_close(&pair);
+}
+
+/* Each completes in its call, and then its buffer is the caller's again. */
+static void send_series(struct pair *pair, size_t size, size_t count)
+{
+	struct iovec iov = { pair->local, size };
+	struct fi_msg_tagged msg = {
+		.msg_iov = &iov, .iov_count = 1, .addr = pair->to.addr, .context = pair
+	};
+
+	for (size_t i = 0; i < count; i++) {
+		post_receive(&pair->target, pair->memory + i * size, size, FI_ADDR_UNSPEC, 0);
+		memcpy(pair->local, pair->expected + i * size, size);
+		rig_ok(fi_tsendmsg(pair->initiator.fid, &msg, FI_COMPLETION | FI_MORE));
+		memset(pair->local, SCRIBBLE, size);
+	}
+}
+
+RIG_TEST(bulk, of_a_batch_arrives_once_and_as_it_was_over_a_reset, ALONE)
+{
+	const size_t count = 4;
+	struct pair pair;
+
+	pair_open(&pair, rig);
+	pass_message(&pair.initiator, pair.to.addr, &pair.target, FI_ADDR_UNSPEC);
+	for (size_t size = 1; size <= 16 * KIB; size *= 4) {
+		uint64_t reconnects = rig_counter(&pair.initiator, "reconnects");
+
+		rig_fill(pair.expected, count * size, size);
+		send_series(&pair, size, count);
+		while (reset_a_socket(0))
+			;
+		for (size_t i = 0; i < count; i++) {
+			rig_done(&pair.initiator, &pair);
+			rig_done(&pair.target, pair.memory + i * size);
+		}
+		rig_same(pair.memory, pair.expected, count * size);
+		pass_message(&pair.initiator, pair.to.addr, &pair.target, FI_ADDR_UNSPEC);
+		rig_true(rig_counter(&pair.initiator, "reconnects") > reconnects);
+	}
+	rig_true(rig_counter(&pair.initiator, "batched"));
+	rig_equal(rig_counter(&pair.target, "unexpected"), 0);
+	pair_close(&pair);
 }

@@ -6,9 +6,6 @@
 #include "reply.h"
 #include "target.h"
 
-/* No link's payload is larger. */
-#define RESULTS_SIZE (64 << 10)
-
 struct fragment {
 	struct weft_head head;
 	enum weft_verb verb;
@@ -92,7 +89,7 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 		return WEFT_OTHER_FLOATS;
 	if (weft_verb_fetches(fragment->verb)) {
 		if (unlikely(!transport->results))
-			transport->results = weft_alloc_lines(RESULTS_SIZE);
+			transport->results = weft_alloc_lines(WEFT_PAYLOAD_MAX);
 		if (unlikely(!transport->results))
 			return WEFT_NO_MEMORY;
 		fragment->update.result = transport->results;

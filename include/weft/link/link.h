@@ -16,6 +16,8 @@ struct weft_hub;
 /* A message's head is at most this long, and its payload has at most this many pieces. */
 #define WEFT_HEAD_MAX 160
 #define WEFT_PIECES_MAX 8
+/* No link's payload is larger. */
+#define WEFT_PAYLOAD_MAX (192 << 10)
 #define WEFT_LINK_ADDRESS_SIZE 64
 
 enum weft_send_flags {

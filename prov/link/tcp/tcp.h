@@ -9,8 +9,9 @@
 #include "link/hub/internal.h"
 #include "journal.h"
 
-#define TCP_MAX_PAYLOAD (64 << 10)
-#define TCP_BUFFER_SIZE (256 << 10)
+/* Up to here, copying a message at both ends costs less than a rendezvous. */
+#define TCP_MAX_PAYLOAD WEFT_PAYLOAD_MAX
+#define TCP_BUFFER_SIZE (512 << 10)
 /* More than a socket's buffers hold by default, so that this is not what slows a stream. */
 #define TCP_UNACKNOWLEDGED_MAX (8 << 20)
 

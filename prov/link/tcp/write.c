@@ -7,10 +7,8 @@ enum {
 	/* Up to here, a copy costs less than handing the kernel several pieces. */
 	COPY_MAX = 2048,
 	UNWRITTEN_MAX = 256 << 10,
-	/* The fragments of a transfer are written once there is this much. */
-	FRAGMENTS_MAX = 2 << 20,
-	/* And whole messages once there is this much: about what the kernel sends as one. */
-	BATCH_MAX = 60 << 10,
+	/* What waits for company is written once there is this much. */
+	BATCH_MAX = 2 << 20,
 	/* So many messages of a burst leave at once, for each peer. */
 	BURST_MIN = 2,
 	WRITE_PIECES = 160,
@@ -66,21 +64,31 @@ static void after_write(struct tcp_conn *conn)
 	set_congested(conn, !conn->mute && conn->out.written != conn->out.end);
 }
 
-unsigned int weft_tcp_write(struct tcp_conn *conn)
+/* Returns whether the socket has taken all that one call could offer. */
+static bool write_some(struct tcp_conn *conn)
 {
 	struct iovec pieces[WRITE_PIECES];
-	size_t count, sent = 0;
+	size_t count = weft_journal_unwritten(&conn->out, pieces, WRITE_PIECES);
+	size_t offered = 0, sent = write_pieces(conn, pieces, count);
+
+	conn->out.written += sent;
+	for (size_t i = 0; i < count; i++)
+		offered += pieces[i].iov_len;
+	return sent == offered;
+}
+
+unsigned int weft_tcp_write(struct tcp_conn *conn)
+{
+	uint64_t before = conn->out.written;
 
 	if (unlikely(conn->fd < 0))
 		return 0;
 	/* The journal may refer to buffers that a failure is about to give back. */
 	conn->mute |= conn->conn.channel->error != 0;
-	count = conn->mute ? 0 : weft_journal_unwritten(&conn->out, pieces, WRITE_PIECES);
-	if (count)
-		sent = write_pieces(conn, pieces, count);
-	conn->out.written += sent;
+	while (!conn->mute && conn->out.written != conn->out.end && write_some(conn))
+		;
 	after_write(conn);
-	return sent != 0;
+	return conn->out.written != before;
 }
 
 static bool record(struct tcp_conn *conn, const struct iovec *pieces, size_t count)
@@ -235,9 +243,8 @@ static inline bool joins_burst(struct tcp_conn *conn, uint64_t now)
 static inline bool add(struct tcp_conn *conn, const struct weft_message *message, size_t size,
 		       bool may_wait)
 {
-	size_t most = message->flags & WEFT_FOLLOWED ? FRAGMENTS_MAX : may_wait ? BATCH_MAX : 0;
 	uint64_t ahead = unwritten(conn);
-	bool waits = ahead + size < most;
+	bool waits = may_wait && ahead + size < BATCH_MAX;
 
 	if (unlikely(!record_message(conn, message, size, waits)))
 		return false;
@@ -264,15 +271,13 @@ static inline bool post(struct tcp_conn *conn, const struct weft_message *messag
 		return false;
 	if (burst->held_since && now - burst->held_since > BURST_HOLD)
 		weft_tcp_push(&link->link);
-	if (!unwritten(conn)) {
-		/* The time that writing took is no pause. */
-		now = weft_now();
-	} else if (may_wait) {
+	if (may_wait && unwritten(conn)) {
 		if (!burst->held_since)
 			burst->held_since = now;
 		weft_batch_hold(link->link.hub);
 	}
-	burst->last_post = now;
+	/* The time that writing or copying took is no pause. */
+	burst->last_post = size <= COPY_MAX && unwritten(conn) ? now : weft_now();
 	return true;
 }
 
