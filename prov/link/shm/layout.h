@@ -65,6 +65,17 @@ struct shm_ring {
 	char bulk[SHM_BULK_SIZE];
 };
 
+/*
+ * Slots are used in the order of the triangular numbers, which meets each once. In a row, the
+ * processor would fetch far ahead for the reader, and take lines that the writer has yet to fill.
+ */
+static inline struct shm_slot *shm_slot_at(struct shm_ring *ring, uint32_t count)
+{
+	uint32_t index = count % SHM_SLOTS;
+
+	return &ring->slots[index * (index + 1) / 2 % SHM_SLOTS];
+}
+
 /* In revocations: the reader is closing, so the count never matches again. */
 #define SHM_REVOKED_FOR_GOOD (UINT64_C(1) << 63)
 

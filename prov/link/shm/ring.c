@@ -10,6 +10,7 @@ enum {
 	/* A ring cools after this many passes without a message, unless it is the only hot one. */
 	COOL_PASSES = 1024,
 	PREFETCH_AHEAD = 4,
+	CLAIM_SLOTS = 8,
 	/* The processor's own prefetching finds the rest of a longer message. */
 	PREFETCH_READ_MAX = 2048,
 };
@@ -84,11 +85,6 @@ static WEFT_NOINLINE void urge(struct shm_conn *conn)
 	wake(conn);
 }
 
-static inline struct shm_slot *slot_at(struct shm_ring *ring, uint32_t count)
-{
-	return &ring->slots[count % SHM_SLOTS];
-}
-
 static inline bool fits(const struct shm_conn *conn, uint32_t bulk_end)
 {
 	return conn->slots_written != conn->slots_limit &&
@@ -126,6 +122,18 @@ static inline void prefetch_bulk(const struct shm_conn *conn, uint32_t size)
 		weft_prefetch_to_write(conn->out->bulk + position % SHM_BULK_SIZE);
 }
 
+/*
+ * Takes the next lines back from the reader together, where each message would wait for its own.
+ * It takes a store: some processors ignore a prefetch for a line that they share.
+ */
+static WEFT_NOINLINE void claim_slots(const struct shm_conn *conn)
+{
+	uint32_t count = weft_min(conn->slots_limit - conn->slots_written, CLAIM_SLOTS);
+
+	for (uint32_t i = 0; i < count; i++)
+		shm_slot_at(conn->out, conn->slots_written + i)->urgent = false;
+}
+
 static inline void publish(struct shm_conn *conn, struct shm_slot *slot, size_t length, bool urgent)
 {
 	slot->length = (uint16_t)length;
@@ -136,15 +144,16 @@ static inline void publish(struct shm_conn *conn, struct shm_slot *slot, size_t 
 		return;
 	}
 	atomic_store(&slot->sequence, ++conn->slots_written);
-	/* The reader's prefetches take lines that are not written yet. These bring them back together. */
-	for (uint32_t ahead = 1; ahead <= 2 * PREFETCH_AHEAD; ahead *= 2)
-		weft_prefetch_to_write(slot_at(conn->out, conn->slots_written + ahead));
+	/* The reader's prefetches take lines that are not written yet. */
+	weft_prefetch_to_write(shm_slot_at(conn->out, conn->slots_written + PREFETCH_AHEAD / 2));
+	if (conn->slots_written % CLAIM_SLOTS == 0)
+		claim_slots(conn);
 }
 
 static inline struct shm_slot *next_slot(struct shm_conn *conn, bool urgent)
 {
 	return conn->has_baton && !urgent ? &conn->pair->baton :
-					    slot_at(conn->out, conn->slots_written);
+					    shm_slot_at(conn->out, conn->slots_written);
 }
 
 static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_message *message)
@@ -222,7 +231,7 @@ static inline bool baton_has_come(const struct shm_conn *conn)
 /* The ring is looked at first, so that a baton which was sent before its message is seen. */
 static inline struct shm_slot *next_message(const struct shm_conn *conn)
 {
-	struct shm_slot *slot = slot_at(conn->in, conn->slots_read);
+	struct shm_slot *slot = shm_slot_at(conn->in, conn->slots_read);
 	bool filled = atomic_load(&slot->sequence) == conn->slots_read + 1;
 
 	if (baton_has_come(conn))
@@ -280,9 +289,10 @@ static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const str
 		slot = next_message(conn);
 		if (!slot)
 			break;
+		/* As if to write, so that the writer keeps no copy, and can prefetch them in turn. */
 		for (uint32_t ahead = count == 1 ? 1 : PREFETCH_AHEAD; ahead <= PREFETCH_AHEAD;
 		     ahead++)
-			__builtin_prefetch(slot_at(conn->in, conn->slots_read + ahead));
+			weft_prefetch_to_write(shm_slot_at(conn->in, conn->slots_read + ahead));
 	}
 	conn->heard = conn->link->passes;
 	return count;
