@@ -11,6 +11,8 @@ enum {
 	/* One trial that was interrupted does not change the way. */
 	VOTES_MAX = 3,
 	VOTES_TO_STREAM = 2,
+	/* What the reader waits for memory before the first streamed line comes, in nanoseconds. */
+	MEMORY_DELAY = 300,
 };
 
 /* Only whole lines are streamed: memory would have to be read to merge a part of one. */
@@ -64,9 +66,9 @@ static void copy_streaming(char *to, const struct weft_message *message)
 }
 
 static uint32_t cost_of(void (*copy)(char *, const struct weft_message *), char *to,
-			const struct weft_message *message)
+			const struct weft_message *message, uint64_t delay)
 {
-	uint64_t start = weft_now();
+	uint64_t start = weft_now() - delay;
 
 	copy(to, message);
 	_mm_mfence();
@@ -90,9 +92,9 @@ bool weft_shm_fill(struct shm_filler *filler, char *to, const struct weft_messag
 	if (turn >= TRIALS)
 		(streams ? copy_streaming : shm_copy_plainly)(to, message);
 	else if (streams)
-		vote(filler, cost_of(copy_streaming, to, message));
+		vote(filler, cost_of(copy_streaming, to, message, MEMORY_DELAY));
 	else
-		filler->plain_cost = cost_of(shm_copy_plainly, to, message);
+		filler->plain_cost = cost_of(shm_copy_plainly, to, message, 0);
 	return streams;
 }
 

@@ -13,6 +13,8 @@ enum {
 	CLAIM_SLOTS = 8,
 	/* The processor's own prefetching finds the rest of a longer message. */
 	PREFETCH_READ_MAX = 2048,
+	/* It does not cross a boundary of this size. */
+	PREFETCH_REACH = 4096,
 };
 
 _Static_assert(SHM_BULK_SIZE / 4 + 2 * (SHM_MAX_PAYLOAD + WEFT_HEAD_MAX + WEFT_CACHE_LINE) <=
@@ -113,12 +115,31 @@ static inline uint32_t bulk_size(size_t length)
 	return (uint32_t)weft_align_up(length, WEFT_CACHE_LINE);
 }
 
-/* Takes the lines for another message of that size back from the reader, while nobody waits for them. */
-static inline void prefetch_bulk(const struct shm_conn *conn, uint32_t size)
+/*
+ * While the bulk area is half empty, each message starts a page. Otherwise the reader's processor,
+ * as it fetches ahead, takes the lines of the next message from under the writer.
+ */
+static uint32_t place_in_bulk(struct shm_conn *conn, uint32_t size)
 {
-	uint32_t end = conn->bulk_written + weft_min(size, conn->bulk_limit - conn->bulk_written);
+	uint32_t position = (uint32_t)weft_align_up(conn->bulk_written, PREFETCH_REACH);
+	uint32_t half_beyond = position + SHM_BULK_SIZE / 2;
 
-	for (uint32_t position = conn->bulk_written; position != end; position += WEFT_CACHE_LINE)
+	if (size > 2 * PREFETCH_REACH ||
+	    !(fits(conn, half_beyond) || refresh_room(conn, half_beyond)))
+		position = conn->bulk_written;
+	if (position % SHM_BULK_SIZE + size > SHM_BULK_SIZE)
+		position = (uint32_t)weft_align_up(position, SHM_BULK_SIZE);
+	return position;
+}
+
+/* Takes the lines for another message of that size back from the reader, while nobody waits for them. */
+static inline void prefetch_bulk(struct shm_conn *conn, uint32_t size)
+{
+	uint32_t position = place_in_bulk(conn, size), end = position + size;
+
+	if (!fits(conn, end))
+		return;
+	for (; position != end; position += WEFT_CACHE_LINE)
 		weft_prefetch_to_write(conn->out->bulk + position % SHM_BULK_SIZE);
 }
 
@@ -166,8 +187,7 @@ static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_mess
 
 	if (length > sizeof(slot->message)) {
 		size = bulk_size(length);
-		if (position % SHM_BULK_SIZE + size > SHM_BULK_SIZE)
-			position = (uint32_t)weft_align_up(position, SHM_BULK_SIZE);
+		position = place_in_bulk(conn, size);
 		bytes = conn->out->bulk + position % SHM_BULK_SIZE;
 	}
 	if (unlikely(!fits(conn, position + size)) && !find_room(conn, position + size))
