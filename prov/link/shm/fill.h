@@ -2,7 +2,7 @@
  * Copying a long message into a ring, through the cache or past it.
  *
  * Between cores that share a cache, plain stores are quickest. Between others, each line has to be
- * taken from the reader's cache and then back again, and going by way of memory is up to three times
+ * taken from the reader's cache and then back again, and going by way of memory is up to four times
  * as fast. Threads move, and a guest is not told where its cores are, so the writer times both ways
  * now and then.
  *
