@@ -1,4 +1,5 @@
 /* Between a side's links and its protocols: changes what arrives, and checks what leaves. */
+#include <stdlib.h>
 #include <string.h>
 #include <weft/base/iov.h>
 #include "link/tcp/tcp.h"
