@@ -86,7 +86,7 @@ def test_check_notices_wrong_data(_: Path) -> None:
 
 
 def test_bench_measures_every_test(_: Path) -> None:
-    outcome = weft("bench", "--json", "--size", "8, 100kib", *QUICK, **NO_VERBS).ends(0)
+    outcome = weft("bench", "--json", "--test", "All", "--size", "8, 100kib", *QUICK, **NO_VERBS).ends(0)
     report = outcome.json
     assert (report["provider"], report["link"], report["error"], outcome.err) == ("weft", "shm", None, "")
     rows = {(row["test"], row["size"]): row for row in report["results"]}
@@ -107,6 +107,18 @@ def test_bench_runs_on_other_links_and_providers(_: Path) -> None:
     assert [row["test"] for row in report["results"] if row["latency_us"] > 0] == ["tagged", "write"]
     weft("bench", "--provider", "warp").ends(3, "'warp'")
     weft("bench", "--test", "add", "--size", "5").ends(3, "none of these tests")
+
+
+def test_bench_says_when_its_processes_share_a_cpu(_: Path) -> None:
+    confined = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0))), str(WEFT), "bench", "-t", "msg", "-s", "8"]
+    assert 0 < Running("--json", "--time", "20ms", program=confined).finish().ends(0).json["cpu_share"] < 0.7
+    assert "% of a CPU" in Running("--time", "20ms", program=confined).finish().ends(0).out
+
+
+def test_bench_says_when_no_allowed_link_is_there(_: Path) -> None:
+    weft("bench", FI_WEFT_LINKS="self").ends(3, "FI_WEFT_LINKS leaves this host no link")
+    without_devices = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /sys/class && exec "$@"', "-", str(WEFT)]
+    Running("bench", "--link", "rc,ud", program=without_devices).finish().ends(3, "--link leaves", "verbs port")
 
 
 def test_bench_notices_wrong_data_in_every_test(_: Path) -> None:

@@ -87,6 +87,7 @@ def test_info_gives_the_choices_and_the_settings_as_understood(_: Path) -> None:
     (domain,) = weft("info", "--json", FI_WEFT_LINKS="shm,tcp").ends(0).json["domains"]
     assert (domain["interface"], domain["address"], domain["links"]) == ("lo", "127.0.0.1", ["shm", "tcp"])
     assert "no default route" in domain["interface_reason"] and domain["atomics"]["nic"] == []
+    assert domain["atomics"]["reason"] == "FI_WEFT_LINKS leaves out rc"
     assert "because FI_WEFT_IFACE names it" in weft("info", FI_WEFT_IFACE="lo").ends(0).out
 
 

@@ -89,6 +89,9 @@ static void add_links(FILE *out, unsigned int links)
 static const char *why_held(const struct weft_settings *settings,
 			    const struct weft_nic_facts *facts)
 {
+	/* The ports may not even have been looked at. */
+	if (!(settings->links & RC))
+		return "FI_WEFT_LINKS leaves out rc";
 	if (!facts)
 		return "there is no verbs port";
 	if (!(links_of(settings, facts) & RC))

@@ -1,12 +1,16 @@
 /* `weft bench`: agreeing on the plan, and showing what the workers measure. */
+#include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 #include "measure.h"
 #include "output.h"
+#include "plugin.h"
 #include "trial.h"
 #include "workload.h"
 
 #define COLUMNS "%-12s %10s %12s %12s %10s"
 #define BAR "####################"
+#define CPU_SHARE_ENOUGH 0.8
 
 struct table {
 	json_t *report, *rows;
@@ -94,6 +98,42 @@ static json_t *agree(struct meeting *meeting, const struct options *options,
 	return theirs;
 }
 
+/* The provider says only that the two sides share no link. */
+static void explain_lack_of_links(struct trial *trial, const struct station_wish *wish)
+{
+	const json_t *domains, *domain, *links;
+	json_t *survey;
+	char *error;
+
+	if (wish->links)
+		setenv("FI_WEFT_LINKS", wish->links, true);
+	survey = plugin_survey(trial->timeout, &error);
+	domains = json_object_get(survey, "domains");
+	domain = wish->domain ? find_named(domains, wish->domain) : json_array_get(domains, 0);
+	links = json_object_get(domain, "links");
+	if (domain && json_array_size(links) == has_text(links, "self")) {
+		free(trial->error);
+		trial->error = format_text(
+			"%s leaves this host no link to another process; rc and ud need a verbs port, which `weft info` would list",
+			wish->links ? "--link" : "FI_WEFT_LINKS");
+		trial->code = FI_ENODATA;
+	}
+	json_decref(survey);
+	free(error);
+}
+
+static void show_cpu_share(struct table *table, const struct trial *trial)
+{
+	double leader = get_real(trial->results[LEADER], "cpu_share"),
+	       follower = get_real(trial->results[FOLLOWER], "cpu_share");
+	double share = leader < follower ? leader : follower;
+
+	json_object_set_new(table->report, "cpu_share", json_real(share));
+	if (share < CPU_SHARE_ENOUGH)
+		show("A process had only %.0f%% of a CPU, so these figures are too slow: give each of the two an idle one.",
+		     100 * share);
+}
+
 static enum status conclude(struct table *table, const struct trial *trial)
 {
 	const char *error = trial->error	    ?:
@@ -104,6 +144,7 @@ static enum status conclude(struct table *table, const struct trial *trial)
 	if (!error) {
 		show("%s", "");
 		show("The data of every round was checked.");
+		show_cpu_share(table, trial);
 		return STATUS_FINE;
 	}
 	complain("%s", error);
@@ -134,10 +175,12 @@ enum status bench_main(const struct options *options)
 		trial.meeting = &meeting;
 		hosts[meeting.listens ? LEADER : FOLLOWER] = meeting.host;
 	}
-	table.report = json_pack("{so so sn sn sn so}", "from", text_value("%s", hosts[LEADER]),
+	table.report = json_pack("{so so sn sn sn sn so}", "from", text_value("%s", hosts[LEADER]),
 				 "to", text_value("%s", hosts[FOLLOWER]), "provider", "domain",
-				 "link", "results", table.rows);
-	trial_run(&trial);
+				 "link", "cpu_share", "results", table.rows);
+	if (!trial_run(&trial) && trial.code == FI_EHOSTUNREACH &&
+	    !strcasecmp(plan.wish.provider, "weft"))
+		explain_lack_of_links(&trial, &plan.wish);
 	status = conclude(&table, &trial);
 	show_json(table.report);
 

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include "measure.h"
 #include "session.h"
 
@@ -156,15 +157,30 @@ static void lead(struct bench *bench)
 	}
 }
 
+static double cpu_seconds(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
 json_t *measure(const void *plan, enum role role)
 {
 	const struct bench_plan *wanted = plan;
 	struct bench bench = { .options = wanted->options };
+	double start, cpu_start, share;
+	json_t *result;
 
 	session_open(&bench.session, &wanted->wish, role);
+	start = seconds_now();
+	cpu_start = cpu_seconds();
 	if (role == LEADER)
 		lead(&bench);
 	else
 		session_follow(&bench.session);
-	return session_close(&bench.session);
+	share = (cpu_seconds() - cpu_start) / (seconds_now() - start);
+	result = session_close(&bench.session);
+	json_object_set_new(result, "cpu_share", json_real(share));
+	return result;
 }

@@ -105,12 +105,13 @@ static void take_test(const char *item, struct options *options)
 	unsigned int tests = 0;
 
 	for (enum workload_index index = 0; index < WORKLOADS; index++) {
-		if (workloads[index].caps == family || &workloads[index] == workload_named(item))
+		if (workloads[index].caps == family || &workloads[index] == workload_named(item) ||
+		    !strcasecmp(item, "all"))
 			tests |= 1U << index;
 	}
 	if (!tests)
 		give_up(STATUS_USAGE,
-			"--test takes msg, tagged, write, read, fetch-add, compare-swap, add, rma or atomics, not '%s'",
+			"--test takes msg, tagged, write, read, fetch-add, compare-swap, add, rma, atomics or all, not '%s'",
 			item);
 	options->tests |= tests;
 }
