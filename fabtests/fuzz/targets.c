@@ -1,5 +1,6 @@
 /* What each target meddles with, and libFuzzer's way in. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include "link/hub/handshake.h"
 #include "link/hub/share.h"

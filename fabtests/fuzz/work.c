@@ -1,5 +1,6 @@
 /* Operations that the input describes, all of them legal, and the ledger of their ends. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <weft/proto/inbox.h>
 #include "proto/target.h"
 #include "side.h"
