@@ -295,5 +295,8 @@ int weft_shm_join(struct weft_conn *base, const void *address)
 
 int weft_shm_meet(struct shm_conn *conn)
 {
-	return conn->calling ? 0 : receive_files(conn, conn->socket);
+	int err = conn->calling ? 0 : receive_files(conn, conn->socket);
+
+	/* This socket is known to be the caller's, so without the files that has gone. */
+	return err == -FI_EPERM ? -FI_ECONNRESET : err;
 }
