@@ -1,5 +1,6 @@
 /*
- * Connected endpoints of the provider that FI_PROVIDER names, between two polling ranks.
+ * Connected endpoints of the provider that FI_PROVIDER names, between two polling ranks with a
+ * core each.
  *
  *	connected SERVER_ADDRESS CLIENT_ADDRESS SECONDS
  *
@@ -223,7 +224,11 @@ static double latency(void)
 static void body(void)
 {
 	double single, several;
+	cpu_set_t cpu;
 
+	CPU_ZERO(&cpu);
+	CPU_SET(me, &cpu);
+	sched_setaffinity(0, sizeof(cpu), &cpu);
 	open_objects();
 	if (me == SERVER) {
 		serve();

@@ -29,7 +29,7 @@ static void post(struct weft_active *active, struct weft_eq_room **room, uint32_
 		 const struct weft_parcel *parcel)
 {
 	weft_eq_post_connection(active->eq, *room, kind,
-				(struct fi_eq_cm_entry){ .fid = fid_of(active) }, parcel);
+				&(struct fi_eq_cm_entry){ .fid = fid_of(active) }, parcel);
 	*room = NULL;
 }
 
@@ -175,9 +175,9 @@ static int get_peer(struct fid_ep *ep, void *address, size_t *size)
 						       address, size));
 }
 
-static void poll_transport(void *transport, bool thorough)
+static void visit_transport(void *transport, enum weft_visit visit)
 {
-	weft_transport_poll_shared(transport, thorough);
+	weft_transport_visit(transport, visit);
 }
 
 /* Enables it, and takes all that its events will need. What it took stays if it fails. */
@@ -194,7 +194,7 @@ static int prepare(struct weft_active *active)
 		return -FI_ENOEQ;
 	err = weft_context_enable(own);
 	if (!err && !active->feed)
-		err = weft_eq_add_feed(active->eq, poll_transport, own->lane->transport);
+		err = weft_eq_add_feed(active->eq, visit_transport, own->lane->transport);
 	if (err)
 		return err;
 	active->feed = own->lane->transport;

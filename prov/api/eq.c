@@ -25,7 +25,7 @@ struct failure {
 
 struct feed {
 	struct weft_list node;
-	weft_eq_poll *poll;
+	weft_eq_visitor *visitor;
 	void *object;
 	size_t additions;
 };
@@ -72,15 +72,15 @@ struct weft_eq_room *weft_eq_room(void)
 }
 
 void weft_eq_post_connection(struct weft_eq *eq, struct weft_eq_room *room, uint32_t kind,
-			     struct fi_eq_cm_entry entry, const struct weft_parcel *parcel)
+			     const struct fi_eq_cm_entry *entry, const struct weft_parcel *parcel)
 {
 	struct event *event = (struct event *)room;
 	size_t length = parcel ? parcel->length : 0;
 
-	*event = (struct event){ .kind = kind, .length = sizeof(entry) + length };
-	event->connection = memcpy(event->bytes, &entry, sizeof(entry));
+	*event = (struct event){ .kind = kind, .length = sizeof(*entry) + length };
+	event->connection = memcpy(event->bytes, entry, sizeof(*entry));
 	if (length)
-		memcpy(event->bytes + sizeof(entry), parcel->bytes, length);
+		memcpy(event->bytes + sizeof(*entry), parcel->bytes, length);
 	append(eq, kind == FI_CONNREQ ? &eq->requests : &eq->events, &event->node);
 }
 
@@ -148,14 +148,14 @@ static struct feed *find_feed(struct weft_eq *eq, const void *object)
 	return feed;
 }
 
-int weft_eq_add_feed(struct weft_eq *eq, weft_eq_poll *poll, void *object)
+int weft_eq_add_feed(struct weft_eq *eq, weft_eq_visitor *visitor, void *object)
 {
 	struct feed *feed;
 
 	weft_lock(&eq->feed_lock);
 	feed = find_feed(eq, object);
 	if (!feed && (feed = weft_malloc(sizeof(*feed)))) {
-		*feed = (struct feed){ .poll = poll, .object = object };
+		*feed = (struct feed){ .visitor = visitor, .object = object };
 		weft_list_add_tail(&eq->feeds, &feed->node);
 	}
 	if (feed)
@@ -177,16 +177,16 @@ void weft_eq_drop_feed(struct weft_eq *eq, const void *object)
 	weft_unlock(&eq->feed_lock);
 }
 
-static void poll_feeds(struct weft_eq *eq, bool thorough)
+static void visit_feeds(struct weft_eq *eq, enum weft_visit visit)
 {
 	struct feed *feed;
 
-	if (thorough)
+	if (visit == WEFT_THOROUGH)
 		weft_lock(&eq->feed_lock);
 	else if (!weft_trylock(&eq->feed_lock))
 		return;
 	weft_list_for_each(feed, &eq->feeds, node)
-		feed->poll(feed->object, thorough);
+		feed->visitor(feed->object, visit);
 	weft_unlock(&eq->feed_lock);
 }
 
@@ -246,7 +246,7 @@ static ssize_t read_event(struct weft_eq *eq, uint32_t *kind, void *buffer, size
 	weft_lock(&eq->lock);
 	if (weft_list_empty(list) && !weft_list_empty(&eq->requests)) {
 		weft_unlock(&eq->lock);
-		poll_feeds(eq, true);
+		visit_feeds(eq, WEFT_THOROUGH);
 		weft_lock(&eq->lock);
 		list = weft_list_empty(list) ? &eq->requests : list;
 	}
@@ -263,7 +263,7 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t 
 
 	if (result != -FI_EAGAIN)
 		return result;
-	poll_feeds(eq, false);
+	visit_feeds(eq, WEFT_GLANCE);
 	return read_event(eq, kind, buffer, size, flags);
 }
 
@@ -341,7 +341,12 @@ static bool is_readable(void *argument)
 
 static bool has_news(struct weft_wait *wait, uint64_t *seen)
 {
-	return is_readable(weft_container(wait, struct weft_eq, wait));
+	struct weft_eq *eq = weft_container(wait, struct weft_eq, wait);
+
+	if (is_readable(eq))
+		return true;
+	visit_feeds(eq, WEFT_LEAVE);
+	return false;
 }
 
 static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t size, int timeout,
@@ -352,8 +357,10 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t
 	ssize_t result;
 
 	while ((result = read_event(eq, kind, buffer, size, flags)) == -FI_EAGAIN) {
-		int err = weft_wait_until(&eq->wait, is_readable, eq, deadline);
+		int err;
 
+		visit_feeds(eq, WEFT_LEAVE);
+		err = weft_wait_until(&eq->wait, is_readable, eq, deadline);
 		if (err)
 			return weft_read_failure(err);
 	}

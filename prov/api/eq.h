@@ -52,7 +52,7 @@ int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
 struct weft_eq_room *weft_eq_room(void);
 /* These use the room up. The info may be NULL, and is the reader's to free; so may the parcel. */
 void weft_eq_post_connection(struct weft_eq *eq, struct weft_eq_room *room, uint32_t kind,
-			     struct fi_eq_cm_entry entry, const struct weft_parcel *parcel);
+			     const struct fi_eq_cm_entry *entry, const struct weft_parcel *parcel);
 void weft_eq_post_error_in(struct weft_eq *eq, struct weft_eq_room *room,
 			   const struct fi_eq_entry *entry, const struct weft_eq_error *error);
 /* Drops the unread connection events and errors of an object that is closing. */
@@ -61,8 +61,8 @@ void weft_eq_forget(struct weft_eq *eq, const struct fid *fid);
 /*
  * A read that finds nothing polls the queue's feeds, which spares it the wait for the service thread.
  * A sleeper leaves them to that thread, or it would wake for all their data. Additions are counted.
- * A thorough poll, which comes before each FI_CONNREQ, finishes every handshake that can be.
+ * A thorough visit comes before each FI_CONNREQ.
  */
-typedef void weft_eq_poll(void *object, bool thorough);
-int weft_eq_add_feed(struct weft_eq *eq, weft_eq_poll *poll, void *object);
+typedef void weft_eq_visitor(void *object, enum weft_visit visit);
+int weft_eq_add_feed(struct weft_eq *eq, weft_eq_visitor *visitor, void *object);
 void weft_eq_drop_feed(struct weft_eq *eq, const void *object);

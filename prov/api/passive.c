@@ -86,7 +86,7 @@ static void called(struct weft_porter *porter, struct weft_call *call)
 	room = weft_eq_room();
 	entry.info = room ? describe(passive, call) : NULL;
 	if (entry.info && (entry.info->handle = weft_connreq_open(&passive->backlog, call))) {
-		weft_eq_post_connection(passive->eq, room, FI_CONNREQ, entry, &parcel);
+		weft_eq_post_connection(passive->eq, room, FI_CONNREQ, &entry, &parcel);
 		return;
 	}
 	fi_freeinfo(entry.info);
@@ -150,10 +150,9 @@ static int get_name(struct fid *fid, void *address, size_t *size)
 	return weft_address_give(passive_of(fid)->info->addr_format, &name, address, size);
 }
 
-static void poll_listener(void *listener, bool thorough)
+static void visit_listener(void *listener, enum weft_visit visit)
 {
-	if (!thorough)
-		weft_listener_poll(listener);
+	weft_listener_visit(listener, visit);
 }
 
 static int start(struct passive *passive)
@@ -164,7 +163,7 @@ static int start(struct passive *passive)
 		return -FI_EOPBADSTATE;
 	if (!passive->eq)
 		return -FI_ENOEQ;
-	err = weft_eq_add_feed(passive->eq, poll_listener, passive->listener);
+	err = weft_eq_add_feed(passive->eq, visit_listener, passive->listener);
 	if (err)
 		return err;
 	err = weft_listener_listen(passive->listener, passive->links);

@@ -16,7 +16,7 @@ int weft_parcel_pack(struct weft_parcel *parcel, const void *data, size_t length
 			  WEFT_PARCEL_MAX);
 		return -FI_EINVAL;
 	}
-	*parcel = (struct weft_parcel){ .length = (uint16_t)length };
+	*parcel = (struct weft_parcel){ .length = (uint32_t)length };
 	if (length)
 		memcpy(parcel->bytes, data, length);
 	return 0;

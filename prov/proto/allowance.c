@@ -62,7 +62,7 @@ static void reclaim_idle(struct weft_peer *needy)
 	}
 }
 
-static void grant(struct weft_peer *peer, size_t amount, unsigned int flags)
+static void book(struct weft_peer *peer, size_t amount)
 {
 	struct weft_transport *transport = peer->transport;
 
@@ -71,6 +71,11 @@ static void grant(struct weft_peer *peer, size_t amount, unsigned int flags)
 	/* The next top-up comes when half of this is spent. */
 	peer->grant_window = peer->granted;
 	weft_list_move_tail(&transport->holders, &peer->holder);
+}
+
+static void grant(struct weft_peer *peer, size_t amount, unsigned int flags)
+{
+	book(peer, amount);
 	send_note(peer, WEFT_TYPE_GRANT, flags, amount);
 }
 
@@ -80,6 +85,13 @@ static size_t fair_amount(const struct weft_peer *peer)
 
 	return weft_min(window - weft_min(peer->granted, window),
 			peer->transport->budget / BUDGET_SHARE);
+}
+
+uint32_t weft_allowance_open(struct weft_peer *peer)
+{
+	reclaim_idle(peer);
+	book(peer, fair_amount(peer));
+	return peer->granted;
 }
 
 void weft_allowance_top_up(struct weft_peer *peer)

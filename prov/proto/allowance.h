@@ -13,6 +13,8 @@ void weft_allowance_ask(struct weft_peer *peer, size_t need);
 
 /* The receiver's side. */
 void weft_allowance_top_up(struct weft_peer *peer);
+/* A first grant, which the caller tells the peer of in the handshake. */
+uint32_t weft_allowance_open(struct weft_peer *peer);
 void weft_allowance_forget_peer(struct weft_peer *peer);
 
 void weft_ask_arrived(struct weft_peer *peer, const void *message, size_t length);

@@ -6,6 +6,7 @@
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include <weft/proto/connection.h>
+#include "allowance.h"
 #include "receive.h"
 
 struct weft_connection {
@@ -40,8 +41,10 @@ static void announce(struct weft_connection *connection)
 
 static void opened(struct weft_channel *channel)
 {
-	weft_peer_events.opened(channel);
-	announce(connection_of(channel));
+	struct weft_connection *connection = connection_of(channel);
+
+	connection->peer->allowance += connection->errand.heard.allowance;
+	announce(connection);
 }
 
 static void receive(struct weft_channel *channel, const void *message, size_t length)
@@ -114,11 +117,9 @@ int weft_transport_open_shared(struct weft_space *space, struct weft_inbox *inbo
 	return 0;
 }
 
-void weft_transport_poll_shared(struct weft_transport *transport, bool thorough)
+void weft_transport_visit(struct weft_transport *transport, enum weft_visit visit)
 {
-	weft_hub_poll_handshakes(&transport->hub, thorough);
-	if (!thorough)
-		weft_hub_poll(&transport->hub);
+	weft_hub_visit(&transport->hub, visit);
 }
 
 int weft_connection_open(struct weft_transport *transport, const struct weft_port_attr *attr,
@@ -165,6 +166,8 @@ static struct weft_channel *meet(struct weft_connection *connection, const struc
 	connection->errand.sent = *parcel;
 	connection->peer = connection->port.peer = weft_peer_of(channel);
 	connection->peer->port = &connection->port;
+	if (connection->port.attr.caps & (FI_MSG | FI_TAGGED))
+		connection->errand.sent.allowance = weft_allowance_open(connection->peer);
 	return channel;
 }
 
@@ -191,6 +194,7 @@ int weft_connection_accept(struct weft_connection *connection, struct weft_call 
 	struct weft_channel *channel;
 
 	weft_lock(hub->lock);
+	connection->errand.heard.allowance = call->parcel->allowance;
 	channel = meet(connection, &call->remote, parcel);
 	if (channel)
 		weft_channel_accept(channel, call, &connection->errand);

@@ -6,6 +6,7 @@
 
 #include <weft/base/settings.h>
 #include <weft/link/listener.h>
+#include <weft/link/spin.h>
 
 #define WEFT_PARCEL_MAX 256
 
@@ -20,7 +21,8 @@ struct weft_secret {
 
 /* The application's data with a request or its answer. This is also the form on the wire. */
 struct weft_parcel {
-	uint16_t length;
+	uint32_t allowance; /* the protocols': it spares a first message the wait for one */
+	uint32_t length;
 	uint8_t bytes[WEFT_PARCEL_MAX];
 };
 
@@ -60,8 +62,8 @@ int weft_listener_open_passive(const struct weft_listener_attr *attr, struct wef
 			       struct weft_listener **opened);
 /* The links are those that the greeting offers. */
 int weft_listener_listen(struct weft_listener *listener, unsigned int links);
-/* Does the service thread's work, unless another thread is at it. */
-void weft_listener_poll(struct weft_listener *listener);
+/* For an event queue. */
+void weft_listener_visit(struct weft_listener *listener, enum weft_visit visit);
 /* Gives a socket that keeps the address for a caller, and fills in a port of 0. Else an error. */
 int weft_address_reserve(struct weft_name *address);
 

@@ -15,6 +15,7 @@
 #include <weft/base/service.h>
 #include <weft/link/link.h>
 #include <weft/link/listener.h>
+#include <weft/link/spin.h>
 
 struct weft_handshake;
 
@@ -122,6 +123,7 @@ struct weft_hub {
 	atomic_bool background; /* the service thread moves data too */
 	atomic_bool dozing;	/* the service thread waits for events, not for a time */
 	_Atomic uint64_t reminder;
+	struct weft_spin spin;
 
 	struct weft_list channels, ending, handshakes;
 	struct weft_list partings;
@@ -165,8 +167,8 @@ int weft_hub_start(struct weft_hub *hub, struct weft_listener *listener, unsigne
 void weft_hub_close(struct weft_hub *hub);
 /* The application's poll. Does nothing while another thread holds the lock. Returns how much it did. */
 unsigned int weft_hub_poll(struct weft_hub *hub);
-/* Takes the steps that have arrived. Unless it waits, it does nothing while the lock is held. */
-void weft_hub_poll_handshakes(struct weft_hub *hub, bool waits);
+/* For an event queue, on a hub with background progress. */
+void weft_hub_visit(struct weft_hub *hub, enum weft_visit visit);
 /* For a sleeper on data.fd; false if there is work. Turns background progress on for good. */
 bool weft_hub_arm(struct weft_hub *hub);
 

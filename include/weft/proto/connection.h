@@ -25,8 +25,8 @@ struct weft_connection_events {
  */
 int weft_transport_open_shared(struct weft_space *space, struct weft_inbox *inbox,
 			       struct weft_transport **opened);
-/* For an event queue. A thorough poll waits for the lock, and looks only at the handshakes. */
-void weft_transport_poll_shared(struct weft_transport *transport, bool thorough);
+/* For an event queue. */
+void weft_transport_visit(struct weft_transport *transport, enum weft_visit visit);
 
 int weft_connection_open(struct weft_transport *transport, const struct weft_port_attr *attr,
 			 const struct weft_connection_events *events, void *owner,

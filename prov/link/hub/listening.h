@@ -21,6 +21,8 @@ struct weft_listener {
 	struct weft_porter *porter; /* of a passive one, which has no lanes */
 	atomic_bool listening;
 
+	struct weft_spin spin;
+
 	struct weft_lock duty; /* guards these; nobody waits for it */
 	int fd;
 	struct weft_watch watch;

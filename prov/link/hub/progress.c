@@ -30,7 +30,8 @@ enum {
 void weft_hub_alert(struct weft_hub *hub)
 {
 	atomic_store(&hub->attention, true);
-	weft_task_wake(&hub->task, 0);
+	if (!atomic_load(&hub->spin.on))
+		weft_task_wake(&hub->task, 0);
 }
 
 void weft_hub_remind(struct weft_hub *hub, uint64_t when)
@@ -113,7 +114,8 @@ static WEFT_COLD unsigned int attend(struct weft_hub *hub)
 	}
 	if (chasing && manual)
 		chase_on(hub, work);
-	weft_task_watch(&hub->task, CONTROL);
+	if (!atomic_load(&hub->spin.on))
+		weft_task_watch(&hub->task, CONTROL);
 	return work;
 }
 
@@ -140,19 +142,40 @@ unsigned int weft_hub_poll(struct weft_hub *hub)
 	return work;
 }
 
-void weft_hub_poll_handshakes(struct weft_hub *hub, bool waits)
+static void take_steps(struct weft_hub *hub)
 {
-	if (waits)
-		weft_lock(hub->lock);
-	else if (!weft_trylock(hub->lock))
+	weft_poller_dispatch(&hub->control);
+	weft_dial_queued(hub);
+	/* What the steps began may need a pass that no descriptor will announce. */
+	weft_hub_nudge(hub);
+}
+
+/* Without a handshake, the control set has only the ends of neighbours to tell. */
+static void glance(struct weft_hub *hub)
+{
+	unsigned int polls = weft_spin_note(&hub->spin);
+
+	store_relaxed(&hub->polled, true);
+	if (!weft_trylock(hub->lock))
 		return;
-	if (!weft_list_empty(&hub->handshakes)) {
-		weft_poller_dispatch(&hub->control);
-		weft_dial_queued(hub);
-		/* What the steps began may need a pass that no descriptor will announce. */
-		weft_hub_nudge(hub);
-	}
+	if (!weft_list_empty(&hub->handshakes) || polls % WEFT_SPIN_POLLS == 0)
+		take_steps(hub);
+	weft_hub_drive(hub);
 	weft_unlock(hub->lock);
+}
+
+void weft_hub_visit(struct weft_hub *hub, enum weft_visit visit)
+{
+	if (visit == WEFT_GLANCE) {
+		glance(hub);
+	} else if (visit == WEFT_THOROUGH) {
+		weft_lock(hub->lock);
+		if (!weft_list_empty(&hub->handshakes))
+			take_steps(hub);
+		weft_unlock(hub->lock);
+	} else if (weft_spin_leave(&hub->spin)) {
+		weft_hub_alert(hub);
+	}
 }
 
 bool weft_hub_arm(struct weft_hub *hub)
@@ -199,13 +222,16 @@ static bool take_over(struct weft_hub *hub)
 static uint64_t run(struct weft_task *task, unsigned int fired)
 {
 	struct weft_hub *hub = weft_container(task, struct weft_hub, task);
-	bool background = load_relaxed(&hub->background), stand_in = false;
+	bool background = load_relaxed(&hub->background), stand_in = false, spun;
 	uint64_t now = weft_now(), next;
 
 	if (!atomic_load(&hub->started))
 		return WEFT_NEVER;
 	next = weft_batch_look(hub, now);
-	if (fired & 1 << CONTROL || atomic_load(&hub->reminder) <= now)
+	spun = atomic_load(&hub->spin.on);
+	if (weft_spin_review(&hub->spin, now))
+		next = weft_min(next, now + WEFT_SPIN_LOOK_TIME);
+	if (spun || fired & 1 << CONTROL || atomic_load(&hub->reminder) <= now)
 		atomic_store(&hub->attention, true);
 	if (background && atomic_exchange(&hub->polled, false)) {
 		/* The kernel would wake this thread for every packet that the application takes. */

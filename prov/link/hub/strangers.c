@@ -180,16 +180,22 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 	weft_poller_dispatch(&listener->poller);
 	while (drop_oldest(listener, now))
 		;
-	weft_task_watch(task, 0);
 	next = next_run(listener);
+	if (weft_spin_review(&listener->spin, now))
+		next = now + WEFT_SPIN_LOOK_TIME;
+	else
+		weft_task_watch(task, 0);
 	weft_unlock(&listener->duty);
 	return next;
 }
 
-void weft_listener_poll(struct weft_listener *listener)
+void weft_listener_visit(struct weft_listener *listener, enum weft_visit visit)
 {
-	if (!weft_trylock(&listener->duty))
+	if (visit == WEFT_LEAVE && weft_spin_leave(&listener->spin))
+		weft_task_wake(&listener->task, 0);
+	if (visit != WEFT_GLANCE || !weft_trylock(&listener->duty))
 		return;
+	weft_spin_note(&listener->spin);
 	if (listener->listening) {
 		weft_poller_dispatch(&listener->poller);
 		weft_task_wake(&listener->task, next_run(listener));

@@ -68,7 +68,7 @@ int weft_talk_greet(struct weft_talk *talk, unsigned int links)
 	ours->version = WEFT_WIRE_VERSION;
 	ours->links = (uint16_t)links;
 	err = weft_random(ours->nonce, sizeof(ours->nonce));
-	return err ? err : put(talk, ours, sizeof(*ours));
+	return err || talk->enclosure ? err : put(talk, ours, sizeof(*ours));
 }
 
 int weft_talk_hear_greeting(struct weft_talk *talk)
@@ -125,15 +125,17 @@ int weft_talk_hear(struct weft_talk *talk)
 int weft_talk_say(struct weft_talk *talk, struct weft_step *step)
 {
 	const struct weft_parcel *parcel = talk->enclosure;
-	char bytes[sizeof(*step) + sizeof(*parcel)];
+	char bytes[sizeof(struct weft_greeting) + sizeof(*step) + sizeof(*parcel)], *end = bytes;
 
+	if (parcel && talk->role == WEFT_CALLER)
+		end = mempcpy(end, &talk->greetings[WEFT_CALLER], sizeof(struct weft_greeting));
 	talk->enclosure = NULL;
 	step->flags = (step->flags & ~WEFT_STEP_ENCLOSES) | (parcel ? WEFT_STEP_ENCLOSES : 0);
 	sign(talk, step, parcel, step->signature);
-	memcpy(bytes, step, sizeof(*step));
+	end = mempcpy(end, step, sizeof(*step));
 	if (parcel)
-		memcpy(bytes + sizeof(*step), parcel, sizeof(*parcel));
-	return put(talk, bytes, parcel ? sizeof(bytes) : sizeof(*step));
+		end = mempcpy(end, parcel, sizeof(*parcel));
+	return put(talk, bytes, (size_t)(end - bytes));
 }
 
 void weft_talk_deny(struct weft_talk *talk)

@@ -64,7 +64,7 @@ struct weft_step {
 
 _Static_assert(sizeof(struct weft_greeting) == 24, "the greeting is the same in every version");
 _Static_assert(sizeof(struct weft_step) == 240, "steps are on the wire");
-_Static_assert(sizeof(struct weft_parcel) == 258, "parcels are on the wire");
+_Static_assert(sizeof(struct weft_parcel) == 264, "parcels are on the wire");
 
 enum weft_role {
 	WEFT_CALLER,
@@ -88,6 +88,7 @@ struct weft_talk {
 
 /* Sets the options that a socket keeps if it becomes a tcp link's. */
 void weft_talk_tune(int fd, uint64_t timeout);
+/* A caller with an enclosure holds its greeting back, to go with its first step. */
 int weft_talk_greet(struct weft_talk *talk, unsigned int links);
 /*
  * These give -FI_EAGAIN until all of it is there, and -FI_ECONNRESET at the end of the stream.
