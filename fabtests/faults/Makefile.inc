@@ -12,6 +12,7 @@ fabtests_faults_fault_tests_SOURCES = \
 	fabtests/faults/teardown.c \
 	fabtests/faults/trial.c \
 	fabtests/faults/trial.h \
+	fabtests/faults/trial_connections.c \
 	fabtests/faults/trial_objects.c \
 	fabtests/faults/trial_transfers.c
 fabtests_faults_fault_tests_CPPFLAGS = $(RIG_CPPFLAGS) $(VERBS_CFLAGS)

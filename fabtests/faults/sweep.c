@@ -162,6 +162,12 @@ RIG_TEST(object_sweep, of_every_kind, SWEEP)
 	run_sweep(rig, "the objects");
 }
 
+RIG_TEST(connection_sweep, of_the_link, SWEEP)
+{
+	sweep = (struct sweep){ .run = trial_connections };
+	run_sweep(rig, "connections");
+}
+
 RIG_TEST(verbs_sweep, of_the_link, SWEEP)
 {
 	unsigned int faulty = 0, failed = 0, done = 0, repeats = 0;

@@ -52,6 +52,7 @@ struct fi_info *trial_getinfo(const struct rig_ep_options *options, const char *
 void trial_open_domain(struct rig_ep *ep, struct fi_info *info);
 fi_addr_t trial_insert(struct fid_av *av, struct fid_ep *other);
 
-/* The two kinds of trial. */
+/* The kinds of trial. */
 void trial_transfers(void);
+void trial_connections(void);
 void trial_objects(void);

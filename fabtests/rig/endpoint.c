@@ -24,7 +24,7 @@ struct fi_info *rig_hints(const struct rig_ep_options *options)
 	hints->domain_attr->threading = options->threading;
 	hints->domain_attr->mr_mode = options->mr_mode;
 	hints->domain_attr->av_type = options->av_type;
-	hints->ep_attr->type = FI_EP_RDM;
+	hints->ep_attr->type = options->connected ? FI_EP_MSG : FI_EP_RDM;
 	hints->tx_attr->op_flags = options->op_flags;
 	hints->tx_attr->msg_order = options->order;
 	hints->rx_attr->msg_order = options->order;

@@ -63,6 +63,7 @@ struct rig_ep_options {
 	enum fi_cq_format cq_format; /* FI_CQ_FORMAT_DATA */
 	size_t cq_size;
 	enum fi_wait_obj cq_wait;
+	bool connected; /* for rig_hints() alone: FI_EP_MSG */
 	bool selective;
 	bool no_shared_memory; /* by FI_OPT_SHARED_MEMORY_PERMITTED */
 	size_t window_size;

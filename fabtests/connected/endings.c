@@ -1,0 +1,179 @@
+/* Connections that are shut down, closed, broken, or whose peer dies. */
+#include <stdlib.h>
+#include <unistd.h>
+#include "desk.h"
+
+enum {
+	LAST_WORDS = 100
+};
+
+/* The entry must be there already. */
+static void expect_ended(struct rig_ep *ep, const void *context, int err)
+{
+	struct fi_cq_err_entry entry;
+
+	rig_true(rig_poll(ep, &entry) && entry.op_context == context);
+	rig_equal(entry.err, err);
+}
+
+DESK_TEST(endings, by_shutdown_cancel_the_receives_and_tell_both_sides)
+{
+	for (int first = CLIENT; first <= SERVER; first++) {
+		struct fid_ep *ep = desk_join(rig, desk);
+		uint64_t word;
+
+		rig_ok(fi_trecv(ep, &word, WORD, NULL, 0, 1, 0, &word));
+		rig_barrier(rig);
+		if (rig->rank == first)
+			rig_ok(fi_shutdown(ep, 0));
+		else
+			desk_event(desk, FI_SHUTDOWN, ep);
+		expect_ended(&rig->ep, &word, FI_ECANCELED);
+		if (rig->rank == first)
+			desk_event(desk, FI_SHUTDOWN, ep);
+		rig_equal(fi_inject(ep, &word, WORD, 0), -FI_ENOTCONN);
+		rig_ok(fi_recv(ep, &word, WORD, NULL, 0, &word));
+		expect_ended(&rig->ep, &word, FI_ECANCELED);
+		rig_ok(fi_shutdown(ep, 0));
+		close_fid(ep);
+		rig_barrier(rig);
+	}
+}
+
+DESK_TEST(endings, by_closing_lose_nothing_that_was_sent)
+{
+	struct fid_ep *ep = desk_join(rig, desk);
+	uint64_t word;
+
+	if (rig->rank == SERVER)
+		desk_event(desk, FI_SHUTDOWN, ep);
+	for (uint64_t i = 0; i < LAST_WORDS; i++) {
+		if (rig->rank == CLIENT) {
+			rig_post(&rig->ep, fi_inject(ep, &i, WORD, 0));
+			continue;
+		}
+		rig_ok(fi_recv(ep, &word, WORD, NULL, 0, &word));
+		rig_done(&rig->ep, &word);
+		rig_equal(word, i);
+	}
+	close_fid(ep);
+}
+
+DESK_TEST(endings, end_a_send_that_nobody_has_received, .prepare = shorten_timeout)
+{
+	struct fid_ep *ep = desk_join(rig, desk);
+
+	if (rig->rank == CLIENT)
+		rig_post(&rig->ep, fi_send(ep, rig->ep.window.memory, LARGE, NULL, 0, ep));
+	while (rig->rank == SERVER && !rig_counter(&rig->ep, "unexpected"))
+		rig_idle();
+	if (rig->rank == SERVER)
+		rig_ok(fi_shutdown(ep, 0));
+	desk_event(desk, FI_SHUTDOWN, ep);
+	if (rig->rank == CLIENT)
+		expect_ended(&rig->ep, ep, FI_ECONNRESET);
+	close_fid(ep);
+}
+
+static void outlive_peer(struct rig *rig, struct desk *desk, int victim, bool busy)
+{
+	struct rig_ep view = desk_view(desk, desk_join(rig, desk));
+	struct fi_cq_err_entry entry;
+	struct word_op word;
+	uint64_t never;
+	int failed = 0;
+
+	rig_barrier(rig);
+	if (rig->rank == victim)
+		for (;;)
+			pause();
+	rig_ok(fi_recv(view.fid, &never, WORD, NULL, 0, &never));
+	rig_stop(rig, victim);
+	if (busy) {
+		rig_post(&view, fi_send(view.fid, view.window.memory, LARGE, NULL, 0, &view));
+		op_post(&view, op_word(&word, OP_FETCH, &view.peer[victim], 0, 1));
+	}
+	rig_kill(rig, victim);
+	desk_event(desk, FI_SHUTDOWN, view.fid);
+	while (rig_poll(&view, &entry)) {
+		rig_equal(entry.err, entry.op_context == &never ? FI_ECANCELED : FI_ECONNRESET);
+		failed++;
+	}
+	rig_equal(failed, busy ? 3 : 1);
+	rig_equal(rig_counter(&view, "peers_lost"), 1);
+	close_fid(view.fid);
+}
+
+DESK_TEST(endings, by_a_killed_server_end_every_operation, .prepare = shorten_timeout)
+{
+	outlive_peer(rig, desk, SERVER, true);
+}
+
+DESK_TEST(endings, by_a_killed_client_reach_a_server_that_only_sleeps, .prepare = shorten_timeout)
+{
+	outlive_peer(rig, desk, CLIENT, false);
+}
+
+static void die_in_a_request(struct rig *rig, struct desk *desk, int victim)
+{
+	struct fid_ep *ep = rig->rank == CLIENT ? desk_dial(desk, NULL, 0) : NULL;
+	struct event event;
+
+	if (rig->rank == SERVER)
+		event = desk_request(desk);
+	rig_barrier(rig);
+	if (rig->rank == victim)
+		for (;;)
+			pause();
+	rig_stop(rig, victim);
+	ep = ep ?: desk_accept(desk, &event);
+	rig_kill(rig, victim);
+	rig_true(desk_poll(desk, &event, -1) && event.fid == &ep->fid);
+	rig_check(event.err == FI_ECONNRESET || event.err == FI_ECONNREFUSED, "event %u, \"%s\"",
+		  event.kind, event.text);
+	close_fid(ep);
+}
+
+DESK_TEST(endings, by_a_server_killed_before_it_answers_give_an_error)
+{
+	die_in_a_request(rig, desk, SERVER);
+}
+
+DESK_TEST(endings, by_a_client_killed_before_it_hears_the_answer_give_an_error)
+{
+	die_in_a_request(rig, desk, CLIENT);
+}
+
+DESK_TEST(endings, do_not_come_of_a_reset_socket)
+{
+	struct fid_ep *ep = desk_join(rig, desk);
+
+	for (int rank = CLIENT; rank <= SERVER; rank++) {
+		rig_barrier(rig);
+		/* Only tcp keeps a socket. */
+		if (rig->rank == rank)
+			rig_equal(reset_a_socket(0), rig->link == RIG_TCP);
+		desk_exchange_words(rig, ep);
+	}
+	rig_equal(rig_counter(&rig->ep, "reconnects"), rig->link == RIG_TCP ? 2 : 0);
+	desk_part(rig, desk, ep);
+}
+
+DESK_TEST(endings, leave_their_queue_pairs_to_later_connections)
+{
+	bool rc = rig->link == RIG_RC;
+	const uint64_t rounds = 4;
+
+	for (uint64_t round = 0; round < rounds; round++) {
+		struct fid_ep *ep = desk_join(rig, desk);
+
+		desk_exchange_words(rig, ep);
+		rig_equal(rig_counter(&rig->ep, "qp_active"), rc);
+		desk_part(rig, desk, ep);
+		/* A spare rests for a quarter of a second. */
+		usleep(rc ? 400000 : 0);
+	}
+	rig_equal(rig_counter(&rig->ep, "qp_reused") > 0, rc);
+	rig_equal(rig_counter(&rig->ep, "qp_reused") + rig_counter(&rig->ep, "qp_created"),
+		  rc * rounds);
+}

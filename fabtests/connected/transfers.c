@@ -1,0 +1,221 @@
+/* Messages, RMA and atomics on a connection take the paths that they take on any endpoint. */
+#include <stdlib.h>
+#include <string.h>
+#include "api/pairs.h"
+#include "desk.h"
+
+enum {
+	SEVERAL = 3
+};
+
+static void pass_bytes(struct rig *rig, struct fid_ep *ep, int sender, bool tagged, size_t size)
+{
+	char *sent = rig_alloc(size + 1), *got = rig_alloc(size + 1);
+	const char *path = size < LARGE ? "send_eager" : "send_rendezvous";
+	uint64_t before = rig_counter(&rig->ep, path);
+	struct fi_cq_err_entry entry;
+
+	rig_note("from %d, %zu bytes, tagged %d", sender, size, tagged);
+	rig_fill(sent, size, size + tagged);
+	if (rig->rank == sender) {
+		rig_post(&rig->ep, tagged ? fi_tsenddata(ep, sent, size, NULL, size, 0, 7, sent) :
+					    fi_senddata(ep, sent, size, NULL, size, 0, sent));
+		rig_done(&rig->ep, sent);
+		rig_equal(rig_counter(&rig->ep, path), before + 1);
+	} else {
+		rig_ok(tagged ? fi_trecv(ep, got, size + 1, NULL, 0, 7, 0, got) :
+				fi_recv(ep, got, size + 1, NULL, 0, got));
+		entry = rig_done(&rig->ep, got);
+		rig_equal(entry.flags, FI_RECV | FI_REMOTE_CQ_DATA | (tagged ? FI_TAGGED : FI_MSG));
+		rig_true(entry.len == size && entry.data == size);
+		rig_same(got, sent, size);
+	}
+	rig_barrier(rig);
+	free(sent);
+	free(got);
+}
+
+DESK_TEST(transfers, of_messages_go_whole_or_by_rendezvous_both_ways)
+{
+	static const size_t sizes[] = { 0, 1, 5000, LARGE };
+	struct fid_ep *ep = desk_join(rig, desk);
+
+	for (size_t i = 0; i < 4 * RIG_COUNT(sizes); i++)
+		pass_bytes(rig, ep, i & 1, i & 2, sizes[i / 4]);
+	rig_equal(rig_counter(&rig->ep, "rendezvous_nic"), rig->link == RIG_RC ? 2 : 0);
+	rig_equal(rig_counter(&rig->ep, "rendezvous_direct"), rig->single_copy ? 2 : 0);
+	desk_part(rig, desk, ep);
+}
+
+static void take_path(struct rig_ep *ep, struct op *op, const char *counter)
+{
+	uint64_t before = rig_counter(ep, counter);
+
+	rig_note("%s, kind %d", counter, op->kind);
+	op_run(ep, op);
+	rig_equal(rig_counter(ep, counter), before + 1);
+}
+
+static void access_the_other(struct rig *rig, struct rig_ep *ep)
+{
+	const struct rig_remote *to = &rig->ep.peer[!rig->rank];
+	bool nic = rig->link == RIG_RC;
+	const char *rma = nic ? "rma_nic" : rig->single_copy ? "rma_direct" : "rma_message";
+	struct op op = { OP_WRITE,
+			 FORM_SINGLE,
+			 to,
+			 .offset = 4096,
+			 .size = LARGE,
+			 .source = rig_alloc(LARGE),
+			 .result = rig_alloc(LARGE) };
+	struct word_op word;
+
+	take_path(ep, op_word(&word, OP_FETCH, to, 0, 5), "atomic_message");
+	take_path(ep, op_word(&word, OP_FETCH, to, 0, 2), nic ? "atomic_nic" : "atomic_message");
+	rig_equal(word.result, 5);
+	op_word(&word, OP_FETCH, to, 0, 1)->op = FI_BXOR;
+	take_path(ep, &word.op, "atomic_message");
+	rig_equal(peek_word(rig, to, 0), 6);
+
+	rig_fill(op.source, LARGE, rig->rank);
+	take_path(ep, &op, rma);
+	op.kind = OP_READ;
+	take_path(ep, &op, rma);
+	rig_same(op.result, op.source, LARGE);
+	op.offset = to->size;
+	op_fails(ep, &op, FI_EACCES);
+	op_works(ep, to);
+	free(op.source);
+	free(op.result);
+}
+
+DESK_TEST(transfers, of_rma_and_atomics_take_the_best_path_both_ways)
+{
+	struct rig_ep view = desk_view(desk, desk_join(rig, desk));
+
+	for (int initiator = CLIENT; initiator <= SERVER; initiator++) {
+		if (rig->rank == initiator)
+			access_the_other(rig, &view);
+		rig_barrier(rig);
+	}
+	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
+	desk_part(rig, desk, view.fid);
+}
+
+DESK_TEST(transfers, of_every_atomic_match_the_reference, .ep.window_size = PAIRS_WINDOW_SIZE)
+{
+	struct fid_ep *unconnected = rig->ep.fid, *ep = desk_join(rig, desk);
+
+	rig->ep.fid = ep;
+	if (rig->rank == CLIENT)
+		pairs_try_small(rig);
+	rig->ep.fid = unconnected;
+	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
+	desk_part(rig, desk, ep);
+}
+
+DESK_TEST(transfers, of_atomics_lose_no_update_beside_the_owners_own)
+{
+	enum {
+		ADDS = 200
+	};
+	struct rig_ep view = desk_view(desk, desk_join(rig, desk));
+	struct word_op word;
+
+	for (int i = 0; i < ADDS; i++) {
+		op_run(&rig->ep, op_word(&word, OP_FETCH, rig->remote, 0, 1));
+		if (rig->rank == CLIENT)
+			op_run(&view, op_word(&word, OP_FETCH, rig->remote, 0, 1));
+	}
+	rig_barrier(rig);
+	if (rig->rank == CLIENT)
+		rig_equal(peek_word(rig, rig->remote, 0), 3 * ADDS);
+	desk_part(rig, desk, view.fid);
+}
+
+DESK_TEST(transfers, stay_with_their_own_connection_and_its_counters)
+{
+	struct fid_cntr *counters[SEVERAL];
+	struct fid_ep *eps[SEVERAL];
+	uint64_t word;
+
+	for (uint64_t i = 0; i < SEVERAL; i++) {
+		eps[i] = desk_join(rig, desk);
+		counters[i] = cntr_open(&rig->ep, FI_WAIT_NONE);
+		rig_ok(fi_ep_bind(eps[i], &counters[i]->fid, FI_SEND | FI_RECV));
+		for (uint64_t sent = 0; rig->rank == CLIENT && sent <= i; sent++)
+			rig_post(&rig->ep, fi_inject(eps[i], &i, WORD, 0));
+	}
+	for (uint64_t i = SEVERAL; i--;) {
+		for (uint64_t got = 0; rig->rank == SERVER && got <= i; got++) {
+			rig_ok(fi_recv(eps[i], &word, WORD, NULL, 0, &word));
+			rig_done(&rig->ep, &word);
+			rig_equal(word, i);
+		}
+		cntr_await(counters[i], i + 1);
+		desk_part(rig, desk, eps[i]);
+		close_fid(counters[i]);
+	}
+}
+
+DESK_TEST(transfers, of_several_connections_meet_in_a_shared_receive_context)
+{
+	struct fid_ep *eps[SEVERAL];
+	uint64_t words[SEVERAL + 1];
+
+	if (rig->rank == SERVER)
+		rig_ok(fi_srx_context(rig->ep.domain, NULL, &desk->srx, NULL));
+	for (size_t i = 0; i < SEVERAL; i++)
+		eps[i] = desk_join(rig, desk);
+	for (size_t i = 0; desk->srx && i < RIG_COUNT(words); i++)
+		rig_ok(fi_recv(desk->srx, &words[i], WORD, NULL, 0, &words[i]));
+
+	/* The end of one connection leaves the receives to the others, and to later ones. */
+	for (uint64_t i = 0; i < RIG_COUNT(words); i++) {
+		struct fid_ep *ep = i < SEVERAL ? eps[i] : desk_join(rig, desk);
+
+		if (desk->srx) {
+			rig_done(&rig->ep, &words[i]);
+			rig_equal(words[i], i);
+			rig_equal(fi_close(&desk->srx->fid), -FI_EBUSY);
+		} else {
+			rig_post(&rig->ep, fi_inject(ep, &i, WORD, 0));
+		}
+		desk_part(rig, desk, ep);
+	}
+}
+
+static void limit_unexpected(struct rig *rig)
+{
+	setenv("FI_WEFT_UNEXPECTED_LIMIT", "64k", 1);
+}
+
+/* A request brings an allowance, which the later ones take back while it is still unanswered. */
+DESK_TEST(transfers, work_on_more_connections_than_there_are_allowances,
+	  .prepare = limit_unexpected)
+{
+	struct fid_ep *eps[12];
+	size_t connected = 0;
+	struct event event;
+
+	for (size_t i = 0; rig->rank == CLIENT && i < RIG_COUNT(eps); i++)
+		eps[i] = desk_dial(desk, &i, sizeof(i));
+	rig_barrier(rig);
+	while (connected < RIG_COUNT(eps)) {
+		rig_check(desk_poll(desk, &event, -1) && !event.err, "%s", event.text);
+		if (event.kind == FI_CONNREQ)
+			eps[(size_t)event.data[0]] = desk_accept(desk, &event);
+		connected += event.kind == FI_CONNECTED;
+	}
+	for (size_t i = 0; i < 2 * RIG_COUNT(eps); i++) {
+		char *bytes = rig->ep.window.memory;
+
+		if (rig->rank == (int)i % 2)
+			rig_post(&rig->ep, fi_send(eps[i / 2], bytes, 7000, NULL, 0, bytes));
+		else
+			rig_ok(fi_recv(eps[i / 2], bytes, 7000, NULL, 0, bytes));
+		rig_done(&rig->ep, bytes);
+	}
+	for (size_t i = 0; i < RIG_COUNT(eps); i++)
+		desk_part(rig, desk, eps[i]);
+}
