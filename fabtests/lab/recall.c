@@ -4,7 +4,9 @@
 
 enum {
 	ELEMENTS = 1000,
-	/* More than the work that starts the first count, and than the price after the first recall. */
+	/* The work that starts the first count. */
+	PATIENCE = 256,
+	/* More than that, and than the price after the first recall. */
 	ENOUGH = 300,
 	/* Both sides poll for each sum, so a recall's messages keep step with them. */
 	SUMS_AT_MOST = 12,
@@ -116,6 +118,37 @@ RIG_TEST_ALL(recall, the_owners_atomics_bring_it_about_while_the_borrower_sleeps
 		rig_equal(rig_counter(&rig->ep, "atomic_loopback"), looped);
 	}
 	rig_barrier_asleep(rig);
+}
+
+static void inject_one(struct lab_word word)
+{
+	static const uint64_t one = 1;
+
+	rig_post(word.ep, fi_inject_atomic(word.ep->fid, &one, 1, word.region->addr,
+					   word.region->base, word.region->key, FI_UINT64, FI_SUM));
+}
+
+/* It holds the owner lock nearly all the time, so the service thread would seldom get it. */
+RIG_TEST_ALL(recall, an_owner_that_only_injects_brings_it_about_by_itself)
+{
+	struct lab_word word = lab_word(rig, 0);
+	uint64_t sends, total = PATIENCE;
+
+	if (rig->rank == 0)
+		lab_borrow(word);
+	rig_barrier(rig);
+	if (rig->rank == rig->target) {
+		/* Connects it to itself. */
+		lab_fetch(word, FI_SUM, 0);
+		sends = interposer_peer_counts().sends;
+		for (int i = 0; i < PATIENCE; i++)
+			inject_one(word);
+		rig_true(interposer_peer_counts().sends > sends);
+		for (; !rig_counter(&rig->ep, "recalls"); total++)
+			inject_one(word);
+		rig_equal(lab_fetch(word, FI_ATOMIC_READ, 0), total);
+	}
+	rig_barrier(rig);
 }
 
 RIG_TEST(recall, a_borrower_that_does_more_than_the_loopback_keeps_the_loan)

@@ -139,16 +139,27 @@ static __attribute__((noinline)) int post_in_series(struct weft_port *port,
 	return err;
 }
 
+static inline uint64_t count_looped(const struct weft_hub *hub)
+{
+	return load_relaxed(&hub->stats->value[WEFT_STAT_atomic_loopback]);
+}
+
 int weft_post_and_unlock(struct weft_port *port, const struct weft_request *request)
 {
 	struct weft_hub *hub = &port->transport->hub;
 	bool in_series = request->flags & FI_MORE || hub->batch.more;
+	uint64_t looped = count_looped(hub);
 	int err = unlikely(in_series) ? post_in_series(port, request) : post(port, request);
+	/*
+	 * A caller that only retries, or only waits for the loopback, would keep the service thread
+	 * from the lock, and so a recall from its end. A trigger is fired by progress.
+	 */
+	bool polls = err == -FI_EAGAIN ||
+		     (count_looped(hub) != looped && !(request->flags & WEFT_UNLIMITED));
 
 	weft_stats_add(&port->transport->stats, WEFT_STAT_slow_posts, !err);
 	weft_unlock(hub->lock);
-	/* A caller that only retries would keep the service thread from the lock. */
-	if (unlikely(err == -FI_EAGAIN))
+	if (unlikely(polls))
 		weft_hub_poll(hub);
 	return err;
 }
