@@ -233,50 +233,138 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_known_region *known,
 	return true;
 }
 
-WEFT_INLINE bool start_access(struct weft_peer *peer, const struct weft_request *request,
+/* The description that holds the access, or NULL. */
+WEFT_INLINE struct weft_known_region *
+description_of(struct weft_peer *peer, const struct weft_request *request, enum weft_verb verb)
+{
+	struct weft_known_region *known =
+		weft_map_get_again(&peer->busy->descriptions, request->range->key);
+
+	if (unlikely(!known || !weft_within(request->range->address, length_of(request, verb),
+					    known->origin, known->length)))
+		return NULL;
+	return known;
+}
+
+WEFT_INLINE bool through_nic(struct weft_peer *peer, const struct weft_request *request,
+			     enum weft_verb verb)
+{
+	struct weft_known_region *known = description_of(peer, request, verb);
+
+	return likely(known) && on_nic(peer, known, request, verb);
+}
+
+WEFT_INLINE bool to_neighbour(struct weft_peer *peer, const struct weft_request *request,
 			      enum weft_verb verb)
 {
-	enum weft_link_kind kind = peer->channel.conn->ops->kind;
-	struct weft_known_region *known;
+	const struct weft_known_region *known = description_of(peer, request, verb);
 
-	if (kind == WEFT_LINK_SELF)
-		return on_own_memory(peer, request, verb);
-	if (weft_peer_takes_descriptions(peer)) {
-		known = weft_map_get(&peer->busy->descriptions, request->range->key);
-		if (unlikely(!known ||
-			     !weft_within(request->range->address, length_of(request, verb),
-					  known->origin, known->length)))
-			return false;
-		if (weft_channel_has_offloads(&peer->channel))
-			return on_nic(peer, known, request, verb);
-		if (known->window.base && may_bypass_target(known, verb))
-			return on_window(peer, known, request, verb);
-	}
+	if (unlikely(!known))
+		return false;
+	if (known->window.base && may_bypass_target(known, verb))
+		return on_window(peer, known, request, verb);
 	return by_message(peer, request, verb);
+}
+
+WEFT_INLINE bool as_send(struct weft_peer *peer, const struct weft_request *request,
+			 enum weft_verb verb)
+{
+	return weft_message_may_start(peer, verb) && weft_send_at_once(peer, request, verb);
+}
+
+static WEFT_COLD int take_long_way(struct weft_port *port, const struct weft_request *request)
+{
+	weft_sink_skip(&port->sinks[WEFT_TX]);
+	return weft_post_and_unlock(port, request);
+}
+
+/* Ends a post for which the lock is held, and the sink has room. */
+typedef int ending(struct weft_port *port, const struct weft_request *request,
+		   struct weft_peer *peer);
+
+/* Each way is a function of its own, so that none saves registers for another. */
+#define DEFINE_ENDING(way, name, verb)                                            \
+	static WEFT_NOINLINE int name##_##way(struct weft_port *port,             \
+					      const struct weft_request *request, \
+					      struct weft_peer *peer)             \
+	{                                                                         \
+		port->sinks[WEFT_TX].claims++;                                    \
+		if (unlikely(!way(peer, request, verb)))                          \
+			return take_long_way(peer->port, request);                \
+		weft_unlock(peer->transport->hub.lock);                           \
+		return 0;                                                         \
+	}
+
+#define DEFINE_ENDINGS(name, verb)               \
+	DEFINE_ENDING(on_own_memory, name, verb) \
+	DEFINE_ENDING(to_neighbour, name, verb)  \
+	DEFINE_ENDING(through_nic, name, verb)   \
+	DEFINE_ENDING(by_message, name, verb)
+
+DEFINE_ENDINGS(write, WEFT_WRITE)
+DEFINE_ENDINGS(read, WEFT_READ)
+DEFINE_ENDINGS(add, WEFT_ATOMIC)
+DEFINE_ENDINGS(fetch_add, WEFT_FETCH_ATOMIC)
+DEFINE_ENDINGS(swap, WEFT_COMPARE_ATOMIC)
+DEFINE_ENDING(as_send, send, WEFT_SEND)
+DEFINE_ENDING(as_send, send_tagged, WEFT_SEND_TAGGED)
+
+#define ENDINGS(name)                                                                           \
+	{                                                                                       \
+		[WEFT_LINK_SELF] = name##_on_own_memory, [WEFT_LINK_SHM] = name##_to_neighbour, \
+		[WEFT_LINK_RC] = name##_through_nic, [WEFT_LINK_UD] = name##_by_message,        \
+		[WEFT_LINK_TCP] = name##_by_message,                                            \
+	}
+
+WEFT_INLINE ending *ending_for(const struct weft_peer *peer, enum weft_verb verb)
+{
+	static ending *const accesses[WEFT_SEND][WEFT_LINK_KINDS] = {
+		[WEFT_WRITE] = ENDINGS(write),	       [WEFT_READ] = ENDINGS(read),
+		[WEFT_ATOMIC] = ENDINGS(add),	       [WEFT_FETCH_ATOMIC] = ENDINGS(fetch_add),
+		[WEFT_COMPARE_ATOMIC] = ENDINGS(swap),
+	};
+
+	if (weft_verb_is_send(verb))
+		return verb == WEFT_SEND ? send_as_send : send_tagged_as_send;
+	return accesses[verb][peer->channel.conn->ops->kind];
+}
+
+WEFT_INLINE int post_with_room(struct weft_port *port, const struct weft_request *request,
+			       enum weft_verb verb)
+{
+	uint64_t hurdles = FI_FENCE | FI_MORE | (weft_verb_is_send(verb) ? 0 : FI_REMOTE_CQ_DATA);
+	struct weft_peer *peer = weft_peer_at_hand(port, request);
+
+	if (unlikely(!peer || request->flags & hurdles || port->transport->hub.batch.more ||
+		     !peer->channel.up || weft_list_linked(&peer->busy->blocked) ||
+		     peer->busy->active >= port->attr.tx_size))
+		return weft_post_and_unlock(port, request);
+	return ending_for(peer, verb)(port, request, peer);
+}
+
+/* For all verbs: has the calls that waiting for the lock and making room take. */
+static WEFT_NOINLINE int prepare_and_post(struct weft_port *port,
+					  const struct weft_request *request, bool locked)
+{
+	struct weft_sink *sink = &port->sinks[WEFT_TX];
+
+	if (!locked)
+		weft_lock(port->transport->hub.lock);
+	if (unlikely(!weft_sink_cover(sink, sink->claims + 1)))
+		return weft_post_and_unlock(port, request);
+	return post_with_room(port, request, request->verb);
 }
 
 WEFT_INLINE int post(struct weft_port *port, const struct weft_request *request,
 		     enum weft_verb verb)
 {
-	uint64_t hurdles = FI_FENCE | FI_MORE | (weft_verb_is_send(verb) ? 0 : FI_REMOTE_CQ_DATA);
-	struct weft_sink *sink = &port->sinks[WEFT_TX];
-	struct weft_lock *lock = port->transport->hub.lock;
-	struct weft_peer *peer;
+	const struct weft_sink *sink = &port->sinks[WEFT_TX];
 
-	weft_lock(lock);
-	peer = weft_peer_at_hand(port, request);
-	if (unlikely(!peer || request->flags & hurdles || port->transport->hub.batch.more ||
-		     !peer->channel.up || weft_list_linked(&peer->busy->blocked) ||
-		     peer->busy->active >= port->attr.tx_size || !weft_sink_claim(sink)))
-		return weft_post_and_unlock(port, request);
-	if (unlikely(weft_verb_is_send(verb) ? !weft_message_may_start(peer, verb) ||
-						       !weft_send_at_once(peer, request, verb) :
-					       !start_access(peer, request, verb))) {
-		weft_sink_skip(sink);
-		return weft_post_and_unlock(port, request);
-	}
-	weft_unlock(lock);
-	return 0;
+	if (unlikely(!weft_trylock(port->transport->hub.lock)))
+		return prepare_and_post(port, request, false);
+	if (unlikely(sink->reserved <= sink->claims) && sink->queue)
+		return prepare_and_post(port, request, true);
+	return post_with_room(port, request, verb);
 }
 
 #define DEFINE_EXPRESS(name, verb)                                                          \

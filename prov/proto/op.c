@@ -53,6 +53,15 @@ struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
 	return weft_op_awaits(op, peer) ? op : NULL;
 }
 
+void weft_report_entry(struct weft_port *port, const struct weft_request *request,
+		       struct weft_counter *counter)
+{
+	struct weft_completion completion = weft_success_of(request, request->verb);
+
+	weft_sink_push(&port->sinks[WEFT_TX], &completion);
+	weft_count_event(port, weft_verb_event(request->verb), counter, false);
+}
+
 void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
 			 struct weft_outcome outcome)
 {

@@ -155,9 +155,14 @@ static inline bool weft_verb_fetches(enum weft_verb verb)
 
 static inline enum weft_event weft_verb_event(enum weft_verb verb)
 {
-	if (weft_verb_is_send(verb))
-		return WEFT_EVENT_SEND;
-	return verb == WEFT_WRITE || verb == WEFT_ATOMIC ? WEFT_EVENT_WRITE : WEFT_EVENT_READ;
+	static const uint8_t events[WEFT_VERBS] = {
+		[WEFT_WRITE] = WEFT_EVENT_WRITE,	 [WEFT_READ] = WEFT_EVENT_READ,
+		[WEFT_ATOMIC] = WEFT_EVENT_WRITE,	 [WEFT_FETCH_ATOMIC] = WEFT_EVENT_READ,
+		[WEFT_COMPARE_ATOMIC] = WEFT_EVENT_READ, [WEFT_SEND] = WEFT_EVENT_SEND,
+		[WEFT_SEND_TAGGED] = WEFT_EVENT_SEND,
+	};
+
+	return events[verb];
 }
 
 static inline bool weft_request_is_counted(const struct weft_port *port,
@@ -195,23 +200,41 @@ static inline void weft_count_path(struct weft_transport *transport, enum weft_v
 	weft_stats_add(&transport->stats, stats[weft_verb_is_atomic(verb)][path], 1);
 }
 
-/* Ends a claim on the transmit sink. The verb and the counter are the request's. */
-WEFT_INLINE void weft_report_success(struct weft_port *port, const struct weft_request *request,
-				     enum weft_verb verb, struct weft_counter *counter)
+WEFT_INLINE struct weft_completion weft_success_of(const struct weft_request *request,
+						   enum weft_verb verb)
 {
-	struct weft_sink *sink = &port->sinks[WEFT_TX];
-	struct weft_completion completion = {
+	return (struct weft_completion){
 		.context = request->context,
 		.flags = weft_verb_flags(verb),
 		.length = request->length,
 		.source = FI_ADDR_NOTAVAIL,
 	};
+}
 
-	if (weft_sink_wants(sink, request->flags))
-		weft_sink_push(sink, &completion);
-	else
+/* weft_report_success() for a request that gives an entry. */
+void weft_report_entry(struct weft_port *port, const struct weft_request *request,
+		       struct weft_counter *counter);
+
+/*
+ * Ends a claim on the transmit sink. The verb and the counter are the request's. Each way ends in
+ * its only call, so the common one saves no registers.
+ */
+WEFT_INLINE void weft_report_success(struct weft_port *port, const struct weft_request *request,
+				     enum weft_verb verb, struct weft_counter *counter)
+{
+	struct weft_sink *sink = &port->sinks[WEFT_TX];
+	enum weft_event event = weft_verb_event(verb);
+
+	if (!weft_sink_wants(sink, request->flags)) {
 		weft_sink_skip(sink);
-	weft_count_event(port, weft_verb_event(verb), counter, false);
+		weft_count_event(port, event, counter, false);
+	} else if (likely(!counter && !port->counters[event] && weft_sink_is_direct(sink))) {
+		struct weft_completion completion = weft_success_of(request, verb);
+
+		weft_sink_push_directly(sink, &completion);
+	} else {
+		weft_report_entry(port, request, counter);
+	}
 }
 
 /* All that is left of weft_op_finish() for an express operation that has succeeded on that path. */

@@ -13,6 +13,7 @@ bool weft_sink_reserve(struct weft_sink *sink, size_t claims)
 
 void weft_sink_push_locking(struct weft_sink *sink, struct weft_completion completion)
 {
+	sink->claims--;
 	/* A claim from before the queue was bound has no reservation yet. */
 	if (likely(sink->queue && weft_sink_cover(sink, 1))) {
 		sink->reserved--;
@@ -23,7 +24,7 @@ void weft_sink_push_locking(struct weft_sink *sink, struct weft_completion compl
 }
 
 void weft_sink_bind(struct weft_sink *sink, struct weft_queue *queue, bool selective,
-				  struct weft_lock *const *owner_lock)
+		    struct weft_lock *const *owner_lock)
 {
 	if (sink->queue) {
 		weft_queue_unreserve(sink->queue, sink->reserved);

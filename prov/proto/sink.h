@@ -14,7 +14,8 @@
 
 struct weft_sink {
 	struct weft_queue *queue; /* or NULL: entries are dropped */
-	uint64_t implied; /* WEFT_SINK_BOUND with a queue, and FI_COMPLETION unless it is selective */
+	uint64_t
+		implied; /* WEFT_SINK_BOUND with a queue, and FI_COMPLETION unless it is selective */
 	size_t claims, reserved;
 };
 
@@ -42,26 +43,38 @@ static inline void weft_sink_skip(struct weft_sink *sink)
 /* The completion goes by value, so that callers need not build it in memory for the other way. */
 void weft_sink_push_locking(struct weft_sink *sink, struct weft_completion completion);
 
-WEFT_INLINE void weft_sink_push(struct weft_sink *sink, const struct weft_completion *completion)
+/* Whether a push needs no lock and no reservation. */
+static inline bool weft_sink_is_direct(const struct weft_sink *sink)
+{
+	return sink->reserved && sink->queue->has_one_writer;
+}
+
+WEFT_INLINE void weft_sink_push_directly(struct weft_sink *sink,
+					 const struct weft_completion *completion)
 {
 	struct weft_queue *queue = sink->queue;
 
 	sink->claims--;
-	if (unlikely(!sink->reserved || !queue->has_one_writer)) {
-		weft_sink_push_locking(sink, *completion);
-		return;
-	}
 	sink->reserved--;
 	weft_queue_put(queue, completion);
 	weft_wait_wake(&queue->wait);
 }
 
+WEFT_INLINE void weft_sink_push(struct weft_sink *sink, const struct weft_completion *completion)
+{
+	if (likely(weft_sink_is_direct(sink)))
+		weft_sink_push_directly(sink, completion);
+	else
+		weft_sink_push_locking(sink, *completion);
+}
+
 /* Whether success gives an entry. */
 static inline bool weft_sink_wants(const struct weft_sink *sink, uint64_t flags)
 {
-	return ((flags | sink->implied) & (WEFT_SINK_BOUND | FI_COMPLETION | WEFT_SILENT)) == (WEFT_SINK_BOUND | FI_COMPLETION);
+	return ((flags | sink->implied) & (WEFT_SINK_BOUND | FI_COMPLETION | WEFT_SILENT)) ==
+	       (WEFT_SINK_BOUND | FI_COMPLETION);
 }
 
 /* The lock is the one held. */
 void weft_sink_bind(struct weft_sink *sink, struct weft_queue *queue, bool selective,
-				  struct weft_lock *const *owner_lock);
+		    struct weft_lock *const *owner_lock);

@@ -106,8 +106,10 @@ struct weft_hub {
 	struct weft_lock *lock; /* the owner may swap it for another before the start */
 	const struct weft_hub_events *events;
 	struct weft_stats *stats;
-	struct weft_link *links[WEFT_LINK_KINDS]; /* the open ones, in no order */
+	struct weft_link *links[WEFT_LINK_KINDS + 1]; /* the open ones, in no order, then NULL */
 	unsigned int link_count;
+	/* Of WEFT_LINK_BIT(): those that have a flush. One may take itself out while it has no need. */
+	unsigned int flushing;
 	bool in_pass; /* a flush is coming, so links may hold messages back */
 	struct weft_batch batch;
 	bool has_backlog; /* the owner's: whether it wants the pump event */

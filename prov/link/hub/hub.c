@@ -43,6 +43,8 @@ int weft_hub_link(struct weft_hub *hub, enum weft_link_kind kind, struct weft_li
 	(*link)->ops = all_links[kind];
 	(*link)->hub = hub;
 	hub->links[hub->link_count++] = *link;
+	if (all_links[kind]->flush)
+		hub->flushing |= WEFT_LINK_BIT(kind);
 	return 0;
 }
 

@@ -61,23 +61,28 @@ static void chase_on(struct weft_hub *hub, unsigned int work)
 		weft_hub_chase(hub);
 }
 
-unsigned int weft_hub_pass(struct weft_hub *hub)
+WEFT_INLINE unsigned int make_pass(struct weft_hub *hub)
 {
 	unsigned int work = 0;
 
 	hub->in_pass = true;
-	for (unsigned int i = 0; i < hub->link_count; i++)
-		work += hub->links[i]->ops->progress(hub->links[i]);
+	for (struct weft_link **link = hub->links; *link; link++)
+		work += (*link)->ops->progress(*link);
 	if (hub->has_backlog)
 		work += hub->events->pump(hub);
 	hub->in_pass = false;
-	for (unsigned int i = 0; i < hub->link_count; i++) {
-		if (hub->links[i]->ops->flush)
-			work += hub->links[i]->ops->flush(hub->links[i]);
+	for (struct weft_link **link = hub->links; hub->flushing && *link; link++) {
+		if ((*link)->ops->flush)
+			work += (*link)->ops->flush(*link);
 	}
 	if (unlikely(!weft_list_empty(&hub->ending)))
 		work += weft_channels_reap(hub);
 	return work;
+}
+
+unsigned int weft_hub_pass(struct weft_hub *hub)
+{
+	return make_pass(hub);
 }
 
 static void arm_links(struct weft_hub *hub, bool urgent_only)
@@ -119,13 +124,18 @@ static WEFT_COLD unsigned int attend(struct weft_hub *hub)
 	return work;
 }
 
-unsigned int weft_hub_drive(struct weft_hub *hub)
+WEFT_INLINE unsigned int drive(struct weft_hub *hub)
 {
 	weft_hub_nudge(hub);
 	if (unlikely(load_relaxed(&hub->attention) ||
 		     (!weft_list_empty(&hub->handshakes) && ++hub->polls % HANDSHAKE_POLLS == 0)))
 		return attend(hub);
-	return weft_hub_pass(hub);
+	return make_pass(hub);
+}
+
+unsigned int weft_hub_drive(struct weft_hub *hub)
+{
+	return drive(hub);
 }
 
 unsigned int weft_hub_poll(struct weft_hub *hub)
@@ -137,7 +147,7 @@ unsigned int weft_hub_poll(struct weft_hub *hub)
 	/* Until the start, the lock may yet be swapped. */
 	if (unlikely(!atomic_load(&hub->started) || !weft_trylock(hub->lock)))
 		return 0;
-	work = weft_hub_drive(hub);
+	work = drive(hub);
 	weft_unlock(hub->lock);
 	return work;
 }

@@ -79,6 +79,7 @@ void weft_rc_chain(struct rc_conn *conn, struct ibv_send_wr *request, bool patie
 	if (can_wait(conn, request, patient)) {
 		for (; request; request = request->next)
 			append(chain, request);
+		rc_want_flush(link);
 		weft_batch_hold(link->link.hub);
 	} else if (chain->count) {
 		ring(chain, request);

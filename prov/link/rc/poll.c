@@ -30,23 +30,25 @@ int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t 
 	return ibv_post_srq_recv(link->srq, requests, &bad) ? -FI_EIO : 0;
 }
 
-static inline struct rc_work *dequeue(struct rc_conn *conn)
+/* The work is the first. */
+static inline struct rc_work *dequeue(struct rc_conn *conn, struct rc_work *work)
 {
-	struct rc_work *work = rc_fifo_pop(&conn->posted);
-
+	conn->posted.first = work->next;
 	conn->in_flight--;
-	conn->reads -= work->kind == RC_WORK_READ;
+	if (work->kind == RC_WORK_READ)
+		conn->reads--;
 	work->conn = NULL;
 	return work;
 }
 
 static inline void report(struct rc_conn *conn, struct rc_work *work, enum weft_fate fate)
 {
+	struct rc_link *link = conn->link;
 	void *cookie = work->cookie;
 
-	rc_work_put(conn->link, work);
+	rc_work_put(link, work);
 	if (cookie)
-		conn->link->link.hub->events->offloaded(conn->conn.channel, cookie, fate);
+		link->link.hub->events->offloaded(conn->conn.channel, cookie, fate);
 }
 
 /* Soft-RoCE can report success for an answer that was lost. */
@@ -59,7 +61,7 @@ static inline bool lacks_answer(const struct rc_work *work)
 
 WEFT_INLINE void retire_done(struct rc_conn *conn)
 {
-	struct rc_work *work = dequeue(conn);
+	struct rc_work *work = dequeue(conn, conn->posted.first);
 
 	if (unlikely(lacks_answer(work))) {
 		report(conn, work, WEFT_UNKNOWN);
@@ -73,13 +75,19 @@ WEFT_INLINE void retire_done(struct rc_conn *conn)
 /* An event may post, and reuse a record, so this looks before each one. */
 static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_work *work)
 {
-	while (conn->posted.first != work)
-		retire_done(conn);
+	struct rc_work *first;
+
+	while ((first = conn->posted.first) != work) {
+		if (first->kind == RC_WORK_MESSAGE)
+			rc_work_put(conn->link, dequeue(conn, first));
+		else
+			retire_done(conn);
+	}
 }
 
 void weft_rc_retire_failed(struct rc_conn *conn)
 {
-	struct rc_work *work = dequeue(conn);
+	struct rc_work *work = dequeue(conn, conn->posted.first);
 
 	if (work->kind == RC_WORK_MESSAGE) {
 		rc_fifo_push(&conn->unconfirmed, work);
@@ -111,16 +119,11 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_work *work,
 		weft_rc_retire_failed(conn);
 }
 
-static inline void sent(struct rc_link *link, const struct ibv_wc *completion)
+static WEFT_NOINLINE void any_sent(struct rc_conn *conn, struct rc_work *work,
+				   enum ibv_wc_status status)
 {
-	struct rc_work *work = &link->works[(uint32_t)completion->wr_id];
-	struct rc_conn *conn = work->conn;
-
-	/* Some devices keep the completions of a queue pair that was destroyed. */
-	if (unlikely(!conn || work->id != completion->wr_id))
-		return;
-	if (unlikely(completion->status != IBV_WC_SUCCESS || work->kind == RC_WORK_MARKER)) {
-		send_failed(conn, work, completion->status);
+	if (unlikely(status != IBV_WC_SUCCESS || work->kind == RC_WORK_MARKER)) {
+		send_failed(conn, work, status);
 		return;
 	}
 	if (unlikely(conn->state == RC_JOINED)) {
@@ -134,12 +137,46 @@ static inline void sent(struct rc_link *link, const struct ibv_wc *completion)
 	retire_done(conn);
 }
 
+/* The first in the queue is a write or an atomic that has succeeded. An answer is one word. */
+WEFT_INLINE void modified(struct rc_conn *conn, struct rc_work *work)
+{
+	enum weft_fate fate = WEFT_DONE;
+	uint64_t answer;
+
+	dequeue(conn, work);
+	conn->conn.channel->mends = 0;
+	if (work->destination) {
+		memcpy(&answer, work->small, sizeof(answer));
+		if (likely(answer != work->canary))
+			memcpy(work->destination, &answer, sizeof(answer));
+		else
+			fate = WEFT_UNKNOWN;
+	}
+	report(conn, work, fate);
+}
+
+WEFT_INLINE void sent(struct rc_link *link, const struct ibv_wc *completion)
+{
+	struct rc_work *work = &link->works[(uint32_t)completion->wr_id];
+	struct rc_conn *conn = work->conn;
+
+	/* Some devices keep the completions of a queue pair that was destroyed. */
+	if (unlikely(!conn || work->id != completion->wr_id))
+		return;
+	if (likely(completion->status == IBV_WC_SUCCESS && work->kind == RC_WORK_MODIFY &&
+		   conn->posted.first == work))
+		modified(conn, work);
+	else
+		any_sent(conn, work, completion->status);
+}
+
 static inline bool owes_credits(const struct rc_conn *conn)
 {
 	return conn->received - conn->reported >= conn->link->window / 2;
 }
 
-static WEFT_NOINLINE void received(struct rc_link *link, const struct ibv_wc *completion, uint32_t index)
+static WEFT_NOINLINE void received(struct rc_link *link, const struct ibv_wc *completion,
+				   uint32_t index)
 {
 	const struct rc_header *header = (const void *)receive_buffer(link, index);
 	struct rc_conn *conn = weft_map_get(&link->by_number, completion->qp_num);
@@ -171,19 +208,12 @@ static WEFT_NOINLINE void received(struct rc_link *link, const struct ibv_wc *co
 	}
 }
 
-/* Returns how many completions it took. */
-WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
+static WEFT_NOINLINE void take_batch(struct rc_link *link, const struct ibv_wc *completions,
+				     int count)
 {
-	struct ibv_wc completions[RC_POLL_BATCH];
 	uint32_t used[RC_POLL_BATCH];
 	size_t used_count = 0;
-	int count = ibv_poll_cq(link->completions.cq, RC_POLL_BATCH, completions);
 
-	if (count <= 0) {
-		if (unlikely(count))
-			weft_rc_fail_all(link, "the completion queue has failed");
-		return 0;
-	}
 	for (int i = 0; i < count; i++) {
 		if (completions[i].wr_id & RC_RECEIVE_ID) {
 			used[used_count] = (uint32_t)(completions[i].wr_id & ~RC_RECEIVE_ID);
@@ -194,7 +224,25 @@ WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 	}
 	if (used_count && unlikely(weft_rc_post_receives(link, used, used_count)))
 		weft_rc_fail_all(link, "the receive queue has failed");
-	return (unsigned int)count;
+}
+
+/* Returns how many completions it took. */
+WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
+{
+	struct ibv_wc completions[RC_POLL_BATCH];
+	int count = ibv_poll_cq(link->completions.cq, RC_POLL_BATCH, completions);
+
+	if (count == 1 && !(completions->wr_id & RC_RECEIVE_ID)) {
+		sent(link, completions);
+		return 1;
+	}
+	if (count > 0) {
+		take_batch(link, completions, count);
+		return (unsigned int)count;
+	}
+	if (unlikely(count))
+		weft_rc_fail_all(link, "the completion queue has failed");
+	return 0;
 }
 
 /* Returns whether a chore is left for later. */
@@ -248,7 +296,10 @@ unsigned int weft_rc_flush(struct weft_link *base)
 {
 	struct rc_link *link = weft_container(base, struct rc_link, link);
 
-	return likely(weft_list_empty(&link->chores) && !link->chain.count) ? 0 : end_pass(link);
+	if (!weft_list_empty(&link->chores) || link->chain.count)
+		return end_pass(link);
+	base->hub->flushing &= ~WEFT_LINK_BIT(WEFT_LINK_RC);
+	return 0;
 }
 
 void weft_rc_arm(struct weft_link *base, bool urgent_only)

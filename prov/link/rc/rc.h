@@ -60,6 +60,7 @@ enum rc_work_kind {
 	RC_WORK_MARKER,
 };
 
+/* A free one has small for its data, and no destination. */
 struct rc_work {
 	struct rc_work *next;
 	struct rc_conn *conn; /* NULL while it is not posted */
@@ -67,11 +68,12 @@ struct rc_work {
 	char *data;	   /* small, or a buffer of its own */
 	void *destination; /* where data goes when it is done, or NULL */
 	uint64_t canary;   /* ends the data of a read or atomic until the answer replaces it */
-	uint64_t id; /* its index, under a count of uses that tells a completion for an earlier one */
+	uint64_t
+		id; /* its index, under a count of uses that tells a completion for an earlier one */
 	uint32_t length;
-	uint32_t sequence;   /* of a message */
-	uint8_t kind;
-	uint8_t flags;
+	uint32_t sequence; /* of a message */
+	enum rc_work_kind kind;
+	unsigned int flags;
 
 	_Alignas(64) char small[RC_SMALL_SIZE];
 };
@@ -229,7 +231,9 @@ static inline void rc_work_put(struct rc_link *link, struct rc_work *work)
 		*(void **)work->data = link->free_buffers;
 		link->free_buffers = work->data;
 		link->free_buffer_count++;
+		work->data = work->small;
 	}
+	work->destination = NULL;
 	work->next = link->free_works;
 	link->free_works = work;
 	link->free_work_count++;
@@ -240,8 +244,14 @@ static inline bool rc_awaits_completion(const struct rc_conn *conn)
 	return conn->in_flight > conn->unsignalled;
 }
 
+static inline void rc_want_flush(struct rc_link *link)
+{
+	link->link.hub->flushing |= WEFT_LINK_BIT(WEFT_LINK_RC);
+}
+
 static inline void rc_add_chore(struct rc_conn *conn)
 {
+	rc_want_flush(conn->link);
 	if (!weft_list_linked(&conn->chore_node))
 		weft_list_add_tail(&conn->link->chores, &conn->chore_node);
 }

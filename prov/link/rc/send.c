@@ -6,6 +6,8 @@ enum {
 	SIGNAL_EVERY = 16,
 	/* Behind this many unfinished requests, the caller is taken to be streaming. */
 	STREAM_MIN = 4,
+	/* What weft_copy_short() takes. */
+	SHORT_MAX = sizeof(struct rc_header) + 64,
 };
 
 /* The last quarter of each pool goes out a request at a time, so stuck peers cannot take it all. */
@@ -23,18 +25,22 @@ static inline bool has_room(const struct rc_conn *conn, uint32_t requests, size_
 	       (!buffered || link->free_buffers);
 }
 
-static inline struct rc_work *work_get(struct rc_link *link, enum rc_work_kind kind, size_t copied)
+static inline struct rc_work *work_take(struct rc_link *link, enum rc_work_kind kind, void *cookie)
 {
 	struct rc_work *work = link->free_works;
 
 	link->free_works = work->next;
 	link->free_work_count--;
 	work->kind = kind;
-	work->cookie = NULL;
-	work->destination = NULL;
+	work->cookie = cookie;
+	return work;
+}
+
+static inline struct rc_work *work_get(struct rc_link *link, enum rc_work_kind kind, size_t copied)
+{
+	struct rc_work *work = work_take(link, kind, NULL);
 
 	work->length = (uint32_t)copied;
-	work->data = work->small;
 	if (copied > RC_SMALL_SIZE) {
 		work->data = link->free_buffers;
 		link->free_buffers = *(void **)work->data;
@@ -57,7 +63,7 @@ static inline bool signal_due(const struct rc_conn *conn)
 
 /* Accounts for a request that is about to be posted, and fills in what all have in common. */
 WEFT_INLINE void enqueue(struct rc_conn *conn, struct rc_work *work, struct ibv_send_wr *request,
-			   unsigned int flags)
+			 unsigned int flags)
 {
 	request->wr_id = work->id += UINT64_C(1) << 32;
 	request->next = NULL;
@@ -78,6 +84,15 @@ static inline void point_at(struct ibv_send_wr *request, struct ibv_sge *piece,
 			    const struct weft_pin *pin, const void *data, size_t length)
 {
 	*piece = (struct ibv_sge){ weft_pin_iova(pin, data), (uint32_t)length, pin->lkey };
+	request->sg_list = piece;
+	request->num_sge = 1;
+}
+
+/* The slab's iova is its address. */
+static inline void point_at_slab(struct ibv_send_wr *request, struct ibv_sge *piece,
+				 const struct rc_link *link, const void *data, size_t length)
+{
+	*piece = (struct ibv_sge){ (uintptr_t)data, (uint32_t)length, link->pin.lkey };
 	request->sg_list = piece;
 	request->num_sge = 1;
 }
@@ -108,48 +123,98 @@ static inline void post(struct rc_conn *conn, struct ibv_send_wr *request)
 	post_or_hold(conn, request, false);
 }
 
+/* Whether there is room for a small request, and nothing to do for it but to ring the doorbell. */
+static inline bool way_is_clear(const struct rc_conn *conn)
+{
+	const struct rc_link *link = conn->link;
+
+	return conn->in_flight < RC_SEND_DEPTH - RC_RESERVE &&
+	       link->free_work_count > link->scarce_works && !link->chain.count &&
+	       !weft_batch_is_open(link->link.hub) && link->rounds.wanted;
+}
+
 /* Whoever streams requests for results has to poll for them, so they can wait for that. */
 static inline bool is_streaming(const struct rc_conn *conn, const struct weft_offload *offload)
 {
 	return offload->local && conn->in_flight - conn->unsignalled > STREAM_MIN;
 }
 
-WEFT_INLINE void post_message(struct rc_conn *conn, struct rc_work *work,
-				enum rc_message_kind kind)
+/* Enqueues all of the request but its data. */
+WEFT_INLINE void enqueue_message(struct rc_conn *conn, struct rc_work *work,
+				 struct ibv_send_wr *request, enum rc_message_kind kind)
+{
+	*(struct rc_header *)(void *)work->data = (struct rc_header){ conn->received, kind };
+	conn->reported = conn->received;
+	enqueue(conn, work, request, work->flags);
+	request->opcode = IBV_WR_SEND;
+	if (work->flags & WEFT_URGENT)
+		request->send_flags |= IBV_SEND_SOLICITED;
+}
+
+WEFT_INLINE void post_message(struct rc_conn *conn, struct rc_work *work, enum rc_message_kind kind)
 {
 	struct rc_link *link = conn->link;
 	struct ibv_send_wr request;
 	struct ibv_sge piece;
 
-	*(struct rc_header *)(void *)work->data = (struct rc_header){ conn->received, kind };
-	conn->reported = conn->received;
-	enqueue(conn, work, &request, work->flags);
-	request.opcode = IBV_WR_SEND;
-	if (work->flags & WEFT_URGENT)
-		request.send_flags |= IBV_SEND_SOLICITED;
+	enqueue_message(conn, work, &request, kind);
 	if (work->length <= link->max_inline)
 		point_inline(&request, &piece, work->data, work->length);
 	else
-		point_at(&request, &piece, &link->pin, work->data, work->length);
+		point_at_slab(&request, &piece, link, work->data, work->length);
 	post(conn, &request);
+}
+
+static WEFT_NOINLINE bool send_any(struct rc_conn *conn, const struct weft_message *message,
+				   size_t length)
+{
+	struct rc_work *work;
+	char *payload;
+
+	if (unlikely(!has_room(conn, 1, length)))
+		return false;
+	work = work_get(conn->link, RC_WORK_MESSAGE, length);
+	work->sequence = conn->sent++;
+	work->flags = message->flags;
+	payload = weft_copy(work->data + sizeof(struct rc_header), message->head,
+			    message->head_length);
+	weft_iov_gather(payload, message->pieces, message->count);
+	post_message(conn, work, RC_DATA);
+	return true;
+}
+
+/* The way is clear. The message is inline, has at most one piece, and no flag that counts here. */
+WEFT_INLINE void send_short(struct rc_conn *conn, const struct weft_message *message, size_t length)
+{
+	struct rc_work *work = work_take(conn->link, RC_WORK_MESSAGE, NULL);
+	char *head = work->small + sizeof(struct rc_header);
+	struct ibv_send_wr request;
+	struct ibv_sge piece;
+
+	weft_copy_short(head, message->head, message->head_length);
+	if (message->count)
+		weft_copy_short(head + message->head_length, message->pieces->iov_base,
+				message->length);
+	work->length = (uint32_t)length;
+	work->sequence = conn->sent++;
+	work->flags = 0;
+	enqueue_message(conn, work, &request, RC_DATA);
+	point_inline(&request, &piece, work->small, length);
+	rc_ring(conn, &request);
 }
 
 bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 	size_t length = sizeof(struct rc_header) + message->head_length + message->length;
-	struct rc_work *work;
-	char *payload;
 
-	if (unlikely(conn->sent - conn->credited >= conn->window || !has_room(conn, 1, length)))
+	if (unlikely(conn->sent - conn->credited >= conn->window))
 		return false;
-	work = work_get(conn->link, RC_WORK_MESSAGE, length);
-	work->sequence = conn->sent++;
-	work->flags = (uint8_t)message->flags;
-	payload = weft_copy(work->data + sizeof(struct rc_header), message->head,
-			    message->head_length);
-	weft_iov_gather(payload, message->pieces, message->count);
-	post_message(conn, work, RC_DATA);
+	if (unlikely(length > SHORT_MAX || length > conn->link->max_inline || message->count > 1 ||
+		     message->flags & (WEFT_URGENT | WEFT_FENCED | WEFT_AWAITED) ||
+		     !way_is_clear(conn)))
+		return send_any(conn, message, length);
+	send_short(conn, message, length);
 	return true;
 }
 
@@ -229,7 +294,7 @@ static void chain_flush(struct rc_conn *conn, const struct weft_offload *offload
 	request->opcode = IBV_WR_RDMA_READ;
 	request->wr.rdma.remote_addr = conn->page_iova;
 	request->wr.rdma.rkey = conn->page_rkey;
-	point_at(request, piece, &conn->link->pin, work->small, sizeof(uint64_t));
+	point_at_slab(request, piece, conn->link, work->small, sizeof(uint64_t));
 }
 
 /*
@@ -242,6 +307,14 @@ static inline unsigned int modify_flags(const struct rc_conn *conn,
 	return offload->flags | (conn->reads ? WEFT_FENCED : 0);
 }
 
+static inline void aim(struct ibv_send_wr *request, enum ibv_wr_opcode opcode,
+		       const struct weft_offload *offload)
+{
+	request->opcode = opcode;
+	request->wr.rdma.remote_addr = offload->iova;
+	request->wr.rdma.rkey = offload->rkey;
+}
+
 /* Ends the posting of an offload. */
 static inline bool posted(struct rc_conn *conn, const struct ibv_send_wr *last)
 {
@@ -252,9 +325,11 @@ static inline bool posted(struct rc_conn *conn, const struct ibv_send_wr *last)
 	return true;
 }
 
-WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *offload, bool inlined, bool visible)
+static WEFT_NOINLINE bool post_write(struct rc_conn *conn, const struct weft_offload *offload)
 {
 	struct rc_link *link = conn->link;
+	bool inlined = offload->length <= link->max_inline;
+	bool visible = offload->flags & WEFT_VISIBLE;
 	size_t copied = inlined || offload->pin ? 0 : offload->length;
 	struct ibv_send_wr request, flush;
 	struct ibv_sge piece, flush_piece;
@@ -264,16 +339,14 @@ WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *off
 		return false;
 	work = work_get(link, RC_WORK_MODIFY, copied);
 	enqueue(conn, work, &request, modify_flags(conn, offload) & (visible ? WEFT_FENCED : ~0U));
-	request.opcode = IBV_WR_RDMA_WRITE;
-	request.wr.rdma.remote_addr = offload->iova;
-	request.wr.rdma.rkey = offload->rkey;
+	aim(&request, IBV_WR_RDMA_WRITE, offload);
 	if (inlined)
 		point_inline(&request, &piece, offload->local, offload->length);
 	else if (offload->pin)
 		point_at(&request, &piece, offload->pin, offload->local, offload->length);
 	else
-		point_at(&request, &piece, &link->pin, memcpy(work->data, offload->local, copied),
-			 copied);
+		point_at_slab(&request, &piece, link, memcpy(work->data, offload->local, copied),
+			      copied);
 
 	if (visible) {
 		chain_flush(conn, offload, &flush, &flush_piece);
@@ -285,24 +358,13 @@ WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *off
 	return visible || posted(conn, &request);
 }
 
-static WEFT_NOINLINE bool post_any_write(struct rc_conn *conn, const struct weft_offload *offload)
-{
-	return post_write(conn, offload, offload->length <= conn->link->max_inline, offload->flags & WEFT_VISIBLE);
-}
-
-static WEFT_NOINLINE bool post_small_write(struct rc_conn *conn, const struct weft_offload *offload)
-{
-	return post_write(conn, offload, true, false);
-}
-
 /*
  * No canary is used twice: an old one may have got into the peer's memory, say in uninitialised
  * bytes that were written there. The stride is odd, and unlike a counter's.
  */
-static inline void await_answer(struct rc_link *link, struct rc_work *work, void *destination)
+static inline void await_answer(struct rc_link *link, struct rc_work *work, void *place,
+				void *destination)
 {
-	void *place = rc_canary_place(work);
-
 	work->destination = destination;
 	if (!place)
 		return;
@@ -324,51 +386,92 @@ static WEFT_NOINLINE bool post_read(struct rc_conn *conn, const struct weft_offl
 	work->cookie = offload->cookie;
 	conn->reads++;
 	enqueue(conn, work, &request, offload->flags);
-	request.opcode = IBV_WR_RDMA_READ;
-	request.wr.rdma.remote_addr = offload->iova;
-	request.wr.rdma.rkey = offload->rkey;
+	aim(&request, IBV_WR_RDMA_READ, offload);
 	if (offload->pin) {
 		point_at(&request, &piece, offload->pin, offload->local, offload->length);
 	} else {
-		await_answer(link, work, offload->local);
-		point_at(&request, &piece, &link->pin, work->data, copied);
+		await_answer(link, work, rc_canary_place(work), offload->local);
+		point_at_slab(&request, &piece, link, work->data, copied);
 	}
 	post_or_hold(conn, &request, is_streaming(conn, offload));
 	return posted(conn, &request);
 }
 
+WEFT_INLINE void enqueue_atomic(struct rc_conn *conn, const struct weft_offload *offload,
+				struct ibv_send_wr *request, struct ibv_sge *piece,
+				unsigned int flags)
+{
+	struct rc_link *link = conn->link;
+	struct rc_work *work = work_take(link, RC_WORK_MODIFY, offload->cookie);
+	bool swap = offload->kind == WEFT_OFFLOAD_SWAP;
+
+	work->length = sizeof(uint64_t);
+	await_answer(link, work, work->small, offload->local);
+	enqueue(conn, work, request, flags);
+	request->opcode = swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
+	request->wr.atomic.remote_addr = offload->iova;
+	request->wr.atomic.rkey = offload->rkey;
+	request->wr.atomic.compare_add = swap ? offload->compare : offload->operand;
+	request->wr.atomic.swap = offload->operand;
+	point_at_slab(request, piece, link, work->small, sizeof(uint64_t));
+}
+
 static WEFT_NOINLINE bool post_atomic(struct rc_conn *conn, const struct weft_offload *offload)
 {
-	bool swap = offload->kind == WEFT_OFFLOAD_SWAP;
 	struct ibv_send_wr request;
 	struct ibv_sge piece;
-	struct rc_work *work;
 
 	if (unlikely(!has_room(conn, 1, sizeof(uint64_t))))
 		return false;
-	work = work_get(conn->link, RC_WORK_MODIFY, sizeof(uint64_t));
-	work->cookie = offload->cookie;
-	await_answer(conn->link, work, offload->local);
-	enqueue(conn, work, &request, modify_flags(conn, offload));
-	request.opcode = swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
-	request.wr.atomic.remote_addr = offload->iova;
-	request.wr.atomic.rkey = offload->rkey;
-	request.wr.atomic.compare_add = swap ? offload->compare : offload->operand;
-	request.wr.atomic.swap = offload->operand;
-	point_at(&request, &piece, &conn->link->pin, work->small, sizeof(uint64_t));
+	enqueue_atomic(conn, offload, &request, &piece, modify_flags(conn, offload));
 	post_or_hold(conn, &request, is_streaming(conn, offload));
 	return posted(conn, &request);
+}
+
+/* These two are for a plain request. */
+static WEFT_NOINLINE bool post_plain_atomic(struct rc_conn *conn,
+					    const struct weft_offload *offload)
+{
+	struct ibv_send_wr request;
+	struct ibv_sge piece;
+
+	enqueue_atomic(conn, offload, &request, &piece, WEFT_AWAITED);
+	rc_ring(conn, &request);
+	return true;
+}
+
+static WEFT_NOINLINE bool post_inline_write(struct rc_conn *conn,
+					    const struct weft_offload *offload)
+{
+	struct ibv_send_wr request;
+	struct ibv_sge piece;
+
+	enqueue(conn, work_take(conn->link, RC_WORK_MODIFY, offload->cookie), &request,
+		WEFT_AWAITED);
+	aim(&request, IBV_WR_RDMA_WRITE, offload);
+	point_inline(&request, &piece, offload->local, offload->length);
+	rc_ring(conn, &request);
+	return true;
+}
+
+/* Signalled, unfenced, and with a doorbell of its own. */
+static inline bool is_plain(const struct rc_conn *conn, const struct weft_offload *offload)
+{
+	return offload->flags == WEFT_AWAITED && !conn->reads && way_is_clear(conn);
 }
 
 bool weft_rc_offload(struct weft_conn *base, const struct weft_offload *offload)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
+	if (offload->kind == WEFT_OFFLOAD_WRITE)
+		return likely(offload->length <= conn->link->max_inline &&
+			      is_plain(conn, offload)) ?
+			       post_inline_write(conn, offload) :
+			       post_write(conn, offload);
 	if (offload->kind == WEFT_OFFLOAD_READ)
 		return post_read(conn, offload);
-	if (offload->kind != WEFT_OFFLOAD_WRITE)
-		return post_atomic(conn, offload);
-	if (offload->length > conn->link->max_inline || offload->flags & WEFT_VISIBLE)
-		return post_any_write(conn, offload);
-	return post_small_write(conn, offload);
+	return likely(conn->in_flight <= STREAM_MIN && is_plain(conn, offload)) ?
+		       post_plain_atomic(conn, offload) :
+		       post_atomic(conn, offload);
 }
