@@ -115,6 +115,33 @@ Test(map, agrees_with_an_array_under_random_changes)
 	cr_assert_null(weft_map_get(&map, keys[0]));
 }
 
+/* Of keys that are a stride apart: the mean number of slots that a search looks at. */
+static size_t probes_for(uint64_t stride)
+{
+	const size_t count = 1024;
+	struct weft_map map = { 0 };
+	struct weft_map_slot *slot;
+	size_t probes = count;
+
+	for (size_t i = 0; i < count; i++)
+		weft_map_put(&map, i * stride, items);
+	cr_assert_eq(map.count, count);
+	weft_map_for_each(slot, &map)
+		probes += ((size_t)(slot - map.slots) - weft_map_home(&map, slot->key)) %
+			  map.capacity;
+	weft_map_clear(&map);
+	return probes / count;
+}
+
+/* Applications choose tags, keys and contexts, mostly at even distances. */
+Test(map, spreads_keys_of_any_stride)
+{
+	for (uint64_t stride = 1; stride <= 1000; stride++)
+		cr_assert_leq(probes_for(stride), 4, "stride %lu", stride);
+	for (unsigned int shift = 10; shift <= 54; shift++)
+		cr_assert_leq(probes_for(UINT64_C(1) << shift), 4, "shift %u", shift);
+}
+
 Test(pool, keeps_addresses_and_indices_as_it_grows)
 {
 	struct item *taken[5 * WEFT_POOL_CHUNK + 1];

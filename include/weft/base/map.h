@@ -27,11 +27,10 @@ static inline uint64_t weft_hash(uint64_t key)
 	return key ^ key >> 32;
 }
 
-/* The top bits of one product, which spread consecutive keys evenly. */
+/* A cheaper hash, such as the top bits of one product, heaps up the keys of some strides. */
 static inline size_t weft_map_home(const struct weft_map *map, uint64_t key)
 {
-	return (size_t)((unsigned __int128)(key * UINT64_C(0x9e3779b97f4a7c15)) * map->capacity >>
-			64);
+	return weft_hash(key) & (map->capacity - 1);
 }
 
 /* The slot that holds key, or the empty one where it would go. */
