@@ -116,3 +116,28 @@ CROWD_TEST(withdraws_a_region_from_its_holders_alone)
 		read_byte(&crowd[i], &remote, FI_EKEYREJECTED);
 	close_crowd(rig, crowd);
 }
+
+/* Members that are not polled cannot give their allowances back. */
+CROWD_TEST(leaves_an_allowance_for_a_newcomer_while_it_sleeps)
+{
+	static char sent[8 * KIB], received[sizeof(sent)];
+	struct member *crowd, *newcomer;
+
+	setenv("FI_WEFT_UNEXPECTED_LIMIT", "256K", 1);
+	crowd = open_crowd(rig);
+	newcomer = &crowd[CROWD - 1];
+	for (struct member *member = crowd; member < newcomer; member++)
+		pass_message(&member->ep, member->centre.addr, &rig->ep, FI_ADDR_UNSPEC);
+
+	post_receive(&rig->ep, received, sizeof(received), FI_ADDR_UNSPEC, 0);
+	rig_ok(fi_tsend(newcomer->ep.fid, sent, sizeof(sent), NULL, newcomer->centre.addr, 0,
+			sent));
+	while (RIG_HERE(!rig_counter(&newcomer->ep, "send_eager"))) {
+		fi_cq_read(newcomer->ep.cq, NULL, 0);
+		fi_cq_read(rig->ep.cq, NULL, 0);
+		rig_equal(rig_counter(&newcomer->ep, "sends_held"), 0);
+	}
+	rig_done(&newcomer->ep, sent);
+	rig_done(&rig->ep, received);
+	close_crowd(rig, crowd);
+}

@@ -3,6 +3,8 @@
 
 enum {
 	WINDOW_MIN = 128 << 10,
+	/* Once half of the budget is out, so that a crowd of idle peers cannot hold the rest. */
+	WINDOW_MIN_SCARCE = 256,
 	WINDOW_MAX = 8 << 20,
 	/* No grant takes more than this part of what is left. */
 	BUDGET_SHARE = 4,
@@ -81,10 +83,12 @@ static void grant(struct weft_peer *peer, size_t amount, unsigned int flags)
 
 static size_t fair_amount(const struct weft_peer *peer)
 {
-	size_t window = weft_min(weft_max(2 * peer->grant_window, WINDOW_MIN), WINDOW_MAX);
+	size_t budget = peer->transport->budget;
+	bool scarce = budget < peer->transport->space->unexpected_limit / 2;
+	size_t least = scarce ? WINDOW_MIN_SCARCE : WINDOW_MIN;
+	size_t window = weft_min(weft_max(2 * peer->grant_window, least), WINDOW_MAX);
 
-	return weft_min(window - weft_min(peer->granted, window),
-			peer->transport->budget / BUDGET_SHARE);
+	return weft_min(window - weft_min(peer->granted, window), budget / BUDGET_SHARE);
 }
 
 uint32_t weft_allowance_open(struct weft_peer *peer)
