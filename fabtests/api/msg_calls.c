@@ -105,11 +105,12 @@ PARTY_TEST(msg_calls, go_eagerly_when_small_and_by_the_nic_when_pinned)
 
 	check_path(0, false, NULL);
 	check_path(party.eager_max, false, NULL);
-	check_path(party.eager_max + 1, false, unpinned);
-	check_path(party.eager_max + 1, true, readable);
-	check_path((256 << 10) - 1, false, unpinned);
+	check_path(party.offer_min, false, unpinned);
+	check_path(party.offer_min, true, readable);
+	if (party.link != RIG_TCP)
+		check_path((256 << 10) - 1, false, unpinned);
 	rig_equal(sender_count("transient_pins"), 0);
-	check_path(256 << 10, false, readable);
+	check_path(256 << 10, false, party.link == RIG_TCP ? NULL : readable);
 	check_path((5 << 20) + 3, false, readable);
 	rig_equal(sender_count("transient_pins"), party.link == RIG_RC ? 2 : 0);
 	rig_equal(sender_count("sends_held"), 0);

@@ -110,7 +110,8 @@ static struct rig_ep *open_endpoint(const struct party_options *options, int dom
 static void open_party(const struct party_options *options, const struct rig *rig)
 {
 	enum rig_link link = rig->link;
-	size_t eager_max = rig_on_verbs(link) ? 8 << 10 : link == RIG_TCP ? 192 << 10 : 16 << 10;
+	size_t eager_max = rig_on_verbs(link) ? 8 << 10 : link == RIG_TCP ? 64 << 10 : 16 << 10;
+	size_t offer_min = (link == RIG_TCP ? 256 << 10 : eager_max) + 1;
 
 	/* MSG_STREAMED depends on it. */
 	party.link = link;
@@ -118,7 +119,8 @@ static void open_party(const struct party_options *options, const struct rig *ri
 		.link = link,
 		.single_copy = rig->single_copy,
 		.eager_max = eager_max,
-		.sizes = { 0, 1, 200, eager_max, eager_max + 1, MSG_STREAMED, MSG_PINNED },
+		.offer_min = offer_min,
+		.sizes = { 0, 1, 200, eager_max, offer_min, MSG_STREAMED, MSG_PINNED },
 		.senders = options->senders ?: 1,
 	};
 	if (link == RIG_SELF && party.senders > 1)

@@ -24,7 +24,7 @@
 #define MSG_BLANK 0xee
 #define MSG_GUARD 16
 /* A rendezvous on every link. On rc the first is streamed, and the second is read by the NIC. */
-#define MSG_STREAMED ((size_t)(rig_on_verbs(party.link) ? 70001 : 200001))
+#define MSG_STREAMED ((size_t)(party.link == RIG_TCP ? 270001 : 70001))
 #define MSG_PINNED ((size_t)300007)
 /* For wildcards: party_settle() uses the one tag bit that this leaves out. */
 #define ANY_TAG (UINT64_MAX >> 1)
@@ -46,8 +46,8 @@ struct sender {
 struct party {
 	enum rig_link link;
 	bool single_copy;
-	size_t eager_max;
-	size_t sizes[SIZE_CLASSES]; /* on both sides of each line between protocols */
+	size_t eager_max, offer_min; /* between them, only a lone message goes whole */
+	size_t sizes[SIZE_CLASSES];  /* on both sides of each line between protocols */
 	struct rig_ep *receiver;
 	struct sender sender[PARTY_MAX];
 	int senders;

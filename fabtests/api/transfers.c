@@ -28,8 +28,6 @@ static const size_t sizes[] = {
 	64 * KIB - 1,
 	64 * KIB,
 	64 * KIB + 1,
-	192 * KIB,
-	192 * KIB + 1,
 	256 * KIB - 1,
 	256 * KIB,
 	256 * KIB + 1,

@@ -8,7 +8,7 @@
 #define ROUNDS_FULL 10000
 #define ROUNDS_USUAL 200
 #define WARM_UP 6
-#define LARGE 200001
+#define LARGE 270001
 /* A leak is a block of at least 32 bytes, each round or every other one. */
 #define HEAP_SLACK 256
 

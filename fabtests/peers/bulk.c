@@ -243,3 +243,25 @@ RIG_TEST(bulk, of_a_batch_arrives_once_and_as_it_was_over_a_reset, ALONE)
 	rig_equal(rig_counter(&pair.target, "unexpected"), 0);
 	pair_close(&pair);
 }
+
+RIG_TEST(bulk, of_a_lone_message_goes_whole_and_of_a_stream_by_rendezvous, ALONE)
+{
+	const size_t count = 4, size = 256 * KIB;
+	struct pair pair;
+
+	pair_open(&pair, rig);
+	for (uint64_t round = 1; round <= 3; round++) {
+		for (size_t i = 0; i < count; i++) {
+			post_receive(&pair.target, pair.memory + i * size, size, FI_ADDR_UNSPEC, 0);
+			rig_ok(fi_tsend(pair.initiator.fid, pair.expected + i * size, size, NULL,
+					pair.to.addr, 0, &pair));
+		}
+		rig_drain(&pair.initiator, count);
+		rig_drain(&pair.target, count);
+		rig_same(pair.memory, pair.expected, count * size);
+		rig_equal(rig_counter(&pair.initiator, "send_eager"), round);
+		rig_equal(rig_counter(&pair.initiator, "send_rendezvous"), round * (count - 1));
+		rig_fill(pair.expected, count * size, 1 + round);
+	}
+	pair_close(&pair);
+}

@@ -48,7 +48,7 @@ static inline bool finish_at_once(struct weft_peer *peer, const struct weft_requ
 		return false;
 	if (weft_verb_is_send(verb))
 		return weft_message_may_start(peer, verb) &&
-		       request->length <= weft_channel_max_payload(&peer->channel) &&
+		       weft_may_go_whole(peer, request->length) &&
 		       weft_send_at_once(peer, request, verb);
 	if (weft_channel_is_neighbour(&peer->channel))
 		return !weft_behind_messages(peer, verb) && weft_visit_at_once(peer, request);

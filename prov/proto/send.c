@@ -76,7 +76,7 @@ enum weft_step_result weft_send_emit(struct weft_op *op)
 	struct weft_peer *peer = op->peer;
 	size_t length = op->request.length;
 
-	if (length > weft_channel_max_payload(&peer->channel))
+	if (!weft_may_go_whole(peer, length))
 		return send_offer(op, false);
 	if (likely(length <= peer->allowance))
 		return send_eager(op);

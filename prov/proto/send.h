@@ -34,6 +34,19 @@ static inline unsigned int weft_reply_wanted(const struct weft_port *port,
 	return request->flags & FI_MATCH_COMPLETE ? WEFT_REPLY_ON_MATCH : WEFT_REPLY_ON_ARRIVAL;
 }
 
+/* In a stream, copying a larger message costs more than a rendezvous, whose round trips overlap. */
+#define WEFT_STREAMED_WHOLE_MAX (64 << 10)
+
+static inline bool weft_may_go_whole(const struct weft_peer *peer, size_t length)
+{
+	struct weft_conn *conn = peer->channel.conn;
+
+	if (length > weft_channel_max_payload(&peer->channel))
+		return false;
+	return length <= WEFT_STREAMED_WHOLE_MAX || !conn->ops->kept ||
+	       conn->ops->kept(conn) <= WEFT_STREAMED_WHOLE_MAX;
+}
+
 /* It fits the allowance and the link's payload. */
 WEFT_INLINE bool weft_send_whole(struct weft_peer *peer, const struct weft_request *request,
 				 enum weft_verb verb, uint32_t id, unsigned int reply)

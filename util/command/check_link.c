@@ -11,7 +11,7 @@ enum {
 	/* More than a small MTU, yet one packet under a large one. */
 	PACKET = 4000,
 	/* Enough for rendezvous and single copies. */
-	LARGE = 200 << 10,
+	LARGE = 260 << 10,
 };
 
 /* An offload needs what the first access brings, so there are two batches or more. */

@@ -17,7 +17,7 @@ struct weft_hub;
 #define WEFT_HEAD_MAX 160
 #define WEFT_PIECES_MAX 8
 /* No link's payload is larger. */
-#define WEFT_PAYLOAD_MAX (192 << 10)
+#define WEFT_PAYLOAD_MAX (256 << 10)
 #define WEFT_LINK_ADDRESS_SIZE 64
 
 enum weft_send_flags {
@@ -190,6 +190,8 @@ struct weft_link_ops {
 	 */
 	uint64_t (*mark)(struct weft_conn *conn);
 	bool (*has_released)(struct weft_conn *conn, uint64_t mark);
+	/* Optional, for a link that copies what is not steady: how many bytes it keeps for a mend. */
+	size_t (*kept)(struct weft_conn *conn);
 	/* With offload: brings back soon the cookies of offloads that were not awaited. */
 	void (*settle)(struct weft_conn *conn);
 

@@ -201,6 +201,11 @@ static bool tcp_has_released(struct weft_conn *base, uint64_t mark)
 	return tcp_conn_of(base)->out.acknowledged >= mark;
 }
 
+static size_t tcp_kept(struct weft_conn *base)
+{
+	return tcp_conn_of(base)->out.end - tcp_conn_of(base)->out.acknowledged;
+}
+
 static void tcp_farewell(struct weft_conn *base)
 {
 	weft_tcp_send_bare(tcp_conn_of(base), TCP_FAREWELL);
@@ -238,6 +243,7 @@ const struct weft_link_ops weft_tcp_link = {
 	.farewell = tcp_farewell,
 	.destroy = tcp_destroy,
 	.send = weft_tcp_send,
+	.kept = tcp_kept,
 	.mark = tcp_mark,
 	.has_released = tcp_has_released,
 };

@@ -13,6 +13,8 @@ enum {
 	LANDING_MIN = 16 << 10,
 	/* The padding of one frame, and enough of the next to tell where it belongs. */
 	LOOK_AHEAD = 8 + sizeof(struct tcp_frame) + WEFT_HEAD_MAX,
+	/* A large transfer has its small messages in between: offers, pulls and replies. */
+	BULK_MEMORY = 8,
 	READS_PER_PASS = 16,
 };
 
@@ -113,7 +115,7 @@ static unsigned int deliver(struct tcp_conn *conn)
 			break;
 		in->start += size;
 		if (likely(length)) {
-			conn->in_bulk = in->landed;
+			conn->in_bulk = in->landed ? BULK_MEMORY : conn->in_bulk - !!conn->in_bulk;
 			weft_channel_deliver(channel, frame + 1, length - in->landed);
 		} else if (frame->length) {
 			answer_enquiry(conn);
@@ -270,7 +272,7 @@ unsigned int weft_tcp_read(struct tcp_conn *conn)
 		if ((size_t)got < room || room > TCP_MAX_PAYLOAD + LOOK_AHEAD)
 			break;
 	}
-	if (conn->in->start == conn->in->end)
+	if (conn->in->start == conn->in->end || channel->error)
 		weft_tcp_release(conn);
 	return work;
 }

@@ -9,9 +9,9 @@
 #include "link/hub/internal.h"
 #include "journal.h"
 
-/* Up to here, copying a message at both ends costs less than a rendezvous. */
+/* Up to here, copying a lone message at both ends costs less than a rendezvous. */
 #define TCP_MAX_PAYLOAD WEFT_PAYLOAD_MAX
-#define TCP_BUFFER_SIZE (512 << 10)
+#define TCP_BUFFER_SIZE (640 << 10)
 /* More than a socket's buffers hold by default, so that this is not what slows a stream. */
 #define TCP_UNACKNOWLEDGED_MAX (8 << 20)
 
@@ -65,7 +65,7 @@ struct tcp_conn {
 	int fd;		   /* or -1 */
 	bool congested;	   /* the socket is full, and watched for room */
 	bool mute;	   /* it writes no more; what the peer sent is still read to its end */
-	bool in_bulk;	   /* the last message was received in place, and so the next may be */
+	uint8_t in_bulk;   /* for so many more messages, the next is expected to land in place */
 	uint8_t fruitless; /* handshakes in a row that found nothing more acknowledged */
 	uint8_t posts;	   /* in the burst with this number */
 	uint32_t burst;
