@@ -1,4 +1,5 @@
 fuzz_sources = \
+	fabtests/fuzz/connections.c \
 	fabtests/fuzz/device.c \
 	fabtests/fuzz/device.h \
 	fabtests/fuzz/fuzz.h \

@@ -34,6 +34,7 @@ enum place {
 	AT_MESSAGE, /* an active message, on its way from the link to the protocols */
 	AT_MIDWAY,  /* the same on shm, while its handler is reading it */
 	AT_STEP,    /* a handshake's step, before it is signed */
+	AT_PARCEL,  /* the application's data with a step, likewise */
 	AT_STREAM,  /* what one recv gives */
 	AT_PACKET,  /* what the verbs device puts in a receive buffer */
 	AT_JOB,	    /* the words of a single copy that two neighbours share */
@@ -59,6 +60,19 @@ void scribble(void *bytes, size_t length);
 /* Nothing has been changed, cut or restarted in this run, so nothing may go wrong. */
 extern bool honest;
 
+/* What a run may come to that weft has no counter for. */
+enum sight {
+	SAW_CONNECTION, /* of connected endpoints, that opened */
+	SAW_REJECTION,
+	SAW_EXPRESS_POST,
+	SAW_LONE_ACCESS_CHANGED,
+	SAW_SHARED_REPLY_CHANGED,
+	SAW_SHARED_WORDS_CHANGED,
+	SAW_BATON_CHANGED,
+	SAW_LOOK_AHEAD_CHANGED, /* what tcp reads behind a payload that it receives in place */
+	SIGHTS,
+};
+
 struct target {
 	const char *name;
 	void (*run)(const struct target *target);
@@ -67,10 +81,11 @@ struct target {
 	unsigned int links; /* of which a run takes one, unless it starts apart */
 	bool starts_apart;  /* the script sees the first handshake too */
 	bool keys_may_differ;
+	bool always_connected; /* otherwise a quarter of the runs have connected endpoints */
 	void (*meddle)(void);
 
-	/* What its corpus must reach: places, a bit each, and weft's counters by name. */
-	unsigned int places;
+	/* What its corpus must reach: places and sights, a bit each, and weft's counters by name. */
+	unsigned int places, sights;
 	const char *counters;
 };
 
@@ -83,7 +98,8 @@ void read_settings(struct weft_settings *settings);
 struct tally {
 	struct weft_stats stats;
 	uint64_t changes[PLACES];
-	uint64_t changed_types;	  /* of active messages, a bit each */
+	uint64_t changed_types; /* of active messages, a bit each */
+	uint64_t sights[SIGHTS];
 	uint64_t names, settings; /* that were accepted */
 };
 

@@ -7,7 +7,7 @@
 #include "proto/target.h"
 #include "side.h"
 
-static struct weft_hub_events events;
+static struct weft_hub_events events, inner;
 static struct weft_link_ops checked[WEFT_LINK_KINDS];
 static const struct weft_link_ops *originals[WEFT_LINK_KINDS];
 
@@ -36,7 +36,7 @@ static void opened(struct weft_channel *channel)
 	checked[kind] = *originals[kind];
 	checked[kind].send = send_checked;
 	channel->conn->ops = &checked[kind];
-	weft_peer_events.opened(channel);
+	inner.opened(channel);
 }
 
 /* In memory of just its size, so that the sanitizer sees a read past its end. */
@@ -48,18 +48,28 @@ static void deliver(struct weft_channel *channel, const void *message, size_t le
 	weft_copy(copy.iov_base, message, length);
 	in_ring = weft_channel_is_neighbour(channel) ? &copy : NULL;
 	if (!channel->error)
-		weft_peer_events.receive(channel, copy.iov_base, length);
+		inner.receive(channel, copy.iov_base, length);
 	in_ring = outer;
 	free(copy.iov_base);
+}
+
+static void note_change(const struct weft_head *head)
+{
+	if (head->type <= WEFT_COMPARE_ATOMIC && head->flags & WEFT_ALONE)
+		tally.sights[SAW_LONE_ACCESS_CHANGED]++;
+	if (head->type == WEFT_TYPE_REPLY && head->count)
+		tally.sights[head->flags & WEFT_WORDS ? SAW_SHARED_WORDS_CHANGED :
+							SAW_SHARED_REPLY_CHANGED]++;
 }
 
 static void receive(struct weft_channel *channel, const void *message, size_t length)
 {
 	size_t capacity = weft_max(WEFT_HEAD_MAX + weft_channel_max_payload(channel), length);
+	uint64_t changes = tally.changes[AT_MESSAGE];
 	enum passage passage;
 	uint8_t *changed;
 
-	if (!length || !tamper_is_planned(AT_MESSAGE)) {
+	if (length < sizeof(struct weft_head) || !tamper_is_planned(AT_MESSAGE)) {
 		deliver(channel, message, length);
 		return;
 	}
@@ -67,6 +77,8 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 	require(changed, "there is memory");
 	memcpy(changed, message, length);
 	passage = tamper(AT_MESSAGE, *changed, changed, &length, capacity);
+	if (tally.changes[AT_MESSAGE] != changes)
+		note_change(message);
 	if (passage != PASS_NEVER)
 		deliver(channel, changed, length);
 	if (passage == PASS_TWICE)
@@ -76,7 +88,7 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 
 void messages_intercept(struct side *side)
 {
-	events = weft_peer_events;
+	events = inner = *side->transport->hub.events;
 	events.opened = opened;
 	events.receive = receive;
 	side->transport->hub.events = &events;

@@ -23,17 +23,30 @@ static void forge_job(struct shm_job *job)
 
 static void forge_slot(struct shm_conn *conn)
 {
-	struct shm_slot *slot = &conn->in->slots[conn->slots_read % SHM_SLOTS];
+	struct shm_slot *slot = shm_slot_at(conn->in, conn->slots_read);
 	uint32_t sequence = conn->slots_read + 1;
 
 	if (!conn->has_baton) {
 		slot = &conn->pair->baton;
 		sequence = 2 * conn->slots_read + !conn->calling;
+		tally.sights[SAW_BATON_CHANGED]++;
 	}
 	honest = false;
 	slot->length = (uint16_t)take_number();
 	slot->position = (uint32_t)take_number();
 	slot->sequence = sequence;
+}
+
+static void scribble_slot(struct shm_conn *conn)
+{
+	unsigned int choice = take_byte();
+	struct shm_slot *slot = shm_slot_at(conn->in, conn->slots_read + choice % 4);
+
+	if (choice % 8 >= 6) {
+		slot = &conn->pair->baton;
+		tally.sights[SAW_BATON_CHANGED]++;
+	}
+	scribble(slot, sizeof(*slot));
 }
 
 void neighbours_scribble(struct side *side)
@@ -58,8 +71,7 @@ void neighbours_scribble(struct side *side)
 		scribble(&ring->job, sizeof(ring->job));
 		break;
 	case 4:
-		scribble(&ring->slots[(conn->slots_read + take_below(4)) % SHM_SLOTS],
-			 sizeof(struct shm_slot));
+		scribble_slot(conn);
 		break;
 	case 5:
 		scribble(&ring->bulk[conn->bulk_read % SHM_BULK_SIZE], WEFT_CACHE_LINE);

@@ -40,6 +40,9 @@ static void take_setup(const struct target *target)
 	};
 	setup.settings.max_qps = (more & 96) == 96 ? 0 : setup.settings.max_qps;
 	setup.opaque = more & 4;
+	setup.connected = target->always_connected || (more & 130) == 128;
+	if (setup.connected)
+		setup.attr.port.caps &= ~(FI_SOURCE | FI_SOURCE_ERR);
 	setup.keys_differ = target->keys_may_differ && (more & 24) == 24;
 }
 
@@ -50,6 +53,7 @@ static bool turn(void)
 
 	for (unsigned int i = 0; i < SIDES; i++) {
 		moved |= side_progress(&sides[i]);
+		moved |= connection_accept(&sides[i]);
 		work_reap(&sides[i]);
 	}
 	world_call_returned();
@@ -79,9 +83,11 @@ static void connect_sides(void)
 {
 	struct weft_hub *hub = &sides[0].transport->hub;
 
-	weft_lock(hub->lock);
-	weft_hub_reach(hub, &sides[1].name, 0);
-	weft_unlock(hub->lock);
+	if (!setup.connected) {
+		weft_lock(hub->lock);
+		weft_hub_reach(hub, &sides[1].name, 0);
+		weft_unlock(hub->lock);
+	}
 	turn_until(are_connected);
 	require(are_connected(), "honest peers connect");
 }
@@ -101,8 +107,8 @@ static void count_remote_accesses(struct side *side)
 	unsigned int choice = take_below(REGIONS + 2);
 
 	if (choice >= REGIONS)
-		weft_port_bind_counter(&side->transport->port,
-				       WEFT_EVENT_REMOTE_READ + choice - REGIONS, &side->counter);
+		weft_port_bind_counter(side->port, WEFT_EVENT_REMOTE_READ + choice - REGIONS,
+				       &side->counter);
 	else if (side->regions[choice].region)
 		weft_region_bind(side->regions[choice].region, &side->counter);
 }
@@ -124,7 +130,10 @@ static void rare_step(struct side *side)
 		world_wait(WEFT_MILLISECOND << take_below(15));
 		break;
 	case 4:
-		weft_transport_arm(side->transport);
+		if (setup.connected)
+			connections_visit(side);
+		else
+			weft_transport_arm(side->transport);
 		break;
 	default:
 		side_toggle_region(side, take_below(REGIONS));
@@ -148,6 +157,8 @@ static void step(const struct target *target)
 	} else if (action < 14) {
 		for (int i = 0; i < 4 && turn(); i++)
 			;
+	} else if (action == 15 && setup.connected) {
+		connection_step(side);
 	} else if (action < 16) {
 		rare_step(side);
 	} else {
@@ -187,10 +198,11 @@ static void finish(void)
 	for (struct side *side = sides; side < sides + SIDES; side++) {
 		work_cancel_receives(side);
 		work_reap(side);
-		require(!side->transport->port.active &&
-				!side->transport->port.sinks[WEFT_TX].claims &&
-				!side->transport->port.sinks[WEFT_RX].claims,
+		require(!side->port->active && !side->port->sinks[WEFT_TX].claims &&
+				!side->port->sinks[WEFT_RX].claims,
 			"every operation ends, the silent ones too");
+		require(side->phase == UNUSED || side->phase == ENDED,
+			"a connection's end is reported");
 	}
 	require(!work_is_open(true), "every operation ends");
 }
@@ -208,6 +220,8 @@ void play(const struct target *target)
 		side_open(&sides[i], i);
 	for (unsigned int i = 0; i < SIDES; i++)
 		side_introduce(&sides[i]);
+	if (setup.connected)
+		connection_request(&sides[0]);
 	if (!target->starts_apart)
 		connect_sides();
 

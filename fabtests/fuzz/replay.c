@@ -65,9 +65,20 @@ static uint64_t counter(const char *name)
 static bool is_deep(const struct target *target)
 {
 	static const char *const places[PLACES] = {
-		[AT_MESSAGE] = "messages changed", [AT_MIDWAY] = "messages changed while read",
-		[AT_STEP] = "steps changed",	   [AT_STREAM] = "reads changed",
-		[AT_PACKET] = "packets changed",   [AT_JOB] = "shared copies changed",
+		[AT_MESSAGE] = "messages changed",  [AT_MIDWAY] = "messages changed while read",
+		[AT_STEP] = "steps changed",	    [AT_PARCEL] = "parcels changed",
+		[AT_STREAM] = "reads changed",	    [AT_PACKET] = "packets changed",
+		[AT_JOB] = "shared copies changed",
+	};
+	static const char *const sights[SIGHTS] = {
+		[SAW_CONNECTION] = "connections opened",
+		[SAW_REJECTION] = "requests rejected",
+		[SAW_EXPRESS_POST] = "express posts",
+		[SAW_LONE_ACCESS_CHANGED] = "lone accesses changed",
+		[SAW_SHARED_REPLY_CHANGED] = "shared replies changed",
+		[SAW_SHARED_WORDS_CHANGED] = "shared replies with words changed",
+		[SAW_BATON_CHANGED] = "batons changed",
+		[SAW_LOOK_AHEAD_CHANGED] = "reads changed behind a payload in place",
 	};
 	char name[64];
 	bool deep = true;
@@ -75,6 +86,10 @@ static bool is_deep(const struct target *target)
 
 	if (target->run == parse_names)
 		return reached(tally.names, "names") && reached(tally.settings, "settings");
+	for (enum sight sight = 0; sight < SIGHTS; sight++) {
+		if (target->sights & 1U << sight)
+			deep &= reached(tally.sights[sight], sights[sight]);
+	}
 	for (enum place place = 0; place < PLACES; place++) {
 		if (target->places & 1U << place)
 			deep &= reached(tally.changes[place], places[place]);

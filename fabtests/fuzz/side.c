@@ -22,7 +22,7 @@ static const struct {
 	{ BLOCK_PRIVATE, 509, UINT64_MAX - 1023, FI_REMOTE_WRITE },
 };
 
-static void open_listener(struct side *side)
+static struct weft_listener_attr listener_attr(const struct side *side)
 {
 	struct sockaddr_in address = { .sin_family = AF_INET,
 				       .sin_port = htons((uint16_t)(1 + side->index)),
@@ -33,8 +33,36 @@ static void open_listener(struct side *side)
 					   .key_length = 1 };
 
 	weft_name_from_sockaddr(&attr.bind, &address);
-	require(!weft_listener_open(&attr, &side->listener), "a listener opens");
+	return attr;
+}
+
+void side_adopt_port(struct side *side, struct weft_port *port)
+{
+	side->port = port;
+	for (enum weft_side direction = 0; direction < WEFT_SIDES; direction++)
+		weft_port_bind_queue(port, direction, &side->queue, false);
+}
+
+static void open_connectionless(struct side *side, struct weft_listener_attr attr)
+{
+	require(!weft_listener_open(&attr, &side->listener) &&
+			!weft_transport_open(side->space, &setup.attr, &side->transport),
+		"a transport opens");
 	side->name = *weft_listener_name(side->listener);
+	side_adopt_port(side, weft_transport_port(side->transport));
+}
+
+static void open_connected(struct side *side, struct weft_listener_attr attr)
+{
+	struct weft_listener_attr for_mends = attr;
+
+	for_mends.opaque = true;
+	for_mends.lanes = 1;
+	require(!weft_listener_open(&for_mends, &side->listener) &&
+			!weft_transport_open_shared(side->space, NULL, &side->transport),
+		"a transport opens");
+	attr.lanes = 0;
+	connections_open(side, attr);
 }
 
 void side_open(struct side *side, unsigned int index)
@@ -50,13 +78,13 @@ void side_open(struct side *side, unsigned int index)
 	weft_queue_init(&side->queue);
 	weft_counter_init(&side->counter, NULL);
 	require(!weft_space_open(&site, &setup.settings, &side->space), "a space opens");
-	open_listener(side);
-	require(!weft_transport_open(side->space, &setup.attr, &side->transport),
-		"a transport opens");
+	if (setup.connected)
+		open_connected(side, listener_attr(side));
+	else
+		open_connectionless(side, listener_attr(side));
 	messages_intercept(side);
-	for (enum weft_side direction = 0; direction < WEFT_SIDES; direction++)
-		weft_port_bind_queue(&side->transport->port, direction, &side->queue, false);
-	require(!weft_transport_start(side->transport, side->listener, 0, &side->directory),
+	require(!weft_transport_start(side->transport, side->listener, 0,
+				      setup.connected ? NULL : &side->directory),
 		"a transport starts");
 }
 
@@ -83,6 +111,8 @@ void side_close(struct side *side)
 	struct weft_transport *transport = side->transport;
 	struct weft_stats stats;
 
+	if (setup.connected)
+		connections_close(side);
 	side->transport = NULL;
 	weft_transport_close(transport);
 	world_call_returned();

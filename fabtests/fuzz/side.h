@@ -1,6 +1,7 @@
 /* One of the two endpoints, and the application that uses it. */
 #pragma once
 
+#include <weft/proto/connection.h>
 #include <weft/proto/directory.h>
 #include "proto/core.h"
 #include "world.h"
@@ -8,10 +9,20 @@
 #define SIDES 2
 #define REGIONS 6
 
+/* Of a connected endpoint. */
+enum phase {
+	UNUSED,
+	BEGUN,
+	OPENED,
+	ENDED,
+	CLOSING,
+};
+
 struct side {
 	unsigned int index;
 	bool fenced;
 	struct weft_transport *transport; /* NULL from the start of its closing */
+	struct weft_port *port;
 	struct weft_space *space;
 	struct weft_listener *listener;
 	struct weft_name name;
@@ -23,13 +34,20 @@ struct side {
 		struct block *block;
 		bool closed; /* by the script, so an access does not open it */
 	} regions[REGIONS];
+
+	/* If it is a connected endpoint. Then the name is the passive listener's. */
+	struct weft_connection *connection;
+	enum phase phase;
+	struct weft_listener *passive;
+	struct weft_porter porter;
+	struct weft_call *call; /* that has no answer yet */
 };
 
 /* What both sides are opened with. */
 struct setup {
 	struct weft_settings settings;
 	struct weft_transport_attr attr;
-	bool opaque, keys_differ;
+	bool opaque, keys_differ, connected;
 };
 
 extern struct side sides[SIDES];
@@ -47,6 +65,7 @@ static inline struct side *take_side(void)
 
 /* side.c */
 void side_open(struct side *side, unsigned int index);
+void side_adopt_port(struct side *side, struct weft_port *port);
 /* Puts the other's present name in its directory. */
 void side_introduce(struct side *side);
 void side_close(struct side *side);
@@ -57,6 +76,16 @@ struct weft_channel *side_channel(struct side *side);
 /* Opens it on first use. Returns its origin. */
 uint64_t side_use_region(struct side *side, unsigned int key);
 void side_toggle_region(struct side *side, unsigned int key);
+
+/* connections.c: for connected endpoints. */
+void connections_open(struct side *side, struct weft_listener_attr attr);
+void connections_close(struct side *side);
+/* Both close the connection before, if there was one. Accepting returns whether anybody had called. */
+void connection_request(struct side *side);
+bool connection_accept(struct side *side);
+/* These do what the input says; a visit is an event queue's. */
+void connections_visit(struct side *side);
+void connection_step(struct side *side);
 
 /* work.c: operations, and the ledger that sees each end once. */
 void work_reset(void);

@@ -8,6 +8,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 #include <weft/base/fork.h>
+#include <weft/base/iov.h>
+#include <weft/link/link.h>
 #include "world.h"
 
 enum {
@@ -127,6 +129,13 @@ int __wrap_getsockname(int fd, __SOCKADDR_ARG address, socklen_t *restrict lengt
 	return 0;
 }
 
+/* Nobody dials it, so any will do. */
+WRAP(getpeername);
+int __wrap_getpeername(int fd, __SOCKADDR_ARG address, socklen_t *restrict length)
+{
+	return __wrap_getsockname(fd, address, length);
+}
+
 /* The listener gets the end, if there is one with room. */
 static bool ring(const struct sockaddr *address, socklen_t length, int end)
 {
@@ -169,7 +178,9 @@ int __wrap_weft_accept(int listener)
 	}
 	fd = socket->calls[0];
 	memmove(socket->calls, socket->calls + 1, --socket->call_count * sizeof(fd));
-	return add(fd, -1);
+	add(fd, -1);
+	find(fd)->address = socket->address;
+	return fd;
 }
 
 static size_t choked(int fd, size_t length)
@@ -195,6 +206,38 @@ ssize_t __wrap_recv(int fd, void *bytes, size_t capacity, int flags)
 		return (ssize_t)length;
 	errno = EAGAIN;
 	return -1;
+}
+
+/* Without a descriptor it is tcp's: a payload in its place, and in the last piece what follows that. */
+WRAP(recvmsg);
+ssize_t __wrap_recvmsg(int fd, struct msghdr *header, int flags)
+{
+	const struct iovec *last = &header->msg_iov[header->msg_iovlen - 1];
+	uint64_t changes = tally.changes[AT_STREAM];
+	struct iovec pieces[WEFT_PIECES_MAX + 1];
+	struct msghdr shorter = { .msg_iov = pieces };
+	size_t payload = 0, ahead;
+	ssize_t got;
+
+	if (header->msg_control)
+		return __real_recvmsg(fd, header, flags);
+	for (const struct iovec *piece = header->msg_iov; piece < last; piece++) {
+		const struct block *block = block_find(piece->iov_base, piece->iov_len);
+
+		require(block && block->kind != BLOCK_READ_ONLY,
+			"a payload is received into a buffer or region that may be written");
+		payload += piece->iov_len;
+	}
+	shorter.msg_iovlen =
+		weft_iov_slice(pieces, header->msg_iov, 0, choked(fd, payload + last->iov_len));
+	got = __real_recvmsg(fd, &shorter, flags);
+	if (got <= (ssize_t)payload)
+		return got;
+	ahead = (size_t)got - payload;
+	if (tamper(AT_STREAM, 0, last->iov_base, &ahead, last->iov_len) == PASS_NEVER)
+		ahead = 0;
+	tally.sights[SAW_LOOK_AHEAD_CHANGED] += tally.changes[AT_STREAM] - changes;
+	return (ssize_t)(payload + ahead);
 }
 
 static struct socket *take_connected(void)

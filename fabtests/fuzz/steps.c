@@ -25,10 +25,21 @@ int __wrap_weft_talk_say(struct weft_talk *talk, struct weft_step *step)
 	size_t length = offsetof(struct weft_step, signature);
 	struct weft_step changed = *step;
 	enum passage passage = tamper(AT_STEP, step->kind, &changed, &length, length);
+	struct weft_parcel parcel;
+	int err = 0;
 
+	if (talk->enclosure) {
+		parcel = *talk->enclosure;
+		length = sizeof(parcel);
+		tamper(AT_PARCEL, 0, &parcel, &length, length);
+		talk->enclosure = &parcel;
+	}
 	if (passage == PASS_TWICE)
 		say(talk, &changed);
-	return passage == PASS_NEVER ? 0 : say(talk, &changed);
+	if (passage != PASS_NEVER)
+		err = say(talk, &changed);
+	talk->enclosure = NULL;
+	return err;
 }
 
 static bool was_said(const struct weft_step *step)

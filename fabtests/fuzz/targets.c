@@ -80,6 +80,20 @@ static void meddle_with_key(void)
 		tamper_plan(AT_STEP, WEFT_STEP_OFFER + take_below(WEFT_STEP_MOVE));
 }
 
+static void meddle_with_requests(void)
+{
+	unsigned int choice = take_below(8);
+
+	if (choice < 3)
+		connection_step(take_side());
+	else if (choice < 6)
+		tamper_plan(AT_STEP, WEFT_STEP_OFFER + take_below(WEFT_STEP_REFUSE));
+	else if (choice == 6)
+		meddle_without_key();
+	else
+		meddle_with_key();
+}
+
 static void meddle_with_ring(void)
 {
 	if (take_below(16))
@@ -108,11 +122,14 @@ const struct target *const targets[] = {
 		.links = ALL_LINKS,
 		.meddle = meddle_with_messages,
 		.places = 1 << AT_MESSAGE | 1 << AT_MIDWAY,
+		.sights = 1 << SAW_CONNECTION | 1 << SAW_EXPRESS_POST |
+			  1 << SAW_LONE_ACCESS_CHANGED | 1 << SAW_SHARED_REPLY_CHANGED |
+			  1 << SAW_SHARED_WORDS_CHANGED,
 		.counters =
 			"rma_nic rma_message rma_direct atomic_nic atomic_message atomic_direct "
 			"atomic_loopback loans recalls send_eager sends_held unexpected "
 			"rendezvous_nic rendezvous_message rendezvous_direct withdrawals "
-			"nic_refusals single_copies windows_mapped",
+			"nic_refusals single_copies windows_mapped replies_shared",
 	},
 	&(const struct target){
 		.name = "stranger",
@@ -134,12 +151,26 @@ const struct target *const targets[] = {
 		.counters = "peers_shm peers_rc peers_ud peers_tcp reconnects peers_moved",
 	},
 	&(const struct target){
+		.name = "connections",
+		.run = play,
+		.links = ALL_LINKS,
+		.starts_apart = true,
+		.keys_may_differ = true,
+		.always_connected = true,
+		.meddle = meddle_with_requests,
+		.places = 1 << AT_STEP | 1 << AT_PARCEL | 1 << AT_STREAM,
+		.sights = 1 << SAW_CONNECTION | 1 << SAW_REJECTION,
+		.counters = "peers_shm peers_rc peers_ud peers_tcp reconnects",
+	},
+	&(const struct target){
 		.name = "tcp",
 		.run = play,
 		.links = TCP,
 		.meddle = meddle_with_stream,
 		.places = 1 << AT_STREAM,
-		.counters = "rma_message atomic_message send_eager rendezvous_message reconnects",
+		.sights = 1 << SAW_CONNECTION | 1 << SAW_LOOK_AHEAD_CHANGED,
+		.counters = "rma_message atomic_message send_eager rendezvous_message reconnects "
+			    "bytes_in_place bytes_borrowed batched",
 	},
 	&(const struct target){
 		.name = "shm",
@@ -147,6 +178,7 @@ const struct target *const targets[] = {
 		.links = SHM,
 		.meddle = meddle_with_ring,
 		.places = 1 << AT_JOB,
+		.sights = 1 << SAW_CONNECTION | 1 << SAW_BATON_CHANGED,
 		.counters =
 			"rma_message rendezvous_direct shared_copies windows_mapped withdrawals",
 	},

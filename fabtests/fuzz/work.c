@@ -19,7 +19,7 @@ enum option {
 	WITH_DATA = 1 << 3,
 	DELIVERED = 1 << 4,
 	FENCED = 1 << 5,
-	SILENT = 1 << 6,
+	SILENT = 1 << 6, /* without INJECT it stands for FI_MORE */
 	SEVERAL_RANGES = 1 << 7,
 };
 
@@ -49,6 +49,8 @@ static size_t take_length(void)
 					65568, 69000, 262144, 400000, 560000 };
 	unsigned int choice = take_byte();
 
+	if (choice == 252 || choice == 253)
+		return WEFT_PAYLOAD_MAX + choice % 2 * 32;
 	return choice < 192 ? small[choice % ARRAY_SIZE(small)] : large[choice % ARRAY_SIZE(large)];
 }
 
@@ -152,7 +154,8 @@ static uint64_t flags_for(const struct weft_request *request, unsigned int optio
 
 	return (silent ? WEFT_SILENT : FI_COMPLETION) | (injects ? FI_INJECT : 0) |
 	       (options & WITH_DATA ? FI_REMOTE_CQ_DATA : 0) | (options & DELIVERED ? level : 0) |
-	       (options & FENCED ? FI_FENCE : 0);
+	       (options & FENCED ? FI_FENCE : 0) |
+	       ((options & (SILENT | INJECT)) == SILENT ? FI_MORE : 0);
 }
 
 static bool add_all_buffers(struct work *work, struct weft_request *request, size_t unit,
@@ -167,6 +170,35 @@ static bool add_all_buffers(struct work *work, struct weft_request *request, siz
 		add_buffers(work, &request->compare, BLOCK_READ_ONLY, unit, options)) &&
 	       ((verb != WEFT_READ && !weft_verb_fetches(verb)) ||
 		add_buffers(work, &request->result, BLOCK_PRIVATE, unit, options));
+}
+
+static bool is_simple(const struct weft_request *request)
+{
+	if (request->source.count > 1 || request->result.count > 1 || request->range_count > 1)
+		return false;
+	if (!weft_verb_is_atomic(request->verb))
+		return request->length && request->length <= WEFT_EXPRESS_MAX;
+	return request->length == sizeof(uint64_t) &&
+	       weft_is_word_op(request->verb - WEFT_ATOMIC, request->datatype, request->op);
+}
+
+/* By the way that the API would choose. */
+static int post(struct side *side, const struct weft_request *request)
+{
+	static weft_express *const express[WEFT_VERBS] = {
+		[WEFT_WRITE] = weft_express_write,
+		[WEFT_READ] = weft_express_read,
+		[WEFT_ATOMIC] = weft_express_add,
+		[WEFT_FETCH_ATOMIC] = weft_express_fetch_add,
+		[WEFT_COMPARE_ATOMIC] = weft_express_swap,
+		[WEFT_SEND] = weft_express_send,
+		[WEFT_SEND_TAGGED] = weft_express_send_tagged,
+	};
+
+	if (!is_simple(request))
+		return weft_port_post(side->port, request);
+	tally.sights[SAW_EXPRESS_POST]++;
+	return express[request->verb](side->port, request);
 }
 
 void work_post(struct side *side, enum weft_verb verb)
@@ -189,8 +221,7 @@ void work_post(struct side *side, enum weft_verb verb)
 	else
 		take_ranges(side, &request, unit, options);
 
-	if (!add_all_buffers(work, &request, unit, options) ||
-	    weft_transport_post(side->transport, &request)) {
+	if (!add_all_buffers(work, &request, unit, options) || post(side, &request)) {
 		end(work);
 	} else if (request.flags & FI_INJECT) {
 		for (size_t i = 0; i < request.source.count + request.compare.count; i++)
@@ -217,7 +248,8 @@ void work_receive(struct side *side)
 		return;
 	request.flags = FI_COMPLETION | kinds[take_below(ARRAY_SIZE(kinds))];
 	request.context = work;
-	request.source = options & FENCED ? weft_name_id(&other_side(side)->name) : 0;
+	request.source =
+		options & FENCED && !setup.connected ? weft_name_id(&other_side(side)->name) : 0;
 	if (request.flags & FI_TAGGED) {
 		request.tag = take_below(TAGS);
 		request.ignore = options & WITH_DATA ? UINT64_MAX : 0;
@@ -229,7 +261,7 @@ void work_receive(struct side *side)
 		work->length = SIZE_MAX;
 	if ((!(request.flags & FI_PEEK) && !add_buffers(work, &request.buffers, BLOCK_PRIVATE, 1,
 							work->is_multi ? 0 : options)) ||
-	    weft_inbox_post(weft_port_inbox(&side->transport->port), &request))
+	    weft_inbox_post(weft_port_inbox(side->port), &request))
 		end(work);
 }
 
@@ -273,7 +305,7 @@ void work_cancel_receives(struct side *side)
 {
 	for (struct work *work = works; work < works + work_count; work++) {
 		if (work->side == side && work->is_receive)
-			weft_inbox_cancel(weft_port_inbox(&side->transport->port), work);
+			weft_inbox_cancel(weft_port_inbox(side->port), work);
 	}
 }
 

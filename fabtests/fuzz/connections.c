@@ -1,0 +1,177 @@
+/* The application of a connected endpoint: it listens, requests, answers and shuts down. */
+#include <string.h>
+#include "side.h"
+
+enum {
+	PASSIVE_PORT = 11
+};
+
+/* Its bytes follow from its length. */
+static struct weft_parcel make_parcel(uint16_t length)
+{
+	struct weft_parcel parcel = { .length = length };
+
+	memset(parcel.bytes, ~length, length);
+	return parcel;
+}
+
+static void check_parcel(const struct weft_parcel *parcel)
+{
+	struct weft_parcel expected;
+
+	require(parcel->length <= WEFT_PARCEL_MAX, "a parcel's length fits it");
+	expected = make_parcel(parcel->length);
+	require(!honest || !memcmp(parcel->bytes, expected.bytes, parcel->length),
+		"a parcel arrives as it was sent");
+}
+
+static void advance(struct side *side, enum phase from, enum phase to)
+{
+	require(side->phase == from, "a connection's events come once each, and in order");
+	side->phase = to;
+}
+
+static void opened(void *side, const struct weft_parcel *answer)
+{
+	check_parcel(answer);
+	advance(side, BEGUN, OPENED);
+	tally.sights[SAW_CONNECTION]++;
+}
+
+static void closed(void *side)
+{
+	advance(side, OPENED, ENDED);
+}
+
+static void failed(void *side, int error, const char *text, const struct weft_parcel *answer)
+{
+	require(error > 0 && strlen(text), "a failure names its cause");
+	check_parcel(answer);
+	advance(side, BEGUN, ENDED);
+	tally.sights[SAW_REJECTION] += error == FI_ECONNREFUSED && answer->length;
+}
+
+static void called(struct weft_porter *porter, struct weft_call *call)
+{
+	struct side *side = weft_container(porter, struct side, porter);
+
+	require(!setup.keys_differ, "no request is announced without the key");
+	check_parcel(call->parcel);
+	if (side->call)
+		weft_call_refuse(call, WEFT_BACKLOG_FULL, NULL);
+	else
+		side->call = call;
+}
+
+static void open_connection(struct side *side)
+{
+	static const struct weft_connection_events events = { opened, closed, failed };
+
+	require(!weft_connection_open(side->transport, &setup.attr.port, &events, side,
+				      &side->connection),
+		"a connection opens");
+	side->phase = UNUSED;
+	side_adopt_port(side, weft_connection_port(side->connection));
+}
+
+static void close_connection(struct side *side)
+{
+	side->phase = CLOSING;
+	weft_connection_close(side->connection);
+	world_call_returned();
+	work_reap(side);
+	work_abandon(side);
+}
+
+/* A connection serves once. */
+static void begin(struct side *side)
+{
+	if (side->phase != UNUSED) {
+		honest = false;
+		close_connection(side);
+		open_connection(side);
+	}
+	side->phase = BEGUN;
+}
+
+void connections_open(struct side *side, struct weft_listener_attr attr)
+{
+	attr.bind.port = htons((uint16_t)(PASSIVE_PORT + side->index));
+	side->porter.called = called;
+	require(!weft_listener_open_passive(&attr, &side->porter, &side->passive) &&
+			!weft_listener_listen(side->passive, setup.settings.links),
+		"a passive listener opens");
+	side->name = *weft_listener_name(side->passive);
+	open_connection(side);
+}
+
+static void refuse(struct side *side, enum weft_refusal refusal, const struct weft_parcel *parcel)
+{
+	if (!side->call)
+		return;
+	honest = false;
+	weft_call_refuse(side->call, refusal, parcel);
+	side->call = NULL;
+}
+
+void connections_close(struct side *side)
+{
+	close_connection(side);
+	weft_listener_close(side->passive);
+	refuse(side, WEFT_UNANSWERED, NULL);
+}
+
+void connection_request(struct side *side)
+{
+	struct weft_parcel parcel = make_parcel(WEFT_PARCEL_MAX);
+	struct weft_name source = side->name;
+
+	source.port = 0;
+	begin(side);
+	require(!weft_connection_request(side->connection, &source, &other_side(side)->name,
+					 &parcel),
+		"a request can be made");
+}
+
+bool connection_accept(struct side *side)
+{
+	struct weft_parcel parcel = make_parcel(5);
+	struct weft_call *call = side->call;
+
+	if (!call)
+		return false;
+	side->call = NULL;
+	begin(side);
+	require(!weft_connection_accept(side->connection, call, &parcel),
+		"a request can be accepted");
+	return true;
+}
+
+void connections_visit(struct side *side)
+{
+	static const enum weft_visit visits[] = { WEFT_GLANCE, WEFT_THOROUGH, WEFT_LEAVE };
+	enum weft_visit visit = visits[take_below(ARRAY_SIZE(visits))];
+
+	weft_listener_visit(side->passive, visit);
+	weft_transport_visit(side->transport, visit);
+}
+
+void connection_step(struct side *side)
+{
+	unsigned int choice = take_below(4);
+
+	if (choice == 0) {
+		connection_request(side);
+	} else if (choice == 1) {
+		struct weft_parcel parcel = make_parcel((uint16_t)take_byte());
+
+		world_serve();
+		refuse(side, WEFT_REJECTED, &parcel);
+	} else if (choice == 2) {
+		tamper_plan(AT_PARCEL, 0);
+	} else if (side->phase != UNUSED) {
+		honest = false;
+		weft_connection_shut_down(side->connection);
+		require(side->phase == ENDED, "a shutdown returns after the last event");
+	}
+}
