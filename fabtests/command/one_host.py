@@ -130,7 +130,8 @@ def test_bench_notices_wrong_data_in_every_test(_: Path) -> None:
 def test_a_terminal_shows_progress_and_ctrl_c_ends_everything(_: Path) -> None:
     terminal, far_end = pty.openpty()
     termios.tcsetwinsize(terminal, (24, 40))
-    command = ["setsid", "--ctty", str(WEFT), *ENDLESS]
+    # A script's background job ignores SIGINT, and the command would honour that.
+    command = ["env", "--default-signal=INT", "setsid", "--ctty", str(WEFT), *ENDLESS]
     environment = os.environ | {"TERM": "xterm"}
     with subprocess.Popen(command, stdin=far_end, stdout=far_end, stderr=far_end, env=environment) as bench:
         try:
