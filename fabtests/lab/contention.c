@@ -197,9 +197,12 @@ static bool add_array(struct rig *rig, struct lab_word word)
 	rig_done(word.ep, results);
 	rig->board[ADDED]++;
 	rig_idle();
-	if (rig_counter(word.ep, "atomic_loopback") == looped)
-		return rig->board[LOOPED_ARRAYS] = 0;
-	return ++rig->board[LOOPED_ARRAYS];
+	if (rig_counter(word.ep, "atomic_loopback") == looped) {
+		rig->board[LOOPED_ARRAYS] = 0;
+		return false;
+	}
+	rig->board[LOOPED_ARRAYS]++;
+	return true;
 }
 
 /*
