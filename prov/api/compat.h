@@ -1,6 +1,6 @@
 /*
  * What differs between the headers of libfabric 1.17 and 2.x. One binary serves both, so it needs
- * every value whichever it is built with. A macro here may hide an enumerator of the same value,
+ * these values whichever it is built with. A macro here may hide an enumerator of the same value,
  * which is why the headers come first.
  */
 #pragma once
@@ -11,52 +11,22 @@
 #include <rdma/fi_eq.h>
 #include <rdma/fi_errno.h>
 
-#ifndef FI_RESCAN
-#define FI_RESCAN (1ULL << 35)
-#endif
-#ifndef FI_MR_DMABUF
-#define FI_MR_DMABUF (1ULL << 40)
-#endif
 #ifndef FI_MR_SINGLE_USE
 #define FI_MR_SINGLE_USE (1ULL << 41)
 #endif
-#ifndef FI_FIREWALL_ADDR
-#define FI_FIREWALL_ADDR (1ULL << 42)
-#endif
-#ifndef FI_TAGGED_DIRECTED_RECV
-#define FI_TAGGED_DIRECTED_RECV (1ULL << 45)
-#endif
-#ifndef FI_TAGGED_MULTI_RECV
-#define FI_TAGGED_MULTI_RECV (1ULL << 46)
-#endif
-#ifndef FI_EXACT_DIRECTED_RECV
-#define FI_EXACT_DIRECTED_RECV (1ULL << 48)
-#endif
-#ifndef FI_AUTH_KEY
-#define FI_AUTH_KEY (1ULL << 57)
-#endif
 
 #if FI_MAJOR_VERSION < 2
-#define FI_OPT_CUDA_API_PERMITTED 10
 #define FI_OPT_SHARED_MEMORY_PERMITTED 11
 #define FI_OPT_MAX_MSG_SIZE 12
-#define FI_OPT_MAX_TAGGED_SIZE 13
-#define FI_OPT_MAX_RMA_SIZE 14
 #define FI_OPT_MAX_ATOMIC_SIZE 15
 #define FI_OPT_INJECT_MSG_SIZE 16
-#define FI_OPT_INJECT_TAGGED_SIZE 17
-#define FI_OPT_INJECT_RMA_SIZE 18
 #define FI_OPT_INJECT_ATOMIC_SIZE 19
-#define FI_TAG_MPI 1
-#define FI_TAG_CCL 2
 #endif
 
 /* These came at various points in the 2.x series. */
-#define FI_OPT_FIREWALL_ADDR 20
 #define FI_PROGRESS_CONTROL_UNIFIED 3
 #define FI_SOCKADDR_IP 17
 #define FI_CNTR_EVENTS_BYTES 1
-#define FI_GET_FD 20
 
 /* 2.x warns wherever the names of these are used, but old consumers still pass the values. */
 #define WEFT_MR_BASIC (1 << 0)

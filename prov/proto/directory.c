@@ -36,11 +36,6 @@ static struct entry *entries(const struct weft_directory *directory)
 	return (struct entry *)((directory->shared ? (uintptr_t)directory : 0) + directory->table);
 }
 
-static void set_entries(struct weft_directory *directory, struct entry *table)
-{
-	directory->table = (uintptr_t)table;
-}
-
 static uint32_t *bucket_of(const struct weft_directory *directory, const struct weft_name *name)
 {
 	return &entries(directory)[weft_hash(weft_name_id(name)) & (directory->capacity - 1)]
@@ -114,7 +109,7 @@ static int make_room(struct weft_directory *directory, size_t capacity)
 	table = weft_reallocarray(table, capacity, sizeof(*table));
 	if (!table)
 		return -FI_ENOMEM;
-	set_entries(directory, table);
+	directory->table = (uintptr_t)table;
 	return 0;
 }
 
@@ -220,7 +215,6 @@ static void store_name(struct entry *entry, const struct weft_name *name)
 void weft_directory_init(struct weft_directory *directory)
 {
 	*directory = (struct weft_directory){ .vacant = NONE };
-	set_entries(directory, NULL);
 }
 
 void weft_directory_fini(struct weft_directory *directory)

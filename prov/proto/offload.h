@@ -13,7 +13,7 @@ static inline uint64_t weft_iova_of(const struct weft_known_region *known,
 static inline unsigned int weft_modify_flags(const struct weft_port *port, uint64_t flags,
 					     bool counted)
 {
-	if (counted || flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE | FI_COMMIT_COMPLETE))
+	if (counted || flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))
 		return WEFT_AWAITED | WEFT_VISIBLE;
 	return weft_sink_wants(&port->sinks[WEFT_TX], flags) ? WEFT_AWAITED : 0;
 }

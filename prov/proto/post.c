@@ -169,8 +169,3 @@ int weft_port_post(struct weft_port *port, const struct weft_request *request)
 	weft_lock(port->transport->hub.lock);
 	return weft_post_and_unlock(port, request);
 }
-
-int weft_transport_post(struct weft_transport *transport, const struct weft_request *request)
-{
-	return weft_port_post(&transport->port, request);
-}

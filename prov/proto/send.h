@@ -3,7 +3,7 @@
 
 #include "op.h"
 
-#define WEFT_ARRIVAL_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_COMMIT_COMPLETE)
+#define WEFT_ARRIVAL_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
 
 enum weft_step_result weft_send_emit(struct weft_op *op);
 void weft_pull_arrived(struct weft_peer *peer, const void *message, size_t length);

@@ -76,7 +76,8 @@ static bool try_any_lib(const char *own)
 	return found;
 }
 
-const char *plugin_folder(void)
+/* The folder that FI_PROVIDER_PATH names for it, else the one beside this program, else NULL. */
+static const char *plugin_folder(void)
 {
 	char own[PATH_MAX];
 

@@ -6,8 +6,6 @@
 
 #define PLUGIN_FILE "libweft-fi.so"
 
-/* The folder that FI_PROVIDER_PATH names for it, else the one beside this program, else NULL. */
-const char *plugin_folder(void);
 /* In a worker, before any call of libfabric: has that load the plugin, and offer nothing else. */
 void plugin_select(void);
 

@@ -282,7 +282,7 @@ static inline bool weft_channel_has_offloads(const struct weft_channel *channel)
 
 static inline bool weft_channel_is_neighbour(const struct weft_channel *channel)
 {
-	return channel->conn->ops->enter;
+	return channel->conn->ops->revoke;
 }
 
 /* Whether the peer is this very lane, whose memory the CPU can reach. */

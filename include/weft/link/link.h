@@ -201,7 +201,6 @@ struct weft_link_ops {
 	 */
 	bool (*copy)(struct weft_conn *conn, const struct iovec *local, struct weft_exposed remote,
 		     size_t length, bool write);
-	bool (*enter)(struct weft_conn *conn, uint64_t withdrawals);
 	/* Lets this side take a share of those of the neighbour's copies that pass the check. */
 	void (*expose)(struct weft_conn *conn, weft_exposure_check *check);
 	/* Goes with each withdrawal. On return the neighbour is not inside. */

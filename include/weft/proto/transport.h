@@ -41,9 +41,6 @@ void weft_transport_close(struct weft_transport *transport);
  */
 void weft_transport_end_side(struct weft_transport *transport, enum weft_side side);
 
-/* 0, -FI_EAGAIN, -FI_ENOMEM, or -FI_EINVAL for an address that is not in the directory. */
-int weft_transport_post(struct weft_transport *transport, const struct weft_request *request);
-
 /* Moves what can be moved, unless another thread is at it. */
 void weft_transport_progress(struct weft_transport *transport);
 /* After an arm that gave 0, the descriptor is readable when there is work. Else -FI_EAGAIN. */

@@ -15,7 +15,7 @@ unsigned int weft_hub_links_to(const struct weft_hub *hub, const struct weft_cha
 	unsigned int links = 0;
 
 	for (enum weft_link_kind kind = WEFT_LINK_SELF + 1; kind < WEFT_LINK_KINDS; kind++) {
-		if (all_links[kind] && hub->usable & WEFT_LINK_BIT(kind) &&
+		if (hub->usable & WEFT_LINK_BIT(kind) &&
 		    (!all_links[kind]->reaches || all_links[kind]->reaches(&channel->name)))
 			links |= WEFT_LINK_BIT(kind);
 	}
