@@ -26,20 +26,6 @@ struct deferred {
 	char injected[]; /* source, then compare */
 };
 
-/* What completions call each verb, and where they count it. */
-static const struct {
-	uint64_t flags;
-	enum weft_event event;
-} verbs[WEFT_VERBS] = {
-	[WEFT_WRITE] = { FI_RMA | FI_WRITE, WEFT_EVENT_WRITE },
-	[WEFT_READ] = { FI_RMA | FI_READ, WEFT_EVENT_READ },
-	[WEFT_ATOMIC] = { FI_ATOMIC | FI_WRITE, WEFT_EVENT_WRITE },
-	[WEFT_FETCH_ATOMIC] = { FI_ATOMIC | FI_READ, WEFT_EVENT_READ },
-	[WEFT_COMPARE_ATOMIC] = { FI_ATOMIC | FI_READ, WEFT_EVENT_READ },
-	[WEFT_SEND] = { FI_MSG | FI_SEND, WEFT_EVENT_SEND },
-	[WEFT_SEND_TAGGED] = { FI_TAGGED | FI_SEND, WEFT_EVENT_SEND },
-};
-
 static struct deferred *deferred_of(struct weft_trigger *trigger)
 {
 	return weft_container(trigger, struct deferred, trigger);
@@ -61,8 +47,9 @@ static void fail(struct deferred *deferred, int error)
 	bool transmit = deferred->action == TRANSMIT;
 	struct weft_counter *counter =
 		transmit ? deferred->request.counter : deferred->receive.counter;
-	enum weft_event event = transmit ? verbs[deferred->request.verb].event : WEFT_EVENT_RECV;
-	uint64_t flags = transmit ? verbs[deferred->request.verb].flags :
+	enum weft_event event =
+		transmit ? weft_verb_event(deferred->request.verb) : WEFT_EVENT_RECV;
+	uint64_t flags = transmit ? weft_verb_flags(deferred->request.verb) :
 				    FI_RECV | (deferred->receive.flags & (FI_MSG | FI_TAGGED));
 
 	weft_port_report(lane->port, side_of(deferred), user_context_of(deferred), flags, error);
@@ -177,16 +164,6 @@ static int start_transfer(struct deferred *deferred, const struct weft_ep *ep, u
 		     condition->trigger.threshold.threshold);
 }
 
-/* Points buffers at a copy of their bytes, and returns its end. */
-static char *keep_bytes(struct weft_buffers *buffers, char *copy)
-{
-	char *end = weft_iov_gather(copy, buffers->iov, buffers->count);
-
-	if (buffers->count)
-		*buffers = (struct weft_buffers){ 1, { { copy, (size_t)(end - copy) } }, { NULL } };
-	return end;
-}
-
 int weft_defer_request(const struct weft_ep *ep, const struct weft_request *request)
 {
 	bool inject = request->flags & FI_INJECT;
@@ -199,8 +176,8 @@ int weft_defer_request(const struct weft_ep *ep, const struct weft_request *requ
 	deferred->request = *request;
 	deferred->request.flags |= WEFT_UNLIMITED;
 	if (inject)
-		keep_bytes(&deferred->request.compare,
-			   keep_bytes(&deferred->request.source, deferred->injected));
+		weft_buffers_keep(&deferred->request.compare,
+				  weft_buffers_keep(&deferred->request.source, deferred->injected));
 	return start_transfer(deferred, ep, &deferred->request.flags, &deferred->request.counter);
 }
 

@@ -130,6 +130,16 @@ int weft_scalable_open(struct fid_domain *domain, struct fi_info *info, struct f
 	return open_endpoint(weft_domain(domain), info, FI_CLASS_SEP, opened, user_context);
 }
 
+static struct weft_context *new_context(struct weft_domain *domain, size_t fclass,
+					void *user_context)
+{
+	struct weft_context *context = weft_calloc(1, sizeof(*context));
+
+	if (context)
+		weft_context_init(context, domain, fclass, user_context);
+	return context;
+}
+
 static int open_context(struct weft_context *scalable, enum weft_side side, int index,
 			struct fid_ep **opened, void *user_context)
 {
@@ -138,12 +148,10 @@ static int open_context(struct weft_context *scalable, enum weft_side side, int 
 
 	if (!opened || index < 0 || (size_t)index >= scalable->endpoint->context_count[side])
 		return -FI_EINVAL;
-	context = weft_calloc(1, sizeof(*context));
+	context = new_context(scalable->domain, side == WEFT_TX ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX,
+			      user_context);
 	if (!context)
 		return -FI_ENOMEM;
-
-	weft_context_init(context, scalable->domain,
-			  side == WEFT_TX ? FI_CLASS_TX_CTX : FI_CLASS_RX_CTX, user_context);
 	context->ep.op_flags[side] = scalable->ep.op_flags[side];
 	context->endpoint = scalable->endpoint;
 	context->directed = scalable->directed;
@@ -207,11 +215,9 @@ int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, stru
 
 	if (err)
 		return err;
-	context = weft_calloc(1, sizeof(*context));
+	context = new_context(weft_domain(domain), FI_CLASS_STX_CTX, user_context);
 	if (!context)
 		return -FI_ENOMEM;
-
-	weft_context_init(context, weft_domain(domain), FI_CLASS_STX_CTX, user_context);
 	set_op_flags(context, WEFT_TX, attr ? attr->op_flags : 0);
 	context->domain->users++;
 	/* A struct fid_stx is the start of a struct fid_ep. */
@@ -227,11 +233,9 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 
 	if (err)
 		return err;
-	context = weft_calloc(1, sizeof(*context));
+	context = new_context(weft_domain(domain), FI_CLASS_SRX_CTX, user_context);
 	if (!context)
 		return -FI_ENOMEM;
-
-	weft_context_init(context, weft_domain(domain), FI_CLASS_SRX_CTX, user_context);
 	err = weft_inbox_open(&context->inbox);
 	if (err) {
 		free(context);

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <string.h>
 #include <rdma/fi_collective.h>
 #include "api/object.h"
 
@@ -96,4 +97,17 @@ const char *weft_give_text(const char *text, char *buffer, size_t size)
 		return text;
 	snprintf(buffer, size, "%s", text);
 	return buffer;
+}
+
+int weft_give_extension(const char *own_name, void *own_ops, const char *name, uint64_t flags,
+			void **ops)
+{
+	if (!name || !ops)
+		return -FI_EINVAL;
+	if (strcmp(name, own_name) != 0)
+		return -FI_ENOSYS;
+	if (flags)
+		return -FI_EBADFLAGS;
+	*ops = own_ops;
+	return 0;
 }

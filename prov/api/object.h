@@ -31,3 +31,7 @@ extern struct fi_ops_collective weft_no_collectives;
 
 /* For fi_cq_strerror and fi_eq_strerror: the copy in buffer if there is one, else text itself. */
 const char *weft_give_text(const char *text, char *buffer, size_t size);
+
+/* The answer to fi_open_ops, for an object with one extension. */
+int weft_give_extension(const char *own_name, void *own_ops, const char *name, uint64_t flags,
+			void **ops);

@@ -135,12 +135,5 @@ static struct fi_weft_domain_ops counter_ops = {
 int weft_report_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			 void *context)
 {
-	if (!name || !ops)
-		return -FI_EINVAL;
-	if (strcmp(name, FI_WEFT_DOMAIN_OPS) != 0)
-		return -FI_ENOSYS;
-	if (flags)
-		return -FI_EBADFLAGS;
-	*ops = &counter_ops;
-	return 0;
+	return weft_give_extension(FI_WEFT_DOMAIN_OPS, &counter_ops, name, flags, ops);
 }

@@ -65,7 +65,7 @@ static unsigned int links_of(const struct weft_settings *settings,
 			     const struct weft_nic_facts *facts)
 {
 	if (!facts)
-		return settings->links & ~(RC | UD);
+		return settings->links & ~WEFT_VERBS_LINKS;
 	if (!facts->has_rc || (!settings->max_qps && settings->links & (UD | TCP)))
 		return settings->links & ~RC;
 	return settings->links;
@@ -261,12 +261,5 @@ static struct fi_weft_fabric_ops survey_ops = {
 int weft_survey_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
 			 void *context)
 {
-	if (!name || !ops)
-		return -FI_EINVAL;
-	if (strcmp(name, FI_WEFT_FABRIC_OPS) != 0)
-		return -FI_ENOSYS;
-	if (flags)
-		return -FI_EBADFLAGS;
-	*ops = &survey_ops;
-	return 0;
+	return weft_give_extension(FI_WEFT_FABRIC_OPS, &survey_ops, name, flags, ops);
 }

@@ -13,7 +13,6 @@
 #define HIDDEN "(hidden)"
 #define LINK_SEPARATORS "," WEFT_SPACES
 #define UNEXPECTED_LIMIT_DEFAULT ((size_t)64 << 20)
-#define PKEY_BASE_MASK 0x7fff
 #define TIMEOUT_DEFAULT (10 * WEFT_SECOND)
 /* The kernel counts keep-alive times in whole seconds, and at most nine hours of them. */
 #define TIMEOUT_MIN (2 * WEFT_SECOND)
@@ -151,7 +150,8 @@ static bool parse_gid_index(const char *text, struct weft_settings *settings)
 
 static bool parse_pkey(const char *text, struct weft_settings *settings)
 {
-	return parse_number(text, UINT16_MAX, &settings->pkey) && (settings->pkey & PKEY_BASE_MASK);
+	return parse_number(text, UINT16_MAX, &settings->pkey) &&
+	       (settings->pkey & WEFT_PKEY_BASE_MASK);
 }
 
 static bool parse_service_level(const char *text, struct weft_settings *settings)

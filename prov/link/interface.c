@@ -187,8 +187,7 @@ bool weft_site_has_address(const struct weft_site *site, const struct weft_name 
 		return false;
 	}
 	for (const struct ifaddrs *entry = all; entry && !found; entry = entry->ifa_next)
-		found = address_of(entry, site->iface, &own) && own.family == name->family &&
-			!memcmp(own.ip, name->ip, sizeof(own.ip));
+		found = address_of(entry, site->iface, &own) && weft_name_has_ip(&own, name);
 	freeifaddrs(all);
 	return found;
 }

@@ -10,8 +10,6 @@
 #include "link/verbs/numa.h"
 #include "link/verbs/port.h"
 
-#define VERBS_LINKS (WEFT_LINK_BIT(WEFT_LINK_RC) | WEFT_LINK_BIT(WEFT_LINK_UD))
-
 struct site_list {
 	const struct weft_settings *settings;
 	bool with_left_out;
@@ -168,7 +166,7 @@ static int list_sites(const struct weft_settings *settings, bool with_left_out,
 	struct weft_site plain = { .numa_node = -1, .numa_distance = -1 };
 	int err = 0;
 
-	if (settings->links & VERBS_LINKS)
+	if (settings->links & WEFT_VERBS_LINKS)
 		err = add_devices(&list);
 	if (!err && !list.usable)
 		err = offer(&list, &plain, 0);

@@ -1,4 +1,4 @@
-/* Reading the kernel's attribute files. */
+/* Reading numbers from the kernel's files in /sys and /proc. */
 #pragma once
 
 #include <stddef.h>

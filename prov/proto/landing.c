@@ -7,17 +7,12 @@
 #include "landing.h"
 #include "target.h"
 
-static inline size_t offset_of(const struct weft_access *access)
-{
-	return (size_t)access->offset_high << 32 | access->offset_low;
-}
-
 /* A fragment with completion data is applied only if its entry has room. */
 static bool locate_write(struct weft_peer *peer, const struct weft_access *access, size_t length,
 			 struct weft_landing *landing)
 {
 	const struct weft_range *ranges = (const void *)(access + 1);
-	size_t count = access->head.count, offset = offset_of(access), total = 0;
+	size_t count = access->head.count, offset = weft_access_offset(access), total = 0;
 	struct weft_target target;
 
 	if (peer->inbound_status || access->head.flags & WEFT_HAS_DATA || count > WEFT_IOV_MAX)
@@ -70,7 +65,7 @@ void weft_landing_advance(struct weft_channel *channel, void *head, size_t lengt
 	struct weft_note *reply = head;
 
 	if (access->head.type == WEFT_WRITE) {
-		size_t offset = offset_of(access) + length;
+		size_t offset = weft_access_offset(access) + length;
 
 		access->offset_low = (uint32_t)offset;
 		access->offset_high = (uint16_t)(offset >> 32);

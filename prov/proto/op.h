@@ -153,37 +153,10 @@ static inline bool weft_verb_fetches(enum weft_verb verb)
 	return verb == WEFT_FETCH_ATOMIC || verb == WEFT_COMPARE_ATOMIC;
 }
 
-static inline enum weft_event weft_verb_event(enum weft_verb verb)
-{
-	static const uint8_t events[WEFT_VERBS] = {
-		[WEFT_WRITE] = WEFT_EVENT_WRITE,	 [WEFT_READ] = WEFT_EVENT_READ,
-		[WEFT_ATOMIC] = WEFT_EVENT_WRITE,	 [WEFT_FETCH_ATOMIC] = WEFT_EVENT_READ,
-		[WEFT_COMPARE_ATOMIC] = WEFT_EVENT_READ, [WEFT_SEND] = WEFT_EVENT_SEND,
-		[WEFT_SEND_TAGGED] = WEFT_EVENT_SEND,
-	};
-
-	return events[verb];
-}
-
 static inline bool weft_request_is_counted(const struct weft_port *port,
 					   const struct weft_request *request)
 {
 	return request->counter || port->counters[weft_verb_event(request->verb)];
-}
-
-static inline uint64_t weft_verb_flags(enum weft_verb verb)
-{
-	static const uint64_t flags[WEFT_VERBS] = {
-		[WEFT_WRITE] = FI_RMA | FI_WRITE,
-		[WEFT_READ] = FI_RMA | FI_READ,
-		[WEFT_ATOMIC] = FI_ATOMIC | FI_WRITE,
-		[WEFT_FETCH_ATOMIC] = FI_ATOMIC | FI_READ,
-		[WEFT_COMPARE_ATOMIC] = FI_ATOMIC | FI_READ,
-		[WEFT_SEND] = FI_MSG | FI_SEND,
-		[WEFT_SEND_TAGGED] = FI_TAGGED | FI_SEND,
-	};
-
-	return flags[verb];
 }
 
 /* Counts an access as it starts. */

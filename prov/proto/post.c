@@ -124,8 +124,7 @@ static inline int post(struct weft_port *port, const struct weft_request *reques
 }
 
 /* A request with FI_MORE, or the first without, joins the links' batch. The latter sends it. */
-static __attribute__((noinline)) int post_in_series(struct weft_port *port,
-						    const struct weft_request *request)
+static WEFT_NOINLINE int post_in_series(struct weft_port *port, const struct weft_request *request)
 {
 	struct weft_hub *hub = &port->transport->hub;
 	int err;

@@ -1,7 +1,6 @@
 /* What post.c and its shortcuts in express.c share. */
 #pragma once
 
-#include <weft/base/iov.h>
 #include <weft/proto/directory.h>
 #include "op.h"
 
@@ -28,18 +27,4 @@ static inline struct weft_peer *weft_peer_at_hand(struct weft_port *port,
 		     load_relaxed(&transport->directory->removals) != transport->removals))
 		return NULL;
 	return peer;
-}
-
-/* Makes the list one buffer at copy, with the same bytes. Returns its end. */
-static inline char *weft_buffers_keep(struct weft_buffers *buffers, char *copy)
-{
-	char *end;
-
-	if (!buffers->count)
-		return copy;
-	end = weft_iov_gather(copy, buffers->iov, buffers->count);
-	buffers->iov[0] = (struct iovec){ copy, (size_t)(end - copy) };
-	buffers->region[0] = NULL;
-	buffers->count = 1;
-	return end;
 }

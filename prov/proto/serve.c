@@ -65,7 +65,7 @@ static inline bool decode(struct fragment *fragment, const void *message, size_t
 	fragment->verb = head->type;
 	fragment->data = has_data ? (const uint64_t *)(ranges + head->count) : NULL;
 	fragment->payload = (const char *)message + head_length;
-	fragment->offset = (size_t)access.offset_high << 32 | access.offset_low;
+	fragment->offset = weft_access_offset(&access);
 	fragment->length = length - head_length;
 	for (size_t i = 0; i < head->count; i++) {
 		weft_read_once(&fragment->ranges[i], &ranges[i], sizeof(*ranges));

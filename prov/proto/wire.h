@@ -81,6 +81,11 @@ struct weft_access {
 	uint8_t datatype, op;
 };
 
+static inline size_t weft_access_offset(const struct weft_access *access)
+{
+	return (size_t)access->offset_high << 32 | access->offset_low;
+}
+
 struct weft_access_head {
 	struct weft_access access;
 	uint64_t tail[3 * WEFT_IOV_MAX + 2];

@@ -16,6 +16,7 @@ enum weft_link_kind {
 };
 
 #define WEFT_LINK_BIT(kind) (1U << (kind))
+#define WEFT_VERBS_LINKS (WEFT_LINK_BIT(WEFT_LINK_RC) | WEFT_LINK_BIT(WEFT_LINK_UD))
 
 enum weft_atomics_policy {
 	WEFT_ATOMICS_AUTO,
@@ -32,6 +33,8 @@ enum weft_single_copy {
 #define WEFT_KEY_MAX 256
 #define WEFT_VARIABLE_MAX 64
 #define WEFT_UNSET (-1)
+/* Names the partition; the bit above tells full from limited membership. */
+#define WEFT_PKEY_BASE_MASK 0x7fff
 
 struct weft_settings {
 	unsigned int links; /* of WEFT_LINK_BIT() */

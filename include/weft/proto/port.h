@@ -74,3 +74,15 @@ void weft_port_unclaim(struct weft_port *port, enum weft_side side);
  */
 void weft_port_report(struct weft_port *port, enum weft_side side, void *context, uint64_t flags,
 		      int error);
+
+static inline enum weft_event weft_verb_event(enum weft_verb verb)
+{
+	static const uint8_t events[WEFT_VERBS] = {
+		[WEFT_WRITE] = WEFT_EVENT_WRITE,	 [WEFT_READ] = WEFT_EVENT_READ,
+		[WEFT_ATOMIC] = WEFT_EVENT_WRITE,	 [WEFT_FETCH_ATOMIC] = WEFT_EVENT_READ,
+		[WEFT_COMPARE_ATOMIC] = WEFT_EVENT_READ, [WEFT_SEND] = WEFT_EVENT_SEND,
+		[WEFT_SEND_TAGGED] = WEFT_EVENT_SEND,
+	};
+
+	return events[verb];
+}

@@ -3,6 +3,7 @@
 
 #include <sys/uio.h>
 #include <rdma/fabric.h>
+#include <weft/base/iov.h>
 #include <weft/proto/limits.h>
 
 struct weft_counter;
@@ -72,3 +73,33 @@ struct weft_receive_request {
 	size_t length;
 	struct weft_buffers buffers;
 };
+
+/* What completions call it. */
+static inline uint64_t weft_verb_flags(enum weft_verb verb)
+{
+	static const uint64_t flags[WEFT_VERBS] = {
+		[WEFT_WRITE] = FI_RMA | FI_WRITE,
+		[WEFT_READ] = FI_RMA | FI_READ,
+		[WEFT_ATOMIC] = FI_ATOMIC | FI_WRITE,
+		[WEFT_FETCH_ATOMIC] = FI_ATOMIC | FI_READ,
+		[WEFT_COMPARE_ATOMIC] = FI_ATOMIC | FI_READ,
+		[WEFT_SEND] = FI_MSG | FI_SEND,
+		[WEFT_SEND_TAGGED] = FI_TAGGED | FI_SEND,
+	};
+
+	return flags[verb];
+}
+
+/* Makes the list one buffer at copy, with the same bytes. Returns its end. */
+static inline char *weft_buffers_keep(struct weft_buffers *buffers, char *copy)
+{
+	char *end;
+
+	if (!buffers->count)
+		return copy;
+	end = weft_iov_gather(copy, buffers->iov, buffers->count);
+	buffers->iov[0] = (struct iovec){ copy, (size_t)(end - copy) };
+	buffers->region[0] = NULL;
+	buffers->count = 1;
+	return end;
+}

@@ -85,7 +85,7 @@ static void diagnose(struct weft_handshake *handshake, enum weft_link_kind kind,
 	const struct weft_whereabouts *theirs = &handshake->talk.step.whereabouts;
 	char here[PLACE_MAX], there[PLACE_MAX];
 
-	if (handshake->diagnosis || (kind != WEFT_LINK_RC && kind != WEFT_LINK_UD))
+	if (handshake->diagnosis || !(WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS))
 		return;
 	handshake->diagnosis = weft_malloc(DIAGNOSIS_MAX);
 	if (!handshake->diagnosis)

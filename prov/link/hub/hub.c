@@ -56,6 +56,7 @@ int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
 		.lock = attr->lock,
 		.events = attr->events,
 		.stats = attr->stats,
+		.usable = attr->nic ? attr->links : attr->links & ~WEFT_VERBS_LINKS,
 		.nic = attr->nic,
 		.single_copy = attr->single_copy,
 		.timeout = attr->timeout,
@@ -68,10 +69,6 @@ int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
 	weft_list_init(&hub->handshakes);
 	weft_list_init(&hub->partings);
 	weft_list_init(&hub->queued_calls);
-	for (enum weft_link_kind kind = 0; kind < WEFT_LINK_KINDS; kind++) {
-		if (attr->nic || (kind != WEFT_LINK_RC && kind != WEFT_LINK_UD))
-			hub->usable |= attr->links & WEFT_LINK_BIT(kind);
-	}
 
 	err = weft_poller_open(&hub->control);
 	if (err)

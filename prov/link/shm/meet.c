@@ -18,6 +18,7 @@
 #include <weft/base/fork.h>
 #include <weft/base/log.h>
 #include <weft/base/random.h>
+#include "link/sysfs.h"
 #include "shm.h"
 
 enum {
@@ -108,28 +109,13 @@ static int open_socket(struct shm_conn *conn)
 	return conn->socket < 0 ? last_error() : 0;
 }
 
-/* The number at that place in a file's first line. */
-static unsigned long read_number(const char *path, int place, unsigned long otherwise)
-{
-	FILE *file = weft_fopen(path);
-	unsigned long number = otherwise;
-	char line[64], *next = line;
-
-	if (!file)
-		return otherwise;
-	if (fgets(line, sizeof(line), file)) {
-		for (int i = 0; i <= place; i++)
-			number = strtoul(next, &next, 10);
-	}
-	fclose(file);
-	return number;
-}
-
 /* In a user namespace, all the users that it does not map go by one number. */
 static bool may_be_anyone(uid_t user)
 {
-	return user == read_number("/proc/sys/kernel/overflowuid", 0, USUAL_OVERFLOW_UID) &&
-	       read_number("/proc/self/uid_map", 2, 0) != UINT32_MAX;
+	long overflow = weft_sysfs_number(0, "/proc/sys/kernel/overflowuid");
+
+	return user == (overflow < 0 ? USUAL_OVERFLOW_UID : overflow) &&
+	       weft_sysfs_number(2, "/proc/self/uid_map") != UINT32_MAX;
 }
 
 static int check_user(struct shm_conn *conn, int fd)

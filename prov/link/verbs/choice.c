@@ -3,7 +3,6 @@
 #include "link/verbs/choice.h"
 
 #define PKEY_FULL_MEMBER 0x8000
-#define PKEY_BASE_MASK 0x7fff
 
 enum reach {
 	REACH_LINK_LOCAL,
@@ -90,9 +89,9 @@ int weft_pkey_choose(const uint16_t *table, size_t count, int wanted)
 	int limited = -1;
 
 	for (size_t i = 0; i < count; i++) {
-		int base = table[i] & PKEY_BASE_MASK;
+		int base = table[i] & WEFT_PKEY_BASE_MASK;
 
-		if (!base || (wanted != WEFT_UNSET && base != (wanted & PKEY_BASE_MASK)))
+		if (!base || (wanted != WEFT_UNSET && base != (wanted & WEFT_PKEY_BASE_MASK)))
 			continue;
 		/* Two limited members cannot talk to each other. */
 		if (table[i] & PKEY_FULL_MEMBER)

@@ -1,4 +1,5 @@
 #include <arpa/inet.h>
+#include "path.h"
 #include "thread_domain.h"
 
 void weft_nic_examine(struct weft_nic *nic, struct weft_nic_facts *facts)
@@ -11,7 +12,7 @@ void weft_nic_examine(struct weft_nic *nic, struct weft_nic_facts *facts)
 		.ethernet = port->ethernet,
 		.has_rc = nic->attr.max_srq && nic->attr.max_qp_rd_atom,
 		.thread_domains = domain.td != NULL,
-		.mtu = 256U << (port->mtu - IBV_MTU_256),
+		.mtu = weft_mtu_bytes(port->mtu),
 		.lid = port->lid,
 		.pkey = port->pkey,
 		.gid_index = port->gid_index,

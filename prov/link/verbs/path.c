@@ -4,7 +4,6 @@
 #include "path.h"
 
 enum {
-	PKEY_BASE_MASK = 0x7fff,
 	READ_DEPTH_MAX = 128,
 	HOP_LIMIT = 255,
 };
@@ -40,7 +39,7 @@ int weft_path_choose(const struct weft_nic_port *port, const struct weft_qp_addr
 
 	if (remote->mtu < IBV_MTU_256 || remote->mtu > IBV_MTU_4096)
 		return -FI_EINVAL;
-	if (remote->ethernet != port->ethernet || (remote->pkey ^ port->pkey) & PKEY_BASE_MASK)
+	if (remote->ethernet != port->ethernet || (remote->pkey ^ port->pkey) & WEFT_PKEY_BASE_MASK)
 		return -FI_ENETUNREACH;
 
 	*path = (struct ibv_ah_attr){
