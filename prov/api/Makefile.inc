@@ -10,6 +10,8 @@ prov_libweft_la_SOURCES += \
 	prov/api/cntr.c \
 	prov/api/cntr.h \
 	prov/api/compat.h \
+	prov/api/connreq.c \
+	prov/api/connreq.h \
 	prov/api/context.c \
 	prov/api/cq.c \
 	prov/api/cq.h \
@@ -51,8 +53,6 @@ prov_libweft_la_SOURCES += \
 	prov/api/provider.c \
 	prov/api/report.c \
 	prov/api/report.h \
-	prov/api/request.c \
-	prov/api/request.h \
 	prov/api/rma.c \
 	prov/api/survey.c \
 	prov/api/survey.h \

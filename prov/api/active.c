@@ -1,11 +1,11 @@
 #include <weft/base/alloc.h>
 #include "api/active.h"
 #include "api/address.h"
+#include "api/connreq.h"
 #include "api/eq.h"
 #include "api/exchange.h"
 #include "api/naming.h"
 #include "api/passive.h"
-#include "api/request.h"
 
 struct weft_active {
 	struct weft_endpoint *endpoint;

@@ -146,7 +146,7 @@ static int look_up(uint32_t format, const char *node, const char *service, uint6
 	if (err == EAI_MEMORY)
 		weft_shortage(WEFT_LIMIT_MEMORY);
 	else if (err == EAI_SYSTEM)
-		weft_errno();
+		weft_shortage_of_errno();
 	if (err)
 		return unresolved(node, service, gai_strerror(err));
 	best = results;

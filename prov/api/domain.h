@@ -51,8 +51,6 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 		     void *context);
 /* NULL for another provider's. */
 const char *weft_domain_name(const struct fid_domain *domain);
-/* Writes the FI_WEFT_STATS line of each domain that this process has left open. */
-void weft_domains_report_at_exit(void);
 
 /* The info's key for a domain, or else the setting's. One for an endpoint replaces it, if there is one. */
 int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info,

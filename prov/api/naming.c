@@ -109,42 +109,6 @@ static int get_name(struct fid *fid, void *address, size_t *size)
 				 size);
 }
 
-int weft_no_getpeer(struct fid_ep *ep, void *address, size_t *size)
-{
-	return -FI_ENOSYS;
-}
-
-int weft_no_connect(struct fid_ep *ep, const void *address, const void *data, size_t length)
-{
-	return -FI_ENOSYS;
-}
-
-int weft_no_listen(struct fid_pep *pep)
-{
-	return -FI_ENOSYS;
-}
-
-int weft_no_accept(struct fid_ep *ep, const void *data, size_t length)
-{
-	return -FI_ENOSYS;
-}
-
-int weft_no_reject(struct fid_pep *pep, struct fid *handle, const void *data, size_t length)
-{
-	return -FI_ENOSYS;
-}
-
-int weft_no_shutdown(struct fid_ep *ep, uint64_t flags)
-{
-	return -FI_ENOSYS;
-}
-
-int weft_no_join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_mc **group,
-		 void *context)
-{
-	return -FI_ENOSYS;
-}
-
 struct fi_ops_cm weft_cm_ops = {
 	.size = sizeof(struct fi_ops_cm),
 	.setname = set_name,

@@ -23,6 +23,42 @@ int weft_no_ops_set(struct fid *fid, const char *name, uint64_t flags, void *ops
 	return -FI_ENOSYS;
 }
 
+int weft_no_getpeer(struct fid_ep *ep, void *address, size_t *size)
+{
+	return -FI_ENOSYS;
+}
+
+int weft_no_connect(struct fid_ep *ep, const void *address, const void *data, size_t length)
+{
+	return -FI_ENOSYS;
+}
+
+int weft_no_listen(struct fid_pep *pep)
+{
+	return -FI_ENOSYS;
+}
+
+int weft_no_accept(struct fid_ep *ep, const void *data, size_t length)
+{
+	return -FI_ENOSYS;
+}
+
+int weft_no_reject(struct fid_pep *pep, struct fid *handle, const void *data, size_t length)
+{
+	return -FI_ENOSYS;
+}
+
+int weft_no_shutdown(struct fid_ep *ep, uint64_t flags)
+{
+	return -FI_ENOSYS;
+}
+
+int weft_no_join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_mc **group,
+		 void *context)
+{
+	return -FI_ENOSYS;
+}
+
 static ssize_t no_barrier(struct fid_ep *ep, fi_addr_t group, void *context)
 {
 	return -FI_ENOSYS;

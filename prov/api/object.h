@@ -1,6 +1,8 @@
 /* What all of libfabric's objects have in common, and the answer to the calls that one lacks. */
 #pragma once
 
+#include <rdma/fi_cm.h>
+
 #include <weft/base/compiler.h>
 #include "api/compat.h"
 
@@ -26,6 +28,15 @@ int weft_no_ops_set(struct fid *fid, const char *name, uint64_t flags, void *ops
 		.size = sizeof(struct fi_ops), .close = (close_call), .bind = (bind_call),         \
 		.control = (control_call), .ops_open = (ops_open_call), .ops_set = weft_no_ops_set \
 	}
+
+int weft_no_getpeer(struct fid_ep *ep, void *address, size_t *size);
+int weft_no_connect(struct fid_ep *ep, const void *address, const void *data, size_t length);
+int weft_no_listen(struct fid_pep *pep);
+int weft_no_accept(struct fid_ep *ep, const void *data, size_t length);
+int weft_no_reject(struct fid_pep *pep, struct fid *handle, const void *data, size_t length);
+int weft_no_shutdown(struct fid_ep *ep, uint64_t flags);
+int weft_no_join(struct fid_ep *ep, const void *address, uint64_t flags, struct fid_mc **group,
+		 void *context);
 
 extern struct fi_ops_collective weft_no_collectives;
 

@@ -5,13 +5,13 @@
 #include <limits.h>
 #include <weft/base/alloc.h>
 #include "api/address.h"
+#include "api/connreq.h"
 #include "api/endpoint.h"
 #include "api/eq.h"
 #include "api/handle.h"
 #include "api/info.h"
 #include "api/naming.h"
 #include "api/passive.h"
-#include "api/request.h"
 
 struct passive {
 	struct fid_pep fid;

@@ -2,9 +2,9 @@
 #include <weft/base/log.h>
 #include <weft/base/service.h>
 #include <weft/base/settings.h>
-#include "api/domain.h"
 #include "api/fabric.h"
 #include "api/info.h"
+#include "api/report.h"
 
 #define WEFT_VERSION FI_VERSION(0, 1)
 
@@ -13,7 +13,7 @@ struct fi_provider *fi_prov_ini(void);
 static void cleanup(void)
 {
 	weft_service_shutdown();
-	weft_domains_report_at_exit();
+	weft_report_at_exit();
 }
 
 __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void)

@@ -100,7 +100,7 @@ void weft_report_now(struct weft_domain *domain)
 	pthread_mutex_unlock(&unreported_lock);
 }
 
-void weft_domains_report_at_exit(void)
+void weft_report_at_exit(void)
 {
 	struct weft_domain *domain;
 

@@ -55,7 +55,7 @@ static int mark_and_unlock(int fd)
 	}
 	pthread_mutex_unlock(&lock);
 	if (fd < 0)
-		weft_errno();
+		weft_shortage_of_errno();
 	return fd;
 }
 

@@ -92,6 +92,6 @@ FILE *weft_fopen(const char *path)
 	FILE *file = fopen(path, "re");
 
 	if (!file)
-		weft_errno();
+		weft_shortage_of_errno();
 	return file;
 }

@@ -76,5 +76,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/port.h \
 	prov/link/verbs/qp.c \
 	prov/link/verbs/qp.h \
+	prov/link/verbs/slab.c \
+	prov/link/verbs/slab.h \
 	prov/link/verbs/thread_domain.c \
 	prov/link/verbs/thread_domain.h

@@ -183,7 +183,7 @@ bool weft_site_has_address(const struct weft_site *site, const struct weft_name 
 	bool found = false;
 
 	if (getifaddrs(&all)) {
-		weft_errno();
+		weft_shortage_of_errno();
 		return false;
 	}
 	for (const struct ifaddrs *entry = all; entry && !found; entry = entry->ifa_next)

@@ -97,18 +97,6 @@ int weft_peer_route(struct weft_transport *transport, const struct weft_request 
 	return 0;
 }
 
-void weft_drive_while(struct weft_transport *transport,
-		      bool (*condition)(struct weft_transport *transport), uint64_t time)
-{
-	uint64_t deadline = weft_now() + time;
-	unsigned int rounds = 0;
-
-	while (condition(transport) && weft_now() < deadline) {
-		if (!weft_hub_drive(&transport->hub))
-			weft_back_off(&rounds);
-	}
-}
-
 void weft_peer_reject(struct weft_peer *peer)
 {
 	weft_channel_fail(&peer->channel, FI_EIO, "the peer broke the wire protocol");

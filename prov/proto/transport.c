@@ -93,6 +93,18 @@ void weft_transport_share_inbox(struct weft_transport *transport, struct weft_in
 	weft_unlock(inbox->lock);
 }
 
+void weft_drive_while(struct weft_transport *transport,
+		      bool (*condition)(struct weft_transport *transport), uint64_t time)
+{
+	uint64_t deadline = weft_now() + time;
+	unsigned int rounds = 0;
+
+	while (condition(transport) && weft_now() < deadline) {
+		if (!weft_hub_drive(&transport->hub))
+			weft_back_off(&rounds);
+	}
+}
+
 static bool has_left(struct weft_transport *transport)
 {
 	const struct weft_busy *busy;

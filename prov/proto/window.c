@@ -48,7 +48,7 @@ static int find_descriptor(const struct weft_file *file)
 	int found = -1;
 
 	if (!descriptors) {
-		weft_errno();
+		weft_shortage_of_errno();
 		return -1;
 	}
 	while (found < 0 && (entry = readdir(descriptors))) {
@@ -100,14 +100,14 @@ bool weft_window_locate(const void *base, size_t length, struct weft_file *file)
 static int opened(int fd)
 {
 	if (fd < 0)
-		weft_errno();
+		weft_shortage_of_errno();
 	return fd;
 }
 
 static void *mapped(void *pages)
 {
 	if (pages == MAP_FAILED)
-		weft_errno();
+		weft_shortage_of_errno();
 	return pages;
 }
 

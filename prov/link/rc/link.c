@@ -1,6 +1,7 @@
 /* What all of a hub's rc connections share: the queues and the pinned slab. */
 #include <weft/base/alloc.h>
 #include <weft/base/random.h>
+#include "link/verbs/slab.h"
 #include "rc.h"
 
 enum {

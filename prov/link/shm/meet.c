@@ -49,7 +49,7 @@ bool weft_shm_reaches(const struct weft_name *name)
 	bool local;
 
 	if (fd < 0) {
-		weft_errno();
+		weft_shortage_of_errno();
 		return true;
 	}
 	any_port.port = 0;

@@ -1,5 +1,6 @@
 #include <weft/base/log.h>
 #include "link/verbs/qp.h"
+#include "link/verbs/slab.h"
 #include "queue.h"
 #include "wire.h"
 

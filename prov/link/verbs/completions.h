@@ -1,6 +1,5 @@
 /*
- * What a verbs link needs beside its queue pairs: a completion queue that wakes the hub's sleepers
- * and its service thread, and a pinned slab for buffers.
+ * A completion queue that wakes the hub's sleepers and its service thread.
  *
  * Locking: the hub's lock.
  */
@@ -22,8 +21,3 @@ int weft_completions_open(struct weft_completions *completions, struct weft_hub 
 void weft_completions_close(struct weft_completions *completions);
 /* For a link's arm call, which is also where the descriptor of a lost device is dropped. */
 void weft_completions_arm(struct weft_completions *completions, bool urgent_only);
-
-/* Maps and pins zeroed memory, whose iova is its address, pin->base. */
-int weft_slab_open(struct weft_nic *nic, size_t size, struct weft_pin *pin);
-/* Harmless if nothing is pinned. */
-void weft_slab_close(struct weft_pin *pin);

@@ -70,6 +70,6 @@ static inline int weft_verbs_refusal(enum weft_limit limit)
 	if (errno == ENOMEM || errno == ENOSPC)
 		weft_shortage(limit);
 	else
-		weft_errno();
+		weft_shortage_of_errno();
 	return weft_verbs_error();
 }

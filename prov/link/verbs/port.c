@@ -130,7 +130,7 @@ static uint32_t ipoib_ifindex(const struct ibv_device *device, uint8_t number)
 	snprintf(path, sizeof(path), "%s/device/net", device->ibdev_path);
 	directory = opendir(path);
 	if (!directory) {
-		weft_errno();
+		weft_shortage_of_errno();
 		return 0;
 	}
 	while ((entry = readdir(directory))) {

@@ -1,6 +1,6 @@
 #include <weft/base/alloc.h>
+#include "api/connreq.h"
 #include "api/handle.h"
-#include "api/request.h"
 
 struct weft_connreq {
 	struct fid fid;
