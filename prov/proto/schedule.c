@@ -58,7 +58,7 @@ static inline bool try_start(struct weft_op *op)
 	}
 	if (verdict == WEFT_USE_CPU && !weft_behind_messages(peer, verb)) {
 		peer->busy->followers = 0;
-		if (!weft_visit(op))
+		if (!weft_visit_for(op))
 			start(op, WEFT_PATH_MESSAGE);
 		return true;
 	}

@@ -33,7 +33,7 @@ void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t leng
 /* The same for a neighbour's memory and this side's CPU. */
 enum weft_verdict weft_visit_verdict(struct weft_op *op);
 /* These return whether it is finished. If not, a message has to do it, or to announce it. */
-bool weft_visit(struct weft_op *op);
+bool weft_visit_for(struct weft_op *op);
 bool weft_visit_at_once(struct weft_peer *peer, const struct weft_request *request);
 /* Returns whether it has fetched the payload. */
 bool weft_visit_pull(struct weft_op *op);

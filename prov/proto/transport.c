@@ -1,4 +1,4 @@
-/* Opening, binding and closing a transport. */
+/* Opening, driving and closing a transport. */
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "describe.h"

@@ -76,7 +76,7 @@ enum weft_verdict weft_visit_verdict(struct weft_op *op)
 	return weft_description_await(op) ? WEFT_WAIT : WEFT_USE_MESSAGE;
 }
 
-bool weft_visit(struct weft_op *op)
+bool weft_visit_for(struct weft_op *op)
 {
 	const struct weft_known_region *known = reachable(op->peer, &op->request);
 	enum weft_status status;

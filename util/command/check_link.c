@@ -120,7 +120,7 @@ static void report_success(struct check *check, const struct trial *trial, const
 	if (!strcmp(link, "rc"))
 		offloads = rma && atomics ? "; the NIC does RMA and atomics" :
 			   rma		  ? "; the NIC does RMA" :
-			   atomics	  ? "; the NIC does atomics, but no RMA of 200 KiB" :
+			   atomics	  ? "; the NIC does atomics, but no RMA of 260 KiB" :
 					    "; the NIC does neither RMA nor atomics";
 	finding =
 		find(check, LEVEL_OK, link, "messages, RMA and atomics work%s%s", where, offloads);

@@ -56,8 +56,8 @@ struct weft_setting_view {
 	char variable[WEFT_VARIABLE_MAX];
 	const char *takes;
 	bool given, valid;
-	char value
-		[PATH_MAX]; /* as it was understood, or as given if wrong; empty if there is none */
+	/* As it was understood, or as given if wrong; empty if there is none. */
+	char value[PATH_MAX];
 };
 
 void weft_settings_define(void);

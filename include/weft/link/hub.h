@@ -92,7 +92,7 @@ struct weft_hub_events {
 	void (*offloaded)(struct weft_channel *channel, void *cookie, enum weft_fate fate);
 	/* Whether the owner waits for anything from the peer. */
 	bool (*expects)(struct weft_channel *channel);
-	/* Whether the owner holds data that the application thinks is gone. */
+	/* Whether the owner has work for which the application has no reason to poll. */
 	bool (*holds)(struct weft_hub *hub);
 	/* The last event: see error and cause. Every cookie is back; the owner frees the channel. */
 	void (*lost)(struct weft_channel *channel);

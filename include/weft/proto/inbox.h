@@ -1,8 +1,8 @@
 /*
  * Where receives wait for messages, and messages for receives.
  *
- * Ownership: a transport has its own. A shared receive context is one too, and is closed after its
- * transports.
+ * Ownership: a transport has its own, and so has a connection. A shared receive context is one too,
+ * and is closed after its transports.
  * Locking: any thread may call these.
  */
 #pragma once

@@ -8,7 +8,7 @@
 #define WEFT_TRANSFER_MAX (UINT64_C(1) << 48)
 #define WEFT_ATOMIC_BYTES_MAX (UINT64_C(1) << 30)
 
-/* Operations in flight before -FI_EAGAIN. Sends that wait for a match are not counted. */
+/* Operations to one peer before -FI_EAGAIN. Sends that wait for a match are not counted. */
 #define WEFT_TX_SIZE_DEFAULT 1024
 #define WEFT_TX_SIZE_MAX (1 << 20)
 /* Posted receives, and likewise unmatched messages, of one endpoint. */
