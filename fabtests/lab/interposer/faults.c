@@ -6,14 +6,12 @@
 #include "model.h"
 
 static _Atomic int64_t countdown;
-static const char *_Atomic failed, *_Atomic always;
+static const char *_Atomic failed;
 static atomic_long alive[INTERPOSER_OBJECT_KINDS];
 
 bool model_fails(const char *call, int error)
 {
-	const char *named = always;
-
-	if ((countdown <= 0 || --countdown) && (!named || strcmp(named, call) != 0))
+	if (countdown <= 0 || --countdown)
 		return false;
 	failed = call;
 	errno = error;
@@ -55,11 +53,6 @@ void interposer_fail_call(uint64_t nth)
 const char *interposer_failed_call(void)
 {
 	return failed;
-}
-
-void interposer_fail_every(const char *call)
-{
-	always = call;
 }
 
 long interposer_alive(enum interposer_object kind)

@@ -65,8 +65,6 @@ uint64_t interposer_retry_time(void);
 void interposer_fail_call(uint64_t nth);
 /* The name of the call that was made to fail since then, or NULL if it has not been reached. */
 const char *interposer_failed_call(void);
-/* Every call of that name fails, until the next use of this. The name is a literal, or NULL. */
-void interposer_fail_every(const char *call);
 
 enum interposer_object {
 	INTERPOSER_DEVICE_LISTS,
