@@ -1,8 +1,7 @@
 #include <stdlib.h>
 #include <weft/base/alloc.h>
-#include <weft/base/iov.h>
 #include "api/cntr.h"
-#include "api/post.h"
+#include "api/deferred.h"
 
 enum action {
 	TRANSMIT,

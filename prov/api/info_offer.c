@@ -1,4 +1,3 @@
-#include <stdlib.h>
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/link/listener.h>

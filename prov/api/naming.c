@@ -1,5 +1,4 @@
 /* Where an endpoint listens, and the calls of fi_cm(3) that a connectionless one has. */
-#include <string.h>
 #include "api/address.h"
 #include "api/endpoint.h"
 #include "api/naming.h"

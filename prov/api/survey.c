@@ -1,6 +1,5 @@
 #include <arpa/inet.h>
 #include <stdlib.h>
-#include <string.h>
 #include <rdma/fi_ext_weft.h>
 #include <weft/base/log.h>
 #include <weft/link/nic.h>

@@ -7,7 +7,6 @@
 #include "offload.h"
 #include "order.h"
 #include "post.h"
-#include "schedule.h"
 #include "send.h"
 #include "target.h"
 

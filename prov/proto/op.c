@@ -1,5 +1,4 @@
 #include <stdio.h>
-#include <string.h>
 #include <weft/base/alloc.h>
 #include "receive.h"
 

@@ -1,5 +1,5 @@
 /* A peer's life, and the messages from it. */
-#include <weft/base/alloc.h>
+#include <weft/base/log.h>
 #include <weft/proto/directory.h>
 #include "allowance.h"
 #include "describe.h"

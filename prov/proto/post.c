@@ -1,5 +1,4 @@
 /* Accepting a request of any shape. */
-#include <weft/base/iov.h>
 #include "order.h"
 #include "post.h"
 #include "schedule.h"

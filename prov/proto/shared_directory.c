@@ -7,8 +7,6 @@
 #include <unistd.h>
 #include <weft/base/log.h>
 #include <weft/base/map.h>
-#include <weft/link/listener.h>
-#include <weft/proto/limits.h>
 #include <weft/proto/shared_directory.h>
 
 /* In the name, so that releases share a vector for as long as they agree on its bytes. */

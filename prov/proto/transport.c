@@ -4,7 +4,6 @@
 #include "describe.h"
 #include "receive.h"
 #include "reply.h"
-#include "schedule.h"
 
 int weft_transport_open(struct weft_space *space, const struct weft_transport_attr *attr,
 			struct weft_transport **opened)

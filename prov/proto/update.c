@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/file.h>
-#include <unistd.h>
 #include <weft/base/fork.h>
 #include <weft/base/iov.h>
 #include "arbiter.h"

@@ -1,7 +1,6 @@
 /* The largest IP packet that crosses each way, found with UDP packets that may not be fragmented. */
 #include <errno.h>
 #include <netdb.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>

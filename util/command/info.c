@@ -1,6 +1,5 @@
 /* `weft info`: the provider's survey, laid out. */
 #include <stdlib.h>
-#include <string.h>
 #include "meeting.h"
 #include "output.h"
 #include "plugin.h"

@@ -1,7 +1,6 @@
 /* Calls that are made to fail, and the objects that are alive. */
 #include <errno.h>
 #include <stdatomic.h>
-#include <string.h>
 
 #include "model.h"
 

@@ -3,7 +3,6 @@
  * is none the service thread looks in every millisecond. It goes on looking for a while after the
  * last batch, so that a busy caller does not have to wake it for each.
  */
-#include "internal.h"
 #include "progress.h"
 
 #define LOOK_TIME WEFT_MILLISECOND

@@ -1,6 +1,5 @@
 /* Completions, and the chores that end a pass. */
 #include <weft/base/iov.h>
-#include <weft/base/log.h>
 #include "rc.h"
 
 /* An offload that nobody waits for gets a signal of its own within this many passes. */

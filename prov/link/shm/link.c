@@ -1,6 +1,5 @@
 /* The shm link's connections, from their creation to their end. */
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>

@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include "link/hub/internal.h"
 #include "completions.h"
 
 int weft_completions_open(struct weft_completions *completions, struct weft_hub *hub, uint32_t size)
