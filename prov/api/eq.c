@@ -127,7 +127,9 @@ void weft_eq_forget(struct weft_eq *eq, const struct fid *fid)
 	struct failure *failure, *next;
 
 	weft_lock(&eq->lock);
-	forget_events(fid->fclass == FI_CLASS_PEP ? &eq->requests : &eq->events, fid);
+	forget_events(&eq->events, fid);
+	if (fid->fclass == FI_CLASS_PEP)
+		forget_events(&eq->requests, fid);
 	weft_list_for_each_safe(failure, next, &eq->errors, node) {
 		if (failure->entry.fid != fid)
 			continue;
@@ -229,6 +231,9 @@ static ssize_t take_event(struct weft_eq *eq, struct weft_list *list, uint32_t *
 	if (!peek) {
 		weft_list_remove(&event->node);
 		free(event);
+	} else if (list == &eq->requests) {
+		/* The next read has to take what was seen, so nothing may overtake it any more. */
+		weft_list_move_tail(&eq->events, &event->node);
 	}
 	return (ssize_t)length;
 }

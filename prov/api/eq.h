@@ -1,6 +1,7 @@
 /*
  * Event queues. They grow as needed, and errors overtake other events, and those overtake
  * FI_CONNREQ: a server hears that a client is connected before it hears that client's next request.
+ * A request that has been peeked at is an event like any other.
  *
  * Locking: each has a leaf lock. That of its feeds comes before any lock that polling them takes.
  */
