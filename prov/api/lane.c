@@ -54,45 +54,57 @@ static int attach(struct weft_lane *lane, struct weft_wait *wait, size_t times)
 	return 0;
 }
 
-static int set_one_attached(struct weft_lane *lane, struct weft_wait *wait, bool attached)
+static int set_one_attached(struct weft_lane *lane, struct weft_wait *wait, bool attached,
+			    size_t *count)
 {
-	if (attached)
-		return attach(lane, wait, 1);
-	detach(lane, wait, 1);
-	return 0;
+	int err = 0;
+
+	if (attached) {
+		err = attach(lane, wait, 1);
+		*count += !err;
+	} else if (*count) {
+		detach(lane, wait, 1);
+		--*count;
+	}
+	return err;
 }
 
-/* Attaches to all waits that it feeds, or detaches, which is harmless where it is not attached. */
-static int set_attached(struct weft_lane *lane, bool attached)
+/*
+ * Attaches to all waits that it feeds and counts them, or detaches from the first count of them.
+ * Connections share a transport, so one detach too many would take another's attachment.
+ */
+static int set_attached(struct weft_lane *lane, bool attached, size_t *count)
 {
 	struct weft_cntr *wide;
 	int err = 0;
 
 	for (int side = 0; side < WEFT_SIDES; side++) {
 		if (!err && lane->cq[side])
-			err = set_one_attached(lane, &lane->cq[side]->queue.wait, attached);
+			err = set_one_attached(lane, &lane->cq[side]->queue.wait, attached, count);
 	}
 	for (int event = 0; event < WEFT_EVENTS; event++) {
 		if (!err && lane->cntr[event])
-			err = set_one_attached(lane, &lane->cntr[event]->counter.wait, attached);
+			err = set_one_attached(lane, &lane->cntr[event]->counter.wait, attached,
+					       count);
 	}
 	weft_list_for_each(wide, &lane->domain->wide_counters, node) {
 		if (!err)
-			err = set_one_attached(lane, &wide->counter.wait, attached);
+			err = set_one_attached(lane, &wide->counter.wait, attached, count);
 	}
 	return err;
 }
 
-static void stop(struct weft_lane *lane)
+static void stop(struct weft_lane *lane, size_t attachments)
 {
 	if (runs(lane))
-		set_attached(lane, false);
+		set_attached(lane, false, &attachments);
 	weft_list_remove(&lane->node);
 }
 
 int weft_lane_run(struct weft_lane *lane, struct weft_listener *listener, unsigned int index,
 		  struct weft_directory *directory)
 {
+	size_t attachments = 0;
 	int err;
 
 	if (runs(lane))
@@ -103,9 +115,9 @@ int weft_lane_run(struct weft_lane *lane, struct weft_listener *listener, unsign
 	lane->started = true;
 
 	weft_list_add_tail(&lane->domain->lanes, &lane->node);
-	err = set_attached(lane, true);
+	err = set_attached(lane, true, &attachments);
 	if (err)
-		stop(lane);
+		stop(lane, attachments);
 	return err;
 }
 
@@ -160,7 +172,7 @@ void weft_lane_adopt(struct weft_lane *lane, struct weft_transport *transport,
 
 static void close_transport(struct weft_lane *lane)
 {
-	stop(lane);
+	stop(lane, SIZE_MAX);
 	/* It may linger. Meanwhile nobody can claim the lane. */
 	lane->sides = WEFT_BOTH_SIDES;
 	pthread_mutex_unlock(&lane->domain->lock);
