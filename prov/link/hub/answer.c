@@ -235,7 +235,6 @@ void weft_answer_request(struct weft_channel *channel, struct weft_handshake *ha
 		return;
 	}
 	weft_handshake_bind(handshake, channel);
-	weft_handshake_limit(handshake);
 	consider(handshake);
 }
 

@@ -122,7 +122,7 @@ void weft_dial_failed(struct weft_handshake *handshake, int err)
 	bool greeted = handshake->talk.greeted;
 
 	/* A request that has been accepted cannot be made again. */
-	if (handshake->expires && !handshake->errand) {
+	if (handshake->expires && !handshake->errand && !handshake->mending) {
 		weft_dial_give_up(handshake, err, weft_handshake_cause(err));
 		return;
 	}
@@ -270,8 +270,8 @@ static void start_connect(struct weft_handshake *handshake)
 
 static void start(struct weft_handshake *handshake)
 {
-	if (handshake->errand)
-		weft_handshake_limit(handshake);
+	/* The wait for its turn does not count. */
+	weft_handshake_limit(handshake);
 	allow_time(handshake, has_met(handshake));
 	start_connect(handshake);
 }

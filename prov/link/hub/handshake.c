@@ -40,6 +40,7 @@ void weft_handshake_bind(struct weft_handshake *handshake, struct weft_channel *
 	channel->handshake = handshake;
 	channel->up &= handshake->moving;
 	handshake->channel = channel;
+	weft_handshake_limit(handshake);
 }
 
 void weft_handshake_hang_up(struct weft_handshake *handshake)
@@ -73,6 +74,8 @@ void weft_handshake_after(struct weft_handshake *handshake, uint64_t delay,
 
 void weft_handshake_limit(struct weft_handshake *handshake)
 {
+	if (!handshake->hub->by_request || handshake->channel->opened)
+		return;
 	handshake->expires = weft_now() + handshake->hub->timeout;
 	weft_hub_remind(handshake->hub, handshake->expires);
 }

@@ -65,7 +65,10 @@ void weft_handshake_after(struct weft_handshake *handshake, uint64_t delay,
 /* The same while the other side has nothing to say, so that anything from it is a hang-up. */
 void weft_handshake_pause(struct weft_handshake *handshake, uint64_t delay,
 			  weft_handshake_state *on_time);
-/* Bounds the whole of a request, whose other side is an application that may never act. */
+/*
+ * Bounds it from now on, if its channel was requested and has not opened: an application waits for
+ * the outcome, and the other side may never act.
+ */
 void weft_handshake_limit(struct weft_handshake *handshake);
 /* The socket has failed, or the other side has broken the rules. -FI_EAGAIN is neither. */
 void weft_handshake_failed(struct weft_handshake *handshake, int err);
