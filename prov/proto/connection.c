@@ -284,8 +284,13 @@ void weft_connection_close(struct weft_connection *connection)
 	struct weft_lock *lock = connection->port.transport->hub.lock;
 
 	weft_lock(lock);
-	weft_port_mute(&connection->port);
+	/* A shared context stays open, and its owner has to learn when a buffer is free again. */
+	if (connection->own_inbox)
+		weft_port_mute(&connection->port);
+	else
+		weft_port_mute_but_for_pulls(&connection->port);
 	end(connection);
+	weft_sink_unbind(&connection->port.sinks[WEFT_RX]);
 	weft_unlock(lock);
 	if (connection->own_inbox)
 		weft_inbox_close(connection->own_inbox);

@@ -192,6 +192,8 @@ void weft_port_init(struct weft_port *port, struct weft_transport *transport,
 		    const struct weft_port_attr *attr);
 /* From here on it completes nothing, and drops the messages that came through it. */
 void weft_port_mute(struct weft_port *port);
+/* The same, but receives that it is filling still get entries, until that sink is unbound. */
+void weft_port_mute_but_for_pulls(struct weft_port *port);
 
 /* busy.c */
 WEFT_COLD bool weft_peer_borrow(struct weft_peer *peer);

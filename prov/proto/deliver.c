@@ -109,7 +109,7 @@ static void push_multi(struct ending *ending, bool wanted)
 	else
 		weft_sink_skip(sink);
 	/* A shared buffer outlives an endpoint that closes while it fills a part. */
-	if (released && ending->port->muted)
+	if (released && ending->port->muted && !(sink->implied & WEFT_SINK_BOUND))
 		reporter = weft_inbox_reporter(multi->inbox);
 	if (reporter && weft_sink_claim(&reporter->sinks[WEFT_RX]))
 		weft_sink_push(&reporter->sinks[WEFT_RX], &release);

@@ -3,6 +3,7 @@
 #include <weft/base/alloc.h>
 #include "describe.h"
 #include "order.h"
+#include "post.h"
 #include "receive.h"
 
 void weft_port_init(struct weft_port *port, struct weft_transport *transport,
@@ -12,12 +13,17 @@ void weft_port_init(struct weft_port *port, struct weft_transport *transport,
 	weft_order_init(port);
 }
 
-void weft_port_mute(struct weft_port *port)
+void weft_port_mute_but_for_pulls(struct weft_port *port)
 {
 	port->muted = true;
 	weft_inbox_leave(port);
-	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
-		weft_sink_bind(&port->sinks[side], NULL, false, &port->transport->hub.lock);
+	weft_sink_unbind(&port->sinks[WEFT_TX]);
+}
+
+void weft_port_mute(struct weft_port *port)
+{
+	weft_port_mute_but_for_pulls(port);
+	weft_sink_unbind(&port->sinks[WEFT_RX]);
 }
 
 struct weft_inbox *weft_port_inbox(struct weft_port *port)
@@ -38,7 +44,9 @@ void weft_port_bind_counter(struct weft_port *port, enum weft_event event,
 {
 	weft_lock(port->transport->hub.lock);
 	port->counters[event] = counter;
-	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE)) {
+	/* A connection without a peer has nothing out, and must not wait for the others' peers. */
+	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE) &&
+	    (port->peer || !weft_port_has_one_peer(port))) {
 		weft_withdraw_all(port);
 		weft_await_releases(port->transport);
 	}

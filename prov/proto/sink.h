@@ -78,3 +78,8 @@ static inline bool weft_sink_wants(const struct weft_sink *sink, uint64_t flags)
 /* The lock is the one held. */
 void weft_sink_bind(struct weft_sink *sink, struct weft_queue *queue, bool selective,
 		    struct weft_lock *const *owner_lock);
+
+static inline void weft_sink_unbind(struct weft_sink *sink)
+{
+	weft_sink_bind(sink, NULL, false, NULL);
+}

@@ -24,13 +24,13 @@ struct weft_connection_events {
  * while the application waits for events. Its connections use the inbox; without one each has its own.
  */
 int weft_transport_open_shared(struct weft_space *space, struct weft_inbox *inbox,
-			       struct weft_transport **opened);
+			       struct weft_transport **made);
 /* For an event queue. */
 void weft_transport_visit(struct weft_transport *transport, enum weft_visit visit);
 
 int weft_connection_open(struct weft_transport *transport, const struct weft_port_attr *attr,
 			 const struct weft_connection_events *events, void *owner,
-			 struct weft_connection **opened);
+			 struct weft_connection **made);
 struct weft_port *weft_connection_port(struct weft_connection *connection);
 
 /* One of these two, once. After 0, events tell the rest. A source's port of 0 is any. */
