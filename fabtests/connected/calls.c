@@ -1,6 +1,7 @@
 /* The calls of fi_cm(3), up to a connection or its refusal. */
 #include <netinet/in.h>
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -240,6 +241,90 @@ DESK_TEST(calls, time_out_when_nobody_answers, .prepare = shorten_timeout)
 		rig_true(desk_poll(desk, &event, -1) && event.err && event.fid == &ep->fid);
 		close_fid(ep);
 	}
+}
+
+DESK_TEST(calls, that_were_peeked_at_are_read_next)
+{
+	struct fid_ep *first = desk_join(rig, desk), *second;
+	struct fi_eq_cm_entry seen;
+	struct event request;
+	uint32_t kind;
+
+	if (rig->rank == CLIENT) {
+		second = desk_dial(desk, NULL, 0);
+		desk_event(desk, FI_SHUTDOWN, first);
+		rig_barrier(rig);
+	} else {
+		rig_equal(fi_eq_sread(desk->eq, &kind, &seen, sizeof(seen), -1, FI_PEEK),
+			  sizeof(seen));
+		rig_ok(fi_shutdown(first, 0));
+		request = desk_request(desk);
+		rig_true(request.info == seen.info);
+		desk_event(desk, FI_SHUTDOWN, first);
+		rig_barrier(rig);
+		second = desk_accept(desk, &request);
+	}
+	desk_event(desk, FI_CONNECTED, second);
+	close_fid(first);
+	desk_part(rig, desk, second);
+}
+
+static struct fid_cq *open_queue(struct desk *desk, int *fd)
+{
+	struct fid_cq *cq;
+
+	rig_ok(fi_cq_open(desk->ep->domain, &(struct fi_cq_attr){ .wait_obj = FI_WAIT_FD }, &cq,
+			  NULL));
+	rig_ok(fi_control(&cq->fid, FI_GETWAIT, fd));
+	return cq;
+}
+
+static struct fid_ep *open_on(struct desk *desk, struct fid_cq *tx, struct fid_cq *rx)
+{
+	struct fid_ep *ep;
+
+	rig_ok(fi_endpoint(desk->ep->domain, desk->info, &ep, NULL));
+	rig_ok(fi_ep_bind(ep, &tx->fid, FI_TRANSMIT));
+	rig_ok(fi_ep_bind(ep, &rx->fid, FI_RECV));
+	return ep;
+}
+
+static int count_watched(int epoll_fd)
+{
+	char line[256];
+	int count = 0;
+	FILE *file;
+
+	snprintf(line, sizeof(line), "/proc/self/fdinfo/%d", epoll_fd);
+	file = fopen(line, "r");
+	rig_true(file);
+	while (fgets(line, sizeof(line), file))
+		count += !strncmp(line, "tfd:", 4);
+	fclose(file);
+	return count;
+}
+
+DESK_TEST(calls, that_cannot_enable_an_endpoint_leave_the_queue_of_another_alone)
+{
+	int good_fd, bad_fd, unattached, ends[2];
+	struct fid_cq *good = open_queue(desk, &good_fd), *bad = open_queue(desk, &bad_fd);
+	struct fid_ep *bystander = open_on(desk, good, good), *failing = open_on(desk, bad, good);
+
+	unattached = count_watched(good_fd);
+	rig_ok(fi_enable(bystander));
+	/* A pipe stands in for a wait descriptor that can take no more. */
+	rig_ok(pipe(ends));
+	rig_equal(dup2(ends[0], bad_fd), bad_fd);
+	for (int i = 0; i < 2; i++) {
+		rig_equal(fi_enable(failing), -FI_EINVAL);
+		close(ends[i]);
+	}
+	close_fid(failing);
+	rig_equal(count_watched(good_fd), unattached + 1);
+	close_fid(bystander);
+	rig_equal(count_watched(good_fd), unattached);
+	close_fid(bad);
+	close_fid(good);
 }
 
 static void sleep_on_descriptor(struct desk *desk)

@@ -1,4 +1,5 @@
 /* Connections that are shut down, closed, broken, or whose peer dies. */
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 #include "desk.h"
@@ -142,6 +143,71 @@ DESK_TEST(endings, by_a_server_killed_before_it_answers_give_an_error)
 DESK_TEST(endings, by_a_client_killed_before_it_hears_the_answer_give_an_error)
 {
 	die_in_a_request(rig, desk, CLIENT);
+}
+
+DESK_TEST(endings, by_a_client_that_gave_up_and_is_stopped_give_an_error,
+	  .prepare = shorten_timeout)
+{
+	struct fid_ep *ep = rig->rank == CLIENT ? desk_dial(desk, NULL, 0) : NULL;
+	struct event event;
+
+	if (rig->rank == SERVER)
+		event = desk_request(desk);
+	rig_barrier(rig);
+	if (ep)
+		close_fid(ep);
+	rig_barrier(rig);
+	if (rig->rank == CLIENT)
+		return;
+	rig_stop(rig, CLIENT);
+	ep = desk_accept(desk, &event);
+	rig_true(desk_poll(desk, &event, -1) && event.err && event.fid == &ep->fid);
+	rig_ok(kill(rig_pid(rig, CLIENT), SIGCONT));
+	close_fid(ep);
+}
+
+/* The sender is stopped, so on tcp the payload never comes. The other links may fetch it. */
+static void close_while_filling(struct rig *rig, struct desk *desk, uint64_t flags)
+{
+	struct iovec buffer = { rig->ep.window.memory, LARGE };
+	struct fi_msg receive = { .msg_iov = &buffer, .iov_count = 1, .context = &buffer };
+	uint64_t before = rig_counter(&rig->ep, "unexpected");
+	struct fid_ep *ep = desk_join(rig, desk);
+	struct fi_cq_err_entry entry;
+	int messages = 0, releases = 0;
+
+	if (rig->rank == CLIENT) {
+		rig_post(&rig->ep, fi_send(ep, buffer.iov_base, LARGE, NULL, 0, ep));
+		desk_event(desk, FI_SHUTDOWN, ep);
+		rig_true(rig_poll(&rig->ep, &entry) && entry.op_context == ep);
+		close_fid(ep);
+		return;
+	}
+	while (rig_counter(&rig->ep, "unexpected") == before)
+		rig_idle();
+	rig_stop(rig, CLIENT);
+	rig_ok(fi_recvmsg(desk->srx, &receive, flags | FI_COMPLETION));
+	close_fid(ep);
+	while (rig_poll(&rig->ep, &entry)) {
+		rig_true(entry.op_context == &buffer);
+		releases += !!(entry.flags & FI_MULTI_RECV);
+		if (!(entry.flags & FI_RECV))
+			continue;
+		rig_true(entry.err == FI_ECANCELED || (!entry.err && rig->link != RIG_TCP));
+		messages++;
+	}
+	rig_ok(kill(rig_pid(rig, CLIENT), SIGCONT));
+	rig_equal(messages, 1);
+	rig_equal(releases, !!flags);
+}
+
+DESK_TEST(endings, by_closing_give_back_a_shared_receive_that_was_being_filled)
+{
+	if (rig->rank == SERVER)
+		rig_ok(fi_srx_context(rig->ep.domain, NULL, &desk->srx, NULL));
+	close_while_filling(rig, desk, 0);
+	rig_barrier(rig);
+	close_while_filling(rig, desk, FI_MULTI_RECV);
 }
 
 DESK_TEST(endings, do_not_come_of_a_reset_socket)

@@ -122,6 +122,8 @@ DESK_TEST(transfers, of_atomics_lose_no_update_beside_the_owners_own)
 	struct rig_ep view = desk_view(desk, desk_join(rig, desk));
 	struct word_op word;
 
+	/* Joining counts peers, and the first operation below adds one. */
+	rig_barrier(rig);
 	for (int i = 0; i < ADDS; i++) {
 		op_run(&rig->ep, op_word(&word, OP_FETCH, rig->remote, 0, 1));
 		if (rig->rank == CLIENT)
