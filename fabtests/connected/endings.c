@@ -239,7 +239,9 @@ DESK_TEST(endings, leave_their_queue_pairs_to_later_connections)
 		/* A spare rests for a quarter of a second. */
 		usleep(rc ? 400000 : 0);
 	}
-	rig_equal(rig_counter(&rig->ep, "qp_reused") > 0, rc);
+	/* That of the side which closes first hears no farewell, and rests for a whole timeout. */
+	if (rig->rank == SERVER)
+		rig_equal(rig_counter(&rig->ep, "qp_reused") > 0, rc);
 	rig_equal(rig_counter(&rig->ep, "qp_reused") + rig_counter(&rig->ep, "qp_created"),
 		  rc * rounds);
 }
