@@ -47,12 +47,6 @@ static inline int stream_depth(size_t size)
 	return size * STREAM_DEPTH > STREAM_BYTES ? (int)(STREAM_BYTES / size) : STREAM_DEPTH;
 }
 
-static inline int ascending(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
 /* Rank 0 announces each batch's length in board->word[0]; 0 ends the run. */
 static inline double lead_batches(timed_operation *operation, double seconds)
 {

@@ -37,12 +37,6 @@ static double time_sum(size_t count)
 	return (now() - start) * 1e6;
 }
 
-static int by_time(const void *a, const void *b)
-{
-	return (*(const double *)a > *(const double *)b) -
-	       (*(const double *)a < *(const double *)b);
-}
-
 static void run_load(const struct load *load)
 {
 	static double samples[SAMPLES_MAX];
@@ -52,7 +46,7 @@ static void run_load(const struct load *load)
 		samples[taken++] = time_sum(load->count);
 	board->word[0] += (long)taken;
 	half = taken / 2;
-	qsort(samples + half, taken - half, sizeof(*samples), by_time);
+	qsort(samples + half, taken - half, sizeof(*samples), ascending);
 	printf("%-22s %10.1f %10.1f\n", load->name, samples[0], samples[half + half / 2]);
 	fflush(stdout);
 }

@@ -234,3 +234,9 @@ static inline int rig_run(int count, unsigned int seconds, void (*body)(void))
 	}
 	return 0;
 }
+
+static inline int ascending(const void *a, const void *b)
+{
+	return (*(const double *)a > *(const double *)b) -
+	       (*(const double *)a < *(const double *)b);
+}

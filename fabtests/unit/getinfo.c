@@ -5,6 +5,9 @@
 #include "api/info.h"
 #include "unit.h"
 
+/* FI_ORDER_DATA, whose name draws a warning from libfabric 2.x. */
+#define ORDER_DATA (1ULL << 16)
+
 #define API_VERSION FI_VERSION(1, 17)
 #define COMM_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM)
 
@@ -150,7 +153,7 @@ Test(getinfo, refuses_what_weft_lacks)
 		{ .addr_format = FI_SOCKADDR_IB },
 		{ .ep_attr = &(struct fi_ep_attr){ .type = FI_EP_DGRAM } },
 		{ .tx_attr = &(struct fi_tx_attr){ .op_flags = FI_COMMIT_COMPLETE } },
-		{ .rx_attr = &(struct fi_rx_attr){ .comp_order = WEFT_ORDER_DATA } },
+		{ .rx_attr = &(struct fi_rx_attr){ .comp_order = ORDER_DATA } },
 		{ .fabric_attr = &(struct fi_fabric_attr){ .name = "other" } },
 		{ .domain_attr = &(struct fi_domain_attr){ .name = "other" } },
 		{ .src_addr = "junk", .src_addrlen = 4 },

@@ -231,7 +231,7 @@ static int connect_to(struct fid_ep *ep, const void *address, const void *data, 
 static int accept_request(struct fid_ep *ep, const void *data, size_t length)
 {
 	struct weft_active *active = lock_active(&ep->fid);
-	const struct weft_auth_key *key = &active->endpoint->key;
+	const struct weft_secret *key = &active->endpoint->key;
 	struct weft_parcel parcel;
 	struct weft_call *call;
 	int err = weft_parcel_pack(&parcel, data, length);
@@ -239,7 +239,7 @@ static int accept_request(struct fid_ep *ep, const void *data, size_t length)
 	if (!err)
 		err = active->request ? prepare(active) : -FI_EOPBADSTATE;
 	if (!err)
-		err = weft_connreq_take_call(active->request, key->bytes, key->length, &call);
+		err = weft_connreq_take_call(active->request, key, &call);
 	if (err == -FI_EACCES)
 		weft_warn(EP_CTRL, "an endpoint must have its passive endpoint's key to accept");
 	if (!err)

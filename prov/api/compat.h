@@ -32,7 +32,6 @@
 #define WEFT_MR_BASIC (1 << 0)
 #define WEFT_MR_SCALABLE (1 << 1)
 #define WEFT_ORDER_STRICT 0x1ffULL
-#define WEFT_ORDER_DATA (1ULL << 16)
 #define WEFT_REG_MR (1ULL << 59)
 
 /* What follows tclass in the running library's struct fi_domain_attr, from the version given. */

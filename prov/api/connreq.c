@@ -122,7 +122,7 @@ struct weft_connreq *weft_connreq_claim(const struct fid *handle, struct weft_na
 	return request;
 }
 
-int weft_connreq_take_call(struct weft_connreq *request, const void *key, size_t key_length,
+int weft_connreq_take_call(struct weft_connreq *request, const struct weft_secret *key,
 			   struct weft_call **call)
 {
 	int err = 0;
@@ -130,8 +130,7 @@ int weft_connreq_take_call(struct weft_connreq *request, const void *key, size_t
 	weft_handles_lock();
 	if (!request->call)
 		err = -FI_EINVAL;
-	else if (request->call->secret.length != key_length ||
-		 memcmp(request->call->secret.key, key, key_length) != 0)
+	else if (!weft_secret_equals(&request->call->secret, key))
 		err = -FI_EACCES;
 	else
 		*call = answer(request);

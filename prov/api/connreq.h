@@ -29,7 +29,7 @@ void weft_backlog_clear(struct weft_backlog *backlog);
 struct weft_connreq *weft_connreq_claim(const struct fid *handle, struct weft_name *local,
 					struct weft_name *remote);
 /* -FI_EINVAL if it has had its answer, and -FI_EACCES if it was made under another key. */
-int weft_connreq_take_call(struct weft_connreq *request, const void *key, size_t key_length,
+int weft_connreq_take_call(struct weft_connreq *request, const struct weft_secret *key,
 			   struct weft_call **call);
 /* A claimed one. Without an answer so far, it is refused. */
 void weft_connreq_close(struct weft_connreq *request);

@@ -105,7 +105,7 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = endpoint_with_flags,
 };
 
-static int set_key(struct weft_auth_key *key, const void *bytes, size_t length)
+static int set_key(struct weft_secret *key, const void *bytes, size_t length)
 {
 	if (!length)
 		return 0;
@@ -119,7 +119,7 @@ static int set_key(struct weft_auth_key *key, const void *bytes, size_t length)
 }
 
 int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info,
-		    const struct weft_settings *settings, struct weft_auth_key *key)
+		    const struct weft_settings *settings, struct weft_secret *key)
 {
 	const struct fi_domain_attr *attr = info->domain_attr;
 
@@ -129,7 +129,7 @@ int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info
 }
 
 int weft_endpoint_key(const struct weft_fabric *fabric, const struct fi_info *info,
-		      struct weft_auth_key *key)
+		      struct weft_secret *key)
 {
 	if (!info->ep_attr || !weft_api_since(fabric, FI_VERSION(1, 5)))
 		return 0;

@@ -8,15 +8,11 @@
 
 #include <pthread.h>
 #include <weft/base/fork.h>
+#include <weft/link/listener.h>
 #include <weft/proto/counter.h>
 #include <weft/proto/space.h>
 #include <weft/proto/trigger.h>
 #include "api/fabric.h"
-
-struct weft_auth_key {
-	size_t length;
-	uint8_t bytes[WEFT_KEY_MAX];
-};
 
 struct weft_domain {
 	struct fid_domain fid;
@@ -28,7 +24,7 @@ struct weft_domain {
 	uint32_t format;
 	bool serialised; /* FI_THREAD_DOMAIN */
 	bool background, provider_keys, virtual_addresses;
-	struct weft_auth_key key;
+	struct weft_secret key;
 	struct weft_site site;
 	struct weft_settings settings;
 
@@ -54,9 +50,9 @@ const char *weft_domain_name(const struct fid_domain *domain);
 
 /* The info's key for a domain, or else the setting's. One for an endpoint replaces it, if there is one. */
 int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info,
-		    const struct weft_settings *settings, struct weft_auth_key *key);
+		    const struct weft_settings *settings, struct weft_secret *key);
 int weft_endpoint_key(const struct weft_fabric *fabric, const struct fi_info *info,
-		      struct weft_auth_key *key);
+		      struct weft_secret *key);
 /* The index of the site that the info names, where no name means the first. Else -FI_ENODEV. */
 int weft_domain_site(const struct fi_info *info, const struct weft_site *sites, int count);
 

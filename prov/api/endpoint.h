@@ -75,7 +75,7 @@ struct weft_endpoint {
 	struct weft_active *active;
 	struct weft_av *av;
 	uint32_t format;
-	struct weft_auth_key key;
+	struct weft_secret key;
 	struct weft_transport_attr attr;
 	size_t context_count[WEFT_SIDES];
 	unsigned int lane_count;

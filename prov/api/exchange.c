@@ -5,7 +5,7 @@
 struct exchange {
 	struct weft_list node;
 	struct weft_exchange_attr attr;
-	struct weft_auth_key key;
+	struct weft_secret key;
 	struct weft_listener *listener;
 	struct weft_transport *transport;
 };
@@ -15,8 +15,7 @@ static bool suits(const struct exchange *exchange, const struct weft_exchange_at
 	return weft_name_has_ip(&exchange->attr.address, &attr->address) &&
 	       exchange->attr.inbox == attr->inbox &&
 	       exchange->attr.shared_memory == attr->shared_memory &&
-	       exchange->key.length == attr->key->length &&
-	       !memcmp(exchange->key.bytes, attr->key->bytes, attr->key->length);
+	       weft_secret_equals(&exchange->key, attr->key);
 }
 
 static void destroy(struct exchange *exchange)

@@ -14,7 +14,7 @@
 struct weft_exchange_attr {
 	struct weft_name address; /* only its IP counts */
 	struct weft_inbox *inbox; /* of a shared receive context, or NULL */
-	const struct weft_auth_key *key;
+	const struct weft_secret *key;
 	bool shared_memory;
 };
 

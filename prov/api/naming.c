@@ -28,7 +28,7 @@ int weft_source_of(const struct weft_site *site, const struct fi_info *info,
 /* Only the address and port count: an endpoint never takes over another's identity. */
 struct weft_listener_attr weft_listener_attr_for(const struct weft_site *site, uint32_t format,
 						 const struct weft_name *source,
-						 const struct weft_auth_key *key)
+						 const struct weft_secret *key)
 {
 	struct weft_listener_attr attr = {
 		.bind = *source,

@@ -12,4 +12,4 @@ int weft_source_of(const struct weft_site *site, const struct fi_info *info,
 /* With no lanes. It points to the key. */
 struct weft_listener_attr weft_listener_attr_for(const struct weft_site *site, uint32_t format,
 						 const struct weft_name *source,
-						 const struct weft_auth_key *key);
+						 const struct weft_secret *key);

@@ -18,7 +18,7 @@ struct passive {
 	struct weft_fabric *fabric;
 	unsigned int generation; /* of the process that opened it */
 	struct fi_info *info;	 /* what each request's is made from */
-	struct weft_auth_key key;
+	struct weft_secret key;
 	unsigned int links;
 	struct weft_site *sites, *site;
 	int site_count;

@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include <weft/base/settings.h>
 #include <weft/link/listener.h>
 #include <weft/link/spin.h>
 
@@ -13,11 +12,6 @@
 struct weft_channel;
 struct weft_handshake;
 struct weft_hub;
-
-struct weft_secret {
-	size_t length;
-	uint8_t key[WEFT_KEY_MAX];
-};
 
 /* The application's data with a request or its answer. This is also the form on the wire. */
 struct weft_parcel {

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <weft/base/name.h>
+#include <weft/base/settings.h>
 
 #define WEFT_WIRE_VERSION 3
 
@@ -14,6 +15,18 @@
 #define WEFT_LANES_MAX 256
 
 struct weft_listener;
+
+/* An auth_key, or FI_WEFT_KEY. */
+struct weft_secret {
+	size_t length;
+	uint8_t bytes[WEFT_KEY_MAX];
+};
+
+static inline bool weft_secret_equals(const struct weft_secret *one,
+				      const struct weft_secret *other)
+{
+	return one->length == other->length && !memcmp(one->bytes, other->bytes, one->length);
+}
 
 struct weft_listener_attr {
 	struct weft_name bind;	    /* may be a wildcard, and have port 0 */

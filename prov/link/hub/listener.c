@@ -101,7 +101,7 @@ static int create(const struct weft_listener_attr *attr, struct weft_listener **
 		return -FI_ENOMEM;
 	listener->secret.length = attr->key_length;
 	if (attr->key_length)
-		memcpy(listener->secret.key, attr->key, attr->key_length);
+		memcpy(listener->secret.bytes, attr->key, attr->key_length);
 	listener->lane_count = attr->lanes;
 	for (unsigned int i = 0; i < attr->lanes; i++)
 		weft_list_init(&listener->lanes[i].callers);

@@ -92,7 +92,7 @@ static void sign(struct weft_talk *talk, const struct weft_step *step,
 {
 	struct hmac_sha256_ctx hmac;
 
-	hmac_sha256_set_key(&hmac, talk->secret->length, talk->secret->key);
+	hmac_sha256_set_key(&hmac, talk->secret->length, talk->secret->bytes);
 	hmac_sha256_update(&hmac, sizeof(talk->token), (const uint8_t *)&talk->token);
 	hmac_sha256_update(&hmac, sizeof(talk->greetings), (const uint8_t *)talk->greetings);
 	hmac_sha256_update(&hmac, sizeof(talk->steps), (const uint8_t *)&talk->steps);

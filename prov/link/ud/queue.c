@@ -39,24 +39,20 @@ static int pin_buffers(struct ud_queue *queue, uint32_t receives)
 
 static int create_qp(struct ud_queue *queue, struct weft_qp_owner *owner)
 {
-	for (uint32_t size = WANTED_INLINE;; size = size > 32 ? size / 2 : 0) {
-		struct ibv_qp_init_attr init = {
-			.qp_context = owner,
-			.send_cq = queue->sends,
-			.recv_cq = queue->receives.cq,
-			.qp_type = IBV_QPT_UD,
-			.cap = { .max_send_wr = queue->send_count,
-				 .max_recv_wr = queue->receive_count,
-				 .max_send_sge = 1,
-				 .max_recv_sge = 1,
-				 .max_inline_data = size },
-		};
+	struct ibv_qp_init_attr init = {
+		.qp_context = owner,
+		.send_cq = queue->sends,
+		.recv_cq = queue->receives.cq,
+		.qp_type = IBV_QPT_UD,
+		.cap = { .max_send_wr = queue->send_count,
+			 .max_recv_wr = queue->receive_count,
+			 .max_send_sge = 1,
+			 .max_recv_sge = 1 },
+	};
 
-		queue->max_inline = size;
-		queue->qp = ibv_create_qp(queue->domain.pd, &init);
-		if (queue->qp || !size)
-			return queue->qp ? 0 : weft_verbs_refusal(WEFT_LIMIT_QUEUE_PAIRS);
-	}
+	queue->max_inline = WANTED_INLINE;
+	queue->qp = weft_qp_make(queue->domain.pd, &init, &queue->max_inline);
+	return queue->qp ? 0 : weft_verbs_refusal(WEFT_LIMIT_QUEUE_PAIRS);
 }
 
 void weft_ud_queue_refill(struct ud_queue *queue, const struct ibv_wc *completions, int count)

@@ -36,24 +36,17 @@ int weft_qp_renew(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_addres
 }
 
 /* No query gives the inline limit, so this asks for less until the device agrees. */
-static struct ibv_qp *create(struct weft_qp_attr *attr)
+struct ibv_qp *weft_qp_make(struct ibv_pd *pd, const struct ibv_qp_init_attr *wanted,
+			    uint32_t *max_inline)
 {
-	for (uint32_t size = attr->max_inline;; size = size > 32 ? size / 2 : 0) {
-		struct ibv_qp_init_attr init = {
-			.send_cq = attr->cq,
-			.recv_cq = attr->cq,
-			.srq = attr->srq,
-			.qp_type = IBV_QPT_RC,
-			.cap = { .max_send_wr = attr->depth,
-				 .max_send_sge = 1,
-				 .max_recv_wr = !attr->srq,
-				 .max_recv_sge = !attr->srq,
-				 .max_inline_data = size },
-		};
-		struct ibv_qp *qp = ibv_create_qp(attr->pd, &init);
+	for (uint32_t size = *max_inline;; size = size > 32 ? size / 2 : 0) {
+		struct ibv_qp_init_attr init = *wanted;
+		struct ibv_qp *qp;
 
+		init.cap.max_inline_data = size;
+		qp = ibv_create_qp(pd, &init);
 		if (qp)
-			attr->max_inline = size;
+			*max_inline = size;
 		if (qp || !size)
 			return qp;
 	}
@@ -62,7 +55,17 @@ static struct ibv_qp *create(struct weft_qp_attr *attr)
 int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
 		   struct weft_qp_address *address)
 {
-	struct ibv_qp *qp = create(attr);
+	struct ibv_qp_init_attr init = {
+		.send_cq = attr->cq,
+		.recv_cq = attr->cq,
+		.srq = attr->srq,
+		.qp_type = IBV_QPT_RC,
+		.cap = { .max_send_wr = attr->depth,
+			 .max_send_sge = 1,
+			 .max_recv_wr = !attr->srq,
+			 .max_recv_sge = !attr->srq },
+	};
+	struct ibv_qp *qp = weft_qp_make(attr->pd, &init, &attr->max_inline);
 	int err;
 
 	if (!qp)

@@ -1,4 +1,4 @@
-/* Making and connecting reliable queue pairs. */
+/* Making queue pairs, and connecting reliable ones. */
 #pragma once
 
 #include "path.h"
@@ -11,7 +11,11 @@ struct weft_qp_attr {
 	uint32_t max_inline; /* wanted; lowered to what the device grants */
 };
 
-/* These two leave it in INIT. Renewing takes one that was reset. */
+/* As ibv_create_qp, for any type. Lowers *max_inline to what the device grants. */
+struct ibv_qp *weft_qp_make(struct ibv_pd *pd, const struct ibv_qp_init_attr *wanted,
+			    uint32_t *max_inline);
+
+/* These two leave a reliable one in INIT. Renewing takes one that was reset. */
 int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
 		   struct weft_qp_address *address);
 int weft_qp_renew(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_address *address);
