@@ -5,6 +5,7 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include "api/address.h"
 #include "api/compat.h"
 

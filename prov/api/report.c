@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <rdma/fi_ext_weft.h>
 #include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include "api/json.h"
 #include "api/report.h"
 

@@ -1,7 +1,7 @@
 #include <arpa/inet.h>
 #include <stdlib.h>
 #include <rdma/fi_ext_weft.h>
-#include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include <weft/link/nic.h>
 #include "api/json.h"
 #include "api/survey.h"

@@ -14,6 +14,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/base/random.h \
 	include/weft/base/service.h \
 	include/weft/base/settings.h \
+	include/weft/base/shortage.h \
 	include/weft/base/stats.h \
 	prov/base/fork.c \
 	prov/base/lock.c \
@@ -25,6 +26,7 @@ prov_libweft_la_SOURCES += \
 	prov/base/random.c \
 	prov/base/service.c \
 	prov/base/settings.c \
+	prov/base/shortage.c \
 	prov/base/stats.c \
 	prov/base/typed.c \
 	prov/base/typed.h

@@ -4,7 +4,7 @@
 #include <unistd.h>
 #include <weft/base/compiler.h>
 #include <weft/base/fork.h>
-#include <weft/base/log.h>
+#include <weft/base/shortage.h>
 
 /* Linux's default ceiling on descriptors. Only the pages in use are ever touched. */
 enum {

@@ -1,8 +1,4 @@
 #include <stdio.h>
-#include <sys/resource.h>
-#include <unistd.h>
-#include <weft/base/compiler.h>
-#include <weft/base/fork.h>
 #include <weft/base/log.h>
 
 struct fi_provider weft_provider = { .name = "weft" };
@@ -21,77 +17,4 @@ const char *weft_printable(char *buffer, size_t size, const char *text)
 	}
 	buffer[used] = '\0';
 	return buffer;
-}
-
-static const struct limit {
-	const char *what, *remedy;
-	/* The resource limit to quote if it is set, in the unit of ulimit. */
-	const char *flag;
-	int resource;
-	unsigned int unit;
-} limits[WEFT_LIMIT_KINDS] = {
-	[WEFT_LIMIT_MEMORY] = { "memory", "raise ulimit -v, the job's memory or vm.max_map_count",
-				"-v", RLIMIT_AS, 1024 },
-	[WEFT_LIMIT_DESCRIPTORS] = { "file descriptors", "raise ulimit -n", "-n", RLIMIT_NOFILE,
-				     1 },
-	[WEFT_LIMIT_HOST_DESCRIPTORS] = { .what = "the host's open files",
-					  .remedy = "raise fs.file-max" },
-	[WEFT_LIMIT_WATCHES] = { .what = "epoll watches",
-				 .remedy = "raise fs.epoll.max_user_watches" },
-	[WEFT_LIMIT_THREADS] = { "threads",
-				 "raise ulimit -u, the job's pids.max, or ulimit -v for a stack",
-				 "-u", RLIMIT_NPROC, 1 },
-	[WEFT_LIMIT_PORTS] = { .what = "TCP ports",
-			       .remedy = "widen net.ipv4.ip_local_port_range" },
-	[WEFT_LIMIT_DEV_SHM] = { .what = "room in /dev/shm",
-				 .remedy = "mount it with a larger size" },
-	[WEFT_LIMIT_MEMLOCK] = { "lockable memory, so slower paths serve", "raise ulimit -l", "-l",
-				 RLIMIT_MEMLOCK, 1024 },
-	[WEFT_LIMIT_QUEUE_PAIRS] = { .what = "queue pairs, so other links serve",
-				     .remedy =
-					     "raise the device's max_qp (ibv_devinfo -v) or the job's rdma.max" },
-	[WEFT_LIMIT_DEVICE] = { .what = "verbs resources, so slower paths serve",
-				.remedy =
-					"raise the device's limits (ibv_devinfo -v), ulimit -l or the job's rdma.max" },
-};
-
-void weft_shortage(enum weft_limit limit)
-{
-	static atomic_uint said_in[WEFT_LIMIT_KINDS];
-	const struct limit *met = &limits[limit];
-	unsigned int process = weft_fork_generation() + 1;
-	char line[256], now[64] = "";
-	struct rlimit value;
-	int saved = errno, length;
-
-	if (atomic_exchange(&said_in[limit], process) == process)
-		return;
-	if (met->flag && !getrlimit(met->resource, &value) && value.rlim_cur != RLIM_INFINITY)
-		snprintf(now, sizeof(now), " (ulimit %s is %ju)", met->flag,
-			 (uintmax_t)value.rlim_cur / met->unit);
-	length = snprintf(line, sizeof(line), "weft: out of %s: %s%s\n", met->what, met->remedy,
-			  now);
-	/* Not through stdio, whose lock the application may hold. */
-	while (write(STDERR_FILENO, line, (size_t)length) < 0 && errno == EINTR)
-		;
-	errno = saved;
-}
-
-void weft_shortage_of_errno(void)
-{
-	if (errno == ENOMEM || errno == ENOBUFS)
-		weft_shortage(WEFT_LIMIT_MEMORY);
-	else if (errno == EMFILE)
-		weft_shortage(WEFT_LIMIT_DESCRIPTORS);
-	else if (errno == ENFILE)
-		weft_shortage(WEFT_LIMIT_HOST_DESCRIPTORS);
-}
-
-FILE *weft_fopen(const char *path)
-{
-	FILE *file = fopen(path, "re");
-
-	if (!file)
-		weft_shortage_of_errno();
-	return file;
 }

@@ -1,7 +1,7 @@
 #include <errno.h>
 #include <unistd.h>
-#include <weft/base/log.h>
 #include <weft/base/poller.h>
+#include <weft/base/shortage.h>
 
 int weft_epoll_control(int set, int command, int fd, struct epoll_event *event)
 {

@@ -6,9 +6,9 @@
 #include <sys/eventfd.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#include <weft/base/log.h>
 #include <weft/base/poller.h>
 #include <weft/base/service.h>
+#include <weft/base/shortage.h>
 
 enum {
 	BATCH = 32,

@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include "link/interface.h"
 #include "link/sysfs.h"
 

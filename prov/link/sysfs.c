@@ -2,7 +2,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include "link/sysfs.h"
 
 static long number_at(const char *text, size_t position)

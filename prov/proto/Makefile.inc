@@ -46,6 +46,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/op.h \
 	prov/proto/order.c \
 	prov/proto/order.h \
+	prov/proto/outcome.c \
 	prov/proto/peer.c \
 	prov/proto/port.c \
 	prov/proto/post.c \

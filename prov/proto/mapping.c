@@ -5,7 +5,7 @@
 #include <sys/mman.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
-#include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include "mapping.h"
 
 /* Linux 5.14. */

@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <weft/base/log.h>
 #include <weft/base/map.h>
+#include <weft/base/shortage.h>
 #include <weft/proto/shared_directory.h>
 
 /* In the name, so that releases share a vector for as long as they agree on its bytes. */

@@ -7,8 +7,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <weft/base/log.h>
 #include <weft/base/map.h>
+#include <weft/base/shortage.h>
 #include "mapping.h"
 #include "window.h"
 

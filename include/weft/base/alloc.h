@@ -5,6 +5,7 @@
 #include <string.h>
 #include <weft/base/compiler.h>
 #include <weft/base/log.h>
+#include <weft/base/shortage.h>
 
 static inline void *weft_allocated(void *memory)
 {

@@ -15,8 +15,8 @@
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/fork.h>
-#include <weft/base/log.h>
 #include <weft/base/random.h>
+#include <weft/base/shortage.h>
 #include "link/sysfs.h"
 #include "shm.h"
 

@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/iov.h>
-#include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include "shm.h"
 
 enum {

@@ -3,8 +3,8 @@
 
 #include <pthread.h>
 #include <weft/base/lock.h>
-#include <weft/base/log.h>
 #include <weft/base/service.h>
+#include <weft/base/shortage.h>
 #include <weft/link/nic.h>
 #include "port.h"
 

@@ -1,6 +1,7 @@
 /* Registering memory with the device. */
 #include <sys/resource.h>
 #include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include "device.h"
 #include "numa.h"
 

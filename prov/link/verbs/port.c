@@ -5,6 +5,7 @@
 #include <rdma/fi_errno.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
+#include <weft/base/shortage.h>
 #include "link/sysfs.h"
 #include "link/verbs/choice.h"
 #include "link/verbs/port.h"
