@@ -2,8 +2,6 @@
 #include <weft/base/log.h>
 #include "handshake.h"
 
-static void consider(struct weft_handshake *handshake);
-
 void weft_answer_failed(struct weft_handshake *handshake, int err)
 {
 	struct weft_channel *channel = handshake->channel;

@@ -1,6 +1,5 @@
 /* What the two sides of a handshake have in common. */
 #include <stdlib.h>
-#include <string.h>
 #include "lanes.h"
 #include "share.h"
 
