@@ -109,7 +109,7 @@ static void add_atomics(FILE *out, const struct weft_settings *settings,
 	const char *held = why_held(settings, facts);
 
 	fprintf(out, ",\"atomics\":{\"nic\":[%s]", held ? "" : "\"add\",\"compare-swap\",\"read\"");
-	if (held) {
+	if (!facts || held) {
 		add_text(out, "memory", NULL);
 		add_text(out, "reason", held);
 	} else if (facts->atomics == WEFT_NIC_COHERENT) {

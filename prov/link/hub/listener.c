@@ -35,7 +35,7 @@ static int cannot(const char *verb, const struct weft_name *address)
 
 int weft_socket_port(int fd, uint16_t *port)
 {
-	union weft_sockaddr address;
+	union weft_sockaddr address = { 0 };
 	socklen_t length = sizeof(address);
 
 	if (getsockname(fd, &address.any, &length))
