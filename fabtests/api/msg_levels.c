@@ -5,12 +5,13 @@
 /* Long enough for a wrong completion to show itself. No right one depends on it. */
 #define IDLE_POLLS 300
 
-static void poll_sender_alone(const struct sender *sender)
+/* The service thread may run the receiver for a timer or a repeated packet, so the send may end. */
+static void poll_sender_alone(const struct sender *sender, size_t size)
 {
-	struct fi_cq_tagged_entry entry;
-
-	for (int i = 0; i < IDLE_POLLS; i++)
-		rig_equal(fi_cq_read(sender->ep->cq, &entry, 1), -FI_EAGAIN);
+	for (int i = 0; i < IDLE_POLLS; i++) {
+		if (fi_cq_read(sender->ep->cq, NULL, 0) != -FI_EAGAIN)
+			rig_equal(receiver_count("unexpected_bytes"), size);
+	}
 }
 
 PARTY_TEST(msg_levels, each_frees_the_buffer)
@@ -45,7 +46,7 @@ PARTY_TEST(msg_levels, transmit_and_delivery_wait_for_the_peer_but_not_for_a_mat
 		msg_done(sent);
 		sent = SEND(.sender = sender, .size = 100, .flags = levels[i / 2]);
 		if (party.sender[sender].ep != party.receiver)
-			poll_sender_alone(&party.sender[sender]);
+			poll_sender_alone(&party.sender[sender], 100);
 		msg_done(sent);
 		rig_equal(receiver_count("unexpected_bytes"), 100);
 		msg_expect(RECEIVE(.size = 100), sent);

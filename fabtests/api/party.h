@@ -24,7 +24,7 @@
 #define MSG_BLANK 0xee
 #define MSG_GUARD 16
 /* A rendezvous on every link. On rc the first is streamed, and the second is read by the NIC. */
-#define MSG_STREAMED ((size_t)(party.link == RIG_TCP ? 270001 : 70001))
+#define MSG_STREAMED ((size_t)(party.link == RIG_TCP || party.link == RIG_SELF ? 270001 : 70001))
 #define MSG_PINNED ((size_t)300007)
 /* For wildcards: party_settle() uses the one tag bit that this leaves out. */
 #define ANY_TAG (UINT64_MAX >> 1)

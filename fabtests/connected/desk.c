@@ -112,6 +112,7 @@ struct fid_ep *desk_join(struct rig *rig, struct desk *desk)
 void desk_part(struct rig *rig, struct desk *desk, struct fid_ep *ep)
 {
 	rig_barrier(rig);
+	rig->ep.connection = NULL;
 	if (rig->rank == SERVER)
 		desk_event(desk, FI_SHUTDOWN, ep);
 	close_fid(ep);

@@ -47,6 +47,13 @@ DESK_TEST(transfers, of_messages_go_whole_or_by_rendezvous_both_ways)
 	desk_part(rig, desk, ep);
 }
 
+/* The service thread may have served the last access to the bytes that a peek reads. */
+static struct fid_ep *join_for_peeking(struct rig *rig, struct desk *desk)
+{
+	rig->ep.connection = desk_join(rig, desk);
+	return rig->ep.connection;
+}
+
 static void take_path(struct rig_ep *ep, struct op *op, const char *counter)
 {
 	uint64_t before = rig_counter(ep, counter);
@@ -91,7 +98,7 @@ static void access_the_other(struct rig *rig, struct rig_ep *ep)
 
 DESK_TEST(transfers, of_rma_and_atomics_take_the_best_path_both_ways)
 {
-	struct rig_ep view = desk_view(desk, desk_join(rig, desk));
+	struct rig_ep view = desk_view(desk, join_for_peeking(rig, desk));
 
 	for (int initiator = CLIENT; initiator <= SERVER; initiator++) {
 		if (rig->rank == initiator)
@@ -104,7 +111,7 @@ DESK_TEST(transfers, of_rma_and_atomics_take_the_best_path_both_ways)
 
 DESK_TEST(transfers, of_every_atomic_match_the_reference, .ep.window_size = PAIRS_WINDOW_SIZE)
 {
-	struct fid_ep *unconnected = rig->ep.fid, *ep = desk_join(rig, desk);
+	struct fid_ep *unconnected = rig->ep.fid, *ep = join_for_peeking(rig, desk);
 
 	rig->ep.fid = ep;
 	if (rig->rank == CLIENT)
@@ -119,7 +126,7 @@ DESK_TEST(transfers, of_atomics_lose_no_update_beside_the_owners_own)
 	enum {
 		ADDS = 200
 	};
-	struct rig_ep view = desk_view(desk, desk_join(rig, desk));
+	struct rig_ep view = desk_view(desk, join_for_peeking(rig, desk));
 	struct word_op word;
 
 	/* Joining counts peers, and the first operation below adds one. */

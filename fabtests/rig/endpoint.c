@@ -193,9 +193,12 @@ void rig_idle(void)
 void rig_sync(void)
 {
 #ifdef __SANITIZE_THREAD__
-	for (const struct rig_ep *ep = open_endpoints; ep; ep = ep->next)
+	for (const struct rig_ep *ep = open_endpoints; ep; ep = ep->next) {
 		if (ep->fid)
 			ep->fid->ops->tx_size_left(ep->fid);
+		if (ep->connection)
+			ep->connection->ops->tx_size_left(ep->connection);
+	}
 #endif
 }
 

@@ -74,6 +74,7 @@ struct rig_ep_options {
 };
 
 struct rig_ep {
+	struct fid_ep *connection; /* or NULL: another way into its memory, for rig_sync() */
 	struct fi_info *info;
 	struct fid_fabric *fabric;
 	struct fid_domain *domain;
