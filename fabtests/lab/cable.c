@@ -118,6 +118,7 @@ static int count_errors(struct rig_ep *ep, const struct rig_remote *to)
 RIG_TEST(cable, a_port_that_is_down_gives_errors_and_works_once_it_is_up, .prepare = prepare)
 {
 	struct word_op read;
+	uint64_t looped;
 
 	lab_borrow(lab_word(rig, 0));
 	shell("ip link set cable1 down");
@@ -128,6 +129,10 @@ RIG_TEST(cable, a_port_that_is_down_gives_errors_and_works_once_it_is_up, .prepa
 		op_post(&rig->ep, op_word(&read, OP_READ, rig->remote, 0, 0));
 	while (rig_next(&rig->ep).err);
 	lab_borrow(lab_word(rig, 0));
+	/* The target's loopback was connected before the port went down. */
+	looped = rig_remote_counter(rig, rig->target, "atomic_loopback");
+	lab_fetch(lab_word(rig, 0), FI_BOR, 1);
+	rig_equal(rig_remote_counter(rig, rig->target, "atomic_loopback") - looped, 1);
 }
 
 static bool has_verbs_node(void)

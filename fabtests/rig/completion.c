@@ -44,15 +44,16 @@ struct fi_cq_err_entry rig_next_entry(struct rig_ep *ep)
 struct fi_cq_err_entry rig_next_outcome(struct rig_ep *ep, const void *context, int err)
 {
 	struct fi_cq_err_entry entry = rig_next_entry(ep);
-	char text[256];
+	char text[256] = "";
 
-	rig_check(entry.err == err, "the operation ended with \"%s\", not \"%s\"",
-		  fi_strerror(entry.err), fi_strerror(err));
+	if (entry.err)
+		fi_cq_strerror(ep->cq, entry.prov_errno, entry.err_data, text, sizeof(text));
+	rig_check(entry.err == err, "the operation ended with \"%s\" (%s), not \"%s\"",
+		  fi_strerror(entry.err), text, fi_strerror(err));
 	rig_check(entry.op_context == context, "the entry's context is %p, not %p",
 		  entry.op_context, context);
 	if (err)
-		rig_check_explained(err, fi_cq_strerror(ep->cq, entry.prov_errno, entry.err_data,
-							text, sizeof(text)));
+		rig_check_explained(err, text);
 	return entry;
 }
 

@@ -47,6 +47,12 @@ static void dispatch(struct weft_nic *nic, const struct ibv_async_event *event)
 	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_PORT_ERR:
 		weft_warn(DOMAIN, "%s: %s", nic->name, ibv_event_type_str(event->event_type));
+		__attribute__((fallthrough));
+	case IBV_EVENT_PORT_ACTIVE:
+	case IBV_EVENT_GID_CHANGE:
+	case IBV_EVENT_LID_CHANGE:
+	case IBV_EVENT_PKEY_CHANGE:
+		atomic_store(&nic->loopback.stale, true);
 		break;
 	default:
 		break;

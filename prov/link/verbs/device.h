@@ -21,6 +21,7 @@ struct weft_nic_scratch {
 
 /* A queue pair connected to itself. */
 struct weft_loopback {
+	atomic_bool stale;     /* the port has changed since the queue pair was connected */
 	struct weft_lock lock; /* guards the rest; a leaf */
 	bool probed, works;
 	struct ibv_cq *cq;

@@ -91,12 +91,18 @@ static int await(struct weft_nic *nic)
 	return polled > 0 && completion.status == IBV_WC_SUCCESS ? 0 : -FI_EIO;
 }
 
-/* A failed queue pair is thrown away, and the next batch makes a new one. */
+/*
+ * A failed queue pair is thrown away, and the next batch makes a new one. So is one from before a
+ * change of the port, since a batch that fails cannot be tried again.
+ */
 static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct weft_word_op *ops,
 		     size_t count)
 {
-	int err = nic->loopback.qp ? 0 : connect_to_self(nic);
+	int err;
 
+	if (load_relaxed(&nic->loopback.stale) && atomic_exchange(&nic->loopback.stale, false))
+		disconnect(&nic->loopback);
+	err = nic->loopback.qp ? 0 : connect_to_self(nic);
 	if (!err)
 		err = nic->loopback.qp ? post(nic, pin, ops, count) : -FI_EIO;
 	if (!err)
