@@ -81,9 +81,9 @@ static void earn_queue_pair(struct star *star, size_t index)
 	while (rig_counter(&star->rim[index], "peers_rc") == had)
 		stream_round(stream, NULL);
 	on_nic = rig_counter(stream->from, "atomic_nic");
-	for (int i = 0; i < 3; i++)
+	/* Its adds on ud may have had an earlier loan recalled, and the next has a price. */
+	while (RIG_HERE(rig_counter(stream->from, "atomic_nic") == on_nic))
 		stream_round(stream, NULL);
-	rig_true(rig_counter(stream->from, "atomic_nic") > on_nic);
 	rig_equal(rig_counter(&star->centre, "qp_active"), 1);
 }
 
