@@ -83,9 +83,10 @@ static void be_client(struct rig *rig, const struct desk *server, unsigned int n
 		for (;;)
 			pause();
 	desk_event(&desk, FI_CONNECTED, ep);
-	do
-		add_one(&desk, ep);
-	while (fate == KILLED_ANY_TIME);
+	if (fate == KILLED_ANY_TIME)
+		for (;;)
+			add_one(&desk, ep);
+	add_one(&desk, ep);
 	rig_post(&rig->ep, fi_inject(ep, &word, WORD, 0));
 	if (fate == KILLED_WITH_WORK) {
 		rig_post(&rig->ep, fi_send(ep, rig->ep.window.memory, LARGE, NULL, 0, ep));

@@ -152,8 +152,9 @@ DESK_TEST(transfers, stay_with_their_own_connection_and_its_counters)
 		eps[i] = desk_join(rig, desk);
 		counters[i] = cntr_open(&rig->ep, FI_WAIT_NONE);
 		rig_ok(fi_ep_bind(eps[i], &counters[i]->fid, FI_SEND | FI_RECV));
+		word = i;
 		for (uint64_t sent = 0; rig->rank == CLIENT && sent <= i; sent++)
-			rig_post(&rig->ep, fi_inject(eps[i], &i, WORD, 0));
+			rig_post(&rig->ep, fi_inject(eps[i], &word, WORD, 0));
 	}
 	for (uint64_t i = SEVERAL; i--;) {
 		for (uint64_t got = 0; rig->rank == SERVER && got <= i; got++) {

@@ -270,7 +270,7 @@ RIG_TEST_ALL(contention, no_update_is_lost_as_the_arbiter_changes, .ranks = ROLE
 	     .prepare = choose_links)
 {
 	struct rig_region_options options = { 4096, .memory = rig->ep.window.memory };
-	struct rig_region regions[2];
+	struct rig_region regions[2] = { 0 };
 
 	give_the_owner_its_own_cpu(rig);
 	for (size_t i = 0; rig->rank == OWNER && i < RIG_COUNT(regions); i++) {

@@ -73,7 +73,7 @@ void weft_port_unclaim(struct weft_port *port, enum weft_side side)
 /* No peer has had a part in it yet. */
 static char *explain(enum weft_side side, int error)
 {
-	char *detail = error == FI_ECANCELED ? NULL : weft_malloc(WEFT_DETAIL_MAX);
+	char *detail = !error || error == FI_ECANCELED ? NULL : weft_malloc(WEFT_DETAIL_MAX);
 
 	if (detail)
 		snprintf(detail, WEFT_DETAIL_MAX, "the triggered operation could not start: %s",

@@ -24,8 +24,11 @@ static inline void keep_injected(struct weft_op *op)
 
 	if (!op->peer || (op->is.left && op->is.path == WEFT_PATH_MESSAGE && !op->is.parked))
 		return;
-	if (2 * request->length > sizeof(op->small_copy))
-		copy = op->copy = weft_pool_get(&op->peer->transport->copies);
+	/* A free one was there before the operation started. */
+	if (2 * request->length > sizeof(op->small_copy)) {
+		copy = op->copy = op->peer->transport->copies.free;
+		weft_pool_take(&op->peer->transport->copies, copy);
+	}
 	weft_buffers_keep(&request->compare, weft_buffers_keep(&request->source, copy));
 	if (!op->is.left || op->is.offered) {
 		op->is.held = true;

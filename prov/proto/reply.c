@@ -166,10 +166,12 @@ void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum we
 WEFT_INLINE void add_applied(struct weft_peer *peer, uint32_t id, unsigned int flags, uint64_t word)
 {
 	size_t size = sizeof(id) + (flags & WEFT_WORDS ? sizeof(word) : 0);
-	struct reply *reply = weft_list_last(&peer->busy->replies, struct reply, node);
+	struct weft_list *replies = &peer->busy->replies;
+	struct reply *reply = weft_container(replies->prev, struct reply, node);
 	char *end;
 
-	if (!reply || reply->kind != REPLY_APPLIED || reply->applied.head.head.flags != flags ||
+	if (weft_list_empty(replies) || reply->kind != REPLY_APPLIED ||
+	    reply->applied.head.head.flags != flags ||
 	    reply->applied.length + size > FURTHER_BYTES) {
 		reply = append(peer, REPLY_APPLIED);
 		if (!reply)
