@@ -19,6 +19,8 @@ PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterio
 AM_CONDITIONAL([HAVE_CRITERION], [test "$have_criterion" = yes])
 
 WEFT_CFLAGS="-std=gnu11 -pthread -Wall -Wextra -Wno-unused-parameter -Wshadow -Wmissing-prototypes"
+# Paired fields would be loaded as one vector, which must wait until both stores have reached the cache.
+WEFT_CFLAGS="$WEFT_CFLAGS -fno-tree-slp-vectorize"
 AS_CASE([$host_cpu], [x86_64], [WEFT_CFLAGS="$WEFT_CFLAGS -mcx16"])
 
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])

@@ -174,7 +174,8 @@ static bool add_all_buffers(struct work *work, struct weft_request *request, siz
 
 static bool is_simple(const struct weft_request *request)
 {
-	if (request->source.count > 1 || request->result.count > 1 || request->range_count > 1)
+	if (request->source.count > 1 || request->result.count > 1 || request->range_count > 1 ||
+	    request->flags & weft_express_hurdles(request->verb))
 		return false;
 	if (!weft_verb_is_atomic(request->verb))
 		return request->length && request->length <= WEFT_EXPRESS_MAX;
@@ -185,20 +186,28 @@ static bool is_simple(const struct weft_request *request)
 /* By the way that the API would choose. */
 static int post(struct side *side, const struct weft_request *request)
 {
-	static weft_express *const express[WEFT_VERBS] = {
-		[WEFT_WRITE] = weft_express_write,
-		[WEFT_READ] = weft_express_read,
-		[WEFT_ATOMIC] = weft_express_add,
-		[WEFT_FETCH_ATOMIC] = weft_express_fetch_add,
-		[WEFT_COMPARE_ATOMIC] = weft_express_swap,
-		[WEFT_SEND] = weft_express_send,
-		[WEFT_SEND_TAGGED] = weft_express_send_tagged,
-	};
+	enum weft_verb verb = request->verb;
+	const struct weft_buffers *list = verb == WEFT_READ ? &request->result : &request->source;
+	struct weft_simple simple = { .route = weft_route(request->address, request->lane),
+				      .flags = request->flags,
+				      .context = request->context,
+				      .buffer = list->iov->iov_base,
+				      .address = request->range->address,
+				      .key = request->range->key,
+				      .length = request->length,
+				      .region = list->region[0] };
 
 	if (!is_simple(request))
 		return weft_port_post(side->port, request);
+	if (weft_verb_is_send(verb)) {
+		simple.tag = request->tag;
+		simple.data = request->data;
+	} else if (weft_verb_is_atomic(verb)) {
+		simple.result = request->result.iov->iov_base;
+		simple.compare = request->compare.iov->iov_base;
+	}
 	tally.sights[SAW_EXPRESS_POST]++;
-	return express[request->verb](side->port, request);
+	return weft_express_for(verb)(side->port, &simple);
 }
 
 void work_post(struct side *side, enum weft_verb verb)

@@ -70,13 +70,16 @@ WEFT_INLINE ssize_t set_lists(struct weft_request *request, const struct fi_msg_
 }
 
 /* Without a list of its own, the one range in msg is as long as the buffers are. */
-WEFT_INLINE ssize_t submit(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
-			   const struct call *call, size_t size, weft_express *express)
+static WEFT_NOINLINE ssize_t post_any(struct fid_ep *ep, const struct fi_msg_atomic *msg,
+				      bool listed, const struct call *call)
 {
-	size_t uncovered;
+	size_t size, uncovered;
 	struct weft_request request;
 	ssize_t length;
 
+	if (unlikely(!weft_kernel_find(call->family, msg->datatype, msg->op)))
+		return -FI_EOPNOTSUPP;
+	size = weft_datatype_size(msg->datatype);
 	weft_request_begin(&request, verbs[call->family], call->flags, msg->context, msg->data);
 	request.datatype = (uint8_t)msg->datatype;
 	request.op = (uint8_t)msg->op;
@@ -97,41 +100,68 @@ WEFT_INLINE ssize_t submit(struct fid_ep *ep, const struct fi_msg_atomic *msg, b
 	}
 	if (unlikely(uncovered))
 		return -FI_EINVAL;
-	return weft_request_submit(ep, &request, WEFT_CLASS_ATOMIC, msg->addr, express);
+	return weft_request_submit(ep, &request, WEFT_CLASS_ATOMIC, msg->addr);
 }
 
-WEFT_INLINE bool is_one_element(struct elements list)
+/* The buffers of an atomic on one element. */
+struct words {
+	const void *source, *result, *compare; /* the last two where the family has them */
+};
+
+WEFT_INLINE bool is_simple(struct fid_ep *ep, enum weft_atomic_family family, struct words words,
+			   enum fi_datatype datatype, enum fi_op op, uint64_t flags)
 {
-	return list.count == 1 && list.ioc && list.ioc->count == 1;
+	return weft_is_word_op(family, datatype, op) && words.source &&
+	       (family == WEFT_FAMILY_PLAIN || words.result) &&
+	       (family != WEFT_FAMILY_COMPARE || words.compare) &&
+	       weft_is_simple(ep, verbs[family], WEFT_CLASS_ATOMIC, flags, sizeof(uint64_t));
 }
 
-WEFT_INLINE bool is_one_word(const struct fi_msg_atomic *msg, const struct call *call)
+WEFT_INLINE ssize_t post_simple(struct fid_ep *ep, enum weft_atomic_family family,
+				struct words words, fi_addr_t peer, uint64_t address, uint64_t key,
+				void *context, uint64_t flags)
 {
-	return weft_is_word_op(call->family, msg->datatype, msg->op) && msg->rma_iov_count == 1 &&
-	       is_one_element((struct elements){ msg->msg_iov, msg->desc, msg->iov_count }) &&
-	       (call->family == WEFT_FAMILY_PLAIN || is_one_element(call->result)) &&
-	       (call->family != WEFT_FAMILY_COMPARE || is_one_element(call->compare));
+	struct weft_simple simple;
+
+	simple.flags = flags;
+	simple.context = context;
+	simple.buffer = (void *)words.source;
+	simple.address = address;
+	simple.key = key;
+	if (family != WEFT_FAMILY_PLAIN)
+		simple.result = (void *)words.result;
+	if (family == WEFT_FAMILY_COMPARE)
+		simple.compare = (void *)words.compare;
+	return weft_simple_submit(ep, verbs[family], &simple, peer);
+}
+
+/* NULL unless the list is one element. */
+WEFT_INLINE const void *only_element(struct elements list)
+{
+	return list.count == 1 && list.ioc && list.ioc->count == 1 ? list.ioc->addr : NULL;
 }
 
 WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
 			 const struct call *call)
 {
-	static weft_express *const express[] = {
-		[WEFT_FAMILY_PLAIN] = weft_express_add,
-		[WEFT_FAMILY_FETCH] = weft_express_fetch_add,
-		[WEFT_FAMILY_COMPARE] = weft_express_swap,
-	};
+	struct words words = { only_element((struct elements){ msg->msg_iov, msg->desc,
+							       msg->iov_count }),
+			       only_element(call->result), only_element(call->compare) };
+	const struct fi_rma_ioc *range = msg->rma_iov;
+	struct call copy;
 
-	if (likely(is_one_word(msg, call)))
-		return submit(ep, msg, listed, call, sizeof(uint64_t), express[call->family]);
-	if (unlikely(!weft_kernel_find(call->family, msg->datatype, msg->op)))
-		return -FI_EOPNOTSUPP;
-	return submit(ep, msg, listed, call, weft_datatype_size(msg->datatype), NULL);
+	if (likely(msg->rma_iov_count == 1 && range && (!listed || range->count == 1) &&
+		   is_simple(ep, call->family, words, msg->datatype, msg->op, call->flags)))
+		return post_simple(ep, call->family, words, msg->addr, range->addr, range->key,
+				   msg->context, call->flags);
+	/* So that the caller's need not be in memory. */
+	copy = *call;
+	return post_any(ep, msg, listed, &copy);
 }
 
-WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, struct elements source, fi_addr_t peer,
-				uint64_t address, uint64_t key, enum fi_datatype datatype,
-				enum fi_op op, void *context, const struct call *call)
+static WEFT_NOINLINE ssize_t post_vector(struct fid_ep *ep, struct elements source, fi_addr_t peer,
+					 uint64_t address, uint64_t key, enum fi_datatype datatype,
+					 enum fi_op op, void *context, const struct call *call)
 {
 	struct fi_rma_ioc range = { .addr = address, .key = key };
 	struct fi_msg_atomic msg = { source.ioc, source.desc, source.count, peer,    &range,
@@ -159,10 +189,14 @@ static ssize_t plain(struct fid_ep *ep, const void *buffer, size_t count, void *
 		     fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
 		     enum fi_op op, void *context)
 {
-	struct call call = { WEFT_FAMILY_PLAIN, .flags = weft_tx_flags(ep) };
+	struct words words = { .source = buffer };
+	uint64_t flags = weft_tx_flags(ep);
 
+	if (likely(count == 1 && is_simple(ep, WEFT_FAMILY_PLAIN, words, datatype, op, flags)))
+		return post_simple(ep, WEFT_FAMILY_PLAIN, words, peer, address, key, context,
+				   flags);
 	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
-			   &call);
+			   &(struct call){ WEFT_FAMILY_PLAIN, .flags = flags });
 }
 
 static ssize_t plain_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc, size_t count,
@@ -186,21 +220,28 @@ static ssize_t plain_inject(struct fid_ep *ep, const void *buffer, size_t count,
 			    uint64_t address, uint64_t key, enum fi_datatype datatype,
 			    enum fi_op op)
 {
-	struct call call = { WEFT_FAMILY_PLAIN, .flags = weft_inject_flags(ep) };
+	struct words words = { .source = buffer };
+	uint64_t flags = weft_inject_flags(ep);
 
+	if (likely(count == 1 && is_simple(ep, WEFT_FAMILY_PLAIN, words, datatype, op, flags)))
+		return post_simple(ep, WEFT_FAMILY_PLAIN, words, peer, address, key, NULL, flags);
 	return post_vector(ep, ONE(buffer, count, NULL), peer, address, key, datatype, op, NULL,
-			   &call);
+			   &(struct call){ WEFT_FAMILY_PLAIN, .flags = flags });
 }
 
 static ssize_t fetch(struct fid_ep *ep, const void *buffer, size_t count, void *desc, void *result,
 		     void *result_desc, fi_addr_t peer, uint64_t address, uint64_t key,
 		     enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	struct call call = { WEFT_FAMILY_FETCH, ONE(result, count, result_desc),
-			     .flags = weft_tx_flags(ep) };
+	struct words words = { .source = buffer, .result = result };
+	uint64_t flags = weft_tx_flags(ep);
 
+	if (likely(count == 1 && is_simple(ep, WEFT_FAMILY_FETCH, words, datatype, op, flags)))
+		return post_simple(ep, WEFT_FAMILY_FETCH, words, peer, address, key, context,
+				   flags);
 	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
-			   &call);
+			   &(struct call){ WEFT_FAMILY_FETCH, ONE(result, count, result_desc),
+					   .flags = flags });
 }
 
 static ssize_t fetch_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc, size_t count,
@@ -229,11 +270,15 @@ static ssize_t compare(struct fid_ep *ep, const void *buffer, size_t count, void
 		       fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
 		       enum fi_op op, void *context)
 {
-	struct call call = { WEFT_FAMILY_COMPARE, ONE(result, count, result_desc),
-			     ONE(expected, count, expected_desc), weft_tx_flags(ep) };
+	struct words words = { buffer, result, expected };
+	uint64_t flags = weft_tx_flags(ep);
 
+	if (likely(count == 1 && is_simple(ep, WEFT_FAMILY_COMPARE, words, datatype, op, flags)))
+		return post_simple(ep, WEFT_FAMILY_COMPARE, words, peer, address, key, context,
+				   flags);
 	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
-			   &call);
+			   &(struct call){ WEFT_FAMILY_COMPARE, ONE(result, count, result_desc),
+					   ONE(expected, count, expected_desc), .flags = flags });
 }
 
 static ssize_t compare_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc,

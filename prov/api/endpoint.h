@@ -40,8 +40,8 @@ struct weft_ep {
 
 /* The senders that directed receives have named. The AV's own lock is shared with other threads. */
 struct weft_sources {
-	struct weft_lock lock;
-	struct weft_map ids; /* by index, as of that many removals from the AV */
+	struct weft_lock lock; /* unless the application serialises its calls */
+	struct weft_map ids;   /* by index, as of that many removals from the AV */
 	uint64_t removals;
 };
 

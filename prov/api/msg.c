@@ -13,33 +13,59 @@ WEFT_INLINE struct fi_msg_tagged with_no_tag(const struct fi_msg *msg)
 				       msg->context, msg->data };
 }
 
-WEFT_INLINE ssize_t post_send(struct fid_ep *ep, enum weft_class class, struct fi_msg_tagged msg,
-			      uint64_t flags)
+WEFT_INLINE enum weft_verb verb_of(enum weft_class class)
 {
-	weft_express *express = NULL;
+	return class == WEFT_CLASS_TAGGED ? WEFT_SEND_TAGGED : WEFT_SEND;
+}
+
+static WEFT_NOINLINE ssize_t send_list(struct fid_ep *ep, enum weft_class class,
+				       const struct fi_msg_tagged *msg, uint64_t flags)
+{
 	struct weft_request request;
 	ssize_t length;
 
-	weft_request_begin(&request, class == WEFT_CLASS_TAGGED ? WEFT_SEND_TAGGED : WEFT_SEND,
-			   flags, msg.context, msg.data);
-	request.tag = msg.tag;
-	length = weft_buffers_set(&request.source, msg.msg_iov, msg.desc, msg.iov_count);
+	weft_request_begin(&request, verb_of(class), flags, msg->context, msg->data);
+	request.tag = msg->tag;
+	length = weft_buffers_set(&request.source, msg->msg_iov, msg->desc, msg->iov_count);
 	if (unlikely(length < 0))
 		return length;
 	request.length = (size_t)length;
-	if (likely(msg.iov_count == 1 && weft_length_is_express(request.length)))
-		express = class == WEFT_CLASS_TAGGED ? weft_express_send_tagged : weft_express_send;
-	return weft_request_submit(ep, &request, class, msg.addr, express);
+	return weft_request_submit(ep, &request, class, msg->addr);
 }
 
 WEFT_INLINE ssize_t send_buffer(struct fid_ep *ep, enum weft_class class, const void *buffer,
 				size_t length, void *desc, fi_addr_t peer, uint64_t tag,
 				void *context, uint64_t data, uint64_t flags)
 {
-	struct iovec iov = { (void *)buffer, length };
-	struct fi_msg_tagged msg = { &iov, &desc, 1, peer, tag, 0, context, data };
+	struct weft_simple simple;
 
-	return post_send(ep, class, msg, flags);
+	if (unlikely(!buffer || !weft_is_simple(ep, verb_of(class), class, flags, length))) {
+		struct iovec iov = { (void *)buffer, length };
+		void *descs[] = { desc };
+		struct fi_msg_tagged msg = { &iov, descs, 1, peer, tag, 0, context, data };
+
+		return send_list(ep, class, &msg, flags);
+	}
+	simple.flags = flags;
+	simple.context = context;
+	simple.buffer = (void *)buffer;
+	simple.length = length;
+	simple.tag = tag;
+	simple.data = data;
+	return weft_simple_submit(ep, verb_of(class), &simple, peer);
+}
+
+WEFT_INLINE ssize_t post_send(struct fid_ep *ep, enum weft_class class, struct fi_msg_tagged msg,
+			      uint64_t flags)
+{
+	if (unlikely(msg.iov_count != 1 || !msg.msg_iov)) {
+		struct fi_msg_tagged copy = msg;
+
+		return send_list(ep, class, &copy, flags);
+	}
+	return send_buffer(ep, class, msg.msg_iov->iov_base, msg.msg_iov->iov_len,
+			   msg.desc ? *msg.desc : NULL, msg.addr, msg.tag, msg.context, msg.data,
+			   flags);
 }
 
 WEFT_INLINE ssize_t send_with_flags(struct fid_ep *ep, enum weft_class class,
@@ -47,9 +73,6 @@ WEFT_INLINE ssize_t send_with_flags(struct fid_ep *ep, enum weft_class class,
 {
 	if (unlikely(!weft_tx_flags_are_known(flags & ~FI_TAGGED)))
 		return -FI_EBADFLAGS;
-	/* The same call, which is compiled without loops. */
-	if (likely(msg.iov_count == 1))
-		return post_send(ep, class, msg, flags & WEFT_TX_FLAGS);
 	return post_send(ep, class, msg, flags & WEFT_TX_FLAGS);
 }
 
@@ -75,16 +98,19 @@ static int find_source(struct weft_context *context, fi_addr_t address,
 {
 	struct weft_sources *sources = &context->sources;
 	fi_addr_t index = weft_av_index(context->lane_bits, address);
+	bool serialised = context->domain->serialised;
 	struct weft_directory *directory;
 
 	if (!context->av)
 		return -FI_EINVAL;
 	directory = context->av->directory;
-	weft_lock(&sources->lock);
+	if (!serialised)
+		weft_lock(&sources->lock);
 	request->source = (uintptr_t)weft_map_get(&sources->ids, index);
 	if (unlikely(!request->source || sources->removals != atomic_load(&directory->removals)))
 		request->source = learn_source(sources, directory, index);
-	weft_unlock(&sources->lock);
+	if (!serialised)
+		weft_unlock(&sources->lock);
 	request->source_index = index;
 	return request->source ? 0 : -FI_EINVAL;
 }

@@ -1,11 +1,13 @@
 /*
- * Turning calls into requests. This is the fast path: each call has all of it inlined, so that the
- * checks of what it never passes fall away, and only the fields in use are written.
+ * Turning calls into requests. Each call first looks whether it is a simple one, with all of that
+ * inlined, so that the checks of what it never passes fall away. Any other, a wrong one too, is
+ * checked in full.
  */
 #pragma once
 
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_tagged.h>
+#include <weft/proto/express.h>
 #include "api/av.h"
 #include "api/deferred.h"
 
@@ -111,15 +113,32 @@ WEFT_INLINE bool weft_range_add(struct weft_request *request, uint64_t address, 
 	return true;
 }
 
-WEFT_INLINE bool weft_length_is_express(size_t length)
+/* Whether a request for one buffer, or one word, is a simple one that the endpoint takes. */
+WEFT_INLINE bool weft_is_simple(struct fid_ep *fid, enum weft_verb verb, enum weft_class class,
+				uint64_t flags, size_t length)
 {
-	return length && length <= WEFT_EXPRESS_MAX;
+	const struct weft_context *context = weft_ep(fid)->context;
+
+	return !(flags & (weft_express_hurdles(verb) | FI_TRIGGER)) && length &&
+	       length <= WEFT_EXPRESS_MAX && length <= context->options.size_max[class] &&
+	       (!(flags & FI_INJECT) || length <= context->options.inject_max[class]) &&
+	       context->port;
 }
 
-/* With express, the request is simple. */
+WEFT_INLINE ssize_t weft_simple_submit(struct fid_ep *fid, enum weft_verb verb,
+				       struct weft_simple *simple, fi_addr_t address)
+{
+	const struct weft_context *context = weft_ep(fid)->context;
+	unsigned int bits = context->lane_bits;
+
+	simple->route = likely(!bits) ? weft_route(address, 0) :
+					weft_route(weft_av_index(bits, address),
+						   weft_av_lane(bits, address));
+	return weft_express_for(verb)(context->port, simple);
+}
+
 WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request *request,
-					enum weft_class class, fi_addr_t address,
-					weft_express *express)
+					enum weft_class class, fi_addr_t address)
 {
 	struct weft_context *context = weft_ep(fid)->context;
 	uint64_t lane = 0;
@@ -142,5 +161,5 @@ WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request 
 	request->address = address;
 	if (unlikely(request->flags & FI_TRIGGER))
 		return weft_defer_request(weft_ep(fid), request);
-	return express ? express(context->port, request) : weft_port_post(context->port, request);
+	return weft_port_post(context->port, request);
 }

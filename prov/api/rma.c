@@ -2,10 +2,9 @@
 #include "api/post.h"
 
 /* Without a list of its own, the one range in msg is as long as the buffers are. */
-WEFT_INLINE ssize_t post(struct fid_ep *ep, enum weft_verb verb, const struct fi_msg_rma *msg,
-			 bool listed, uint64_t flags)
+static WEFT_NOINLINE ssize_t post(struct fid_ep *ep, enum weft_verb verb,
+				  const struct fi_msg_rma *msg, bool listed, uint64_t flags)
 {
-	weft_express *express = NULL;
 	struct weft_request request;
 	size_t uncovered;
 	ssize_t length;
@@ -31,15 +30,12 @@ WEFT_INLINE ssize_t post(struct fid_ep *ep, enum weft_verb verb, const struct fi
 	}
 	if (unlikely(uncovered))
 		return -FI_EINVAL;
-	if (likely(msg->iov_count == 1 && msg->rma_iov_count == 1 &&
-		   weft_length_is_express(request.length)))
-		express = verb == WEFT_READ ? weft_express_read : weft_express_write;
-	return weft_request_submit(ep, &request, WEFT_CLASS_RMA, msg->addr, express);
+	return weft_request_submit(ep, &request, WEFT_CLASS_RMA, msg->addr);
 }
 
-WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, enum weft_verb verb, const struct iovec *iov,
-				void **desc, size_t count, fi_addr_t peer, uint64_t address,
-				uint64_t key, void *context, uint64_t data, uint64_t flags)
+WEFT_INLINE ssize_t post_list(struct fid_ep *ep, enum weft_verb verb, const struct iovec *iov,
+			      void **desc, size_t count, fi_addr_t peer, uint64_t address,
+			      uint64_t key, void *context, uint64_t data, uint64_t flags)
 {
 	struct fi_rma_iov range = { .addr = address, .key = key };
 	struct fi_msg_rma msg = { iov, desc, count, peer, &range, 1, context, data };
@@ -47,26 +43,69 @@ WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, enum weft_verb verb, const st
 	return post(ep, verb, &msg, false, flags);
 }
 
+WEFT_INLINE ssize_t post_simple(struct fid_ep *ep, enum weft_verb verb, const void *buffer,
+				size_t length, void *desc, fi_addr_t peer, uint64_t address,
+				uint64_t key, void *context, uint64_t flags)
+{
+	struct weft_simple simple;
+
+	simple.flags = verb == WEFT_READ ? flags & ~FI_INJECT : flags;
+	simple.context = context;
+	simple.buffer = (void *)buffer;
+	simple.length = length;
+	simple.region = desc;
+	simple.address = address;
+	simple.key = key;
+	return weft_simple_submit(ep, verb, &simple, peer);
+}
+
+WEFT_INLINE bool is_simple(struct fid_ep *ep, enum weft_verb verb, const void *buffer,
+			   size_t length, uint64_t flags)
+{
+	return buffer && weft_is_simple(ep, verb, WEFT_CLASS_RMA, flags, length);
+}
+
 WEFT_INLINE ssize_t post_buffer(struct fid_ep *ep, enum weft_verb verb, const void *buffer,
 				size_t length, void *desc, fi_addr_t peer, uint64_t address,
 				uint64_t key, void *context, uint64_t data, uint64_t flags)
 {
-	struct iovec iov = { (void *)buffer, length };
+	if (likely(is_simple(ep, verb, buffer, length, flags)))
+		return post_simple(ep, verb, buffer, length, desc, peer, address, key, context,
+				   flags);
+	return post_list(ep, verb, &(struct iovec){ (void *)buffer, length }, (void *[]){ desc }, 1,
+			 peer, address, key, context, data, flags);
+}
 
-	return post_vector(ep, verb, &iov, &desc, 1, peer, address, key, context, data, flags);
+WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, enum weft_verb verb, const struct iovec *iov,
+				void **desc, size_t count, fi_addr_t peer, uint64_t address,
+				uint64_t key, void *context, uint64_t data, uint64_t flags)
+{
+	if (count == 1 && iov && is_simple(ep, verb, iov->iov_base, iov->iov_len, flags))
+		return post_simple(ep, verb, iov->iov_base, iov->iov_len, desc ? *desc : NULL, peer,
+				   address, key, context, flags);
+	return post_list(ep, verb, iov, desc, count, peer, address, key, context, data, flags);
 }
 
 WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, enum weft_verb verb, const struct fi_msg_rma *msg,
 			     uint64_t flags)
 {
+	const struct fi_rma_iov *range;
+	const struct iovec *iov;
+
 	if (unlikely(!msg))
 		return -FI_EINVAL;
 	if (unlikely(!weft_tx_flags_are_known(flags)))
 		return -FI_EBADFLAGS;
-	/* The same call, which is compiled without loops. */
-	if (likely(msg->iov_count == 1 && msg->rma_iov_count == 1))
-		return post(ep, verb, msg, true, flags & WEFT_TX_FLAGS);
-	return post(ep, verb, msg, true, flags & WEFT_TX_FLAGS);
+	flags &= WEFT_TX_FLAGS;
+	iov = msg->msg_iov;
+	range = msg->rma_iov;
+	if (likely(msg->iov_count == 1 && msg->rma_iov_count == 1 && iov && range &&
+		   range->len == iov->iov_len &&
+		   is_simple(ep, verb, iov->iov_base, iov->iov_len, flags)))
+		return post_simple(ep, verb, iov->iov_base, iov->iov_len,
+				   msg->desc ? *msg->desc : NULL, msg->addr, range->addr,
+				   range->key, msg->context, flags);
+	return post(ep, verb, msg, true, flags);
 }
 
 static ssize_t rma_read(struct fid_ep *ep, void *buffer, size_t length, void *desc, fi_addr_t peer,

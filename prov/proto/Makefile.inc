@@ -2,6 +2,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/connection.h \
 	include/weft/proto/counter.h \
 	include/weft/proto/directory.h \
+	include/weft/proto/express.h \
 	include/weft/proto/inbox.h \
 	include/weft/proto/kernels.h \
 	include/weft/proto/limits.h \
@@ -63,6 +64,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/send.h \
 	prov/proto/serve.c \
 	prov/proto/shared_directory.c \
+	prov/proto/simple.h \
 	prov/proto/sink.c \
 	prov/proto/sink.h \
 	prov/proto/space.c \

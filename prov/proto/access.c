@@ -173,7 +173,24 @@ WEFT_INLINE void take_whole(struct weft_peer *peer, uint32_t id, const char *byt
 	if (weft_verb_fetches(op->request.verb))
 		peer->busy->fetching -= length;
 	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
-	weft_op_succeed(op, peer, WEFT_PATH_MESSAGE);
+	weft_op_succeed(op, peer, WEFT_PATH_MESSAGE, op->request.verb);
+}
+
+/* The same for what is most likely an atomic that has fetched a word. */
+WEFT_INLINE void take_word(struct weft_peer *peer, uint32_t id, const char *word)
+{
+	struct weft_op *op = weft_pool_at(&peer->transport->ops, id);
+
+	if (unlikely(!weft_op_awaits(op, peer) || !op->is.express || op->received ||
+		     !weft_verb_fetches(op->request.verb))) {
+		take_reply(peer, (struct weft_note){ .head = { .flags = WEFT_LAST, .id = id } },
+			   word, sizeof(uint64_t));
+		return;
+	}
+	memcpy(op->request.result.iov->iov_base, word, sizeof(uint64_t));
+	peer->busy->fetching -= sizeof(uint64_t);
+	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
+	weft_op_succeed(op, peer, WEFT_PATH_MESSAGE, WEFT_FETCH_ATOMIC);
 }
 
 /* One reply for several operations, whose results are each of that size. */
@@ -188,7 +205,10 @@ WEFT_INLINE void take_several(struct weft_peer *peer, struct weft_note reply, co
 		return;
 	}
 	for (;; further += sizeof(id) + size) {
-		take_whole(peer, id, result, size);
+		if (size)
+			take_word(peer, id, result);
+		else
+			take_whole(peer, id, NULL, 0);
 		if (further == end || unlikely(peer->channel.error))
 			return;
 		weft_read_once(&id, further, sizeof(id));

@@ -127,17 +127,14 @@ static WEFT_NOINLINE void take_eager(struct weft_peer *peer, const struct weft_e
 }
 
 /* The shortcut for a message that wants no answer, and fits the one buffer that waits for it. */
-static inline bool deliver_at_once(struct weft_peer *peer, const struct weft_eager *eager,
-				   const void *payload, size_t length)
+WEFT_INLINE bool deliver_at_once(struct weft_peer *peer, const struct weft_eager *eager,
+				 const void *payload, size_t length)
 {
 	bool tagged = eager->head.flags & WEFT_IS_TAGGED;
+	uint64_t tag = tagged ? eager->tag : 0;
 	struct weft_port *port = peer->port;
 	struct weft_sink *sink = &port->sinks[WEFT_RX];
-	struct weft_completion completion = { .flags = weft_receive_flags(&eager->head),
-					      .length = length,
-					      .data = eager->data,
-					      .tag = tagged ? eager->tag : 0,
-					      .source = FI_ADDR_NOTAVAIL };
+	fi_addr_t source = FI_ADDR_NOTAVAIL;
 	struct weft_matcher *matcher;
 	struct weft_receive *receive;
 	struct weft_wanted *wanted;
@@ -146,13 +143,12 @@ static inline bool deliver_at_once(struct weft_peer *peer, const struct weft_eag
 		     port->muted))
 		return false;
 	if (port->attr.caps & (FI_SOURCE | FI_SOURCE_ERR)) {
-		completion.source =
-			weft_sender_address(port, peer->channel.name_id, &peer->channel.name);
-		if (unlikely(completion.source == FI_ADDR_NOTAVAIL))
+		source = weft_sender_address(port, peer->channel.name_id, &peer->channel.name);
+		if (unlikely(source == FI_ADDR_NOTAVAIL))
 			return false;
 	}
 	matcher = weft_matcher_for(port->inbox, tagged);
-	wanted = weft_wanted_find(matcher, peer->channel.name_id, completion.tag);
+	wanted = weft_wanted_find(matcher, peer->channel.name_id, tag);
 	if (!wanted)
 		return false;
 	receive = weft_container(wanted, struct weft_receive, wanted);
@@ -161,15 +157,24 @@ static inline bool deliver_at_once(struct weft_peer *peer, const struct weft_eag
 		     !weft_sink_claim(sink)))
 		return false;
 
-	completion.context = receive->request.context;
-	completion.buffer = receive->request.buffers.iov->iov_base;
-	weft_copy(completion.buffer, payload, length);
-	if (weft_sink_wants(sink, receive->request.flags))
-		weft_sink_push(sink, &completion);
-	else
-		weft_sink_skip(sink);
-	weft_count_event(port, WEFT_EVENT_RECV, receive->request.counter, false);
 	weft_wanted_remove(matcher, wanted);
+	weft_copy(receive->request.buffers.iov->iov_base, payload, length);
+	if (weft_sink_wants(sink, receive->request.flags)) {
+		struct weft_completion completion = {
+			.context = receive->request.context,
+			.flags = weft_receive_flags(&eager->head),
+			.length = length,
+			.buffer = receive->request.buffers.iov->iov_base,
+			.data = eager->data,
+			.tag = tag,
+			.source = source,
+		};
+
+		weft_sink_push(sink, &completion);
+	} else {
+		weft_sink_skip(sink);
+	}
+	weft_count_event(port, WEFT_EVENT_RECV, receive->request.counter, false);
 	weft_receive_free(receive);
 	return true;
 }

@@ -8,6 +8,7 @@
 #include <weft/base/pool.h>
 #include <weft/link/hub.h>
 #include <weft/proto/counter.h>
+#include <weft/proto/express.h>
 #include <weft/proto/transport.h>
 #include "region.h"
 #include "sink.h"
@@ -212,11 +213,6 @@ static inline bool weft_peer_holds_data(const struct weft_peer *peer)
 	return weft_list_linked(&peer->busy->blocked) || peer->busy->copies || peer->busy->offloads;
 }
 
-static inline uint64_t weft_route_key(fi_addr_t address, unsigned int lane)
-{
-	return address * WEFT_LANES_MAX + lane;
-}
-
 /* Has each pass try to send what the peer has waiting. */
 static inline void weft_peer_block(struct weft_peer *peer)
 {
@@ -232,6 +228,25 @@ static inline bool weft_peer_send(struct weft_peer *peer, const void *head, size
 	struct weft_message message = { head, head_length, pieces, count, length, flags };
 
 	return weft_channel_send(&peer->channel, &message);
+}
+
+/* The same for a head of whole words, which the compiler can keep in registers, and one piece. */
+WEFT_INLINE bool weft_peer_send_short(struct weft_peer *peer, const void *head, size_t head_length,
+				      const void *bytes, size_t length)
+{
+	char *room = weft_channel_room(&peer->channel);
+
+	if (!room || unlikely(length > WEFT_ROOM_SIZE - head_length)) {
+		uint64_t words[WEFT_ROOM_SIZE / sizeof(uint64_t)];
+		struct iovec piece = { (void *)bytes, length };
+
+		weft_put_head((char *)words, head, head_length);
+		return weft_peer_send(peer, words, head_length, &piece, length != 0, length, 0);
+	}
+	weft_put_head(room, head, head_length);
+	weft_copy_short(room + head_length, bytes, length);
+	weft_channel_commit(&peer->channel, head_length + length);
+	return true;
 }
 
 WEFT_COLD struct weft_region *weft_region_find(struct weft_transport *transport, uint64_t key);

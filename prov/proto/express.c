@@ -8,66 +8,56 @@
 #include "order.h"
 #include "post.h"
 #include "send.h"
+#include "simple.h"
 #include "target.h"
 
-WEFT_INLINE bool has_result(enum weft_verb verb)
-{
-	return verb == WEFT_READ || weft_verb_fetches(verb);
-}
-
-WEFT_INLINE size_t length_of(const struct weft_request *request, enum weft_verb verb)
-{
-	return weft_verb_is_atomic(verb) ? sizeof(uint64_t) : request->length;
-}
-
-WEFT_INLINE struct weft_word_update word_update(const struct weft_request *request,
-						enum weft_verb verb)
-{
-	struct weft_word_update update = { .swap = verb == WEFT_COMPARE_ATOMIC };
-
-	memcpy(&update.operand, request->source.iov->iov_base, sizeof(uint64_t));
-	if (update.swap)
-		memcpy(&update.compare, request->compare.iov->iov_base, sizeof(uint64_t));
-	return update;
-}
-
 /* Between the caller's buffer and memory that the CPU can reach: an atomic's old value, or the target. */
-WEFT_INLINE void copy(const struct weft_request *request, enum weft_verb verb, void *remote)
+WEFT_INLINE void copy(const struct weft_simple *simple, enum weft_verb verb, void *remote)
 {
 	if (verb == WEFT_WRITE)
-		weft_copy(remote, request->source.iov->iov_base, request->length);
-	else if (has_result(verb))
-		weft_copy(request->result.iov->iov_base, remote, length_of(request, verb));
+		weft_copy(remote, simple->buffer, simple->length);
+	else if (weft_verb_has_result(verb))
+		weft_copy(weft_simple_result(simple, verb), remote,
+			  weft_simple_length(simple, verb));
 }
 
-WEFT_INLINE void report_direct(struct weft_port *port, const struct weft_request *request,
+WEFT_INLINE void report(struct weft_port *port, const struct weft_simple *simple,
+			enum weft_verb verb)
+{
+	weft_report_success(port, verb, simple->flags, simple->context,
+			    weft_simple_length(simple, verb), NULL);
+}
+
+WEFT_INLINE void report_direct(struct weft_port *port, const struct weft_simple *simple,
 			       enum weft_verb verb)
 {
 	weft_stats_add(&port->transport->stats,
 		       weft_verb_is_atomic(verb) ? WEFT_STAT_atomic_direct : WEFT_STAT_rma_direct,
 		       1);
-	weft_report_success(port, request, verb, NULL);
+	report(port, simple, verb);
 }
 
-WEFT_INLINE bool on_own_memory(struct weft_peer *peer, const struct weft_request *request,
+WEFT_INLINE bool on_own_memory(struct weft_peer *peer, const struct weft_simple *simple,
 			       enum weft_verb verb)
 {
+	struct weft_range range = weft_simple_range(simple, verb);
 	struct weft_spot spot =
-		weft_spot_find(peer->transport, request->range, weft_access_needed(verb, FI_SUM));
+		weft_spot_find(peer->transport, &range, weft_access_needed(verb, FI_SUM));
 
 	if (unlikely(!spot.region || weft_behind_messages(peer, verb)))
 		return false;
 	if (weft_verb_is_atomic(verb)) {
-		struct weft_word_result result = weft_spot_update(spot, word_update(request, verb));
+		struct weft_word_result result =
+			weft_spot_update(spot, weft_simple_update(simple, verb));
 
 		if (unlikely(!result.applied))
 			return false;
-		copy(request, verb, &result.old);
+		copy(simple, verb, &result.old);
 	} else {
-		copy(request, verb, spot.bytes);
+		copy(simple, verb, spot.bytes);
 	}
 	weft_spot_count(spot, peer->port, verb);
-	report_direct(peer->port, request, verb);
+	report_direct(peer->port, simple, verb);
 	return true;
 }
 
@@ -79,9 +69,9 @@ WEFT_INLINE bool may_bypass_target(const struct weft_known_region *known, enum w
 }
 
 WEFT_INLINE bool on_window(struct weft_peer *peer, const struct weft_known_region *known,
-			   const struct weft_request *request, enum weft_verb verb)
+			   const struct weft_simple *simple, enum weft_verb verb)
 {
-	char *bytes = known->window.base + (request->range->address - known->origin);
+	char *bytes = known->window.base + (simple->address - known->origin);
 	struct weft_conn *conn = peer->channel.conn;
 
 	if (unlikely(weft_behind_messages(peer, verb) ||
@@ -89,54 +79,45 @@ WEFT_INLINE bool on_window(struct weft_peer *peer, const struct weft_known_regio
 		     !weft_visit_begin(conn, peer->busy->withdrawals_heard)))
 		return false;
 	if (weft_verb_is_atomic(verb)) {
-		uint64_t old = weft_word_update_shared((void *)bytes, word_update(request, verb));
+		uint64_t old =
+			weft_word_update_shared((void *)bytes, weft_simple_update(simple, verb));
 
-		copy(request, verb, &old);
+		copy(simple, verb, &old);
 	} else {
-		copy(request, verb, bytes);
+		copy(simple, verb, bytes);
 	}
 	weft_visit_end(conn);
-	report_direct(peer->port, request, verb);
+	report_direct(peer->port, simple, verb);
 	return true;
 }
 
-WEFT_INLINE void copy_list(struct weft_buffers *to, const struct weft_buffers *from, bool used)
-{
-	to->count = used;
-	if (used) {
-		to->iov[0] = from->iov[0];
-		to->region[0] = from->region[0];
-	}
-}
-
 /* Takes the pool's next operation, for a request that has left under its name. */
-WEFT_INLINE void await(struct weft_op *op, struct weft_peer *peer,
-		       const struct weft_request *request, enum weft_verb verb, enum weft_path path)
+WEFT_INLINE void await(struct weft_op *op, struct weft_peer *peer, const struct weft_simple *simple,
+		       enum weft_verb verb, enum weft_path path)
 {
+	struct weft_transport *transport = peer->transport;
 	struct weft_busy *busy = peer->busy;
 
-	weft_pool_take(&peer->transport->ops, op);
+	weft_pool_take(&transport->ops, op);
 	weft_list_add_tail(&busy->awaiting, &op->node);
 	op->peer = peer;
 	op->offloads = path == WEFT_PATH_NIC;
-	op->sent = length_of(request, verb);
+	op->sent = weft_simple_length(simple, verb);
 	op->received = 0;
 	op->sends_before = peer->sends;
 	op->mark = 0;
 	op->is = (struct weft_op_state){ .path = path, .left = true, .express = true };
-	memcpy(&op->request, request, offsetof(struct weft_request, range[1]));
-	copy_list(&op->request.source, &request->source, verb != WEFT_READ);
-	copy_list(&op->request.result, &request->result, has_result(verb));
-	copy_list(&op->request.compare, &request->compare, verb == WEFT_COMPARE_ATOMIC);
+	weft_simple_outline(&op->request, simple, verb);
 
 	busy->unfinished++;
 	busy->started[path][verb]++;
 	busy->active++;
+	busy->followers = 0;
 	peer->port->active++;
-	weft_count_path(peer->transport, verb, path);
+	weft_count_path(transport, verb, path);
 }
 
-WEFT_INLINE bool by_message(struct weft_peer *peer, const struct weft_request *request,
+WEFT_INLINE bool by_message(struct weft_peer *peer, const struct weft_simple *simple,
 			    enum weft_verb verb)
 {
 	struct weft_op *op = peer->transport->ops.free;
@@ -146,11 +127,11 @@ WEFT_INLINE bool by_message(struct weft_peer *peer, const struct weft_request *r
 		struct weft_simple_access head;
 		uint64_t operand, compare;
 	} message;
-	size_t length = verb == WEFT_WRITE ? request->length : 0, words = 0;
+	size_t words = 0;
 
 	if (unlikely(!op || busy == &weft_idle || !weft_message_may_start(peer, verb) ||
 		     (weft_verb_fetches(verb) &&
-		      busy->fetching + sizeof(uint64_t) > WEFT_FETCH_WINDOW)))
+		      busy->fetching > WEFT_FETCH_WINDOW - sizeof(uint64_t))))
 		return false;
 	message.head.access = (struct weft_access){
 		.head = { .type = (uint8_t)verb,
@@ -158,52 +139,52 @@ WEFT_INLINE bool by_message(struct weft_peer *peer, const struct weft_request *r
 			  .count = 1,
 			  .status = atomic ? LDBL_MANT_DIG : 0,
 			  .id = op->id },
-		.datatype = atomic ? request->datatype : 0,
-		.op = atomic ? request->op : 0,
+		.datatype = atomic ? WEFT_SIMPLE_DATATYPE : 0,
+		.op = atomic ? weft_simple_op(verb) : 0,
 	};
-	message.head.range = request->range[0];
+	message.head.range = weft_simple_range(simple, verb);
 	if (atomic) {
-		struct weft_word_update update = word_update(request, verb);
+		struct weft_word_update update = weft_simple_update(simple, verb);
 
 		message.operand = update.operand;
 		message.compare = update.compare;
 		words = 1 + update.swap;
 	}
-	if (unlikely(!weft_peer_send(peer, &message,
-				     sizeof(message.head) + words * sizeof(uint64_t),
-				     request->source.iov, verb == WEFT_WRITE, length, 0)))
+	if (unlikely(!weft_peer_send_short(
+		    peer, &message, sizeof(message.head) + words * sizeof(uint64_t), simple->buffer,
+		    verb == WEFT_WRITE ? simple->length : 0)))
 		return false;
-	await(op, peer, request, verb, WEFT_PATH_MESSAGE);
-	busy->followers = 0;
+	await(op, peer, simple, verb, WEFT_PATH_MESSAGE);
 	busy->fetching += weft_verb_fetches(verb) ? sizeof(uint64_t) : 0;
 	return true;
 }
 
 WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_known_region *known,
-			const struct weft_request *request, enum weft_verb verb)
+			const struct weft_simple *simple, enum weft_verb verb)
 {
-	const struct weft_buffers *local = has_result(verb) ? &request->result : &request->source;
-	bool injected = verb != WEFT_READ && request->flags & FI_INJECT;
+	struct weft_range range = weft_simple_range(simple, verb);
+	bool injected = verb != WEFT_READ && simple->flags & FI_INJECT;
 	struct weft_op *op = peer->transport->ops.free;
 	struct weft_port *port = peer->port;
 	struct weft_offload offload;
 
 	if (unlikely(!op || peer->busy->withdrawals || !may_bypass_target(known, verb) ||
 		     weft_behind_messages(peer, verb) ||
-		     (injected && length_of(request, verb) > sizeof(op->small_copy))))
+		     (injected && range.length > sizeof(op->small_copy))))
 		return false;
 	offload.cookie = op;
-	offload.iova = weft_iova_of(known, request->range);
+	offload.iova = weft_iova_of(known, &range);
 	offload.rkey = known->rkey;
-	offload.local = verb == WEFT_ATOMIC ? NULL : local->iov->iov_base;
-	offload.length = length_of(request, verb);
-	offload.flags = has_result(verb) ? WEFT_AWAITED :
-					   weft_modify_flags(port, request->flags,
-							     port->counters[WEFT_EVENT_WRITE]);
+	offload.local = verb == WEFT_WRITE ? simple->buffer : weft_simple_result(simple, verb);
+	offload.length = range.length;
+	offload.flags =
+		weft_verb_has_result(verb) ?
+			WEFT_AWAITED :
+			weft_modify_flags(port, simple->flags, port->counters[WEFT_EVENT_WRITE]);
 	if (unlikely(weft_needs_fence(peer, verb)))
 		offload.flags |= WEFT_FENCED;
 	if (weft_verb_is_atomic(verb)) {
-		struct weft_word_update update = word_update(request, verb);
+		struct weft_word_update update = weft_simple_update(simple, verb);
 
 		if (unlikely(!peer->channel.conn->atomics || offload.iova % sizeof(uint64_t)))
 			return false;
@@ -215,17 +196,17 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_known_region *known,
 		offload.kind = verb == WEFT_READ ? WEFT_OFFLOAD_READ : WEFT_OFFLOAD_WRITE;
 		offload.pin = offload.length <= WEFT_CACHE_LINE || injected ?
 				      NULL :
-				      weft_region_pin(local->region[0], peer->transport->space,
+				      weft_region_pin(simple->region, peer->transport->space,
 						      offload.local, offload.length,
 						      verb == WEFT_READ ? WEFT_PIN_WRITE : 0);
 	}
 	if (unlikely(!weft_channel_offload(&peer->channel, &offload)))
 		return false;
-	await(op, peer, request, verb, WEFT_PATH_NIC);
-	peer->busy->followers = 0;
+	await(op, peer, simple, verb, WEFT_PATH_NIC);
 	peer->busy->offloads++;
 	known->uses += weft_verb_is_atomic(verb);
 	/* It may have to go again. */
+	weft_simple_detail(&op->request, simple, verb);
 	if (injected)
 		weft_buffers_keep(&op->request.compare,
 				  weft_buffers_keep(&op->request.source, (char *)op->small_copy));
@@ -234,64 +215,90 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_known_region *known,
 
 /* The description that holds the access, or NULL. */
 WEFT_INLINE struct weft_known_region *
-description_of(struct weft_peer *peer, const struct weft_request *request, enum weft_verb verb)
+description_of(struct weft_peer *peer, const struct weft_simple *simple, enum weft_verb verb)
 {
 	struct weft_known_region *known =
-		weft_map_get_again(&peer->busy->descriptions, request->range->key);
+		weft_map_get_again(&peer->busy->descriptions, simple->key);
 
-	if (unlikely(!known || !weft_within(request->range->address, length_of(request, verb),
+	if (unlikely(!known || !weft_within(simple->address, weft_simple_length(simple, verb),
 					    known->origin, known->length)))
 		return NULL;
 	return known;
 }
 
-WEFT_INLINE bool through_nic(struct weft_peer *peer, const struct weft_request *request,
+WEFT_INLINE bool through_nic(struct weft_peer *peer, const struct weft_simple *simple,
 			     enum weft_verb verb)
 {
-	struct weft_known_region *known = description_of(peer, request, verb);
+	struct weft_known_region *known = description_of(peer, simple, verb);
 
-	return likely(known) && on_nic(peer, known, request, verb);
+	return likely(known) && on_nic(peer, known, simple, verb);
 }
 
-WEFT_INLINE bool to_neighbour(struct weft_peer *peer, const struct weft_request *request,
+WEFT_INLINE bool to_neighbour(struct weft_peer *peer, const struct weft_simple *simple,
 			      enum weft_verb verb)
 {
-	const struct weft_known_region *known = description_of(peer, request, verb);
+	const struct weft_known_region *known = description_of(peer, simple, verb);
 
 	if (unlikely(!known))
 		return false;
 	if (known->window.base && may_bypass_target(known, verb))
-		return on_window(peer, known, request, verb);
-	return by_message(peer, request, verb);
+		return on_window(peer, known, simple, verb);
+	return by_message(peer, simple, verb);
 }
 
-WEFT_INLINE bool as_send(struct weft_peer *peer, const struct weft_request *request,
+WEFT_INLINE bool as_send(struct weft_peer *peer, const struct weft_simple *simple,
 			 enum weft_verb verb)
 {
-	return weft_message_may_start(peer, verb) && weft_send_at_once(peer, request, verb);
+	struct weft_eager head;
+
+	if (unlikely(!weft_message_may_start(peer, verb) || simple->length > peer->allowance ||
+		     weft_reply_wanted(peer->port, simple->flags, NULL)))
+		return false;
+	head = weft_envelope(verb, simple->flags, simple->tag, simple->data,
+			     (struct weft_head){ .type = (uint8_t)verb });
+	if (unlikely(!weft_peer_send_short(peer, &head, sizeof(head), simple->buffer,
+					   simple->length)))
+		return false;
+	weft_note_eager(peer, simple->length);
+	report(peer->port, simple, verb);
+	return true;
 }
 
-static WEFT_COLD int take_long_way(struct weft_port *port, const struct weft_request *request)
+/* The lock is held. */
+static WEFT_NOINLINE int take_long_way(struct weft_port *port, const struct weft_simple *simple,
+				       enum weft_verb verb)
+{
+	struct weft_request request;
+
+	request.address = simple->route >> WEFT_ROUTE_LANE_BITS;
+	request.lane = simple->route % WEFT_LANES_MAX;
+	request.tag = request.data = 0;
+	weft_simple_outline(&request, simple, verb);
+	weft_simple_detail(&request, simple, verb);
+	return weft_post_and_unlock(port, &request);
+}
+
+static WEFT_COLD int turn_back(struct weft_port *port, const struct weft_simple *simple,
+			       enum weft_verb verb)
 {
 	weft_sink_skip(&port->sinks[WEFT_TX]);
-	return weft_post_and_unlock(port, request);
+	return take_long_way(port, simple, verb);
 }
 
 /* Ends a post for which the lock is held, and the sink has room. */
-typedef int ending(struct weft_port *port, const struct weft_request *request,
+typedef int ending(struct weft_port *port, const struct weft_simple *simple,
 		   struct weft_peer *peer);
 
 /* Each way is a function of its own, so that none saves registers for another. */
-#define DEFINE_ENDING(way, name, verb)                                            \
-	static WEFT_NOINLINE int name##_##way(struct weft_port *port,             \
-					      const struct weft_request *request, \
-					      struct weft_peer *peer)             \
-	{                                                                         \
-		port->sinks[WEFT_TX].claims++;                                    \
-		if (unlikely(!way(peer, request, verb)))                          \
-			return take_long_way(peer->port, request);                \
-		weft_unlock(peer->transport->hub.lock);                           \
-		return 0;                                                         \
+#define DEFINE_ENDING(way, name, verb)                                                            \
+	static WEFT_NOINLINE int name##_##way(                                                    \
+		struct weft_port *port, const struct weft_simple *simple, struct weft_peer *peer) \
+	{                                                                                         \
+		port->sinks[WEFT_TX].claims++;                                                    \
+		if (unlikely(!way(peer, simple, verb)))                                           \
+			return turn_back(peer->port, simple, verb);                               \
+		weft_unlock(peer->transport->hub.lock);                                           \
+		return 0;                                                                         \
 	}
 
 #define DEFINE_ENDINGS(name, verb)               \
@@ -328,48 +335,46 @@ WEFT_INLINE ending *ending_for(const struct weft_peer *peer, enum weft_verb verb
 	return accesses[verb][peer->channel.conn->ops->kind];
 }
 
-WEFT_INLINE int post_with_room(struct weft_port *port, const struct weft_request *request,
+WEFT_INLINE int post_with_room(struct weft_port *port, const struct weft_simple *simple,
 			       enum weft_verb verb)
 {
-	uint64_t hurdles = FI_FENCE | FI_MORE | (weft_verb_is_send(verb) ? 0 : FI_REMOTE_CQ_DATA);
-	struct weft_peer *peer = weft_peer_at_hand(port, request);
+	struct weft_peer *peer = weft_peer_at_hand(port, simple->route);
 
-	if (unlikely(!peer || request->flags & hurdles || port->transport->hub.batch.more ||
-		     !peer->channel.up || weft_list_linked(&peer->busy->blocked) ||
+	if (unlikely(!peer || port->transport->hub.batch.more || !peer->channel.up ||
+		     weft_list_linked(&peer->busy->blocked) ||
 		     peer->busy->active >= port->attr.tx_size))
-		return weft_post_and_unlock(port, request);
-	return ending_for(peer, verb)(port, request, peer);
+		return take_long_way(port, simple, verb);
+	return ending_for(peer, verb)(port, simple, peer);
 }
 
 /* For all verbs: has the calls that waiting for the lock and making room take. */
-static WEFT_NOINLINE int prepare_and_post(struct weft_port *port,
-					  const struct weft_request *request, bool locked)
+static WEFT_NOINLINE int prepare_and_post(struct weft_port *port, const struct weft_simple *simple,
+					  enum weft_verb verb, bool locked)
 {
 	struct weft_sink *sink = &port->sinks[WEFT_TX];
 
 	if (!locked)
 		weft_lock(port->transport->hub.lock);
 	if (unlikely(!weft_sink_cover(sink, sink->claims + 1)))
-		return weft_post_and_unlock(port, request);
-	return post_with_room(port, request, request->verb);
+		return take_long_way(port, simple, verb);
+	return post_with_room(port, simple, verb);
 }
 
-WEFT_INLINE int post(struct weft_port *port, const struct weft_request *request,
-		     enum weft_verb verb)
+WEFT_INLINE int post(struct weft_port *port, const struct weft_simple *simple, enum weft_verb verb)
 {
 	const struct weft_sink *sink = &port->sinks[WEFT_TX];
 
 	if (unlikely(!weft_trylock(port->transport->hub.lock)))
-		return prepare_and_post(port, request, false);
+		return prepare_and_post(port, simple, verb, false);
 	if (unlikely(sink->reserved <= sink->claims) && sink->queue)
-		return prepare_and_post(port, request, true);
-	return post_with_room(port, request, verb);
+		return prepare_and_post(port, simple, verb, true);
+	return post_with_room(port, simple, verb);
 }
 
-#define DEFINE_EXPRESS(name, verb)                                                          \
-	int weft_express_##name(struct weft_port *port, const struct weft_request *request) \
-	{                                                                                   \
-		return post(port, request, verb);                                           \
+#define DEFINE_EXPRESS(name, verb)                                                        \
+	int weft_express_##name(struct weft_port *port, const struct weft_simple *simple) \
+	{                                                                                 \
+		return post(port, simple, verb);                                          \
 	}
 
 DEFINE_EXPRESS(write, WEFT_WRITE)

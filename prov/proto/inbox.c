@@ -161,32 +161,36 @@ void weft_inbox_desert(struct weft_inbox *inbox)
 	}
 }
 
-WEFT_INLINE int add_receive(struct weft_inbox *inbox, const struct weft_receive_request *request,
-			    struct weft_receive **added)
+/* Takes the pool's next receive. The caller adds the buffers. */
+WEFT_INLINE void enlist(struct weft_inbox *inbox, struct weft_matcher *matcher,
+			struct weft_receive *receive, const struct weft_receive_request *request)
 {
-	struct weft_receive *receive;
-
-	if (unlikely(inbox->receive_count >= WEFT_RX_SIZE_MAX))
-		return -FI_EAGAIN;
-	receive = weft_pool_get(&inbox->receives);
-	if (unlikely(!receive))
-		return -FI_ENOMEM;
+	weft_pool_take(&inbox->receives, receive);
 	inbox->receive_count++;
 	receive->inbox = inbox;
 	receive->wanted.source = request->source;
 	receive->wanted.tag = request->tag;
 	receive->wanted.ignore = request->ignore;
-	memcpy(&receive->request, request, offsetof(struct weft_receive_request, buffers));
-	weft_buffers_copy(&receive->request.buffers, &request->buffers);
 	receive->used = 0;
 	receive->pulls = 0;
 	receive->retired = false;
 	receive->cancelled = false;
+	weft_wanted_add(matcher, &receive->wanted);
+	weft_copy_words(&receive->request, request, offsetof(struct weft_receive_request, buffers));
+}
 
-	weft_wanted_add(matcher_of(inbox, request), &receive->wanted);
+static int add_receive(struct weft_inbox *inbox, const struct weft_receive_request *request,
+		       struct weft_receive **added)
+{
+	if (unlikely(inbox->receive_count >= WEFT_RX_SIZE_MAX))
+		return -FI_EAGAIN;
+	if (unlikely(!inbox->receives.free) && !weft_pool_grow(&inbox->receives))
+		return -FI_ENOMEM;
+	*added = inbox->receives.free;
+	enlist(inbox, matcher_of(inbox, request), *added, request);
+	weft_buffers_copy(&(*added)->request.buffers, &request->buffers);
 	if (request->source && unlikely(!inbox->vigil.due))
 		weft_vigil_start(inbox);
-	*added = receive;
 	return 0;
 }
 
@@ -270,7 +274,7 @@ static int take_claimed(struct weft_inbox *inbox, const struct weft_receive_requ
 	return 0;
 }
 
-static WEFT_NOINLINE int post(struct weft_inbox *inbox, const struct weft_receive_request *request)
+static int post(struct weft_inbox *inbox, const struct weft_receive_request *request)
 {
 	struct weft_receive *receive;
 	struct weft_kept *kept;
@@ -290,21 +294,40 @@ static WEFT_NOINLINE int post(struct weft_inbox *inbox, const struct weft_receiv
 	return 0;
 }
 
-int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request *request)
+static WEFT_NOINLINE int post_any(struct weft_inbox *inbox,
+				  const struct weft_receive_request *request, bool locked)
 {
-	struct weft_receive *receive;
 	int err;
 
-	weft_lock(inbox->lock);
-	if (likely(!(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV)) &&
-		   weft_list_empty(&matcher_of(inbox, request)->unmatched)))
-		err = add_receive(inbox, request, &receive);
-	else
-		err = post(inbox, request);
+	if (!locked)
+		weft_lock(inbox->lock);
+	err = post(inbox, request);
 	if (unlikely(inbox->deserted))
 		weft_inbox_desert(inbox);
 	weft_unlock(inbox->lock);
 	return err;
+}
+
+/* The shortcut, which calls nothing, is for one buffer with no message to look through. */
+int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request *request)
+{
+	struct weft_matcher *matcher = matcher_of(inbox, request);
+	struct weft_lock *lock = inbox->lock;
+	struct weft_receive *receive;
+
+	if (unlikely(!weft_trylock(lock)))
+		return post_any(inbox, request, false);
+	if (unlikely(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) ||
+		     request->buffers.count != 1 || !weft_list_empty(&matcher->unmatched) ||
+		     inbox->receive_count >= WEFT_RX_SIZE_MAX || !inbox->receives.free ||
+		     inbox->deserted || (request->source && !inbox->vigil.due)))
+		return post_any(inbox, request, true);
+	receive = inbox->receives.free;
+	enlist(inbox, matcher, receive, request);
+	receive->request.buffers.count = 1;
+	weft_buffer_copy(&receive->request.buffers, &request->buffers, 0);
+	weft_unlock(lock);
+	return 0;
 }
 
 size_t weft_inbox_room(struct weft_inbox *inbox)

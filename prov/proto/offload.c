@@ -216,7 +216,7 @@ void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_fat
 
 	peer->busy->offloads--;
 	if (likely(op->is.express && fate == WEFT_DONE))
-		weft_op_succeed(op, peer, WEFT_PATH_NIC);
+		weft_op_succeed(op, peer, WEFT_PATH_NIC, op->request.verb);
 	else
 		note_fate(peer, op, fate);
 }

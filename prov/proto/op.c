@@ -11,13 +11,13 @@ struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
 	return weft_op_awaits(op, peer) ? op : NULL;
 }
 
-void weft_report_entry(struct weft_port *port, const struct weft_request *request,
+void weft_report_entry(struct weft_port *port, enum weft_verb verb, void *context, size_t length,
 		       struct weft_counter *counter)
 {
-	struct weft_completion completion = weft_success_of(request, request->verb);
+	struct weft_completion completion = weft_success_of(verb, context, length);
 
 	weft_sink_push(&port->sinks[WEFT_TX], &completion);
-	weft_count_event(port, weft_verb_event(request->verb), counter, false);
+	weft_count_event(port, weft_verb_event(verb), counter, false);
 }
 
 void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
@@ -31,7 +31,8 @@ void weft_request_report(struct weft_peer *peer, const struct weft_request *requ
 	};
 
 	if (likely(!outcome.error)) {
-		weft_report_success(peer->port, request, request->verb, request->counter);
+		weft_report_success(peer->port, request->verb, request->flags, request->context,
+				    request->length, request->counter);
 		return;
 	}
 	completion.detail = weft_outcome_detail(peer, outcome);

@@ -33,7 +33,11 @@ struct weft_op {
 		bool copied : 1; /* it counts among the peer's copies */
 		bool held : 1;	 /* it counts among the transport's injects_held */
 		bool pull : 1;
-		bool express : 1; /* it has left in one piece, and holds nothing that must be freed */
+		/*
+		 * It has left in one piece, and holds nothing that must be freed. As a message, it has
+		 * only the outline of its request.
+		 */
+		bool express : 1;
 	} is;
 	char *copy;	     /* of injected data, from the pool */
 	struct weft_pin pin; /* of a buffer that came without one */
@@ -138,21 +142,6 @@ static inline bool weft_op_is_released(const struct weft_op *op)
 	return !op->mark || !conn->ops->has_released || conn->ops->has_released(conn, op->mark);
 }
 
-static inline bool weft_verb_is_send(enum weft_verb verb)
-{
-	return verb >= WEFT_SEND;
-}
-
-static inline bool weft_verb_is_atomic(enum weft_verb verb)
-{
-	return verb >= WEFT_ATOMIC && verb <= WEFT_COMPARE_ATOMIC;
-}
-
-static inline bool weft_verb_fetches(enum weft_verb verb)
-{
-	return verb == WEFT_FETCH_ATOMIC || verb == WEFT_COMPARE_ATOMIC;
-}
-
 static inline bool weft_request_is_counted(const struct weft_port *port,
 					   const struct weft_request *request)
 {
@@ -173,68 +162,74 @@ static inline void weft_count_path(struct weft_transport *transport, enum weft_v
 	weft_stats_add(&transport->stats, stats[weft_verb_is_atomic(verb)][path], 1);
 }
 
-WEFT_INLINE struct weft_completion weft_success_of(const struct weft_request *request,
-						   enum weft_verb verb)
+WEFT_INLINE struct weft_completion weft_success_of(enum weft_verb verb, void *context,
+						   size_t length)
 {
 	return (struct weft_completion){
-		.context = request->context,
+		.context = context,
 		.flags = weft_verb_flags(verb),
-		.length = request->length,
+		.length = length,
 		.source = FI_ADDR_NOTAVAIL,
 	};
 }
 
 /* weft_report_success() for a request that gives an entry. */
-void weft_report_entry(struct weft_port *port, const struct weft_request *request,
+void weft_report_entry(struct weft_port *port, enum weft_verb verb, void *context, size_t length,
 		       struct weft_counter *counter);
 
 /*
- * Ends a claim on the transmit sink. The verb and the counter are the request's. Each way ends in
- * its only call, so the common one saves no registers.
+ * Ends the claim on the transmit sink of a request with these fields. Each way ends in its only
+ * call, so the common one saves no registers.
  */
-WEFT_INLINE void weft_report_success(struct weft_port *port, const struct weft_request *request,
-				     enum weft_verb verb, struct weft_counter *counter)
+WEFT_INLINE void weft_report_success(struct weft_port *port, enum weft_verb verb, uint64_t flags,
+				     void *context, size_t length, struct weft_counter *counter)
 {
 	struct weft_sink *sink = &port->sinks[WEFT_TX];
 	enum weft_event event = weft_verb_event(verb);
 
-	if (!weft_sink_wants(sink, request->flags)) {
+	if (!weft_sink_wants(sink, flags)) {
 		weft_sink_skip(sink);
 		weft_count_event(port, event, counter, false);
 	} else if (likely(!counter && !port->counters[event] && weft_sink_is_direct(sink))) {
-		struct weft_completion completion = weft_success_of(request, verb);
+		struct weft_completion completion = weft_success_of(verb, context, length);
 
 		weft_sink_push_directly(sink, &completion);
 	} else {
-		weft_report_entry(port, request, counter);
+		weft_report_entry(port, verb, context, length, counter);
 	}
 }
 
-/* All that is left of weft_op_finish() for an express operation that has succeeded on that path. */
-WEFT_INLINE void weft_op_succeed(struct weft_op *op, struct weft_peer *peer, enum weft_path path)
+/*
+ * All that is left of weft_op_finish() for an express operation that has succeeded on that path. The
+ * verb is its own, or one that is reported alike.
+ */
+WEFT_INLINE void weft_op_succeed(struct weft_op *op, struct weft_peer *peer, enum weft_path path,
+				 enum weft_verb verb)
 {
-	enum weft_verb verb = op->request.verb;
+	const struct weft_request *request = &op->request;
 	struct weft_busy *busy = peer->busy;
+	struct weft_port *port = peer->port;
 
 	weft_list_unlink(&op->node);
 	busy->unfinished--;
-	busy->started[path][verb]--;
+	busy->started[path][request->verb]--;
 	busy->active--;
-	peer->port->active--;
+	port->active--;
 	op->peer = NULL;
 	weft_pool_put(&peer->transport->ops, op);
-	weft_report_success(peer->port, &op->request, verb, NULL);
+	weft_report_success(port, verb, request->flags, request->context, request->length, NULL);
+}
+
+static inline void weft_buffer_copy(struct weft_buffers *to, const struct weft_buffers *from,
+				    size_t index)
+{
+	weft_copy_words(&to->iov[index], &from->iov[index], sizeof(*to->iov));
+	to->region[index] = from->region[index];
 }
 
 static inline void weft_buffers_copy(struct weft_buffers *to, const struct weft_buffers *from)
 {
 	to->count = from->count;
-	if (!from->count)
-		return;
-	to->iov[0] = from->iov[0];
-	to->region[0] = from->region[0];
-	for (size_t i = 1; unlikely(i < from->count); i++) {
-		to->iov[i] = from->iov[i];
-		to->region[i] = from->region[i];
-	}
+	for (size_t i = 0; i < from->count; i++)
+		weft_buffer_copy(to, from, i);
 }

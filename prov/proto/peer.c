@@ -56,10 +56,12 @@ static bool holds(struct weft_hub *hub)
 	return transport_of(hub)->injects_held || transport_of(hub)->waiting_clients;
 }
 
+_Static_assert(WEFT_LANES_MAX == 1 << WEFT_ROUTE_LANE_BITS, "a route holds any lane");
+
 /* A channel's label is the address of its route, if it has one. */
 static uint64_t route_of(const struct weft_peer *peer)
 {
-	return weft_route_key(peer->channel.label, peer->channel.lane);
+	return weft_route(peer->channel.label, peer->channel.lane);
 }
 
 static void unroute(struct weft_peer *peer)

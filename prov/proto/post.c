@@ -50,8 +50,7 @@ static inline bool finish_at_once(struct weft_peer *peer, const struct weft_requ
 		return false;
 	if (weft_verb_is_send(verb))
 		return weft_message_may_start(peer, verb) &&
-		       weft_may_go_whole(peer, request->length) &&
-		       weft_send_at_once(peer, request, verb);
+		       weft_may_go_whole(peer, request->length) && weft_send_at_once(peer, request);
 	if (weft_channel_is_neighbour(&peer->channel))
 		return !weft_behind_messages(peer, verb) && weft_visit_at_once(peer, request);
 	if (!weft_channel_is_local(&peer->channel) || weft_behind_messages(peer, verb))
@@ -115,7 +114,8 @@ static inline int post_to(struct weft_port *port, struct weft_peer *peer,
 
 static inline int post(struct weft_port *port, const struct weft_request *request)
 {
-	struct weft_peer *peer = weft_peer_at_hand(port, request);
+	struct weft_peer *peer =
+		weft_peer_at_hand(port, weft_route(request->address, request->lane));
 	int err = 0;
 
 	if (unlikely(!peer))

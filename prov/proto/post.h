@@ -12,18 +12,16 @@ static inline bool weft_port_has_one_peer(const struct weft_port *port)
 	return port != &port->transport->port;
 }
 
-/* The request's peer, unless it has to be looked up in the directory, or there is none. */
-static inline struct weft_peer *weft_peer_at_hand(struct weft_port *port,
-						  const struct weft_request *request)
+/* The route's peer, unless it has to be looked up in the directory, or there is none. */
+static inline struct weft_peer *weft_peer_at_hand(struct weft_port *port, uint64_t route)
 {
 	struct weft_transport *transport = port->transport;
 	struct weft_peer *peer;
 
 	if (weft_port_has_one_peer(port))
 		return port->peer;
-	peer = weft_map_get_again(&transport->routes,
-				  weft_route_key(request->address, request->lane));
-	if (unlikely(!peer || !peer->channel.listed || request->address >> 48 ||
+	peer = weft_map_get_again(&transport->routes, route);
+	if (unlikely(!peer || !peer->channel.listed ||
 		     load_relaxed(&transport->directory->removals) != transport->removals))
 		return NULL;
 	return peer;

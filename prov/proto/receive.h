@@ -63,7 +63,7 @@ static inline bool weft_arrival_is_offer(const struct weft_arrival *arrival)
 
 static inline struct weft_matcher *weft_matcher_for(struct weft_inbox *inbox, bool tagged)
 {
-	return &inbox->matchers[tagged];
+	return tagged ? &inbox->matchers[1] : &inbox->matchers[0];
 }
 
 static inline void weft_receive_free(struct weft_receive *receive)

@@ -38,10 +38,9 @@ WEFT_INLINE bool weft_reply_now(struct weft_peer *peer, uint32_t id, const void 
 {
 	struct weft_note head = { .head = {
 					  .type = WEFT_TYPE_REPLY, .flags = WEFT_LAST, .id = id } };
-	struct iovec piece = { (void *)bytes, length };
 
 	return likely(weft_list_empty(&peer->busy->replies)) &&
-	       weft_peer_send(peer, &head, sizeof(head), &piece, length != 0, length, 0);
+	       weft_peer_send_short(peer, &head, sizeof(head), bytes, length);
 }
 
 /* Answers a write or plain atomic that has succeeded. */

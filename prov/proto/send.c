@@ -8,11 +8,44 @@
 #include "reply.h"
 #include "send.h"
 
+static inline struct weft_eager envelope_of(const struct weft_request *request, uint32_t id,
+					    unsigned int type, unsigned int flags)
+{
+	struct weft_head head = { .type = (uint8_t)type, .flags = (uint8_t)flags, .id = id };
+
+	return weft_envelope(request->verb, request->flags, request->tag, request->data, head);
+}
+
+/* It fits the allowance and the link's payload. */
+static inline bool send_whole(struct weft_peer *peer, const struct weft_request *request,
+			      uint32_t id, unsigned int reply)
+{
+	struct weft_eager head = envelope_of(request, id, request->verb, reply);
+
+	if (unlikely(!weft_peer_send(peer, &head, sizeof(head), request->source.iov,
+				     request->source.count, request->length, 0)))
+		return false;
+	weft_note_eager(peer, request->length);
+	return true;
+}
+
+bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *request)
+{
+	if (unlikely(request->length > peer->allowance ||
+		     weft_reply_wanted(peer->port, request->flags, request->counter) ||
+		     !send_whole(peer, request, 0, 0)))
+		return false;
+	weft_report_success(peer->port, request->verb, request->flags, request->context,
+			    request->length, request->counter);
+	return true;
+}
+
 static inline enum weft_step_result send_eager(struct weft_op *op)
 {
-	unsigned int reply = weft_reply_wanted(op->peer->port, &op->request);
+	unsigned int reply =
+		weft_reply_wanted(op->peer->port, op->request.flags, op->request.counter);
 
-	if (!weft_send_whole(op->peer, &op->request, op->request.verb, op->id, reply))
+	if (!send_whole(op->peer, &op->request, op->id, reply))
 		return WEFT_HELD;
 	if (!reply) {
 		weft_op_finish(op, WEFT_SUCCESS);
@@ -45,8 +78,8 @@ static enum weft_step_result send_offer(struct weft_op *op, bool starved)
 	const struct weft_pin *pin = readable_pin(op);
 	struct weft_peer *peer = op->peer;
 	struct weft_offer offer = {
-		.eager = weft_envelope(request, request->verb, op->id, WEFT_TYPE_OFFER,
-				       (pin ? WEFT_READABLE : 0) | (starved ? WEFT_STARVED : 0)),
+		.eager = envelope_of(request, op->id, WEFT_TYPE_OFFER,
+				     (pin ? WEFT_READABLE : 0) | (starved ? WEFT_STARVED : 0)),
 		.length = request->length,
 		.iova = pin ? weft_pin_iova(pin, request->source.iov->iov_base) : 0,
 		.rkey = pin ? pin->rkey : 0,

@@ -228,7 +228,7 @@ static inline bool serve_read(struct weft_peer *peer, const struct weft_simple_a
 }
 
 /* The shortcut for a whole access in one message. False, with nothing done, for all that is unusual. */
-static inline bool serve_whole(struct weft_peer *peer, const void *message, size_t length)
+WEFT_INLINE bool serve_whole(struct weft_peer *peer, const void *message, size_t length)
 {
 	const char *payload = (const char *)message + sizeof(struct weft_simple_access);
 	struct weft_simple_access request;

@@ -11,15 +11,15 @@ bool weft_sink_reserve(struct weft_sink *sink, size_t claims)
 	return true;
 }
 
-void weft_sink_push_locking(struct weft_sink *sink, struct weft_completion completion)
+void weft_sink_push_locking(struct weft_sink *sink, const struct weft_completion *completion)
 {
 	sink->claims--;
 	/* A claim from before the queue was bound has no reservation yet. */
 	if (likely(sink->queue && weft_sink_cover(sink, 1))) {
 		sink->reserved--;
-		weft_queue_push(sink->queue, &completion);
-	} else if (completion.error) {
-		free(completion.detail);
+		weft_queue_push(sink->queue, completion);
+	} else if (completion->error) {
+		free(completion->detail);
 	}
 }
 

@@ -40,8 +40,7 @@ static inline void weft_sink_skip(struct weft_sink *sink)
 	sink->claims--;
 }
 
-/* The completion goes by value, so that callers need not build it in memory for the other way. */
-void weft_sink_push_locking(struct weft_sink *sink, struct weft_completion completion);
+void weft_sink_push_locking(struct weft_sink *sink, const struct weft_completion *completion);
 
 /* Whether a push needs no lock and no reservation. */
 static inline bool weft_sink_is_direct(const struct weft_sink *sink)
@@ -62,10 +61,15 @@ WEFT_INLINE void weft_sink_push_directly(struct weft_sink *sink,
 
 WEFT_INLINE void weft_sink_push(struct weft_sink *sink, const struct weft_completion *completion)
 {
-	if (likely(weft_sink_is_direct(sink)))
+	if (likely(weft_sink_is_direct(sink))) {
 		weft_sink_push_directly(sink, completion);
-	else
-		weft_sink_push_locking(sink, *completion);
+	} else {
+		/* Field by field, so that the other way need not build the completion in memory. */
+		struct weft_completion copy;
+
+		weft_completion_copy(&copy, completion);
+		weft_sink_push_locking(sink, &copy);
+	}
 }
 
 /* Whether success gives an entry. */

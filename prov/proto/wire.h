@@ -70,6 +70,20 @@ struct weft_head {
 };
 
 /*
+ * Copies whole words that start with a head. Left to itself, gcc would store that head's fields one
+ * by one, and then wait to load them together.
+ */
+WEFT_INLINE void weft_put_head(char *to, const void *words, size_t length)
+{
+	const struct weft_head *head = words;
+	uint64_t first = head->type | (uint64_t)head->flags << 8 | (uint64_t)head->count << 16 |
+			 (uint64_t)head->status << 24 | (uint64_t)head->id << 32;
+
+	memcpy(to, &first, sizeof(first));
+	weft_copy_words(to + sizeof(first), head + 1, length - sizeof(first));
+}
+
+/*
  * One fragment of an RMA or atomic request. The ranges of the whole operation follow, then the
  * completion data if flagged, then this fragment's source bytes, then as many compare bytes.
  * FI_ATOMIC_READ has the fragment's length in their place.

@@ -35,6 +35,22 @@ WEFT_INLINE void weft_copy_short(char *to, const char *from, size_t length)
 	}
 }
 
+/*
+ * Whole words that were stored a moment ago. A load that is wider than its store waits until that and
+ * all stores before it have reached the cache, one of which may be to a line that another core holds.
+ */
+WEFT_INLINE void weft_copy_words(void *to, const void *from, size_t length)
+{
+#pragma GCC unroll 8
+	for (size_t at = 0; at < length; at += sizeof(uint64_t)) {
+		uint64_t word;
+
+		memcpy(&word, (const char *)from + at, sizeof(word));
+		__asm__("" : "+r"(word));
+		memcpy((char *)to + at, &word, sizeof(word));
+	}
+}
+
 /* memmove, without the call for the sizes of heads and words. Returns the end of the copy. */
 WEFT_INLINE char *weft_copy(void *to, const void *from, size_t length)
 {

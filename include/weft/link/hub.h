@@ -252,6 +252,18 @@ static inline bool weft_channel_send(struct weft_channel *channel,
 	return true;
 }
 
+/* NULL unless a message can be written in place. */
+static inline char *weft_channel_room(const struct weft_channel *channel)
+{
+	return likely(channel->up) ? channel->conn->room : NULL;
+}
+
+/* Sends what has been written there. It is no traffic, which matters only to verbs links. */
+static inline void weft_channel_commit(struct weft_channel *channel, size_t length)
+{
+	channel->conn->ops->commit(channel->conn, length);
+}
+
 static inline bool weft_channel_offload(struct weft_channel *channel,
 					const struct weft_offload *offload)
 {

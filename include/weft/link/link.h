@@ -18,6 +18,7 @@ struct weft_hub;
 #define WEFT_PIECES_MAX 8
 /* No link's payload is larger. */
 #define WEFT_PAYLOAD_MAX (256 << 10)
+#define WEFT_ROOM_SIZE 56
 #define WEFT_LINK_ADDRESS_SIZE 64
 
 enum weft_send_flags {
@@ -125,8 +126,10 @@ struct weft_conn {
 		size_t max_offload;	/* bytes of pinned memory in one offload */
 		struct weft_door *door; /* to a neighbour's memory */
 	};
-	bool atomics; /* this side's NIC can send them */
+	/* Where the next message may be written in place, for a commit; or NULL. */
+	char *room;
 	pid_t pid;    /* of a neighbour; 0 if it is in another PID namespace */
+	bool atomics; /* this side's NIC can send them */
 	bool copies;  /* the copy call works */
 };
 
@@ -184,6 +187,8 @@ struct weft_link_ops {
 	/* These two return false for back-pressure. */
 	bool (*send)(struct weft_conn *conn, const struct weft_message *message);
 	bool (*offload)(struct weft_conn *conn, const struct weft_offload *offload);
+	/* For a link that offers room: sends the first bytes there, at most WEFT_ROOM_SIZE. */
+	void (*commit)(struct weft_conn *conn, size_t length);
 	/*
 	 * Optional, for a link that keeps steady pieces: a mark for all that it has taken so far, and
 	 * whether it has let go of all before a mark. It has by the time that an honest answer comes.

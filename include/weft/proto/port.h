@@ -53,17 +53,6 @@ struct weft_inbox *weft_port_inbox(struct weft_port *port);
  */
 int weft_port_post(struct weft_port *port, const struct weft_request *request);
 
-#define WEFT_EXPRESS_MAX 2048
-
-/*
- * The same, but faster, for a simple request: each list in use is one buffer of 1 to
- * WEFT_EXPRESS_MAX bytes, an access has one range, an atomic is a weft_is_word_op() on one element,
- * and there is no counter of its own.
- */
-typedef int weft_express(struct weft_port *port, const struct weft_request *request);
-weft_express weft_express_write, weft_express_read, weft_express_add, weft_express_fetch_add,
-	weft_express_swap, weft_express_send, weft_express_send_tagged;
-
 size_t weft_port_room(struct weft_port *port);
 /* Keeps room for one report, which may be needed when memory has run out. A report uses it up. */
 int weft_port_claim(struct weft_port *port, enum weft_side side);

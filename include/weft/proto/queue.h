@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include <string.h>
+#include <weft/base/iov.h>
 #include <weft/base/pool.h>
 #include <weft/proto/wait.h>
 
@@ -32,6 +32,23 @@ struct weft_completion {
 };
 
 #define WEFT_DETAIL_MAX 256
+
+WEFT_INLINE void weft_completion_copy(struct weft_completion *to,
+				      const struct weft_completion *from)
+{
+	to->context = from->context;
+	to->flags = from->flags;
+	to->length = from->length;
+	to->buffer = from->buffer;
+	to->data = from->data;
+	to->tag = from->tag;
+	to->source = from->source;
+	to->error = from->error;
+	if (from->error) {
+		to->lost = from->lost;
+		to->detail = from->detail;
+	}
+}
 
 struct weft_entry {
 	struct weft_entry *next;
@@ -88,18 +105,7 @@ WEFT_INLINE void weft_queue_put(struct weft_queue *queue, const struct weft_comp
 	struct weft_completion *slot = &queue->tail->completion;
 
 	queue->tail = queue->tail->next;
-	slot->context = completion->context;
-	slot->flags = completion->flags;
-	slot->length = completion->length;
-	slot->buffer = completion->buffer;
-	slot->data = completion->data;
-	slot->tag = completion->tag;
-	slot->source = completion->source;
-	slot->error = completion->error;
-	if (completion->error) {
-		slot->lost = completion->lost;
-		slot->detail = completion->detail;
-	}
+	weft_completion_copy(slot, completion);
 	atomic_store_explicit(&queue->pushed, load_relaxed(&queue->pushed) + 1,
 			      memory_order_release);
 }
@@ -117,7 +123,8 @@ WEFT_INLINE ssize_t weft_queue_take(struct weft_queue *queue, void *entries, siz
 	if (unlikely(entry->completion.error))
 		return -FI_EAVAIL;
 	while (taken < count) {
-		memcpy((char *)entries + taken * entry_size, &entry->completion, entry_size);
+		weft_copy_words((char *)entries + taken * entry_size, &entry->completion,
+				entry_size);
 		if (sources)
 			sources[taken] = entry->completion.source;
 		entry = entry->next;

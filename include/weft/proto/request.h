@@ -74,6 +74,26 @@ struct weft_receive_request {
 	struct weft_buffers buffers;
 };
 
+static inline bool weft_verb_is_send(enum weft_verb verb)
+{
+	return verb >= WEFT_SEND;
+}
+
+static inline bool weft_verb_is_atomic(enum weft_verb verb)
+{
+	return verb >= WEFT_ATOMIC && verb <= WEFT_COMPARE_ATOMIC;
+}
+
+static inline bool weft_verb_fetches(enum weft_verb verb)
+{
+	return verb == WEFT_FETCH_ATOMIC || verb == WEFT_COMPARE_ATOMIC;
+}
+
+static inline bool weft_verb_has_result(enum weft_verb verb)
+{
+	return verb == WEFT_READ || weft_verb_fetches(verb);
+}
+
 /* What completions call it. */
 static inline uint64_t weft_verb_flags(enum weft_verb verb)
 {

@@ -23,7 +23,7 @@ struct shm_slot {
 	uint16_t length;
 	uint16_t urgent;
 	union {
-		char message[WEFT_CACHE_LINE - 8];
+		char message[WEFT_ROOM_SIZE];
 		uint32_t position; /* of a longer one in the bulk area; runs free */
 	};
 };
@@ -69,11 +69,11 @@ struct shm_ring {
  * Slots are used in the order of the triangular numbers, which meets each once. In a row, the
  * processor would fetch far ahead for the reader, and take lines that the writer has yet to fill.
  */
+extern const uint16_t weft_shm_slot_offsets[SHM_SLOTS] __attribute__((visibility("hidden")));
+
 static inline struct shm_slot *shm_slot_at(struct shm_ring *ring, uint32_t count)
 {
-	uint32_t index = count % SHM_SLOTS;
-
-	return &ring->slots[index * (index + 1) / 2 % SHM_SLOTS];
+	return (void *)((char *)ring->slots + weft_shm_slot_offsets[count % SHM_SLOTS]);
 }
 
 /* In revocations: the reader is closing, so the count never matches again. */

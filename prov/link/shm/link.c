@@ -172,6 +172,7 @@ const struct weft_link_ops weft_shm_link = {
 	.quiesce = weft_shm_quiesce,
 	.destroy = shm_destroy,
 	.send = weft_shm_send,
+	.commit = weft_shm_commit,
 	.copy = weft_shm_copy,
 	.expose = shm_expose,
 	.revoke = weft_shm_revoke,

@@ -193,6 +193,7 @@ void weft_shm_part(struct shm_conn *conn)
 		munmap(conn->doorbell, sizeof(*conn->doorbell));
 	conn->socket = -1;
 	conn->pair = NULL;
+	conn->conn.room = NULL;
 	conn->doorbell = NULL;
 }
 

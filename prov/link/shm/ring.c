@@ -21,6 +21,15 @@ _Static_assert(SHM_BULK_SIZE / 4 + 2 * (SHM_MAX_PAYLOAD + WEFT_HEAD_MAX + WEFT_C
 		       SHM_BULK_SIZE,
 	       "a reader reaches a checkpoint before its writer can be stuck");
 
+#define OFFSETS_1(count) ((count) * ((count) + 1) / 2 % SHM_SLOTS * sizeof(struct shm_slot))
+#define OFFSETS_4(n) OFFSETS_1(n), OFFSETS_1((n) + 1), OFFSETS_1((n) + 2), OFFSETS_1((n) + 3)
+#define OFFSETS_16(n) OFFSETS_4(n), OFFSETS_4((n) + 4), OFFSETS_4((n) + 8), OFFSETS_4((n) + 12)
+#define OFFSETS_64(n) \
+	OFFSETS_16(n), OFFSETS_16((n) + 16), OFFSETS_16((n) + 32), OFFSETS_16((n) + 48)
+
+const uint16_t weft_shm_slot_offsets[] = { OFFSETS_64(0), OFFSETS_64(64), OFFSETS_64(128),
+					   OFFSETS_64(192) };
+
 /* About what a wake-up would cost this side. */
 #define URGENT_PATIENCE (3 * WEFT_MICROSECOND)
 
@@ -147,34 +156,60 @@ static inline void prefetch_bulk(struct shm_conn *conn, uint32_t size)
  * Takes the next lines back from the reader together, where each message would wait for its own.
  * It takes a store: some processors ignore a prefetch for a line that they share.
  */
-static WEFT_NOINLINE void claim_slots(const struct shm_conn *conn)
+static inline void claim_slots(const struct shm_conn *conn)
 {
-	uint32_t count = weft_min(conn->slots_limit - conn->slots_written, CLAIM_SLOTS);
+	uint32_t first = conn->slots_written / CLAIM_SLOTS * CLAIM_SLOTS % SHM_SLOTS;
+	struct shm_ring *out = conn->out;
 
-	for (uint32_t i = 0; i < count; i++)
-		shm_slot_at(conn->out, conn->slots_written + i)->urgent = false;
-}
-
-static inline void publish(struct shm_conn *conn, struct shm_slot *slot, size_t length, bool urgent)
-{
-	slot->length = (uint16_t)length;
-	slot->urgent = urgent;
-	if (slot == &conn->pair->baton) {
-		conn->has_baton = false;
-		atomic_store(&slot->sequence, 2 * conn->slots_written + conn->calling);
+	if (conn->slots_limit - conn->slots_written < CLAIM_SLOTS)
 		return;
-	}
-	atomic_store(&slot->sequence, ++conn->slots_written);
-	/* The reader's prefetches take lines that are not written yet. */
-	weft_prefetch_to_write(shm_slot_at(conn->out, conn->slots_written + PREFETCH_AHEAD / 2));
-	if (conn->slots_written % CLAIM_SLOTS == 0)
-		claim_slots(conn);
+#pragma GCC unroll 8
+	for (uint32_t i = 0; i < CLAIM_SLOTS; i++)
+		shm_slot_at(out, first + i)->urgent = false;
 }
 
 static inline struct shm_slot *next_slot(struct shm_conn *conn, bool urgent)
 {
 	return conn->has_baton && !urgent ? &conn->pair->baton :
 					    shm_slot_at(conn->out, conn->slots_written);
+}
+
+static inline void offer_room(struct shm_conn *conn)
+{
+	conn->conn.room = likely(conn->slots_written != conn->slots_limit) ?
+				  next_slot(conn, false)->message :
+				  NULL;
+}
+
+/* The slot has all but its length and sequence. */
+WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t length, bool urgent)
+{
+	struct shm_ring *out = conn->out;
+	uint32_t written = conn->slots_written;
+
+	slot->length = (uint16_t)length;
+	slot->urgent = urgent;
+	if (slot == &conn->pair->baton) {
+		atomic_store(&slot->sequence, 2 * written + conn->calling);
+		conn->has_baton = false;
+		offer_room(conn);
+		return;
+	}
+	atomic_store(&slot->sequence, ++written);
+	conn->slots_written = written;
+	offer_room(conn);
+	/* The reader's prefetches take lines that are not written yet. */
+	weft_prefetch_to_write(shm_slot_at(out, written + PREFETCH_AHEAD / 2));
+	if (written % CLAIM_SLOTS == 0)
+		claim_slots(conn);
+}
+
+void weft_shm_commit(struct weft_conn *base, size_t length)
+{
+	struct shm_conn *conn = shm_conn_of(base);
+
+	publish(conn, weft_container(base->room, struct shm_slot, message), length, false);
+	notify(conn);
 }
 
 static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_message *message)
@@ -214,17 +249,16 @@ bool weft_shm_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 	size_t head_length = message->head_length, length = head_length + message->length;
-	struct shm_slot *slot = next_slot(conn, false);
+	char *room = base->room;
 
-	if (unlikely(length > sizeof(slot->message) || message->count > 1 ||
-		     message->flags & WEFT_URGENT || conn->slots_written == conn->slots_limit))
+	if (unlikely(!room || length > WEFT_ROOM_SIZE || message->count > 1 ||
+		     message->flags & WEFT_URGENT))
 		return send_any(conn, message);
-	weft_copy_short(slot->message, message->head, head_length);
+	weft_copy_short(room, message->head, head_length);
 	if (message->count)
-		weft_copy_short(slot->message + head_length, message->pieces->iov_base,
+		weft_copy_short(room + head_length, message->pieces->iov_base,
 				length - head_length);
-	publish(conn, slot, length, false);
-	notify(conn);
+	weft_shm_commit(base, length);
 	return true;
 }
 
@@ -259,75 +293,85 @@ static inline struct shm_slot *next_message(const struct shm_conn *conn)
 	return filled ? slot : NULL;
 }
 
-static inline void receive(struct shm_conn *conn, const struct shm_slot *slot)
+static WEFT_NOINLINE void receive_bulk(struct shm_conn *conn, uint32_t position, uint32_t length)
+{
+	const char *message = conn->in->bulk + position % SHM_BULK_SIZE;
+
+	if (unlikely(length > WEFT_HEAD_MAX + SHM_MAX_PAYLOAD || position % WEFT_CACHE_LINE ||
+		     position % SHM_BULK_SIZE + length > SHM_BULK_SIZE)) {
+		weft_channel_fail(conn->conn.channel, FI_EIO, "the peer sent a bad frame");
+		return;
+	}
+	conn->bulk_read = position + bulk_size(length);
+	/* Otherwise the payload would be fetched only once the head had come. */
+	for (uint32_t at = 0; at < weft_min(length, PREFETCH_READ_MAX); at += WEFT_CACHE_LINE)
+		__builtin_prefetch(message + at);
+	weft_channel_deliver(conn->conn.channel, message, length);
+	if (conn->bulk_read - conn->bulk_told >= SHM_BULK_SIZE / 4)
+		checkpoint(conn);
+}
+
+WEFT_INLINE void receive(struct shm_conn *conn, const struct shm_slot *slot)
 {
 	uint32_t length = *(const volatile uint16_t *)&slot->length;
-	_Alignas(uint64_t) char copy[sizeof(slot->message)];
-	const char *message = slot->message;
-	bool is_baton = slot == &conn->pair->baton;
 
-	if (is_baton) {
-		/* The handler may answer in it. */
-		message = memcpy(copy, slot->message, sizeof(copy));
-		conn->has_baton = true;
-	} else {
-		conn->slots_read++;
-		if (unlikely(slot->urgent))
-			atomic_store(&conn->in->urgent_seen, conn->slots_read);
-	}
-	if (length > sizeof(slot->message)) {
-		uint32_t position = *(const volatile uint32_t *)&slot->position;
+	if (length > sizeof(slot->message))
+		receive_bulk(conn, *(const volatile uint32_t *)&slot->position, length);
+	else
+		weft_channel_deliver(conn->conn.channel, slot->message, length);
+}
 
-		if (unlikely(length > WEFT_HEAD_MAX + SHM_MAX_PAYLOAD ||
-			     position % WEFT_CACHE_LINE ||
-			     position % SHM_BULK_SIZE + length > SHM_BULK_SIZE)) {
-			weft_channel_fail(conn->conn.channel, FI_EIO, "the peer sent a bad frame");
-			return;
-		}
-		message = conn->in->bulk + position % SHM_BULK_SIZE;
-		conn->bulk_read = position + bulk_size(length);
-		/* Otherwise the payload would be fetched only once the head had come. */
-		for (uint32_t at = 0; at < weft_min(length, PREFETCH_READ_MAX);
-		     at += WEFT_CACHE_LINE)
-			__builtin_prefetch(message + at);
-	}
-	weft_channel_deliver(conn->conn.channel, message, length);
-	if (unlikely(conn->slots_read - conn->slots_told >= SHM_SLOTS / 4 ||
-		     conn->bulk_read - conn->bulk_told >= SHM_BULK_SIZE / 4))
-		checkpoint(conn);
+/* From a copy, since the handler may answer in it. */
+static WEFT_NOINLINE void receive_baton(struct shm_conn *conn)
+{
+	struct shm_slot copy;
+
+	memcpy(&copy, &conn->pair->baton, sizeof(copy));
+	conn->has_baton = true;
+	offer_room(conn);
+	receive(conn, &copy);
 }
 
 static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const struct shm_slot *slot)
 {
+	const struct shm_slot *baton = &conn->pair->baton;
+	struct shm_ring *in = conn->in;
 	unsigned int count = 0;
 
-	for (;;) {
+	while (slot != baton) {
+		uint32_t read = ++conn->slots_read;
+
+		if (unlikely(slot->urgent))
+			atomic_store(&in->urgent_seen, read);
 		receive(conn, slot);
-		/* After the baton, the writer most likely waits for an answer. */
-		if (++count == READ_BATCH || slot == &conn->pair->baton)
-			break;
-		slot = next_message(conn);
+		if (unlikely(read - conn->slots_told >= SHM_SLOTS / 4))
+			checkpoint(conn);
+		slot = ++count < READ_BATCH ? next_message(conn) : NULL;
 		if (!slot)
-			break;
+			return count;
 		/* As if to write, so that the writer keeps no copy, and can prefetch them in turn. */
-		for (uint32_t ahead = count == 1 ? 1 : PREFETCH_AHEAD; ahead <= PREFETCH_AHEAD;
-		     ahead++)
-			weft_prefetch_to_write(shm_slot_at(conn->in, conn->slots_read + ahead));
+		for (uint32_t ahead = 1; unlikely(count == 1) && ahead < PREFETCH_AHEAD; ahead++)
+			weft_prefetch_to_write(shm_slot_at(in, read + ahead));
+		weft_prefetch_to_write(shm_slot_at(in, read + PREFETCH_AHEAD));
 	}
-	conn->heard = conn->link->passes;
-	return count;
+	/* After the baton, the writer most likely waits for an answer. */
+	receive_baton(conn);
+	return count + 1;
 }
 
 static inline unsigned int read_ring(struct shm_conn *conn)
 {
 	const struct shm_slot *slot = next_message(conn);
-	unsigned int count;
+	unsigned int count = 0;
 
-	if (slot)
-		return read_messages(conn, slot);
-	count = unlikely(shm_chunks_left(load_relaxed(&conn->in->job.chunks))) ?
-			weft_shm_help(conn) :
-			0;
+	if (slot == &conn->pair->baton) {
+		receive_baton(conn);
+		count = 1;
+	} else if (slot) {
+		count = read_messages(conn, slot);
+	} else if (unlikely(shm_chunks_left(load_relaxed(&conn->in->job.chunks)))) {
+		count = weft_shm_help(conn);
+	}
 	if (count)
 		conn->heard = conn->link->passes;
 	else if (unlikely(conn->hung_up))

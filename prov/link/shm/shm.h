@@ -63,6 +63,7 @@ static inline struct shm_conn *shm_conn_of(struct weft_conn *conn)
 
 /* ring.c */
 bool weft_shm_send(struct weft_conn *base, const struct weft_message *message);
+void weft_shm_commit(struct weft_conn *base, size_t length);
 unsigned int weft_shm_progress(struct weft_link *base);
 void weft_shm_arm(struct weft_link *base, bool urgent_only);
 void weft_shm_heat(struct shm_conn *conn);
