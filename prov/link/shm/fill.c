@@ -13,6 +13,12 @@ enum {
 	VOTES_TO_STREAM = 2,
 	/* What the reader waits for memory before the first streamed line comes, in nanoseconds. */
 	MEMORY_DELAY = 300,
+	/*
+	 * Above this step, libc changes to the processor's string copy. That needs no lines fetched
+	 * for it, but is slow to start, and so is kept for long messages.
+	 */
+	VECTOR_STEP = 2048,
+	VECTORS_MAX = 6 << 10,
 };
 
 /* Only whole lines are streamed: memory would have to be read to merge a part of one. */
@@ -65,6 +71,22 @@ static void copy_streaming(char *to, const struct weft_message *message)
 	_mm_sfence();
 }
 
+static void copy_cached(char *to, const struct weft_message *message)
+{
+	if (message->length > VECTORS_MAX) {
+		shm_copy_plainly(to, message);
+		return;
+	}
+	to = weft_copy(to, message->head, message->head_length);
+	for (size_t i = 0; i < message->count; i++) {
+		const struct iovec *piece = &message->pieces[i];
+
+		for (size_t at = 0; at < piece->iov_len; at += VECTOR_STEP)
+			to = weft_copy(to, (const char *)piece->iov_base + at,
+				       weft_min(piece->iov_len - at, VECTOR_STEP));
+	}
+}
+
 static uint32_t cost_of(void (*copy)(char *, const struct weft_message *), char *to,
 			const struct weft_message *message, uint64_t delay)
 {
@@ -90,17 +112,18 @@ bool weft_shm_fill(struct shm_filler *filler, char *to, const struct weft_messag
 	bool streams = turn < TRIALS ? turn : filler->votes >= VOTES_TO_STREAM;
 
 	if (turn >= TRIALS)
-		(streams ? copy_streaming : shm_copy_plainly)(to, message);
+		(streams ? copy_streaming : copy_cached)(to, message);
 	else if (streams)
 		vote(filler, cost_of(copy_streaming, to, message, MEMORY_DELAY));
 	else
-		filler->plain_cost = cost_of(shm_copy_plainly, to, message, 0);
+		filler->plain_cost = cost_of(copy_cached, to, message, 0);
 	return streams;
 }
 
-bool weft_shm_fill_wants_lines(const struct shm_filler *filler)
+bool weft_shm_fill_wants_lines(const struct shm_filler *filler, size_t length)
 {
-	return filler->copies % PERIOD >= TRIALS && filler->votes < VOTES_TO_STREAM;
+	return length <= VECTORS_MAX && filler->copies % PERIOD >= TRIALS &&
+	       filler->votes < VOTES_TO_STREAM;
 }
 #else
 bool weft_shm_fill(struct shm_filler *filler, char *to, const struct weft_message *message)
@@ -109,7 +132,7 @@ bool weft_shm_fill(struct shm_filler *filler, char *to, const struct weft_messag
 	return false;
 }
 
-bool weft_shm_fill_wants_lines(const struct shm_filler *filler)
+bool weft_shm_fill_wants_lines(const struct shm_filler *filler, size_t length)
 {
 	return true;
 }

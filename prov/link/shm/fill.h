@@ -31,5 +31,5 @@ static inline void shm_copy_plainly(char *to, const struct weft_message *message
 
 /* The copy starts at a line, and may fill up its last. Returns whether it went past the cache. */
 bool weft_shm_fill(struct shm_filler *filler, char *to, const struct weft_message *message);
-/* Whether the next copy gains from having its lines fetched beforehand. */
-bool weft_shm_fill_wants_lines(const struct shm_filler *filler);
+/* Whether the next copy of that length gains from having its lines fetched beforehand. */
+bool weft_shm_fill_wants_lines(const struct shm_filler *filler, size_t length);

@@ -11,7 +11,7 @@
 enum {
 	SHM_SLOTS = 256,
 	SHM_BULK_SIZE = 128 << 10,
-	SHM_MAX_PAYLOAD = 16 << 10,
+	SHM_MAX_PAYLOAD = 32 << 10,
 	SHM_NEIGHBOURS_MAX = 64 * 64,
 	/* Processors fetch lines in pairs. */
 	SHM_APART = 2 * WEFT_CACHE_LINE,

@@ -240,7 +240,8 @@ static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_mess
 	notify(conn);
 	if (unlikely(urgent))
 		urge(conn);
-	if (size && (message->length < SHM_FILL_MIN || weft_shm_fill_wants_lines(&conn->filler)))
+	if (size && (message->length < SHM_FILL_MIN ||
+		     weft_shm_fill_wants_lines(&conn->filler, message->length)))
 		prefetch_bulk(conn, size);
 	return true;
 }
