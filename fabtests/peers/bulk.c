@@ -265,3 +265,104 @@ RIG_TEST(bulk, of_a_lone_message_goes_whole_and_of_a_stream_by_rendezvous, ALONE
 	}
 	pair_close(&pair);
 }
+
+#define WHOLE (256 * KIB - 3)
+
+/* So narrow that a message needs several turns of both sides. */
+static void narrow_pair_open(struct pair *pair, struct rig *rig)
+{
+	pair_open(pair, rig);
+	narrow_sockets();
+}
+
+static void send_whole(struct pair *pair, uint64_t flags)
+{
+	struct iovec iov = { pair->expected, WHOLE };
+	struct fi_msg_tagged msg = {
+		.msg_iov = &iov, .iov_count = 1, .addr = pair->to.addr, .context = pair
+	};
+
+	rig_ok(fi_tsendmsg(pair->initiator.fid, &msg, FI_COMPLETION | flags));
+}
+
+static void await_landing(struct pair *pair)
+{
+	uint64_t landed = rig_counter(&pair->target, "bytes_in_place");
+
+	while (rig_counter(&pair->target, "bytes_in_place") == landed) {
+		drive(&pair->initiator);
+		drive(&pair->target);
+	}
+	rig_true(rig_counter(&pair->target, "bytes_in_place") - landed < WHOLE / 4 * 3);
+}
+
+RIG_TEST(bulk, of_an_eager_message_lands_in_its_receive_also_over_a_reset, ALONE)
+{
+	static const uint64_t levels[] = { 0, FI_DELIVERY_COMPLETE, FI_MATCH_COMPLETE };
+
+	for (size_t i = 0; i < 2 * RIG_COUNT(levels); i++) {
+		struct iovec pieces[2];
+		struct pair pair;
+
+		narrow_pair_open(&pair, rig);
+		pieces[0] = (struct iovec){ pair.memory, 1001 };
+		pieces[1] = (struct iovec){ pair.memory + 1001, WHOLE };
+		rig_ok(fi_trecvv(pair.target.fid, pieces, NULL, 2, FI_ADDR_UNSPEC, 0, 0, pieces));
+		send_whole(&pair, levels[i / 2]);
+		await_landing(&pair);
+		while (i % 2 && reset_a_socket(0))
+			;
+		rig_equal(rig_done(&pair.target, pieces).len, WHOLE);
+		rig_done(&pair.initiator, &pair);
+		rig_same(pair.memory, pair.expected, WHOLE);
+		rig_equal(pair.memory[WHOLE], 0);
+		rig_equal(rig_counter(&pair.initiator, "send_rendezvous"), 0);
+		pair_close(&pair);
+	}
+}
+
+RIG_TEST(bulk, of_an_eager_message_does_not_land_in_a_receive_that_is_too_short, ALONE)
+{
+	struct pair pair;
+
+	narrow_pair_open(&pair, rig);
+	post_receive(&pair.target, pair.memory, WHOLE - 1, FI_ADDR_UNSPEC, 0);
+	send_whole(&pair, 0);
+	rig_equal(rig_failed(&pair.target, pair.memory, FI_ETRUNC).olen, 1);
+	rig_done(&pair.initiator, &pair);
+	rig_same(pair.memory, pair.expected, WHOLE - 1);
+	rig_equal(pair.memory[WHOLE - 1], 0);
+	rig_equal(rig_counter(&pair.target, "bytes_in_place"), 0);
+	pair_close(&pair);
+}
+
+static void send_from_window(struct rig *rig, void *arg)
+{
+	struct rig_ep *ep = &rig->ep;
+
+	narrow_sockets();
+	rig_ok(fi_tsend(ep->fid, ep->window.memory, WHOLE, NULL, ep->peer[0].addr, 0, NULL));
+}
+
+RIG_TEST(bulk, of_an_eager_message_fails_its_receive_if_the_sender_dies_half_way, .ranks = 2)
+{
+	struct rig_ep *ep = &rig->ep;
+	char *buffer = ep->window.memory;
+	uint64_t landed;
+
+	/* The allowance grows, so that the last message leaves within its call. */
+	for (int i = 0; i < 4; i++) {
+		op_works(ep, rig->remote);
+		narrow_sockets();
+		post_receive(ep, buffer, WHOLE, FI_ADDR_UNSPEC, 0);
+		landed = rig_counter(ep, "bytes_in_place");
+		rig_call(rig, 1, send_from_window, NULL, 0);
+		if (i < 3)
+			rig_done(ep, buffer);
+	}
+	rig_stop(rig, 1);
+	while (rig_counter(ep, "bytes_in_place") == landed)
+		drive(ep);
+	rig_kill(rig, 1);
+	rig_equal(await_error(ep, buffer, "closed or died"), FI_ECONNRESET);
+}

@@ -61,6 +61,15 @@ void move_to_address(struct rig_ep *ep, const void *address, size_t size)
 	memmove(ep->name, address, size);
 }
 
+static bool is_tcp_connection(int fd)
+{
+	struct sockaddr_in peer = { 0 };
+
+	return fd > STDERR_FILENO &&
+	       !getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) &&
+	       peer.sin_family == AF_INET;
+}
+
 /* Dissolving a connection sends a reset, and throws away both of the socket's queues. */
 bool reset_a_socket(uint64_t choice)
 {
@@ -68,14 +77,23 @@ bool reset_a_socket(uint64_t choice)
 
 	for (uint64_t i = 0; i < DESCRIPTORS_MAX; i++) {
 		int fd = (int)((choice + i) % DESCRIPTORS_MAX);
-		struct sockaddr_in peer = { 0 };
 
-		if (fd > STDERR_FILENO &&
-		    !getpeername(fd, (struct sockaddr *)&peer, &(socklen_t){ sizeof(peer) }) &&
-		    peer.sin_family == AF_INET) {
+		if (is_tcp_connection(fd)) {
 			(void)connect(fd, &nowhere, sizeof(nowhere));
 			return true;
 		}
 	}
 	return false;
+}
+
+void narrow_sockets(void)
+{
+	static const int sending = 4 * KIB, receiving = 32 * KIB;
+
+	for (int fd = 0; fd < DESCRIPTORS_MAX; fd++) {
+		if (!is_tcp_connection(fd))
+			continue;
+		rig_ok(setsockopt(fd, SOL_SOCKET, SO_SNDBUF, &sending, sizeof(sending)));
+		rig_ok(setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &receiving, sizeof(receiving)));
+	}
 }

@@ -21,3 +21,5 @@ void pass_message(struct rig_ep *from, fi_addr_t to, struct rig_ep *receiver, fi
 void move_to_address(struct rig_ep *ep, const void *address, size_t size);
 /* Resets one of this process's TCP connections, chosen by the number. False if it has none. */
 bool reset_a_socket(uint64_t choice);
+/* From here on, those that have carried little hold far less than 256 KiB each way. */
+void narrow_sockets(void);

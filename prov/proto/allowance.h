@@ -21,3 +21,10 @@ void weft_ask_arrived(struct weft_peer *peer, const void *message, size_t length
 void weft_grant_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_reclaim_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_return_arrived(struct weft_peer *peer, const void *message, size_t length);
+
+/* Eager payload has arrived, no more than was granted. If it is kept, it leaves the budget again. */
+static inline void weft_allowance_spend(struct weft_peer *peer, size_t length)
+{
+	peer->granted -= length;
+	peer->transport->budget += length;
+}

@@ -79,24 +79,31 @@ static inline bool give(struct weft_matcher *matcher, struct weft_receive *recei
 	return true;
 }
 
-/* Returns whether it was taken. */
-static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
+/* Fills in the sender. Returns where to look for its receive. */
+static inline struct weft_matcher *address(struct weft_peer *peer, struct weft_arrival *arrival)
 {
-	struct weft_inbox *inbox = peer->port->inbox;
 	bool tagged = arrival->offer.eager.head.flags & WEFT_IS_TAGGED;
-	struct weft_matcher *matcher = weft_matcher_for(inbox, tagged);
-	struct weft_wanted *wanted;
 
-	/* The endpoint is closing, and the sender learns that from the loss of the connection. */
-	if (unlikely(peer->port->muted))
-		return false;
 	arrival->port = peer->port;
 	arrival->peer = peer;
 	arrival->name = &peer->channel.name;
 	arrival->source = peer->channel.name_id;
 	if (!tagged)
 		arrival->offer.eager.tag = 0;
+	return weft_matcher_for(peer->port->inbox, tagged);
+}
 
+/* Returns whether it was taken. */
+static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
+{
+	struct weft_inbox *inbox = peer->port->inbox;
+	struct weft_matcher *matcher;
+	struct weft_wanted *wanted;
+
+	/* The endpoint is closing, and the sender learns that from the loss of the connection. */
+	if (unlikely(peer->port->muted))
+		return false;
+	matcher = address(peer, arrival);
 	wanted = weft_wanted_find(matcher, arrival->source, arrival->offer.eager.tag);
 	if (!wanted && unlikely(inbox->message_count >= WEFT_RX_SIZE_MAX)) {
 		weft_channel_fail(&peer->channel, FI_ENOSPC,
@@ -110,19 +117,72 @@ static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
 	return false;
 }
 
+void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t length)
+{
+	struct weft_arrival arrival = { .offer = { .eager = *eager, .length = length } };
+	struct weft_matcher *matcher;
+	struct weft_receive *receive;
+	struct weft_wanted *wanted;
+	struct weft_op *op;
+
+	if (peer->port->muted || length > peer->granted)
+		return;
+	matcher = address(peer, &arrival);
+	wanted = weft_wanted_find(matcher, arrival.source, arrival.offer.eager.tag);
+	if (!wanted)
+		return;
+	receive = weft_container(wanted, struct weft_receive, wanted);
+	if (receive->request.flags & FI_MULTI_RECV || length > receive->request.length)
+		return;
+	op = weft_deliver_later(&arrival, &receive->request);
+	if (!op)
+		return;
+	weft_wanted_remove(matcher, wanted);
+	weft_receive_free(receive);
+	eager->head.flags |= WEFT_MATCHED;
+	eager->head.id = op->id;
+}
+
+struct weft_op *weft_eager_pull(struct weft_peer *peer, const struct weft_eager *eager,
+				size_t length)
+{
+	struct weft_op *op =
+		eager->head.flags & WEFT_MATCHED ? weft_op_find(peer, eager->head.id) : NULL;
+
+	if (!op || !op->is.pull || op->pull.offer.type == WEFT_TYPE_OFFER)
+		return NULL;
+	return op->received + length == op->sent ? op : NULL;
+}
+
+static void take_rest(struct weft_peer *peer, const struct weft_eager *eager, const void *payload,
+		      size_t length)
+{
+	struct weft_op *op = weft_eager_pull(peer, eager, length);
+
+	if (!op) {
+		weft_peer_reject(peer);
+		return;
+	}
+	weft_iov_scatter(op->request.result.iov, op->received, payload, length);
+	weft_op_finish(op, WEFT_SUCCESS);
+}
+
 static WEFT_NOINLINE void take_eager(struct weft_peer *peer, const struct weft_eager *eager,
 				     const void *payload, size_t length)
 {
 	struct weft_arrival arrival;
 	struct weft_head *head = &arrival.offer.eager.head;
 
+	if (eager->head.flags & WEFT_MATCHED) {
+		take_rest(peer, eager, payload, length);
+		return;
+	}
 	arrival.offer.eager = *eager;
 	/* The type that chose this handler may have changed since. */
 	head->type = WEFT_SEND;
 	arrival.offer.length = length;
 	arrival.payload = payload;
-	if (arrive(peer, &arrival) &&
-	    (head->flags & (WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH)) == WEFT_REPLY_ON_ARRIVAL)
+	if (arrive(peer, &arrival) && (head->flags & WEFT_REPLY_WANTED) == WEFT_REPLY_ON_ARRIVAL)
 		weft_reply_done(peer, head->id, WEFT_OK);
 }
 
@@ -139,8 +199,7 @@ WEFT_INLINE bool deliver_at_once(struct weft_peer *peer, const struct weft_eager
 	struct weft_receive *receive;
 	struct weft_wanted *wanted;
 
-	if (unlikely(eager->head.flags & (WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH) ||
-		     port->muted))
+	if (unlikely(eager->head.flags & (WEFT_REPLY_WANTED | WEFT_MATCHED) || port->muted))
 		return false;
 	if (port->attr.caps & (FI_SOURCE | FI_SOURCE_ERR)) {
 		source = weft_sender_address(port, peer->channel.name_id, &peer->channel.name);
@@ -189,9 +248,7 @@ void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t leng
 		weft_peer_reject(peer);
 		return;
 	}
-	/* If the message is kept, it takes this out of the budget again. */
-	peer->granted -= length;
-	peer->transport->budget += length;
+	weft_allowance_spend(peer, length);
 
 	weft_read_once(&eager, message, sizeof(eager));
 	if (!deliver_at_once(peer, &eager, payload, length))

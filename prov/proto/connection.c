@@ -53,7 +53,7 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 		weft_peer_events.receive(channel, message, length);
 }
 
-static bool locate(struct weft_channel *channel, const void *head, size_t length,
+static bool locate(struct weft_channel *channel, void *head, size_t length,
 		   struct weft_landing *landing)
 {
 	return connection_of(channel) && weft_peer_events.locate(channel, head, length, landing);

@@ -216,12 +216,11 @@ static inline void deliver_now(const struct weft_arrival *arrival,
 	report(&ending);
 }
 
-static void start_pull(struct weft_op *op, const struct weft_arrival *arrival,
-		       const struct weft_receive_request *receive, struct weft_receive *multi)
+static void list_pull(struct weft_op *op, const struct weft_arrival *arrival,
+		      const struct weft_receive_request *receive, struct weft_receive *multi)
 {
 	const struct weft_offer *offer = &arrival->offer;
 	struct weft_request *request = &op->request;
-	struct weft_peer *peer = op->peer;
 
 	request->verb = WEFT_READ;
 	request->flags = receive->flags;
@@ -240,8 +239,15 @@ static void start_pull(struct weft_op *op, const struct weft_arrival *arrival,
 	op->pull.offer = offer->eager.head;
 	if (multi)
 		multi->pulls++;
+	weft_list_add_tail(&op->peer->busy->pulls, &op->node);
+}
 
-	weft_list_add_tail(&peer->busy->pulls, &op->node);
+static void start_pull(struct weft_op *op, const struct weft_arrival *arrival,
+		       const struct weft_receive_request *receive, struct weft_receive *multi)
+{
+	struct weft_peer *peer = op->peer;
+
+	list_pull(op, arrival, receive, multi);
 	weft_peer_block(peer);
 	weft_pump_pulls(peer);
 	/* A pull may be posted and never polled for. */
@@ -303,6 +309,23 @@ bool weft_deliver_multi(const struct weft_arrival *arrival, struct weft_receive 
 	return true;
 }
 
+struct weft_op *weft_deliver_later(const struct weft_arrival *arrival,
+				   const struct weft_receive_request *request)
+{
+	struct weft_sink *sink = &arrival->port->sinks[WEFT_RX];
+	struct weft_op *op =
+		weft_sink_cover(sink, sink->claims + 1) ? weft_op_get(arrival->peer) : NULL;
+
+	if (!op)
+		return NULL;
+	sink->claims++;
+	list_pull(op, arrival, request, NULL);
+	weft_op_start(op, WEFT_PATH_MESSAGE);
+	op->sent = op->request.length;
+	weft_op_leave(op);
+	return op;
+}
+
 void weft_pull_report(struct weft_op *op, struct weft_outcome outcome)
 {
 	const struct weft_request *request = &op->request;
@@ -325,7 +348,8 @@ void weft_pull_report(struct weft_op *op, struct weft_outcome outcome)
 				.lost = op->pull.lost },
 	};
 
-	if (!peer->channel.error)
+	if (!peer->channel.error &&
+	    (op->pull.offer.type == WEFT_TYPE_OFFER || op->pull.offer.flags & WEFT_REPLY_WANTED))
 		weft_reply_done(peer, op->pull.offer.id, WEFT_OK);
 	if (ending.multi)
 		ending.multi->pulls--;

@@ -1,10 +1,12 @@
 /*
- * Payloads that a link receives straight into their place: those of writes, and of the replies to
- * reads and pulls. What is left of the message, if only its head, is then handled like any other.
+ * Payloads that a link receives straight into their place: those of writes, of eager messages, and of
+ * the replies to reads and pulls. What is left of the message, if only its head, is then handled like any other.
  * So nothing here fails, counts or completes: in any doubt the link is refused.
  */
 #include <weft/base/iov.h>
+#include "allowance.h"
 #include "landing.h"
+#include "receive.h"
 #include "target.h"
 
 /* A fragment with completion data is applied only if its entry has room. */
@@ -48,19 +50,44 @@ static bool locate_result(struct weft_peer *peer, const struct weft_note *reply,
 	return true;
 }
 
-bool weft_landing_locate(struct weft_channel *channel, const void *head, size_t length,
+static bool locate_message(struct weft_peer *peer, struct weft_eager *eager, size_t length,
+			   struct weft_landing *landing)
+{
+	const struct weft_op *op;
+
+	landing->head_length = sizeof(*eager);
+	length -= sizeof(*eager);
+	if (!(eager->head.flags & WEFT_MATCHED))
+		weft_eager_match(peer, eager, length);
+	op = weft_eager_pull(peer, eager, length);
+	if (!op)
+		return false;
+	landing->count =
+		weft_iov_slice(landing->pieces, op->request.result.iov, op->received, length);
+	return true;
+}
+
+static bool is_message(const struct weft_head *head)
+{
+	return head->type == WEFT_SEND || head->type == WEFT_SEND_TAGGED;
+}
+
+bool weft_landing_locate(struct weft_channel *channel, void *head, size_t length,
 			 struct weft_landing *landing)
 {
 	uint8_t type = ((const struct weft_head *)head)->type;
 
 	if (type == WEFT_WRITE)
 		return locate_write(weft_peer_of(channel), head, length, landing);
+	if (is_message(head))
+		return locate_message(weft_peer_of(channel), head, length, landing);
 	return type == WEFT_TYPE_REPLY &&
 	       locate_result(weft_peer_of(channel), head, length, landing);
 }
 
 void weft_landing_advance(struct weft_channel *channel, void *head, size_t length)
 {
+	struct weft_peer *peer = weft_peer_of(channel);
 	struct weft_access *access = head;
 	struct weft_note *reply = head;
 
@@ -69,8 +96,11 @@ void weft_landing_advance(struct weft_channel *channel, void *head, size_t lengt
 
 		access->offset_low = (uint32_t)offset;
 		access->offset_high = (uint16_t)(offset >> 32);
-	} else {
-		reply->value += length;
-		weft_op_find(weft_peer_of(channel), reply->head.id)->received = reply->value;
+		return;
 	}
+	if (is_message(head))
+		weft_allowance_spend(peer, length);
+	else
+		reply->value += length;
+	weft_op_find(peer, reply->head.id)->received += length;
 }

@@ -3,6 +3,6 @@
 
 #include "core.h"
 
-bool weft_landing_locate(struct weft_channel *channel, const void *head, size_t length,
+bool weft_landing_locate(struct weft_channel *channel, void *head, size_t length,
 			 struct weft_landing *landing);
 void weft_landing_advance(struct weft_channel *channel, void *head, size_t length);

@@ -96,6 +96,14 @@ bool weft_receive_fail(struct weft_receive *receive, const struct weft_peer *pee
 
 /* arrive.c */
 void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t length);
+/*
+ * For an eager message whose payload is still arriving. If a receive waits that holds it all, that
+ * becomes a pull, and the head says so.
+ */
+void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t length);
+/* That pull, if it lacks just so many bytes. Else NULL. */
+struct weft_op *weft_eager_pull(struct weft_peer *peer, const struct weft_eager *eager,
+				size_t length);
 void weft_offer_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_receive_forget_peer(struct weft_peer *peer);
 /* It is out of the matcher already. */
@@ -105,6 +113,9 @@ void weft_kept_free(struct weft_inbox *inbox, struct weft_kept *kept);
 bool weft_deliver(const struct weft_arrival *arrival, const struct weft_receive_request *request);
 /* Into the next part of a posted buffer, which this may retire and free. */
 bool weft_deliver_multi(const struct weft_arrival *arrival, struct weft_receive *multi);
+/* A pull that asks for nothing, since its payload is on its way. NULL when memory has run out. */
+struct weft_op *weft_deliver_later(const struct weft_arrival *arrival,
+				   const struct weft_receive_request *request);
 /* The entry of a peek, which ends a claim on the sink. */
 void weft_report_found(const struct weft_arrival *arrival, void *context);
 /* Tells the sender that its message was matched, if it asked. */

@@ -37,9 +37,11 @@ enum weft_head_flags {
 	/* Sends and offers. */
 	WEFT_REPLY_ON_ARRIVAL = 1 << 2,
 	WEFT_REPLY_ON_MATCH = 1 << 3,
+	WEFT_REPLY_WANTED = WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH,
 	WEFT_IS_TAGGED = 1 << 4,
 	WEFT_READABLE = 1 << 5, /* by the NIC, or by a neighbour */
 	WEFT_STARVED = 1 << 6,	/* it would have been eager, given an allowance */
+	WEFT_MATCHED = 1 << 7,	/* never sent: it is landing, and has the id of its pull */
 	/* Withdrawals. */
 	WEFT_EVERY_KEY = 1 << 0,
 	/* Recalls. */

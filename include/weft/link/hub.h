@@ -84,9 +84,10 @@ struct weft_hub_events {
 	/*
 	 * For a link that can receive in place, and has the head of a message of that length: whether
 	 * the payload can go straight to its place. Having put that many of its first bytes there, the
-	 * link calls landed, which makes the head that of a message with only the rest.
+	 * link calls landed, which makes the head that of a message with only the rest. Both may change
+	 * the head.
 	 */
-	bool (*locate)(struct weft_channel *channel, const void *head, size_t length,
+	bool (*locate)(struct weft_channel *channel, void *head, size_t length,
 		       struct weft_landing *landing);
 	void (*landed)(struct weft_channel *channel, void *head, size_t length);
 	void (*offloaded)(struct weft_channel *channel, void *cookie, enum weft_fate fate);
