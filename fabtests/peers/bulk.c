@@ -366,3 +366,43 @@ RIG_TEST(bulk, of_an_eager_message_fails_its_receive_if_the_sender_dies_half_way
 	rig_kill(rig, 1);
 	rig_equal(await_error(ep, buffer, "closed or died"), FI_ECONNRESET);
 }
+
+RIG_TEST(bulk, that_is_filling_a_shared_receive_reports_it_when_its_endpoint_closes, ALONE)
+{
+	static const size_t sizes[] = { WHOLE, SIZE };
+
+	for (size_t i = 0; i < RIG_COUNT(sizes); i++) {
+		struct fid_ep *shared, *sharer;
+		struct fi_cq_err_entry entry;
+		char name[sizeof(rig->ep.name)];
+		struct pair pair;
+		fi_addr_t to;
+
+		pair_open(&pair, rig);
+		rig_ok(fi_srx_context(pair.target.domain, pair.target.info->rx_attr, &shared,
+				      NULL));
+		sharer = endpoint_open(&pair.target, pair.target.cq);
+		rig_ok(fi_ep_bind(sharer, &shared->fid, 0));
+		rig_ok(fi_enable(sharer));
+		rig_ok(fi_getname(&sharer->fid, name, &(size_t){ sizeof(name) }));
+		rig_equal(fi_av_insert(pair.initiator.av, name, 1, &to, 0, NULL), 1);
+		rig_ok(fi_trecv(shared, pair.memory, SIZE, NULL, FI_ADDR_UNSPEC, 0, 0, shared));
+		rig_ok(fi_tinject(pair.initiator.fid, name, 1, to, 0));
+		rig_done(&pair.target, shared);
+		narrow_sockets();
+
+		rig_ok(fi_trecv(shared, pair.memory, SIZE, NULL, FI_ADDR_UNSPEC, 0, 0, shared));
+		rig_ok(fi_tsend(pair.initiator.fid, pair.expected, sizes[i], NULL, to, 0, &pair));
+		await_landing(&pair);
+		close_fid(sharer);
+		/* The sender's service thread may have got the rest there while the close lingered. */
+		entry = rig_next(&pair.target);
+		rig_true(entry.op_context == shared);
+		if (entry.err)
+			rig_equal(entry.err, FI_ECANCELED);
+		else
+			rig_same(pair.memory, pair.expected, sizes[i]);
+		close_fid(shared);
+		pair_free(&pair);
+	}
+}

@@ -144,8 +144,9 @@ WEFT_INLINE const void *only_element(struct elements list)
 WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
 			 const struct call *call)
 {
-	struct words words = { only_element((struct elements){ msg->msg_iov, msg->desc,
-							       msg->iov_count }),
+	struct elements source = { msg->msg_iov, msg->desc, msg->iov_count };
+	/* FI_ATOMIC_READ need not have a source to look at. */
+	struct words words = { msg->op != FI_ATOMIC_READ ? only_element(source) : NULL,
 			       only_element(call->result), only_element(call->compare) };
 	const struct fi_rma_ioc *range = msg->rma_iov;
 	struct call copy;

@@ -50,6 +50,7 @@ WEFT_INLINE ssize_t send_buffer(struct fid_ep *ep, enum weft_class class, const 
 	simple.context = context;
 	simple.buffer = (void *)buffer;
 	simple.length = length;
+	simple.region = desc;
 	simple.tag = tag;
 	simple.data = data;
 	return weft_simple_submit(ep, verb_of(class), &simple, peer);

@@ -5,6 +5,7 @@
 #include "allowance.h"
 #include "receive.h"
 #include "reply.h"
+#include "send.h"
 
 static size_t kept_bytes(const struct weft_arrival *arrival)
 {
@@ -125,7 +126,8 @@ void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t l
 	struct weft_wanted *wanted;
 	struct weft_op *op;
 
-	if (peer->port->muted || length > peer->granted)
+	/* Only a message that might have been a rendezvous may tie a receive to its sender. */
+	if (length <= WEFT_STREAMED_WHOLE_MAX || peer->port->muted || length > peer->granted)
 		return;
 	matcher = address(peer, &arrival);
 	wanted = weft_wanted_find(matcher, arrival.source, arrival.offer.eager.tag);

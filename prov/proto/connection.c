@@ -111,7 +111,7 @@ int weft_transport_open_shared(struct weft_space *space, struct weft_inbox *inbo
 	if (inbox)
 		weft_transport_share_inbox(transport, inbox);
 	weft_lock(transport->hub.lock);
-	weft_port_mute(&transport->port);
+	weft_port_mute(&transport->port, transport->own_inbox);
 	weft_unlock(transport->hub.lock);
 	*made = transport;
 	return 0;
@@ -284,11 +284,7 @@ void weft_connection_close(struct weft_connection *connection)
 	struct weft_lock *lock = connection->port.transport->hub.lock;
 
 	weft_lock(lock);
-	/* A shared context stays open, and its owner has to learn when a buffer is free again. */
-	if (connection->own_inbox)
-		weft_port_mute(&connection->port);
-	else
-		weft_port_mute_but_for_pulls(&connection->port);
+	weft_port_mute(&connection->port, connection->own_inbox);
 	end(connection);
 	weft_sink_unbind(&connection->port.sinks[WEFT_RX]);
 	weft_unlock(lock);

@@ -191,10 +191,11 @@ static inline struct weft_peer *weft_peer_of(struct weft_channel *channel)
 /* port.c */
 void weft_port_init(struct weft_port *port, struct weft_transport *transport,
 		    const struct weft_port_attr *attr);
-/* From here on it completes nothing, and drops the messages that came through it. */
-void weft_port_mute(struct weft_port *port);
-/* The same, but receives that it is filling still get entries, until that sink is unbound. */
-void weft_port_mute_but_for_pulls(struct weft_port *port);
+/*
+ * From here on it drops the messages that came through it, and completes nothing but the receives of
+ * a shared inbox that it is filling. The caller unbinds that sink when they have ended.
+ */
+void weft_port_mute(struct weft_port *port, const struct weft_inbox *own_inbox);
 
 /* busy.c */
 WEFT_COLD bool weft_peer_borrow(struct weft_peer *peer);

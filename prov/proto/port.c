@@ -13,17 +13,14 @@ void weft_port_init(struct weft_port *port, struct weft_transport *transport,
 	weft_order_init(port);
 }
 
-void weft_port_mute_but_for_pulls(struct weft_port *port)
+void weft_port_mute(struct weft_port *port, const struct weft_inbox *own_inbox)
 {
 	port->muted = true;
 	weft_inbox_leave(port);
 	weft_sink_unbind(&port->sinks[WEFT_TX]);
-}
-
-void weft_port_mute(struct weft_port *port)
-{
-	weft_port_mute_but_for_pulls(port);
-	weft_sink_unbind(&port->sinks[WEFT_RX]);
+	/* A shared context stays open, and its owner has to learn when a buffer is free again. */
+	if (port->inbox == own_inbox)
+		weft_sink_unbind(&port->sinks[WEFT_RX]);
 }
 
 struct weft_inbox *weft_port_inbox(struct weft_port *port)

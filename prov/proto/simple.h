@@ -57,7 +57,7 @@ WEFT_INLINE void weft_simple_list(struct weft_buffers *list, bool used, void *bu
 WEFT_INLINE struct weft_region *weft_simple_region(const struct weft_simple *simple,
 						   enum weft_verb verb)
 {
-	return verb == WEFT_WRITE || verb == WEFT_READ ? simple->region : NULL;
+	return weft_verb_is_atomic(verb) ? NULL : simple->region;
 }
 
 /* Writes out as much of the request as taking an answer and reporting it need. */

@@ -126,7 +126,7 @@ static void linger(struct weft_transport *transport)
 	unsigned int rounds = 0;
 
 	weft_lock(transport->hub.lock);
-	weft_port_mute(&transport->port);
+	weft_port_mute(&transport->port, transport->own_inbox);
 	while (!has_left(transport)) {
 		if (weft_now() > deadline) {
 			weft_warn(EP_CTRL, "closing with data that a peer has not taken");
@@ -213,6 +213,7 @@ void weft_transport_close(struct weft_transport *transport)
 
 	linger(transport);
 	weft_hub_close(&transport->hub);
+	weft_port_bind_queue(&transport->port, WEFT_RX, NULL, false);
 	if (started) {
 		pthread_mutex_lock(&space->mutex);
 		weft_list_remove(&transport->node);

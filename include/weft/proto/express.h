@@ -33,7 +33,7 @@ struct weft_simple {
 	union {
 		struct {
 			size_t length;
-			struct weft_region *region; /* not of a send */
+			struct weft_region *region;
 		};
 		struct {
 			void *result, *compare;
