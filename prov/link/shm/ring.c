@@ -9,7 +9,10 @@ enum {
 	READ_BATCH = 64,
 	/* A ring cools after this many passes without a message, unless it is the only hot one. */
 	COOL_PASSES = 1024,
-	PREFETCH_AHEAD = 4,
+	/* After fewer in a row, the reader is on the writer's heels, and would take its lines. */
+	BACKLOG_MIN = 6,
+	READ_AHEAD = 8,
+	WRITE_AHEAD = 2,
 	CLAIM_SLOTS = 8,
 	/* The processor's own prefetching finds the rest of a longer message. */
 	PREFETCH_READ_MAX = 2048,
@@ -199,7 +202,7 @@ WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t le
 	conn->slots_written = written;
 	offer_room(conn);
 	/* The reader's prefetches take lines that are not written yet. */
-	weft_prefetch_to_write(shm_slot_at(out, written + PREFETCH_AHEAD / 2));
+	weft_prefetch_to_write(shm_slot_at(out, written + WRITE_AHEAD));
 	if (written % CLAIM_SLOTS == 0)
 		claim_slots(conn);
 }
@@ -333,6 +336,13 @@ static WEFT_NOINLINE void receive_baton(struct shm_conn *conn)
 	receive(conn, &copy);
 }
 
+/* As if to write, so that the writer keeps no copy, and can prefetch them in turn. */
+static inline void prefetch_slots(struct shm_ring *in, uint32_t next, uint32_t first)
+{
+	for (uint32_t ahead = first; ahead <= READ_AHEAD; ahead++)
+		weft_prefetch_to_write(shm_slot_at(in, next + ahead));
+}
+
 static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const struct shm_slot *slot)
 {
 	const struct shm_slot *baton = &conn->pair->baton;
@@ -350,10 +360,8 @@ static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const str
 		slot = ++count < READ_BATCH ? next_message(conn) : NULL;
 		if (!slot)
 			return count;
-		/* As if to write, so that the writer keeps no copy, and can prefetch them in turn. */
-		for (uint32_t ahead = 1; unlikely(count == 1) && ahead < PREFETCH_AHEAD; ahead++)
-			weft_prefetch_to_write(shm_slot_at(in, read + ahead));
-		weft_prefetch_to_write(shm_slot_at(in, read + PREFETCH_AHEAD));
+		if (count >= BACKLOG_MIN)
+			prefetch_slots(in, read, count == BACKLOG_MIN ? 1 : READ_AHEAD);
 	}
 	/* After the baton, the writer most likely waits for an answer. */
 	receive_baton(conn);
