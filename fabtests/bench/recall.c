@@ -40,8 +40,10 @@ static double time_sum(size_t count)
 static void run_load(const struct load *load)
 {
 	static double samples[SAMPLES_MAX];
-	size_t taken = 0, half;
+	size_t taken = 1, half;
 
+	/* A first contact can take longer than the whole load. */
+	samples[0] = time_sum(load->count);
 	for (double end = now() + LOAD_SECONDS; taken < 2 || (taken < SAMPLES_MAX && now() < end);)
 		samples[taken++] = time_sum(load->count);
 	board->word[0] += (long)taken;

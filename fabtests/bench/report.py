@@ -162,7 +162,7 @@ class Bench:
         track = self.track
         if track.in_vm:
             return self.yardstick(link)
-        options = [f"--rounds={min(track.rounds, 3)}", f"--seconds={min(5 * track.seconds, 5)}", "--in-vm"]
+        options = [f"--rounds={track.rounds}", f"--seconds={min(5 * track.seconds, 5)}", "--in-vm"]
         options += ["--alone"] if track.alone else []
         command = [sys.executable, __file__, f"--programs={track.programs}", f"--into={self.folder}", *options, link]
         vm = [str(ROOT / "fabtests/lab/rxe-vm")]
