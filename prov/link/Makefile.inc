@@ -41,15 +41,17 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/rc.h \
 	prov/link/rc/send.c \
 	prov/link/self/self.c \
+	prov/link/shm/bell.c \
 	prov/link/shm/copy.c \
 	prov/link/shm/fill.c \
 	prov/link/shm/fill.h \
 	prov/link/shm/layout.h \
 	prov/link/shm/link.c \
 	prov/link/shm/meet.c \
-	prov/link/shm/ring.c \
+	prov/link/shm/read.c \
 	prov/link/shm/shm.h \
 	prov/link/shm/visit.c \
+	prov/link/shm/write.c \
 	prov/link/site.c \
 	prov/link/sysfs.c \
 	prov/link/sysfs.h \

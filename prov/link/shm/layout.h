@@ -76,6 +76,11 @@ static inline struct shm_slot *shm_slot_at(struct shm_ring *ring, uint32_t count
 	return (void *)((char *)ring->slots + weft_shm_slot_offsets[count % SHM_SLOTS]);
 }
 
+static inline uint32_t shm_bulk_size(size_t length)
+{
+	return (uint32_t)weft_align_up(length, WEFT_CACHE_LINE);
+}
+
 /* In revocations: the reader is closing, so the count never matches again. */
 #define SHM_REVOKED_FOR_GOOD (UINT64_C(1) << 63)
 

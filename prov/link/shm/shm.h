@@ -61,14 +61,41 @@ static inline struct shm_conn *shm_conn_of(struct weft_conn *conn)
 	return weft_container(conn, struct shm_conn, conn);
 }
 
-/* ring.c */
+static inline struct shm_slot *shm_next_slot(struct shm_conn *conn, bool urgent)
+{
+	return conn->has_baton && !urgent ? &conn->pair->baton :
+					    shm_slot_at(conn->out, conn->slots_written);
+}
+
+static inline void shm_offer_room(struct shm_conn *conn)
+{
+	conn->conn.room = likely(conn->slots_written != conn->slots_limit) ?
+				  shm_next_slot(conn, false)->message :
+				  NULL;
+}
+
+/* bell.c */
+/* Has a neighbour that is polling look at this side's ring. One that sleeps is left alone. */
+void weft_shm_knock(struct shm_conn *conn);
+void weft_shm_ring_doorbell(struct shm_conn *conn);
+/* Follows an urgent message. */
+void weft_shm_urge(struct shm_conn *conn);
+
+/* Comes after a sequentially consistent store: the reader either sees that, or is seen to be cold. */
+static inline void shm_notify(struct shm_conn *conn)
+{
+	if (unlikely(atomic_load(&conn->out->cold)))
+		weft_shm_ring_doorbell(conn);
+}
+
+/* write.c */
 bool weft_shm_send(struct weft_conn *base, const struct weft_message *message);
 void weft_shm_commit(struct weft_conn *base, size_t length);
+
+/* read.c */
 unsigned int weft_shm_progress(struct weft_link *base);
 void weft_shm_arm(struct weft_link *base, bool urgent_only);
 void weft_shm_heat(struct shm_conn *conn);
-/* Has a neighbour that is polling look at this side's ring. One that sleeps is left alone. */
-void weft_shm_knock(struct shm_conn *conn);
 
 /* meet.c */
 /* A new sealed file, mapped. */
