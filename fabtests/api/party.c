@@ -109,8 +109,11 @@ static struct rig_ep *open_endpoint(const struct party_options *options, int dom
 
 static void open_party(const struct party_options *options, const struct rig *rig)
 {
+	static const size_t eager_kib[] = {
+		[RIG_SELF] = 16, [RIG_SHM] = 32, [RIG_TCP] = 64, [RIG_RC] = 8, [RIG_UD] = 8,
+	};
 	enum rig_link link = rig->link;
-	size_t eager_max = rig_on_verbs(link) ? 8 << 10 : link == RIG_TCP ? 64 << 10 : 16 << 10;
+	size_t eager_max = eager_kib[link] << 10;
 	size_t offer_min = (link == RIG_TCP ? 256 << 10 : eager_max) + 1;
 
 	/* MSG_STREAMED depends on it. */

@@ -1,9 +1,10 @@
 /* Long messages into a ring, through the cache and past it. */
 #include "link/shm/fill.h"
+#include "link/shm/layout.h"
 #include "unit.h"
 
 enum {
-	LONGEST = 16 << 10,
+	LONGEST = SHM_MAX_PAYLOAD,
 	ROOM = WEFT_HEAD_MAX + LONGEST + 2 * WEFT_CACHE_LINE,
 	UNTOUCHED = 0x5a,
 	ROUNDS = 2000
