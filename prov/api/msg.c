@@ -59,11 +59,13 @@ WEFT_INLINE ssize_t send_buffer(struct fid_ep *ep, enum weft_class class, const 
 WEFT_INLINE ssize_t post_send(struct fid_ep *ep, enum weft_class class, struct fi_msg_tagged msg,
 			      uint64_t flags)
 {
-	if (unlikely(msg.iov_count != 1 || !msg.msg_iov)) {
+	if (unlikely(msg.iov_count != 1)) {
 		struct fi_msg_tagged copy = msg;
 
 		return send_list(ep, class, &copy, flags);
 	}
+	if (unlikely(!msg.msg_iov))
+		return -FI_EINVAL;
 	return send_buffer(ep, class, msg.msg_iov->iov_base, msg.msg_iov->iov_len,
 			   msg.desc ? *msg.desc : NULL, msg.addr, msg.tag, msg.context, msg.data,
 			   flags);
