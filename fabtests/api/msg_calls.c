@@ -178,6 +178,8 @@ PARTY_TEST(msg_calls, refuse_bad_arguments_and_give_no_entry)
 	rig_equal(fi_send(tx, NULL, 1, NULL, to, refused), -FI_EINVAL);
 	rig_equal(fi_send(tx, iov, 1, NULL, to + 100, refused), -FI_EINVAL);
 	rig_equal(fi_sendv(tx, iov, NULL, RIG_COUNT(iov), to, refused), -FI_EINVAL);
+	rig_equal(fi_sendv(tx, NULL, NULL, 1, to, refused), -FI_EINVAL);
+	rig_equal(fi_sendv(tx, NULL, NULL, 2, to, refused), -FI_EINVAL);
 	rig_equal(fi_trecvv(rx, iov, NULL, RIG_COUNT(iov), to, 0, 0, refused), -FI_EINVAL);
 	rig_equal(fi_recv(rx, NULL, 1, NULL, to, refused), -FI_EINVAL);
 	rig_equal(fi_tsendmsg(tx, &tagged, FI_PEEK), -FI_EBADFLAGS);
