@@ -218,6 +218,16 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init
 	return qp;
 }
 
+/* libfabric's verbs provider makes some too as it starts, only to learn the device's limits. */
+int ibv_destroy_qp(struct ibv_qp *qp)
+{
+	__typeof__(ibv_destroy_qp) *destroy = dlsym(RTLD_NEXT, "ibv_destroy_qp");
+
+	if (qp == datagram_qp)
+		datagram_qp = NULL;
+	return destroy(qp);
+}
+
 void network_break_own(void)
 {
 	struct ibv_qp_attr broken = { .qp_state = IBV_QPS_ERR };
