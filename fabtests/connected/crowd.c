@@ -196,6 +196,18 @@ static void serve_crowd(struct rig *rig, struct desk *desk, uint64_t crowds, uns
 		rig_true(fate == KILLED_ANY_TIME || requests[fate] == share_of(clients, fate));
 }
 
+/* Most replies take memory only when they happen to wait. That to a long read always does. */
+static void read_by_message(struct desk *desk, struct fid_ep *ep)
+{
+	const struct rig_remote window = { .key = WINDOW_KEY };
+	struct rig_ep view = desk_view(desk, ep);
+	char bytes[4 * KIB];
+	struct op op = { .kind = OP_READ, .to = &window, .size = sizeof(bytes), .result = bytes };
+
+	op_run(&view, &op);
+	rig_equal(rig_counter(desk->ep, "rma_message"), 1);
+}
+
 /* Pools and tables keep the size of their busiest moment, so that moment comes first. */
 static void fill_pools(struct desk *desk)
 {
@@ -211,6 +223,7 @@ static void fill_pools(struct desk *desk)
 			ends[count++] = desk_accept(desk, &event);
 		connected += event.kind == FI_CONNECTED;
 	}
+	read_by_message(desk, ends[0]);
 	for (size_t i = 0; i < count; i++)
 		add_one(desk, ends[i]);
 	while (count--)
