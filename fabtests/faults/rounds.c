@@ -16,11 +16,12 @@
 	.ranks = 2, .bare = true, .shared_window = true, .timeout = 3600, .ep.caps = ALL_CLASSES, \
 	.ep.window_size = 128 * KIB
 
-static void transfer(struct rig *rig, int caller)
+static void transfer(struct rig *rig, unsigned int round)
 {
 	static char out[LARGE], in[LARGE];
 	struct rig_ep *ep = &rig->ep;
 	const struct rig_remote *other = &ep->peer[!rig->rank];
+	int caller = (int)round % 2;
 
 	rig_fill(out, LARGE, caller);
 	if (rig->rank == caller) {
@@ -29,6 +30,9 @@ static void transfer(struct rig *rig, int caller)
 		rig_done(ep, out);
 		rig_true(rig_counter(ep, rig_peers_counter(rig->link)) > 0);
 	} else {
+		/* The first early message makes a pool that stays, so it comes in the warm-up. */
+		while (round < 2 && RIG_HERE(!rig_counter(ep, "unexpected")))
+			rig_idle();
 		rig_ok(fi_recv(ep->fid, in, LARGE, NULL, FI_ADDR_UNSPEC, in));
 		rig_done(ep, in);
 		rig_same(in, out, LARGE);
@@ -43,7 +47,7 @@ static void run_round(struct rig *rig, unsigned int round, bool stays)
 	if (!ep->fid)
 		rig_ep_open(ep, &rig->options.ep);
 	rig_connect(rig, ep);
-	transfer(rig, (int)round % 2);
+	transfer(rig, round);
 	rig_barrier(rig);
 	if (!stays) {
 		rig_ep_close(ep);
