@@ -237,7 +237,6 @@ static void finish_run(void)
 		msg_done(fetch);
 		rig_same(fetch->bytes, model.their_results.msg[i]->bytes, fetch->size);
 	}
-	rig_sync();
 	rig_same(party.receiver->window.memory, model.window, AREA);
 	rig_equal(receiver_count("unexpected_bytes"), 0);
 }
@@ -254,7 +253,6 @@ static void run_seeds(uint64_t first)
 	for (uint64_t seed = first; seed < first + (rig_on_verbs(party.link) ? 3 : 12); seed++) {
 		model = (struct model){ .seed = seed };
 		memcpy(model.window, party.receiver->window.memory, AREA);
-		rig_sync();
 		for (int i = 0; i < STEPS; i++) {
 			rig_note("seed %" PRIu64 ", step %d", seed, i);
 			steps[pick(RIG_COUNT(steps))]();

@@ -48,6 +48,9 @@ static bool poll_endpoint(struct rig_ep *ep)
 						   text, sizeof(text)));
 	}
 	rig_equal(count, 1);
+	/* A sender's entry vouches for what the receiver's service thread has done. */
+	if (!(entry.cq.flags & FI_RECV))
+		rig_sync();
 	file_entry(&entry);
 	return true;
 }

@@ -133,6 +133,7 @@ struct fid_cntr *party_counter(struct rig_ep *ep, uint64_t flags);
 #define party_post(call)                                                  \
 	do {                                                              \
 		ssize_t party_status;                                     \
+		rig_sync();                                               \
 		while ((party_status = (call)) == -FI_EAGAIN)             \
 			party_poll();                                     \
 		rig_equal_at(__FILE__, __LINE__, #call, party_status, 0); \

@@ -109,7 +109,8 @@ void rig_idle(void);
 
 /*
  * Under ThreadSanitizer, which sees no order that passes through another process or a ring, takes
- * and drops the locks of this thread's endpoints. It makes no progress. Barriers and calls do this.
+ * and drops the locks of this thread's endpoints. It makes no progress. Barriers and calls do this,
+ * and so does a party before each post and after each entry of a sender.
  */
 void rig_sync(void);
 /* Reads a word while a peer may be changing it, as OpenSHMEM's waits do. */
