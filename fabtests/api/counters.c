@@ -283,7 +283,7 @@ RIG_TEST_ALL(counters, count_a_failure_as_an_error_which_ends_a_wait, COUNTED)
 		rig_post(&rig->ep, fi_recv(rig->ep.fid, bytes, 1, NULL, 0, bytes));
 		rig_ok(fi_cancel(&rig->ep.fid->fid, bytes));
 		rig_failed(&rig->ep, bytes, FI_ECANCELED);
-		rig_equal(fi_cntr_readerr(counters[RECV]), 2);
+		cntr_await_errors(counters[RECV], 2);
 		rig_equal(fi_cntr_read(counters[RECV]), 0);
 	}
 	rig_equal(fi_close(&counters[REGION]->fid), -FI_EBUSY);

@@ -29,12 +29,12 @@ struct fid_ep *endpoint_open(const struct rig_ep *ep, struct fid_cq *cq)
 	return opened;
 }
 
-void cntr_reach(struct fid_cntr *cntr, uint64_t value)
+void cntr_reach(uint64_t (*read)(struct fid_cntr *), struct fid_cntr *cntr, uint64_t value)
 {
-	while (fi_cntr_read(cntr) < value)
+	while (read(cntr) < value)
 		rig_idle();
-	rig_check(fi_cntr_read(cntr) == value, "the counter is at %zu, past %zu",
-		  (size_t)fi_cntr_read(cntr), (size_t)value);
+	rig_check(read(cntr) == value, "the counter is at %zu, past %zu", (size_t)read(cntr),
+		  (size_t)value);
 }
 
 struct fi_cq_tagged_entry cq_take(struct fid_cq *cq, const void *context)

@@ -13,12 +13,16 @@ struct fid_cq *cq_open(const struct rig_ep *ep);
 /* Binds a new endpoint of ep's domain to ep's AV and the CQ, and leaves fi_enable to the caller. */
 struct fid_ep *endpoint_open(const struct rig_ep *ep, struct fid_cq *cq);
 
-/* Waits until the counter has reached the value, which it must not pass. */
-void cntr_reach(struct fid_cntr *cntr, uint64_t value);
+/*
+ * Waits until the counter has reached the value, which it must not pass. An operation's entry comes
+ * before its count, so a test that has the entry must still wait.
+ */
+void cntr_reach(uint64_t (*read)(struct fid_cntr *), struct fid_cntr *cntr, uint64_t value);
 /* The next entry must be the success of the operation with this context. */
 struct fi_cq_tagged_entry cq_take(struct fid_cq *cq, const void *context);
 
-#define cntr_await(...) RIG_HERE(cntr_reach(__VA_ARGS__))
+#define cntr_await(...) RIG_HERE(cntr_reach(fi_cntr_read, __VA_ARGS__))
+#define cntr_await_errors(...) RIG_HERE(cntr_reach(fi_cntr_readerr, __VA_ARGS__))
 #define cq_done(...) RIG_HERE(cq_take(__VA_ARGS__))
 
 /* Every rank calls this, and gets the name that rank `from` passed, inserted into the AV. */

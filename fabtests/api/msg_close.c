@@ -1,5 +1,6 @@
 /* Messages whose sender or receiver goes away. */
 #include <stdlib.h>
+#include "extras.h"
 #include "party.h"
 
 /* Few, since a close waits only so long. */
@@ -120,7 +121,7 @@ PARTY_TEST(msg_close, a_lost_receiver_fails_an_inject_that_was_held, .senders = 
 		rig_idle();
 	rig_ep_close(party.receiver);
 	rig_true(rig_next(sender).err);
-	rig_equal(fi_cntr_readerr(sends), 1);
+	cntr_await_errors(sends, 1);
 	rig_equal(fi_cntr_read(sends), 0);
 }
 

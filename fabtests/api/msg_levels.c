@@ -1,5 +1,6 @@
 /* When a send completes, whether it says so, and how it is ordered with RMA. */
 #include <string.h>
+#include "extras.h"
 #include "party.h"
 
 /* Long enough for a wrong completion to show itself. No right one depends on it. */
@@ -174,10 +175,10 @@ PARTY_TEST(msg_selective, leaves_counters_one_count_for_each_message, .ep.select
 	cut = RECEIVE(.size = 8);
 	msg_expect(cut, SEND(.size = MSG_STREAMED, .ended = true));
 	party_settle(0);
-	rig_equal(fi_cntr_read(sends), count + 2);
+	cntr_await(sends, count + 2);
 	rig_equal(fi_cntr_readerr(sends), 0);
-	rig_equal(fi_cntr_read(receives), count + 1);
-	rig_equal(fi_cntr_readerr(receives), 1);
+	cntr_await(receives, count + 1);
+	cntr_await_errors(receives, 1);
 }
 
 PARTY_TEST(msg_levels, a_small_queue_loses_no_entry, .ep.cq_size = 4)

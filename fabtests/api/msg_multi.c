@@ -1,4 +1,5 @@
 /* Buffers that receive many messages. */
+#include "extras.h"
 #include "party.h"
 
 #define MIN_FREE ((size_t)100)
@@ -157,7 +158,7 @@ PARTY_TEST(msg_multi, is_cancelled_after_the_parts_that_it_has_matched)
 		rig_equal(await_release(buffer)->err, FI_ECANCELED);
 		rig_equal(buffer->entries, count + 1);
 		rig_equal(buffer->entry[count].cq.flags, FI_RECV | FI_MSG | FI_MULTI_RECV);
-		rig_equal(fi_cntr_readerr(receives), count + 1);
+		cntr_await_errors(receives, count + 1);
 		check_parts(buffer, sent, count);
 		msg_expect(RECEIVE(.size = 8, .untagged = true), later);
 	}
