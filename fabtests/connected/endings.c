@@ -213,15 +213,22 @@ DESK_TEST(endings, by_closing_give_back_a_shared_receive_that_was_being_filled)
 DESK_TEST(endings, do_not_come_of_a_reset_socket)
 {
 	struct fid_ep *ep = desk_join(rig, desk);
+	const size_t kept = rig->link == RIG_TCP;
 
 	for (int rank = CLIENT; rank <= SERVER; rank++) {
+		/* Only tcp keeps a socket. That of a handshake may outlast its event. */
+		while (RIG_HERE(count_sockets()) != kept)
+			rig_idle();
 		rig_barrier(rig);
-		/* Only tcp keeps a socket. */
 		if (rig->rank == rank)
-			rig_equal(reset_a_socket(0), rig->link == RIG_TCP);
+			rig_equal(reset_a_socket(0), kept);
+		/* Or a word might pass before the reset. */
+		rig_barrier(rig);
 		desk_exchange_words(rig, ep);
 	}
-	rig_equal(rig_counter(&rig->ep, "reconnects"), rig->link == RIG_TCP ? 2 : 0);
+	while (RIG_HERE(rig_counter(&rig->ep, "reconnects")) < 2 * kept)
+		rig_idle();
+	rig_equal(rig_counter(&rig->ep, "reconnects"), 2 * kept);
 	desk_part(rig, desk, ep);
 }
 

@@ -1,6 +1,7 @@
 #include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include "common.h"
 
@@ -70,7 +71,19 @@ static bool is_tcp_connection(int fd)
 	       peer.sin_family == AF_INET;
 }
 
-/* Dissolving a connection sends a reset, and throws away both of the socket's queues. */
+size_t count_sockets(void)
+{
+	size_t count = 0;
+
+	for (int fd = 0; fd < DESCRIPTORS_MAX; fd++)
+		count += is_tcp_connection(fd);
+	return count;
+}
+
+/*
+ * Dissolving a connection sends a reset, and throws away both of the socket's queues. Not through
+ * connect(), which ThreadSanitizer takes for the making of a descriptor that weft is using.
+ */
 bool reset_a_socket(uint64_t choice)
 {
 	static const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
@@ -79,7 +92,7 @@ bool reset_a_socket(uint64_t choice)
 		int fd = (int)((choice + i) % DESCRIPTORS_MAX);
 
 		if (is_tcp_connection(fd)) {
-			(void)connect(fd, &nowhere, sizeof(nowhere));
+			syscall(SYS_connect, fd, &nowhere, sizeof(nowhere));
 			return true;
 		}
 	}

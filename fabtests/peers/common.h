@@ -19,7 +19,9 @@ void post_receive(struct rig_ep *ep, void *buffer, size_t size, fi_addr_t from, 
 void pass_message(struct rig_ep *from, fi_addr_t to, struct rig_ep *receiver, fi_addr_t source);
 /* Opens an endpoint whose name is that socket address, in place of ep's own. */
 void move_to_address(struct rig_ep *ep, const void *address, size_t size);
-/* Resets one of this process's TCP connections, chosen by the number. False if it has none. */
+/* This process's TCP connections. */
+size_t count_sockets(void);
+/* Resets one of them, chosen by the number. False if there is none. */
 bool reset_a_socket(uint64_t choice);
 /* From here on, those that have carried little hold far less than 256 KiB each way. */
 void narrow_sockets(void);
