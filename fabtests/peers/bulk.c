@@ -98,6 +98,33 @@ RIG_TEST(bulk, goes_between_the_socket_and_its_place_without_a_copy, ALONE)
 	pair_close(&pair);
 }
 
+RIG_TEST(bulk, sends_its_fragments_with_one_system_call, ALONE)
+{
+	const size_t fragments = 4, size = fragments * 256 * KIB;
+	struct pair pair;
+	uint64_t batched;
+
+	pair_open(&pair, rig);
+	for (enum op_kind kind = OP_WRITE; kind <= OP_READ; kind++) {
+		struct rig_ep *source = kind == OP_WRITE ? &pair.initiator : &pair.target;
+		struct op op = transfer(&pair, kind, size);
+
+		batched = rig_counter(source, "batched");
+		op_run(&pair.initiator, &op);
+		rig_true(rig_counter(source, "batched") - batched >= fragments - 1);
+	}
+	rig_same(pair.local, pair.expected, size);
+
+	batched = rig_counter(&pair.initiator, "batched");
+	post_receive(&pair.target, pair.memory + size, size, FI_ADDR_UNSPEC, 0);
+	rig_ok(fi_tsend(pair.initiator.fid, pair.expected, size, NULL, pair.to.addr, 0, &pair));
+	rig_drain(&pair.initiator, 1);
+	rig_drain(&pair.target, 1);
+	rig_true(rig_counter(&pair.initiator, "batched") - batched >= fragments - 1);
+	rig_same(pair.memory + size, pair.expected, size);
+	pair_close(&pair);
+}
+
 RIG_TEST(bulk, stops_at_once_when_the_region_of_a_write_closes, ALONE)
 {
 	struct pair pair;

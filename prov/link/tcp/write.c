@@ -9,7 +9,10 @@ enum {
 	UNWRITTEN_MAX = 256 << 10,
 	/* What waits for company is written once there is this much. */
 	BATCH_MAX = 2 << 20,
-	/* From here on a message gains less from company than from the peer's starting to read. */
+	/*
+	 * From here on a message gains more from the peer's starting to read than from company that
+	 * may not come. Fragments wait at any size: a system call for each makes a transfer slower.
+	 */
 	WAITING_MAX = 128 << 10,
 	/* So many messages of a burst leave at once, for each peer. */
 	BURST_MIN = 2,
@@ -241,12 +244,13 @@ static inline bool joins_burst(struct tcp_conn *conn, uint64_t now)
 	return false;
 }
 
-/* Returns false for want of memory. A small message that may wait does so unless the batch is full. */
+/* Returns false for want of memory. */
 static inline bool add(struct tcp_conn *conn, const struct weft_message *message, size_t size,
 		       bool may_wait)
 {
 	uint64_t ahead = unwritten(conn);
-	bool waits = may_wait && size < WAITING_MAX && ahead + size < BATCH_MAX;
+	bool gains = size < WAITING_MAX || message->flags & WEFT_FOLLOWED;
+	bool waits = may_wait && gains && ahead + size < BATCH_MAX;
 
 	if (unlikely(!record_message(conn, message, size, waits)))
 		return false;
