@@ -9,11 +9,6 @@ enum {
 	UNWRITTEN_MAX = 256 << 10,
 	/* What waits for company is written once there is this much. */
 	BATCH_MAX = 2 << 20,
-	/*
-	 * From here on a message gains more from the peer's starting to read than from company that
-	 * may not come. Fragments wait at any size: a system call for each makes a transfer slower.
-	 */
-	WAITING_MAX = 128 << 10,
 	/* So many messages of a burst leave at once, for each peer. */
 	BURST_MIN = 2,
 	WRITE_PIECES = 160,
@@ -244,13 +239,15 @@ static inline bool joins_burst(struct tcp_conn *conn, uint64_t now)
 	return false;
 }
 
-/* Returns false for want of memory. */
+/*
+ * Returns false for want of memory. A message that may wait does so unless the batch is full. Large
+ * ones too: a system call for each costs more than the peer gains by starting to read.
+ */
 static inline bool add(struct tcp_conn *conn, const struct weft_message *message, size_t size,
 		       bool may_wait)
 {
 	uint64_t ahead = unwritten(conn);
-	bool gains = size < WAITING_MAX || message->flags & WEFT_FOLLOWED;
-	bool waits = may_wait && gains && ahead + size < BATCH_MAX;
+	bool waits = may_wait && ahead + size < BATCH_MAX;
 
 	if (unlikely(!record_message(conn, message, size, waits)))
 		return false;
