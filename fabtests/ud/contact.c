@@ -1,4 +1,4 @@
-/* First contact over datagrams: the check of the path, and address handles. */
+/* First contact: the check of a datagram path, and the address handles of both verbs links. */
 #include <stdlib.h>
 #include <string.h>
 #include "tap.h"
@@ -57,7 +57,7 @@ RIG_TEST(contact, a_path_that_is_narrow_one_way_yields_to_tcp, .prepare = narrow
 }
 
 /* Ranks 0 and 2 are on one port, and 1 and 3 on the other. */
-RIG_TEST(contact, an_address_handle_that_waits_and_fails_concerns_its_peer_only, .ranks = 4)
+static void hold_a_handle_then_fail_it(struct rig *rig, int error)
 {
 	struct word_op word;
 
@@ -68,7 +68,7 @@ RIG_TEST(contact, an_address_handle_that_waits_and_fails_concerns_its_peer_only,
 	op_works(&rig->ep, &rig->ep.peer[2]);
 	rig_equal(tap.handles_waiting, 1);
 
-	tap.handle_error = EHOSTUNREACH;
+	tap.handle_error = error;
 	tap.holds_handles = false;
 	expect_diagnosis(rig, &word, "no route");
 	op_works(&rig->ep, &rig->ep.peer[2]);
@@ -76,8 +76,33 @@ RIG_TEST(contact, an_address_handle_that_waits_and_fails_concerns_its_peer_only,
 	tap.handle_error = 0;
 	op_works(&rig->ep, &rig->ep.peer[1]);
 	op_works(&rig->ep, &rig->ep.peer[3]);
+}
+
+RIG_TEST(contact, an_address_handle_that_waits_and_fails_concerns_its_peer_only, .ranks = 4)
+{
+	hold_a_handle_then_fail_it(rig, EHOSTUNREACH);
 	rig_equal(rig_counter(&rig->ep, "peers_ud"), 3);
 	rig_equal(rig_counter(&rig->ep, "address_handles"), 2);
+}
+
+static void use_rc(struct rig *rig)
+{
+	setenv("FI_WEFT_LINKS", "rc", 1);
+}
+
+RIG_TEST(contact, a_silent_port_on_rc_concerns_its_peer_only, .ranks = 4, .prepare = use_rc)
+{
+	hold_a_handle_then_fail_it(rig, ETIMEDOUT);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 3);
+	while (interposer_alive(INTERPOSER_AHS))
+		rig_idle();
+}
+
+RIG_TEST(contact, rc_does_without_an_address_handle, .prepare = use_rc)
+{
+	tap.handle_error = ENOMEM;
+	op_works(&rig->ep, rig->remote);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
 }
 
 static void close_endpoint(struct rig *rig, void *unused)

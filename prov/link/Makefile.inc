@@ -39,6 +39,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/poll.c \
 	prov/link/rc/probe.c \
 	prov/link/rc/rc.h \
+	prov/link/rc/resolve.c \
 	prov/link/rc/send.c \
 	prov/link/self/self.c \
 	prov/link/shm/bell.c \
@@ -78,6 +79,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/port.h \
 	prov/link/verbs/qp.c \
 	prov/link/verbs/qp.h \
+	prov/link/verbs/route.c \
+	prov/link/verbs/route.h \
 	prov/link/verbs/slab.c \
 	prov/link/verbs/slab.h \
 	prov/link/verbs/thread_domain.c \

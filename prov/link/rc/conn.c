@@ -34,6 +34,7 @@ int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 	struct rc_link *link = conn->link;
 	struct rc_address ours;
 
+	weft_rc_stop_resolving(conn);
 	if (atomic_load(&link->nic->failed))
 		return -FI_ENODEV;
 	if (conn->state != RC_PREPARED) {
@@ -76,11 +77,15 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	int err;
 
 	memcpy(&theirs, address, sizeof(theirs));
+	err = weft_rc_resolve(conn, &theirs.qp);
+	if (err == -FI_EAGAIN)
+		return err;
 	if (!theirs.window || theirs.max_offload < RC_MAX_PAYLOAD ||
 	    !confirm(conn, theirs.received))
 		return -FI_EINVAL;
-	err = weft_qp_connect(conn->link->nic, conn->qp, &conn->address, &theirs.qp,
-			      weft_rc_retry_time(conn->link));
+	if (!err)
+		err = weft_qp_connect(conn->link->nic, conn->qp, &conn->address, &theirs.qp,
+				      weft_rc_retry_time(conn->link));
 	if (err) {
 		weft_rc_quiesce(base);
 		return err;
@@ -137,6 +142,7 @@ void weft_rc_destroy(struct weft_conn *base)
 
 	while ((work = rc_fifo_pop(&conn->unconfirmed)))
 		rc_work_put(conn->link, work);
+	weft_rc_stop_resolving(conn);
 	weft_list_remove(&conn->node);
 	conn->link->conn_count--;
 	weft_list_remove(&conn->chore_node);

@@ -83,6 +83,7 @@ static void rc_close(struct weft_link *base)
 	struct rc_link *link = weft_container(base, struct rc_link, link);
 
 	weft_rc_expire_spares(link, WEFT_NEVER);
+	weft_verbs_routes_close(&link->routes);
 	if (link->srq)
 		ibv_destroy_srq(link->srq);
 	weft_thread_domain_close(&link->domain);
@@ -103,6 +104,7 @@ static int open_with(struct weft_hub *hub, uint32_t buffers, struct weft_link **
 	link->max_inline = WANTED_INLINE;
 	weft_list_init(&link->conns);
 	weft_list_init(&link->chores);
+	weft_verbs_routes_open(&link->routes, link->nic, NULL, 0);
 
 	err = weft_random_id(&link->canary);
 	if (!err)

@@ -11,6 +11,7 @@
 #include "link/hub/internal.h"
 #include "link/verbs/completions.h"
 #include "link/verbs/qp.h"
+#include "link/verbs/route.h"
 #include "link/verbs/thread_domain.h"
 
 enum {
@@ -124,6 +125,8 @@ struct rc_conn {
 	uint32_t page_rkey;
 	struct weft_list node, chore_node;
 
+	struct weft_verbs_route *route; /* while a join waits for it */
+
 	/* For probing. */
 	uint32_t mtu;	 /* in bytes */
 	uint32_t census; /* the last one in which it was probed */
@@ -187,6 +190,9 @@ struct rc_link {
 	bool was_empty; /* this pass reached the end of the completion queue */
 	atomic_bool has_events;
 	struct rc_rounds rounds;
+
+	struct weft_verbs_routes routes;
+	uint64_t routes_expire; /* when the unused ones are freed, or 0 */
 
 	uint32_t spare_count;
 	struct rc_spare spares[RC_SPARES_MAX];
@@ -313,6 +319,12 @@ int weft_rc_start(struct weft_conn *base, int *fd);
 bool weft_rc_drained(struct weft_conn *base);
 void weft_rc_farewell(struct weft_conn *base);
 void weft_rc_destroy(struct weft_conn *base);
+
+/* resolve.c */
+/* Gives -FI_EAGAIN while connecting a queue pair to that port might block. */
+int weft_rc_resolve(struct rc_conn *conn, const struct weft_qp_address *to);
+void weft_rc_stop_resolving(struct rc_conn *conn);
+void weft_rc_expire_routes(struct rc_link *link, uint64_t now);
 
 /* pair.c */
 int weft_rc_take_qp(struct rc_conn *conn);

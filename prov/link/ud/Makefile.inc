@@ -9,8 +9,6 @@ prov_libweft_la_SOURCES += \
 	prov/link/ud/queue.c \
 	prov/link/ud/queue.h \
 	prov/link/ud/receive.c \
-	prov/link/ud/route.c \
-	prov/link/ud/route.h \
 	prov/link/ud/send.c \
 	prov/link/ud/stock.h \
 	prov/link/ud/traffic.h \

@@ -22,7 +22,7 @@ static void ud_close(struct weft_link *base)
 	struct ud_link *link = ud_link_of(base);
 
 	weft_ud_queue_close(&link->queue);
-	weft_ud_routes_close(&link->routes);
+	weft_verbs_routes_close(&link->routes);
 	weft_ud_engine_close(&link->engine);
 	weft_pool_fini(&link->conns);
 	free(link);
@@ -38,7 +38,7 @@ static int ud_open(struct weft_hub *hub, struct weft_link **opened)
 	link->link.hub = hub;
 	link->owner.event = qp_event;
 	weft_pool_init(&link->conns, sizeof(struct ud_conn), offsetof(struct ud_conn, slot));
-	weft_ud_routes_open(&link->routes, hub->nic, hub->stats, weft_hub_patience(hub) / 2);
+	weft_verbs_routes_open(&link->routes, hub->nic, hub->stats, weft_hub_patience(hub) / 2);
 	err = weft_ud_queue_open(&link->queue, hub, &link->owner);
 	if (err) {
 		ud_close(&link->link);
@@ -101,7 +101,7 @@ static int ud_join(struct weft_conn *base, const void *address)
 	/* 0 and 1 are the management queue pairs, and the last is for multicast. */
 	if (theirs.qp.number < 2 || theirs.qp.number >= QP_NUMBER_MAX)
 		return -FI_EINVAL;
-	err = weft_ud_route_get(&conn->link->routes, &theirs.qp, &conn->route);
+	err = weft_verbs_route_get(&conn->link->routes, &theirs.qp, &conn->route);
 	if (err)
 		return err;
 	conn->number = theirs.qp.number;
@@ -186,7 +186,7 @@ static void ud_destroy(struct weft_conn *base)
 	struct ud_conn *conn = ud_conn_of(base);
 	struct ud_link *link = conn->link;
 
-	weft_ud_route_put(&link->routes, &conn->route);
+	weft_verbs_route_put(&link->routes, &conn->route);
 	if (!weft_list_empty(&link->routes.unused))
 		weft_hub_remind(link->link.hub, weft_now() + UD_SWEEP_TIME);
 	conn->link = NULL;

@@ -32,7 +32,7 @@ static void *reserve(struct ud_engine *engine)
 static void transmit(struct ud_engine *engine, struct ud_flow *flow, size_t length, bool wakes)
 {
 	struct ud_link *link = link_of(engine);
-	struct ud_route *route = conn_of(flow)->route;
+	struct weft_verbs_route *route = conn_of(flow)->route;
 	unsigned int flags = wakes ? IBV_SEND_SOLICITED : 0;
 
 	if (unlikely(!route || !route->handle))
@@ -138,7 +138,7 @@ unsigned int weft_ud_progress(struct weft_link *base)
 		/* A send that fails may stop the send queue alone, which no receive would show. */
 		weft_ud_queue_reap(&link->queue);
 		weft_ud_expire(&link->engine);
-		weft_ud_routes_sweep(&link->routes, link->queue.completed);
+		weft_verbs_routes_sweep(&link->routes, link->queue.completed);
 	}
 	return (unsigned int)count;
 }
@@ -193,7 +193,7 @@ static void sweep_routes(struct ud_link *link)
 	struct ud_queue *queue = &link->queue;
 
 	weft_ud_queue_reap(queue);
-	weft_ud_routes_sweep(&link->routes, queue->completed);
+	weft_verbs_routes_sweep(&link->routes, queue->completed);
 	if (!weft_list_empty(&link->routes.unused) &&
 	    (link->routes.makers || (queue->completed < queue->signalled && !queue->failed)))
 		weft_hub_remind(link->link.hub, link->engine.now + UD_SWEEP_TIME);

@@ -3,9 +3,9 @@
 
 #include <weft/base/pool.h>
 #include "link/hub/internal.h"
+#include "link/verbs/route.h"
 #include "flow.h"
 #include "queue.h"
-#include "route.h"
 
 /* How soon to look again at an address handle that has no user, but may still be in use. */
 #define UD_SWEEP_TIME (10 * WEFT_MILLISECOND)
@@ -20,7 +20,7 @@ _Static_assert(sizeof(struct ud_address) == 56, "addresses are on the wire");
 struct ud_conn {
 	struct weft_conn conn;
 	struct ud_link *link; /* NULL while it is in the pool */
-	struct ud_route *route;
+	struct weft_verbs_route *route;
 	uint32_t number; /* of the peer's queue pair */
 	uint32_t slot;	 /* in the pool */
 	struct ud_flow flow;
@@ -32,7 +32,7 @@ struct ud_link {
 	struct weft_link link;
 	struct ud_engine engine;
 	struct ud_queue queue;
-	struct ud_routes routes;
+	struct weft_verbs_routes routes;
 	struct weft_pool conns;
 
 	uint64_t slack; /* how late the service thread may be for a timer */

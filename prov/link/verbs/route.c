@@ -7,7 +7,7 @@ enum {
 	MAKERS_MAX = 64
 };
 
-struct ud_maker {
+struct weft_route_maker {
 	pthread_t thread;
 	struct ibv_pd *pd;
 	struct ibv_ah_attr path;
@@ -21,7 +21,7 @@ struct ud_maker {
 
 static void *make(void *argument)
 {
-	struct ud_maker *maker = argument;
+	struct weft_route_maker *maker = argument;
 
 	/* The kernel gives up on a neighbour after a second, so one lost request is enough. */
 	do {
@@ -41,12 +41,12 @@ static uint64_t port_key(const uint8_t *gid, uint16_t lid)
 	return weft_hash(weft_hash(halves[0] ^ lid) ^ halves[1]);
 }
 
-static bool leads_to(const struct ud_route *route, const struct weft_qp_address *to)
+static bool leads_to(const struct weft_verbs_route *route, const struct weft_qp_address *to)
 {
 	return route && route->lid == to->lid && !memcmp(route->gid, to->gid, sizeof(to->gid));
 }
 
-static void unlist(struct ud_routes *routes, struct ud_route *route)
+static void unlist(struct weft_verbs_routes *routes, struct weft_verbs_route *route)
 {
 	if (route->listed)
 		weft_map_remove(&routes->by_port, port_key(route->gid, route->lid));
@@ -54,9 +54,9 @@ static void unlist(struct ud_routes *routes, struct ud_route *route)
 }
 
 /* Returns whether its thread has ended. A failure is not kept for later peers, who try anew. */
-static bool settle(struct ud_routes *routes, struct ud_route *route, bool wait)
+static bool settle(struct weft_verbs_routes *routes, struct weft_verbs_route *route, bool wait)
 {
-	struct ud_maker *maker = route->maker;
+	struct weft_route_maker *maker = route->maker;
 
 	if (!maker || (!wait && !atomic_load(&maker->done)))
 		return !maker;
@@ -69,17 +69,17 @@ static bool settle(struct ud_routes *routes, struct ud_route *route, bool wait)
 	free(maker);
 	if (route->error)
 		unlist(routes, route);
-	else
+	else if (routes->stats)
 		weft_count(routes->stats, address_handles);
 	return true;
 }
 
-static int create(struct ud_routes *routes, const struct weft_qp_address *to,
-		  const struct ibv_ah_attr *path, struct ud_route **created)
+static int create(struct weft_verbs_routes *routes, const struct weft_qp_address *to,
+		  const struct ibv_ah_attr *path, struct weft_verbs_route **created)
 {
 	uint64_t key = port_key(to->gid, to->lid);
-	struct ud_route *route = weft_calloc(1, sizeof(*route));
-	struct ud_maker *maker = weft_calloc(1, sizeof(*maker));
+	struct weft_verbs_route *route = weft_calloc(1, sizeof(*route));
+	struct weft_route_maker *maker = weft_calloc(1, sizeof(*maker));
 	int err = -FI_ENOMEM;
 
 	if (route && maker) {
@@ -105,8 +105,8 @@ static int create(struct ud_routes *routes, const struct weft_qp_address *to,
 	return 0;
 }
 
-int weft_ud_route_get(struct ud_routes *routes, const struct weft_qp_address *to,
-		      struct ud_route **route)
+int weft_verbs_route_get(struct weft_verbs_routes *routes, const struct weft_qp_address *to,
+			 struct weft_verbs_route **route)
 {
 	struct ibv_ah_attr path;
 	int err = weft_path_choose(&routes->nic->port, to, &path);
@@ -114,14 +114,15 @@ int weft_ud_route_get(struct ud_routes *routes, const struct weft_qp_address *to
 	if (err)
 		return err;
 	if (!leads_to(*route, to)) {
-		struct ud_route *found = weft_map_get(&routes->by_port, port_key(to->gid, to->lid));
+		struct weft_verbs_route *found =
+			weft_map_get(&routes->by_port, port_key(to->gid, to->lid));
 
 		if (!leads_to(found, to))
 			err = routes->makers < MAKERS_MAX ? create(routes, to, &path, &found) :
 							    -FI_EAGAIN;
 		if (err)
 			return err;
-		weft_ud_route_put(routes, route);
+		weft_verbs_route_put(routes, route);
 		weft_list_remove(&found->node);
 		found->users++;
 		*route = found;
@@ -130,20 +131,20 @@ int weft_ud_route_get(struct ud_routes *routes, const struct weft_qp_address *to
 		return -FI_EAGAIN;
 	err = (*route)->error;
 	if (err)
-		weft_ud_route_put(routes, route);
+		weft_verbs_route_put(routes, route);
 	return err;
 }
 
-void weft_ud_route_put(struct ud_routes *routes, struct ud_route **route)
+void weft_verbs_route_put(struct weft_verbs_routes *routes, struct weft_verbs_route **route)
 {
 	if (*route && !--(*route)->users)
 		weft_list_add_tail(&routes->unused, &(*route)->node);
 	*route = NULL;
 }
 
-static void sweep(struct ud_routes *routes, uint64_t completed, bool wait)
+static void sweep(struct weft_verbs_routes *routes, uint64_t completed, bool wait)
 {
-	struct ud_route *route, *next;
+	struct weft_verbs_route *route, *next;
 
 	weft_list_for_each_safe(route, next, &routes->unused, node) {
 		if (!settle(routes, route, wait) || route->last_send > completed)
@@ -156,19 +157,19 @@ static void sweep(struct ud_routes *routes, uint64_t completed, bool wait)
 	}
 }
 
-void weft_ud_routes_sweep(struct ud_routes *routes, uint64_t completed)
+void weft_verbs_routes_sweep(struct weft_verbs_routes *routes, uint64_t completed)
 {
 	sweep(routes, completed, false);
 }
 
-void weft_ud_routes_open(struct ud_routes *routes, struct weft_nic *nic, struct weft_stats *stats,
-			 uint64_t patience)
+void weft_verbs_routes_open(struct weft_verbs_routes *routes, struct weft_nic *nic,
+			    struct weft_stats *stats, uint64_t patience)
 {
-	*routes = (struct ud_routes){ .nic = nic, .stats = stats, .patience = patience };
+	*routes = (struct weft_verbs_routes){ .nic = nic, .stats = stats, .patience = patience };
 	weft_list_init(&routes->unused);
 }
 
-void weft_ud_routes_close(struct ud_routes *routes)
+void weft_verbs_routes_close(struct weft_verbs_routes *routes)
 {
 	sweep(routes, UINT64_MAX, true);
 	weft_map_clear(&routes->by_port);
