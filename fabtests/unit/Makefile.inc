@@ -13,6 +13,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/peer.c \
 	fabtests/unit/poller.c \
 	fabtests/unit/queue.c \
+	fabtests/unit/routes.c \
 	fabtests/unit/settings.c \
 	fabtests/unit/threads.c \
 	fabtests/unit/unit.h

@@ -104,7 +104,7 @@ static int open_with(struct weft_hub *hub, uint32_t buffers, struct weft_link **
 	link->max_inline = WANTED_INLINE;
 	weft_list_init(&link->conns);
 	weft_list_init(&link->chores);
-	weft_verbs_routes_open(&link->routes, link->nic, NULL, 0);
+	weft_rc_open_routes(link);
 
 	err = weft_random_id(&link->canary);
 	if (!err)

@@ -321,6 +321,7 @@ void weft_rc_farewell(struct weft_conn *base);
 void weft_rc_destroy(struct weft_conn *base);
 
 /* resolve.c */
+void weft_rc_open_routes(struct rc_link *link);
 /* Gives -FI_EAGAIN while connecting a queue pair to that port might block. */
 int weft_rc_resolve(struct rc_conn *conn, const struct weft_qp_address *to);
 void weft_rc_stop_resolving(struct rc_conn *conn);

@@ -8,6 +8,12 @@
 /* The kernel may lose a neighbour again, so a handle vouches for it only this long. */
 #define ROUTE_TIME WEFT_SECOND
 
+void weft_rc_open_routes(struct rc_link *link)
+{
+	weft_verbs_routes_open(&link->routes, link->nic, NULL,
+			       weft_hub_patience(link->link.hub) / 2, ROUTE_TIME);
+}
+
 void weft_rc_stop_resolving(struct rc_conn *conn)
 {
 	struct rc_link *link = conn->link;

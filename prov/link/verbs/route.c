@@ -15,6 +15,7 @@ struct weft_route_maker {
 	atomic_bool abandoned;
 	/* The thread's, until it is done. */
 	struct ibv_ah *handle;
+	uint64_t made_at;
 	int error;
 	atomic_bool done;
 };
@@ -29,6 +30,7 @@ static void *make(void *argument)
 		maker->error = maker->handle ? 0 : weft_verbs_error();
 	} while (maker->error == -FI_ETIMEDOUT && weft_now() < maker->deadline &&
 		 !atomic_load(&maker->abandoned));
+	maker->made_at = weft_now();
 	atomic_store(&maker->done, true);
 	return NULL;
 }
@@ -63,6 +65,7 @@ static bool settle(struct weft_verbs_routes *routes, struct weft_verbs_route *ro
 	atomic_store(&maker->abandoned, true);
 	pthread_join(maker->thread, NULL);
 	route->handle = maker->handle;
+	route->made_at = maker->made_at;
 	route->error = maker->error;
 	route->maker = NULL;
 	routes->makers--;
@@ -105,6 +108,19 @@ static int create(struct weft_verbs_routes *routes, const struct weft_qp_address
 	return 0;
 }
 
+/* Its users may have stopped asking, so what its thread found can be old. */
+static struct weft_verbs_route *find(struct weft_verbs_routes *routes,
+				     const struct weft_qp_address *to)
+{
+	struct weft_verbs_route *route = weft_map_get(&routes->by_port, port_key(to->gid, to->lid));
+
+	if (!leads_to(route, to))
+		return NULL;
+	if (settle(routes, route, false) && weft_now() - route->made_at > routes->shared_for)
+		unlist(routes, route);
+	return route->listed ? route : NULL;
+}
+
 int weft_verbs_route_get(struct weft_verbs_routes *routes, const struct weft_qp_address *to,
 			 struct weft_verbs_route **route)
 {
@@ -114,10 +130,9 @@ int weft_verbs_route_get(struct weft_verbs_routes *routes, const struct weft_qp_
 	if (err)
 		return err;
 	if (!leads_to(*route, to)) {
-		struct weft_verbs_route *found =
-			weft_map_get(&routes->by_port, port_key(to->gid, to->lid));
+		struct weft_verbs_route *found = find(routes, to);
 
-		if (!leads_to(found, to))
+		if (!found)
 			err = routes->makers < MAKERS_MAX ? create(routes, to, &path, &found) :
 							    -FI_EAGAIN;
 		if (err)
@@ -163,9 +178,11 @@ void weft_verbs_routes_sweep(struct weft_verbs_routes *routes, uint64_t complete
 }
 
 void weft_verbs_routes_open(struct weft_verbs_routes *routes, struct weft_nic *nic,
-			    struct weft_stats *stats, uint64_t patience)
+			    struct weft_stats *stats, uint64_t patience, uint64_t shared_for)
 {
-	*routes = (struct weft_verbs_routes){ .nic = nic, .stats = stats, .patience = patience };
+	*routes = (struct weft_verbs_routes){
+		.nic = nic, .stats = stats, .patience = patience, .shared_for = shared_for
+	};
 	weft_list_init(&routes->unused);
 }
 
