@@ -1,15 +1,31 @@
 #include <malloc.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <time.h>
 #include <unistd.h>
 #include "census.h"
 
-/* A joined thread is listed until the kernel has finished with it. */
-#define THREAD_NAPS 20000
+/*
+ * A joined thread is listed until the kernel has finished with it. One whose work an open endpoint
+ * has abandoned keeps its stack until a timer joins it.
+ */
+#define THREAD_SECONDS 10
 
 static int kept_stderr = -1;
+
+/*
+ * For the tests' processes, which Criterion executes. A thread's cache of blocks would count as in
+ * use, and so would the stacks that are kept for as many threads as ever ran at once.
+ */
+__attribute__((constructor)) static void keep_no_caches(void)
+{
+	setenv("GLIBC_TUNABLES",
+	       "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1:glibc.pthread.stack_cache_size=0",
+	       1);
+}
 
 #ifdef __SANITIZE_ADDRESS__
 void __sanitizer_set_report_fd(void *fd);
@@ -26,12 +42,6 @@ static bool counts(const char *permissions, const char *line)
 	return permissions[3] == 's';
 }
 #else
-/* For the tests' processes, which Criterion executes: a thread's cache would count as in use. */
-__attribute__((constructor)) static void keep_one_plain_heap(void)
-{
-	setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1", 1);
-}
-
 static size_t heap_in_use(void)
 {
 	struct mallinfo2 heap = mallinfo2();
@@ -71,15 +81,29 @@ struct census census_take(void)
 	return census;
 }
 
+size_t thread_stack_size(void)
+{
+	pthread_attr_t usual;
+	size_t stack;
+
+	rig_ok(pthread_attr_init(&usual));
+	rig_ok(pthread_attr_getstacksize(&usual, &stack));
+	pthread_attr_destroy(&usual);
+	return stack;
+}
+
 void census_compare(const struct census *before, size_t heap_slack)
 {
+	const size_t one_stack_more = before->mapped + thread_stack_size();
+	const time_t until = time(NULL) + THREAD_SECONDS;
 	struct census now;
 
-	for (int i = 0; i < THREAD_NAPS && count_threads() > before->threads; i++)
+	while (time(NULL) < until &&
+	       (count_threads() > before->threads || mapped_bytes() >= one_stack_more))
 		usleep(500);
 	now = census_take();
 	rig_check(now.descriptors == before->descriptors && now.threads <= before->threads &&
-			  now.mapped == before->mapped && now.heap <= before->heap + heap_slack,
+			  now.mapped <= before->mapped && now.heap <= before->heap + heap_slack,
 		  "left over: %zd descriptors, %zd threads, %zd bytes mapped, %zd of the heap",
 		  now.descriptors - before->descriptors, now.threads - before->threads,
 		  now.mapped - before->mapped, now.heap - before->heap);

@@ -8,11 +8,12 @@ struct census {
 	size_t heap, mapped; /* bytes */
 };
 
-/* The C library keeps a thread's stack, so take the first after weft has run once. */
+/* libfabric and the C library keep what they make on first use, so let weft run once before. */
 struct census census_take(void);
 /* Only the heap has slack, since a block may come with a few spare bytes. */
 void census_compare(const struct census *before, size_t heap_slack);
 #define census_expect(...) RIG_HERE(census_compare(__VA_ARGS__))
+size_t thread_stack_size(void);
 
 /* From now on standard error is kept, for times_said(). */
 void keep_stderr(void);

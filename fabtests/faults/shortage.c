@@ -13,6 +13,7 @@
 #include "trial.h"
 
 #define WAIT_MS 100
+#define NO_STACK "ulimit -v for a stack"
 
 struct shortage {
 	int resource;
@@ -21,7 +22,7 @@ struct shortage {
 	unsigned int room;
 	/* What the trials have met, on the board. */
 	struct met {
-		unsigned int limits, failures, fallbacks;
+		unsigned int limits, failures, fallbacks, stacks;
 		bool refused;
 	} * met;
 };
@@ -32,7 +33,8 @@ static bool failed;
 
 static bool was_named(void)
 {
-	return times_said(shortage.saying);
+	return times_said(shortage.saying) ||
+	       (shortage.resource == RLIMIT_AS && times_said(NO_STACK));
 }
 
 static void lift(void)
@@ -72,7 +74,8 @@ static void run_short(void *unused)
 	trial_close_all();
 	lift();
 	census_expect(&before, 0);
-	rig_true(times_said(shortage.saying) <= 1);
+	rig_true(times_said(shortage.saying) <= 1 && times_said(NO_STACK) <= 1);
+	shortage.met->stacks += times_said(NO_STACK);
 	shortage.met->limits += was_named();
 	shortage.met->failures += failed;
 	shortage.met->fallbacks += trial.fell_to_tcp && !failed;
@@ -126,14 +129,16 @@ RIG_TEST(shortage, of_descriptors, ALONE, .timeout = 600)
 
 /* A sanitizer ends the process when it cannot map its own memory. */
 #ifndef __SANITIZE_ADDRESS__
+/* The fine steps begin where the service thread's stack fits. */
 static rlim_t address_space_for(unsigned int room)
 {
+	const size_t spare = room ? thread_stack_size() + 8 * KIB * room * room : 0;
 	FILE *file = fopen("/proc/self/statm", "re");
 	char line[128];
 
 	rig_true(file && fgets(line, sizeof(line), file));
 	fclose(file);
-	return strtoul(line, NULL, 10) * getpagesize() + 8 * KIB * room * room;
+	return strtoul(line, NULL, 10) * getpagesize() + spare;
 }
 
 RIG_TEST(shortage, of_address_space, ALONE, .timeout = 600)
@@ -142,5 +147,6 @@ RIG_TEST(shortage, of_address_space, ALONE, .timeout = 600)
 				      .saying = "out of memory: raise ulimit -v",
 				      .limit_for = address_space_for };
 	run_with_ever_more_room(rig);
+	rig_true(shortage.met->stacks && shortage.met->limits > shortage.met->stacks);
 }
 #endif

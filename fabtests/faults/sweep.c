@@ -250,3 +250,26 @@ RIG_TEST(census, sees_each_kind_of_leak, ALONE)
 	rig_ok(pthread_create(&thread, NULL, stay, NULL));
 	rig_equal(census_take().threads, before.threads + 1);
 }
+
+static void *end_at_once(void *unused)
+{
+	return NULL;
+}
+
+static void run_threads_together(size_t count)
+{
+	pthread_t threads[3];
+
+	for (size_t i = 0; i < count; i++)
+		rig_ok(pthread_create(&threads[i], NULL, end_at_once, NULL));
+	while (count--)
+		rig_ok(pthread_join(threads[count], NULL));
+}
+
+RIG_TEST(census, does_not_depend_on_how_many_threads_ran_at_once, ALONE)
+{
+	run_threads_together(1);
+	before = census_take();
+	run_threads_together(3);
+	census_expect(&before, 0);
+}
