@@ -232,7 +232,7 @@ static void fill_pools(struct desk *desk)
 
 static void serve(struct rig *rig, unsigned int clients)
 {
-	struct census closed, idle, after;
+	struct census closed, filled, idle, after;
 	struct desk desk;
 
 	/* What libfabric and the C library make on first use and keep. */
@@ -245,10 +245,11 @@ static void serve(struct rig *rig, unsigned int clients)
 	desk_listen(&desk);
 	desk_publish(rig, &desk);
 	fill_pools(&desk);
+	filled = census_take();
 	serve_crowd(rig, &desk, 1, 2 * FATES);
-	idle = census_take();
+	idle = census_take_at_rest(&filled);
 	serve_crowd(rig, &desk, 2, clients);
-	after = census_take();
+	after = census_take_at_rest(&idle);
 	census_expect(&idle, HEAP_SLACK);
 	rig_true(rig_counter(&rig->ep, rig_peers_counter(rig->link)) >= clients / 2);
 	dprintf(STDOUT_FILENO,

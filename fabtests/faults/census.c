@@ -4,15 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 #include "census.h"
 
-/*
- * A joined thread is listed until the kernel has finished with it. One whose work an open endpoint
- * has abandoned keeps its stack until a timer joins it.
- */
-#define THREAD_SECONDS 10
+/* A joined thread is listed until the kernel has finished with it. */
+#define THREAD_NAPS 20000
 
 static int kept_stderr = -1;
 
@@ -92,18 +88,24 @@ size_t thread_stack_size(void)
 	return stack;
 }
 
+struct census census_take_at_rest(const struct census *earlier)
+{
+	const size_t one_stack_more = earlier->mapped + thread_stack_size();
+
+	for (int i = 0; i < THREAD_NAPS && mapped_bytes() >= one_stack_more; i++)
+		usleep(500);
+	return census_take();
+}
+
 void census_compare(const struct census *before, size_t heap_slack)
 {
-	const size_t one_stack_more = before->mapped + thread_stack_size();
-	const time_t until = time(NULL) + THREAD_SECONDS;
 	struct census now;
 
-	while (time(NULL) < until &&
-	       (count_threads() > before->threads || mapped_bytes() >= one_stack_more))
+	for (int i = 0; i < THREAD_NAPS && count_threads() > before->threads; i++)
 		usleep(500);
 	now = census_take();
 	rig_check(now.descriptors == before->descriptors && now.threads <= before->threads &&
-			  now.mapped <= before->mapped && now.heap <= before->heap + heap_slack,
+			  now.mapped == before->mapped && now.heap <= before->heap + heap_slack,
 		  "left over: %zd descriptors, %zd threads, %zd bytes mapped, %zd of the heap",
 		  now.descriptors - before->descriptors, now.threads - before->threads,
 		  now.mapped - before->mapped, now.heap - before->heap);
