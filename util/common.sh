@@ -86,3 +86,10 @@ have_micromamba() {
 	echo "NOT RUN: $1 needs micromamba, which is missing"
 	return 1
 }
+
+# prefer_libfabric2 PART: the programs that follow load libfabric 2.6, if it can be had.
+prefer_libfabric2() {
+	have_micromamba "$1 in libfabric 2.6" || return 0
+	LD_LIBRARY_PATH=$(conda_prefix libfabric2 libfabric=2.6)/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+	export LD_LIBRARY_PATH
+}
