@@ -152,8 +152,14 @@ void weft_describe_arrived(struct weft_peer *peer, const void *message, size_t l
 
 static void revoke_visits(struct weft_peer *peer)
 {
-	if (weft_channel_is_neighbour(&peer->channel))
-		peer->channel.conn->ops->revoke(peer->channel.conn);
+	struct weft_conn *conn = peer->channel.conn;
+	unsigned int rounds = 0;
+
+	if (!weft_channel_is_neighbour(&peer->channel))
+		return;
+	conn->ops->revoke(conn);
+	while (conn->ops->is_visited(conn))
+		weft_back_off(&rounds);
 }
 
 static void send_withdrawal(struct weft_peer *peer, unsigned int flags, uint64_t key)

@@ -208,8 +208,10 @@ struct weft_link_ops {
 		     size_t length, bool write);
 	/* Lets this side take a share of those of the neighbour's copies that pass the check. */
 	void (*expose)(struct weft_conn *conn, weft_exposure_check *check);
-	/* Goes with each withdrawal. On return the neighbour is not inside. */
+	/* Goes with each withdrawal. The neighbour starts no visit until it has heard that. */
 	void (*revoke)(struct weft_conn *conn);
+	/* Whether the neighbour is inside this side's memory. */
+	bool (*is_visited)(struct weft_conn *conn);
 };
 
 static inline void weft_visit_end(struct weft_conn *conn)

@@ -355,3 +355,15 @@ void weft_dial_to_move(struct weft_channel *channel, enum weft_link_kind kind)
 	handshake->capped = kind != WEFT_LINK_RC;
 	start(handshake);
 }
+
+/* A move to the link that it is on is always declined, but the peer's hub has had to look. */
+void weft_channel_rouse(struct weft_channel *channel)
+{
+	struct weft_handshake *handshake =
+		channel->up && !channel->handshake ? create(channel, true) : NULL;
+
+	if (!handshake)
+		return;
+	handshake->links = WEFT_LINK_BIT(channel->conn->ops->kind);
+	start(handshake);
+}

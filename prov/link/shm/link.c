@@ -176,4 +176,5 @@ const struct weft_link_ops weft_shm_link = {
 	.copy = weft_shm_copy,
 	.expose = shm_expose,
 	.revoke = weft_shm_revoke,
+	.is_visited = weft_shm_is_visited,
 };

@@ -117,5 +117,6 @@ unsigned int weft_shm_help(struct shm_conn *conn);
 
 /* visit.c */
 bool weft_shm_has_ended(const struct shm_conn *conn);
+bool weft_shm_is_visited(struct weft_conn *base);
 void weft_shm_revoke(struct weft_conn *base);
 bool weft_shm_quiesce(struct weft_conn *base);

@@ -10,22 +10,20 @@ bool weft_shm_has_ended(const struct shm_conn *conn)
 	return poll(&socket, 1, 0) == 1;
 }
 
-static bool is_visited(const struct shm_conn *conn)
+bool weft_shm_is_visited(struct weft_conn *base)
 {
-	return atomic_load(&conn->in->door.visiting) && !weft_shm_has_ended(conn);
+	struct shm_conn *conn = shm_conn_of(base);
+
+	return conn->in && atomic_load(&conn->in->door.visiting) && !weft_shm_has_ended(conn);
 }
 
 void weft_shm_revoke(struct weft_conn *base)
 {
 	struct shm_conn *conn = shm_conn_of(base);
-	unsigned int rounds = 0;
 
 	/* A caller may have been told of a region over the link that it offered first. */
-	if (!conn->in)
-		return;
-	atomic_fetch_add(&conn->in->door.revocations, 1);
-	while (is_visited(conn))
-		weft_back_off(&rounds);
+	if (conn->in)
+		atomic_fetch_add(&conn->in->door.revocations, 1);
 }
 
 bool weft_shm_quiesce(struct weft_conn *base)
@@ -36,7 +34,7 @@ bool weft_shm_quiesce(struct weft_conn *base)
 	if (!conn->started)
 		return true;
 	atomic_fetch_or(&conn->in->door.revocations, SHM_REVOKED_FOR_GOOD);
-	if (!is_visited(conn))
+	if (!weft_shm_is_visited(base))
 		return true;
 	weft_hub_remind(hub, weft_now() + WEFT_MILLISECOND);
 	return false;
