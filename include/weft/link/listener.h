@@ -9,7 +9,7 @@
 #include <weft/base/name.h>
 #include <weft/base/settings.h>
 
-#define WEFT_WIRE_VERSION 3
+#define WEFT_WIRE_VERSION 4
 
 /* A plain endpoint has one lane; a scalable one has one for each context index. */
 #define WEFT_LANES_MAX 256
