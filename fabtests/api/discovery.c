@@ -9,7 +9,7 @@
 
 static struct fi_info *plain_hints(void)
 {
-	return rig_hints(&(struct rig_ep_options){ 0 });
+	return rig_hints(&(struct rig_ep_options){ .remaps = true });
 }
 
 static struct fi_info *get(const struct fi_info *hints)

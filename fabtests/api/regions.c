@@ -14,7 +14,7 @@ RIG_TEST(regions, take_the_callers_key_once, .ranks = 1)
 	struct fid_mr *mrs[RIG_COUNT(keys)];
 	struct fid_mr *duplicate;
 
-	rig_equal(rig->ep.info->domain_attr->mr_mode, 0);
+	rig_equal(rig->ep.info->domain_attr->mr_mode, FI_MR_ALLOCATED);
 	for (size_t i = 0; i < RIG_COUNT(keys); i++) {
 		rig_ok(fi_mr_reg(domain, &words[i], WORD, REMOTE_ACCESS, 0, keys[i], 0, &mrs[i],
 				 &words[i]));

@@ -22,7 +22,7 @@ struct fi_info *rig_hints(const struct rig_ep_options *options)
 	hints->fabric_attr->prov_name = strdup(RIG_PROVIDER);
 	hints->domain_attr->data_progress = options->progress ?: FI_PROGRESS_MANUAL;
 	hints->domain_attr->threading = options->threading;
-	hints->domain_attr->mr_mode = options->mr_mode;
+	hints->domain_attr->mr_mode = options->mr_mode ?: options->remaps ? 0 : FI_MR_ALLOCATED;
 	hints->domain_attr->av_type = options->av_type;
 	hints->ep_attr->type = options->connected ? FI_EP_MSG : FI_EP_RDM;
 	hints->tx_attr->op_flags = options->op_flags;

@@ -55,7 +55,8 @@ struct rig_ep_options {
 	enum fi_threading threading;
 	uint64_t order;
 	uint64_t op_flags;
-	int mr_mode;
+	int mr_mode; /* FI_MR_ALLOCATED, which the NIC and windows need */
+	bool remaps; /* that default is 0 instead */
 	uint32_t addr_format;
 	enum fi_av_type av_type;
 	const char *auth_key;
