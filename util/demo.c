@@ -123,6 +123,8 @@ static void open_endpoint(struct process *self)
 	hints->caps = FI_ATOMIC;
 	hints->ep_attr->type = FI_EP_RDM;
 	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+	/* The pages under a region stay as they are, so a NIC or a neighbour may hold on to them. */
+	hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
 	hints->fabric_attr->prov_name = strdup("weft");
 	check("finding weft (is it in FI_PROVIDER_PATH?)",
 	      fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &self->info));
