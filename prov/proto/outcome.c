@@ -9,7 +9,8 @@ struct weft_outcome weft_outcome_of(enum weft_status status)
 	static const struct weft_outcome outcomes[WEFT_STATUSES] = {
 		[WEFT_NO_KEY] = { FI_EKEYREJECTED, "the target has no region with that key" },
 		[WEFT_OUT_OF_RANGE] = { FI_EACCES, "the range is outside the region" },
-		[WEFT_NO_RIGHT] = { FI_EACCES, "the region does not allow that access" },
+		[WEFT_NO_RIGHT] = { FI_EACCES,
+				    "the region or its endpoint does not allow that access" },
 		[WEFT_UNMAPPED] = { FI_EFAULT, "the target has no such memory mapped there" },
 		[WEFT_ARBITER_FAILED] = { FI_EIO,
 					  "the target's loopback or lock failed; some elements may have changed" },

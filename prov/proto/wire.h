@@ -44,6 +44,7 @@ enum weft_head_flags {
 	WEFT_MATCHED = 1 << 7,	/* never sent: it is landing, and has the id of its pull */
 	/* Withdrawals. */
 	WEFT_EVERY_KEY = 1 << 0,
+	WEFT_NOW_COUNTED = 1 << 1, /* the region stays, and has got a counter */
 	/* Recalls. */
 	WEFT_ONLY_COUNT = 1 << 0,
 	/* Grants. */
