@@ -244,7 +244,7 @@ static enum weft_step_result send_ranges(struct weft_peer *peer, struct reply *r
 	result = send_fragment(peer, reply, target.iov, length, status,
 			       !status && may_borrow(peer, &target) ? WEFT_BORROWED : 0);
 	if (result == WEFT_LEFT && !status)
-		weft_count_event(peer->port, WEFT_EVENT_REMOTE_READ, NULL, false);
+		weft_count_event(peer->port, WEFT_EVENT_REMOTE_READ, 0, false);
 	return result;
 }
 

@@ -13,11 +13,13 @@ struct weft_counter;
 struct weft_inbox;
 struct weft_port;
 struct weft_queue;
+struct weft_triggers;
 
 struct weft_port_attr {
 	uint64_t caps;	/* the endpoint's; FI_RMA_EVENT, FI_SOURCE and FI_SOURCE_ERR matter */
 	uint64_t order; /* tx_attr->msg_order */
 	size_t tx_size;
+	struct weft_triggers *triggers; /* they know the counters that deferred work names */
 };
 
 enum weft_side {
