@@ -80,12 +80,12 @@ static const char *const infallible[] = {
 	"mem[cms][ehmop][mprtvy]*", "str[cl]*", "strn[cl]*", "strerror", "strrchr", "strs*", "strto*",
 	"strverscmp", "explicit_bzero", "*snprintf*", "inet_?to?", "qsort*", "__ctype_*", "nettle_*",
 	"*_strerror", "ibv_*_str", "ibv_get_device_name", "fi_tostr_r", "fi_version", "dirfd", "fileno",
-	"sigfillset", "ferror",
+	"sig*set", "sigismember", "ferror",
 	/* They cannot fail when their arguments are right. */
 	"clock_gettime", "nanosleep", "sched_yield", "eventfd_read", "eventfd_write", "getcpu",
 	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "fi_param_get",
 	"pthread_cond_*", "pthread_mutex*", "pthread_self", "pthread_sigmask", "__errno_location",
-	"*environ",
+	"*environ", "sigpending", "sigtimedwait", "dl_iterate_phdr", "pthread_attr_*",
 	/* It only asks for a NUMA node, or for short time slices. */
 	"syscall",
 	/* They only tell somebody. */

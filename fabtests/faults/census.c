@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <weft/base/service.h>
 #include "census.h"
 
 /* A joined thread is listed until the kernel has finished with it. */
@@ -77,20 +78,9 @@ struct census census_take(void)
 	return census;
 }
 
-size_t thread_stack_size(void)
-{
-	pthread_attr_t usual;
-	size_t stack;
-
-	rig_ok(pthread_attr_init(&usual));
-	rig_ok(pthread_attr_getstacksize(&usual, &stack));
-	pthread_attr_destroy(&usual);
-	return stack;
-}
-
 struct census census_take_at_rest(const struct census *earlier)
 {
-	const size_t one_stack_more = earlier->mapped + thread_stack_size();
+	const size_t one_stack_more = earlier->mapped + WEFT_STACK_SIZE;
 
 	for (int i = 0; i < THREAD_NAPS && mapped_bytes() >= one_stack_more; i++)
 		usleep(500);

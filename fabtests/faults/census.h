@@ -15,7 +15,6 @@ struct census census_take_at_rest(const struct census *earlier);
 /* Only the heap has slack, since a block may come with a few spare bytes. */
 void census_compare(const struct census *before, size_t heap_slack);
 #define census_expect(...) RIG_HERE(census_compare(__VA_ARGS__))
-size_t thread_stack_size(void);
 
 /* From now on standard error is kept, for times_said(). */
 void keep_stderr(void);

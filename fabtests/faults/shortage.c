@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
+#include <weft/base/service.h>
 #include "census.h"
 #include "trial.h"
 
@@ -132,7 +133,7 @@ RIG_TEST(shortage, of_descriptors, ALONE, .timeout = 600)
 /* The fine steps begin where the service thread's stack fits. */
 static rlim_t address_space_for(unsigned int room)
 {
-	const size_t spare = room ? thread_stack_size() + 8 * KIB * room * room : 0;
+	const size_t spare = room ? WEFT_STACK_SIZE + 8 * KIB * room * room : 0;
 	FILE *file = fopen("/proc/self/statm", "re");
 	char line[128];
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 #include <rdma/fi_ext_weft.h>
+#include <weft/base/file.h>
 #include <weft/base/log.h>
 #include <weft/base/shortage.h>
 #include "api/json.h"
@@ -53,9 +54,7 @@ static int append(const char *path, const char *line, size_t length)
 
 	if (fd < 0)
 		return -weft_errno();
-	do
-		written = write(fd, line, length);
-	while (written < 0 && errno == EINTR);
+	written = weft_file_write(fd, line, length);
 	if (written != (ssize_t)length)
 		err = written < 0 ? errno : ENOSPC;
 	close(fd);
@@ -77,9 +76,9 @@ static void report(struct weft_domain *domain)
 	free(line);
 	/* Whoever set the variable wants the numbers, and the log is silent by default. */
 	if (err)
-		fprintf(stderr, "weft: FI_WEFT_STATS: cannot append to '%s': %s\n",
-			weft_printable(path, sizeof(path), domain->settings.stats_path),
-			strerror(err));
+		weft_tell("FI_WEFT_STATS: cannot append to '%s': %s",
+			  weft_printable(path, sizeof(path), domain->settings.stats_path),
+			  strerror(err));
 }
 
 void weft_report_enroll(struct weft_domain *domain)

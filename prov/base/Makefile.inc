@@ -1,7 +1,9 @@
 prov_libweft_la_SOURCES += \
+	include/weft/base/aliases.h \
 	include/weft/base/alloc.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
+	include/weft/base/file.h \
 	include/weft/base/fork.h \
 	include/weft/base/iov.h \
 	include/weft/base/list.h \
@@ -16,6 +18,8 @@ prov_libweft_la_SOURCES += \
 	include/weft/base/settings.h \
 	include/weft/base/shortage.h \
 	include/weft/base/stats.h \
+	prov/base/aliases.c \
+	prov/base/file.c \
 	prov/base/fork.c \
 	prov/base/lock.c \
 	prov/base/log.c \

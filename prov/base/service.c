@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <link.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
@@ -39,6 +40,8 @@ static struct {
 	.epoll_fd = -1,
 	.kick_fd = -1,
 };
+
+static size_t stack_size = WEFT_STACK_SIZE;
 
 /* Returns whether it made the task due sooner. */
 static bool advance(struct weft_task *task, uint64_t when)
@@ -207,16 +210,40 @@ static int open_descriptors(void)
 	return weft_epoll_control(service.epoll_fd, EPOLL_CTL_ADD, service.kick_fd, &kick);
 }
 
+static int add_thread_locals(struct dl_phdr_info *object, size_t unused, void *total)
+{
+	for (int i = 0; i < object->dlpi_phnum; i++) {
+		const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+
+		if (segment->p_type == PT_TLS)
+			*(size_t *)total += segment->p_memsz + segment->p_align;
+	}
+	return 0;
+}
+
+/*
+ * The default is ulimit -s, which may be tiny, or more than the host can give. The C library takes
+ * the program's thread-local variables out of the stack, and those can be large.
+ */
+__attribute__((constructor)) static void size_stacks(void)
+{
+	dl_iterate_phdr(add_thread_locals, &stack_size);
+}
+
 int weft_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument)
 {
 	sigset_t all, saved;
+	pthread_attr_t attr;
 	int err;
 
+	pthread_attr_init(&attr);
+	pthread_attr_setstacksize(&attr, stack_size);
 	/* The application's signals are for its own threads. */
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &saved);
-	err = pthread_create(thread, NULL, run, argument);
+	err = pthread_create(thread, &attr, run, argument);
 	pthread_sigmask(SIG_SETMASK, &saved, NULL);
+	pthread_attr_destroy(&attr);
 	if (err != EAGAIN)
 		return -err;
 	/* To a caller of libfabric, EAGAIN would mean that it has only to try again. */

@@ -1,7 +1,7 @@
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <weft/base/compiler.h>
+#include <weft/base/file.h>
 #include <weft/base/fork.h>
 #include <weft/base/shortage.h>
 
@@ -27,6 +27,8 @@ static const struct limit {
 			       .remedy = "widen net.ipv4.ip_local_port_range" },
 	[WEFT_LIMIT_DEV_SHM] = { .what = "room in /dev/shm",
 				 .remedy = "mount it with a larger size" },
+	[WEFT_LIMIT_FILE_SIZE] = { "file size, which bounds shared memory too", "raise ulimit -f",
+				   "-f", RLIMIT_FSIZE, 1024 },
 	[WEFT_LIMIT_MEMLOCK] = { "lockable memory, so slower paths serve", "raise ulimit -l", "-l",
 				 RLIMIT_MEMLOCK, 1024 },
 	[WEFT_LIMIT_QUEUE_PAIRS] = { .what = "queue pairs, so other links serve",
@@ -42,20 +44,16 @@ void weft_shortage(enum weft_limit limit)
 	static atomic_uint said_in[WEFT_LIMIT_KINDS];
 	const struct limit *met = &limits[limit];
 	unsigned int process = weft_fork_generation() + 1;
-	char line[256], now[64] = "";
+	char now[64] = "";
 	struct rlimit value;
-	int saved = errno, length;
+	int saved = errno;
 
 	if (atomic_exchange(&said_in[limit], process) == process)
 		return;
 	if (met->flag && !getrlimit(met->resource, &value) && value.rlim_cur != RLIM_INFINITY)
 		snprintf(now, sizeof(now), " (ulimit %s is %ju)", met->flag,
 			 (uintmax_t)value.rlim_cur / met->unit);
-	length = snprintf(line, sizeof(line), "weft: out of %s: %s%s\n", met->what, met->remedy,
-			  now);
-	/* Not through stdio, whose lock the application may hold. */
-	while (write(STDERR_FILENO, line, (size_t)length) < 0 && errno == EINTR)
-		;
+	weft_tell("out of %s: %s%s", met->what, met->remedy, now);
 	errno = saved;
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 #include <rdma/fi_errno.h>
+#include <weft/base/file.h>
 #include <weft/base/log.h>
 #include <weft/base/shortage.h>
 #include "link/interface.h"
@@ -152,8 +153,8 @@ static bool adopt_named(const struct ifaddrs *all, const char *iface, struct wef
 	if (adopt(all, iface, "FI_WEFT_IFACE names it", site))
 		return true;
 	if (!atomic_exchange(&told, true))
-		fprintf(stderr,
-			"weft: FI_WEFT_IFACE='%s' is not valid: it takes an interface that is up and has an address\n",
+		weft_tell(
+			"FI_WEFT_IFACE='%s' is not valid: it takes an interface that is up and has an address",
 			weft_printable(text, sizeof(text), iface));
 	return false;
 }

@@ -219,6 +219,7 @@ void weft_directory_init(struct weft_directory *directory)
 
 void weft_directory_fini(struct weft_directory *directory)
 {
+	weft_aliases_clear(&directory->aliases);
 	free(entries(directory));
 }
 
@@ -231,7 +232,8 @@ int weft_directory_insert(struct weft_directory *directory, const struct weft_na
 	lock(directory);
 	err = take_index(directory, &taken);
 	if (!err) {
-		store_name(&entries(directory)[taken], name);
+		store_name(&entries(directory)[taken],
+			   weft_aliases_resolve(&directory->aliases, name));
 		link_name(directory, taken);
 		publish(directory, taken);
 		atomic_fetch_add(&directory->changes, 1);
@@ -276,16 +278,73 @@ int weft_directory_get(struct weft_directory *directory, fi_addr_t index, struct
 	return found ? 0 : -FI_EINVAL;
 }
 
+static uint32_t find(const struct weft_directory *directory, const struct weft_name *name)
+{
+	uint32_t index = directory->capacity ? *bucket_of(directory, name) : NONE;
+
+	while (index != NONE && memcmp(&entries(directory)[index].name, name, sizeof(*name)) != 0)
+		index = entries(directory)[index].next;
+	return index;
+}
+
 fi_addr_t weft_directory_find(struct weft_directory *directory, const struct weft_name *name)
 {
 	uint32_t index;
 
 	lock(directory);
-	index = directory->capacity ? *bucket_of(directory, name) : NONE;
-	while (index != NONE && memcmp(&entries(directory)[index].name, name, sizeof(*name)) != 0)
-		index = entries(directory)[index].next;
+	index = find(directory, name);
 	unlock(directory);
 	return index == NONE ? FI_ADDR_NOTAVAIL : index;
+}
+
+/* An endpoint on all addresses has the whole of 127/8, which no hash can find. */
+static uint32_t find_on_loopback(const struct weft_directory *directory, uint16_t port)
+{
+	for (uint32_t i = 0; i < directory->used; i++) {
+		const struct weft_name *name = &entries(directory)[i].name;
+
+		if (holds_name(directory, i) && name->port == port &&
+		    weft_name_is_ipv4_loopback(name) && !weft_name_is_opaque(name))
+			return i;
+	}
+	return NONE;
+}
+
+static uint32_t find_any(const struct weft_directory *directory, const struct weft_name *addresses,
+			 size_t count)
+{
+	uint32_t index = NONE;
+	bool loopback = false;
+
+	for (size_t i = 0; i < count && index == NONE; i++) {
+		index = find(directory, &addresses[i]);
+		loopback |= weft_name_is_ipv4_loopback(&addresses[i]);
+	}
+	return index == NONE && loopback ? find_on_loopback(directory, addresses->port) : index;
+}
+
+void weft_directory_recognise(struct weft_directory *directory, const struct weft_name *addresses,
+			      size_t count, struct weft_name *name)
+{
+	uint32_t index;
+
+	lock(directory);
+	index = find_any(directory, addresses, count);
+	*name = index != NONE ? entries(directory)[index].name :
+				*weft_aliases_resolve(&directory->aliases, addresses);
+	weft_aliases_remove(&directory->aliases, addresses);
+	if (!directory->shared)
+		weft_aliases_add(&directory->aliases, name, addresses, count);
+	unlock(directory);
+}
+
+void weft_directory_forget(struct weft_directory *directory, const struct weft_name *name)
+{
+	if (directory->shared || weft_name_is_opaque(name))
+		return;
+	lock(directory);
+	weft_aliases_remove(&directory->aliases, name);
+	unlock(directory);
 }
 
 size_t weft_directory_footprint(struct weft_directory *directory)

@@ -38,6 +38,11 @@ static inline bool weft_name_has_ip(const struct weft_name *name, const struct w
 	return name->family == other->family && !memcmp(name->ip, other->ip, sizeof(name->ip));
 }
 
+static inline bool weft_name_is_ipv4_loopback(const struct weft_name *name)
+{
+	return name->family == AF_INET && name->ip[0] == IN_LOOPBACKNET;
+}
+
 /* The port too. */
 static inline bool weft_name_has_address(const struct weft_name *name,
 					 const struct weft_name *other)

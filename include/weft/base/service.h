@@ -9,6 +9,8 @@
 #include <weft/base/list.h>
 
 #define WEFT_TASK_FDS 2
+/* Of each thread that weft starts, beside the thread-local variables. */
+#define WEFT_STACK_SIZE ((size_t)2 << 20)
 
 struct weft_task {
 	/*

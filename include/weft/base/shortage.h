@@ -12,6 +12,7 @@ enum weft_limit {
 	WEFT_LIMIT_THREADS,
 	WEFT_LIMIT_PORTS,
 	WEFT_LIMIT_DEV_SHM,
+	WEFT_LIMIT_FILE_SIZE,
 	WEFT_LIMIT_MEMLOCK,
 	WEFT_LIMIT_QUEUE_PAIRS, /* the device's, not the cap in the settings */
 	WEFT_LIMIT_DEVICE,	/* any other verbs object */

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 #include <weft/base/alloc.h>
+#include <weft/base/file.h>
 #include "link/verbs/device.h"
 #include "handshake.h"
 
@@ -135,5 +136,5 @@ void weft_diagnosis_report(const struct weft_handshake *handshake)
 		return;
 	weft_warn(EP_CTRL, "%s; using %s", handshake->diagnosis, link);
 	if (!atomic_exchange(&said, true))
-		fprintf(stderr, "weft: %s; using %s\n", handshake->diagnosis, link);
+		weft_tell("%s; using %s", handshake->diagnosis, link);
 }
