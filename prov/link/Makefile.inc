@@ -32,15 +32,6 @@ prov_libweft_la_SOURCES += \
 	prov/link/hub/talk.h \
 	prov/link/interface.c \
 	prov/link/interface.h \
-	prov/link/rc/chain.c \
-	prov/link/rc/conn.c \
-	prov/link/rc/link.c \
-	prov/link/rc/pair.c \
-	prov/link/rc/poll.c \
-	prov/link/rc/probe.c \
-	prov/link/rc/rc.h \
-	prov/link/rc/resolve.c \
-	prov/link/rc/send.c \
 	prov/link/self/self.c \
 	prov/link/shm/bell.c \
 	prov/link/shm/copy.c \
@@ -61,27 +52,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/tcp/link.c \
 	prov/link/tcp/read.c \
 	prov/link/tcp/tcp.h \
-	prov/link/tcp/write.c \
-	prov/link/verbs/choice.c \
-	prov/link/verbs/choice.h \
-	prov/link/verbs/completions.c \
-	prov/link/verbs/completions.h \
-	prov/link/verbs/device.c \
-	prov/link/verbs/device.h \
-	prov/link/verbs/facts.c \
-	prov/link/verbs/loopback.c \
-	prov/link/verbs/numa.c \
-	prov/link/verbs/numa.h \
-	prov/link/verbs/path.c \
-	prov/link/verbs/path.h \
-	prov/link/verbs/pin.c \
-	prov/link/verbs/port.c \
-	prov/link/verbs/port.h \
-	prov/link/verbs/qp.c \
-	prov/link/verbs/qp.h \
-	prov/link/verbs/route.c \
-	prov/link/verbs/route.h \
-	prov/link/verbs/slab.c \
-	prov/link/verbs/slab.h \
-	prov/link/verbs/thread_domain.c \
-	prov/link/verbs/thread_domain.h
+	prov/link/tcp/write.c
+
+include prov/link/rc/Makefile.inc
+include prov/link/verbs/Makefile.inc

@@ -12,6 +12,5 @@ struct weft_handshake *weft_lane_take(struct weft_listener *listener, unsigned i
 /* The local one, in network order. */
 int weft_socket_port(int fd, uint16_t *port);
 
-const struct weft_secret *weft_listener_secret(const struct weft_listener *listener);
 unsigned int weft_listener_lanes(const struct weft_listener *listener);
 uint64_t weft_listener_incarnation(const struct weft_listener *listener);
