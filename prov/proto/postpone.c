@@ -1,0 +1,135 @@
+#include <weft/base/alloc.h>
+#include "postpone.h"
+
+/* Past this, what is in the way fails: at once if it has waited longer than a holder lacks a CPU. */
+#define BYTES_MAX (64 << 20)
+#define PATIENCE WEFT_SECOND
+
+struct letter {
+	struct weft_list node;
+	size_t length;
+	uint64_t message[];
+};
+
+struct weft_postponed {
+	struct weft_list letters;
+	size_t bytes;
+	uint64_t since; /* the first letter has waited */
+	bool replaying; /* the first letter is being handled */
+	bool stuck;	/* and must stay */
+	bool forced;	/* or may not */
+};
+
+static struct letter *keep(struct weft_postponed *postponed, const void *message, size_t length)
+{
+	struct letter *letter = weft_malloc(sizeof(*letter) + length);
+
+	if (!letter)
+		return NULL;
+	letter->length = length;
+	memcpy(letter->message, message, length);
+	weft_list_add_tail(&postponed->letters, &letter->node);
+	postponed->bytes += sizeof(*letter) + length;
+	return letter;
+}
+
+/* Returns whether the first letter has gone. */
+static bool replay_first(struct weft_peer *peer, struct weft_postponed *postponed)
+{
+	struct letter *letter = weft_list_first(&postponed->letters, struct letter, node);
+
+	if (!letter)
+		return false;
+	postponed->stuck = false;
+	postponed->replaying = true;
+	weft_peer_events.receive(&peer->channel, letter->message, letter->length);
+	postponed->replaying = false;
+	if (postponed->stuck)
+		return false;
+	postponed->bytes -= sizeof(*letter) + letter->length;
+	weft_list_remove(&letter->node);
+	free(letter);
+	return true;
+}
+
+static void replay(struct weft_peer *peer, bool forced)
+{
+	struct weft_postponed *postponed = peer->busy->postponed;
+	struct weft_transport *transport = peer->transport;
+
+	postponed->forced = forced;
+	while (replay_first(peer, postponed))
+		postponed->since = weft_now();
+	weft_hub_nudge(&transport->hub);
+	if (!weft_list_empty(&postponed->letters))
+		return;
+	free(postponed);
+	peer->busy->postponed = NULL;
+	transport->postponing--;
+}
+
+static void remind(struct weft_transport *transport)
+{
+	weft_hub_remind(&transport->hub, weft_now() + WEFT_MILLISECOND);
+}
+
+bool weft_postpone(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_postponed *postponed = peer->busy->postponed;
+
+	if (postponed) {
+		postponed->stuck = !postponed->forced;
+		return postponed->stuck;
+	}
+	postponed = weft_peer_engage(peer) ? weft_calloc(1, sizeof(*postponed)) : NULL;
+	if (!postponed)
+		return false;
+	weft_list_init(&postponed->letters);
+	if (!keep(postponed, message, length)) {
+		free(postponed);
+		return false;
+	}
+	postponed->since = weft_now();
+	peer->busy->postponed = postponed;
+	peer->transport->postponing++;
+	remind(peer->transport);
+	return true;
+}
+
+bool weft_postpone_behind(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_postponed *postponed = peer->busy->postponed;
+	unsigned int rounds = 0;
+
+	if (postponed->replaying)
+		return false;
+	while ((postponed = peer->busy->postponed) && postponed->bytes > BYTES_MAX) {
+		replay(peer, weft_now() - postponed->since > PATIENCE);
+		weft_back_off(&rounds);
+	}
+	if (postponed && keep(postponed, message, length))
+		return true;
+	weft_postponed_flush(peer);
+	return false;
+}
+
+void weft_postponed_tick(struct weft_transport *transport)
+{
+	struct weft_busy *busy;
+
+	if (!transport->postponing)
+		return;
+	/* A handler may have idle records swept, but not this one. */
+	weft_list_for_each(busy, &transport->lent, lent) {
+		if (busy->postponed)
+			replay(busy->peer, false);
+	}
+	if (transport->postponing)
+		remind(transport);
+}
+
+void weft_postponed_flush(struct weft_peer *peer)
+{
+	if (peer->busy->postponed)
+		replay(peer, true);
+}

@@ -1,0 +1,28 @@
+/*
+ * This process's mappings of its neighbours' files. Windows that lie close together share one, and
+ * all together take a small part of the mappings and address space that the process may have.
+ *
+ * Locking: its own leaf lock.
+ */
+#pragma once
+
+#include "wire.h"
+
+/* Where the owner's descriptor allows, a view starts and ends at multiples of this. */
+#define WEFT_VIEW_GRAIN (UINT64_C(2) << 20)
+
+struct weft_view {
+	struct weft_file file; /* the offset is that of the pages */
+	char *pages;
+	size_t size;
+	bool writable;
+	size_t users;
+	uint64_t key; /* under which it is found, if it is */
+};
+
+/* One that holds so many bytes from the file's offset on, or NULL. */
+struct weft_view *weft_view_find(const struct weft_file *file, size_t length, bool writable);
+bool weft_view_fits(size_t size);
+/* Takes over the mapping, which was made for that offset. NULL without memory. */
+struct weft_view *weft_view_add(const struct weft_view *mapped, uint64_t offset);
+void weft_view_put(struct weft_view *view);
