@@ -16,7 +16,7 @@ struct weft_queue;
 struct weft_triggers;
 
 struct weft_port_attr {
-	uint64_t caps;	/* the endpoint's; FI_RMA_EVENT, FI_SOURCE and FI_SOURCE_ERR matter */
+	uint64_t caps;	/* the endpoint's; those of its receiving side matter */
 	uint64_t order; /* tx_attr->msg_order */
 	size_t tx_size;
 	struct weft_triggers *triggers; /* they know the counters that deferred work names */
@@ -46,6 +46,9 @@ void weft_port_bind_queue(struct weft_port *port, enum weft_side side, struct we
 			  bool selective);
 void weft_port_bind_counter(struct weft_port *port, enum weft_event event,
 			    struct weft_counter *counter);
+/* After a counter is bound for remote accesses. -FI_EBUSY if it might miss a peer's. */
+int weft_port_await_counting(struct weft_port *port);
+void weft_port_set_caps(struct weft_port *port, uint64_t caps);
 /* Its own, or the shared one; usable before the start. */
 struct weft_inbox *weft_port_inbox(struct weft_port *port);
 
