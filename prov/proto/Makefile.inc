@@ -33,6 +33,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/inbox.c \
 	prov/proto/kernels.c \
 	prov/proto/known.c \
+	prov/proto/latch.c \
+	prov/proto/latch.h \
 	prov/proto/lending.c \
 	prov/proto/lending.h \
 	prov/proto/landing.c \
@@ -52,6 +54,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/port.c \
 	prov/proto/post.c \
 	prov/proto/post.h \
+	prov/proto/postpone.c \
+	prov/proto/postpone.h \
 	prov/proto/queue.c \
 	prov/proto/receive.h \
 	prov/proto/region.c \
@@ -73,6 +77,9 @@ prov_libweft_la_SOURCES += \
 	prov/proto/transport.c \
 	prov/proto/trigger.c \
 	prov/proto/update.c \
+	prov/proto/vacate.c \
+	prov/proto/view.c \
+	prov/proto/view.h \
 	prov/proto/vigil.c \
 	prov/proto/vigil.h \
 	prov/proto/visit.c \

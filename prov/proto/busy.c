@@ -24,7 +24,7 @@ static bool is_unused(const struct weft_busy *busy)
 	       weft_list_empty(&busy->awaiting) && weft_list_empty(&busy->waiting) &&
 	       !weft_list_linked(&busy->blocked) && !busy->descriptions.count &&
 	       !busy->told.count && !busy->clients.count && !busy->withdrawals &&
-	       !busy->withdrawals_heard;
+	       !busy->withdrawals_heard && !busy->postponed;
 }
 
 void weft_peer_give_back(struct weft_peer *peer)

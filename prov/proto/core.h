@@ -62,6 +62,8 @@ struct weft_busy {
 	struct weft_map clients;  /* the loans that it has or waits for, by key: see lending.c */
 	struct weft_list waiting; /* its unmatched messages that are owed a reply */
 
+	struct weft_postponed *postponed; /* or NULL: see postpone.h */
+
 	bool replies_first; /* in the last pass */
 	/* In the transport's lists of those names. */
 	struct weft_list lent, blocked, withdrawing;
@@ -102,6 +104,8 @@ struct weft_port {
 	/* For each verb, the verbs whose earlier operations it must not pass. */
 	uint8_t follows[WEFT_VERBS];
 	bool muted; /* it is closing, and completes nothing */
+	/* Before a close: neighbours take no share of its copies; they make no visits either. */
+	bool solo, vacated;
 
 	struct weft_sink sinks[WEFT_SIDES];
 	struct weft_counter *counters[WEFT_EVENTS];
@@ -132,6 +136,7 @@ struct weft_transport {
 	struct weft_list questions;
 	atomic_bool has_questions;
 	uint32_t last_epoch;
+	uint32_t postponing;	/* peers with postponed messages */
 	size_t waiting_clients; /* their atomics would not need this side if they had the loan */
 
 	/* Peers by address and lane, as of that many removals from the directory. */

@@ -371,6 +371,8 @@ static enum weft_step_result step_pull(struct weft_op *op)
 		weft_op_finish(op, WEFT_SUCCESS);
 		return WEFT_LEFT;
 	}
+	if (op->is.helped)
+		return WEFT_HELD;
 	if (!op->is.path) {
 		bool nic = !op->is.by_message && weft_peer_may_offload(peer);
 

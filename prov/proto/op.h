@@ -33,6 +33,9 @@ struct weft_op {
 		bool copied : 1; /* it counts among the peer's copies */
 		bool held : 1;	 /* it counts among the transport's injects_held */
 		bool pull : 1;
+		bool stalled : 1; /* its visit has to be tried again */
+		/* A neighbour may still touch its buffers. It has no path, but cannot be cancelled. */
+		bool helped : 1;
 		/*
 		 * It has left in one piece, and holds nothing that must be freed. As a message, it has
 		 * only the outline of its request.

@@ -4,6 +4,7 @@
 #include "allowance.h"
 #include "describe.h"
 #include "landing.h"
+#include "postpone.h"
 #include "reply.h"
 #include "schedule.h"
 #include "send.h"
@@ -47,6 +48,7 @@ static bool expects(struct weft_channel *channel)
 
 static void tick(struct weft_hub *hub)
 {
+	weft_postponed_tick(transport_of(hub));
 	weft_lending_tick(transport_of(hub));
 	weft_vigil_tick(transport_of(hub));
 }
@@ -126,6 +128,7 @@ static void lost(struct weft_channel *channel)
 	char name[WEFT_NAME_TEXT_MAX];
 	bool failed;
 
+	weft_postponed_flush(peer);
 	weft_replies_drop(peer);
 	failed = fail_all(&peer->busy->awaiting, outcome);
 	failed |= fail_all(&peer->busy->pulls, outcome);
@@ -181,6 +184,9 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 	const volatile struct weft_head *head = message;
 	uint8_t type = length >= sizeof(*head) ? head->type : WEFT_TYPES;
 
+	if (unlikely(weft_peer_of(channel)->busy->postponed) &&
+	    weft_postpone_behind(weft_peer_of(channel), message, length))
+		return;
 	if (likely(type < WEFT_TYPES && length >= types[type].least))
 		types[type].handle(weft_peer_of(channel), message, length);
 	else

@@ -41,6 +41,7 @@ static inline void keep_injected(struct weft_op *op)
 static inline bool finish_at_once(struct weft_peer *peer, const struct weft_request *request)
 {
 	enum weft_verb verb = request->verb;
+	struct weft_outcome outcome;
 
 	if (!peer->channel.up || !weft_list_empty(&peer->busy->queue) ||
 	    !weft_list_empty(&peer->busy->again))
@@ -55,7 +56,10 @@ static inline bool finish_at_once(struct weft_peer *peer, const struct weft_requ
 		return !weft_behind_messages(peer, verb) && weft_visit_at_once(peer, request);
 	if (!weft_channel_is_local(&peer->channel) || weft_behind_messages(peer, verb))
 		return false;
-	weft_request_report(peer, request, weft_access_directly(peer, request));
+	outcome = weft_access_directly(peer, request);
+	if (unlikely(outcome.error == FI_EAGAIN))
+		return false;
+	weft_request_report(peer, request, outcome);
 	return true;
 }
 

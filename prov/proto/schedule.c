@@ -58,8 +58,11 @@ static inline bool try_start(struct weft_op *op)
 	}
 	if (verdict == WEFT_USE_CPU && !weft_behind_messages(peer, verb)) {
 		peer->busy->followers = 0;
-		if (!weft_visit_for(op))
-			start(op, WEFT_PATH_MESSAGE);
+		if (weft_visit_for(op))
+			return true;
+		if (op->is.stalled)
+			return false;
+		start(op, WEFT_PATH_MESSAGE);
 		return true;
 	}
 	if (verdict != WEFT_USE_MESSAGE && peer->busy->followers >= FOLLOWERS_MAX &&

@@ -62,6 +62,7 @@ enum weft_status {
 	WEFT_NO_MEMORY,
 	WEFT_OTHER_FLOATS,
 	WEFT_STATUSES,
+	WEFT_LATCHED, /* never sent: nothing is done, and it has to be tried again */
 };
 
 struct weft_head {

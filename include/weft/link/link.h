@@ -131,6 +131,8 @@ struct weft_conn {
 	pid_t pid;    /* of a neighbour; 0 if it is in another PID namespace */
 	bool atomics; /* this side's NIC can send them */
 	bool copies;  /* the copy call works */
+	bool lagging; /* the neighbour has yet to finish its share of the last copy */
+	bool solo;    /* it is to be asked for none */
 };
 
 struct weft_link_ops {
@@ -206,6 +208,11 @@ struct weft_link_ops {
 	 */
 	bool (*copy)(struct weft_conn *conn, const struct iovec *local, struct weft_exposed remote,
 		     size_t length, bool write);
+	/*
+	 * A copy that has left the connection lagging is not over, and no other may start. This clears
+	 * that once the share is done, and then returns whether the copy is whole.
+	 */
+	bool (*catch_up)(struct weft_conn *conn);
 	/* Lets this side take a share of those of the neighbour's copies that pass the check. */
 	void (*expose)(struct weft_conn *conn, weft_exposure_check *check);
 	/* Goes with each withdrawal. The neighbour starts no visit until it has heard that. */

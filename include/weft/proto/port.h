@@ -58,6 +58,12 @@ struct weft_inbox *weft_port_inbox(struct weft_port *port);
  */
 int weft_port_post(struct weft_port *port, const struct weft_request *request);
 
+/*
+ * Comes before the end of one side, or of the whole: has neighbours leave its buffers, or all of its
+ * memory, for good. -FI_EBUSY if one is still inside after the timeout. It works on either way.
+ */
+int weft_port_vacate(struct weft_port *port, bool whole);
+
 size_t weft_port_room(struct weft_port *port);
 /* Keeps room for one report, which may be needed when memory has run out. A report uses it up. */
 int weft_port_claim(struct weft_port *port, enum weft_side side);
