@@ -30,6 +30,22 @@ static struct weft_channel *create(struct weft_hub *hub)
 	return &peer->channel;
 }
 
+static void recognise(struct weft_hub *hub, const struct weft_name *addresses, size_t count,
+		      struct weft_name *name)
+{
+	weft_directory_recognise(transport_of(hub)->directory, addresses, count, name);
+}
+
+/* A message that it has left may yet be asked for by any of its addresses. */
+static void forget_aliases(struct weft_peer *peer)
+{
+	const struct weft_channel *channel = &peer->channel;
+
+	if (peer->transport->directory && !peer->port->muted && !peer->port->inbox->message_count &&
+	    !weft_hub_find(channel->hub, channel->name_id, channel->lane))
+		weft_directory_forget(peer->transport->directory, &channel->name);
+}
+
 static void opened(struct weft_channel *channel)
 {
 	struct weft_peer *peer = weft_peer_of(channel);
@@ -142,6 +158,7 @@ static void lost(struct weft_channel *channel)
 
 	weft_receive_forget_peer(peer);
 	weft_vigil_peer_lost(peer);
+	forget_aliases(peer);
 	weft_allowance_forget_peer(peer);
 	weft_descriptions_forget(peer);
 	weft_holdings_forget(peer);
@@ -231,6 +248,7 @@ static unsigned int pump(struct weft_hub *hub)
 
 const struct weft_hub_events weft_peer_events = {
 	.create = create,
+	.recognise = recognise,
 	.opened = opened,
 	.receive = receive,
 	.locate = weft_landing_locate,

@@ -77,6 +77,9 @@ struct weft_batch {
 struct weft_hub_events {
 	/* Gives a zeroed channel, or NULL. */
 	struct weft_channel *(*create)(struct weft_hub *hub);
+	/* Chooses the name of a caller that listens on all of these socket addresses. */
+	void (*recognise)(struct weft_hub *hub, const struct weft_name *addresses, size_t count,
+			  struct weft_name *name);
 	/* It is up for the first time. */
 	void (*opened)(struct weft_channel *channel);
 	/* The message is valid during the call. */
