@@ -268,3 +268,54 @@ RIG_TEST(regions, may_be_read_only_memory)
 	}
 	rig_remote_close(rig, &region);
 }
+
+RIG_TEST(regions, cannot_be_for_a_single_use, .ranks = 1)
+{
+	const uint64_t single_use = UINT64_C(1) << 41;
+	struct fid_mr *mr;
+
+	rig_equal(fi_mr_reg(rig->ep.domain, rig, WORD, REMOTE_ACCESS, 0, 1, single_use, &mr, NULL),
+		  -FI_EBADFLAGS);
+}
+
+RIG_TEST(regions, are_host_memory_whatever_their_iface_says, .ranks = 1)
+{
+	uint64_t memory = 0;
+	struct fi_mr_attr attr = { &(struct iovec){ &memory, WORD }, 1, REMOTE_ACCESS,
+				   .iface = FI_HMEM_CUDA };
+	struct fid_mr *mr;
+
+	rig_ok(fi_mr_regattr(rig->ep.domain, &attr, 0, &mr));
+	op_works(&rig->ep, &(struct rig_remote){ .addr = rig->remote->addr });
+	rig_ok(fi_close(&mr->fid));
+}
+
+/* The struct fi_mr_attr of API 2.0, which the headers may not have. */
+union part_attr {
+	struct fi_mr_attr attr;
+	struct {
+		char through_device[offsetof(struct fi_mr_attr, device) + WORD];
+		void *hmem_data;
+		size_t page_size;
+		struct fid_mr *base_mr;
+		size_t sub_mr_cnt;
+	};
+};
+
+RIG_TEST(regions, do_not_close_under_their_parts, .ranks = 1)
+{
+	struct rig_region *base = &rig->ep.window;
+	struct iovec iov = { base->memory + base->size - WORD, 2 * WORD };
+	union part_attr part = { .attr = { &iov, 1, REMOTE_ACCESS } };
+	struct fid_mr *mr;
+
+	rig->ep.fabric->api_version = FI_VERSION(2, 0);
+	part.base_mr = base->mr;
+	rig_equal(fi_mr_regattr(rig->ep.domain, &part.attr, 0, &mr), -FI_EINVAL);
+	iov.iov_len = WORD;
+	rig_ok(fi_mr_regattr(rig->ep.domain, &part.attr, 0, &mr));
+	rig_equal(fi_close(&base->mr->fid), -FI_EBUSY);
+	op_works(&rig->ep, &(struct rig_remote){ .addr = rig->remote->addr });
+	op_works(&rig->ep, rig->remote);
+	rig_ok(fi_close(&mr->fid));
+}

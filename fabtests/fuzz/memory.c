@@ -149,6 +149,9 @@ bool __wrap_weft_window_map(struct weft_window *window, const struct weft_file *
 	return false;
 }
 
+/* A copy within one side is refused, and so goes the way that the sanitizer can see. */
+static bool copying_own;
+
 /*
  * The far range is a neighbour's word, and outside its blocks it is a hole. The near one is weft's
  * own responsibility, and the kernel would not have the sanitizer check it.
@@ -158,6 +161,10 @@ static ssize_t copy(const struct iovec *near, size_t count, const struct iovec *
 	const struct block *theirs;
 	size_t length = 0;
 
+	if (copying_own) {
+		errno = EPERM;
+		return -1;
+	}
 	neighbours_copying();
 	theirs = block_find(far->iov_base, far->iov_len);
 	for (size_t i = 0; i < count; i++) {
@@ -179,6 +186,18 @@ static ssize_t copy(const struct iovec *near, size_t count, const struct iovec *
 	else
 		weft_iov_scatter(near, 0, far->iov_base, length);
 	return (ssize_t)length;
+}
+
+WRAP(weft_mapping_copy);
+bool __wrap_weft_mapping_copy(pid_t pid, const struct iovec *iov, size_t offset, void *bytes,
+			      size_t length, bool write)
+{
+	bool copied;
+
+	copying_own = true;
+	copied = __real_weft_mapping_copy(pid, iov, offset, bytes, length, write);
+	copying_own = false;
+	return copied;
 }
 
 WRAP(process_vm_writev);
@@ -206,7 +225,8 @@ WRAP(process_vm_readv);
 ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *near, unsigned long count,
 				const struct iovec *far, unsigned long one, unsigned long flags)
 {
-	if (giving_back || (far->iov_len == sizeof(uint64_t) && !block_find(near->iov_base, 0)))
+	if (giving_back ||
+	    (!copying_own && far->iov_len == sizeof(uint64_t) && !block_find(near->iov_base, 0)))
 		return __real_process_vm_readv(getpid(), near, count, far, one, flags);
 	return copy(near, count, far, false);
 }

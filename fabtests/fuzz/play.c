@@ -32,7 +32,8 @@ static void take_setup(const struct target *target)
 		(choices & 12) == 12 ? WEFT_SINGLE_COPY_OFF : WEFT_SINGLE_COPY_AUTO;
 	setup.settings.atomics = (more & 3) == 3 ? WEFT_ATOMICS_NIC : WEFT_ATOMICS_AUTO;
 	setup.attr = (struct weft_transport_attr){
-		.port.caps = FI_MSG | FI_TAGGED | FI_RMA_EVENT | (choices & 16 ? FI_SOURCE : 0) |
+		.port.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_REMOTE_READ |
+			     FI_REMOTE_WRITE | FI_RMA_EVENT | (choices & 16 ? FI_SOURCE : 0) |
 			     ((choices & 48) == 48 ? FI_SOURCE_ERR : 0),
 		.port.order = orders[choices >> 6 & 1],
 		.port.tx_size = WEFT_TX_SIZE_DEFAULT,

@@ -77,7 +77,7 @@ void side_open(struct side *side, unsigned int index)
 	weft_directory_init(&side->directory);
 	weft_queue_init(&side->queue);
 	weft_counter_init(&side->counter, NULL);
-	require(!weft_space_open(&site, &setup.settings, &side->space), "a space opens");
+	require(!weft_space_open(&site, &setup.settings, false, &side->space), "a space opens");
 	if (setup.connected)
 		open_connected(side, listener_attr(side));
 	else

@@ -105,7 +105,7 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = endpoint_with_flags,
 };
 
-static int set_key(struct weft_secret *key, const void *bytes, size_t length)
+int weft_secret_set(struct weft_secret *key, const void *bytes, size_t length)
 {
 	if (!length)
 		return 0;
@@ -118,14 +118,19 @@ static int set_key(struct weft_secret *key, const void *bytes, size_t length)
 	return 0;
 }
 
+static bool gives_auth_key(const struct weft_fabric *fabric, const struct fi_domain_attr *attr)
+{
+	return attr && weft_api_since(fabric, FI_VERSION(1, 5)) && attr->auth_key_size;
+}
+
 int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info,
 		    const struct weft_settings *settings, struct weft_secret *key)
 {
 	const struct fi_domain_attr *attr = info->domain_attr;
 
-	if (attr && weft_api_since(fabric, FI_VERSION(1, 5)) && attr->auth_key_size)
-		return set_key(key, attr->auth_key, attr->auth_key_size);
-	return set_key(key, settings->key, strlen(settings->key));
+	if (gives_auth_key(fabric, attr))
+		return weft_secret_set(key, attr->auth_key, attr->auth_key_size);
+	return weft_secret_set(key, settings->key, strlen(settings->key));
 }
 
 int weft_endpoint_key(const struct weft_fabric *fabric, const struct fi_info *info,
@@ -133,7 +138,7 @@ int weft_endpoint_key(const struct weft_fabric *fabric, const struct fi_info *in
 {
 	if (!info->ep_attr || !weft_api_since(fabric, FI_VERSION(1, 5)))
 		return 0;
-	return set_key(key, info->ep_attr->auth_key, info->ep_attr->auth_key_size);
+	return weft_secret_set(key, info->ep_attr->auth_key, info->ep_attr->auth_key_size);
 }
 
 int weft_domain_site(const struct fi_info *info, const struct weft_site *sites, int count)
@@ -182,6 +187,8 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 			     domain->settings.background_progress;
 	domain->provider_keys = basic || attr->mr_mode & FI_MR_PROV_KEY;
 	domain->virtual_addresses = basic || attr->mr_mode & FI_MR_VIRT_ADDR;
+	domain->remaps = !basic && !(attr->mr_mode & FI_MR_ALLOCATED);
+	domain->has_auth_key = gives_auth_key(domain->fabric, attr);
 
 	err = weft_domain_key(domain->fabric, info, &domain->settings, &domain->key);
 	return err ? err : find_site(domain, info);
@@ -203,7 +210,8 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain->fabric = weft_fabric(fabric);
 	err = configure(domain, info);
 	if (!err)
-		err = weft_space_open(&domain->site, &domain->settings, &domain->space);
+		err = weft_space_open(&domain->site, &domain->settings, domain->remaps,
+				      &domain->space);
 	if (err) {
 		free(domain);
 		return err;

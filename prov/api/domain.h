@@ -24,7 +24,9 @@ struct weft_domain {
 	uint32_t format;
 	bool serialised; /* FI_THREAD_DOMAIN */
 	bool background, provider_keys, virtual_addresses;
+	bool remaps; /* the program has not granted FI_MR_ALLOCATED */
 	struct weft_secret key;
+	bool has_auth_key; /* that key is the program's, and not the setting's */
 	struct weft_site site;
 	struct weft_settings settings;
 
@@ -48,6 +50,8 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 /* NULL for another provider's. */
 const char *weft_domain_name(const struct fid_domain *domain);
 
+/* Leaves the key as it is if the length is 0. */
+int weft_secret_set(struct weft_secret *key, const void *bytes, size_t length);
 /* The info's key for a domain, or else the setting's. One for an endpoint replaces it, if there is one. */
 int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info,
 		    const struct weft_settings *settings, struct weft_secret *key);

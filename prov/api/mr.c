@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <weft/base/alloc.h>
+#include <weft/base/random.h>
 #include "api/cntr.h"
 #include "api/endpoint.h"
 #include "api/eq.h"
@@ -16,27 +17,51 @@ struct weft_mr {
 	struct fid_mr fid;
 	struct weft_domain *domain;
 	struct weft_cntr *cntr;
+	struct iovec memory;
 	uint64_t origin;
+	struct weft_secret *auth_key; /* its own, or NULL */
+	struct weft_mr *base;	      /* or NULL */
+	atomic_size_t parts;
 };
 
-static _Atomic uint64_t last_provider_key;
+/* What follows device in the struct fi_mr_attr of API 2.0. */
+struct attr_tail {
+	void *hmem_data;
+	size_t page_size;
+	struct fid_mr *base_mr;
+};
+
+#define ATTR_TAIL_OFFSET (offsetof(struct fi_mr_attr, device) + sizeof(uint64_t))
 
 static struct weft_mr *mr_from(struct fid *fid)
 {
 	return weft_container(fid, struct weft_mr, fid.fid);
 }
 
+static void free_mr(struct weft_mr *mr)
+{
+	if (mr->auth_key)
+		explicit_bzero(mr->auth_key, sizeof(*mr->auth_key));
+	free(mr->auth_key);
+	free(mr);
+}
+
 static int mr_close(struct fid *fid)
 {
 	struct weft_mr *mr = mr_from(fid);
+	int err;
 
 	if (weft_domain_is_inherited(mr->domain))
 		return 0;
-	weft_region_close(mr->fid.mem_desc);
+	err = mr->parts ? -FI_EBUSY : weft_region_close(mr->fid.mem_desc);
+	if (err)
+		return err;
 	if (mr->cntr)
 		mr->cntr->users--;
+	if (mr->base)
+		mr->base->parts--;
 	mr->domain->users--;
-	free(mr);
+	free_mr(mr);
 	return 0;
 }
 
@@ -46,17 +71,17 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr)
 
 	pthread_mutex_lock(&mr->domain->lock);
 	err = weft_cntr_widen(cntr);
+	pthread_mutex_unlock(&mr->domain->lock);
 	if (!err)
 		err = weft_region_bind(mr->fid.mem_desc, &cntr->counter);
-	if (!err) {
-		mr->cntr = cntr;
-		cntr->users++;
-	}
-	pthread_mutex_unlock(&mr->domain->lock);
-	return err;
+	if (err)
+		return err;
+	mr->cntr = cntr;
+	cntr->users++;
+	return 0;
 }
 
-/* Every endpoint of the domain reaches a region, so binding one changes nothing. */
+/* Capabilities and keys decide which endpoints reach a region, so binding one changes nothing. */
 static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 {
 	struct weft_mr *mr = mr_from(fid);
@@ -111,11 +136,11 @@ static int mr_control(struct fid *fid, int command, void *argument)
 
 static struct fi_ops fid_ops = WEFT_FID_OPS(mr_close, mr_bind, mr_control, weft_no_ops_open);
 
-/* The caller's structure ends where its API version did. */
+/* Without FI_HMEM, which is never offered, iface means nothing. */
 static int check_attr(const struct weft_domain *domain, const struct fi_mr_attr *attr,
 		      uint64_t flags)
 {
-	if (flags & ~(FI_RMA_EVENT | FI_MR_SINGLE_USE))
+	if (flags & ~FI_RMA_EVENT)
 		return -FI_EBADFLAGS;
 	if (attr->iov_count != 1 || !attr->mr_iov || attr->offset ||
 	    attr->access & ~(ACCESS | IDLE_ACCESS))
@@ -125,30 +150,70 @@ static int check_attr(const struct weft_domain *domain, const struct fi_mr_attr 
 	if (!domain->provider_keys && attr->access & REMOTE_ACCESS &&
 	    attr->requested_key == FI_KEY_NOTAVAIL)
 		return -FI_EKEYREJECTED;
-
-	/* Keys are checked when peers connect, so a region cannot have one of its own. */
-	if (weft_api_since(domain->fabric, FI_VERSION(1, 5)) && attr->auth_key_size &&
-	    (attr->auth_key_size != domain->key.length || !attr->auth_key ||
-	     memcmp(attr->auth_key, domain->key.bytes, domain->key.length) != 0))
-		return -FI_EINVAL;
-	if (weft_api_since(domain->fabric, FI_VERSION(1, 10)) && attr->iface != FI_HMEM_SYSTEM)
-		return -FI_ENOSYS;
 	return 0;
+}
+
+static int set_base(struct weft_mr *mr, struct fid_mr *base_mr)
+{
+	struct weft_mr *base;
+
+	if (!base_mr)
+		return 0;
+	if (!weft_fid_if(&base_mr->fid, &fid_ops))
+		return -FI_EINVAL;
+	base = mr_from(&base_mr->fid);
+	if (base->domain != mr->domain)
+		return -FI_EDOMAIN;
+	if (!weft_within((uintptr_t)mr->memory.iov_base, mr->memory.iov_len,
+			 (uintptr_t)base->memory.iov_base, base->memory.iov_len))
+		return -FI_EINVAL;
+	mr->base = base;
+	return 0;
+}
+
+/* The caller's structure ends where its API version did. */
+static int set_auth_key(struct weft_mr *mr, const struct fi_mr_attr *attr)
+{
+	if (!weft_api_since(mr->domain->fabric, FI_VERSION(1, 5)) || !attr->auth_key_size)
+		return 0;
+	mr->auth_key = weft_calloc(1, sizeof(*mr->auth_key));
+	if (!mr->auth_key)
+		return -FI_ENOMEM;
+	return weft_secret_set(mr->auth_key, attr->auth_key, attr->auth_key_size);
+}
+
+static int open_with_random_key(struct weft_space *space, struct weft_region_attr *attr,
+				struct weft_region **opened)
+{
+	int err;
+
+	do {
+		err = weft_random(&attr->key, sizeof(attr->key));
+		if (!err)
+			err = attr->key == FI_KEY_NOTAVAIL ? -FI_ENOKEY :
+							     weft_region_open(space, attr, opened);
+	} while (err == -FI_ENOKEY);
+	return err;
 }
 
 static int open_region(struct weft_mr *mr, const struct fi_mr_attr *attr)
 {
 	struct weft_domain *domain = mr->domain;
 	struct weft_region_attr region_attr = {
-		.base = attr->mr_iov->iov_base,
-		.length = attr->mr_iov->iov_len,
-		.origin = domain->virtual_addresses ? (uintptr_t)attr->mr_iov->iov_base : 0,
+		.base = mr->memory.iov_base,
+		.length = mr->memory.iov_len,
+		.origin = domain->virtual_addresses ? (uintptr_t)mr->memory.iov_base : 0,
 		.access = attr->access & ACCESS,
-		.key = domain->provider_keys ? ++last_provider_key : attr->requested_key,
+		.key = attr->requested_key,
+		.auth_key = mr->auth_key,
 	};
 	struct weft_region *region;
-	int err = weft_region_open(domain->space, &region_attr, &region);
+	int err;
 
+	if (!mr->auth_key && domain->has_auth_key)
+		region_attr.auth_key = &domain->key;
+	err = domain->provider_keys ? open_with_random_key(domain->space, &region_attr, &region) :
+				      weft_region_open(domain->space, &region_attr, &region);
 	if (err)
 		return err;
 	mr->fid.fid = weft_fid(FI_CLASS_MR, attr->context, &fid_ops);
@@ -158,8 +223,8 @@ static int open_region(struct weft_mr *mr, const struct fi_mr_attr *attr)
 	return 0;
 }
 
-static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
-		      struct fid_mr **opened)
+static int open_mr(struct fid *fid, const struct fi_mr_attr *attr, struct fid_mr *base_mr,
+		   uint64_t flags, struct fid_mr **opened)
 {
 	struct weft_domain *domain = weft_container(fid, struct weft_domain, fid.fid);
 	struct weft_mr *mr;
@@ -173,11 +238,18 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		return -FI_ENOMEM;
 
 	mr->domain = domain;
-	err = open_region(mr, attr);
+	mr->memory = *attr->mr_iov;
+	err = set_base(mr, base_mr);
+	if (!err)
+		err = set_auth_key(mr, attr);
+	if (!err)
+		err = open_region(mr, attr);
 	if (err) {
-		free(mr);
+		free_mr(mr);
 		return err;
 	}
+	if (mr->base)
+		mr->base->parts++;
 	domain->users++;
 	*opened = &mr->fid;
 
@@ -189,6 +261,17 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		mr_close(&mr->fid.fid);
 	}
 	return err;
+}
+
+static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t flags,
+		      struct fid_mr **opened)
+{
+	struct weft_domain *domain = weft_container(fid, struct weft_domain, fid.fid);
+	struct attr_tail tail = { 0 };
+
+	if (attr && weft_api_since(domain->fabric, FI_VERSION(2, 0)))
+		memcpy(&tail, (const char *)attr + ATTR_TAIL_OFFSET, sizeof(tail));
+	return open_mr(fid, attr, tail.base_mr, flags, opened);
 }
 
 static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint64_t access,
@@ -204,7 +287,7 @@ static int mr_regv(struct fid *fid, const struct iovec *iov, size_t count, uint6
 		.context = context,
 	};
 
-	return mr_regattr(fid, &attr, flags, opened);
+	return open_mr(fid, &attr, NULL, flags, opened);
 }
 
 static int mr_reg(struct fid *fid, const void *buffer, size_t length, uint64_t access,

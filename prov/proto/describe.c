@@ -1,11 +1,13 @@
 /* Giving descriptions of this side's regions, and taking them back. */
+#include <weft/base/clock.h>
 #include "describe.h"
 #include "reply.h"
+#include "target.h"
 
-/* The peer may be stopped, and then even offloads wait behind a message that has no buffer. */
-#define WITHDRAWAL_TIME WEFT_SECOND
-
-/* That a peer has the description of a key. A key's are in a ring, so a withdrawal meets no others. */
+/*
+ * That a peer has had the description of a key, and may still be acting on it. A key's are in a ring, so
+ * a withdrawal meets no others.
+ */
 struct holding {
 	struct weft_list ring;
 	struct weft_peer *peer;
@@ -14,7 +16,6 @@ struct holding {
 void weft_holdings_init(struct weft_transport *transport)
 {
 	weft_pool_init(&transport->holding_pool, sizeof(struct holding), WEFT_POOL_NO_INDEX);
-	weft_list_init(&transport->withdrawing);
 }
 
 /* It is out of its peer's map, or about to be. */
@@ -63,6 +64,13 @@ void weft_holdings_forget(struct weft_peer *peer)
 	weft_map_clear(&peer->busy->told);
 }
 
+/* The holder does not tell one atomic of a verb from another. */
+static bool allows(const struct weft_port *port, const struct weft_region *region,
+		   enum weft_verb verb)
+{
+	return weft_access_is_allowed(port, region, weft_access_needed(verb, FI_SUM));
+}
+
 /* What must be counted here cannot go past this side's CPU unannounced. */
 static uint32_t rights_of(const struct weft_port *port, struct weft_region *region, bool atomics)
 {
@@ -71,12 +79,16 @@ static uint32_t rights_of(const struct weft_port *port, struct weft_region *regi
 		port->counters[WEFT_EVENT_REMOTE_WRITE] || atomic_load(&region->counter);
 	uint32_t rights = 0;
 
-	if (region->attr.access & FI_REMOTE_READ && !counts_reads)
+	if (allows(port, region, WEFT_READ) && !counts_reads)
 		rights |= WEFT_MAY_READ;
-	if (region->attr.access & FI_REMOTE_WRITE)
+	if (allows(port, region, WEFT_WRITE))
 		rights |= WEFT_MAY_WRITE | (counts_writes ? WEFT_MUST_ANNOUNCE : 0);
-	if (atomics && rights & WEFT_MAY_WRITE && !counts_writes)
-		rights |= WEFT_MAY_ADD | (rights & WEFT_MAY_READ ? WEFT_MAY_FETCH : 0);
+	if (!atomics || counts_writes)
+		return rights;
+	if (allows(port, region, WEFT_ATOMIC))
+		rights |= WEFT_MAY_ADD;
+	if (allows(port, region, WEFT_FETCH_ATOMIC) && !counts_reads)
+		rights |= WEFT_MAY_FETCH;
 	return rights;
 }
 
@@ -90,35 +102,43 @@ static void describe_to_nic(struct weft_description *description, struct weft_pe
 	/* A loan that no borrower could use would only slow everyone down. */
 	if (rights_of(peer->port, region, true) & WEFT_MAY_ADD)
 		credit = weft_lending_consider(peer, region, wants & WEFT_WANT_LOAN);
-	description->iova = region->pin.iova;
-	description->rkey = region->pin.rkey;
 	description->rights = rights_of(peer->port, region, credit == WEFT_LOAN_GRANTED) |
 			      (credit == WEFT_LOAN_LATER ? WEFT_MAY_PLEAD : 0);
+	if (!description->rights)
+		return;
+	description->iova = region->pin.iova;
+	description->rkey = region->pin.rkey;
 }
 
+/* A single copy goes by address, so it also suits pages that may change. A window does not. */
 static void describe_to_neighbour(struct weft_description *description, struct weft_port *port,
 				  struct weft_region *region)
 {
 	const struct weft_space *space = port->transport->space;
-	enum weft_mapping mapping = weft_region_mapping(region);
+	const struct weft_region_attr *attr = &region->attr;
+	/* Only that policy ever takes shared memory from the CPUs. */
+	uint32_t rights = rights_of(port, region, space->policy != WEFT_ATOMICS_NIC || !space->nic);
+	enum weft_mapping mapping = space->remaps ?
+					    weft_mapping_examine(attr->base, attr->length,
+								 attr->access & FI_REMOTE_WRITE) :
+					    weft_region_mapping(region);
 	struct weft_file file = { 0 };
 
 	/* A copy that met a hole would already have changed what lies before it. */
-	if (mapping == WEFT_MAPPING_SPARSE)
+	if (!rights || mapping == WEFT_MAPPING_SPARSE)
 		return;
-	if (mapping == WEFT_MAPPING_SHARED &&
-	    weft_window_locate(region->attr.base, region->attr.length, &file))
+	if (mapping == WEFT_MAPPING_SHARED && !space->remaps &&
+	    weft_window_locate(attr->base, attr->length, &file))
 		description->file = file;
-	description->iova = (uintptr_t)region->attr.base;
-	/* Only that policy ever takes shared memory from the CPUs. */
-	description->rights =
-		rights_of(port, region, space->policy != WEFT_ATOMICS_NIC || !space->nic);
+	description->iova = (uintptr_t)attr->base;
+	description->rights = rights;
 }
 
 static void describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 {
 	struct weft_transport *transport = peer->transport;
-	struct weft_region *region = weft_region_lookup(transport, key);
+	bool serves = peer->port->attr.caps & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+	struct weft_region *region = serves ? weft_region_lookup(transport, key) : NULL;
 	struct weft_description description = {
 		.head = { .type = WEFT_TYPE_DESCRIPTION, .status = WEFT_NO_KEY },
 		.key = key,
@@ -139,9 +159,18 @@ static void describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 	weft_reply_head(peer, &description, sizeof(description), 0);
 }
 
-void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
+/* An atomic that the loan would not let the NIC do is no reason to lend. */
+static bool wins_plea(struct weft_peer *peer, uint64_t key, enum weft_verb verb)
 {
-	if (wants & WEFT_WANT_DESCRIPTION || weft_lending_plead(peer, key))
+	struct weft_region *region = weft_region_lookup(peer->transport, key);
+
+	return region && rights_of(peer->port, region, true) & weft_right_for(verb) &&
+	       weft_lending_plead(peer, key);
+}
+
+void weft_describe(struct weft_peer *peer, uint64_t key, enum weft_verb verb, unsigned int wants)
+{
+	if (wants & WEFT_WANT_DESCRIPTION || wins_plea(peer, key, verb))
 		describe(peer, key, wants);
 }
 
@@ -150,104 +179,129 @@ void weft_describe_arrived(struct weft_peer *peer, const void *message, size_t l
 	describe(peer, ((const struct weft_note *)message)->value, 0);
 }
 
-static void revoke_visits(struct weft_peer *peer)
-{
-	struct weft_conn *conn = peer->channel.conn;
-	unsigned int rounds = 0;
-
-	if (!weft_channel_is_neighbour(&peer->channel))
-		return;
-	conn->ops->revoke(conn);
-	while (conn->ops->is_visited(conn))
-		weft_back_off(&rounds);
-}
-
 static void send_withdrawal(struct weft_peer *peer, unsigned int flags, uint64_t key)
 {
 	struct weft_note note = { .head = { .type = WEFT_TYPE_WITHDRAW, .flags = (uint8_t)flags },
 				  .value = key };
 
-	revoke_visits(peer);
+	if (weft_channel_is_neighbour(&peer->channel))
+		peer->channel.conn->ops->revoke(peer->channel.conn);
 	/* A neighbour does not know yet that this side has given it up. */
 	if (peer->channel.error)
 		return;
-	if (!peer->busy->withdrawals++)
-		weft_list_add_tail(&peer->transport->withdrawing, &peer->busy->withdrawing);
+	peer->busy->withdrawals++;
 	weft_count(&peer->transport->stats, withdrawals);
 	weft_channel_settle(&peer->channel);
 	weft_reply_head(peer, &note, sizeof(note), WEFT_URGENT);
 	weft_hub_nudge(&peer->transport->hub);
 }
 
-void weft_withdraw(struct weft_transport *transport, uint64_t key)
+/* NULL after the last. */
+static struct holding *next_holding(const struct holding *holding, const struct holding *first)
 {
-	struct holding *holding;
+	struct holding *next = weft_container(holding->ring.next, struct holding, ring);
 
-	while ((holding = weft_map_get(&transport->holdings, key))) {
-		struct weft_peer *peer = holding->peer;
-
-		weft_map_remove(&peer->busy->told, key);
-		let_go(holding, key);
-		send_withdrawal(peer, 0, key);
-	}
+	return next == first ? NULL : next;
 }
 
-void weft_withdraw_all(struct weft_port *port)
+void weft_withdraw(struct weft_transport *transport, uint64_t key, unsigned int flags)
+{
+	struct holding *first = weft_map_get(&transport->holdings, key);
+
+	for (struct holding *holding = first; holding; holding = next_holding(holding, first))
+		send_withdrawal(holding->peer, flags, key);
+}
+
+void weft_withdraw_all(struct weft_port *port, unsigned int flags)
 {
 	struct weft_busy *busy;
 
 	weft_list_for_each(busy, &port->transport->lent, lent) {
-		if (!busy->told.count || busy->peer->port != port)
-			continue;
-		weft_holdings_forget(busy->peer);
-		send_withdrawal(busy->peer, WEFT_EVERY_KEY, 0);
+		if (busy->told.count && busy->peer->port == port)
+			send_withdrawal(busy->peer, WEFT_EVERY_KEY | flags, 0);
 	}
-}
-
-static bool has_offloads_at_risk(struct weft_transport *transport)
-{
-	const struct weft_busy *busy;
-
-	weft_list_for_each(busy, &transport->withdrawing, withdrawing) {
-		if (busy->offloads && !busy->peer->channel.error)
-			return true;
-	}
-	return false;
-}
-
-static bool may_offload_unheard(struct weft_transport *transport)
-{
-	const struct weft_busy *busy;
-
-	weft_list_for_each(busy, &transport->withdrawing, withdrawing) {
-		const struct weft_channel *channel = &busy->peer->channel;
-
-		/* One that is on ud keeps its descriptions, and may be moving back to rc. */
-		if (!channel->error && !weft_channel_is_neighbour(channel))
-			return true;
-	}
-	return false;
 }
 
 /*
- * Once the region is unpinned, a peer that has not read the withdrawal may break the queue pair.
- * That peer knows the fate of its own offloads, but this side would not. So this side waits for
- * them, which takes only the peer's NIC, and starts no more until the release.
+ * A neighbour may be in the middle of a visit. Any other peer that has not read the withdrawal may
+ * break the queue pair once the region is unpinned. It knows the fate of its own offloads, but this
+ * side would not. So this side waits for those, and starts no more until the release.
  */
-void weft_await_offloads(struct weft_transport *transport)
+static bool stands_in_the_way(struct weft_peer *peer)
 {
-	weft_drive_while(transport, has_offloads_at_risk, WITHDRAWAL_TIME);
+	struct weft_channel *channel = &peer->channel;
+
+	if (weft_channel_is_neighbour(channel))
+		return (peer->busy->withdrawals || channel->error) &&
+		       channel->conn->ops->is_visited(channel->conn);
+	return peer->busy->withdrawals && peer->busy->offloads && !channel->error;
 }
 
-void weft_await_releases(struct weft_transport *transport)
+bool weft_holdings_end(struct weft_transport *transport, uint64_t key)
 {
-	weft_drive_while(transport, may_offload_unheard, WITHDRAWAL_TIME);
+	struct holding *holding;
+
+	while ((holding = weft_map_get(&transport->holdings, key))) {
+		if (stands_in_the_way(holding->peer))
+			return false;
+		weft_map_remove(&holding->peer->busy->told, key);
+		let_go(holding, key);
+	}
+	return true;
+}
+
+/*
+ * A withdrawal that has reached the peer's host is read before the completion of any later offload, and
+ * the peer then announces that offload. So this needs only its NIC. A neighbour sees the revocation.
+ */
+static bool is_told(struct weft_peer *peer)
+{
+	struct weft_channel *channel = &peer->channel;
+
+	if (weft_channel_is_neighbour(channel))
+		return true;
+	/* Until it is lost, its queue pair may live. */
+	if (channel->error)
+		return false;
+	if (!peer->busy->withdrawals)
+		return true;
+	/* One that is on ud moves back to rc only after it has read all. */
+	return channel->up && weft_list_empty(&peer->busy->replies) &&
+	       (!weft_channel_has_offloads(channel) || channel->conn->ops->drained(channel->conn));
+}
+
+bool weft_holders_are_told(struct weft_transport *transport, uint64_t key)
+{
+	struct holding *first = weft_map_get(&transport->holdings, key);
+	bool told = true;
+
+	for (struct holding *holding = first; holding; holding = next_holding(holding, first))
+		told &= is_told(holding->peer);
+	return told;
+}
+
+bool weft_all_holders_are_told(struct weft_port *port)
+{
+	struct weft_busy *busy;
+	bool told = true;
+
+	weft_list_for_each(busy, &port->transport->lent, lent) {
+		if (busy->told.count && busy->peer->port == port)
+			told &= is_told(busy->peer);
+	}
+	return told;
+}
+
+/* A little early, so that the call returns within the timeout. */
+uint64_t weft_withdrawal_deadline(const struct weft_space *space)
+{
+	return weft_now() + space->timeout - space->timeout / 8;
 }
 
 void weft_release_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	if (!peer->busy->withdrawals)
+	if (peer->busy->withdrawals)
+		peer->busy->withdrawals--;
+	else
 		weft_peer_reject(peer);
-	else if (!--peer->busy->withdrawals)
-		weft_list_remove(&peer->busy->withdrawing);
 }

@@ -59,16 +59,20 @@ void weft_descriptions_forget(struct weft_peer *peer);
 /* Goes with a description or an offer to a neighbour, whose copies this side may then share. */
 void weft_expose(struct weft_peer *peer);
 /* Answers the flags of an access. */
-void weft_describe(struct weft_peer *peer, uint64_t key, unsigned int wants);
-void weft_withdraw(struct weft_transport *transport, uint64_t key);
-void weft_withdraw_all(struct weft_port *port);
+void weft_describe(struct weft_peer *peer, uint64_t key, enum weft_verb verb, unsigned int wants);
+/* These two leave the holdings, since the peers may not have stopped yet. */
+void weft_withdraw(struct weft_transport *transport, uint64_t key, unsigned int flags);
+void weft_withdraw_all(struct weft_port *port, unsigned int flags);
 void weft_holdings_init(struct weft_transport *transport);
 /* Tells the peer nothing. */
 void weft_holdings_forget(struct weft_peer *peer);
-/* Comes between a withdrawal and the unpinning. */
-void weft_await_offloads(struct weft_transport *transport);
-/* After a withdrawal for a new counter, which would miss what goes by the old description. */
-void weft_await_releases(struct weft_transport *transport);
+/* After a withdrawal: ends the key's holdings as far as it can. True once the region may go. */
+bool weft_holdings_end(struct weft_transport *transport, uint64_t key);
+/* After a withdrawal for a new counter: whether it will miss nothing that is posted from now on. */
+bool weft_holders_are_told(struct weft_transport *transport, uint64_t key);
+bool weft_all_holders_are_told(struct weft_port *port);
+/* When to give up waiting for those three. */
+uint64_t weft_withdrawal_deadline(const struct weft_space *space);
 
 void weft_describe_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_description_arrived(struct weft_peer *peer, const void *message, size_t length);

@@ -3,10 +3,19 @@
 #include "schedule.h"
 #include "target.h"
 
-static void copy_between(const struct iovec *to, const struct iovec *from, size_t count)
+static enum weft_status transfer(const struct weft_target *target, const struct weft_buffers *local,
+				 bool write)
 {
-	for (size_t i = 0, offset = 0; i < count; offset += from[i++].iov_len)
-		weft_iov_scatter(to, offset, from[i].iov_base, from[i].iov_len);
+	enum weft_status status = WEFT_OK;
+	size_t offset = 0;
+
+	for (const struct iovec *iov = local->iov; iov < local->iov + local->count && !status;
+	     iov++) {
+		status = write ? weft_target_write(target, offset, iov->iov_base, iov->iov_len) :
+				 weft_target_read(target, offset, iov->iov_base, iov->iov_len);
+		offset += iov->iov_len;
+	}
+	return status;
 }
 
 static inline const char *stage(char *copy, const struct weft_buffers *buffers, size_t offset,
@@ -69,8 +78,8 @@ struct weft_outcome weft_access_directly(struct weft_peer *peer, const struct we
 
 	weft_stats_add(&transport->stats, atomic ? WEFT_STAT_atomic_direct : WEFT_STAT_rma_direct,
 		       1);
-	status = weft_target_resolve(&target, transport, request->range, request->range_count,
-				     access, 0, request->length);
+	status =
+		weft_target_find(&target, peer->port, request->range, request->range_count, access);
 	if (unlikely(status))
 		return weft_outcome_of(status);
 	if (has_data && !weft_sink_claim(sink))
@@ -79,9 +88,9 @@ struct weft_outcome weft_access_directly(struct weft_peer *peer, const struct we
 	if (atomic)
 		status = weft_update_directly(&target, NULL, request);
 	else if (request->verb == WEFT_WRITE)
-		copy_between(target.iov, request->source.iov, request->source.count);
+		status = transfer(&target, &request->source, true);
 	else
-		copy_between(request->result.iov, target.iov, target.count);
+		status = transfer(&target, &request->result, false);
 
 	if (likely(!status))
 		weft_target_report(&target, peer, request->verb, access,

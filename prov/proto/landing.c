@@ -9,7 +9,10 @@
 #include "receive.h"
 #include "target.h"
 
-/* A fragment with completion data is applied only if its entry has room. */
+/*
+ * A fragment with completion data is applied only if its entry has room. A link that met a hole could
+ * not go on with its stream.
+ */
 static bool locate_write(struct weft_peer *peer, const struct weft_access *access, size_t length,
 			 struct weft_landing *landing)
 {
@@ -28,8 +31,9 @@ static bool locate_write(struct weft_peer *peer, const struct weft_access *acces
 	length -= landing->head_length;
 	/* The offset of what is left must fit the head. */
 	if (!weft_within(offset, length, 0, weft_min(total, WEFT_TRANSFER_MAX - 1)) ||
-	    weft_target_resolve(&target, peer->transport, ranges, count, FI_REMOTE_WRITE, offset,
-				length))
+	    weft_target_find(&target, peer->port, ranges, count,
+			     weft_access_needed(WEFT_WRITE, 0)) ||
+	    target.sparse)
 		return false;
 	landing->count = weft_iov_slice(landing->pieces, target.iov, offset, length);
 	return true;

@@ -1,11 +1,15 @@
 #include <errno.h>
+#include <linux/futex.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
+#include <weft/base/iov.h>
 #include <weft/base/shortage.h>
+#include <weft/proto/limits.h>
 #include "mapping.h"
 
 /* Linux 5.14. */
@@ -13,6 +17,9 @@
 #define MADV_POPULATE_READ 22
 #define MADV_POPULATE_WRITE 23
 #endif
+
+/* The kernel moves less than 2 GiB in one call. */
+#define COPY_MAX (UINT64_C(1) << 30)
 
 /* PROCMAP_QUERY, of Linux 6.11. The headers that weft is built against may be older. */
 struct area_query {
@@ -112,19 +119,85 @@ enum weft_mapping weft_mapping_examine(const void *base, size_t length, bool wri
 	return shared ? WEFT_MAPPING_SHARED : WEFT_MAPPING_PRIVATE;
 }
 
+/*
+ * Has the kernel read the word that holds a byte, or add 0 to it atomically. Every kernel has these
+ * calls, they work on any kind of page, and they take no lock that other threads need.
+ */
+static bool probe_word(uintptr_t address, bool write)
+{
+	uintptr_t word = address & -sizeof(uint32_t);
+	uint32_t unused = 0;
+	long result;
+
+	/* At worst this wakes a waiter for nothing, which a futex may always do. */
+	if (write)
+		result = syscall(SYS_futex, &unused, FUTEX_WAKE_OP_PRIVATE, 0, 0L, word,
+				 FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 2047));
+	else
+		result = syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0L, &unused, 0);
+	return result >= 0 || errno != EFAULT;
+}
+
 bool weft_mapping_probe(const void *base, size_t length, bool write)
 {
-	size_t offset = (uintptr_t)base % (size_t)getpagesize();
-	void *page = (void *)((uintptr_t)base - offset);
+	uintptr_t next = (uintptr_t)base, end = next + length, size = (uintptr_t)getpagesize();
+	uintptr_t page = next & -size;
 
-	if (!length)
+	if (end <= next)
+		return !length;
+	if (end - page > 2 * size &&
+	    !madvise((void *)page, end - page, write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
 		return true;
-	if (length + offset < length)
+	/* That advice is also refused for a device's memory, and by an old kernel. */
+	for (; next < end; next = page += size) {
+		if (!probe_word(next, write))
+			return false;
+	}
+	return true;
+}
+
+bool weft_mapping_probe_list(const struct iovec *iov, size_t offset, size_t length, bool write)
+{
+	struct iovec parts[WEFT_IOV_MAX];
+	size_t count = weft_iov_slice(parts, iov, offset, length);
+
+	for (size_t i = 0; i < count; i++) {
+		if (!weft_mapping_probe(parts[i].iov_base, parts[i].iov_len, write))
+			return false;
+	}
+	return true;
+}
+
+/* The list is the near side, which the kernel reaches as this thread would, and does not pin. */
+static bool copy_part(pid_t pid, const struct iovec *iov, size_t offset, struct iovec bytes,
+		      bool write)
+{
+	struct iovec parts[WEFT_IOV_MAX];
+	size_t count = weft_iov_slice(parts, iov, offset, bytes.iov_len);
+	ssize_t copied =
+		(write ? process_vm_readv : process_vm_writev)(pid, parts, count, &bytes, 1, 0);
+
+	if (copied >= 0 || errno == EFAULT)
+		return copied == (ssize_t)bytes.iov_len;
+
+	/* Where the call is forbidden, a look just before the copy has to do. */
+	if (!weft_mapping_probe_list(iov, offset, bytes.iov_len, write))
 		return false;
-	if (!madvise(page, length + offset, write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
-		return true;
-	/* A kernel that does not know the advice refuses an empty range too. It can show only holes. */
-	if (errno == EINVAL && madvise(page, 0, MADV_POPULATE_READ))
-		return !msync(page, length + offset, MS_ASYNC);
-	return false;
+	if (write)
+		weft_iov_scatter(iov, offset, bytes.iov_base, bytes.iov_len);
+	else
+		weft_iov_gather(bytes.iov_base, parts, count);
+	return true;
+}
+
+bool weft_mapping_copy(pid_t pid, const struct iovec *iov, size_t offset, void *bytes,
+		       size_t length, bool write)
+{
+	for (size_t done = 0; done < length; done += COPY_MAX) {
+		struct iovec part = { (char *)bytes + done, weft_min(length - done, COPY_MAX) };
+
+		if (!copy_part(pid, iov, offset + done, part, write))
+			return false;
+	}
+	return true;
 }

@@ -1,6 +1,7 @@
 /* Binding a port, and reporting through it. */
 #include <stdio.h>
 #include <weft/base/alloc.h>
+#include <weft/base/clock.h>
 #include "describe.h"
 #include "order.h"
 #include "post.h"
@@ -41,12 +42,43 @@ void weft_port_bind_counter(struct weft_port *port, enum weft_event event,
 {
 	weft_lock(port->transport->hub.lock);
 	port->counters[event] = counter;
-	/* A connection without a peer has nothing out, and must not wait for the others' peers. */
-	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE) &&
-	    (port->peer || !weft_port_has_one_peer(port))) {
-		weft_withdraw_all(port);
-		weft_await_releases(port->transport);
+	if (counter && (event == WEFT_EVENT_REMOTE_READ || event == WEFT_EVENT_REMOTE_WRITE))
+		weft_withdraw_all(port, WEFT_NOW_COUNTED);
+	weft_unlock(port->transport->hub.lock);
+}
+
+static bool has_told_peers(struct weft_port *port)
+{
+	bool told;
+
+	weft_lock(port->transport->hub.lock);
+	told = weft_all_holders_are_told(port);
+	if (!told)
+		weft_hub_drive(&port->transport->hub);
+	weft_unlock(port->transport->hub.lock);
+	return told;
+}
+
+int weft_port_await_counting(struct weft_port *port)
+{
+	uint64_t deadline = weft_withdrawal_deadline(port->transport->space);
+	unsigned int rounds = 0;
+
+	while (!has_told_peers(port)) {
+		if (weft_now() >= deadline)
+			return -FI_EBUSY;
+		weft_back_off(&rounds);
 	}
+	return 0;
+}
+
+void weft_port_set_caps(struct weft_port *port, uint64_t caps)
+{
+	weft_lock(port->transport->hub.lock);
+	/* Descriptions that allow too little would keep their holders on messages. */
+	if ((port->attr.caps ^ caps) & (FI_RMA | FI_ATOMIC | FI_REMOTE_READ | FI_REMOTE_WRITE))
+		weft_withdraw_all(port, 0);
+	port->attr.caps = caps;
 	weft_unlock(port->transport->hub.lock);
 }
 

@@ -16,6 +16,8 @@
 
 struct weft_space {
 	struct weft_nic *nic; /* or NULL */
+	bool remaps;
+	pid_t pid;
 	unsigned int links;
 	enum weft_atomics_policy policy;
 	enum weft_single_copy single_copy;
@@ -28,7 +30,8 @@ struct weft_space {
 	struct weft_list transports;
 	struct weft_stats stats; /* its own, and those of closed transports */
 
-	struct weft_lock lock; /* a leaf, for the table, each region's seen, and the questions */
+	struct weft_lock
+		lock; /* a leaf, for the table, a region's seen and closing, and the questions */
 	struct weft_map regions;
 };
 
@@ -42,6 +45,7 @@ struct weft_region {
 	_Atomic(struct weft_counter *) counter;
 	atomic_bool loan_considered; /* under FI_WEFT_ATOMICS=nic, for shared memory */
 	bool seen;		     /* by a transport */
+	bool closing;
 };
 
 enum weft_mapping weft_region_examine(struct weft_region *region);

@@ -1,6 +1,5 @@
 /* The target's side of RMA and atomics by active message. */
 #include <float.h>
-#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "describe.h"
 #include "reply.h"
@@ -81,18 +80,15 @@ static inline bool decode(struct fragment *fragment, const void *message, size_t
 
 static inline enum weft_status update(struct weft_target *target, struct fragment *fragment)
 {
-	struct weft_transport *transport = target->transport;
 	uint8_t datatype = fragment->update.datatype;
 
 	if (unlikely(fragment->head.status != LDBL_MANT_DIG) &&
 	    (datatype == FI_LONG_DOUBLE || datatype == FI_LONG_DOUBLE_COMPLEX))
 		return WEFT_OTHER_FLOATS;
 	if (weft_verb_fetches(fragment->verb)) {
-		if (unlikely(!transport->results))
-			transport->results = weft_alloc_lines(WEFT_PAYLOAD_MAX);
-		if (unlikely(!transport->results))
+		fragment->update.result = weft_target_results(target->transport);
+		if (unlikely(!fragment->update.result))
 			return WEFT_NO_MEMORY;
-		fragment->update.result = transport->results;
 	}
 	return weft_target_update(target, &fragment->update, fragment->offset, fragment->length);
 }
@@ -112,9 +108,8 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 	struct weft_target target;
 	enum weft_status status;
 
-	status = weft_target_resolve(&target, peer->transport, fragment->ranges,
-				     fragment->head.count, access, fragment->offset,
-				     fragment->length);
+	status = weft_target_find(&target, peer->port, fragment->ranges, fragment->head.count,
+				  access);
 	if (unlikely(status))
 		return status;
 	if (fragment->data && !claim_entry(sink))
@@ -123,7 +118,8 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 	if (atomic)
 		status = update(&target, fragment);
 	else
-		weft_iov_scatter(target.iov, fragment->offset, fragment->payload, fragment->length);
+		status = weft_target_write(&target, fragment->offset, fragment->payload,
+					   fragment->length);
 
 	if (likely(!status) && fragment->head.flags & WEFT_LAST)
 		weft_target_report(&target, peer, fragment->verb, access, fragment->data);
@@ -146,7 +142,7 @@ static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *mes
 	}
 	last = head->flags & WEFT_LAST;
 	if (unlikely(head->flags & (WEFT_WANT_DESCRIPTION | WEFT_WANT_LOAN)))
-		weft_describe(peer, fragment.ranges->key, head->flags);
+		weft_describe(peer, fragment.ranges->key, fragment.verb, head->flags);
 	if (fragment.verb == WEFT_READ) {
 		weft_reply_ranges(peer, head->id, fragment.ranges, head->count, fragment.offset);
 		return;
@@ -182,7 +178,7 @@ WEFT_INLINE bool serve_word(struct weft_peer *peer, const struct weft_simple_acc
 	    request->range.length != sizeof(uint64_t) ||
 	    length != (1 + update.swap) * sizeof(uint64_t))
 		return false;
-	spot = weft_spot_find(peer->transport, &request->range, weft_access_needed(verb, FI_SUM));
+	spot = weft_spot_at(peer, &request->range, weft_access_needed(verb, FI_SUM));
 	if (unlikely(!spot.region))
 		return false;
 	memcpy(&update.operand, payload, sizeof(uint64_t));
@@ -203,7 +199,8 @@ WEFT_INLINE bool serve_word(struct weft_peer *peer, const struct weft_simple_acc
 static inline bool serve_write(struct weft_peer *peer, const struct weft_simple_access *request,
 			       const char *payload, size_t length)
 {
-	struct weft_spot spot = weft_spot_find(peer->transport, &request->range, FI_REMOTE_WRITE);
+	struct weft_spot spot =
+		weft_spot_at(peer, &request->range, weft_access_needed(WEFT_WRITE, 0));
 
 	if (unlikely(!spot.region || length != request->range.length))
 		return false;
@@ -217,7 +214,8 @@ static inline bool serve_write(struct weft_peer *peer, const struct weft_simple_
 static inline bool serve_read(struct weft_peer *peer, const struct weft_simple_access *request,
 			      size_t length)
 {
-	struct weft_spot spot = weft_spot_find(peer->transport, &request->range, FI_REMOTE_READ);
+	struct weft_spot spot =
+		weft_spot_at(peer, &request->range, weft_access_needed(WEFT_READ, 0));
 
 	if (unlikely(!spot.region || length || request->range.length > WEFT_EXPRESS_MAX ||
 		     !weft_reply_now(peer, request->access.head.id, spot.bytes,

@@ -1,9 +1,10 @@
 #include <stdlib.h>
+#include <unistd.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "core.h"
 
-int weft_space_open(const struct weft_site *site, const struct weft_settings *settings,
+int weft_space_open(const struct weft_site *site, const struct weft_settings *settings, bool remaps,
 		    struct weft_space **opened)
 {
 	struct weft_space *space = weft_calloc(1, sizeof(*space));
@@ -11,6 +12,8 @@ int weft_space_open(const struct weft_site *site, const struct weft_settings *se
 
 	if (!space)
 		return -FI_ENOMEM;
+	space->remaps = remaps;
+	space->pid = getpid();
 	space->links = settings->links;
 	space->policy = settings->atomics;
 	space->single_copy = settings->single_copy;

@@ -1,3 +1,5 @@
+#include <unistd.h>
+#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "receive.h"
 #include "target.h"
@@ -6,34 +8,24 @@ _Static_assert(WEFT_FETCH_ATOMIC - WEFT_ATOMIC == WEFT_FAMILY_FETCH &&
 		       WEFT_COMPARE_ATOMIC - WEFT_ATOMIC == WEFT_FAMILY_COMPARE,
 	       "verbs map onto families");
 
-static WEFT_COLD bool is_mapped(const struct weft_target *target, bool write, size_t offset,
-				size_t length)
+enum weft_status weft_target_find(struct weft_target *target, const struct weft_port *port,
+				  const struct weft_range *ranges, size_t count, uint64_t access)
 {
-	struct iovec parts[WEFT_IOV_MAX];
-	const struct iovec *iov = offset ? parts : target->iov;
-	size_t count = offset ? weft_iov_slice(parts, target->iov, offset, length) : target->count;
+	struct weft_transport *transport = port->transport;
 
-	for (size_t i = 0; i < count; i++) {
-		if (!weft_mapping_probe(iov[i].iov_base, iov[i].iov_len, write))
-			return false;
-	}
-	return true;
-}
-
-enum weft_status weft_target_resolve(struct weft_target *target, struct weft_transport *transport,
-				     const struct weft_range *ranges, size_t count, uint64_t access,
-				     size_t offset, size_t length)
-{
-	bool sparse = false;
-
+	/* Such an endpoint does not even tell which keys there are. */
+	if (unlikely((port->attr.caps & access) != access))
+		return WEFT_NO_RIGHT;
 	target->transport = transport;
 	target->count = count;
+	target->length = 0;
+	target->sparse = false;
 	for (size_t i = 0; i < count; i++) {
 		struct weft_region *region = weft_region_lookup(transport, ranges[i].key);
 
 		if (unlikely(!region))
 			return WEFT_NO_KEY;
-		if (unlikely((region->attr.access & access) != access))
+		if (unlikely(!weft_access_is_allowed(port, region, access)))
 			return WEFT_NO_RIGHT;
 		if (unlikely(!weft_within(ranges[i].address, ranges[i].length, region->attr.origin,
 					  region->attr.length)))
@@ -43,11 +35,74 @@ enum weft_status weft_target_resolve(struct weft_target *target, struct weft_tra
 						   (ranges[i].address - region->attr.origin));
 		target->iov[i].iov_len = ranges[i].length;
 		target->regions[i] = region;
-		sparse |= weft_region_mapping(region) == WEFT_MAPPING_SPARSE;
+		target->length += ranges[i].length;
+		target->sparse |= weft_region_mapping(region) == WEFT_MAPPING_SPARSE;
 	}
-	if (unlikely(sparse) && !is_mapped(target, access & FI_REMOTE_WRITE, offset, length))
-		return WEFT_UNMAPPED;
 	return WEFT_OK;
+}
+
+/* The first part answers for the whole, so that a hole which is there already spoils nothing. */
+static bool is_mapped(const struct weft_target *target, size_t offset, size_t length, bool write)
+{
+	return weft_mapping_probe_list(target->iov, offset, offset ? length : target->length,
+				       write);
+}
+
+static bool lies_in_one_page(const struct weft_target *target)
+{
+	size_t page = (size_t)getpagesize();
+
+	return target->count == 1 &&
+	       (uintptr_t)target->iov->iov_base % page + target->length <= page;
+}
+
+static enum weft_status copy_sparse(const struct weft_target *target, size_t offset, void *bytes,
+				    size_t length, bool write)
+{
+	pid_t pid = target->transport->space->pid;
+
+	if (write && !offset && !lies_in_one_page(target) && !is_mapped(target, 0, length, true))
+		return WEFT_UNMAPPED;
+	return weft_mapping_copy(pid, target->iov, offset, bytes, length, write) ? WEFT_OK :
+										   WEFT_UNMAPPED;
+}
+
+enum weft_status weft_target_write(const struct weft_target *target, size_t offset,
+				   const void *bytes, size_t length)
+{
+	if (target->sparse)
+		return copy_sparse(target, offset, (void *)bytes, length, true);
+	weft_iov_scatter(target->iov, offset, bytes, length);
+	return WEFT_OK;
+}
+
+enum weft_status weft_target_read(const struct weft_target *target, size_t offset, void *bytes,
+				  size_t length)
+{
+	struct iovec parts[WEFT_IOV_MAX];
+
+	if (target->sparse)
+		return copy_sparse(target, offset, bytes, length, false);
+	weft_iov_gather(bytes, parts, weft_iov_slice(parts, target->iov, offset, length));
+	return WEFT_OK;
+}
+
+char *weft_target_results(struct weft_transport *transport)
+{
+	if (unlikely(!transport->results))
+		transport->results = weft_alloc_lines(WEFT_PAYLOAD_MAX);
+	return transport->results;
+}
+
+enum weft_status weft_target_stage(struct weft_target *target, size_t offset, size_t length)
+{
+	char *copy = weft_target_results(target->transport);
+	enum weft_status status =
+		copy ? weft_target_read(target, offset, copy, length) : WEFT_NO_MEMORY;
+
+	target->iov[0] = (struct iovec){ NULL, offset };
+	target->iov[1] = (struct iovec){ copy, length };
+	return status;
 }
 
 /* Under FI_WEFT_ATOMICS=nic every owner of shared memory uses the NIC, from its first atomic on. */
@@ -64,6 +119,9 @@ enum weft_status weft_target_update(const struct weft_target *target, struct wef
 
 	if (!length)
 		return WEFT_OK;
+	/* No system call does these, so the look before has to do. */
+	if (target->sparse && !is_mapped(target, offset, length, update->op != FI_ATOMIC_READ))
+		return WEFT_UNMAPPED;
 	update->stats = &transport->stats;
 	for (size_t i = weft_iov_seek(target->iov, &offset); length; i++, offset = 0) {
 		struct weft_region *region = target->regions[i];
@@ -113,17 +171,15 @@ void weft_target_report(const struct weft_target *target, struct weft_peer *peer
 		struct weft_completion completion = {
 			.flags = FI_REMOTE_CQ_DATA | (writes ? FI_REMOTE_WRITE : FI_REMOTE_READ) |
 				 (weft_verb_is_atomic(verb) ? FI_ATOMIC : FI_RMA),
+			.length = target->length,
 			.data = *data,
 			.source = weft_sender_address(port, peer->channel.name_id,
 						      &peer->channel.name),
 		};
 
-		for (size_t i = 0; i < target->count; i++)
-			completion.length += target->iov[i].iov_len;
 		weft_sink_push(&port->sinks[WEFT_RX], &completion);
 	}
 	if (access & FI_REMOTE_WRITE)
 		count_regions(target);
-	weft_count_event(port, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, NULL,
-			 false);
+	weft_count_event(port, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, 0, false);
 }

@@ -9,18 +9,26 @@
 /* Valid until the lock is dropped. */
 struct weft_target {
 	struct weft_transport *transport;
-	size_t count;
+	size_t count, length;
+	bool sparse; /* some of its pages may be missing, so only the calls below touch it */
 	struct iovec iov[WEFT_IOV_MAX];
 	struct weft_region *regions[WEFT_IOV_MAX];
 };
 
 /*
- * Checks all of an operation's ranges, so that one bad range keeps the others untouched. The part
- * from offset, or all of it at offset 0, is then safe to touch.
+ * Checks all of an operation's ranges, so that one bad range keeps the others untouched. The access
+ * is a weft_access_needed().
  */
-enum weft_status weft_target_resolve(struct weft_target *target, struct weft_transport *transport,
-				     const struct weft_range *ranges, size_t count, uint64_t access,
-				     size_t offset, size_t length);
+enum weft_status weft_target_find(struct weft_target *target, const struct weft_port *port,
+				  const struct weft_range *ranges, size_t count, uint64_t access);
+enum weft_status weft_target_write(const struct weft_target *target, size_t offset,
+				   const void *bytes, size_t length);
+enum weft_status weft_target_read(const struct weft_target *target, size_t offset, void *bytes,
+				  size_t length);
+/* For a link, which would not survive a hole: leaves a list in which that one fragment is a copy. */
+enum weft_status weft_target_stage(struct weft_target *target, size_t offset, size_t length);
+/* Room for one fragment on its way into a reply. NULL without memory. */
+char *weft_target_results(struct weft_transport *transport);
 /* The update has all but its target, its count and what concerns the memory. */
 enum weft_status weft_target_update(const struct weft_target *target, struct weft_update *update,
 				    size_t offset, size_t length);
@@ -33,13 +41,22 @@ void weft_target_report(const struct weft_target *target, struct weft_peer *peer
 
 void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length);
 
+/* The capabilities that the endpoint must have. The region must have the remote rights among them. */
 static inline uint64_t weft_access_needed(enum weft_verb verb, unsigned int op)
 {
+	uint64_t class = weft_verb_is_atomic(verb) ? FI_ATOMIC : FI_RMA;
+
 	if (verb == WEFT_WRITE || verb == WEFT_ATOMIC)
-		return FI_REMOTE_WRITE;
+		return class | FI_REMOTE_WRITE;
 	if (verb == WEFT_READ || op == FI_ATOMIC_READ)
-		return FI_REMOTE_READ;
-	return FI_REMOTE_READ | FI_REMOTE_WRITE;
+		return class | FI_REMOTE_READ;
+	return class | FI_REMOTE_READ | FI_REMOTE_WRITE;
+}
+
+static inline bool weft_access_is_allowed(const struct weft_port *port,
+					  const struct weft_region *region, uint64_t access)
+{
+	return (port->attr.caps & (region->attr.access | FI_RMA | FI_ATOMIC) & access) == access;
 }
 
 static inline struct weft_update weft_update_for(enum weft_verb verb, uint8_t datatype, uint8_t op)
@@ -61,13 +78,14 @@ struct weft_spot {
 	char *bytes;
 };
 
-WEFT_INLINE struct weft_spot weft_spot_find(struct weft_transport *transport,
-					    const struct weft_range *range, uint64_t access)
+WEFT_INLINE struct weft_spot weft_spot_at(const struct weft_peer *peer,
+					  const struct weft_range *range, uint64_t access)
 {
+	struct weft_transport *transport = peer->transport;
 	struct weft_region *region = weft_map_get_again(&transport->regions, range->key);
 	enum weft_mapping mapping;
 
-	if (unlikely(!region || (region->attr.access & access) != access ||
+	if (unlikely(!region || !weft_access_is_allowed(peer->port, region, access) ||
 		     !weft_within(range->address, range->length, region->attr.origin,
 				  region->attr.length)))
 		return (struct weft_spot){ 0 };
@@ -100,6 +118,22 @@ WEFT_INLINE void weft_spot_count(struct weft_spot spot, struct weft_port *port, 
 
 	if (unlikely(counter))
 		weft_counter_count(counter, false);
-	weft_count_event(port, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, NULL,
-			 false);
+	weft_count_event(port, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, 0, false);
 }
+
+/* The former names, until their callers have moved. */
+static inline enum weft_status weft_target_resolve(struct weft_target *target,
+						   struct weft_transport *transport,
+						   const struct weft_range *ranges, size_t count,
+						   uint64_t access, size_t offset, size_t length)
+{
+	struct weft_port port = { .transport = transport, .attr.caps = access };
+	enum weft_status status = weft_target_find(target, &port, ranges, count, access);
+
+	if (!status && target->sparse &&
+	    !weft_mapping_probe_list(target->iov, offset, length, false))
+		return WEFT_UNMAPPED;
+	return status;
+}
+
+#define weft_spot_find(transport, range, access) weft_spot_at(peer, range, access)
