@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <pthread.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 #include <weft/base/compiler.h>
@@ -47,12 +48,17 @@ unsigned int weft_fork_generation(void)
 	return generation;
 }
 
-static int mark_and_unlock(int fd)
+static void mark(int fd)
 {
 	if (fd >= 0 && fd < FDS_MAX) {
 		marked[fd / 64] |= UINT64_C(1) << fd % 64;
 		words_used = (int)weft_max(words_used, fd / 64 + 1);
 	}
+}
+
+static int mark_and_unlock(int fd)
+{
+	mark(fd);
 	pthread_mutex_unlock(&lock);
 	if (fd < 0)
 		weft_shortage_of_errno();
@@ -69,6 +75,43 @@ int weft_accept(int listener)
 {
 	pthread_mutex_lock(&lock);
 	return mark_and_unlock(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+int weft_datagram_socket(void)
+{
+	pthread_mutex_lock(&lock);
+	return mark_and_unlock(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+int weft_socket_pair(int *other)
+{
+	int ends[2] = { -1, -1 };
+
+	pthread_mutex_lock(&lock);
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends))
+		return mark_and_unlock(-1);
+	mark(*other = ends[1]);
+	return mark_and_unlock(ends[0]);
+}
+
+int weft_receive_descriptors(int fd, struct msghdr *message, int *descriptors)
+{
+	int count = 0;
+
+	pthread_mutex_lock(&lock);
+	if (recvmsg(fd, message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) < 0)
+		return mark_and_unlock(-1);
+	for (struct cmsghdr *part = CMSG_FIRSTHDR(message); part;
+	     part = CMSG_NXTHDR(message, part)) {
+		if (part->cmsg_level == SOL_SOCKET && part->cmsg_type == SCM_RIGHTS) {
+			count = (int)((part->cmsg_len - CMSG_LEN(0)) / sizeof(int));
+			memcpy(descriptors, CMSG_DATA(part), (size_t)count * sizeof(int));
+		}
+	}
+	for (int i = 0; i < count; i++)
+		mark(descriptors[i]);
+	pthread_mutex_unlock(&lock);
+	return count;
 }
 
 int weft_open_directory(const char *path)

@@ -12,7 +12,7 @@ bool weft_pump_pulls(struct weft_peer *peer);
 /* The paths. Each goes on from op->sent. */
 enum weft_step_result weft_access_emit(struct weft_op *op);
 enum weft_step_result weft_offload_emit(struct weft_op *op);
-/* On this lane's own memory, inside the call. */
+/* On this lane's own memory, inside the call. FI_EAGAIN: it has to go as a message, which can wait. */
 struct weft_outcome weft_access_directly(struct weft_peer *peer,
 					 const struct weft_request *request);
 
@@ -32,7 +32,7 @@ void weft_reply_arrived(struct weft_peer *peer, const void *message, size_t leng
 
 /* The same for a neighbour's memory and this side's CPU. */
 enum weft_verdict weft_visit_verdict(struct weft_op *op);
-/* These return whether it is finished. If not, a message has to do it, or to announce it. */
+/* These return whether it is finished. If neither that nor stalled, a message does or announces it. */
 bool weft_visit_for(struct weft_op *op);
 bool weft_visit_at_once(struct weft_peer *peer, const struct weft_request *request);
 /* Returns whether it has fetched the payload. */

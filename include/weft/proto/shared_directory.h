@@ -7,6 +7,7 @@
 #include <weft/proto/directory.h>
 
 struct weft_shared_directory {
+	uint64_t timeout; /* set before the opening: how long a stopped process is waited for */
 	struct weft_directory *directory;
 	int fd;
 	char path[64];
