@@ -5,6 +5,7 @@ fabtests_shm_shm_tests_SOURCES = \
 	fabtests/shm/common.h \
 	fabtests/shm/finding.c \
 	fabtests/shm/kill.c \
+	fabtests/shm/regions.c \
 	fabtests/shm/waking.c \
 	fabtests/shm/windows.c
 fabtests_shm_shm_tests_CPPFLAGS = $(RIG_CPPFLAGS)

@@ -41,7 +41,6 @@ static bool pleads(const struct weft_known_region *known, const struct weft_op *
 	const struct weft_request *request = &op->request;
 
 	return known->rights & WEFT_MAY_PLEAD && weft_offload_fits_atomic(op) &&
-	       (request->verb == WEFT_ATOMIC || known->rights & WEFT_MAY_READ) &&
 	       !(weft_iova_of(known, request->range) % sizeof(uint64_t));
 }
 
@@ -132,11 +131,28 @@ void weft_descriptions_forget(struct weft_peer *peer)
 	weft_map_clear(&peer->busy->descriptions);
 }
 
+/* They may have been posted after the owner had its counter, which has to hear of each. */
+static void announce_offloads(struct weft_peer *peer, struct weft_note note)
+{
+	struct weft_op *op;
+
+	weft_list_for_each(op, &peer->busy->awaiting, node) {
+		if (op->is.path != WEFT_PATH_NIC || op->is.pull ||
+		    (!(note.head.flags & WEFT_EVERY_KEY) && op->request.range->key != note.value))
+			continue;
+		op->is.announces = true;
+		op->is.express = false;
+	}
+	weft_channel_settle(&peer->channel);
+}
+
 void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct weft_note note = weft_note_in(message);
 	struct weft_head release = { .type = WEFT_TYPE_RELEASE };
 
+	if (note.head.flags & WEFT_NOW_COUNTED)
+		announce_offloads(peer, note);
 	if (note.head.flags & WEFT_EVERY_KEY)
 		weft_descriptions_forget(peer);
 	else

@@ -126,7 +126,9 @@ static bool exposes(struct weft_channel *channel, const struct weft_exposed *par
 	if (!weft_map_get(&peer->busy->told, part->name))
 		return false;
 	region = weft_region_lookup(peer->transport, part->name);
-	return region && region->attr.access & (write ? FI_REMOTE_WRITE : FI_REMOTE_READ) &&
+	return region &&
+	       weft_access_is_allowed(peer->port, region,
+				      weft_access_needed(write ? WEFT_WRITE : WEFT_READ, 0)) &&
 	       weft_within(part->address, length, (uintptr_t)region->attr.base,
 			   region->attr.length);
 }
