@@ -1,4 +1,8 @@
+#include <errno.h>
+#include <linux/membarrier.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <weft/base/clock.h>
 #include <weft/base/lock.h>
 
@@ -33,4 +37,22 @@ void weft_lock_contended(struct weft_lock *lock)
 
 	while (load_relaxed(&lock->held) || !weft_trylock(lock))
 		weft_back_off(&rounds);
+}
+
+static bool membarrier(int command)
+{
+	return !syscall(SYS_membarrier, command, 0, 0);
+}
+
+void weft_fence_all_threads(void)
+{
+	struct timespec left = { .tv_nsec = 20 * WEFT_MILLISECOND };
+
+	if (membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED) ||
+	    (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+	     membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)))
+		return;
+	/* A sandbox forbids it. No processor keeps a store to itself for two of the slowest timer ticks. */
+	while (nanosleep(&left, &left) && errno == EINTR)
+		;
 }

@@ -34,31 +34,48 @@ void weft_queue_fini(struct weft_queue *queue)
 	weft_pool_fini(&queue->entries);
 }
 
-/* Only the service thread can be at work beside this, and it waits for no owner lock under another. */
-void weft_queue_join(struct weft_queue *queue, struct weft_lock *const *owner_lock)
+/* False while the only writer may be at work. It cannot leave, since that takes the writers' lock. */
+static bool admit_writer(struct weft_queue *queue, struct weft_lock *const *owner_lock)
 {
 	struct weft_lock *first;
 
-	if (!queue->wait.serialised)
-		return;
-	if (!queue->writers++) {
+	if (!queue->writers) {
 		queue->owner_lock = owner_lock;
 		queue->has_one_writer = true;
+	} else if (queue->has_one_writer && queue->owner_lock != owner_lock) {
+		first = *queue->owner_lock;
+		if (first != *owner_lock && !weft_trylock(first))
+			return false;
+		queue->has_one_writer = false;
+		if (first != *owner_lock)
+			weft_unlock(first);
 	}
-	if (!queue->has_one_writer || queue->owner_lock == owner_lock)
-		return;
-	first = *queue->owner_lock;
-	if (first != *owner_lock)
-		weft_lock(first);
-	queue->has_one_writer = false;
-	if (first != *owner_lock)
-		weft_unlock(first);
+	queue->writers++;
+	return true;
+}
+
+/* Joins take turns under the domain's lock, and nothing else waits for one owner lock under another. */
+void weft_queue_join(struct weft_queue *queue, struct weft_lock *const *owner_lock)
+{
+	unsigned int rounds = 0;
+	bool admitted = !queue->wait.serialised;
+
+	while (!admitted) {
+		weft_lock(&queue->write_lock);
+		admitted = admit_writer(queue, owner_lock);
+		weft_unlock(&queue->write_lock);
+		if (!admitted)
+			weft_back_off(&rounds);
+	}
 }
 
 void weft_queue_leave(struct weft_queue *queue)
 {
-	if (queue->wait.serialised)
-		queue->writers--;
+	if (!queue->wait.serialised)
+		return;
+	weft_lock(&queue->write_lock);
+	queue->writers--;
+	weft_unlock(&queue->write_lock);
 }
 
 static bool grow(struct weft_queue *queue)

@@ -153,12 +153,25 @@ static struct weft_feed *find_feed(struct weft_wait *wait, const struct weft_tra
 	return NULL;
 }
 
+/* Under the lock, before the feeds change. The walker's next poll needs the lock. */
+static void stop_walker(struct weft_wait *wait)
+{
+	uintptr_t walker = atomic_exchange(&wait->walker, 0);
+	unsigned int rounds = 0;
+
+	if (walker && walker != weft_thread_id())
+		weft_fence_all_threads();
+	while (walker && atomic_load(&wait->walking))
+		weft_back_off(&rounds);
+}
+
 static int new_feed(struct weft_wait *wait, struct weft_transport *transport)
 {
-	struct weft_feed *feeds =
-		weft_reallocarray(wait->feeds, wait->feed_count + 1, sizeof(*feeds));
+	struct weft_feed *feeds;
 	int err;
 
+	stop_walker(wait);
+	feeds = weft_reallocarray(wait->feeds, wait->feed_count + 1, sizeof(*feeds));
 	if (!feeds)
 		return -FI_ENOMEM;
 	wait->feeds = feeds;
@@ -193,6 +206,7 @@ static void drop_feed(struct weft_wait *wait, struct weft_transport *transport)
 	weft_lock(&wait->lock);
 	feed = find_feed(wait, transport);
 	if (feed && !--feed->attachments) {
+		stop_walker(wait);
 		*feed = wait->feeds[--wait->feed_count];
 		if (wait->public_bell)
 			epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, weft_transport_fd(transport),
@@ -222,14 +236,26 @@ void weft_wait_detach(struct weft_wait *wait, struct weft_transport *transport)
 		drop_feed(wait->set, transport);
 }
 
+static void walk(const struct weft_wait *wait)
+{
+	for (size_t i = 0; i < wait->feed_count; i++)
+		weft_transport_progress(wait->feeds[i].transport);
+}
+
 void weft_wait_progress_each(struct weft_wait *wait)
 {
-	if (wait->serialised || likely(weft_trylock(&wait->lock))) {
-		for (size_t i = 0; i < wait->feed_count; i++)
-			weft_transport_progress(wait->feeds[i].transport);
-		if (!wait->serialised)
-			weft_unlock(&wait->lock);
-	}
+	bool is_walker =
+		atomic_load_explicit(&wait->walker, memory_order_acquire) == weft_thread_id();
+
+	if (is_walker)
+		walk(wait);
+	atomic_store_explicit(&wait->walking, false, memory_order_release);
+	if (is_walker || unlikely(!weft_trylock(&wait->lock)))
+		return;
+	walk(wait);
+	if (wait->serialised)
+		store_relaxed(&wait->walker, weft_thread_id());
+	weft_unlock(&wait->lock);
 }
 
 bool weft_wait_has_news(struct weft_wait *wait)

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <weft/base/compiler.h>
 
 struct weft_lock {
@@ -30,3 +31,16 @@ static inline void weft_unlock(struct weft_lock *lock)
 {
 	atomic_store_explicit(&lock->held, false, memory_order_release);
 }
+
+/* Not 0, and unlike that of any other living thread. */
+static inline uintptr_t weft_thread_id(void)
+{
+#if __GNUC__ >= 11 || __clang_major__ >= 14
+	return (uintptr_t)__builtin_thread_pointer();
+#else
+	return (uintptr_t)pthread_self();
+#endif
+}
+
+/* Has every thread of the process pass a full memory barrier, so that theirs can be the compiler's alone. */
+void weft_fence_all_threads(void);

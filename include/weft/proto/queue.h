@@ -64,7 +64,7 @@ struct weft_queue {
 	size_t size;	   /* of the circle */
 	struct weft_pool entries;
 
-	size_t writers;
+	size_t writers;			     /* under write_lock */
 	struct weft_lock *const *owner_lock; /* where the one writer keeps it */
 
 	_Atomic uint64_t signals;

@@ -5,6 +5,10 @@
  * A sleeper hangs up its bell and then looks for news; a producer publishes its news and then looks
  * for bells. Both use the same lock, or sequential consistency, so one always sees the other.
  *
+ * Where the application serialises its polls, any thread may still open and close endpoints. So the
+ * polling thread walks the feeds without the lock only until another thread has to change them.
+ * That one pays for both, with a barrier on all threads.
+ *
  * Ownership: embedded in what is waited for.
  * Locking: the lock over the transports is taken before any transport's own; the bells' is a leaf.
  */
@@ -26,7 +30,10 @@ struct weft_feed {
 
 struct weft_wait {
 	struct weft_lock lock;
-	bool serialised; /* by the application, so progress needs no lock */
+	bool serialised; /* the application polls from one thread at a time */
+	/* If so: the thread that may walk the feeds without the lock, or 0; and whether it is at it. */
+	_Atomic uintptr_t walker;
+	atomic_bool walking;
 	struct weft_feed *feeds;
 	size_t feed_count;
 	struct weft_triggers *triggers; /* fired by progress; may be NULL */
@@ -60,14 +67,20 @@ void weft_wait_fini(struct weft_wait *wait);
 int weft_wait_attach(struct weft_wait *wait, struct weft_transport *transport);
 void weft_wait_detach(struct weft_wait *wait, struct weft_transport *transport);
 
+/* The rest of weft_wait_progress(). */
 void weft_wait_progress_each(struct weft_wait *wait);
 
 static inline void weft_wait_progress(struct weft_wait *wait)
 {
-	if (likely(wait->serialised && wait->feed_count == 1))
+	store_relaxed(&wait->walking, true);
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(atomic_load_explicit(&wait->walker, memory_order_acquire) == weft_thread_id() &&
+		   wait->feed_count == 1)) {
 		weft_transport_progress(wait->feeds->transport);
-	else
+		atomic_store_explicit(&wait->walking, false, memory_order_release);
+	} else {
 		weft_wait_progress_each(wait);
+	}
 	if (wait->triggers)
 		weft_triggers_progress(wait->triggers);
 }
