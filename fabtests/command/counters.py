@@ -73,13 +73,29 @@ def test_damaged_lines_are_named_and_the_rest_is_summed(folder: Path) -> None:
     assert [damage["line"] for damage in report["damage"]] == list(range(2, 12))
 
 
+def test_a_byte_order_mark_costs_no_line(folder: Path) -> None:
+    (folder / "job").write_text("\ufeff" + line(loans=5) + "\ufeff" + line(loans=2), encoding="utf-8")
+    report = weft("stats", "--json", folder / "job").ends(0).json
+    assert report["totals"] == {"loans": 7} and report["damaged_lines"] == 0
+
+
+def test_a_run_of_nuls_costs_only_what_stood_there(folder: Path) -> None:
+    for size in [1, 4096, 2**20]:
+        hole = "\0" * size
+        (folder / "job").write_text(line(loans=1) + hole + line(loans=2) + line(loans=4) + hole)
+        report = weft("stats", "--json", folder / "job").ends(1, f"{size} NULs").json
+        assert report["totals"] == {"loans": 7} and [damage["line"] for damage in report["damage"]] == [2, 4]
+
+
 def test_what_is_no_stats_file_is_refused(folder: Path) -> None:
     (folder / "empty").touch()
+    (folder / "long").write_text("x" * 2**16)
     for path, complaint in [
         (folder / "missing", "No such file"),
         (folder, "Is a directory"),
         (folder / "empty", "FI_WEFT_STATS=FILE"),
-        (Path("/dev/zero"), "64 KiB"),
+        (folder / "long", "64 KiB"),
+        (Path("/dev/zero"), "NULs"),
         (Path("/dev/urandom"), "no counters"),
     ]:
         assert complaint in weft("stats", "--json", path).ends(3, complaint).json["error"]

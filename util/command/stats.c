@@ -3,13 +3,18 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include "hints.h"
 #include "output.h"
 
 enum {
 	LINE_SIZE = 64 << 10,
 	DAMAGE_SHOWN = 10,
+	/* Of NULs in what may have no end. */
+	HOLE_MAX = 64 << 20,
 };
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct sums {
 	json_t *totals, *largest;  /* by counter */
@@ -67,36 +72,67 @@ static void add(struct sums *sums, json_t *record)
 	free(process);
 }
 
-static void take_line(struct sums *sums, const char *path, size_t number, const char *text,
-		      size_t length)
+/* Frees the reason. */
+static void leave_out(struct sums *sums, const char *path, size_t number, char *reason)
 {
-	json_error_t error;
-	json_t *record = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
-	char *wrong = record ? examine(sums, record) :
-			       format_text("it is not whole JSON (%s)", error.text);
-
-	if (!wrong) {
-		add(sums, record);
-	} else if (++sums->damaged <= DAMAGE_SHOWN) {
-		complain("%s:%zu: line left out: %s", path, number, wrong);
+	if (++sums->damaged <= DAMAGE_SHOWN) {
+		complain("%s:%zu: line left out: %s", path, number, reason);
 		json_array_append_new(sums->damage,
 				      json_pack("{so sI so}", "file", text_value("%s", path),
 						"line", (json_int_t)number, "reason",
-						text_value("%s", wrong)));
+						text_value("%s", reason)));
 	}
-	json_decref(record);
-	free(wrong);
+	free(reason);
 }
 
-/* Returns its length, with the newline if there is one; 0 at the end; LINE_SIZE if it is too long. */
-static size_t read_line(FILE *file, char text[LINE_SIZE + 1])
+static void take_line(struct sums *sums, const char *path, size_t number, const char *text)
+{
+	json_error_t error;
+	json_t *record;
+	char *wrong;
+
+	/* In any line, since files get joined. */
+	if (!strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)))
+		text += strlen(BYTE_ORDER_MARK);
+	if (!text[strspn(text, " \t\r\n")])
+		return;
+	record = json_loads(text, JSON_REJECT_DUPLICATES, &error);
+	wrong = record ? examine(sums, record) :
+			 format_text("it is not whole JSON (%s)", error.text);
+	if (wrong)
+		leave_out(sums, path, number, wrong);
+	else
+		add(sums, record);
+	json_decref(record);
+}
+
+/* Reads up to and with a newline or a NUL, and returns that byte; else EOF, or the last that fits. */
+static int read_line(FILE *file, char text[LINE_SIZE + 1])
 {
 	size_t length = 0;
-	int byte = 0;
+	int byte = EOF;
 
-	while (byte != '\n' && length < LINE_SIZE && (byte = getc_unlocked(file)) != EOF)
+	while (byte && byte != '\n' && length < LINE_SIZE && (byte = getc_unlocked(file)) != EOF)
 		text[length++] = (char)byte;
 	text[length] = '\0';
+	return byte;
+}
+
+/* A host that crashes, or appends over NFS, leaves NULs in place of lines. One is read already. */
+static size_t skip_hole(FILE *file, const char *path)
+{
+	struct stat status;
+	bool ends = !fstat(fileno(file), &status) && S_ISREG(status.st_mode);
+	size_t length = 1;
+	int byte;
+
+	while (!(byte = getc_unlocked(file))) {
+		if (++length == HOLE_MAX && !ends)
+			give_up(STATUS_UNABLE,
+				"'%s' is no file of FI_WEFT_STATS: it has 64 MiB of NULs in a row",
+				path);
+	}
+	ungetc(byte, file);
 	return length;
 }
 
@@ -104,19 +140,26 @@ static void read_file(struct sums *sums, const char *path)
 {
 	FILE *file = strcmp(path, "-") ? fopen(path, "re") : stdin;
 	static char text[LINE_SIZE + 1];
-	size_t length, number = 0, sound = sums->domains;
+	size_t number = 1, sound = sums->domains;
+	int last = 0;
 
 	if (!file)
 		give_up(STATUS_UNABLE, "cannot open '%s': %s", path, strerror(errno));
-	while ((length = read_line(file, text))) {
+	for (; last != EOF; number += last == '\n') {
+		bool too_long;
+
+		last = read_line(file, text);
+		too_long = strlen(text) == LINE_SIZE;
 		/* It may have no end, so it is not read on. */
-		if (length == LINE_SIZE ||
-		    (++number > 100 * DAMAGE_SHOWN && sums->domains == sound))
+		if (too_long || (number > 100 * (size_t)DAMAGE_SHOWN && sums->domains == sound))
 			give_up(STATUS_UNABLE, "'%s' is no file of FI_WEFT_STATS: %s", path,
-				length == LINE_SIZE ? "a line has 64 KiB or more" :
-						      "its first 1000 lines hold no counters");
-		if (strspn(text, " \t\r\n") < length)
-			take_line(sums, path, number, text, length);
+				too_long ? "a line has 64 KiB or more" :
+					   "its first 1000 lines hold no counters");
+		take_line(sums, path, number, text);
+		if (!last)
+			leave_out(
+				sums, path, number,
+				format_text("%zu NULs stand in its place", skip_hole(file, path)));
 	}
 	if (ferror(file))
 		give_up(STATUS_UNABLE, "cannot read '%s': %s", path, strerror(errno));
