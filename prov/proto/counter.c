@@ -23,6 +23,7 @@ void weft_counter_init(struct weft_counter *counter, struct weft_triggers *trigg
 
 void weft_counter_fini(struct weft_counter *counter)
 {
+	weft_triggers_forget(counter);
 	weft_wait_fini(&counter->wait);
 }
 

@@ -67,7 +67,7 @@ WEFT_INLINE void weft_simple_outline(struct weft_request *request, const struct 
 	request->verb = verb;
 	request->flags = simple->flags;
 	request->context = simple->context;
-	request->counter = NULL;
+	request->counter = 0;
 	request->length = weft_simple_length(simple, verb);
 	weft_simple_list(&request->result, weft_verb_has_result(verb),
 			 weft_simple_result(simple, verb), request->length,

@@ -163,3 +163,43 @@ size_t weft_triggers_remove(struct weft_triggers *triggers,
 	weft_unlock(&triggers->lock);
 	return removed;
 }
+
+uint64_t weft_triggers_number(struct weft_counter *counter)
+{
+	struct weft_triggers *triggers = counter->wait.triggers;
+	uint64_t number;
+
+	weft_lock(&triggers->numbers_lock);
+	if (!counter->number &&
+	    !weft_map_put(&triggers->numbered, triggers->last_number + 1, counter))
+		counter->number = ++triggers->last_number;
+	number = counter->number;
+	weft_unlock(&triggers->numbers_lock);
+	return number;
+}
+
+void weft_triggers_forget(struct weft_counter *counter)
+{
+	struct weft_triggers *triggers = counter->wait.triggers;
+
+	if (!counter->number)
+		return;
+	weft_lock(&triggers->numbers_lock);
+	weft_map_remove(&triggers->numbered, counter->number);
+	if (!triggers->numbered.count)
+		weft_map_clear(&triggers->numbered);
+	weft_unlock(&triggers->numbers_lock);
+}
+
+void weft_triggers_count(struct weft_triggers *triggers, uint64_t number, bool failed)
+{
+	struct weft_counter *counter;
+
+	if (number == WEFT_UNCOUNTED)
+		return;
+	weft_lock(&triggers->numbers_lock);
+	counter = weft_map_get(&triggers->numbered, number);
+	if (counter)
+		weft_counter_count(counter, failed);
+	weft_unlock(&triggers->numbers_lock);
+}

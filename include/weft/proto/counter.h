@@ -14,6 +14,7 @@ struct weft_counter {
 	_Atomic uint64_t successes, errors;
 	_Atomic uint64_t next_threshold; /* the lowest among pending */
 	struct weft_wait wait;
+	uint64_t number; /* by which deferred work knows it, or 0 */
 
 	/* Under the lock of wait.triggers. */
 	struct weft_list pending; /* triggers, by threshold and then by age */
@@ -21,7 +22,7 @@ struct weft_counter {
 };
 
 void weft_counter_init(struct weft_counter *counter, struct weft_triggers *triggers);
-/* No triggers are pending. Counting stays harmless for as long as the memory lasts. */
+/* No triggers are pending. Deferred work may still be in flight. */
 void weft_counter_fini(struct weft_counter *counter);
 
 /* Counts one operation, and wakes sleepers. */

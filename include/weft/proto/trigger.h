@@ -9,6 +9,7 @@
 #pragma once
 
 #include <weft/base/lock.h>
+#include <weft/base/map.h>
 #include <weft/base/service.h>
 
 struct weft_counter;
@@ -33,7 +34,15 @@ struct weft_triggers {
 	struct weft_list counters; /* those with triggers pending */
 	bool started;
 	struct weft_task task;
+
+	/* Work in flight knows its counter by a number, so that the counter may close before it ends. */
+	struct weft_lock numbers_lock; /* a leaf */
+	struct weft_map numbered;
+	uint64_t last_number;
 };
+
+/* The number of no counter, for work that is not to be counted. */
+#define WEFT_UNCOUNTED UINT64_MAX
 
 void weft_triggers_init(struct weft_triggers *triggers);
 /* None are pending. */
@@ -63,3 +72,10 @@ static inline void weft_triggers_progress(struct weft_triggers *triggers)
 void weft_triggers_reset(struct weft_counter *counter, _Atomic uint64_t *count, uint64_t value);
 /* For a trigger that is about to set a count: what is due stays so, and fires in its turn. */
 void weft_triggers_keep_due(struct weft_counter *counter);
+
+/* The counter's number, which no other will ever have, or 0 when memory has run out. */
+uint64_t weft_triggers_number(struct weft_counter *counter);
+/* After this, no work counts on it. */
+void weft_triggers_forget(struct weft_counter *counter);
+/* Counts one operation, unless that counter is forgotten. Any thread may call this under any lock. */
+void weft_triggers_count(struct weft_triggers *triggers, uint64_t number, bool failed);
