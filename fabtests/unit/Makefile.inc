@@ -12,6 +12,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/name.c \
 	fabtests/unit/peer.c \
 	fabtests/unit/poller.c \
+	fabtests/unit/provider.c \
 	fabtests/unit/queue.c \
 	fabtests/unit/routes.c \
 	fabtests/unit/settings.c \

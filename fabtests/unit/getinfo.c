@@ -55,7 +55,7 @@ Test(getinfo, answer_to_no_hints_is_itself_a_valid_request)
 	fi_freeinfo(hints);
 	hints = NULL;
 	cr_assert_eq(weft_getinfo(API_VERSION, NULL, NULL, 0, NULL, &hints), 0);
-	cr_assert_eq(hints->caps, WEFT_CAPS & ~FI_SOURCE_ERR);
+	cr_assert_eq(hints->caps, WEFT_DEFAULT_CAPS);
 	cr_assert_eq(hints->tx_attr->msg_order, WEFT_MSG_ORDER);
 	cr_assert_eq(hints->domain_attr->threading, FI_THREAD_SAFE);
 	cr_assert_eq(hints->domain_attr->data_progress, FI_PROGRESS_AUTO);

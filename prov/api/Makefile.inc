@@ -53,7 +53,10 @@ prov_libweft_la_SOURCES += \
 	prov/api/provider.c \
 	prov/api/report.c \
 	prov/api/report.h \
+	prov/api/rights.c \
 	prov/api/rma.c \
+	prov/api/selection.c \
+	prov/api/selection.h \
 	prov/api/survey.c \
 	prov/api/survey.h \
 	prov/api/waiting.c \

@@ -95,8 +95,7 @@ static WEFT_NOINLINE ssize_t post_any(struct fid_ep *ep, const struct fi_msg_ato
 		const struct fi_rma_ioc *range = &msg->rma_iov[i];
 		size_t part = listed ? bytes_of(range->count, size) : uncovered;
 
-		if (!weft_range_add(&request, range->addr, part, range->key, &uncovered))
-			return -FI_EINVAL;
+		weft_range_add(&request, range->addr, part, range->key, &uncovered);
 	}
 	if (unlikely(uncovered))
 		return -FI_EINVAL;
@@ -151,7 +150,7 @@ WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, boo
 	const struct fi_rma_ioc *range = msg->rma_iov;
 	struct call copy;
 
-	if (likely(msg->rma_iov_count == 1 && range && (!listed || range->count == 1) &&
+	if (likely(msg->rma_iov_count == 1 && range && (!listed || range->count) &&
 		   is_simple(ep, call->family, words, msg->datatype, msg->op, call->flags)))
 		return post_simple(ep, call->family, words, msg->addr, range->addr, range->key,
 				   msg->context, call->flags);

@@ -16,12 +16,17 @@
 #endif
 
 #if FI_MAJOR_VERSION < 2
+#define FI_TAGGED_DIRECTED_RECV (1ULL << 45)
+#define FI_EXACT_DIRECTED_RECV (1ULL << 48)
 #define FI_OPT_SHARED_MEMORY_PERMITTED 11
 #define FI_OPT_MAX_MSG_SIZE 12
 #define FI_OPT_MAX_ATOMIC_SIZE 15
 #define FI_OPT_INJECT_MSG_SIZE 16
 #define FI_OPT_INJECT_ATOMIC_SIZE 19
 #endif
+
+/* The newest version whose structures, flags and rules weft knows. */
+#define WEFT_API_VERSION FI_VERSION(2, 6)
 
 /* These came at various points in the 2.x series. */
 #define FI_PROGRESS_CONTROL_UNIFIED 3

@@ -55,6 +55,11 @@ static int bind_shared(struct weft_context *context, struct weft_context *shared
 		return -FI_EOPBADSTATE;
 	if (side == WEFT_RX && context->lane->transport)
 		weft_transport_share_inbox(context->lane->transport, shared->inbox);
+	if (side == WEFT_RX)
+		weft_context_direct(
+			shared, load_relaxed(&context->directed) |
+					(shared->undecided ? 0 : load_relaxed(&shared->directed)));
+	shared->undecided = false;
 	context->shared[side] = shared;
 	shared->users++;
 	return 0;
@@ -96,6 +101,8 @@ static int ep_bind(struct fid *fid, struct fid *other, uint64_t flags)
 
 	pthread_mutex_lock(&context->domain->lock);
 	err = bind_locked(context, other, flags);
+	if (context->enabled)
+		weft_context_allow(context);
 	pthread_mutex_unlock(&context->domain->lock);
 	return err;
 }
@@ -116,8 +123,6 @@ static int run_lane(struct weft_context *context)
 	struct weft_lane *lane = context->lane;
 	int err;
 
-	if (!endpoint->av)
-		return -FI_ENOAV;
 	if (shared_rx && shared_rx->av && shared_rx->av != endpoint->av)
 		return -FI_EINVAL;
 	err = weft_lane_run(lane, endpoint->listener, (unsigned int)(lane - endpoint->lanes),
@@ -157,9 +162,16 @@ int weft_context_enable(struct weft_context *context)
 
 	if (!context->lane || context->enabled)
 		return 0;
-	err = context->endpoint->active ? run_connected(context) : run_lane(context);
-	context->enabled = !err;
-	return err;
+	if (!context->endpoint->active && !context->endpoint->av)
+		return -FI_ENOAV;
+	err = weft_context_check_queues(context);
+	if (!err)
+		err = context->endpoint->active ? run_connected(context) : run_lane(context);
+	if (err)
+		return err;
+	context->enabled = true;
+	weft_context_allow(context);
+	return 0;
 }
 
 static int enable(struct weft_context *context)
@@ -253,11 +265,6 @@ static ssize_t ep_cancel(struct fid *fid, void *user_context)
 	if (user_context && !weft_deferred_cancel(context, user_context) && context->inbox)
 		return weft_inbox_cancel(context->inbox, user_context);
 	return 0;
-}
-
-int weft_context_refusal(const struct weft_context *context, enum weft_side side)
-{
-	return context->sides & WEFT_SIDE_BIT(side) ? -FI_EOPBADSTATE : -FI_ENOSYS;
 }
 
 static ssize_t rx_size_left(struct fid_ep *fid)

@@ -14,15 +14,30 @@ static void set_op_flags(struct weft_context *context, enum weft_side side, uint
 	context->ep.op_flags[side] = flags & weft_default_flags(side);
 }
 
+static uint32_t api_of(const struct weft_domain *domain)
+{
+	return domain->fabric->fid.api_version;
+}
+
 static size_t context_count(size_t wanted)
 {
 	return !wanted || wanted == FI_SHARED_CONTEXT ? 1 : wanted;
 }
 
+static void set_caps(struct weft_context *own, const struct fi_info *info)
+{
+	uint64_t tx = info->tx_attr ? info->tx_attr->caps : 0,
+		 rx = info->rx_attr ? info->rx_attr->caps : 0;
+	uint64_t caps = weft_caps_of_endpoint(info);
+
+	own->caps[WEFT_TX] = weft_caps_narrow(caps, tx) & WEFT_TX_CAPS;
+	own->caps[WEFT_RX] = weft_caps_narrow(caps, rx) & WEFT_RX_CAPS;
+	weft_context_direct(own, caps);
+}
+
 static int configure(struct weft_endpoint *endpoint, const struct fi_info *info)
 {
 	struct weft_context *own = &endpoint->own;
-	uint64_t caps = info->caps;
 
 	endpoint->attr.port.tx_size = WEFT_TX_SIZE_DEFAULT;
 	if (info->tx_attr) {
@@ -31,14 +46,12 @@ static int configure(struct weft_endpoint *endpoint, const struct fi_info *info)
 		if (info->tx_attr->size)
 			endpoint->attr.port.tx_size = info->tx_attr->size;
 	}
-	if (info->rx_attr) {
+	if (info->rx_attr)
 		set_op_flags(own, WEFT_RX, info->rx_attr->op_flags);
-		if (!caps)
-			caps = info->rx_attr->caps;
-	}
-	endpoint->attr.port.caps = weft_caps_complete(caps);
+	set_caps(own, info);
+	endpoint->attr.port.caps = own->caps[WEFT_RX];
+	endpoint->attr.port.triggers = &own->domain->triggers;
 	endpoint->attr.background = own->domain->background;
-	own->directed = caps & FI_DIRECTED_RECV;
 
 	endpoint->format = info->addr_format;
 	endpoint->key = own->domain->key;
@@ -78,7 +91,7 @@ static int open_endpoint(struct weft_domain *domain, const struct fi_info *info,
 	bool connected;
 	int err;
 
-	err = info && opened ? weft_info_check(domain->fabric->fid.api_version, info) : -FI_EINVAL;
+	err = info && opened ? weft_info_check(api_of(domain), info) : -FI_EINVAL;
 	if (err)
 		return err;
 	connected = info->ep_attr && info->ep_attr->type == FI_EP_MSG;
@@ -141,7 +154,7 @@ static struct weft_context *new_context(struct weft_domain *domain, size_t fclas
 }
 
 static int open_context(struct weft_context *scalable, enum weft_side side, int index,
-			struct fid_ep **opened, void *user_context)
+			uint64_t caps, struct fid_ep **opened, void *user_context)
 {
 	struct weft_context *context;
 	int err;
@@ -154,7 +167,8 @@ static int open_context(struct weft_context *scalable, enum weft_side side, int 
 		return -FI_ENOMEM;
 	context->ep.op_flags[side] = scalable->ep.op_flags[side];
 	context->endpoint = scalable->endpoint;
-	context->directed = scalable->directed;
+	context->caps[side] = weft_caps_narrow(scalable->caps[side], caps);
+	weft_context_direct(context, caps ?: scalable->caps[WEFT_RX]);
 	context->options = scalable->options;
 	err = claim_lane(context, (size_t)index, WEFT_SIDE_BIT(side));
 	if (err) {
@@ -172,7 +186,9 @@ int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *
 			 struct fid_ep **opened, void *user_context)
 {
 	struct weft_context *parent = weft_ep(scalable)->context;
-	int err = scalable->fid.fclass == FI_CLASS_SEP ? weft_tx_attr_check(attr) : -FI_ENOSYS;
+	int err = scalable->fid.fclass == FI_CLASS_SEP ?
+			  weft_tx_attr_check(api_of(parent->domain), attr) :
+			  -FI_ENOSYS;
 
 	if (err)
 		return err;
@@ -180,7 +196,7 @@ int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *
 		weft_warn(EP_CTRL, "a context cannot have more order than its endpoint");
 		return -FI_EINVAL;
 	}
-	err = open_context(parent, WEFT_TX, index, opened, user_context);
+	err = open_context(parent, WEFT_TX, index, attr ? attr->caps : 0, opened, user_context);
 	if (err || !attr)
 		return err;
 	set_op_flags(weft_ep(*opened)->context, WEFT_TX, attr->op_flags);
@@ -191,26 +207,24 @@ int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *
 int weft_rx_context_open(struct fid_ep *scalable, int index, struct fi_rx_attr *attr,
 			 struct fid_ep **opened, void *user_context)
 {
-	int err = scalable->fid.fclass == FI_CLASS_SEP ? weft_rx_attr_check(attr) : -FI_ENOSYS;
-	struct weft_context *context;
+	struct weft_context *parent = weft_ep(scalable)->context;
+	int err = scalable->fid.fclass == FI_CLASS_SEP ?
+			  weft_rx_attr_check(api_of(parent->domain), attr) :
+			  -FI_ENOSYS;
 
 	if (!err)
-		err = open_context(weft_ep(scalable)->context, WEFT_RX, index, opened,
+		err = open_context(parent, WEFT_RX, index, attr ? attr->caps : 0, opened,
 				   user_context);
-	if (err || !attr)
-		return err;
-	context = weft_ep(*opened)->context;
-	set_op_flags(context, WEFT_RX, attr->op_flags);
-	if (attr->caps)
-		context->directed = attr->caps & FI_DIRECTED_RECV;
-	return 0;
+	if (!err && attr)
+		set_op_flags(weft_ep(*opened)->context, WEFT_RX, attr->op_flags);
+	return err;
 }
 
 /* It stands for attributes only: each endpoint that binds it keeps its own transport. */
 int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **opened,
 			void *user_context)
 {
-	int err = opened ? weft_tx_attr_check(attr) : -FI_EINVAL;
+	int err = opened ? weft_tx_attr_check(api_of(weft_domain(domain)), attr) : -FI_EINVAL;
 	struct weft_context *context;
 
 	if (err)
@@ -228,7 +242,7 @@ int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, stru
 int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, struct fid_ep **opened,
 			void *user_context)
 {
-	int err = opened ? weft_rx_attr_check(attr) : -FI_EINVAL;
+	int err = opened ? weft_rx_attr_check(api_of(weft_domain(domain)), attr) : -FI_EINVAL;
 	struct weft_context *context;
 
 	if (err)
@@ -242,8 +256,11 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 		return err;
 	}
 	set_op_flags(context, WEFT_RX, attr ? attr->op_flags : 0);
-	context->directed = attr && attr->caps & FI_DIRECTED_RECV;
 	context->sides = WEFT_SIDE_BIT(WEFT_RX);
+	context->caps[WEFT_RX] = weft_caps_complete(attr ? attr->caps : 0);
+	context->undecided = !attr || !attr->caps;
+	weft_context_direct(context, attr ? attr->caps : 0);
+	weft_context_allow(context);
 	context->domain->users++;
 	*opened = &context->ep.fid;
 	return 0;

@@ -26,6 +26,9 @@ enum weft_class {
 	WEFT_CLASSES,
 };
 
+#define WEFT_MAY_POST(verb) (1U << (verb))
+#define WEFT_MAY_RECEIVE(class) (1U << (WEFT_VERBS + (class)))
+
 struct weft_options {
 	size_t size_max[WEFT_CLASSES], inject_max[WEFT_CLASSES];
 	size_t min_multi_recv;
@@ -51,7 +54,9 @@ struct weft_context {
 	struct weft_port *port;
 	struct weft_inbox *inbox;
 	unsigned int lane_bits;
-	bool directed;
+	/* The WEFT_MAY_ bits of what can be posted now. Bindings change these two beside posts. */
+	_Atomic unsigned int allowed;
+	_Atomic uint64_t directed; /* of WEFT_DIRECTED_CAPS */
 	struct weft_options options;
 	struct weft_sources sources;
 
@@ -59,6 +64,8 @@ struct weft_context {
 	struct weft_endpoint *endpoint;
 	struct weft_lane *lane;
 	unsigned int sides;
+	uint64_t caps[WEFT_SIDES];
+	bool undecided; /* a shared receive context with no caps of its own, and no endpoint yet */
 	bool enabled;
 	atomic_bool connected; /* it is a connected endpoint, or has been shared by one */
 	atomic_size_t users;   /* aliases, and the contexts that depend on it */
@@ -120,6 +127,24 @@ void weft_context_init(struct weft_context *context, struct weft_domain *domain,
 int weft_context_enable(struct weft_context *context);
 /* NULL for any other object. */
 struct weft_ep *weft_ep_of(struct fid *fid);
+
+/* rights.c: what a context may post. The first three are under the domain's lock, or before it is known. */
+/* A shared receive context matches sources as any of its endpoints does. */
+void weft_context_direct(struct weft_context *context, uint64_t caps);
+/* -FI_ENOCQ if nothing could tell of its errors. */
+int weft_context_check_queues(const struct weft_context *context);
+/* After it is enabled, and after each binding from then on. */
+void weft_context_allow(struct weft_context *context);
+/* Why a side takes no operations at all. */
+WEFT_COLD int weft_context_refusal(const struct weft_context *context, enum weft_side side);
+/* Why it takes none that needs these caps. */
+WEFT_COLD int weft_context_denial(const struct weft_context *context, enum weft_side side,
+				  uint64_t caps);
+
+static inline bool weft_context_may(const struct weft_context *context, unsigned int bit)
+{
+	return load_relaxed(&context->allowed) & bit;
+}
 
 /* naming.c */
 extern struct fi_ops_cm weft_cm_ops;

@@ -1,6 +1,7 @@
 /* What weft offers, and how a consumer's wishes are held against it. */
 #pragma once
 
+#include <stdbool.h>
 #include "api/compat.h"
 
 #define WEFT_FABRIC_NAME "weft"
@@ -9,18 +10,24 @@
 
 #define WEFT_CLASS_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define WEFT_MSG_MODIFIERS (FI_SEND | FI_RECV)
-#define WEFT_RMA_MODIFIERS (FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define WEFT_REMOTE_MODIFIERS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define WEFT_RMA_MODIFIERS (FI_READ | FI_WRITE | WEFT_REMOTE_MODIFIERS)
+/* Before 2.0 these bits meant other things. */
+#define WEFT_CAPS_SINCE_2 (FI_TAGGED_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV)
+#define WEFT_DIRECTED_CAPS (FI_DIRECTED_RECV | WEFT_CAPS_SINCE_2)
 
 #define WEFT_TX_CAPS \
 	(WEFT_CLASS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_NAMED_RX_CTX | FI_TRIGGER | FI_FENCE)
-#define WEFT_RX_CAPS                                                                       \
-	(WEFT_CLASS_CAPS | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE | FI_DIRECTED_RECV | \
-	 FI_MULTI_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
+#define WEFT_RX_CAPS                                                                              \
+	(WEFT_CLASS_CAPS | FI_RECV | WEFT_REMOTE_MODIFIERS | WEFT_DIRECTED_CAPS | FI_MULTI_RECV | \
+	 FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
 #define WEFT_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV)
 #define WEFT_CAPS (WEFT_TX_CAPS | WEFT_RX_CAPS | WEFT_DOMAIN_CAPS)
+/* FI_SOURCE_ERR and FI_EXACT_DIRECTED_RECV make errors of what works without them. */
+#define WEFT_DEFAULT_CAPS (WEFT_CAPS & ~(FI_SOURCE_ERR | WEFT_CAPS_SINCE_2))
 /* These concern addresses, which a connected endpoint does not use. */
 #define WEFT_RDM_CAPS \
-	(FI_NAMED_RX_CTX | FI_DIRECTED_RECV | FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV)
+	(FI_NAMED_RX_CTX | WEFT_DIRECTED_CAPS | FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV)
 
 #define WEFT_TX_OP_FLAGS                                                         \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
@@ -45,8 +52,12 @@ int weft_info_check(uint32_t api_version, const struct fi_info *info);
 bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type);
 
 /* The same check for the attributes of one context, which may be NULL. */
-int weft_tx_attr_check(const struct fi_tx_attr *attr);
-int weft_rx_attr_check(const struct fi_rx_attr *attr);
+int weft_tx_attr_check(uint32_t api_version, const struct fi_tx_attr *attr);
+int weft_rx_attr_check(uint32_t api_version, const struct fi_rx_attr *attr);
 
 /* Adds what caps imply: no class of operation means all, and so does no modifier for a class. */
 uint64_t weft_caps_complete(uint64_t caps);
+/* Complete caps, with only the classes and modifiers that a context asks for. 0 asks for all. */
+uint64_t weft_caps_narrow(uint64_t caps, uint64_t asked);
+/* The complete caps of an endpoint that is opened with this info, before its contexts narrow them. */
+uint64_t weft_caps_of_endpoint(const struct fi_info *info);

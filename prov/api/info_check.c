@@ -38,10 +38,17 @@ static bool require(bool condition, const char *reason)
 	return condition;
 }
 
-/* Consumers copy an info's whole caps into each context, so the other direction's bits pass. */
-int weft_tx_attr_check(const struct fi_tx_attr *tx_attr)
+static uint64_t known_caps(uint32_t api_version)
 {
-	bool fits = !tx_attr || (ONLY(tx_attr->caps, WEFT_CAPS, FI_TYPE_CAPS) &&
+	return weft_min(api_version, fi_version()) < FI_VERSION(2, 0) ?
+		       WEFT_CAPS & ~WEFT_CAPS_SINCE_2 :
+		       WEFT_CAPS;
+}
+
+/* Consumers copy an info's whole caps into each context, so the other direction's bits pass. */
+int weft_tx_attr_check(uint32_t api_version, const struct fi_tx_attr *tx_attr)
+{
+	bool fits = !tx_attr || (ONLY(tx_attr->caps, known_caps(api_version), FI_TYPE_CAPS) &&
 				 ONLY(tx_attr->op_flags, WEFT_TX_OP_FLAGS, FI_TYPE_OP_FLAGS) &&
 				 ONLY(tx_attr->msg_order, WEFT_MSG_ORDER, FI_TYPE_MSG_ORDER) &&
 				 require(!tx_attr->comp_order,
@@ -55,9 +62,9 @@ int weft_tx_attr_check(const struct fi_tx_attr *tx_attr)
 }
 
 /* fi_endpoint(3) lets a provider adjust total_buffered_recv, so any value passes. */
-int weft_rx_attr_check(const struct fi_rx_attr *rx_attr)
+int weft_rx_attr_check(uint32_t api_version, const struct fi_rx_attr *rx_attr)
 {
-	bool fits = !rx_attr || (ONLY(rx_attr->caps, WEFT_CAPS, FI_TYPE_CAPS) &&
+	bool fits = !rx_attr || (ONLY(rx_attr->caps, known_caps(api_version), FI_TYPE_CAPS) &&
 				 ONLY(rx_attr->op_flags, WEFT_RX_OP_FLAGS, FI_TYPE_OP_FLAGS) &&
 				 ONLY(rx_attr->msg_order, WEFT_MSG_ORDER, FI_TYPE_MSG_ORDER) &&
 				 require(!rx_attr->comp_order,
@@ -84,9 +91,9 @@ static bool endpoint_fits(const struct fi_ep_attr *ep_attr)
 	       AT_MOST(ep_attr->auth_key_size, WEFT_KEY_MAX);
 }
 
-static bool domain_models_fit(const struct fi_domain_attr *domain_attr)
+static bool domain_models_fit(uint32_t api_version, const struct fi_domain_attr *domain_attr)
 {
-	return ONLY(domain_attr->caps, WEFT_CAPS, FI_TYPE_CAPS) &&
+	return ONLY(domain_attr->caps, known_caps(api_version), FI_TYPE_CAPS) &&
 	       AT_MOST(domain_attr->threading, FI_THREAD_ENDPOINT) &&
 	       AT_MOST(domain_attr->control_progress, FI_PROGRESS_CONTROL_UNIFIED) &&
 	       AT_MOST(domain_attr->data_progress, FI_PROGRESS_CONTROL_UNIFIED) &&
@@ -124,7 +131,7 @@ static bool domain_tail_fits(uint32_t api_version, const struct weft_domain_attr
 
 static bool domain_fits(uint32_t api_version, struct fi_domain_attr *attr)
 {
-	return domain_models_fit(attr) && domain_limits_fit(attr) &&
+	return domain_models_fit(api_version, attr) && domain_limits_fit(attr) &&
 	       domain_tail_fits(api_version, weft_domain_attr_tail(attr));
 }
 
@@ -160,13 +167,14 @@ bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type)
 int weft_info_check(uint32_t api_version, const struct fi_info *info)
 {
 	bool fits =
-		!info || (ONLY(info->caps, WEFT_CAPS, FI_TYPE_CAPS) &&
+		!info || (ONLY(info->caps, known_caps(api_version), FI_TYPE_CAPS) &&
 			  require(weft_address_size(info->addr_format),
 				  "addr_format is neither unspecified nor an IP socket address") &&
 			  (!info->fabric_attr || fabric_fits(info->fabric_attr)) &&
 			  (!info->domain_attr || domain_fits(api_version, info->domain_attr)) &&
 			  (!info->ep_attr || endpoint_fits(info->ep_attr)) &&
-			  !weft_tx_attr_check(info->tx_attr) && !weft_rx_attr_check(info->rx_attr));
+			  !weft_tx_attr_check(api_version, info->tx_attr) &&
+			  !weft_rx_attr_check(api_version, info->rx_attr));
 
 	return fits ? 0 : -FI_EINVAL;
 }

@@ -20,10 +20,8 @@ static uint64_t or_else(uint64_t asked, uint64_t fallback)
 	return asked ? asked : fallback;
 }
 
-uint64_t weft_caps_complete(uint64_t caps)
+static uint64_t with_modifiers(uint64_t caps)
 {
-	if (!(caps & WEFT_CLASS_CAPS))
-		caps |= WEFT_CLASS_CAPS;
 	if ((caps & (FI_MSG | FI_TAGGED)) && !(caps & WEFT_MSG_MODIFIERS))
 		caps |= WEFT_MSG_MODIFIERS;
 	if ((caps & (FI_RMA | FI_ATOMIC)) && !(caps & WEFT_RMA_MODIFIERS))
@@ -31,22 +29,48 @@ uint64_t weft_caps_complete(uint64_t caps)
 	return caps;
 }
 
+uint64_t weft_caps_complete(uint64_t caps)
+{
+	return with_modifiers(caps & WEFT_CLASS_CAPS ? caps : caps | WEFT_CLASS_CAPS);
+}
+
+uint64_t weft_caps_narrow(uint64_t caps, uint64_t asked)
+{
+	return caps & (weft_caps_complete(asked) | ~(WEFT_CLASS_CAPS | MODIFIERS));
+}
+
+/* A class that only a context asks for implies only the modifiers of that context's side. */
+static uint64_t context_adds(uint64_t caps, uint64_t asked, uint64_t side)
+{
+	return asked | (with_modifiers(asked & ~(caps & WEFT_CLASS_CAPS)) & side);
+}
+
+static uint64_t caps_asked(const struct fi_info *info, uint64_t fallback)
+{
+	uint64_t tx = HINT(info, tx_attr, caps), rx = HINT(info, rx_attr, caps);
+	uint64_t caps = weft_caps_complete(or_else(info->caps, fallback));
+
+	/* One that speaks through its contexts alone gives peers only the rights that it names. */
+	if (!info->caps && (tx | rx) & WEFT_CLASS_CAPS)
+		caps &= with_modifiers(rx) | ~(WEFT_REMOTE_MODIFIERS | FI_RMA_EVENT);
+	return caps;
+}
+
+uint64_t weft_caps_of_endpoint(const struct fi_info *info)
+{
+	return caps_asked(info, HINT(info, rx_attr, caps) & ~(WEFT_CLASS_CAPS | MODIFIERS));
+}
+
 static uint64_t offer_caps(const struct fi_info *hints)
 {
-	/* FI_SOURCE_ERR turns messages from strangers into errors, so it has to be asked for. */
-	uint64_t caps = weft_caps_complete(or_else(hints->caps, WEFT_CAPS & ~FI_SOURCE_ERR));
+	uint64_t caps = caps_asked(hints, WEFT_DEFAULT_CAPS);
 
-	caps |= HINT(hints, tx_attr, caps) | HINT(hints, rx_attr, caps) |
+	caps |= context_adds(caps, HINT(hints, tx_attr, caps), WEFT_TX_CAPS) |
+		context_adds(caps, HINT(hints, rx_attr, caps), WEFT_RX_CAPS) |
 		HINT(hints, domain_attr, caps) | COMM_CAPS;
 	if (caps & FI_SOURCE_ERR)
 		caps |= FI_SOURCE;
-	return weft_caps_complete(caps);
-}
-
-/* A context's own hint narrows its classes and modifiers. */
-static uint64_t context_caps(uint64_t caps, uint64_t asked)
-{
-	return caps & (weft_caps_complete(asked) | ~(WEFT_CLASS_CAPS | MODIFIERS));
+	return with_modifiers(caps);
 }
 
 static void offer_contexts(struct fi_info *info, const struct fi_info *hints, uint64_t order,
@@ -55,7 +79,7 @@ static void offer_contexts(struct fi_info *info, const struct fi_info *hints, ui
 	struct fi_tx_attr *tx = info->tx_attr;
 	struct fi_rx_attr *rx = info->rx_attr;
 
-	tx->caps = context_caps(info->caps, HINT(hints, tx_attr, caps)) & WEFT_TX_CAPS;
+	tx->caps = weft_caps_narrow(info->caps, HINT(hints, tx_attr, caps)) & WEFT_TX_CAPS;
 	tx->op_flags = HINT(hints, tx_attr, op_flags);
 	tx->msg_order = order;
 	tx->inject_size = WEFT_INJECT_MAX;
@@ -64,7 +88,7 @@ static void offer_contexts(struct fi_info *info, const struct fi_info *hints, ui
 	tx->rma_iov_limit = WEFT_IOV_MAX;
 	tx->tclass = HINT(hints, tx_attr, tclass);
 
-	rx->caps = context_caps(info->caps, HINT(hints, rx_attr, caps)) & WEFT_RX_CAPS;
+	rx->caps = weft_caps_narrow(info->caps, HINT(hints, rx_attr, caps)) & WEFT_RX_CAPS;
 	rx->op_flags = HINT(hints, rx_attr, op_flags);
 	rx->msg_order = order;
 	rx->total_buffered_recv = settings->unexpected_limit;
@@ -129,14 +153,16 @@ static void offer_domain_limits(struct fi_domain_attr *domain)
 }
 
 static bool offer_domain(uint32_t api_version, struct fi_info *info,
-			 const struct fi_domain_attr *asked)
+			 const struct fi_domain_attr *asked, const struct weft_settings *settings)
 {
 	struct fi_domain_attr *domain = info->domain_attr;
 
 	domain->domain = asked->domain;
 	domain->threading = or_else(asked->threading, FI_THREAD_SAFE);
 	domain->control_progress = or_else(asked->control_progress, FI_PROGRESS_AUTO);
-	domain->data_progress = or_else(asked->data_progress, FI_PROGRESS_AUTO);
+	domain->data_progress =
+		or_else(asked->data_progress,
+			settings->manual_progress ? FI_PROGRESS_MANUAL : FI_PROGRESS_AUTO);
 	domain->resource_mgmt = or_else(asked->resource_mgmt, FI_RM_ENABLED);
 	/* Unspecified says that both work; fabtests takes a table to have only one peer. */
 	domain->av_type = asked->av_type;
@@ -177,7 +203,8 @@ struct fi_info *weft_info_offer(uint32_t api_version, const struct fi_info *hint
 	info->fabric_attr->name = weft_allocated(strdup(WEFT_FABRIC_NAME));
 	if (info->fabric_attr->name &&
 	    offer_endpoint(info->ep_attr, hints->ep_attr ? hints->ep_attr : &any_endpoint) &&
-	    offer_domain(api_version, info, hints->domain_attr ? hints->domain_attr : &any_domain))
+	    offer_domain(api_version, info, hints->domain_attr ? hints->domain_attr : &any_domain,
+			 settings))
 		return info;
 	fi_freeinfo(info);
 	return NULL;

@@ -118,6 +118,19 @@ static int find_source(struct weft_context *context, fi_addr_t address,
 	return request->source ? 0 : -FI_EINVAL;
 }
 
+WEFT_INLINE int direct(struct weft_context *context, enum weft_class class, fi_addr_t address,
+		       struct weft_receive_request *request)
+{
+	uint64_t directed = load_relaxed(&context->directed);
+
+	if (!(directed &
+	      (FI_DIRECTED_RECV | (class == WEFT_CLASS_TAGGED ? FI_TAGGED_DIRECTED_RECV : 0))))
+		return 0;
+	if (address == FI_ADDR_UNSPEC)
+		return directed & FI_EXACT_DIRECTED_RECV ? -FI_EINVAL : 0;
+	return find_source(context, address, request);
+}
+
 _Static_assert(sizeof(void *) == sizeof(uint64_t), "a map of sources holds ids");
 
 /* Programs for other providers' connections await an empty message with a length and no buffer. */
@@ -132,11 +145,12 @@ WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struc
 {
 	struct weft_context *context = weft_ep(ep)->context;
 	bool matched_already = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
+	uint64_t kind = class == WEFT_CLASS_TAGGED ? FI_TAGGED : FI_MSG;
 	struct weft_receive_request request;
 	ssize_t length;
 
-	if (unlikely(!context->inbox))
-		return weft_context_refusal(context, WEFT_RX);
+	if (unlikely(!weft_context_may(context, WEFT_MAY_RECEIVE(class))))
+		return weft_context_denial(context, WEFT_RX, kind | FI_RECV);
 	if (unlikely(flags & FI_MULTI_RECV && msg.iov_count != 1))
 		return -FI_EINVAL;
 	length = weft_buffers_set(&request.buffers, msg.msg_iov, msg.desc,
@@ -148,16 +162,15 @@ WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struc
 		length = 0;
 	}
 
-	request.flags = flags | (class == WEFT_CLASS_TAGGED ? FI_TAGGED : FI_MSG);
+	request.flags = flags | kind;
 	request.context = msg.context;
-	request.counter = NULL;
+	request.counter = 0;
 	request.source = 0;
 	request.tag = msg.tag;
 	request.ignore = msg.ignore;
 	request.min_free = context->options.min_multi_recv;
 	request.length = (size_t)length;
-	if (context->directed && msg.addr != FI_ADDR_UNSPEC && !matched_already &&
-	    find_source(context, msg.addr, &request))
+	if (!matched_already && direct(context, class, msg.addr, &request))
 		return -FI_EINVAL;
 
 	if (unlikely(flags & FI_TRIGGER))

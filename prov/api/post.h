@@ -27,9 +27,6 @@ extern struct fi_ops_atomic weft_atomic_ops;
 int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 		      struct fi_atomic_attr *attr, uint64_t flags);
 
-/* Why a side takes no operations. */
-WEFT_COLD int weft_context_refusal(const struct weft_context *context, enum weft_side side);
-
 WEFT_INLINE uint64_t weft_tx_flags(struct fid_ep *fid)
 {
 	return weft_ep(fid)->op_flags[WEFT_TX];
@@ -55,7 +52,7 @@ WEFT_INLINE void weft_request_begin(struct weft_request *request, enum weft_verb
 	request->op = 0;
 	request->flags = flags;
 	request->context = context;
-	request->counter = NULL;
+	request->counter = 0;
 	request->data = data;
 	request->tag = 0;
 	request->range_count = 0;
@@ -102,15 +99,15 @@ WEFT_INLINE ssize_t weft_buffers_set(struct weft_buffers *buffers, const struct 
 	return (ssize_t)total;
 }
 
-/* Adds a range, and takes its length off what the ranges have yet to cover. */
-WEFT_INLINE bool weft_range_add(struct weft_request *request, uint64_t address, size_t length,
+/* Adds as much of a range as the data has yet to cover, and takes that off uncovered. */
+WEFT_INLINE void weft_range_add(struct weft_request *request, uint64_t address, size_t length,
 				uint64_t key, size_t *uncovered)
 {
-	if (unlikely(length > *uncovered))
-		return false;
+	if (unlikely(length && !*uncovered && request->range_count))
+		return;
+	length = weft_min(length, *uncovered);
 	*uncovered -= length;
 	request->range[request->range_count++] = (struct weft_range){ address, length, key };
-	return true;
 }
 
 /* Whether a request for one buffer, or one word, is a simple one that the endpoint takes. */
@@ -122,7 +119,7 @@ WEFT_INLINE bool weft_is_simple(struct fid_ep *fid, enum weft_verb verb, enum we
 	return !(flags & (weft_express_hurdles(verb) | FI_TRIGGER)) && length &&
 	       length <= WEFT_EXPRESS_MAX && length <= context->options.size_max[class] &&
 	       (!(flags & FI_INJECT) || length <= context->options.inject_max[class]) &&
-	       context->port;
+	       weft_context_may(context, WEFT_MAY_POST(verb));
 }
 
 WEFT_INLINE ssize_t weft_simple_submit(struct fid_ep *fid, enum weft_verb verb,
@@ -143,8 +140,8 @@ WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request 
 	struct weft_context *context = weft_ep(fid)->context;
 	uint64_t lane = 0;
 
-	if (unlikely(!context->port))
-		return weft_context_refusal(context, WEFT_TX);
+	if (unlikely(!weft_context_may(context, WEFT_MAY_POST(request->verb))))
+		return weft_context_denial(context, WEFT_TX, weft_verb_flags(request->verb));
 	if (unlikely(request->length > context->options.size_max[class]))
 		return -FI_EMSGSIZE;
 	if (request->flags & FI_INJECT &&

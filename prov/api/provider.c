@@ -5,6 +5,7 @@
 #include "api/fabric.h"
 #include "api/info.h"
 #include "api/report.h"
+#include "api/selection.h"
 
 #define WEFT_VERSION FI_VERSION(0, 1)
 
@@ -20,10 +21,11 @@ __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void)
 {
 	weft_provider.version = WEFT_VERSION;
 	/* The core skips a provider that is older than the version a consumer asks for. */
-	weft_provider.fi_version = fi_version();
-	weft_provider.getinfo = weft_getinfo;
+	weft_provider.fi_version = (uint32_t)weft_min(fi_version(), WEFT_API_VERSION);
+	weft_provider.getinfo = weft_select;
 	weft_provider.fabric = weft_fabric_open;
 	weft_provider.cleanup = cleanup;
 	weft_settings_define();
+	weft_selection_init();
 	return &weft_provider;
 }

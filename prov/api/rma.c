@@ -24,9 +24,8 @@ static WEFT_NOINLINE ssize_t post(struct fid_ep *ep, enum weft_verb verb,
 	for (size_t i = 0; i < msg->rma_iov_count; i++) {
 		const struct fi_rma_iov *range = &msg->rma_iov[i];
 
-		if (!weft_range_add(&request, range->addr, listed ? range->len : uncovered,
-				    range->key, &uncovered))
-			return -FI_EINVAL;
+		weft_range_add(&request, range->addr, listed ? range->len : uncovered, range->key,
+			       &uncovered);
 	}
 	if (unlikely(uncovered))
 		return -FI_EINVAL;
@@ -100,7 +99,7 @@ WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, enum weft_verb verb, const struc
 	iov = msg->msg_iov;
 	range = msg->rma_iov;
 	if (likely(msg->iov_count == 1 && msg->rma_iov_count == 1 && iov && range &&
-		   range->len == iov->iov_len &&
+		   range->len >= iov->iov_len &&
 		   is_simple(ep, verb, iov->iov_base, iov->iov_len, flags)))
 		return post_simple(ep, verb, iov->iov_base, iov->iov_len,
 				   msg->desc ? *msg->desc : NULL, msg->addr, range->addr,

@@ -3,6 +3,18 @@
 
 struct fi_provider weft_provider = { .name = "weft" };
 
+static _Thread_local bool hushed;
+
+bool weft_may_complain(atomic_bool *told)
+{
+	return !hushed && !atomic_exchange(told, true);
+}
+
+void weft_hush(bool hush)
+{
+	hushed = hush;
+}
+
 const char *weft_printable(char *buffer, size_t size, const char *text)
 {
 	size_t used = 0;

@@ -5,6 +5,7 @@
 #include <strings.h>
 #include <unistd.h>
 #include <weft/base/clock.h>
+#include <weft/base/file.h>
 #include <weft/base/log.h>
 #include <weft/base/settings.h>
 #include "base/typed.h"
@@ -130,7 +131,9 @@ static bool parse_progress(const char *text, struct weft_settings *settings)
 	if (weft_typed_switch(text, &settings->background_progress))
 		return true;
 	settings->background_progress = !strcasecmp(text, "auto");
-	return settings->background_progress || !strcasecmp(text, "default");
+	settings->manual_progress = !strcasecmp(text, "manual");
+	return settings->background_progress || settings->manual_progress ||
+	       !strcasecmp(text, "default");
 }
 
 static bool parse_key(const char *text, struct weft_settings *settings)
@@ -212,7 +215,10 @@ static void show_links(const struct weft_settings *settings, char *text)
 
 SHOW(iface, true, "%s", settings->iface)
 SHOW(atomics, true, "%s", atomics_words[settings->atomics])
-SHOW(progress, true, "%s", settings->background_progress ? "auto" : "default")
+SHOW(progress, true, "%s",
+     settings->background_progress ? "auto" :
+     settings->manual_progress	   ? "manual" :
+				     "default")
 SHOW(single_copy, true, "%s", copy_words[settings->single_copy])
 SHOW(key, settings->key[0], "%s", HIDDEN)
 SHOW(stats, true, "%s", settings->stats_path)
@@ -232,8 +238,10 @@ static const struct setting table[] = {
 	  show_iface, false },
 	{ "atomics", "Whether the target's CPU or its NIC arbitrates atomics", "auto, cpu or nic",
 	  "auto", parse_atomics, show_atomics, false },
-	{ "progress", "auto moves data in the background even under FI_PROGRESS_MANUAL",
-	  "auto (or yes) or default (or no)", "default", parse_progress, show_progress, false },
+	{ "progress",
+	  "auto moves data in the background even under FI_PROGRESS_MANUAL; manual does so only under FI_PROGRESS_AUTO",
+	  "auto (or yes), manual or default (or no)", "default", parse_progress, show_progress,
+	  false },
 	{ "single_copy",
 	  "Whether neighbours copy large transfers once; open lets the user's other processes ptrace this one",
 	  "auto (or yes), off (or no) or open", "auto", parse_single_copy, show_single_copy,
@@ -276,13 +284,13 @@ static void complain(const struct setting *setting, const char *variable, const 
 	static atomic_bool told[ARRAY_SIZE(table)];
 	char text[80];
 
-	if (atomic_exchange(&told[setting - table], true))
+	if (!weft_may_complain(&told[setting - table]))
 		return;
 	if (setting->secret)
-		fprintf(stderr, "weft: %s is not valid: it takes %s\n", variable, setting->takes);
+		weft_tell("%s is not valid: it takes %s", variable, setting->takes);
 	else
-		fprintf(stderr, "weft: %s='%s' is not valid: it takes %s\n", variable,
-			weft_printable(text, sizeof(text), value), setting->takes);
+		weft_tell("%s='%s' is not valid: it takes %s", variable,
+			  weft_printable(text, sizeof(text), value), setting->takes);
 }
 
 static bool parse_trimmed(const struct setting *setting, const char *value,
@@ -377,11 +385,10 @@ static void warn_of(const char *entry)
 	snprintf(name, sizeof(name), "%.*s", length, entry);
 	weft_printable(text, sizeof(text), name);
 	if (meant)
-		fprintf(stderr, "weft: %s is not a setting, and is ignored; did you mean %s?\n",
-			text, variable_of(meant, variable));
+		weft_tell("%s is not a setting, and is ignored; did you mean %s?", text,
+			  variable_of(meant, variable));
 	else
-		fprintf(stderr, "weft: %s is not a setting, and is ignored; see fi_weft(7)\n",
-			text);
+		weft_tell("%s is not a setting, and is ignored; see fi_weft(7)", text);
 }
 
 /* Once in a process, like the complaints. */
@@ -393,7 +400,7 @@ static void warn_of_unknown_names(void)
 	for (char **entry = environ; entry && *entry; entry++) {
 		if (!is_unknown(*entry))
 			continue;
-		if (!telling && atomic_exchange(&told, true))
+		if (!telling && !weft_may_complain(&told))
 			return;
 		telling = true;
 		warn_of(*entry);

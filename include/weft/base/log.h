@@ -1,6 +1,8 @@
 /* Logging through libfabric, which prints nothing unless FI_LOG_LEVEL is set. */
 #pragma once
 
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_log.h>
@@ -13,6 +15,11 @@ extern struct fi_provider weft_provider;
 	FI_WARN(&weft_provider, FI_LOG_##subsystem, format "\n", ##__VA_ARGS__)
 #define weft_info(subsystem, format, ...) \
 	FI_INFO(&weft_provider, FI_LOG_##subsystem, format "\n", ##__VA_ARGS__)
+
+/* Whether to write a complaint to standard error: once for each told, and not while hushed. */
+bool weft_may_complain(atomic_bool *told);
+/* For this thread, while it works for a program that has not asked for weft. */
+void weft_hush(bool hush);
 
 /* Copies text from a user or a peer, cut to fit, with control characters escaped. Returns buffer. */
 const char *weft_printable(char *buffer, size_t size, const char *text);

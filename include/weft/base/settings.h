@@ -41,6 +41,7 @@ struct weft_settings {
 	enum weft_atomics_policy atomics;
 	enum weft_single_copy single_copy;
 	bool background_progress;
+	bool manual_progress;	 /* for a consumer that leaves it open */
 	size_t unexpected_limit; /* bytes of payload an endpoint keeps for unmatched messages */
 	uint64_t timeout;	 /* nanoseconds within which a lost peer is noticed */
 	int max_qps;		 /* rc queue pairs of one lane */
