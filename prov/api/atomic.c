@@ -105,6 +105,7 @@ static WEFT_NOINLINE ssize_t post_any(struct fid_ep *ep, const struct fi_msg_ato
 /* The buffers of an atomic on one element. */
 struct words {
 	const void *source, *result, *compare; /* the last two where the family has them */
+	bool has_desc;			       /* any of them */
 };
 
 WEFT_INLINE bool is_simple(struct fid_ep *ep, enum weft_atomic_family family, struct words words,
@@ -113,7 +114,8 @@ WEFT_INLINE bool is_simple(struct fid_ep *ep, enum weft_atomic_family family, st
 	return weft_is_word_op(family, datatype, op) && words.source &&
 	       (family == WEFT_FAMILY_PLAIN || words.result) &&
 	       (family != WEFT_FAMILY_COMPARE || words.compare) &&
-	       weft_is_simple(ep, verbs[family], WEFT_CLASS_ATOMIC, flags, sizeof(uint64_t));
+	       weft_is_simple(ep, verbs[family], WEFT_CLASS_ATOMIC, flags, sizeof(uint64_t),
+			      words.has_desc);
 }
 
 WEFT_INLINE ssize_t post_simple(struct fid_ep *ep, enum weft_atomic_family family,
@@ -140,13 +142,20 @@ WEFT_INLINE const void *only_element(struct elements list)
 	return list.count == 1 && list.ioc && list.ioc->count == 1 ? list.ioc->addr : NULL;
 }
 
+WEFT_INLINE bool has_desc(struct elements list)
+{
+	return list.count == 1 && list.desc && *list.desc;
+}
+
 WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
 			 const struct call *call)
 {
 	struct elements source = { msg->msg_iov, msg->desc, msg->iov_count };
 	/* FI_ATOMIC_READ need not have a source to look at. */
 	struct words words = { msg->op != FI_ATOMIC_READ ? only_element(source) : NULL,
-			       only_element(call->result), only_element(call->compare) };
+			       only_element(call->result), only_element(call->compare),
+			       has_desc(source) || has_desc(call->result) ||
+				       has_desc(call->compare) };
 	const struct fi_rma_ioc *range = msg->rma_iov;
 	struct call copy;
 
@@ -189,7 +198,7 @@ static ssize_t plain(struct fid_ep *ep, const void *buffer, size_t count, void *
 		     fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
 		     enum fi_op op, void *context)
 {
-	struct words words = { .source = buffer };
+	struct words words = { .source = buffer, .has_desc = desc };
 	uint64_t flags = weft_tx_flags(ep);
 
 	if (likely(count == 1 && is_simple(ep, WEFT_FAMILY_PLAIN, words, datatype, op, flags)))
@@ -233,7 +242,9 @@ static ssize_t fetch(struct fid_ep *ep, const void *buffer, size_t count, void *
 		     void *result_desc, fi_addr_t peer, uint64_t address, uint64_t key,
 		     enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	struct words words = { .source = buffer, .result = result };
+	struct words words = { .source = buffer,
+			       .result = result,
+			       .has_desc = desc || result_desc };
 	uint64_t flags = weft_tx_flags(ep);
 
 	if (likely(count == 1 && is_simple(ep, WEFT_FAMILY_FETCH, words, datatype, op, flags)))
@@ -270,7 +281,7 @@ static ssize_t compare(struct fid_ep *ep, const void *buffer, size_t count, void
 		       fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
 		       enum fi_op op, void *context)
 {
-	struct words words = { buffer, result, expected };
+	struct words words = { buffer, result, expected, desc || expected_desc || result_desc };
 	uint64_t flags = weft_tx_flags(ep);
 
 	if (likely(count == 1 && is_simple(ep, WEFT_FAMILY_COMPARE, words, datatype, op, flags)))

@@ -39,7 +39,7 @@ WEFT_INLINE ssize_t send_buffer(struct fid_ep *ep, enum weft_class class, const 
 {
 	struct weft_simple simple;
 
-	if (unlikely(!buffer || !weft_is_simple(ep, verb_of(class), class, flags, length))) {
+	if (unlikely(!buffer || !weft_is_simple(ep, verb_of(class), class, flags, length, desc))) {
 		struct iovec iov = { (void *)buffer, length };
 		void *descs[] = { desc };
 		struct fi_msg_tagged msg = { &iov, descs, 1, peer, tag, 0, context, data };

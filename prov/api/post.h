@@ -110,16 +110,20 @@ WEFT_INLINE void weft_range_add(struct weft_request *request, uint64_t address, 
 	request->range[request->range_count++] = (struct weft_range){ address, length, key };
 }
 
-/* Whether a request for one buffer, or one word, is a simple one that the endpoint takes. */
+/*
+ * Whether a request for one buffer, or one word, is a simple one that the endpoint takes. A buffer that
+ * has a descriptor may have lost its pages, if the program remaps.
+ */
 WEFT_INLINE bool weft_is_simple(struct fid_ep *fid, enum weft_verb verb, enum weft_class class,
-				uint64_t flags, size_t length)
+				uint64_t flags, size_t length, bool has_desc)
 {
 	const struct weft_context *context = weft_ep(fid)->context;
 
 	return !(flags & (weft_express_hurdles(verb) | FI_TRIGGER)) && length &&
 	       length <= WEFT_EXPRESS_MAX && length <= context->options.size_max[class] &&
 	       (!(flags & FI_INJECT) || length <= context->options.inject_max[class]) &&
-	       weft_context_may(context, WEFT_MAY_POST(verb));
+	       weft_context_may(context, WEFT_MAY_POST(verb)) &&
+	       !(has_desc && context->domain->remaps);
 }
 
 WEFT_INLINE ssize_t weft_simple_submit(struct fid_ep *fid, enum weft_verb verb,
@@ -147,6 +151,8 @@ WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request 
 	if (request->flags & FI_INJECT &&
 	    unlikely(request->length > context->options.inject_max[class]))
 		return -FI_EMSGSIZE;
+	if (unlikely(context->domain->remaps) && !weft_request_is_mapped(request))
+		return -FI_EFAULT;
 	if (unlikely(context->lane_bits)) {
 		lane = weft_av_lane(context->lane_bits, address);
 		address = weft_av_index(context->lane_bits, address);

@@ -59,16 +59,16 @@ WEFT_INLINE ssize_t post_simple(struct fid_ep *ep, enum weft_verb verb, const vo
 }
 
 WEFT_INLINE bool is_simple(struct fid_ep *ep, enum weft_verb verb, const void *buffer,
-			   size_t length, uint64_t flags)
+			   size_t length, const void *desc, uint64_t flags)
 {
-	return buffer && weft_is_simple(ep, verb, WEFT_CLASS_RMA, flags, length);
+	return buffer && weft_is_simple(ep, verb, WEFT_CLASS_RMA, flags, length, desc);
 }
 
 WEFT_INLINE ssize_t post_buffer(struct fid_ep *ep, enum weft_verb verb, const void *buffer,
 				size_t length, void *desc, fi_addr_t peer, uint64_t address,
 				uint64_t key, void *context, uint64_t data, uint64_t flags)
 {
-	if (likely(is_simple(ep, verb, buffer, length, flags)))
+	if (likely(is_simple(ep, verb, buffer, length, desc, flags)))
 		return post_simple(ep, verb, buffer, length, desc, peer, address, key, context,
 				   flags);
 	return post_list(ep, verb, &(struct iovec){ (void *)buffer, length }, (void *[]){ desc }, 1,
@@ -79,7 +79,8 @@ WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, enum weft_verb verb, const st
 				void **desc, size_t count, fi_addr_t peer, uint64_t address,
 				uint64_t key, void *context, uint64_t data, uint64_t flags)
 {
-	if (count == 1 && iov && is_simple(ep, verb, iov->iov_base, iov->iov_len, flags))
+	if (count == 1 && iov &&
+	    is_simple(ep, verb, iov->iov_base, iov->iov_len, desc ? *desc : NULL, flags))
 		return post_simple(ep, verb, iov->iov_base, iov->iov_len, desc ? *desc : NULL, peer,
 				   address, key, context, flags);
 	return post_list(ep, verb, iov, desc, count, peer, address, key, context, data, flags);
@@ -100,7 +101,8 @@ WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, enum weft_verb verb, const struc
 	range = msg->rma_iov;
 	if (likely(msg->iov_count == 1 && msg->rma_iov_count == 1 && iov && range &&
 		   range->len >= iov->iov_len &&
-		   is_simple(ep, verb, iov->iov_base, iov->iov_len, flags)))
+		   is_simple(ep, verb, iov->iov_base, iov->iov_len, msg->desc ? *msg->desc : NULL,
+			     flags)))
 		return post_simple(ep, verb, iov->iov_base, iov->iov_len,
 				   msg->desc ? *msg->desc : NULL, msg->addr, range->addr,
 				   range->key, msg->context, flags);
