@@ -175,6 +175,8 @@ static int open_context(struct weft_context *scalable, enum weft_side side, int 
 		free(context);
 		return err;
 	}
+	if (side == WEFT_RX)
+		weft_port_set_caps(context->lane->port, context->caps[side]);
 	scalable->users++;
 	context->domain->users++;
 	*opened = &context->ep.fid;
