@@ -268,6 +268,19 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 	return 0;
 }
 
+/* The context's side keeps the port open meanwhile. */
+static int vacate(struct weft_context *context)
+{
+	struct weft_port *port;
+	bool whole;
+
+	pthread_mutex_lock(&context->domain->lock);
+	port = context->lane->port;
+	whole = context->lane->sides == context->sides;
+	pthread_mutex_unlock(&context->domain->lock);
+	return port ? weft_port_vacate(port, whole) : 0;
+}
+
 static void leave_lane(struct weft_context *context)
 {
 	struct weft_context *shared_rx = context->shared[WEFT_RX];
@@ -285,7 +298,7 @@ int weft_context_close(struct weft_context *context)
 	struct weft_endpoint *endpoint = context->endpoint;
 	struct weft_domain *domain = context->domain;
 
-	if (context->users)
+	if (context->users || (context->lane && vacate(context)))
 		return -FI_EBUSY;
 
 	if (context->lane) {
