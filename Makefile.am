@@ -26,6 +26,7 @@ include fabtests/api/Makefile.inc
 include fabtests/shm/Makefile.inc
 include fabtests/peers/Makefile.inc
 include fabtests/connected/Makefile.inc
+include fabtests/hosts/Makefile.inc
 include fabtests/lab/Makefile.inc
 include fabtests/faults/Makefile.inc
 include fabtests/chaos/Makefile.inc

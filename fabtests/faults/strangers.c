@@ -23,13 +23,35 @@
 	.ranks = 2, .ep.addr_format = FI_SOCKADDR_IN, .ep.auth_key = KEY, \
 	.ep.progress = FI_PROGRESS_AUTO
 
+/* A relay may carry these calls: a token stands for one listener, wherever it is called. */
+#define OPAQUE .ranks = 2, .ep.auth_key = KEY, .ep.progress = FI_PROGRESS_AUTO
+
+/* docs/wire.md */
+union name {
+	struct sockaddr_in plain;
+	struct {
+		uint16_t magic, family, port, zero;
+		uint8_t ip[16];
+		uint64_t incarnation, token;
+	};
+};
+
+static union name name_of(struct rig *rig, int rank)
+{
+	union name name;
+
+	rig_ok(fi_av_lookup(rig->ep.av, rig->ep.peer[rank].addr, &name, &(size_t){ sizeof(name) }));
+	return name;
+}
+
 static struct sockaddr_in address_of_target(struct rig *rig)
 {
-	struct sockaddr_in address;
+	union name name = name_of(rig, rig->target);
 
-	rig_ok(fi_av_lookup(rig->ep.av, rig->remote->addr, &address, &(size_t){ sizeof(address) }));
-	rig_equal(ntohl(address.sin_addr.s_addr), INADDR_LOOPBACK);
-	return address;
+	return (struct sockaddr_in){ .sin_family = AF_INET,
+				     .sin_port = name.magic == AF_INET ? name.plain.sin_port :
+									 name.port,
+				     .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 }
 
 static int call(const void *address, socklen_t length)
@@ -221,13 +243,15 @@ static int listen_in_between(struct rig *rig, struct rig_remote *to)
 {
 	struct sockaddr_in address = address_of_target(rig);
 	int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
+	union name name = name_of(rig, rig->target);
 
 	address.sin_port = 0;
 	rig_ok(bind(fd, (struct sockaddr *)&address, sizeof(address)));
 	rig_ok(listen(fd, 1));
 	rig_ok(getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }));
 	*to = *rig->remote;
-	to->addr = rig_insert(&rig->ep, &address);
+	*(name.magic == AF_INET ? &name.plain.sin_port : &name.port) = address.sin_port;
+	to->addr = rig_insert(&rig->ep, &name);
 	return fd;
 }
 
@@ -321,7 +345,7 @@ static void relay_from(struct relay *relay, int side)
 	relay->length[side] += got;
 }
 
-static void relay_finish(struct relay *relay, struct rig *rig)
+static int relay_to_the_end(struct relay *relay, struct rig *rig)
 {
 	struct fi_cq_err_entry entry;
 
@@ -330,12 +354,27 @@ static void relay_finish(struct relay *relay, struct rig *rig)
 		relay_from(relay, 1);
 		rig_idle();
 	}
-	rig_ok(entry.err);
+	return entry.err;
+}
+
+static void relay_finish(struct relay *relay, struct rig *rig)
+{
+	rig_ok(relay_to_the_end(relay, rig));
 	rig_equal(peek_word(rig, rig->remote, 0), 1);
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
 }
 
-RIG_TEST(strangers, that_eavesdrop_see_no_key_and_cannot_replay, GUARDED)
+RIG_TEST(strangers, that_pass_a_call_on_to_another_holder_of_the_key_get_nowhere, GUARDED)
+{
+	static struct relay relay;
+
+	relay_start(&relay, rig);
+	rig_equal(relay_to_the_end(&relay, rig), FI_EACCES);
+	rig_equal(peers_of_target(rig), 0);
+	op_works(&rig->ep, rig->remote);
+}
+
+RIG_TEST(strangers, that_eavesdrop_see_no_key_or_token_and_cannot_replay, OPAQUE)
 {
 	static struct relay relay;
 	int fd;
@@ -343,7 +382,10 @@ RIG_TEST(strangers, that_eavesdrop_see_no_key_and_cannot_replay, GUARDED)
 	relay_start(&relay, rig);
 	relay_finish(&relay, rig);
 	for (int side = 0; side < 2; side++) {
+		union name name = name_of(rig, side);
+
 		rig_true(relay.length[side] > GREETING_SIZE);
+		rig_true(!memmem(relay.said[side], relay.length[side], &name.token, WORD));
 		for (size_t at = 0; at + 6 <= strlen(KEY); at++)
 			rig_true(!memmem(relay.said[side], relay.length[side], &KEY[at], 6));
 	}
@@ -395,7 +437,7 @@ static void say_with_files(int fd, const void *bytes, size_t count)
 }
 
 /* The relay holds back the offer, so they are all ahead of the real neighbour. */
-RIG_TEST(neighbourly_strangers, do_not_keep_the_real_neighbour_out, GUARDED)
+RIG_TEST(neighbourly_strangers, do_not_keep_the_real_neighbour_out, OPAQUE)
 {
 	static struct relay relay;
 	struct sockaddr_un address;

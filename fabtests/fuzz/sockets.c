@@ -23,7 +23,7 @@ static struct socket {
 	int fd;
 	int far_end; /* until it is connected; a listener is made readable through it */
 	bool listening;
-	struct sockaddr_storage address;
+	struct sockaddr_storage address, peer;
 	int calls[BACKLOG];
 	size_t call_count;
 	size_t choke; /* bytes that the next read gives at most, or 0 */
@@ -129,11 +129,11 @@ int __wrap_getsockname(int fd, __SOCKADDR_ARG address, socklen_t *restrict lengt
 	return 0;
 }
 
-/* Nobody dials it, so any will do. */
 WRAP(getpeername);
 int __wrap_getpeername(int fd, __SOCKADDR_ARG address, socklen_t *restrict length)
 {
-	return __wrap_getsockname(fd, address, length);
+	memcpy(address.__sockaddr__, &find(fd)->peer, *length);
+	return 0;
 }
 
 /* The listener gets the end, if there is one with room. */
@@ -162,6 +162,7 @@ int __wrap_connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 		return -1;
 	}
 	socket->far_end = -1;
+	socket->peer = label(address.__sockaddr__, length);
 	return 0;
 }
 
@@ -180,6 +181,8 @@ int __wrap_weft_accept(int listener)
 	memmove(socket->calls, socket->calls + 1, --socket->call_count * sizeof(fd));
 	add(fd, -1);
 	find(fd)->address = socket->address;
+	/* Nobody dials it, so any will do. */
+	find(fd)->peer = socket->address;
 	return fd;
 }
 

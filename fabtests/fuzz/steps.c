@@ -45,7 +45,8 @@ int __wrap_weft_talk_say(struct weft_talk *talk, struct weft_step *step)
 static bool was_said(const struct weft_step *step)
 {
 	for (size_t age = 1; age <= weft_min(said_count, REMEMBERED); age++) {
-		if (!memcmp(&said[(said_count - age) % REMEMBERED], step, sizeof(*step)))
+		if (!memcmp(&said[(said_count - age) % REMEMBERED], step,
+			    offsetof(struct weft_step, signature)))
 			return true;
 	}
 	return false;

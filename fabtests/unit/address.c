@@ -10,6 +10,7 @@ Test(address, is_imported_as_it_was_exported)
 		size_t size;
 	} cases[] = {
 		{ FI_FORMAT_UNSPEC, make_opaque_name("::1", 5), sizeof(struct weft_name) },
+		{ FI_SOCKADDR_IN, make_opaque_name("::1", 5), sizeof(struct weft_name) },
 		{ FI_SOCKADDR_IN, make_name("127.0.0.1", 5), sizeof(struct sockaddr_in) },
 		{ FI_SOCKADDR_IN6, make_name("::1", 5), sizeof(struct sockaddr_in6) },
 		{ FI_SOCKADDR_IN6, make_name("127.0.0.1", 5), sizeof(struct sockaddr_in6) },
@@ -32,11 +33,10 @@ Test(address, is_imported_as_it_was_exported)
 
 Test(address, of_the_wrong_kind_is_refused)
 {
-	struct weft_name opaque = make_opaque_name("127.0.0.1", 5), name;
+	struct weft_name name;
 	struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6 };
 	char zeroes[64] = { 0 };
 
-	cr_assert_eq(weft_address_import(FI_SOCKADDR, &opaque, 0, &name), -FI_EINVAL);
 	cr_assert_eq(weft_address_import(FI_SOCKADDR_IN, &ipv6, 0, &name), -FI_EINVAL);
 	cr_assert_eq(weft_address_import(FI_SOCKADDR_IB, &ipv6, 0, &name), -FI_EINVAL);
 	cr_assert_eq(weft_address_import(FI_FORMAT_UNSPEC, zeroes, 0, &name), -FI_EINVAL);
@@ -71,6 +71,7 @@ Test(address, malformed_nodes_and_services_are_refused)
 		{ "fe80::1", "1" },
 		{ "fi_sockaddr_in6://[::1", NULL },
 		{ "fi_sockaddr_in://127.0.0.1:1", "2" },
+		{ "fi_sockaddr_in6://[::1]1?qos=3", NULL },
 		{ "other://127.0.0.1:1", NULL },
 	};
 	struct weft_name name;

@@ -143,12 +143,16 @@ static int set_name(struct fid *fid, void *address, size_t length)
 {
 	struct weft_active *active = lock_active(fid);
 	struct weft_name name;
+	int err;
 
 	if (!length || weft_address_import(active->endpoint->format, address, length, &name) < 0)
 		return unlock_active(active, -FI_EINVAL);
 	if (active->request || connection_of(active))
 		return unlock_active(active, -FI_EOPBADSTATE);
-	return unlock_active(active, reserve(active, &name));
+	err = reserve(active, &name);
+	if (!err && weft_name_has_address(&active->local, &name))
+		active->local = name;
+	return unlock_active(active, err);
 }
 
 /* A name that is asked for before the connection has to hold for it. */

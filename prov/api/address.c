@@ -30,7 +30,7 @@ size_t weft_address_size(uint32_t format)
 /* 0 if the format does not take an address that starts so. */
 static size_t size_by_family(uint32_t format, uint16_t family)
 {
-	if (family == WEFT_NAME_MAGIC && format == FI_FORMAT_UNSPEC)
+	if (family == WEFT_NAME_MAGIC)
 		return sizeof(struct weft_name);
 	if (family == AF_INET && format != FI_SOCKADDR_IN6)
 		return sizeof(struct sockaddr_in);
@@ -64,9 +64,9 @@ static socklen_t to_sockaddr(uint32_t format, const struct weft_name *name,
 	if (format != FI_SOCKADDR_IN6 || name->family != AF_INET)
 		return weft_name_to_sockaddr(name, sockaddr);
 
-	sockaddr->in6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = name->port };
-	sockaddr->in6.sin6_addr.s6_addr16[5] = 0xffff;
-	memcpy(&sockaddr->in6.sin6_addr.s6_addr32[3], name->ip, sizeof(struct in_addr));
+	sockaddr->in6 = (struct sockaddr_in6){ .sin6_family = AF_INET6,
+					       .sin6_port = name->port,
+					       .sin6_addr = weft_name_to_ipv6(name) };
 	return sizeof(sockaddr->in6);
 }
 
@@ -76,7 +76,7 @@ size_t weft_address_export(uint32_t format, const struct weft_name *name, void *
 	const void *bytes = name;
 	size_t length = sizeof(*name);
 
-	if (format != FI_FORMAT_UNSPEC) {
+	if (format != FI_FORMAT_UNSPEC && !weft_name_is_opaque(name)) {
 		length = to_sockaddr(format, name, &sockaddr);
 		bytes = &sockaddr;
 	}
@@ -160,21 +160,26 @@ static int look_up(uint32_t format, const char *node, const char *service, uint6
 	return 0;
 }
 
-/* Takes "host", "host:port", "[host]" and "[host]:port". */
-static int look_up_authority(uint32_t format, const char *authority, uint64_t flags,
-			     struct weft_name *name)
+/* Takes "host", "host:port", "[host]" and "[host]:port". Further fields and a query mean nothing here. */
+static int look_up_uri(uint32_t format, const char *uri, uint64_t flags, struct weft_name *name)
 {
-	bool bracketed = *authority == '[';
-	const char *start = authority + bracketed;
-	size_t length = strcspn(start, bracketed ? "]" : ":");
-	const char *rest = start + length;
-	char host[NI_MAXHOST];
+	size_t length = strcspn(uri, "/?");
+	char text[NI_MAXHOST + NI_MAXSERV], *host = text, *rest;
 
-	if (length >= sizeof(host) || (bracketed && *rest++ != ']') || (*rest && *rest != ':'))
-		return unresolved(authority, NULL, "malformed address");
-	memcpy(host, start, length);
-	host[length] = '\0';
-	return look_up(format, length ? host : NULL, *rest ? rest + 1 : NULL, flags, name);
+	if (length >= sizeof(text))
+		return unresolved(uri, NULL, "malformed address");
+	memcpy(text, uri, length);
+	text[length] = '\0';
+	rest = host + strcspn(host, *host == '[' ? "]" : ":");
+	if (*host == '[') {
+		if (!*rest || (rest[1] && rest[1] != ':'))
+			return unresolved(uri, NULL, "malformed address");
+		host++;
+		*rest++ = '\0';
+	}
+	if (*rest)
+		*rest++ = '\0';
+	return look_up(format, *host ? host : NULL, *rest ? rest : NULL, flags, name);
 }
 
 int weft_address_resolve(uint32_t format, const char *node, const char *service, uint64_t flags,
@@ -186,7 +191,7 @@ int weft_address_resolve(uint32_t format, const char *node, const char *service,
 		return look_up(format, node, service, flags, name);
 	if (service || strncmp(node, URI_SCHEME, strlen(URI_SCHEME)) != 0)
 		return unresolved(node, service, "a URI must be a socket address, with no service");
-	return look_up_authority(format, separator + strlen("://"), flags, name);
+	return look_up_uri(format, separator + strlen("://"), flags, name);
 }
 
 size_t weft_address_text(uint32_t format, const struct weft_name *name, char *buffer, size_t size)
@@ -197,7 +202,7 @@ size_t weft_address_text(uint32_t format, const struct weft_name *name, char *bu
 	if (!buffer)
 		size = 0;
 	weft_name_text(name, text);
-	if (format == FI_FORMAT_UNSPEC && weft_name_is_opaque(name))
+	if (weft_name_is_opaque(name))
 		length =
 			snprintf(buffer, size, "fi_weft://%s/%016" PRIx64, text, name->incarnation);
 	else

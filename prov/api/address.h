@@ -13,13 +13,13 @@
 size_t weft_address_size(uint32_t format);
 
 /*
- * Returns the bytes consumed, or -FI_EINVAL. The length is 0 when unknown. The opaque format takes
- * socket addresses too. A wildcard and port 0 pass, since they are good source addresses.
+ * Returns the bytes consumed, or -FI_EINVAL. The length is 0 when unknown. One job may have both
+ * forms of name, so every format takes both. A wildcard and port 0 pass, since they are good source addresses.
  */
 int weft_address_import(uint32_t format, const void *address, size_t length,
 			struct weft_name *name);
 
-/* Copies what fits, and returns the full size. */
+/* Copies what fits, and returns the full size. An opaque name stays one in every format. */
 size_t weft_address_export(uint32_t format, const struct weft_name *name, void *buffer,
 			   size_t size);
 

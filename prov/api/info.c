@@ -17,7 +17,8 @@ struct query {
 	uint32_t api_version;
 	const struct fi_info *hints;
 	struct weft_settings settings;
-	uint32_t format;
+	uint32_t format;		      /* in the hints */
+	bool plain_source, plain_destination; /* given as a socket address or its parts */
 	struct weft_name source, destination; /* the family is 0 where there is none */
 };
 
@@ -51,7 +52,6 @@ static bool is_sockaddr(const void *address)
 	return family != WEFT_NAME_MAGIC;
 }
 
-/* The format of a consumer that names none, but has given a socket address or its parts. */
 static uint32_t socket_format(const struct query *query)
 {
 	uint16_t source = query->source.family, destination = query->destination.family;
@@ -59,6 +59,20 @@ static uint32_t socket_format(const struct query *query)
 	if (source && destination && source != destination)
 		return FI_SOCKADDR;
 	return source == AF_INET6 || destination == AF_INET6 ? FI_SOCKADDR_IN6 : FI_SOCKADDR_IN;
+}
+
+/*
+ * A socket address has no token, so a consumer that names no format gets one only by asking for a port
+ * to be reached at. A connection's own end takes no calls.
+ */
+static uint32_t format_for(const struct query *query, enum fi_ep_type type)
+{
+	if (query->format != FI_FORMAT_UNSPEC)
+		return query->format;
+	if ((query->plain_source && query->source.port) ||
+	    (query->plain_destination && type == FI_EP_MSG))
+		return socket_format(query);
+	return FI_FORMAT_UNSPEC;
 }
 
 /* A node or service takes the place of one of the hints' addresses. */
@@ -86,14 +100,9 @@ static int read_addresses(struct query *query, const char *node, const char *ser
 		err = weft_address_resolve(query->format, node, service, flags,
 					   flags & FI_SOURCE ? &query->source :
 							       &query->destination);
-	if (err)
-		return err;
-
-	/* A socket address cannot hold the token that an opaque destination demands. */
-	if (query->format == FI_FORMAT_UNSPEC && !weft_name_is_opaque(&query->destination) &&
-	    (named || is_sockaddr(given.src_addr) || is_sockaddr(given.dest_addr)))
-		query->format = socket_format(query);
-	return 0;
+	query->plain_source = (named && flags & FI_SOURCE) || is_sockaddr(given.src_addr);
+	query->plain_destination = (named && !(flags & FI_SOURCE)) || is_sockaddr(given.dest_addr);
+	return err;
 }
 
 static int follow_route(struct query *query)
@@ -159,6 +168,7 @@ static bool site_is_wanted(const struct query *query, const struct weft_site *si
 static int describe_site(const struct query *query, const struct weft_site *site,
 			 enum fi_ep_type type, struct fi_info **entry)
 {
+	uint32_t format = format_for(query, type);
 	struct weft_name source, passive;
 	struct fi_info *info;
 
@@ -168,14 +178,14 @@ static int describe_site(const struct query *query, const struct weft_site *site
 	if (!info)
 		return -FI_ENOMEM;
 	*entry = info;
-	info->addr_format = query->format;
+	info->addr_format = format;
 	if (type == FI_EP_MSG && query->hints && weft_passive_name(query->hints->handle, &passive))
 		info->handle = query->hints->handle;
 	info->domain_attr->name = weft_allocated(strdup(site->name));
 	if (!info->domain_attr->name ||
-	    !weft_address_duplicate(query->format, &source, &info->src_addr, &info->src_addrlen) ||
-	    !weft_address_duplicate(query->format, &query->destination, &info->dest_addr,
-				    &info->dest_addrlen))
+	    !weft_address_duplicate(format, &source, &info->src_addr, &info->src_addrlen) ||
+	    !weft_address_duplicate(query->plain_destination ? format ?: FI_SOCKADDR : format,
+				    &query->destination, &info->dest_addr, &info->dest_addrlen))
 		return -FI_ENOMEM;
 	return 0;
 }

@@ -25,7 +25,7 @@ int weft_source_of(const struct weft_site *site, const struct fi_info *info,
 	return 0;
 }
 
-/* Only the address and port count: an endpoint never takes over another's identity. */
+/* Only the address and port count. */
 struct weft_listener_attr weft_listener_attr_for(const struct weft_site *site, uint32_t format,
 						 const struct weft_name *source,
 						 const struct weft_secret *key)
@@ -54,6 +54,7 @@ static int listen_at(struct weft_endpoint *endpoint, const struct weft_name *sou
 	err = weft_listener_open(&attr, &listener);
 	if (err)
 		return err;
+	weft_listener_assume(listener, source);
 	if (endpoint->listener)
 		weft_listener_close(endpoint->listener);
 	endpoint->listener = listener;
@@ -92,7 +93,9 @@ static int set_name(struct fid *fid, void *address, size_t length)
 	pthread_mutex_lock(&context->domain->lock);
 	if (has_started(endpoint))
 		err = -FI_EOPBADSTATE;
-	else if (!weft_name_has_address(weft_listener_name(endpoint->listener), &name))
+	else if (weft_name_has_address(weft_listener_name(endpoint->listener), &name))
+		weft_listener_assume(endpoint->listener, &name);
+	else
 		err = listen_at(endpoint, &name);
 	pthread_mutex_unlock(&context->domain->lock);
 	return err;

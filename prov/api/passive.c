@@ -94,6 +94,14 @@ static void called(struct weft_porter *porter, struct weft_call *call)
 	weft_call_refuse(call, WEFT_NO_ROOM, NULL);
 }
 
+static void take_name(struct passive *passive, const struct weft_name *source)
+{
+	weft_listener_assume(passive->listener, source);
+	weft_handles_lock();
+	passive->name = *weft_listener_name(passive->listener);
+	weft_handles_unlock();
+}
+
 static int bind_to(struct passive *passive, const struct weft_name *source)
 {
 	struct weft_listener_attr attr = weft_listener_attr_for(
@@ -106,9 +114,7 @@ static int bind_to(struct passive *passive, const struct weft_name *source)
 	if (passive->listener)
 		weft_listener_close(passive->listener);
 	passive->listener = listener;
-	weft_handles_lock();
-	passive->name = *weft_listener_name(listener);
-	weft_handles_unlock();
+	take_name(passive, source);
 	return 0;
 }
 
@@ -123,7 +129,9 @@ static int set_name(struct fid *fid, void *address, size_t length)
 	pthread_mutex_lock(&passive->lock);
 	if (passive->listening)
 		err = -FI_EOPBADSTATE;
-	else if (!weft_name_has_address(&passive->name, &name))
+	else if (weft_name_has_address(&passive->name, &name))
+		take_name(passive, &name);
+	else
 		err = bind_to(passive, &name);
 	pthread_mutex_unlock(&passive->lock);
 	return err;

@@ -79,6 +79,15 @@ socklen_t weft_name_to_sockaddr(const struct weft_name *name, union weft_sockadd
 	return sizeof(sockaddr->in);
 }
 
+struct in6_addr weft_name_to_ipv6(const struct weft_name *name)
+{
+	struct in6_addr ip = { .s6_addr[10] = 0xff, .s6_addr[11] = 0xff };
+	size_t size = name->family == AF_INET ? IPV4_SIZE : IPV6_SIZE;
+
+	memcpy(ip.s6_addr + IPV6_SIZE - size, name->ip, size);
+	return ip;
+}
+
 uint64_t weft_name_id(const struct weft_name *name)
 {
 	const uint64_t top_bit = UINT64_C(1) << 63;

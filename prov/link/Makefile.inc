@@ -6,6 +6,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/link/nic.h \
 	include/weft/link/site.h \
 	include/weft/link/spin.h \
+	prov/link/hub/aliases.c \
 	prov/link/hub/answer.c \
 	prov/link/hub/batch.c \
 	prov/link/hub/call.c \

@@ -1,10 +1,13 @@
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
 #include <linux/if_packet.h>
+#include <linux/sockios.h>
 #include <net/if_arp.h>
 #include <net/route.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/file.h>
@@ -31,11 +34,15 @@ static const struct route_table route_tables[] = {
 	  .metric_base = 16 },
 };
 
-/* Whether the entry is a usable IP address of the interface. */
+static bool usable_address(const struct ifaddrs *entry, struct weft_name *name)
+{
+	return entry->ifa_addr && (entry->ifa_flags & IFF_UP) &&
+	       !weft_name_from_sockaddr(name, entry->ifa_addr) && weft_name_is_valid(name);
+}
+
 static bool address_of(const struct ifaddrs *entry, const char *iface, struct weft_name *name)
 {
-	return entry->ifa_addr && (entry->ifa_flags & IFF_UP) && !strcmp(entry->ifa_name, iface) &&
-	       !weft_name_from_sockaddr(name, entry->ifa_addr) && weft_name_is_valid(name);
+	return !strcmp(entry->ifa_name, iface) && usable_address(entry, name);
 }
 
 /* Leaves the site alone unless the interface is up and has an address. */
@@ -118,6 +125,72 @@ static int default_route(const struct route_table *table, char iface[IF_NAMESIZE
 	return lowest != UINT64_MAX ? 0 : -FI_ENOENT;
 }
 
+/* A bridge mostly serves this host's containers. /sys may be another network namespace's. */
+static bool is_inward(int fd, const char *iface)
+{
+	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
+	struct ifreq request = { .ifr_data = (void *)&info };
+
+	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", iface);
+	return !ioctl(fd, SIOCETHTOOL, &request) &&
+	       (!strcmp(info.driver, "bridge") || !strcmp(info.driver, "dummy"));
+}
+
+/* What speaks against other hosts reaching an address, the least first. */
+enum doubt {
+	NOT_IPV4 = 1 << 0,
+	INWARD = 1 << 1,
+	SELF_ASSIGNED = 1 << 2,
+	TUNNEL = 1 << 3,
+	NO_CARRIER = 1 << 4,
+	LOOPBACK = 1 << 5,
+};
+
+static unsigned int doubts_of(int fd, const struct ifaddrs *all, const struct ifaddrs *entry,
+			      const struct weft_name *address)
+{
+	bool ipv4 = address->family == AF_INET;
+
+	if (entry->ifa_flags & IFF_LOOPBACK)
+		return LOOPBACK;
+	return (ipv4 ? 0 : NOT_IPV4) | (is_inward(fd, entry->ifa_name) ? INWARD : 0) |
+	       (ipv4 && address->ip[0] == 169 && address->ip[1] == 254 ? SELF_ASSIGNED : 0) |
+	       (is_tunnel(all, entry->ifa_name) ? TUNNEL : 0) |
+	       (entry->ifa_flags & IFF_RUNNING ? 0 : NO_CARRIER);
+}
+
+static int adopt_likeliest(const struct ifaddrs *all, struct weft_site *site)
+{
+	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	const struct ifaddrs *best = NULL;
+	unsigned int least = UINT_MAX;
+
+	if (fd < 0)
+		return weft_errno();
+	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+		struct weft_name address;
+		unsigned int doubts = usable_address(entry, &address) ?
+					      doubts_of(fd, all, entry, &address) :
+					      UINT_MAX;
+
+		if (doubts < least) {
+			least = doubts;
+			best = entry;
+		}
+	}
+	close(fd);
+	if (!best) {
+		weft_warn(CORE, "no interface is up and has an address, not even loopback");
+		return -FI_ENODATA;
+	}
+	adopt(all, best->ifa_name,
+	      least == LOOPBACK ?
+		      "there is no default route, and no other interface has an address" :
+		      "it is the likeliest, with no default route other than through a tunnel",
+	      site);
+	return 0;
+}
+
 static int adopt_unaided(const struct ifaddrs *all, uint32_t own_ifindex, struct weft_site *site)
 {
 	char iface[IF_NAMESIZE];
@@ -131,18 +204,11 @@ static int adopt_unaided(const struct ifaddrs *all, uint32_t own_ifindex, struct
 		if (!err && !is_tunnel(all, iface) &&
 		    adopt(all, iface, "it has the default route", site))
 			return 0;
-		/* Loopback would work here, and give a name that no other host can reach. */
+		/* A guess might give a name that no other host can reach. */
 		if (err && err != -FI_ENOENT)
 			return err;
 	}
-	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
-		if ((entry->ifa_flags & IFF_LOOPBACK) &&
-		    adopt(all, entry->ifa_name,
-			  "there is no default route, or only through a tunnel", site))
-			return 0;
-	}
-	weft_warn(CORE, "no interface is up and has an address, not even loopback");
-	return -FI_ENODATA;
+	return adopt_likeliest(all, site);
 }
 
 static bool adopt_named(const struct ifaddrs *all, const char *iface, struct weft_site *site)
@@ -192,6 +258,20 @@ bool weft_site_has_address(const struct weft_site *site, const struct weft_name 
 		found = address_of(entry, site->iface, &own) && weft_name_has_ip(&own, name);
 	freeifaddrs(all);
 	return found;
+}
+
+int weft_host_addresses(int family, struct weft_name *addresses, int most)
+{
+	struct ifaddrs *all;
+	int count = 0;
+
+	if (getifaddrs(&all))
+		return weft_errno();
+	for (const struct ifaddrs *entry = all; entry && count < most; entry = entry->ifa_next)
+		count += usable_address(entry, &addresses[count]) &&
+			 (family == AF_INET6 || addresses[count].family == AF_INET);
+	freeifaddrs(all);
+	return count;
 }
 
 int weft_route_source(const struct weft_name *destination, struct weft_name *source)

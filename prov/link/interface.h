@@ -9,3 +9,5 @@
  */
 int weft_interface_choose(const struct weft_settings *settings, uint32_t own_ifindex,
 			  struct weft_site *site);
+/* The first of those that a wildcard of the family stands for. Returns their number, or an error. */
+int weft_host_addresses(int family, struct weft_name *addresses, int most);

@@ -56,6 +56,8 @@ bool weft_name_is_wildcard(const struct weft_name *name);
 /* -FI_EINVAL for another family. An IPv4-mapped address becomes IPv4. */
 int weft_name_from_sockaddr(struct weft_name *name, const void *sockaddr);
 socklen_t weft_name_to_sockaddr(const struct weft_name *name, union weft_sockaddr *sockaddr);
+/* An IPv4 address comes mapped. */
+struct in6_addr weft_name_to_ipv6(const struct weft_name *name);
 /* Stands for the name in tables: never 0, and distinct for any two IPv4 socket addresses. */
 uint64_t weft_name_id(const struct weft_name *name);
 /* "IP:port" or "[IP]:port", for messages; never the token. Returns text. */

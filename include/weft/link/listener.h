@@ -38,6 +38,8 @@ struct weft_listener_attr {
 };
 
 int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listener **opened);
+/* Before any lane starts: takes over an opaque name that has its address. Ignores any other. */
+void weft_listener_assume(struct weft_listener *listener, const struct weft_name *name);
 void weft_listener_close(struct weft_listener *listener);
 const struct weft_name *weft_listener_name(const struct weft_listener *listener);
 const struct weft_secret *weft_listener_secret(const struct weft_listener *listener);

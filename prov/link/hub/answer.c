@@ -125,6 +125,57 @@ static enum weft_step_kind find_new(struct weft_handshake *handshake)
 	return WEFT_STEP_ACCEPT;
 }
 
+static bool is_wanted(struct weft_channel *channel)
+{
+	return channel->traffic || channel->hub->events->expects(channel);
+}
+
+static void abandon(struct weft_handshake *handshake)
+{
+	if (!is_wanted(handshake->channel))
+		handshake->channel->accord = WEFT_UNAGREED;
+	weft_answer_failed(handshake, -FI_ETIMEDOUT);
+}
+
+static void await_step(struct weft_handshake *handshake, uint64_t patience);
+
+/*
+ * A caller that was only stopped finds its socket reset before it can say READY, and calls again. This
+ * side calls it meanwhile, if it has any need to.
+ */
+static void stalled(struct weft_handshake *handshake)
+{
+	struct weft_channel *channel = handshake->channel;
+	bool accepted = channel->accord == WEFT_TENTATIVE;
+	bool ring = accepted && weft_channel_is_neighbour(channel);
+
+	if (weft_talk_has_news(&handshake->talk)) {
+		await_step(handshake, WEFT_LOOK_TIME);
+		return;
+	}
+	/* A ring cannot be mended. Its caller has shown that it is this user's. */
+	if (ring && is_wanted(channel)) {
+		await_step(handshake, handshake->hub->timeout);
+		return;
+	}
+	weft_talk_cut_off(&handshake->talk);
+	if (!accepted || ring || is_wanted(channel)) {
+		weft_answer_failed(handshake, -FI_ETIMEDOUT);
+		return;
+	}
+	/* A READY may have crossed the reset. Then the caller has started, and comes to mend. */
+	weft_handshake_hang_up(handshake);
+	weft_handshake_after(handshake, handshake->hub->timeout, abandon);
+}
+
+/* A request has a deadline of its own, and the peer of an open channel is waited for. */
+static void await_step(struct weft_handshake *handshake, uint64_t patience)
+{
+	if (!handshake->expires && !handshake->channel->opened)
+		weft_handshake_after(handshake, patience, stalled);
+	handshake->on_socket = weft_answer_hear;
+}
+
 static void answer(struct weft_handshake *handshake, int err)
 {
 	struct weft_step *step = &handshake->proposal;
@@ -137,7 +188,7 @@ static void answer(struct weft_handshake *handshake, int err)
 	else if (!handshake->mending)
 		handshake->channel->accord = WEFT_TENTATIVE;
 	handshake->links = err ? 0 : WEFT_LINK_BIT(step->link);
-	handshake->on_socket = weft_answer_hear;
+	await_step(handshake, handshake->hub->timeout);
 	err = weft_talk_say(&handshake->talk, step);
 	if (err)
 		weft_answer_failed(handshake, err);
@@ -207,6 +258,7 @@ static enum weft_step_kind find_channel(struct weft_handshake *handshake)
 		return find_known(handshake);
 	if (offer->kind != WEFT_STEP_OFFER || handshake->hub->by_request)
 		return WEFT_STEP_GONE;
+	weft_aliases_choose(handshake);
 	return find_new(handshake);
 }
 

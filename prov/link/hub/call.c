@@ -11,13 +11,8 @@ static bool is_request(const struct weft_step *step)
 
 static bool find_ends(struct weft_call *call, int fd)
 {
-	union weft_sockaddr local, remote;
-	socklen_t local_length = sizeof(local), remote_length = sizeof(remote);
-
-	return !getsockname(fd, &local.any, &local_length) &&
-	       !getpeername(fd, &remote.any, &remote_length) &&
-	       !weft_name_from_sockaddr(&call->local, &local) &&
-	       !weft_name_from_sockaddr(&call->remote, &remote);
+	return !weft_socket_name(fd, WEFT_NEAR_END, &call->local) &&
+	       !weft_socket_name(fd, WEFT_FAR_END, &call->remote);
 }
 
 void weft_call_announce(struct weft_listener *listener, struct weft_handshake *handshake)
@@ -41,7 +36,6 @@ void weft_call_announce(struct weft_listener *listener, struct weft_handshake *h
 	call->secret = listener->secret;
 	call->handshake = handshake;
 	handshake->listener = NULL;
-	handshake->talk.secret = &call->secret;
 	listener->porter->called(listener->porter, call);
 }
 
@@ -72,7 +66,6 @@ void weft_channel_accept(struct weft_channel *channel, struct weft_call *call,
 {
 	struct weft_handshake *handshake = call->handshake;
 
-	handshake->talk.secret = weft_listener_secret(channel->hub->listener);
 	handshake->talk.enclosure = &errand->sent;
 	free_call(call);
 	weft_channel_rename(channel, &handshake->talk.step.name);

@@ -16,7 +16,7 @@ const char *weft_handshake_cause(int err)
 {
 	switch (-err) {
 	case FI_EACCES:
-		return "the auth_key, FI_WEFT_KEY or the name's token differs";
+		return "the auth_key, FI_WEFT_KEY or the name's token differs, or the call was forwarded";
 	case FI_ENOPROTOOPT:
 		return "the other side speaks another version of weft's wire protocol";
 	case FI_EIO:

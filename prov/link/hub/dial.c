@@ -10,6 +10,8 @@
 #define REDIAL_TIME_MAX (200 * WEFT_MILLISECOND)
 /* A call that has not finished by then makes way, so that slow peers hold up no others. */
 #define TURN_TIME (250 * WEFT_MILLISECOND)
+/* A listener that has not greeted by then may be crowded, and must find the knock when it looks. */
+#define KNOCK_TIME (50 * WEFT_MILLISECOND)
 
 enum {
 	CALLS_MAX = 64,
@@ -155,13 +157,24 @@ static void hear_greeting(struct weft_handshake *handshake)
 
 	if (err) {
 		weft_handshake_failed(handshake, err);
-	} else if (handshake->moving) {
+		return;
+	}
+	handshake->deadline = WEFT_NEVER;
+	if (handshake->moving) {
 		weft_move_ask(handshake);
 	} else {
 		if (theirs)
 			handshake->links &= theirs;
 		weft_offer(handshake);
 	}
+}
+
+static void knock(struct weft_handshake *handshake)
+{
+	int err = weft_talk_knock(&handshake->talk);
+
+	if (err)
+		weft_handshake_failed(handshake, err);
 }
 
 static void connected(struct weft_handshake *handshake)
@@ -173,7 +186,9 @@ static void connected(struct weft_handshake *handshake)
 	if (!err)
 		err = weft_poller_change(&handshake->hub->control, fd, EPOLLIN, &handshake->watch);
 	if (!err)
-		err = weft_talk_greet(&handshake->talk, 0);
+		err = weft_talk_greet(&handshake->talk,
+				      weft_listener_secret(handshake->hub->listener),
+				      handshake->channel->name.token, 0);
 	if (err) {
 		connect_failed(handshake, err == -EPIPE ? -FI_ECONNRESET : err);
 		return;
@@ -183,6 +198,8 @@ static void connected(struct weft_handshake *handshake)
 	handshake->outdated = false;
 	handshake->enquires = false;
 	handshake->deadline = WEFT_NEVER;
+	if (handshake->talk.holds_greeting)
+		weft_handshake_after(handshake, KNOCK_TIME, knock);
 	handshake->on_socket = hear_greeting;
 }
 
@@ -247,8 +264,7 @@ static void start_connect(struct weft_handshake *handshake)
 
 	handshake->talk = (struct weft_talk){ .fd = fd,
 					      .role = WEFT_CALLER,
-					      .secret = weft_listener_secret(hub->listener),
-					      .token = channel->name.token };
+					      .holds_greeting = handshake->errand };
 	handshake->talk.enclosure = handshake->errand ? &handshake->errand->sent : NULL;
 	handshake->has_conn = false;
 	/* An offer on a socket that was given up may still reach the listener. */

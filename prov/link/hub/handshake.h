@@ -104,6 +104,12 @@ void weft_answer_request(struct weft_channel *channel, struct weft_handshake *ha
 void weft_answer_hear(struct weft_handshake *handshake);
 void weft_answer_failed(struct weft_handshake *handshake, int err);
 
+/* aliases.c */
+/* Adds the endpoint's aliases to the proposal, if it has any. */
+int weft_aliases_enclose(struct weft_handshake *handshake);
+/* Where the offer came with aliases, puts the one that this side knows in place of its name. */
+void weft_aliases_choose(struct weft_handshake *handshake);
+
 /* move.c */
 void weft_move_ask(struct weft_handshake *handshake);
 void weft_move_consider(struct weft_handshake *handshake);

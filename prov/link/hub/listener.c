@@ -35,13 +35,12 @@ static int cannot(const char *verb, const struct weft_name *address)
 
 int weft_socket_port(int fd, uint16_t *port)
 {
-	union weft_sockaddr address = { 0 };
-	socklen_t length = sizeof(address);
+	struct weft_name name;
+	int err = weft_socket_name(fd, WEFT_NEAR_END, &name);
 
-	if (getsockname(fd, &address.any, &length))
-		return -errno;
-	*port = address.any.sa_family == AF_INET ? address.in.sin_port : address.in6.sin6_port;
-	return 0;
+	if (!err)
+		*port = name.port;
+	return err;
 }
 
 static int open_bound(struct weft_name *name, const char *verb)
@@ -77,7 +76,9 @@ static int open_socket(struct weft_listener *listener, const struct weft_listene
 		return listener->fd;
 	listener->name = weft_name_is_wildcard(&bound) ? attr->advertise : bound;
 	listener->name.port = bound.port;
-	return 0;
+	if (!weft_name_is_wildcard(&bound) || attr->opaque || !attr->lanes)
+		return 0;
+	return weft_aliases_list(listener, bound.family);
 }
 
 static int choose_identity(struct weft_listener *listener, bool opaque)
@@ -87,6 +88,16 @@ static int choose_identity(struct weft_listener *listener, bool opaque)
 	listener->name.incarnation = opaque ? listener->incarnation : 0;
 	listener->name.token = 0;
 	return err || !opaque ? err : weft_random_id(&listener->name.token);
+}
+
+/* Its own incarnation stays, so that peers tell it from the one that had the name before. */
+void weft_listener_assume(struct weft_listener *listener, const struct weft_name *name)
+{
+	if (!weft_name_is_opaque(name) || !weft_name_has_address(&listener->name, name))
+		return;
+	weft_lock(&listener->duty);
+	listener->name = *name;
+	weft_unlock(&listener->duty);
 }
 
 static int create(const struct weft_listener_attr *attr, struct weft_listener **created)

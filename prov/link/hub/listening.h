@@ -17,20 +17,23 @@ struct weft_listener {
 	struct weft_name name;
 	uint64_t incarnation;
 	struct weft_secret secret;
+	int wildcard; /* the family whose addresses are its aliases, or 0 */
+	struct weft_parcel aliases;
 
 	struct weft_porter *porter; /* of a passive one, which has no lanes */
 	atomic_bool listening;
 
 	struct weft_spin spin;
 
-	struct weft_lock duty; /* guards these; nobody waits for it */
+	struct weft_lock duty; /* guards these; only a change of name waits for it */
 	int fd;
 	struct weft_watch watch;
 	struct weft_poller poller;
 	struct weft_task task;
-	struct weft_list strangers; /* oldest first */
-	unsigned int stranger_count;
-	bool full; /* the socket is not watched */
+	struct weft_list strangers,
+		knockers;	     /* oldest first; a stranger that knocks changes lists */
+	unsigned int stranger_count; /* of both */
+	bool full;		     /* the socket is not watched */
 
 	struct weft_lock lock; /* guards the lanes */
 	atomic_uint links;
@@ -38,6 +41,9 @@ struct weft_listener {
 	unsigned int lane_count;
 	struct weft_lane_queue lanes[];
 };
+
+/* aliases.c */
+int weft_aliases_list(struct weft_listener *listener, int family);
 
 /* strangers.c */
 int weft_strangers_start(struct weft_listener *listener);

@@ -20,11 +20,22 @@ static bool may_check_on(const struct weft_handshake *handshake, uint64_t now)
 	       (check->failures < CHECKS_MAX || now < handshake->give_up_at + RETRY_TIME);
 }
 
+/* The listener has nothing to say now. It hangs up on a caller that was stopped for long. */
+static bool was_dropped(struct weft_handshake *handshake)
+{
+	if (!weft_talk_has_news(&handshake->talk))
+		return false;
+	weft_dial_failed(handshake, -FI_ECONNRESET);
+	return true;
+}
+
 /* A mend has no other link. A port that is down fails it at once, but may be back in time. */
 static void offer_next(struct weft_handshake *handshake, const char *reason)
 {
 	char text[WEFT_NAME_TEXT_MAX];
 
+	if (was_dropped(handshake))
+		return;
 	if (handshake->mending && weft_now() < handshake->give_up_at) {
 		weft_handshake_pause(handshake, RETRY_TIME, weft_offer);
 		return;
@@ -154,7 +165,8 @@ static void hear_answer(struct weft_handshake *handshake)
 	}
 	switch (handshake->talk.step.kind) {
 	case WEFT_STEP_ACCEPT:
-		accepted(handshake);
+		if (!was_dropped(handshake))
+			accepted(handshake);
 		break;
 	case WEFT_STEP_OTHER_LINK:
 		declined(handshake);
@@ -194,7 +206,10 @@ void weft_offer(struct weft_handshake *handshake)
 	} else {
 		handshake->proposal.kind = WEFT_STEP_OFFER;
 		handshake->on_socket = hear_answer;
-		err = weft_talk_say(&handshake->talk, &handshake->proposal);
+		if (!handshake->talk.steps && !handshake->proposal.to_channel)
+			err = weft_aliases_enclose(handshake);
+		if (!err)
+			err = weft_talk_say(&handshake->talk, &handshake->proposal);
 		if (err)
 			weft_dial_failed(handshake, err);
 	}

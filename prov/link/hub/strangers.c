@@ -1,4 +1,5 @@
 /* Accepting callers, and holding them until they have proved that they know the key. */
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <weft/base/alloc.h>
@@ -6,7 +7,10 @@
 
 /* What callers that have proved nothing may cost. A real one that is dropped calls again. */
 #define STRANGER_TIME (10 * WEFT_SECOND)
-/* In a crowd the others wait in the kernel's backlog, until the oldest has had this long. */
+/*
+ * In a crowd the others wait in the kernel's backlog, until the oldest has had this long to knock, or as
+ * long again to go on. That wait counts, so no number of strangers makes it longer.
+ */
 #define STRANGER_TIME_MIN (250 * WEFT_MILLISECOND)
 enum {
 	CALLERS_MAX = 1024,
@@ -38,10 +42,9 @@ static void forget_stranger(struct weft_listener *listener, struct weft_handshak
 	listener->stranger_count--;
 }
 
-static bool drop_oldest(struct weft_listener *listener, uint64_t due_by)
+static bool drop_oldest(struct weft_listener *listener, struct weft_list *list, uint64_t due_by)
 {
-	struct weft_handshake *call =
-		weft_list_first(&listener->strangers, struct weft_handshake, node);
+	struct weft_handshake *call = weft_list_first(list, struct weft_handshake, node);
 
 	if (!call || call->deadline > due_by)
 		return false;
@@ -50,9 +53,17 @@ static bool drop_oldest(struct weft_listener *listener, uint64_t due_by)
 	return true;
 }
 
+static void drop_all(struct weft_listener *listener, uint64_t due_by)
+{
+	while (drop_oldest(listener, &listener->strangers, due_by) ||
+	       drop_oldest(listener, &listener->knockers, due_by))
+		;
+}
+
 static void pass_on(struct weft_listener *listener, struct weft_handshake *call)
 {
-	bool requests = call->talk.step.flags & WEFT_STEP_ENCLOSES;
+	bool requests = (call->talk.step.flags & (WEFT_STEP_ENCLOSES | WEFT_STEP_ALIASES)) ==
+			WEFT_STEP_ENCLOSES;
 
 	if (requests != !!listener->porter)
 		weft_caller_turn_away(call);
@@ -62,11 +73,22 @@ static void pass_on(struct weft_listener *listener, struct weft_handshake *call)
 		weft_lane_hand_over(listener, call);
 }
 
+static int hear_greeting(struct weft_handshake *call)
+{
+	int err = weft_talk_hear_greeting(&call->talk);
+
+	if (call->talk.knocked) {
+		call->deadline = weft_now() + STRANGER_TIME;
+		weft_list_move_tail(&call->listener->knockers, &call->node);
+	}
+	return err;
+}
+
 static void hear_stranger(struct weft_watch *watch, uint32_t events)
 {
 	struct weft_handshake *call = weft_container(watch, struct weft_handshake, watch);
 	struct weft_listener *listener = call->listener;
-	int err = call->talk.greeted ? 0 : weft_talk_hear_greeting(&call->talk);
+	int err = call->talk.greeted ? 0 : hear_greeting(call);
 
 	if (!err)
 		err = weft_talk_hear(&call->talk);
@@ -84,7 +106,16 @@ static void hear_stranger(struct weft_watch *watch, uint32_t events)
 	weft_caller_hang_up(call);
 }
 
-static void greet(struct weft_listener *listener, int fd)
+/* Of a socket on which nothing has been sent. Unlike the times of receipt, a caller cannot renew it. */
+static uint64_t time_in_backlog(int fd)
+{
+	struct tcp_info info = { 0 };
+
+	getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+	return weft_min(info.tcpi_last_data_sent * WEFT_MILLISECOND, STRANGER_TIME_MIN);
+}
+
+static void greet(struct weft_listener *listener, int fd, bool busy)
 {
 	struct weft_handshake *call = weft_calloc(1, sizeof(*call));
 
@@ -94,18 +125,18 @@ static void greet(struct weft_listener *listener, int fd)
 	}
 	call->listener = listener;
 	call->watch.ready = hear_stranger;
-	call->deadline = weft_now() + STRANGER_TIME;
-	call->talk = (struct weft_talk){ .fd = fd,
-					 .role = WEFT_LISTENER,
-					 .secret = &listener->secret,
-					 .token = listener->name.token };
-	if (weft_talk_greet(&call->talk, atomic_load(&listener->links)) ||
+	call->deadline = weft_now() + STRANGER_TIME - (busy ? time_in_backlog(fd) : 0);
+	call->talk = (struct weft_talk){ .fd = fd, .role = WEFT_LISTENER };
+	if (weft_talk_greet(&call->talk, &listener->secret, listener->name.token,
+			    atomic_load(&listener->links)) ||
 	    weft_poller_add(&listener->poller, fd, EPOLLIN, &call->watch)) {
 		weft_caller_hang_up(call);
 		return;
 	}
 	weft_list_add_tail(&listener->strangers, &call->node);
 	listener->stranger_count++;
+	if (busy)
+		hear_stranger(&call->watch, 0);
 }
 
 /* Callers never take more than a quarter of the process's descriptors. */
@@ -126,7 +157,10 @@ static unsigned int count_callers(const struct weft_listener *listener)
 
 static bool drop_slow_stranger(struct weft_listener *listener)
 {
-	return drop_oldest(listener, weft_now() + STRANGER_TIME - STRANGER_TIME_MIN);
+	struct weft_list *list =
+		weft_list_empty(&listener->strangers) ? &listener->knockers : &listener->strangers;
+
+	return drop_oldest(listener, list, weft_now() + STRANGER_TIME - STRANGER_TIME_MIN);
 }
 
 static void set_full(struct weft_listener *listener, bool full)
@@ -147,7 +181,7 @@ static void accept_callers(struct weft_watch *watch, uint32_t events)
 		int fd = crowded ? -1 : weft_accept(listener->fd);
 
 		if (fd >= 0) {
-			greet(listener, fd);
+			greet(listener, fd, count_callers(listener) >= most / 2);
 			continue;
 		}
 		if ((!crowded && !weft_is_shortage(-errno)) || poll(&backlog, 1, 0) != 1)
@@ -159,14 +193,20 @@ static void accept_callers(struct weft_watch *watch, uint32_t events)
 	}
 }
 
+static uint64_t first_deadline(struct weft_list *list)
+{
+	struct weft_handshake *oldest = weft_list_first(list, struct weft_handshake, node);
+
+	return oldest ? oldest->deadline : WEFT_NEVER;
+}
+
 static uint64_t next_run(struct weft_listener *listener)
 {
-	struct weft_handshake *oldest =
-		weft_list_first(&listener->strangers, struct weft_handshake, node);
+	uint64_t due = first_deadline(&listener->strangers);
 
 	if (listener->full)
 		return weft_now() + FULL_TIME;
-	return oldest ? oldest->deadline : WEFT_NEVER;
+	return weft_min(due, first_deadline(&listener->knockers));
 }
 
 static uint64_t run(struct weft_task *task, unsigned int fired)
@@ -178,8 +218,7 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		return now + WEFT_LOOK_TIME;
 	set_full(listener, false);
 	weft_poller_dispatch(&listener->poller);
-	while (drop_oldest(listener, now))
-		;
+	drop_all(listener, now);
 	next = next_run(listener);
 	if (weft_spin_review(&listener->spin, now))
 		next = now + WEFT_SPIN_LOOK_TIME;
@@ -211,6 +250,7 @@ int weft_strangers_start(struct weft_listener *listener)
 		return err;
 	listener->watch.ready = accept_callers;
 	weft_list_init(&listener->strangers);
+	weft_list_init(&listener->knockers);
 	listener->task = (struct weft_task){ .run = run, .fds = { listener->poller.fd, -1 } };
 	err = weft_poller_add(&listener->poller, listener->fd, EPOLLIN, &listener->watch);
 	if (!err)
@@ -223,7 +263,6 @@ int weft_strangers_start(struct weft_listener *listener)
 void weft_strangers_stop(struct weft_listener *listener)
 {
 	weft_task_stop(&listener->task);
-	while (drop_oldest(listener, WEFT_NEVER))
-		;
+	drop_all(listener, WEFT_NEVER);
 	weft_poller_close(&listener->poller);
 }

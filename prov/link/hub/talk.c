@@ -1,6 +1,8 @@
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <nettle/chacha.h>
 #include <nettle/hmac.h>
 #include <nettle/memops.h>
 #include <rdma/fi_errno.h>
@@ -10,6 +12,18 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 _Static_assert(WEFT_SIGNATURE_SIZE == SHA256_DIGEST_SIZE, "the signature is a whole digest");
+_Static_assert(WEFT_SIGNATURE_SIZE == CHACHA_KEY_SIZE, "a digest makes a key");
+
+/* The kind, link and flags stay readable, so that a parcel is found under a wrong key too. */
+#define HIDDEN_START offsetof(struct weft_step, from_lane)
+#define HIDDEN_END offsetof(struct weft_step, signature)
+
+/* The key stream of one step. */
+struct pad {
+	uint8_t key[WEFT_SIGNATURE_SIZE];
+	uint8_t step[HIDDEN_END - HIDDEN_START];
+	uint8_t parcel[sizeof(struct weft_parcel)];
+};
 
 static const char magic[4] = { 'w', 'e', 'f', 't' };
 
@@ -59,22 +73,82 @@ static int fill(struct weft_talk *talk, void *bytes, size_t length)
 	return 0;
 }
 
-int weft_talk_greet(struct weft_talk *talk, unsigned int links)
+int weft_socket_name(int fd, enum weft_end end, struct weft_name *name)
+{
+	union weft_sockaddr address = { 0 };
+	socklen_t length = sizeof(address);
+
+	if (end == WEFT_NEAR_END ? getsockname(fd, &address.any, &length) :
+				   getpeername(fd, &address.any, &length))
+		return errno == ENOTCONN ? -FI_ECONNRESET : -errno;
+	return weft_name_from_sockaddr(name, &address);
+}
+
+static void digest(const struct weft_talk *talk, const void *bytes, size_t length, uint8_t *result,
+		   size_t result_size)
+{
+	struct hmac_sha256_ctx hmac;
+
+	hmac_sha256_set_key(&hmac, sizeof(talk->key), talk->key);
+	hmac_sha256_update(&hmac, length, bytes);
+	hmac_sha256_digest(&hmac, result_size, result);
+}
+
+/*
+ * A token stands for one listener, but a whole job shares a key. So without a token the address that was
+ * called counts too. Else whoever took that port could pass the call on to another member, and own it.
+ */
+static int make_key(struct weft_talk *talk, const struct weft_secret *secret, uint64_t token)
+{
+	struct weft_name listener = { .token = token };
+	struct hmac_sha256_ctx hmac;
+
+	if (secret->length && !token) {
+		int err = weft_socket_name(talk->fd,
+					   talk->role == WEFT_CALLER ? WEFT_FAR_END : WEFT_NEAR_END,
+					   &listener);
+
+		if (err)
+			return err;
+	}
+	hmac_sha256_set_key(&hmac, secret->length, secret->bytes);
+	hmac_sha256_update(&hmac, sizeof(listener), (const uint8_t *)&listener);
+	hmac_sha256_digest(&hmac, sizeof(talk->key), talk->key);
+	return 0;
+}
+
+static void make_knock(const struct weft_talk *talk, uint8_t *knock)
+{
+	digest(talk, talk->greetings[WEFT_CALLER].nonce, WEFT_NONCE_SIZE, knock, WEFT_KNOCK_SIZE);
+}
+
+int weft_talk_knock(struct weft_talk *talk)
+{
+	talk->holds_greeting = false;
+	return put(talk, &talk->greetings[talk->role], sizeof(struct weft_greeting));
+}
+
+int weft_talk_greet(struct weft_talk *talk, const struct weft_secret *secret, uint64_t token,
+		    unsigned int links)
 {
 	struct weft_greeting *ours = &talk->greetings[talk->role];
-	int err;
+	int err = make_key(talk, secret, token) ?: weft_random(ours->nonce, sizeof(ours->nonce));
 
+	if (err)
+		return err;
 	memcpy(ours->magic, magic, sizeof(magic));
 	ours->version = WEFT_WIRE_VERSION;
 	ours->links = (uint16_t)links;
-	err = weft_random(ours->nonce, sizeof(ours->nonce));
-	return err || talk->enclosure ? err : put(talk, ours, sizeof(*ours));
+	if (talk->role == WEFT_CALLER)
+		make_knock(talk, ours->knock);
+	return talk->holds_greeting ? 0 : weft_talk_knock(talk);
 }
 
 int weft_talk_hear_greeting(struct weft_talk *talk)
 {
 	struct weft_greeting *theirs = &talk->greetings[!talk->role];
 	int err = fill(talk, theirs, sizeof(*theirs));
+	uint8_t knock[WEFT_KNOCK_SIZE];
 
 	if (err)
 		return err;
@@ -82,60 +156,95 @@ int weft_talk_hear_greeting(struct weft_talk *talk)
 		return -FI_EIO;
 	if (theirs->version != WEFT_WIRE_VERSION)
 		return -FI_ENOPROTOOPT;
+	if (!memcmp(theirs->nonce, talk->greetings[talk->role].nonce, WEFT_NONCE_SIZE))
+		return -FI_EIO;
+	if (talk->role == WEFT_LISTENER) {
+		make_knock(talk, knock);
+		talk->knocked = memeql_sec(knock, theirs->knock, sizeof(knock));
+	}
+	digest(talk, talk->greetings, sizeof(talk->greetings), talk->key, sizeof(talk->key));
 	talk->greeted = true;
 	return 0;
 }
 
-/* The nonces and the count tie a step to its place in one conversation. */
-static void sign(struct weft_talk *talk, const struct weft_step *step,
+/* The count and the speaker tie a step to its place in the conversation. */
+static void next_pad(struct weft_talk *talk, enum weft_role speaker, bool encloses, struct pad *pad)
+{
+	const uint32_t nonce[CHACHA_NONCE_SIZE / sizeof(uint32_t)] = { talk->steps++, speaker };
+	struct chacha_ctx chacha;
+
+	*pad = (struct pad){ 0 };
+	chacha_set_key(&chacha, talk->key);
+	chacha_set_nonce(&chacha, (const uint8_t *)nonce);
+	chacha_crypt(&chacha, encloses ? sizeof(*pad) : offsetof(struct pad, parcel),
+		     (uint8_t *)pad, (const uint8_t *)pad);
+}
+
+static void flip(const struct pad *pad, struct weft_step *step, struct weft_parcel *parcel)
+{
+	memxor((char *)step + HIDDEN_START, pad->step, sizeof(pad->step));
+	if (parcel)
+		memxor(parcel, pad->parcel, sizeof(pad->parcel));
+}
+
+static void sign(const struct pad *pad, const struct weft_step *step,
 		 const struct weft_parcel *parcel, uint8_t *signature)
 {
 	struct hmac_sha256_ctx hmac;
 
-	hmac_sha256_set_key(&hmac, talk->secret->length, talk->secret->bytes);
-	hmac_sha256_update(&hmac, sizeof(talk->token), (const uint8_t *)&talk->token);
-	hmac_sha256_update(&hmac, sizeof(talk->greetings), (const uint8_t *)talk->greetings);
-	hmac_sha256_update(&hmac, sizeof(talk->steps), (const uint8_t *)&talk->steps);
+	hmac_sha256_set_key(&hmac, sizeof(pad->key), pad->key);
 	hmac_sha256_update(&hmac, offsetof(struct weft_step, signature), (const uint8_t *)step);
 	if (parcel)
 		hmac_sha256_update(&hmac, sizeof(*parcel), (const uint8_t *)parcel);
 	hmac_sha256_digest(&hmac, WEFT_SIGNATURE_SIZE, signature);
-	talk->steps++;
 }
 
 int weft_talk_hear(struct weft_talk *talk)
 {
 	int err = talk->in_parcel ? 0 : fill(talk, &talk->step, sizeof(talk->step));
-	const struct weft_parcel *parcel = NULL;
+	struct weft_parcel *parcel = NULL;
 	uint8_t expected[WEFT_SIGNATURE_SIZE];
+	struct pad pad;
 
 	if (!err && talk->step.flags & WEFT_STEP_ENCLOSES) {
 		parcel = &talk->parcel;
-		err = fill(talk, &talk->parcel, sizeof(talk->parcel));
+		err = fill(talk, parcel, sizeof(*parcel));
 		talk->in_parcel = err;
 	}
 	if (err)
 		return err;
-	sign(talk, &talk->step, parcel, expected);
+	next_pad(talk, !talk->role, parcel, &pad);
+	sign(&pad, &talk->step, parcel, expected);
 	if (!memeql_sec(expected, talk->step.signature, sizeof(expected)))
 		return -FI_EACCES;
+	flip(&pad, &talk->step, parcel);
 	return parcel && parcel->length > WEFT_PARCEL_MAX ? -FI_EIO : 0;
 }
 
+/* A first step is said before the listener has proved anything, so only the right one can read it. */
 int weft_talk_say(struct weft_talk *talk, struct weft_step *step)
 {
-	const struct weft_parcel *parcel = talk->enclosure;
-	char bytes[sizeof(struct weft_greeting) + sizeof(*step) + sizeof(*parcel)], *end = bytes;
+	struct {
+		struct weft_greeting greeting;
+		struct weft_step step;
+		struct weft_parcel parcel;
+	} out;
+	struct weft_parcel *parcel = talk->enclosure ? &out.parcel : NULL;
+	const char *start = talk->holds_greeting ? (char *)&out : (char *)&out.step;
+	const char *end = parcel ? (char *)(parcel + 1) : (char *)&out.parcel;
+	struct pad pad;
 
-	if (parcel && talk->role == WEFT_CALLER)
-		end = mempcpy(end, &talk->greetings[WEFT_CALLER], sizeof(struct weft_greeting));
-	talk->enclosure = NULL;
 	step->flags = (step->flags & ~WEFT_STEP_ENCLOSES) | (parcel ? WEFT_STEP_ENCLOSES : 0);
-	sign(talk, step, parcel, step->signature);
-	end = mempcpy(end, step, sizeof(*step));
+	out.greeting = talk->greetings[talk->role];
+	out.step = *step;
 	if (parcel)
-		end = mempcpy(end, parcel, sizeof(*parcel));
-	return put(talk, bytes, (size_t)(end - bytes));
+		*parcel = *talk->enclosure;
+	talk->enclosure = NULL;
+	talk->holds_greeting = false;
+	next_pad(talk, talk->role, parcel, &pad);
+	flip(&pad, &out.step, parcel);
+	sign(&pad, &out.step, parcel, out.step.signature);
+	return put(talk, start, (size_t)(end - start));
 }
 
 void weft_talk_deny(struct weft_talk *talk)
@@ -143,4 +252,16 @@ void weft_talk_deny(struct weft_talk *talk)
 	static const struct weft_step nothing;
 
 	put(talk, &nothing, sizeof(nothing));
+}
+
+bool weft_talk_has_news(const struct weft_talk *talk)
+{
+	return poll(&(struct pollfd){ .fd = talk->fd, .events = POLLIN }, 1, 0) == 1;
+}
+
+void weft_talk_cut_off(struct weft_talk *talk)
+{
+	static const struct linger reset = { .l_onoff = 1 };
+
+	setsockopt(talk->fd, SOL_SOCKET, SO_LINGER, &reset, sizeof(reset));
 }

@@ -1,0 +1,143 @@
+/* Callers that stop inside their handshake, and crowds that never begin one. */
+#include <linux/tcp.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#include "common.h"
+
+#define CALLER 1
+#define STALLED                                                         \
+	.ranks = 2, .prepare = shorten_timeout, .ep.caps = SOURCE_CAPS, \
+	.ep.progress = FI_PROGRESS_AUTO
+
+static fi_addr_t listener_address;
+static uint64_t first_word = 1;
+
+static void call(struct rig *rig, void *name)
+{
+	listener_address = rig_insert(&rig->ep, name);
+	rig_post(&rig->ep,
+		 fi_tsend(rig->ep.fid, &first_word, WORD, NULL, listener_address, 1, &first_word));
+}
+
+static void finish_call(struct rig *rig, void *unused)
+{
+	rig_done(&rig->ep, &first_word);
+	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
+	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
+}
+
+static void hear_back(struct rig *rig, void *unused)
+{
+	receive_word(&rig->ep, listener_address, 2);
+}
+
+/* Whether a socket of this process has received more than a greeting. */
+static bool has_offer(void)
+{
+	for (int fd = 0; fd < 64; fd++) {
+		struct tcp_info info = { 0 };
+
+		getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+		if (info.tcpi_bytes_received > GREETING_SIZE)
+			return true;
+	}
+	return false;
+}
+
+/* An endpoint holds an offer until it is enabled, so the caller stops with its answer unread. */
+static void stall_caller(struct rig *rig)
+{
+	struct rig_ep *ep = &rig->ep;
+
+	close_fid(ep->fid);
+	ep->fid = endpoint_open(ep, ep->cq);
+	rig_ok(fi_getname(&ep->fid->fid, ep->name, &ep->name_size));
+	rig_call(rig, CALLER, call, ep->name, RIG_NAME_MAX);
+	while (RIG_HERE(!has_offer()))
+		usleep(1000);
+	rig_stop(rig, CALLER);
+	rig_ok(fi_enable(ep->fid));
+}
+
+static void await_hang_up(void)
+{
+	while (RIG_HERE(has_offer()))
+		usleep(20000);
+	rig_equal(count_sockets(), 0);
+}
+
+static void resume_caller(struct rig *rig)
+{
+	kill(rig_pid(rig, CALLER), SIGCONT);
+	receive_word(&rig->ep, rig->ep.peer[CALLER].addr, 1);
+	rig_call(rig, CALLER, finish_call, rig, 0);
+}
+
+RIG_TEST(stalled_callers, lose_their_socket_and_nothing_else, STALLED, .timeout = 40)
+{
+	stall_caller(rig);
+	await_hang_up();
+	resume_caller(rig);
+}
+
+RIG_TEST(stalled_callers, are_forgotten_and_call_again, STALLED, .ep.auth_key = "sesame",
+	 .timeout = 40)
+{
+	stall_caller(rig);
+	await_hang_up();
+	while (RIG_HERE(!rig_counter(&rig->ep, "peers_lost")))
+		usleep(20000);
+	rig_equal(rig_counter(&rig->ep, "qp_active"), 0);
+	resume_caller(rig);
+}
+
+RIG_TEST(stalled_callers, are_waited_for_by_whoever_has_work_for_them, STALLED, .timeout = 40)
+{
+	uint64_t word = 2;
+
+	stall_caller(rig);
+	/* Its own call would otherwise cross the other. */
+	usleep(100000);
+	rig_post(&rig->ep,
+		 fi_tsend(rig->ep.fid, &word, WORD, NULL, rig->ep.peer[CALLER].addr, word, &word));
+	expect_silence(&rig->ep, 2.25 * TIMEOUT_SECONDS);
+	kill(rig_pid(rig, CALLER), SIGCONT);
+	rig_done(&rig->ep, &word);
+	resume_caller(rig);
+	rig_call(rig, CALLER, hear_back, rig, 0);
+	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
+}
+
+/* At 32 callers in a quarter of a second, these would take three times the timeout. */
+#define CROWD 800
+
+static void limit_server(struct rig *rig)
+{
+	struct rlimit limit;
+
+	shorten_timeout(rig);
+	rig_ok(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = rig->rank == SERVER ? 128 : 1024;
+	rig_ok(setrlimit(RLIMIT_NOFILE, &limit));
+}
+
+/* Every other one says a greeting that it has heard elsewhere. */
+DESK_TEST(crowds, of_strangers_let_a_request_through, .prepare = limit_server)
+{
+	int fds[CROWD], count = rig->rank == CLIENT ? CROWD : 0;
+	char greeting[GREETING_SIZE];
+
+	for (int i = 0; i < count; i++) {
+		fds[i] = call_socket(desk->name);
+		if (!i)
+			rig_equal(recv(fds[i], greeting, GREETING_SIZE, MSG_WAITALL),
+				  GREETING_SIZE);
+		if (i % 2)
+			send(fds[i], greeting, sizeof(greeting), MSG_NOSIGNAL);
+	}
+	desk_part(rig, desk, desk_join(rig, desk));
+	while (count--)
+		close(fds[count]);
+}

@@ -1,0 +1,207 @@
+/* Two hosts, each a network namespace, with no default route. Rank r is 10.N.0.(r+1) on network N. */
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include "common.h"
+
+#define PORT 7471
+#define HOSTS .ranks = 2, .bare = true, .timeout = 30
+
+static void join_user_namespace(pid_t pid)
+{
+	char path[64];
+	int fd;
+
+	snprintf(path, sizeof(path), "/proc/%d/ns/user", (int)pid);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	rig_ok(setns(fd, CLONE_NEWUSER));
+	close(fd);
+}
+
+static void become_hosts(struct rig *rig)
+{
+	if (rig->rank == 0)
+		become_root();
+	rig_barrier(rig);
+	if (rig->rank == 1)
+		join_user_namespace(rig_pid(rig, 0));
+	become_host();
+	setenv("FI_WEFT_LINKS", "self,shm,tcp", 1);
+	rig_barrier(rig);
+}
+
+/* The kernel reports a carrier up to a second late. */
+static void await_carrier(const char *iface)
+{
+	shell("until ip link show %s | grep -q 'state UP'; do sleep 0.02; done", iface);
+}
+
+static void add_network(struct rig *rig, int network)
+{
+	char iface[16];
+
+	snprintf(iface, sizeof(iface), "eth%d", network);
+	if (rig->rank == 0)
+		shell("ip link add %s type veth peer name %s netns %d", iface, iface,
+		      (int)rig_pid(rig, 1));
+	rig_barrier(rig);
+	shell("ip address add 10.%d.0.%d/24 dev %s && ip link set %s up", network, rig->rank + 1,
+	      iface, iface);
+	await_carrier(iface);
+	rig_barrier(rig);
+}
+
+static fi_addr_t insert_address(struct rig_ep *ep, int network, int rank)
+{
+	struct sockaddr_in address = { .sin_family = AF_INET,
+				       .sin_port = htons(PORT),
+				       .sin_addr.s_addr =
+					       htonl(10 << 24 | network << 16 | (rank + 1)) };
+
+	return rig_insert(ep, &address);
+}
+
+static void open_on_all(struct rig_ep *ep, int port)
+{
+	char service[8];
+
+	snprintf(service, sizeof(service), "%d", port);
+	open_at(ep, NULL, service, FI_SOURCE);
+}
+
+static void ask_and_answer(struct rig *rig, struct rig_ep *ep, fi_addr_t other, uint64_t word)
+{
+	if (rig->rank == 0)
+		send_word(ep, other, word);
+	receive_word(ep, other, word);
+	if (rig->rank == 1)
+		send_word(ep, other, word);
+	rig_barrier(rig);
+}
+
+static void finish(struct rig *rig, struct rig_ep *ep)
+{
+	rig_equal(rig_counter(ep, "peers_tcp"), 1);
+	rig_equal(rig_counter(ep, "peers_lost"), 0);
+	rig_barrier(rig);
+	close_at(ep);
+}
+
+RIG_TEST_ALL(networks, need_no_default_route, HOSTS)
+{
+	char *names = (char *)rig->board;
+	struct rig_ep ep;
+
+	become_hosts(rig);
+	/* These come first, and lead nowhere. */
+	shell("ip link add docker0 up type bridge && ip address add 172.17.0.1/16 dev docker0 && "
+	      "ip link add idle up type veth peer name unplugged && "
+	      "ip address add 192.168.0.1/24 dev idle && "
+	      "ip link add bmc up type veth peer name container && "
+	      "ip link set container up master docker0 && ip address add 169.254.1.2/24 dev bmc");
+	await_carrier("docker0");
+	add_network(rig, 1);
+	open_at(&ep, NULL, NULL, 0);
+	rig_check(!strcmp(ep.info->domain_attr->name, "eth1"), "it is on %s",
+		  ep.info->domain_attr->name);
+	memcpy(names + (size_t)rig->rank * RIG_NAME_MAX, ep.name, RIG_NAME_MAX);
+	rig_barrier(rig);
+	ask_and_answer(rig, &ep, rig_insert(&ep, names + (size_t)!rig->rank * RIG_NAME_MAX), 1);
+	finish(rig, &ep);
+}
+
+/* Each host's default route leaves by the same private address, as that of many virtual machines does. */
+static void become_hosts_behind_nat(struct rig *rig)
+{
+	become_hosts(rig);
+	shell("ip link add nat up type veth peer name outside && ip link set outside up && "
+	      "ip address add 10.0.2.15/24 dev nat && ip route add default via 10.0.2.2");
+	add_network(rig, 1);
+}
+
+/* Its endpoint's own name is in the table too, and is what the other one calls itself. */
+RIG_TEST_ALL(networks, may_be_other_than_the_names, HOSTS)
+{
+	struct rig_ep ep;
+	fi_addr_t other;
+
+	become_hosts_behind_nat(rig);
+	open_on_all(&ep, PORT);
+	rig_insert(&ep, ep.name);
+	other = insert_address(&ep, 1, !rig->rank);
+	rig_barrier(rig);
+	ask_and_answer(rig, &ep, other, 1);
+
+	/* The side that was called has to mend, while the other is stopped. */
+	if (rig->rank == 1) {
+		rig_stop(rig, 0);
+		rig_true(reset_a_socket(0));
+		shell("until ss -Ht state established dport = %d | grep -q 10.1.0.1; do sleep 0.02; done",
+		      PORT);
+		kill(rig_pid(rig, 0), SIGCONT);
+	}
+	rig_barrier(rig);
+	ask_and_answer(rig, &ep, other, 2);
+	rig_true(rig_counter(&ep, "reconnects") > 0);
+	finish(rig, &ep);
+}
+
+/* Rank 0 calls on network 1. Rank 1 knows it by that network or another, before the call or after it. */
+static void check_is_known(struct rig *rig, int network, bool beforehand)
+{
+	fi_addr_t other = FI_ADDR_NOTAVAIL;
+	struct rig_ep ep;
+
+	rig_note("network %d, %s the call", network, beforehand ? "before" : "after");
+	open_on_all(&ep, PORT);
+	if (rig->rank == 0 || beforehand)
+		other = insert_address(&ep, rig->rank ? network : 1, !rig->rank);
+	rig_barrier(rig);
+	if (rig->rank == 0)
+		send_word(&ep, other, 1);
+	while (rig->rank == 1 && RIG_HERE(!rig_counter(&ep, "unexpected")))
+		rig_idle();
+	if (other == FI_ADDR_NOTAVAIL)
+		other = insert_address(&ep, network, 0);
+	if (rig->rank == 1)
+		receive_word(&ep, other, 1);
+	ask_and_answer(rig, &ep, other, 2);
+	finish(rig, &ep);
+	rig_barrier(rig);
+}
+
+RIG_TEST_ALL(networks, may_differ_between_the_two_directions, HOSTS)
+{
+	become_hosts(rig);
+	for (int network = 0; network < 3; network++)
+		add_network(rig, network);
+	for (int network = 0; network < 3; network++) {
+		check_is_known(rig, network, true);
+		check_is_known(rig, network, false);
+	}
+}
+
+RIG_TEST(networks, include_all_of_loopback, ALONE, .timeout = 30)
+{
+	fi_addr_t there, back;
+	struct rig_ep eps[2];
+
+	become_root();
+	become_host();
+	open_on_all(&eps[0], PORT);
+	open_on_all(&eps[1], PORT + 1);
+	rig_equal(fi_av_insertsvc(eps[0].av, "127.0.0.2", "7472", &there, 0, NULL), 1);
+	rig_equal(fi_av_insertsvc(eps[1].av, "127.0.0.3", "7471", &back, 0, NULL), 1);
+	send_word(&eps[0], there, 1);
+	receive_word(&eps[1], back, 1);
+	send_word(&eps[1], back, 2);
+	receive_word(&eps[0], there, 2);
+	rig_equal(rig_counter(&eps[1], rig_peers_counter(rig->link)), 1);
+	close_at(&eps[0]);
+	close_at(&eps[1]);
+}
