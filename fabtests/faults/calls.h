@@ -22,9 +22,9 @@
 	X(mmap, -1, ENOMEM, EACH, MEMORY, NULL) \
 	X(mremap, -1, ENOMEM, EACH, MEMORY, NULL) \
 	X(madvise, -1, ENOMEM, FEW, NULL, NULL) \
-	X(msync, -1, ENOMEM, FEW, NULL, NULL) \
 	X(pthread_create, EAGAIN, EAGAIN, EACH, "out of threads", NULL) \
 	X(socket, -1, EMFILE, EACH, DESCRIPTORS, NULL) \
+	X(socketpair, -1, EMFILE, EACH, DESCRIPTORS, NULL) \
 	X(accept4, -1, EMFILE, FEW, DESCRIPTORS, NULL) \
 	X(epoll_create1, -1, EMFILE, EACH, DESCRIPTORS, NULL) \
 	X(eventfd, -1, EMFILE, EACH, DESCRIPTORS, NULL) \
@@ -86,7 +86,9 @@ static const char *const infallible[] = {
 	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "fi_param_get",
 	"pthread_cond_*", "pthread_mutex*", "pthread_self", "pthread_sigmask", "__errno_location",
 	"*environ", "sigpending", "sigtimedwait", "dl_iterate_phdr", "pthread_attr_*",
-	/* It only asks for a NUMA node, or for short time slices. */
+	/* It only asks whose a process is. */
+	"kill",
+	/* It only asks for a NUMA node, for short time slices, or whether a page is there. */
 	"syscall",
 	/* They only tell somebody. */
 	"fi_log*", "fprintf", "fput?", "fwrite", "stderr", "pthread_setname_np",

@@ -260,6 +260,8 @@ static int shut_down(struct fid_ep *ep, uint64_t flags)
 	if (flags)
 		return -FI_EBADFLAGS;
 	if (!err)
+		err = weft_port_vacate(weft_connection_port(connection_of(active)), true);
+	if (!err)
 		weft_connection_shut_down(connection_of(active));
 	return err;
 }

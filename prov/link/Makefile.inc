@@ -6,7 +6,6 @@ prov_libweft_la_SOURCES += \
 	include/weft/link/nic.h \
 	include/weft/link/site.h \
 	include/weft/link/spin.h \
-	prov/link/hub/aliases.c \
 	prov/link/hub/answer.c \
 	prov/link/hub/batch.c \
 	prov/link/hub/call.c \
@@ -20,6 +19,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/hub/lanes.c \
 	prov/link/hub/lanes.h \
 	prov/link/hub/listener.c \
+	prov/link/hub/listener_aliases.c \
 	prov/link/hub/listening.h \
 	prov/link/hub/move.c \
 	prov/link/hub/offer.c \
@@ -40,6 +40,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/shm/fill.h \
 	prov/link/shm/layout.h \
 	prov/link/shm/link.c \
+	prov/link/shm/mailbox.c \
+	prov/link/shm/mailbox.h \
 	prov/link/shm/meet.c \
 	prov/link/shm/read.c \
 	prov/link/shm/shm.h \

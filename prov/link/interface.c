@@ -218,7 +218,7 @@ static bool adopt_named(const struct ifaddrs *all, const char *iface, struct wef
 
 	if (adopt(all, iface, "FI_WEFT_IFACE names it", site))
 		return true;
-	if (!atomic_exchange(&told, true))
+	if (weft_may_complain(&told))
 		weft_tell(
 			"FI_WEFT_IFACE='%s' is not valid: it takes an interface that is up and has an address",
 			weft_printable(text, sizeof(text), iface));

@@ -5,11 +5,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 #include <weft/base/alloc.h>
+#include <weft/base/clock.h>
 #include <weft/base/map.h>
 #include <weft/proto/directory.h>
 
 #define NONE UINT32_MAX
 #define FIRST_CAPACITY 16
+#define LOOKUP_PATIENCE WEFT_MILLISECOND
 
 /* The table is its own hash table: entry n also heads bucket n. */
 struct entry {
@@ -27,9 +29,20 @@ struct entry {
 struct shared_layout {
 	struct weft_directory directory;
 	pthread_mutex_t lock; /* robust, and in place of the directory's */
+	atomic_bool overdue;  /* its holder has outlasted the patience of a change */
 	fi_addr_t addresses[WEFT_SHARED_DIRECTORY_MAX];
 	struct entry entries[WEFT_SHARED_DIRECTORY_MAX];
 };
+
+/* Orders this process's accesses for another's. ThreadSanitizer has no fences, nor sees that process. */
+static void fence(void)
+{
+#ifdef __SANITIZE_THREAD__
+	atomic_signal_fence(memory_order_seq_cst);
+#else
+	atomic_thread_fence(memory_order_acq_rel);
+#endif
+}
 
 static struct entry *entries(const struct weft_directory *directory)
 {
@@ -184,14 +197,61 @@ static pthread_mutex_t *shared_lock(struct weft_directory *directory)
 	return &weft_container(directory, struct shared_layout, directory)->lock;
 }
 
-static void lock(struct weft_directory *directory)
+/* Only a shared one can fail. */
+static bool lock(struct weft_directory *directory, uint64_t patience)
 {
+	unsigned int rounds = 0;
+	uint64_t deadline = 0;
+	int err;
+
 	if (!directory->shared) {
 		weft_lock(&directory->lock);
-	} else if (pthread_mutex_lock(shared_lock(directory)) == EOWNERDEAD) {
+		return true;
+	}
+	while ((err = pthread_mutex_trylock(shared_lock(directory))) == EBUSY) {
+		deadline = deadline ?: weft_now() + patience;
+		if (weft_now() > deadline)
+			return false;
+		weft_back_off(&rounds);
+	}
+	if (err == EOWNERDEAD) {
 		repair(directory);
 		pthread_mutex_consistent(shared_lock(directory));
 	}
+	return true;
+}
+
+/* A call with many names waits once. */
+static bool lock_to_change(struct weft_directory *directory)
+{
+	atomic_bool *overdue;
+	bool locked;
+
+	if (!directory->shared)
+		return lock(directory, 0);
+	overdue = &weft_container(directory, struct shared_layout, directory)->overdue;
+	locked = lock(directory, load_relaxed(overdue) ? LOOKUP_PATIENCE : directory->patience);
+	store_relaxed(overdue, !locked);
+	return locked;
+}
+
+/* Needs no lock in a shared one: an entry is used again only after a removal has been counted. */
+static bool read_name(const struct weft_directory *directory, fi_addr_t index,
+		      struct weft_name *name)
+{
+	uint64_t removals;
+	bool held;
+
+	do {
+		removals = atomic_load(&directory->removals);
+		held = holds_name(directory, index);
+		fence();
+		if (held)
+			*name = entries(directory)[index].name;
+		fence();
+		held = held && holds_name(directory, index);
+	} while (removals != atomic_load(&directory->removals));
+	return held;
 }
 
 static void unlock(struct weft_directory *directory)
@@ -208,7 +268,7 @@ static void store_name(struct entry *entry, const struct weft_name *name)
 
 	unmarked.magic = 0;
 	entry->name = unmarked;
-	atomic_signal_fence(memory_order_seq_cst);
+	fence();
 	entry->name.magic = name->magic;
 }
 
@@ -229,7 +289,8 @@ int weft_directory_insert(struct weft_directory *directory, const struct weft_na
 	uint32_t taken;
 	int err;
 
-	lock(directory);
+	if (!lock_to_change(directory))
+		return -FI_ETIMEDOUT;
 	err = take_index(directory, &taken);
 	if (!err) {
 		store_name(&entries(directory)[taken],
@@ -247,7 +308,7 @@ static void vacate(struct weft_directory *directory, uint32_t index)
 {
 	unlink_name(directory, index);
 	entries(directory)[index].vacancy.magic = 0;
-	atomic_signal_fence(memory_order_seq_cst);
+	fence();
 	add_vacancy(directory, index);
 	publish(directory, index);
 	atomic_fetch_add(&directory->removals, 1);
@@ -258,7 +319,8 @@ int weft_directory_remove(struct weft_directory *directory, fi_addr_t index)
 {
 	bool found;
 
-	lock(directory);
+	if (!lock_to_change(directory))
+		return -FI_ETIMEDOUT;
 	found = holds_name(directory, index);
 	if (found)
 		vacate(directory, (uint32_t)index);
@@ -268,20 +330,33 @@ int weft_directory_remove(struct weft_directory *directory, fi_addr_t index)
 
 int weft_directory_get(struct weft_directory *directory, fi_addr_t index, struct weft_name *name)
 {
-	bool found;
+	bool locked = lock(directory, 0), found = read_name(directory, index, name);
 
-	lock(directory);
-	found = holds_name(directory, index);
-	if (found)
-		*name = entries(directory)[index].name;
-	unlock(directory);
+	if (locked)
+		unlock(directory);
 	return found ? 0 : -FI_EINVAL;
 }
 
-static uint32_t find(const struct weft_directory *directory, const struct weft_name *name)
+static uint32_t scan(const struct weft_directory *directory, const struct weft_name *name)
 {
-	uint32_t index = directory->capacity ? *bucket_of(directory, name) : NONE;
+	struct weft_name held;
 
+	for (uint32_t i = 0; i < directory->used; i++) {
+		if (read_name(directory, i, &held) && !memcmp(&held, name, sizeof(held)))
+			return i;
+	}
+	return NONE;
+}
+
+/* Without the lock, the chains may be half made. */
+static uint32_t find(const struct weft_directory *directory, const struct weft_name *name,
+		     bool locked)
+{
+	uint32_t index;
+
+	if (!locked)
+		return scan(directory, name);
+	index = directory->capacity ? *bucket_of(directory, name) : NONE;
 	while (index != NONE && memcmp(&entries(directory)[index].name, name, sizeof(*name)) != 0)
 		index = entries(directory)[index].next;
 	return index;
@@ -289,11 +364,11 @@ static uint32_t find(const struct weft_directory *directory, const struct weft_n
 
 fi_addr_t weft_directory_find(struct weft_directory *directory, const struct weft_name *name)
 {
-	uint32_t index;
+	bool locked = lock(directory, LOOKUP_PATIENCE);
+	uint32_t index = find(directory, name, locked);
 
-	lock(directory);
-	index = find(directory, name);
-	unlock(directory);
+	if (locked)
+		unlock(directory);
 	return index == NONE ? FI_ADDR_NOTAVAIL : index;
 }
 
@@ -311,13 +386,13 @@ static uint32_t find_on_loopback(const struct weft_directory *directory, uint16_
 }
 
 static uint32_t find_any(const struct weft_directory *directory, const struct weft_name *addresses,
-			 size_t count)
+			 size_t count, bool locked)
 {
 	uint32_t index = NONE;
 	bool loopback = false;
 
 	for (size_t i = 0; i < count && index == NONE; i++) {
-		index = find(directory, &addresses[i]);
+		index = find(directory, &addresses[i], locked);
 		loopback |= weft_name_is_ipv4_loopback(&addresses[i]);
 	}
 	return index == NONE && loopback ? find_on_loopback(directory, addresses->port) : index;
@@ -326,34 +401,33 @@ static uint32_t find_any(const struct weft_directory *directory, const struct we
 void weft_directory_recognise(struct weft_directory *directory, const struct weft_name *addresses,
 			      size_t count, struct weft_name *name)
 {
-	uint32_t index;
+	bool locked = lock(directory, LOOKUP_PATIENCE);
 
-	lock(directory);
-	index = find_any(directory, addresses, count);
-	*name = index != NONE ? entries(directory)[index].name :
-				*weft_aliases_resolve(&directory->aliases, addresses);
+	if (!read_name(directory, find_any(directory, addresses, count, locked), name))
+		*name = *weft_aliases_resolve(&directory->aliases, addresses);
 	weft_aliases_remove(&directory->aliases, addresses);
 	if (!directory->shared)
 		weft_aliases_add(&directory->aliases, name, addresses, count);
-	unlock(directory);
+	if (locked)
+		unlock(directory);
 }
 
 void weft_directory_forget(struct weft_directory *directory, const struct weft_name *name)
 {
 	if (directory->shared || weft_name_is_opaque(name))
 		return;
-	lock(directory);
+	lock(directory, 0);
 	weft_aliases_remove(&directory->aliases, name);
 	unlock(directory);
 }
 
 size_t weft_directory_footprint(struct weft_directory *directory)
 {
-	size_t capacity;
+	bool locked = lock(directory, 0);
+	size_t capacity = directory->capacity;
 
-	lock(directory);
-	capacity = directory->capacity;
-	unlock(directory);
+	if (locked)
+		unlock(directory);
 	return capacity * sizeof(struct entry);
 }
 
@@ -373,6 +447,7 @@ void weft_directory_init_shared(struct weft_directory *directory)
 	pthread_mutex_init(shared_lock(directory), &attr);
 	pthread_mutexattr_destroy(&attr);
 	directory->shared = true;
+	directory->patience = WEFT_SECOND;
 	directory->table = offsetof(struct shared_layout, entries);
 }
 

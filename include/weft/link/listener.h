@@ -35,11 +35,14 @@ struct weft_listener_attr {
 	unsigned int lanes;
 	const void *key; /* copied */
 	size_t key_length;
+	bool key_later; /* callers wait in the backlog until weft_listener_set_secret() */
 };
 
 int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listener **opened);
 /* Before any lane starts: takes over an opaque name that has its address. Ignores any other. */
 void weft_listener_assume(struct weft_listener *listener, const struct weft_name *name);
+/* For one that was opened with key_later. It may be called again only if it fails. */
+int weft_listener_set_secret(struct weft_listener *listener, const struct weft_secret *secret);
 void weft_listener_close(struct weft_listener *listener);
 const struct weft_name *weft_listener_name(const struct weft_listener *listener);
 const struct weft_secret *weft_listener_secret(const struct weft_listener *listener);

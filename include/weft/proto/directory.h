@@ -4,7 +4,7 @@
  *
  * Ownership: the address vector's.
  * Locking: its own leaf lock, so transports look names up under theirs. A shared one outlives a
- * holder that is killed.
+ * holder that is killed. Behind one that is stopped, lookups go on, and changes give -FI_ETIMEDOUT.
  */
 #pragma once
 
@@ -21,10 +21,11 @@ struct weft_directory {
 	struct weft_lock lock;
 
 	bool shared;
-	uintptr_t table;	     /* the entries' address; if shared, their distance from here */
-	uint32_t capacity;	     /* 0 or a power of two */
-	uint32_t used;		     /* no index from here on was ever given out */
-	uint32_t vacant;	     /* the lowest free index below used */
+	uint64_t patience; /* of a change, with a stopped process that has the shared lock */
+	uintptr_t table;   /* the entries' address; if shared, their distance from here */
+	uint32_t capacity; /* 0 or a power of two */
+	uint32_t used;	   /* no index from here on was ever given out */
+	uint32_t vacant;   /* the lowest free index below used */
 	struct weft_aliases aliases; /* a shared one keeps none */
 };
 

@@ -104,7 +104,7 @@ void weft_answer_request(struct weft_channel *channel, struct weft_handshake *ha
 void weft_answer_hear(struct weft_handshake *handshake);
 void weft_answer_failed(struct weft_handshake *handshake, int err);
 
-/* aliases.c */
+/* listener_aliases.c */
 /* Adds the endpoint's aliases to the proposal, if it has any. */
 int weft_aliases_enclose(struct weft_handshake *handshake);
 /* Where the offer came with aliases, puts the one that this side knows in place of its name. */

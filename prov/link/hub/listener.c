@@ -125,15 +125,26 @@ static int create(const struct weft_listener_attr *attr, struct weft_listener **
 	return err;
 }
 
+static int open_backlog(struct weft_listener *listener)
+{
+	return listen(listener->fd, INT_MAX) ? cannot("listen on", &listener->name) : 0;
+}
+
 int weft_listener_listen(struct weft_listener *listener, unsigned int links)
 {
-	int err = listen(listener->fd, INT_MAX) ? cannot("listen on", &listener->name) : 0;
+	int err = open_backlog(listener);
 
-	atomic_store(&listener->links, links);
+	atomic_fetch_or(&listener->links, links);
 	if (!err)
 		err = weft_strangers_start(listener);
 	listener->listening = !err;
 	return err;
+}
+
+int weft_listener_set_secret(struct weft_listener *listener, const struct weft_secret *secret)
+{
+	listener->secret = *secret;
+	return weft_listener_listen(listener, 0);
 }
 
 int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listener **opened)
@@ -143,7 +154,7 @@ int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listen
 
 	if (err)
 		return err;
-	err = weft_listener_listen(listener, 0);
+	err = attr->key_later ? open_backlog(listener) : weft_listener_listen(listener, 0);
 	if (err)
 		weft_listener_close(listener);
 	else

@@ -42,7 +42,7 @@ struct weft_listener {
 	struct weft_lane_queue lanes[];
 };
 
-/* aliases.c */
+/* listener_aliases.c */
 int weft_aliases_list(struct weft_listener *listener, int family);
 
 /* strangers.c */
