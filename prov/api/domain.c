@@ -2,6 +2,7 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
+#include <weft/base/random.h>
 #include "api/av.h"
 #include "api/cntr.h"
 #include "api/cq.h"
@@ -189,8 +190,15 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 	domain->virtual_addresses = basic || attr->mr_mode & FI_MR_VIRT_ADDR;
 	domain->remaps = !basic && !(attr->mr_mode & FI_MR_ALLOCATED);
 	domain->has_auth_key = gives_auth_key(domain->fabric, attr);
+	domain->keys_in_av = domain->has_auth_key && attr->auth_key_size == SIZE_MAX;
+	domain->caps = info->caps | attr->caps;
 
-	err = weft_domain_key(domain->fabric, info, &domain->settings, &domain->key);
+	if (domain->keys_in_av) {
+		domain->key.length = sizeof(domain->key.bytes);
+		err = weft_random(domain->key.bytes, domain->key.length);
+	} else {
+		err = weft_domain_key(domain->fabric, info, &domain->settings, &domain->key);
+	}
 	return err ? err : find_site(domain, info);
 }
 

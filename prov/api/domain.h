@@ -27,6 +27,8 @@ struct weft_domain {
 	bool remaps; /* the program has not granted FI_MR_ALLOCATED */
 	struct weft_secret key;
 	bool has_auth_key; /* that key is the program's, and not the setting's */
+	bool keys_in_av; /* FI_AV_AUTH_KEY: that key is random, and each address vector has the real one */
+	uint64_t caps; /* of the info that opened it */
 	struct weft_site site;
 	struct weft_settings settings;
 
