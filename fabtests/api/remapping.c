@@ -212,37 +212,48 @@ RIG_TEST(remapping, leaves_holes_that_fail_only_their_accesses, .ep.remaps = tru
 	rig_remote_close(rig, &region);
 }
 
-/* Each rank adds through its own endpoint, at once with the other. */
+/* The second rank adds with its own instructions, for as long as the first does through weft. */
 RIG_TEST_ALL(remapping, private_memory_as_shared_loses_no_update, .ranks = 2, .ep.remaps = true,
 	     .ep.window_size = SIZE)
 {
 	enum {
-		ROUNDS = 100,
-		WORDS = 8192
+		ROUNDS = 3000,
+		WORDS = 256
 	};
-	uint64_t *sums = (uint64_t *)rig->ep.window.memory, *ones = rig_alloc(WORDS * WORD);
-	struct op add = { OP_ATOMIC, .to = &rig->ep.peer[rig->rank], .size = WORDS * WORD,
-			  ones,	     .datatype = FI_UINT64,	     .op = FI_SUM };
+	enum {
+		DESCRIPTOR,
+		OWN_ROUNDS,
+		DONE
+	};
+	uint64_t *sums = (uint64_t *)rig->ep.window.memory, ones[WORDS];
+	struct op add = { OP_ATOMIC, .to = &rig->ep.peer[0], .size = sizeof(ones),
+			  ones,	     .datatype = FI_UINT64,  .op = FI_SUM };
 	struct pages pages = { rig->ep.window.memory, .fd = -1 };
 	char path[64];
 
-	op_works(&rig->ep, add.to);
 	if (rig->rank == 0) {
+		op_works(&rig->ep, add.to);
 		map_new_file(&pages);
-		rig->board[0] = (uint64_t)pages.fd;
+		rig->board[DESCRIPTOR] = (uint64_t)pages.fd;
 	}
 	rig_barrier(rig);
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", rig_pid(rig, 0), (int)rig->board[0]);
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", rig_pid(rig, 0),
+		 (int)rig->board[DESCRIPTOR]);
 	map(sums, open(path, O_RDWR));
+	for (; rig->rank != 0 && !rig->board[DONE]; rig->board[OWN_ROUNDS]++) {
+		for (size_t i = 0; i < WORDS; i++)
+			__sync_fetch_and_add(&sums[i], 1);
+	}
 	for (size_t i = 0; i < WORDS; i++)
 		ones[i] = 1;
-	rig_barrier(rig);
-	for (int round = 0; round < ROUNDS; round++)
+	while (!rig->board[OWN_ROUNDS])
+		rig_idle();
+	for (int round = 0; rig->rank == 0 && round < ROUNDS; round++)
 		op_run(&rig->ep, &add);
-	free(ones);
+	rig->board[DONE] = true;
 	rig_barrier(rig);
 	for (size_t i = 0; i < WORDS; i++)
-		rig_equal(sums[i], 2 * ROUNDS);
+		rig_equal(sums[i], ROUNDS + rig->board[OWN_ROUNDS]);
 }
 
 static void *register_here(struct rig_ep *ep, struct pages *pages, struct rig_region *region)
