@@ -61,6 +61,8 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/peers.c \
 	fabtests/api/progress.c \
 	fabtests/api/regions.c \
+	fabtests/api/remapping.c \
+	fabtests/api/rights.c \
 	fabtests/api/sets.c \
 	fabtests/api/settings.c \
 	fabtests/api/sleeping.c \

@@ -157,6 +157,15 @@ static void bind_port_counter(struct weft_lane *lane, enum weft_event event)
 		weft_port_bind_counter(lane->port, event, &lane->cntr[event]->counter);
 }
 
+static void unbind_counter(struct weft_lane *lane, enum weft_event event)
+{
+	if (lane->transport)
+		weft_port_bind_counter(lane->port, event, NULL);
+	detach(lane, &lane->cntr[event]->counter.wait, 1);
+	lane->cntr[event]->users--;
+	lane->cntr[event] = NULL;
+}
+
 void weft_lane_adopt(struct weft_lane *lane, struct weft_transport *transport,
 		     struct weft_connection *connection)
 {
@@ -204,13 +213,8 @@ void weft_lane_release(struct weft_lane *lane, unsigned int sides)
 		lane->cq[side] = NULL;
 	}
 	for (enum weft_event event = 0; event < WEFT_EVENTS; event++) {
-		if (!lane->cntr[event] || !picks_event(sides, EVENT_FLAGS, event))
-			continue;
-		if (lane->transport)
-			weft_port_bind_counter(lane->port, event, NULL);
-		detach(lane, &lane->cntr[event]->counter.wait, 1);
-		lane->cntr[event]->users--;
-		lane->cntr[event] = NULL;
+		if (lane->cntr[event] && picks_event(sides, EVENT_FLAGS, event))
+			unbind_counter(lane, event);
 	}
 	for (enum weft_side side = 0; side < WEFT_SIDES; side++) {
 		if (lane->transport && picks_side(sides, EVENT_FLAGS, side))
@@ -271,5 +275,11 @@ int weft_lane_bind_cntr(struct weft_lane *lane, unsigned int sides, struct weft_
 		lane->cntr[event] = cntr;
 		bind_port_counter(lane, event);
 	}
-	return 0;
+	if (lane->port && flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
+		err = weft_port_await_counting(lane->port);
+	for (enum weft_event event = 0; err && event < WEFT_EVENTS; event++) {
+		if (picks_event(sides, flags, event))
+			unbind_counter(lane, event);
+	}
+	return err;
 }

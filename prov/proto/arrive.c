@@ -215,6 +215,7 @@ WEFT_INLINE bool deliver_at_once(struct weft_peer *peer, const struct weft_eager
 	receive = weft_container(wanted, struct weft_receive, wanted);
 	if (unlikely(receive->request.flags & FI_MULTI_RECV ||
 		     receive->request.buffers.count != 1 || length > receive->request.length ||
+		     (receive->request.buffers.region[0] && peer->transport->space->remaps) ||
 		     !weft_sink_claim(sink)))
 		return false;
 

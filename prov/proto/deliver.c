@@ -179,8 +179,10 @@ static inline void *buffer_of(const struct weft_buffers *buffers)
 /* For an eager message, and for an offer with nothing to fetch or nobody to fetch it from. */
 static inline void deliver_now(const struct weft_arrival *arrival,
 			       const struct weft_receive_request *request,
-			       struct weft_receive *multi)
+			       struct weft_receive *multi, bool hole)
 {
+	static const struct weft_outcome unmapped = { FI_EFAULT,
+						      "the receive's buffer is not mapped" };
 	static const struct weft_outcome orphaned = {
 		FI_ECONNRESET, "the sender was lost before its message was matched"
 	};
@@ -208,7 +210,9 @@ static inline void deliver_now(const struct weft_arrival *arrival,
 				.detail = NULL },
 	};
 
-	if (likely(!weft_arrival_is_offer(arrival)))
+	if (unlikely(hole))
+		ending.outcome = unmapped;
+	else if (likely(!weft_arrival_is_offer(arrival)))
 		weft_iov_scatter(request->buffers.iov, 0, arrival->payload, length);
 	else if (length)
 		ending.outcome = orphaned;
@@ -254,6 +258,14 @@ static void start_pull(struct weft_op *op, const struct weft_arrival *arrival,
 	weft_hub_nudge(&peer->transport->hub);
 }
 
+/* The buffer may have lost its pages since it was posted. */
+static inline bool meets_hole(const struct weft_arrival *arrival,
+			      const struct weft_receive_request *request)
+{
+	return unlikely(arrival->port->transport->space->remaps) &&
+	       !weft_buffers_are_mapped(&request->buffers, arrival->offer.length, true);
+}
+
 /* Takes what delivering needs, so that it cannot fail half way. */
 static inline bool prepare(const struct weft_arrival *arrival, size_t room, bool multi,
 			   struct weft_op **op)
@@ -274,14 +286,15 @@ static inline bool prepare(const struct weft_arrival *arrival, size_t room, bool
 
 bool weft_deliver(const struct weft_arrival *arrival, const struct weft_receive_request *request)
 {
+	bool hole = meets_hole(arrival, request);
 	struct weft_op *op;
 
-	if (unlikely(!prepare(arrival, request->length, false, &op)))
+	if (unlikely(!prepare(arrival, hole ? 0 : request->length, false, &op)))
 		return false;
 	if (op)
 		start_pull(op, arrival, request, NULL);
 	else
-		deliver_now(arrival, request, NULL);
+		deliver_now(arrival, request, NULL, hole);
 	return true;
 }
 
@@ -290,14 +303,16 @@ bool weft_deliver_multi(const struct weft_arrival *arrival, struct weft_receive 
 	struct weft_receive_request part = multi->request;
 	size_t room = part.length - multi->used;
 	struct weft_op *op;
+	bool hole;
 
-	if (!prepare(arrival, room, true, &op))
-		return false;
 	part.length = weft_min(room, arrival->offer.length);
 	if (room)
 		part.buffers.iov[0] =
 			(struct iovec){ (char *)part.buffers.iov->iov_base + multi->used,
 					part.length };
+	hole = room && meets_hole(arrival, &part);
+	if (!prepare(arrival, hole ? 0 : room, true, &op))
+		return false;
 	multi->used += part.length;
 	if (room - part.length < weft_max(part.min_free, 1))
 		weft_receive_retire(multi);
@@ -305,7 +320,7 @@ bool weft_deliver_multi(const struct weft_arrival *arrival, struct weft_receive 
 	if (op)
 		start_pull(op, arrival, &part, multi);
 	else
-		deliver_now(arrival, &part, multi);
+		deliver_now(arrival, &part, multi, hole);
 	return true;
 }
 
@@ -313,9 +328,11 @@ struct weft_op *weft_deliver_later(const struct weft_arrival *arrival,
 				   const struct weft_receive_request *request)
 {
 	struct weft_sink *sink = &arrival->port->sinks[WEFT_RX];
-	struct weft_op *op =
-		weft_sink_cover(sink, sink->claims + 1) ? weft_op_get(arrival->peer) : NULL;
+	struct weft_op *op;
 
+	if (meets_hole(arrival, request) || !weft_sink_cover(sink, sink->claims + 1))
+		return NULL;
+	op = weft_op_get(arrival->peer);
 	if (!op)
 		return NULL;
 	sink->claims++;

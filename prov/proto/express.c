@@ -41,8 +41,7 @@ WEFT_INLINE bool on_own_memory(struct weft_peer *peer, const struct weft_simple 
 			       enum weft_verb verb)
 {
 	struct weft_range range = weft_simple_range(simple, verb);
-	struct weft_spot spot =
-		weft_spot_find(peer->transport, &range, weft_access_needed(verb, FI_SUM));
+	struct weft_spot spot = weft_spot_at(peer, &range, weft_access_needed(verb, FI_SUM));
 
 	if (unlikely(!spot.region || weft_behind_messages(peer, verb)))
 		return false;

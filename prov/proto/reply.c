@@ -222,27 +222,21 @@ static enum weft_step_result send_fragment(struct weft_peer *peer, struct reply 
 	return last ? WEFT_LEFT : WEFT_YIELDED;
 }
 
-/* Whoever counts a read may reuse the memory at once, and a region with holes may get another. */
-static bool may_borrow(const struct weft_peer *peer, const struct weft_target *target)
-{
-	for (size_t i = 0; i < target->count; i++) {
-		if (weft_region_mapping(target->regions[i]) == WEFT_MAPPING_SPARSE)
-			return false;
-	}
-	return !peer->port->counters[WEFT_EVENT_REMOTE_READ];
-}
-
 static enum weft_step_result send_ranges(struct weft_peer *peer, struct reply *reply, size_t length)
 {
 	struct weft_target target;
 	enum weft_status status;
 	enum weft_step_result result;
+	bool borrows;
 
-	status = weft_target_resolve(&target, peer->transport, reply->stream.ranges,
-				     reply->stream.count, FI_REMOTE_READ, reply->stream.offset,
-				     length);
-	result = send_fragment(peer, reply, target.iov, length, status,
-			       !status && may_borrow(peer, &target) ? WEFT_BORROWED : 0);
+	status = weft_target_find(&target, peer->port, reply->stream.ranges, reply->stream.count,
+				  weft_access_needed(WEFT_READ, 0));
+	/* Whoever counts a read may reuse the memory at once. */
+	borrows = !status && !target.sparse && !peer->port->counters[WEFT_EVENT_REMOTE_READ];
+	if (!status && target.sparse)
+		status = weft_target_stage(&target, reply->stream.offset, length);
+	result =
+		send_fragment(peer, reply, target.iov, length, status, borrows ? WEFT_BORROWED : 0);
 	if (result == WEFT_LEFT && !status)
 		weft_count_event(peer->port, WEFT_EVENT_REMOTE_READ, 0, false);
 	return result;
