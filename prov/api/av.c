@@ -19,9 +19,8 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uin
 	if (av->flags & FI_READ)
 		return -FI_EACCES;
 	for (size_t i = 0; i < count; i++) {
-		if (weft_directory_remove(av->directory,
-					  weft_av_index(av->lane_bits, addresses[i])))
-			err = -FI_EINVAL;
+		err = weft_directory_remove(av->directory, weft_av_index(av->lane_bits, addresses[i])) ?:
+			      err;
 	}
 	return err;
 }
@@ -115,6 +114,7 @@ static int open_directory(struct weft_av *av, struct fi_av_attr *attr)
 	}
 	if (attr->count > WEFT_SHARED_DIRECTORY_MAX)
 		return -FI_ENOSPC;
+	av->shared.timeout = av->domain->settings.timeout;
 	err = weft_shared_directory_open(&av->shared, av->domain->site.name, attr->name,
 					 !(attr->flags & FI_READ));
 	if (err)
