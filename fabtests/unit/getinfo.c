@@ -173,10 +173,10 @@ Test(getinfo, passes_the_auth_key_through)
 	cr_assert_arr_eq(info->ep_attr->auth_key, "secret", 6);
 }
 
-Test(getinfo, gives_socket_addresses_for_a_node)
+Test(getinfo, gives_socket_addresses_only_for_a_port_of_its_own)
 {
 	cr_assert_eq(ask_for("127.0.0.2", "9228", 0), 0);
-	cr_assert_eq(info->addr_format, FI_SOCKADDR_IN);
+	cr_assert_eq(info->addr_format, FI_FORMAT_UNSPEC);
 	assert_address_is(info->src_addr, info->src_addrlen, "127.0.0.1:0");
 	assert_address_is(info->dest_addr, info->dest_addrlen, "127.0.0.2:9228");
 

@@ -234,7 +234,7 @@ static const struct setting table[] = {
 	{ "links", "The links that may be used", "a list out of self, shm, rc, ud and tcp", "all",
 	  parse_links, show_links, false },
 	{ "iface", "Where endpoints listen", "the name of a network interface, of at most 15 bytes",
-	  "the verbs port's interface, else the default route's, else loopback", parse_iface,
+	  "the verbs port's interface, else the default route's, else the likeliest", parse_iface,
 	  show_iface, false },
 	{ "atomics", "Whether the target's CPU or its NIC arbitrates atomics", "auto, cpu or nic",
 	  "auto", parse_atomics, show_atomics, false },
