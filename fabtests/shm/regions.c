@@ -108,6 +108,9 @@ RIG_TEST_ALL(regions, may_lose_their_pages_during_a_read_or_write, .ep.remaps = 
 	     .ep.progress = FI_PROGRESS_AUTO)
 {
 	if (rig->rank == 0)
+		op_works(&rig->ep, rig->remote);
+	rig_barrier(rig);
+	if (rig->rank == 0)
 		access_until_both_outcomes_are_common(rig);
 	for (int i = 0; !rig->board[DONE]; i++) {
 		rig_ok(mprotect(rig->ep.window.memory, 8 * KIB,
