@@ -73,11 +73,23 @@ static void remind(struct weft_transport *transport)
 	weft_hub_remind(&transport->hub, weft_now() + WEFT_MILLISECOND);
 }
 
+/* What the access asks for beside its update has been seen to. */
+static void mark_answered(struct letter *letter)
+{
+	struct weft_head head;
+
+	memcpy(&head, letter->message, sizeof(head));
+	head.flags &= (uint8_t) ~(WEFT_WANT_DESCRIPTION | WEFT_WANT_LOAN);
+	memcpy(letter->message, &head, sizeof(head));
+}
+
 bool weft_postpone(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct weft_postponed *postponed = peer->busy->postponed;
+	struct letter *letter;
 
 	if (postponed) {
+		mark_answered(weft_list_first(&postponed->letters, struct letter, node));
 		postponed->stuck = !postponed->forced;
 		return postponed->stuck;
 	}
@@ -85,10 +97,12 @@ bool weft_postpone(struct weft_peer *peer, const void *message, size_t length)
 	if (!postponed)
 		return false;
 	weft_list_init(&postponed->letters);
-	if (!keep(postponed, message, length)) {
+	letter = keep(postponed, message, length);
+	if (!letter) {
 		free(postponed);
 		return false;
 	}
+	mark_answered(letter);
 	postponed->since = weft_now();
 	peer->busy->postponed = postponed;
 	peer->transport->postponing++;
