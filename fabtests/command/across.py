@@ -53,11 +53,17 @@ def test_keys_that_differ_are_named(_: Path) -> None:
             assert "sesame" not in outcome.out + outcome.err
 
 
-def test_a_host_that_would_listen_on_loopback_is_told_its_interface(_: Path) -> None:
+def test_a_host_needs_no_default_route(_: Path) -> None:
     with two_hosts() as (east, west):
         east.ip("route del default")
         for outcome in check_between(east, west):
-            outcome.ends(1).finds("failure", "path", "FI_WEFT_IFACE=eth0 on east")
+            outcome.ends(0).finds("ok", "path", "10.9.0.1", "10.9.0.2")
+
+
+def test_a_host_that_would_listen_on_loopback_is_told_its_interface(_: Path) -> None:
+    with two_hosts() as (east, west):
+        for outcome in check_between(east, west, FI_WEFT_IFACE="lo"):
+            outcome.ends(1).finds("failure", "path", "FI_WEFT_IFACE=eth0 on west")
 
 
 def test_hosts_with_no_link_in_common_are_told(_: Path) -> None:

@@ -207,7 +207,7 @@ RIG_TEST(hook, covers_every_import, ALONE)
 	rig_ep_open(&rig->ep, &rig->options.ep);
 	unknown = hook_install();
 	rig_check(!*unknown, "add these to fabtests/faults/calls.h:%s", unknown);
-	rig_true(!hook_knows("socketpair") && !hook_knows("memalign") && !hook_knows("strndup"));
+	rig_true(!hook_knows("mkstemp") && !hook_knows("memalign") && !hook_knows("strndup"));
 }
 
 static void *stay(void *unused)
