@@ -1,5 +1,6 @@
 check_PROGRAMS += fabtests/ud/sim-tests
 fabtests_ud_sim_tests_SOURCES = \
+	fabtests/rig/runner.c \
 	fabtests/ud/delivery.c \
 	fabtests/ud/network.c \
 	fabtests/ud/network.h \

@@ -1,6 +1,8 @@
 check_PROGRAMS += fabtests/unit/unit-tests
 TESTS += fabtests/unit/unit-tests
 fabtests_unit_unit_tests_SOURCES = \
+	fabtests/rig/runner.c \
+	fabtests/rig/runner.h \
 	fabtests/rig/tsan.c \
 	fabtests/unit/address.c \
 	fabtests/unit/choice.c \
@@ -23,6 +25,6 @@ fabtests_unit_unit_tests_LDADD = prov/libweft.la $(CRITERION_LIBS)
 
 # A program of its own, because it stands in for the transport.
 check_PROGRAMS += fabtests/unit/waiting-tests
-fabtests_unit_waiting_tests_SOURCES = fabtests/rig/tsan.c fabtests/unit/waiting.c
+fabtests_unit_waiting_tests_SOURCES = fabtests/rig/runner.c fabtests/rig/tsan.c fabtests/unit/waiting.c
 fabtests_unit_waiting_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS)
 fabtests_unit_waiting_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)
