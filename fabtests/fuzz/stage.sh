@@ -4,7 +4,7 @@
 replay_corpus() {
 	local files=("$root/fabtests/fuzz/corpus/$1"*)
 	find_quick_libraries
-	LD_LIBRARY_PATH=$quick_libraries timeout 900 "$sanitized/fabtests/fuzz/replay" "$1" "${files[@]}"
+	LD_LIBRARY_PATH=$quick_libraries "$sanitized/fabtests/fuzz/replay" "$1" "${files[@]}"
 }
 
 stage_corpus() {

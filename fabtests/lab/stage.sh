@@ -5,7 +5,7 @@
 # of those in turn in one VM. A program that may leave the cable or a device changed, that needs
 # another machine or that counts the kernel's objects takes a VM of its own through in_vm.
 
-vm_timeout=${RXE_VM_TIMEOUT:-600}
+vm_timeout=${RXE_VM_TIMEOUT:-${WEFT_TEST_DEADLINE:-600}}
 vm_script=
 vm_queue=()
 declare -A vm_suites
@@ -34,12 +34,24 @@ vm_suite() {
 	vm_check "$@" "--tap=$results/$1.tap"
 }
 
+# The guest ends a program that hangs. This deadline is for a guest that hangs itself.
+await_in_vm() {
+	begin_step "$1, with its VM," $((vm_timeout + 60))
+	while [[ ! -s $results/$1.status ]] && kill -0 "$2" 2>/dev/null; do nap; done
+}
+
 run_vm_queue() {
-	local name status seconds
+	local name status seconds vm
 	((${#vm_queue[@]})) || return 0
 	echo "In one VM: ${vm_queue[*]}"
-	vm_timeout=$((vm_timeout * (${#vm_queue[@]} + 1))) in_vm bash -c "$vm_script" >"$results/vm.log" 2>&1 ||
-		true
+	vm_timeout=$((vm_timeout * (${#vm_queue[@]} + 1))) in_vm bash -c "$vm_script" >"$results/vm.log" 2>&1 &
+	vm=$!
+	for name in "${vm_queue[@]}"; do
+		await_in_vm "$name" "$vm"
+	done
+	begin_step "the VM's shutdown" 60
+	wait "$vm" || true
+	claim_hang "$results/vm.log" || true
 	for name in "${vm_queue[@]}"; do
 		status=125 seconds=0
 		if [[ -s $results/$name.status ]]; then
@@ -47,6 +59,7 @@ run_vm_queue() {
 		else
 			cat "$results/vm.log" >>"$results/$name.log"
 		fi
+		((seconds < vm_timeout)) || echo "HUNG: $name has not ended after $vm_timeout s" >>"$results/$name.log"
 		if [[ -v vm_suites[$name] ]]; then
 			only_suites=${vm_suites[$name]} judge_suite "$name" "$status" "$seconds"
 		else

@@ -87,7 +87,7 @@ stage_tarball() {
 
 stage_distcheck() {
 	configure_build tarball
-	check distcheck make -C "$tarball" -j"$(nproc)" distcheck
+	step_deadline=$build_deadline check distcheck make -C "$tarball" -j"$(nproc)" distcheck
 }
 
 package_is_where_libfabric_looks() {
@@ -103,7 +103,7 @@ stage_debian() {
 	mkdir -p "$folder"
 	tar -xf "$tarball/weft-$version.tar.gz" -C "$folder"
 	package=$folder/weft_${version}_$(dpkg --print-architecture)
-	check debian env -C "$folder/weft-$version" dpkg-buildpackage --no-sign
+	step_deadline=$build_deadline check debian env -C "$folder/weft-$version" dpkg-buildpackage --no-sign
 	check debian-plugin package_is_where_libfabric_looks "$package.deb"
 	check debian-lintian lintian --fail-on error,warning "$package.changes"
 }
