@@ -73,9 +73,8 @@ void window_dynamic(void)
 	}
 	MPI_Win_unlock_all(window.win);
 #ifdef MPICH
-	/* It registers the whole address space, which only messages reach. */
-	expect_counted("rma_message", 2 * ROUNDS);
-	expect_counted("atomic_message", ADDS * ROUNDS);
+	/* Under FI_MR_ALLOCATED it registers nothing for this, and sends messages of its own. */
+	expect_eager(2 * ROUNDS);
 #else
 	expect_visits();
 #endif

@@ -59,7 +59,7 @@ static void hint_at_rc(json_t *hints, const json_t *totals)
 			TOTAL(rma_message) + TOTAL(rma_nic) + TOTAL(rma_direct),
 			"reads and writes went as messages, not through the NIC",
 			unpinned ?:
-				"keep regions open, give a call one remote range, and do without counters at the target" });
+				   "grant FI_MR_ALLOCATED, keep regions open, give a call one remote range, and do without counters at the target" });
 	add_if_most(
 		hints,
 		(struct hint){
@@ -67,7 +67,7 @@ static void hint_at_rc(json_t *hints, const json_t *totals)
 			TOTAL(atomic_message) + nic + TOTAL(atomic_direct),
 			"atomics went as messages, which need the target's CPU",
 			unpinned ?:
-				   "the NIC does only add, compare-swap and read of one 8-byte word; `weft info` says on which memory" });
+				   "the NIC does only add, compare-swap and read of one 8-byte word, under FI_MR_ALLOCATED; `weft info` says on which memory" });
 	add_if_most(
 		hints,
 		(struct hint){
@@ -124,7 +124,7 @@ json_t *hints_for(const json_t *totals)
 				TOTAL(rma_message) + TOTAL(atomic_message) + TOTAL(rma_direct) +
 					TOTAL(atomic_direct),
 				"reads, writes and atomics went as messages, which need the target's CPU",
-				"put windows in shared memory, as MPI_Win_allocate does, so that neighbours can map them" });
+				"put windows in shared memory, as MPI_Win_allocate does, and grant FI_MR_ALLOCATED, so that neighbours can map them" });
 	hint_at_messages(hints, totals, mostly_rc, mostly_shm);
 	if (TOTAL(reconnects))
 		add(hints,
