@@ -68,6 +68,7 @@ mpi_on_host() {
 	done
 	check "$library-ring" mpi_example "$library" tcp ring send_eager \
 		"the token came back from 4 ranks as 6"
+	check "$library-unasked" mpi_example "$library" none ring - "the token came back from 4 ranks as 6"
 	check "$library-tickets" mpi_example "$library" shm tickets atomic_message \
 		"100 tickets were drawn, and their numbers add up to 4950"
 }
