@@ -25,6 +25,8 @@ fabtests_librig_la_SOURCES = \
 	fabtests/rig/remote.c \
 	fabtests/rig/rig.h \
 	fabtests/rig/run.c \
+	fabtests/rig/runner.c \
+	fabtests/rig/runner.h \
 	fabtests/rig/sandbox.c \
 	fabtests/rig/shared.h \
 	fabtests/rig/tsan.c
