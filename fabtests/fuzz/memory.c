@@ -9,9 +9,9 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-#include <weft/base/fork.h>
 #include <weft/base/iov.h>
 #include "link/tcp/journal.h"
+#include "proto/latch.h"
 #include "proto/mapping.h"
 #include "proto/window.h"
 #include "side.h"
@@ -125,11 +125,11 @@ enum weft_mapping __wrap_weft_mapping_examine(const void *base, size_t length, b
 	return kind == BLOCK_SHARED ? WEFT_MAPPING_SHARED : WEFT_MAPPING_PRIVATE;
 }
 
-/* The host's lock is other programs' too. */
-WRAP(weft_open_directory);
-int __wrap_weft_open_directory(const char *path)
+/* Latches are other programs' too. */
+WRAP(weft_latch_take);
+int __wrap_weft_latch_take(uint32_t latch, uint64_t timeout)
 {
-	return memfd_create("lock", 0);
+	return 0;
 }
 
 /* A description that names any file but a block's is not followed. */
@@ -188,6 +188,16 @@ static ssize_t copy(const struct iovec *near, size_t count, const struct iovec *
 	return (ssize_t)length;
 }
 
+/* A copy with a neighbour starts with its guard, which is in no block. */
+static ssize_t copy_past_guard(const struct iovec *near, size_t count, const struct iovec *far,
+			       size_t far_count, bool write)
+{
+	size_t guards = far_count - 1;
+	ssize_t moved = copy(near + guards, count - guards, far + guards, write);
+
+	return moved < 0 ? moved : moved + (ssize_t)(guards * far->iov_len);
+}
+
 WRAP(weft_mapping_copy);
 bool __wrap_weft_mapping_copy(pid_t pid, const struct iovec *iov, size_t offset, void *bytes,
 			      size_t length, bool write)
@@ -202,9 +212,10 @@ bool __wrap_weft_mapping_copy(pid_t pid, const struct iovec *iov, size_t offset,
 
 WRAP(process_vm_writev);
 ssize_t __wrap_process_vm_writev(pid_t pid, const struct iovec *near, unsigned long count,
-				 const struct iovec *far, unsigned long one, unsigned long flags)
+				 const struct iovec *far, unsigned long far_count,
+				 unsigned long flags)
 {
-	return copy(near, count, far, true);
+	return copy_past_guard(near, count, far, far_count, true);
 }
 
 static bool giving_back;
@@ -223,10 +234,11 @@ bool __wrap_weft_journal_give_back(struct tcp_journal *journal, const void *base
 /* The cookie that tries single copy is in no block, nor is a journal's copy. The kernel makes those. */
 WRAP(process_vm_readv);
 ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *near, unsigned long count,
-				const struct iovec *far, unsigned long one, unsigned long flags)
+				const struct iovec *far, unsigned long far_count,
+				unsigned long flags)
 {
-	if (giving_back ||
-	    (!copying_own && far->iov_len == sizeof(uint64_t) && !block_find(near->iov_base, 0)))
-		return __real_process_vm_readv(getpid(), near, count, far, one, flags);
-	return copy(near, count, far, false);
+	if (giving_back || (!copying_own && far[far_count - 1].iov_len == sizeof(uint64_t) &&
+			    !block_find(near[count - 1].iov_base, 0)))
+		return __real_process_vm_readv(getpid(), near, count, far, far_count, flags);
+	return copy_past_guard(near, count, far, far_count, false);
 }

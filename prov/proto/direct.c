@@ -66,6 +66,16 @@ enum weft_status weft_update_directly(const struct weft_target *target, char *wi
 	return status;
 }
 
+static enum weft_status update_own(struct weft_target *target, const struct weft_request *request)
+{
+	enum weft_status status =
+		weft_target_latch(target, weft_datatype_size(request->datatype)) ?:
+			weft_update_directly(target, NULL, request);
+
+	weft_target_unlatch(target);
+	return status;
+}
+
 struct weft_outcome weft_access_directly(struct weft_peer *peer, const struct weft_request *request)
 {
 	struct weft_transport *transport = peer->transport;
@@ -86,7 +96,7 @@ struct weft_outcome weft_access_directly(struct weft_peer *peer, const struct we
 		return weft_outcome_of(WEFT_NO_MEMORY);
 
 	if (atomic)
-		status = weft_update_directly(&target, NULL, request);
+		status = update_own(&target, request);
 	else if (request->verb == WEFT_WRITE)
 		status = transfer(&target, &request->source, true);
 	else
@@ -97,5 +107,7 @@ struct weft_outcome weft_access_directly(struct weft_peer *peer, const struct we
 				   has_data ? &request->data : NULL);
 	else if (has_data)
 		weft_sink_skip(sink);
+	if (unlikely(status == WEFT_LATCHED))
+		return (struct weft_outcome){ .error = FI_EAGAIN };
 	return weft_outcome_of(status);
 }

@@ -81,6 +81,8 @@ bool weft_landing_locate(struct weft_channel *channel, void *head, size_t length
 {
 	uint8_t type = ((const struct weft_head *)head)->type;
 
+	if (weft_peer_of(channel)->busy->postponed)
+		return false;
 	if (type == WEFT_WRITE)
 		return locate_write(weft_peer_of(channel), head, length, landing);
 	if (is_message(head))

@@ -10,6 +10,7 @@
 #include <weft/base/iov.h>
 #include <weft/base/shortage.h>
 #include <weft/proto/limits.h>
+#include "latch.h"
 #include "mapping.h"
 
 /* Linux 5.14. */
@@ -25,7 +26,8 @@
 struct area_query {
 	uint64_t size, flags, address;
 	uint64_t start, end, rights;
-	uint64_t unused[7];
+	uint64_t page_size, offset, inode;
+	uint64_t unused[4];
 };
 
 #define AREA_QUERY _IOWR('f', 17, struct area_query)
@@ -71,7 +73,7 @@ void weft_areas_close(struct weft_areas *areas)
 }
 
 /*
- * The bounds and rights of the area that holds an address; false for a hole. Addresses must rise from
+ * The bounds, rights and inode of the area that holds an address; false for a hole. Addresses must rise from
  * call to call. Reading the list up to there takes ten times as long as the query, or more.
  */
 static bool find_area(struct weft_areas *areas, uintptr_t address, struct weft_area *area)
@@ -84,7 +86,8 @@ static bool find_area(struct weft_areas *areas, uintptr_t address, struct weft_a
 						    .end = query.end,
 						    .readable = query.rights & AREA_READABLE,
 						    .writable = query.rights & AREA_WRITABLE,
-						    .shared = query.rights & AREA_SHARED };
+						    .shared = query.rights & AREA_SHARED,
+						    .inode = query.inode };
 			return true;
 		}
 		if (errno == ENOENT)
@@ -117,6 +120,22 @@ enum weft_mapping weft_mapping_examine(const void *base, size_t length, bool wri
 	if (next < end)
 		return WEFT_MAPPING_SPARSE;
 	return shared ? WEFT_MAPPING_SHARED : WEFT_MAPPING_PRIVATE;
+}
+
+uint32_t weft_mapping_latch(const void *base, size_t length)
+{
+	uintptr_t next = (uintptr_t)base, end = next + length;
+	struct weft_areas areas;
+	struct weft_area area;
+	uint32_t latch = 0;
+
+	weft_areas_open(&areas);
+	while (next < end && find_area(&areas, next, &area)) {
+		latch = weft_latch_join(latch, area.shared ? weft_latch_of(area.inode) : 0);
+		next = area.end;
+	}
+	weft_areas_close(&areas);
+	return next < end ? WEFT_LATCH_ALL : latch;
 }
 
 /*

@@ -34,6 +34,8 @@ enum weft_mapping {
 
 /* Slow. Never WEFT_MAPPING_UNKNOWN. */
 enum weft_mapping weft_mapping_examine(const void *base, size_t length, bool write);
+/* Slow. The latch that covers its shared pages. */
+uint32_t weft_mapping_latch(const void *base, size_t length);
 /* Whether the range can be touched right now. Mostly one system call. */
 bool weft_mapping_probe(const void *base, size_t length, bool write);
 /* The same for a part of a list. */

@@ -42,6 +42,7 @@ struct weft_region {
 	struct weft_loan loan;
 	struct weft_lending lending;
 	_Atomic(enum weft_mapping) mapping;
+	_Atomic uint32_t latch; /* of a shared one, once it has been needed */
 	_Atomic(struct weft_counter *) counter;
 	atomic_bool loan_considered; /* under FI_WEFT_ATOMICS=nic, for shared memory */
 	bool seen;		     /* by a transport */

@@ -2,6 +2,7 @@
 #include <float.h>
 #include <weft/base/iov.h>
 #include "describe.h"
+#include "postpone.h"
 #include "reply.h"
 #include "target.h"
 
@@ -81,6 +82,7 @@ static inline bool decode(struct fragment *fragment, const void *message, size_t
 static inline enum weft_status update(struct weft_target *target, struct fragment *fragment)
 {
 	uint8_t datatype = fragment->update.datatype;
+	enum weft_status status;
 
 	if (unlikely(fragment->head.status != LDBL_MANT_DIG) &&
 	    (datatype == FI_LONG_DOUBLE || datatype == FI_LONG_DOUBLE_COMPLEX))
@@ -90,7 +92,11 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 		if (unlikely(!fragment->update.result))
 			return WEFT_NO_MEMORY;
 	}
-	return weft_target_update(target, &fragment->update, fragment->offset, fragment->length);
+	status = weft_target_latch(target, fragment->update.size) ?:
+			 weft_target_update(target, &fragment->update, fragment->offset,
+					    fragment->length);
+	weft_target_unlatch(target);
+	return status;
 }
 
 /* Nothing but the application's reading holds these back, so they need a limit of their own. */
@@ -150,6 +156,11 @@ static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *mes
 
 	/* Once a fragment has failed, the rest must not reach a new region with the same key. */
 	status = peer->inbound_status ? peer->inbound_status : apply(peer, &fragment);
+	if (unlikely(status == WEFT_LATCHED)) {
+		if (weft_postpone(peer, message, length))
+			return;
+		status = WEFT_ARBITER_FAILED;
+	}
 	peer->inbound_status = last ? WEFT_OK : status;
 	if (!weft_verb_fetches(fragment.verb)) {
 		if (last && likely(!status))

@@ -105,6 +105,37 @@ enum weft_status weft_target_stage(struct weft_target *target, size_t offset, si
 	return status;
 }
 
+static WEFT_COLD uint32_t latch_for(struct weft_region *region, const struct iovec *range)
+{
+	enum weft_mapping mapping = load_relaxed(&region->mapping);
+
+	if (mapping == WEFT_MAPPING_SPARSE)
+		return weft_mapping_latch(range->iov_base, range->iov_len);
+	if (!load_relaxed(&region->latch))
+		store_relaxed(&region->latch,
+			      weft_mapping_latch(region->attr.base, region->attr.length));
+	return load_relaxed(&region->latch);
+}
+
+enum weft_status weft_target_latch(struct weft_target *target, size_t size)
+{
+	uint32_t latch = 0;
+	int err;
+
+	for (size_t i = 0; i < target->count; i++) {
+		struct weft_region *region = target->regions[i];
+
+		if (unlikely(weft_needs_latch(target->iov[i].iov_base, size)) &&
+		    load_relaxed(&region->mapping) != WEFT_MAPPING_PRIVATE)
+			latch = weft_latch_join(latch, latch_for(region, &target->iov[i]));
+	}
+	err = latch ? weft_latch_take(latch, target->transport->hub.timeout) : 0;
+	target->latched = latch && !err;
+	if (err)
+		return err == -FI_EAGAIN ? WEFT_LATCHED : WEFT_ARBITER_FAILED;
+	return WEFT_OK;
+}
+
 /* Under FI_WEFT_ATOMICS=nic every owner of shared memory uses the NIC, from its first atomic on. */
 static WEFT_COLD void lend_shared(struct weft_region *region, struct weft_stats *stats)
 {

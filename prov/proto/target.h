@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "latch.h"
 #include "op.h"
 
 /* Valid until the lock is dropped. */
@@ -11,6 +12,7 @@ struct weft_target {
 	struct weft_transport *transport;
 	size_t count, length;
 	bool sparse; /* some of its pages may be missing, so only the calls below touch it */
+	bool latched;
 	struct iovec iov[WEFT_IOV_MAX];
 	struct weft_region *regions[WEFT_IOV_MAX];
 };
@@ -29,6 +31,15 @@ enum weft_status weft_target_read(const struct weft_target *target, size_t offse
 enum weft_status weft_target_stage(struct weft_target *target, size_t offset, size_t length);
 /* Room for one fragment on its way into a reply. NULL without memory. */
 char *weft_target_results(struct weft_transport *transport);
+/* These two go around an update of elements of that size. The first may give WEFT_LATCHED. */
+enum weft_status weft_target_latch(struct weft_target *target, size_t size);
+
+static inline void weft_target_unlatch(const struct weft_target *target)
+{
+	if (unlikely(target->latched))
+		weft_latch_drop();
+}
+
 /* The update has all but its target, its count and what concerns the memory. */
 enum weft_status weft_target_update(const struct weft_target *target, struct weft_update *update,
 				    size_t offset, size_t length);
