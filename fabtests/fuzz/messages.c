@@ -173,12 +173,11 @@ struct weft_op *__wrap_weft_op_find(struct weft_peer *peer, uint32_t id)
 	return __real_weft_op_find(peer, id);
 }
 
-WRAP(weft_target_resolve);
-enum weft_status __wrap_weft_target_resolve(struct weft_target *target,
-					    struct weft_transport *transport,
-					    const struct weft_range *ranges, size_t count,
-					    uint64_t access, size_t offset, size_t length)
+WRAP(weft_target_find);
+enum weft_status __wrap_weft_target_find(struct weft_target *target, const struct weft_port *port,
+					 const struct weft_range *ranges, size_t count,
+					 uint64_t access)
 {
 	message_midway();
-	return __real_weft_target_resolve(target, transport, ranges, count, access, offset, length);
+	return __real_weft_target_find(target, port, ranges, count, access);
 }

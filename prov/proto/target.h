@@ -131,20 +131,3 @@ WEFT_INLINE void weft_spot_count(struct weft_spot spot, struct weft_port *port, 
 		weft_counter_count(counter, false);
 	weft_count_event(port, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, 0, false);
 }
-
-/* The former names, until their callers have moved. */
-static inline enum weft_status weft_target_resolve(struct weft_target *target,
-						   struct weft_transport *transport,
-						   const struct weft_range *ranges, size_t count,
-						   uint64_t access, size_t offset, size_t length)
-{
-	struct weft_port port = { .transport = transport, .attr.caps = access };
-	enum weft_status status = weft_target_find(target, &port, ranges, count, access);
-
-	if (!status && target->sparse &&
-	    !weft_mapping_probe_list(target->iov, offset, length, false))
-		return WEFT_UNMAPPED;
-	return status;
-}
-
-#define weft_spot_find(transport, range, access) weft_spot_at(peer, range, access)
