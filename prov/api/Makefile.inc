@@ -7,6 +7,8 @@ prov_libweft_la_SOURCES += \
 	prov/api/av.c \
 	prov/api/av.h \
 	prov/api/av_insert.c \
+	prov/api/av_key.c \
+	prov/api/av_key.h \
 	prov/api/cntr.c \
 	prov/api/cntr.h \
 	prov/api/compat.h \

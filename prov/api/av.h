@@ -2,6 +2,7 @@
 #pragma once
 
 #include <weft/proto/shared_directory.h>
+#include "api/av_key.h"
 #include "api/domain.h"
 
 struct weft_av {
@@ -11,6 +12,7 @@ struct weft_av {
 	uint64_t flags;
 	unsigned int lane_bits;
 	struct weft_eq *eq;
+	struct weft_av_key key;
 
 	struct weft_directory *directory; /* one of the two below */
 	struct weft_directory own;

@@ -15,6 +15,11 @@
 #define FI_MR_SINGLE_USE (1ULL << 41)
 #endif
 
+#ifndef FI_AV_AUTH_KEY
+#define FI_AV_AUTH_KEY SIZE_MAX
+#define FI_AUTH_KEY (1ULL << 57)
+#endif
+
 #if FI_MAJOR_VERSION < 2
 #define FI_TAGGED_DIRECTED_RECV (1ULL << 45)
 #define FI_EXACT_DIRECTED_RECV (1ULL << 48)
@@ -48,3 +53,22 @@ struct weft_domain_attr_tail {
 };
 
 #define WEFT_DOMAIN_ATTR_TAIL_OFFSET (offsetof(struct fi_domain_attr, tclass) + sizeof(size_t))
+
+/* From 1.20: two more calls of an address vector, struct fi_mr_auth_key, and an error's src_addr. */
+union weft_av_ops {
+	struct fi_ops_av known;
+	struct {
+		char head[offsetof(struct fi_ops_av, av_set) + sizeof(void (*)(void))];
+		int (*insert_auth_key)(struct fid_av *av, const void *key, size_t size,
+				       fi_addr_t *handle, uint64_t flags);
+		int (*lookup_auth_key)(struct fid_av *av, fi_addr_t address, void *key,
+				       size_t *size);
+	} later;
+};
+
+struct weft_mr_auth_key {
+	struct fid_av *av;
+	fi_addr_t src_addr;
+};
+
+#define WEFT_ERROR_SOURCE_OFFSET (offsetof(struct fi_cq_err_entry, err_data_size) + sizeof(size_t))

@@ -116,6 +116,18 @@ static void use_av(struct weft_context *context, struct weft_av *av)
 	context->lane_bits = av->lane_bits;
 }
 
+static int take_key(struct weft_endpoint *endpoint)
+{
+	int err;
+
+	if (!endpoint->awaits_key)
+		return 0;
+	err = weft_av_key_copy(endpoint->av, &endpoint->key) ?:
+		      weft_listener_set_secret(endpoint->listener, &endpoint->key);
+	endpoint->awaits_key = err;
+	return err;
+}
+
 static int run_lane(struct weft_context *context)
 {
 	struct weft_context *shared_rx = context->shared[WEFT_RX];
@@ -125,8 +137,10 @@ static int run_lane(struct weft_context *context)
 
 	if (shared_rx && shared_rx->av && shared_rx->av != endpoint->av)
 		return -FI_EINVAL;
-	err = weft_lane_run(lane, endpoint->listener, (unsigned int)(lane - endpoint->lanes),
-			    endpoint->av->directory);
+	err = take_key(endpoint) ?:
+				   weft_lane_run(lane, endpoint->listener,
+						 (unsigned int)(lane - endpoint->lanes),
+						 endpoint->av->directory);
 	if (err)
 		return err;
 

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include "api/address.h"
+#include "api/av_key.h"
 #include "api/cq.h"
 #include "api/waiting.h"
 
@@ -64,7 +65,7 @@ static size_t write_detail(struct weft_cq *cq, const struct weft_completion *com
 	return strlen(buffer) + 1;
 }
 
-/* Stops at err_data_size, or before it: the caller's structure may end there. */
+/* Writes no field that the caller's API version lacks: its structure may end before that. */
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
 {
 	struct weft_cq *cq = cq_from(fid);
@@ -92,6 +93,9 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	entry->prov_errno = needed && needed <= size ? completion.error : -completion.error;
 	if (sized)
 		entry->err_data_size = weft_min(needed, size);
+	if (cq->domain->keys_in_av && completion.error == FI_EADDRNOTAVAIL)
+		memcpy((char *)entry + WEFT_ERROR_SOURCE_OFFSET,
+		       &(fi_addr_t){ WEFT_AUTH_KEY_HANDLE }, sizeof(fi_addr_t));
 	free(completion.detail);
 	return 1;
 }

@@ -55,6 +55,9 @@ static int configure(struct weft_endpoint *endpoint, const struct fi_info *info)
 
 	endpoint->format = info->addr_format;
 	endpoint->key = own->domain->key;
+	endpoint->awaits_key = own->domain->keys_in_av;
+	if (endpoint->awaits_key && !weft_info_suits_av_keys(info))
+		return -FI_EINVAL;
 	return weft_endpoint_key(own->domain->fabric, info, &endpoint->key);
 }
 
@@ -261,7 +264,7 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 	context->sides = WEFT_SIDE_BIT(WEFT_RX);
 	context->caps[WEFT_RX] = weft_caps_complete(attr ? attr->caps : 0);
 	context->undecided = !attr || !attr->caps;
-	weft_context_direct(context, attr ? attr->caps : 0);
+	weft_context_direct(context, context->undecided ? context->domain->caps : attr->caps);
 	weft_context_allow(context);
 	context->domain->users++;
 	*opened = &context->ep.fid;

@@ -83,6 +83,7 @@ struct weft_endpoint {
 	struct weft_av *av;
 	uint32_t format;
 	struct weft_secret key;
+	bool awaits_key; /* from its address vector */
 	struct weft_transport_attr attr;
 	size_t context_count[WEFT_SIDES];
 	unsigned int lane_count;

@@ -147,6 +147,15 @@ static bool is_one_context(size_t count)
 		       "an FI_EP_MSG endpoint is not scalable");
 }
 
+bool weft_info_suits_av_keys(const struct fi_info *info)
+{
+	const struct fi_ep_attr *attr = info->ep_attr;
+
+	return require(
+		!attr || (attr->type != FI_EP_MSG && !attr->auth_key_size),
+		"under FI_AV_AUTH_KEY an endpoint is connectionless, and has no auth_key of its own");
+}
+
 bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type)
 {
 	const struct fi_ep_attr *ep_attr = info ? info->ep_attr : NULL;

@@ -201,12 +201,25 @@ static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc
 	return receive_vector(ep, WEFT_CLASS_MSG, iov, desc, count, peer, 0, 0, context);
 }
 
+/* An endpoint has one key, so a receive that is kept to that key takes from any sender. */
+static WEFT_COLD ssize_t receive_by_key(struct fid_ep *ep, enum weft_class class,
+					struct fi_msg_tagged msg, uint64_t flags, uint64_t known)
+{
+	if (flags & ~(known | IDLE_RX_FLAGS | FI_AUTH_KEY) ||
+	    !weft_ep(ep)->context->domain->keys_in_av)
+		return -FI_EBADFLAGS;
+	if (msg.addr != WEFT_AUTH_KEY_HANDLE && msg.addr != FI_ADDR_UNSPEC)
+		return -FI_EINVAL;
+	msg.addr = FI_ADDR_UNSPEC;
+	return post_receive(ep, class, msg, flags & known);
+}
+
 static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
 {
 	if (unlikely(!msg))
 		return -FI_EINVAL;
 	if (unlikely(flags & ~(MSG_RX_FLAGS | IDLE_RX_FLAGS)))
-		return -FI_EBADFLAGS;
+		return receive_by_key(ep, WEFT_CLASS_MSG, with_no_tag(msg), flags, MSG_RX_FLAGS);
 	return post_receive(ep, WEFT_CLASS_MSG, with_no_tag(msg), flags & MSG_RX_FLAGS);
 }
 
@@ -280,9 +293,10 @@ static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg
 {
 	if (unlikely(!msg || (flags & FI_CLAIM && !msg->context)))
 		return -FI_EINVAL;
-	if (unlikely(flags & ~(TAGGED_RX_FLAGS | IDLE_RX_FLAGS) ||
-		     (flags & (FI_DISCARD | FI_PEEK | FI_CLAIM)) == FI_DISCARD))
+	if (unlikely((flags & (FI_DISCARD | FI_PEEK | FI_CLAIM)) == FI_DISCARD))
 		return -FI_EBADFLAGS;
+	if (unlikely(flags & ~(TAGGED_RX_FLAGS | IDLE_RX_FLAGS)))
+		return receive_by_key(ep, WEFT_CLASS_TAGGED, *msg, flags, TAGGED_RX_FLAGS);
 	return post_receive(ep, WEFT_CLASS_TAGGED, *msg, flags & TAGGED_RX_FLAGS);
 }
 
