@@ -75,7 +75,7 @@ fabtests_api_api_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_api_tests_LDADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/api/large-tests
-fabtests_api_large_tests_SOURCES = fabtests/api/large.c
+fabtests_api_large_tests_SOURCES = fabtests/api/flood.c fabtests/api/large.c
 fabtests_api_large_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_large_tests_LDADD = fabtests/librig.la
 

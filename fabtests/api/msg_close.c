@@ -1,9 +1,8 @@
-/* Messages whose sender or receiver goes away. */
+/* Messages that are cancelled or fenced, or whose sender or receiver goes away. */
 #include <stdlib.h>
 #include "extras.h"
 #include "party.h"
 
-/* Few, since a close waits only so long. */
 #define INJECTS 20
 
 /* Rank 0 has a connection when it injects, and rank 1 has none. */
@@ -167,5 +166,119 @@ RIG_TEST_ALL(msg_inject, leaves_though_its_sender_never_polls, .ranks = 2,
 	if (rig->rank == 0) {
 		rig_equal(rig_counter(&rig->ep, "send_eager"), 1000);
 		rig_true(rig_counter(&rig->ep, "background_events"));
+	}
+}
+
+PARTY_TEST(msg_cancel, takes_an_unmatched_large_message_back)
+{
+	struct msg *cancelled[] = { SEND(.size = MSG_STREAMED), SEND(.size = MSG_PINNED),
+				    SEND(.size = MSG_PINNED, .registered = true) };
+	struct msg *kept = SEND(.size = MSG_PINNED);
+
+	party_settle(0);
+	for (size_t i = 0; i < RIG_COUNT(cancelled); i++) {
+		rig_ok(fi_cancel(&party.sender->ep->fid->fid, cancelled[i]));
+		msg_failed(cancelled[i], FI_ECANCELED);
+	}
+	rig_equal(sender_count("send_rendezvous"), 4);
+	msg_expect(RECEIVE(.size = MSG_PINNED), kept);
+	msg_done(kept);
+}
+
+PARTY_TEST(msg_cancel, leaves_a_message_that_is_matched)
+{
+	struct msg *posted = RECEIVE(.size = MSG_STREAMED), *sent;
+
+	party_settle(0);
+	sent = SEND(.size = MSG_STREAMED);
+	rig_ok(fi_cancel(&party.sender->ep->fid->fid, sent));
+	msg_expect(posted, sent);
+	msg_done(sent);
+}
+
+PARTY_TEST(msg_cancel, ends_a_send_that_waits_behind_a_fence)
+{
+	struct msg *first = SEND(.size = MSG_STREAMED);
+	struct msg *fenced = SEND(.size = 8, .flags = FI_FENCE), *last = SEND(.size = 8);
+
+	rig_ok(fi_cancel(&party.sender->ep->fid->fid, fenced));
+	msg_failed(fenced, FI_ECANCELED);
+	msg_expect(RECEIVE(.size = MSG_STREAMED), first);
+	msg_expect(RECEIVE(.size = 8), last);
+}
+
+static void check_fenced_match(size_t size)
+{
+	struct msg *earlier[] = { SEND(.size = 8, .tag = 1),
+				  SEND(.call = CALL_INJECT, .size = 100, .tag = 2) };
+	struct msg *fenced = SEND(.size = size, .tag = 3, .flags = FI_FENCE | FI_MATCH_COMPLETE);
+	struct msg *later = SEND(.size = 8, .tag = 4);
+
+	msg_expect(RECEIVE(.size = size, .tag = 3), fenced);
+	for (size_t i = 0; i < RIG_COUNT(earlier); i++) {
+		party_settle(0);
+		rig_equal(fenced->entries, 0);
+		msg_expect(RECEIVE(.size = earlier[i]->size, .tag = earlier[i]->tag), earlier[i]);
+	}
+	msg_done(fenced);
+	msg_expect(RECEIVE(.size = 8, .tag = 4), later);
+
+	/* With nothing before it, it waits for its own match. */
+	fenced = SEND(.size = size, .flags = FI_FENCE | FI_MATCH_COMPLETE);
+	party_settle(0);
+	rig_equal(fenced->entries, 0);
+	msg_expect(RECEIVE(.size = size), fenced);
+	msg_done(fenced);
+}
+
+PARTY_TEST(msg_fence, with_match_complete_waits_until_earlier_sends_are_matched)
+{
+	check_fenced_match(8);
+	check_fenced_match(MSG_PINNED);
+}
+
+PARTY_TEST(msg_fence, with_match_complete_waits_for_held_sends_too, .limit = "0")
+{
+	check_fenced_match(8);
+	rig_true(sender_count("sends_held") > 0);
+}
+
+/* Rank 0 has a scalable endpoint, whose two contexts share their connections. */
+RIG_TEST_ALL(msg_close, of_a_transmit_context_leaves_the_receive_context_working, .ranks = 2,
+	     .ep.caps = ALL_CLASSES | FI_DIRECTED_RECV)
+{
+	struct rig_ep *ep = &rig->ep;
+	struct fid_ep *scalable = NULL, *tx = NULL, *rx = NULL;
+	uint64_t word = 0, sent = 5;
+	fi_addr_t back;
+
+	if (!rig->rank) {
+		rig_ok(fi_scalable_ep(ep->domain, ep->info, &scalable, NULL));
+		rig_ok(fi_scalable_ep_bind(scalable, &ep->av->fid, 0));
+		rig_ok(fi_tx_context(scalable, 0, NULL, &tx, NULL));
+		rig_ok(fi_rx_context(scalable, 0, NULL, &rx, NULL));
+		rig_ok(fi_ep_bind(tx, &ep->cq->fid, FI_TRANSMIT));
+		rig_ok(fi_ep_bind(rx, &ep->cq->fid, FI_RECV));
+		rig_ok(fi_enable(tx));
+		rig_ok(fi_enable(rx));
+		rig_ok(fi_trecv(rx, &word, WORD, NULL, rig->remote->addr, 0, 0, &word));
+		rig_ok(fi_tsend(tx, ep->window.memory, 300 * KIB, NULL, rig->remote->addr, 0, tx));
+		rig_ok(fi_tinject(tx, &sent, WORD, rig->remote->addr, 0));
+		close_fid(tx);
+	}
+	back = exchange_name(rig, ep->av, scalable, 0);
+	if (rig->rank) {
+		rig_ok(fi_trecv(ep->fid, &word, WORD, NULL, back, 0, 0, ep));
+		rig_failed(ep, ep, FI_ECONNRESET);
+		rig_ok(fi_trecv(ep->fid, &word, WORD, NULL, back, 0, 0, &word));
+		rig_post(ep, fi_tinject(ep->fid, &sent, WORD, back, 0));
+	}
+	rig_done(ep, &word);
+	rig_equal(word, sent);
+	rig_equal(rig_counter(ep, "peers_lost"), 0);
+	rig_barrier(rig);
+	if (scalable) {
+		close_fid(rx);
+		close_fid(scalable);
 	}
 }

@@ -10,7 +10,7 @@ fabtests_libpeers_la_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_libpeers_la_LIBADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/peers/loss-tests
-fabtests_peers_loss_tests_SOURCES = fabtests/peers/loss.c
+fabtests_peers_loss_tests_SOURCES = fabtests/peers/delivery.c fabtests/peers/loss.c
 fabtests_peers_loss_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_peers_loss_tests_LDADD = fabtests/libpeers.la
 

@@ -62,6 +62,29 @@ void move_to_address(struct rig_ep *ep, const void *address, size_t size)
 	memmove(ep->name, address, size);
 }
 
+/* The address is free again once the kernel has closed the process's sockets. */
+static void await_free_address(const struct sockaddr_in *address)
+{
+	int fd = socket(AF_INET, SOCK_STREAM, 0);
+
+	rig_ok(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
+	while (RIG_HERE(bind(fd, (const struct sockaddr *)address, sizeof(*address))))
+		usleep(1000);
+	close(fd);
+}
+
+void restart_peer(struct rig *rig, struct rig_ep *successor)
+{
+	struct sockaddr_in address;
+
+	rig_ok(fi_av_lookup(rig->ep.av, rig->remote->addr, &address, &(size_t){ sizeof(address) }));
+	rig->options.ep.domain = rig->options.ep.domain + (rig->link > RIG_TCP);
+	rig_ep_open(successor, &rig->options.ep);
+	rig_kill(rig, 1);
+	await_free_address(&address);
+	move_to_address(successor, &address, sizeof(address));
+}
+
 static bool is_tcp_connection(int fd)
 {
 	struct sockaddr_in peer = { 0 };

@@ -19,6 +19,8 @@ void post_receive(struct rig_ep *ep, void *buffer, size_t size, fi_addr_t from, 
 void pass_message(struct rig_ep *from, fi_addr_t to, struct rig_ep *receiver, fi_addr_t source);
 /* Opens an endpoint whose name is that socket address, in place of ep's own. */
 void move_to_address(struct rig_ep *ep, const void *address, size_t size);
+/* Kills rank 1, and opens an endpoint here at its socket address. */
+void restart_peer(struct rig *rig, struct rig_ep *successor);
 /* This process's TCP connections. */
 size_t count_sockets(void);
 /* Resets one of them, chosen by the number. False if there is none. */

@@ -123,36 +123,13 @@ LOSS_TEST(is_not_what_a_stopped_peer_is, .ranks = 2, .ep.window_size = 16 * MIB)
 	rig_true(rig->link != RIG_TCP || rig_counter(ep, "reconnects") > 0);
 }
 
-/* The address is free again once the kernel has closed the process's sockets. */
-static void await_free_address(const struct sockaddr_in *address)
-{
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
-
-	rig_ok(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
-	while (RIG_HERE(bind(fd, (const struct sockaddr *)address, sizeof(*address))))
-		usleep(1000);
-	close(fd);
-}
-
-static void restart(struct rig *rig, struct rig_ep *successor)
-{
-	struct sockaddr_in address;
-
-	op_works(&rig->ep, rig->remote);
-	rig_ok(fi_av_lookup(rig->ep.av, rig->remote->addr, &address, &(size_t){ sizeof(address) }));
-	rig->options.ep.domain = rig->options.ep.domain + (rig->link > RIG_TCP);
-	rig_ep_open(successor, &rig->options.ep);
-	rig_kill(rig, 1);
-	await_free_address(&address);
-	move_to_address(successor, &address, sizeof(address));
-}
-
 LOSS_TEST(is_over_when_the_restarted_peer_calls, .ranks = 2, .ep.addr_format = FI_SOCKADDR_IN)
 {
 	struct rig_ep successor;
 	fi_addr_t back;
 
-	restart(rig, &successor);
+	op_works(&rig->ep, rig->remote);
+	restart_peer(rig, &successor);
 	back = rig_insert(&successor, rig->ep.name);
 	pass_message(&successor, back, &rig->ep, FI_ADDR_UNSPEC);
 	pass_message(&rig->ep, rig->remote->addr, &successor, back);
@@ -170,7 +147,8 @@ LOSS_TEST(is_over_when_the_restarted_peer_is_called, .ranks = 2, .ep.addr_format
 	struct word_op word;
 	struct rig_remote to;
 
-	restart(rig, &successor);
+	op_works(&rig->ep, rig->remote);
+	restart_peer(rig, &successor);
 	to = rig_region_describe(&successor.window);
 	to.addr = rig->remote->addr;
 	op_post(&rig->ep, op_word(&word, OP_FETCH, &to, 0, 1));

@@ -99,6 +99,38 @@ RIG_TEST(outages, that_last_end_everything_and_the_peer_is_reached_afterwards, A
 	rig_ep_close(&receiver);
 }
 
+RIG_TEST(outages, that_lose_a_completed_send_say_so_and_let_none_pass_it, ALONE, STREAM_EP,
+	 .prepare = enter_own_network)
+{
+	uint64_t words[2] = { 1, 2 }, received = 0;
+	struct rig_ep sender, receiver;
+	fi_addr_t to;
+
+	shorten_timeout(rig);
+	rig_ep_open(&sender, &rig->options.ep);
+	rig_ep_open(&receiver, &rig->options.ep);
+	to = rig_insert(&sender, receiver.name);
+	pass_message(&sender, to, &receiver, FI_ADDR_UNSPEC);
+	post_receive(&receiver, &received, WORD, FI_ADDR_UNSPEC, 0);
+
+	set_loopback(false);
+	rig_ok(fi_tsend(sender.fid, &words[0], WORD, NULL, to, 0, &words[0]));
+	rig_done(&sender, &words[0]);
+	while (RIG_HERE(!rig_counter(&sender, "peers_lost")))
+		rig_idle();
+	set_loopback(true);
+
+	rig_ok(fi_tsend(sender.fid, &words[1], WORD, NULL, to, 0, &words[1]));
+	await_error(&sender, NULL, "may not have arrived");
+	await_error(&sender, &words[1], "would have passed");
+	expect_silence(&receiver, 0.1);
+	rig_equal(received, 0);
+	pass_message(&sender, to, &receiver, FI_ADDR_UNSPEC);
+	rig_equal(rig_counter(&sender, "gaps"), 1);
+	rig_ep_close(&sender);
+	rig_ep_close(&receiver);
+}
+
 /* The reset stands for the silence that would break the connection, which would take much longer. */
 static void cut_once(struct stream *stream)
 {

@@ -1,10 +1,22 @@
 #include <stdlib.h>
 #include <weft/base/alloc.h>
+#include <weft/proto/transport.h>
 #include "api/address.h"
 #include "api/av.h"
 #include "api/eq.h"
 
 #define LANE_BITS_MAX 32
+
+static int remove_one(struct weft_av *av, fi_addr_t index)
+{
+	struct weft_name name;
+	int err = weft_directory_get(av->directory, index, &name) ?:
+			  weft_directory_remove(av->directory, index);
+
+	if (!err && weft_directory_find(av->directory, &name) == FI_ADDR_NOTAVAIL)
+		weft_space_forget_name(av->domain->space, av->directory, &name);
+	return err;
+}
 
 /* Removes all that it can, and fails if any index held nothing. */
 static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uint64_t flags)
@@ -18,10 +30,8 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uin
 		return -FI_EINVAL;
 	if (av->flags & FI_READ)
 		return -FI_EACCES;
-	for (size_t i = 0; i < count; i++) {
-		err = weft_directory_remove(av->directory, weft_av_index(av->lane_bits, addresses[i])) ?:
-			      err;
-	}
+	for (size_t i = 0; i < count; i++)
+		err = remove_one(av, weft_av_index(av->lane_bits, addresses[i])) ?: err;
 	return err;
 }
 

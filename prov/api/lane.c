@@ -197,6 +197,19 @@ static void close_transport(struct weft_lane *lane)
 	lane->sides = 0;
 }
 
+/* It may wait. Meanwhile the side counts as in use, so the other one may have to be closed here too. */
+static void end_side(struct weft_lane *lane, unsigned int sides)
+{
+	lane->sides |= sides;
+	pthread_mutex_unlock(&lane->domain->lock);
+	weft_transport_end_side(lane->transport,
+				sides & WEFT_SIDE_BIT(WEFT_TX) ? WEFT_TX : WEFT_RX);
+	pthread_mutex_lock(&lane->domain->lock);
+	lane->sides &= ~sides;
+	if (!lane->sides)
+		close_transport(lane);
+}
+
 void weft_lane_release(struct weft_lane *lane, unsigned int sides)
 {
 	lane->sides &= ~sides;
@@ -216,10 +229,8 @@ void weft_lane_release(struct weft_lane *lane, unsigned int sides)
 		if (lane->cntr[event] && picks_event(sides, EVENT_FLAGS, event))
 			unbind_counter(lane, event);
 	}
-	for (enum weft_side side = 0; side < WEFT_SIDES; side++) {
-		if (lane->transport && picks_side(sides, EVENT_FLAGS, side))
-			weft_transport_end_side(lane->transport, side);
-	}
+	if (lane->transport)
+		end_side(lane, sides);
 }
 
 int weft_lane_bind_cq(struct weft_lane *lane, unsigned int sides, struct weft_cq *cq,

@@ -35,7 +35,7 @@ int weft_lane_claim(struct weft_lane *lane, unsigned int sides,
 /* Takes over the connection, and binds it to all that the lane is bound to. */
 void weft_lane_adopt(struct weft_lane *lane, struct weft_transport *transport,
 		     struct weft_connection *connection);
-/* Unbinds those sides. The last one closes the transport or connection, and drops the domain's lock meanwhile. */
+/* Unbinds those sides; the last one closes the transport or connection. Drops the domain's lock to wait. */
 void weft_lane_release(struct weft_lane *lane, unsigned int sides);
 
 /* The flags are fi_ep_bind's; those that belong to another side are ignored. */

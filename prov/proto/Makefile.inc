@@ -21,6 +21,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/arbiter.h \
 	prov/proto/arrive.c \
 	prov/proto/busy.c \
+	prov/proto/cancel.c \
+	prov/proto/cancel.h \
 	prov/proto/connection.c \
 	prov/proto/core.h \
 	prov/proto/counter.c \
@@ -30,7 +32,11 @@ prov_libweft_la_SOURCES += \
 	prov/proto/direct.c \
 	prov/proto/directory.c \
 	prov/proto/express.c \
+	prov/proto/held.c \
+	prov/proto/held.h \
 	prov/proto/inbox.c \
+	prov/proto/kept.c \
+	prov/proto/kept.h \
 	prov/proto/kernels.c \
 	prov/proto/known.c \
 	prov/proto/latch.c \
@@ -39,6 +45,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/lending.h \
 	prov/proto/landing.c \
 	prov/proto/landing.h \
+	prov/proto/linger.c \
+	prov/proto/linger.h \
 	prov/proto/mapping.c \
 	prov/proto/mapping.h \
 	prov/proto/match.c \
@@ -57,6 +65,10 @@ prov_libweft_la_SOURCES += \
 	prov/proto/postpone.c \
 	prov/proto/postpone.h \
 	prov/proto/queue.c \
+	prov/proto/quit.c \
+	prov/proto/quit.h \
+	prov/proto/receipt.c \
+	prov/proto/receipt.h \
 	prov/proto/receive.h \
 	prov/proto/region.c \
 	prov/proto/region.h \

@@ -1,6 +1,7 @@
 /* The initiator's side of RMA and atomics by active message. */
 #include <float.h>
 #include <weft/base/iov.h>
+#include "held.h"
 #include "describe.h"
 #include "schedule.h"
 
@@ -139,22 +140,41 @@ static bool may_end(const struct weft_op *op, enum weft_status status)
 	return true;
 }
 
+/* A send behind a fence has two answers, which come in either order. */
+static void take_either(struct weft_op *op, const struct weft_head *reply)
+{
+	if (reply->flags & WEFT_LAST) {
+		op->is.answered = true;
+		weft_op_stop_cancelling(op);
+		if (reply->status)
+			weft_op_abandon(op, weft_outcome_of(reply->status));
+		return;
+	}
+	op->is.after_matches = false;
+	if (op->is.answered)
+		weft_op_finish(op, WEFT_SUCCESS);
+}
+
 static WEFT_NOINLINE void take_reply(struct weft_peer *peer, struct weft_note reply,
 				     const char *bytes, size_t length)
 {
 	struct weft_op *op = weft_op_find(peer, reply.head.id);
 	bool last = reply.head.flags & WEFT_LAST;
 
+	if (!op && last && weft_held_finish(peer, reply.head.id))
+		return;
 	if (unlikely(!op || reply.head.status >= WEFT_STATUSES ||
 		     !take_result(op, &reply, bytes, length) ||
 		     (last && !may_end(op, reply.head.status)))) {
 		weft_peer_reject(peer);
 		return;
 	}
-	if (!last)
-		return;
-	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
-	weft_op_finish(op, weft_outcome_of(reply.head.status));
+	if (last)
+		weft_peer_confirm(peer, op->sends_before);
+	if (unlikely(op->is.after_matches))
+		take_either(op, &reply.head);
+	else if (last)
+		weft_op_finish(op, weft_outcome_of(reply.head.status));
 }
 
 /* The one, successful reply to an operation. */
@@ -172,7 +192,7 @@ WEFT_INLINE void take_whole(struct weft_peer *peer, uint32_t id, const char *byt
 		weft_copy(op->request.result.iov->iov_base, bytes, length);
 	if (weft_verb_fetches(op->request.verb))
 		peer->busy->fetching -= length;
-	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
+	weft_peer_confirm(peer, op->sends_before);
 	weft_op_succeed(op, peer, WEFT_PATH_MESSAGE, op->request.verb);
 }
 
@@ -189,7 +209,7 @@ WEFT_INLINE void take_word(struct weft_peer *peer, uint32_t id, const char *word
 	}
 	memcpy(op->request.result.iov->iov_base, word, sizeof(uint64_t));
 	peer->busy->fetching -= sizeof(uint64_t);
-	peer->sends_arrived = weft_max(peer->sends_arrived, op->sends_before);
+	weft_peer_confirm(peer, op->sends_before);
 	weft_op_succeed(op, peer, WEFT_PATH_MESSAGE, WEFT_FETCH_ATOMIC);
 }
 

@@ -1,4 +1,5 @@
 #include "allowance.h"
+#include "held.h"
 #include "reply.h"
 
 enum {
@@ -34,6 +35,8 @@ void weft_grant_arrived(struct weft_peer *peer, const void *message, size_t leng
 	peer->allowance += grant.value;
 	if (grant.value)
 		peer->denied = false;
+	if (grant.value && peer->busy->stalled_since)
+		weft_offers_moved(peer->busy);
 	if (grant.head.flags & WEFT_ANSWER) {
 		peer->denied = grant.head.flags & WEFT_DENIED;
 		peer->asked = false;
@@ -114,7 +117,7 @@ void weft_ask_arrived(struct weft_peer *peer, const void *message, size_t length
 	size_t need = weft_note_in(message).value;
 	size_t lacks = need - weft_min(need, peer->granted);
 
-	if (need > weft_channel_max_payload(&peer->channel)) {
+	if (need > weft_allowance_cost(weft_channel_max_payload(&peer->channel))) {
 		weft_peer_reject(peer);
 		return;
 	}

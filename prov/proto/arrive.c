@@ -1,72 +1,11 @@
 /* Messages as they arrive: matched at once, or kept. */
 #include <string.h>
-#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "allowance.h"
+#include "receipt.h"
 #include "receive.h"
 #include "reply.h"
 #include "send.h"
-
-static size_t kept_bytes(const struct weft_arrival *arrival)
-{
-	return weft_arrival_is_offer(arrival) ? 0 : arrival->offer.length;
-}
-
-void weft_kept_free(struct weft_inbox *inbox, struct weft_kept *kept)
-{
-	struct weft_transport *transport = kept->arrival.port->transport;
-	size_t bytes = kept_bytes(&kept->arrival);
-
-	transport->budget += bytes;
-	weft_stats_add(&transport->stats, WEFT_STAT_unexpected_bytes, -bytes);
-	if (kept->arrival.payload != kept->small)
-		free((void *)kept->arrival.payload);
-	weft_list_remove(&kept->owed);
-	inbox->message_count--;
-	weft_pool_put(&inbox->messages, kept);
-}
-
-static bool keep(struct weft_inbox *inbox, struct weft_matcher *matcher,
-		 const struct weft_arrival *arrival)
-{
-	struct weft_transport *transport = arrival->port->transport;
-	bool owed = weft_arrival_is_offer(arrival) ||
-		    arrival->offer.eager.head.flags & WEFT_REPLY_ON_MATCH;
-	size_t bytes = kept_bytes(arrival);
-	struct weft_kept *kept;
-	void *payload;
-
-	if (owed && !weft_peer_engage(arrival->peer))
-		return false;
-	kept = weft_pool_get(&inbox->messages);
-	if (!kept)
-		return false;
-	payload = bytes > sizeof(kept->small) ? weft_malloc(bytes) : kept->small;
-	kept->unmatched.source = arrival->source;
-	kept->unmatched.tag = arrival->offer.eager.tag;
-	kept->name = *(arrival->port->peer_name ?: arrival->name);
-	kept->link = arrival->peer->channel.conn->ops->kind;
-	kept->arrival = *arrival;
-	kept->arrival.name = &kept->name;
-	kept->arrival.payload = payload;
-	weft_list_init(&kept->owed);
-	inbox->message_count++;
-	transport->budget -= bytes;
-	weft_stats_add(&transport->stats, WEFT_STAT_unexpected_bytes, bytes);
-	if (!payload || weft_unmatched_add(matcher, &kept->unmatched)) {
-		weft_kept_free(inbox, kept);
-		return false;
-	}
-
-	if (arrival->payload)
-		memcpy(payload, arrival->payload, bytes);
-	if (owed)
-		weft_list_add_tail(&arrival->peer->busy->waiting, &kept->owed);
-	else
-		kept->arrival.peer = NULL;
-	weft_count(&transport->stats, unexpected);
-	return true;
-}
 
 static inline bool give(struct weft_matcher *matcher, struct weft_receive *receive,
 			const struct weft_arrival *arrival)
@@ -102,18 +41,22 @@ static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
 	struct weft_wanted *wanted;
 
 	/* The endpoint is closing, and the sender learns that from the loss of the connection. */
-	if (unlikely(peer->port->muted))
+	if (unlikely(peer->port->muted)) {
+		weft_receipt_close(peer);
 		return false;
+	}
 	matcher = address(peer, arrival);
 	wanted = weft_wanted_find(matcher, arrival->source, arrival->offer.eager.tag);
-	if (!wanted && unlikely(inbox->message_count >= WEFT_RX_SIZE_MAX)) {
+	if (!wanted && unlikely(inbox->store.count >= WEFT_RX_SIZE_MAX)) {
 		weft_channel_fail(&peer->channel, FI_ENOSPC,
 				  "too many messages wait for a receive");
 		return false;
 	}
 	if (wanted ? give(matcher, weft_container(wanted, struct weft_receive, wanted), arrival) :
-		     keep(inbox, matcher, arrival))
+		     weft_store_keep(&inbox->store, arrival)) {
+		weft_receipt_note(peer);
 		return true;
+	}
 	weft_peer_out_of_memory(peer);
 	return false;
 }
@@ -127,7 +70,8 @@ void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t l
 	struct weft_op *op;
 
 	/* Only a message that might have been a rendezvous may tie a receive to its sender. */
-	if (length <= WEFT_STREAMED_WHOLE_MAX || peer->port->muted || length > peer->granted)
+	if (length <= WEFT_STREAMED_WHOLE_MAX || peer->port->muted ||
+	    weft_allowance_cost(length) > peer->granted)
 		return;
 	matcher = address(peer, &arrival);
 	wanted = weft_wanted_find(matcher, arrival.source, arrival.offer.eager.tag);
@@ -167,6 +111,7 @@ static void take_rest(struct weft_peer *peer, const struct weft_eager *eager, co
 	}
 	weft_iov_scatter(op->request.result.iov, op->received, payload, length);
 	weft_op_finish(op, WEFT_SUCCESS);
+	weft_receipt_note(peer);
 }
 
 static WEFT_NOINLINE void take_eager(struct weft_peer *peer, const struct weft_eager *eager,
@@ -175,6 +120,8 @@ static WEFT_NOINLINE void take_eager(struct weft_peer *peer, const struct weft_e
 	struct weft_arrival arrival;
 	struct weft_head *head = &arrival.offer.eager.head;
 
+	if (eager->head.flags & WEFT_AFTER_MATCHES)
+		weft_kept_fence(peer, eager->head.id);
 	if (eager->head.flags & WEFT_MATCHED) {
 		take_rest(peer, eager, payload, length);
 		return;
@@ -238,6 +185,7 @@ WEFT_INLINE bool deliver_at_once(struct weft_peer *peer, const struct weft_eager
 	}
 	weft_count_event(port, WEFT_EVENT_RECV, receive->request.counter, false);
 	weft_receive_free(receive);
+	weft_receipt_note(peer);
 	return true;
 }
 
@@ -245,15 +193,20 @@ void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t leng
 {
 	const char *payload = (const char *)message + sizeof(struct weft_eager);
 	struct weft_eager eager;
+	size_t cost;
 
 	length -= sizeof(eager);
-	if (unlikely(length > peer->granted)) {
+	weft_read_once(&eager, message, sizeof(eager));
+	/* What has landed is paid for already. */
+	cost = unlikely(eager.head.flags & WEFT_MATCHED) ? WEFT_RECORD_SIZE + length :
+							   weft_allowance_cost(length);
+	if (unlikely(cost > peer->granted)) {
 		weft_peer_reject(peer);
 		return;
 	}
-	weft_allowance_spend(peer, length);
-
-	weft_read_once(&eager, message, sizeof(eager));
+	weft_allowance_spend(peer, cost);
+	if (likely(!(eager.head.flags & (WEFT_REPLY_WANTED | WEFT_MATCHED))))
+		weft_peer_confirm(peer, eager.head.id);
 	if (!deliver_at_once(peer, &eager, payload, length))
 		take_eager(peer, &eager, payload, length);
 	if (unlikely(peer->granted < peer->grant_window / 2))
@@ -270,17 +223,10 @@ void weft_offer_arrived(struct weft_peer *peer, const void *message, size_t leng
 		weft_peer_reject(peer);
 		return;
 	}
+	if (arrival.offer.eager.head.flags & WEFT_AFTER_MATCHES)
+		weft_kept_fence(peer, arrival.offer.eager.head.id);
 	arrive(peer, &arrival);
 	if (arrival.offer.eager.head.flags & WEFT_STARVED &&
 	    peer->granted < weft_channel_max_payload(&peer->channel))
 		weft_allowance_top_up(peer);
-}
-
-/* Its eager messages can still be received. Its offers give their receives an error. */
-void weft_receive_forget_peer(struct weft_peer *peer)
-{
-	struct weft_kept *kept;
-
-	while ((kept = weft_list_pop(&peer->busy->waiting, struct weft_kept, owed)))
-		kept->arrival.peer = NULL;
 }

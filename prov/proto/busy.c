@@ -13,18 +13,18 @@ enum {
 #define EMPTY(list) .list = { (void *)&weft_idle.list, (void *)&weft_idle.list }
 
 const struct weft_busy weft_idle = {
-	EMPTY(queue),	EMPTY(again), EMPTY(replies), EMPTY(pulls),	  EMPTY(awaiting),
-	EMPTY(waiting), EMPTY(lent),  EMPTY(blocked), EMPTY(withdrawing),
+	EMPTY(queue),	 EMPTY(again), EMPTY(replies), EMPTY(pulls),
+	EMPTY(awaiting), EMPTY(lent),  EMPTY(blocked),
 };
 
 static bool is_unused(const struct weft_busy *busy)
 {
 	return weft_list_empty(&busy->queue) && weft_list_empty(&busy->again) &&
 	       weft_list_empty(&busy->replies) && weft_list_empty(&busy->pulls) &&
-	       weft_list_empty(&busy->awaiting) && weft_list_empty(&busy->waiting) &&
-	       !weft_list_linked(&busy->blocked) && !busy->descriptions.count &&
-	       !busy->told.count && !busy->clients.count && !busy->withdrawals &&
-	       !busy->withdrawals_heard && !busy->postponed;
+	       weft_list_empty(&busy->awaiting) && !busy->sender && !busy->fenced_sender &&
+	       !busy->held.count && !weft_list_linked(&busy->blocked) &&
+	       !busy->descriptions.count && !busy->told.count && !busy->clients.count &&
+	       !busy->withdrawals && !busy->withdrawals_heard && !busy->postponed;
 }
 
 void weft_peer_give_back(struct weft_peer *peer)
@@ -36,9 +36,10 @@ void weft_peer_give_back(struct weft_peer *peer)
 	weft_map_clear(&busy->descriptions);
 	weft_map_clear(&busy->told);
 	weft_map_clear(&busy->clients);
+	weft_map_clear(&busy->held);
+	weft_map_clear(&busy->kept_offers);
 	weft_list_remove(&busy->lent);
 	weft_list_remove(&busy->blocked);
-	weft_list_remove(&busy->withdrawing);
 	peer->transport->lent_count--;
 	weft_pool_put(&peer->transport->records, busy);
 	peer->busy = (struct weft_busy *)&weft_idle;
@@ -72,9 +73,7 @@ bool weft_peer_borrow(struct weft_peer *peer)
 		.replies = WEFT_LIST_INIT(busy->replies),
 		.pulls = WEFT_LIST_INIT(busy->pulls),
 		.awaiting = WEFT_LIST_INIT(busy->awaiting),
-		.waiting = WEFT_LIST_INIT(busy->waiting),
 		.blocked = WEFT_LIST_INIT(busy->blocked),
-		.withdrawing = WEFT_LIST_INIT(busy->withdrawing),
 	};
 	weft_list_add_tail(&transport->lent, &busy->lent);
 	transport->lent_count++;

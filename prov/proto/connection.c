@@ -7,6 +7,8 @@
 #include <weft/base/log.h>
 #include <weft/proto/connection.h>
 #include "allowance.h"
+#include "linger.h"
+#include "receipt.h"
 #include "receive.h"
 
 struct weft_connection {
@@ -215,20 +217,6 @@ uint16_t weft_connection_source_port(struct weft_connection *connection)
 	return port;
 }
 
-/* Other threads' connections, and the service thread's handshakes, need the lock meanwhile. */
-static void pass_time(struct weft_hub *hub, unsigned int *rounds)
-{
-	unsigned int work = weft_hub_drive(hub);
-
-	weft_hub_review_partings(hub);
-	weft_unlock(hub->lock);
-	if (work)
-		*rounds = 0;
-	else
-		weft_back_off(rounds);
-	weft_lock(hub->lock);
-}
-
 static bool is_sending(const struct weft_peer *peer)
 {
 	return peer && peer->channel.opened && !peer->channel.error && weft_peer_holds_data(peer);
@@ -240,34 +228,43 @@ static bool may_be_orphaned(const struct weft_peer *peer)
 	const struct weft_busy *busy = peer->busy;
 
 	return peer->channel.opened && !weft_list_linked(&busy->blocked) &&
-	       weft_list_empty(&busy->awaiting) && !busy->told.count && !busy->withdrawals;
+	       weft_list_empty(&busy->awaiting) && !busy->held.count && !busy->told.count &&
+	       !busy->withdrawals;
+}
+
+static bool is_waited_for(const struct weft_linger *linger, struct weft_peer *peer)
+{
+	return peer && (weft_linger_on(linger, peer) ||
+			(is_sending(peer) && weft_now() < linger->deadline));
 }
 
 static void end(struct weft_connection *connection)
 {
 	struct weft_transport *transport = connection->port.transport;
-	uint64_t deadline = weft_now() + WEFT_LINGER_TIME;
+	struct weft_linger linger = weft_linger_begin(WEFT_LINGER_TIME);
 	bool first = connection->port.peer;
-	unsigned int rounds = 0;
 	struct weft_peer *peer;
 
 	connection->port.peer = NULL;
-	while (first && is_sending(connection->peer) && weft_now() < deadline)
-		pass_time(&transport->hub, &rounds);
+	while (first && is_waited_for(&linger, connection->peer))
+		weft_linger_step(&linger, &transport->hub);
 	peer = connection->peer;
 	if (first && peer) {
 		if (is_sending(peer))
 			weft_warn(EP_CTRL,
 				  "ending a connection with data that the peer has not taken");
-		weft_channel_part(&peer->channel, shut_down, deadline);
+		weft_receipt_last(peer);
+		weft_channel_part(&peer->channel, shut_down, linger.deadline);
 		if (may_be_orphaned(peer)) {
-			weft_receive_forget_peer(peer);
+			weft_kept_forget_peer(peer);
+			/* Its sends have left, and nobody is there to hear of them. */
+			weft_peer_confirm(peer, peer->sends);
 			peer->port = &transport->port;
 			finish(connection, WEFT_SUCCESS, NULL);
 		}
 	}
 	while (connection->peer)
-		pass_time(&transport->hub, &rounds);
+		weft_linger_step(&linger, &transport->hub);
 }
 
 void weft_connection_shut_down(struct weft_connection *connection)

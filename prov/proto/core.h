@@ -15,8 +15,9 @@
 #include "wire.h"
 
 struct weft_inbox;
+struct weft_sender;
 
-/* How long a close waits for what it has accepted to leave. */
+/* How long a close waits for operations that have not completed to leave. */
 #define WEFT_LINGER_TIME (5 * WEFT_SECOND)
 
 enum weft_path {
@@ -47,26 +48,37 @@ struct weft_busy {
 	uint32_t started[WEFT_PATHS][WEFT_VERBS];
 	uint32_t offloads;  /* in flight */
 	uint32_t followers; /* in a row that went as messages only to keep the order */
-	uint32_t copies;    /* offers whose payload weft has copied */
+	uint32_t cancels;   /* offers that were asked back */
 	size_t fetching;    /* bytes of atomic results on their way */
 	struct weft_map descriptions;
 	uint64_t withdrawals_heard; /* from a neighbour */
 	struct weft_list pulls;	    /* receives that have not asked for all of their data yet */
 	struct weft_list awaiting;  /* operations of all three lists that wait for an answer */
 
+	/* Of its offers: see held.h. */
+	uint32_t offers; /* held ones too */
+	uint32_t handed_over;
+	struct weft_map held;
+	size_t held_cursor;
+	uint64_t stalled_since; /* or 0 */
+	uint8_t doublings;
+	bool stall_checked;
+
 	/* As target. */
 	uint32_t reply_count;
 	uint32_t withdrawals; /* that it has not answered */
 	size_t reply_bytes;
-	struct weft_map told;	  /* its holdings, by key: see describe.c */
-	struct weft_map clients;  /* the loans that it has or waits for, by key: see lending.c */
-	struct weft_list waiting; /* its unmatched messages that are owed a reply */
+	struct weft_map told;	 /* its holdings, by key: see describe.c */
+	struct weft_map clients; /* the loans that it has or waits for, by key: see lending.c */
+	/* Of its unmatched messages: the latest, and those that a fenced send waits for. */
+	struct weft_sender *sender, *fenced_sender;
+	struct weft_map kept_offers; /* by id: all of them, or none */
 
 	struct weft_postponed *postponed; /* or NULL: see postpone.h */
 
 	bool replies_first; /* in the last pass */
 	/* In the transport's lists of those names. */
-	struct weft_list lent, blocked, withdrawing;
+	struct weft_list lent, blocked;
 };
 
 /* Stands in for an idle peer's record, so that reading needs no check. It is in read-only memory. */
@@ -85,13 +97,21 @@ struct weft_peer {
 	};
 	struct weft_port *port;
 	struct weft_busy *busy; /* to be changed only after weft_peer_engage() */
-	/* Sends that have left, those that an answer has shown arrived, and those before a fence. */
-	uint64_t sends, sends_arrived, sends_fenced;
+	/*
+	 * Counts of sends, which wrap: those that have left, those known to have arrived, those before
+	 * a fence, and those up to the last that completed with no answer.
+	 */
+	uint32_t sends, sends_arrived, sends_fenced, sends_completed;
+	uint32_t received, receipted; /* its messages, and those of them that it has been told of */
 
 	/* Allowances for eager payloads: the one it gave, and the one it was given. */
 	uint32_t allowance;
 	uint32_t granted, grant_window;
-	bool asked, denied;
+	bool asked : 1, denied : 1;
+
+	bool closing : 1, said_closing : 1, dismissed : 1;
+	bool quits : 1, said_quit : 1, heard_quit : 1; /* see quit.h */
+	bool in_review;
 
 	uint8_t inbound_status; /* of the access whose fragments are arriving */
 	uint8_t awaited_in; /* the last round of the vigil that found a receive directed at it */
@@ -129,7 +149,6 @@ struct weft_transport {
 	struct weft_pool peers, records;
 	struct weft_list lent;
 	size_t lent_count, next_sweep; /* idle records are looked for once that many are lent */
-	struct weft_list withdrawing;  /* records of the peers that owe a release */
 	struct weft_map holdings;      /* by key, one of those of this side's description */
 	struct weft_pool holding_pool;
 	/* For borrowers, and not sent yet. The space's lock guards the list. */
@@ -148,13 +167,19 @@ struct weft_transport {
 	/* By key, those that it has used: the space's lock is shared with other threads. */
 	struct weft_map regions;
 	struct weft_map departed; /* by address, the name ids of socket addresses that were lost */
-	char *results;		  /* of one fragment, on its way into a reply */
+	/* See receipt.h. The second and third are by weft_lane_key(). */
+	struct weft_map in_review; /* peers, by their channel's id */
+	struct weft_map doubted;   /* peers that are being lost */
+	struct weft_map gaps;	   /* how many entries of the transmit queue tell of the loss */
+	uint64_t last_gap;
+	size_t closing_peers;
+	char *results; /* of one fragment, on its way into a reply */
 
 	struct weft_inbox *own_inbox;
-	size_t budget;		  /* for unmatched payload: neither kept nor granted */
+	size_t budget;		  /* for unmatched messages: neither kept nor granted */
 	struct weft_list holders; /* peers with an allowance, the longest idle first */
 
-	struct weft_list node;
+	struct weft_list node, open_node; /* in its space, and in the process */
 	struct weft_stats stats;
 	struct weft_hub_events shared_events; /* see connection.c */
 };
@@ -178,7 +203,7 @@ char *weft_outcome_detail(const struct weft_peer *peer, struct weft_outcome outc
 
 extern const struct weft_hub_events weft_peer_events;
 
-/* -FI_EINVAL or -FI_ENOMEM. */
+/* -FI_EINVAL or -FI_ENOMEM. Or 1, if it has ended the request with an error entry. */
 int weft_peer_route(struct weft_transport *transport, const struct weft_request *request,
 		    struct weft_peer **found);
 /* Makes passes, with the lock held, while the condition holds and the time is not up. */
@@ -191,6 +216,24 @@ void weft_peer_out_of_memory(struct weft_peer *peer);
 static inline struct weft_peer *weft_peer_of(struct weft_channel *channel)
 {
 	return weft_container(channel, struct weft_peer, channel);
+}
+
+static inline struct weft_transport *weft_transport_of(struct weft_hub *hub)
+{
+	return weft_container(hub, struct weft_transport, hub);
+}
+
+/* Whether the send that brought the count to that value may yet have to arrive. */
+static inline bool weft_send_is_unconfirmed(const struct weft_peer *peer, uint32_t count)
+{
+	return count - peer->sends_arrived - 1 < peer->sends - peer->sends_arrived;
+}
+
+/* That many have arrived. A count that is out of date, or was never reached, changes nothing. */
+static inline void weft_peer_confirm(struct weft_peer *peer, uint32_t count)
+{
+	if (weft_send_is_unconfirmed(peer, count))
+		peer->sends_arrived = count;
 }
 
 /* port.c */
@@ -216,7 +259,7 @@ static inline bool weft_peer_engage(struct weft_peer *peer)
 /* Whether a close has to wait for something of it to leave. */
 static inline bool weft_peer_holds_data(const struct weft_peer *peer)
 {
-	return weft_list_linked(&peer->busy->blocked) || peer->busy->copies || peer->busy->offloads;
+	return weft_list_linked(&peer->busy->blocked) || peer->busy->offloads;
 }
 
 /* Has each pass try to send what the peer has waiting. */

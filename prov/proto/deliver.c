@@ -57,7 +57,7 @@ static WEFT_COLD void explain(struct ending *ending)
 	static const struct weft_outcome truncated = { FI_ETRUNC,
 						       "the message is longer than the buffer" };
 	struct weft_completion *completion = &ending->completion;
-	const struct weft_kept *kept;
+	const struct weft_sender *sender;
 
 	if (ending->outcome.error) {
 		completion->length = 0;
@@ -71,8 +71,8 @@ static WEFT_COLD void explain(struct ending *ending)
 		return;
 	}
 	/* Only a message that was kept can be without its peer. */
-	kept = weft_container(ending->name, struct weft_kept, name);
-	completion->detail = weft_detail(&kept->name, kept->link, ending->outcome.cause);
+	sender = weft_container(ending->name, struct weft_sender, name);
+	completion->detail = weft_detail(&sender->name, sender->link, ending->outcome.cause);
 }
 
 static WEFT_COLD void name_stranger(struct ending *ending)
@@ -184,7 +184,7 @@ static inline void deliver_now(const struct weft_arrival *arrival,
 	static const struct weft_outcome unmapped = { FI_EFAULT,
 						      "the receive's buffer is not mapped" };
 	static const struct weft_outcome orphaned = {
-		FI_ECONNRESET, "the sender was lost before its message was matched"
+		FI_ECONNRESET, "the sender was lost, or gave its message up, before the match"
 	};
 	const struct weft_eager *eager = &arrival->offer.eager;
 	size_t length = weft_min(arrival->offer.length, request->length);

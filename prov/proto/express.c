@@ -250,15 +250,16 @@ WEFT_INLINE bool as_send(struct weft_peer *peer, const struct weft_simple *simpl
 {
 	struct weft_eager head;
 
-	if (unlikely(!weft_message_may_start(peer, verb) || simple->length > peer->allowance ||
+	if (unlikely(!weft_message_may_start(peer, verb) ||
+		     weft_allowance_cost(simple->length) > peer->allowance ||
 		     weft_reply_wanted(peer->port, simple->flags, NULL)))
 		return false;
 	head = weft_envelope(verb, simple->flags, simple->tag, simple->data,
-			     (struct weft_head){ .type = (uint8_t)verb });
+			     (struct weft_head){ .type = (uint8_t)verb, .id = peer->received });
 	if (unlikely(!weft_peer_send_short(peer, &head, sizeof(head), simple->buffer,
 					   simple->length)))
 		return false;
-	weft_note_eager(peer, simple->length);
+	weft_note_eager(peer, simple->length, false);
 	report(peer->port, simple, verb);
 	return true;
 }

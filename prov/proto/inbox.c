@@ -14,7 +14,7 @@ int weft_inbox_open(struct weft_inbox **opened)
 	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++)
 		weft_matcher_init(&inbox->matchers[i]);
 	weft_pool_init(&inbox->receives, sizeof(struct weft_receive), WEFT_POOL_NO_INDEX);
-	weft_pool_init(&inbox->messages, sizeof(struct weft_kept), WEFT_POOL_NO_INDEX);
+	weft_store_init(&inbox->store);
 	weft_list_init(&inbox->ports);
 	*opened = inbox;
 	return 0;
@@ -24,9 +24,8 @@ void weft_inbox_close(struct weft_inbox *inbox)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++)
 		weft_matcher_fini(&inbox->matchers[i]);
-	weft_map_clear(&inbox->claimed);
 	weft_pool_fini(&inbox->receives);
-	weft_pool_fini(&inbox->messages);
+	weft_store_fini(&inbox->store);
 	free(inbox);
 }
 
@@ -36,38 +35,9 @@ void weft_inbox_join(struct weft_inbox *inbox, struct weft_port *port)
 	weft_list_add_tail(&inbox->ports, &port->inbox_node);
 }
 
-static void drop_claimed(struct weft_inbox *inbox, struct weft_port *port)
-{
-	struct weft_map_slot *slot;
-	size_t index = 0;
-
-	/* A removal may move another entry into the slot, so that one is looked at again. */
-	while ((slot = weft_map_scan(&inbox->claimed, index))) {
-		struct weft_kept *kept = slot->value;
-
-		index = (size_t)(slot - inbox->claimed.slots);
-		if (kept->arrival.port == port)
-			weft_kept_free(inbox, weft_map_remove(&inbox->claimed, slot->key));
-		else
-			index++;
-	}
-}
-
 void weft_inbox_leave(struct weft_port *port)
 {
-	struct weft_inbox *inbox = port->inbox;
-	struct weft_kept *kept, *next;
-
-	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++) {
-		weft_list_for_each_safe(kept, next, &inbox->matchers[i].unmatched,
-					unmatched.by_age) {
-			if (kept->arrival.port != port)
-				continue;
-			weft_unmatched_remove(&inbox->matchers[i], &kept->unmatched);
-			weft_kept_free(inbox, kept);
-		}
-	}
-	drop_claimed(inbox, port);
+	weft_store_drop_port(&port->inbox->store, port);
 	weft_list_remove(&port->inbox_node);
 }
 
@@ -84,12 +54,15 @@ void weft_receive_retire(struct weft_receive *receive)
 }
 
 static inline struct weft_kept *find_kept(struct weft_inbox *inbox,
-					  const struct weft_receive_request *request)
+					  const struct weft_receive_request *request,
+					  struct weft_arrival *arrival)
 {
-	struct weft_unmatched *message = weft_unmatched_find(
-		matcher_of(inbox, request), request->source, request->tag, request->ignore);
+	struct weft_kept *kept = weft_store_search(&inbox->store, request->flags & FI_TAGGED,
+						   request->source, request->tag, request->ignore);
 
-	return message ? weft_container(message, struct weft_kept, unmatched) : NULL;
+	if (kept)
+		weft_kept_view(&inbox->store, kept, arrival);
+	return kept;
 }
 
 void weft_inbox_drop_receives(struct weft_inbox *inbox)
@@ -194,24 +167,17 @@ static int add_receive(struct weft_inbox *inbox, const struct weft_receive_reque
 	return 0;
 }
 
-static inline void consume(struct weft_inbox *inbox, struct weft_matcher *matcher,
-			   struct weft_kept *kept)
-{
-	weft_unmatched_remove(matcher, &kept->unmatched);
-	weft_kept_free(inbox, kept);
-}
-
 static int post_multi(struct weft_inbox *inbox, const struct weft_receive_request *request)
 {
-	struct weft_matcher *matcher = matcher_of(inbox, request);
+	struct weft_arrival arrival;
 	struct weft_receive *multi;
 	struct weft_kept *kept;
 	int err = add_receive(inbox, request, &multi);
 
 	/* Once freed it stays readable in the pool, and nothing here can take it again. */
-	while (!err && !multi->retired && (kept = find_kept(inbox, request))) {
-		if (weft_deliver_multi(&kept->arrival, multi)) {
-			consume(inbox, matcher, kept);
+	while (!err && !multi->retired && (kept = find_kept(inbox, request, &arrival))) {
+		if (weft_deliver_multi(&arrival, multi)) {
+			weft_kept_free(&inbox->store, kept);
 			continue;
 		}
 		/* Left posted, it would take later messages ahead of this one. */
@@ -227,30 +193,28 @@ static int post_multi(struct weft_inbox *inbox, const struct weft_receive_reques
 
 static int peek(struct weft_inbox *inbox, const struct weft_receive_request *request)
 {
-	struct weft_matcher *matcher = matcher_of(inbox, request);
-	struct weft_kept *kept = find_kept(inbox, request);
+	struct weft_arrival arrival;
+	struct weft_kept *kept = find_kept(inbox, request, &arrival);
 	bool claims = (request->flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM;
 	uint64_t key = (uintptr_t)request->context;
 	struct weft_sink *sink;
 
 	if (!kept)
 		return report_error(inbox, request, NULL, (struct weft_outcome){ FI_ENOMSG, NULL });
-	if (claims && weft_map_get(&inbox->claimed, key))
+	if (claims && weft_map_get(&inbox->store.claimed, key))
 		return -FI_EINVAL;
-	sink = &kept->arrival.port->sinks[WEFT_RX];
+	sink = &arrival.port->sinks[WEFT_RX];
 	if (!weft_sink_claim(sink))
 		return -FI_ENOMEM;
-	if (claims && weft_map_put(&inbox->claimed, key, kept)) {
+	if (claims && !weft_kept_claim(&inbox->store, kept, key)) {
 		weft_sink_skip(sink);
 		return -FI_ENOMEM;
 	}
 
-	weft_report_found(&kept->arrival, request->context);
-	if (claims) {
-		weft_unmatched_remove(matcher, &kept->unmatched);
-	} else if (request->flags & FI_DISCARD) {
-		weft_acknowledge_match(&kept->arrival);
-		consume(inbox, matcher, kept);
+	weft_report_found(&arrival, request->context);
+	if (request->flags & FI_DISCARD) {
+		weft_acknowledge_match(&arrival);
+		weft_kept_free(&inbox->store, kept);
 	}
 	return 0;
 }
@@ -258,25 +222,28 @@ static int peek(struct weft_inbox *inbox, const struct weft_receive_request *req
 static int take_claimed(struct weft_inbox *inbox, const struct weft_receive_request *request)
 {
 	uint64_t key = (uintptr_t)request->context;
-	struct weft_kept *kept = weft_map_get(&inbox->claimed, key);
+	struct weft_kept *kept = weft_map_get(&inbox->store.claimed, key);
+	struct weft_arrival arrival;
 
 	if (!kept)
 		return -FI_EINVAL;
+	weft_kept_view(&inbox->store, kept, &arrival);
 	if (request->flags & FI_DISCARD) {
-		if (!weft_sink_claim(&kept->arrival.port->sinks[WEFT_RX]))
+		if (!weft_sink_claim(&arrival.port->sinks[WEFT_RX]))
 			return -FI_ENOMEM;
-		weft_report_found(&kept->arrival, request->context);
-		weft_acknowledge_match(&kept->arrival);
-	} else if (!weft_deliver(&kept->arrival, request)) {
+		weft_report_found(&arrival, request->context);
+		weft_acknowledge_match(&arrival);
+	} else if (!weft_deliver(&arrival, request)) {
 		return -FI_ENOMEM;
 	}
-	weft_kept_free(inbox, weft_map_remove(&inbox->claimed, key));
+	weft_kept_free(&inbox->store, weft_map_remove(&inbox->store.claimed, key));
 	return 0;
 }
 
 static int post(struct weft_inbox *inbox, const struct weft_receive_request *request)
 {
 	struct weft_receive *receive;
+	struct weft_arrival arrival;
 	struct weft_kept *kept;
 
 	if (request->flags & FI_PEEK)
@@ -285,12 +252,12 @@ static int post(struct weft_inbox *inbox, const struct weft_receive_request *req
 		return take_claimed(inbox, request);
 	if (request->flags & FI_MULTI_RECV)
 		return post_multi(inbox, request);
-	kept = find_kept(inbox, request);
+	kept = find_kept(inbox, request, &arrival);
 	if (!kept)
 		return add_receive(inbox, request, &receive);
-	if (unlikely(!weft_deliver(&kept->arrival, request)))
+	if (unlikely(!weft_deliver(&arrival, request)))
 		return -FI_ENOMEM;
-	consume(inbox, matcher_of(inbox, request), kept);
+	weft_kept_free(&inbox->store, kept);
 	return 0;
 }
 
@@ -318,7 +285,8 @@ int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request 
 	if (unlikely(!weft_trylock(lock)))
 		return post_any(inbox, request, false);
 	if (unlikely(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) ||
-		     request->buffers.count != 1 || !weft_list_empty(&matcher->unmatched) ||
+		     request->buffers.count != 1 ||
+		     inbox->store.unmatched[!!(request->flags & FI_TAGGED)].count ||
 		     inbox->receive_count >= WEFT_RX_SIZE_MAX || !inbox->receives.free ||
 		     inbox->deserted || (request->source && !inbox->vigil.due)))
 		return post_any(inbox, request, true);
@@ -368,5 +336,5 @@ int weft_inbox_cancel(struct weft_inbox *inbox, void *context)
 		err = -FI_ENOMEM;
 	}
 	weft_unlock(inbox->lock);
-	return err;
+	return err ?: receive != NULL;
 }

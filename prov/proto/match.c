@@ -42,15 +42,12 @@ void weft_matcher_init(struct weft_matcher *matcher)
 	*matcher = (struct weft_matcher){ 0 };
 	weft_list_init(&matcher->wanted);
 	weft_list_init(&matcher->wildcards);
-	weft_list_init(&matcher->unmatched);
 }
 
 void weft_matcher_fini(struct weft_matcher *matcher)
 {
 	weft_map_clear(&matcher->wanted_by_tag);
 	weft_map_clear(&matcher->wanted_by_sender);
-	weft_map_clear(&matcher->unmatched_by_tag);
-	weft_map_clear(&matcher->unmatched_by_sender);
 }
 
 static int index_wanted(struct weft_matcher *matcher, struct weft_wanted *wanted)
@@ -124,53 +121,4 @@ struct weft_wanted *weft_wanted_search(struct weft_matcher *matcher, uint64_t so
 			best = wanted;
 	}
 	return best;
-}
-
-int weft_unmatched_add(struct weft_matcher *matcher, struct weft_unmatched *message)
-{
-	int err = ring_add(&matcher->unmatched_by_tag, message->tag, &message->same_tag);
-
-	if (err)
-		return err;
-	err = ring_add(&matcher->unmatched_by_sender, sender_key(message->source, message->tag),
-		       &message->same_sender);
-	if (err)
-		ring_remove(&matcher->unmatched_by_tag, message->tag, &message->same_tag);
-	else
-		weft_list_add_tail(&matcher->unmatched, &message->by_age);
-	return err;
-}
-
-void weft_unmatched_remove(struct weft_matcher *matcher, struct weft_unmatched *message)
-{
-	weft_list_remove(&message->by_age);
-	ring_remove(&matcher->unmatched_by_tag, message->tag, &message->same_tag);
-	ring_remove(&matcher->unmatched_by_sender, sender_key(message->source, message->tag),
-		    &message->same_sender);
-}
-
-struct weft_unmatched *weft_unmatched_search(struct weft_matcher *matcher, uint64_t source,
-					     uint64_t tag, uint64_t ignore)
-{
-	struct weft_unmatched *message;
-	struct weft_list *oldest;
-
-	if (ignore) {
-		weft_list_for_each(message, &matcher->unmatched, by_age) {
-			if (weft_match_fits(source, tag, ignore, message->source, message->tag))
-				break;
-		}
-		return message;
-	}
-	if (!source) {
-		oldest = weft_map_get(&matcher->unmatched_by_tag, tag);
-		return oldest ? weft_container(oldest, struct weft_unmatched, same_tag) : NULL;
-	}
-	oldest = weft_map_get(&matcher->unmatched_by_sender, sender_key(source, tag));
-	for (struct weft_list *node = oldest; node; node = ring_next(oldest, node)) {
-		message = weft_container(node, struct weft_unmatched, same_sender);
-		if (weft_match_fits(source, tag, 0, message->source, message->tag))
-			return message;
-	}
-	return NULL;
 }

@@ -1,6 +1,6 @@
 /*
- * Matching receives with messages, for one kind of message. A receive takes the oldest message that
- * fits and a message the oldest receive, in constant time unless tag bits are ignored.
+ * The posted receives of one kind. A message takes the oldest that fits, in constant time unless tag
+ * bits are ignored.
  *
  * Locking: the inbox's.
  */
@@ -16,35 +16,21 @@ struct weft_wanted {
 	uint64_t source, tag, ignore;
 };
 
-/* A message that came before its receive. */
-struct weft_unmatched {
-	struct weft_list by_age, same_tag, same_sender;
-	uint64_t source, tag;
-};
-
 /* The maps lead to the oldest node of a ring, which has no head. */
 struct weft_matcher {
 	struct weft_list wanted, wildcards;
 	struct weft_map wanted_by_tag, wanted_by_sender;
 	uint64_t next_age;
 	uint64_t indexed_age; /* receives from this age on are in wanted alone */
-
-	struct weft_list unmatched;
-	struct weft_map unmatched_by_tag, unmatched_by_sender;
 };
 
 void weft_matcher_init(struct weft_matcher *matcher);
 /* What is still in it stays the caller's. */
 void weft_matcher_fini(struct weft_matcher *matcher);
 
-int weft_unmatched_add(struct weft_matcher *matcher, struct weft_unmatched *message);
-void weft_unmatched_remove(struct weft_matcher *matcher, struct weft_unmatched *message);
-
 /* The long ways of the calls below. */
 struct weft_wanted *weft_wanted_search(struct weft_matcher *matcher, uint64_t source, uint64_t tag);
 void weft_wanted_unindex(struct weft_matcher *matcher, struct weft_wanted *wanted);
-struct weft_unmatched *weft_unmatched_search(struct weft_matcher *matcher, uint64_t source,
-					     uint64_t tag, uint64_t ignore);
 
 static inline bool weft_match_fits(uint64_t wanted_source, uint64_t wanted_tag, uint64_t ignore,
 				   uint64_t source, uint64_t tag)
@@ -75,12 +61,4 @@ static inline void weft_wanted_remove(struct weft_matcher *matcher, struct weft_
 	weft_list_unlink(&wanted->by_age);
 	if (unlikely(wanted->age < matcher->indexed_age))
 		weft_wanted_unindex(matcher, wanted);
-}
-
-static inline struct weft_unmatched *
-weft_unmatched_find(struct weft_matcher *matcher, uint64_t source, uint64_t tag, uint64_t ignore)
-{
-	return weft_list_empty(&matcher->unmatched) ?
-		       NULL :
-		       weft_unmatched_search(matcher, source, tag, ignore);
 }

@@ -1,4 +1,5 @@
 /* The end of an operation, and its report. */
+#include "held.h"
 #include "receive.h"
 
 /* Below this, copying through the link's buffers is faster than a registration. */
@@ -20,24 +21,30 @@ void weft_report_entry(struct weft_port *port, enum weft_verb verb, void *contex
 	weft_count_event(port, weft_verb_event(verb), counter, false);
 }
 
-void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
-			 struct weft_outcome outcome)
+void weft_request_fail(struct weft_port *port, const struct weft_request *request, int error,
+		       char *detail)
 {
 	struct weft_completion completion = {
 		.context = request->context,
 		.flags = weft_verb_flags(request->verb),
 		.source = FI_ADDR_NOTAVAIL,
-		.error = outcome.error,
+		.error = error,
 	};
 
-	if (likely(!outcome.error)) {
+	completion.detail = detail;
+	weft_sink_push(&port->sinks[WEFT_TX], &completion);
+	weft_count_event(port, weft_verb_event(request->verb), request->counter, true);
+}
+
+void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
+			 struct weft_outcome outcome)
+{
+	if (likely(!outcome.error))
 		weft_report_success(peer->port, request->verb, request->flags, request->context,
 				    request->length, request->counter);
-		return;
-	}
-	completion.detail = weft_outcome_detail(peer, outcome);
-	weft_sink_push(&peer->port->sinks[WEFT_TX], &completion);
-	weft_count_event(peer->port, weft_verb_event(request->verb), request->counter, true);
+	else
+		weft_request_fail(peer->port, request, outcome.error,
+				  weft_outcome_detail(peer, outcome));
 }
 
 void weft_op_park(struct weft_op *op)
@@ -49,30 +56,69 @@ void weft_op_park(struct weft_op *op)
 	op->peer->port->active--;
 }
 
-void weft_op_finish(struct weft_op *op, struct weft_outcome outcome)
+void weft_op_stop_cancelling(struct weft_op *op)
 {
-	struct weft_peer *peer = op->peer;
-	struct weft_transport *transport = peer->transport;
+	op->peer->busy->cancels -= op->is.cancelling;
+	op->is.cancelling = false;
+}
 
-	weft_list_remove(&op->node);
-	weft_op_unstart(op);
+static inline void let_go(struct weft_op *op)
+{
+	struct weft_transport *transport = op->peer->transport;
+
 	if (unlikely(op->pin.handle))
 		weft_nic_unpin(&op->pin);
 	if (unlikely(op->copy)) {
 		weft_pool_put(&transport->copies, op->copy);
 		op->copy = NULL;
 	}
-	peer->busy->copies -= op->is.copied;
 	transport->injects_held -= op->is.held;
+	op->is.held = false;
+	weft_op_stop_cancelling(op);
+}
 
-	if (op->is.pull) {
-		weft_pull_report(op, outcome);
-	} else {
+void weft_op_abandon(struct weft_op *op, struct weft_outcome outcome)
+{
+	if (op->is.abandoned)
+		return;
+	op->is.abandoned = true;
+	op->request.source.count = 0;
+	let_go(op);
+	weft_op_park(op);
+	weft_request_report(op->peer, &op->request, outcome);
+}
+
+static inline void put(struct weft_op *op)
+{
+	struct weft_peer *peer = op->peer;
+
+	weft_list_remove(&op->node);
+	weft_op_unstart(op);
+	if (!op->is.pull)
 		weft_op_park(op);
-		weft_request_report(peer, &op->request, outcome);
+	if (op->is.offered) {
+		peer->busy->offers--;
+		weft_offers_moved(peer->busy);
 	}
 	op->peer = NULL;
-	weft_pool_put(&transport->ops, op);
+	weft_pool_put(&peer->transport->ops, op);
+}
+
+/* Reporting posts nothing, so the operation keeps its place meanwhile. */
+void weft_op_finish(struct weft_op *op, struct weft_outcome outcome)
+{
+	let_go(op);
+	if (op->is.pull)
+		weft_pull_report(op, outcome);
+	else if (likely(!op->is.abandoned))
+		weft_request_report(op->peer, &op->request, outcome);
+	put(op);
+}
+
+void weft_op_free(struct weft_op *op)
+{
+	let_go(op);
+	put(op);
 }
 
 const struct weft_pin *weft_op_pin(struct weft_op *op, void *buffer, size_t length,

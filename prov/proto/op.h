@@ -1,7 +1,7 @@
 /*
  * An operation that this side has accepted, or the fetching of a matched message's payload.
  *
- * Ownership: it is in one of its peer's lists until weft_op_finish(), its only end.
+ * Ownership: it is in one of its peer's lists until it ends.
  */
 #pragma once
 
@@ -16,8 +16,9 @@ struct weft_op {
 	uint32_t offloads; /* in flight */
 	size_t sent;	   /* bytes that have been sent, offloaded or asked for */
 	size_t received;
-	uint64_t sends_before; /* the peer's sends when this left */
+	uint32_t sends_before; /* the peer's sends when this left */
 	uint64_t mark;	       /* the link's, after the last piece of its buffers; or 0 */
+	uint64_t cancelled_at;
 	struct weft_op_state {
 		uint8_t path;
 		bool left : 1;	     /* whole: it is in the awaiting list */
@@ -30,8 +31,12 @@ struct weft_op {
 		bool pin_tried : 1;
 		bool parked : 1; /* it waits for a match, and is not active */
 		bool offered : 1, streaming : 1;
-		bool copied : 1; /* it counts among the peer's copies */
-		bool held : 1;	 /* it counts among the transport's injects_held */
+		bool readable : 1;		  /* the offer lets the receiver read it */
+		bool cancelling : 1, revoked : 1; /* see cancel.h */
+		bool abandoned : 1; /* it has been reported, and only its id is still in use */
+		/* It waits to hear that all earlier sends are matched, perhaps with its own answer here. */
+		bool after_matches : 1, answered : 1;
+		bool held : 1; /* it counts among the transport's injects_held */
 		bool pull : 1;
 		bool stalled : 1; /* its visit has to be tried again */
 		/* A neighbour may still touch its buffers. It has no path, but cannot be cancelled. */
@@ -71,9 +76,18 @@ enum weft_step_result {
 /* The peer's operation that waits for an answer under that id, or NULL. */
 struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id);
 void weft_op_finish(struct weft_op *op, struct weft_outcome outcome);
+/* The same with no report. */
+void weft_op_free(struct weft_op *op);
 /* Ends a claim on the transmit sink. */
 void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
 			 struct weft_outcome outcome);
+/* The same for a failure. The detail becomes the queue's. */
+void weft_request_fail(struct weft_port *port, const struct weft_request *request, int error,
+		       char *detail);
+/* Reports a send that has left, and lets go of its buffers. The peer's answer frees it. */
+void weft_op_abandon(struct weft_op *op, struct weft_outcome outcome);
+/* It is matched after all, or has ended. */
+void weft_op_stop_cancelling(struct weft_op *op);
 /* It no longer counts against the transmit size. */
 void weft_op_park(struct weft_op *op);
 /* Pins a large buffer for this operation alone, at most once. NULL: it has to be copied. */
@@ -100,6 +114,14 @@ static inline struct weft_op *weft_op_get(struct weft_peer *peer)
 static inline bool weft_op_awaits(const struct weft_op *op, const struct weft_peer *peer)
 {
 	return op && op->peer == peer && op->is.path == WEFT_PATH_MESSAGE;
+}
+
+/* Whether the application takes it for done already. */
+static inline bool weft_op_is_inject(const struct weft_op *op)
+{
+	return op->request.flags & FI_INJECT && !op->is.pull && !op->is.offered &&
+	       !op->is.abandoned && !weft_verb_has_result(op->request.verb) &&
+	       !weft_sink_wants(&op->peer->port->sinks[WEFT_TX], op->request.flags);
 }
 
 /* A pull is no operation of the caller's, so nothing is ordered after it. */

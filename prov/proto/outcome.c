@@ -15,6 +15,7 @@ struct weft_outcome weft_outcome_of(enum weft_status status)
 		[WEFT_ARBITER_FAILED] = { FI_EIO,
 					  "the target's loopback or lock failed; some elements may have changed" },
 		[WEFT_NO_MEMORY] = { FI_ENOMEM, "the target has run out of memory" },
+		[WEFT_SEND_CANCELLED] = { FI_ECANCELED, "the send was cancelled" },
 		[WEFT_OTHER_FLOATS] = { FI_EOPNOTSUPP, "the target has another long double" },
 	};
 

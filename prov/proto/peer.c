@@ -1,30 +1,29 @@
 /* A peer's life, and the messages from it. */
+#include <stdio.h>
 #include <weft/base/log.h>
 #include <weft/proto/directory.h>
 #include "allowance.h"
+#include "cancel.h"
 #include "describe.h"
+#include "held.h"
 #include "landing.h"
 #include "postpone.h"
+#include "receipt.h"
 #include "reply.h"
 #include "schedule.h"
 #include "send.h"
 #include "target.h"
 #include "vigil.h"
 
-static struct weft_transport *transport_of(struct weft_hub *hub)
-{
-	return weft_container(hub, struct weft_transport, hub);
-}
-
 static struct weft_channel *create(struct weft_hub *hub)
 {
-	struct weft_peer *peer = weft_pool_get(&transport_of(hub)->peers);
+	struct weft_peer *peer = weft_pool_get(&weft_transport_of(hub)->peers);
 
 	if (!peer)
 		return NULL;
 	weft_unpoison(peer, sizeof(*peer));
 	memset(peer, 0, sizeof(*peer));
-	peer->port = &transport_of(hub)->port;
+	peer->port = &weft_transport_of(hub)->port;
 	peer->busy = (struct weft_busy *)&weft_idle;
 	weft_list_init(&peer->holder);
 	return &peer->channel;
@@ -33,7 +32,7 @@ static struct weft_channel *create(struct weft_hub *hub)
 static void recognise(struct weft_hub *hub, const struct weft_name *addresses, size_t count,
 		      struct weft_name *name)
 {
-	weft_directory_recognise(transport_of(hub)->directory, addresses, count, name);
+	weft_directory_recognise(weft_transport_of(hub)->directory, addresses, count, name);
 }
 
 /* A message that it has left may yet be asked for by any of its addresses. */
@@ -41,7 +40,7 @@ static void forget_aliases(struct weft_peer *peer)
 {
 	const struct weft_channel *channel = &peer->channel;
 
-	if (peer->transport->directory && !peer->port->muted && !peer->port->inbox->message_count &&
+	if (peer->transport->directory && !peer->port->muted && !peer->port->inbox->store.count &&
 	    !weft_hub_find(channel->hub, channel->name_id, channel->lane))
 		weft_directory_forget(peer->transport->directory, &channel->name);
 }
@@ -59,19 +58,21 @@ static bool expects(struct weft_channel *channel)
 	struct weft_peer *peer = weft_peer_of(channel);
 
 	return !weft_list_empty(&peer->busy->awaiting) || weft_list_linked(&peer->busy->blocked) ||
-	       peer->busy->withdrawals || weft_peer_is_awaited(peer);
+	       peer->busy->withdrawals || peer->busy->held.count || weft_peer_is_awaited(peer);
 }
 
 static void tick(struct weft_hub *hub)
 {
-	weft_postponed_tick(transport_of(hub));
-	weft_lending_tick(transport_of(hub));
-	weft_vigil_tick(transport_of(hub));
+	weft_postponed_tick(weft_transport_of(hub));
+	weft_lending_tick(weft_transport_of(hub));
+	weft_vigil_tick(weft_transport_of(hub));
 }
 
 static bool holds(struct weft_hub *hub)
 {
-	return transport_of(hub)->injects_held || transport_of(hub)->waiting_clients;
+	const struct weft_transport *transport = weft_transport_of(hub);
+
+	return transport->injects_held || transport->waiting_clients || transport->closing_peers;
 }
 
 _Static_assert(WEFT_LANES_MAX == 1 << WEFT_ROUTE_LANE_BITS, "a route holds any lane");
@@ -97,6 +98,7 @@ int weft_peer_route(struct weft_transport *transport, const struct weft_request 
 	struct weft_channel *channel;
 	struct weft_peer *peer;
 	struct weft_name name;
+	int refused;
 
 	if (removals != transport->removals) {
 		weft_map_clear(&transport->routes);
@@ -105,6 +107,12 @@ int weft_peer_route(struct weft_transport *transport, const struct weft_request 
 	if (request->lane >= WEFT_LANES_MAX ||
 	    weft_directory_get(transport->directory, request->address, &name))
 		return -FI_EINVAL;
+	*found = weft_gap_peer(transport, weft_lane_key(weft_name_id(&name), request->lane));
+	if (*found)
+		return 0;
+	refused = weft_gap_refuse(&transport->port, request, &name);
+	if (refused)
+		return refused;
 	channel = weft_hub_reach(&transport->hub, &name, request->lane);
 	if (!channel)
 		return -FI_ENOMEM;
@@ -137,27 +145,51 @@ static bool fail_all(struct weft_list *ops, struct weft_outcome outcome)
 	return any;
 }
 
-static void lost(struct weft_channel *channel)
+/* Returns whether that has put an error into the transmit queue. */
+static bool fail_everything(struct weft_peer *peer)
 {
-	struct weft_outcome outcome = { channel->error, channel->cause };
-	struct weft_peer *peer = weft_peer_of(channel);
+	struct weft_outcome outcome = { peer->channel.error, peer->channel.cause };
+	const struct weft_sink *sinks = peer->port->sinks;
+	size_t transmits = sinks[WEFT_TX].claims;
 	char name[WEFT_NAME_TEXT_MAX];
-	bool failed;
+	bool failed, told;
 
-	weft_postponed_flush(peer);
-	weft_replies_drop(peer);
 	failed = fail_all(&peer->busy->awaiting, outcome);
 	failed |= fail_all(&peer->busy->pulls, outcome);
 	failed |= fail_all(&peer->busy->again, outcome);
 	failed |= fail_all(&peer->busy->queue, outcome);
-	weft_name_text(&channel->name, name);
+	weft_name_text(&peer->channel.name, name);
 	if (failed && !peer->port->muted)
-		weft_warn(EP_DATA, "lost %s with operations under way: %s", name, channel->cause);
+		weft_warn(EP_DATA, "lost %s with operations under way: %s", name, outcome.cause);
 	else
-		weft_info(EP_CTRL, "done with %s: %s", name, channel->cause);
+		weft_info(EP_CTRL, "done with %s: %s", name, outcome.cause);
+	told = sinks[WEFT_TX].claims != transmits;
+	weft_kept_forget_peer(peer);
+	return (weft_vigil_peer_lost(peer) && sinks[WEFT_RX].queue == sinks[WEFT_TX].queue) || told;
+}
 
-	weft_receive_forget_peer(peer);
-	weft_vigil_peer_lost(peer);
+static void lost(struct weft_channel *channel)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+	char cause[WEFT_DETAIL_MAX];
+	bool gap, told;
+
+	weft_postponed_flush(peer);
+	gap = weft_gap_exists(peer);
+	if (gap) {
+		snprintf(cause, sizeof(cause), "%s; sends that had completed may not have arrived",
+			 channel->cause);
+		channel->cause = cause;
+	}
+	weft_replies_drop(peer);
+	told = fail_everything(peer);
+	weft_held_forget_peer(peer, told);
+	if (gap)
+		weft_gap_report(peer, told);
+	channel->cause = NULL;
+
+	weft_map_remove(&peer->transport->in_review, channel->id);
+	peer->transport->closing_peers -= peer->closing;
 	forget_aliases(peer);
 	weft_allowance_forget_peer(peer);
 	weft_descriptions_forget(peer);
@@ -196,6 +228,9 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 		[WEFT_TYPE_RETURN] = { weft_return_arrived, sizeof(struct weft_note) },
 		[WEFT_TYPE_RECALL] = { weft_recall_arrived, sizeof(struct weft_note) },
 		[WEFT_TYPE_REPAY] = { weft_repay_arrived, sizeof(struct weft_repayment) },
+		[WEFT_TYPE_RECEIPT] = { weft_receipt_arrived, sizeof(struct weft_head) },
+		[WEFT_TYPE_CANCEL] = { weft_cancel_arrived, sizeof(struct weft_head) },
+		[WEFT_TYPE_PAYLOAD] = { weft_payload_arrived, sizeof(struct weft_head) },
 	};
 	/* Read once: a neighbour can change what lies in its ring. */
 	const volatile struct weft_head *head = message;
@@ -226,7 +261,7 @@ static bool pump_peer(struct weft_peer *peer)
 
 static unsigned int pump(struct weft_hub *hub)
 {
-	struct weft_transport *transport = transport_of(hub);
+	struct weft_transport *transport = weft_transport_of(hub);
 	struct weft_busy *busy, *next;
 	unsigned int work = 0;
 
@@ -256,7 +291,9 @@ const struct weft_hub_events weft_peer_events = {
 	.offloaded = weft_offload_done,
 	.expects = expects,
 	.holds = holds,
+	.unlisted = weft_gap_unlisted,
 	.lost = lost,
 	.tick = tick,
+	.review = weft_review,
 	.pump = pump,
 };

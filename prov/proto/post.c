@@ -1,4 +1,5 @@
 /* Accepting a request of any shape. */
+#include "held.h"
 #include "order.h"
 #include "post.h"
 #include "schedule.h"
@@ -47,7 +48,7 @@ static inline bool finish_at_once(struct weft_peer *peer, const struct weft_requ
 	    !weft_list_empty(&peer->busy->again))
 		return false;
 	if (request->flags & FI_FENCE &&
-	    (peer->busy->unfinished || peer->sends_arrived < peer->sends))
+	    (peer->busy->unfinished || peer->sends_arrived != peer->sends))
 		return false;
 	if (weft_verb_is_send(verb))
 		return weft_message_may_start(peer, verb) &&
@@ -105,9 +106,13 @@ static inline int post_to(struct weft_port *port, struct weft_peer *peer,
 	if (unlikely(peer->busy->active >= port->attr.tx_size) &&
 	    !(request->flags & WEFT_UNLIMITED))
 		return -FI_EAGAIN;
+	if (unlikely(peer->busy->offers >= WEFT_OFFERS_MIN) && weft_verb_is_send(request->verb)) {
+		err = weft_offers_admit(peer, request);
+		if (err)
+			return err;
+	}
 	if (unlikely(!weft_sink_claim(&port->sinks[WEFT_TX])))
 		return -FI_ENOMEM;
-
 	if (finish_at_once(peer, request))
 		return 0;
 	err = accept_request(peer, request);
@@ -126,7 +131,9 @@ static inline int post(struct weft_port *port, const struct weft_request *reques
 		err = weft_port_has_one_peer(port) ?
 			      -FI_ENOTCONN :
 			      weft_peer_route(port->transport, request, &peer);
-	return err ? err : post_to(port, peer, request);
+	if (unlikely(err))
+		return err < 0 ? err : 0;
+	return post_to(port, peer, request);
 }
 
 /* A request with FI_MORE, or the first without, joins the links' batch. The latter sends it. */

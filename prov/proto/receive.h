@@ -1,10 +1,11 @@
 /*
- * The receiver's side of messages: the inbox (inbox.c), arrivals (arrive.c), and moving a matched
+ * The receiver's side of messages: the inbox (inbox.c), arrivals (arrive.c), kept.h, and moving a matched
  * message into its buffer (deliver.c).
  */
 #pragma once
 
 #include <weft/proto/inbox.h>
+#include "kept.h"
 #include "match.h"
 #include "op.h"
 
@@ -18,9 +19,9 @@ struct weft_inbox {
 	struct weft_lock *lock; /* the owner lock of all its ports: its own, or a transport's */
 	struct weft_lock own_lock;
 	struct weft_matcher matchers[2]; /* untagged, tagged */
-	struct weft_map claimed;	 /* messages, by the context that claimed them */
-	struct weft_pool receives, messages;
-	size_t receive_count, message_count;
+	struct weft_store store;
+	struct weft_pool receives;
+	size_t receive_count;
 	bool deserted;
 	struct weft_list ports;
 	struct weft_vigil vigil;
@@ -39,21 +40,11 @@ struct weft_receive {
 /* A message that has arrived. */
 struct weft_arrival {
 	struct weft_port *port;
-	struct weft_peer *peer; /* NULL once it is owed nothing, or is lost */
+	struct weft_peer *peer; /* NULL once it is lost, or has taken its offer back */
 	const struct weft_name *name;
 	uint64_t source;
 	struct weft_offer offer; /* an eager one fills the head and the length */
 	const void *payload;
-};
-
-/* One that waits for its receive. */
-struct weft_kept {
-	struct weft_unmatched unmatched;
-	struct weft_list owed; /* in its peer's waiting list */
-	struct weft_arrival arrival;
-	struct weft_name name;
-	enum weft_link_kind link; /* that it came by, for an error once the peer is let go */
-	char small[64];
 };
 
 static inline bool weft_arrival_is_offer(const struct weft_arrival *arrival)
@@ -105,9 +96,6 @@ void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t l
 struct weft_op *weft_eager_pull(struct weft_peer *peer, const struct weft_eager *eager,
 				size_t length);
 void weft_offer_arrived(struct weft_peer *peer, const void *message, size_t length);
-void weft_receive_forget_peer(struct weft_peer *peer);
-/* It is out of the matcher already. */
-void weft_kept_free(struct weft_inbox *inbox, struct weft_kept *kept);
 
 /* deliver.c. The first two give false, with nothing changed, when memory has run out. */
 bool weft_deliver(const struct weft_arrival *arrival, const struct weft_receive_request *request);

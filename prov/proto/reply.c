@@ -1,5 +1,6 @@
 #include <weft/base/alloc.h>
 #include <weft/base/iov.h>
+#include "held.h"
 #include "reply.h"
 #include "target.h"
 
@@ -14,6 +15,7 @@ enum reply_kind {
 	REPLY_APPLIED,
 	REPLY_RANGES,
 	REPLY_PAYLOAD,
+	REPLY_HELD,
 };
 
 struct reply {
@@ -33,7 +35,7 @@ struct reply {
 			char further[FURTHER_BYTES];
 		} applied;
 		struct {
-			uint32_t id;
+			uint32_t id, offer_id;
 			size_t offset, end;
 			struct weft_op *op;
 			size_t count;
@@ -242,6 +244,18 @@ static enum weft_step_result send_ranges(struct weft_peer *peer, struct reply *r
 	return result;
 }
 
+/* It is gone only if the peer has answered the offer too soon. */
+static enum weft_step_result send_held(struct weft_peer *peer, struct reply *reply, size_t length)
+{
+	struct weft_held *held = weft_map_get(&peer->busy->held, reply->stream.offer_id);
+
+	if (held && reply->stream.end <= held->length)
+		return send_fragment(peer, reply, &(struct iovec){ held->bytes, held->length },
+				     length, WEFT_OK, 0);
+	weft_peer_reject(peer);
+	return WEFT_HELD;
+}
+
 static enum weft_step_result send_next(struct weft_peer *peer, struct reply *reply)
 {
 	size_t length;
@@ -259,6 +273,8 @@ static enum weft_step_result send_next(struct weft_peer *peer, struct reply *rep
 			  weft_channel_max_payload(&peer->channel));
 	if (reply->kind == REPLY_RANGES)
 		return send_ranges(peer, reply, length);
+	if (reply->kind == REPLY_HELD)
+		return send_held(peer, reply, length);
 	/* A send ends only once it is received. */
 	return send_fragment(peer, reply, reply->stream.op->request.source.iov, length, WEFT_OK,
 			     WEFT_STEADY);
@@ -285,16 +301,26 @@ bool weft_pump_replies(struct weft_peer *peer)
 	return moved;
 }
 
+static struct reply *append_stream(struct weft_peer *peer, enum reply_kind kind, uint32_t id,
+				   size_t offset, size_t end)
+{
+	struct reply *reply = append(peer, kind);
+
+	if (reply) {
+		reply->stream.id = id;
+		reply->stream.offset = offset;
+		reply->stream.end = end;
+	}
+	return reply;
+}
+
 void weft_reply_ranges(struct weft_peer *peer, uint32_t id, const struct weft_range *ranges,
 		       size_t count, size_t offset)
 {
-	struct reply *reply = append(peer, REPLY_RANGES);
+	struct reply *reply = append_stream(peer, REPLY_RANGES, id, offset, 0);
 
 	if (!reply)
 		return;
-	reply->stream.id = id;
-	reply->stream.offset = offset;
-	reply->stream.end = 0;
 	reply->stream.count = count;
 	for (size_t i = 0; i < count; i++) {
 		reply->stream.ranges[i] = ranges[i];
@@ -305,15 +331,21 @@ void weft_reply_ranges(struct weft_peer *peer, uint32_t id, const struct weft_ra
 void weft_reply_payload(struct weft_peer *peer, uint32_t id, struct weft_op *op, size_t offset,
 			size_t end)
 {
-	struct reply *reply = append(peer, REPLY_PAYLOAD);
+	struct reply *reply = append_stream(peer, REPLY_PAYLOAD, id, offset, end);
 
 	if (!reply)
 		return;
-	reply->stream.id = id;
-	reply->stream.offset = offset;
-	reply->stream.end = end;
 	reply->stream.op = op;
 	op->is.streaming = true;
+}
+
+void weft_reply_held(struct weft_peer *peer, uint32_t id, uint32_t offer_id, size_t offset,
+		     size_t end)
+{
+	struct reply *reply = append_stream(peer, REPLY_HELD, id, offset, end);
+
+	if (reply)
+		reply->stream.offer_id = offer_id;
 }
 
 void weft_replies_drop(struct weft_peer *peer)

@@ -22,6 +22,9 @@ void weft_reply_ranges(struct weft_peer *peer, uint32_t id, const struct weft_ra
 void weft_reply_payload(struct weft_peer *peer, uint32_t id, struct weft_op *op, size_t offset,
 			size_t end);
 
+/* The same for a held payload. */
+void weft_reply_held(struct weft_peer *peer, uint32_t id, uint32_t offer_id, size_t offset,
+		     size_t end);
 /* Returns whether any of them moved. */
 bool weft_pump_replies(struct weft_peer *peer);
 void weft_replies_drop(struct weft_peer *peer);

@@ -24,6 +24,9 @@ static inline bool pass_fence(struct weft_op *op)
 	if (peer->busy->unfinished)
 		return false;
 	peer->sends_fenced = peer->sends;
+	/* Earlier sends have completed at their own level, and must meet this one's. */
+	op->is.after_matches =
+		weft_verb_is_send(op->request.verb) && op->request.flags & FI_MATCH_COMPLETE;
 	op->request.flags &= ~FI_FENCE;
 	return true;
 }

@@ -5,6 +5,7 @@
  */
 #include "allowance.h"
 #include "describe.h"
+#include "held.h"
 #include "reply.h"
 #include "send.h"
 
@@ -20,18 +21,19 @@ static inline struct weft_eager envelope_of(const struct weft_request *request, 
 static inline bool send_whole(struct weft_peer *peer, const struct weft_request *request,
 			      uint32_t id, unsigned int reply)
 {
-	struct weft_eager head = envelope_of(request, id, request->verb, reply);
+	struct weft_eager head =
+		envelope_of(request, reply ? id : peer->received, request->verb, reply);
 
 	if (unlikely(!weft_peer_send(peer, &head, sizeof(head), request->source.iov,
 				     request->source.count, request->length, 0)))
 		return false;
-	weft_note_eager(peer, request->length);
+	weft_note_eager(peer, request->length, reply);
 	return true;
 }
 
 bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *request)
 {
-	if (unlikely(request->length > peer->allowance ||
+	if (unlikely(weft_allowance_cost(request->length) > peer->allowance ||
 		     weft_reply_wanted(peer->port, request->flags, request->counter) ||
 		     !send_whole(peer, request, 0, 0)))
 		return false;
@@ -40,12 +42,18 @@ bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *reques
 	return true;
 }
 
+static inline unsigned int fence_flag(const struct weft_op *op)
+{
+	return op->is.after_matches ? WEFT_AFTER_MATCHES : 0;
+}
+
 static inline enum weft_step_result send_eager(struct weft_op *op)
 {
 	unsigned int reply =
 		weft_reply_wanted(op->peer->port, op->request.flags, op->request.counter);
 
-	if (!send_whole(op->peer, &op->request, op->id, reply))
+	op->is.after_matches &= reply != 0;
+	if (!send_whole(op->peer, &op->request, op->id, reply | fence_flag(op)))
 		return WEFT_HELD;
 	if (!reply) {
 		weft_op_finish(op, WEFT_SUCCESS);
@@ -72,14 +80,49 @@ static const struct weft_pin *readable_pin(struct weft_op *op)
 				 WEFT_PIN_REMOTE_READ);
 }
 
-static enum weft_step_result send_offer(struct weft_op *op, bool starved)
+static bool send_offer(struct weft_op *op, struct weft_offer *offer)
+{
+	struct weft_peer *peer = op->peer;
+
+	if (!weft_peer_send(peer, offer, sizeof(*offer), NULL, 0, 0, 0))
+		return false;
+	peer->sends++;
+	weft_count(&peer->transport->stats, send_rendezvous);
+	if (offer->eager.head.flags & WEFT_STARVED && offer->length)
+		weft_count(&peer->transport->stats, sends_held);
+	return true;
+}
+
+static enum weft_step_result offer_held(struct weft_op *op, uint32_t id)
+{
+	struct weft_offer offer = {
+		.eager = envelope_of(&op->request, id, WEFT_TYPE_OFFER, WEFT_STARVED),
+		.length = op->request.length,
+	};
+	struct weft_peer *peer = op->peer;
+
+	if (!send_offer(op, &offer)) {
+		weft_held_remove(peer, id);
+		return WEFT_HELD;
+	}
+	if (weft_held_counts_late(&op->request)) {
+		weft_sink_skip(&peer->port->sinks[WEFT_TX]);
+		weft_op_free(op);
+	} else {
+		weft_op_finish(op, WEFT_SUCCESS);
+	}
+	weft_hub_chase(&peer->transport->hub);
+	return WEFT_LEFT;
+}
+
+static enum weft_step_result offer(struct weft_op *op, unsigned int flags)
 {
 	const struct weft_request *request = &op->request;
 	const struct weft_pin *pin = readable_pin(op);
 	struct weft_peer *peer = op->peer;
 	struct weft_offer offer = {
 		.eager = envelope_of(request, op->id, WEFT_TYPE_OFFER,
-				     (pin ? WEFT_READABLE : 0) | (starved ? WEFT_STARVED : 0)),
+				     flags | fence_flag(op) | (pin ? WEFT_READABLE : 0)),
 		.length = request->length,
 		.iova = pin ? weft_pin_iova(pin, request->source.iov->iov_base) : 0,
 		.rkey = pin ? pin->rkey : 0,
@@ -87,19 +130,16 @@ static enum weft_step_result send_offer(struct weft_op *op, bool starved)
 
 	/* An injected buffer is about to be copied elsewhere. */
 	if (weft_channel_is_neighbour(&peer->channel) && request->source.count == 1 &&
-	    !(request->flags & FI_INJECT)) {
+	    request->length > WEFT_INJECT_MAX) {
 		offer.eager.head.flags |= WEFT_READABLE;
 		offer.iova = (uintptr_t)request->source.iov->iov_base;
 		weft_expose(peer);
 	}
-	if (!weft_peer_send(peer, &offer, sizeof(offer), NULL, 0, 0, 0))
+	if (!send_offer(op, &offer))
 		return WEFT_HELD;
-	peer->sends++;
-	weft_count(&peer->transport->stats, send_rendezvous);
-	weft_stats_add(&peer->transport->stats, WEFT_STAT_sends_held, starved);
 	op->is.offered = true;
-	op->is.copied = request->flags & FI_INJECT;
-	peer->busy->copies += op->is.copied;
+	op->is.readable = offer.eager.head.flags & WEFT_READABLE;
+	peer->busy->offers++;
 	weft_op_park(op);
 	return weft_op_leave(op);
 }
@@ -108,27 +148,39 @@ enum weft_step_result weft_send_emit(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
 	size_t length = op->request.length;
+	uint32_t id;
 
 	if (!weft_may_go_whole(peer, length))
-		return send_offer(op, false);
-	if (likely(length <= peer->allowance))
+		return offer(op, 0);
+	if (likely(weft_allowance_cost(length) <= peer->allowance))
 		return send_eager(op);
-	if (peer->denied)
-		return send_offer(op, true);
-	weft_allowance_ask(peer, length);
-	return WEFT_HELD;
+	if (!peer->denied) {
+		weft_allowance_ask(peer, weft_allowance_cost(length));
+		return WEFT_HELD;
+	}
+	id = weft_held_add(op);
+	return id ? offer_held(op, id) : offer(op, WEFT_STARVED);
 }
 
 void weft_pull_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
+	const struct weft_held *held;
 	struct weft_pull pull;
 	struct weft_op *op;
 
 	weft_read_once(&pull, message, sizeof(pull));
 	op = weft_op_find(peer, pull.offer_id);
-	if (op && op->is.offered && !op->is.streaming && pull.offset <= pull.end &&
-	    pull.end <= op->request.length)
-		weft_reply_payload(peer, pull.head.id, op, pull.offset, pull.end);
-	else
+	held = op ? NULL : weft_map_get(&peer->busy->held, pull.offer_id);
+	if ((!held && (!op || !op->is.offered || op->is.streaming || op->is.answered)) ||
+	    pull.offset > pull.end || pull.end > (held ? held->length : op->request.length)) {
 		weft_peer_reject(peer);
+	} else if (held) {
+		weft_reply_held(peer, pull.head.id, pull.offer_id, pull.offset, pull.end);
+	} else if (op->is.abandoned) {
+		weft_reply(peer, pull.head.id, WEFT_LAST, WEFT_SEND_CANCELLED, pull.offset, NULL,
+			   0);
+	} else {
+		weft_op_stop_cancelling(op);
+		weft_reply_payload(peer, pull.head.id, op, pull.offset, pull.end);
+	}
 }

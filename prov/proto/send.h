@@ -1,6 +1,7 @@
 /* The sender's side of messages. */
 #pragma once
 
+#include "allowance.h"
 #include "op.h"
 
 #define WEFT_ARRIVAL_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
@@ -20,13 +21,15 @@ WEFT_INLINE struct weft_eager weft_envelope(enum weft_verb verb, uint64_t reques
 	return (struct weft_eager){ head, tagged ? tag : 0, has_data ? data : 0 };
 }
 
-/* For a send with these fields. An answer is asked for only if somebody will learn of it. */
+/*
+ * For a send with these fields. Without an answer, a failure could not be reported under its context.
+ * An inject has none, so only a counter makes it ask.
+ */
 static inline unsigned int weft_reply_wanted(const struct weft_port *port, uint64_t flags,
 					     const struct weft_counter *counter)
 {
 	if (likely(!(flags & (WEFT_ARRIVAL_LEVELS | FI_MATCH_COMPLETE))) ||
-	    (!weft_sink_wants(&port->sinks[WEFT_TX], flags) && !counter &&
-	     !port->counters[WEFT_EVENT_SEND]))
+	    (flags & WEFT_SILENT && !counter && !port->counters[WEFT_EVENT_SEND]))
 		return 0;
 	return flags & FI_MATCH_COMPLETE ? WEFT_REPLY_ON_MATCH : WEFT_REPLY_ON_ARRIVAL;
 }
@@ -44,9 +47,14 @@ static inline bool weft_may_go_whole(const struct weft_peer *peer, size_t length
 	       conn->ops->kept(conn) <= WEFT_STREAMED_WHOLE_MAX;
 }
 
-WEFT_INLINE void weft_note_eager(struct weft_peer *peer, size_t length)
+/* One that is not answered has completed, and has had a receipt in place of its id. */
+WEFT_INLINE void weft_note_eager(struct weft_peer *peer, size_t length, bool answered)
 {
-	peer->allowance -= length;
+	peer->allowance -= weft_allowance_cost(length);
 	peer->sends++;
+	if (!answered) {
+		peer->sends_completed = peer->sends;
+		peer->receipted = peer->received;
+	}
 	weft_count(&peer->transport->stats, send_eager);
 }

@@ -1,7 +1,7 @@
 /* Opening, driving and closing a transport. */
 #include <weft/base/alloc.h>
-#include <weft/base/log.h>
 #include "describe.h"
+#include "linger.h"
 #include "receive.h"
 #include "reply.h"
 
@@ -64,6 +64,8 @@ int weft_transport_start(struct weft_transport *transport, struct weft_listener 
 	if (!err)
 		weft_list_add_tail(&space->transports, &transport->node);
 	pthread_mutex_unlock(&space->mutex);
+	if (!err)
+		weft_linger_enrol(transport);
 	return err;
 }
 
@@ -104,114 +106,12 @@ void weft_drive_while(struct weft_transport *transport,
 	}
 }
 
-static bool has_left(struct weft_transport *transport)
-{
-	const struct weft_busy *busy;
-
-	weft_list_for_each(busy, &transport->lent, lent) {
-		const struct weft_channel *channel = &busy->peer->channel;
-
-		if (channel->error || (channel->opened && weft_channel_is_local(channel)))
-			continue;
-		if (weft_peer_holds_data(busy->peer))
-			return false;
-	}
-	return weft_hub_drained(&transport->hub);
-}
-
-/* The lock is dropped between passes, for the service thread's handshakes. */
-static void linger(struct weft_transport *transport)
-{
-	uint64_t deadline = weft_now() + WEFT_LINGER_TIME;
-	unsigned int rounds = 0;
-
-	weft_lock(transport->hub.lock);
-	weft_port_mute(&transport->port, transport->own_inbox);
-	while (!has_left(transport)) {
-		if (weft_now() > deadline) {
-			weft_warn(EP_CTRL, "closing with data that a peer has not taken");
-			break;
-		}
-		weft_unlock(transport->hub.lock);
-		if (weft_hub_poll(&transport->hub))
-			rounds = 0;
-		else
-			weft_back_off(&rounds);
-		weft_lock(transport->hub.lock);
-	}
-	weft_unlock(transport->hub.lock);
-}
-
-static bool awaits_any(const struct weft_peer *peer, bool pull)
-{
-	const struct weft_op *op;
-
-	weft_list_for_each(op, &peer->busy->awaiting, node) {
-		if (op->is.pull == pull)
-			return true;
-	}
-	return false;
-}
-
-static bool is_transmitting(const struct weft_peer *peer)
-{
-	return !weft_list_empty(&peer->busy->queue) || !weft_list_empty(&peer->busy->again) ||
-	       awaits_any(peer, false);
-}
-
-static bool is_receiving(const struct weft_peer *peer)
-{
-	return !weft_list_empty(&peer->busy->pulls) || awaits_any(peer, true);
-}
-
-/* The first peer with operations of that side, or NULL. */
-static struct weft_peer *first_at_work(struct weft_transport *transport, enum weft_side side)
-{
-	const struct weft_busy *busy;
-
-	weft_list_for_each(busy, &transport->lent, lent) {
-		if (!busy->peer->channel.error &&
-		    (side == WEFT_TX ? is_transmitting(busy->peer) : is_receiving(busy->peer)))
-			return busy->peer;
-	}
-	return NULL;
-}
-
-static bool any_transmits(struct weft_transport *transport)
-{
-	return first_at_work(transport, WEFT_TX);
-}
-
-static bool any_receives(struct weft_transport *transport)
-{
-	return first_at_work(transport, WEFT_RX);
-}
-
-void weft_transport_end_side(struct weft_transport *transport, enum weft_side side)
-{
-	unsigned int rounds = 0;
-	struct weft_peer *peer;
-
-	weft_lock(transport->hub.lock);
-	if (side == WEFT_RX)
-		weft_inbox_drop_receives(transport->own_inbox);
-	weft_drive_while(transport, side == WEFT_TX ? any_transmits : any_receives,
-			 WEFT_LINGER_TIME);
-	while ((peer = first_at_work(transport, side)))
-		weft_channel_fail(&peer->channel, FI_ECANCELED, "a context was closed");
-	while (!weft_list_empty(&transport->hub.ending)) {
-		weft_hub_drive(&transport->hub);
-		weft_back_off(&rounds);
-	}
-	weft_unlock(transport->hub.lock);
-}
-
 void weft_transport_close(struct weft_transport *transport)
 {
 	struct weft_space *space = transport->space;
 	bool started = transport->hub.listener;
 
-	linger(transport);
+	weft_linger_close(transport);
 	weft_hub_close(&transport->hub);
 	weft_port_bind_queue(&transport->port, WEFT_RX, NULL, false);
 	if (started) {
@@ -233,6 +133,8 @@ void weft_transport_close(struct weft_transport *transport)
 	weft_map_clear(&transport->senders);
 	weft_map_clear(&transport->regions);
 	weft_map_clear(&transport->departed);
+	weft_map_clear(&transport->in_review);
+	weft_map_clear(&transport->gaps);
 	free(transport->results);
 	free(transport);
 }

@@ -141,7 +141,7 @@ static bool is_still_heard(struct weft_inbox *inbox, uint64_t source)
 	return heard;
 }
 
-void weft_vigil_peer_lost(struct weft_peer *peer)
+bool weft_vigil_peer_lost(struct weft_peer *peer)
 {
 	const struct weft_channel *channel = &peer->channel;
 	struct weft_outcome outcome = { channel->error, channel->cause };
@@ -150,20 +150,21 @@ void weft_vigil_peer_lost(struct weft_peer *peer)
 	bool first = true;
 
 	if (peer->port->muted || !peer->transport->directory || !has_run(peer) || !inbox->vigil.due)
-		return;
-	if (!weft_channel_lost_endpoint(channel)) {
+		return false;
+	if (peer->said_quit || !weft_channel_lost_endpoint(channel)) {
 		if (channel->opened)
 			schedule(inbox, 1);
-		return;
+		return false;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(inbox->matchers); i++) {
 		weft_list_for_each_safe(receive, next, &inbox->matchers[i].wanted, wanted.by_age) {
 			if (receive->wanted.source != channel->name_id || receive->pulls)
 				continue;
 			if (first && is_still_heard(inbox, channel->name_id))
-				return;
+				return false;
 			first = false;
 			weft_receive_fail(receive, peer, outcome);
 		}
 	}
+	return !first;
 }

@@ -16,8 +16,8 @@
 void weft_vigil_start(struct weft_inbox *inbox);
 /* Makes the round if it is due. */
 void weft_vigil_tick(struct weft_transport *transport);
-/* Ends the receives that only this peer could have matched. */
-void weft_vigil_peer_lost(struct weft_peer *peer);
+/* Ends the receives that only this peer could have matched. Returns whether there were any. */
+bool weft_vigil_peer_lost(struct weft_peer *peer);
 
 static inline bool weft_peer_is_awaited(const struct weft_peer *peer)
 {

@@ -20,12 +20,15 @@ enum weft_type {
 	WEFT_TYPE_RETURN,
 	WEFT_TYPE_RECALL,
 	WEFT_TYPE_REPAY,
+	WEFT_TYPE_RECEIPT,
+	WEFT_TYPE_CANCEL,
+	WEFT_TYPE_PAYLOAD,
 	WEFT_TYPES,
 };
 
 /* What a flag means depends on the type. */
 enum weft_head_flags {
-	/* Accesses, replies and sends. */
+	/* Accesses and replies; the second also of sends. */
 	WEFT_LAST = 1 << 0,
 	WEFT_HAS_DATA = 1 << 1,
 	/* Accesses. */
@@ -35,6 +38,7 @@ enum weft_head_flags {
 	/* Replies. */
 	WEFT_WORDS = 1 << 2, /* each id has the old value of a word with it */
 	/* Sends and offers. */
+	WEFT_AFTER_MATCHES = 1 << 0, /* a further reply says that all earlier ones are matched */
 	WEFT_REPLY_ON_ARRIVAL = 1 << 2,
 	WEFT_REPLY_ON_MATCH = 1 << 3,
 	WEFT_REPLY_WANTED = WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH,
@@ -50,6 +54,12 @@ enum weft_head_flags {
 	/* Grants. */
 	WEFT_ANSWER = 1 << 0,
 	WEFT_DENIED = 1 << 1,
+	/* Receipts. */
+	WEFT_CLOSING = 1 << 0, /* the count is final */
+	WEFT_QUITS = 1 << 1,
+	/* Cancellations. */
+	WEFT_KEEP_PLACE = 1 << 0, /* the offer is still matched, and fails its receive */
+	WEFT_REVOKED = 1 << 1,	  /* its buffer may change from now on */
 };
 
 enum weft_status {
@@ -61,6 +71,7 @@ enum weft_status {
 	WEFT_ARBITER_FAILED,
 	WEFT_NO_MEMORY,
 	WEFT_OTHER_FLOATS,
+	WEFT_SEND_CANCELLED,
 	WEFT_STATUSES,
 	WEFT_LATCHED, /* never sent: nothing is done, and it has to be tried again */
 };
@@ -70,7 +81,7 @@ struct weft_head {
 	uint8_t flags;
 	uint8_t count;	/* of an access's ranges, or a reply's further ids */
 	uint8_t status; /* of a reply; an atomic has the sender's LDBL_MANT_DIG here */
-	uint32_t id;	/* the initiator's, which the reply repeats */
+	uint32_t id;	/* the initiator's, which the reply repeats; where none comes, a receipt */
 };
 
 /*

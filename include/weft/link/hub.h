@@ -26,6 +26,9 @@ enum weft_accord {
 	WEFT_AGREED,	/* it can only be mended */
 };
 
+/* How long a close waits for its farewells; a peer that is closing too may never take one. */
+#define WEFT_FAREWELL_TIME (100 * WEFT_MILLISECOND)
+
 /* A busy channel is reported after this many messages. */
 #define WEFT_BUSY_TRAFFIC 256
 
@@ -98,10 +101,14 @@ struct weft_hub_events {
 	bool (*expects)(struct weft_channel *channel);
 	/* Whether the owner has work for which the application has no reason to poll. */
 	bool (*holds)(struct weft_hub *hub);
+	/* weft_hub_reach() no longer finds it. This one may also come from a send. */
+	void (*unlisted)(struct weft_channel *channel);
 	/* The last event: see error and cause. Every cookie is back; the owner frees the channel. */
 	void (*lost)(struct weft_channel *channel);
 	/* With each round of control work, before the links' ticks. */
 	void (*tick)(struct weft_hub *hub);
+	/* See weft_hub_review_later(). Returns whether it wants another. */
+	bool (*review)(struct weft_hub *hub);
 	/* In each pass, after the links: tries again what was held back. Returns how much it did. */
 	unsigned int (*pump)(struct weft_hub *hub);
 };
@@ -128,7 +135,7 @@ struct weft_hub {
 	atomic_bool polled;	/* by the application, since the service thread last looked */
 	atomic_bool background; /* the service thread moves data too */
 	atomic_bool dozing;	/* the service thread waits for events, not for a time */
-	_Atomic uint64_t reminder;
+	_Atomic uint64_t reminder, review_at;
 	struct weft_spin spin;
 
 	struct weft_list channels, ending, handshakes;
@@ -183,6 +190,15 @@ unsigned int weft_hub_drive(struct weft_hub *hub);
 /* Whether everything sent has reached the peers' hosts. */
 bool weft_hub_drained(struct weft_hub *hub);
 
+/* Tells every peer that this side is closing, and gives that WEFT_FAREWELL_TIME to leave. */
+void weft_hub_say_farewell(struct weft_hub *hub);
+
+/* Stands for a lane of an endpoint in tables. */
+static inline uint64_t weft_lane_key(uint64_t name_id, unsigned int lane)
+{
+	return name_id ^ weft_hash(lane);
+}
+
 /* The listed channel to a lane of an endpoint; a new one connects in the background. */
 struct weft_channel *weft_hub_reach(struct weft_hub *hub, const struct weft_name *name,
 				    unsigned int lane);
@@ -190,6 +206,8 @@ struct weft_channel *weft_hub_reach(struct weft_hub *hub, const struct weft_name
 struct weft_channel *weft_hub_find(struct weft_hub *hub, uint64_t name_id, unsigned int lane);
 /* Makes a channel only to learn whether the endpoint is there, and stays there. */
 void weft_hub_enquire(struct weft_hub *hub, const struct weft_name *name);
+/* It goes on working, and the next to reach that lane gets a new channel. */
+void weft_channel_unlist(struct weft_channel *channel);
 /* Ends a channel; the lost event follows. The error is positive, and the cause a constant. */
 void weft_channel_fail(struct weft_channel *channel, int error, const char *cause);
 /* The same once what it has sent has arrived and the peer is told, or soon after the deadline. */
@@ -203,6 +221,8 @@ void weft_hub_review_partings(struct weft_hub *hub);
 void weft_hub_alert(struct weft_hub *hub);
 /* Has the control work done at that time. Each round of it forgets all reminders. */
 void weft_hub_remind(struct weft_hub *hub, uint64_t when);
+/* Has the service thread raise the review event in a tenth of a second. It reads nothing for that. */
+void weft_hub_review_later(struct weft_hub *hub);
 /*
  * Data is held back for which the application has no reason to poll. Under manual progress too,
  * the service thread then looks in from time to time, until it has left.

@@ -177,6 +177,8 @@ struct weft_link_ops {
 	void (*watch)(struct weft_conn *conn);
 	/* Whether everything sent has reached the peer's host. */
 	bool (*drained)(struct weft_conn *conn);
+	/* Optional, once it has ended: whether the peer is known to have read all that was sent. */
+	bool (*was_read)(struct weft_conn *conn);
 	/* Optional. Tells the peer that this side is closing. */
 	void (*farewell)(struct weft_conn *conn);
 	/*

@@ -43,7 +43,7 @@ int weft_connection_accept(struct weft_connection *connection, struct weft_call 
 uint16_t weft_connection_source_port(struct weft_connection *connection);
 
 /*
- * What it has accepted gets a bounded time to leave, and the rest is cancelled. On return the last
+ * It waits as a transport's close does, and cancels what is left. On return the last
  * event has come, and the peer reaches no memory through it.
  */
 void weft_connection_shut_down(struct weft_connection *connection);

@@ -21,5 +21,5 @@ void weft_transport_share_inbox(struct weft_transport *transport, struct weft_in
 
 int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request *request);
 size_t weft_inbox_room(struct weft_inbox *inbox);
-/* -FI_ENOMEM if the receive stays posted for want of an entry. Finding none is no error. */
+/* Whether a receive has that context; or -FI_ENOMEM if it stays posted for want of an entry. */
 int weft_inbox_cancel(struct weft_inbox *inbox, void *context);

@@ -53,8 +53,8 @@ void weft_port_set_caps(struct weft_port *port, uint64_t caps);
 struct weft_inbox *weft_port_inbox(struct weft_port *port);
 
 /*
- * 0, -FI_EAGAIN, -FI_ENOMEM, -FI_EINVAL for an address that is not in the directory, or
- * -FI_ENOTCONN for a connected endpoint's port without its peer.
+ * 0, -FI_EAGAIN, -FI_ENOMEM, -FI_EINVAL for an address that is not in the directory, -FI_ENOSPC past
+ * WEFT_OFFERS_MAX, or -FI_ENOTCONN for a connected endpoint's port without its peer.
  */
 int weft_port_post(struct weft_port *port, const struct weft_request *request);
 
@@ -64,6 +64,8 @@ int weft_port_post(struct weft_port *port, const struct weft_request *request);
  */
 int weft_port_vacate(struct weft_port *port, bool whole);
 
+/* The operation with that context ends with FI_ECANCELED, unless it has gone too far. */
+void weft_port_cancel(struct weft_port *port, void *context);
 size_t weft_port_room(struct weft_port *port);
 /* Keeps room for one report, which may be needed when memory has run out. A report uses it up. */
 int weft_port_claim(struct weft_port *port, enum weft_side side);

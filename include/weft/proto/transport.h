@@ -29,17 +29,23 @@ void weft_transport_permit_shared_memory(struct weft_transport *transport, bool 
 int weft_transport_start(struct weft_transport *transport, struct weft_listener *listener,
 			 unsigned int lane, struct weft_directory *directory);
 /*
- * Detach it from every wait first. Nothing completes any more; it lingers, for a bounded time,
- * until what it accepted has left.
+ * Detach it from every wait first. Nothing completes any more; it waits for what has completed to
+ * leave while the peer lives, and a bounded time for the rest.
  */
 void weft_transport_close(struct weft_transport *transport);
 
 /*
  * For a lane whose other side stays open, once this side's queue and counters are unbound: on return
- * none of its buffers is touched again. What is under way gets a bounded time to finish, and then
- * costs its connection.
+ * none of its buffers is touched again. Offers are asked back. What else is under way gets a bounded
+ * time to finish, and then costs its connection.
  */
 void weft_transport_end_side(struct weft_transport *transport, enum weft_side side);
+
+/* The same wait as a close's, for all of the process's. Nothing can be posted afterwards. */
+void weft_transports_at_exit(void);
+/* The name has left that directory: closes the connections to it, once they are at rest. */
+void weft_space_forget_name(struct weft_space *space, const struct weft_directory *directory,
+			    const struct weft_name *name);
 
 /* Moves what can be moved, unless another thread is at it. */
 void weft_transport_progress(struct weft_transport *transport);

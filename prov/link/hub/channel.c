@@ -11,14 +11,9 @@ enum {
 	MENDS_MAX = 3
 };
 
-static uint64_t name_key(uint64_t name_id, unsigned int lane)
-{
-	return name_id ^ weft_hash(lane);
-}
-
 struct weft_channel *weft_hub_find(struct weft_hub *hub, uint64_t name_id, unsigned int lane)
 {
-	return weft_map_get(&hub->by_name, name_key(name_id, lane));
+	return weft_map_get(&hub->by_name, weft_lane_key(name_id, lane));
 }
 
 void weft_channel_rename(struct weft_channel *channel, const struct weft_name *name)
@@ -49,17 +44,31 @@ struct weft_channel *weft_channel_create(struct weft_hub *hub, const struct weft
 	return NULL;
 }
 
+static void note_unlisted(struct weft_channel *channel)
+{
+	channel->listed = false;
+	channel->hub->events->unlisted(channel);
+}
+
+void weft_channel_unlist(struct weft_channel *channel)
+{
+	if (!channel->listed)
+		return;
+	weft_map_remove(&channel->hub->by_name, weft_lane_key(channel->name_id, channel->lane));
+	note_unlisted(channel);
+}
+
 int weft_channel_list(struct weft_channel *channel)
 {
 	struct weft_hub *hub = channel->hub;
 	struct weft_channel *former = weft_hub_find(hub, channel->name_id, channel->lane);
-	int err = weft_map_put_dense(&hub->by_name, name_key(channel->name_id, channel->lane),
+	int err = weft_map_put_dense(&hub->by_name, weft_lane_key(channel->name_id, channel->lane),
 				     channel);
 
 	if (err)
 		return err;
 	if (former)
-		former->listed = false;
+		note_unlisted(former);
 	channel->listed = true;
 	return 0;
 }
@@ -192,9 +201,7 @@ void weft_channel_fail(struct weft_channel *channel, int error, const char *caus
 	channel->error = error == FI_EADDRNOTAVAIL ? FI_EADDRINUSE : (uint16_t)error;
 	channel->cause = cause;
 	channel->up = false;
-	if (channel->listed)
-		weft_map_remove(&hub->by_name, name_key(channel->name_id, channel->lane));
-	channel->listed = false;
+	weft_channel_unlist(channel);
 	weft_map_remove(&hub->by_id, channel->id);
 	weft_list_move_tail(&hub->ending, &channel->node);
 	weft_hub_alert(hub);

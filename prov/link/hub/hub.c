@@ -63,6 +63,7 @@ int weft_hub_open(struct weft_hub *hub, const struct weft_hub_attr *attr)
 		.max_qps = attr->max_qps,
 		.background = attr->background,
 		.reminder = WEFT_NEVER,
+		.review_at = WEFT_NEVER,
 	};
 	weft_list_init(&hub->channels);
 	weft_list_init(&hub->ending);
@@ -125,7 +126,7 @@ void weft_hub_reclaim(struct weft_hub *hub, const void *base, size_t length)
 	}
 }
 
-static void say_farewell(struct weft_hub *hub)
+void weft_hub_say_farewell(struct weft_hub *hub)
 {
 	uint64_t deadline = weft_now() + WEFT_FAREWELL_TIME;
 	struct weft_channel *channel, *next;
@@ -154,7 +155,7 @@ void weft_hub_close(struct weft_hub *hub)
 	weft_list_splice(&hub->handshakes, &hub->queued_calls);
 	while ((handshake = weft_list_first(&hub->handshakes, struct weft_handshake, node)))
 		weft_handshake_end(handshake);
-	say_farewell(hub);
+	weft_hub_say_farewell(hub);
 
 	while ((channel = weft_list_first(&hub->channels, struct weft_channel, node)))
 		weft_channel_fail(channel, FI_ECANCELED, "the endpoint was closed");

@@ -7,9 +7,6 @@
 extern const struct weft_link_ops weft_self_link, weft_shm_link, weft_rc_link, weft_ud_link,
 	weft_tcp_link;
 
-/* How long a close waits for its farewells; a peer that is closing too may never take one. */
-#define WEFT_FAREWELL_TIME (100 * WEFT_MILLISECOND)
-
 /* One pass over the links. Returns how much it did. */
 unsigned int weft_hub_pass(struct weft_hub *hub);
 /* The links worth offering, other than self. */

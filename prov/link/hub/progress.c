@@ -16,6 +16,7 @@ enum {
 
 #define TICK_MIN WEFT_MILLISECOND
 #define TICK_MAX (8 * WEFT_MILLISECOND)
+#define REVIEW_TIME (100 * WEFT_MILLISECOND)
 #define CHASE_MAX (64 * WEFT_MILLISECOND)
 
 enum {
@@ -40,6 +41,33 @@ void weft_hub_remind(struct weft_hub *hub, uint64_t when)
 		atomic_store(&hub->reminder, when);
 		weft_task_wake(&hub->task, when);
 	}
+}
+
+void weft_hub_review_later(struct weft_hub *hub)
+{
+	uint64_t when;
+
+	if (load_relaxed(&hub->review_at) != WEFT_NEVER)
+		return;
+	when = weft_now() + REVIEW_TIME;
+	atomic_store(&hub->review_at, when);
+	weft_task_wake(&hub->task, when);
+}
+
+/* For the service thread, without the lock. Returns when to look again. */
+static uint64_t review(struct weft_hub *hub, uint64_t now)
+{
+	uint64_t when = atomic_load(&hub->review_at);
+
+	if (when > now)
+		return when;
+	if (!weft_trylock(hub->lock))
+		return now + TICK_MIN;
+	when = !hub->closing && hub->events->review(hub) ? now + REVIEW_TIME : WEFT_NEVER;
+	store_relaxed(&hub->review_at, when);
+	weft_batch_end(hub);
+	weft_unlock(hub->lock);
+	return when;
 }
 
 void weft_hub_chase(struct weft_hub *hub)
@@ -238,6 +266,7 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 	if (!atomic_load(&hub->started))
 		return WEFT_NEVER;
 	next = weft_batch_look(hub, now);
+	next = weft_min(next, review(hub, now));
 	spun = atomic_load(&hub->spin.on);
 	if (weft_spin_review(&hub->spin, now))
 		next = weft_min(next, now + WEFT_SPIN_LOOK_TIME);

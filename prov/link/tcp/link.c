@@ -160,11 +160,21 @@ static int tcp_start(struct weft_conn *base, int *fd)
 	}
 	conn->fd = *fd;
 	conn->mute = false;
+	conn->was_read = false;
 	*fd = -1;
 	weft_list_add_tail(&link->conns, &conn->node);
 	link->conn_count++;
 	weft_tcp_write(conn);
 	return 0;
+}
+
+bool weft_tcp_has_left(const struct tcp_conn *conn)
+{
+	int in_kernel;
+
+	return conn->fd >= 0 && !conn->mute && conn->out.written >= conn->messages_end &&
+	       !ioctl(conn->fd, SIOCOUTQ, &in_kernel) &&
+	       (uint64_t)in_kernel <= conn->out.written - conn->messages_end;
 }
 
 /*
@@ -175,20 +185,21 @@ static int tcp_start(struct weft_conn *base, int *fd)
 static bool tcp_drained(struct weft_conn *base)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
-	int in_kernel;
 
-	if (conn->out.acknowledged >= conn->messages_end)
+	if (conn->out.acknowledged >= conn->messages_end || weft_tcp_has_left(conn))
 		return true;
 	if (conn->fd < 0 || conn->mute || conn->out.written < conn->messages_end)
 		return false;
-	if (!ioctl(conn->fd, SIOCOUTQ, &in_kernel) &&
-	    (uint64_t)in_kernel <= conn->out.written - conn->messages_end)
-		return true;
 	if (conn->enquiry_end < conn->messages_end) {
 		weft_tcp_send_bare(conn, TCP_ENQUIRY);
 		conn->enquiry_end = conn->out.end;
 	}
 	return false;
+}
+
+static bool tcp_was_read(struct weft_conn *base)
+{
+	return tcp_conn_of(base)->was_read;
 }
 
 static uint64_t tcp_mark(struct weft_conn *base)
@@ -208,6 +219,7 @@ static size_t tcp_kept(struct weft_conn *base)
 
 static void tcp_farewell(struct weft_conn *base)
 {
+	tcp_conn_of(base)->said_farewell = true;
 	weft_tcp_send_bare(tcp_conn_of(base), TCP_FAREWELL);
 }
 
@@ -215,6 +227,10 @@ static void tcp_destroy(struct weft_conn *base)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
 
+	/* What was read may have been dropped, and only a reset keeps the peer from relying on it. */
+	if (conn->fd >= 0 && !conn->said_farewell)
+		setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
+			   sizeof(struct linger));
 	weft_tcp_close_socket(conn);
 	weft_list_remove(&conn->held_node);
 	weft_list_remove(&conn->owing_node);
@@ -240,6 +256,7 @@ const struct weft_link_ops weft_tcp_link = {
 	.join = tcp_join,
 	.start = tcp_start,
 	.drained = tcp_drained,
+	.was_read = tcp_was_read,
 	.farewell = tcp_farewell,
 	.destroy = tcp_destroy,
 	.send = weft_tcp_send,

@@ -166,6 +166,8 @@ void weft_tcp_settle(struct tcp_link *link)
 /* A peer that closes says so first. Only a call can tell one that died from a broken connection. */
 static WEFT_COLD void stream_ended(struct tcp_conn *conn, int err)
 {
+	/* A socket that is closed with unread input sends a reset, and no end of the stream. */
+	conn->was_read = !err && weft_tcp_has_left(conn);
 	weft_tcp_close_socket(conn);
 	weft_channel_broken(conn->conn.channel, err == ETIMEDOUT ? "the connection timed out" :
 								   "the connection was reset");

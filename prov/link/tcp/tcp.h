@@ -62,9 +62,11 @@ struct tcp_link {
 struct tcp_conn {
 	struct weft_conn conn;
 	struct tcp_link *link;
-	int fd;		   /* or -1 */
-	bool congested;	   /* the socket is full, and watched for room */
-	bool mute;	   /* it writes no more; what the peer sent is still read to its end */
+	int fd;		/* or -1 */
+	bool congested; /* the socket is full, and watched for room */
+	bool mute;	/* it writes no more; what the peer sent is still read to its end */
+	bool was_read;	/* the last socket was closed by a peer that had read everything */
+	bool said_farewell;
 	uint8_t in_bulk;   /* for so many more messages, the next is expected to land in place */
 	uint8_t fruitless; /* handshakes in a row that found nothing more acknowledged */
 	uint8_t posts;	   /* in the burst with this number */
@@ -89,6 +91,8 @@ static inline size_t tcp_frame_size(size_t length)
 }
 
 /* link.c */
+/* Whether the peer's kernel has every message. */
+bool weft_tcp_has_left(const struct tcp_conn *conn);
 void weft_tcp_close_socket(struct tcp_conn *conn);
 
 /* write.c */

@@ -1,0 +1,377 @@
+/* A send that has completed arrives, or its sender is told. */
+#include <netinet/in.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+#include "api/process.h"
+#include "common.h"
+
+#define DELIVERY_TEST(name, ...) \
+	RIG_TEST(delivery, name, .prepare = shorten_timeout, .ep.caps = DIRECTED_CAPS, __VA_ARGS__)
+#define MAY_BE_LOST "may not have arrived"
+/* Longer than a close waits for what has not completed. */
+#define LONG_STOP_SECONDS 6
+
+/* Injects whose first word is their number. */
+struct series {
+	size_t count, size;
+};
+
+/* More than any link holds for a peer that does not read. */
+static const struct series backlog = { 1000, 256 };
+
+static void inject_series(struct rig_ep *ep, fi_addr_t to, struct series series)
+{
+	uint64_t words[32] = { 0 };
+
+	for (; words[0] < series.count; words[0]++)
+		rig_post(ep, fi_tinject(ep->fid, words, series.size, to, 0));
+}
+
+static void receive_series(struct rig_ep *ep, struct series series)
+{
+	uint64_t words[32];
+
+	for (size_t i = 0; i < series.count; i++) {
+		post_receive(ep, words, series.size, FI_ADDR_UNSPEC, 0);
+		rig_done(ep, words);
+		rig_equal(words[0], i);
+	}
+}
+
+static void receive_there(struct rig *rig, void *series)
+{
+	receive_series(&rig->ep, *(struct series *)series);
+}
+
+static void send_word(struct rig_ep *ep, fi_addr_t to, uint64_t *word)
+{
+	rig_post(ep, fi_tsend(ep->fid, word, WORD, NULL, to, 0, word));
+}
+
+/* Afterwards the sender has an allowance, and its link is warm. */
+static void greet(struct rig *rig)
+{
+	uint64_t word = 0;
+
+	send_word(&rig->ep, rig->remote->addr, &word);
+	rig_done(&rig->ep, &word);
+	op_works(&rig->ep, rig->remote);
+	rig_call(rig, rig->target, receive_there, &(struct series){ 1, WORD },
+		 sizeof(struct series));
+	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
+}
+
+DELIVERY_TEST(is_doubted_aloud_when_the_peer_dies_without_reading, .ranks = 2)
+{
+	struct rig_ep *ep = &rig->ep;
+	uint64_t word = 1;
+
+	greet(rig);
+	rig_stop(rig, 1);
+	send_word(ep, rig->remote->addr, &word);
+	rig_done(ep, &word);
+	rig_kill(rig, 1);
+	await_error(ep, NULL, MAY_BE_LOST);
+	rig_equal(rig_counter(ep, "gaps"), 1);
+}
+
+static void await_receipt(struct rig *rig, void *before)
+{
+	while (rig_counter(&rig->ep, "receipts") == *(uint64_t *)before)
+		usleep(1000);
+}
+
+DELIVERY_TEST(is_not_doubted_when_the_peer_dies_after_reading, .ranks = 2)
+{
+	struct rig_ep *ep = &rig->ep;
+	uint64_t receipts = 0, word;
+
+	inject_series(ep, rig->remote->addr, (struct series){ 3, WORD });
+	rig_call(rig, 1, receive_there, &(struct series){ 3, WORD }, sizeof(struct series));
+	/* Sockets and rings show by themselves what has been read. */
+	while (rig_on_verbs(rig->link) && !receipts) {
+		rig_call(rig, 1, await_receipt, &receipts, sizeof(receipts));
+		expect_silence(ep, 0.5);
+		receipts++;
+	}
+	rig_kill(rig, 1);
+	post_receive(ep, &word, WORD, rig->remote->addr, 0);
+	await_error(ep, &word, "peer ");
+	rig_equal(rig_counter(ep, "gaps"), 0);
+}
+
+DELIVERY_TEST(is_not_doubted_when_the_peer_closes_after_reading, ALONE)
+{
+	struct rig_ep sender, receiver;
+	fi_addr_t to;
+
+	rig_ep_open(&sender, &rig->options.ep);
+	rig->options.ep.domain++;
+	rig_ep_open(&receiver, &rig->options.ep);
+	to = rig_insert(&sender, receiver.name);
+	pass_message(&sender, to, &receiver, FI_ADDR_UNSPEC);
+	rig_ep_close(&receiver);
+	while (RIG_HERE(!rig_counter(&sender, "peers_lost")))
+		expect_silence(&sender, 0.02);
+	rig_equal(rig_counter(&sender, "gaps"), 0);
+	rig_ep_close(&sender);
+}
+
+DELIVERY_TEST(that_was_asked_for_fails_under_selective_completion, .ranks = 2, .ep.selective = true)
+{
+	struct rig_ep *ep = &rig->ep;
+	uint64_t word = 1;
+	struct iovec iov = { &word, WORD };
+	struct fi_msg_tagged msg = { &iov, NULL, 1, rig->remote->addr, 0, 0, &word, 0 };
+
+	rig_post(ep, fi_tsendmsg(ep->fid, &msg, FI_DELIVERY_COMPLETE | FI_COMPLETION));
+	rig_done(ep, &word);
+	rig_stop(rig, 1);
+	rig_post(ep, fi_tsendmsg(ep->fid, &msg, FI_DELIVERY_COMPLETE));
+	rig_kill(rig, 1);
+	await_error(ep, &word, "peer ");
+}
+
+/* The first send is lost, unless the death was noticed in time. */
+DELIVERY_TEST(to_a_restarted_peer_happens_or_fails_and_is_not_passed, .ranks = 2,
+	      .ep.addr_format = FI_SOCKADDR_IN)
+{
+	struct rig_ep *ep = &rig->ep, successor;
+	uint64_t words[3] = { 1, 2, 3 }, received = 0;
+	struct fi_cq_err_entry entry;
+
+	greet(rig);
+	rig_stop(rig, 1);
+	send_word(ep, rig->remote->addr, &words[0]);
+	rig_done(ep, &words[0]);
+	restart_peer(rig, &successor);
+	post_receive(&successor, &received, WORD, FI_ADDR_UNSPEC, 0);
+	while (RIG_HERE(!rig_counter(ep, "gaps")))
+		rig_idle();
+
+	send_word(ep, rig->remote->addr, &words[1]);
+	await_error(ep, NULL, MAY_BE_LOST);
+	await_error(ep, &words[1], "would have passed");
+	rig_true(!rig_poll(&successor, &entry));
+	send_word(ep, rig->remote->addr, &words[2]);
+	rig_done(ep, &words[2]);
+	rig_done(&successor, &received);
+	rig_equal(received, 3);
+	rig_ep_close(&successor);
+}
+
+RIG_TEST_ALL(delivery, is_waited_for_by_a_close_while_the_peer_is_stopped, .ranks = 3,
+	     .prepare = shorten_timeout, .ep.caps = DIRECTED_CAPS)
+{
+	if (rig->rank == 0) {
+		greet(rig);
+		narrow_sockets();
+		rig_stop(rig, rig->target);
+		inject_series(&rig->ep, rig->remote->addr, backlog);
+		rig->board[0] = 1;
+		rig_ep_close(&rig->ep);
+		rig_call(rig, rig->target, receive_there,
+			 &(struct series){ backlog.count, backlog.size }, sizeof(backlog));
+	} else if (rig->rank == 1) {
+		while (!rig->board[0])
+			usleep(1000);
+		sleep(LONG_STOP_SECONDS);
+		kill(rig_pid(rig, rig->target), SIGCONT);
+	}
+}
+
+static void inject_and_exit(void *arg)
+{
+	struct rig *rig = arg;
+	static struct rig_ep ep;
+
+	rig->options.ep.domain++;
+	rig_ep_open(&ep, &rig->options.ep);
+	inject_series(&ep, rig_insert(&ep, rig->ep.name), *(const struct series *)rig->options.arg);
+	exit(EXIT_SUCCESS);
+}
+
+/* The receiver does not poll until the sender has gone. */
+static void check_exit(struct rig *rig)
+{
+	const char *trouble;
+
+	rig_ep_open(&rig->ep, &rig->options.ep);
+	trouble = rig_try(inject_and_exit, rig, 60);
+	rig_check(!trouble, "the sender %s", trouble);
+	receive_series(&rig->ep, *(const struct series *)rig->options.arg);
+	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
+}
+
+DELIVERY_TEST(of_a_first_inject_is_waited_for_by_an_exit, ALONE, .arg = &(struct series){ 1, WORD })
+{
+	check_exit(rig);
+}
+
+DELIVERY_TEST(of_a_backlog_is_waited_for_by_an_exit, ALONE, .arg = &backlog)
+{
+	check_exit(rig);
+}
+
+static void keep_little(struct rig *rig)
+{
+	setenv("FI_WEFT_UNEXPECTED_LIMIT", "16K", 1);
+}
+
+RIG_TEST(delivery, of_what_had_no_room_needs_no_receive_before_the_close, ALONE,
+	 .prepare = keep_little, .ep.caps = DIRECTED_CAPS)
+{
+	struct rig_ep sender, receiver;
+
+	rig_ep_open(&sender, &rig->options.ep);
+	rig->options.ep.domain++;
+	rig_ep_open(&receiver, &rig->options.ep);
+	inject_series(&sender, rig_insert(&sender, receiver.name), backlog);
+	close_fid(sender.fid);
+	sender.fid = NULL;
+	rig_true(rig_counter(&sender, "sends_held") > backlog.count / 2);
+	rig_equal(rig_counter(&sender, "sends_handed_over"), rig_counter(&sender, "sends_held"));
+	receive_series(&receiver, backlog);
+	rig_equal(rig_counter(&receiver, "unexpected_bytes"), 0);
+	rig_ep_close(&sender);
+	rig_ep_close(&receiver);
+}
+
+RIG_TEST_ALL(delivery, keeps_no_two_sides_that_close_at_once_waiting, .ranks = 2,
+	     .prepare = keep_little, .ep.caps = DIRECTED_CAPS)
+{
+	struct rig_ep *ep = &rig->ep;
+
+	inject_series(ep, ep->peer[!rig->rank].addr, backlog);
+	while (RIG_HERE(rig_counter(ep, "send_eager") + rig_counter(ep, "sends_held") <
+			backlog.count))
+		rig_idle();
+	rig_barrier(rig);
+	close_fid(ep->fid);
+	ep->fid = NULL;
+	rig_true(rig_counter(ep, "sends_held") > backlog.count / 2);
+}
+
+static void post_large_receive(struct rig *rig, void *arg)
+{
+	post_receive(&rig->ep, rig->ep.window.memory, LARGE, FI_ADDR_UNSPEC, 1);
+}
+
+static void expect_cancelled(struct rig *rig, void *arg)
+{
+	rig_failed(&rig->ep, rig->ep.window.memory, FI_ECANCELED);
+}
+
+/* The receiver has a receive waiting, and would read the buffer after it has been reused. */
+static void cancel_while_stopped(struct rig *rig, void *desc)
+{
+	struct rig_ep *ep = &rig->ep;
+
+	greet(rig);
+	rig_call(rig, 1, post_large_receive, NULL, 0);
+	rig_stop(rig, 1);
+	rig_post(ep, fi_tsend(ep->fid, ep->window.memory, LARGE, desc, rig->remote->addr, 1, ep));
+	rig_equal(rig_counter(ep, "send_rendezvous"), 1);
+	rig_ok(fi_cancel(&ep->fid->fid, ep));
+	rig_equal(await_error(ep, ep, "cancelled"), FI_ECANCELED);
+	memset(ep->window.memory, 0xff, LARGE);
+	kill(rig_pid(rig, 1), SIGCONT);
+	rig_call(rig, 1, expect_cancelled, NULL, 0);
+	op_works(ep, rig->remote);
+	rig_equal(rig_counter(ep, "peers_lost"), 0);
+}
+
+RIG_TEST(cancel, ends_an_offer_to_a_stopped_peer, .ranks = 2, .ep.caps = DIRECTED_CAPS,
+	 .ep.progress = FI_PROGRESS_AUTO)
+{
+	cancel_while_stopped(rig, NULL);
+}
+
+RIG_TEST(cancel, ends_a_registered_offer_to_a_stopped_peer, .ranks = 2, .ep.caps = DIRECTED_CAPS,
+	 .ep.progress = FI_PROGRESS_AUTO)
+{
+	cancel_while_stopped(rig, fi_mr_desc(rig->ep.window.mr));
+}
+
+DELIVERY_TEST(can_be_cancelled_while_a_stopped_peer_is_being_called, .ranks = 2)
+{
+	struct rig_ep *ep = &rig->ep;
+	uint64_t words[2] = { 7, 0 };
+	struct word_op add;
+
+	rig_stop(rig, 1);
+	send_word(ep, rig->remote->addr, &words[0]);
+	op_post(ep, op_word(&add, OP_FETCH, rig->remote, 0, 1));
+	send_word(ep, rig->remote->addr, &words[1]);
+	rig_ok(fi_cancel(&ep->fid->fid, &add));
+	rig_ok(fi_cancel(&ep->fid->fid, &words[0]));
+	rig_failed(ep, &add, FI_ECANCELED);
+	rig_failed(ep, &words[0], FI_ECANCELED);
+	kill(rig_pid(rig, 1), SIGCONT);
+	rig_done(ep, &words[1]);
+	rig_call(rig, 1, receive_there, &(struct series){ 1, WORD }, sizeof(struct series));
+	rig_equal(peek_word(rig, rig->remote, 0), 0);
+}
+
+/* The peers do not poll meanwhile. */
+DELIVERY_TEST(goes_on_when_removed_peers_have_given_their_descriptors_back, ALONE)
+{
+	struct rig_ep ep, peers[3];
+	fi_addr_t to[RIG_COUNT(peers)];
+	size_t before = 0;
+
+	rig_ep_open(&ep, &rig->options.ep);
+	rig->options.ep.domain++;
+	for (size_t i = 0; i < RIG_COUNT(peers); i++)
+		rig_ep_open(&peers[i], &rig->options.ep);
+	/* The first round opens the links. */
+	for (uint64_t round = 1; round <= 2; round++) {
+		for (size_t i = 0; i < RIG_COUNT(peers); i++) {
+			to[i] = rig_insert(&ep, peers[i].name);
+			inject_series(&ep, to[i], backlog);
+		}
+		rig_ok(fi_av_remove(ep.av, to, RIG_COUNT(to), 0));
+		for (size_t i = 0; i < RIG_COUNT(peers); i++)
+			receive_series(&peers[i], backlog);
+		while (RIG_HERE(rig_counter(&ep, "peers_removed") < round * RIG_COUNT(peers)))
+			expect_silence(&ep, 0.02);
+		expect_silence(&ep, 0.3);
+		while (before && RIG_HERE(count_descriptors() > before))
+			expect_silence(&ep, 0.02);
+		before = count_descriptors();
+	}
+	while (RIG_HERE(count_sockets()))
+		expect_silence(&ep, 0.02);
+	rig_equal(rig_counter(&ep, rig_peers_counter(rig->link)), 2 * RIG_COUNT(peers));
+	rig_equal(rig_counter(&ep, "peers_lost") + rig_counter(&ep, "gaps"), 0);
+	for (size_t i = 0; i < RIG_COUNT(peers); i++)
+		rig_ep_close(&peers[i]);
+	rig_ep_close(&ep);
+}
+
+DELIVERY_TEST(from_a_peer_that_is_removed_meanwhile_keeps_its_order, ALONE)
+{
+	struct rig_ep ep, peer;
+	uint64_t received;
+	fi_addr_t back;
+
+	rig_ep_open(&ep, &rig->options.ep);
+	rig->options.ep.domain++;
+	rig_ep_open(&peer, &rig->options.ep);
+	back = rig_insert(&peer, ep.name);
+	for (uint64_t word = 0; rig_counter(&peer, "peers_removed") < 3; word++) {
+		fi_addr_t to = rig_insert(&ep, peer.name);
+
+		rig_post(&peer, fi_tinject(peer.fid, &word, WORD, back, 0));
+		rig_ok(fi_av_remove(ep.av, &to, 1, 0));
+		post_receive(&ep, &received, WORD, FI_ADDR_UNSPEC, 0);
+		rig_done(&ep, &received);
+		rig_equal(received, word);
+		expect_silence(&peer, 0.03 * (double)(word % 8));
+	}
+	rig_equal(rig_counter(&peer, "gaps"), 0);
+	rig_ep_close(&peer);
+	rig_ep_close(&ep);
+}

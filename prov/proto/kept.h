@@ -1,0 +1,94 @@
+/*
+ * Messages that came before their receive. A program may leave millions, so a record is one cache
+ * line: records refer to each other by their index in the pool, and share what they know of their
+ * sender.
+ *
+ * Locking: the inbox's.
+ */
+#pragma once
+
+#include "allowance.h"
+
+struct weft_arrival;
+
+/* Ownership: its messages'. It goes with the last, and may outlive its peer. */
+struct weft_sender {
+	struct weft_port *port;
+	struct weft_peer *peer; /* NULL once it is lost */
+	uint64_t source;
+	struct weft_name name;
+	enum weft_link_kind link;
+	uint32_t index, messages;
+	uint32_t fence_id; /* of the send that waits until these are matched */
+};
+
+/* The rings that a message is in: of all, of its tag's bucket, and of its sender and tag's. */
+enum weft_ring {
+	WEFT_BY_TAG,
+	WEFT_BY_SENDER,
+	WEFT_BY_AGE,
+	WEFT_RINGS,
+};
+
+struct weft_kept {
+	struct {
+		uint32_t next, prev;
+	} rings[WEFT_RINGS];
+	uint32_t index, sender;
+	uint32_t id;
+	uint32_t length : 19; /* of the payload that is here */
+	uint32_t flags : 8;
+	uint32_t offered : 1;
+	uint32_t orphaned : 1; /* its payload cannot be had any more */
+	uint32_t charged : 1;  /* to the budget */
+	uint32_t claimed : 1;
+	uint32_t outside : 1; /* the payload, or where an offer's is, lies at more */
+	uint64_t tag, data;
+	union {
+		char bytes[WEFT_RECORD_BYTES];
+		uint64_t offer_length;
+		void *more;
+	};
+};
+
+/* Those of one kind. A ring is known by its oldest. */
+struct weft_unmatched {
+	uint32_t count, oldest;
+	/* Two tables of that size, made when a search needs them; or NULL. */
+	uint32_t *buckets;
+	uint32_t bucket_count;
+};
+
+struct weft_store {
+	struct weft_unmatched unmatched[2]; /* untagged, tagged */
+	struct weft_map claimed;	    /* by the context that claimed them */
+	struct weft_pool records, bodies, senders;
+	size_t count;
+};
+
+void weft_store_init(struct weft_store *store);
+void weft_store_fini(struct weft_store *store);
+/* False when memory has run out. */
+bool weft_store_keep(struct weft_store *store, const struct weft_arrival *arrival);
+/* The oldest that fits, or NULL. A source of 0 is any. */
+struct weft_kept *weft_store_search(struct weft_store *store, bool tagged, uint64_t source,
+				    uint64_t tag, uint64_t ignore);
+/* Valid until the message is freed. */
+void weft_kept_view(const struct weft_store *store, const struct weft_kept *kept,
+		    struct weft_arrival *arrival);
+/* Takes it out of matching. False when memory has run out. */
+bool weft_kept_claim(struct weft_store *store, struct weft_kept *kept, uint64_t key);
+/* The caller takes a claimed one out of that map. */
+void weft_kept_free(struct weft_store *store, struct weft_kept *kept);
+void weft_store_drop_port(struct weft_store *store, const struct weft_port *port);
+
+/* The peer's offer of that id, unless it has been received. Ends the channel without memory. */
+struct weft_kept *weft_kept_offer(struct weft_peer *peer, uint32_t id);
+/* These two leave the offer's sender waiting for an answer. The first gives false without memory. */
+bool weft_kept_fill(struct weft_peer *peer, struct weft_kept *kept, const void *payload,
+		    size_t length);
+void weft_kept_orphan(struct weft_peer *peer, struct weft_kept *kept);
+/* Tells the send with that id when all that the peer has sent so far is matched. */
+void weft_kept_fence(struct weft_peer *peer, uint32_t id);
+/* Its eager messages can still be received. Its offers give their receives an error. */
+void weft_kept_forget_peer(struct weft_peer *peer);
