@@ -272,13 +272,17 @@ static int ep_control(struct fid *fid, int command, void *argument)
 static ssize_t ep_cancel(struct fid *fid, void *user_context)
 {
 	struct weft_context *context = weft_context_of(fid);
+	int found;
 
 	if (!context->port && !context->inbox)
 		return context->sides ? -FI_EOPBADSTATE : -FI_ENOSYS;
-	/* Triggers first: one that fires meanwhile is then found in the inbox. */
-	if (user_context && !weft_deferred_cancel(context, user_context) && context->inbox)
-		return weft_inbox_cancel(context->inbox, user_context);
-	return 0;
+	/* Triggers first: one that fires meanwhile is then found among the others. */
+	if (!user_context || weft_deferred_cancel(context, user_context))
+		return 0;
+	found = context->inbox ? weft_inbox_cancel(context->inbox, user_context) : 0;
+	if (!found && context->port)
+		weft_port_cancel(context->port, user_context);
+	return found < 0 ? found : 0;
 }
 
 static ssize_t rx_size_left(struct fid_ep *fid)

@@ -2,6 +2,7 @@
 #include <weft/base/log.h>
 #include <weft/base/service.h>
 #include <weft/base/settings.h>
+#include <weft/proto/transport.h>
 #include "api/fabric.h"
 #include "api/info.h"
 #include "api/report.h"
@@ -13,6 +14,7 @@ struct fi_provider *fi_prov_ini(void);
 
 static void cleanup(void)
 {
+	weft_transports_at_exit();
 	weft_service_shutdown();
 	weft_report_at_exit();
 }
