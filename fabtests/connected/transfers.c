@@ -109,6 +109,27 @@ DESK_TEST(transfers, of_rma_and_atomics_take_the_best_path_both_ways)
 	desk_part(rig, desk, view.fid);
 }
 
+/* The two connections share a transport, which has the region at hand from the first. */
+DESK_TEST(transfers, need_the_remote_rights_of_their_own_connection)
+{
+	struct rig_ep open = desk_view(desk, join_for_peeking(rig, desk)), shut;
+	struct word_op word;
+
+	if (rig->rank == SERVER) {
+		close_fid(desk->pep);
+		desk->info->caps = desk->info->rx_attr->caps = desk->info->tx_attr->caps = FI_MSG;
+		desk_listen(desk);
+	}
+	desk_publish(rig, desk);
+	shut = desk_view(desk, desk_join(rig, desk));
+	for (enum op_kind kind = 0; rig->rank == CLIENT && kind < OP_KINDS; kind++) {
+		op_works(&open, rig->remote);
+		op_fails(&shut, op_word(&word, kind, rig->remote, 0, 1), FI_EACCES);
+	}
+	desk_part(rig, desk, shut.fid);
+	desk_part(rig, desk, open.fid);
+}
+
 DESK_TEST(transfers, of_every_atomic_match_the_reference, .ep.window_size = PAIRS_WINDOW_SIZE)
 {
 	struct fid_ep *unconnected = rig->ep.fid, *ep = join_for_peeking(rig, desk);

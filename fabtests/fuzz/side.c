@@ -99,8 +99,9 @@ void side_introduce(struct side *side)
 
 static void close_region(struct side *side, unsigned int key)
 {
-	if (side->regions[key].region)
-		weft_region_close(side->regions[key].region);
+	/* It stays, with its memory, while the other side may still touch that. */
+	if (side->regions[key].region && weft_region_close(side->regions[key].region))
+		return;
 	block_free(side->regions[key].block);
 	side->regions[key].region = NULL;
 	side->regions[key].block = NULL;
