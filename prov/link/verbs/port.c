@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/alloc.h>
+#include <weft/base/file.h>
 #include <weft/base/log.h>
 #include <weft/base/shortage.h>
 #include "link/sysfs.h"
@@ -25,9 +26,9 @@ static int ruled_out(struct ibv_context *context, struct weft_nic_port *port, co
 {
 	static atomic_bool told;
 
-	if (!atomic_exchange(&told, true))
-		fprintf(stderr, "weft: leaving out %s port %u: %s\n",
-			ibv_get_device_name(context->device), port->number, reason);
+	if (weft_may_complain(&told))
+		weft_tell("leaving out %s port %u: %s", ibv_get_device_name(context->device),
+			  port->number, reason);
 	return unusable(context, port, reason, remedy);
 }
 
