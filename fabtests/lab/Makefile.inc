@@ -18,7 +18,7 @@ fabtests_lab_libinterposer_la_LDFLAGS = -rpath $(libdir) -avoid-version \
 fabtests_lab_libinterposer_la_LIBADD = $(VERBS_LIBS) -ldl
 
 check_PROGRAMS += fabtests/lab/interposer-tests
-fabtests_lab_interposer_tests_SOURCES = fabtests/lab/interposer/selftest.c
+fabtests_lab_interposer_tests_SOURCES = fabtests/lab/interposer/selftest.c fabtests/rig/runner.c
 fabtests_lab_interposer_tests_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS) $(CRITERION_CFLAGS)
 fabtests_lab_interposer_tests_LDFLAGS = -no-install
 fabtests_lab_interposer_tests_LDADD = fabtests/lab/libinterposer.la $(VERBS_LIBS) $(CRITERION_LIBS)
@@ -35,6 +35,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/faults.c \
 	fabtests/lab/lab.c \
 	fabtests/lab/lab.h \
+	fabtests/lab/late.c \
 	fabtests/lab/memlock.c \
 	fabtests/lab/offload.c \
 	fabtests/lab/posting.c \

@@ -1,0 +1,78 @@
+/* One side does not look at its completions for a while, as if it had lost its CPU. */
+#include "api/extras.h"
+#include "lab.h"
+
+#define COUNTED .ep.caps = (ALL_CLASSES | FI_RMA_EVENT)
+
+static struct fid_cntr *counter;
+
+/* Without flags it is the region's. */
+static void bind_counter(struct rig *rig, void *arg)
+{
+	uint64_t flags = *(uint64_t *)arg;
+
+	counter = cntr_open(&rig->ep, FI_WAIT_UNSPEC);
+	rig_ok(flags ? fi_ep_bind(rig->ep.fid, &counter->fid, flags) :
+		       fi_mr_bind(rig->ep.window.mr, &counter->fid, FI_REMOTE_WRITE));
+}
+
+static void access_unaware(struct rig *rig, uint64_t flags)
+{
+	struct word_op words[OP_KINDS];
+	uint64_t on_nic;
+
+	lab_borrow(lab_word(rig, 0));
+	interposer_hold_completions(true);
+	rig_call(rig, rig->target, bind_counter, &flags, sizeof(flags));
+	on_nic = rig_counter(&rig->ep, "rma_nic") + rig_counter(&rig->ep, "atomic_nic");
+	for (enum op_kind kind = 0; kind < OP_KINDS; kind++)
+		op_post(&rig->ep, op_word(&words[kind], kind, rig->remote, kind * WORD, 7));
+	rig_equal(rig_counter(&rig->ep, "rma_nic") + rig_counter(&rig->ep, "atomic_nic"),
+		  on_nic + OP_KINDS);
+	interposer_hold_completions(false);
+	rig_drain(&rig->ep, OP_KINDS);
+	for (enum op_kind kind = 0; kind < OP_KINDS; kind++)
+		rig_equal(peek_word(rig, rig->remote, kind * WORD), kind == OP_READ ? 0 : 7);
+}
+
+static void count_late_peer(struct rig *rig, uint64_t flags, uint64_t expected)
+{
+	if (rig->rank == 0)
+		access_unaware(rig, flags);
+	rig_barrier(rig);
+	if (rig->rank == rig->target)
+		rig_equal(fi_cntr_read(counter), expected);
+	release_bindings(rig);
+	if (counter)
+		close_fid(counter);
+}
+
+RIG_TEST_ALL(late, peers_are_counted_on_a_region, COUNTED)
+{
+	count_late_peer(rig, 0, OP_KINDS - 1);
+}
+
+RIG_TEST_ALL(late, peers_are_counted_on_an_endpoint, COUNTED)
+{
+	count_late_peer(rig, FI_REMOTE_READ | FI_REMOTE_WRITE, OP_KINDS);
+}
+
+/* Were it unpinned, the peer could break the queue pair, and leave the add's fate unknown. */
+RIG_TEST_ALL(late, offloads_of_its_owner_keep_a_region_pinned, .prepare = lab_least_timeout)
+{
+	struct lab_word word = { &rig->ep, &rig->ep.peer[!rig->rank], 0 };
+	struct fid *mr = &rig->ep.window.mr->fid;
+	uint64_t fetched;
+
+	lab_borrow(word);
+	rig_barrier(rig);
+	if (rig->rank != 0)
+		return;
+	interposer_hold_completions(true);
+	lab_post_add_one(word, &fetched);
+	rig_equal(fi_close(mr), -FI_EBUSY);
+	interposer_hold_completions(false);
+	rig_done(&rig->ep, &fetched);
+	rig_ok(fi_close(mr));
+	rig->ep.window.mr = NULL;
+}
