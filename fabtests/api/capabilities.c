@@ -1,4 +1,4 @@
-/* What an endpoint may post, by its capabilities and by what is bound to it. */
+/* What an endpoint's capabilities, and what is bound to it, decide. */
 #include <stdlib.h>
 #include <string.h>
 #include "extras.h"
@@ -34,59 +34,59 @@ static struct rig_ep enable_with(struct rig *rig, uint64_t caps, uint64_t tx_cap
 	return ep;
 }
 
-static void check_kind(struct rig *rig, struct rig_ep *ep, enum op_kind kind, bool allowed)
+static void write_to(struct rig *rig, fi_addr_t address, int err)
 {
+	struct rig_remote to = rig->ep.peer[0];
 	struct word_op word;
 
-	for (enum op_form form = 0; form < OP_FORMS; form++) {
-		op_word(&word, kind, rig->remote, 0, 1)->form = form;
-		if (allowed) {
-			op_run(ep, &word.op);
-		} else {
-			rig_equal(op_call(ep, &word.op), -FI_EOPNOTSUPP);
-			op_finish(&word.op);
-		}
-	}
+	to.addr = address;
+	op_word(&word, OP_WRITE, &to, 0, 1);
+	if (err)
+		op_fails(&rig->ep, &word.op, err);
+	else
+		op_run(&rig->ep, &word.op);
 }
 
-static int verdict(uint64_t caps, uint64_t needed)
+RIG_TEST_ALL(capabilities, of_the_receive_side_alone_give_remote_rights, EVERYTHING, .ranks = 2)
 {
-	return (caps & needed) == needed ? 0 : -FI_EOPNOTSUPP;
-}
-
-RIG_TEST(capabilities, decide_what_can_be_posted, EVERYTHING, .ranks = 2)
-{
-	static const uint64_t needs[OP_KINDS] = { FI_RMA | FI_WRITE, FI_RMA | FI_READ,
-						  FI_ATOMIC | FI_WRITE, FI_ATOMIC | FI_READ,
-						  FI_ATOMIC | FI_READ };
-	/* The endpoint's, its two contexts', and what they come to. */
+	/* The endpoint's, its two contexts', and a write's error. */
 	static const uint64_t cases[][4] = {
-		{ FI_MSG, 0, 0, FI_MSG | FI_SEND | FI_RECV },
-		{ FI_TAGGED | FI_SEND | FI_RMA | FI_READ, 0, 0,
-		  FI_TAGGED | FI_SEND | FI_RMA | FI_READ },
-		{ FI_MSG | FI_RECV | FI_ATOMIC | FI_WRITE, 0, 0,
-		  FI_MSG | FI_RECV | FI_ATOMIC | FI_WRITE },
-		{ FI_RMA | FI_ATOMIC | FI_REMOTE_READ | FI_REMOTE_WRITE, FI_RMA | FI_ATOMIC, 0, 0 },
-		{ ALL_CLASSES, FI_ATOMIC, FI_TAGGED,
-		  FI_ATOMIC | FI_READ | FI_WRITE | FI_TAGGED | FI_RECV },
+		{ 0, FI_RMA, 0, FI_EACCES },
+		{ ALL_CLASSES, FI_RMA, FI_MSG, FI_EACCES },
+		{ ALL_CLASSES, FI_MSG, FI_RMA, 0 },
 	};
-	fi_addr_t to = rig->remote->addr;
-	uint64_t word = 0;
 
 	for (size_t i = 0; i < RIG_COUNT(cases); i++) {
 		struct rig_ep ep = enable_with(rig, cases[i][0], cases[i][1], cases[i][2]);
-		uint64_t caps = cases[i][3];
+		fi_addr_t to = exchange_name(rig, ep.av, ep.fid, 0);
 
 		rig_note("case %zu", i);
-		for (enum op_kind kind = 0; kind < OP_KINDS; kind++)
-			check_kind(rig, &ep, kind, !verdict(caps, needs[kind]));
-		rig_equal(fi_inject(ep.fid, &word, WORD, to), verdict(caps, FI_MSG | FI_SEND));
-		rig_equal(fi_tinject(ep.fid, &word, 0, to, 1), verdict(caps, FI_TAGGED | FI_SEND));
-		rig_equal(fi_recv(ep.fid, &word, WORD, NULL, FI_ADDR_UNSPEC, NULL),
-			  verdict(caps, FI_MSG | FI_RECV));
-		rig_equal(fi_trecv(ep.fid, &word, WORD, NULL, FI_ADDR_UNSPEC, 1, 0, NULL),
-			  verdict(caps, FI_TAGGED | FI_RECV));
+		if (rig->rank == 1)
+			write_to(rig, to, (int)cases[i][3]);
+		rig_barrier(rig);
 		close_fid(ep.fid);
+	}
+}
+
+RIG_TEST_ALL(capabilities, of_a_receive_context_limit_its_remote_rights, EVERYTHING, .ranks = 2)
+{
+	for (int writable = 0; writable < 2; writable++) {
+		struct fi_rx_attr attr = { .caps = FI_RMA |
+						   (writable ? FI_REMOTE_WRITE : FI_REMOTE_READ) };
+		struct fid_ep *scalable, *rx;
+		fi_addr_t to;
+
+		rig_ok(fi_scalable_ep(rig->ep.domain, rig->ep.info, &scalable, NULL));
+		rig_ok(fi_scalable_ep_bind(scalable, &rig->ep.av->fid, 0));
+		rig_ok(fi_rx_context(scalable, 0, &attr, &rx, NULL));
+		rig_ok(fi_ep_bind(rx, &rig->ep.cq->fid, FI_RECV));
+		rig_ok(fi_enable(rx));
+		to = exchange_name(rig, rig->ep.av, scalable, 0);
+		if (rig->rank == 1)
+			write_to(rig, to, writable ? 0 : FI_EACCES);
+		rig_barrier(rig);
+		close_fid(rx);
+		close_fid(scalable);
 	}
 }
 

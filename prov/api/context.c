@@ -55,6 +55,7 @@ static int bind_shared(struct weft_context *context, struct weft_context *shared
 		return -FI_EOPBADSTATE;
 	if (side == WEFT_RX && context->lane->transport)
 		weft_transport_share_inbox(context->lane->transport, shared->inbox);
+	/* It heeds sources if any of its endpoints does. */
 	if (side == WEFT_RX)
 		weft_context_direct(
 			shared, load_relaxed(&context->directed) |

@@ -262,7 +262,6 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 	}
 	set_op_flags(context, WEFT_RX, attr ? attr->op_flags : 0);
 	context->sides = WEFT_SIDE_BIT(WEFT_RX);
-	context->caps[WEFT_RX] = weft_caps_complete(attr ? attr->caps : 0);
 	context->undecided = !attr || !attr->caps;
 	weft_context_direct(context, context->undecided ? context->domain->caps : attr->caps);
 	weft_context_allow(context);

@@ -27,7 +27,7 @@ enum weft_class {
 };
 
 #define WEFT_MAY_POST(verb) (1U << (verb))
-#define WEFT_MAY_RECEIVE(class) (1U << (WEFT_VERBS + (class)))
+#define WEFT_MAY_RECEIVE (1U << WEFT_VERBS)
 
 struct weft_options {
 	size_t size_max[WEFT_CLASSES], inject_max[WEFT_CLASSES];
@@ -130,17 +130,14 @@ int weft_context_enable(struct weft_context *context);
 struct weft_ep *weft_ep_of(struct fid *fid);
 
 /* rights.c: what a context may post. The first three are under the domain's lock, or before it is known. */
-/* A shared receive context matches sources as any of its endpoints does. */
+/* Its receives heed their sources as these caps say. */
 void weft_context_direct(struct weft_context *context, uint64_t caps);
 /* -FI_ENOCQ if nothing could tell of its errors. */
 int weft_context_check_queues(const struct weft_context *context);
 /* After it is enabled, and after each binding from then on. */
 void weft_context_allow(struct weft_context *context);
-/* Why a side takes no operations at all. */
+/* Why a side does not take an operation. */
 WEFT_COLD int weft_context_refusal(const struct weft_context *context, enum weft_side side);
-/* Why it takes none that needs these caps. */
-WEFT_COLD int weft_context_denial(const struct weft_context *context, enum weft_side side,
-				  uint64_t caps);
 
 static inline bool weft_context_may(const struct weft_context *context, unsigned int bit)
 {

@@ -145,12 +145,11 @@ WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struc
 {
 	struct weft_context *context = weft_ep(ep)->context;
 	bool matched_already = (flags & (FI_CLAIM | FI_PEEK)) == FI_CLAIM;
-	uint64_t kind = class == WEFT_CLASS_TAGGED ? FI_TAGGED : FI_MSG;
 	struct weft_receive_request request;
 	ssize_t length;
 
-	if (unlikely(!weft_context_may(context, WEFT_MAY_RECEIVE(class))))
-		return weft_context_denial(context, WEFT_RX, kind | FI_RECV);
+	if (unlikely(!weft_context_may(context, WEFT_MAY_RECEIVE)))
+		return weft_context_refusal(context, WEFT_RX);
 	if (unlikely(flags & FI_MULTI_RECV && msg.iov_count != 1))
 		return -FI_EINVAL;
 	length = weft_buffers_set(&request.buffers, msg.msg_iov, msg.desc,
@@ -162,7 +161,7 @@ WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struc
 		length = 0;
 	}
 
-	request.flags = flags | kind;
+	request.flags = flags | (class == WEFT_CLASS_TAGGED ? FI_TAGGED : FI_MSG);
 	request.context = msg.context;
 	request.counter = 0;
 	request.source = 0;

@@ -145,7 +145,7 @@ WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request 
 	uint64_t lane = 0;
 
 	if (unlikely(!weft_context_may(context, WEFT_MAY_POST(request->verb))))
-		return weft_context_denial(context, WEFT_TX, weft_verb_flags(request->verb));
+		return weft_context_refusal(context, WEFT_TX);
 	if (unlikely(request->length > context->options.size_max[class]))
 		return -FI_EMSGSIZE;
 	if (request->flags & FI_INJECT &&

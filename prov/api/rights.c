@@ -1,26 +1,13 @@
-/* What a context may post: what its capabilities cover, and a queue or a counter would tell of. */
+/* What a context may post: whatever a queue or a counter would tell the failure of. */
 #include <weft/base/log.h>
 #include "api/endpoint.h"
 
-static bool covers(const struct weft_context *context, enum weft_side side, uint64_t caps)
+static bool asks_to_post(const struct weft_context *context, enum weft_side side)
 {
-	return context->sides & WEFT_SIDE_BIT(side) && (context->caps[side] & caps) == caps;
-}
+	uint64_t caps = context->sides & WEFT_SIDE_BIT(side) ? context->caps[side] : 0;
 
-/* The WEFT_MAY_ bits of one side, by its capabilities alone. */
-static unsigned int capable(const struct weft_context *context, enum weft_side side)
-{
-	unsigned int bits = 0;
-
-	if (side == WEFT_RX)
-		return (covers(context, side, FI_MSG | FI_RECV) ? WEFT_MAY_RECEIVE(WEFT_CLASS_MSG) :
-								  0) |
-		       (covers(context, side, FI_TAGGED | FI_RECV) ?
-				WEFT_MAY_RECEIVE(WEFT_CLASS_TAGGED) :
-				0);
-	for (enum weft_verb verb = 0; verb < WEFT_VERBS; verb++)
-		bits |= covers(context, side, weft_verb_flags(verb)) ? WEFT_MAY_POST(verb) : 0;
-	return bits;
+	return (caps & (FI_MSG | FI_TAGGED) && caps & WEFT_MSG_MODIFIERS) ||
+	       (caps & (FI_RMA | FI_ATOMIC) && caps & (FI_READ | FI_WRITE));
 }
 
 void weft_context_direct(struct weft_context *context, uint64_t caps)
@@ -44,7 +31,7 @@ static bool has_counter(const struct weft_lane *lane)
 int weft_context_check_queues(const struct weft_context *context)
 {
 	for (enum weft_side side = 0; side < WEFT_SIDES; side++) {
-		if (!capable(context, side) || context->lane->cq[side] ||
+		if (!asks_to_post(context, side) || context->lane->cq[side] ||
 		    has_counter(context->lane))
 			continue;
 		weft_warn(EP_CTRL, "the endpoint can %s, and has no completion queue for that",
@@ -54,39 +41,29 @@ int weft_context_check_queues(const struct weft_context *context)
 	return 0;
 }
 
+static bool is_heard(const struct weft_lane *lane, enum weft_side side, enum weft_event event)
+{
+	return lane->cq[side] || lane->cntr[event];
+}
+
 void weft_context_allow(struct weft_context *context)
 {
-	unsigned int bits = capable(context, WEFT_TX);
-	const struct weft_lane *lane = context->lane;
+	unsigned int bits = 0;
 
-	for (enum weft_verb verb = 0; lane && verb < WEFT_VERBS; verb++) {
-		if (!lane->cq[WEFT_TX] && !lane->cntr[weft_verb_event(verb)])
-			bits &= ~WEFT_MAY_POST(verb);
-	}
+	for (enum weft_verb verb = 0; context->port && verb < WEFT_VERBS; verb++)
+		bits |= is_heard(context->lane, WEFT_TX, weft_verb_event(verb)) ?
+				WEFT_MAY_POST(verb) :
+				0;
 	/* A shared receive context reports through its endpoints. */
-	if (!lane || lane->cq[WEFT_RX] || lane->cntr[WEFT_EVENT_RECV])
-		bits |= capable(context, WEFT_RX);
+	if (context->inbox && (!context->lane || is_heard(context->lane, WEFT_RX, WEFT_EVENT_RECV)))
+		bits |= WEFT_MAY_RECEIVE;
 	store_relaxed(&context->allowed, bits);
 }
 
 int weft_context_refusal(const struct weft_context *context, enum weft_side side)
 {
-	return context->sides & WEFT_SIDE_BIT(side) ? -FI_EOPBADSTATE : -FI_ENOSYS;
-}
-
-int weft_context_denial(const struct weft_context *context, enum weft_side side, uint64_t caps)
-{
-	uint64_t missing = caps & ~context->caps[side];
-	char text[128];
-
 	if (side == WEFT_TX ? !context->port : !context->inbox)
-		return weft_context_refusal(context, side);
-	if (!missing) {
-		weft_warn(EP_DATA,
-			  "neither a completion queue nor a counter is bound for this operation");
-		return -FI_ENOCQ;
-	}
-	weft_warn(EP_DATA, "the endpoint was opened without %s",
-		  fi_tostr_r(text, sizeof(text), &missing, FI_TYPE_CAPS));
-	return -FI_EOPNOTSUPP;
+		return context->sides & WEFT_SIDE_BIT(side) ? -FI_EOPBADSTATE : -FI_ENOSYS;
+	weft_warn(EP_DATA, "neither a completion queue nor a counter is bound for this operation");
+	return -FI_ENOCQ;
 }
