@@ -11,7 +11,8 @@ enum board {
 	HAMMERING,
 	REFUSED,
 	STALLED,
-	KILLED
+	KILLED,
+	RESUMED
 };
 
 static void hammer(struct rig *rig, uint64_t round)
@@ -127,4 +128,26 @@ RIG_TEST_ALL(closing, an_endpoint_waits_for_a_visitor_until_it_dies, .ranks = 3,
 	     .shared_window = true)
 {
 	close_on_a_visitor(rig, true);
+}
+
+static void stay_until_resumed(void)
+{
+	board[STALLED] = true;
+	while (!board[RESUMED])
+		usleep(1000);
+}
+
+RIG_TEST_ALL(closing, an_endpoint_is_refused_in_time_while_a_visitor_stays, .shared_window = true,
+	     .prepare = shorten_timeout, .timeout = 20)
+{
+	board = rig->board;
+	if (rig->rank == 0) {
+		expect_mapped(&rig->ep, rig->remote, true);
+		stall_inside_window(&rig->ep, rig->remote, stay_until_resumed);
+		op_works(&rig->ep, rig->remote);
+		return;
+	}
+	await_word(&board[STALLED], true);
+	rig_equal(fi_close(&rig->ep.fid->fid), -FI_EBUSY);
+	board[RESUMED] = true;
 }

@@ -1,4 +1,6 @@
 #include <signal.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include "common.h"
@@ -6,6 +8,21 @@
 __attribute__((constructor)) static void choose_link(void)
 {
 	setenv("WEFT_TEST_LINK", "shm", 1);
+}
+
+void shorten_timeout(struct rig *rig)
+{
+	setenv("FI_WEFT_TIMEOUT", "2s", 1);
+}
+
+void expect_no_entry(struct rig_ep *ep)
+{
+	struct fi_cq_err_entry entry;
+
+	for (int i = 0; i < 50; i++) {
+		rig_true(!rig_poll(ep, &entry));
+		usleep(1000);
+	}
 }
 
 void await_word(const _Atomic uint64_t *word, uint64_t value)
@@ -22,16 +39,20 @@ void expect_mapped(struct rig_ep *ep, const struct rig_remote *to, bool mapped)
 	rig_equal(rig_counter(ep, "windows_mapped"), mapped);
 }
 
-static void (*on_fault)(void);
+static void (*volatile on_fault)(void);
+static void *trap;
 
 static void handle_fault(int signal)
 {
 	on_fault();
+	on_fault = NULL;
+	mprotect(trap, getpagesize(), PROT_READ | PROT_WRITE);
 }
 
 static void set_trap(void *page, void (*stalled)(void))
 {
 	on_fault = stalled;
+	trap = page;
 	rig_ok(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = handle_fault }, NULL));
 	rig_ok(mprotect(page, getpagesize(), PROT_NONE));
 }
@@ -42,18 +63,36 @@ void stall_inside_window(struct rig_ep *ep, const struct rig_remote *mapped, voi
 
 	op.result = aligned_alloc(getpagesize(), getpagesize());
 	set_trap(op.result, stalled);
-	op_post(ep, &op);
-	rig_fail("the read did not happen inside the call");
+	op_run(ep, &op);
+	rig_check(!on_fault, "the read met no fault");
+	free(op.result);
 }
 
-/* No instruction fits a misaligned word, so in shared memory it takes the lock. */
-void stall_holding_host_lock(struct rig *rig, void (*stalled)(void))
+/* No instruction fits a misaligned word, so in shared memory it takes the latch. */
+void stall_holding_latch(struct rig *rig, void (*stalled)(void))
 {
 	const struct rig_remote *own = &rig->ep.peer[rig->rank];
 	size_t last_page = own->size - getpagesize();
 	struct word_op word;
 
+	/* The first access finds out what the region is made of. */
+	op_word(&word, OP_WRITE, own, last_page, 0)->form = FORM_INJECT;
+	op_post(&rig->ep, &word.op);
 	set_trap(own->memory + last_page, stalled);
-	op_post(&rig->ep, op_word(&word, OP_FETCH, own, last_page + 1, 1));
-	rig_fail("the add did not happen inside the call");
+	op_run(&rig->ep, op_word(&word, OP_FETCH, own, last_page + 1, 1));
+	rig_check(!on_fault, "the add met no fault");
+}
+
+bool holds_a_latch(void)
+{
+	FILE *locks = fopen("/proc/locks", "re");
+	char line[256], own[32];
+	bool found = false;
+
+	rig_true(locks);
+	snprintf(own, sizeof(own), " READ %d ", getpid());
+	while (!found && fgets(line, sizeof(line), locks))
+		found = strstr(line, own);
+	fclose(locks);
+	return found;
 }

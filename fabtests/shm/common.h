@@ -6,11 +6,18 @@
 
 #define WITH_MESSAGES .ep.caps = (FI_MSG | FI_RMA | FI_ATOMIC | FI_FENCE)
 
+#define SOME_USER 60001
+
+/* For the prepare option: FI_WEFT_TIMEOUT=2s. */
+void shorten_timeout(struct rig *rig);
+/* Polls for a while, in which nothing may complete. */
+void expect_no_entry(struct rig_ep *ep);
 /* Polls until a word of the board has reached a value. */
 void await_word(const _Atomic uint64_t *word, uint64_t value);
 /* Has the region described, and checks whether this endpoint has mapped it as its first. */
 void expect_mapped(struct rig_ep *ep, const struct rig_remote *to, bool mapped);
 
-/* Each calls the function from a fault in the middle of weft's work. It must not return. */
+/* Each calls the function from a fault in the middle of weft's work. If it returns, that goes on. */
 void stall_inside_window(struct rig_ep *ep, const struct rig_remote *mapped, void (*stalled)(void));
-void stall_holding_host_lock(struct rig *rig, void (*stalled)(void));
+void stall_holding_latch(struct rig *rig, void (*stalled)(void));
+bool holds_a_latch(void);

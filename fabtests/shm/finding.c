@@ -9,7 +9,6 @@
 #include "common.h"
 
 #define LARGE (700 * KIB + 3)
-#define SOME_USER 60001
 
 static void allow_every_link(struct rig *rig)
 {

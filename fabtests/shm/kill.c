@@ -1,8 +1,6 @@
 /* A neighbour is killed under load, at a moment that a seed chooses. */
-#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/file.h>
 #include <unistd.h>
 #include "common.h"
 
@@ -38,7 +36,7 @@ enum {
 enum moment {
 	ANYWHERE,
 	INSIDE_WINDOW,
-	HOLDING_HOST_LOCK
+	HOLDING_LATCH
 };
 
 struct plan {
@@ -128,11 +126,8 @@ static void fork_if_planned(void)
 
 static void stay(void)
 {
-	if (load.plan->moment == HOLDING_HOST_LOCK) {
-		int fd = open("/dev/shm", O_RDONLY | O_CLOEXEC);
-
-		rig_true(flock(fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK);
-	}
+	if (load.plan->moment == HOLDING_LATCH)
+		rig_true(holds_a_latch());
 	fork_if_planned();
 	load.rig->board[STALLED] = true;
 	for (;;)
@@ -147,8 +142,8 @@ static void be_victim(struct rig *rig)
 		rig_equal(take_turn(0) + take_turn(1), 0);
 	if (load.plan->moment == INSIDE_WINDOW)
 		stall_inside_window(&rig->ep, &rig->ep.peer[0], stay);
-	if (load.plan->moment == HOLDING_HOST_LOCK)
-		stall_holding_host_lock(rig, stay);
+	if (load.plan->moment == HOLDING_LATCH)
+		stall_holding_latch(rig, stay);
 	fork_if_planned();
 	rig->board[STALLED] = true;
 	for (;;)
@@ -249,12 +244,12 @@ Test(killed, inside_a_window_with_a_child_alive)
 	run_seeds((struct plan){ INSIDE_WINDOW, .shared = true, .forks = true });
 }
 
-Test(killed, holding_the_host_lock)
+Test(killed, holding_a_latch)
 {
-	run_seeds((struct plan){ HOLDING_HOST_LOCK, .shared = true });
+	run_seeds((struct plan){ HOLDING_LATCH, .shared = true });
 }
 
-Test(killed, holding_the_host_lock_with_a_child_forked_meanwhile)
+Test(killed, holding_a_latch_with_a_child_forked_meanwhile)
 {
-	run_seeds((struct plan){ HOLDING_HOST_LOCK, .shared = true, .forks = true });
+	run_seeds((struct plan){ HOLDING_LATCH, .shared = true, .forks = true });
 }

@@ -15,11 +15,6 @@ enum board {
 static _Atomic uint64_t *board;
 static char *trap;
 
-static void shorten_timeout(struct rig *rig)
-{
-	setenv("FI_WEFT_TIMEOUT", "2s", 1);
-}
-
 static void stall(int signal)
 {
 	board[STALLED] = true;

@@ -1,11 +1,24 @@
 /* The names behind an address vector, private and shared between processes. */
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
+#include <weft/base/clock.h>
 #include <weft/proto/shared_directory.h>
 #include "unit.h"
+
+#define PATIENT                             \
+	{                                   \
+		.timeout = 10 * WEFT_SECOND \
+	}
+#define HASTY                                    \
+	{                                        \
+		.timeout = 50 * WEFT_MILLISECOND \
+	}
 
 static struct weft_directory directory;
 static char scope[32];
@@ -143,7 +156,7 @@ static void assert_child_succeeds(pid_t child)
 
 Test(shared_directory, shows_what_another_process_inserts)
 {
-	struct weft_shared_directory shared, theirs;
+	struct weft_shared_directory shared = PATIENT, theirs = PATIENT;
 	pid_t child;
 
 	cr_assert_eq(weft_shared_directory_open(&shared, scope, "a/../b", true), 0);
@@ -170,7 +183,7 @@ Test(shared_directory, shows_what_another_process_inserts)
 
 Test(shared_directory, lasts_until_its_last_close)
 {
-	struct weft_shared_directory first, second, other;
+	struct weft_shared_directory first = PATIENT, second = PATIENT, other = PATIENT;
 
 	cr_assert_eq(weft_shared_directory_open(&first, scope, "av", false), -FI_ENOENT);
 	cr_assert_eq(weft_shared_directory_open(&first, scope, "av", true), 0);
@@ -187,7 +200,7 @@ Test(shared_directory, lasts_until_its_last_close)
 
 Test(shared_directory, starts_empty_after_its_holder_died)
 {
-	struct weft_shared_directory shared;
+	struct weft_shared_directory shared = PATIENT;
 	pid_t child = fork();
 
 	if (!child)
@@ -230,7 +243,7 @@ __attribute__((noreturn)) static void churn(struct weft_directory *table, uint64
 
 Test(shared_directory, outlives_a_process_that_is_killed_anywhere)
 {
-	struct weft_shared_directory shared;
+	struct weft_shared_directory shared = PATIENT;
 
 	cr_assert_eq(weft_shared_directory_open(&shared, scope, "av", true), 0);
 	for (uint32_t i = 0; i < 32; i++)
@@ -252,4 +265,111 @@ Test(shared_directory, outlives_a_process_that_is_killed_anywhere)
 		assert_whole(shared.directory);
 	}
 	weft_shared_directory_close(&shared);
+}
+
+Test(shared_directory, answers_lookups_behind_a_process_that_is_stopped_anywhere)
+{
+	struct weft_shared_directory shared = HASTY;
+	int status, refusals = 0;
+	pid_t child;
+
+	cr_assert_eq(weft_shared_directory_open(&shared, scope, "av", true), 0);
+	for (uint32_t i = 0; i < 33; i++)
+		insert(shared.directory, i);
+	child = fork();
+	if (!child)
+		churn(shared.directory, 1);
+	while (refusals < 5) {
+		uint64_t removals = shared.directory->removals;
+
+		while (shared.directory->removals < removals + 100)
+			usleep(100);
+		cr_assert_eq(kill(child, SIGSTOP), 0);
+		cr_assert_eq(waitpid(child, &status, WUNTRACED), child);
+		cr_expect(holds(shared.directory, 32, 32));
+		cr_expect_eq(find(shared.directory, 32), 32);
+		refusals += weft_directory_remove(shared.directory, 99) == -FI_ETIMEDOUT;
+		cr_assert_eq(kill(child, SIGCONT), 0);
+	}
+	cr_assert_eq(kill(child, SIGKILL), 0);
+	cr_assert_eq(waitpid(child, NULL, 0), child);
+	weft_shared_directory_close(&shared);
+}
+
+Test(shared_directory, opens_and_closes_in_time_behind_a_process_that_stays_at_the_gate)
+{
+	struct weft_shared_directory first = HASTY, second = HASTY;
+	struct flock gate = { .l_type = F_WRLCK, .l_len = 1 };
+	int fd;
+
+	cr_assert_eq(weft_shared_directory_open(&first, scope, "av", true), 0);
+	fd = shm_open(first.path, O_RDWR, 0);
+	cr_assert_eq(fcntl(fd, F_OFD_SETLK, &gate), 0);
+	cr_assert_eq(weft_shared_directory_open(&second, scope, "av", true), -FI_ETIMEDOUT);
+	weft_shared_directory_close(&first);
+	close(fd);
+	cr_assert_eq(weft_shared_directory_open(&second, scope, "av", false), -FI_ENOENT);
+	cr_assert_not(exists(first.path));
+}
+
+Test(shared_directory, opens_though_somebody_has_taken_the_name_that_it_had)
+{
+	struct weft_shared_directory first = PATIENT, second = PATIENT;
+	char taken[PATH_MAX];
+
+	cr_assert_eq(weft_shared_directory_open(&first, scope, "av", true), 0);
+	weft_shared_directory_close(&first);
+	snprintf(taken, sizeof(taken), "/dev/shm%s", first.path);
+	cr_assert_eq(mkdir(taken, 0700), 0);
+	cr_expect_eq(weft_shared_directory_open(&first, scope, "av", true), 0);
+	cr_expect_eq(weft_shared_directory_open(&second, scope, "av", false), 0);
+	cr_assert_eq(rmdir(taken), 0);
+	cr_assert_eq(insert(first.directory, 9), 0);
+	cr_assert(holds(second.directory, 0, 9));
+	weft_shared_directory_close(&first);
+	weft_shared_directory_close(&second);
+}
+
+enum {
+	MAKERS = 4,
+	MAKINGS = 50
+};
+
+static void meet(_Atomic unsigned int *arrivals, unsigned int meeting)
+{
+	for (++*arrivals; *arrivals < meeting * MAKERS;)
+		sched_yield();
+}
+
+static int make_and_count(_Atomic unsigned int *arrivals)
+{
+	struct weft_shared_directory shared = PATIENT;
+	int wrong = 0;
+
+	for (unsigned int round = 0; round < MAKINGS; round++) {
+		meet(arrivals, 3 * round + 1);
+		if (weft_shared_directory_open(&shared, scope, "av", true))
+			return 1;
+		insert(shared.directory, round);
+		meet(arrivals, 3 * round + 2);
+		wrong |= shared.directory->used != MAKERS;
+		meet(arrivals, 3 * round + 3);
+		weft_shared_directory_close(&shared);
+	}
+	return wrong;
+}
+
+Test(shared_directory, is_one_though_several_processes_make_it_at_once)
+{
+	_Atomic unsigned int *arrivals = mmap(NULL, sizeof(*arrivals), PROT_READ | PROT_WRITE,
+					      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pid_t children[MAKERS];
+
+	for (size_t i = 0; i < MAKERS; i++) {
+		children[i] = fork();
+		if (!children[i])
+			_exit(make_and_count(arrivals));
+	}
+	for (size_t i = 0; i < MAKERS; i++)
+		assert_child_succeeds(children[i]);
 }

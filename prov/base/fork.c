@@ -1,11 +1,20 @@
-#include <fcntl.h>
 #include <pthread.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 #include <weft/base/compiler.h>
 #include <weft/base/fork.h>
 #include <weft/base/shortage.h>
+
+/* Linux 5.9. */
+#ifndef CLOSE_RANGE_UNSHARE
+#define CLOSE_RANGE_UNSHARE (1U << 1)
+#endif
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
 
 /* Linux's default ceiling on descriptors. Only the pages in use are ever touched. */
 enum {
@@ -114,12 +123,6 @@ int weft_receive_descriptors(int fd, struct msghdr *message, int *descriptors)
 	return count;
 }
 
-int weft_open_directory(const char *path)
-{
-	pthread_mutex_lock(&lock);
-	return mark_and_unlock(open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-}
-
 void weft_close(int fd)
 {
 	pthread_mutex_lock(&lock);
@@ -127,4 +130,11 @@ void weft_close(int fd)
 		marked[fd / 64] &= ~(UINT64_C(1) << fd % 64);
 	close(fd);
 	pthread_mutex_unlock(&lock);
+}
+
+/* The first spares copying the table, and containers often forbid the second. */
+bool weft_unshare_descriptors(void)
+{
+	return !syscall(SYS_close_range, 0, ~0U, CLOSE_RANGE_UNSHARE) ||
+	       !syscall(SYS_unshare, CLONE_FILES);
 }

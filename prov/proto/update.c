@@ -1,10 +1,8 @@
 /* Applying an atomic operation, in the way that the arbiter has chosen. */
-#include <errno.h>
 #include <string.h>
-#include <sys/file.h>
-#include <weft/base/fork.h>
 #include <weft/base/iov.h>
 #include "arbiter.h"
+#include "latch.h"
 
 void weft_update_alone(const struct weft_update *update, size_t count)
 {
@@ -77,28 +75,6 @@ DEFINE_SWAP_LOOP(swap_loop_16, widest, load_wide, swap_widest)
 typedef uint64_t widest;
 #endif
 
-/*
- * Where no instruction fits, processes that share memory share one lock: that of the directory
- * which they must share anyway. It leaves no file behind, and a holder's death drops it.
- */
-static int update_under_host_lock(const struct weft_update *update, size_t count)
-{
-	int err, fd = weft_open_directory("/dev/shm");
-
-	if (fd < 0)
-		return -errno;
-	do
-		err = flock(fd, LOCK_EX) ? -errno : 0;
-	while (err == -EINTR);
-	if (!err) {
-		weft_update_alone(update, count);
-		/* Closing is not enough while a child that was just spawned has yet to exec. */
-		flock(fd, LOCK_UN);
-	}
-	weft_close(fd);
-	return err;
-}
-
 static void (*const swap_loops[WEFT_ELEMENT_MAX + 1])(const struct weft_update *, size_t) = {
 	[1] = swap_loop_1, [2] = swap_loop_2,	[4] = swap_loop_4,
 	[8] = swap_loop_8, [16] = swap_loop_16,
@@ -146,9 +122,10 @@ static void swap_array(struct weft_update rest)
 
 int weft_update_shared(const struct weft_update *update, size_t count)
 {
-	if (!swap_loops[update->size] || (uintptr_t)update->target & (update->size - 1))
-		return update_under_host_lock(update, count);
-	if (count < sizeof(widest) || update->op == FI_ATOMIC_READ) {
+	/* The caller has the latch. */
+	if (weft_needs_latch(update->target, update->size)) {
+		weft_update_alone(update, count);
+	} else if (count < sizeof(widest) || update->op == FI_ATOMIC_READ) {
 		swap_loops[update->size](update, count);
 	} else {
 		struct weft_update array = *update;

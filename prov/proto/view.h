@@ -8,7 +8,7 @@
 
 #include "wire.h"
 
-/* Where the owner's descriptor allows, a view starts and ends at multiples of this. */
+/* Where the file allows, a view starts and ends at multiples of this. */
 #define WEFT_VIEW_GRAIN (UINT64_C(2) << 20)
 
 struct weft_view {

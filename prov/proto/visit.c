@@ -1,6 +1,7 @@
 /* RMA and atomics on a neighbour's memory, by this side's CPU and inside the call. */
 #include <weft/base/iov.h>
 #include "describe.h"
+#include "latch.h"
 #include "schedule.h"
 #include "target.h"
 
@@ -29,61 +30,137 @@ static inline bool enter(struct weft_peer *peer)
 	return weft_visit_begin(peer->channel.conn, peer->busy->withdrawals_heard);
 }
 
-/* False if it has to go as a message after all. */
-static inline bool visit(struct weft_peer *peer, const struct weft_known_region *known,
-			 const struct weft_request *request, enum weft_status *status)
+/* False if it has failed, or is not over. */
+static bool copy(struct weft_op *op, const struct iovec *local, struct weft_exposed remote,
+		 bool write)
 {
-	struct weft_conn *conn = peer->channel.conn;
-	size_t offset = request->range->address - known->origin;
-	bool atomic = weft_verb_is_atomic(request->verb), writes = request->verb == WEFT_WRITE;
-	const struct weft_buffers *local = writes ? &request->source : &request->result;
-	struct weft_exposed remote = { known->iova + offset, request->range->key, false };
-	bool done = true;
+	struct weft_conn *conn = op->peer->channel.conn;
+	bool done;
+
+	if (conn->lagging || !enter(op->peer))
+		return false;
+	conn->solo = op->peer->port->solo;
+	done = conn->ops->copy(conn, local, remote, op->request.length, write);
+	/* The neighbour takes its share under its own lock, so its memory cannot close meanwhile. */
+	weft_visit_end(conn);
+	op->is.helped = conn->lagging;
+	return done && !op->is.helped;
+}
+
+static bool catch_up(struct weft_op *op)
+{
+	struct weft_conn *conn = op->peer->channel.conn;
+	bool done = conn->ops->catch_up(conn);
+
+	op->is.helped = conn->lagging;
+	return done;
+}
+
+/* False if it has to go as a message after all. */
+static inline bool visit_window(struct weft_peer *peer, const struct weft_known_region *known,
+				const struct weft_request *request, enum weft_status *status)
+{
+	char *bytes = known->window.base + (request->range->address - known->origin);
 
 	if (unlikely(!enter(peer)))
 		return false;
 	*status = WEFT_OK;
-	if (!known->window.base)
-		done = conn->ops->copy(conn, local->iov, remote, request->length, writes);
-	else if (atomic)
-		*status = weft_update_directly(NULL, known->window.base + offset, request);
-	else if (writes)
-		weft_iov_gather(known->window.base + offset, local->iov, local->count);
+	if (weft_verb_is_atomic(request->verb))
+		*status = weft_update_directly(NULL, bytes, request);
+	else if (request->verb == WEFT_WRITE)
+		weft_iov_gather(bytes, request->source.iov, request->source.count);
 	else
-		weft_iov_scatter(local->iov, 0, known->window.base + offset, request->length);
-	weft_visit_end(conn);
+		weft_iov_scatter(request->result.iov, 0, bytes, request->length);
+	weft_visit_end(peer->channel.conn);
+	return true;
+}
 
-	weft_stats_add(&peer->transport->stats,
-		       atomic ? WEFT_STAT_atomic_direct : WEFT_STAT_rma_direct, done);
+static inline bool update_under_latch(struct weft_peer *peer, const struct weft_known_region *known,
+				      const struct weft_request *request, enum weft_status *status)
+{
+	struct weft_hub *hub = &peer->transport->hub;
+	int err = weft_latch_take(weft_latch_of(known->window.view->file.inode), hub->timeout);
+	bool done;
+
+	if (err == -FI_EAGAIN) {
+		weft_hub_remind(hub, weft_now() + WEFT_MILLISECOND);
+		*status = WEFT_LATCHED;
+		return false;
+	}
+	if (err) {
+		*status = WEFT_ARBITER_FAILED;
+		return true;
+	}
+	done = visit_window(peer, known, request, status);
+	weft_latch_drop();
 	return done;
 }
 
+/* The same, or if it has to wait for a latch. */
+static inline bool visit(struct weft_peer *peer, const struct weft_known_region *known,
+			 const struct weft_request *request, enum weft_status *status)
+{
+	const char *bytes = known->window.base + (request->range->address - known->origin);
+
+	if (unlikely(weft_verb_is_atomic(request->verb) &&
+		     weft_needs_latch(bytes, weft_datatype_size(request->datatype))))
+		return update_under_latch(peer, known, request, status);
+	return visit_window(peer, known, request, status);
+}
+
+static inline void count_visit(struct weft_peer *peer, enum weft_verb verb)
+{
+	weft_stats_add(&peer->transport->stats,
+		       weft_verb_is_atomic(verb) ? WEFT_STAT_atomic_direct : WEFT_STAT_rma_direct,
+		       1);
+}
+
+/* A single copy may outlast the call, and so needs an operation. */
 bool weft_visit_at_once(struct weft_peer *peer, const struct weft_request *request)
 {
 	const struct weft_known_region *known = reachable(peer, request);
 	enum weft_status status;
 
-	if (!known || weft_must_announce(known, request) || !visit(peer, known, request, &status))
+	if (!known || !known->window.base || weft_must_announce(known, request) ||
+	    !visit(peer, known, request, &status))
 		return false;
+	count_visit(peer, request->verb);
 	weft_request_report(peer, request, weft_outcome_of(status));
 	return true;
 }
 
 enum weft_verdict weft_visit_verdict(struct weft_op *op)
 {
-	if (reachable(op->peer, &op->request))
+	if (op->is.helped || reachable(op->peer, &op->request))
 		return WEFT_USE_CPU;
 	return weft_description_await(op) ? WEFT_WAIT : WEFT_USE_MESSAGE;
 }
 
+static bool begin(struct weft_op *op, enum weft_status *status)
+{
+	const struct weft_request *request = &op->request;
+	const struct weft_known_region *known = reachable(op->peer, request);
+	struct weft_exposed remote = { known->iova + (request->range->address - known->origin),
+				       request->range->key, false };
+	bool writes = request->verb == WEFT_WRITE;
+
+	/* The description may be gone when the copy ends. */
+	op->is.announces = weft_must_announce(known, request);
+	if (known->window.base)
+		return visit(op->peer, known, request, status);
+	return copy(op, writes ? request->source.iov : request->result.iov, remote, writes);
+}
+
 bool weft_visit_for(struct weft_op *op)
 {
-	const struct weft_known_region *known = reachable(op->peer, &op->request);
-	enum weft_status status;
+	enum weft_status status = WEFT_OK;
+	bool done = op->is.helped ? catch_up(op) : begin(op, &status);
 
-	if (!visit(op->peer, known, &op->request, &status))
+	op->is.stalled = op->is.helped || status == WEFT_LATCHED;
+	if (!done)
 		return false;
-	if (!weft_must_announce(known, &op->request)) {
+	count_visit(op->peer, op->request.verb);
+	if (!op->is.announces) {
 		weft_op_finish(op, weft_outcome_of(status));
 		return true;
 	}
@@ -94,15 +171,12 @@ bool weft_visit_for(struct weft_op *op)
 
 bool weft_visit_pull(struct weft_op *op)
 {
-	struct weft_conn *conn = op->peer->channel.conn;
 	struct weft_exposed remote = { op->pull.iova, op->pull.offer.id, true };
-	bool done;
 
-	if (!conn->copies || op->request.length < SINGLE_COPY_MIN || !enter(op->peer))
-		return false;
-	done = conn->ops->copy(conn, op->request.result.iov, remote, op->request.length, false);
-	weft_visit_end(conn);
-	return done;
+	if (op->is.helped)
+		return catch_up(op);
+	return op->peer->channel.conn->copies && op->request.length >= SINGLE_COPY_MIN &&
+	       copy(op, op->request.result.iov, remote, false);
 }
 
 static bool is_offered(struct weft_peer *peer, const struct weft_exposed *part, size_t length)
@@ -135,5 +209,10 @@ static bool exposes(struct weft_channel *channel, const struct weft_exposed *par
 
 void weft_expose(struct weft_peer *peer)
 {
-	peer->channel.conn->ops->expose(peer->channel.conn, exposes);
+	struct weft_conn *conn = peer->channel.conn;
+
+	conn->ops->expose(conn, exposes);
+	/* It has come while the port is closing. */
+	if (unlikely(peer->port->vacated))
+		conn->ops->quiesce(conn);
 }

@@ -6,8 +6,11 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+#include <weft/base/fork.h>
 #include <weft/base/map.h>
+#include <weft/base/service.h>
 #include <weft/base/shortage.h>
 #include "mapping.h"
 #include "window.h"
@@ -96,105 +99,166 @@ bool weft_window_locate(const void *base, size_t length, struct weft_file *file)
 	return true;
 }
 
-/* Messages serve where a window cannot be mapped, but the user should hear of a shortage. */
-static int opened(int fd)
+/* A mapping that is to be made. */
+struct order {
+	struct weft_view view; /* the least that will do, and then what was mapped */
+	pid_t owner;
+	int error;
+};
+
+/* To the grain, within those offsets. */
+static void widen(struct weft_view *view, uint64_t first, uint64_t last)
 {
-	if (fd < 0)
-		weft_shortage_of_errno();
-	return fd;
+	uint64_t start = view->file.offset, end = start + view->size;
+
+	view->file.offset = weft_max(start - start % WEFT_VIEW_GRAIN, first);
+	view->size = weft_max(end, weft_min(weft_align_up(end, WEFT_VIEW_GRAIN), last)) -
+		     view->file.offset;
 }
 
-static void *mapped(void *pages)
+/* Sanitizers follow descriptors by number, and would take these for the other threads'. */
+static int open_privately(const char *path, int flags)
 {
-	if (pages == MAP_FAILED)
-		weft_shortage_of_errno();
-	return pages;
+	return (int)syscall(SYS_openat, AT_FDCWD, path, flags);
 }
 
-static void *map_descriptor(const struct weft_file *file, pid_t owner, uint64_t offset, size_t size,
-			    int protection)
+static int open_file(const struct order *order, struct stat *status)
 {
-	void *pages = MAP_FAILED;
-	struct stat status;
+	const struct weft_view *view = &order->view;
 	char path[64];
 	int found, fd = -1;
 
-	if (file->fd < 0 || !owner)
-		return MAP_FAILED;
 	/* The number may name something else by now, which must not be opened for real. */
-	snprintf(path, sizeof(path), "/proc/%d/fd/%d", owner, file->fd);
-	found = opened(open(path, O_PATH | O_CLOEXEC));
+	snprintf(path, sizeof(path), "/proc/%d/fd/%d", order->owner, view->file.fd);
+	found = open_privately(path, O_PATH);
 	if (found < 0)
-		return MAP_FAILED;
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", found);
-	if (!fstat(found, &status) && is_file(&status, file))
-		fd = opened(open(path, (protection & PROT_WRITE ? O_RDWR : O_RDONLY) | O_CLOEXEC));
-	close(found);
-	if (fd >= 0) {
-		pages = mapped(mmap(NULL, size, protection, MAP_SHARED, fd, (off_t)offset));
-		close(fd);
-	}
-	return pages;
+		return -1;
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", found);
+	/* Somebody may have a lease on it. */
+	if (!stat(path, status) && is_file(status, &view->file))
+		fd = open_privately(path, (view->writable ? O_RDWR : O_RDONLY) | O_NONBLOCK);
+	syscall(SYS_close, found);
+	return fd;
 }
 
-static bool holds(const struct weft_area *area, const struct weft_file *file, uint64_t offset,
-		  size_t size, int protection)
+/*
+ * Closing a descriptor drops all the fcntl locks on that file which were set through the same table of
+ * descriptors. So this thread has its own.
+ */
+static void *map_in_thread(void *argument)
 {
-	return continues(area, file, area->offset) && area->readable &&
-	       (area->writable || !(protection & PROT_WRITE)) &&
-	       weft_within(offset, size, area->offset, area->end - area->start) &&
-	       mark_of(area->path) == file->mark;
+	struct order *order = argument;
+	struct weft_view *view = &order->view;
+	struct stat status;
+	void *pages;
+	int fd;
+
+	if (!weft_unshare_descriptors())
+		return NULL;
+	errno = 0;
+	fd = open_file(order, &status);
+	if (fd >= 0) {
+		/* A mapping past its end would make a file of huge pages grow. */
+		widen(view, 0, weft_align_up((uint64_t)status.st_size, (size_t)getpagesize()));
+		pages = mmap(NULL, view->size, view->writable ? PROT_READ | PROT_WRITE : PROT_READ,
+			     MAP_SHARED, fd, (off_t)view->file.offset);
+		view->pages = pages == MAP_FAILED ? NULL : pages;
+		syscall(SYS_close, fd);
+	}
+	order->error = view->pages ? 0 : errno;
+	return NULL;
 }
 
-/* The address of that part of the file in this process, if it is there; at wanted, if that is not 0. */
-static uintptr_t find_pages(const struct weft_file *file, uint64_t offset, size_t size,
-			    int protection, uintptr_t wanted)
+static bool map_descriptor(struct weft_view *view, pid_t owner)
+{
+	struct order order = { .view = *view, .owner = owner };
+	pthread_t thread;
+
+	if (view->file.fd < 0 || !owner || weft_thread_start(&thread, map_in_thread, &order))
+		return false;
+	pthread_join(thread, NULL);
+	/* Messages serve where a window cannot be mapped, but the user should hear of a shortage. */
+	errno = order.error;
+	weft_shortage_of_errno();
+	if (order.view.pages)
+		*view = order.view;
+	return view->pages;
+}
+
+static bool holds(const struct weft_area *area, const struct weft_view *view)
+{
+	return continues(area, &view->file, area->offset) && area->readable &&
+	       (area->writable || !view->writable) &&
+	       weft_within(view->file.offset, view->size, area->offset, area->end - area->start) &&
+	       mark_of(area->path) == view->file.mark;
+}
+
+/* Where this process has the view's part of the file, if it does; at its pages, if it has some. */
+static bool find_pages(const struct weft_view *view, struct weft_area *area)
 {
 	struct weft_areas areas;
-	struct weft_area area;
-	uintptr_t found = 0;
+	bool found = false;
 
 	weft_areas_open(&areas);
-	while (!found && weft_areas_next(&areas, &area)) {
-		uintptr_t address = area.start + (offset - area.offset);
+	while (!found && weft_areas_next(&areas, area)) {
+		uintptr_t address = area->start + (view->file.offset - area->offset);
 
-		if ((!wanted || wanted == address) && holds(&area, file, offset, size, protection))
-			found = address;
+		found = (!view->pages || (uintptr_t)view->pages == address) && holds(area, view);
 	}
 	weft_areas_close(&areas);
 	return found;
 }
 
 /* A second mapping of the same pages, since the application may unmap its own at any time. */
-static void *map_again(const struct weft_file *file, uint64_t offset, size_t size, int protection)
+static bool map_again(struct weft_view *view)
 {
-	uintptr_t found = find_pages(file, offset, size, protection, 0);
-	void *pages = found ? mapped(mremap((void *)found, 0, size, MREMAP_MAYMOVE)) : MAP_FAILED;
+	struct weft_area area;
+	void *pages;
 
-	/* It may have done so already, and mapped something else there. */
-	if (pages != MAP_FAILED && !find_pages(file, offset, size, protection, (uintptr_t)pages)) {
-		munmap(pages, size);
-		return MAP_FAILED;
+	if (!find_pages(view, &area))
+		return false;
+	widen(view, area.offset, area.offset + (area.end - area.start));
+	pages = mremap((void *)(area.start + (view->file.offset - area.offset)), 0, view->size,
+		       MREMAP_MAYMOVE);
+	if (pages == MAP_FAILED) {
+		weft_shortage_of_errno();
+		return false;
 	}
-	return pages;
+	view->pages = pages;
+	/* It may have done so already, and mapped something else there. */
+	if (find_pages(view, &area))
+		return true;
+	munmap(pages, view->size);
+	return false;
+}
+
+static struct weft_view *map_view(const struct weft_file *file, pid_t owner, size_t length,
+				  bool write)
+{
+	size_t page = (size_t)getpagesize(), lead = file->offset % page;
+	struct weft_view view = { .file = *file,
+				  .size = weft_align_up(lead + length, page),
+				  .writable = write };
+
+	view.file.offset -= lead;
+	if (!weft_view_fits(view.size + 2 * WEFT_VIEW_GRAIN) ||
+	    !(map_descriptor(&view, owner) || map_again(&view)))
+		return NULL;
+	madvise(view.pages, view.size, MADV_DONTFORK);
+	return weft_view_add(&view, file->offset);
 }
 
 bool weft_window_map(struct weft_window *window, const struct weft_file *file, pid_t owner,
 		     size_t length, bool write)
 {
-	size_t page = (size_t)getpagesize(), lead = file->offset % page;
-	int protection = write ? PROT_READ | PROT_WRITE : PROT_READ;
+	struct weft_view *view;
 
-	if (!length || length > WEFT_TRANSFER_MAX)
+	if (!length || length > WEFT_TRANSFER_MAX || file->offset > INT64_MAX / 2)
 		return false;
-	window->size = weft_align_up(lead + length, page);
-	window->pages = map_descriptor(file, owner, file->offset - lead, window->size, protection);
-	if (window->pages == MAP_FAILED)
-		window->pages = map_again(file, file->offset - lead, window->size, protection);
-	if (window->pages == MAP_FAILED)
+	view = weft_view_find(file, length, write) ?: map_view(file, owner, length, write);
+	if (!view)
 		return false;
-	window->base = (char *)window->pages + lead;
-	madvise(window->pages, window->size, MADV_DONTFORK);
+	*window = (struct weft_window){ view->pages + (file->offset - view->file.offset), view };
 	/* A page past the end of the file would raise SIGBUS. */
 	if (!weft_mapping_probe(window->base + length - 1, 1, false))
 		weft_window_unmap(window);
@@ -203,13 +267,7 @@ bool weft_window_map(struct weft_window *window, const struct weft_file *file, p
 
 void weft_window_unmap(struct weft_window *window)
 {
-	static const size_t page_sizes[] = { 1, 2 << 20, 512 << 20, 1 << 30 };
-
-	/* A mapping of huge pages was rounded up to them, and can be unmapped only whole. */
-	for (size_t i = 0; window->base && i < ARRAY_SIZE(page_sizes); i++) {
-		if (!munmap(window->pages, weft_align_up(window->size, page_sizes[i])) ||
-		    errno != EINVAL)
-			break;
-	}
+	if (window->base)
+		weft_view_put(window->view);
 	window->base = NULL;
 }

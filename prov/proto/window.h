@@ -2,12 +2,11 @@
 #pragma once
 
 #include <sys/types.h>
-#include "wire.h"
+#include "view.h"
 
 struct weft_window {
 	char *base; /* of the region; NULL while it is not mapped */
-	void *pages;
-	size_t size;
+	struct weft_view *view;
 };
 
 /* The owner's side. False unless all of the range is one stretch of one file, mapped shared. */

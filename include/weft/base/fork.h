@@ -1,8 +1,10 @@
 /*
- * Descriptors that a forked child does not keep. This process's end closes its sockets and drops
- * its locks, and the child's copies would prevent both.
+ * Descriptors that a forked child does not keep. This process's end closes its sockets, and the
+ * child's copies would prevent that.
  */
 #pragma once
+
+#include <stdbool.h>
 
 struct msghdr;
 
@@ -13,8 +15,10 @@ int weft_datagram_socket(void);
 int weft_socket_pair(int *other);
 /* Returns how many came. The array is as large as the message's control buffer. */
 int weft_receive_descriptors(int fd, struct msghdr *message, int *descriptors);
-int weft_open_directory(const char *path);
 void weft_close(int fd);
+
+/* Gives this thread a table of descriptors of its own, which may be empty. */
+bool weft_unshare_descriptors(void);
 
 /* Differs in a child from what it was in the parent. */
 unsigned int weft_fork_generation(void);

@@ -8,6 +8,8 @@
 /* From here on, half of the copy takes longer than a second system call and the handing over. */
 #define SHARED_MIN (UINT64_C(64) << 10)
 #define CHUNK_MAX (UINT64_C(512) << 10)
+/* Far more than a chunk takes. */
+#define HELP_PATIENCE WEFT_MILLISECOND
 #define HELP_BATCH 8
 #define SOLO_COPIES 15
 /* A copy of this size outgrows the caches, and lasts long enough for help to turn up. */
@@ -15,33 +17,44 @@
 /* Less than it takes for a process to end and another to start with its number and its addresses. */
 #define SIGN_OF_LIFE_LASTS (50 * WEFT_MICROSECOND)
 
-static bool transfer(pid_t pid, const struct iovec *local, size_t count, uint64_t address,
-		     size_t length, bool write)
+/*
+ * The kernel knows the neighbour only by a number, which may be another program's by the time that
+ * the call runs. But it looks the number up once, and stops at the first hole. So each call starts
+ * with the guard, at whose address no other process has anything, not even a child of the neighbour.
+ */
+static bool transfer(const struct shm_conn *conn, const struct iovec *local, size_t count,
+		     uint64_t address, size_t length, bool write)
 {
-	struct iovec remote = { (void *)(uintptr_t)address, length };
+	uint64_t guard = conn->theirs.guard;
+	struct iovec near[1 + WEFT_PIECES_MAX] = { { &guard, sizeof(guard) } };
+	struct iovec far[] = { { (void *)(uintptr_t)guard, sizeof(guard) },
+			       { (void *)(uintptr_t)address, length } };
+	ssize_t moved;
 
+	memcpy(near + 1, local, count * sizeof(*local));
 	/* A short count means a hole. */
 	errno = EFAULT;
-	return (write ? process_vm_writev : process_vm_readv)(pid, local, count, &remote, 1, 0) ==
-	       (ssize_t)length;
+	moved = (write ? process_vm_writev : process_vm_readv)(conn->conn.pid, near, 1 + count, far,
+							       ARRAY_SIZE(far), 0);
+	return moved == (ssize_t)(sizeof(guard) + length) && guard == conn->theirs.guard;
 }
 
 /* Ptrace rules, seccomp and PID namespaces may each forbid it, so only trying tells. */
-void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs)
+void weft_shm_probe(struct shm_conn *conn)
 {
 	pid_t pid = conn->conn.pid;
 	uint64_t cookie = 0;
 	struct iovec local = { &cookie, sizeof(cookie) };
 
 	conn->conn.copies = conn->link->link.hub->single_copy != WEFT_SINGLE_COPY_OFF && pid &&
-			    transfer(pid, &local, 1, theirs->probe, sizeof(cookie), false) &&
-			    cookie == theirs->cookie;
+			    transfer(conn, &local, 1, conn->theirs.probe, sizeof(cookie), false) &&
+			    cookie == conn->theirs.cookie;
 	if (!conn->conn.copies)
 		weft_info(EP_CTRL, "no single copy with process %d: large transfers use the ring",
 			  pid);
 }
 
-/* Once it has ended, its number may be another program's. Asking costs as much as copying 8 KiB. */
+/* So that the guard is hardly ever relied on. Asking costs as much as copying 8 KiB. */
 static bool has_ended(struct shm_conn *conn)
 {
 	uint64_t now = weft_now();
@@ -78,14 +91,14 @@ static bool claim(struct shm_job *job, uint64_t seen, bool front, uint64_t *inde
 		&job->chunks, &seen, front ? seen + (UINT64_C(1) << SHM_CHUNK_BITS) : seen - 1);
 }
 
-static bool transfer_chunk(pid_t pid, uint64_t local, uint64_t remote, uint64_t index,
-			   uint64_t length, bool write)
+static bool transfer_chunk(const struct shm_conn *conn, uint64_t local, uint64_t remote,
+			   uint64_t index, uint64_t length, bool write)
 {
 	uint64_t size = chunk_size(length), offset = index * size;
 	struct iovec piece = { (void *)(uintptr_t)(local + offset),
 			       weft_min(length - offset, size) };
 
-	return transfer(pid, &piece, 1, remote + offset, piece.iov_len, write);
+	return transfer(conn, &piece, 1, remote + offset, piece.iov_len, write);
 }
 
 /*
@@ -112,12 +125,14 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 			break;
 		if (!claim(job, seen, false, &index))
 			continue;
-		if (!transfer_chunk(base->pid, ours.address, theirs, index, length, write)) {
+		if (!transfer_chunk(conn, ours.address, theirs, index, length, write)) {
 			base->copies = errno == EFAULT;
 			job->failed = true;
 		}
 		job->helped++;
 		taken++;
+		if (job->awaited)
+			shm_notify(conn);
 	}
 	return taken;
 }
@@ -136,23 +151,47 @@ static void announce(struct shm_conn *conn, uint64_t local, struct weft_exposed 
 	store_relaxed(&job->length, length);
 	store_relaxed(&job->writes, write);
 	store_relaxed(&job->failed, false);
+	store_relaxed(&job->awaited, false);
 	store_relaxed(&job->helped, 0);
 	/* The first chunk is claimed already. */
 	job->chunks = (number << SHM_CHUNK_BITS | 1) << SHM_CHUNK_BITS | chunk_count(length);
 	weft_shm_knock(conn);
 }
 
-/* False if any of it may be missing. */
+/* A neighbour that takes longer is stopped, or has lost its CPU. */
+static bool await_help(struct shm_conn *conn)
+{
+	uint64_t deadline = 0;
+	unsigned int rounds = 0;
+
+	while (!shm_has_helped(conn)) {
+		uint64_t now = weft_now();
+
+		deadline = deadline ?: now + HELP_PATIENCE;
+		if (now > deadline) {
+			conn->out->job.awaited = true;
+			return shm_has_helped(conn);
+		}
+		weft_back_off(&rounds);
+	}
+	return true;
+}
+
+static bool is_whole(const struct shm_conn *conn)
+{
+	return !conn->spoilt && !conn->out->job.failed;
+}
+
+/* False if any of it may be missing, but for a share that lags. */
 static bool share(struct shm_conn *conn, uint64_t local, struct weft_exposed remote, size_t length,
 		  bool write)
 {
 	struct shm_job *job = &conn->out->job;
 	uint64_t count = chunk_count(length) - 1, next = 1, seen, index;
-	unsigned int rounds = 0;
 	bool whole;
 
 	announce(conn, local, remote, length, write);
-	whole = transfer_chunk(conn->conn.pid, local, remote.address, 0, length, write);
+	whole = transfer_chunk(conn, local, remote.address, 0, length, write);
 	while (shm_chunks_left(seen = atomic_load(&job->chunks))) {
 		if (!claim(job, seen, true, &index))
 			continue;
@@ -161,18 +200,15 @@ static bool share(struct shm_conn *conn, uint64_t local, struct weft_exposed rem
 					  "the peer spoilt a shared copy");
 			return false;
 		}
-		whole = whole &&
-			transfer_chunk(conn->conn.pid, local, remote.address, index, length, write);
+		whole = whole && transfer_chunk(conn, local, remote.address, index, length, write);
 	}
-	while (job->helped < count) {
-		if (has_ended(conn))
-			return false;
-		weft_back_off(&rounds);
-	}
+	conn->shares = (uint32_t)count;
+	conn->spoilt = !whole;
+	conn->conn.lagging = !await_help(conn);
 	weft_stats_add(conn->link->link.hub->stats, WEFT_STAT_shared_copies, count != 0);
 	conn->solo_copies = !count && conn->unhelped ? SOLO_COPIES : 0;
 	conn->unhelped = !count;
-	return whole && !job->failed;
+	return conn->conn.lagging || is_whole(conn);
 }
 
 /*
@@ -181,7 +217,7 @@ static bool share(struct shm_conn *conn, uint64_t local, struct weft_exposed rem
  */
 static bool is_worth_sharing(struct shm_conn *conn, size_t length)
 {
-	if (length < SHARED_MIN)
+	if (length < SHARED_MIN || conn->conn.lagging || conn->conn.solo)
 		return false;
 	if (!conn->solo_copies || length >= ALWAYS_SHARED)
 		return true;
@@ -207,12 +243,21 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, struct wef
 			if (!is_there(conn))
 				return false;
 		}
-		if (!transfer(base->pid, pieces, count, remote.address, part, write)) {
+		if (!transfer(conn, pieces, count, remote.address, part, write)) {
 			/* Writing alone may be forbidden, or the neighbour's credentials have changed. */
 			base->copies = errno == EFAULT;
+			conn->spoilt = true;
 			return false;
 		}
 	}
 	weft_count(conn->link->link.hub->stats, single_copies);
 	return true;
+}
+
+bool weft_shm_catch_up(struct weft_conn *base)
+{
+	struct shm_conn *conn = shm_conn_of(base);
+
+	base->lagging = !shm_has_helped(conn);
+	return !base->lagging && is_whole(conn);
 }

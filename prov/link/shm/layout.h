@@ -34,6 +34,7 @@ struct shm_job {
 	_Atomic uint64_t chunks;
 	_Atomic uint32_t helped; /* chunks that the reader has finished */
 	_Atomic uint8_t failed, writes, offered;
+	_Atomic uint8_t awaited;		      /* the writer has gone on, and may sleep */
 	_Atomic uint64_t local, remote, name, length; /* as the writer sees them */
 };
 
@@ -102,16 +103,19 @@ struct shm_doorbell {
 	/* How often the owner has got ready to sleep. Each neighbour wakes it once for each. */
 	_Atomic uint64_t naps;
 	_Atomic uint64_t words[SHM_NEIGHBOURS_MAX / 64];
+	/* Its own address in the owner, which is a random one. See copy.c. */
+	_Alignas(SHM_APART) uint64_t guard;
 };
 
 /* The link address in a handshake. */
 struct shm_address {
-	uint64_t socket; /* the caller's: names an abstract Unix socket. 0 from the listener */
-	uint64_t cookie; /* proves that a call on that socket is the listener's */
+	uint64_t socket; /* the caller's: names its mailbox. 0 from the listener */
+	uint64_t cookie; /* proves that a letter is the other side's */
 	uint64_t probe;	 /* where the cookie lies in the sender's memory */
+	uint64_t guard;	 /* and where its doorbell's guard does */
 	uint32_t bell;	 /* the receiver's bit in the sender's doorbell */
 	uint32_t zero;
 };
 
-_Static_assert(sizeof(struct shm_slot) == WEFT_CACHE_LINE && sizeof(struct shm_address) == 32,
+_Static_assert(sizeof(struct shm_slot) == WEFT_CACHE_LINE && sizeof(struct shm_address) == 40,
 	       "neighbours must agree on these");

@@ -36,7 +36,7 @@ static int shm_open_link(struct weft_hub *hub, struct weft_link **opened)
 	link->wakes_control = !load_relaxed(&hub->background);
 	weft_list_init(&link->hot);
 
-	err = weft_shm_file(sizeof(*link->doorbell), &link->doorbell_fd, (void **)&link->doorbell);
+	err = weft_shm_open_doorbell(link);
 	if (!err)
 		err = weft_poller_add(&hub->data, link->bells.fd, EPOLLIN, NULL);
 	/* Under manual progress the service thread watches the control set alone. */
@@ -174,6 +174,7 @@ const struct weft_link_ops weft_shm_link = {
 	.send = weft_shm_send,
 	.commit = weft_shm_commit,
 	.copy = weft_shm_copy,
+	.catch_up = weft_shm_catch_up,
 	.expose = shm_expose,
 	.revoke = weft_shm_revoke,
 	.is_visited = weft_shm_is_visited,

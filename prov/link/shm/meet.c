@@ -1,43 +1,41 @@
 /*
- * How two neighbours come by their files. The caller's offer names an abstract Unix socket. The
- * listener connects to it and sends the pair's file and its doorbell; the caller, once it has the
- * answer, sends its own. Each is there before the handshake step that announces it, so nothing
- * here waits. Neither side gives a file to another user.
+ * How two neighbours come by their files. The caller's offer names its mailbox. The listener posts
+ * its doorbell, the pair's file and one end of a socket there; the caller, once it has the answer,
+ * sends its own doorbell on that socket. Each is there before the handshake step that announces it,
+ * so nothing here waits.
+ *
+ * Neither side gives a file to another user. The caller sees who has made the socket. The listener
+ * cannot see whose mailbox it is, and sends only paths, which the kernel lets no other user open.
  */
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 #include <rdma/fi_errno.h>
+#include <weft/base/file.h>
 #include <weft/base/fork.h>
 #include <weft/base/random.h>
 #include <weft/base/shortage.h>
 #include "link/sysfs.h"
+#include "mailbox.h"
 #include "shm.h"
 
+/* What the listener posts. */
 enum {
-	FILES_MAX = 2,
-	BACKLOG = 1024,
+	DOORBELL,
+	PAIR,
+	SOCKET,
+	POSTED
+};
+
+enum {
 	USUAL_OVERFLOW_UID = 65534,
 };
 
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
-
-union rights {
-	struct cmsghdr header;
-	char bytes[CMSG_SPACE(FILES_MAX * sizeof(int))];
-};
-
-/* To the handshake, -FI_EAGAIN would mean that it should ask again. */
-static int last_error(void)
-{
-	return errno == EAGAIN ? -FI_EBUSY : weft_errno();
-}
 
 /* Abstract sockets and addresses both belong to a network namespace. */
 bool weft_shm_reaches(const struct weft_name *name)
@@ -66,25 +64,26 @@ static int map_file(int fd, size_t size, void **memory)
 	void *mapped;
 
 	if (seals < 0 || fstat(fd, &status))
-		return last_error();
+		return weft_errno();
 	if (!(seals & F_SEAL_SHRINK) || (size_t)status.st_size != size)
 		return -FI_EIO;
 	mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (mapped == MAP_FAILED)
-		return last_error();
+		return weft_errno();
 	madvise(mapped, size, MADV_DONTFORK);
 	*memory = mapped;
 	return 0;
 }
 
-int weft_shm_file(size_t size, int *created, void **memory)
+/* A new sealed file, mapped. */
+static int make_file(size_t size, int *created, void **memory)
 {
 	int err, fd = memfd_create("weft", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 
 	if (fd < 0)
-		return last_error();
-	if (fchmod(fd, 0600) || ftruncate(fd, (off_t)size) || fcntl(fd, F_ADD_SEALS, SEALS))
-		err = last_error();
+		return weft_errno();
+	if (fchmod(fd, 0600) || weft_file_resize(fd, size) || fcntl(fd, F_ADD_SEALS, SEALS))
+		err = weft_errno();
 	else
 		err = map_file(fd, size, memory);
 	if (err)
@@ -94,18 +93,62 @@ int weft_shm_file(size_t size, int *created, void **memory)
 	return err;
 }
 
-static socklen_t socket_address(uint64_t id, struct sockaddr_un *address)
+/*
+ * To a random address, about halfway between a program's own and its libraries'. A sanitizer allows
+ * only those that are near the latter.
+ */
+static int scatter(struct shm_link *link)
 {
-	*address = (struct sockaddr_un){ .sun_family = AF_UNIX };
-	return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 +
-			   (size_t)snprintf(address->sun_path + 1, sizeof(address->sun_path) - 1,
-					    "weft-%016" PRIx64, id));
+	uintptr_t here = (uintptr_t)link->doorbell;
+	size_t size = sizeof(*link->doorbell);
+	uint64_t dice;
+	int err = weft_random_id(&dice);
+
+	for (uintptr_t span = here / 4; !err && span > size; span >>= 8) {
+		uintptr_t wanted = (here - span / 2 * 3 - dice % span) & -(uintptr_t)getpagesize();
+		void *got = mmap((void *)wanted, size, PROT_READ | PROT_WRITE, MAP_SHARED,
+				 link->doorbell_fd, 0);
+
+		if (got == MAP_FAILED)
+			return weft_errno();
+		munmap(link->doorbell, size);
+		link->doorbell = got;
+		madvise(got, size, MADV_DONTFORK);
+		if ((uintptr_t)got == wanted)
+			break;
+	}
+	return err;
 }
 
-static int open_socket(struct shm_conn *conn)
+int weft_shm_open_doorbell(struct shm_link *link)
 {
-	conn->socket = weft_socket(AF_UNIX);
-	return conn->socket < 0 ? last_error() : 0;
+	int err = make_file(sizeof(*link->doorbell), &link->doorbell_fd, (void **)&link->doorbell);
+
+	if (!err)
+		err = scatter(link);
+	if (!err)
+		link->doorbell->guard = (uintptr_t)&link->doorbell->guard;
+	return err;
+}
+
+static int reopen(int fd, int flags, int *opened)
+{
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	*opened = open(path, flags | O_CLOEXEC);
+	return *opened < 0 ? weft_errno() : 0;
+}
+
+static int map_path(int path, size_t size, void **memory)
+{
+	int fd, err = reopen(path, O_RDWR | O_NONBLOCK, &fd);
+
+	if (err)
+		return err;
+	err = map_file(fd, size, memory);
+	close(fd);
+	return err;
 }
 
 /* In a user namespace, all the users that it does not map go by one number. */
@@ -122,65 +165,10 @@ static int check_user(struct shm_conn *conn, int fd)
 	struct ucred peer;
 	socklen_t length = sizeof(peer);
 
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) || peer.uid != geteuid() ||
-	    may_be_anyone(peer.uid))
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &length) || peer.uid != geteuid())
 		return -FI_EPERM;
 	conn->conn.pid = peer.pid;
 	return 0;
-}
-
-static int send_files(int fd, uint64_t cookie, const int *files, size_t count)
-{
-	union rights rights = { .header = { .cmsg_len = CMSG_LEN(count * sizeof(int)),
-					    .cmsg_level = SOL_SOCKET,
-					    .cmsg_type = SCM_RIGHTS } };
-	struct iovec piece = { &cookie, sizeof(cookie) };
-	struct msghdr message = { .msg_iov = &piece,
-				  .msg_iovlen = 1,
-				  .msg_control = &rights,
-				  .msg_controllen = CMSG_SPACE(count * sizeof(int)) };
-
-	memcpy(CMSG_DATA(&rights.header), files, count * sizeof(int));
-	return sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? last_error() : 0;
-}
-
-/*
- * The doorbell comes first, and then the pair's file if this side has none. -FI_EPERM if the sender
- * has not seen the handshake.
- */
-static int receive_files(struct shm_conn *conn, int fd)
-{
-	union rights rights = { 0 };
-	uint64_t cookie = 0;
-	struct iovec piece = { &cookie, sizeof(cookie) };
-	struct msghdr message = { .msg_iov = &piece,
-				  .msg_iovlen = 1,
-				  .msg_control = &rights,
-				  .msg_controllen = sizeof(rights) };
-	int files[FILES_MAX], err = -FI_EIO;
-	size_t count = 0;
-
-	if (recvmsg(fd, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) < 0)
-		return errno == EAGAIN || errno == ECONNRESET ? -FI_EPERM : last_error();
-	if (CMSG_FIRSTHDR(&message) && rights.header.cmsg_level == SOL_SOCKET &&
-	    rights.header.cmsg_type == SCM_RIGHTS)
-		count = (rights.header.cmsg_len - CMSG_LEN(0)) / sizeof(int);
-	memcpy(files, CMSG_DATA(&rights.header), count * sizeof(int));
-
-	if (cookie != conn->cookie) {
-		err = -FI_EPERM;
-	} else if (message.msg_flags & MSG_CTRUNC) {
-		/* The kernel drops the files that this process has no descriptor for. */
-		weft_shortage(WEFT_LIMIT_DESCRIPTORS);
-		err = -FI_EMFILE;
-	} else if (count == (conn->pair ? 1 : 2)) {
-		err = map_file(files[0], sizeof(*conn->doorbell), (void **)&conn->doorbell);
-	}
-	if (!err && count == 2)
-		err = map_file(files[1], sizeof(*conn->pair), (void **)&conn->pair);
-	while (count--)
-		close(files[count]);
-	return err;
 }
 
 void weft_shm_part(struct shm_conn *conn)
@@ -193,6 +181,7 @@ void weft_shm_part(struct shm_conn *conn)
 		munmap(conn->doorbell, sizeof(*conn->doorbell));
 	conn->socket = -1;
 	conn->pair = NULL;
+	conn->in = conn->out = NULL;
 	conn->conn.room = NULL;
 	conn->doorbell = NULL;
 }
@@ -200,89 +189,122 @@ void weft_shm_part(struct shm_conn *conn)
 int weft_shm_prepare(struct weft_conn *base, void *address, bool calling)
 {
 	struct shm_conn *conn = shm_conn_of(base);
-	struct shm_address ours = { .probe = (uintptr_t)&conn->cookie, .bell = conn->own_bell };
-	struct sockaddr_un name;
+	struct shm_address ours = { .probe = (uintptr_t)&conn->cookie,
+				    .guard = (uintptr_t)&conn->link->doorbell->guard,
+				    .bell = conn->own_bell };
 	int err;
 
 	/* Nothing breaks a ring, so there is nothing to mend. */
 	if (conn->started)
 		return -FI_EINVAL;
+	if (may_be_anyone(geteuid()))
+		return -FI_EPERM;
 	weft_shm_part(conn);
 	conn->calling = calling;
 	err = weft_random_id(&conn->cookie);
-	if (!err)
-		err = open_socket(conn);
 	if (!err && calling)
 		err = weft_random_id(&ours.socket);
-	if (!err && calling &&
-	    (bind(conn->socket, (struct sockaddr *)&name, socket_address(ours.socket, &name)) ||
-	     listen(conn->socket, BACKLOG)))
-		err = last_error();
+	if (!err && calling)
+		err = weft_mailbox_open(ours.socket, conn->cookie, &conn->socket);
 	ours.cookie = conn->cookie;
 	memcpy(address, &ours, sizeof(ours));
 	return err;
 }
 
-static int call_back(struct shm_conn *conn, const struct shm_address *theirs)
+static int pass_credentials(int fd, int on)
 {
-	int err, files[FILES_MAX] = { conn->link->doorbell_fd };
-	struct sockaddr_un name;
+	return setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof(on)) ? weft_errno() : 0;
+}
 
-	if (connect(conn->socket, (struct sockaddr *)&name, socket_address(theirs->socket, &name)))
-		return last_error();
-	err = check_user(conn, conn->socket);
-	if (!err)
-		err = weft_shm_file(sizeof(*conn->pair), &files[1], (void **)&conn->pair);
+static int make_pair(struct shm_conn *conn, int *path)
+{
+	int fd, err = make_file(sizeof(*conn->pair), &fd, (void **)&conn->pair);
+
 	if (err)
 		return err;
-	err = send_files(conn->socket, theirs->cookie, files, FILES_MAX);
-	close(files[1]);
+	err = reopen(fd, O_PATH, path);
+	close(fd);
 	return err;
 }
 
-static int take_call(struct shm_conn *conn, const struct shm_address *theirs)
+static int call_back(struct shm_conn *conn)
 {
-	int err = -FI_EPERM;
+	struct shm_letter letter = { conn->theirs.cookie, POSTED, .files = { -1, -1, -1 } };
+	int err = make_pair(conn, &letter.files[PAIR]);
 
-	/* Anyone may have connected. The listener is in the backlog, with its files sent. */
-	for (int tries = 0; err == -FI_EPERM && tries <= BACKLOG; tries++) {
-		int fd = weft_accept(conn->socket);
-
-		if (fd < 0)
-			return last_error();
-		err = check_user(conn, fd) ?: receive_files(conn, fd);
-		weft_close(err ? fd : conn->socket);
-		if (!err)
-			conn->socket = fd;
+	if (!err)
+		err = reopen(conn->link->doorbell_fd, O_PATH, &letter.files[DOORBELL]);
+	if (!err) {
+		conn->socket = weft_socket_pair(&letter.files[SOCKET]);
+		err = conn->socket < 0 ? weft_errno() : pass_credentials(conn->socket, true);
 	}
-	return err ?: send_files(conn->socket, theirs->cookie, &conn->link->doorbell_fd, 1);
+	if (!err)
+		err = weft_mailbox_post(conn->theirs.socket, &letter);
+	weft_letter_close(&letter);
+	return err;
+}
+
+static int take_call(struct shm_conn *conn)
+{
+	struct shm_letter letter = { conn->cookie, .count = POSTED };
+	struct shm_letter answer = { conn->theirs.cookie, 1, .files = { conn->link->doorbell_fd } };
+	int err = weft_letter_receive(conn->socket, &letter);
+
+	if (err)
+		return err;
+	weft_close(conn->socket);
+	conn->socket = letter.files[SOCKET];
+	letter.files[SOCKET] = -1;
+	err = check_user(conn, conn->socket);
+	if (!err)
+		err = map_path(letter.files[DOORBELL], sizeof(*conn->doorbell),
+			       (void **)&conn->doorbell);
+	if (!err)
+		err = map_path(letter.files[PAIR], sizeof(*conn->pair), (void **)&conn->pair);
+	weft_letter_close(&letter);
+	return err ?: weft_letter_send(conn->socket, &answer);
 }
 
 int weft_shm_join(struct weft_conn *base, const void *address)
 {
 	struct shm_conn *conn = shm_conn_of(base);
-	struct shm_address theirs;
 	int err;
 
-	memcpy(&theirs, address, sizeof(theirs));
-	if (theirs.bell >= SHM_NEIGHBOURS_MAX)
+	memcpy(&conn->theirs, address, sizeof(conn->theirs));
+	if (conn->theirs.bell >= SHM_NEIGHBOURS_MAX)
 		return -FI_EINVAL;
-	err = conn->calling ? take_call(conn, &theirs) : call_back(conn, &theirs);
+	err = conn->calling ? take_call(conn) : call_back(conn);
 	if (err)
 		return err;
-	conn->their_bell = theirs.bell;
+	conn->their_bell = conn->theirs.bell;
 	conn->out = &conn->pair->rings[!conn->calling];
 	conn->in = &conn->pair->rings[conn->calling];
 	conn->conn.door = &conn->out->door;
 	conn->has_baton = conn->calling;
-	weft_shm_probe(conn, &theirs);
 	return 0;
+}
+
+static int take_answer(struct shm_conn *conn)
+{
+	struct shm_letter letter = { conn->cookie, .count = 1 };
+	int err = weft_letter_receive(conn->socket, &letter);
+
+	/* Without the file, the caller has gone. */
+	if (err)
+		return err == -FI_EPERM ? -FI_ECONNRESET : err;
+	conn->conn.pid = letter.sender;
+	err = map_file(letter.files[DOORBELL], sizeof(*conn->doorbell), (void **)&conn->doorbell);
+	weft_letter_close(&letter);
+	/* It would only slow the wake-ups down. */
+	pass_credentials(conn->socket, false);
+	return err;
 }
 
 int weft_shm_meet(struct shm_conn *conn)
 {
-	int err = conn->calling ? 0 : receive_files(conn, conn->socket);
+	int err = conn->calling ? 0 : take_answer(conn);
 
-	/* This socket is known to be the caller's, so without the files that has gone. */
-	return err == -FI_EPERM ? -FI_ECONNRESET : err;
+	if (!err)
+		weft_shm_probe(conn);
+	return err;
 }

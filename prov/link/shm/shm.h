@@ -29,6 +29,8 @@ struct shm_conn {
 	weft_exposure_check *exposes; /* NULL until this side has exposed anything */
 	unsigned int solo_copies;     /* before the neighbour is asked to help again */
 	bool unhelped;		      /* the last time that it was asked */
+	uint32_t shares;	      /* chunks of the last job that it has claimed */
+	bool spoilt;		      /* one of the others has failed */
 	uint64_t alive_until;	      /* its process is taken to be there */
 
 	struct shm_doorbell *doorbell; /* the neighbour's */
@@ -39,7 +41,9 @@ struct shm_conn {
 	int socket;
 	bool calling; /* this side is the caller of the handshake */
 	bool started, hung_up;
+	bool shut_out; /* the neighbour has left this side's memory for good */
 	uint64_t cookie;
+	struct shm_address theirs;
 	struct weft_watch end_watch, bell_watch;
 };
 
@@ -74,6 +78,11 @@ static inline void shm_offer_room(struct shm_conn *conn)
 				  NULL;
 }
 
+static inline bool shm_has_helped(const struct shm_conn *conn)
+{
+	return conn->out->job.helped >= conn->shares;
+}
+
 /* bell.c */
 /* Has a neighbour that is polling look at this side's ring. One that sleeps is left alone. */
 void weft_shm_knock(struct shm_conn *conn);
@@ -98,8 +107,7 @@ void weft_shm_arm(struct weft_link *base, bool urgent_only);
 void weft_shm_heat(struct shm_conn *conn);
 
 /* meet.c */
-/* A new sealed file, mapped. */
-int weft_shm_file(size_t size, int *created, void **memory);
+int weft_shm_open_doorbell(struct shm_link *link);
 int weft_shm_prepare(struct weft_conn *base, void *address, bool calling);
 int weft_shm_join(struct weft_conn *base, const void *address);
 /* The listener's last step. Harmless for the caller. */
@@ -109,9 +117,10 @@ void weft_shm_part(struct shm_conn *conn);
 bool weft_shm_reaches(const struct weft_name *name);
 
 /* copy.c */
-void weft_shm_probe(struct shm_conn *conn, const struct shm_address *theirs);
+void weft_shm_probe(struct shm_conn *conn);
 bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, struct weft_exposed remote,
 		   size_t length, bool write);
+bool weft_shm_catch_up(struct weft_conn *base);
 /* Returns how many chunks of the neighbour's job it took. */
 unsigned int weft_shm_help(struct shm_conn *conn);
 

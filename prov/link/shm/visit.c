@@ -14,7 +14,8 @@ bool weft_shm_is_visited(struct weft_conn *base)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 
-	return conn->in && atomic_load(&conn->in->door.visiting) && !weft_shm_has_ended(conn);
+	return conn->in && !conn->shut_out && atomic_load(&conn->in->door.visiting) &&
+	       !weft_shm_has_ended(conn);
 }
 
 void weft_shm_revoke(struct weft_conn *base)
@@ -34,7 +35,9 @@ bool weft_shm_quiesce(struct weft_conn *base)
 	if (!conn->started)
 		return true;
 	atomic_fetch_or(&conn->in->door.revocations, SHM_REVOKED_FOR_GOOD);
-	if (!weft_shm_is_visited(base))
+	/* A flag that is raised from now on is only that of a visit which fails. */
+	conn->shut_out = !weft_shm_is_visited(base);
+	if (conn->shut_out && (!base->lagging || shm_has_helped(conn) || weft_shm_has_ended(conn)))
 		return true;
 	weft_hub_remind(hub, weft_now() + WEFT_MILLISECOND);
 	return false;

@@ -1,0 +1,249 @@
+/* The lock between processes, for elements of shared memory that no instruction fits. */
+#include <complex.h>
+#include <fcntl.h>
+#include <net/if.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include "common.h"
+
+#define MISALIGNED 61
+
+enum board {
+	STALLED,
+	RESUMED,
+	FLAG_START
+};
+
+/* The ranks' windows lie in one file. */
+enum role {
+	WAITER,
+	HOLDER,
+	TARGET,
+	ROLES
+};
+
+static _Atomic uint64_t *board;
+
+static void stay(void)
+{
+	board[STALLED] = true;
+	while (!board[RESUMED])
+		usleep(1000);
+}
+
+static void add_wide(struct rig *rig, const struct rig_remote *to)
+{
+	long double complex one = 1 + 2 * I, sum;
+	struct op op = { OP_ATOMIC,
+			 .to = to,
+			 .size = sizeof(one),
+			 &one,
+			 .datatype = FI_LONG_DOUBLE_COMPLEX,
+			 .op = FI_SUM };
+
+	op_run(&rig->ep, &op);
+	op_flush(&rig->ep, to);
+	rig_peek(rig, to, 0, &sum, sizeof(sum));
+	rig_true(sum == one);
+}
+
+static void write_file(const char *path, const char *text)
+{
+	int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+	rig_equal(write(fd, text, strlen(text)), strlen(text));
+	close(fd);
+}
+
+/* With a /dev/shm and a network of its own. */
+static void enter_container(struct rig *rig)
+{
+	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
+	uid_t user = geteuid();
+	char map[32];
+	int fd;
+
+	rig_check(!unshare((user ? CLONE_NEWUSER : 0) | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWNET),
+		  "this test needs namespaces: %m");
+	snprintf(map, sizeof(map), "%u %u 1", user, user);
+	if (user)
+		write_file("/proc/self/uid_map", map);
+	rig_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+	rig_ok(mount("none", "/dev/shm", "tmpfs", 0, NULL));
+	fd = socket(AF_INET, SOCK_DGRAM, 0);
+	rig_ok(ioctl(fd, SIOCSIFFLAGS, &loopback));
+	close(fd);
+	shorten_timeout(rig);
+}
+
+#define CONTAINED .ranks = 1, .shared_window = true, .timeout = 20, .prepare = enter_container
+
+RIG_TEST(latches, are_not_held_by_a_programs_locks, CONTAINED)
+{
+	static const char *const paths[] = { "/dev/shm", "/proc/self/ns/net" };
+	struct flock whole = { .l_type = F_RDLCK };
+
+	for (size_t i = 0; i < RIG_COUNT(paths); i++) {
+		int fd = open(paths[i], O_RDONLY | O_CLOEXEC);
+
+		rig_ok(flock(fd, LOCK_EX));
+		rig_ok(fcntl(fd, F_OFD_SETLK, &whole));
+	}
+	add_wide(rig, rig->remote);
+}
+
+static void contain_holder(struct rig *rig)
+{
+	if (rig->rank == HOLDER)
+		enter_container(rig);
+}
+
+static void go_by_tcp(struct rig *rig)
+{
+	unsetenv("FI_WEFT_LINKS");
+	rig->options.ep.no_shared_memory = rig->rank == WAITER;
+}
+
+/* Returns in the waiter alone, once the holder has stopped. */
+static bool is_waiter(struct rig *rig)
+{
+	board = rig->board;
+	if (rig->rank == WAITER) {
+		op_works(&rig->ep, rig->remote);
+		op_flush(&rig->ep, rig->remote);
+	}
+	rig_barrier(rig);
+	if (rig->rank == HOLDER)
+		stall_holding_latch(rig, stay);
+	if (rig->rank == WAITER)
+		await_word(&board[STALLED], true);
+	return rig->rank == WAITER;
+}
+
+static void work_on_own_window(struct rig *rig, void *arg)
+{
+	op_works(&rig->ep, &rig->ep.peer[TARGET]);
+}
+
+/* The write must not pass the add. The other goes on being served. */
+static void wait_for_the_holder(struct rig *rig, int rank, int other)
+{
+	const struct rig_remote *to = &rig->ep.peer[rank];
+	struct word_op add, write;
+
+	if (!is_waiter(rig))
+		return;
+	op_post(&rig->ep, op_word(&add, OP_FETCH, to, MISALIGNED, 1));
+	op_post(&rig->ep, op_word(&write, OP_WRITE, to, MISALIGNED, 7));
+	expect_no_entry(&rig->ep);
+	op_works(&rig->ep, &rig->ep.peer[other]);
+	rig_call(rig, TARGET, work_on_own_window, NULL, 0);
+	expect_no_entry(&rig->ep);
+	board[RESUMED] = true;
+	rig_drain(&rig->ep, 2);
+	rig_equal(add.result, 0);
+	rig_equal(peek_word(rig, to, MISALIGNED), 7);
+}
+
+#define STOPPED_HOLDER \
+	.ranks = ROLES, .shared_window = true, .timeout = 20, .ep.order = FI_ORDER_WAW
+
+RIG_TEST_ALL(latches, are_shared_by_containers_with_their_own_dev_shm, STOPPED_HOLDER,
+	     .prepare = contain_holder)
+{
+	wait_for_the_holder(rig, WAITER, TARGET);
+}
+
+RIG_TEST_ALL(latches, hold_up_no_other_peer_of_a_visitor, STOPPED_HOLDER)
+{
+	wait_for_the_holder(rig, TARGET, WAITER);
+	if (rig->rank == WAITER)
+		rig_equal(rig_counter(&rig->ep, "windows_mapped"), 1);
+}
+
+RIG_TEST_ALL(latches, hold_up_no_other_peer_of_a_target, STOPPED_HOLDER, .prepare = go_by_tcp)
+{
+	wait_for_the_holder(rig, TARGET, WAITER);
+	if (rig->rank == WAITER)
+		rig_equal(rig_counter(&rig->ep, "peers_tcp"), 1);
+}
+
+RIG_TEST_ALL(latches, fail_an_update_after_the_timeout, STOPPED_HOLDER, .prepare = shorten_timeout)
+{
+	struct word_op adds[2];
+
+	if (!is_waiter(rig))
+		return;
+	op_post(&rig->ep, op_word(&adds[0], OP_FETCH, rig->remote, MISALIGNED, 1));
+	op_post(&rig->ep, op_word(&adds[1], OP_FETCH, &rig->ep.peer[WAITER], MISALIGNED, 1));
+	for (size_t i = 0; i < RIG_COUNT(adds); i++)
+		rig_equal(rig_next(&rig->ep).err, FI_EIO);
+	board[RESUMED] = true;
+	rig_equal(peek_word(rig, rig->remote, MISALIGNED), 0);
+}
+
+static void note_flag(void)
+{
+	FILE *locks = fopen("/proc/locks", "re");
+	char line[256], own[32];
+
+	snprintf(own, sizeof(own), " READ %d ", getpid());
+	while (fgets(line, sizeof(line), locks)) {
+		if (strstr(line, own))
+			board[FLAG_START] = strtoull(strrchr(line, ' '), NULL, 10);
+	}
+	fclose(locks);
+}
+
+/* Without root there is no other user to be, and it sets a kind of lock that has no process. */
+static void imitate_flag(bool as_stranger)
+{
+	struct flock flag = { .l_type = F_RDLCK, .l_start = (off_t)board[FLAG_START], .l_len = 1 };
+	int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+
+	if (!fcntl(fd, !as_stranger || (!geteuid() && !setuid(SOME_USER)) ? F_SETLK : F_OFD_SETLK,
+		   &flag) &&
+	    !prctl(PR_SET_PDEATHSIG, SIGKILL))
+		stay();
+	_exit(0);
+}
+
+RIG_TEST(latches, are_not_held_by_another_user_who_imitates_them, CONTAINED)
+{
+	board = rig->board;
+	stall_holding_latch(rig, note_flag);
+	rig_true(board[FLAG_START]);
+	if (!fork())
+		imitate_flag(true);
+	await_word(&board[STALLED], true);
+	add_wide(rig, &rig->ep.peer[0]);
+	board[RESUMED] = true;
+	rig_true(wait(NULL) > 0);
+}
+
+/* The kernel would name that lock, and not the flag behind it. */
+RIG_TEST(latches, are_seen_behind_a_programs_lock, CONTAINED)
+{
+	struct word_op add;
+	struct flock whole = { .l_type = F_RDLCK };
+
+	board = rig->board;
+	rig_ok(fcntl(open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC), F_OFD_SETLK, &whole));
+	stall_holding_latch(rig, note_flag);
+	if (!fork())
+		imitate_flag(false);
+	await_word(&board[STALLED], true);
+	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, MISALIGNED, 1));
+	expect_no_entry(&rig->ep);
+	board[RESUMED] = true;
+	rig_done(&rig->ep, &add);
+	rig_true(wait(NULL) > 0);
+}
