@@ -68,6 +68,11 @@ static bool poll_once(int *err)
 		rig_idle();
 		return false;
 	}
+	/* A send to the victim had completed. */
+	if (!entry.op_context) {
+		rig_true(entry.err && load.rig->board[KILLED]);
+		return false;
+	}
 	*err = entry.err;
 	if (!(entry.flags & FI_RECV))
 		return true;
@@ -100,8 +105,8 @@ static int take_turn(int rank)
 	op_post(&rig->ep, op_word(&words[1], OP_FETCH, to, MISALIGNED + shift, 1));
 	op_post(&rig->ep, &write);
 	op_post(&rig->ep, &read);
-	rig_post(&rig->ep,
-		 fi_senddata(rig->ep.fid, load.source, size, NULL, rig->rank, to->addr, NULL));
+	rig_post(&rig->ep, fi_senddata(rig->ep.fid, load.source, size, NULL, rig->rank, to->addr,
+				       load.source));
 	for (int ended = 0; ended < OPS_A_TURN;) {
 		if (poll_once(&err)) {
 			ended++;

@@ -54,6 +54,9 @@ struct shm_ring {
 	/* The count of slots with the last urgent one that it has met. */
 	_Atomic uint32_t urgent_seen;
 
+	/* Slots and batons that it has delivered. The writer looks only when the reader has ended. */
+	_Alignas(SHM_APART) _Atomic uint32_t delivered;
+
 	/* The reader polls this ring only if it is told by the doorbell. */
 	_Alignas(SHM_APART) _Atomic uint8_t cold;
 

@@ -169,6 +169,7 @@ const struct weft_link_ops weft_shm_link = {
 	.join = weft_shm_join,
 	.start = shm_start,
 	.drained = shm_drained,
+	.was_read = weft_shm_was_read,
 	.quiesce = weft_shm_quiesce,
 	.destroy = shm_destroy,
 	.send = weft_shm_send,

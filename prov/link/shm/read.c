@@ -119,6 +119,21 @@ static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const str
 	return count + 1;
 }
 
+/* Once the channel has failed, messages are read only to be dropped. */
+static inline unsigned int note_delivered(struct shm_conn *conn, unsigned int count)
+{
+	if (likely(!conn->conn.channel->error))
+		store_relaxed(&conn->in->delivered, load_relaxed(&conn->in->delivered) + count);
+	return count;
+}
+
+bool weft_shm_was_read(struct weft_conn *base)
+{
+	struct shm_conn *conn = shm_conn_of(base);
+
+	return load_relaxed(&conn->out->delivered) == conn->slots_written + conn->batons_written;
+}
+
 static inline unsigned int read_ring(struct shm_conn *conn)
 {
 	const struct shm_slot *slot = next_message(conn);
@@ -126,9 +141,9 @@ static inline unsigned int read_ring(struct shm_conn *conn)
 
 	if (slot == &conn->pair->baton) {
 		receive_baton(conn);
-		count = 1;
+		count = note_delivered(conn, 1);
 	} else if (slot) {
-		count = read_messages(conn, slot);
+		count = note_delivered(conn, read_messages(conn, slot));
 	} else if (unlikely(shm_chunks_left(load_relaxed(&conn->in->job.chunks)))) {
 		count = weft_shm_help(conn);
 	}

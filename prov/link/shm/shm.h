@@ -15,6 +15,7 @@ struct shm_conn {
 	struct weft_conn conn;
 	struct shm_link *link;
 	struct shm_ring *in, *out;
+	uint32_t batons_written;
 	bool has_baton;
 
 	/* The counts run free. */
@@ -104,6 +105,7 @@ void weft_shm_commit(struct weft_conn *base, size_t length);
 /* read.c */
 unsigned int weft_shm_progress(struct weft_link *base);
 void weft_shm_arm(struct weft_link *base, bool urgent_only);
+bool weft_shm_was_read(struct weft_conn *base);
 void weft_shm_heat(struct shm_conn *conn);
 
 /* meet.c */

@@ -96,6 +96,7 @@ WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t le
 	if (slot == &conn->pair->baton) {
 		atomic_store(&slot->sequence, 2 * written + conn->calling);
 		conn->has_baton = false;
+		conn->batons_written++;
 		shm_offer_room(conn);
 		return;
 	}
