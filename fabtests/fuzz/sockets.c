@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 #include <weft/base/fork.h>
@@ -22,7 +23,7 @@ enum {
 static struct socket {
 	int fd;
 	int far_end; /* until it is connected; a listener is made readable through it */
-	bool listening;
+	bool listening, datagram;
 	struct sockaddr_storage address, peer;
 	int calls[BACKLOG];
 	size_t call_count;
@@ -73,6 +74,45 @@ int __wrap_weft_socket(int family)
 
 	make_pair(ends);
 	return add(ends[0], ends[1]);
+}
+
+WRAP(weft_datagram_socket);
+int __wrap_weft_datagram_socket(void)
+{
+	int fd = __wrap_weft_socket(AF_UNIX);
+
+	find(fd)->datagram = true;
+	return fd;
+}
+
+WRAP(weft_socket_pair);
+int __wrap_weft_socket_pair(int *other)
+{
+	int ends[2];
+
+	make_pair(ends);
+	*other = ends[1];
+	return add(ends[0], -1);
+}
+
+WRAP(weft_receive_descriptors);
+int __wrap_weft_receive_descriptors(int fd, struct msghdr *message, int *descriptors)
+{
+	int count = __real_weft_receive_descriptors(fd, message, descriptors);
+	struct stat status;
+
+	for (int i = 0; i < count; i++) {
+		if (!fstat(descriptors[i], &status) && S_ISSOCK(status.st_mode))
+			add(descriptors[i], -1);
+	}
+	return count;
+}
+
+/* There is only one thread. */
+WRAP(weft_unshare_descriptors);
+bool __wrap_weft_unshare_descriptors(void)
+{
+	return true;
 }
 
 WRAP(weft_close);
@@ -151,11 +191,26 @@ static bool ring(const struct sockaddr *address, socklen_t length, int end)
 	return false;
 }
 
+/* The descriptor becomes the far end of the datagram socket that has the address. */
+static bool aim(int fd, const struct sockaddr *address, socklen_t length)
+{
+	struct sockaddr_storage wanted = label(address, length);
+
+	for (struct socket *socket = sockets; socket < sockets + socket_count; socket++) {
+		if (socket->datagram &&
+		    !memcmp((char *)&socket->address, (char *)&wanted, sizeof(wanted)))
+			return dup2(socket->far_end, fd) == fd;
+	}
+	return false;
+}
+
 WRAP(connect);
 int __wrap_connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
 {
 	struct socket *socket = find(fd);
 
+	if (socket && socket->datagram && aim(fd, address.__sockaddr__, length))
+		return 0;
 	if (!socket || socket->far_end < 0 ||
 	    !ring(address.__sockaddr__, length, socket->far_end)) {
 		errno = ECONNREFUSED;

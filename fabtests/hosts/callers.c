@@ -33,14 +33,14 @@ static void hear_back(struct rig *rig, void *unused)
 	receive_word(&rig->ep, listener_address, 2);
 }
 
-/* Whether a socket of this process has received more than a greeting. */
-static bool has_offer(void)
+/* Whether more than a greeting has crossed a socket of this process, one way or the other. */
+static bool has_step(bool sent)
 {
 	for (int fd = 0; fd < 64; fd++) {
 		struct tcp_info info = { 0 };
 
 		getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
-		if (info.tcpi_bytes_received > GREETING_SIZE)
+		if ((sent ? info.tcpi_bytes_sent : info.tcpi_bytes_received) > GREETING_SIZE)
 			return true;
 	}
 	return false;
@@ -55,7 +55,7 @@ static void stall_caller(struct rig *rig)
 	ep->fid = endpoint_open(ep, ep->cq);
 	rig_ok(fi_getname(&ep->fid->fid, ep->name, &ep->name_size));
 	rig_call(rig, CALLER, call, ep->name, RIG_NAME_MAX);
-	while (RIG_HERE(!has_offer()))
+	while (RIG_HERE(!has_step(false)))
 		usleep(1000);
 	rig_stop(rig, CALLER);
 	rig_ok(fi_enable(ep->fid));
@@ -63,7 +63,7 @@ static void stall_caller(struct rig *rig)
 
 static void await_hang_up(void)
 {
-	while (RIG_HERE(has_offer()))
+	while (RIG_HERE(has_step(false)))
 		usleep(20000);
 	rig_equal(count_sockets(), 0);
 }
@@ -98,8 +98,8 @@ RIG_TEST(stalled_callers, are_waited_for_by_whoever_has_work_for_them, STALLED, 
 	uint64_t word = 2;
 
 	stall_caller(rig);
-	/* Its own call would otherwise cross the other. */
-	usleep(100000);
+	while (RIG_HERE(!has_step(true)))
+		usleep(1000);
 	rig_post(&rig->ep,
 		 fi_tsend(rig->ep.fid, &word, WORD, NULL, rig->ep.peer[CALLER].addr, word, &word));
 	expect_silence(&rig->ep, 2.25 * TIMEOUT_SECONDS);
@@ -110,16 +110,16 @@ RIG_TEST(stalled_callers, are_waited_for_by_whoever_has_work_for_them, STALLED, 
 	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
 }
 
-/* At 32 callers in a quarter of a second, these would take three times the timeout. */
+/* At 16 callers in a quarter of a second, these would take over twice the timeout. */
 #define CROWD 800
 
 static void limit_server(struct rig *rig)
 {
 	struct rlimit limit;
 
-	shorten_timeout(rig);
+	setenv("FI_WEFT_TIMEOUT", "5s", 1);
 	rig_ok(getrlimit(RLIMIT_NOFILE, &limit));
-	limit.rlim_cur = rig->rank == SERVER ? 128 : 1024;
+	limit.rlim_cur = rig->rank == SERVER ? 64 : 1024;
 	rig_ok(setrlimit(RLIMIT_NOFILE, &limit));
 }
 

@@ -51,6 +51,7 @@ static int listen_at(struct weft_endpoint *endpoint, const struct weft_name *sou
 	int err;
 
 	attr.lanes = endpoint->lane_count;
+	attr.key_later = endpoint->awaits_key;
 	err = weft_listener_open(&attr, &listener);
 	if (err)
 		return err;
