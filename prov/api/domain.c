@@ -190,7 +190,7 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 	domain->virtual_addresses = basic || attr->mr_mode & FI_MR_VIRT_ADDR;
 	domain->remaps = !basic && !(attr->mr_mode & FI_MR_ALLOCATED);
 	domain->has_auth_key = gives_auth_key(domain->fabric, attr);
-	domain->keys_in_av = domain->has_auth_key && attr->auth_key_size == SIZE_MAX;
+	domain->keys_in_av = domain->has_auth_key && attr->auth_key_size == FI_AV_AUTH_KEY;
 	domain->caps = info->caps | attr->caps;
 
 	if (domain->keys_in_av) {

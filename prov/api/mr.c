@@ -2,6 +2,7 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/random.h>
+#include "api/av_key.h"
 #include "api/cntr.h"
 #include "api/endpoint.h"
 #include "api/eq.h"
@@ -140,7 +141,7 @@ static struct fi_ops fid_ops = WEFT_FID_OPS(mr_close, mr_bind, mr_control, weft_
 static int check_attr(const struct weft_domain *domain, const struct fi_mr_attr *attr,
 		      uint64_t flags)
 {
-	if (flags & ~FI_RMA_EVENT)
+	if (flags & ~(FI_RMA_EVENT | (domain->keys_in_av ? FI_AUTH_KEY : 0)))
 		return -FI_EBADFLAGS;
 	if (attr->iov_count != 1 || !attr->mr_iov || attr->offset ||
 	    attr->access & ~(ACCESS | IDLE_ACCESS))
@@ -172,13 +173,18 @@ static int set_base(struct weft_mr *mr, struct fid_mr *base_mr)
 }
 
 /* The caller's structure ends where its API version did. */
-static int set_auth_key(struct weft_mr *mr, const struct fi_mr_attr *attr)
+static int set_auth_key(struct weft_mr *mr, const struct fi_mr_attr *attr, uint64_t flags)
 {
-	if (!weft_api_since(mr->domain->fabric, FI_VERSION(1, 5)) || !attr->auth_key_size)
+	struct weft_domain *domain = mr->domain;
+
+	if (!domain->keys_in_av &&
+	    (!weft_api_since(domain->fabric, FI_VERSION(1, 5)) || !attr->auth_key_size))
 		return 0;
 	mr->auth_key = weft_calloc(1, sizeof(*mr->auth_key));
 	if (!mr->auth_key)
 		return -FI_ENOMEM;
+	if (domain->keys_in_av)
+		return weft_av_key_of_region(domain, attr, flags, mr->auth_key);
 	return weft_secret_set(mr->auth_key, attr->auth_key, attr->auth_key_size);
 }
 
@@ -241,7 +247,7 @@ static int open_mr(struct fid *fid, const struct fi_mr_attr *attr, struct fid_mr
 	mr->memory = *attr->mr_iov;
 	err = set_base(mr, base_mr);
 	if (!err)
-		err = set_auth_key(mr, attr);
+		err = set_auth_key(mr, attr, flags);
 	if (!err)
 		err = open_region(mr, attr);
 	if (err) {
