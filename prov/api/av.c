@@ -84,6 +84,7 @@ static int av_close(struct fid *fid)
 		weft_shared_directory_close(&av->shared);
 	weft_eq_release(av->eq);
 	av->domain->users--;
+	explicit_bzero(&av->key, sizeof(av->key));
 	free(av);
 	return 0;
 }
@@ -160,6 +161,7 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 		attr->type = FI_AV_TABLE;
 	av->fid.fid = weft_fid(FI_CLASS_AV, context, &fid_ops);
 	av->fid.ops = &av_ops;
+	weft_av_key_init(av);
 	av->flags = attr->flags;
 	av->lane_bits = (unsigned int)attr->rx_ctx_bits;
 	av->domain->users++;
