@@ -40,6 +40,8 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/atomic_pairs.c \
 	fabtests/api/av.c \
 	fabtests/api/batching.c \
+	fabtests/api/capabilities.c \
+	fabtests/api/churn.c \
 	fabtests/api/express.c \
 	fabtests/api/contention.c \
 	fabtests/api/contexts.c \
@@ -65,6 +67,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/regions.c \
 	fabtests/api/remapping.c \
 	fabtests/api/rights.c \
+	fabtests/api/selection.c \
 	fabtests/api/sets.c \
 	fabtests/api/settings.c \
 	fabtests/api/sleeping.c \

@@ -308,11 +308,11 @@ static inline struct weft_region *weft_region_lookup(struct weft_transport *tran
 	return likely(region) ? region : weft_region_find(transport, key);
 }
 
-static inline void weft_count_event(struct weft_port *port, enum weft_event event,
-				    struct weft_counter *own, bool failed)
+static inline void weft_count_event(struct weft_port *port, enum weft_event event, uint64_t own,
+				    bool failed)
 {
-	struct weft_counter *counter = own ? own : port->counters[event];
-
-	if (counter && !port->muted)
-		weft_counter_count(counter, failed);
+	if (unlikely(own) && !port->muted)
+		weft_triggers_count(port->attr.triggers, own, failed);
+	else if (port->counters[event] && !port->muted)
+		weft_counter_count(port->counters[event], failed);
 }

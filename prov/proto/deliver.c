@@ -13,7 +13,7 @@ struct ending {
 	const struct weft_name *name;
 	uint64_t source;
 	uint64_t flags; /* the request's */
-	struct weft_counter *counter;
+	uint64_t counter;
 	struct weft_receive *multi;
 	struct weft_outcome outcome;
 	struct weft_completion completion;

@@ -25,7 +25,7 @@ WEFT_INLINE void report(struct weft_port *port, const struct weft_simple *simple
 			enum weft_verb verb)
 {
 	weft_report_success(port, verb, simple->flags, simple->context,
-			    weft_simple_length(simple, verb), NULL);
+			    weft_simple_length(simple, verb), 0);
 }
 
 WEFT_INLINE void report_direct(struct weft_port *port, const struct weft_simple *simple,
@@ -252,7 +252,7 @@ WEFT_INLINE bool as_send(struct weft_peer *peer, const struct weft_simple *simpl
 
 	if (unlikely(!weft_message_may_start(peer, verb) ||
 		     weft_allowance_cost(simple->length) > peer->allowance ||
-		     weft_reply_wanted(peer->port, simple->flags, NULL)))
+		     weft_reply_wanted(peer->port, simple->flags, 0)))
 		return false;
 	head = weft_envelope(verb, simple->flags, simple->tag, simple->data,
 			     (struct weft_head){ .type = (uint8_t)verb, .id = peer->received });

@@ -13,7 +13,7 @@ struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
 }
 
 void weft_report_entry(struct weft_port *port, enum weft_verb verb, void *context, size_t length,
-		       struct weft_counter *counter)
+		       uint64_t counter)
 {
 	struct weft_completion completion = weft_success_of(verb, context, length);
 

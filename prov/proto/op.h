@@ -200,14 +200,14 @@ WEFT_INLINE struct weft_completion weft_success_of(enum weft_verb verb, void *co
 
 /* weft_report_success() for a request that gives an entry. */
 void weft_report_entry(struct weft_port *port, enum weft_verb verb, void *context, size_t length,
-		       struct weft_counter *counter);
+		       uint64_t counter);
 
 /*
  * Ends the claim on the transmit sink of a request with these fields. Each way ends in its only
  * call, so the common one saves no registers.
  */
 WEFT_INLINE void weft_report_success(struct weft_port *port, enum weft_verb verb, uint64_t flags,
-				     void *context, size_t length, struct weft_counter *counter)
+				     void *context, size_t length, uint64_t counter)
 {
 	struct weft_sink *sink = &port->sinks[WEFT_TX];
 	enum weft_event event = weft_verb_event(verb);
@@ -242,7 +242,7 @@ WEFT_INLINE void weft_op_succeed(struct weft_op *op, struct weft_peer *peer, enu
 	port->active--;
 	op->peer = NULL;
 	weft_pool_put(&peer->transport->ops, op);
-	weft_report_success(port, verb, request->flags, request->context, request->length, NULL);
+	weft_report_success(port, verb, request->flags, request->context, request->length, 0);
 }
 
 static inline void weft_buffer_copy(struct weft_buffers *to, const struct weft_buffers *from,

@@ -26,7 +26,7 @@ WEFT_INLINE struct weft_eager weft_envelope(enum weft_verb verb, uint64_t reques
  * An inject has none, so only a counter makes it ask.
  */
 static inline unsigned int weft_reply_wanted(const struct weft_port *port, uint64_t flags,
-					     const struct weft_counter *counter)
+					     uint64_t counter)
 {
 	if (likely(!(flags & (WEFT_ARRIVAL_LEVELS | FI_MATCH_COMPLETE))) ||
 	    (flags & WEFT_SILENT && !counter && !port->counters[WEFT_EVENT_SEND]))

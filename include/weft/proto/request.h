@@ -6,7 +6,6 @@
 #include <weft/base/iov.h>
 #include <weft/proto/limits.h>
 
-struct weft_counter;
 struct weft_region;
 
 /* In flags, beside libfabric's own. */
@@ -50,7 +49,8 @@ struct weft_request {
 	 */
 	uint64_t flags;
 	void *context;
-	struct weft_counter *counter; /* counts it in place of the endpoint's own; mostly NULL */
+	uint64_t
+		counter; /* the number of one that counts it in place of the endpoint's; mostly 0 */
 	uint64_t data, tag;
 	size_t length;
 	size_t range_count; /* at least 1 for RMA and atomics, else 0 */
@@ -65,11 +65,11 @@ struct weft_receive_request {
 	 */
 	uint64_t flags;
 	void *context;
-	struct weft_counter *counter; /* as above */
-	uint64_t source;	      /* weft_name_id() of the one sender to match, or 0 */
-	fi_addr_t source_index;	      /* in the directory, if there is a source */
-	uint64_t tag, ignore;	      /* 0 for FI_MSG */
-	size_t min_free;	      /* a multi-receive buffer is released below this */
+	uint64_t counter;	/* as above */
+	uint64_t source;	/* weft_name_id() of the one sender to match, or 0 */
+	fi_addr_t source_index; /* in the directory, if there is a source */
+	uint64_t tag, ignore;	/* 0 for FI_MSG */
+	size_t min_free;	/* a multi-receive buffer is released below this */
 	size_t length;
 	struct weft_buffers buffers;
 };
