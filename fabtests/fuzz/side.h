@@ -93,6 +93,7 @@ void work_post(struct side *side, enum weft_verb verb);
 void work_receive(struct side *side);
 /* Takes the completions. */
 void work_reap(struct side *side);
+void work_cancel_transmits(struct side *side);
 void work_cancel_receives(struct side *side);
 /* Whether any is still to end; sends and receives may wait for a match for ever. */
 bool work_is_open(bool waiting_too);

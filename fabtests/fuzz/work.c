@@ -283,7 +283,9 @@ static void enter(struct side *side, const struct weft_completion *entry)
 		broken("honest peers never fail with FI_EIO");
 	}
 	if (!work) {
-		require(entry->flags & FI_REMOTE_CQ_DATA, "only remote data has no context");
+		require(entry->flags & FI_REMOTE_CQ_DATA ||
+				(entry->error && entry->flags & FI_SEND),
+			"only remote data, and the loss of completed sends, have no context");
 		return;
 	}
 	require(work >= works && work < works + work_count && work->side == side,
@@ -307,6 +309,14 @@ void work_reap(struct side *side)
 					NULL);
 		enter(side, &entry);
 		free(entry.detail);
+	}
+}
+
+void work_cancel_transmits(struct side *side)
+{
+	for (struct work *work = works; work < works + work_count; work++) {
+		if (work->side == side && !work->is_receive)
+			weft_port_cancel(side->port, work);
 	}
 }
 

@@ -172,13 +172,25 @@ void world_call_returned(void)
 	rounds_waited = 0;
 }
 
-/* A neighbour that says it is in the middle of an access is waited for, until it dies. */
+static void end_connections(void)
+{
+	for (unsigned int i = 0; i < SIDES; i++) {
+		struct weft_channel *channel = side_channel(&sides[i]);
+
+		if (channel)
+			weft_channel_fail(channel, FI_ECANCELED, "it has died");
+	}
+}
+
+/* A peer that is in the middle of an access, or that takes nothing, is waited for until it dies. */
 WRAP(weft_back_off);
 void __wrap_weft_back_off(unsigned int *rounds)
 {
 	world_wait(++rounds_waited < PATIENCE / 4 ? WEFT_MILLISECOND : ROUND_TIME);
 	if (rounds_waited == PATIENCE)
 		sockets_cut_all();
+	if (rounds_waited % PATIENCE == 0 && rounds_waited > 4 * PATIENCE)
+		end_connections();
 	require(rounds_waited < HANG, "no call waits for ever for a dead peer");
 	world_run_others();
 }

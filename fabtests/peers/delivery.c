@@ -239,6 +239,27 @@ RIG_TEST(delivery, of_what_had_no_room_needs_no_receive_before_the_close, ALONE,
 	rig_ep_close(&receiver);
 }
 
+RIG_TEST(delivery, of_a_fenced_inject_outlasts_a_send_that_is_never_matched, ALONE,
+	 .ep.caps = DIRECTED_CAPS)
+{
+	struct rig_ep sender, receiver;
+	uint64_t word = 0;
+	struct iovec iov = { &word, WORD };
+	struct fi_msg_tagged msg = { &iov, NULL, 1, .tag = 1 };
+
+	rig_ep_open(&sender, &rig->options.ep);
+	rig->options.ep.domain++;
+	rig_ep_open(&receiver, &rig->options.ep);
+	msg.addr = rig_insert(&sender, receiver.name);
+	rig_ok(fi_tsendmsg(sender.fid, &msg, FI_MATCH_COMPLETE));
+	msg.tag = 0;
+	rig_ok(fi_tsendmsg(sender.fid, &msg, FI_INJECT | FI_FENCE));
+	rig_ep_close(&sender);
+	receive_series(&receiver, (struct series){ 1, WORD });
+	rig_equal(rig_counter(&receiver, "unexpected") > 0, true);
+	rig_ep_close(&receiver);
+}
+
 RIG_TEST_ALL(delivery, keeps_no_two_sides_that_close_at_once_waiting, .ranks = 2,
 	     .prepare = keep_little, .ep.caps = DIRECTED_CAPS)
 {

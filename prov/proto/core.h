@@ -76,6 +76,7 @@ struct weft_busy {
 
 	struct weft_postponed *postponed; /* or NULL: see postpone.h */
 
+	bool forsakes_sends; /* a close has waited long enough for their matches, and so has a fence */
 	bool replies_first; /* in the last pass */
 	/* In the transport's lists of those names. */
 	struct weft_list lent, blocked;

@@ -88,9 +88,8 @@ bool weft_linger_on(const struct weft_linger *linger, struct weft_peer *peer)
 		weft_receipt_close(peer);
 	if (!peer->transport->hub.by_request)
 		weft_channel_rouse(&peer->channel);
-	/* An inject may be fenced behind one. */
-	if (weft_now() >= linger->deadline)
-		weft_cancel_offers(peer);
+	if (weft_now() >= linger->deadline && weft_list_linked(&peer->busy->blocked))
+		peer->busy->forsakes_sends = true;
 	return true;
 }
 
@@ -252,8 +251,10 @@ static bool wind_down(const struct weft_linger *linger, struct weft_peer *peer, 
 {
 	bool late = weft_now() >= linger->deadline;
 
-	if (!is_at_work(peer, side))
+	if (!is_at_work(peer, side)) {
+		peer->busy->forsakes_sends = false;
 		return false;
+	}
 	if (side == WEFT_TX)
 		weft_cancel_offers(peer);
 	if (weft_linger_on(linger, peer))

@@ -20,13 +20,16 @@ static inline void start(struct weft_op *op, enum weft_path path)
 static inline bool pass_fence(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
+	const uint32_t *messages = peer->busy->started[WEFT_PATH_MESSAGE];
+	uint32_t forsaken =
+		peer->busy->forsakes_sends ? messages[WEFT_SEND] + messages[WEFT_SEND_TAGGED] : 0;
 
-	if (peer->busy->unfinished)
+	if (peer->busy->unfinished != forsaken)
 		return false;
 	peer->sends_fenced = peer->sends;
 	/* Earlier sends have completed at their own level, and must meet this one's. */
-	op->is.after_matches =
-		weft_verb_is_send(op->request.verb) && op->request.flags & FI_MATCH_COMPLETE;
+	op->is.after_matches = !forsaken && weft_verb_is_send(op->request.verb) &&
+			       op->request.flags & FI_MATCH_COMPLETE;
 	op->request.flags &= ~FI_FENCE;
 	return true;
 }
