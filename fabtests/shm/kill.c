@@ -18,6 +18,8 @@ enum role {
 
 enum board {
 	LOADED,
+	WANTS_LATCH,
+	STOOD_BACK,
 	STALLED,
 	KILLED,
 	NOTICED,
@@ -147,8 +149,11 @@ static void be_victim(struct rig *rig)
 		rig_equal(take_turn(0) + take_turn(1), 0);
 	if (load.plan->moment == INSIDE_WINDOW)
 		stall_inside_window(&rig->ep, &rig->ep.peer[0], stay);
-	if (load.plan->moment == HOLDING_LATCH)
+	if (load.plan->moment == HOLDING_LATCH) {
+		rig->board[WANTS_LATCH] = true;
+		await_word(&rig->board[STOOD_BACK], VICTIM);
 		stall_holding_latch(rig, stay);
+	}
 	fork_if_planned();
 	rig->board[STALLED] = true;
 	for (;;)
@@ -179,12 +184,22 @@ static void check_totals(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, "atomic_direct") > 0, load.plan->shared);
 }
 
+/* The victim's trap needs an update that happens inside its call. */
+static void stand_back(struct rig *rig)
+{
+	if (!rig->board[WANTS_LATCH] || rig->board[STALLED])
+		return;
+	rig->board[STOOD_BACK]++;
+	await_word(&rig->board[STALLED], true);
+}
+
 static void be_survivor(struct rig *rig)
 {
 	int err, other = !rig->rank, failed = 0;
 
 	/* The last turn on the victim is one in which everything fails. */
 	for (int turn = 0; failed < OPS_A_TURN; turn++) {
+		stand_back(rig);
 		failed = take_turn(VICTIM);
 		rig_true(!failed || rig->board[KILLED]);
 		rig_equal(take_turn(other), 0);
