@@ -29,6 +29,27 @@ RIG_TEST(probing, an_idle_peer_that_died_is_let_go_and_its_successor_is_reached,
 	rig_ep_close(&ep);
 }
 
+RIG_TEST(probing, a_killed_peer_is_lost_although_its_child_lives, ALONE,
+	 .prepare = lab_least_timeout)
+{
+	struct victim victim;
+	struct rig_ep ep;
+	struct lab_word word = { &ep, &victim.window, 0 };
+	uint32_t fetched;
+
+	lab_open(&ep, 0);
+	victim_start(&victim, &ep, NULL);
+	lab_borrow(word);
+	victim_fork(&victim);
+	lab_borrow(word);
+	rig_equal(rig_counter(&ep, "reconnects"), 0);
+
+	victim_signal(&victim, SIGKILL);
+	lab_post_add_one32(word, &fetched);
+	rig_failed(&ep, &fetched, FI_ECONNRESET);
+	rig_ep_close(&ep);
+}
+
 RIG_TEST(probing, a_stopped_peer_is_waited_for_past_the_timeout, .prepare = lab_least_timeout)
 {
 	struct fi_cq_err_entry entry;

@@ -6,18 +6,33 @@
 #include "api/extras.h"
 #include "victim.h"
 
+/* The child stops its parent, which tells that it has come out of fork(). */
+static void fork_sleeper(pid_t rank)
+{
+	pid_t pid = fork();
+
+	rig_true(pid >= 0);
+	if (pid)
+		return;
+	kill(getppid(), SIGSTOP);
+	while (!kill(rank, 0))
+		usleep(100000);
+	_exit(EXIT_SUCCESS);
+}
+
 static void serve(int report, uint32_t addr_format, const struct victim *former)
 {
 	/* Static, so that what is left open at the exit is no leak. */
 	static struct rig_ep ep;
 	static struct fid_ep *successor;
 	struct victim victim = { .pid = getpid() };
-	sigset_t term;
+	sigset_t orders;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
-	sigemptyset(&term);
-	sigaddset(&term, SIGTERM);
-	sigprocmask(SIG_BLOCK, &term, NULL);
+	sigemptyset(&orders);
+	sigaddset(&orders, SIGTERM);
+	sigaddset(&orders, SIGUSR1);
+	sigprocmask(SIG_BLOCK, &orders, NULL);
 	rig_ep_open(&ep, &(struct rig_ep_options){
 				 .domain = 1, .addr_format = addr_format, .window_size = 4096 });
 	memcpy(victim.name, former ? former->name : ep.name, sizeof(victim.name));
@@ -28,8 +43,10 @@ static void serve(int report, uint32_t addr_format, const struct victim *former)
 	}
 	victim.window = rig_region_describe(&ep.window);
 	rig_equal(write(report, &victim, sizeof(victim)), sizeof(victim));
-	while (sigwaitinfo(&term, NULL) != SIGTERM)
-		;
+	for (int order; (order = sigwaitinfo(&orders, NULL)) != SIGTERM;) {
+		if (order == SIGUSR1)
+			fork_sleeper(getppid());
+	}
 	exit(EXIT_SUCCESS);
 }
 
@@ -47,6 +64,12 @@ void victim_start(struct victim *victim, struct rig_ep *ep, const struct victim 
 	rig_equal(read(ends[0], victim, sizeof(*victim)), sizeof(*victim));
 	close(ends[0]);
 	victim->window.addr = former ? former->window.addr : rig_insert(ep, victim->name);
+}
+
+void victim_fork(const struct victim *victim)
+{
+	victim_signal(victim, SIGUSR1);
+	victim_signal(victim, SIGCONT);
 }
 
 void victim_signal(const struct victim *victim, int signal)

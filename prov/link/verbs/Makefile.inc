@@ -6,6 +6,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/device.c \
 	prov/link/verbs/device.h \
 	prov/link/verbs/facts.c \
+	prov/link/verbs/fork.c \
+	prov/link/verbs/fork.h \
 	prov/link/verbs/loopback.c \
 	prov/link/verbs/numa.c \
 	prov/link/verbs/numa.h \

@@ -86,7 +86,7 @@ static int open_context(struct weft_nic *nic, const char *name)
 		return weft_verbs_refusal(WEFT_LIMIT_MEMORY);
 	for (struct ibv_device **device = devices; *device && !nic->context; device++) {
 		if (!strcmp(ibv_get_device_name(*device), name)) {
-			nic->context = ibv_open_device(*device);
+			nic->context = weft_verbs_open(&nic->record, *device);
 			err = nic->context ? 0 : weft_verbs_refusal(WEFT_LIMIT_DEVICE);
 		}
 	}
@@ -103,7 +103,7 @@ static void close_nic(struct weft_nic *nic)
 	if (nic->pd)
 		ibv_dealloc_pd(nic->pd);
 	if (nic->context)
-		ibv_close_device(nic->context);
+		weft_verbs_close(&nic->record);
 	free(nic);
 }
 

@@ -6,6 +6,7 @@
 #include <weft/base/service.h>
 #include <weft/base/shortage.h>
 #include <weft/link/nic.h>
+#include "fork.h"
 #include "port.h"
 
 /* The largest MTU. */
@@ -33,6 +34,7 @@ struct weft_nic {
 	/* Guarded by the lock of the process's list. */
 	struct weft_list node;
 	unsigned int users;
+	struct weft_verbs_context record;
 
 	/* Constant. */
 	char name[WEFT_SITE_NAME_MAX];
