@@ -44,6 +44,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/reuse.c \
 	fabtests/lab/shortage.c \
 	fabtests/lab/stale.c \
+	fabtests/lab/stopped.c \
 	fabtests/lab/victim.c \
 	fabtests/lab/victim.h
 fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)

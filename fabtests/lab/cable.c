@@ -1,17 +1,21 @@
 /* Real faults of the VM's cable and devices. Its TCP goes over lo, and is not affected. */
+#include <signal.h>
 #include <unistd.h>
 #include "api/extras.h"
 #include "faults/census.h"
 #include "lab.h"
 
 /* The neighbours are fixed, so that a queue pair can still be connected. */
-#define CUT                                                                             \
+#define FIX_NEIGHBOURS                                                                  \
 	"for i in 0 1; do read -r mac </sys/class/net/cable$i/address;"                 \
 	"echo neigh replace 10.77.0.$((i + 1)) lladdr $mac dev cable$((1 - i)); done |" \
-	"ip -batch - && tc qdisc add dev cable1 root netem loss 100%"
+	"ip -batch - && "
+/* Rank 0 sends through cable0, and the answers come through cable1. */
+#define CUT FIX_NEIGHBOURS "tc qdisc add dev cable1 root netem loss 100%"
 #define JOIN "tc qdisc del dev cable1 root"
-#define RESTORE                                                \
-	JOIN " 2>/dev/null; ip link set cable1 up mtu 9000 &&" \
+#define HURRY "tc qdisc del dev cable0 root"
+#define RESTORE                                                                       \
+	JOIN " 2>/dev/null; " HURRY " 2>/dev/null; ip link set cable1 up mtu 9000 &&" \
 	     "{ [ -e /sys/class/infiniband/rxe1 ] || rdma link add rxe1 type rxe netdev cable1; }"
 
 /* All tests share the one cable. */
@@ -26,6 +30,7 @@ __attribute__((constructor)) static void run_one_at_a_time(void)
 static void insist_on_the_vm(void)
 {
 	cr_assert(!access("/sys/class/net/cable1", F_OK), "run this in rxe-vm");
+	setenv("WEFT_LAB_VENDOR", "true", 1);
 }
 
 static void restore(void)
@@ -73,11 +78,10 @@ RIG_TEST(cable, a_cut_fails_what_is_awaited_and_the_next_link_takes_over,
 	expect_tcp(rig, "no packet crosses");
 }
 
-/* Soft-RoCE takes the repeated write's acknowledgement for the add's answer: see docs/faults.md. */
-RIG_TEST(cable, an_add_whose_answer_is_lost_never_succeeds_with_a_wrong_value)
+/* Soft-RoCE would take the repeated write's acknowledgement for the add's answer. */
+RIG_TEST(cable, an_add_behind_a_repeated_write_gets_its_answer)
 {
 	const uint64_t before = 0x600d;
-	struct fi_cq_err_entry entry;
 	uint64_t found = 0;
 
 	lab_borrow(lab_word(rig, 0));
@@ -86,12 +90,129 @@ RIG_TEST(cable, an_add_whose_answer_is_lost_never_succeeds_with_a_wrong_value)
 	lab_post_write(lab_word(rig, WORD), &before, WORD, 0);
 	lab_post_add_one(lab_word(rig, 0), &found);
 	shell(JOIN);
-	do
-		entry = rig_next(&rig->ep);
-	while (entry.op_context != &found);
-	rig_true(entry.err || found == before);
-	rig_true(rig_counter(&rig->ep, "atomic_nic") > 0);
+	rig_drain(&rig->ep, 2);
+	rig_equal(found, before);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic"), 2);
 	rig_equal(peek_word(rig, rig->remote, 0), before + 1);
+}
+
+/* The write and the add would leave together, and the cable holds one packet. */
+RIG_TEST(cable, a_fenced_add_that_is_lost_is_repeated)
+{
+	const uint64_t value = 7;
+	uint64_t seen, found = 1;
+
+	lab_borrow(lab_word(rig, 0));
+	shell(FIX_NEIGHBOURS "tc qdisc add dev cable0 root netem delay 100ms limit 1");
+	lab_post_read(lab_word(rig, 0), &seen, WORD);
+	lab_post_write(lab_word(rig, WORD), &value, WORD, 0);
+	lab_post_add_one(lab_word(rig, 0), &found);
+	rig_drain(&rig->ep, 3);
+	rig_equal(found, 0);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic"), 2);
+	rig_equal(peek_word(rig, rig->remote, 0), 1);
+}
+
+enum fetching {
+	BY_DESCRIPTOR,
+	BY_BOUNCE,
+	BY_RENDEZVOUS,
+};
+
+/* The NIC then repeats a request after 268 ms. */
+static void repeat_sooner(struct rig *rig)
+{
+	setenv("FI_WEFT_TIMEOUT", "6", 1);
+}
+
+static void send_window(struct rig *rig, void *size)
+{
+	rig_post(&rig->ep, fi_send(rig->ep.fid, rig->ep.window.memory, *(size_t *)size, NULL,
+				   rig->ep.peer[0].addr, NULL));
+}
+
+/*
+ * The way out is so slow that the write and the read go twice, and the way back carries two packets
+ * each time. So the second acknowledgement comes in the middle of the read's answer.
+ */
+static void spoil_read(struct rig *rig, enum fetching how, size_t size)
+{
+	const struct rig_remote *from = rig->remote;
+	struct rig_ep *ep = &rig->ep;
+	uint64_t offers = rig_counter(ep, "unexpected");
+	char *into = memset(ep->window.memory, 0, size);
+
+	if (how == BY_RENDEZVOUS) {
+		rig_call(rig, rig->target, send_window, &size, sizeof(size));
+		lab_await(ep, "unexpected", offers + 1);
+	}
+	lab_borrow(lab_word(rig, from->size - WORD));
+	/* Its NIC answers, and the mend waits until the cable is sound again. */
+	rig_stop(rig, rig->target);
+	/* Soft-RoCE would learn of a drop in the outer queue. */
+	shell(FIX_NEIGHBOURS "printf 'qdisc add dev %s\\n' 'cable0 root netem delay 400ms' "
+			     "'cable1 root handle 1: netem delay 1ms' "
+			     "'cable1 parent 1:1 netem delay 100ms limit 2' | tc -batch -");
+	rig_post(ep, fi_inject_write(ep->fid, &size, WORD, from->addr,
+				     from->base + from->size - WORD, from->key));
+	if (how == BY_RENDEZVOUS)
+		rig_post(ep, fi_recv(ep->fid, into, size, NULL, FI_ADDR_UNSPEC, into));
+	else
+		rig_post(ep, fi_read(ep->fid, into, size,
+				     how == BY_DESCRIPTOR ? fi_mr_desc(ep->window.mr) : NULL,
+				     from->addr, from->base, from->key, into));
+}
+
+static void nap(void)
+{
+	rig_idle();
+	usleep(10000);
+}
+
+/* On a busy host a packet may miss its moment. The fault shows by breaking the queue pair. */
+static void read_until_spoilt(struct rig *rig, enum fetching how, size_t size)
+{
+	struct rig_ep *ep = &rig->ep;
+	char *expected = rig_alloc(size);
+
+	rig_fill(expected, size, 5);
+	rig_poke(rig, rig->remote, 0, expected, size);
+	while (RIG_HERE(!rig_counter(ep, "reconnects"))) {
+		uint64_t until;
+
+		spoil_read(rig, how, size);
+		until = lab_now() + 2 * LAB_LEAST_TIMEOUT;
+		while (rig_counter(ep, "qp_active") && lab_now() < until)
+			nap();
+		shell(HURRY " && " JOIN);
+		rig_ok(kill(rig_pid(rig, rig->target), SIGCONT));
+		rig_done(ep, ep->window.memory);
+		rig_same(ep->window.memory, expected, size);
+	}
+	free(expected);
+}
+
+RIG_TEST(cable, a_zero_copy_read_behind_a_repeated_write_gets_its_data, .prepare = repeat_sooner)
+{
+	read_until_spoilt(rig, BY_DESCRIPTOR, 64 * KIB);
+}
+
+RIG_TEST(cable, a_copied_read_behind_a_repeated_write_gets_its_data, .prepare = repeat_sooner)
+{
+	read_until_spoilt(rig, BY_BOUNCE, 8 * KIB);
+}
+
+/* The first packet has half of the last word. */
+RIG_TEST(cable, an_odd_read_behind_a_repeated_write_gets_its_data, .prepare = repeat_sooner)
+{
+	read_until_spoilt(rig, BY_BOUNCE, 4 * KIB + 4);
+}
+
+RIG_TEST(cable, a_rendezvous_behind_a_repeated_write_gets_its_data, .prepare = repeat_sooner,
+	 .ep.caps = ALL_CLASSES)
+{
+	read_until_spoilt(rig, BY_RENDEZVOUS, 256 * KIB);
+	rig_true(rig_counter(&rig->ep, "rendezvous_nic") > 0);
 }
 
 /* The ports have been queried by then, so weft takes their MTU for 4096. */

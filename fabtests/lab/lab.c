@@ -1,9 +1,16 @@
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
 #include <time.h>
+#include <unistd.h>
+#include "faults/census.h"
 #include "lab.h"
 
+/* weft is to post as it would on hardware, unless a test loses packets. */
 __attribute__((constructor)) static void choose_link(void)
 {
 	setenv("WEFT_TEST_LINK", "rc", 1);
+	setenv("WEFT_LAB_VENDOR", "other", 0);
 }
 
 #define AT(word) (word).region->addr, (word).region->base + (word).offset, (word).region->key
@@ -122,6 +129,19 @@ void lab_expect_each_once(const uint64_t *values, size_t count, uint64_t first)
 void lab_least_timeout(struct rig *rig)
 {
 	setenv("FI_WEFT_TIMEOUT", "2", 1);
+}
+
+/* Root ignores the limit while it has CAP_IPC_LOCK. */
+void lab_limit_locked_memory(size_t bytes)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3];
+
+	keep_stderr();
+	rig_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ bytes, bytes }));
+	rig_ok(syscall(SYS_capget, &header, caps));
+	caps[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+	rig_ok(syscall(SYS_capset, &header, caps));
 }
 
 uint64_t lab_now(void)

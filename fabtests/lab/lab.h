@@ -45,6 +45,8 @@ void lab_expect_each_once(const uint64_t *values, size_t count, uint64_t first);
 
 /* For .prepare: sets FI_WEFT_TIMEOUT to that many nanoseconds. */
 void lab_least_timeout(struct rig *rig);
+/* Sets RLIMIT_MEMLOCK, and keeps standard error for times_said(). */
+void lab_limit_locked_memory(size_t bytes);
 uint64_t lab_now(void);
 /* Polls until the counter has that value. */
 #define lab_await(ep, counter, value)                         \

@@ -1,23 +1,6 @@
 /* Memory that the device may not pin still works. */
-#include <linux/capability.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 #include "faults/census.h"
 #include "lab.h"
-
-/* Root ignores the limit while it has CAP_IPC_LOCK. */
-static void limit_locked_memory(rlim_t bytes)
-{
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3];
-
-	keep_stderr();
-	rig_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ bytes, bytes }));
-	rig_ok(syscall(SYS_capget, &header, caps));
-	caps[CAP_TO_INDEX(CAP_IPC_LOCK)].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
-	rig_ok(syscall(SYS_capset, &header, caps));
-}
 
 static void exercise_by_messages(struct rig *rig, const struct rig_remote *region)
 {
@@ -52,7 +35,7 @@ static void expect_advice(struct rig *rig, void *unused)
 
 static void limit_to_8_mib(struct rig *rig)
 {
-	limit_locked_memory(8 << 20);
+	lab_limit_locked_memory(8 << 20);
 }
 
 RIG_TEST(memlock, a_region_past_the_usual_limit_works_by_messages, .prepare = limit_to_8_mib,
@@ -72,7 +55,7 @@ RIG_TEST(memlock, a_region_past_the_usual_limit_works_by_messages, .prepare = li
 
 static void limit_to_64_kib(struct rig *rig)
 {
-	limit_locked_memory(64 << 10);
+	lab_limit_locked_memory(64 << 10);
 	setenv("FI_WEFT_LINKS", "self,rc,tcp", 1);
 }
 
@@ -85,7 +68,7 @@ RIG_TEST(memlock, a_tiny_limit_costs_only_speed, .prepare = limit_to_64_kib)
 
 static void limit_datagrams_to_64_kib(struct rig *rig)
 {
-	limit_locked_memory(64 << 10);
+	lab_limit_locked_memory(64 << 10);
 	setenv("FI_WEFT_LINKS", "self,ud", 1);
 }
 

@@ -1,4 +1,4 @@
-/* First contact: the check of a datagram path, and the address handles of both verbs links. */
+/* First contact: the check of a datagram path, and looking up a port on both verbs links. */
 #include <stdlib.h>
 #include <string.h>
 #include "tap.h"
@@ -61,7 +61,7 @@ static void hold_a_handle_then_fail_it(struct rig *rig, int error)
 {
 	struct word_op word;
 
-	tap.holds_handles = true;
+	tap.holds_handles = tap.holds_pairs = true;
 	op_post(&rig->ep, op_word(&word, OP_FETCH, &rig->ep.peer[1], 0, 1));
 	while (!tap.handles_waiting)
 		rig_idle();
@@ -69,7 +69,7 @@ static void hold_a_handle_then_fail_it(struct rig *rig, int error)
 	rig_equal(tap.handles_waiting, 1);
 
 	tap.handle_error = error;
-	tap.holds_handles = false;
+	tap.holds_handles = tap.holds_pairs = false;
 	expect_diagnosis(rig, &word, "no route");
 	op_works(&rig->ep, &rig->ep.peer[2]);
 
@@ -94,15 +94,25 @@ RIG_TEST(contact, a_silent_port_on_rc_concerns_its_peer_only, .ranks = 4, .prepa
 {
 	hold_a_handle_then_fail_it(rig, ETIMEDOUT);
 	rig_equal(rig_counter(&rig->ep, "peers_rc"), 3);
-	while (interposer_alive(INTERPOSER_AHS))
-		rig_idle();
 }
 
-RIG_TEST(contact, rc_does_without_an_address_handle, .prepare = use_rc)
+/* The kernel may lose a neighbour at any time. */
+RIG_TEST(contact, a_port_that_has_just_answered_on_rc_holds_up_nobody, .ranks = 4,
+	 .prepare = use_rc)
 {
-	tap.handle_error = ENOMEM;
-	op_works(&rig->ep, rig->remote);
-	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
+	struct word_op word;
+
+	op_works(&rig->ep, &rig->ep.peer[1]);
+	tap.holds_pairs = true;
+	op_post(&rig->ep, op_word(&word, OP_FETCH, &rig->ep.peer[3], 0, 1));
+	while (!tap.handles_waiting)
+		rig_idle();
+	op_works(&rig->ep, &rig->ep.peer[1]);
+	rig_equal(tap.handles_waiting, 1);
+	tap.holds_pairs = false;
+	rig_done(&rig->ep, &word.op);
+	op_finish(&word.op);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 2);
 }
 
 static void close_endpoint(struct rig *rig, void *unused)

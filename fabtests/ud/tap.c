@@ -58,23 +58,36 @@ ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
 	return qp;
 }
 
-__attribute__((visibility("default"))) struct ibv_ah *ibv_create_ah(struct ibv_pd *pd,
-								    struct ibv_ah_attr *attr)
+static int look_up(struct ibv_context *context, const struct ibv_ah_attr *path,
+		   const atomic_bool *held)
 {
 	union ibv_gid own;
 
-	rig_ok(ibv_query_gid(pd->context, attr->port_num, attr->grh.sgid_index, &own));
-	if (memcmp(own.raw, attr->grh.dgid.raw, sizeof(own.raw)) != 0) {
-		last_path = *attr;
-		tap.handles_waiting++;
-		while (tap.holds_handles)
-			usleep(1000);
-		tap.handles_waiting--;
-		errno = tap.handle_error;
-		if (errno)
-			return NULL;
-	}
-	return NEXT(ibv_create_ah)(pd, attr);
+	rig_ok(ibv_query_gid(context, path->port_num, path->grh.sgid_index, &own));
+	if (!memcmp(own.raw, path->grh.dgid.raw, sizeof(own.raw)))
+		return 0;
+	last_path = *path;
+	tap.handles_waiting++;
+	while (*held)
+		usleep(1000);
+	tap.handles_waiting--;
+	return errno = tap.handle_error;
+}
+
+__attribute__((visibility("default"))) struct ibv_ah *ibv_create_ah(struct ibv_pd *pd,
+								    struct ibv_ah_attr *attr)
+{
+	return look_up(pd->context, attr, &tap.holds_handles) ? NULL :
+								NEXT(ibv_create_ah)(pd, attr);
+}
+
+__attribute__((visibility("default"))) int ibv_modify_qp(struct ibv_qp *qp,
+							 struct ibv_qp_attr *attr, int attr_mask)
+{
+	int err =
+		attr_mask & IBV_QP_AV ? look_up(qp->context, &attr->ah_attr, &tap.holds_pairs) : 0;
+
+	return err ? err : NEXT(ibv_modify_qp)(qp, attr, attr_mask);
 }
 
 void tap_replay(void)

@@ -13,8 +13,8 @@ struct tap {
 	atomic_uint longest;
 	atomic_int to_lose;
 	atomic_uint lost;
-	/* Making an address handle for another port waits while this is set, and then may fail. */
-	atomic_bool holds_handles;
+	/* Looking up another port, for a handle or a queue pair, waits while its flag is set, and may fail. */
+	atomic_bool holds_handles, holds_pairs;
 	atomic_uint handles_waiting;
 	atomic_int handle_error;
 	/* Keeps the next small data packet. */

@@ -8,6 +8,7 @@
 #include "link/verbs/route.h"
 
 static struct weft_nic nic;
+static struct weft_stats stats;
 static struct weft_verbs_routes routes;
 static const struct weft_qp_address port = { .lid = 2, .mtu = IBV_MTU_1024 };
 static atomic_int tries, tries_to_lose, handles, threads_ended;
@@ -62,7 +63,7 @@ Test(routes, a_lost_request_is_made_again_for_all_who_wait)
 {
 	struct weft_verbs_route *first = NULL, *second = NULL;
 
-	weft_verbs_routes_open(&routes, &nic, NULL, 3600 * WEFT_SECOND, WEFT_NEVER);
+	weft_verbs_routes_open(&routes, &nic, &stats, 3600 * WEFT_SECOND);
 	tries_to_lose = 1;
 	held = true;
 	cr_assert_eq(weft_verbs_route_get(&routes, &port, &first), -FI_EAGAIN);
@@ -75,24 +76,11 @@ Test(routes, a_lost_request_is_made_again_for_all_who_wait)
 	close_with(&first, &second);
 }
 
-Test(routes, an_old_handle_gets_no_new_user)
-{
-	struct weft_verbs_route *first = NULL, *second = NULL;
-
-	weft_verbs_routes_open(&routes, &nic, NULL, 0, 0);
-	cr_assert_eq(await_route(&first), 0);
-	while (weft_now() == first->made_at)
-		sched_yield();
-	cr_assert_eq(await_route(&second), 0);
-	cr_assert_neq(first->handle, second->handle);
-	close_with(&first, &second);
-}
-
 Test(routes, a_failure_that_nobody_has_collected_is_not_handed_on)
 {
 	struct weft_verbs_route *first = NULL, *second = NULL;
 
-	weft_verbs_routes_open(&routes, &nic, NULL, 0, WEFT_NEVER);
+	weft_verbs_routes_open(&routes, &nic, &stats, 0);
 	tries_to_lose = 1;
 	held = true;
 	cr_assert_eq(weft_verbs_route_get(&routes, &port, &first), -FI_EAGAIN);

@@ -223,6 +223,8 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		return err;
 	if (cap >= 0)
 		device_attr->atomic_cap = cap;
+	if (model_setting("WEFT_LAB_VENDOR", (const char *const[]){ "true", "other", NULL }) > 0)
+		device_attr->vendor_id = 0;
 	if (max_srq_wr >= 0)
 		device_attr->max_srq_wr = (int)max_srq_wr;
 	if (model_lacks_rc(context)) {

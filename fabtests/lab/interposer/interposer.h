@@ -4,6 +4,7 @@
  * does not, and it can change what the device seems to be:
  *
  *   WEFT_LAB_ATOMIC_CAP=none|hca|glob  what ibv_query_device reports
+ *   WEFT_LAB_VENDOR=true|other         whether it can be known for Soft-RoCE
  *   WEFT_LAB_LOOPBACK=refuse|fail      a queue pair cannot connect to itself, or its requests fail
  *   WEFT_LAB_ORDER=yes                 order was asked for, so a missing fence is a violation
  *   WEFT_LAB_THREAD_DOMAINS=N          the process may have N thread domains at once

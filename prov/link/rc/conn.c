@@ -34,10 +34,9 @@ int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 	struct rc_link *link = conn->link;
 	struct rc_address ours;
 
-	weft_rc_stop_resolving(conn);
 	if (atomic_load(&link->nic->failed))
 		return -FI_ENODEV;
-	if (conn->state != RC_PREPARED) {
+	if (conn->state != RC_PREPARED || conn->connector) {
 		int err = weft_rc_quiesce(base) ? weft_rc_take_qp(conn) : -FI_EAGAIN;
 
 		if (err)
@@ -56,20 +55,6 @@ int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 	return 0;
 }
 
-/* Drops the messages that did arrive. What is left must start where the peer's count ends. */
-static bool confirm(struct rc_conn *conn, uint32_t received)
-{
-	struct rc_work *work = conn->unconfirmed.first;
-	uint32_t oldest = work ? work->sequence : conn->sent;
-
-	if (received - oldest > conn->sent - oldest)
-		return false;
-	for (; oldest != received; oldest++)
-		rc_work_put(conn->link, rc_fifo_pop(&conn->unconfirmed));
-	conn->credited = received;
-	return true;
-}
-
 int weft_rc_join(struct weft_conn *base, const void *address)
 {
 	struct rc_conn *conn = rc_conn_of(base);
@@ -77,15 +62,12 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	int err;
 
 	memcpy(&theirs, address, sizeof(theirs));
-	err = weft_rc_resolve(conn, &theirs.qp);
+	if (!theirs.window || theirs.max_offload < RC_MAX_PAYLOAD ||
+	    !weft_rc_confirm(conn, theirs.received))
+		return -FI_EINVAL;
+	err = weft_rc_connect(conn, &theirs.qp);
 	if (err == -FI_EAGAIN)
 		return err;
-	if (!theirs.window || theirs.max_offload < RC_MAX_PAYLOAD ||
-	    !confirm(conn, theirs.received))
-		return -FI_EINVAL;
-	if (!err)
-		err = weft_qp_connect(conn->link->nic, conn->qp, &conn->address, &theirs.qp,
-				      weft_rc_retry_time(conn->link));
 	if (err) {
 		weft_rc_quiesce(base);
 		return err;
@@ -97,6 +79,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	conn->page_iova = theirs.page_iova;
 	conn->page_rkey = theirs.page_rkey;
 
+	base->ops = weft_rc_conn_ops(conn->link);
 	base->max_offload = weft_min(theirs.max_offload, own_max_offload(conn->link));
 	return 0;
 }
@@ -104,17 +87,11 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 int weft_rc_start(struct weft_conn *base, int *fd)
 {
 	struct rc_conn *conn = rc_conn_of(base);
-	struct rc_fifo again = conn->unconfirmed;
-	struct rc_work *work;
 
 	if (conn->state != RC_JOINED)
 		return -FI_EIO;
 	conn->state = RC_STARTED;
-	conn->unconfirmed.first = NULL;
-	while ((work = rc_fifo_pop(&again))) {
-		weft_count(conn->link->link.hub->stats, retransmits);
-		weft_rc_resend(conn, work);
-	}
+	weft_rc_replay(conn);
 	/* Credits may be owed for what came before the start. */
 	rc_add_chore(conn);
 	weft_rc_want_round(conn->link);
@@ -127,7 +104,7 @@ bool weft_rc_drained(struct weft_conn *base)
 
 	if (conn->state == RC_STARTED && conn->unsignalled)
 		weft_rc_post_nothing(conn, RC_WORK_CONTROL);
-	return !conn->posted.first && !conn->unconfirmed.first;
+	return !conn->posted.first && !conn->unconfirmed;
 }
 
 void weft_rc_farewell(struct weft_conn *base)
@@ -138,11 +115,8 @@ void weft_rc_farewell(struct weft_conn *base)
 void weft_rc_destroy(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
-	struct rc_work *work;
 
-	while ((work = rc_fifo_pop(&conn->unconfirmed)))
-		rc_work_put(conn->link, work);
-	weft_rc_stop_resolving(conn);
+	weft_rc_drop_unconfirmed(conn);
 	weft_list_remove(&conn->node);
 	conn->link->conn_count--;
 	weft_list_remove(&conn->chore_node);

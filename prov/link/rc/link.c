@@ -10,6 +10,7 @@ enum {
 	BUFFERS_MIN = 2,
 	WORKS_PER_BUFFER = 8,
 	WANTED_INLINE = 220,
+	SOFT_ROCE_VENDOR = 0xffffff,
 };
 
 static int pin_slab(struct rc_link *link, uint32_t buffers)
@@ -25,9 +26,7 @@ static int pin_slab(struct rc_link *link, uint32_t buffers)
 	if (err)
 		return err;
 	link->works = (void *)link->pin.base;
-	link->work_count = works;
-	link->scarce_works = works / 4 + RC_RESERVE + 1;
-	link->buffer_count = buffers;
+	weft_rc_size_pools(link, works, buffers);
 	return 0;
 }
 
@@ -70,6 +69,11 @@ static int open_queues(struct rc_link *link)
 	return err;
 }
 
+const struct weft_link_ops *weft_rc_conn_ops(struct rc_link *link)
+{
+	return link->nic->attr.vendor_id == SOFT_ROCE_VENDOR ? &link->soft_ops : &weft_rc_link;
+}
+
 void weft_rc_fail_all(struct rc_link *link, const char *cause)
 {
 	struct rc_conn *conn;
@@ -83,7 +87,6 @@ static void rc_close(struct weft_link *base)
 	struct rc_link *link = weft_container(base, struct rc_link, link);
 
 	weft_rc_expire_spares(link, WEFT_NEVER);
-	weft_verbs_routes_close(&link->routes);
 	if (link->srq)
 		ibv_destroy_srq(link->srq);
 	weft_thread_domain_close(&link->domain);
@@ -104,7 +107,9 @@ static int open_with(struct weft_hub *hub, uint32_t buffers, struct weft_link **
 	link->max_inline = WANTED_INLINE;
 	weft_list_init(&link->conns);
 	weft_list_init(&link->chores);
-	weft_rc_open_routes(link);
+	link->soft_ops = weft_rc_link;
+	link->soft_ops.send = weft_rc_soft_send;
+	link->soft_ops.offload = weft_rc_soft_offload;
 
 	err = weft_random_id(&link->canary);
 	if (!err)

@@ -137,6 +137,8 @@ int weft_rc_take_qp(struct rc_conn *conn)
 	count(link, WEFT_STAT_qp_active, 1);
 	conn->state = RC_PREPARED;
 	conn->unsignalled = 0;
+	conn->depth = RC_DEPTH;
+	conn->soft.waiter = NULL;
 	conn->owes_signal = false;
 	conn->drain = (struct rc_drain){ 0 };
 	conn->owner.event = qp_event;
@@ -192,6 +194,7 @@ void weft_rc_take_events(struct rc_link *link)
 		atomic_fetch_or(&conn->events, events);
 		weft_rc_break(conn, "the queue pair has failed");
 	}
+	weft_rc_evict(link);
 }
 
 /*
@@ -238,6 +241,8 @@ bool weft_rc_quiesce(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
+	if (!weft_rc_stop_connecting(conn))
+		return false;
 	/* No peer sends before it has heard that this side has joined, so it needs no rest. */
 	if (conn->state == RC_PREPARED)
 		release(conn, weft_now());

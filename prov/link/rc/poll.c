@@ -63,7 +63,7 @@ WEFT_INLINE void retire_done(struct rc_conn *conn)
 	struct rc_work *work = dequeue(conn, conn->posted.first);
 
 	if (unlikely(lacks_answer(work))) {
-		report(conn, work, WEFT_UNKNOWN);
+		report(conn, work, work->kind == RC_WORK_READ ? WEFT_NOT_DONE : WEFT_UNKNOWN);
 		return;
 	}
 	if (work->destination)
@@ -88,10 +88,8 @@ void weft_rc_retire_failed(struct rc_conn *conn)
 {
 	struct rc_work *work = dequeue(conn, conn->posted.first);
 
-	if (work->kind == RC_WORK_MESSAGE) {
-		rc_fifo_push(&conn->unconfirmed, work);
-		return;
-	}
+	if (work->kind == RC_WORK_MESSAGE)
+		weft_rc_keep(conn, work);
 	if (work->kind == RC_WORK_MARKER)
 		conn->drain.marker_back = true;
 	/* A responder works in order and stops at a refusal, so it has not seen what follows. */
@@ -244,16 +242,24 @@ WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 	return 0;
 }
 
+/* A stuck queue takes no more of the records once they are scarce. */
+static bool return_credits(struct rc_conn *conn)
+{
+	return (rc_is_plentiful(conn->link, false) || !rc_awaits_completion(conn)) &&
+	       weft_rc_send_control(conn, RC_CREDIT);
+}
+
 /* Returns whether a chore is left for later. */
 static bool do_chores(struct rc_conn *conn, bool settle)
 {
 	if (conn->state != RC_STARTED)
 		return conn->state == RC_DRAINING;
-	if (owes_credits(conn) && !weft_rc_send_control(conn, RC_CREDIT))
+	if (owes_credits(conn) && !return_credits(conn))
 		return true;
 	if (settle && conn->state == RC_STARTED)
 		weft_rc_settle(&conn->conn);
-	return conn->owes_signal || conn->state == RC_DRAINING;
+	return conn->owes_signal || conn->unconfirmed || conn->soft.waiter ||
+	       conn->state == RC_DRAINING;
 }
 
 static unsigned int run_chores(struct rc_link *link, bool settle)
@@ -264,6 +270,8 @@ static unsigned int run_chores(struct rc_link *link, bool settle)
 	weft_list_for_each_safe(conn, next, &link->chores, chore_node) {
 		if (unlikely(conn->state == RC_DRAINING))
 			work += weft_rc_drain(conn, link->was_empty);
+		else if (unlikely(conn->soft.waiter))
+			work += weft_rc_end_wait(conn);
 		if (!do_chores(conn, settle))
 			weft_list_remove(&conn->chore_node);
 	}
@@ -279,6 +287,9 @@ unsigned int weft_rc_progress(struct weft_link *base)
 	/* A farewell that is still in the queue explains the failure, and spares a call. */
 	if (unlikely(load_relaxed(&link->has_events)) && link->was_empty)
 		weft_rc_take_events(link);
+	/* Before newer messages to other peers take what this pass has freed. */
+	if (unlikely(link->replaying))
+		weft_rc_replay_all(link);
 	return work;
 }
 

@@ -89,7 +89,7 @@ void weft_rc_tick(struct weft_link *base)
 	if (atomic_load(&link->nic->failed))
 		weft_rc_fail_all(link, "the device has failed");
 	weft_rc_expire_spares(link, now);
-	weft_rc_expire_routes(link, now);
+	weft_rc_plan_eviction(link, now);
 	if (!link->conn_count)
 		return;
 	if (now >= rounds->next_slice)

@@ -3,15 +3,14 @@
  * receive queue.
  *
  * Every request in a send queue has a work record. The records are one pool, and the completion
- * queue has room for all of them and all receives, so it cannot overrun. A message stays in its
- * record until the peer's NIC has it, so that a mended connection can send it again.
+ * queue has room for all of them and all receives, so it cannot overrun. A message is kept until
+ * the peer's NIC has it, so that a mended connection can send it again.
  */
 #pragma once
 
 #include "link/hub/internal.h"
 #include "link/verbs/completions.h"
 #include "link/verbs/qp.h"
-#include "link/verbs/route.h"
 #include "link/verbs/thread_domain.h"
 
 enum {
@@ -22,6 +21,7 @@ enum {
 	RC_WINDOW_MAX = 64,
 	/* Send slots and records kept back for credits, markers and farewells. */
 	RC_RESERVE = 8,
+	RC_DEPTH = RC_SEND_DEPTH - RC_RESERVE,
 	RC_POLL_BATCH = 16,
 	RC_SPARES_MAX = 16,
 	RC_CHAIN_MAX = 16,
@@ -83,6 +83,20 @@ struct rc_fifo {
 	struct rc_work *first, *last;
 };
 
+/* A message that waits for a mend, with room for its header. */
+struct rc_kept {
+	struct rc_kept *next;
+	uint32_t sequence, length;
+	unsigned int flags;
+	char data[];
+};
+
+/* What soft_roce.c knows of a send queue. The last two are ids of records. */
+struct rc_soft {
+	const void *waiter; /* the cookie of an offload that waits for the queue to empty */
+	uint64_t last_atomic, last_fenced;
+};
+
 enum rc_state {
 	RC_NO_QP,
 	RC_PREPARED,
@@ -114,6 +128,7 @@ struct rc_conn {
 
 	struct rc_fifo posted;
 	uint32_t in_flight, unsignalled;
+	uint32_t depth;	  /* how many may be in flight; 0 while each must ask for room */
 	uint32_t reads;	  /* in flight, of the peer's regions */
 	bool owes_signal; /* an unsignalled request holds a cookie */
 
@@ -125,7 +140,9 @@ struct rc_conn {
 	uint32_t page_rkey;
 	struct weft_list node, chore_node;
 
-	struct weft_verbs_route *route; /* while a join waits for it */
+	struct rc_connector *connector; /* while a thread connects the queue pair */
+	uint64_t oldest_seen;		/* the id of the first request at the last eviction, or 0 */
+	struct rc_soft soft;
 
 	/* For probing. */
 	uint32_t mtu;	 /* in bytes */
@@ -137,7 +154,8 @@ struct rc_conn {
 	struct weft_qp_address address;
 	struct weft_qp_owner owner;
 	atomic_uint events;
-	struct rc_fifo unconfirmed; /* messages that the peer may not have */
+	struct rc_kept
+		*unconfirmed; /* in order: those that the peer may not have, and not posted */
 	struct rc_drain drain;
 };
 
@@ -178,25 +196,28 @@ struct rc_link {
 	char *receive_buffers;
 	uint32_t work_count, free_work_count;
 	uint32_t buffer_count, free_buffer_count; /* as many again receive */
-	uint32_t scarce_works; /* with this few free, they go out one at a time */
+	uint32_t scarce_works, scarce_buffers; /* with this few free, they go out one at a time */
+	uint32_t lean_works;		       /* with fewer free, every request is signalled */
 	uint32_t max_inline, window;
 	uint64_t canary; /* the last one used; it starts at random */
 
 	struct weft_map by_number;
 	struct weft_list conns;
 	uint32_t conn_count;
-	struct weft_list chores; /* connections that may owe credits or a signal, or are draining */
+	struct weft_list
+		chores; /* connections that may owe credits, a signal or a replay, or are draining */
 	unsigned int passes;
 	bool was_empty; /* this pass reached the end of the completion queue */
 	atomic_bool has_events;
+	bool replaying; /* a mend has messages left to send */
+	bool starved;	/* a request has found a pool empty since the last eviction */
+	uint64_t next_eviction;
 	struct rc_rounds rounds;
-
-	struct weft_verbs_routes routes;
-	uint64_t routes_expire; /* when the unused ones are freed, or 0 */
 
 	uint32_t spare_count;
 	struct rc_spare spares[RC_SPARES_MAX];
 	struct rc_chain chain;
+	struct weft_link_ops soft_ops;
 };
 
 static inline struct rc_conn *rc_conn_of(struct weft_conn *conn)
@@ -212,15 +233,6 @@ static inline void rc_fifo_push(struct rc_fifo *fifo, struct rc_work *work)
 	else
 		fifo->first = work;
 	fifo->last = work;
-}
-
-static inline struct rc_work *rc_fifo_pop(struct rc_fifo *fifo)
-{
-	struct rc_work *work = fifo->first;
-
-	if (work)
-		fifo->first = work->next;
-	return work;
 }
 
 /* NULL if the data is too short for one. */
@@ -250,6 +262,12 @@ static inline bool rc_awaits_completion(const struct rc_conn *conn)
 	return conn->in_flight > conn->unsignalled;
 }
 
+static inline bool rc_is_plentiful(const struct rc_link *link, bool buffered)
+{
+	return link->free_work_count > link->scarce_works &&
+	       (!buffered || link->free_buffer_count > link->scarce_buffers);
+}
+
 static inline void rc_want_flush(struct rc_link *link)
 {
 	link->link.hub->flushing |= WEFT_LINK_BIT(WEFT_LINK_RC);
@@ -269,8 +287,10 @@ static inline void rc_add_chore(struct rc_conn *conn)
 bool weft_rc_send(struct weft_conn *base, const struct weft_message *message);
 bool weft_rc_offload(struct weft_conn *base, const struct weft_offload *offload);
 void weft_rc_settle(struct weft_conn *base);
-void weft_rc_resend(struct rc_conn *conn, struct rc_work *work);
-/* These two are signalled, and give false when there is no room. */
+/* These four are signalled, and give false when there is no room. */
+bool weft_rc_resend(struct rc_conn *conn, const struct rc_kept *kept);
+/* Its cookie comes back with a small read that follows it. */
+bool weft_rc_post_witnessed_read(struct rc_conn *conn, const struct weft_offload *offload);
 bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind);
 bool weft_rc_post_nothing(struct rc_conn *conn, enum rc_work_kind kind);
 /* A write and a read of the path's MTU. Posts nothing if there is no room. */
@@ -290,7 +310,32 @@ static inline void rc_ring(struct rc_conn *conn, struct ibv_send_wr *requests)
 		weft_rc_post_failed(conn);
 }
 
+/* pool.c */
+void weft_rc_size_pools(struct rc_link *link, uint32_t works, uint32_t buffers);
+/* For requests that the connection's depth or a scarce pool does not admit at once. */
+bool weft_rc_find_room(struct rc_conn *conn, uint32_t requests, bool buffered);
+/* Breaks the queue pairs that keep an empty pool from the others, if it is time for that. */
+void weft_rc_evict(struct rc_link *link);
+void weft_rc_plan_eviction(struct rc_link *link, uint64_t now);
+
+/* replay.c */
+void weft_rc_keep(struct rc_conn *conn, const struct rc_work *work);
+/* Drops the messages that did arrive. False unless the rest start where the peer's count ends. */
+bool weft_rc_confirm(struct rc_conn *conn, uint32_t received);
+void weft_rc_drop_unconfirmed(struct rc_conn *conn);
+/* Sends as many as there is room for. The connection has a chore while any are left. */
+void weft_rc_replay(struct rc_conn *conn);
+void weft_rc_replay_all(struct rc_link *link);
+
+/* soft_roce.c */
+bool weft_rc_soft_send(struct weft_conn *base, const struct weft_message *message);
+bool weft_rc_soft_offload(struct weft_conn *base, const struct weft_offload *offload);
+/* At the end of a pass, by when the request that waited has had its turn. False if it is too soon. */
+bool weft_rc_end_wait(struct rc_conn *conn);
+
 /* link.c */
+/* The calls of a connection that has joined, which depend on the device. */
+const struct weft_link_ops *weft_rc_conn_ops(struct rc_link *link);
 /* Ends every connection. */
 void weft_rc_fail_all(struct rc_link *link, const char *cause);
 
@@ -320,12 +365,11 @@ bool weft_rc_drained(struct weft_conn *base);
 void weft_rc_farewell(struct weft_conn *base);
 void weft_rc_destroy(struct weft_conn *base);
 
-/* resolve.c */
-void weft_rc_open_routes(struct rc_link *link);
-/* Gives -FI_EAGAIN while connecting a queue pair to that port might block. */
-int weft_rc_resolve(struct rc_conn *conn, const struct weft_qp_address *to);
-void weft_rc_stop_resolving(struct rc_conn *conn);
-void weft_rc_expire_routes(struct rc_link *link, uint64_t now);
+/* connector.c */
+/* Gives -FI_EAGAIN while a thread is at it, and is then called again with the same address. */
+int weft_rc_connect(struct rc_conn *conn, const struct weft_qp_address *to);
+/* True once no thread has the queue pair. */
+bool weft_rc_stop_connecting(struct rc_conn *conn);
 
 /* pair.c */
 int weft_rc_take_qp(struct rc_conn *conn);

@@ -10,19 +10,13 @@ enum {
 	SHORT_MAX = sizeof(struct rc_header) + 64,
 };
 
-/* The last quarter of each pool goes out a request at a time, so stuck peers cannot take it all. */
-static inline bool has_room(const struct rc_conn *conn, uint32_t requests, size_t copied)
+static inline bool has_room(struct rc_conn *conn, uint32_t requests, size_t copied)
 {
-	const struct rc_link *link = conn->link;
 	bool buffered = copied > RC_SMALL_SIZE;
 
-	if (conn->in_flight + requests + RC_RESERVE > RC_SEND_DEPTH)
-		return false;
-	if (likely(link->free_work_count > link->scarce_works &&
-		   (!buffered || link->free_buffer_count > link->buffer_count / 4)))
-		return true;
-	return !rc_awaits_completion(conn) && link->free_work_count >= requests + RC_RESERVE &&
-	       (!buffered || link->free_buffers);
+	return likely(conn->in_flight + requests <= conn->depth &&
+		      rc_is_plentiful(conn->link, buffered)) ||
+	       weft_rc_find_room(conn, requests, buffered);
 }
 
 static inline struct rc_work *work_take(struct rc_link *link, enum rc_work_kind kind, void *cookie)
@@ -57,7 +51,7 @@ static inline bool signal_due(const struct rc_conn *conn)
 {
 	const struct rc_link *link = conn->link;
 
-	return conn->unsignalled >= SIGNAL_EVERY || link->free_work_count < link->work_count / 2 ||
+	return conn->unsignalled >= SIGNAL_EVERY || link->free_work_count < link->lean_works ||
 	       link->free_buffer_count < link->buffer_count / 2;
 }
 
@@ -128,9 +122,8 @@ static inline bool way_is_clear(const struct rc_conn *conn)
 {
 	const struct rc_link *link = conn->link;
 
-	return conn->in_flight < RC_SEND_DEPTH - RC_RESERVE &&
-	       link->free_work_count > link->scarce_works && !link->chain.count &&
-	       !weft_batch_is_open(link->link.hub) && link->rounds.wanted;
+	return conn->in_flight < conn->depth && rc_is_plentiful(link, false) &&
+	       !link->chain.count && !weft_batch_is_open(link->link.hub) && link->rounds.wanted;
 }
 
 /* Whoever streams requests for results has to poll for them, so they can wait for that. */
@@ -218,10 +211,19 @@ bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
 	return true;
 }
 
-void weft_rc_resend(struct rc_conn *conn, struct rc_work *work)
+bool weft_rc_resend(struct rc_conn *conn, const struct rc_kept *kept)
 {
-	work->flags |= WEFT_AWAITED;
+	struct rc_work *work;
+
+	if (!has_room(conn, 1, kept->length))
+		return false;
+	work = work_get(conn->link, RC_WORK_MESSAGE, kept->length);
+	work->sequence = kept->sequence;
+	/* What it was fenced behind has ended with the old queue pair. */
+	work->flags = (kept->flags & ~WEFT_FENCED) | WEFT_AWAITED;
+	memcpy(work->data, kept->data, kept->length);
 	post_message(conn, work, RC_DATA);
+	return true;
 }
 
 /* The last slot of all is the marker's. */
@@ -283,13 +285,13 @@ void weft_rc_settle(struct weft_conn *base)
 		weft_rc_post_nothing(conn, RC_WORK_CONTROL);
 }
 
-/* The peer's NIC acknowledges a write before its host can see it, but answers a read after. */
-static void chain_flush(struct rc_conn *conn, const struct weft_offload *offload,
+/* A small read, which succeeds only after the request before it, and brings back its cookie. */
+static void chain_flush(struct rc_conn *conn, enum rc_work_kind kind, void *cookie,
 			struct ibv_send_wr *request, struct ibv_sge *piece)
 {
-	struct rc_work *work = work_get(conn->link, RC_WORK_MODIFY, 0);
+	struct rc_work *work = work_get(conn->link, kind, 0);
 
-	work->cookie = offload->cookie;
+	work->cookie = cookie;
 	enqueue(conn, work, request, WEFT_AWAITED);
 	request->opcode = IBV_WR_RDMA_READ;
 	request->wr.rdma.remote_addr = conn->page_iova;
@@ -348,8 +350,9 @@ static WEFT_NOINLINE bool post_write(struct rc_conn *conn, const struct weft_off
 		point_at_slab(&request, &piece, link, memcpy(work->data, offload->local, copied),
 			      copied);
 
+	/* The peer's NIC acknowledges a write before its host can see it, but answers a read after. */
 	if (visible) {
-		chain_flush(conn, offload, &flush, &flush_piece);
+		chain_flush(conn, RC_WORK_MODIFY, offload->cookie, &flush, &flush_piece);
 		request.next = &flush;
 	} else {
 		work->cookie = offload->cookie;
@@ -372,29 +375,55 @@ static inline void await_answer(struct rc_link *link, struct rc_work *work, void
 	memcpy(place, &work->canary, sizeof(work->canary));
 }
 
-static WEFT_NOINLINE bool post_read(struct rc_conn *conn, const struct weft_offload *offload)
+static inline size_t copied_by_read(const struct weft_offload *offload)
+{
+	return offload->pin ? 0 : offload->length;
+}
+
+WEFT_INLINE struct rc_work *enqueue_read(struct rc_conn *conn, const struct weft_offload *offload,
+					 struct ibv_send_wr *request, struct ibv_sge *piece,
+					 unsigned int flags)
 {
 	struct rc_link *link = conn->link;
-	size_t copied = offload->pin ? 0 : offload->length;
-	struct ibv_send_wr request;
-	struct ibv_sge piece;
-	struct rc_work *work;
+	struct rc_work *work = work_get(link, RC_WORK_READ, copied_by_read(offload));
 
-	if (unlikely(!has_room(conn, 1, copied)))
-		return false;
-	work = work_get(link, RC_WORK_READ, copied);
-	work->cookie = offload->cookie;
 	conn->reads++;
-	enqueue(conn, work, &request, offload->flags);
-	aim(&request, IBV_WR_RDMA_READ, offload);
+	enqueue(conn, work, request, flags);
+	aim(request, IBV_WR_RDMA_READ, offload);
 	if (offload->pin) {
-		point_at(&request, &piece, offload->pin, offload->local, offload->length);
+		point_at(request, piece, offload->pin, offload->local, offload->length);
 	} else {
 		await_answer(link, work, rc_canary_place(work), offload->local);
-		point_at_slab(&request, &piece, link, work->data, copied);
+		point_at_slab(request, piece, link, work->data, offload->length);
 	}
+	return work;
+}
+
+static WEFT_NOINLINE bool post_read(struct rc_conn *conn, const struct weft_offload *offload)
+{
+	struct ibv_send_wr request;
+	struct ibv_sge piece;
+
+	if (unlikely(!has_room(conn, 1, copied_by_read(offload))))
+		return false;
+	enqueue_read(conn, offload, &request, &piece, offload->flags)->cookie = offload->cookie;
 	post_or_hold(conn, &request, is_streaming(conn, offload));
 	return posted(conn, &request);
+}
+
+bool weft_rc_post_witnessed_read(struct rc_conn *conn, const struct weft_offload *offload)
+{
+	struct ibv_send_wr request, witness;
+	struct ibv_sge piece, witness_piece;
+
+	if (!has_room(conn, 2, copied_by_read(offload)))
+		return false;
+	enqueue_read(conn, offload, &request, &piece, offload->flags & WEFT_FENCED);
+	conn->reads++;
+	chain_flush(conn, RC_WORK_READ, offload->cookie, &witness, &witness_piece);
+	request.next = &witness;
+	post(conn, &request);
+	return true;
 }
 
 WEFT_INLINE void enqueue_atomic(struct rc_conn *conn, const struct weft_offload *offload,

@@ -38,8 +38,7 @@ static int ud_open(struct weft_hub *hub, struct weft_link **opened)
 	link->link.hub = hub;
 	link->owner.event = qp_event;
 	weft_pool_init(&link->conns, sizeof(struct ud_conn), offsetof(struct ud_conn, slot));
-	weft_verbs_routes_open(&link->routes, hub->nic, hub->stats, weft_hub_patience(hub) / 2,
-			       WEFT_NEVER);
+	weft_verbs_routes_open(&link->routes, hub->nic, hub->stats, weft_hub_patience(hub) / 2);
 	err = weft_ud_queue_open(&link->queue, hub, &link->owner);
 	if (err) {
 		ud_close(&link->link);

@@ -15,7 +15,6 @@ struct weft_route_maker {
 	atomic_bool abandoned;
 	/* The thread's, until it is done. */
 	struct ibv_ah *handle;
-	uint64_t made_at;
 	int error;
 	atomic_bool done;
 };
@@ -30,7 +29,6 @@ static void *make(void *argument)
 		maker->error = maker->handle ? 0 : weft_verbs_error();
 	} while (maker->error == -FI_ETIMEDOUT && weft_now() < maker->deadline &&
 		 !atomic_load(&maker->abandoned));
-	maker->made_at = weft_now();
 	atomic_store(&maker->done, true);
 	return NULL;
 }
@@ -65,14 +63,13 @@ static bool settle(struct weft_verbs_routes *routes, struct weft_verbs_route *ro
 	atomic_store(&maker->abandoned, true);
 	pthread_join(maker->thread, NULL);
 	route->handle = maker->handle;
-	route->made_at = maker->made_at;
 	route->error = maker->error;
 	route->maker = NULL;
 	routes->makers--;
 	free(maker);
 	if (route->error)
 		unlist(routes, route);
-	else if (routes->stats)
+	else
 		weft_count(routes->stats, address_handles);
 	return true;
 }
@@ -108,7 +105,7 @@ static int create(struct weft_verbs_routes *routes, const struct weft_qp_address
 	return 0;
 }
 
-/* Its users may have stopped asking, so what its thread found can be old. */
+/* Its users may have stopped asking, so its thread may have failed unseen. */
 static struct weft_verbs_route *find(struct weft_verbs_routes *routes,
 				     const struct weft_qp_address *to)
 {
@@ -116,8 +113,7 @@ static struct weft_verbs_route *find(struct weft_verbs_routes *routes,
 
 	if (!leads_to(route, to))
 		return NULL;
-	if (settle(routes, route, false) && weft_now() - route->made_at > routes->shared_for)
-		unlist(routes, route);
+	settle(routes, route, false);
 	return route->listed ? route : NULL;
 }
 
@@ -178,11 +174,9 @@ void weft_verbs_routes_sweep(struct weft_verbs_routes *routes, uint64_t complete
 }
 
 void weft_verbs_routes_open(struct weft_verbs_routes *routes, struct weft_nic *nic,
-			    struct weft_stats *stats, uint64_t patience, uint64_t shared_for)
+			    struct weft_stats *stats, uint64_t patience)
 {
-	*routes = (struct weft_verbs_routes){
-		.nic = nic, .stats = stats, .patience = patience, .shared_for = shared_for
-	};
+	*routes = (struct weft_verbs_routes){ .nic = nic, .stats = stats, .patience = patience };
 	weft_list_init(&routes->unused);
 }
 

@@ -13,7 +13,6 @@
 struct weft_verbs_route {
 	struct ibv_ah *handle; /* NULL until it is made */
 	uint64_t last_send;    /* the queue's count after the last send with it */
-	uint64_t made_at;
 	uint32_t users;
 	int error;
 	uint8_t gid[16];
@@ -25,16 +24,15 @@ struct weft_verbs_route {
 
 struct weft_verbs_routes {
 	struct weft_nic *nic;
-	struct weft_stats *stats; /* NULL if handles are not counted */
-	uint64_t patience;	  /* for trying again to make a handle */
-	uint64_t shared_for;	  /* an older handle gets no new user */
+	struct weft_stats *stats;
+	uint64_t patience; /* for trying again to make a handle */
 	struct weft_map by_port;
 	struct weft_list unused;
 	uint32_t makers;
 };
 
 void weft_verbs_routes_open(struct weft_verbs_routes *routes, struct weft_nic *nic,
-			    struct weft_stats *stats, uint64_t patience, uint64_t shared_for);
+			    struct weft_stats *stats, uint64_t patience);
 /* None has a user, and no queue pair may still send with one. Waits for the threads. */
 void weft_verbs_routes_close(struct weft_verbs_routes *routes);
 /* Frees the unused routes whose sends are among that many completed ones. */

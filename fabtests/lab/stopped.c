@@ -1,0 +1,170 @@
+/*
+ * More stopped peers than a sender has records or buffers. Rank 1 has all their endpoints, with two
+ * receive buffers each, which rank 2 fills. A message from rank 0 then stays in its send queue.
+ *
+ * Rank 0 may lock 64 KiB. With WEFT_TEST_PEERS there are that many peers, and it has no limit.
+ */
+#include <signal.h>
+#include <string.h>
+#include "api/extras.h"
+#include "lab.h"
+
+enum {
+	SENDER,
+	CROWD,
+	OTHER,
+	PEERS_MAX = 512,
+	FILLS = 2,
+	COUNT = 256,
+};
+
+/* Each rank has the parts that it uses. */
+static struct member {
+	struct rig_ep ep;
+	struct rig_remote window;
+	uint32_t fills[FILLS], small, large[COUNT];
+	uint64_t wide;
+} members[PEERS_MAX];
+
+static struct card {
+	char name[RIG_NAME_MAX];
+	struct rig_remote window;
+} cards[PEERS_MAX];
+
+static size_t peers = 26;
+
+static void prepare(struct rig *rig)
+{
+	const char *wanted = getenv("WEFT_TEST_PEERS");
+
+	setenv("FI_WEFT_TIMEOUT", "1h", 1);
+	if (wanted)
+		peers = strtoul(wanted, NULL, 10);
+	else if (rig->rank == SENDER)
+		lab_limit_locked_memory(64 * KIB);
+	rig_true(peers <= PEERS_MAX);
+	if (rig->rank == CROWD)
+		setenv("WEFT_LAB_MAX_SRQ_WR", "2", 1);
+}
+
+static void open_crowd(struct rig *rig, void *argument)
+{
+	struct card *card = argument;
+
+	for (struct member *member = members; member < members + peers; member++, card++) {
+		lab_open(&member->ep, 1);
+		memcpy(card->name, member->ep.name, sizeof(card->name));
+		card->window = rig_region_describe(&member->ep.window);
+	}
+}
+
+static void meet_crowd(struct rig *rig, void *argument)
+{
+	const struct card *card = argument;
+
+	for (struct member *member = members; member < members + peers; member++, card++) {
+		member->window = card->window;
+		member->window.addr = rig_insert(&rig->ep, card->name);
+		lab_post_add_one((struct lab_word){ &rig->ep, &member->window, 0 }, &member->wide);
+	}
+	rig_drain(&rig->ep, peers);
+}
+
+static void fill_crowd(struct rig *rig, void *unused)
+{
+	for (struct member *member = members; member < members + peers; member++) {
+		for (size_t i = 0; i < FILLS; i++)
+			lab_post_add_one32((struct lab_word){ &rig->ep, &member->window, WORD },
+					   &member->fills[i]);
+	}
+}
+
+static void drain_fills(struct rig *rig, void *unused)
+{
+	rig_drain(&rig->ep, peers * FILLS);
+}
+
+static void check_and_close_crowd(struct rig *rig, void *unused)
+{
+	for (struct member *member = members; member < members + peers; member++) {
+		const uint32_t *words = (const void *)member->ep.window.memory;
+
+		rig_equal(words[0], 3);
+		rig_equal(words[2], FILLS + 1);
+		for (size_t i = 0; i < COUNT; i++)
+			rig_equal(words[4 + i], i);
+		rig_ep_close(&member->ep);
+	}
+}
+
+/* The NIC's add may or may not be stuck behind a message, and must not be put in doubt. */
+static void post_to(struct rig *rig, struct member *member, const uint32_t *operands)
+{
+	struct lab_word wide = { &rig->ep, &member->window, 0 };
+	struct lab_word small = { &rig->ep, &member->window, WORD };
+	struct lab_word large = { &rig->ep, &member->window, 2 * WORD };
+	bool large_first = (member - members) % 4 != 1;
+
+	if (large_first)
+		lab_post_fetch(large, FI_UINT32, FI_SUM, COUNT, operands, member->large);
+	lab_post_add_one32(small, &member->small);
+	lab_post_add_one(wide, &member->wide);
+	if (!large_first)
+		lab_post_fetch(large, FI_UINT32, FI_SUM, COUNT, operands, member->large);
+}
+
+static void pass_stopped_crowd(struct rig *rig)
+{
+	struct lab_word other = { &rig->ep, &rig->ep.peer[OTHER], 0 };
+	uint32_t operands[COUNT], found[COUNT];
+	struct fi_cq_err_entry entry;
+	size_t pending = 3 * peers;
+
+	for (uint32_t i = 0; i < COUNT; i++)
+		operands[i] = i;
+	rig_call(rig, CROWD, open_crowd, cards, sizeof(cards));
+	rig_call(rig, OTHER, meet_crowd, cards, sizeof(cards));
+	meet_crowd(rig, cards);
+	lab_read(other);
+	rig_stop(rig, CROWD);
+	rig_call(rig, OTHER, fill_crowd, NULL, 0);
+	for (size_t i = 0; i < peers; i++)
+		post_to(rig, &members[i], operands);
+
+	for (uint32_t round = 0; round < 8; round++) {
+		lab_post_fetch(other, FI_UINT32, FI_SUM, COUNT, operands, found);
+		for (; (entry = rig_next(&rig->ep)).op_context != found; pending--)
+			rig_equal(entry.err, 0);
+		rig_equal(entry.err, 0);
+		rig_equal(found[1], round);
+	}
+	rig_ok(kill(rig_pid(rig, CROWD), SIGCONT));
+	rig_drain(&rig->ep, pending);
+	rig_call(rig, OTHER, drain_fills, NULL, 0);
+	for (size_t i = 0; i < peers; i++)
+		rig_equal(members[i].wide, 2);
+	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
+	rig_call(rig, CROWD, check_and_close_crowd, NULL, 0);
+}
+
+RIG_TEST(stopped, peers_on_rc_hold_up_no_other, .ranks = 3, .prepare = prepare,
+	 .ep.window_size = 4096)
+{
+	pass_stopped_crowd(rig);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), peers + 1);
+	rig_true(rig_counter(&rig->ep, "reconnects") > 0);
+}
+
+static void prepare_datagrams(struct rig *rig)
+{
+	peers = 6;
+	prepare(rig);
+	setenv("FI_WEFT_LINKS", "self,ud", 1);
+}
+
+RIG_TEST(stopped, peers_on_ud_hold_up_no_other, .ranks = 3, .prepare = prepare_datagrams,
+	 .ep.window_size = 4096)
+{
+	pass_stopped_crowd(rig);
+	rig_equal(rig_counter(&rig->ep, "peers_ud"), peers + 1);
+}

@@ -1,0 +1,105 @@
+/*
+ * Posting on Soft-RoCE (Linux 6.12), which has three faults once packets are lost. No other device
+ * comes here.
+ *
+ * It answers a repeated write or send with an acknowledgement of all that it has executed since.
+ * The requester takes that for the answer to a later atomic, whose result is then gone for good.
+ * So an atomic waits until only atomics are ahead of it.
+ *
+ * The same acknowledgement in the middle of a read's answer breaks the queue pair, and that read
+ * completes with success. So a read that no canary vouches for counts only once another behind it succeeds.
+ *
+ * A fenced request that is repeated waits for ever if it, or a later one, is a read or atomic that
+ * has started. So those wait here instead.
+ */
+#include "rc.h"
+
+static bool is_in_flight(const struct rc_conn *conn, uint64_t id)
+{
+	const struct rc_work *work = &conn->link->works[(uint32_t)id];
+
+	return work->conn == conn && work->id == id;
+}
+
+static bool is_atomic(const struct weft_offload *offload)
+{
+	return offload->kind == WEFT_OFFLOAD_ADD || offload->kind == WEFT_OFFLOAD_SWAP;
+}
+
+static bool needs_fence(const struct rc_conn *conn, const struct weft_offload *offload)
+{
+	return offload->flags & WEFT_FENCED || (conn->reads && offload->kind != WEFT_OFFLOAD_READ);
+}
+
+/* Of a queue that is not empty. */
+static bool must_wait(const struct rc_conn *conn, const struct weft_offload *offload)
+{
+	if (offload->kind == WEFT_OFFLOAD_WRITE && !(offload->flags & WEFT_VISIBLE))
+		return false;
+	if (is_atomic(offload) && conn->posted.last->id != conn->soft.last_atomic)
+		return true;
+	return needs_fence(conn, offload) || is_in_flight(conn, conn->soft.last_fenced);
+}
+
+/* Nothing else is posted meanwhile, or the queue might never empty. */
+static bool await_empty_queue(struct rc_conn *conn, const void *cookie)
+{
+	conn->soft.waiter = cookie;
+	rc_add_chore(conn);
+	if (conn->unsignalled)
+		weft_rc_post_nothing(conn, RC_WORK_CONTROL);
+	return false;
+}
+
+bool weft_rc_soft_send(struct weft_conn *base, const struct weft_message *message)
+{
+	struct rc_conn *conn = rc_conn_of(base);
+
+	if (conn->soft.waiter || !weft_rc_send(base, message))
+		return false;
+	if (message->flags & WEFT_FENCED)
+		conn->soft.last_fenced = conn->posted.last->id;
+	return true;
+}
+
+static bool post_read(struct rc_conn *conn, struct weft_offload *read)
+{
+	/* A copy costs less than a second read. */
+	if (read->length <= RC_SMALL_SIZE)
+		read->pin = NULL;
+	/* A canary proves nothing unless it lies wholly in the last packet. */
+	if (read->pin || read->length % sizeof(uint64_t))
+		return weft_rc_post_witnessed_read(conn, read);
+	return weft_rc_offload(&conn->conn, read);
+}
+
+bool weft_rc_soft_offload(struct weft_conn *base, const struct weft_offload *offload)
+{
+	struct rc_conn *conn = rc_conn_of(base);
+	struct weft_offload own = *offload;
+	bool fenced;
+
+	if (conn->soft.waiter && conn->soft.waiter != offload->cookie)
+		return false;
+	if (!conn->posted.first)
+		own.flags &= ~WEFT_FENCED;
+	else if (must_wait(conn, offload))
+		return await_empty_queue(conn, offload->cookie);
+	fenced = needs_fence(conn, &own);
+	if (!(own.kind == WEFT_OFFLOAD_READ ? post_read(conn, &own) : weft_rc_offload(base, &own)))
+		return false;
+	conn->soft.waiter = NULL;
+	if (fenced)
+		conn->soft.last_fenced = conn->posted.last->id;
+	if (is_atomic(&own))
+		conn->soft.last_atomic = conn->posted.last->id;
+	return true;
+}
+
+bool weft_rc_end_wait(struct rc_conn *conn)
+{
+	if (conn->posted.first)
+		return false;
+	conn->soft.waiter = NULL;
+	return true;
+}
