@@ -41,7 +41,7 @@ DESK_TEST(endings, by_shutdown_cancel_the_receives_and_tell_both_sides)
 	}
 }
 
-DESK_TEST(endings, by_closing_lose_nothing_that_was_sent)
+static void send_last_words(struct rig *rig, struct desk *desk)
 {
 	struct fid_ep *ep = desk_join(rig, desk);
 	uint64_t word;
@@ -58,6 +58,22 @@ DESK_TEST(endings, by_closing_lose_nothing_that_was_sent)
 		rig_equal(word, i);
 	}
 	close_fid(ep);
+}
+
+DESK_TEST(endings, by_closing_lose_nothing_that_was_sent)
+{
+	send_last_words(rig, desk);
+}
+
+static void keep_no_payload(struct rig *rig)
+{
+	setenv("FI_WEFT_UNEXPECTED_LIMIT", "0", 1);
+}
+
+DESK_TEST(endings, by_closing_lose_nothing_that_had_no_room, .prepare = keep_no_payload)
+{
+	send_last_words(rig, desk);
+	rig_equal(rig_counter(&rig->ep, "sends_handed_over"), rig->rank == CLIENT ? LAST_WORDS : 0);
 }
 
 DESK_TEST(endings, end_a_send_that_nobody_has_received, .prepare = shorten_timeout)
