@@ -136,6 +136,14 @@ static void rare_step(struct side *side)
 		else
 			weft_transport_arm(side->transport);
 		break;
+	case 5:
+		if (!setup.connected)
+			weft_space_forget_name(side->space, &side->directory,
+					       &other_side(side)->name);
+		break;
+	case 6:
+		work_cancel_transmits(side);
+		break;
 	default:
 		side_toggle_region(side, take_below(REGIONS));
 	}
