@@ -306,7 +306,7 @@ RIG_TEST(regions, do_not_close_under_their_parts, .ranks = 1)
 {
 	struct rig_region *base = &rig->ep.window;
 	struct iovec iov = { base->memory + base->size - WORD, 2 * WORD };
-	union part_attr part = { .attr = { &iov, 1, REMOTE_ACCESS } };
+	union part_attr part = { .attr = { &iov, 1, .access = REMOTE_ACCESS } };
 	struct fid_mr *mr;
 
 	rig->ep.fabric->api_version = FI_VERSION(2, 0);

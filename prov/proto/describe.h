@@ -55,6 +55,8 @@ void weft_description_asked(struct weft_known_region *known, unsigned int wants)
 /* Asks on behalf of a large transfer, once. Returns whether the answer is still to come. */
 bool weft_description_await(struct weft_op *op);
 void weft_descriptions_forget(struct weft_peer *peer);
+/* All that a withdrawal asks for but its answer. It may be done twice. */
+void weft_withdrawal_heed(struct weft_peer *peer, struct weft_note note);
 
 /* Goes with a description or an offer to a neighbour, whose copies this side may then share. */
 void weft_expose(struct weft_peer *peer);
