@@ -39,10 +39,10 @@ static pthread_mutex_t *demanded(enum fi_threading level, int station, enum stat
 	/* The contexts have their endpoint in common, and their domain. */
 	int endpoint = station > 0;
 
-	if (level == FI_THREAD_DOMAIN)
-		return scene.mutex[endpoint];
 	if (level == FI_THREAD_SAFE || object == STATION_CONTROL)
 		return NULL;
+	if (level == FI_THREAD_DOMAIN)
+		return scene.mutex[endpoint];
 	if (level == FI_THREAD_COMPLETION)
 		return scene.mutex[station];
 	if (level == FI_THREAD_ENDPOINT && object <= STATION_RX)

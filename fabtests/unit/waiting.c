@@ -1,7 +1,12 @@
 /* Sleeping and triggers, over a stand-in for the transport. */
+#include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <sys/eventfd.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <weft/proto/counter.h>
 #include <weft/proto/queue.h>
 #include <weft/proto/transport.h>
@@ -17,6 +22,8 @@ enum {
 struct weft_transport {
 	int fd;
 	atomic_uint arms;
+	useconds_t dwell;  /* in each pass */
+	atomic_uint edges; /* odd during a pass */
 };
 
 struct recorded {
@@ -35,6 +42,11 @@ void weft_transport_progress(struct weft_transport *transport)
 {
 	eventfd_t arrived;
 
+	if (transport->dwell) {
+		transport->edges++;
+		usleep(transport->dwell);
+		transport->edges++;
+	}
 	if (!eventfd_read(transport->fd, &arrived)) {
 		while (arrived--)
 			weft_counter_count(&counter, false);
@@ -154,6 +166,53 @@ Test(waiting, leaves_a_transport_alone_after_its_last_detach)
 		weft_wait_progress(&counter.wait);
 		cr_assert_eq(counter.successes, 1);
 	}
+}
+
+static void *poll_until_posted(void *unused)
+{
+	while (sem_trywait(&finished))
+		weft_wait_progress(&queue.wait);
+	return NULL;
+}
+
+static void detach_under_a_serialised_poll(void)
+{
+	pthread_t poller;
+	unsigned int edges;
+
+	queue.wait.serialised = true;
+	feeder.dwell = 30000;
+	cr_assert_eq(weft_wait_attach(&queue.wait, &feeder), 0);
+	cr_assert_eq(pthread_create(&poller, NULL, poll_until_posted, NULL), 0);
+	/* From the second pass on it takes no lock. */
+	while (feeder.edges < 3)
+		sched_yield();
+	weft_wait_detach(&queue.wait, &feeder);
+	edges = feeder.edges;
+	sem_post(&finished);
+	pthread_join(poller, NULL);
+	cr_assert(edges % 2 == 0 && feeder.edges == edges, "the poll outlasted the detach");
+}
+
+Test(waiting, lets_a_serialised_poll_leave_a_transport_before_it_is_detached)
+{
+	detach_under_a_serialised_poll();
+}
+
+Test(waiting, does_so_too_where_membarrier_is_forbidden)
+{
+	struct sock_filter rules[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 0, 1),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+	};
+
+	cr_assert_eq(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+	/* qemu-user has no filters, and there this repeats the test above. */
+	prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER,
+	      &(struct sock_fprog){ ARRAY_SIZE(rules), rules });
+	detach_under_a_serialised_poll();
 }
 
 Test(waiting, makes_the_descriptor_of_a_set_readable_for_any_member)
