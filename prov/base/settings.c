@@ -259,7 +259,7 @@ static const struct setting table[] = {
 	  parse_service_level, show_service_level, false },
 	{ "traffic_class", "The traffic class of verbs traffic", "a number from 0 to 255", "0",
 	  parse_traffic_class, show_traffic_class, false },
-	{ "unexpected_limit", "The payload that an endpoint keeps for unmatched messages",
+	{ "unexpected_limit", "The memory that an endpoint spends on unmatched messages",
 	  "a size such as 65536, 64K or 1.5GiB", "64MiB", parse_unexpected_limit,
 	  show_unexpected_limit, false },
 	{ "timeout", "How soon a peer that is cut off is given up",
