@@ -6,6 +6,8 @@ fabtests_chaos_chaos_SOURCES = \
 	fabtests/chaos/ledger.h \
 	fabtests/chaos/main.c \
 	fabtests/chaos/network.c \
+	fabtests/chaos/pages.c \
+	fabtests/chaos/pages.h \
 	fabtests/chaos/rank.c \
 	fabtests/chaos/traffic.c \
 	fabtests/chaos/traffic.h

@@ -38,6 +38,8 @@ void network_open(void);
 void network_enter(int rank);
 int network_end(int rank);
 struct sockaddr_in network_address(int rank);
+/* The rank that the text of an error names. */
+int network_rank_in(const char *text);
 /* Whether pulling the victim's cable parts these two. */
 bool network_parts(int victim, int one, int other);
 void network_set_cable(int victim, bool plugged);
@@ -49,6 +51,8 @@ __attribute__((noreturn)) void rank_live(int rank);
 /* The supervisor starts and reaps ranks. The director's threads call these. */
 void supervisor_end(int rank, enum order how);
 void supervisor_restart(int rank);
+/* A life that ends by exit() before its first poll. */
+void supervisor_visit(int rank);
 void supervisor_stop(int rank);
 void supervisor_continue(int rank);
 

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
-#include "chaos.h"
+#include "pages.h"
 
 /* For timers that ran while the cable was out, and fire just after it is back. */
 #define AFTERMATH 1000
@@ -39,20 +39,28 @@ static void await_traffic(int victim)
 	chaos_await(*tally >= goal, "rank %d is not reached again", victim);
 }
 
+/* Returns whether the others have missed it, and any last letters that it should leave have come. */
 static bool restart(int victim, enum order how, uint64_t *random)
 {
 	const _Atomic uint64_t *failed = &ledger->member[victim].tally[TALLY_FAILED];
 	uint64_t failed_before = *failed, lost_before = ledger_counter(COUNTER_PEERS_LOST);
+	bool proven;
 
-	ledger_mark_all(victim, TROUBLE_LETHAL, true);
+	ledger_mark_absence(victim, true);
 	supervisor_end(victim, how);
+	proven = how == ORDER_DIE || ledger_await_last_letters(victim);
+	if (how == ORDER_EXIT) {
+		supervisor_visit(victim);
+		proven &= ledger_await_last_letters(victim) > 0;
+	}
 	/* Or else at once, so that the old connections meet the new life. */
 	if (rig_random(random) % 2)
 		sleep_up_to(500, random);
 	supervisor_restart(victim);
-	ledger_mark_all(victim, TROUBLE_LETHAL, false);
+	ledger_mark_absence(victim, false);
 	await_traffic(victim);
-	return *failed > failed_before && ledger_counter(COUNTER_PEERS_LOST) > lost_before;
+	return proven && *failed > failed_before &&
+	       ledger_counter(COUNTER_PEERS_LOST) > lost_before;
 }
 
 static bool kill_rank(int victim, uint64_t *random)
@@ -63,6 +71,54 @@ static bool kill_rank(int victim, uint64_t *random)
 static bool close_rank(int victim, uint64_t *random)
 {
 	return restart(victim, ORDER_CLOSE, random);
+}
+
+static bool exit_rank(int victim, uint64_t *random)
+{
+	return restart(victim, ORDER_EXIT, random);
+}
+
+/* Returns whether operations have met those pages. Other faults may keep them away. */
+static bool show_pages(int rank, enum pages pages)
+{
+	struct member *member = &ledger->member[rank];
+	const _Atomic uint64_t *met =
+		&member->tally[pages == PAGES_HOLE ? TALLY_HOLED : TALLY_REMAPPED];
+	uint64_t goal;
+	uint32_t until;
+
+	member->wanted_pages = pages;
+	chaos_await(member->pages % PAGES_STATES == pages, "rank %d does not remap", rank);
+	goal = *met + 4;
+	for (until = chaos_now() + chaos.timeout; *met < goal && chaos_now() < until;)
+		chaos_nap();
+	return *met >= goal;
+}
+
+static bool remap(int victim, uint64_t *random)
+{
+	int rank = RANKS - 1 - victim % REMAPPING_RANKS;
+	enum pages former = ledger->member[rank].wanted_pages;
+
+	return show_pages(rank, former) &&
+	       show_pages(rank, former == PAGES_FIRST ? PAGES_SECOND : PAGES_FIRST);
+}
+
+static bool make_hole(int victim, uint64_t *random)
+{
+	int rank = RANKS - 1 - victim % REMAPPING_RANKS;
+	enum pages former = ledger->member[rank].wanted_pages;
+	bool met = show_pages(rank, PAGES_HOLE);
+
+	return show_pages(rank, former) && met;
+}
+
+static void mark_jolt(int victim, bool begins)
+{
+	for (int other = 0; other < RANKS; other++) {
+		if (other != victim)
+			ledger_mark(victim, other, TROUBLE_JOLT, begins);
+	}
 }
 
 static bool stop_rank(int victim, uint64_t *random)
@@ -83,10 +139,10 @@ static bool break_connections(int victim, uint64_t *random)
 	struct member *member = &ledger->member[victim];
 	uint64_t before = member->counters[COUNTER_RECONNECTS];
 
-	ledger_mark_all(victim, TROUBLE_JOLT, true);
+	mark_jolt(victim, true);
 	member->order = ORDER_BREAK;
 	chaos_await(!member->order, "rank %d does not obey", victim);
-	ledger_mark_all(victim, TROUBLE_JOLT, false);
+	mark_jolt(victim, false);
 	await_traffic(victim);
 	/* Counters are published now and then. */
 	for (int i = 0; i < 20 && member->counters[COUNTER_RECONNECTS] == before; i++)
@@ -140,6 +196,7 @@ static bool pull_briefly(int victim, uint64_t *random)
 static bool pull_for_long(int victim, uint64_t *random)
 {
 	uint64_t lost_before = ledger_counter(COUNTER_PEERS_LOST), before;
+	uint64_t stranded_before = ledger_tally(TALLY_STRANDED);
 
 	mark_parted(victim, TROUBLE_LETHAL, true);
 	before = ledger_tally(TALLY_CUT_OFF);
@@ -150,11 +207,14 @@ static bool pull_for_long(int victim, uint64_t *random)
 	set_cable(victim, true);
 	chaos_sleep(AFTERMATH);
 	mark_parted(victim, TROUBLE_LETHAL, false);
-	return ledger_counter(COUNTER_PEERS_LOST) > lost_before;
+	return ledger_counter(COUNTER_PEERS_LOST) > lost_before &&
+	       ledger_tally(TALLY_STRANDED) > stranded_before;
 }
 
 static struct actor actors[] = {
 	{ { { "kills", kill_rank, 2 }, { "orderly closes", close_rank, 1 } } },
+	{ { { "exits", exit_rank, 1 } } },
+	{ { { "remappings", remap, 1 }, { "holes", make_hole, 1 } } },
 	{ { { "long stops", stop_rank, 1 } } },
 	{ { { "breaks", break_connections, 1 } }, true },
 	{ { { "short pulls", pull_briefly, 6 }, { "long pulls", pull_for_long, 1 } }, true },
@@ -165,24 +225,11 @@ static bool takes_part(const struct actor *actor)
 	return !actor->needs_network || !chaos.is_shm;
 }
 
-/* When Soft-RoCE's rc recovers from a loss, it can return wrong data: see docs/faults.md. */
-static struct fault *only_long_pulls(struct fault *long_pulls)
-{
-	if (!long_pulls->bitten)
-		return long_pulls;
-	if (chaos_now() >= chaos.duration)
-		return NULL;
-	chaos_sleep(3 * chaos.timeout);
-	return long_pulls;
-}
-
 /* A kind that has yet to bite comes first, and keeps the run going. */
 static struct fault *choose_fault(struct actor *actor)
 {
 	struct fault *first = &actor->faults[0], *second = &actor->faults[1];
 
-	if (chaos.is_rc && first->inflict == pull_briefly)
-		return only_long_pulls(second);
 	if (!first->bitten)
 		return first;
 	if (second->weight && !second->bitten)

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include "chaos.h"
 
 struct ledger *ledger;
@@ -13,20 +14,62 @@ void ledger_open(uint64_t letters_max)
 	ledger->letters_max = letters_max;
 }
 
-void ledger_mark(int one, int other, enum trouble trouble, bool begins)
+static void mark(int rank, int other, enum trouble trouble, bool begins)
 {
-	uint32_t change = begins ? TROUBLE_STEP + 1 : TROUBLE_STEP - 1;
-
-	ledger->member[one].trouble[other][trouble] += change;
-	ledger->member[other].trouble[one][trouble] += change;
+	ledger->member[rank].trouble[other][trouble] +=
+		begins ? TROUBLE_STEP + 1 : TROUBLE_STEP - 1;
 }
 
-void ledger_mark_all(int rank, enum trouble trouble, bool begins)
+void ledger_mark(int one, int other, enum trouble trouble, bool begins)
+{
+	mark(one, other, trouble, begins);
+	mark(other, one, trouble, begins);
+}
+
+void ledger_mark_absence(int rank, bool begins)
 {
 	for (int other = 0; other < RANKS; other++) {
 		if (other != rank)
-			ledger_mark(rank, other, trouble, begins);
+			mark(other, rank, TROUBLE_LETHAL, begins);
 	}
+}
+
+/* A jolt counts, since a reset throws away what has arrived, and nobody is left to repeat it. */
+static bool is_owed(int sender, const struct letter *letter)
+{
+	const _Atomic uint32_t *trouble = ledger->member[sender].trouble[letter->target];
+
+	return letter->fate == FATE_BUFFERED && letter->calm && letter->target != sender &&
+	       letter->trouble[TROUBLE_LETHAL] == trouble[TROUBLE_LETHAL] &&
+	       letter->trouble[TROUBLE_JOLT] == trouble[TROUBLE_JOLT] &&
+	       !trouble_is_on(trouble[TROUBLE_JOLT]);
+}
+
+size_t ledger_await_last_letters(int rank)
+{
+	uint32_t due = chaos_now() + chaos.timeout / 2;
+	size_t count = 0;
+
+	for (int to = 0; to < RANKS; to++) {
+		const struct member *target = &ledger->member[to];
+
+		for (uint64_t tag = ledger->member[rank].last_letter[to]; tag != NO_LETTER;
+		     tag = ledger->letters[tag].previous) {
+			const struct letter *letter = &ledger->letters[tag];
+
+			chaos_await(letter->receipts || !is_owed(rank, letter) ||
+					    target->lives[target->life].drained > due,
+				    "rank %d does not poll", to);
+			if (!is_owed(rank, letter))
+				continue;
+			rig_check(letter->receipts,
+				  "message %" PRIu64
+				  " to rank %d had completed, and was lost as rank %d ended",
+				  tag, to, rank);
+			count++;
+		}
+	}
+	return count;
 }
 
 uint64_t ledger_tally(enum tally tally)
@@ -71,37 +114,59 @@ const char *ledger_counter_name(enum counter counter)
 	return peers;
 }
 
-/* Whether it may have arrived between the receiver's last look at its queue and its end. */
-static bool died_with_its_receiver(const struct letter *letter)
+/* Whether it may have arrived by then, between the receiver's last look at its queue and its end. */
+static bool died_with_its_receiver(const struct letter *letter, uint32_t time)
 {
 	const struct member *target = &ledger->member[letter->target];
 
 	for (uint32_t life = 0; life < target->life; life++) {
-		if (target->lives[life].drained <= letter->ended &&
+		if (target->lives[life].drained <= time &&
 		    letter->posted <= target->lives[life].ended)
 			return true;
 	}
 	return false;
 }
 
+/* The earliest time at which this letter or a later one is known to have arrived, or 0. */
+static uint32_t reached(const struct letter *letter)
+{
+	uint32_t time = letter->passed ?: UINT32_MAX;
+
+	if (letter->receipts)
+		time = MIN(time, letter->received);
+	if (letter->fate == FATE_DELIVERED)
+		time = MIN(time, letter->ended);
+	return time == UINT32_MAX ? 0 : time;
+}
+
+/* From the last to the first, so that each letter knows whether another has passed it. */
 static void audit_letters(void)
 {
-	uint64_t received = 0, unread = 0;
+	uint64_t received = 0, unread = 0, lost = 0;
 
-	for (uint64_t tag = 0; tag < ledger->letter_count; tag++) {
+	for (uint64_t tag = ledger->letter_count; tag--;) {
 		const struct letter *letter = &ledger->letters[tag];
+		uint32_t time = reached(letter);
 
+		if (time && letter->previous != NO_LETTER)
+			ledger->letters[letter->previous].passed = time;
 		received += letter->receipts;
-		if (letter->fate != FATE_DELIVERED || letter->receipts)
+		if (letter->fate < FATE_BUFFERED || letter->receipts)
 			continue;
-		rig_check(died_with_its_receiver(letter),
-			  "message %" PRIu64 " to rank %d succeeded at %u ms, and was lost", tag,
-			  letter->target, letter->ended);
+		if (!time) {
+			lost++;
+			continue;
+		}
+		rig_check(died_with_its_receiver(letter, MAX(time, letter->ended)),
+			  "message %" PRIu64 " to rank %d succeeded at %u ms, and was lost%s", tag,
+			  letter->target, letter->ended,
+			  letter->passed ? "; a later one arrived, with no error in between" : "");
 		unread++;
 	}
 	printf("messages: %" PRIu64 " posted, %" PRIu64 " received once, %" PRIu64
-	       " delivered to a rank that ended before it looked\n",
-	       (uint64_t)ledger->letter_count, received, unread);
+	       " delivered to a rank that ended before it looked, %" PRIu64
+	       " buffered and lost before an error or their sender's end\n",
+	       (uint64_t)ledger->letter_count, received, unread, lost);
 }
 
 static void audit_accounts(void)

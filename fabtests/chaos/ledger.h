@@ -11,20 +11,13 @@
 #define RANKS 8
 #define LIVES_MAX 16384
 #define ACCOUNTS_MAX (1 << 16)
+#define NO_LETTER UINT64_MAX
 
 enum fate {
 	FATE_OPEN, /* also for good, if the sender ends first */
 	FATE_FAILED,
-	FATE_BUFFERED, /* a success that promises nothing about the receiver */
+	FATE_BUFFERED, /* a success that may not have arrived yet */
 	FATE_DELIVERED,
-};
-
-/* A message. Its tag is its index, and decides its size and bytes. */
-struct letter {
-	uint32_t posted, ended; /* chaos_now() */
-	uint8_t target;
-	_Atomic uint8_t fate;
-	_Atomic uint8_t receipts;
 };
 
 enum window {
@@ -58,11 +51,25 @@ enum trouble {
 	TROUBLES,
 };
 
+/* A message. Its tag is its index, and decides its bytes. Times are those of chaos_now(). */
+struct letter {
+	uint64_t previous; /* the sender's last_letter when it was posted */
+	uint32_t size;
+	uint32_t posted, ended, received;
+	uint32_t passed; /* the audit's: when a later one had arrived, or 0 */
+	uint32_t trouble[TROUBLES];
+	bool calm; /* the connection was past all lethal trouble */
+	uint8_t target;
+	_Atomic uint8_t fate;
+	_Atomic uint8_t receipts;
+};
+
 enum order {
 	ORDER_NONE,
 	ORDER_DIE,
 	ORDER_STOP,
 	ORDER_CLOSE,
+	ORDER_EXIT,  /* with nothing closed */
 	ORDER_BREAK, /* its connections or queue pairs */
 };
 
@@ -82,7 +89,7 @@ enum counter {
 
 /* Operations, as their initiators saw them end. */
 enum tally {
-	TALLY_MESSAGES,
+	TALLY_MESSAGES, /* that were answered */
 	TALLY_ACCESSES,
 	TALLY_PROTECTED, /* successes of either kind that had no excuse to fail */
 	TALLY_FAILED,
@@ -90,7 +97,20 @@ enum tally {
 	TALLY_PATIENT,	/* protected, and older than the timeout */
 	TALLY_DELAYED,	/* protected, and posted while the cable was out */
 	TALLY_CUT_OFF,	/* failed while the cable was out */
+	TALLY_STRANDED, /* one-way sends while the cable was out */
+	TALLY_TOLD,	/* error entries that belong to no operation */
+	TALLY_REMAPPED, /* reached the pages that were mapped at the time */
+	TALLY_HOLED,	/* FI_EFAULT from a hole that was there all the time */
 	TALLIES,
+};
+
+/* What a rank has mapped under its moving window. */
+enum pages {
+	PAGES_FIRST,
+	PAGES_SECOND,
+	PAGES_HOLE,
+	PAGES_CHANGING,
+	PAGES_STATES,
 };
 
 struct member {
@@ -105,10 +125,18 @@ struct member {
 	_Atomic uint64_t tally[TALLIES];     /* with this rank as the target */
 	_Atomic uint32_t longest;	     /* of its own operations */
 
+	/* To each rank, in this life and since the last error that named that rank. */
+	_Atomic uint64_t last_letter[RANKS];
+
+	_Atomic(enum pages) wanted_pages;
+	_Atomic uint32_t pages; /* an enum pages, and PAGES_STATES more for each change */
+	_Atomic uint32_t moving_writes;
+
 	struct life lives[LIVES_MAX];
 	_Atomic uint32_t account_count;
 	struct account accounts[ACCOUNTS_MAX];
 	alignas(4096) uint64_t window[ACCOUNTS_MAX];
+	uint64_t moving[PAGES_HOLE][ACCOUNTS_MAX];
 };
 
 struct ledger {
@@ -127,7 +155,13 @@ extern struct ledger *ledger;
 void ledger_open(uint64_t letters_max);
 /* Marks the beginning or the end of a trouble between two ranks. */
 void ledger_mark(int one, int other, enum trouble trouble, bool begins);
-void ledger_mark_all(int rank, enum trouble trouble, bool begins);
+/* The others may lose their connections to a rank that ends. It has no such excuse itself. */
+void ledger_mark_absence(int rank, bool begins);
+/*
+ * After a rank's close or exit: fails unless its buffered letters reach the ranks that were there all
+ * along. Returns how many those were.
+ */
+size_t ledger_await_last_letters(int rank);
 uint64_t ledger_tally(enum tally tally);
 uint64_t ledger_counter(enum counter counter);
 const char *ledger_counter_name(enum counter counter);

@@ -56,25 +56,44 @@ void chaos_nap(void)
 	chaos_sleep(MIN(chaos.pace, 100));
 }
 
-void supervisor_end(int rank, enum order how)
+static void await_end(int rank)
 {
 	struct member *member = &ledger->member[rank];
 
-	processes[rank].ending = how;
-	member->order = how;
 	chaos_await(!processes[rank].pid, "rank %d does not end", rank);
 	member->lives[member->life].ended = chaos_now();
 }
 
-void supervisor_restart(int rank)
+void supervisor_end(int rank, enum order how)
+{
+	processes[rank].ending = how;
+	ledger->member[rank].order = how;
+	await_end(rank);
+}
+
+static void start_life(int rank, enum order order)
 {
 	struct member *member = &ledger->member[rank];
 
+	rig_check(member->life + 1 < LIVES_MAX, "the ledger is out of lives");
+	member->lives[member->life + 1].drained = chaos_now();
+	member->life++;
 	member->listening = false;
-	member->order = ORDER_NONE;
-	rig_check(++member->life < LIVES_MAX, "the ledger is out of lives");
+	member->order = order;
+	processes[rank].ending = order;
 	processes[rank].wanted = true;
-	chaos_await(member->listening && processes[rank].pid, "rank %d does not start", rank);
+	chaos_await(member->listening && !processes[rank].wanted, "rank %d does not start", rank);
+}
+
+void supervisor_restart(int rank)
+{
+	start_life(rank, ORDER_NONE);
+}
+
+void supervisor_visit(int rank)
+{
+	start_life(rank, ORDER_EXIT);
+	await_end(rank);
 }
 
 void supervisor_stop(int rank)
@@ -107,14 +126,13 @@ static void tend(int rank)
 	struct process *process = &processes[rank];
 	int status;
 
-	if (atomic_exchange(&process->wanted, false)) {
-		pid_t pid;
+	if (process->wanted) {
+		pid_t pid = start_child(&reports[rank]);
 
-		process->ending = ORDER_NONE;
-		pid = start_child(&reports[rank]);
 		if (!pid)
 			rank_live(rank);
 		process->pid = pid;
+		process->wanted = false;
 	}
 	if (!process->pid || waitpid(process->pid, &status, WNOHANG | WUNTRACED) <= 0)
 		return;
@@ -135,7 +153,7 @@ static void direct(void)
 	for (int rank = 0; rank < RANKS; rank++)
 		chaos_await(ledger->member[rank].listening, "rank %d does not start", rank);
 	for (int rank = 0; rank < RANKS; rank++)
-		ledger_mark_all(rank, TROUBLE_LETHAL, false);
+		ledger_mark_absence(rank, false);
 	faults_inflict();
 
 	ledger->quiet = true;
@@ -164,13 +182,15 @@ static void report(void)
 	for (int rank = 0; rank < RANKS; rank++)
 		longest = MAX(longest, ledger->member[rank].longest);
 	faults_report();
-	printf("successes: %" PRIu64 " messages and %" PRIu64 " accesses, of which %" PRIu64
-	       " had no excuse to fail\n",
+	printf("successes: %" PRIu64 " answered messages and %" PRIu64
+	       " accesses, of which %" PRIu64 " had no excuse to fail\n",
 	       ledger_tally(TALLY_MESSAGES), ledger_tally(TALLY_ACCESSES),
 	       ledger_tally(TALLY_PROTECTED));
 	printf("failures: %" PRIu64 " with a lost peer, %" PRIu64
-	       " on a broken queue pair; the longest operation took %u ms\n",
-	       ledger_tally(TALLY_FAILED), ledger_tally(TALLY_IN_DOUBT), longest);
+	       " on a broken queue pair, %" PRIu64
+	       " of sends that had completed; the longest operation took %u ms\n",
+	       ledger_tally(TALLY_FAILED), ledger_tally(TALLY_IN_DOUBT), ledger_tally(TALLY_TOLD),
+	       longest);
 	for (enum counter counter = 0; counter < COUNTERS; counter++) {
 		printf("%s %" PRIu64 "%s", ledger_counter_name(counter), ledger_counter(counter),
 		       counter + 1 < COUNTERS ? ", " : "\n");
@@ -207,7 +227,7 @@ static int supervise(void)
 	network_open();
 	start_libfabric();
 	for (int rank = 0; rank < RANKS; rank++) {
-		ledger_mark_all(rank, TROUBLE_LETHAL, true);
+		ledger_mark_absence(rank, true);
 		processes[rank].wanted = true;
 	}
 	director = start_child(rig_own_report);

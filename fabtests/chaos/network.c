@@ -132,6 +132,15 @@ struct sockaddr_in network_address(int rank)
 				     .sin_addr.s_addr = htonl(host) };
 }
 
+int network_rank_in(const char *text)
+{
+	const char *colon = strchr(text, ':');
+	long rank = colon ? strtol(colon + 1, NULL, 10) - FIRST_PORT : -1;
+
+	rig_check(rank >= 0 && rank < RANKS, "\"%s\" names no rank", text);
+	return (int)rank;
+}
+
 bool network_parts(int victim, int one, int other)
 {
 	return chaos.in_vm ? (one + other) % 2 : (one == victim) != (other == victim);

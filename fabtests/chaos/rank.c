@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
+#include "pages.h"
 #include "traffic.h"
 
 #define PUBLISH_INTERVAL 100
@@ -18,7 +19,7 @@ static struct {
 	uint64_t random;
 	bool sleeps; /* on its queue, with automatic progress; else it naps between polls */
 	struct rig_ep ep;
-	struct rig_region shared;
+	struct rig_region shared, moving;
 	uint64_t published[COUNTERS];
 } self;
 
@@ -29,6 +30,7 @@ static void open_endpoint(void)
 		.caps = FI_TAGGED | FI_RMA | FI_ATOMIC,
 		.progress = self.sleeps ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL,
 		.order = FI_ORDER_SAS,
+		.remaps = pages_move(self.rank),
 		.addr_format = FI_SOCKADDR_IN,
 		.domain = network_end(self.rank),
 		.cq_format = FI_CQ_FORMAT_TAGGED,
@@ -47,6 +49,11 @@ static void open_endpoint(void)
 		(struct rig_region_options){ .memory = self.own->window,
 					     .size = sizeof(self.own->window),
 					     .key = traffic_key(WINDOW_SHARED, self.life) });
+	if (pages_move(self.rank))
+		rig_region_open(&self.moving, &self.ep,
+				(struct rig_region_options){ .memory = pages_open(self.rank),
+							     .size = sizeof(self.own->moving[0]),
+							     .key = TRAFFIC_MOVING_KEY });
 	for (int rank = 0; rank < RANKS; rank++) {
 		address = network_address(rank);
 		rig_equal(rig_insert(&self.ep, &address), rank);
@@ -77,7 +84,11 @@ static bool take_entry(int time)
 	if (count == -FI_EAGAIN || count == -FI_EINTR)
 		return false;
 	rig_equal(count, 1);
-	traffic_end_one(&entry);
+	if (entry.op_context)
+		traffic_end_one(&entry);
+	else
+		traffic_hear_of_loss(&entry, fi_cq_strerror(self.ep.cq, entry.prov_errno,
+							    entry.err_data, NULL, 0));
 	return true;
 }
 
@@ -114,6 +125,15 @@ static void light_fuse(int signal)
 	rig_ok(timer_settime(timer, 0, &when, NULL));
 }
 
+/* A neighbour may have been stopped inside this rank's memory. */
+static void insist_on_closing(struct fid *fid)
+{
+	int err;
+
+	chaos_await((err = fi_close(fid)) != -FI_EBUSY, "an object stays busy");
+	rig_ok(err);
+}
+
 /* Operations may be under way, unless the run is over. */
 static void close_endpoint(void)
 {
@@ -124,11 +144,13 @@ static void close_endpoint(void)
 		chaos_await((drain(), !traffic_receives_left()), "a receive never ended");
 	}
 	publish_counters();
-	rig_ok(fi_close(&self.ep.fid->fid));
+	insist_on_closing(&self.ep.fid->fid);
 	rig_ok(fi_close(&self.ep.window.mr->fid));
 	self.ep.fid = NULL;
 	self.ep.window.mr = NULL;
 	rig_region_close(&self.shared);
+	if (pages_move(self.rank))
+		rig_region_close(&self.moving);
 
 	for (uint32_t i = 0, count = self.own->account_count; i < count; i++) {
 		struct account *account = &self.own->accounts[i];
@@ -149,13 +171,21 @@ static bool take_turn(void)
 
 	if (order == ORDER_DIE || order == ORDER_STOP)
 		light_fuse(order == ORDER_DIE ? SIGKILL : SIGSTOP);
+	if (pages_move(self.rank))
+		pages_obey(self.rank);
 	if (!quiet)
 		traffic_burst();
+	if (!quiet && (order == ORDER_CLOSE || order == ORDER_EXIT))
+		traffic_take_leave();
 	if (order == ORDER_BREAK)
 		network_break_own();
 	if (order)
 		atomic_compare_exchange_strong(&self.own->order, &(enum order){ order },
 					       ORDER_NONE);
+	if (order == ORDER_EXIT) {
+		publish_counters();
+		exit(EXIT_SUCCESS);
+	}
 	if (order == ORDER_CLOSE)
 		return false;
 	drain();

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <rdma/fi_tagged.h>
+#include "pages.h"
 #include "traffic.h"
 
 #define SLOTS 6 /* for each peer */
@@ -11,9 +12,10 @@
 #define LETTER_MAX 300007
 /* Leaves a rank that is down alone for a while, which saves accounts. */
 #define BACK_OFF 100
-/* A larger message may still be on its way when the next one has arrived. */
-#define EAGER_EVERYWHERE 256
-#define NO_LETTER UINT64_MAX
+#define INJECT_MAX 256
+#define EAGER_EVERYWHERE 8000
+/* The rank this far on gets only sends that complete at once, so no other failure can hide a loss. */
+#define ONE_WAY_DISTANCE 3
 
 enum kind {
 	KIND_SEND,
@@ -23,6 +25,8 @@ enum kind {
 	KIND_ADD32, /* a message, and the CPU */
 	KIND_WRITE,
 	KIND_READ,
+	KIND_MOVING_WRITE,
+	KIND_MOVING_READ,
 	KIND_RECEIVE,
 };
 
@@ -36,7 +40,7 @@ struct slot {
 	bool calm[TROUBLES];	    /* the connection was then known to be past that trouble */
 	char *bytes;
 	uint64_t tag;
-	uint64_t follows; /* a buffered letter that went just before, and so arrives first */
+	struct pages_access moving;
 	struct account *accounts[WINDOWS], *account;
 	uint64_t operand, result;
 };
@@ -50,6 +54,9 @@ static struct {
 	struct peer {
 		struct slot slots[SLOTS];
 		uint32_t outlived[TROUBLES]; /* the latest state that the connection is past */
+		uint32_t answered_in;	     /* the same for lethal trouble, by an answer alone */
+		uint32_t
+			stranded_in; /* the state of the cable at the last one-way send without it */
 		uint32_t rest_until;
 	} peers[RANKS];
 	struct slot receives[RECEIVES];
@@ -61,12 +68,12 @@ static uint64_t draw(uint64_t bound)
 	return rig_random(&traffic.random) % bound;
 }
 
-static size_t letter_size(uint64_t tag)
+static size_t draw_size(void)
 {
 	static const size_t most[32] = { LETTER_MAX, 100000, 100000, 20000, 8000, 8000, 8000 };
-	size_t bound = most[rig_random(&tag) % RIG_COUNT(most)] ?: 256;
+	size_t bound = most[draw(RIG_COUNT(most))] ?: INJECT_MAX;
 
-	return bound - rig_random(&tag) % (bound > 256 ? bound / 8 : bound + 1);
+	return bound - draw(bound > INJECT_MAX ? bound / 8 : bound + 1);
 }
 
 static void post_receive(struct slot *slot)
@@ -92,24 +99,60 @@ static void begin(struct slot *slot, enum kind kind)
 	}
 }
 
-static void post_send(struct slot *slot, enum kind kind)
+static struct letter *write_letter(struct slot *slot, enum kind kind, size_t size)
+{
+	struct letter *letter;
+
+	begin(slot, kind);
+	slot->tag = ledger->letter_count++;
+	rig_check(slot->tag < ledger->letters_max, "the ledger is full");
+	rig_fill(slot->bytes, size, slot->tag);
+	letter = &ledger->letters[slot->tag];
+	letter->previous = traffic.own->last_letter[slot->target];
+	letter->size = (uint32_t)size;
+	letter->target = (uint8_t)slot->target;
+	letter->posted = slot->posted;
+	letter->calm = slot->calm[TROUBLE_LETHAL];
+	memcpy(letter->trouble, slot->trouble, sizeof(letter->trouble));
+	traffic.own->last_letter[slot->target] = slot->tag;
+	return letter;
+}
+
+static void post_send(struct slot *slot, enum kind kind, size_t size)
 {
 	static const uint64_t levels[] = { FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE,
 					   FI_MATCH_COMPLETE };
-	uint64_t tag = ledger->letter_count++;
-	struct iovec iov = { slot->bytes, letter_size(tag) };
-	struct fi_msg_tagged msg = { &iov, NULL, 1, (fi_addr_t)slot->target, tag, 0, slot, 0 };
+	struct iovec iov = { slot->bytes, size };
+	struct fi_msg_tagged msg = { &iov, NULL, 1, (fi_addr_t)slot->target, 0, 0, slot, 0 };
 
-	rig_check(tag < ledger->letters_max, "the ledger is full");
-	rig_fill(slot->bytes, iov.iov_len, tag);
-	begin(slot, kind);
-	slot->tag = tag;
-	slot->follows = NO_LETTER;
-	ledger->letters[tag].target = (uint8_t)slot->target;
-	ledger->letters[tag].posted = slot->posted;
+	write_letter(slot, kind, size);
+	msg.tag = slot->tag;
 	rig_ok(fi_tsendmsg(traffic.ep, &msg,
 			   kind == KIND_SEND ? levels[draw(RIG_COUNT(levels))] :
 					       FI_INJECT_COMPLETE));
+}
+
+static void seal(struct letter *letter, enum fate fate)
+{
+	letter->ended = chaos_now();
+	letter->fate = fate;
+}
+
+static void inject(int target)
+{
+	char bytes[INJECT_MAX];
+	struct slot slot = { .target = target, .bytes = bytes };
+	struct letter *letter = write_letter(&slot, KIND_BUFFERED_SEND, draw(INJECT_MAX + 1));
+	ssize_t status = fi_tinject(traffic.ep, bytes, letter->size, (fi_addr_t)target, slot.tag);
+
+	rig_true(!status || status == -FI_EAGAIN);
+	seal(letter, status ? FATE_FAILED : FATE_BUFFERED);
+}
+
+void traffic_take_leave(void)
+{
+	for (int target = 0; target < RANKS; target++)
+		inject(target);
 }
 
 static struct account *account_of(struct slot *slot, enum window window)
@@ -144,30 +187,48 @@ static uint64_t apply(enum kind kind, uint64_t value, uint64_t operand)
 	}
 }
 
+static void post_transfer(struct slot *slot, bool writes, uint64_t offset, uint64_t key)
+{
+	struct iovec iov = { &slot->operand, sizeof(slot->operand) };
+	struct fi_rma_iov range = { offset, iov.iov_len, key };
+	fi_addr_t to = (fi_addr_t)slot->target;
+
+	if (writes)
+		rig_ok(fi_writemsg(traffic.ep,
+				   &(struct fi_msg_rma){ &iov, NULL, 1, to, &range, 1, slot, 0 },
+				   FI_DELIVERY_COMPLETE));
+	else
+		rig_ok(fi_read(traffic.ep, &slot->result, range.len, NULL, to, offset, key, slot));
+}
+
 static void post_access(struct slot *slot, enum kind kind)
 {
 	struct account *account = account_of(slot, draw(WINDOWS));
 	uint64_t offset = (account - ledger->member[slot->target].accounts) * sizeof(uint64_t);
 	uint64_t key = traffic_key(account->window, account->life);
-	struct iovec iov = { &slot->operand, sizeof(slot->operand) };
-	struct fi_rma_iov range = { offset, iov.iov_len, key };
-	fi_addr_t to = (fi_addr_t)slot->target;
 
 	begin(slot, kind);
 	slot->account = account;
 	slot->operand = rig_random(&traffic.random);
 	slot->result = ~account->settled;
 	account->hoped = apply(kind, account->settled, slot->operand);
-	if (kind == KIND_WRITE)
-		rig_ok(fi_writemsg(traffic.ep,
-				   &(struct fi_msg_rma){ &iov, NULL, 1, to, &range, 1, slot, 0 },
-				   FI_DELIVERY_COMPLETE));
-	else if (kind == KIND_READ)
-		rig_ok(fi_read(traffic.ep, &slot->result, range.len, NULL, to, offset, key, slot));
+	if (kind == KIND_WRITE || kind == KIND_READ)
+		post_transfer(slot, kind == KIND_WRITE, offset, key);
 	else
-		rig_ok(fi_fetch_atomic(traffic.ep, &slot->operand, 1, NULL, &slot->result, NULL, to,
-				       offset, key, kind == KIND_ADD32 ? FI_UINT32 : FI_UINT64,
+		rig_ok(fi_fetch_atomic(traffic.ep, &slot->operand, 1, NULL, &slot->result, NULL,
+				       (fi_addr_t)slot->target, offset, key,
+				       kind == KIND_ADD32 ? FI_UINT32 : FI_UINT64,
 				       kind == KIND_XOR ? FI_BXOR : FI_SUM, slot));
+}
+
+static void post_moving_access(struct slot *slot, bool writes)
+{
+	begin(slot, writes ? KIND_MOVING_WRITE : KIND_MOVING_READ);
+	slot->account = NULL;
+	slot->operand = rig_random(&traffic.random);
+	slot->result = 0;
+	slot->moving = pages_begin(slot->target, writes);
+	post_transfer(slot, writes, slot->moving.word * sizeof(uint64_t), TRAFFIC_MOVING_KEY);
 }
 
 static struct slot *free_slot(struct peer *peer)
@@ -179,29 +240,54 @@ static struct slot *free_slot(struct peer *peer)
 	return NULL;
 }
 
-void traffic_burst(void)
+static void post_any(struct peer *peer, struct slot *slot)
 {
 	static const enum kind mix[] = { KIND_SEND,  KIND_SEND,	 KIND_SEND, KIND_BUFFERED_SEND,
 					 KIND_ADD,   KIND_ADD,	 KIND_ADD,  KIND_XOR,
 					 KIND_ADD32, KIND_WRITE, KIND_READ };
+	enum kind kind = mix[draw(RIG_COUNT(mix))];
 
+	if (pages_move(slot->target) && !draw(3)) {
+		post_moving_access(slot, draw(2));
+	} else if (kind > KIND_BUFFERED_SEND) {
+		post_access(slot, kind);
+	} else {
+		post_send(slot, kind, draw_size());
+		slot = kind == KIND_BUFFERED_SEND ? free_slot(peer) : NULL;
+		if (slot)
+			post_send(slot, KIND_SEND, draw_size());
+	}
+}
+
+/* One send for each pull: later ones would fail with the connection, and so tell of the loss. */
+static void post_one_way(struct peer *peer, struct slot *slot)
+{
+	uint32_t cut = traffic.own->trouble[slot->target][TROUBLE_CUT];
+
+	if (trouble_is_on(cut)) {
+		if (peer->stranded_in == cut)
+			return;
+		peer->stranded_in = cut;
+		ledger->member[slot->target].tally[TALLY_STRANDED]++;
+	}
+	if (draw(2))
+		post_send(slot, KIND_BUFFERED_SEND, draw(EAGER_EVERYWHERE) >> draw(8));
+	else
+		inject(slot->target);
+}
+
+void traffic_burst(void)
+{
 	for (int i = 0; i < BURST; i++) {
 		struct peer *peer = &traffic.peers[draw(RANKS)];
-		enum kind kind = mix[draw(RIG_COUNT(mix))];
-		struct slot *slot = free_slot(peer), *next;
+		struct slot *slot = free_slot(peer);
 
 		if (!slot || chaos_now() < peer->rest_until)
 			continue;
-		if (kind > KIND_BUFFERED_SEND) {
-			post_access(slot, kind);
-			continue;
-		}
-		post_send(slot, kind);
-		next = kind == KIND_BUFFERED_SEND ? free_slot(peer) : NULL;
-		if (next) {
-			post_send(next, KIND_SEND);
-			next->follows = slot->calm[TROUBLE_LETHAL] ? slot->tag : NO_LETTER;
-		}
+		if (slot->target != (traffic.rank + ONE_WAY_DISTANCE) % RANKS)
+			post_any(peer, slot);
+		else
+			post_one_way(peer, slot);
 	}
 }
 
@@ -210,13 +296,16 @@ static bool is_unchanged(const struct slot *slot, enum trouble trouble)
 	return slot->trouble[trouble] == traffic.own->trouble[slot->target][trouble];
 }
 
-static bool was_spared(const struct slot *slot, enum trouble trouble)
+static bool is_pull_overdone(void)
 {
 	uint32_t overdone_at = ledger->overdone_at;
 
-	if (overdone_at && chaos_now() > overdone_at)
-		return false;
-	return slot->calm[trouble] && is_unchanged(slot, trouble);
+	return overdone_at && chaos_now() > overdone_at;
+}
+
+static bool was_spared(const struct slot *slot, enum trouble trouble)
+{
+	return !is_pull_overdone() && slot->calm[trouble] && is_unchanged(slot, trouble);
 }
 
 /*
@@ -251,6 +340,7 @@ static void judge_failure(const struct slot *slot, const struct fi_cq_err_entry 
 		slot->kind, slot->target, slot->posted, fi_strerror(entry->err),
 		(int)entry->err_data_size, (const char *)entry->err_data);
 	tally[TALLY_FAILED]++;
+	traffic.own->last_letter[slot->target] = NO_LETTER;
 	if (trouble_is_on(traffic.own->trouble[slot->target][TROUBLE_CUT]))
 		tally[TALLY_CUT_OFF]++;
 	if (entry->err != FI_EIO)
@@ -266,7 +356,9 @@ static void judge_success(const struct slot *slot)
 	rig_check(!was_cut || !is_unchanged(slot, TROUBLE_CUT),
 		  "an operation of kind %d reached rank %d without a cable", slot->kind,
 		  slot->target);
-	tally[slot->kind <= KIND_BUFFERED_SEND ? TALLY_MESSAGES : TALLY_ACCESSES]++;
+	if (!answered)
+		return;
+	tally[slot->kind == KIND_SEND ? TALLY_MESSAGES : TALLY_ACCESSES]++;
 	if (was_spared(slot, TROUBLE_LETHAL)) {
 		tally[TALLY_PROTECTED]++;
 		tally[TALLY_PATIENT] += chaos_now() - slot->posted > chaos.timeout;
@@ -275,27 +367,30 @@ static void judge_success(const struct slot *slot)
 	if (slot->kind == KIND_SEND) {
 		outlive(slot, TROUBLE_LETHAL);
 		outlive(slot, TROUBLE_JOLT);
+		if (is_unchanged(slot, TROUBLE_LETHAL))
+			traffic.peers[slot->target].answered_in = slot->trouble[TROUBLE_LETHAL];
 	}
 }
 
-static void seal(uint64_t tag, enum fate fate)
+void traffic_hear_of_loss(const struct fi_cq_err_entry *entry, const char *text)
 {
-	struct letter *letter = &ledger->letters[tag];
+	int target = network_rank_in(text);
+	uint32_t state = traffic.own->trouble[target][TROUBLE_LETHAL];
 
-	if (letter->fate == FATE_DELIVERED)
-		return;
-	letter->ended = chaos_now();
-	letter->fate = fate;
+	rig_true(entry->err && entry->flags & FI_SEND);
+	rig_check(trouble_is_on(state) || state != traffic.peers[target].answered_in ||
+			  is_pull_overdone(),
+		  "sends that had completed failed for no reason: %s", text);
+	ledger->member[target].tally[TALLY_TOLD]++;
+	traffic.peers[target].rest_until = chaos_now() + BACK_OFF;
+	traffic.own->last_letter[target] = NO_LETTER;
 }
 
 static void end_send(const struct slot *slot, bool failed)
 {
-	seal(slot->tag, failed			? FATE_FAILED :
-			slot->kind == KIND_SEND ? FATE_DELIVERED :
-						  FATE_BUFFERED);
-	if (!failed && slot->follows != NO_LETTER && was_spared(slot, TROUBLE_LETHAL) &&
-	    letter_size(slot->follows) <= EAGER_EVERYWHERE)
-		seal(slot->follows, FATE_DELIVERED);
+	seal(&ledger->letters[slot->tag], failed		  ? FATE_FAILED :
+					  slot->kind == KIND_SEND ? FATE_DELIVERED :
+								    FATE_BUFFERED);
 }
 
 static void end_access(struct slot *slot, bool failed)
@@ -325,9 +420,10 @@ static void sign_receipt(const struct slot *slot, const struct fi_cq_err_entry *
 
 	rig_check(tag < ledger->letter_count && ledger->letters[tag].target == traffic.rank,
 		  "message %" PRIu64 " was not sent here", tag);
-	rig_equal(entry->len, letter_size(tag));
+	rig_equal(entry->len, ledger->letters[tag].size);
 	rig_fill(traffic.expected, entry->len, tag);
 	rig_same(slot->bytes, traffic.expected, entry->len);
+	ledger->letters[tag].received = chaos_now();
 	rig_check(!ledger->letters[tag].receipts++, "message %" PRIu64 " arrived twice", tag);
 }
 
@@ -346,14 +442,19 @@ void traffic_end_one(const struct fi_cq_err_entry *entry)
 			post_receive(slot);
 		return;
 	}
-	if (entry->err)
+	if (entry->err == FI_EFAULT && slot->kind >= KIND_MOVING_WRITE)
+		pages_judge_fault(&slot->moving);
+	else if (entry->err)
 		judge_failure(slot, entry);
 	else
 		judge_success(slot);
 	if (slot->kind <= KIND_BUFFERED_SEND)
 		end_send(slot, entry->err);
-	else
+	else if (slot->kind < KIND_MOVING_WRITE)
 		end_access(slot, entry->err);
+	else if (!entry->err)
+		pages_judge_success(&slot->moving,
+				    slot->kind == KIND_MOVING_WRITE ? slot->operand : slot->result);
 	if (age > traffic.own->longest)
 		traffic.own->longest = age;
 }
@@ -398,9 +499,16 @@ void traffic_start(int rank, struct fid_ep *ep, uint64_t seed)
 	traffic.ep = ep;
 	traffic.random = seed;
 	for (int target = 0; target < RANKS; target++) {
+		struct peer *peer = &traffic.peers[target];
+
+		/* A new life has no connection that an earlier trouble could have harmed. */
+		for (enum trouble trouble = 0; trouble < TROUBLES; trouble++)
+			peer->outlived[trouble] = traffic.own->trouble[target][trouble];
+		peer->answered_in = peer->outlived[TROUBLE_LETHAL];
+		traffic.own->last_letter[target] = NO_LETTER;
 		for (size_t i = 0; i < SLOTS; i++) {
-			traffic.peers[target].slots[i].target = target;
-			traffic.peers[target].slots[i].bytes = rig_alloc(LETTER_MAX);
+			peer->slots[i].target = target;
+			peer->slots[i].bytes = rig_alloc(LETTER_MAX);
 		}
 	}
 	for (size_t i = 0; i < RECEIVES; i++) {
