@@ -186,7 +186,7 @@ static int adopt_likeliest(const struct ifaddrs *all, struct weft_site *site)
 	adopt(all, best->ifa_name,
 	      least == LOOPBACK ?
 		      "there is no default route, and no other interface has an address" :
-		      "it is the likeliest, with no default route other than through a tunnel",
+		      "it is the likeliest, and no default route says otherwise",
 	      site);
 	return 0;
 }
