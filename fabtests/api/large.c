@@ -1,7 +1,10 @@
-/* A message past 4 GiB, in little memory. It has a program of its own: the VM is too slow for it. */
+/* A message past 4 GiB, in little memory, and a great many counters. The VM is too slow for these. */
+#include <malloc.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#include <rdma/fi_trigger.h>
+#include "extras.h"
 #include "party.h"
 
 /* No divisor of 4 GiB, so an offset that wraps there lands on other bytes. */
@@ -51,4 +54,35 @@ PARTY_TEST(msg_large, a_message_past_4_gib_arrives, .timeout = 900)
 	msg_done(sent);
 	rig_ok(munmap(source, SIZE));
 	rig_ok(munmap(target, SIZE));
+}
+
+static size_t heap_in_use(void)
+{
+	struct mallinfo2 heap = mallinfo2();
+
+	return heap.uordblks + heap.hblkhd;
+}
+
+RIG_TEST(counters_large, that_counted_deferred_work_are_freed, .ranks = 1,
+	 .ep.caps = FI_MSG | FI_TRIGGER)
+{
+	struct fid_cntr *start = cntr_open(&rig->ep, FI_WAIT_NONE);
+	struct fi_op_msg op = { rig->ep.fid, { .addr = FI_ADDR_UNSPEC, .context = &op }, 0 };
+	size_t before = heap_in_use();
+
+	for (int i = 0; i < 200000; i++) {
+		struct fid_cntr *done = cntr_open(&rig->ep, FI_WAIT_NONE);
+		struct fi_deferred_work work = { .triggering_cntr = start,
+						 .completion_cntr = done,
+						 .op_type = FI_OP_RECV,
+						 .op.msg = &op };
+
+		rig_ok(fi_control(&rig->ep.domain->fid, FI_QUEUE_WORK, &work));
+		rig_ok(fi_cancel(&rig->ep.fid->fid, &op));
+		rig_failed(&rig->ep, &op, FI_ECANCELED);
+		rig_equal(fi_cntr_readerr(done), 1);
+		close_fid(done);
+	}
+	rig_check(heap_in_use() < before + MIB, "%zu bytes stay", heap_in_use() - before);
+	close_fid(start);
 }

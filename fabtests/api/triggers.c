@@ -173,6 +173,36 @@ RIG_TEST(triggers, queued_work_chains_through_its_counters_and_gives_no_entry, T
 	close_fid(start);
 }
 
+/* The next counter is likely to get the closed one's memory. */
+RIG_TEST(triggers, in_flight_outlive_their_counter_and_count_on_no_other, TRIGGERED)
+{
+	struct fid_cntr *start = cntr_open(&rig->ep, FI_WAIT_NONE);
+	struct fid_cntr *done = cntr_open(&rig->ep, FI_WAIT_NONE);
+	uint64_t in = 0, out = 7;
+	struct fi_op_msg op = { rig->ep.fid,
+				{ &(struct iovec){ &in, WORD }, NULL, 1, FI_ADDR_UNSPEC, &in, 0 },
+				FI_COMPLETION };
+	struct fi_deferred_work work = { .triggering_cntr = start,
+					 .completion_cntr = done,
+					 .op_type = FI_OP_RECV,
+					 .op.msg = &op };
+	struct store store;
+
+	rig_ok(fi_control(&rig->ep.domain->fid, FI_QUEUE_WORK, &work));
+	close_fid(done);
+	done = cntr_open(&rig->ep, FI_WAIT_NONE);
+	describe(&store, rig, rig->remote, 1);
+	defer(rig, &store, start, 0, done);
+	cntr_await(done, 1);
+
+	rig_post(&rig->ep, fi_inject(rig->ep.fid, &out, WORD, rig->ep.peer[0].addr));
+	rig_done(&rig->ep, &in);
+	rig_equal(in, out);
+	rig_equal(fi_cntr_read(done), 1);
+	close_fid(done);
+	close_fid(start);
+}
+
 RIG_TEST(triggers, that_are_due_survive_a_deferred_set, TRIGGERED, .ranks = 1)
 {
 	struct fid_cntr *start = cntr_open(&rig->ep, FI_WAIT_NONE);

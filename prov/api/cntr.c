@@ -156,12 +156,9 @@ static int cntr_close(struct fid *fid)
 	pthread_mutex_lock(&domain->lock);
 	if (weft_list_linked(&cntr->node))
 		narrow(cntr, NULL);
-	weft_counter_fini(&cntr->counter);
-	if (cntr->counts_work)
-		weft_list_add_tail(&domain->closed_counters, &cntr->node);
-	else
-		free(cntr);
 	pthread_mutex_unlock(&domain->lock);
+	weft_counter_fini(&cntr->counter);
+	free(cntr);
 	domain->users--;
 	return 0;
 }

@@ -9,10 +9,7 @@ struct weft_cntr {
 	_Atomic uint64_t errors_known; /* to the application */
 	struct weft_domain *domain;
 	atomic_size_t users;
-
-	/* Under the domain's lock. */
-	struct weft_list node; /* in its wide_counters, or closed_counters */
-	bool counts_work;      /* so its memory has to last as long as the domain */
+	struct weft_list node; /* in the domain's wide_counters, under its lock */
 };
 
 int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,

@@ -3,10 +3,6 @@
 #include "api/cntr.h"
 #include "api/deferred.h"
 
-/* Requests are changing from pointers to numbers for their counters. These serve both. */
-#define COUNTER_FIELD __typeof__(((struct weft_request *)0)->counter)
-#define NAME(number, pointer) _Generic((COUNTER_FIELD)0, uint64_t : (number), default : (pointer))
-
 enum action {
 	TRANSMIT,
 	RECEIVE,
@@ -48,17 +44,15 @@ static void fail(struct deferred *deferred, int error)
 {
 	struct weft_lane *lane = deferred->context->lane;
 	bool transmit = deferred->action == TRANSMIT;
-	COUNTER_FIELD counter = transmit ? deferred->request.counter : deferred->receive.counter;
+	uint64_t counter = transmit ? deferred->request.counter : deferred->receive.counter;
 	enum weft_event event =
 		transmit ? weft_verb_event(deferred->request.verb) : WEFT_EVENT_RECV;
 	uint64_t flags = transmit ? weft_verb_flags(deferred->request.verb) :
 				    FI_RECV | (deferred->receive.flags & (FI_MSG | FI_TAGGED));
 
 	weft_port_report(lane->port, side_of(deferred), user_context_of(deferred), flags, error);
-	if (counter && NAME(true, false))
-		weft_triggers_count(&lane->domain->triggers, (uintptr_t)counter, true);
-	else if (counter)
-		weft_counter_count((void *)counter, true);
+	if (counter)
+		weft_triggers_count(&lane->domain->triggers, counter, true);
 	else if (lane->cntr[event])
 		weft_counter_count(&lane->cntr[event]->counter, true);
 }
@@ -128,24 +122,24 @@ static int start(struct deferred *deferred, struct weft_domain *domain, struct f
 }
 
 /* Work leaves no trace at the endpoint unless it has FI_COMPLETION. */
-static int start_work(struct deferred *deferred, uint64_t *flags, COUNTER_FIELD *counter)
+static int start_work(struct deferred *deferred, uint64_t *flags, uint64_t *counter)
 {
 	const struct fi_deferred_work *work = deferred->work;
 	struct weft_domain *domain = deferred->context->domain;
 
 	if (!(*flags & FI_COMPLETION)) {
 		*flags |= WEFT_SILENT;
-		*counter = NAME(WEFT_UNCOUNTED, &domain->uncounted);
+		*counter = WEFT_UNCOUNTED;
 	}
 	deferred->counted = own_cntr(domain, work->completion_cntr);
 	if (deferred->counted)
-		*counter = NAME(deferred->counted->counter.number, &deferred->counted->counter);
+		*counter = deferred->counted->counter.number;
 	return start(deferred, domain, work->triggering_cntr, work->threshold);
 }
 
 /* The flags and the counter are those of the request in deferred. */
 static int start_transfer(struct deferred *deferred, const struct weft_ep *ep, uint64_t *flags,
-			  COUNTER_FIELD *counter)
+			  uint64_t *counter)
 {
 	const struct fi_triggered_context *condition = user_context_of(deferred);
 	int err;
@@ -302,7 +296,6 @@ static int queue_transfer_work(struct weft_domain *domain, const struct fi_defer
 		return -FI_EINVAL;
 	if (counted) {
 		pthread_mutex_lock(&domain->lock);
-		counted->counts_work = true;
 		err = weft_triggers_number(&counted->counter) ? weft_cntr_widen(counted) :
 								-FI_ENOMEM;
 		pthread_mutex_unlock(&domain->lock);
