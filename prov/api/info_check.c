@@ -115,7 +115,6 @@ static bool domain_limits_fit(const struct fi_domain_attr *domain_attr)
 	       AT_MOST(domain_attr->max_ep_srx_ctx, WEFT_OBJECTS_MAX) &&
 	       AT_MOST(domain_attr->cntr_cnt, WEFT_OBJECTS_MAX) &&
 	       AT_MOST(domain_attr->mr_iov_limit, 1) &&
-	       AT_MOST(domain_attr->auth_key_size, WEFT_KEY_MAX) &&
 	       AT_MOST(domain_attr->max_err_data, WEFT_DETAIL_MAX) &&
 	       AT_MOST(domain_attr->mr_cnt, WEFT_REGIONS_MAX);
 }
@@ -129,9 +128,20 @@ static bool domain_tail_fits(uint32_t api_version, const struct weft_domain_attr
 	       (version < FI_VERSION(2, 0) || AT_MOST(domain_attr->max_group_id, 0));
 }
 
+static bool key_fits(uint32_t api_version, const struct fi_domain_attr *domain_attr)
+{
+	if (domain_attr->auth_key_size != FI_AV_AUTH_KEY ||
+	    weft_min(api_version, fi_version()) < FI_VERSION(1, 20))
+		return AT_MOST(domain_attr->auth_key_size, WEFT_KEY_MAX);
+	return require(!domain_attr->auth_key, "under FI_AV_AUTH_KEY a domain has no auth_key") &&
+	       require(!(domain_attr->caps & FI_DIRECTED_RECV),
+		       "a region cannot be kept to one peer");
+}
+
 static bool domain_fits(uint32_t api_version, struct fi_domain_attr *attr)
 {
 	return domain_models_fit(api_version, attr) && domain_limits_fit(attr) &&
+	       key_fits(api_version, attr) &&
 	       domain_tail_fits(api_version, weft_domain_attr_tail(attr));
 }
 
@@ -163,6 +173,8 @@ bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type)
 
 	if (ep_attr && ep_attr->type != FI_EP_UNSPEC && ep_attr->type != type)
 		return false;
+	if (info && info->domain_attr && info->domain_attr->auth_key_size == FI_AV_AUTH_KEY)
+		return type == FI_EP_RDM && weft_info_suits_av_keys(info);
 	if (!info || type != FI_EP_MSG)
 		return true;
 	caps = info->caps | (info->tx_attr ? info->tx_attr->caps : 0) |

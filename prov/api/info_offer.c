@@ -170,6 +170,10 @@ static bool offer_domain(uint32_t api_version, struct fi_info *info,
 	domain->caps = info->caps & WEFT_DOMAIN_CAPS;
 	domain->tclass = asked->tclass;
 	offer_domain_limits(domain);
+	if (fi_version() >= FI_VERSION(1, 20))
+		weft_domain_attr_tail(domain)->max_ep_auth_key = 1;
+	if (asked->auth_key_size == FI_AV_AUTH_KEY)
+		domain->auth_key_size = FI_AV_AUTH_KEY;
 	return copy_key(&domain->auth_key, &domain->auth_key_size, asked->auth_key,
 			asked->auth_key_size);
 }
