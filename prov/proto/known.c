@@ -146,17 +146,21 @@ static void announce_offloads(struct weft_peer *peer, struct weft_note note)
 	weft_channel_settle(&peer->channel);
 }
 
-void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t length)
+void weft_withdrawal_heed(struct weft_peer *peer, struct weft_note note)
 {
-	struct weft_note note = weft_note_in(message);
-	struct weft_head release = { .type = WEFT_TYPE_RELEASE };
-
 	if (note.head.flags & WEFT_NOW_COUNTED)
 		announce_offloads(peer, note);
 	if (note.head.flags & WEFT_EVERY_KEY)
 		weft_descriptions_forget(peer);
 	else
 		drop(weft_map_remove(&peer->busy->descriptions, note.value));
+}
+
+void weft_withdraw_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_head release = { .type = WEFT_TYPE_RELEASE };
+
+	weft_withdrawal_heed(peer, weft_note_in(message));
 	if (weft_channel_is_neighbour(&peer->channel)) {
 		if (!weft_peer_engage(peer)) {
 			weft_peer_out_of_memory(peer);

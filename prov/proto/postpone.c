@@ -1,4 +1,5 @@
 #include <weft/base/alloc.h>
+#include "describe.h"
 #include "postpone.h"
 
 /* Past this, what is in the way fails: at once if it has waited longer than a holder lacks a CPU. */
@@ -110,6 +111,18 @@ bool weft_postpone(struct weft_peer *peer, const void *message, size_t length)
 	return true;
 }
 
+/* Its sender counts on no later offload completing unannounced. */
+static void heed_if_withdrawal(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_note note;
+
+	if (length < sizeof(note))
+		return;
+	note = weft_note_in(message);
+	if (note.head.type == WEFT_TYPE_WITHDRAW)
+		weft_withdrawal_heed(peer, note);
+}
+
 bool weft_postpone_behind(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct weft_postponed *postponed = peer->busy->postponed;
@@ -121,8 +134,10 @@ bool weft_postpone_behind(struct weft_peer *peer, const void *message, size_t le
 		replay(peer, weft_now() - postponed->since > PATIENCE);
 		weft_back_off(&rounds);
 	}
-	if (postponed && keep(postponed, message, length))
+	if (postponed && keep(postponed, message, length)) {
+		heed_if_withdrawal(peer, message, length);
 		return true;
+	}
 	weft_postponed_flush(peer);
 	return false;
 }
