@@ -19,7 +19,6 @@
 static int domain_close(struct fid *fid)
 {
 	struct weft_domain *domain = weft_container(fid, struct weft_domain, fid.fid);
-	struct weft_cntr *cntr;
 
 	if (weft_domain_is_inherited(domain))
 		return 0;
@@ -30,9 +29,6 @@ static int domain_close(struct fid *fid)
 	weft_triggers_fini(&domain->triggers);
 	weft_space_close(domain->space);
 
-	while ((cntr = weft_list_pop(&domain->closed_counters, struct weft_cntr, node)))
-		free(cntr);
-	weft_counter_fini(&domain->uncounted);
 	weft_eq_release(domain->eq);
 	pthread_mutex_destroy(&domain->lock);
 	domain->fabric->users--;
@@ -231,11 +227,9 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	pthread_mutex_init(&domain->lock, NULL);
 	domain->generation = weft_fork_generation();
 	weft_triggers_init(&domain->triggers);
-	weft_counter_init(&domain->uncounted, &domain->triggers);
 	weft_list_init(&domain->lanes);
 	weft_list_init(&domain->exchanges);
 	weft_list_init(&domain->wide_counters);
-	weft_list_init(&domain->closed_counters);
 	weft_report_enroll(domain);
 	domain->fabric->users++;
 	*opened = &domain->fid;

@@ -33,15 +33,13 @@ struct weft_domain {
 	struct weft_settings settings;
 
 	struct weft_triggers triggers;
-	struct weft_counter uncounted; /* takes the counts of deferred work that wants none */
 
 	pthread_mutex_t lock;
 	struct weft_eq *eq;
 	bool registration_events;
 	struct weft_list lanes; /* those that run */
 	struct weft_list exchanges;
-	struct weft_list wide_counters;	  /* these progress every lane */
-	struct weft_list closed_counters; /* deferred work in flight may still count on them */
+	struct weft_list wide_counters; /* these progress every lane */
 
 	/* The report's own. */
 	struct weft_list unreported;
