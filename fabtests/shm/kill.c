@@ -87,6 +87,14 @@ static bool poll_once(int *err)
 	return false;
 }
 
+static void receive_until(enum board word, uint64_t value)
+{
+	int err;
+
+	while (load.rig->board[word] < value)
+		rig_true(!poll_once(&err));
+}
+
 enum {
 	OPS_A_TURN = 5
 };
@@ -151,7 +159,7 @@ static void be_victim(struct rig *rig)
 		stall_inside_window(&rig->ep, &rig->ep.peer[0], stay);
 	if (load.plan->moment == HOLDING_LATCH) {
 		rig->board[WANTS_LATCH] = true;
-		await_word(&rig->board[STOOD_BACK], VICTIM);
+		receive_until(STOOD_BACK, VICTIM);
 		stall_holding_latch(rig, stay);
 	}
 	fork_if_planned();
@@ -190,12 +198,12 @@ static void stand_back(struct rig *rig)
 	if (!rig->board[WANTS_LATCH] || rig->board[STALLED])
 		return;
 	rig->board[STOOD_BACK]++;
-	await_word(&rig->board[STALLED], true);
+	receive_until(STALLED, true);
 }
 
 static void be_survivor(struct rig *rig)
 {
-	int err, other = !rig->rank, failed = 0;
+	int other = !rig->rank, failed = 0;
 
 	/* The last turn on the victim is one in which everything fails. */
 	for (int turn = 0; failed < OPS_A_TURN; turn++) {
@@ -207,8 +215,7 @@ static void be_survivor(struct rig *rig)
 		rig->board[LOADED] += turn == 1;
 	}
 	rig->board[NOTICED]++;
-	while (rig->board[NOTICED] < VICTIM)
-		rig_true(!poll_once(&err));
+	receive_until(NOTICED, VICTIM);
 	check_totals(rig);
 }
 

@@ -62,14 +62,19 @@ struct weft_view *weft_view_find(const struct weft_file *file, size_t length, bo
 bool weft_view_fits(size_t size)
 {
 	struct rlimit space = { .rlim_cur = RLIM_INFINITY };
-	bool fits;
+	size_t count, bytes;
 
-	getrlimit(RLIMIT_AS, &space);
 	weft_lock(&views.lock);
-	fits = views.count < VIEWS_MAX &&
-	       views.bytes + size <= weft_min(BYTES_MAX, space.rlim_cur / SHARE);
+	count = views.count;
+	bytes = views.bytes + size;
 	weft_unlock(&views.lock);
-	return fits;
+	if (count >= VIEWS_MAX || bytes > BYTES_MAX)
+		return false;
+	getrlimit(RLIMIT_AS, &space);
+	if (bytes <= space.rlim_cur / SHARE)
+		return true;
+	weft_shortage(WEFT_LIMIT_MEMORY);
+	return false;
 }
 
 static void unmap(const struct weft_view *view)

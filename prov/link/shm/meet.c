@@ -94,17 +94,16 @@ static int make_file(size_t size, int *created, void **memory)
 }
 
 /*
- * To a random address, about halfway between a program's own and its libraries'. A sanitizer allows
+ * To an address that is as good as random, about halfway between a program's own and its libraries'. A sanitizer allows
  * only those that are near the latter.
  */
 static int scatter(struct shm_link *link)
 {
 	uintptr_t here = (uintptr_t)link->doorbell;
 	size_t size = sizeof(*link->doorbell);
-	uint64_t dice;
-	int err = weft_random_id(&dice);
+	uint64_t dice = weft_hash(weft_hash(weft_now()) + (uint64_t)getpid());
 
-	for (uintptr_t span = here / 4; !err && span > size; span >>= 8) {
+	for (uintptr_t span = here / 4; span > size; span >>= 8) {
 		uintptr_t wanted = (here - span / 2 * 3 - dice % span) & -(uintptr_t)getpagesize();
 		void *got = mmap((void *)wanted, size, PROT_READ | PROT_WRITE, MAP_SHARED,
 				 link->doorbell_fd, 0);
@@ -117,7 +116,7 @@ static int scatter(struct shm_link *link)
 		if ((uintptr_t)got == wanted)
 			break;
 	}
-	return err;
+	return 0;
 }
 
 int weft_shm_open_doorbell(struct shm_link *link)
