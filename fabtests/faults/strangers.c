@@ -405,12 +405,9 @@ static socklen_t find_abstract_socket(struct sockaddr_un *address)
 {
 	for (int fd = 0; fd < 256; fd++) {
 		socklen_t length = sizeof(*address);
-		int listens = 0;
 
 		*address = (struct sockaddr_un){ 0 };
-		getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens,
-			   &(socklen_t){ sizeof(listens) });
-		if (listens && !getsockname(fd, (struct sockaddr *)address, &length) &&
+		if (!getsockname(fd, (struct sockaddr *)address, &length) &&
 		    address->sun_family == AF_UNIX && length > sizeof(sa_family_t) + 5 &&
 		    !memcmp(address->sun_path, "\0weft", 5))
 			return length;
@@ -453,14 +450,13 @@ RIG_TEST(neighbourly_strangers, do_not_keep_the_real_neighbour_out, OPAQUE)
 		rig_idle();
 	}
 	for (size_t i = 0; i < RIG_COUNT(fds); i++) {
-		fds[i] = call(&address, length);
+		fds[i] = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+		rig_ok(connect(fds[i], (struct sockaddr *)&address, length));
 		rig_fill(garbage, sizeof(garbage), i);
-		if (i % 6 == 1)
-			shutdown(fds[i], SHUT_WR);
-		else if (i % 6 == 2)
-			say(fds[i], garbage, i);
-		else if (i % 6 > 2)
+		if (i % 6 > 2)
 			say_with_files(fds[i], garbage, (size_t)1 << (i % 6 - 3));
+		else
+			rig_equal(send(fds[i], garbage, i, 0), i);
 	}
 	relay_finish(&relay, rig);
 	for (size_t i = 0; i < RIG_COUNT(fds); i++) {
