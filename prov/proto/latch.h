@@ -16,6 +16,11 @@ static inline uint32_t weft_latch_of(uint64_t inode)
 	return (uint32_t)(inode % INT32_MAX + 1);
 }
 
+static inline uint32_t weft_latch_of_file(uint64_t device, uint64_t inode)
+{
+	return weft_latch_of(inode);
+}
+
 /* The one that covers both. */
 static inline uint32_t weft_latch_join(uint32_t one, uint32_t other)
 {

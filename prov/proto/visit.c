@@ -79,7 +79,8 @@ static inline bool update_under_latch(struct weft_peer *peer, const struct weft_
 				      const struct weft_request *request, enum weft_status *status)
 {
 	struct weft_hub *hub = &peer->transport->hub;
-	int err = weft_latch_take(weft_latch_of(known->window.view->file.inode), hub->timeout);
+	const struct weft_file *file = &known->window.view->file;
+	int err = weft_latch_take(weft_latch_of_file(file->device, file->inode), hub->timeout);
 	bool done;
 
 	if (err == -FI_EAGAIN) {
