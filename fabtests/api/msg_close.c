@@ -282,3 +282,28 @@ RIG_TEST_ALL(msg_close, of_a_transmit_context_leaves_the_receive_context_working
 		close_fid(scalable);
 	}
 }
+
+/* The cancellation waits behind the answer to a read, while its send ends and its id is used again. */
+PARTY_TEST(msg_cancel, that_comes_late_spares_the_next_send)
+{
+	const struct sender *sender = party.sender;
+	struct rig_remote back = rig_neighbour(party.receiver, sender->ep);
+	struct msg *first = SEND(.size = MSG_PINNED), *reads[64], *next;
+
+	party_settle(0);
+	for (size_t i = 0; i < RIG_COUNT(reads); i++) {
+		reads[i] = msg_new_blank((struct msg){ .size = 12 * KIB });
+		party_post(fi_read(party.receiver->fid, reads[i]->bytes, reads[i]->size, NULL,
+				   back.addr, back.base, back.key, reads[i]));
+	}
+	fi_cq_read(sender->ep->cq, NULL, 0);
+	rig_ok(fi_cancel(&sender->ep->fid->fid, first));
+	RECEIVE(.size = MSG_PINNED);
+	msg_await_entries(first, 1);
+	next = SEND(.size = MSG_PINNED, .tag = 1);
+	for (size_t i = 0; i < RIG_COUNT(reads); i++)
+		msg_done(reads[i]);
+	party_settle(0);
+	msg_expect(RECEIVE(.size = MSG_PINNED, .tag = 1), next);
+	msg_done(next);
+}

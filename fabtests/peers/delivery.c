@@ -1,5 +1,6 @@
 /* A send that has completed arrives, or its sender is told. */
 #include <netinet/in.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -48,6 +49,14 @@ static void receive_there(struct rig *rig, void *series)
 static void send_word(struct rig_ep *ep, fi_addr_t to, uint64_t *word)
 {
 	rig_post(ep, fi_tsend(ep->fid, word, WORD, NULL, to, 0, word));
+}
+
+static void open_both(struct rig *rig, struct rig_ep *sender, struct rig_ep *receiver)
+{
+	rig_ep_open(sender, &rig->options.ep);
+	rig->options.ep.domain++;
+	rig_ep_open(receiver, &rig->options.ep);
+	sender->peer[0].addr = rig_insert(sender, receiver->name);
 }
 
 /* Afterwards the sender has an allowance, and its link is warm. */
@@ -105,13 +114,9 @@ DELIVERY_TEST(is_not_doubted_when_the_peer_dies_after_reading, .ranks = 2)
 DELIVERY_TEST(is_not_doubted_when_the_peer_closes_after_reading, ALONE)
 {
 	struct rig_ep sender, receiver;
-	fi_addr_t to;
 
-	rig_ep_open(&sender, &rig->options.ep);
-	rig->options.ep.domain++;
-	rig_ep_open(&receiver, &rig->options.ep);
-	to = rig_insert(&sender, receiver.name);
-	pass_message(&sender, to, &receiver, FI_ADDR_UNSPEC);
+	open_both(rig, &sender, &receiver);
+	pass_message(&sender, sender.peer[0].addr, &receiver, FI_ADDR_UNSPEC);
 	rig_ep_close(&receiver);
 	while (RIG_HERE(!rig_counter(&sender, "peers_lost")))
 		expect_silence(&sender, 0.02);
@@ -220,23 +225,81 @@ static void keep_little(struct rig *rig)
 	setenv("FI_WEFT_UNEXPECTED_LIMIT", "16K", 1);
 }
 
-RIG_TEST(delivery, of_what_had_no_room_needs_no_receive_before_the_close, ALONE,
-	 .prepare = keep_little, .ep.caps = DIRECTED_CAPS)
+static void check_hand_over(struct rig *rig)
 {
 	struct rig_ep sender, receiver;
+	struct fid_cntr *sends;
 
-	rig_ep_open(&sender, &rig->options.ep);
-	rig->options.ep.domain++;
-	rig_ep_open(&receiver, &rig->options.ep);
-	inject_series(&sender, rig_insert(&sender, receiver.name), backlog);
+	open_both(rig, &sender, &receiver);
+	sends = cntr_open(&sender, FI_WAIT_NONE);
+	rig_ok(fi_ep_bind(sender.fid, &sends->fid, FI_SEND));
+	inject_series(&sender, sender.peer[0].addr, backlog);
 	close_fid(sender.fid);
 	sender.fid = NULL;
+	close_fid(sends);
 	rig_true(rig_counter(&sender, "sends_held") > backlog.count / 2);
 	rig_equal(rig_counter(&sender, "sends_handed_over"), rig_counter(&sender, "sends_held"));
 	receive_series(&receiver, backlog);
 	rig_equal(rig_counter(&receiver, "unexpected_bytes"), 0);
 	rig_ep_close(&sender);
 	rig_ep_close(&receiver);
+}
+
+RIG_TEST(delivery, of_what_had_no_room_needs_no_receive_before_the_close, ALONE,
+	 .prepare = keep_little, .ep.caps = DIRECTED_CAPS)
+{
+	check_hand_over(rig);
+}
+
+RIG_TEST(delivery, of_injects_with_a_completion_level_needs_none_either, ALONE,
+	 .prepare = keep_little, .ep.caps = DIRECTED_CAPS, .ep.op_flags = FI_TRANSMIT_COMPLETE)
+{
+	check_hand_over(rig);
+}
+
+/* A close begins by dropping the messages that wait for a receive. */
+static void *announce_close(void *arg)
+{
+	struct rig *rig = arg;
+
+	while (rig_counter(&rig->ep, "unexpected_bytes"))
+		usleep(1000);
+	rig->board[0] = 2;
+	return NULL;
+}
+
+/* Rank 1 closes, and waits for rank 2. Meanwhile it drops a message, and answers a read. */
+RIG_TEST_ALL(delivery, to_a_peer_that_is_closing_is_doubted_though_it_answers, .ranks = 3,
+	     .ep.caps = DIRECTED_CAPS)
+{
+	struct rig_ep *ep = &rig->ep;
+	uint64_t word = 1;
+
+	if (rig->rank == 0) {
+		inject_series(ep, ep->peer[1].addr, (struct series){ 1, WORD });
+		op_works(ep, &ep->peer[1]);
+		rig->board[0] = 1;
+		while (rig->board[0] < 2)
+			rig_idle();
+		send_word(ep, ep->peer[1].addr, &word);
+		rig_done(ep, &word);
+		rig_post(ep, fi_read(ep->fid, &word, WORD, NULL, ep->peer[1].addr, ep->peer[1].base,
+				     ep->peer[1].key, ep));
+		rig_done(ep, ep);
+		kill(rig_pid(rig, 2), SIGCONT);
+		await_error(ep, NULL, MAY_BE_LOST);
+	} else if (rig->rank == 1) {
+		pthread_t watcher;
+
+		while (!rig->board[0] || !rig_counter(ep, "unexpected_bytes"))
+			rig_idle();
+		rig_stop(rig, 2);
+		inject_series(ep, ep->peer[2].addr, (struct series){ 1, WORD });
+		rig_ok(pthread_create(&watcher, NULL, announce_close, rig));
+		close_fid(ep->fid);
+		ep->fid = NULL;
+		pthread_join(watcher, NULL);
+	}
 }
 
 RIG_TEST(delivery, of_a_fenced_inject_outlasts_a_send_that_is_never_matched, ALONE,
@@ -247,10 +310,8 @@ RIG_TEST(delivery, of_a_fenced_inject_outlasts_a_send_that_is_never_matched, ALO
 	struct iovec iov = { &word, WORD };
 	struct fi_msg_tagged msg = { &iov, NULL, 1, .tag = 1 };
 
-	rig_ep_open(&sender, &rig->options.ep);
-	rig->options.ep.domain++;
-	rig_ep_open(&receiver, &rig->options.ep);
-	msg.addr = rig_insert(&sender, receiver.name);
+	open_both(rig, &sender, &receiver);
+	msg.addr = sender.peer[0].addr;
 	rig_ok(fi_tsendmsg(sender.fid, &msg, FI_MATCH_COMPLETE));
 	msg.tag = 0;
 	rig_ok(fi_tsendmsg(sender.fid, &msg, FI_INJECT | FI_FENCE));
@@ -314,6 +375,37 @@ RIG_TEST(cancel, ends_a_registered_offer_to_a_stopped_peer, .ranks = 2, .ep.caps
 	 .ep.progress = FI_PROGRESS_AUTO)
 {
 	cancel_while_stopped(rig, fi_mr_desc(rig->ep.window.mr));
+}
+
+/* The receiver asks for the payload, and does not poll again for longer than a cancellation waits. */
+RIG_TEST(cancel, leaves_a_send_whose_payload_is_on_its_way, ALONE, .ep.caps = DIRECTED_CAPS)
+{
+	struct rig_ep sender, receiver;
+	struct fi_cq_err_entry sent;
+	bool ended = false;
+
+	open_both(rig, &sender, &receiver);
+	pass_message(&sender, sender.peer[0].addr, &receiver, FI_ADDR_UNSPEC);
+	narrow_sockets();
+	rig_fill(sender.window.memory, LARGE, 1);
+	rig_ok(fi_tsend(sender.fid, sender.window.memory, LARGE, NULL, sender.peer[0].addr, 0,
+			&sender));
+	while (RIG_HERE(!rig_counter(&receiver, "unexpected")))
+		rig_idle();
+	post_receive(&receiver, receiver.window.memory, LARGE, FI_ADDR_UNSPEC, 0);
+	for (int i = 0; i < 150 && !ended; i++) {
+		ended = rig_poll(&sender, &sent);
+		if (i == 10)
+			rig_ok(fi_cancel(&sender.fid->fid, &sender));
+		usleep(10000);
+	}
+	if (!ended)
+		sent = rig_next(&sender);
+	rig_equal(sent.err, 0);
+	rig_done(&receiver, receiver.window.memory);
+	rig_same(receiver.window.memory, sender.window.memory, LARGE);
+	rig_ep_close(&sender);
+	rig_ep_close(&receiver);
 }
 
 DELIVERY_TEST(can_be_cancelled_while_a_stopped_peer_is_being_called, .ranks = 2)

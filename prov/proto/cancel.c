@@ -22,7 +22,7 @@ static void send_cancel(struct weft_op *op, unsigned int flags)
 
 static void ask_back(struct weft_op *op, unsigned int flags)
 {
-	if (!op->is.offered || op->is.streaming || op->is.cancelling || op->is.abandoned ||
+	if (!op->is.offered || op->is.pulled || op->is.cancelling || op->is.abandoned ||
 	    op->is.answered)
 		return;
 	op->is.cancelling = true;

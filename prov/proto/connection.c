@@ -258,7 +258,7 @@ static void end(struct weft_connection *connection)
 		if (may_be_orphaned(peer)) {
 			weft_kept_forget_peer(peer);
 			/* Its sends have left, and nobody is there to hear of them. */
-			weft_peer_confirm(peer, peer->sends);
+			peer->sends_arrived = peer->sends;
 			peer->port = &transport->port;
 			finish(connection, WEFT_SUCCESS, NULL);
 		}

@@ -230,10 +230,13 @@ static inline bool weft_send_is_unconfirmed(const struct weft_peer *peer, uint32
 	return count - peer->sends_arrived - 1 < peer->sends - peer->sends_arrived;
 }
 
-/* That many have arrived. A count that is out of date, or was never reached, changes nothing. */
+/*
+ * That many have arrived. A count that is out of date, or was never reached, changes nothing. A peer
+ * that is closing still answers, but drops messages.
+ */
 static inline void weft_peer_confirm(struct weft_peer *peer, uint32_t count)
 {
-	if (weft_send_is_unconfirmed(peer, count))
+	if (weft_send_is_unconfirmed(peer, count) && likely(!peer->closing))
 		peer->sends_arrived = count;
 }
 

@@ -383,7 +383,7 @@ static enum weft_step_result step_pull(struct weft_op *op)
 		.end = op->request.length,
 	};
 
-	if (!op->is.path && !op->is.by_message && weft_visit_pull(op)) {
+	if (!op->is.path && (op->is.helped || !op->is.by_message) && weft_visit_pull(op)) {
 		weft_count(&peer->transport->stats, rendezvous_direct);
 		weft_op_finish(op, WEFT_SUCCESS);
 		return WEFT_LEFT;

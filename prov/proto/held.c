@@ -17,9 +17,11 @@ uint32_t weft_held_add(struct weft_op *op)
 	uint32_t id = WEFT_HELD_ID | peer->sends;
 	struct weft_held *held;
 
-	if (request->length > WEFT_INJECT_MAX || op->is.after_matches ||
-	    weft_reply_wanted(peer->port, request->flags, request->counter) ||
-	    weft_map_get(&peer->busy->held, id))
+	if (request->length > WEFT_INJECT_MAX || weft_map_get(&peer->busy->held, id))
+		return 0;
+	/* Any other completes at once, which its level may forbid. */
+	if (!weft_held_counts_late(request) &&
+	    weft_reply_wanted(peer->port, request->flags, request->counter))
 		return 0;
 	held = weft_malloc(sizeof(*held) + request->length);
 	if (!held || weft_map_put_dense(&peer->busy->held, id, held)) {

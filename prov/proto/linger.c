@@ -284,5 +284,8 @@ void weft_transport_end_side(struct weft_transport *transport, enum weft_side si
 		if (waits)
 			weft_linger_step(&linger, &transport->hub);
 	} while (waits);
+	/* They are places in a queue that is no longer bound. */
+	if (side == WEFT_TX)
+		weft_map_clear(&transport->gaps);
 	weft_unlock(transport->hub.lock);
 }

@@ -31,7 +31,8 @@ struct weft_op {
 		bool pin_tried : 1;
 		bool parked : 1; /* it waits for a match, and is not active */
 		bool offered : 1, streaming : 1;
-		bool readable : 1;		  /* the offer lets the receiver read it */
+		bool readable : 1; /* the offer lets the receiver read it */
+		bool pulled : 1; /* the link may refer to its buffers, so it cannot be cancelled */
 		bool cancelling : 1, revoked : 1; /* see cancel.h */
 		bool abandoned : 1; /* it has been reported, and only its id is still in use */
 		/* It waits to hear that all earlier sends are matched, perhaps with its own answer here. */

@@ -188,9 +188,7 @@ bool weft_gap_exists(struct weft_peer *peer)
 	struct weft_conn *conn = peer->channel.conn;
 
 	stop_doubting(peer);
-	/* A peer that was closing has read some only to drop them, and has given its count. */
-	if (peer->channel.opened && !peer->closing && conn->ops->was_read &&
-	    conn->ops->was_read(conn))
+	if (peer->channel.opened && conn->ops->was_read && conn->ops->was_read(conn))
 		weft_peer_confirm(peer, peer->sends);
 	/* This side ends a connection only when they have left. */
 	return peer->channel.error != FI_ECANCELED && weft_peer_is_in_doubt(peer);

@@ -256,12 +256,27 @@ static enum weft_step_result send_held(struct weft_peer *peer, struct reply *rep
 	return WEFT_HELD;
 }
 
+/* The offer may have ended while this waited, and a later one have left under its id. */
+static bool is_stale_cancel(struct weft_peer *peer, const struct reply *reply)
+{
+	const struct weft_op *op;
+	struct weft_head head;
+
+	memcpy(&head, reply->kept.head, sizeof(head));
+	if (head.type != WEFT_TYPE_CANCEL || head.flags & WEFT_REVOKED)
+		return false;
+	op = weft_op_find(peer, head.id);
+	return !op || (!op->is.cancelling && !op->is.abandoned);
+}
+
 static enum weft_step_result send_next(struct weft_peer *peer, struct reply *reply)
 {
 	size_t length;
 
 	if (reply->kind == REPLY_APPLIED)
 		return send_applied(peer, reply) ? WEFT_LEFT : WEFT_HELD;
+	if (reply->kind == REPLY_KEPT && is_stale_cancel(peer, reply))
+		return WEFT_LEFT;
 	if (reply->kind == REPLY_KEPT) {
 		length = reply->kept.bytes.iov_len;
 		return weft_peer_send(peer, reply->kept.head, reply->kept.head_length,

@@ -181,6 +181,7 @@ void weft_pull_arrived(struct weft_peer *peer, const void *message, size_t lengt
 			   0);
 	} else {
 		weft_op_stop_cancelling(op);
+		op->is.pulled = true;
 		weft_reply_payload(peer, pull.head.id, op, pull.offset, pull.end);
 	}
 }
