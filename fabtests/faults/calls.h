@@ -53,7 +53,6 @@
 	X(recvmsg, -1, ENOMEM, FEW, NULL, NULL) \
 	X(ioctl, -1, EINVAL, 1, NULL, NULL) \
 	X(fcntl, -1, ENOMEM, EACH, NULL, is_no_unlock) \
-	X(flock, -1, ENOLCK, EACH, NULL, takes_a_lock) \
 	X(fchmod, -1, ENOMEM, EACH, NULL, NULL) \
 	X(ftruncate, -1, ENOSPC, EACH, NULL, NULL) \
 	X(fallocate, -1, ENOSPC, EACH, "out of room in /dev/shm", NULL) \

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include "lab/interposer/interposer.h"
@@ -65,11 +64,6 @@ static bool adds_a_watch(const long *args)
 static bool is_no_unlock(const long *args)
 {
 	return (int)args[1] != F_OFD_SETLK || ((struct flock *)args[2])->l_type != F_UNLCK;
-}
-
-static bool takes_a_lock(const long *args)
-{
-	return (int)args[1] != LOCK_UN;
 }
 
 /* Empty polls would use up the points before any data came. */
