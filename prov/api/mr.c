@@ -13,6 +13,11 @@
 #define ACCESS (WEFT_MSG_MODIFIERS | WEFT_RMA_MODIFIERS)
 /* Consumers pass capabilities along as access; these say nothing about it. */
 #define IDLE_ACCESS (WEFT_CLASS_CAPS | FI_COLLECTIVE)
+/*
+ * With one byte zero, no key is FI_KEY_NOTAVAIL. libfabric's fi_rdm_rma_trigger needs it to be this
+ * one: it writes a string over a key, and leaves out the end.
+ */
+#define RANDOM_KEY_BITS UINT64_C(0xffffffff00ffffff)
 
 struct weft_mr {
 	struct fid_mr fid;
@@ -195,9 +200,9 @@ static int open_with_random_key(struct weft_space *space, struct weft_region_att
 
 	do {
 		err = weft_random(&attr->key, sizeof(attr->key));
+		attr->key &= RANDOM_KEY_BITS;
 		if (!err)
-			err = attr->key == FI_KEY_NOTAVAIL ? -FI_ENOKEY :
-							     weft_region_open(space, attr, opened);
+			err = weft_region_open(space, attr, opened);
 	} while (err == -FI_ENOKEY);
 	return err;
 }
