@@ -27,7 +27,8 @@ struct area_query {
 	uint64_t size, flags, address;
 	uint64_t start, end, rights;
 	uint64_t page_size, offset, inode;
-	uint64_t unused[4];
+	uint32_t major, minor;
+	uint64_t unused[3];
 };
 
 #define AREA_QUERY _IOWR('f', 17, struct area_query)
@@ -73,7 +74,7 @@ void weft_areas_close(struct weft_areas *areas)
 }
 
 /*
- * The bounds, rights and inode of the area that holds an address; false for a hole. Addresses must rise from
+ * The bounds, rights and file of the area that holds an address; false for a hole. Addresses must rise from
  * call to call. Reading the list up to there takes ten times as long as the query, or more.
  */
 static bool find_area(struct weft_areas *areas, uintptr_t address, struct weft_area *area)
@@ -87,6 +88,7 @@ static bool find_area(struct weft_areas *areas, uintptr_t address, struct weft_a
 						    .readable = query.rights & AREA_READABLE,
 						    .writable = query.rights & AREA_WRITABLE,
 						    .shared = query.rights & AREA_SHARED,
+						    .device = makedev(query.major, query.minor),
 						    .inode = query.inode };
 			return true;
 		}
@@ -131,7 +133,8 @@ uint32_t weft_mapping_latch(const void *base, size_t length)
 
 	weft_areas_open(&areas);
 	while (next < end && find_area(&areas, next, &area)) {
-		latch = weft_latch_join(latch, area.shared ? weft_latch_of(area.inode) : 0);
+		latch = weft_latch_join(
+			latch, area.shared ? weft_latch_of_file(area.device, area.inode) : 0);
 		next = area.end;
 	}
 	weft_areas_close(&areas);
