@@ -6,19 +6,14 @@
  */
 #pragma once
 
-#include <weft/base/compiler.h>
+#include <weft/base/map.h>
 
 /* A latch is named after the file that has the pages. 0 names none. */
 #define WEFT_LATCH_ALL UINT32_MAX
 
-static inline uint32_t weft_latch_of(uint64_t inode)
-{
-	return (uint32_t)(inode % INT32_MAX + 1);
-}
-
 static inline uint32_t weft_latch_of_file(uint64_t device, uint64_t inode)
 {
-	return weft_latch_of(inode);
+	return (uint32_t)((weft_hash(device) + inode) % INT32_MAX + 1);
 }
 
 /* The one that covers both. */
