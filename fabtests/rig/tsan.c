@@ -1,10 +1,7 @@
 /* What a Criterion program needs under ThreadSanitizer. */
-#include <glob.h>
-#include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
+#include "runner.h"
 #include "shared.h"
 
 #ifdef __SANITIZE_THREAD__
@@ -24,39 +21,22 @@ const char *__tsan_default_options(void)
 	return "halt_on_error=1 atexit_sleep_ms=0 die_after_fork=0";
 }
 
-static size_t count_running_threads(void)
-{
-	size_t running = 0;
-	glob_t found;
-
-	if (glob("/proc/self/task/*/stat", 0, NULL, &found))
-		return 0;
-	for (size_t i = 0; i < found.gl_pathc; i++) {
-		FILE *file = fopen(found.gl_pathv[i], "r");
-		char line[128];
-
-		if (!file)
-			continue;
-		running += fgets(line, sizeof(line), file) && !strstr(line, ") S ");
-		fclose(file);
-	}
-	globfree(&found);
-	return running;
-}
-
 /*
  * The sanitizer checks nothing in the child of a process with threads, unless it does not see the
  * fork. Then it cannot take its own locks first, so their other users must be asleep.
  */
 pid_t rig_fork(void)
 {
-	while (count_running_threads() > 1)
-		sched_yield();
+	rig_await_lull();
 	return _Fork();
 }
 #else
 pid_t rig_fork(void)
 {
+#ifdef __SANITIZE_ADDRESS__
+	/* This call is also what brings runner.c out of the rig's archive. */
+	rig_await_lull();
+#endif
 	return fork();
 }
 #endif
