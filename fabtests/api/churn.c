@@ -98,9 +98,6 @@ RIG_TEST(churn, of_endpoints_leaves_a_poll_of_their_queue_unharmed, SERIALISED)
 	close_fid(churn.cq);
 }
 
-/* Wait sets are deprecated in libfabric 2.x, but still served. */
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-
 RIG_TEST(churn, of_endpoints_loses_no_entry_of_one_that_stays, SERIALISED)
 {
 	struct churn churn = { rig, .cntr = cntr_open(&rig->ep, FI_WAIT_NONE) };

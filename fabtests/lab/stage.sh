@@ -59,7 +59,7 @@ run_vm_queue() {
 		else
 			cat "$results/vm.log" >>"$results/$name.log"
 		fi
-		((seconds < vm_timeout)) || echo "HUNG: $name has not ended after $vm_timeout s" >>"$results/$name.log"
+		((status != 124 && status != 137)) || echo "HUNG: $name was killed after $seconds s" >>"$results/$name.log"
 		if [[ -v vm_suites[$name] ]]; then
 			only_suites=${vm_suites[$name]} judge_suite "$name" "$status" "$seconds"
 		else
