@@ -1,4 +1,5 @@
 /* FI_TRIGGER, and the domain's queue of deferred work. */
+#include <sys/mman.h>
 #include <unistd.h>
 #include <rdma/fi_trigger.h>
 #include "extras.h"
@@ -111,6 +112,27 @@ RIG_TEST(triggers, can_be_cancelled_or_fail_and_go_with_their_endpoint, TRIGGERE
 	close_fid(store.op.ep);
 	rig_ok(fi_cntr_add(cntr, 1));
 	rig_equal(settled_word(rig), 0);
+	close_fid(cntr);
+}
+
+RIG_TEST(triggers, fail_if_their_buffer_has_lost_its_pages_meanwhile, TRIGGERED, .ep.remaps = true)
+{
+	struct fid_cntr *cntr = cntr_open(&rig->ep, FI_WAIT_NONE);
+	struct rig_region local;
+	struct store store;
+	void *desc;
+
+	rig_region_open(&local, &rig->ep, (struct rig_region_options){ 0 });
+	desc = fi_mr_desc(local.mr);
+	describe(&store, rig, rig->remote, 1);
+	store.source.addr = local.memory;
+	store.op.msg.desc = &desc;
+	trigger(&store, cntr, 1, 0);
+	rig_ok(mprotect(local.memory, local.size, PROT_NONE));
+	rig_ok(fi_cntr_add(cntr, 1));
+	rig_failed(&rig->ep, &store.condition, FI_EFAULT);
+	op_works(&rig->ep, rig->remote);
+	rig_region_close(&local);
 	close_fid(cntr);
 }
 

@@ -61,6 +61,10 @@ static int perform(struct deferred *deferred)
 {
 	switch (deferred->action) {
 	case TRANSMIT:
+		/* Its buffers may have lost their pages while it waited. */
+		if (deferred->context->domain->remaps &&
+		    !weft_request_is_mapped(&deferred->request))
+			return -FI_EFAULT;
 		return weft_port_post(deferred->context->port, &deferred->request);
 	case RECEIVE:
 		return weft_inbox_post(deferred->context->inbox, &deferred->receive);
