@@ -15,6 +15,11 @@ void weft_hush(bool hush)
 	hushed = hush;
 }
 
+bool weft_is_hushed(void)
+{
+	return hushed;
+}
+
 const char *weft_printable(char *buffer, size_t size, const char *text)
 {
 	size_t used = 0;

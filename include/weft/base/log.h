@@ -20,6 +20,7 @@ extern struct fi_provider weft_provider;
 bool weft_may_complain(atomic_bool *told);
 /* For this thread, while it works for a program that has not asked for weft. */
 void weft_hush(bool hush);
+bool weft_is_hushed(void);
 
 /* Copies text from a user or a peer, cut to fit, with control characters escaped. Returns buffer. */
 const char *weft_printable(char *buffer, size_t size, const char *text);
