@@ -97,10 +97,10 @@ void network_open(void)
 
 	if (chaos.in_vm) {
 		rig_check(if_nametoindex("cable0"), "%s runs only under rxe-vm", chaos.link);
-		if (!chaos.is_rc)
-			lay_second_cable();
 		/* All else there yields to Soft-RoCE, but a cable must go back in on time. */
 		rig_ok(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }));
+		if (!chaos.is_rc)
+			lay_second_cable();
 		return;
 	}
 	rig_check(!unshare(CLONE_NEWUSER | CLONE_NEWNET), "user namespaces are needed: %m");
