@@ -3,6 +3,7 @@
 #include <weft/base/compiler.h>
 #include <weft/base/file.h>
 #include <weft/base/fork.h>
+#include <weft/base/log.h>
 #include <weft/base/shortage.h>
 
 static const struct limit {
@@ -48,7 +49,7 @@ void weft_shortage(enum weft_limit limit)
 	struct rlimit value;
 	int saved = errno;
 
-	if (atomic_exchange(&said_in[limit], process) == process)
+	if (weft_is_hushed() || atomic_exchange(&said_in[limit], process) == process)
 		return;
 	if (met->flag && !getrlimit(met->resource, &value) && value.rlim_cur != RLIM_INFINITY)
 		snprintf(now, sizeof(now), " (ulimit %s is %ju)", met->flag,
