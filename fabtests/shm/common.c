@@ -1,6 +1,5 @@
+#include <fcntl.h>
 #include <signal.h>
-#include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 #include "common.h"
@@ -83,16 +82,11 @@ void stall_holding_latch(struct rig *rig, void (*stalled)(void))
 	rig_check(!on_fault, "the add met no fault");
 }
 
-bool holds_a_latch(void)
+/* This process's flags count against another description, and closing that would lower them. */
+off_t held_latch(void)
 {
-	FILE *locks = fopen("/proc/locks", "re");
-	char line[256], own[32];
-	bool found = false;
+	int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+	struct flock lock = { .l_type = F_WRLCK };
 
-	rig_true(locks);
-	snprintf(own, sizeof(own), " READ %d ", getpid());
-	while (!found && fgets(line, sizeof(line), locks))
-		found = strstr(line, own);
-	fclose(locks);
-	return found;
+	return !fcntl(fd, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK ? lock.l_start : 0;
 }

@@ -20,4 +20,5 @@ void expect_mapped(struct rig_ep *ep, const struct rig_remote *to, bool mapped);
 /* Each calls the function from a fault in the middle of weft's work. If it returns, that goes on. */
 void stall_inside_window(struct rig_ep *ep, const struct rig_remote *mapped, void (*stalled)(void));
 void stall_holding_latch(struct rig *rig, void (*stalled)(void));
-bool holds_a_latch(void);
+/* The byte of a flag that is up in this network namespace, or 0. */
+off_t held_latch(void);

@@ -142,7 +142,7 @@ static void fork_if_planned(void)
 static void stay(void)
 {
 	if (load.plan->moment == HOLDING_LATCH)
-		rig_true(holds_a_latch());
+		rig_true(held_latch());
 	fork_if_planned();
 	load.rig->board[STALLED] = true;
 	for (;;)

@@ -127,3 +127,25 @@ RIG_TEST(views, stop_at_a_small_part_of_the_mappings_that_a_process_may_have, .p
 {
 	read_regions(rig, REGIONS_MAX, 2 * MIB, VIEWS_MAX, VIEWS_MAX);
 }
+
+static void lease_file(struct rig *rig)
+{
+	char path[] = "/tmp/weft-lease-XXXXXX";
+	int fd;
+
+	if (rig->rank != rig->target)
+		return;
+	fd = mkstemp(path);
+	rig_ok(unlink(path));
+	rig_ok(ftruncate(fd, RIG_WINDOW_SIZE));
+	rig_ok(fcntl(fd, F_SETLEASE, F_WRLCK));
+	rig->options.ep.window_memory =
+		mmap(NULL, RIG_WINDOW_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+}
+
+/* SIGIO would end the owner. */
+RIG_TEST(views, leave_the_owners_lease_on_the_file, .prepare = lease_file)
+{
+	expect_mapped(&rig->ep, rig->remote, false);
+	op_works(&rig->ep, rig->remote);
+}

@@ -13,6 +13,7 @@
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/clock.h>
+#include <weft/base/file.h>
 #include <weft/base/lock.h>
 #include <weft/base/shortage.h>
 #include "latch.h"
@@ -20,6 +21,9 @@
 /* "weft", far from any byte that a program would lock. */
 #define FIRST_BYTE (INT64_C(0x77656674) << 32)
 #define ALL_BYTES (INT64_C(1) << 32)
+
+/* Its inode is fixed. */
+#define FIRST_PID_NAMESPACE 0xEFFFFFFCU
 
 #define SPIN_TIME WEFT_MILLISECOND
 #define PAUSE_TIME (200 * WEFT_MICROSECOND)
@@ -42,11 +46,11 @@ static struct {
 	struct weft_lock lock; /* held with the latch: threads share their flags */
 	int fds[ARRAY_SIZE(boards)];
 	size_t count;
-	bool ignores_other_users;
 	struct refusal {
 		uint32_t latch;
+		bool told, overruled;
 		uint64_t first, last;
-	} refusals[16];
+	} refusals[32];
 } own;
 
 static void forget_in_child(void)
@@ -98,7 +102,7 @@ static enum rival judge(const struct flock *lock, uint32_t latch)
 		return NOBODY;
 	if (may_be_same_user(lock->l_pid))
 		return SAME_USER;
-	return own.ignores_other_users ? NOBODY : OTHER_USER;
+	return OTHER_USER;
 }
 
 /* A line reads like "7: POSIX  ADVISORY  READ 4711 00:04:4026531840 100 100". */
@@ -118,14 +122,27 @@ static bool parse_lock(const char *line, struct flock *lock)
 	return true;
 }
 
-/* The kernel names only the first lock in the way. If that does not count, it may hide one that does. */
+static bool sees_every_process(void)
+{
+	struct stat status;
+
+	return !stat("/proc/self/ns/pid", &status) && status.st_ino == FIRST_PID_NAMESPACE;
+}
+
+/*
+ * The kernel names only the first lock in the way. If that does not count, it may hide one that does.
+ * The list lacks the locks of processes that are out of sight.
+ */
 static int search_all_locks(uint32_t latch)
 {
-	FILE *locks = weft_fopen("/proc/locks");
 	enum rival rival = NOBODY;
 	struct flock lock;
 	char line[256];
+	FILE *locks;
 
+	if (!sees_every_process())
+		return SAME_USER;
+	locks = weft_fopen("/proc/locks");
 	if (!locks)
 		return weft_errno();
 	while (rival != SAME_USER && fgets(line, sizeof(line), locks)) {
@@ -152,15 +169,22 @@ static int raise_flag(const char *board, uint32_t latch)
 		return weft_errno();
 	if (other.l_type == F_UNLCK)
 		return NOBODY;
-	return (int)judge(&other, latch) ?: search_all_locks(latch);
+	if (judge(&other, latch) == SAME_USER)
+		return SAME_USER;
+	return search_all_locks(latch);
 }
 
 static int raise_flags(uint32_t latch)
 {
 	int rival = NOBODY;
 
-	for (size_t i = 0; i < ARRAY_SIZE(boards) && !rival; i++)
-		rival = raise_flag(boards[i], latch);
+	for (size_t i = 0; i < ARRAY_SIZE(boards) && rival != SAME_USER; i++) {
+		int found = raise_flag(boards[i], latch);
+
+		if (found < 0)
+			return found;
+		rival = weft_max(rival, found);
+	}
 	/* There is no /proc. Nobody can open a directory for writing either. */
 	return rival || own.count ? rival : raise_flag("/", latch);
 }
@@ -171,6 +195,33 @@ static void lower_flags(void)
 		close(own.fds[--own.count]);
 }
 
+/* Its own record, or else one that has lapsed. If there is none, it shares the last and its clock. */
+static struct refusal *refusal_for(uint32_t latch, uint64_t now)
+{
+	struct refusal *found = &own.refusals[ARRAY_SIZE(own.refusals) - 1];
+
+	for (size_t i = 0; i < ARRAY_SIZE(own.refusals); i++) {
+		struct refusal *refusal = &own.refusals[i];
+
+		if (now - refusal->last > GAP_MAX)
+			refusal->latch = 0;
+		if (refusal->latch == latch)
+			return refusal;
+		if (!refusal->latch)
+			found = refusal;
+	}
+	return found;
+}
+
+/* Whoever asked for the update may have gone. */
+static int give_up(struct refusal *refusal)
+{
+	if (!refusal->told)
+		weft_tell("atomics on shared memory fail, since another process keeps their latch");
+	refusal->told = true;
+	return -FI_ETIMEDOUT;
+}
+
 static int contend(uint32_t latch, struct refusal *refusal, uint64_t timeout)
 {
 	unsigned int rounds = 0;
@@ -179,15 +230,20 @@ static int contend(uint32_t latch, struct refusal *refusal, uint64_t timeout)
 	while ((rival = raise_flags(latch)) > 0) {
 		uint64_t now = weft_now();
 
-		lower_flags();
-		if (refusal->latch != latch || now - refusal->last > GAP_MAX)
+		if (!refusal->latch)
 			*refusal = (struct refusal){ .latch = latch, .first = now };
 		refusal->last = now;
 		if (rival == OTHER_USER &&
-		    now - refusal->first > weft_min(COURTESY_TIME, timeout / 2))
-			own.ignores_other_users = true;
-		else if (now - refusal->first > SPIN_TIME)
-			return now - refusal->first > timeout ? -FI_ETIMEDOUT : -FI_EAGAIN;
+		    (refusal->overruled ||
+		     now - refusal->first > weft_min(COURTESY_TIME, timeout / 2))) {
+			/* The record stays, so the next update does not wait again. */
+			refusal->overruled = true;
+			refusal->first = now;
+			return 0;
+		}
+		lower_flags();
+		if (now - refusal->first > SPIN_TIME)
+			return now - refusal->first > timeout ? give_up(refusal) : -FI_EAGAIN;
 		weft_back_off(&rounds);
 	}
 	if (refusal->latch == latch)
@@ -197,12 +253,15 @@ static int contend(uint32_t latch, struct refusal *refusal, uint64_t timeout)
 
 int weft_latch_take(uint32_t latch, uint64_t timeout)
 {
-	struct refusal *refusal = &own.refusals[latch % ARRAY_SIZE(own.refusals)];
+	struct refusal *refusal;
 	int err = -FI_EAGAIN;
+	uint64_t now;
 
 	weft_lock(&own.lock);
+	now = weft_now();
+	refusal = refusal_for(latch, now);
 	/* Each poll asks again, and a try takes several system calls. */
-	if (refusal->latch != latch || weft_now() - refusal->last > PAUSE_TIME)
+	if (refusal->latch != latch || refusal->overruled || now - refusal->last > PAUSE_TIME)
 		err = contend(latch, refusal, timeout);
 	if (err)
 		weft_latch_drop();

@@ -1,4 +1,5 @@
 #include <weft/base/alloc.h>
+#include <weft/base/file.h>
 #include "describe.h"
 #include "postpone.h"
 
@@ -19,6 +20,7 @@ struct weft_postponed {
 	bool replaying; /* the first letter is being handled */
 	bool stuck;	/* and must stay */
 	bool forced;	/* or may not */
+	bool spoilt;	/* one has failed, and its sender cannot be told */
 };
 
 static struct letter *keep(struct weft_postponed *postponed, const void *message, size_t length)
@@ -43,7 +45,8 @@ static bool replay_first(struct weft_peer *peer, struct weft_postponed *postpone
 		return false;
 	postponed->stuck = false;
 	postponed->replaying = true;
-	weft_peer_events.receive(&peer->channel, letter->message, letter->length);
+	if (!postponed->spoilt)
+		weft_peer_events.receive(&peer->channel, letter->message, letter->length);
 	postponed->replaying = false;
 	if (postponed->stuck)
 		return false;
@@ -161,4 +164,21 @@ void weft_postponed_flush(struct weft_peer *peer)
 {
 	if (peer->busy->postponed)
 		replay(peer, true);
+}
+
+void weft_postponed_fail(struct weft_peer *peer)
+{
+	char name[WEFT_NAME_TEXT_MAX];
+
+	if (!peer->busy->postponed || !peer->channel.error)
+		return;
+	peer->busy->postponed->spoilt = true;
+	weft_tell(
+		"peer %s has gone: an atomic of its has failed, and what it sent later is dropped",
+		weft_name_text(&peer->channel.name, name));
+}
+
+bool weft_has_postponed(struct weft_channel *channel)
+{
+	return weft_peer_of(channel)->busy->postponed;
 }

@@ -13,3 +13,6 @@ bool weft_postpone_behind(struct weft_peer *peer, const void *message, size_t le
 void weft_postponed_tick(struct weft_transport *transport);
 /* Handles all of a peer's now. */
 void weft_postponed_flush(struct weft_peer *peer);
+/* An atomic of the peer's has failed. If that cannot be told, nothing later passes it. */
+void weft_postponed_fail(struct weft_peer *peer);
+bool weft_has_postponed(struct weft_channel *channel);

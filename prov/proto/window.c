@@ -43,24 +43,31 @@ static bool is_file(const struct stat *status, const struct weft_file *file)
 	       status->st_ino == file->inode;
 }
 
+/* None if the program has a lease on the file: a neighbour's opening would break that, with SIGIO. */
 static int find_descriptor(const struct weft_file *file)
 {
 	DIR *descriptors = opendir("/proc/self/fd");
 	const struct dirent *entry;
 	struct stat status;
+	bool leased = false;
 	int found = -1;
 
 	if (!descriptors) {
 		weft_shortage_of_errno();
 		return -1;
 	}
-	while (found < 0 && (entry = readdir(descriptors))) {
-		if (!fstatat(dirfd(descriptors), entry->d_name, &status, 0) &&
-		    is_file(&status, file))
-			found = (int)strtol(entry->d_name, NULL, 10);
+	while (!leased && (entry = readdir(descriptors))) {
+		int lease;
+
+		if (fstatat(dirfd(descriptors), entry->d_name, &status, 0) ||
+		    !is_file(&status, file))
+			continue;
+		found = (int)strtol(entry->d_name, NULL, 10);
+		lease = fcntl(found, F_GETLEASE);
+		leased = lease == F_RDLCK || lease == F_WRLCK;
 	}
 	closedir(descriptors);
-	return found;
+	return leased ? -1 : found;
 }
 
 static bool continues(const struct weft_area *area, const struct weft_file *file, uint64_t offset)
