@@ -11,6 +11,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/getinfo.c \
 	fabtests/unit/directory.c \
 	fabtests/unit/kernels.c \
+	fabtests/unit/latch.c \
 	fabtests/unit/name.c \
 	fabtests/unit/peer.c \
 	fabtests/unit/poller.c \

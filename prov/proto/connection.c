@@ -229,7 +229,7 @@ static bool may_be_orphaned(const struct weft_peer *peer)
 
 	return peer->channel.opened && !weft_list_linked(&busy->blocked) &&
 	       weft_list_empty(&busy->awaiting) && !busy->held.count && !busy->told.count &&
-	       !busy->withdrawals;
+	       !busy->postponed && !busy->withdrawals;
 }
 
 static bool is_waited_for(const struct weft_linger *linger, struct weft_peer *peer)

@@ -2,6 +2,7 @@
 #include "cancel.h"
 #include "held.h"
 #include "linger.h"
+#include "postpone.h"
 #include "receipt.h"
 #include "receive.h"
 
@@ -142,10 +143,11 @@ static void see_out(struct weft_transport *transport, uint64_t time)
 
 	if (!transport->hub.listener)
 		return;
-	do
+	do {
+		weft_postponed_tick(transport);
 		weft_linger_step(&linger, &transport->hub);
-	while (linger_on_all(&linger, transport) ||
-	       (weft_now() < linger.deadline && !has_left(transport)));
+	} while (linger_on_all(&linger, transport) || transport->postponing ||
+		 (weft_now() < linger.deadline && !has_left(transport)));
 	weft_list_for_each_safe(channel, next, &transport->hub.channels, node)
 		weft_receipt_last(weft_peer_of(channel));
 }

@@ -7,7 +7,9 @@
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
+#include <weft/base/fork.h>
 #include <weft/base/iov.h>
+#include <weft/base/service.h>
 #include <weft/base/shortage.h>
 #include <weft/proto/limits.h>
 #include "latch.h"
@@ -124,21 +126,46 @@ enum weft_mapping weft_mapping_examine(const void *base, size_t length, bool wri
 	return shared ? WEFT_MAPPING_SHARED : WEFT_MAPPING_PRIVATE;
 }
 
-uint32_t weft_mapping_latch(const void *base, size_t length)
+struct search {
+	uintptr_t next, end;
+	uint32_t latch;
+};
+
+/* False if there was no descriptor to look with. */
+static bool find_latch(struct search *search)
 {
-	uintptr_t next = (uintptr_t)base, end = next + length;
 	struct weft_areas areas;
 	struct weft_area area;
-	uint32_t latch = 0;
 
 	weft_areas_open(&areas);
-	while (next < end && find_area(&areas, next, &area)) {
-		latch = weft_latch_join(
-			latch, area.shared ? weft_latch_of_file(area.device, area.inode) : 0);
-		next = area.end;
+	if (!areas.file)
+		return errno != EMFILE;
+	while (search->next < search->end && find_area(&areas, search->next, &area)) {
+		if (area.shared)
+			search->latch = weft_latch_join(
+				search->latch, weft_latch_of_file(area.device, area.inode));
+		search->next = area.end;
 	}
 	weft_areas_close(&areas);
-	return next < end ? WEFT_LATCH_ALL : latch;
+	return true;
+}
+
+static void *find_latch_apart(void *search)
+{
+	if (weft_unshare_descriptors())
+		find_latch(search);
+	return NULL;
+}
+
+/* Private memory needs no latch, and so must need none of the program's descriptors either. */
+uint32_t weft_mapping_latch(const void *base, size_t length)
+{
+	struct search search = { (uintptr_t)base, (uintptr_t)base + length, 0 };
+	pthread_t thread;
+
+	if (!find_latch(&search) && !weft_thread_start(&thread, find_latch_apart, &search))
+		pthread_join(thread, NULL);
+	return search.next < search.end ? WEFT_LATCH_ALL : search.latch;
 }
 
 /*

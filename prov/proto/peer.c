@@ -292,6 +292,7 @@ const struct weft_hub_events weft_peer_events = {
 	.expects = expects,
 	.holds = holds,
 	.unlisted = weft_gap_unlisted,
+	.retains = weft_has_postponed,
 	.lost = lost,
 	.tick = tick,
 	.review = weft_review,

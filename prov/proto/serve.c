@@ -161,6 +161,8 @@ static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *mes
 			return;
 		status = WEFT_ARBITER_FAILED;
 	}
+	if (unlikely(status == WEFT_ARBITER_FAILED))
+		weft_postponed_fail(peer);
 	peer->inbound_status = last ? WEFT_OK : status;
 	if (!weft_verb_fetches(fragment.verb)) {
 		if (last && likely(!status))

@@ -103,6 +103,8 @@ struct weft_hub_events {
 	bool (*holds)(struct weft_hub *hub);
 	/* weft_hub_reach() no longer finds it. This one may also come from a send. */
 	void (*unlisted)(struct weft_channel *channel);
+	/* Whether the owner has yet to handle what an ending channel has brought. */
+	bool (*retains)(struct weft_channel *channel);
 	/* The last event: see error and cause. Every cookie is back; the owner frees the channel. */
 	void (*lost)(struct weft_channel *channel);
 	/* With each round of control work, before the links' ticks. */

@@ -238,7 +238,7 @@ unsigned int weft_channels_reap(struct weft_hub *hub)
 
 		if (channel->handshake)
 			weft_handshake_end(channel->handshake);
-		if (!is_quiet(conn))
+		if (!is_quiet(conn) || (!hub->closing && hub->events->retains(channel)))
 			continue;
 		weft_map_remove(&hub->share.holders, channel->id);
 		weft_list_remove(&channel->node);
