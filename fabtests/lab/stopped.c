@@ -23,7 +23,7 @@ static struct member {
 	struct rig_ep ep;
 	struct rig_remote window;
 	uint32_t fills[FILLS], small, large[COUNT];
-	uint64_t wide;
+	uint64_t wide, returned;
 } members[PEERS_MAX];
 
 static struct card {
@@ -42,6 +42,9 @@ static void prepare(struct rig *rig)
 		peers = strtoul(wanted, NULL, 10);
 	else if (rig->rank == SENDER)
 		lab_limit_locked_memory(64 * KIB);
+	/* It serves the crowd while it waits for a call. */
+	if (rig->rank == SENDER)
+		rig->options.ep.progress = FI_PROGRESS_AUTO;
 	rig_true(peers <= PEERS_MAX);
 	if (rig->rank == CROWD)
 		setenv("WEFT_LAB_MAX_SRQ_WR", "2", 1);
@@ -82,6 +85,24 @@ static void fill_crowd(struct rig *rig, void *unused)
 static void drain_fills(struct rig *rig, void *unused)
 {
 	rig_drain(&rig->ep, peers * FILLS);
+}
+
+static void post_to_sender(struct rig *rig, void *name)
+{
+	for (struct member *member = members; member < members + peers; member++) {
+		if (!member->window.size) {
+			member->window = rig->ep.peer[SENDER];
+			member->window.addr = rig_insert(&member->ep, name);
+		}
+		lab_post_add_one((struct lab_word){ &member->ep, &member->window, 0 },
+				 &member->returned);
+	}
+}
+
+static void drain_crowd(struct rig *rig, void *unused)
+{
+	for (struct member *member = members; member < members + peers; member++)
+		rig_done(&member->ep, &member->returned);
 }
 
 static void check_and_close_crowd(struct rig *rig, void *unused)
@@ -125,6 +146,10 @@ static void pass_stopped_crowd(struct rig *rig)
 	rig_call(rig, CROWD, open_crowd, cards, sizeof(cards));
 	rig_call(rig, OTHER, meet_crowd, cards, sizeof(cards));
 	meet_crowd(rig, cards);
+	rig_call(rig, CROWD, post_to_sender, rig->ep.name, sizeof(rig->ep.name));
+	while (RIG_HERE(rig_watch_word(rig->ep.window.memory) != peers))
+		rig_idle();
+	rig_call(rig, CROWD, drain_crowd, NULL, 0);
 	lab_read(other);
 	rig_stop(rig, CROWD);
 	rig_call(rig, OTHER, fill_crowd, NULL, 0);
@@ -139,7 +164,11 @@ static void pass_stopped_crowd(struct rig *rig)
 		rig_equal(found[1], round);
 	}
 	rig_ok(kill(rig_pid(rig, CROWD), SIGCONT));
+	/* Their NIC adds meet queue pairs that are gone, before the mends have told them so. */
+	rig_call(rig, CROWD, post_to_sender, rig->ep.name, sizeof(rig->ep.name));
 	rig_drain(&rig->ep, pending);
+	rig_call(rig, CROWD, drain_crowd, NULL, 0);
+	rig_equal(rig_watch_word(rig->ep.window.memory), 2 * peers);
 	rig_call(rig, OTHER, drain_fills, NULL, 0);
 	for (size_t i = 0; i < peers; i++)
 		rig_equal(members[i].wide, 2);

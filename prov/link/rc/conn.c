@@ -1,5 +1,6 @@
 /* A connection, which outlives its queue pairs: with a new one it goes on where it was. */
 #include <weft/base/alloc.h>
+#include "link/hub/handshake.h"
 #include "rc.h"
 
 enum {
@@ -28,6 +29,15 @@ static uint32_t own_max_offload(const struct rc_link *link)
 	return (uint32_t)weft_min(link->nic->port.max_message, OFFLOAD_MAX);
 }
 
+/* The join comes too late for it: by then the requests of the old queue pair have their fates. */
+static void note_horizon(struct rc_conn *conn)
+{
+	struct rc_address theirs;
+
+	memcpy(&theirs, conn->conn.channel->handshake->talk.step.address, sizeof(theirs));
+	conn->drain.horizon = theirs.horizon;
+}
+
 int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 {
 	struct rc_conn *conn = rc_conn_of(base);
@@ -36,6 +46,8 @@ int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 
 	if (atomic_load(&link->nic->failed))
 		return -FI_ENODEV;
+	if (!calling)
+		note_horizon(conn);
 	if (conn->state != RC_PREPARED || conn->connector) {
 		int err = weft_rc_quiesce(base) ? weft_rc_take_qp(conn) : -FI_EAGAIN;
 
@@ -49,6 +61,7 @@ int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 		.received = conn->received,
 		.window = link->window,
 		.max_offload = own_max_offload(link),
+		.horizon = conn->horizon,
 	};
 	conn->reported = conn->received;
 	memcpy(address, &ours, sizeof(ours));
@@ -73,6 +86,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 		return err;
 	}
 	conn->state = RC_JOINED;
+	conn->first_expected = theirs.qp.first_psn & WEFT_PSN_MASK;
 	conn->passage = WEFT_PASSED_NOTHING;
 	conn->mtu = weft_mtu_bytes((enum ibv_mtu)weft_min(conn->address.mtu, theirs.qp.mtu));
 	conn->window = (uint32_t)weft_min(theirs.window, RC_WINDOW_MAX);

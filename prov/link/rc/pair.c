@@ -137,6 +137,7 @@ int weft_rc_take_qp(struct rc_conn *conn)
 	count(link, WEFT_STAT_qp_active, 1);
 	conn->state = RC_PREPARED;
 	conn->unsignalled = 0;
+	conn->packet = conn->address.first_psn;
 	conn->depth = RC_DEPTH;
 	conn->soft.waiter = NULL;
 	conn->owes_signal = false;
@@ -219,6 +220,7 @@ bool weft_rc_drain(struct rc_conn *conn, bool queue_empty)
 
 	/* A queue that is never empty has still been swept once as much as it holds has been taken. */
 	if (drain->sweeps && (queue_empty || drain->sweeps > conn->link->work_count)) {
+		conn->horizon = weft_rc_horizon(conn);
 		release(conn, rested_at(conn, now));
 		while (conn->posted.first)
 			weft_rc_retire_failed(conn);

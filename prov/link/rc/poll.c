@@ -88,6 +88,7 @@ void weft_rc_retire_failed(struct rc_conn *conn)
 {
 	struct rc_work *work = dequeue(conn, conn->posted.first);
 
+	conn->drain.refused |= weft_rc_is_at_horizon(conn, work);
 	if (work->kind == RC_WORK_MESSAGE)
 		weft_rc_keep(conn, work);
 	if (work->kind == RC_WORK_MARKER)

@@ -5,6 +5,9 @@
  * queue with all behind it. Breaking the queue pair frees those, and the mend waits for the peer.
  * But it would leave the fate of an offload in doubt. So the last quarter of each pool goes only to
  * a request that is alone in its queue: that either ends by itself or can be taken back.
+ *
+ * The peer may post offloads of its own before it hears of the break. So the mend tells it the
+ * horizon, the first packet that was not executed, and it does again what lies from there on.
  */
 #include "rc.h"
 
@@ -80,8 +83,28 @@ void weft_rc_evict(struct rc_link *link)
 			continue;
 		/* This break says nothing against the path. */
 		channel->mends = 0;
+		conn->drain.evicted = true;
 		weft_rc_break(conn, "it takes no messages, and others need their buffers");
 	}
+}
+
+/* Some devices give the number that they were connected with, which the probes have long passed. */
+uint32_t weft_rc_horizon(const struct rc_conn *conn)
+{
+	uint32_t packet;
+
+	if (!conn->drain.evicted || weft_qp_expected_packet(conn->qp, &packet) ||
+	    packet == conn->first_expected)
+		return 0;
+	return RC_HORIZON | packet;
+}
+
+bool weft_rc_is_at_horizon(const struct rc_conn *conn, const struct rc_work *work)
+{
+	uint32_t end = conn->posted.first ? conn->posted.first->packet : conn->packet;
+
+	return conn->drain.horizon &&
+	       ((conn->drain.horizon - work->packet) & WEFT_PSN_MASK) < end - work->packet;
 }
 
 void weft_rc_plan_eviction(struct rc_link *link, uint64_t now)

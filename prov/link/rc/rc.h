@@ -49,9 +49,14 @@ struct rc_address {
 	uint32_t received;
 	uint32_t window; /* data messages that it takes without returning credits */
 	uint32_t max_offload;
+	uint32_t horizon; /* after an eviction: the first packet that it has not executed; or 0 */
+	uint32_t unused;
 };
 
-_Static_assert(sizeof(struct rc_address) == 56, "addresses are on the wire");
+_Static_assert(sizeof(struct rc_address) == 64, "addresses are on the wire");
+
+/* Marks a packet number as a horizon. */
+#define RC_HORIZON (UINT32_C(1) << 31)
 
 enum rc_work_kind {
 	RC_WORK_CONTROL, /* nothing depends on its fate */
@@ -73,6 +78,7 @@ struct rc_work {
 		id; /* its index, under a count of uses that tells a completion for an earlier one */
 	uint32_t length;
 	uint32_t sequence; /* of a message */
+	uint32_t packet;   /* the number of its first, in the low 24 bits */
 	enum rc_work_kind kind;
 	unsigned int flags;
 
@@ -113,7 +119,9 @@ enum rc_event {
 struct rc_drain {
 	bool failure_seen;
 	bool suspect; /* it was joined, and never started */
-	bool refused; /* the first failure was the peer's NIC refusing a key */
+	bool refused; /* the peer's NIC has executed none of the requests that are left */
+	bool evicted;
+	uint32_t horizon; /* the peer's, or 0 */
 	bool marker_posted, marker_back, marker_refused;
 	bool confirmed;	 /* the device had said all that it will when the sweeps began */
 	uint32_t sweeps; /* passes since the end came in sight */
@@ -129,6 +137,7 @@ struct rc_conn {
 	struct rc_fifo posted;
 	uint32_t in_flight, unsignalled;
 	uint32_t depth;	  /* how many may be in flight; 0 while each must ask for room */
+	uint32_t packet;  /* the number of the next */
 	uint32_t reads;	  /* in flight, of the peer's regions */
 	bool owes_signal; /* an unsignalled request holds a cookie */
 
@@ -151,6 +160,7 @@ struct rc_conn {
 
 	/* For the end of a queue pair. */
 	bool peer_closed;
+	uint32_t first_expected, horizon; /* of the peer's packets */
 	struct weft_qp_address address;
 	struct weft_qp_owner owner;
 	atomic_uint events;
@@ -317,6 +327,10 @@ bool weft_rc_find_room(struct rc_conn *conn, uint32_t requests, bool buffered);
 /* Breaks the queue pairs that keep an empty pool from the others, if it is time for that. */
 void weft_rc_evict(struct rc_link *link);
 void weft_rc_plan_eviction(struct rc_link *link, uint64_t now);
+/* For a queue pair that has drained: what its peer is to be told in the mend. */
+uint32_t weft_rc_horizon(const struct rc_conn *conn);
+/* Whether the peer's horizon lies in that request, which has just left the queue. */
+bool weft_rc_is_at_horizon(const struct rc_conn *conn, const struct rc_work *work);
 
 /* replay.c */
 void weft_rc_keep(struct rc_conn *conn, const struct rc_work *work);

@@ -70,8 +70,16 @@ WEFT_INLINE void enqueue(struct rc_conn *conn, struct rc_work *work, struct ibv_
 		conn->unsignalled++;
 	}
 	work->conn = conn;
+	work->packet = conn->packet++;
 	rc_fifo_push(&conn->posted, work);
 	conn->in_flight++;
+}
+
+/* After enqueue(), for data that is not inline. A read takes a number for each packet of its answer. */
+static inline void count_packets(struct rc_conn *conn, size_t length)
+{
+	if (length > conn->mtu)
+		conn->packet += (uint32_t)((length - 1) / conn->mtu);
 }
 
 static inline void point_at(struct ibv_send_wr *request, struct ibv_sge *piece,
@@ -151,10 +159,12 @@ WEFT_INLINE void post_message(struct rc_conn *conn, struct rc_work *work, enum r
 	struct ibv_sge piece;
 
 	enqueue_message(conn, work, &request, kind);
-	if (work->length <= link->max_inline)
+	if (work->length <= link->max_inline) {
 		point_inline(&request, &piece, work->data, work->length);
-	else
+	} else {
+		count_packets(conn, work->length);
 		point_at_slab(&request, &piece, link, work->data, work->length);
+	}
 	post(conn, &request);
 }
 
@@ -293,6 +303,8 @@ static void chain_flush(struct rc_conn *conn, enum rc_work_kind kind, void *cook
 
 	work->cookie = cookie;
 	enqueue(conn, work, request, WEFT_AWAITED);
+	/* Its packet counts as the last of that request, which is not over without it. */
+	work->packet = conn->packet;
 	request->opcode = IBV_WR_RDMA_READ;
 	request->wr.rdma.remote_addr = conn->page_iova;
 	request->wr.rdma.rkey = conn->page_rkey;
@@ -341,6 +353,7 @@ static WEFT_NOINLINE bool post_write(struct rc_conn *conn, const struct weft_off
 		return false;
 	work = work_get(link, RC_WORK_MODIFY, copied);
 	enqueue(conn, work, &request, modify_flags(conn, offload) & (visible ? WEFT_FENCED : ~0U));
+	count_packets(conn, offload->length);
 	aim(&request, IBV_WR_RDMA_WRITE, offload);
 	if (inlined)
 		point_inline(&request, &piece, offload->local, offload->length);
@@ -389,6 +402,7 @@ WEFT_INLINE struct rc_work *enqueue_read(struct rc_conn *conn, const struct weft
 
 	conn->reads++;
 	enqueue(conn, work, request, flags);
+	count_packets(conn, offload->length);
 	aim(request, IBV_WR_RDMA_READ, offload);
 	if (offload->pin) {
 		point_at(request, piece, offload->pin, offload->local, offload->length);

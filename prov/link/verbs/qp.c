@@ -137,6 +137,17 @@ int weft_qp_reset(struct ibv_qp *qp)
 	return modify(qp, &attr, 0);
 }
 
+int weft_qp_expected_packet(struct ibv_qp *qp, uint32_t *packet)
+{
+	struct ibv_qp_init_attr init;
+	struct ibv_qp_attr attr = { 0 };
+
+	if (ibv_query_qp(qp, &attr, IBV_QP_RQ_PSN, &init))
+		return -FI_EIO;
+	*packet = attr.rq_psn & WEFT_PSN_MASK;
+	return 0;
+}
+
 bool weft_qp_has_failed(struct ibv_qp *qp)
 {
 	struct ibv_qp_init_attr init;

@@ -27,6 +27,8 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 		    const struct weft_qp_address *remote, uint64_t retry_time);
 void weft_qp_stop(struct ibv_qp *qp);
 int weft_qp_reset(struct ibv_qp *qp);
+/* The number of the next packet that it would take from its peer. */
+int weft_qp_expected_packet(struct ibv_qp *qp, uint32_t *packet);
 bool weft_qp_has_failed(struct ibv_qp *qp);
 /* On return the former owner is not being called, and will not be. */
 void weft_qp_set_owner(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_owner *owner);
