@@ -122,6 +122,30 @@ RIG_TEST(names, that_are_opaque_can_be_set, ALONE)
 	close_at(&ep);
 }
 
+/* The first is the address that it has already. */
+RIG_TEST(names, lose_their_token_to_a_socket_address, NAMES)
+{
+	for (int moved = 0; moved < 2; moved++) {
+		struct sockaddr_in address;
+		struct rig_ep ep, peer;
+
+		open_at(&ep, "127.0.0.1", NULL, FI_SOURCE);
+		open_at(&peer, NULL, NULL, 0);
+		close_fid(ep.fid);
+		ep.fid = endpoint_open(&ep, ep.cq);
+		rig_ok(fi_getname(&ep.fid->fid, ep.name, &ep.name_size));
+		address = address_in(ep.name);
+		if (moved)
+			address.sin_port = htons(7471);
+		check_takes_name(&ep.fid->fid, &address, sizeof(address));
+		rig_ok(fi_enable(ep.fid));
+		send_word(&peer, rig_insert(&peer, &address), 1);
+		receive_word(&ep, rig_insert(&ep, peer.name), 1);
+		close_at(&peer);
+		close_at(&ep);
+	}
+}
+
 DESK_TEST(names, that_are_opaque_can_be_set_on_connected_endpoints)
 {
 	struct fid_ep *ep;

@@ -84,9 +84,9 @@ static void ask_and_answer(struct rig *rig, struct rig_ep *ep, fi_addr_t other, 
 	rig_barrier(rig);
 }
 
-static void finish(struct rig *rig, struct rig_ep *ep)
+static void finish(struct rig *rig, struct rig_ep *ep, int connections)
 {
-	rig_equal(rig_counter(ep, "peers_tcp"), 1);
+	rig_equal(rig_counter(ep, "peers_tcp"), connections);
 	rig_equal(rig_counter(ep, "peers_lost"), 0);
 	rig_barrier(rig);
 	close_at(ep);
@@ -112,7 +112,20 @@ RIG_TEST_ALL(networks, need_no_default_route, HOSTS)
 	memcpy(names + (size_t)rig->rank * RIG_NAME_MAX, ep.name, RIG_NAME_MAX);
 	rig_barrier(rig);
 	ask_and_answer(rig, &ep, rig_insert(&ep, names + (size_t)!rig->rank * RIG_NAME_MAX), 1);
-	finish(rig, &ep);
+	finish(rig, &ep, 1);
+}
+
+RIG_TEST(networks, have_no_address_that_is_tentative, ALONE)
+{
+	struct rig_ep ep;
+
+	become_root();
+	become_host();
+	shell("ip link add idle up type veth peer name unplugged && ip address add fd01::1/64 dev idle");
+	open_at(&ep, NULL, NULL, 0);
+	rig_check(!strcmp(ep.info->domain_attr->name, "lo"), "it is on %s",
+		  ep.info->domain_attr->name);
+	close_at(&ep);
 }
 
 /* Each host's default route leaves by the same private address, as that of many virtual machines does. */
@@ -148,7 +161,7 @@ RIG_TEST_ALL(networks, may_be_other_than_the_names, HOSTS)
 	rig_barrier(rig);
 	ask_and_answer(rig, &ep, other, 2);
 	rig_true(rig_counter(&ep, "reconnects") > 0);
-	finish(rig, &ep);
+	finish(rig, &ep, 1);
 }
 
 /* Rank 0 calls on network 1. Rank 1 knows it by that network or another, before the call or after it. */
@@ -171,7 +184,8 @@ static void check_is_known(struct rig *rig, int network, bool beforehand)
 	if (rig->rank == 1)
 		receive_word(&ep, other, 1);
 	ask_and_answer(rig, &ep, other, 2);
-	finish(rig, &ep);
+	/* The answer goes to the address that was inserted. */
+	finish(rig, &ep, beforehand || network == 1 ? 1 : 2);
 	rig_barrier(rig);
 }
 
@@ -184,6 +198,67 @@ RIG_TEST_ALL(networks, may_differ_between_the_two_directions, HOSTS)
 		check_is_known(rig, network, true);
 		check_is_known(rig, network, false);
 	}
+}
+
+static void open_on_two_networks(struct rig *rig, struct rig_ep *ep)
+{
+	become_hosts(rig);
+	add_network(rig, 1);
+	add_network(rig, 2);
+	open_on_all(ep, PORT);
+	rig_barrier(rig);
+}
+
+/* Rank 0 calls on network 1, and then learns the other address of the one that it has called. */
+RIG_TEST_ALL(networks, of_a_listener_are_learnt, HOSTS)
+{
+	uint64_t word = 0;
+	struct rig_ep ep;
+	fi_addr_t other;
+
+	open_on_two_networks(rig, &ep);
+	other = insert_address(&ep, 1, !rig->rank);
+	rig_barrier(rig);
+	ask_and_answer(rig, &ep, other, 1);
+	if (rig->rank == 1) {
+		send_word(&ep, other, 2);
+	} else {
+		post_receive(&ep, &word, WORD, insert_address(&ep, 2, 1), 2);
+		rig_done(&ep, &word);
+		rig_equal(word, 2);
+	}
+	finish(rig, &ep, 1);
+}
+
+/* Rank 0 leaves a message and closes. Then two endpoints share its port, each on one network. */
+RIG_TEST_ALL(networks, of_an_endpoint_end_with_it, HOSTS)
+{
+	struct rig_ep ep, heirs[2];
+	fi_addr_t second;
+
+	open_on_two_networks(rig, &ep);
+	if (rig->rank == 0) {
+		send_word(&ep, insert_address(&ep, 1, 1), 1);
+		close_at(&ep);
+		open_at(&heirs[0], "10.1.0.1", "7471", FI_SOURCE);
+		open_at(&heirs[1], "10.2.0.1", "7471", FI_SOURCE);
+	}
+	while (rig->rank == 1 && RIG_HERE(!rig_counter(&ep, "unexpected")))
+		rig_idle();
+	rig_barrier(rig);
+	if (rig->rank == 0) {
+		receive_word(&heirs[1], insert_address(&heirs[1], 2, 1), 2);
+		rig_equal(rig_counter(&heirs[0], "peers_tcp"), 0);
+		rig_barrier(rig);
+		close_at(&heirs[0]);
+		close_at(&heirs[1]);
+		return;
+	}
+	second = insert_address(&ep, 2, 0);
+	receive_word(&ep, second, 1);
+	send_word(&ep, second, 2);
+	rig_barrier(rig);
+	close_at(&ep);
 }
 
 RIG_TEST(networks, include_all_of_loopback, ALONE, .timeout = 30)

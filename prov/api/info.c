@@ -70,7 +70,7 @@ static uint32_t format_for(const struct query *query, enum fi_ep_type type)
 	if (query->format != FI_FORMAT_UNSPEC)
 		return query->format;
 	if ((query->plain_source && query->source.port) ||
-	    (query->plain_destination && type == FI_EP_MSG))
+	    (query->plain_destination && query->destination.port && type == FI_EP_MSG))
 		return socket_format(query);
 	return FI_FORMAT_UNSPEC;
 }

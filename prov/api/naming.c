@@ -25,6 +25,13 @@ int weft_source_of(const struct weft_site *site, const struct fi_info *info,
 	return 0;
 }
 
+uint32_t weft_format_named(uint32_t format, const struct weft_name *name)
+{
+	return format == FI_FORMAT_UNSPEC && name->port && !weft_name_is_opaque(name) ?
+		       FI_SOCKADDR :
+		       format;
+}
+
 /* Only the address and port count. */
 struct weft_listener_attr weft_listener_attr_for(const struct weft_site *site, uint32_t format,
 						 const struct weft_name *source,
@@ -33,7 +40,7 @@ struct weft_listener_attr weft_listener_attr_for(const struct weft_site *site, u
 	struct weft_listener_attr attr = {
 		.bind = *source,
 		.advertise = *weft_site_address(site, source->family),
-		.opaque = format == FI_FORMAT_UNSPEC,
+		.opaque = weft_format_named(format, source) == FI_FORMAT_UNSPEC,
 		.key = key->bytes,
 		.key_length = key->length,
 	};
@@ -105,11 +112,12 @@ static int set_name(struct fid *fid, void *address, size_t length)
 static int get_name(struct fid *fid, void *address, size_t *size)
 {
 	struct weft_endpoint *endpoint = weft_context_of(fid)->endpoint;
+	const struct weft_name *name;
 
 	if (!endpoint)
 		return -FI_ENOSYS;
-	return weft_address_give(endpoint->format, weft_listener_name(endpoint->listener), address,
-				 size);
+	name = weft_listener_name(endpoint->listener);
+	return weft_address_give(weft_format_named(endpoint->format, name), name, address, size);
 }
 
 struct fi_ops_cm weft_cm_ops = {

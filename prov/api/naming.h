@@ -9,6 +9,8 @@ const struct weft_name *weft_site_address(const struct weft_site *site, int fami
 /* The info's source address, or else the site's. -FI_EINVAL for one that cannot be read. */
 int weft_source_of(const struct weft_site *site, const struct fi_info *info,
 		   struct weft_name *source);
+/* A consumer that named no format asks for socket addresses by giving one with a port. */
+uint32_t weft_format_named(uint32_t format, const struct weft_name *name);
 /* With no lanes. It points to the key. */
 struct weft_listener_attr weft_listener_attr_for(const struct weft_site *site, uint32_t format,
 						 const struct weft_name *source,

@@ -155,7 +155,8 @@ static int get_name(struct fid *fid, void *address, size_t *size)
 
 	if (!weft_passive_name(fid, &name))
 		return -FI_EOPBADSTATE;
-	return weft_address_give(passive_of(fid)->info->addr_format, &name, address, size);
+	return weft_address_give(weft_format_named(passive_of(fid)->info->addr_format, &name),
+				 &name, address, size);
 }
 
 static void visit_listener(void *listener, enum weft_visit visit)

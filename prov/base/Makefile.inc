@@ -1,5 +1,4 @@
 prov_libweft_la_SOURCES += \
-	include/weft/base/aliases.h \
 	include/weft/base/alloc.h \
 	include/weft/base/clock.h \
 	include/weft/base/compiler.h \
@@ -18,7 +17,6 @@ prov_libweft_la_SOURCES += \
 	include/weft/base/settings.h \
 	include/weft/base/shortage.h \
 	include/weft/base/stats.h \
-	prov/base/aliases.c \
 	prov/base/file.c \
 	prov/base/fork.c \
 	prov/base/lock.c \

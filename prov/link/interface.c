@@ -146,6 +146,19 @@ enum doubt {
 	LOOPBACK = 1 << 5,
 };
 
+/* An IPv6 address cannot be bound until its link has shown it to be unique. */
+static bool is_tentative(const struct weft_name *address)
+{
+	union weft_sockaddr own;
+	socklen_t length = weft_name_to_sockaddr(address, &own);
+	int fd = address->family == AF_INET6 ? socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC, 0) : -1;
+	bool tentative = fd >= 0 && bind(fd, &own.any, length) && errno == EADDRNOTAVAIL;
+
+	if (fd >= 0)
+		close(fd);
+	return tentative;
+}
+
 static unsigned int doubts_of(int fd, const struct ifaddrs *all, const struct ifaddrs *entry,
 			      const struct weft_name *address)
 {
@@ -173,7 +186,7 @@ static int adopt_likeliest(const struct ifaddrs *all, struct weft_site *site)
 					      doubts_of(fd, all, entry, &address) :
 					      UINT_MAX;
 
-		if (doubts < least) {
+		if (doubts < least && !is_tentative(&address)) {
 			least = doubts;
 			best = entry;
 		}

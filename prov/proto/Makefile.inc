@@ -15,6 +15,8 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/trigger.h \
 	include/weft/proto/wait.h \
 	prov/proto/access.c \
+	prov/proto/aliases.c \
+	prov/proto/aliases.h \
 	prov/proto/allowance.c \
 	prov/proto/allowance.h \
 	prov/proto/arbiter.c \

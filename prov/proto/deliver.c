@@ -2,6 +2,7 @@
 #include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include <weft/proto/directory.h>
+#include "aliases.h"
 #include "receive.h"
 #include "reply.h"
 #include "schedule.h"
@@ -30,6 +31,8 @@ static WEFT_COLD fi_addr_t find_sender(struct weft_transport *transport, uint64_
 	uint64_t changes = atomic_load(&transport->directory->changes);
 	fi_addr_t address = weft_directory_find(transport->directory, name);
 
+	if (address == FI_ADDR_NOTAVAIL)
+		address = weft_aliases_index(transport, name);
 	if (changes != transport->changes ||
 	    transport->senders.count > 2 * transport->hub.by_id.count + SENDERS_SLACK)
 		weft_map_clear(&transport->senders);

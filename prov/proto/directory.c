@@ -279,7 +279,6 @@ void weft_directory_init(struct weft_directory *directory)
 
 void weft_directory_fini(struct weft_directory *directory)
 {
-	weft_aliases_clear(&directory->aliases);
 	free(entries(directory));
 }
 
@@ -293,8 +292,7 @@ int weft_directory_insert(struct weft_directory *directory, const struct weft_na
 		return -FI_ETIMEDOUT;
 	err = take_index(directory, &taken);
 	if (!err) {
-		store_name(&entries(directory)[taken],
-			   weft_aliases_resolve(&directory->aliases, name));
+		store_name(&entries(directory)[taken], name);
 		link_name(directory, taken);
 		publish(directory, taken);
 		atomic_fetch_add(&directory->changes, 1);
@@ -385,40 +383,21 @@ static uint32_t find_on_loopback(const struct weft_directory *directory, uint16_
 	return NONE;
 }
 
-static uint32_t find_any(const struct weft_directory *directory, const struct weft_name *addresses,
-			 size_t count, bool locked)
+fi_addr_t weft_directory_find_any(struct weft_directory *directory,
+				  const struct weft_name *addresses, size_t count)
 {
+	bool locked = lock(directory, LOOKUP_PATIENCE), loopback = false;
 	uint32_t index = NONE;
-	bool loopback = false;
 
 	for (size_t i = 0; i < count && index == NONE; i++) {
 		index = find(directory, &addresses[i], locked);
 		loopback |= weft_name_is_ipv4_loopback(&addresses[i]);
 	}
-	return index == NONE && loopback ? find_on_loopback(directory, addresses->port) : index;
-}
-
-void weft_directory_recognise(struct weft_directory *directory, const struct weft_name *addresses,
-			      size_t count, struct weft_name *name)
-{
-	bool locked = lock(directory, LOOKUP_PATIENCE);
-
-	if (!read_name(directory, find_any(directory, addresses, count, locked), name))
-		*name = *weft_aliases_resolve(&directory->aliases, addresses);
-	weft_aliases_remove(&directory->aliases, addresses);
-	if (!directory->shared)
-		weft_aliases_add(&directory->aliases, name, addresses, count);
+	if (index == NONE && loopback)
+		index = find_on_loopback(directory, addresses->port);
 	if (locked)
 		unlock(directory);
-}
-
-void weft_directory_forget(struct weft_directory *directory, const struct weft_name *name)
-{
-	if (directory->shared || weft_name_is_opaque(name))
-		return;
-	lock(directory, 0);
-	weft_aliases_remove(&directory->aliases, name);
-	unlock(directory);
+	return index == NONE ? FI_ADDR_NOTAVAIL : index;
 }
 
 size_t weft_directory_footprint(struct weft_directory *directory)

@@ -1,5 +1,6 @@
 /* Posting, peeking at and cancelling receives. */
 #include <weft/base/alloc.h>
+#include "aliases.h"
 #include "vigil.h"
 
 static const struct weft_outcome cancelled = { FI_ECANCELED, NULL };
@@ -26,6 +27,7 @@ void weft_inbox_close(struct weft_inbox *inbox)
 		weft_matcher_fini(&inbox->matchers[i]);
 	weft_pool_fini(&inbox->receives);
 	weft_store_fini(&inbox->store);
+	weft_aliases_clear(inbox);
 	free(inbox);
 }
 
@@ -39,6 +41,7 @@ void weft_inbox_leave(struct weft_port *port)
 {
 	weft_store_drop_port(&port->inbox->store, port);
 	weft_list_remove(&port->inbox_node);
+	weft_aliases_port_left(port->inbox);
 }
 
 static struct weft_matcher *matcher_of(struct weft_inbox *inbox,
@@ -53,13 +56,25 @@ void weft_receive_retire(struct weft_receive *receive)
 	weft_wanted_remove(matcher_of(receive->inbox, &receive->request), &receive->wanted);
 }
 
+static inline bool heeds_aliases(const struct weft_inbox *inbox,
+				 const struct weft_receive_request *request)
+{
+	return request->source && unlikely(inbox->aliases.count);
+}
+
 static inline struct weft_kept *find_kept(struct weft_inbox *inbox,
 					  const struct weft_receive_request *request,
 					  struct weft_arrival *arrival)
 {
-	struct weft_kept *kept = weft_store_search(&inbox->store, request->flags & FI_TAGGED,
-						   request->source, request->tag, request->ignore);
+	bool tagged = request->flags & FI_TAGGED;
+	uint64_t source = heeds_aliases(inbox, request) ? weft_aliases_source(inbox, request) :
+							  request->source;
+	struct weft_kept *kept =
+		weft_store_search(&inbox->store, tagged, source, request->tag, request->ignore);
 
+	if (unlikely(source != request->source) && !kept)
+		kept = weft_store_search(&inbox->store, tagged, request->source, request->tag,
+					 request->ignore);
 	if (kept)
 		weft_kept_view(&inbox->store, kept, arrival);
 	return kept;
@@ -162,6 +177,8 @@ static int add_receive(struct weft_inbox *inbox, const struct weft_receive_reque
 	*added = inbox->receives.free;
 	enlist(inbox, matcher_of(inbox, request), *added, request);
 	weft_buffers_copy(&(*added)->request.buffers, &request->buffers);
+	if (heeds_aliases(inbox, request))
+		(*added)->wanted.source = weft_aliases_aim(inbox, request);
 	if (request->source && unlikely(!inbox->vigil.due))
 		weft_vigil_start(inbox);
 	return 0;
@@ -288,7 +305,8 @@ int weft_inbox_post(struct weft_inbox *inbox, const struct weft_receive_request 
 		     request->buffers.count != 1 ||
 		     inbox->store.unmatched[!!(request->flags & FI_TAGGED)].count ||
 		     inbox->receive_count >= WEFT_RX_SIZE_MAX || !inbox->receives.free ||
-		     inbox->deserted || (request->source && !inbox->vigil.due)))
+		     inbox->deserted ||
+		     (request->source && (!inbox->vigil.due || inbox->aliases.count))))
 		return post_any(inbox, request, true);
 	receive = inbox->receives.free;
 	enlist(inbox, matcher, receive, request);

@@ -50,6 +50,13 @@ void weft_matcher_fini(struct weft_matcher *matcher)
 	weft_map_clear(&matcher->wanted_by_sender);
 }
 
+void weft_matcher_unindex(struct weft_matcher *matcher)
+{
+	weft_matcher_fini(matcher);
+	weft_list_init(&matcher->wildcards);
+	matcher->indexed_age = 0;
+}
+
 static int index_wanted(struct weft_matcher *matcher, struct weft_wanted *wanted)
 {
 	if (wanted->ignore) {

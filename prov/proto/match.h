@@ -28,6 +28,9 @@ void weft_matcher_init(struct weft_matcher *matcher);
 /* What is still in it stays the caller's. */
 void weft_matcher_fini(struct weft_matcher *matcher);
 
+/* After this, the sources of its receives may be changed. */
+void weft_matcher_unindex(struct weft_matcher *matcher);
+
 /* The long ways of the calls below. */
 struct weft_wanted *weft_wanted_search(struct weft_matcher *matcher, uint64_t source, uint64_t tag);
 void weft_wanted_unindex(struct weft_matcher *matcher, struct weft_wanted *wanted);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <weft/base/log.h>
 #include <weft/proto/directory.h>
+#include "aliases.h"
 #include "allowance.h"
 #include "cancel.h"
 #include "describe.h"
@@ -29,26 +30,12 @@ static struct weft_channel *create(struct weft_hub *hub)
 	return &peer->channel;
 }
 
-static void recognise(struct weft_hub *hub, const struct weft_name *addresses, size_t count,
-		      struct weft_name *name)
-{
-	weft_directory_recognise(weft_transport_of(hub)->directory, addresses, count, name);
-}
-
-/* A message that it has left may yet be asked for by any of its addresses. */
-static void forget_aliases(struct weft_peer *peer)
-{
-	const struct weft_channel *channel = &peer->channel;
-
-	if (peer->transport->directory && !peer->port->muted && !peer->port->inbox->store.count &&
-	    !weft_hub_find(channel->hub, channel->name_id, channel->lane))
-		weft_directory_forget(peer->transport->directory, &channel->name);
-}
-
 static void opened(struct weft_channel *channel)
 {
 	struct weft_peer *peer = weft_peer_of(channel);
 
+	if (peer->transport->directory && !peer->port->muted)
+		weft_aliases_peer_opened(peer);
 	if (peer->port->attr.caps & (FI_MSG | FI_TAGGED))
 		weft_allowance_top_up(peer);
 }
@@ -190,7 +177,8 @@ static void lost(struct weft_channel *channel)
 
 	weft_map_remove(&peer->transport->in_review, channel->id);
 	peer->transport->closing_peers -= peer->closing;
-	forget_aliases(peer);
+	if (peer->transport->directory && !peer->port->muted)
+		weft_aliases_peer_lost(peer);
 	weft_allowance_forget_peer(peer);
 	weft_descriptions_forget(peer);
 	weft_holdings_forget(peer);
@@ -283,7 +271,8 @@ static unsigned int pump(struct weft_hub *hub)
 
 const struct weft_hub_events weft_peer_events = {
 	.create = create,
-	.recognise = recognise,
+	.recognise = weft_aliases_recognise,
+	.learn = weft_aliases_learn,
 	.opened = opened,
 	.receive = receive,
 	.locate = weft_landing_locate,

@@ -25,6 +25,7 @@ struct weft_inbox {
 	bool deserted;
 	struct weft_list ports;
 	struct weft_vigil vigil;
+	struct weft_map aliases; /* see aliases.h */
 };
 
 struct weft_receive {

@@ -18,11 +18,12 @@ static struct {
 	size_t count, bytes;
 } views;
 
+/* Keeps the parent's table reachable, for a leak checker. */
+static struct weft_map inherited __attribute__((used));
+
 /* A child has none of the mappings. */
 static void forget_in_child(void)
 {
-	static struct weft_map inherited __attribute__((used));
-
 	inherited = views.by_key;
 	memset(&views, 0, sizeof(views));
 }

@@ -77,12 +77,24 @@ struct weft_batch {
 	uint8_t idle_looks;  /* since anything was held */
 };
 
+#define WEFT_ALIASES_MAX 16
+
+/* The socket addresses of an endpoint that listens on all of its host's. */
+struct weft_aliases {
+	uint32_t incarnation; /* as a channel keeps it */
+	size_t count;	      /* not 0 */
+	struct weft_name addresses[WEFT_ALIASES_MAX];
+};
+
 struct weft_hub_events {
 	/* Gives a zeroed channel, or NULL. */
 	struct weft_channel *(*create)(struct weft_hub *hub);
-	/* Chooses the name of a caller that listens on all of these socket addresses. */
-	void (*recognise)(struct weft_hub *hub, const struct weft_name *addresses, size_t count,
+	/* Chooses the name of a caller that has aliases. */
+	void (*recognise)(struct weft_hub *hub, const struct weft_aliases *aliases,
 			  struct weft_name *name);
+	/* The endpoint that was called by that name has aliases. */
+	void (*learn)(struct weft_hub *hub, const struct weft_aliases *aliases,
+		      const struct weft_name *name);
 	/* It is up for the first time. */
 	void (*opened)(struct weft_channel *channel);
 	/* The message is valid during the call. */

@@ -39,7 +39,7 @@ struct weft_listener_attr {
 };
 
 int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listener **opened);
-/* Before any lane starts: takes over an opaque name that has its address. Ignores any other. */
+/* Before any lane starts: takes over a name that has its address, token or none. Ignores any other. */
 void weft_listener_assume(struct weft_listener *listener, const struct weft_name *name);
 /* For one that was opened with key_later. It may be called again only if it fails. */
 int weft_listener_set_secret(struct weft_listener *listener, const struct weft_secret *secret);

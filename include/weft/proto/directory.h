@@ -9,8 +9,8 @@
 #pragma once
 
 #include <rdma/fabric.h>
-#include <weft/base/aliases.h>
 #include <weft/base/lock.h>
+#include <weft/base/name.h>
 
 #define WEFT_DIRECTORY_MAX (UINT32_C(1) << 31)
 #define WEFT_SHARED_DIRECTORY_MAX (UINT32_C(1) << 22)
@@ -26,16 +26,12 @@ struct weft_directory {
 	uint32_t capacity; /* 0 or a power of two */
 	uint32_t used;	   /* no index from here on was ever given out */
 	uint32_t vacant;   /* the lowest free index below used */
-	struct weft_aliases aliases; /* a shared one keeps none */
 };
 
 void weft_directory_init(struct weft_directory *directory);
 void weft_directory_fini(struct weft_directory *directory);
 
-/*
- * Takes the lowest free index, even for a name that is there already. -FI_ENOSPC at the limit. Any
- * address of a recognised caller goes in as that caller's name.
- */
+/* Takes the lowest free index, even for a name that is there already. -FI_ENOSPC at the limit. */
 int weft_directory_insert(struct weft_directory *directory, const struct weft_name *name,
 			  fi_addr_t *index);
 /* These two give -FI_EINVAL where the index holds nothing. */
@@ -43,14 +39,9 @@ int weft_directory_remove(struct weft_directory *directory, fi_addr_t index);
 int weft_directory_get(struct weft_directory *directory, fi_addr_t index, struct weft_name *name);
 /* In constant time: an index that holds the name, or FI_ADDR_NOTAVAIL. */
 fi_addr_t weft_directory_find(struct weft_directory *directory, const struct weft_name *name);
-
-/*
- * Names a caller that has these socket addresses: by the first that is in the directory, or else by
- * the very first. Its other addresses stand for that name until it is forgotten.
- */
-void weft_directory_recognise(struct weft_directory *directory, const struct weft_name *addresses,
-			      size_t count, struct weft_name *name);
-void weft_directory_forget(struct weft_directory *directory, const struct weft_name *name);
+/* Or the first of these socket addresses that it holds. One of 127/8 stands for all of them. */
+fi_addr_t weft_directory_find_any(struct weft_directory *directory,
+				  const struct weft_name *addresses, size_t count);
 
 /* The bytes in use for names and their reverse index. */
 size_t weft_directory_footprint(struct weft_directory *directory);

@@ -189,7 +189,9 @@ static void answer(struct weft_handshake *handshake, int err)
 		handshake->channel->accord = WEFT_TENTATIVE;
 	handshake->links = err ? 0 : WEFT_LINK_BIT(step->link);
 	await_step(handshake, handshake->hub->timeout);
-	err = weft_talk_say(&handshake->talk, step);
+	err = step->to_channel ? 0 : weft_aliases_enclose(handshake);
+	if (!err)
+		err = weft_talk_say(&handshake->talk, step);
 	if (err)
 		weft_answer_failed(handshake, err);
 }

@@ -93,7 +93,7 @@ static int choose_identity(struct weft_listener *listener, bool opaque)
 /* Its own incarnation stays, so that peers tell it from the one that had the name before. */
 void weft_listener_assume(struct weft_listener *listener, const struct weft_name *name)
 {
-	if (!weft_name_is_opaque(name) || !weft_name_has_address(&listener->name, name))
+	if (!weft_name_has_address(&listener->name, name))
 		return;
 	weft_lock(&listener->duty);
 	listener->name = *name;

@@ -1,8 +1,7 @@
 /*
  * An endpoint that listens on all addresses, and whose name is a socket address, may be known by any of
- * them. So its first offer encloses them, and the listener chooses.
+ * them. So its first offer encloses them, and its answer to one.
  */
-#include <weft/base/aliases.h>
 #include "link/interface.h"
 #include "listening.h"
 
@@ -36,7 +35,8 @@ int weft_aliases_enclose(struct weft_handshake *handshake)
 	struct weft_name source;
 	int err;
 
-	if (!listener->wildcard || weft_name_is_opaque(&listener->name))
+	if (handshake->hub->by_request || !listener->wildcard ||
+	    weft_name_is_opaque(&listener->name))
 		return 0;
 	err = weft_socket_name(handshake->talk.fd, WEFT_NEAR_END, &source);
 	if (err)
@@ -57,21 +57,20 @@ static bool is_here(const struct weft_name *address)
 	return weft_shm_link.reaches(address);
 }
 
-void weft_aliases_choose(struct weft_handshake *handshake)
+/* Those that the step enclosed. False if there are none. */
+static bool unpack(const struct weft_talk *talk, uint16_t port, struct weft_aliases *aliases)
 {
-	const struct weft_parcel *parcel = &handshake->talk.parcel;
-	struct weft_step *offer = &handshake->talk.step;
-	struct weft_name addresses[WEFT_ALIASES_MAX];
-	struct weft_hub *hub = handshake->hub;
+	const struct weft_parcel *parcel = &talk->parcel;
+	struct weft_name *addresses = aliases->addresses;
+	const unsigned int flags = WEFT_STEP_ALIASES | WEFT_STEP_ENCLOSES;
 	bool neighbour = false;
 	size_t count = 0;
 
-	if (!(offer->flags & WEFT_STEP_ALIASES) || weft_name_is_opaque(&offer->name))
-		return;
+	if ((talk->step.flags & flags) != flags || weft_name_is_opaque(&talk->step.name))
+		return false;
 	for (size_t i = 0; i < weft_min(parcel->length / sizeof(struct in6_addr), WEFT_ALIASES_MAX);
 	     i++) {
-		struct sockaddr_in6 address = { .sin6_family = AF_INET6,
-						.sin6_port = offer->name.port };
+		struct sockaddr_in6 address = { .sin6_family = AF_INET6, .sin6_port = port };
 
 		memcpy(&address.sin6_addr, parcel->bytes + i * sizeof(address.sin6_addr),
 		       sizeof(address.sin6_addr));
@@ -84,6 +83,26 @@ void weft_aliases_choose(struct weft_handshake *handshake)
 		if (!count || neighbour || !is_here(&addresses[count]))
 			count++;
 	}
-	if (count)
-		hub->events->recognise(hub, addresses, count, &offer->name);
+	aliases->count = count;
+	aliases->incarnation = (uint32_t)talk->step.incarnation;
+	return count;
+}
+
+void weft_aliases_choose(struct weft_handshake *handshake)
+{
+	struct weft_name *name = &handshake->talk.step.name;
+	struct weft_aliases aliases;
+
+	if (unpack(&handshake->talk, name->port, &aliases))
+		handshake->hub->events->recognise(handshake->hub, &aliases, name);
+}
+
+void weft_aliases_hear(struct weft_handshake *handshake)
+{
+	const struct weft_name *name = &handshake->channel->name;
+	struct weft_aliases aliases;
+
+	if (!handshake->hub->by_request && !weft_name_is_opaque(name) &&
+	    unpack(&handshake->talk, handshake->talk.step.name.port, &aliases))
+		handshake->hub->events->learn(handshake->hub, &aliases, name);
 }

@@ -163,6 +163,7 @@ static void hear_answer(struct weft_handshake *handshake)
 		weft_handshake_failed(handshake, err);
 		return;
 	}
+	weft_aliases_hear(handshake);
 	switch (handshake->talk.step.kind) {
 	case WEFT_STEP_ACCEPT:
 		if (!was_dropped(handshake))

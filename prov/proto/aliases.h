@@ -1,0 +1,31 @@
+/*
+ * An endpoint that listens on all of its host's addresses may be in the directory by any of them, while
+ * its connection has one name. So a receive that is directed at an alias is aimed at that name.
+ *
+ * Only receives heed aliases. A transmit goes to the address that was inserted, whoever claims it.
+ *
+ * Locking: the inbox's.
+ */
+#pragma once
+
+#include <weft/proto/inbox.h>
+#include "op.h"
+
+/* The hub's events. */
+void weft_aliases_recognise(struct weft_hub *hub, const struct weft_aliases *aliases,
+			    struct weft_name *name);
+void weft_aliases_learn(struct weft_hub *hub, const struct weft_aliases *aliases,
+			const struct weft_name *name);
+
+/* Another endpoint may have taken over an address. */
+void weft_aliases_peer_opened(struct weft_peer *peer);
+void weft_aliases_peer_lost(struct weft_peer *peer);
+void weft_aliases_port_left(struct weft_inbox *inbox);
+void weft_aliases_clear(struct weft_inbox *inbox);
+
+/* The source of the messages to come that a directed receive takes. */
+uint64_t weft_aliases_aim(struct weft_inbox *inbox, const struct weft_receive_request *request);
+/* And of those that have come, whose sender may be gone. */
+uint64_t weft_aliases_source(struct weft_inbox *inbox, const struct weft_receive_request *request);
+/* The index of a sender that is in the directory by an alias alone, or FI_ADDR_NOTAVAIL. */
+fi_addr_t weft_aliases_index(struct weft_transport *transport, const struct weft_name *name);
