@@ -10,11 +10,15 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include "common.h"
 
 #define MISALIGNED 61
+#define FIRST_PID_NAMESPACE 0xEFFFFFFCU
 
 enum board {
 	STALLED,
@@ -86,18 +90,67 @@ static void enter_container(struct rig *rig)
 
 #define CONTAINED .ranks = 1, .shared_window = true, .timeout = 20, .prepare = enter_container
 
+/* Where some processes are out of sight, a lock on a namespace's file may hide a flag. */
+static void add_past_a_lock(struct rig *rig)
+{
+	struct word_op add;
+	struct stat status;
+
+	rig_ok(stat("/proc/self/ns/pid", &status));
+	if (status.st_ino == FIRST_PID_NAMESPACE)
+		add_wide(rig, rig->remote);
+	else
+		op_fails(&rig->ep, op_word(&add, OP_FETCH, rig->remote, MISALIGNED, 1), FI_EIO);
+}
+
+static int lock_board(void)
+{
+	int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
+
+	rig_ok(fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = F_RDLCK }));
+	return fd;
+}
+
 RIG_TEST(latches, are_not_held_by_a_programs_locks, CONTAINED)
 {
-	static const char *const paths[] = { "/dev/shm", "/proc/self/ns/net" };
-	struct flock whole = { .l_type = F_RDLCK };
-
-	for (size_t i = 0; i < RIG_COUNT(paths); i++) {
-		int fd = open(paths[i], O_RDONLY | O_CLOEXEC);
-
-		rig_ok(flock(fd, LOCK_EX));
-		rig_ok(fcntl(fd, F_OFD_SETLK, &whole));
-	}
+	rig_ok(flock(open("/dev/shm", O_RDONLY | O_CLOEXEC), LOCK_EX));
 	add_wide(rig, rig->remote);
+	memset(rig->ep.window.memory, 0, KIB);
+	lock_board();
+	add_past_a_lock(rig);
+}
+
+static void add_in_a_pid_namespace(struct rig *rig)
+{
+	struct word_op add;
+
+	rig_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	rig_ep_open(&rig->ep, &rig->options.ep);
+	rig->ep.peer[0] = rig_neighbour(&rig->ep, &rig->ep);
+	op_fails(&rig->ep, op_word(&add, OP_FETCH, rig->ep.peer, MISALIGNED, 1), FI_EIO);
+	_exit(0);
+}
+
+RIG_TEST(latches, are_not_taken_past_a_lock_that_may_hide_a_flag, CONTAINED, .bare = true)
+{
+	int status;
+
+	lock_board();
+	if (!syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0))
+		add_in_a_pid_namespace(rig);
+	rig_true(wait(&status) > 0 && !status);
+}
+
+RIG_TEST(latches, are_not_needed_for_private_memory_without_a_descriptor, .ranks = 1,
+	 .ep.remaps = true)
+{
+	struct rlimit usual;
+
+	op_works(&rig->ep, rig->remote);
+	rig_ok(getrlimit(RLIMIT_NOFILE, &usual));
+	rig_ok(setrlimit(RLIMIT_NOFILE, &(struct rlimit){ 3, usual.rlim_max }));
+	add_wide(rig, rig->remote);
+	rig_ok(setrlimit(RLIMIT_NOFILE, &usual));
 }
 
 static void contain_holder(struct rig *rig)
@@ -192,15 +245,7 @@ RIG_TEST_ALL(latches, fail_an_update_after_the_timeout, STOPPED_HOLDER, .prepare
 
 static void note_flag(void)
 {
-	FILE *locks = fopen("/proc/locks", "re");
-	char line[256], own[32];
-
-	snprintf(own, sizeof(own), " READ %d ", getpid());
-	while (fgets(line, sizeof(line), locks)) {
-		if (strstr(line, own))
-			board[FLAG_START] = strtoull(strrchr(line, ' '), NULL, 10);
-	}
-	fclose(locks);
+	board[FLAG_START] = (uint64_t)held_latch();
 }
 
 /* Without root there is no other user to be, and it sets a kind of lock that has no process. */
@@ -224,7 +269,7 @@ RIG_TEST(latches, are_not_held_by_another_user_who_imitates_them, CONTAINED)
 	if (!fork())
 		imitate_flag(true);
 	await_word(&board[STALLED], true);
-	add_wide(rig, &rig->ep.peer[0]);
+	add_past_a_lock(rig);
 	board[RESUMED] = true;
 	rig_true(wait(NULL) > 0);
 }
@@ -233,17 +278,99 @@ RIG_TEST(latches, are_not_held_by_another_user_who_imitates_them, CONTAINED)
 RIG_TEST(latches, are_seen_behind_a_programs_lock, CONTAINED)
 {
 	struct word_op add;
-	struct flock whole = { .l_type = F_RDLCK };
+	int fd;
 
 	board = rig->board;
-	rig_ok(fcntl(open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC), F_OFD_SETLK, &whole));
 	stall_holding_latch(rig, note_flag);
+	fd = lock_board();
 	if (!fork())
 		imitate_flag(false);
 	await_word(&board[STALLED], true);
 	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, MISALIGNED, 1));
 	expect_no_entry(&rig->ep);
 	board[RESUMED] = true;
+	rig_true(wait(NULL) > 0);
+	close(fd);
 	rig_done(&rig->ep, &add);
+}
+
+static void inject_add_and_write(struct rig *rig, const struct rig_remote *to)
+{
+	struct word_op word;
+
+	op_word(&word, OP_ATOMIC, to, MISALIGNED, 1)->form = FORM_INJECT;
+	op_post(&rig->ep, &word.op);
+	op_word(&word, OP_WRITE, to, KIB, 7)->form = FORM_INJECT;
+	op_post(&rig->ep, &word.op);
+}
+
+/* The ranks' windows are mapped at one address in all. */
+static void expect_words(const char *window, uint64_t added, uint64_t written)
+{
+	rig_same(window + MISALIGNED, &added, WORD);
+	rig_same(window + KIB, &written, WORD);
+}
+
+static void close_behind_the_holder(struct rig *rig)
+{
+	inject_add_and_write(rig, rig->remote);
+	expect_no_entry(&rig->ep);
+	rig_ep_close(&rig->ep);
+	usleep(100000);
+}
+
+static void await_loss(struct rig *rig)
+{
+	while (!rig_remote_counter(rig, TARGET, "peers_lost"))
+		usleep(1000);
+}
+
+RIG_TEST_ALL(latches, keep_the_update_of_a_peer_that_has_closed, STOPPED_HOLDER,
+	     .prepare = go_by_tcp)
+{
+	const char *window = rig->remote->memory;
+
+	if (!is_waiter(rig))
+		return;
+	close_behind_the_holder(rig);
+	board[RESUMED] = true;
+	while (!rig_watch_word(window + KIB))
+		usleep(1000);
+	expect_words(window, 1, 7);
+}
+
+static void go_by_tcp_in_haste(struct rig *rig)
+{
+	go_by_tcp(rig);
+	shorten_timeout(rig);
+}
+
+RIG_TEST_ALL(latches, let_nothing_pass_the_failed_update_of_a_peer_that_has_closed, STOPPED_HOLDER,
+	     .prepare = go_by_tcp_in_haste)
+{
+	const char *window = rig->remote->memory;
+
+	if (!is_waiter(rig))
+		return;
+	close_behind_the_holder(rig);
+	await_loss(rig);
+	board[RESUMED] = true;
+	expect_words(window, 0, 0);
+}
+
+RIG_TEST_ALL(latches, are_waited_for_by_a_close_for_its_own_update, STOPPED_HOLDER)
+{
+	const char *window = rig->ep.window.memory;
+
+	if (!is_waiter(rig))
+		return;
+	inject_add_and_write(rig, &rig->ep.peer[WAITER]);
+	if (!fork()) {
+		usleep(100000);
+		board[RESUMED] = true;
+		_exit(0);
+	}
+	rig_ep_close(&rig->ep);
+	expect_words(window, 1, 7);
 	rig_true(wait(NULL) > 0);
 }
