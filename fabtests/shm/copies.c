@@ -33,16 +33,16 @@ static ssize_t call(long number, pid_t pid, const struct iovec *near, size_t nea
 	return syscall(number, hook ? hook(pid) : pid, near, near_count, far, far_count, 0);
 }
 
-ssize_t process_vm_writev(pid_t pid, const struct iovec *near, unsigned long near_count,
-			  const struct iovec *far, unsigned long far_count, unsigned long flags)
+ssize_t process_vm_writev(pid_t pid, const struct iovec *lvec, unsigned long liovcnt,
+			  const struct iovec *rvec, unsigned long riovcnt, unsigned long flags)
 {
-	return call(SYS_process_vm_writev, pid, near, near_count, far, far_count);
+	return call(SYS_process_vm_writev, pid, lvec, liovcnt, rvec, riovcnt);
 }
 
-ssize_t process_vm_readv(pid_t pid, const struct iovec *near, unsigned long near_count,
-			 const struct iovec *far, unsigned long far_count, unsigned long flags)
+ssize_t process_vm_readv(pid_t pid, const struct iovec *lvec, unsigned long liovcnt,
+			 const struct iovec *rvec, unsigned long riovcnt, unsigned long flags)
 {
-	return call(SYS_process_vm_readv, pid, near, near_count, far, far_count);
+	return call(SYS_process_vm_readv, pid, lvec, liovcnt, rvec, riovcnt);
 }
 
 static bool is_all(const char *bytes, char value, size_t size)

@@ -26,13 +26,13 @@ static void flood(const struct sockaddr *address, socklen_t length)
 }
 
 /* It takes the place of libc's. */
-int connect(int fd, __CONST_SOCKADDR_ARG address, socklen_t length)
+int connect(int fd, __CONST_SOCKADDR_ARG addr, socklen_t len)
 {
-	const struct sockaddr_un *name = address.__sockaddr_un__;
+	const struct sockaddr_un *name = addr.__sockaddr_un__;
 
 	if (floods && name->sun_family == AF_UNIX && !memcmp(name->sun_path, "\0weft-", 6))
-		flood(address.__sockaddr__, length);
-	return (int)syscall(SYS_connect, fd, name, length);
+		flood(addr.__sockaddr__, len);
+	return (int)syscall(SYS_connect, fd, name, len);
 }
 
 static void set_stranger_on(struct rig *rig)

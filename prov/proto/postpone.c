@@ -16,11 +16,11 @@ struct letter {
 struct weft_postponed {
 	struct weft_list letters;
 	size_t bytes;
-	uint64_t since; /* the first letter has waited */
-	bool replaying; /* the first letter is being handled */
-	bool stuck;	/* and must stay */
-	bool forced;	/* or may not */
-	bool spoilt;	/* one has failed, and its sender cannot be told */
+	uint64_t since;		  /* the first letter has waited */
+	struct letter *replaying; /* the first letter, while it is being handled */
+	bool stuck;		  /* and must stay */
+	bool forced;		  /* or may not */
+	bool spoilt;		  /* one has failed, and its sender cannot be told */
 };
 
 static struct letter *keep(struct weft_postponed *postponed, const void *message, size_t length)
@@ -39,19 +39,20 @@ static struct letter *keep(struct weft_postponed *postponed, const void *message
 /* Returns whether the first letter has gone. */
 static bool replay_first(struct weft_peer *peer, struct weft_postponed *postponed)
 {
-	struct letter *letter = weft_list_first(&postponed->letters, struct letter, node);
+	struct letter *letter = weft_list_pop(&postponed->letters, struct letter, node);
 
 	if (!letter)
 		return false;
 	postponed->stuck = false;
-	postponed->replaying = true;
+	postponed->replaying = letter;
 	if (!postponed->spoilt)
 		weft_peer_events.receive(&peer->channel, letter->message, letter->length);
-	postponed->replaying = false;
-	if (postponed->stuck)
+	postponed->replaying = NULL;
+	if (postponed->stuck) {
+		weft_list_add_tail(postponed->letters.next, &letter->node);
 		return false;
+	}
 	postponed->bytes -= sizeof(*letter) + letter->length;
-	weft_list_remove(&letter->node);
 	free(letter);
 	return true;
 }
@@ -93,7 +94,7 @@ bool weft_postpone(struct weft_peer *peer, const void *message, size_t length)
 	struct letter *letter;
 
 	if (postponed) {
-		mark_answered(weft_list_first(&postponed->letters, struct letter, node));
+		mark_answered(postponed->replaying);
 		postponed->stuck = !postponed->forced;
 		return postponed->stuck;
 	}
