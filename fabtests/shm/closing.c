@@ -151,3 +151,42 @@ RIG_TEST_ALL(closing, an_endpoint_is_refused_in_time_while_a_visitor_stays, .sha
 	rig_equal(fi_close(&rig->ep.fid->fid), -FI_EBUSY);
 	board[RESUMED] = true;
 }
+
+/* The visitor answers nothing, and its connection cannot end while it is inside. */
+RIG_TEST_ALL(closing, a_context_is_refused_in_time_while_a_visitor_stays, .shared_window = true,
+	     .prepare = shorten_timeout, .timeout = 20)
+{
+	char *name = (char *)&rig->board[RESUMED + 1];
+	struct rig_remote to = *rig->remote;
+	struct fid_ep *scalable, *tx, *rx;
+	struct rig_ep *ep = &rig->ep;
+	uint64_t word;
+
+	board = rig->board;
+	if (rig->rank == 0) {
+		rig_barrier(rig);
+		to.addr = rig_insert(ep, name);
+		expect_mapped(ep, &to, true);
+		stall_inside_window(ep, &to, stay_until_resumed);
+		rig_barrier(rig);
+		return;
+	}
+	rig_ok(fi_scalable_ep(ep->domain, ep->info, &scalable, NULL));
+	rig_ok(fi_scalable_ep_bind(scalable, &ep->av->fid, 0));
+	rig_ok(fi_tx_context(scalable, 0, NULL, &tx, NULL));
+	rig_ok(fi_rx_context(scalable, 0, NULL, &rx, NULL));
+	rig_ok(fi_ep_bind(tx, &ep->cq->fid, FI_TRANSMIT));
+	rig_ok(fi_ep_bind(rx, &ep->cq->fid, FI_RECV));
+	rig_ok(fi_enable(tx) ?: fi_enable(rx));
+	rig_ok(fi_getname(&scalable->fid, name, &(size_t){ RIG_NAME_MAX }));
+	rig_barrier(rig);
+	await_word(&board[STALLED], true);
+
+	to = ep->peer[0];
+	rig_ok(fi_read(tx, &word, sizeof(word), NULL, to.addr, to.base, to.key, &word));
+	rig_equal(fi_close(&tx->fid), -FI_EBUSY);
+	board[RESUMED] = true;
+	rig_done(ep, &word);
+	rig_ok(fi_close(&tx->fid) ?: fi_close(&rx->fid) ?: fi_close(&scalable->fid));
+	rig_barrier(rig);
+}

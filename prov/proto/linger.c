@@ -237,8 +237,6 @@ static bool is_at_work(const struct weft_peer *peer, enum weft_side side)
 {
 	const struct weft_busy *busy = peer->busy;
 
-	if (peer->channel.error)
-		return false;
 	if (side == WEFT_RX)
 		return !weft_list_empty(&busy->pulls) || awaits_any(peer, true);
 	return !weft_list_empty(&busy->queue) || !weft_list_empty(&busy->again) ||
@@ -257,6 +255,8 @@ static bool wind_down(const struct weft_linger *linger, struct weft_peer *peer, 
 		peer->busy->forsakes_sends = false;
 		return false;
 	}
+	if (peer->channel.error)
+		return true;
 	if (side == WEFT_TX)
 		weft_cancel_offers(peer);
 	if (weft_linger_on(linger, peer))
@@ -280,7 +280,7 @@ void weft_transport_end_side(struct weft_transport *transport, enum weft_side si
 	if (side == WEFT_RX)
 		weft_inbox_drop_receives(transport->own_inbox);
 	do {
-		waits = !weft_list_empty(&transport->hub.ending);
+		waits = false;
 		weft_list_for_each(busy, &transport->lent, lent)
 			waits |= wind_down(&linger, busy->peer, side);
 		if (waits)

@@ -1,13 +1,22 @@
 /* Getting neighbours out of this process's memory, while a close can still be refused. */
 #include "post.h"
 
+static bool has_work(const struct weft_busy *busy)
+{
+	return !weft_list_empty(&busy->awaiting) || weft_list_linked(&busy->blocked);
+}
+
 static bool has_left(struct weft_channel *channel)
 {
+	struct weft_peer *peer = weft_peer_of(channel);
 	struct weft_conn *conn = channel->conn;
 
 	if (!conn || !weft_channel_is_neighbour(channel))
 		return true;
-	return weft_peer_of(channel)->port->vacated ? conn->ops->quiesce(conn) : !conn->lagging;
+	if (peer->port->vacated)
+		return conn->ops->quiesce(conn);
+	/* What it does not answer costs the connection, which cannot end while it is inside. */
+	return !conn->lagging && !(has_work(peer->busy) && conn->ops->is_visited(conn));
 }
 
 static bool have_left(struct weft_list *channels)
