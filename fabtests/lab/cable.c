@@ -181,7 +181,7 @@ static void read_until_spoilt(struct rig *rig, enum fetching how, size_t size)
 		uint64_t until;
 
 		spoil_read(rig, how, size);
-		until = lab_now() + 2 * LAB_LEAST_TIMEOUT;
+		until = lab_now() + LAB_LEAST_TIMEOUT;
 		while (rig_counter(ep, "qp_active") && lab_now() < until)
 			nap();
 		shell(HURRY " && " JOIN);
