@@ -3,7 +3,8 @@
 
 struct fi_provider weft_provider = { .name = "weft" };
 
-static _Thread_local bool hushed;
+/* A count, for all threads: in a plugin, a thread-local variable takes memory and may abort. */
+static atomic_int hushed;
 
 bool weft_may_complain(atomic_bool *told)
 {
@@ -12,7 +13,7 @@ bool weft_may_complain(atomic_bool *told)
 
 void weft_hush(bool hush)
 {
-	hushed = hush;
+	hushed += hush ? 1 : -1;
 }
 
 bool weft_is_hushed(void)

@@ -18,7 +18,7 @@ extern struct fi_provider weft_provider;
 
 /* Whether to write a complaint to standard error: once for each told, and not while hushed. */
 bool weft_may_complain(atomic_bool *told);
-/* For this thread, while it works for a program that has not asked for weft. */
+/* While weft works for a program that has not asked for it. Calls come in pairs. */
 void weft_hush(bool hush);
 bool weft_is_hushed(void);
 
