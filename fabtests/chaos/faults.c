@@ -51,7 +51,7 @@ static bool restart(int victim, enum order how, uint64_t *random)
 	proven = how == ORDER_DIE || ledger_await_last_letters(victim);
 	if (how == ORDER_EXIT) {
 		supervisor_visit(victim);
-		proven &= ledger_await_last_letters(victim) > 0;
+		proven = ledger_await_last_letters(victim) > 0;
 	}
 	/* Or else at once, so that the old connections meet the new life. */
 	if (rig_random(random) % 2)
