@@ -98,6 +98,7 @@ fabtests_api_lines_tests_SOURCES = \
 	fabtests/api/threads_lines.c \
 	fabtests/api/threads_trace.c \
 	fabtests/api/threads_trace.h \
+	fabtests/rig/runner.c \
 	$(STATION_FILES)
 fabtests_api_lines_tests_CPPFLAGS = $(RIG_CPPFLAGS) \
 	-DTRACED_PROVIDER_PATH='"$(abs_builddir)/fabtests/traced/.libs"'

@@ -29,7 +29,7 @@ static fi_addr_t pass_word(struct rig *rig, fi_addr_t to, uint64_t word)
 	return source;
 }
 
-RIG_TEST_ALL(addressing, a_peer_that_is_removed_and_put_back_keeps_its_connection, .ranks = 2,
+RIG_TEST_ALL(addressing, a_peer_that_is_removed_and_put_back_loses_nothing, .ranks = 2,
 	     .ep.caps = ALL_CLASSES | FI_SOURCE)
 {
 	struct rig_ep *ep = &rig->ep;
@@ -53,7 +53,9 @@ RIG_TEST_ALL(addressing, a_peer_that_is_removed_and_put_back_keeps_its_connectio
 		rig_equal(rig_insert(ep, ep->name), before);
 		other = rig_insert(ep, name);
 	}
-	rig_equal(rig_counter(ep, rig_peers_counter(rig->link)), 1);
+	/* A removal ends the connection, if that comes to rest in time. */
+	rig_true(rig_counter(ep, rig_peers_counter(rig->link)) > 0);
+	rig_equal(rig_counter(ep, "peers_lost"), 0);
 	release_bindings(rig);
 }
 

@@ -61,10 +61,10 @@ PARTY_TEST(flood, of_words_takes_about_the_limit)
 	rig_equal(sender_count("sends_held"), 0);
 }
 
-/* 245 MiB of that is payload. */
+/* 245 MiB of that is payload. On tcp, up to 8 MiB each way are kept for a mend. */
 PARTY_TEST(flood, of_injects_takes_little_more_than_its_payload_and_the_last_is_found)
 {
-	check_million(256, MIB_OF(368));
+	check_million(256, MIB_OF(384));
 	rig_true(sender_count("sends_held") > MILLION / 2);
 }
 

@@ -13,9 +13,13 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 #include <criterion/hooks.h>
 #include "runner.h"
+
+/* A thread that runs for so long is polling, which allocates nothing. */
+#define PATIENCE_SECONDS 5
 
 static size_t count_running_threads(void)
 {
@@ -39,7 +43,9 @@ static size_t count_running_threads(void)
 
 void rig_await_lull(void)
 {
-	while (count_running_threads() > 1)
+	time_t deadline = time(NULL) + PATIENCE_SECONDS;
+
+	while (count_running_threads() > 1 && time(NULL) < deadline)
 		sched_yield();
 }
 
@@ -97,20 +103,10 @@ ReportHook(PRE_ALL)(struct criterion_test_set *tests)
 	pthread_atfork(NULL, NULL, in_runners_child);
 }
 
-/* In a test's own process, Criterion's thread has work only when the test reports something. */
-static pid_t test_process;
-
-static void before_fork(void)
-{
-	if (getpid() == test_process)
-		rig_await_lull();
-}
-
+/* A test and its ranks fork only while Criterion's thread and weft's have nothing to do. */
 __attribute__((constructor)) static void watch_forks(void)
 {
-	if (!getenv("BXFI_MAP"))
-		return;
-	test_process = getpid();
-	pthread_atfork(before_fork, NULL, NULL);
+	if (getenv("BXFI_MAP"))
+		pthread_atfork(rig_await_lull, NULL, NULL);
 }
 #endif

@@ -133,10 +133,15 @@ RIG_TEST(mishaps, a_stopped_peer_is_waited_for_and_the_connection_mended,
 RIG_TEST(mishaps, a_path_that_dies_ends_in_an_error, .prepare = shorten_timeout)
 {
 	struct word_op word;
+	int error;
 
 	add_in_a_stream(rig, 0, 1, NULL);
 	tap.longest = 0;
-	op_fails(&rig->ep, op_word(&word, OP_FETCH, rig->remote, 0, 1), FI_EHOSTUNREACH);
+	op_post(&rig->ep, op_word(&word, OP_FETCH, rig->remote, 0, 1));
+	error = rig_next(&rig->ep).err;
+	op_finish(&word.op);
+	/* If its last answer was not acknowledged yet, the target may give up first. */
+	rig_check(error == FI_EHOSTUNREACH || error == FI_ECONNRESET, "it ended with %d", error);
 	rig_equal(peek_word(rig, rig->remote, 0), 1);
 }
 
