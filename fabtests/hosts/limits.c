@@ -48,7 +48,7 @@ static void limit_file_size(rlim_t size)
 	struct rlimit limit;
 
 	rig_ok(getrlimit(RLIMIT_FSIZE, &limit));
-	limit.rlim_cur = size;
+	limit.rlim_cur = size < limit.rlim_max ? size : limit.rlim_max;
 	rig_ok(setrlimit(RLIMIT_FSIZE, &limit));
 }
 
@@ -105,4 +105,7 @@ RIG_TEST(limits, on_what_can_be_written_kill_nobody, ALONE)
 	check_pair_works(rig, RIG_TCP);
 	check_nothing_is_pending();
 	fi_freeinfo(hints);
+	/* The leak checker may have something to say. */
+	limit_file_size(RLIM_INFINITY);
+	signal(SIGPIPE, SIG_IGN);
 }

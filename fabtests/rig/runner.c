@@ -103,10 +103,24 @@ ReportHook(PRE_ALL)(struct criterion_test_set *tests)
 	pthread_atfork(NULL, NULL, in_runners_child);
 }
 
+static pid_t test_process;
+
 /* A test and its ranks fork only while Criterion's thread and weft's have nothing to do. */
+static void before_fork(void)
+{
+#ifdef __SANITIZE_THREAD__
+	/* It forbids this in a signal handler, where some ranks fork. Others call rig_fork(). */
+	if (getpid() != test_process)
+		return;
+#endif
+	rig_await_lull();
+}
+
 __attribute__((constructor)) static void watch_forks(void)
 {
-	if (getenv("BXFI_MAP"))
-		pthread_atfork(rig_await_lull, NULL, NULL);
+	if (!getenv("BXFI_MAP"))
+		return;
+	test_process = getpid();
+	pthread_atfork(before_fork, NULL, NULL);
 }
 #endif
