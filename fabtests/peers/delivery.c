@@ -458,7 +458,8 @@ DELIVERY_TEST(goes_on_when_removed_peers_have_given_their_descriptors_back, ALON
 	while (RIG_HERE(count_sockets()))
 		expect_silence(&ep, 0.02);
 	rig_equal(rig_counter(&ep, rig_peers_counter(rig->link)), 2 * RIG_COUNT(peers));
-	rig_equal(rig_counter(&ep, "peers_lost") + rig_counter(&ep, "gaps"), 0);
+	rig_equal(rig_counter(&ep, "peers_lost"), 0);
+	rig_equal(rig_counter(&ep, "gaps"), 0);
 	for (size_t i = 0; i < RIG_COUNT(peers); i++)
 		rig_ep_close(&peers[i]);
 	rig_ep_close(&ep);

@@ -226,6 +226,8 @@ void weft_channel_unlist(struct weft_channel *channel);
 void weft_channel_fail(struct weft_channel *channel, int error, const char *cause);
 /* The same once what it has sent has arrived and the peer is told, or soon after the deadline. */
 void weft_channel_part(struct weft_channel *channel, const char *cause, uint64_t deadline);
+/* Between that and its end. The peer's farewell may come first. */
+bool weft_channel_is_parting(const struct weft_channel *channel);
 /* Has the peer's service thread read what waits for it, also when the link has no room. */
 void weft_channel_rouse(struct weft_channel *channel);
 /* Looks whether any parting is over, as the control work does. */

@@ -218,7 +218,12 @@ void weft_channel_broken(struct weft_channel *channel, const char *cause)
 		channel->handshake->conn_broke = true;
 		return;
 	}
-	if (channel->hub->closing || channel->parted || ++channel->mends > MENDS_MAX) {
+	/* This side was ending it anyway, and what it owed has left. */
+	if (channel->hub->closing || channel->parted) {
+		weft_channel_fail(channel, FI_ECANCELED, cause);
+		return;
+	}
+	if (++channel->mends > MENDS_MAX) {
 		weft_channel_fail(channel, FI_EHOSTUNREACH, cause);
 		return;
 	}
@@ -242,7 +247,7 @@ unsigned int weft_channels_reap(struct weft_hub *hub)
 			continue;
 		weft_map_remove(&hub->share.holders, channel->id);
 		weft_list_remove(&channel->node);
-		if (!hub->closing && !channel->parted)
+		if (!hub->closing && !channel->parted && !weft_channel_is_parting(channel))
 			weft_count(hub->stats, peers_lost);
 		hub->events->lost(channel);
 		if (conn)

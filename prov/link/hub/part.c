@@ -61,6 +61,17 @@ void weft_hub_review_partings(struct weft_hub *hub)
 	}
 }
 
+bool weft_channel_is_parting(const struct weft_channel *channel)
+{
+	const struct parting *parting;
+
+	weft_list_for_each(parting, &channel->hub->partings, node) {
+		if (parting->channel == channel->id)
+			return true;
+	}
+	return false;
+}
+
 void weft_channel_part(struct weft_channel *channel, const char *cause, uint64_t deadline)
 {
 	uint64_t now = weft_now();
