@@ -28,6 +28,8 @@ enum weft_class {
 
 #define WEFT_MAY_POST(verb) (1U << (verb))
 #define WEFT_MAY_RECEIVE (1U << WEFT_VERBS)
+/* The same bits again, unless the program remaps. Then a registered buffer needs a look. */
+#define WEFT_MAY_TRUSTING(bits) ((bits) << (WEFT_VERBS + 1))
 
 struct weft_options {
 	size_t size_max[WEFT_CLASSES], inject_max[WEFT_CLASSES];

@@ -122,8 +122,8 @@ WEFT_INLINE bool weft_is_simple(struct fid_ep *fid, enum weft_verb verb, enum we
 	return !(flags & (weft_express_hurdles(verb) | FI_TRIGGER)) && length &&
 	       length <= WEFT_EXPRESS_MAX && length <= context->options.size_max[class] &&
 	       (!(flags & FI_INJECT) || length <= context->options.inject_max[class]) &&
-	       weft_context_may(context, WEFT_MAY_POST(verb)) &&
-	       !(has_desc && context->domain->remaps);
+	       (likely(weft_context_may(context, WEFT_MAY_TRUSTING(WEFT_MAY_POST(verb)))) ||
+		(!has_desc && weft_context_may(context, WEFT_MAY_POST(verb))));
 }
 
 WEFT_INLINE ssize_t weft_simple_submit(struct fid_ep *fid, enum weft_verb verb,

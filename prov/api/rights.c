@@ -57,6 +57,8 @@ void weft_context_allow(struct weft_context *context)
 	/* A shared receive context reports through its endpoints. */
 	if (context->inbox && (!context->lane || is_heard(context->lane, WEFT_RX, WEFT_EVENT_RECV)))
 		bits |= WEFT_MAY_RECEIVE;
+	if (!context->domain->remaps)
+		bits |= WEFT_MAY_TRUSTING(bits);
 	store_relaxed(&context->allowed, bits);
 }
 

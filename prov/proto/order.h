@@ -34,9 +34,12 @@ static inline unsigned int weft_ahead(const struct weft_peer *peer, enum weft_ve
 /* Whether it must not pass a message. A send is done here before the peer has handled it. */
 static inline bool weft_behind_messages(const struct weft_peer *peer, enum weft_verb verb)
 {
-	uint32_t sends = peer->port->follows[verb] & WEFT_SENDS ? peer->sends : peer->sends_fenced;
+	bool follows = peer->port->follows[verb] & WEFT_SENDS;
 
-	return weft_send_is_unconfirmed(peer, sends) || weft_ahead(peer, verb, WEFT_PATH_MESSAGE);
+	if (unlikely(peer->sends != peer->sends_arrived) &&
+	    (follows || weft_send_is_unconfirmed(peer, peer->sends_fenced)))
+		return true;
+	return weft_ahead(peer, verb, WEFT_PATH_MESSAGE);
 }
 
 /* The target takes a read's bytes as the link has room for them, so only reads can follow it. */
