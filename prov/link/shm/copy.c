@@ -250,7 +250,8 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, struct wef
 			return false;
 		}
 	}
-	weft_count(conn->link->link.hub->stats, single_copies);
+	if (!base->lagging)
+		weft_count(conn->link->link.hub->stats, single_copies);
 	return true;
 }
 
@@ -259,5 +260,8 @@ bool weft_shm_catch_up(struct weft_conn *base)
 	struct shm_conn *conn = shm_conn_of(base);
 
 	base->lagging = !shm_has_helped(conn);
-	return !base->lagging && is_whole(conn);
+	if (base->lagging || !is_whole(conn))
+		return false;
+	weft_count(conn->link->link.hub->stats, single_copies);
+	return true;
 }
