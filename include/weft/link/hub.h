@@ -43,7 +43,7 @@ struct weft_channel {
 	bool has_siblings : 1; /* the peer's endpoint has other lanes */
 	bool unreachable : 1;  /* a first call has failed, and not for a reason of this side's */
 	bool owns_cause : 1;
-	bool parted : 1; /* it has said farewell */
+	bool parted : 1; /* it has said farewell, or has ended while it was about to */
 	uint8_t accord : 2;
 	uint8_t mends;			/* since it last carried anything */
 	uint16_t traffic, traffic_seen; /* messages and offloads, both ways; they wrap */

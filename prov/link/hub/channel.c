@@ -201,6 +201,7 @@ void weft_channel_fail(struct weft_channel *channel, int error, const char *caus
 	channel->error = error == FI_EADDRNOTAVAIL ? FI_EADDRINUSE : (uint16_t)error;
 	channel->cause = cause;
 	channel->up = false;
+	channel->parted = channel->parted || weft_channel_is_parting(channel);
 	weft_channel_unlist(channel);
 	weft_map_remove(&hub->by_id, channel->id);
 	weft_list_move_tail(&hub->ending, &channel->node);
@@ -247,7 +248,7 @@ unsigned int weft_channels_reap(struct weft_hub *hub)
 			continue;
 		weft_map_remove(&hub->share.holders, channel->id);
 		weft_list_remove(&channel->node);
-		if (!hub->closing && !channel->parted && !weft_channel_is_parting(channel))
+		if (!hub->closing && !channel->parted)
 			weft_count(hub->stats, peers_lost);
 		hub->events->lost(channel);
 		if (conn)
