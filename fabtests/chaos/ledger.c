@@ -45,21 +45,28 @@ static bool is_owed(int sender, const struct letter *letter)
 	       !trouble_is_on(trouble[TROUBLE_JOLT]);
 }
 
+static void await_letter(int rank, const struct letter *letter)
+{
+	const struct member *target = &ledger->member[letter->target];
+	uint32_t due = chaos_now() + chaos.timeout / 2;
+
+	chaos_await(letter->receipts || !is_owed(rank, letter) ||
+			    target->lives[target->life].drained > due,
+		    "rank %d does not poll", (int)letter->target);
+}
+
 size_t ledger_await_last_letters(int rank)
 {
-	uint32_t due = chaos_now() + chaos.timeout / 2;
 	size_t count = 0;
 
 	for (int to = 0; to < RANKS; to++) {
-		const struct member *target = &ledger->member[to];
-
 		for (uint64_t tag = ledger->member[rank].last_letter[to]; tag != NO_LETTER;
 		     tag = ledger->letters[tag].previous) {
 			const struct letter *letter = &ledger->letters[tag];
 
-			chaos_await(letter->receipts || !is_owed(rank, letter) ||
-					    target->lives[target->life].drained > due,
-				    "rank %d does not poll", to);
+			/* The target may have been stopped all through the first wait. */
+			await_letter(rank, letter);
+			await_letter(rank, letter);
 			if (!is_owed(rank, letter))
 				continue;
 			rig_check(letter->receipts,
