@@ -1,5 +1,6 @@
 /* What an idle peer costs. */
 #include "link/ud/ud.h"
+#include "proto/aliases.h"
 #include "proto/core.h"
 #include "unit.h"
 
@@ -82,5 +83,32 @@ Test(peer, records_grow_with_the_busy_peers_alone)
 			cr_assert_fail("peer %zu has lost its record", i);
 		weft_list_remove(&operations[i]);
 	}
+	weft_transport_close(transport);
+}
+
+static int learn_aliases(struct weft_transport *transport, uint32_t host)
+{
+	struct weft_aliases aliases = { .count = WEFT_ALIASES_MAX };
+
+	for (uint32_t i = 0; i < aliases.count; i++) {
+		struct sockaddr_in address = { .sin_family = AF_INET,
+					       .sin_port = 1,
+					       .sin_addr.s_addr = htonl(10 << 24 | host << 4 | i) };
+
+		weft_name_from_sockaddr(&aliases.addresses[i], &address);
+	}
+	return weft_aliases_learn(&transport->hub, &aliases, aliases.addresses);
+}
+
+Test(peer, is_refused_when_its_aliases_find_no_room)
+{
+	struct weft_transport *transport = open_transport();
+	uint32_t hosts = 0;
+
+	while (hosts <= WEFT_ALIASED_ADDRESSES_MAX && !learn_aliases(transport, hosts))
+		hosts++;
+	cr_assert_eq(hosts, WEFT_ALIASED_ADDRESSES_MAX / WEFT_ALIASES_MAX);
+	cr_assert_eq(learn_aliases(transport, hosts), -FI_ENOSPC);
+	cr_assert_eq(learn_aliases(transport, 0), 0);
 	weft_transport_close(transport);
 }

@@ -11,17 +11,25 @@
 #include <weft/proto/inbox.h>
 #include "op.h"
 
-/* The hub's events. */
-void weft_aliases_recognise(struct weft_hub *hub, const struct weft_aliases *aliases,
-			    struct weft_name *name);
-void weft_aliases_learn(struct weft_hub *hub, const struct weft_aliases *aliases,
-			const struct weft_name *name);
+#define WEFT_ALIASED_ADDRESSES_MAX (1 << 20)
+
+/* An endpoint whose aliases are known. */
+struct weft_aliased;
+
+/* The hub's events. They give -FI_ENOSPC for a new endpoint once the inbox has that many addresses. */
+int weft_aliases_recognise(struct weft_hub *hub, const struct weft_aliases *aliases,
+			   struct weft_name *name);
+int weft_aliases_learn(struct weft_hub *hub, const struct weft_aliases *aliases,
+		       const struct weft_name *name);
 
 /* Another endpoint may have taken over an address. */
 void weft_aliases_peer_opened(struct weft_peer *peer);
 void weft_aliases_peer_lost(struct weft_peer *peer);
 void weft_aliases_port_left(struct weft_inbox *inbox);
-void weft_aliases_clear(struct weft_inbox *inbox);
+
+/* Keeps a peer's aliases after its loss, for the messages that it leaves. NULL if it has none. */
+struct weft_aliased *weft_aliases_hold(const struct weft_peer *peer);
+void weft_aliases_release(struct weft_inbox *inbox, struct weft_aliased *endpoint);
 
 /* The source of the messages to come that a directed receive takes. */
 uint64_t weft_aliases_aim(struct weft_inbox *inbox, const struct weft_receive_request *request);

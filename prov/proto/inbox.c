@@ -27,7 +27,7 @@ void weft_inbox_close(struct weft_inbox *inbox)
 		weft_matcher_fini(&inbox->matchers[i]);
 	weft_pool_fini(&inbox->receives);
 	weft_store_fini(&inbox->store);
-	weft_aliases_clear(inbox);
+	weft_map_clear(&inbox->aliases);
 	free(inbox);
 }
 

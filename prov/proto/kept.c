@@ -1,4 +1,5 @@
 #include <weft/base/alloc.h>
+#include "aliases.h"
 #include "allowance.h"
 #include "receive.h"
 #include "reply.h"
@@ -255,6 +256,8 @@ static void release_sender(struct weft_store *store, struct weft_sender *sender)
 		answer_fence(peer, sender->fence_id);
 	} else if (peer) {
 		peer->busy->sender = NULL;
+	} else if (sender->aliased) {
+		weft_aliases_release(sender->port->inbox, sender->aliased);
 	}
 	weft_pool_put(&store->senders, sender);
 }
@@ -462,16 +465,22 @@ void weft_kept_fence(struct weft_peer *peer, uint32_t id)
 	}
 }
 
+static void outlive_peer(struct weft_sender *sender)
+{
+	if (!sender)
+		return;
+	sender->aliased = weft_aliases_hold(sender->peer);
+	sender->peer = NULL;
+}
+
 void weft_kept_forget_peer(struct weft_peer *peer)
 {
 	struct weft_busy *busy = peer->busy;
 
 	if (!busy->sender && !busy->fenced_sender)
 		return;
-	if (busy->sender)
-		busy->sender->peer = NULL;
-	if (busy->fenced_sender)
-		busy->fenced_sender->peer = NULL;
+	outlive_peer(busy->sender);
+	outlive_peer(busy->fenced_sender);
 	busy->sender = busy->fenced_sender = NULL;
 	weft_map_clear(&busy->kept_offers);
 }

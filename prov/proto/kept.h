@@ -9,12 +9,14 @@
 
 #include "allowance.h"
 
+struct weft_aliased;
 struct weft_arrival;
 
 /* Ownership: its messages'. It goes with the last, and may outlive its peer. */
 struct weft_sender {
 	struct weft_port *port;
-	struct weft_peer *peer; /* NULL once it is lost */
+	struct weft_peer *peer;	      /* NULL once it is lost */
+	struct weft_aliased *aliased; /* set then: its aliases, which it holds, or NULL */
 	uint64_t source;
 	struct weft_name name;
 	enum weft_link_kind link;

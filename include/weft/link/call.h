@@ -66,6 +66,7 @@ enum weft_refusal {
 	WEFT_UNANSWERED, /* its endpoint was closed */
 	WEFT_BACKLOG_FULL,
 	WEFT_NO_ROOM,
+	WEFT_ALIASES_FULL,
 };
 
 /* Frees the call. The parcel may be NULL. */

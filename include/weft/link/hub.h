@@ -89,12 +89,12 @@ struct weft_aliases {
 struct weft_hub_events {
 	/* Gives a zeroed channel, or NULL. */
 	struct weft_channel *(*create)(struct weft_hub *hub);
-	/* Chooses the name of a caller that has aliases. */
-	void (*recognise)(struct weft_hub *hub, const struct weft_aliases *aliases,
-			  struct weft_name *name);
-	/* The endpoint that was called by that name has aliases. */
-	void (*learn)(struct weft_hub *hub, const struct weft_aliases *aliases,
-		      const struct weft_name *name);
+	/* Chooses the name of a caller that has aliases. An error refuses it. */
+	int (*recognise)(struct weft_hub *hub, const struct weft_aliases *aliases,
+			 struct weft_name *name);
+	/* The endpoint that was called by that name has aliases. An error ends the call. */
+	int (*learn)(struct weft_hub *hub, const struct weft_aliases *aliases,
+		     const struct weft_name *name);
 	/* It is up for the first time. */
 	void (*opened)(struct weft_channel *channel);
 	/* The message is valid during the call. */

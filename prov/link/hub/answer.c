@@ -252,6 +252,7 @@ void weft_answer_hear(struct weft_handshake *handshake)
 static enum weft_step_kind find_channel(struct weft_handshake *handshake)
 {
 	const struct weft_step *offer = &handshake->talk.step;
+	int err;
 
 	if (!offer->from_channel || offer->from_lane >= WEFT_LANES_MAX ||
 	    !weft_name_is_valid(&offer->name))
@@ -260,7 +261,9 @@ static enum weft_step_kind find_channel(struct weft_handshake *handshake)
 		return find_known(handshake);
 	if (offer->kind != WEFT_STEP_OFFER || handshake->hub->by_request)
 		return WEFT_STEP_GONE;
-	weft_aliases_choose(handshake);
+	err = weft_aliases_choose(handshake);
+	if (err)
+		return err == -FI_ENOSPC ? WEFT_STEP_REFUSE : WEFT_STEP_CROSSED;
 	return find_new(handshake);
 }
 
@@ -297,6 +300,8 @@ void weft_answer(struct weft_hub *hub, struct weft_handshake *handshake)
 	if (take_in(hub, handshake))
 		return;
 	refusal.kind = find_channel(handshake);
+	if (refusal.kind == WEFT_STEP_REFUSE)
+		refusal.error = WEFT_ALIASES_FULL;
 	if (!handshake->channel) {
 		weft_talk_say(&handshake->talk, &refusal);
 		weft_handshake_end(handshake);

@@ -54,6 +54,8 @@ const char *weft_refusal_cause(unsigned int refusal)
 		return "the peer's backlog of requests is full";
 	case WEFT_NO_ROOM:
 		return "the peer has no memory for the request";
+	case WEFT_ALIASES_FULL:
+		return "the peer's table of aliases is full";
 	default:
 		return "the peer rejected the request";
 	}

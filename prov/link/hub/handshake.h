@@ -108,9 +108,9 @@ void weft_answer_failed(struct weft_handshake *handshake, int err);
 /* Adds the endpoint's aliases to the proposal, if it has any. */
 int weft_aliases_enclose(struct weft_handshake *handshake);
 /* Where the offer came with aliases, puts the one that this side knows in place of its name. */
-void weft_aliases_choose(struct weft_handshake *handshake);
+int weft_aliases_choose(struct weft_handshake *handshake);
 /* Passes on those that an answer came with. */
-void weft_aliases_hear(struct weft_handshake *handshake);
+int weft_aliases_hear(struct weft_handshake *handshake);
 
 /* move.c */
 void weft_move_ask(struct weft_handshake *handshake);

@@ -88,21 +88,23 @@ static bool unpack(const struct weft_talk *talk, uint16_t port, struct weft_alia
 	return count;
 }
 
-void weft_aliases_choose(struct weft_handshake *handshake)
+int weft_aliases_choose(struct weft_handshake *handshake)
 {
 	struct weft_name *name = &handshake->talk.step.name;
 	struct weft_aliases aliases;
 
-	if (unpack(&handshake->talk, name->port, &aliases))
-		handshake->hub->events->recognise(handshake->hub, &aliases, name);
+	if (!unpack(&handshake->talk, name->port, &aliases))
+		return 0;
+	return handshake->hub->events->recognise(handshake->hub, &aliases, name);
 }
 
-void weft_aliases_hear(struct weft_handshake *handshake)
+int weft_aliases_hear(struct weft_handshake *handshake)
 {
 	const struct weft_name *name = &handshake->channel->name;
 	struct weft_aliases aliases;
 
-	if (!handshake->hub->by_request && !weft_name_is_opaque(name) &&
-	    unpack(&handshake->talk, handshake->talk.step.name.port, &aliases))
-		handshake->hub->events->learn(handshake->hub, &aliases, name);
+	if (handshake->hub->by_request || weft_name_is_opaque(name) ||
+	    !unpack(&handshake->talk, handshake->talk.step.name.port, &aliases))
+		return 0;
+	return handshake->hub->events->learn(handshake->hub, &aliases, name);
 }

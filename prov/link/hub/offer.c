@@ -159,11 +159,15 @@ static void hear_answer(struct weft_handshake *handshake)
 
 	if (!err && handshake->errand)
 		err = finish_errand(handshake);
+	err = err ?: weft_aliases_hear(handshake);
+	if (err == -FI_ENOSPC) {
+		weft_dial_give_up(handshake, err, "this endpoint's table of aliases is full");
+		return;
+	}
 	if (err) {
 		weft_handshake_failed(handshake, err);
 		return;
 	}
-	weft_aliases_hear(handshake);
 	switch (handshake->talk.step.kind) {
 	case WEFT_STEP_ACCEPT:
 		if (!was_dropped(handshake))
