@@ -2,7 +2,6 @@ bench_programs = \
 	fabtests/bench/connected \
 	fabtests/bench/crowd \
 	fabtests/bench/floor \
-	fabtests/bench/patterns \
 	fabtests/bench/threads \
 	fabtests/bench/yardstick
 check_PROGRAMS += $(bench_programs)
@@ -12,15 +11,13 @@ fabtests_bench_crowd_SOURCES = fabtests/bench/crowd.c
 fabtests_bench_crowd_LDADD = $(FABRIC_LIBS)
 fabtests_bench_floor_SOURCES = fabtests/bench/floor.c
 fabtests_bench_floor_LDADD = $(FABRIC_LIBS)
-fabtests_bench_patterns_SOURCES = fabtests/bench/patterns.c
-fabtests_bench_patterns_LDADD = $(FABRIC_LIBS)
 fabtests_bench_threads_SOURCES = fabtests/bench/threads.c
 fabtests_bench_threads_LDADD = $(FABRIC_LIBS)
-fabtests_bench_yardstick_SOURCES = fabtests/bench/yardstick.c fabtests/bench/batches.h fabtests/bench/rig.h
+fabtests_bench_yardstick_SOURCES = fabtests/bench/yardstick.c fabtests/bench/batches.h fabtests/bench/bench.h
 fabtests_bench_yardstick_LDADD = $(FABRIC_LIBS)
 
 check_PROGRAMS += fabtests/bench/recall
-fabtests_bench_recall_SOURCES = fabtests/bench/recall.c fabtests/bench/rig.h
+fabtests_bench_recall_SOURCES = fabtests/bench/recall.c fabtests/bench/bench.h
 fabtests_bench_recall_LDADD = $(FABRIC_LIBS)
 
 check_PROGRAMS += fabtests/bench/peer-cost fabtests/bench/peer-names

@@ -1,7 +1,7 @@
 /* Timing an operation between two pinned ranks. RIG_SECONDS says for how long. */
 #pragma once
 
-#include "rig.h"
+#include "bench.h"
 
 enum {
 	MAX_BATCHES = 4096,
@@ -14,15 +14,6 @@ enum {
 
 /* Returns how many operations it counts as. */
 typedef int timed_operation(void);
-
-static inline void pin(int number)
-{
-	cpu_set_t cpu;
-
-	CPU_ZERO(&cpu);
-	CPU_SET(number, &cpu);
-	sched_setaffinity(0, sizeof(cpu), &cpu);
-}
 
 static inline double seconds_wanted(void)
 {

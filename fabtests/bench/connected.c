@@ -8,7 +8,7 @@
  * bytes in microseconds. A connection is an endpoint's whole life on both sides: it opens, connects,
  * carries a checked request and its reply, and closes.
  */
-#include "rig.h"
+#include "bench.h"
 
 enum {
 	SERVER,
@@ -38,19 +38,15 @@ static bool keeps_connection;
 
 static void open_objects(void)
 {
-	struct fi_info *hints = rig_hints(FI_MSG);
-	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_MSG, .size = 2 * (size_t)SLOTS };
+	struct fi_info *hints = bench_hints(FI_MSG);
 	struct slot *slots = (void *)allocate(false);
 
 	hints->ep_attr->type = FI_EP_MSG;
 	hints->addr_format = FI_SOCKADDR_IN;
 	hints->mode = FI_RX_CQ_DATA;
-	CHECK(fi_getinfo(FI_VERSION(1, 17), addresses[me], "0", FI_SOURCE, hints, &info));
-	fi_freeinfo(hints);
-	CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
+	open_domain(hints, addresses[me]);
 	CHECK(fi_eq_open(fabric, &(struct fi_eq_attr){ .wait_obj = FI_WAIT_UNSPEC }, &eq, NULL));
-	CHECK(fi_domain(fabric, info, &domain, NULL));
-	CHECK(fi_cq_open(domain, &cq_attr, &cq, NULL));
+	cq = open_cq(FI_CQ_FORMAT_MSG, 2 * (size_t)SLOTS);
 	CHECK(fi_mr_reg(domain, slots, SLOTS * sizeof(*slots), FI_SEND | FI_RECV, 0, 1, 0,
 			&local_mr, NULL));
 	desc = fi_mr_desc(local_mr);
@@ -77,10 +73,7 @@ static struct slot *open_slot(struct fi_info *from)
 
 	EXPECT(slot, "too many connections are open");
 	free_slots = slot->next;
-	CHECK(fi_endpoint(domain, from, &slot->ep, slot));
-	CHECK(fi_ep_bind(slot->ep, &eq->fid, 0));
-	CHECK(fi_ep_bind(slot->ep, &cq->fid, FI_TRANSMIT | FI_RECV));
-	CHECK(fi_enable(slot->ep));
+	slot->ep = open_endpoint(from, &eq->fid, cq, slot);
 	receive(slot);
 	open_count++;
 	return slot;
@@ -224,11 +217,8 @@ static double latency(void)
 static void body(void)
 {
 	double single, several;
-	cpu_set_t cpu;
 
-	CPU_ZERO(&cpu);
-	CPU_SET(me, &cpu);
-	sched_setaffinity(0, sizeof(cpu), &cpu);
+	pin(me);
 	open_objects();
 	if (me == SERVER) {
 		serve();
@@ -249,5 +239,5 @@ int main(int argc, char **argv)
 	addresses[CLIENT] = argv[2];
 	seconds = strtod(argv[3], NULL);
 	EXPECT(seconds > 0 && seconds <= 60, "SECONDS is above 0, and at most 60");
-	return rig_run(2, 60 + 4 * (unsigned int)seconds, body);
+	return bench_run(2, 60 + 4 * (unsigned int)seconds, body);
 }

@@ -3,7 +3,7 @@
  * The script "instructions" runs this and reads the dumps.
  */
 #include <valgrind/callgrind.h>
-#include "rig.h"
+#include "bench.h"
 
 enum {
 	WARM_UPS = 8,
@@ -89,7 +89,7 @@ static void receive_until_told(void)
 
 static void rank(void)
 {
-	rig_open(rig_hints(FI_TAGGED | FI_RMA | FI_ATOMIC));
+	bench_open(bench_hints(FI_TAGGED | FI_RMA | FI_ATOMIC));
 	if (me == 0) {
 		/* Connecting is quicker before the instrumentation is on. */
 		POST(post_write());
@@ -103,10 +103,10 @@ static void rank(void)
 		receive_until_told();
 	}
 	barrier();
-	rig_close();
+	bench_close();
 }
 
 int main(void)
 {
-	return rig_run(2, 300, rank);
+	return bench_run(2, 300, rank);
 }

@@ -66,17 +66,17 @@ static void own_the_word(void)
 
 static void rank(void)
 {
-	rig_open(rig_hints(FI_RMA | FI_ATOMIC));
+	bench_open(bench_hints(FI_RMA | FI_ATOMIC));
 	if (me == 0)
 		own_the_word();
 	else
 		add_until_stopped();
 	barrier();
-	rig_close();
+	bench_close();
 }
 
 int main(int argc, char **argv)
 {
 	EXPECT(argc == 2, "usage: crowd PEERS");
-	return rig_run((int)size_argument(argv[1], 1, MAX_RANKS - 1) + 1, 60, rank);
+	return bench_run((int)size_argument(argv[1], 1, MAX_RANKS - 1) + 1, 60, rank);
 }

@@ -119,5 +119,5 @@ int main(int argc, char **argv)
 		sizes = argv + 2;
 		connect_sockets();
 	}
-	return rig_run(2, 120, rank);
+	return bench_run(2, 120, rank);
 }

@@ -76,25 +76,13 @@ static void meet(void)
 		poll_all();
 }
 
-static fi_addr_t insert(const char *name)
-{
-	fi_addr_t address;
-
-	EXPECT(fi_av_insert(av, name, 1, &address, 0, NULL) == 1, "a name was refused");
-	return address;
-}
-
 static void open_member(long index)
 {
-	struct fi_cq_attr attr = { .format = FI_CQ_FORMAT_TAGGED, .size = GROUP };
 	struct member *member = &members[index];
 	size_t length = sizeof(names[index]);
 
-	CHECK(fi_cq_open(domain, &attr, &member->cq, NULL));
-	CHECK(fi_endpoint(domain, info, &member->ep, NULL));
-	CHECK(fi_ep_bind(member->ep, &av->fid, 0));
-	CHECK(fi_ep_bind(member->ep, &member->cq->fid, FI_TRANSMIT | FI_RECV));
-	CHECK(fi_enable(member->ep));
+	member->cq = open_cq(FI_CQ_FORMAT_TAGGED, GROUP);
+	member->ep = open_endpoint(info, &av->fid, member->cq, NULL);
 	CHECK(fi_getname(&member->ep->fid, names[index], &length));
 }
 
@@ -308,15 +296,12 @@ static void rank(void)
 	double single = INFINITY, rate;
 	struct usage before, after;
 	long quarter = peers / 4;
-	cpu_set_t cpu;
 
-	CPU_ZERO(&cpu);
-	CPU_SET(me, &cpu);
-	sched_setaffinity(0, sizeof(cpu), &cpu);
+	pin(me);
 	/* Touched now, so that they are no part of the slope. */
 	explicit_bzero(members, (size_t)peers * sizeof(*members));
 	explicit_bzero(names, (size_t)peers * sizeof(*names));
-	rig_open(rig_hints(FI_TAGGED | FI_RMA));
+	bench_open(bench_hints(FI_TAGGED | FI_RMA));
 	*word(window, 0) = (uint64_t)me + 1;
 	print_times();
 	while (end < SINGLES && end < quarter) {
@@ -339,7 +324,7 @@ static void rank(void)
 		CHECK(fi_close(&members[i].cq->fid));
 	}
 	meet();
-	rig_close();
+	bench_close();
 }
 
 int main(int argc, char **argv)
@@ -358,5 +343,5 @@ int main(int argc, char **argv)
 	names = mmap(NULL, (size_t)peers * sizeof(*names), PROT_READ | PROT_WRITE,
 		     MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	EXPECT(members && names != MAP_FAILED, "no memory for the peers");
-	return rig_run(2, 1800, rank);
+	return bench_run(2, 1800, rank);
 }

@@ -51,7 +51,7 @@ static void rank(void)
 	size_t size;
 	char *names;
 
-	rig_open(rig_hints(FI_TAGGED | FI_RMA));
+	bench_open(bench_hints(FI_TAGGED | FI_RMA));
 	names = make_names(&size);
 	before = usage_now();
 	busy = clock();
@@ -73,7 +73,7 @@ static void rank(void)
 	usage_print("a name", before, usage_now(), count);
 	CHECK(fi_close(&table->fid));
 	free(names);
-	rig_close();
+	bench_close();
 }
 
 int main(int argc, char **argv)
@@ -82,5 +82,5 @@ int main(int argc, char **argv)
 		count = strtol(argv[1], NULL, 10);
 	EXPECT(argc <= 2 && count > 0 && count <= INT32_MAX, "usage: peer-names [COUNT]");
 	usage_prepare();
-	return rig_run(1, 600, rank);
+	return bench_run(1, 600, rank);
 }

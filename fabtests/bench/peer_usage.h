@@ -2,7 +2,7 @@
 #pragma once
 #include <dirent.h>
 #include <malloc.h>
-#include "rig.h"
+#include "bench.h"
 
 struct usage {
 	double heap;   /* bytes in use, with the allocator's overhead */

@@ -6,7 +6,7 @@
  * Prints microseconds for each load's first operation, and the median of its second half. With
  * FI_WEFT_ATOMICS=nic the loan is never recalled, and with cpu it is never made.
  */
-#include "rig.h"
+#include "bench.h"
 
 enum {
 	PEER,
@@ -55,12 +55,8 @@ static void run_load(const struct load *load)
 
 static void rank(void)
 {
-	cpu_set_t cpu;
-
-	CPU_ZERO(&cpu);
-	CPU_SET(me, &cpu);
-	sched_setaffinity(0, sizeof(cpu), &cpu);
-	rig_open(rig_hints(FI_ATOMIC));
+	pin(me);
+	bench_open(bench_hints(FI_ATOMIC));
 	for (size_t i = 0; i < ELEMENTS; i++)
 		((uint64_t *)local)[i] = 1;
 	for (size_t i = 0; i < sizeof(loads) / sizeof(*loads); i++) {
@@ -69,12 +65,12 @@ static void rank(void)
 		barrier();
 	}
 	EXPECT(me != OWNER || *(long *)window == board->word[0], "an update was lost");
-	rig_close();
+	bench_close();
 }
 
 int main(void)
 {
 	printf("%-22s %10s %10s\n", "microseconds", "first", "settled");
 	fflush(stdout);
-	return rig_run(2, 60, rank);
+	return bench_run(2, 60, rank);
 }

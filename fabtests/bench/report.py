@@ -116,7 +116,7 @@ class Bench:
 
     def sweep(self, link: str, verb: str, pattern: str) -> Results:
         sizes = list(map(str, SIZES))
-        contenders = self.track.providers(SETUPS[link], ["patterns", verb, pattern, *sizes], SWEEP_SHARE)
+        contenders = self.track.providers(SETUPS[link], ["yardstick", verb, pattern, *sizes], SWEEP_SHARE)
         if verb == "send" and pattern != "both":
             test, outstanding = ("tag_lat", 1) if pattern == "single" else ("tag_bw", 64)
             contenders |= self.ucx(link, [ucx.Case(test, size, outstanding) for size in SIZES], SWEEP_SHARE)

@@ -86,11 +86,9 @@ static fi_addr_t address_of(struct fid_ep *endpoint)
 {
 	char name[sizeof(board->rank->name)];
 	size_t length = sizeof(name);
-	fi_addr_t address;
 
 	CHECK(fi_getname(&endpoint->fid, name, &length));
-	EXPECT(fi_av_insert(av, name, 1, &address, 0, NULL) == 1, "an address was not inserted");
-	return address;
+	return insert(name);
 }
 
 static void open_contexts(enum end end)
@@ -121,10 +119,7 @@ static void open_endpoints(enum end end)
 	for (struct worker *worker = workers; worker < workers + THREADS_MAX; worker++) {
 		fi_addr_t address;
 
-		CHECK(fi_endpoint(domain, info, &worker->tx[end], NULL));
-		CHECK(fi_ep_bind(worker->tx[end], &av->fid, 0));
-		CHECK(fi_ep_bind(worker->tx[end], &worker->cq->fid, FI_TRANSMIT | FI_RECV));
-		CHECK(fi_enable(worker->tx[end]));
+		worker->tx[end] = open_endpoint(info, &av->fid, worker->cq, NULL);
 		worker->rx[end] = worker->tx[end];
 		address = address_of(worker->tx[end]);
 		if (end == RECEIVER)
@@ -134,22 +129,18 @@ static void open_endpoints(enum end end)
 
 static void open_all(void)
 {
-	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED };
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
-	struct fi_info *hints = rig_hints(FI_TAGGED);
+	struct fi_info *hints = bench_hints(FI_TAGGED);
 	bool has_contexts;
 
 	hints->domain_attr->threading = FI_THREAD_SAFE;
 	hints->domain_attr->mr_mode &= ~FI_MR_LOCAL;
-	CHECK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
-	fi_freeinfo(hints);
+	open_domain(hints, NULL);
 	has_contexts = info->domain_attr->max_ep_rx_ctx >= THREADS_MAX;
 	av_attr.rx_ctx_bits = has_contexts ? CONTEXT_BITS : 0;
-	CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
-	CHECK(fi_domain(fabric, info, &domain, NULL));
 	CHECK(fi_av_open(domain, &av_attr, &av, NULL));
 	for (int i = 0; i < THREADS_MAX; i++)
-		CHECK(fi_cq_open(domain, &cq_attr, &workers[i].cq, NULL));
+		workers[i].cq = open_cq(FI_CQ_FORMAT_TAGGED, 0);
 	for (enum end end = 0; end < ENDS; end++)
 		(has_contexts ? open_contexts : open_endpoints)(end);
 }
@@ -188,5 +179,5 @@ int main(int argc, char **argv)
 {
 	EXPECT(argc == 2, "usage: threads COUNT");
 	threads = (int)size_argument(argv[1], 1, THREADS_MAX);
-	return rig_run(1, (unsigned int)seconds_wanted() + 5, process);
+	return bench_run(1, (unsigned int)seconds_wanted() + 5, process);
 }

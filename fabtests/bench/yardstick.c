@@ -1,153 +1,155 @@
-/* Times one operation between two pinned processes on any libfabric provider, and checks its result.
+/*
+ * Times one operation between two pinned processes on any libfabric provider, and checks its result.
  *
- *   cc -O2 -D_GNU_SOURCE yardstick.c -lfabric -o yardstick
- *   FI_PROVIDER=shm ./yardstick fadd_lat
+ *   yardstick [TEST]     one of the twelve tests; with none, lists them
+ *   yardstick send|write|read single|stream|both SIZE...
  *
- * Prints nanoseconds per operation: the median over batches, so that a noisy neighbour matters little. */
+ * Prints nanoseconds per operation, a line for each size. A single message is half of a round trip,
+ * and a single write is delivered. With "both", each rank streams to the other at once.
+ */
 #include "batches.h"
 
 enum {
-	BIG = 1 << 20,
-	DEPTH = 32,
+	/* Where in the local buffer data lands. It leaves from the start. */
+	LANDING = 2 << 20,
+	RECEIPT = LANDING - 64,
+	DATA_TAG = 1,
+	RECEIPT_TAG = 2,
+	ADD_DEPTH = 32,
 	DOUBLES = 8192
 };
 
-static int target = 1;
-static uint64_t issued;
+static enum pattern {
+	SINGLE,
+	STREAM,
+	BOTH
+} pattern;
+static char **sizes;
+static size_t size, last;
+static int depth;
+static uint64_t rounds; /* which is also what the last word of the data holds */
 
-#define AT(offset) peer[target], board->rank[target].base + (offset), board->rank[target].key
+#define OTHER peer[!me]
+#define AT(target, offset) \
+	peer[target], board->rank[target].base + (offset), board->rank[target].key
 
-/* Each operation runs on rank 0 and returns how many it counts as; two-sided ones run on both ranks. */
-
-static int tag_lat(void)
+/* Returns how many completions follow. */
+static int post_send(size_t length, uint64_t tag)
 {
-	uint64_t value = ++issued;
+	bool injects = length <= info->tx_attr->inject_size;
 
-	POST(fi_trecv(ep, local, 8, desc, FI_ADDR_UNSPEC, 1, 0, NULL));
-	if (me == 0)
-		POST(fi_tinject(ep, &value, 8, peer[1], 1));
-	complete(1);
-	if (me == 1)
-		POST(fi_tinject(ep, &value, 8, peer[0], 1));
-	EXPECT(WORD(local, 0) == value, "wrong payload");
+	POST(injects ? fi_tinject(ep, local, length, OTHER, tag) :
+		       fi_tsend(ep, local, length, desc, OTHER, tag, NULL));
+	return !injects;
+}
+
+static void post_receive(size_t offset, size_t length, uint64_t tag)
+{
+	POST(fi_trecv(ep, local + offset, length, desc, FI_ADDR_UNSPEC, tag, 0, NULL));
+}
+
+static int ping_pong(void)
+{
+	WORD(local, last) = ++rounds;
+	post_receive(LANDING, size, DATA_TAG);
+	if (me == 0) {
+		complete(post_send(size, DATA_TAG) + 1);
+	} else {
+		complete(1);
+		complete(post_send(size, DATA_TAG));
+	}
+	EXPECT(WORD(local + LANDING, last) == rounds, "wrong payload");
 	return 2;
 }
 
-static int stream(size_t size, int depth)
+static int stream_messages(void)
 {
-	uint64_t value = ++issued;
-	size_t last = size / 8 - 1;
+	bool sends = pattern == BOTH || me == 0, receives = pattern == BOTH || me == 1;
+	long awaited = 0;
 
-	if (me == 0) {
-		POST(fi_trecv(ep, local + BIG, 8, desc, FI_ADDR_UNSPEC, 2, 0, NULL));
-		WORD(local, last) = value;
-		for (int i = 0; i < depth; i++)
-			POST(size == 8 ? fi_tinject(ep, local, 8, peer[1], 1) :
-					 fi_tsend(ep, local, size, desc, peer[1], 1, NULL));
-		complete(size == 8 ? 1 : depth + 1);
-	} else {
-		for (int i = 0; i < depth; i++)
-			POST(fi_trecv(ep, local, size, desc, FI_ADDR_UNSPEC, 1, 0, NULL));
-		complete(depth);
-		EXPECT(WORD(local, last) == value, "wrong payload");
-		POST(fi_tinject(ep, &value, 8, peer[0], 2));
-	}
+	WORD(local, last) = ++rounds;
+	for (int i = 0; receives && i < depth; i++, awaited++)
+		post_receive(LANDING, size, DATA_TAG);
+	for (int i = 0; sends && i < depth; i++)
+		awaited += post_send(size, DATA_TAG);
+	complete(awaited);
+	EXPECT(!receives || WORD(local + LANDING, last) == rounds, "wrong payload");
+
+	if (sends)
+		post_receive(RECEIPT, 8, RECEIPT_TAG);
+	complete(sends + (receives ? post_send(8, RECEIPT_TAG) : 0));
 	return depth;
 }
 
-static int tag_rate(void)
+static int send_some(void)
 {
-	return stream(8, 2 * DEPTH);
-}
-static int tag_1m(void)
-{
-	return stream(BIG, 4);
+	return pattern == SINGLE ? ping_pong() : stream_messages();
 }
 
-static int deliver(size_t size)
+static int write_some(void)
 {
 	struct iovec iov = { local, size };
-	struct fi_rma_iov remote = { board->rank[1].base + BIG - size, size, board->rank[1].key };
-	struct fi_msg_rma msg = { &iov, &desc, 1, peer[1], &remote, 1, NULL, 0 };
+	struct fi_rma_iov remote = { board->rank[!me].base, size, board->rank[!me].key };
+	struct fi_msg_rma msg = { &iov, &desc, 1, OTHER, &remote, 1, NULL, 0 };
 
-	WORD(local, size / 8 - 1) = ++issued;
+	WORD(local, last) = ++rounds;
+	for (int i = 1; i < depth; i++)
+		POST(fi_write(ep, local, size, desc, OTHER, remote.addr, remote.key, NULL));
 	POST(fi_writemsg(ep, &msg, FI_COMPLETION | FI_DELIVERY_COMPLETE));
-	complete(1);
-	return 1;
+	complete(depth);
+	return depth;
 }
 
-static int write_lat(void)
+static int read_some(void)
 {
-	return deliver(8);
-}
-static int write_1m(void)
-{
-	return deliver(BIG);
-}
-
-static int fetch(size_t size)
-{
-	WORD(local, 0) = 0;
-	POST(fi_read(ep, local, size, desc, AT(2 * BIG), NULL));
-	complete(1);
-	EXPECT(WORD(local, 0) == 42, "wrong data read");
-	return 1;
+	WORD(local + LANDING, last) = 0;
+	for (int i = 0; i < depth; i++)
+		POST(fi_read(ep, local + LANDING, size, desc, AT(!me, 0), NULL));
+	complete(depth);
+	EXPECT(WORD(local + LANDING, last) == size, "wrong data read");
+	return depth;
 }
 
-static int read_lat(void)
-{
-	return fetch(8);
-}
-static int read_1m(void)
-{
-	return fetch(BIG);
-}
-
-static int add(int depth)
+static int fetch_add(int target, int count)
 {
 	uint64_t sum = 0, expected = 0;
 
 	WORD(local, 0) = 1;
-	for (int i = 0; i < depth; i++)
-		POST(fi_fetch_atomic(ep, local, 1, desc, local + 64 + 8 * i, desc, AT(BIG - 8),
+	for (int i = 0; i < count; i++)
+		POST(fi_fetch_atomic(ep, local, 1, desc, local + 64 + 8 * i, desc, AT(target, 0),
 				     FI_UINT64, FI_SUM, NULL));
-	complete(depth);
-	for (int i = 0; i < depth; i++) {
+	complete(count);
+	for (int i = 0; i < count; i++) {
 		sum += WORD(local, 8 + i);
-		expected += issued++;
+		expected += rounds++;
 	}
 	EXPECT(sum == expected, "wrong values fetched");
-	return depth;
+	return count;
 }
 
-static int fadd_lat(void)
+static int add_some(void)
 {
-	return add(1);
-}
-static int fadd_rate(void)
-{
-	return add(DEPTH);
+	return fetch_add(1, pattern == SINGLE ? 1 : ADD_DEPTH);
 }
 
-static int fadd_self(void)
+static int add_to_self(void)
 {
-	target = 0;
-	return add(1);
+	return fetch_add(0, 1);
 }
 
-static int cswap_lat(void)
+static int compare_swap(void)
 {
-	WORD(local, 0) = issued + 1;
-	WORD(local, 1) = issued;
-	POST(fi_compare_atomic(ep, local, 1, desc, local + 8, desc, local + 64, desc, AT(BIG - 8),
+	WORD(local, 0) = rounds + 1;
+	WORD(local, 1) = rounds;
+	POST(fi_compare_atomic(ep, local, 1, desc, local + 8, desc, local + 64, desc, AT(1, 0),
 			       FI_UINT64, FI_CSWAP, NULL));
 	complete(1);
-	EXPECT(WORD(local, 8) == issued++, "wrong value swapped out");
+	EXPECT(WORD(local, 8) == rounds++, "wrong value swapped out");
 	return 1;
 }
 
 /* Sums 64 KiB of doubles into the window, in pieces as large as the provider takes. */
-static int sum_64k(void)
+static int sum_doubles(void)
 {
 	static size_t piece;
 	long posted = 0;
@@ -159,76 +161,99 @@ static int sum_64k(void)
 	}
 	for (size_t i = 0; i < DOUBLES; i += piece, posted++)
 		POST(fi_atomic(ep, local + 8 * i, piece < DOUBLES - i ? piece : DOUBLES - i, desc,
-			       AT(8 * i), FI_DOUBLE, FI_SUM, NULL));
+			       AT(1, 8 * i), FI_DOUBLE, FI_SUM, NULL));
 	complete(posted);
-	issued++;
+	rounds++;
 	return 1;
 }
 
 static const struct test {
 	const char *name;
-	int (*operation)(void);
-	bool two_sided;
-} * test, tests[] = {
-	{ "tag_lat", tag_lat, true },
-	{ "tag_rate", tag_rate, true },
-	{ "tag_1m", tag_1m, true },
-	{ "write_lat", write_lat, false },
-	{ "read_lat", read_lat, false },
-	{ "write_1m", write_1m, false },
-	{ "read_1m", read_1m, false },
-	{ "fadd_lat", fadd_lat, false },
-	{ "fadd_rate", fadd_rate, false },
-	{ "cswap_lat", cswap_lat, false },
-	{ "fadd_self", fadd_self, false },
-	{ "sum_64k", sum_64k, false },
-	{ NULL, NULL, false },
+	timed_operation *operation;
+	enum pattern pattern;
+	char *size;
+} tests[] = {
+	{ "tag_lat", send_some, SINGLE, "8" },	     { "tag_rate", send_some, STREAM, "8" },
+	{ "tag_1m", send_some, STREAM, "1048576" },  { "write_lat", write_some, SINGLE, "8" },
+	{ "read_lat", read_some, SINGLE, "8" },	     { "write_1m", write_some, SINGLE, "1048576" },
+	{ "read_1m", read_some, SINGLE, "1048576" }, { "fadd_lat", add_some, SINGLE, "8" },
+	{ "fadd_rate", add_some, STREAM, "8" },	     { "cswap_lat", compare_swap, SINGLE, "8" },
+	{ "fadd_self", add_to_self, SINGLE, "8" },   { "sum_64k", sum_doubles, SINGLE, "65536" },
 };
 
-/* What rank 0 wrote or added must all arrive; the alarm reports it when it does not. */
-static void await_the_data(void)
+static timed_operation *operation;
+
+/* A sum may complete before it is applied, so that is waited for. The alarm reports a lost one. */
+static void check_window(uint64_t expected)
 {
-	if (test->operation == sum_64k) {
-		while (((volatile double *)window)[DOUBLES - 1] != (double)board->word[1])
+	if (operation == sum_doubles) {
+		while (((volatile double *)window)[last] != (double)expected)
 			progress();
-	} else if (!test->two_sided && test->operation != fadd_self) {
-		while (WORD(window, BIG / 8 - 1) != (uint64_t)board->word[1])
-			progress();
+	} else if (operation == write_some || operation == add_some || operation == compare_swap) {
+		EXPECT(WORD(window, last) == expected, "wrong data written");
 	}
+}
+
+static double time_size(void)
+{
+	double nanoseconds;
+
+	last = size / 8 - 1;
+	depth = pattern == SINGLE ? 1 : stream_depth(size);
+	WORD(window, last) = operation == read_some ? size : 0;
+	nanoseconds = time_batches(operation, pattern == BOTH || operation == send_some);
+	if (me == 0)
+		board->word[1] = (long)rounds;
+	barrier();
+	if (pattern == BOTH || me == 1)
+		check_window((uint64_t)board->word[1]);
+	return nanoseconds;
 }
 
 static void rank(void)
 {
-	bool atomic = strstr(test->name, "add") || strstr(test->name, "swap") ||
-		      strstr(test->name, "sum");
-	double nanoseconds;
+	bool rma = operation == write_some || operation == read_some;
 
 	pin(me);
-	rig_open(rig_hints(test->two_sided ? FI_TAGGED : FI_RMA | (atomic ? FI_ATOMIC : 0)));
-	WORD(window, 2 * BIG / 8) = 42;
-	nanoseconds = time_batches(test->operation, test->two_sided);
-	if (me == 0) {
-		board->word[1] = (long)issued;
-		board->word[2] = (long)(nanoseconds * 10);
+	bench_open(
+		bench_hints(operation == send_some ? FI_TAGGED : FI_RMA | (rma ? 0 : FI_ATOMIC)));
+	for (; *sizes; sizes++) {
+		double nanoseconds;
+
+		size = size_argument(*sizes, 8, LARGEST);
+		nanoseconds = time_size();
+		if (me == 0)
+			printf("%.1f\n", nanoseconds);
 	}
 	barrier();
-	if (me == 1)
-		await_the_data();
-	barrier();
-	rig_close();
+	bench_close();
 }
 
 int main(int argc, char **argv)
 {
-	for (test = tests; test->name && (argc != 2 || strcmp(argv[1], test->name) != 0); test++)
-		;
-	if (!test->name) {
-		for (test = tests; test->name; test++)
+	static const char usage[] =
+		"usage: yardstick [TEST] | yardstick send|write|read single|stream|both SIZE...";
+
+	for (const struct test *test = tests; test < tests + sizeof(tests) / sizeof(*tests);
+	     test++) {
+		if (argc == 1) {
 			puts(test->name);
-		return argc != 1;
+		} else if (argc == 2 && !strcmp(argv[1], test->name)) {
+			operation = test->operation;
+			pattern = test->pattern;
+			sizes = (char *[]){ test->size, NULL };
+			return bench_run(2, 30, rank);
+		}
 	}
-	if (rig_run(2, 30, rank))
-		return 1;
-	printf("%.1f\n", (double)board->word[2] / 10);
-	return 0;
+	if (argc == 1)
+		return 0;
+	EXPECT(argc > 3, usage);
+	operation = !strcmp(argv[1], "send")  ? send_some :
+		    !strcmp(argv[1], "write") ? write_some :
+		    !strcmp(argv[1], "read")  ? read_some :
+						NULL;
+	pattern = !strcmp(argv[2], "single") ? SINGLE : !strcmp(argv[2], "both") ? BOTH : STREAM;
+	EXPECT(operation && (pattern != STREAM || !strcmp(argv[2], "stream")), usage);
+	sizes = argv + 3;
+	return bench_run(2, 120, rank);
 }

@@ -53,7 +53,6 @@ static char *window, *local;
 static void *desc;
 static fi_addr_t peer[MAX_RANKS];
 static long completions;
-static enum fi_wait_obj cq_wait = FI_WAIT_NONE;
 
 #define FAIL(...) (printf(__VA_ARGS__), putchar('\n'), fflush(stdout), _exit(1))
 #define EXPECT(condition, ...) ((condition) ? (void)0 : (void)FAIL(__VA_ARGS__))
@@ -76,6 +75,15 @@ static inline double now(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &t);
 	return (double)t.tv_sec + (double)t.tv_nsec / 1e9;
+}
+
+static inline void pin(int number)
+{
+	cpu_set_t cpu;
+
+	CPU_ZERO(&cpu);
+	CPU_SET(number, &cpu);
+	sched_setaffinity(0, sizeof(cpu), &cpu);
 }
 
 static inline void progress(void)
@@ -114,7 +122,7 @@ static inline void barrier(void)
 	}
 }
 
-static inline struct fi_info *rig_hints(uint64_t caps)
+static inline struct fi_info *bench_hints(uint64_t caps)
 {
 	struct fi_info *hints = fi_allocinfo();
 	const char *domains = getenv("RIG_DOMAINS");
@@ -150,26 +158,57 @@ static inline char *allocate(bool mapped)
 	return memory;
 }
 
-static inline void rig_open(struct fi_info *hints)
+/* Frees the hints. The source address may be NULL. */
+static inline void open_domain(struct fi_info *hints, const char *source)
 {
-	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_TAGGED,
-				      .size = 4096,
-				      .wait_obj = cq_wait };
+	CHECK(fi_getinfo(FI_VERSION(1, 17), source, source ? "0" : NULL, source ? FI_SOURCE : 0,
+			 hints, &info));
+	fi_freeinfo(hints);
+	CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
+	CHECK(fi_domain(fabric, info, &domain, NULL));
+}
+
+static inline struct fid_cq *open_cq(enum fi_cq_format format, size_t size)
+{
+	struct fi_cq_attr attr = { .format = format, .size = size };
+	struct fid_cq *opened;
+
+	CHECK(fi_cq_open(domain, &attr, &opened, NULL));
+	return opened;
+}
+
+/* Binds it to the queue, and to its address vector or, if it is a connected one, its event queue. */
+static inline struct fid_ep *open_endpoint(struct fi_info *from, struct fid *av_or_eq,
+					   struct fid_cq *queue, void *context)
+{
+	struct fid_ep *opened;
+
+	CHECK(fi_endpoint(domain, from, &opened, context));
+	CHECK(fi_ep_bind(opened, av_or_eq, 0));
+	CHECK(fi_ep_bind(opened, &queue->fid, FI_TRANSMIT | FI_RECV));
+	CHECK(fi_enable(opened));
+	return opened;
+}
+
+static inline fi_addr_t insert(const char *name)
+{
+	fi_addr_t address;
+
+	EXPECT(fi_av_insert(av, name, 1, &address, 0, NULL) == 1, "a name was refused");
+	return address;
+}
+
+static inline void bench_open(struct fi_info *hints)
+{
 	struct fi_av_attr av_attr = { .type = FI_AV_TABLE, .count = MAX_RANKS };
 	uint64_t access = FI_SEND | FI_RECV | FI_READ | FI_WRITE;
 	size_t length = sizeof(board->rank[me].name);
 	struct fid_ep *endpoint;
 
-	CHECK(fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &info));
-	fi_freeinfo(hints);
-	CHECK(fi_fabric(info->fabric_attr, &fabric, NULL));
-	CHECK(fi_domain(fabric, info, &domain, NULL));
+	open_domain(hints, NULL);
 	CHECK(fi_av_open(domain, &av_attr, &av, NULL));
-	CHECK(fi_cq_open(domain, &cq_attr, &cq, NULL));
-	CHECK(fi_endpoint(domain, info, &endpoint, NULL));
-	CHECK(fi_ep_bind(endpoint, &av->fid, 0));
-	CHECK(fi_ep_bind(endpoint, &cq->fid, FI_TRANSMIT | FI_RECV));
-	CHECK(fi_enable(endpoint));
+	cq = open_cq(FI_CQ_FORMAT_TAGGED, 4096);
+	endpoint = open_endpoint(info, &av->fid, cq, NULL);
 
 	window = allocate(getenv("RIG_MAPPED"));
 	local = allocate(false);
@@ -186,13 +225,12 @@ static inline void rig_open(struct fi_info *hints)
 	board->rank[me].pid = getpid();
 	barrier();
 	for (int r = 0; r < ranks; r++)
-		EXPECT(fi_av_insert(av, board->rank[r].name, 1, &peer[r], 0, NULL) == 1,
-		       "rank %d not inserted", r);
+		peer[r] = insert(board->rank[r].name);
 	ep = endpoint;
 	barrier();
 }
 
-static inline void rig_close(void)
+static inline void bench_close(void)
 {
 	CHECK(fi_close(&ep->fid));
 	ep = NULL;
@@ -209,7 +247,7 @@ static inline void rig_close(void)
 }
 
 /* Runs body in count processes. The first failure ends them all; a rank may end itself with SIGKILL. */
-static inline int rig_run(int count, unsigned int seconds, void (*body)(void))
+static inline int bench_run(int count, unsigned int seconds, void (*body)(void))
 {
 	int status;
 
