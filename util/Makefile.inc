@@ -1,9 +1,6 @@
-noinst_PROGRAMS += util/demo
-util_demo_SOURCES = util/demo.c
-util_demo_LDADD = $(FABRIC_LIBS)
-
-bin_PROGRAMS = util/weft
-util_weft_SOURCES = \
+# The demo starts its processes and opens its endpoints as the command does.
+noinst_LTLIBRARIES += util/libcommand.la
+util_libcommand_la_SOURCES = \
 	util/command/bench.c \
 	util/command/check.c \
 	util/command/check.h \
@@ -12,16 +9,19 @@ util_weft_SOURCES = \
 	util/command/check_mtu.c \
 	util/command/check_path.c \
 	util/command/command.h \
+	util/command/endpoint.c \
+	util/command/endpoint.h \
 	util/command/hints.c \
 	util/command/hints.h \
 	util/command/info.c \
+	util/command/job.c \
+	util/command/job.h \
 	util/command/line.c \
 	util/command/line.h \
-	util/command/main.c \
 	util/command/measure.c \
 	util/command/measure.h \
-	util/command/meeting.c \
-	util/command/meeting.h \
+	util/command/oob.c \
+	util/command/oob.h \
 	util/command/output.c \
 	util/command/output.h \
 	util/command/plugin.c \
@@ -30,18 +30,24 @@ util_weft_SOURCES = \
 	util/command/quantity.h \
 	util/command/session.c \
 	util/command/session.h \
-	util/command/station.c \
-	util/command/station.h \
 	util/command/stats.c \
-	util/command/trial.c \
-	util/command/trial.h \
 	util/command/value.c \
 	util/command/value.h \
 	util/command/worker.c \
 	util/command/worker.h \
 	util/command/workload.c \
 	util/command/workload.h
-util_weft_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) \
+util_libcommand_la_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) \
 	-DWEFT_BINDIR=\"$(bindir)\" -DWEFT_PROVIDERDIR=\"$(providerdir)\"
-util_weft_LDADD = $(FABRIC_LIBS) $(JANSSON_LIBS) -ldl
+util_libcommand_la_LIBADD = $(FABRIC_LIBS) $(JANSSON_LIBS) -ldl
+
+bin_PROGRAMS = util/weft
+util_weft_SOURCES = util/command/main.c
+util_weft_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
+util_weft_LDADD = util/libcommand.la
 dist_man1_MANS = man/weft.1
+
+noinst_PROGRAMS += util/demo
+util_demo_SOURCES = util/demo.c
+util_demo_CPPFLAGS = $(util_weft_CPPFLAGS)
+util_demo_LDADD = util/libcommand.la

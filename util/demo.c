@@ -9,26 +9,17 @@
 #include <glob.h>
 #include <inttypes.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdatomic.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
-#include <rdma/fi_errno.h>
-#include <rdma/fi_ext_weft.h>
+#include "command/endpoint.h"
+#include "command/output.h"
 
 enum {
 	OWNER = 0,
-	KEY = 1,
-	MAX_PROCESSES = 64,
 	MAX_UPDATES = 1000000000,
 	IN_FLIGHT = 16,
 	ARRAY_EVERY = 8,
@@ -46,66 +37,26 @@ static const struct path {
 	{ "peers_tcp", "connection ends over TCP" },
 };
 
-#define PATHS (sizeof(paths) / sizeof(paths[0]))
-
 /* What the processes tell each other outside the fabric. */
 static struct board {
-	char owner_name[FI_NAME_MAX];
-	char domain[FI_NAME_MAX];
+	char owner_name[FI_NAME_MAX], domain[FI_NAME_MAX];
+	uint64_t key, total;
 	atomic_long arrivals;
 	double seconds;
-	uint64_t total;
-	_Atomic uint64_t taken[PATHS];
+	_Atomic uint64_t taken[ARRAY_SIZE(paths)];
 } * board;
-
-struct process {
-	struct fi_info *info;
-	struct fid_fabric *fabric;
-	struct fid_domain *domain;
-	struct fid_av *av;
-	struct fid_cq *cq;
-	struct fid_ep *ep;
-	fi_addr_t owner;
-	long completed;
-};
 
 static long processes = 4, updates = 100000;
 
-#define CHECK(call) check(#call, call)
-
-static void check(const char *what, ssize_t status)
+/* There may be more processes than cores. */
+static void progress(struct endpoint *self)
 {
-	if (status >= 0)
-		return;
-	fprintf(stderr, "demo: %s: %s\n", what, fi_strerror((int)-status));
-	exit(EXIT_FAILURE);
-}
-
-static double now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
-static void progress(struct process *self)
-{
-	struct fi_cq_entry entries[IN_FLIGHT];
-	struct fi_cq_err_entry error = { 0 };
-	ssize_t count = fi_cq_read(self->cq, entries, IN_FLIGHT);
-
-	if (count == -FI_EAGAIN) {
+	endpoint_poll(self);
+	if (self->idle_polls)
 		sched_yield();
-		return;
-	}
-	if (count == -FI_EAVAIL && fi_cq_readerr(self->cq, &error, 0) == 1)
-		count = -error.err;
-	check("an update", count);
-	self->completed += count;
 }
 
-static void barrier(struct process *self)
+static void barrier(struct endpoint *self)
 {
 	long goal = (atomic_fetch_add(&board->arrivals, 1) / processes + 1) * processes;
 
@@ -113,106 +64,57 @@ static void barrier(struct process *self)
 		progress(self);
 }
 
-static void open_endpoint(struct process *self)
-{
-	struct fi_cq_attr cq_attr = { .format = FI_CQ_FORMAT_CONTEXT };
-	struct fi_av_attr av_attr = { .type = FI_AV_TABLE };
-	struct fi_info *hints = fi_allocinfo();
-
-	check("fi_allocinfo", hints ? 0 : -FI_ENOMEM);
-	hints->caps = FI_ATOMIC;
-	hints->ep_attr->type = FI_EP_RDM;
-	hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
-	/* The pages under a region stay as they are, so a NIC or a neighbour may hold on to them. */
-	hints->domain_attr->mr_mode = FI_MR_ALLOCATED;
-	hints->fabric_attr->prov_name = strdup("weft");
-	check("finding weft (is it in FI_PROVIDER_PATH?)",
-	      fi_getinfo(FI_VERSION(1, 17), NULL, NULL, 0, hints, &self->info));
-	fi_freeinfo(hints);
-
-	CHECK(fi_fabric(self->info->fabric_attr, &self->fabric, NULL));
-	CHECK(fi_domain(self->fabric, self->info, &self->domain, NULL));
-	CHECK(fi_av_open(self->domain, &av_attr, &self->av, NULL));
-	CHECK(fi_cq_open(self->domain, &cq_attr, &self->cq, NULL));
-	CHECK(fi_endpoint(self->domain, self->info, &self->ep, NULL));
-	CHECK(fi_ep_bind(self->ep, &self->av->fid, 0));
-	CHECK(fi_ep_bind(self->ep, &self->cq->fid, FI_TRANSMIT | FI_RECV));
-	CHECK(fi_enable(self->ep));
-}
-
-static void close_endpoint(struct process *self)
-{
-	CHECK(fi_close(&self->ep->fid));
-	CHECK(fi_close(&self->cq->fid));
-	CHECK(fi_close(&self->av->fid));
-	CHECK(fi_close(&self->domain->fid));
-	CHECK(fi_close(&self->fabric->fid));
-	fi_freeinfo(self->info);
-}
-
-static void update(struct process *self)
+static void update(struct endpoint *self, fi_addr_t owner)
 {
 	static const uint64_t operand[2] = { 1, 0 };
 	uint64_t fetched[IN_FLIGHT][2];
 
-	for (long i = 0; i < updates; i++) {
-		size_t count = (i + 1) % ARRAY_EVERY ? 1 : 2;
-		ssize_t status;
-
-		while ((status = fi_fetch_atomic(self->ep, operand, count, NULL,
-						 fetched[i % IN_FLIGHT], NULL, self->owner, 0, KEY,
-						 FI_UINT64, FI_SUM, NULL)) == -FI_EAGAIN)
-			progress(self);
-		check("fi_fetch_atomic", status);
+	for (long i = 1; i <= updates; i++) {
+		POST(self, fi_fetch_atomic(self->ep, operand, i % ARRAY_EVERY ? 1 : 2, NULL,
+					   fetched[i % IN_FLIGHT], NULL, owner, 0, board->key,
+					   FI_UINT64, FI_SUM, NULL));
+		self->pending++;
 		/* Updates may complete in any order, so a batch ends before its results are reused. */
-		if ((i + 1) % IN_FLIGHT == 0 || i + 1 == updates) {
-			while (self->completed <= i)
-				progress(self);
-		}
+		while (self->pending && (i % IN_FLIGHT == 0 || i == updates))
+			progress(self);
 	}
 }
 
-static void add_paths(const struct process *self)
-{
-	struct fi_weft_domain_ops *ops;
-	uint64_t value;
-
-	CHECK(fi_open_ops(&self->domain->fid, FI_WEFT_DOMAIN_OPS, 0, (void **)&ops, NULL));
-	for (size_t i = 0; i < PATHS; i++) {
-		CHECK(ops->counter(self->domain, paths[i].counter, &value));
-		board->taken[i] += value;
-	}
-}
-
-static void run(long rank)
+static json_t *run(const void *rank, enum role role)
 {
 	static uint64_t counter[2];
-	size_t name_size = sizeof(board->owner_name);
-	struct process self = { 0 };
 	struct fid_mr *mr = NULL;
+	struct endpoint self;
+	json_t *counters;
+	fi_addr_t owner;
 	double start;
 
-	open_endpoint(&self);
-	if (rank == OWNER) {
-		CHECK(fi_mr_reg(self.domain, counter, sizeof(counter),
-				FI_REMOTE_READ | FI_REMOTE_WRITE, 0, KEY, 0, &mr, NULL));
-		CHECK(fi_getname(&self.ep->fid, board->owner_name, &name_size));
+	endpoint_open(&self, &(struct endpoint_attr){ .provider = "weft", .caps = FI_ATOMIC },
+		      role);
+	if (*(const long *)rank == OWNER) {
+		MUST(fi_mr_reg(self.domain, counter, sizeof(counter),
+			       FI_REMOTE_READ | FI_REMOTE_WRITE, 0, 0, 0, &mr, NULL));
+		MUST(fi_getname(&self.ep->fid, board->owner_name, &(size_t){ FI_NAME_MAX }));
+		board->key = fi_mr_key(mr);
 		snprintf(board->domain, sizeof(board->domain), "%s", self.info->domain_attr->name);
 	}
 	barrier(&self);
-	if (fi_av_insert(self.av, board->owner_name, 1, &self.owner, 0, NULL) != 1)
-		check("fi_av_insert", -FI_EADDRNOTAVAIL);
+	if (fi_av_insert(self.av, board->owner_name, 1, &owner, 0, NULL) != 1)
+		worker_fail(0, "the provider does not take the owner's address");
 
-	start = now();
-	update(&self);
+	start = seconds_now();
+	update(&self, owner);
 	barrier(&self);
-	add_paths(&self);
+	counters = endpoint_counters(&self);
+	for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
+		board->taken[i] += (uint64_t)get_number(counters, paths[i].counter);
 	if (mr) {
-		board->seconds = now() - start;
+		board->seconds = seconds_now() - start;
 		board->total = counter[0];
-		CHECK(fi_close(&mr->fid));
+		MUST(fi_close(&mr->fid));
 	}
-	close_endpoint(&self);
+	endpoint_close(&self);
+	return counters;
 }
 
 static bool have_verbs_device(void)
@@ -233,28 +135,36 @@ static bool parse(const char *text, long most, long *value)
 	return !*end && *value >= 1 && *value <= most;
 }
 
-/* Returning early takes the other processes along, by their death signal. */
-static bool run_all(void)
+/* Returns whether the worker is done. A failure ends the demo, and the workers by their death signal. */
+static bool hear_from(struct line *line)
 {
-	int status;
+	json_t *message = NULL;
+	enum arrival arrival = line_await(line, 0.01, &message);
+	bool done = get_object(message, "done");
+
+	if (get_object(message, "failed"))
+		give_up(STATUS_PROBLEM, "%s", get_text(get_object(message, "failed"), "error"));
+	if (arrival != ARRIVED && arrival != NOTHING_YET)
+		give_up(STATUS_PROBLEM, "a process of the demo has died");
+	json_decref(message);
+	return done;
+}
+
+static void run_all(void)
+{
+	struct line lines[WORKERS_MAX];
+	int fd;
 
 	for (long rank = 0; rank < processes; rank++) {
-		pid_t pid = fork();
-
-		check("fork", pid < 0 ? -errno : 0);
-		if (pid == 0) {
-			prctl(PR_SET_PDEATHSIG, SIGKILL);
-			run(rank);
-			exit(EXIT_SUCCESS);
+		worker_spawn(run, &rank, ALONE, &fd, STDERR_FILENO);
+		line_open(&lines[rank], fd, 0);
+	}
+	for (long rank = 0, left = processes; left; rank = (rank + 1) % processes) {
+		if (lines[rank].fd >= 0 && hear_from(&lines[rank])) {
+			line_close(&lines[rank]);
+			left--;
 		}
 	}
-	while (wait(&status) > 0) {
-		if (WIFSIGNALED(status))
-			fprintf(stderr, "demo: a process died: %s\n", strsignal(WTERMSIG(status)));
-		if (status)
-			return false;
-	}
-	return true;
 }
 
 static bool report(void)
@@ -266,7 +176,7 @@ static bool report(void)
 	printf("total  %" PRIu64 " of %" PRIu64 ": %s\n", board->total, expected,
 	       board->total == expected ? "exact" : "WRONG");
 	printf("rate   %.0f updates a second\n", (double)expected / board->seconds);
-	for (size_t i = 0; i < PATHS; i++)
+	for (size_t i = 0; i < ARRAY_SIZE(paths); i++)
 		printf("%-6s %-16s %9" PRIu64 "  %s\n", i ? "" : "paths", paths[i].counter,
 		       board->taken[i], paths[i].meaning);
 	return board->total == expected;
@@ -274,10 +184,10 @@ static bool report(void)
 
 int main(int argc, char **argv)
 {
-	if (argc > 3 || (argc > 1 && !parse(argv[1], MAX_PROCESSES, &processes)) ||
+	if (argc > 3 || (argc > 1 && !parse(argv[1], WORKERS_MAX, &processes)) ||
 	    (argc > 2 && !parse(argv[2], MAX_UPDATES, &updates))) {
 		fprintf(stderr, "usage: demo [PROCESSES (1 to %d) [UPDATES (1 to %d)]]\n",
-			MAX_PROCESSES, MAX_UPDATES);
+			WORKERS_MAX, MAX_UPDATES);
 		return 2;
 	}
 	/* All processes are on this host: they would pass a NIC by, and need no other network. */
@@ -288,6 +198,10 @@ int main(int argc, char **argv)
 
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
-	check("mmap", board == MAP_FAILED ? -errno : 0);
-	return run_all() && report() ? EXIT_SUCCESS : EXIT_FAILURE;
+	if (board == MAP_FAILED)
+		give_up(STATUS_UNABLE, "out of memory");
+	values_start();
+	workers_start();
+	run_all();
+	return report() ? STATUS_FINE : STATUS_PROBLEM;
 }

@@ -5,7 +5,7 @@
 #include "measure.h"
 #include "output.h"
 #include "plugin.h"
-#include "trial.h"
+#include "job.h"
 #include "workload.h"
 
 #define COLUMNS "%-12s %10s %12s %12s %10s"
@@ -77,55 +77,54 @@ static uint64_t caps_of(const struct options *options)
 	return caps;
 }
 
-/* Returns what holds the texts of a listener's wish. */
-static json_t *agree(struct meeting *meeting, const struct options *options,
-		     struct station_wish *wish)
+/* Returns what holds the texts of a listener's endpoint attributes. */
+static json_t *agree(struct oob *oob, const struct options *options, struct endpoint_attr *attr)
 {
 	json_t *theirs;
 
-	meeting_open(meeting, options, "bench");
-	theirs = meeting_swap(meeting,
-			      json_pack("{so so sI}", "provider", text_value("%s", wish->provider),
-					"links", text_value("%s", wish->links ?: ""), "caps",
-					(json_int_t)wish->caps),
-			      options->timeout);
-	wish->iface = *meeting->iface ? meeting->iface : NULL;
-	if (meeting->listens) {
-		wish->provider = get_text(theirs, "provider");
-		wish->links = *get_text(theirs, "links") ? get_text(theirs, "links") : NULL;
-		wish->caps &= (uint64_t)get_number(theirs, "caps");
+	oob_open(oob, options, "bench");
+	theirs = oob_swap(oob,
+			  json_pack("{so so sI}", "provider", text_value("%s", attr->provider),
+				    "links", text_value("%s", attr->links ?: ""), "caps",
+				    (json_int_t)attr->caps),
+			  options->timeout);
+	attr->iface = *oob->iface ? oob->iface : NULL;
+	if (oob->listens) {
+		attr->provider = get_text(theirs, "provider");
+		attr->links = *get_text(theirs, "links") ? get_text(theirs, "links") : NULL;
+		attr->caps &= (uint64_t)get_number(theirs, "caps");
 	}
 	return theirs;
 }
 
 /* The provider says only that the two sides share no link. */
-static void explain_lack_of_links(struct trial *trial, const struct station_wish *wish)
+static void explain_lack_of_links(struct job *job, const struct endpoint_attr *attr)
 {
 	const json_t *domains, *domain, *links;
 	json_t *survey;
 	char *error;
 
-	if (wish->links)
-		setenv("FI_WEFT_LINKS", wish->links, true);
-	survey = plugin_survey(trial->timeout, &error);
+	if (attr->links)
+		setenv("FI_WEFT_LINKS", attr->links, true);
+	survey = plugin_survey(job->timeout, &error);
 	domains = json_object_get(survey, "domains");
-	domain = wish->domain ? find_named(domains, wish->domain) : json_array_get(domains, 0);
+	domain = attr->domain ? find_named(domains, attr->domain) : json_array_get(domains, 0);
 	links = json_object_get(domain, "links");
 	if (domain && json_array_size(links) == has_text(links, "self")) {
-		free(trial->error);
-		trial->error = format_text(
+		free(job->error);
+		job->error = format_text(
 			"%s leaves this host no link to another process; rc and ud need a verbs port, which `weft info` would list",
-			wish->links ? "--link" : "FI_WEFT_LINKS");
-		trial->code = FI_ENODATA;
+			attr->links ? "--link" : "FI_WEFT_LINKS");
+		job->code = FI_ENODATA;
 	}
 	json_decref(survey);
 	free(error);
 }
 
-static void show_cpu_share(struct table *table, const struct trial *trial)
+static void show_cpu_share(struct table *table, const struct job *job)
 {
-	double leader = get_real(trial->results[LEADER], "cpu_share"),
-	       follower = get_real(trial->results[FOLLOWER], "cpu_share");
+	double leader = get_real(job->results[LEADER], "cpu_share"),
+	       follower = get_real(job->results[FOLLOWER], "cpu_share");
 	double share = leader < follower ? leader : follower;
 
 	json_object_set_new(table->report, "cpu_share", json_real(share));
@@ -134,9 +133,9 @@ static void show_cpu_share(struct table *table, const struct trial *trial)
 		     100 * share);
 }
 
-static enum status conclude(struct table *table, const struct trial *trial)
+static enum status conclude(struct table *table, const struct job *job)
 {
-	const char *error = trial->error	    ?:
+	const char *error = job->error		    ?:
 				    table->measured ? NULL :
 						      "none of these tests could be run";
 
@@ -144,14 +143,14 @@ static enum status conclude(struct table *table, const struct trial *trial)
 	if (!error) {
 		show("%s", "");
 		show("The data of every round was checked.");
-		show_cpu_share(table, trial);
+		show_cpu_share(table, job);
 		return STATUS_FINE;
 	}
 	complain("%s", error);
-	if (trial->code == FI_ETIMEDOUT || trial->code == FI_EHOSTUNREACH)
+	if (job->code == FI_ETIMEDOUT || job->code == FI_EHOSTUNREACH)
 		complain(
 			"`weft check` examines the links, and with --listen the path between two hosts");
-	return !trial->error || trial->code == FI_ENODATA ? STATUS_UNABLE : STATUS_PROBLEM;
+	return !job->error || job->code == FI_ENODATA ? STATUS_UNABLE : STATUS_PROBLEM;
 }
 
 enum status bench_main(const struct options *options)
@@ -160,32 +159,32 @@ enum status bench_main(const struct options *options)
 				     caps_of(options) },
 				   options };
 	struct table table = { .rows = json_array() };
-	struct trial trial = { .body = measure,
-			       .plan = &plan,
-			       .timeout = options->timeout,
-			       .watch = watch,
-			       .context = &table };
+	struct job job = { .body = measure,
+			   .plan = &plan,
+			   .timeout = options->timeout,
+			   .watch = watch,
+			   .context = &table };
 	const char *hosts[] = { own_host_name(), own_host_name() };
-	struct meeting meeting = { .line.fd = -1 };
+	struct oob oob = { .line.fd = -1 };
 	json_t *theirs = NULL;
 	enum status status;
 
 	if (is_across(options)) {
-		theirs = agree(&meeting, options, &plan.wish);
-		trial.meeting = &meeting;
-		hosts[meeting.listens ? LEADER : FOLLOWER] = meeting.host;
+		theirs = agree(&oob, options, &plan.attr);
+		job.oob = &oob;
+		hosts[oob.listens ? LEADER : FOLLOWER] = oob.host;
 	}
 	table.report = json_pack("{so so sn sn sn sn so}", "from", text_value("%s", hosts[LEADER]),
 				 "to", text_value("%s", hosts[FOLLOWER]), "provider", "domain",
 				 "link", "cpu_share", "results", table.rows);
-	if (!trial_run(&trial) && trial.code == FI_EHOSTUNREACH &&
-	    !strcasecmp(plan.wish.provider, "weft"))
-		explain_lack_of_links(&trial, &plan.wish);
-	status = conclude(&table, &trial);
+	if (!job_run(&job) && job.code == FI_EHOSTUNREACH &&
+	    !strcasecmp(plan.attr.provider, "weft"))
+		explain_lack_of_links(&job, &plan.attr);
+	status = conclude(&table, &job);
 	show_json(table.report);
 
-	trial_free(&trial);
-	line_close(&meeting.line);
+	job_free(&job);
+	line_close(&oob.line);
 	json_decref(table.report);
 	json_decref(theirs);
 	return status;

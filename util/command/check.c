@@ -47,12 +47,12 @@ static enum status conclude(const struct check *check)
 	size_t failures = check->counts[LEVEL_FAILURE], warnings = check->counts[LEVEL_WARNING];
 	json_t *report =
 		json_pack("{so so sb sI sI sO}", "host", text_value("%s", own_host_name()), "peer",
-			  check->meeting ? text_value("%s", check->meeting->host) : json_null(),
-			  "healthy", !failures, "failures", (json_int_t)failures, "warnings",
+			  check->oob ? text_value("%s", check->oob->host) : json_null(), "healthy",
+			  !failures, "failures", (json_int_t)failures, "warnings",
 			  (json_int_t)warnings, "findings", check->findings);
 
 	show("%s", "");
-	show("%s is %s: %zu failure%s, %zu warning%s.", check->meeting ? "The path" : "This host",
+	show("%s is %s: %zu failure%s, %zu warning%s.", check->oob ? "The path" : "This host",
 	     failures ? "not healthy" : "healthy", failures, failures == 1 ? "" : "s", warnings,
 	     warnings == 1 ? "" : "s");
 	show_json(report);
@@ -63,7 +63,7 @@ static enum status conclude(const struct check *check)
 enum status check_main(const struct options *options)
 {
 	struct check check = { .options = options, .findings = json_array() };
-	struct meeting meeting = { .line.fd = -1 };
+	struct oob oob = { .line.fd = -1 };
 	enum status status;
 
 	if (check_host(&check)) {
@@ -71,15 +71,15 @@ enum status check_main(const struct options *options)
 		unsetenv("FI_WEFT_STATS");
 		unsetenv("FI_HOOK");
 		if (is_across(options)) {
-			meeting_open(&meeting, options, "check");
-			check.meeting = &meeting;
+			oob_open(&oob, options, "check");
+			check.oob = &oob;
 			check_path(&check);
 		} else {
 			check_local_links(&check);
 		}
 	}
 	status = conclude(&check);
-	line_close(&meeting.line);
+	line_close(&oob.line);
 	json_decref(check.findings);
 	json_decref(check.survey);
 	return status;

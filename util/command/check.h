@@ -1,8 +1,8 @@
 /* The parts of `weft check`. */
 #pragma once
 
-#include "meeting.h"
-#include "station.h"
+#include "oob.h"
+#include "endpoint.h"
 
 #define PROBE_CAPS (FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define REMEDY_FOR_LOST_HOST "see what became of the other host and its command, and check again"
@@ -19,7 +19,7 @@ struct check {
 	const struct options *options;
 	json_t *survey, *findings;
 	size_t counts[LEVELS];
-	struct meeting *meeting; /* NULL on one host */
+	struct oob *oob; /* NULL on one host */
 };
 
 /* Records and shows a finding, and returns it for more members. */
@@ -35,7 +35,7 @@ json_t *check_domain(const struct check *check);
 void check_local_links(struct check *check);
 void check_path(struct check *check);
 
-/* Sends checked traffic of each kind over the one link in the wish. Returns whether it all crossed. */
-bool check_link(struct check *check, const struct station_wish *wish, bool reversed);
+/* Sends checked traffic of each kind over the one link in attr. Returns whether it all crossed. */
+bool check_link(struct check *check, const struct endpoint_attr *attr, bool reversed);
 /* Between the addresses of two domains of the surveys. */
 void check_mtu(struct check *check, const json_t *ours, const json_t *theirs);

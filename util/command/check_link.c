@@ -4,7 +4,7 @@
 #include "check.h"
 #include "output.h"
 #include "session.h"
-#include "trial.h"
+#include "job.h"
 
 enum {
 	SMALL = 8,
@@ -46,27 +46,26 @@ static bool is_verbs(const char *link)
 	return !strcmp(link, "rc") || !strcmp(link, "ud");
 }
 
-static const char *remedy_for(const struct check *check, const struct trial *trial,
-			      const char *link)
+static const char *remedy_for(const struct check *check, const struct job *job, const char *link)
 {
-	long long size = get_number(trial->step, "size");
+	long long size = get_number(job->step, "size");
 
-	if (check->meeting && check->meeting->line.fd < 0)
+	if (check->oob && check->oob->line.fd < 0)
 		return REMEDY_FOR_LOST_HOST;
-	if (trial->code == FI_ECRC)
+	if (job->code == FI_ECRC)
 		return "run no job on this link; report this, with the output of `weft info`";
-	if (trial->code == FI_EACCES)
+	if (job->code == FI_EACCES)
 		return "give FI_WEFT_KEY the same value on both hosts";
-	if (trial->code == FI_ENOPROTOOPT)
+	if (job->code == FI_ENOPROTOOPT)
 		return "install the same version of weft on both hosts";
-	if (strstr(trial->error, "MTU") || (check->meeting && size > SMALL && trial->code))
+	if (strstr(job->error, "MTU") || (check->oob && size > SMALL && job->code))
 		return "small packets cross and large ones do not: give both ends and every switch between them the same MTU";
-	if (is_verbs(link) && trial->code == FI_EHOSTUNREACH)
+	if (is_verbs(link) && job->code == FI_EHOSTUNREACH)
 		return "see to `ulimit -l`, compare the GIDs and partitions in `weft info`, and let UDP port 4791 (RoCE) through firewalls";
 	if (size &&
-	    (trial->code == FI_ETIMEDOUT || trial->code == FI_ECONNREFUSED ||
-	     trial->code == FI_ENETUNREACH || trial->code == FI_EHOSTUNREACH) &&
-	    (check->meeting || !strcmp(link, "tcp")))
+	    (job->code == FI_ETIMEDOUT || job->code == FI_ECONNREFUSED ||
+	     job->code == FI_ENETUNREACH || job->code == FI_EHOSTUNREACH) &&
+	    (check->oob || !strcmp(link, "tcp")))
 		return "endpoints listen on any free TCP port: let those through firewalls, and set FI_WEFT_IFACE to an interface that the peer reaches";
 	return "FI_LOG_LEVEL=info shows more; leaving the link out of FI_WEFT_LINKS avoids it";
 }
@@ -110,10 +109,10 @@ static void check_single_copy(struct check *check, const json_t *counters)
 		       "allow process_vm_readv and process_vm_writev in the container's or the service's seccomp rules");
 }
 
-static void report_success(struct check *check, const struct trial *trial, const char *link,
+static void report_success(struct check *check, const struct job *job, const char *link,
 			   const char *where)
 {
-	json_t *counters = get_object(trial->results[LEADER], "counters"), *finding;
+	json_t *counters = get_object(job->results[LEADER], "counters"), *finding;
 	bool rma = get_number(counters, "rma_nic"), atomics = get_number(counters, "atomic_nic");
 	const char *offloads = "";
 
@@ -129,42 +128,42 @@ static void report_success(struct check *check, const struct trial *trial, const
 		check_single_copy(check, counters);
 }
 
-bool check_link(struct check *check, const struct station_wish *wish, bool reversed)
+bool check_link(struct check *check, const struct endpoint_attr *attr, bool reversed)
 {
-	const char *link = wish->links;
-	struct trial trial = { .body = probe,
-			       .plan = wish,
-			       .timeout = check->options->timeout,
-			       .alone = !strcmp(link, "self"),
-			       .meeting = check->meeting,
-			       .reversed = reversed };
-	bool works, calls = check->meeting && check->meeting->listens == reversed;
-	char *where = format_text("%s%s%s%s", wish->domain ? " on " : "", wish->domain ?: "",
-				  !check->meeting ? "" :
-				  calls		  ? " to " :
-						    " from ",
-				  check->meeting ? check->meeting->host : "");
+	const char *link = attr->links;
+	struct job job = { .body = probe,
+			   .plan = attr,
+			   .timeout = check->options->timeout,
+			   .alone = !strcmp(link, "self"),
+			   .oob = check->oob,
+			   .reversed = reversed };
+	bool works, calls = check->oob && check->oob->listens == reversed;
+	char *where = format_text("%s%s%s%s", attr->domain ? " on " : "", attr->domain ?: "",
+				  !check->oob ? "" :
+				  calls	      ? " to " :
+						" from ",
+				  check->oob ? check->oob->host : "");
 
 	progress_show("trying %s%s", link, where);
-	works = trial_run(&trial);
+	works = job_run(&job);
 	if (works) {
-		report_success(check, &trial, link, where);
+		report_success(check, &job, link, where);
 	} else {
-		find(check, LEVEL_FAILURE, link, "the link fails%s: %s", where, trial.error);
-		advise(check, "%s", remedy_for(check, &trial, link));
+		find(check, LEVEL_FAILURE, link, "the link fails%s: %s", where, job.error);
+		advise(check, "%s", remedy_for(check, &job, link));
 	}
-	trial_free(&trial);
+	job_free(&job);
 	free(where);
 	return works;
 }
 
 static void try_locally(struct check *check, const json_t *domain, const char *link)
 {
-	struct station_wish wish = { "weft", is_verbs(link) ? get_text(domain, "name") : NULL, link,
-				     "lo", PROBE_CAPS };
+	struct endpoint_attr attr = { "weft", is_verbs(link) ? get_text(domain, "name") : NULL,
+				      link, "lo", PROBE_CAPS };
 
 	if (has_text(json_object_get(domain, "links"), link))
-		check_link(check, &wish, false);
+		check_link(check, &attr, false);
 }
 
 void check_local_links(struct check *check)

@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include "check.h"
 #include "output.h"
-#include "trial.h"
+#include "job.h"
 
 /* How long a packet may lag behind the word that it was sent. */
 #define LAG_SECONDS 0.15
@@ -54,8 +54,8 @@ static void must(int result, const char *what)
 
 static json_t *swap(json_t *ours)
 {
-	worker_tell(ours);
-	return worker_hear();
+	worker_send(ours);
+	return worker_recv();
 }
 
 /* Returns the MTU of this side's interface. */
@@ -189,7 +189,7 @@ static void judge(struct check *check, const char *iface, const json_t *ours, co
 		finding = find(
 			check, LEVEL_WARNING, "mtu",
 			"the interface has MTU %lld here and %lld on %s, and packets of up to %lld bytes cross",
-			here, there, check->meeting->host, crosses);
+			here, there, check->oob->host, crosses);
 		advise(check, "give both interfaces, and all between them, the same MTU");
 	} else {
 		finding = find(check, LEVEL_OK, "mtu",
@@ -202,23 +202,21 @@ static void judge(struct check *check, const char *iface, const json_t *ours, co
 void check_mtu(struct check *check, const json_t *ours, const json_t *theirs)
 {
 	struct ends ends = { ours, theirs };
-	struct trial trial = { .body = probe,
-			       .plan = &ends,
-			       .timeout = check->options->timeout,
-			       .meeting = check->meeting };
-	bool listens = check->meeting->listens;
+	struct job job = {
+		.body = probe, .plan = &ends, .timeout = check->options->timeout, .oob = check->oob
+	};
+	bool listens = check->oob->listens;
 
 	progress_show("measuring the MTU");
-	if (trial_run(&trial)) {
-		judge(check, get_text(ours, "interface"),
-		      trial.results[listens ? FOLLOWER : LEADER],
-		      trial.results[listens ? LEADER : FOLLOWER]);
+	if (job_run(&job)) {
+		judge(check, get_text(ours, "interface"), job.results[listens ? FOLLOWER : LEADER],
+		      job.results[listens ? LEADER : FOLLOWER]);
 	} else {
-		find(check, LEVEL_FAILURE, "mtu", "it cannot be measured: %s", trial.error);
+		find(check, LEVEL_FAILURE, "mtu", "it cannot be measured: %s", job.error);
 		advise(check, "%s",
-		       check->meeting->line.fd < 0 ?
+		       check->oob->line.fd < 0 ?
 			       REMEDY_FOR_LOST_HOST :
 			       "set FI_WEFT_IFACE on each host to an interface that the other reaches");
 	}
-	trial_free(&trial);
+	job_free(&job);
 }

@@ -1,5 +1,5 @@
 /*
- * The path between two hosts. Each decides from the same two cards which trials to run, so they run
+ * The path between two hosts. Each decides from the same two reports which tests to run, so they run
  * the same ones.
  */
 #include <stdlib.h>
@@ -16,42 +16,41 @@ static void stay_on_loopback(struct check *check)
 
 	if (get_truth(find_named(settings, "FI_WEFT_IFACE"), "given"))
 		return;
-	setenv("FI_WEFT_IFACE", check->meeting->iface, true);
+	setenv("FI_WEFT_IFACE", check->oob->iface, true);
 	json_decref(check->survey);
 	check->survey = plugin_survey(check->options->timeout, &error);
 	if (!check->survey)
 		give_up(STATUS_UNABLE, "%s", error);
 }
 
-static json_t *own_card(const struct check *check)
+static json_t *own_details(const struct check *check)
 {
 	const json_t *settings = json_object_get(check->survey, "settings");
 
 	return json_pack(
 		"{so so sO sb}", "host", text_value("%s", own_host_name()), "met_on",
-		text_value("%s", check->meeting->iface), "domain", check_domain(check),
-		"lends_shared",
+		text_value("%s", check->oob->iface), "domain", check_domain(check), "lends_shared",
 		!strcmp(get_text(find_named(settings, "FI_WEFT_ATOMICS"), "value"), "nic"));
 }
 
-static bool is_reachable(struct check *check, const json_t *card)
+static bool is_reachable(struct check *check, const json_t *details)
 {
-	const char *address = get_text(get_object(card, "domain"), "address");
+	const char *address = get_text(get_object(details, "domain"), "address");
 
-	if (check->meeting->loopback ||
+	if (check->oob->loopback ||
 	    (strncmp(address, "127.", strlen("127.")) != 0 && strcmp(address, "::1") != 0))
 		return true;
 	find(check, LEVEL_FAILURE, "path",
-	     "endpoints on %s listen on %s, which no other host can reach", get_text(card, "host"),
-	     address);
-	advise(check, "set FI_WEFT_IFACE=%s on %s", get_text(card, "met_on"),
-	       get_text(card, "host"));
+	     "endpoints on %s listen on %s, which no other host can reach",
+	     get_text(details, "host"), address);
+	advise(check, "set FI_WEFT_IFACE=%s on %s", get_text(details, "met_on"),
+	       get_text(details, "host"));
 	return false;
 }
 
 static void compare_ports(struct check *check, const json_t *ours, const json_t *theirs)
 {
-	const char *peer = check->meeting->host;
+	const char *peer = check->oob->host;
 
 	if (!ours != !theirs) {
 		find(check, LEVEL_WARNING, "path",
@@ -74,26 +73,26 @@ static void try_links(struct check *check, const json_t *ours, const json_t *the
 	static const char *const links[] = { "tcp", "rc", "ud" };
 	bool tried = false, called_back = false;
 
-	for (size_t i = 0; i < ARRAY_SIZE(links) && check->meeting->line.fd >= 0; i++) {
-		struct station_wish wish = { .provider = "weft",
-					     .links = links[i],
-					     .caps = PROBE_CAPS };
+	for (size_t i = 0; i < ARRAY_SIZE(links) && check->oob->line.fd >= 0; i++) {
+		struct endpoint_attr attr = { .provider = "weft",
+					      .links = links[i],
+					      .caps = PROBE_CAPS };
 
 		if (!has_text(json_object_get(ours, "links"), links[i]) ||
 		    !has_text(json_object_get(theirs, "links"), links[i]))
 			continue;
 		/* With tcp alone weft would not look at the verbs port, nor take its interface. */
 		if (!strcmp(links[i], "tcp"))
-			wish.iface = get_text(ours, "interface");
+			attr.iface = get_text(ours, "interface");
 		else
-			wish.domain = get_text(ours, "name");
+			attr.domain = get_text(ours, "name");
 		tried = true;
-		if (check_link(check, &wish, false) && !called_back) {
+		if (check_link(check, &attr, false) && !called_back) {
 			called_back = true;
-			check_link(check, &wish, true);
+			check_link(check, &attr, true);
 		}
 	}
-	if (!tried && check->meeting->line.fd >= 0) {
+	if (!tried && check->oob->line.fd >= 0) {
 		find(check, LEVEL_FAILURE, "path", "the two hosts have no link in common");
 		advise(check, "unset FI_WEFT_LINKS on both, or add tcp to it");
 	}
@@ -105,10 +104,10 @@ void check_path(struct check *check)
 	json_t *ours, *theirs;
 	bool reachable;
 
-	if (check->meeting->loopback)
+	if (check->oob->loopback)
 		stay_on_loopback(check);
-	ours = own_card(check);
-	theirs = meeting_swap(check->meeting, json_incref(ours), check->options->timeout);
+	ours = own_details(check);
+	theirs = oob_swap(check->oob, json_incref(ours), check->options->timeout);
 	near = get_object(ours, "domain");
 	far = get_object(theirs, "domain");
 
@@ -121,7 +120,7 @@ void check_path(struct check *check)
 	if (is_reachable(check, theirs) && reachable) {
 		find(check, LEVEL_OK, "path", "from %s (%s) here to %s (%s) on %s",
 		     get_text(near, "name"), get_text(near, "address"), get_text(far, "name"),
-		     get_text(far, "address"), check->meeting->host);
+		     get_text(far, "address"), check->oob->host);
 		compare_ports(check, get_object(near, "verbs"), get_object(far, "verbs"));
 		check_mtu(check, near, far);
 		try_links(check, near, far);

@@ -1,6 +1,6 @@
 /* `weft info`: the provider's survey, laid out. */
 #include <stdlib.h>
-#include "meeting.h"
+#include "oob.h"
 #include "output.h"
 #include "plugin.h"
 

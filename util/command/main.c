@@ -6,10 +6,10 @@
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
-#include "meeting.h"
+#include "oob.h"
 #include "output.h"
 #include "quantity.h"
-#include "station.h"
+#include "endpoint.h"
 
 #define DAY (24 * 3600.0)
 
@@ -54,7 +54,7 @@ static const struct flag {
 	const char *purpose;
 } flags[] = {
 	{ "listen", NULL, 'l', CHECK | BENCH,
-	  "wait for the other host, on all addresses and port " MEETING_PORT " unless given" },
+	  "wait for the other host, on all addresses and port " OOB_PORT " unless given" },
 	{ "domain", "NAME", 'd', CHECK | BENCH, "use this domain" },
 	{ "provider", "NAME", 'p', BENCH | CALLER_ONLY, "any provider of libfabric (weft)" },
 	{ "link", "LIST", OPTION_LINK, BENCH | CALLER_ONLY,
@@ -252,7 +252,7 @@ static void check_usage(const struct command *command, const struct options *opt
 	if (options->links && strcasecmp(options->provider, "weft") != 0)
 		give_up(STATUS_USAGE, "--link is for the provider weft");
 	if (command->bit & (CHECK | BENCH) && is_across(options))
-		meeting_check_address(options);
+		oob_check_address(options);
 }
 
 static enum status run(struct options *options, int argc, char **argv)

@@ -79,7 +79,7 @@ static double time_batch(struct bench *bench, struct round round)
 /* The path whose counter has grown most, or null. Takes the reference. */
 static json_t *path_since(const struct bench *bench, const char *prefix, json_t *before)
 {
-	json_t *now = station_counters(&bench->session.station), *value, *path;
+	json_t *now = endpoint_counters(&bench->session.endpoint), *value, *path;
 	const char *name, *busiest = NULL;
 	long long most = 0;
 
@@ -103,12 +103,12 @@ static size_t window_for(const struct bench *bench, size_t size)
 	size_t window = bench->options->window, fits = SESSION_SPAN / size ?: 1;
 
 	window = window < fits ? window : fits;
-	return window < bench->session.station.depth ? window : bench->session.station.depth;
+	return window < bench->session.endpoint.depth ? window : bench->session.endpoint.depth;
 }
 
 static json_t *measure_row(struct bench *bench, const struct workload *workload, size_t size)
 {
-	const char *obstacle = workload_obstacle(workload, &bench->session.station, size);
+	const char *obstacle = workload_obstacle(workload, &bench->session.endpoint, size);
 	size_t window = window_for(bench, size);
 	double latency, rate;
 	json_t *before;
@@ -118,7 +118,7 @@ static json_t *measure_row(struct bench *bench, const struct workload *workload,
 		return json_pack("{ss sI ss}", "test", workload->name, "size", (json_int_t)size,
 				 "skipped", obstacle);
 	}
-	before = station_counters(&bench->session.station);
+	before = endpoint_counters(&bench->session.endpoint);
 	latency = time_batch(bench, (struct round){ workload, size, .window = 1, .echo = true });
 	latency /= workload->answer ? 2 : 1;
 	rate = (double)window /
@@ -172,7 +172,7 @@ json_t *measure(const void *plan, enum role role)
 	double start, cpu_start, share;
 	json_t *result;
 
-	session_open(&bench.session, &wanted->wish, role);
+	session_open(&bench.session, &wanted->attr, role);
 	start = seconds_now();
 	cpu_start = cpu_seconds();
 	if (role == LEADER)

@@ -2,10 +2,10 @@
 #pragma once
 
 #include "command.h"
-#include "station.h"
+#include "endpoint.h"
 
 struct bench_plan {
-	struct station_wish wish;
+	struct endpoint_attr attr;
 	const struct options *options; /* only the leader's count */
 };
 

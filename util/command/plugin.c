@@ -6,8 +6,8 @@
 #include <unistd.h>
 #include <rdma/fi_ext_weft.h>
 #include "plugin.h"
-#include "station.h"
-#include "trial.h"
+#include "endpoint.h"
+#include "job.h"
 
 static char folder[PATH_MAX];
 
@@ -174,11 +174,11 @@ static json_t *look_unaided(const void *plan, enum role role)
 
 static json_t *ask(worker_body *body, double timeout, char **error)
 {
-	struct trial trial = { .body = body, .timeout = timeout, .alone = true };
-	json_t *answer = trial_run(&trial) ? json_incref(trial.results[LEADER]) : NULL;
+	struct job job = { .body = body, .timeout = timeout, .alone = true };
+	json_t *answer = job_run(&job) ? json_incref(job.results[LEADER]) : NULL;
 
-	*error = answer ? NULL : format_text("%s", trial.error);
-	trial_free(&trial);
+	*error = answer ? NULL : format_text("%s", job.error);
+	job_free(&job);
 	return answer;
 }
 

@@ -7,10 +7,10 @@
 
 #define CACHE_LINE 64
 
-void session_open(struct session *session, const struct station_wish *wish, enum role role)
+void session_open(struct session *session, const struct endpoint_attr *attr, enum role role)
 {
-	*session = (struct session){ .traffic.station = &session->station };
-	station_open(&session->station, wish, role);
+	*session = (struct session){ .traffic.endpoint = &session->endpoint };
+	endpoint_open(&session->endpoint, attr, role);
 }
 
 static void close_buffers(struct session *session)
@@ -26,7 +26,7 @@ static void close_buffers(struct session *session)
 static void open_buffers(struct session *session, const struct round *round)
 {
 	struct buffers *buffers = &session->traffic.buffers;
-	struct station *station = &session->station;
+	struct endpoint *endpoint = &session->endpoint;
 	uint64_t access = FI_SEND | FI_RECV;
 
 	buffers->stride = (round->size + CACHE_LINE - 1) / CACHE_LINE * CACHE_LINE;
@@ -42,12 +42,12 @@ static void open_buffers(struct session *session, const struct round *round)
 	buffers->sends = allocate(2 * round->window * sizeof(*buffers->sends));
 	buffers->receives = buffers->sends + round->window;
 
-	if (station->caps & (FI_RMA | FI_ATOMIC))
+	if (endpoint->caps & (FI_RMA | FI_ATOMIC))
 		access |= FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
-	MUST(fi_mr_reg(station->domain, buffers->source, session->mapped, access, 0,
+	MUST(fi_mr_reg(endpoint->domain, buffers->source, session->mapped, access, 0,
 		       session->rounds, 0, &session->region, NULL));
-	if (station->info->domain_attr->mr_mode & FI_MR_ENDPOINT) {
-		MUST(fi_mr_bind(session->region, &station->ep->fid, 0));
+	if (endpoint->info->domain_attr->mr_mode & FI_MR_ENDPOINT) {
+		MUST(fi_mr_bind(session->region, &endpoint->ep->fid, 0));
 		MUST(fi_mr_enable(session->region));
 	}
 	buffers->descriptor = fi_mr_desc(session->region);
@@ -81,7 +81,7 @@ static void prepare(struct session *session, const struct round *round)
 
 static json_t *own_region(const struct session *session)
 {
-	bool virtual = session->station.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
+	bool virtual = session->endpoint.info->domain_attr->mr_mode & FI_MR_VIRT_ADDR;
 
 	return json_pack("{sI sI}", "key", (json_int_t)fi_mr_key(session->region), "address",
 			 (json_int_t)(virtual ? (uintptr_t)session->traffic.buffers.source : 0));
@@ -98,16 +98,16 @@ static void verify(const struct session *session, enum role role)
 double session_lead(struct session *session, const struct round *round)
 {
 	struct buffers *buffers = &session->traffic.buffers;
-	bool alone = session->station.role == ALONE;
+	bool alone = session->endpoint.role == ALONE;
 	double start, seconds;
 	json_t *region;
 
 	if (!alone)
-		worker_tell(json_pack("{ss sI sI sI sb}", "workload", round->workload->name, "size",
+		worker_send(json_pack("{ss sI sI sI sb}", "workload", round->workload->name, "size",
 				      (json_int_t)round->size, "window", (json_int_t)round->window,
 				      "batches", (json_int_t)round->batches, "echo", round->echo));
 	prepare(session, round);
-	region = alone ? own_region(session) : station_hear(&session->station);
+	region = alone ? own_region(session) : endpoint_recv_oob(&session->endpoint);
 	buffers->key = (uint64_t)get_number(region, "key");
 	buffers->remote_source = (uint64_t)get_number(region, "address");
 	buffers->remote_sink = buffers->remote_source + buffers->span;
@@ -119,16 +119,16 @@ double session_lead(struct session *session, const struct round *round)
 	seconds = seconds_now() - start;
 
 	if (!alone)
-		worker_tell(json_object());
+		worker_send(json_object());
 	verify(session, LEADER);
 	if (alone)
 		verify(session, FOLLOWER);
 	else
-		json_decref(station_hear(&session->station));
+		json_decref(endpoint_recv_oob(&session->endpoint));
 	return seconds;
 }
 
-static struct round read_round(const struct station *station, const json_t *order)
+static struct round read_round(const struct endpoint *endpoint, const json_t *order)
 {
 	struct round round = {
 		.workload = workload_named(get_text(order, "workload")),
@@ -138,7 +138,7 @@ static struct round read_round(const struct station *station, const json_t *orde
 		.echo = get_truth(order, "echo"),
 	};
 
-	if (!round.workload || !(round.workload->caps & station->caps) || !round.size ||
+	if (!round.workload || !(round.workload->caps & endpoint->caps) || !round.size ||
 	    round.size > TRANSFER_MAX || !round.window || round.window > WINDOW_MAX ||
 	    (round.window > 1 && round.window * round.size > SESSION_SPAN) || !round.batches)
 		worker_fail(0, "the other side asks for traffic that this command does not make");
@@ -149,19 +149,19 @@ void session_follow(struct session *session)
 {
 	json_t *order;
 
-	while (json_object_size(order = station_hear(&session->station))) {
-		struct round round = read_round(&session->station, order);
+	while (json_object_size(order = endpoint_recv_oob(&session->endpoint))) {
+		struct round round = read_round(&session->endpoint, order);
 
 		json_decref(order);
 		prepare(session, &round);
 		if (round.workload->expect)
 			round.workload->expect(&session->traffic);
-		worker_tell(own_region(session));
+		worker_send(own_region(session));
 		if (round.workload->answer)
 			round.workload->answer(&session->traffic);
-		json_decref(station_hear(&session->station));
+		json_decref(endpoint_recv_oob(&session->endpoint));
 		verify(session, FOLLOWER);
-		worker_tell(json_object());
+		worker_send(json_object());
 	}
 	json_decref(order);
 }
@@ -170,8 +170,8 @@ json_t *session_describe(const struct session *session)
 {
 	static const char *const peers[] = { "peers_self", "peers_shm", "peers_rc", "peers_ud",
 					     "peers_tcp" };
-	const struct fi_info *info = session->station.info;
-	json_t *counters = station_counters(&session->station);
+	const struct fi_info *info = session->endpoint.info;
+	json_t *counters = endpoint_counters(&session->endpoint);
 	const char *link = NULL;
 
 	for (size_t i = 0; i < ARRAY_SIZE(peers) && !link; i++) {
@@ -188,10 +188,10 @@ json_t *session_close(struct session *session)
 {
 	json_t *result = session_describe(session);
 
-	if (session->station.role == LEADER)
-		worker_tell(json_object());
+	if (session->endpoint.role == LEADER)
+		worker_send(json_object());
 	worker_note(json_pack("{ss}", "doing", "closing the endpoint"));
 	close_buffers(session);
-	station_close(&session->station);
+	endpoint_close(&session->endpoint);
 	return result;
 }

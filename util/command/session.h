@@ -7,14 +7,14 @@
 #define SESSION_SPAN ((size_t)16 << 20)
 
 struct session {
-	struct station station;
+	struct endpoint endpoint;
 	struct traffic traffic;
 	struct fid_mr *region;
 	size_t mapped;
 	uint64_t rounds;
 };
 
-void session_open(struct session *session, const struct station_wish *wish, enum role role);
+void session_open(struct session *session, const struct endpoint_attr *attr, enum role role);
 /* Returns the seconds that the batches took. A worker that is alone plays both parts. */
 double session_lead(struct session *session, const struct round *round);
 /* Returns when the leader closes. */

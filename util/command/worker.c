@@ -9,7 +9,6 @@
 #include "worker.h"
 
 enum {
-	WORKERS_MAX = 2,
 	/* Other providers remove their files in /dev/shm when they are asked to end. */
 	CLEAN_UP_MS = 500,
 	KILL_MS = 2000,
@@ -90,6 +89,16 @@ static sigset_t hold_signals(void)
 	return before;
 }
 
+static void replace_running(pid_t old, pid_t new)
+{
+	for (int i = 0; i < WORKERS_MAX; i++) {
+		if (running[i] == old) {
+			running[i] = new;
+			return;
+		}
+	}
+}
+
 static void send_as(const char *kind, json_t *content)
 {
 	if (!line_send(&parent, json_pack("{so}", kind, content)))
@@ -107,7 +116,7 @@ pid_t worker_spawn(worker_body *body, const void *plan, enum role role, int *lin
 			"cannot start a process: %s; see `ulimit -u` and `ulimit -n`",
 			strerror(errno));
 	if (pid) {
-		running[running[0] != 0] = pid;
+		replace_running(0, pid);
 		sigprocmask(SIG_SETMASK, &before, NULL);
 		close(ends[1]);
 		*line_fd = ends[0];
@@ -132,12 +141,12 @@ int worker_reap(pid_t pid, int grace_ms)
 	sigset_t before = hold_signals();
 	int status = end_worker(pid, grace_ms);
 
-	running[running[0] != pid] = 0;
+	replace_running(pid, 0);
 	sigprocmask(SIG_SETMASK, &before, NULL);
 	return status;
 }
 
-void worker_tell(json_t *message)
+void worker_send(json_t *message)
 {
 	send_as("tell", message);
 }
@@ -147,7 +156,7 @@ void worker_note(json_t *note)
 	send_as("note", note);
 }
 
-json_t *worker_peek(void)
+json_t *worker_try_recv(void)
 {
 	json_t *envelope, *message;
 	enum arrival arrival = line_take(&parent, &envelope);
@@ -161,11 +170,11 @@ json_t *worker_peek(void)
 	return message;
 }
 
-json_t *worker_hear(void)
+json_t *worker_recv(void)
 {
 	json_t *message;
 
-	while (!(message = worker_peek()))
+	while (!(message = worker_try_recv()))
 		poll(&(struct pollfd){ .fd = parent.fd, .events = POLLIN }, 1, -1);
 	return message;
 }

@@ -57,37 +57,37 @@ static void send_slot(struct traffic *traffic, size_t slot, size_t size)
 	const struct buffers *buffers = &traffic->buffers;
 	const char *data = buffers->source + slot * buffers->stride;
 	bool tagged = traffic->round.workload->caps & FI_TAGGED;
-	struct station *station = traffic->station;
+	struct endpoint *endpoint = traffic->endpoint;
 
-	if (size <= station->info->tx_attr->inject_size) {
+	if (size <= endpoint->info->tx_attr->inject_size) {
 		if (tagged)
-			POST(station, fi_tinject(station->ep, data, size, station->peer, TAG));
+			POST(endpoint, fi_tinject(endpoint->ep, data, size, endpoint->peer, TAG));
 		else
-			POST(station, fi_inject(station->ep, data, size, station->peer));
+			POST(endpoint, fi_inject(endpoint->ep, data, size, endpoint->peer));
 		return;
 	}
-	station->pending++;
+	endpoint->pending++;
 	if (tagged)
-		POST(station, fi_tsend(station->ep, data, size, buffers->descriptor, station->peer,
-				       TAG, &buffers->sends[slot]));
+		POST(endpoint, fi_tsend(endpoint->ep, data, size, buffers->descriptor,
+					endpoint->peer, TAG, &buffers->sends[slot]));
 	else
-		POST(station, fi_send(station->ep, data, size, buffers->descriptor, station->peer,
-				      &buffers->sends[slot]));
+		POST(endpoint, fi_send(endpoint->ep, data, size, buffers->descriptor,
+				       endpoint->peer, &buffers->sends[slot]));
 }
 
 static void receive_slot(struct traffic *traffic, size_t slot, size_t size)
 {
 	const struct buffers *buffers = &traffic->buffers;
 	char *room = buffers->sink + slot * buffers->stride;
-	struct station *station = traffic->station;
+	struct endpoint *endpoint = traffic->endpoint;
 
-	station->pending++;
+	endpoint->pending++;
 	if (traffic->round.workload->caps & FI_TAGGED)
-		POST(station, fi_trecv(station->ep, room, size, buffers->descriptor, FI_ADDR_UNSPEC,
-				       TAG, 0, &buffers->receives[slot]));
+		POST(endpoint, fi_trecv(endpoint->ep, room, size, buffers->descriptor,
+					FI_ADDR_UNSPEC, TAG, 0, &buffers->receives[slot]));
 	else
-		POST(station, fi_recv(station->ep, room, size, buffers->descriptor, FI_ADDR_UNSPEC,
-				      &buffers->receives[slot]));
+		POST(endpoint, fi_recv(endpoint->ep, room, size, buffers->descriptor,
+				       FI_ADDR_UNSPEC, &buffers->receives[slot]));
 }
 
 static void send_batch(struct traffic *traffic, uint64_t batch)
@@ -95,7 +95,7 @@ static void send_batch(struct traffic *traffic, uint64_t batch)
 	for (size_t slot = 0; slot < traffic->round.window; slot++)
 		send_slot(traffic, slot, traffic->round.size);
 	receive_slot(traffic, 0, answer_size(traffic));
-	station_drain(traffic->station);
+	endpoint_drain(traffic->endpoint);
 }
 
 static void expect_batch(struct traffic *traffic)
@@ -108,71 +108,71 @@ static void expect_batch(struct traffic *traffic)
 static void answer_batches(struct traffic *traffic)
 {
 	for (uint64_t left = traffic->round.batches; left--;) {
-		station_drain(traffic->station);
+		endpoint_drain(traffic->endpoint);
 		if (left && !traffic->round.echo)
 			expect_batch(traffic);
 		send_slot(traffic, 0, answer_size(traffic));
 		if (left && traffic->round.echo)
 			expect_batch(traffic);
 	}
-	station_drain(traffic->station);
+	endpoint_drain(traffic->endpoint);
 }
 
 static void write_batch(struct traffic *traffic, uint64_t batch)
 {
 	struct buffers *buffers = &traffic->buffers;
-	struct station *station = traffic->station;
+	struct endpoint *endpoint = traffic->endpoint;
 
 	for (size_t slot = 0; slot < traffic->round.window; slot++) {
 		size_t offset = slot * buffers->stride, size = traffic->round.size;
 		struct iovec local = { buffers->source + offset, size };
 		struct fi_rma_iov remote = { buffers->remote_sink + offset, size, buffers->key };
 		struct fi_msg_rma write = {
-			&local, &buffers->descriptor,  1, station->peer, &remote,
+			&local, &buffers->descriptor,  1, endpoint->peer, &remote,
 			1,	&buffers->sends[slot], 0
 		};
 
-		station->pending++;
-		POST(station, fi_writemsg(station->ep, &write, DELIVERED));
+		endpoint->pending++;
+		POST(endpoint, fi_writemsg(endpoint->ep, &write, DELIVERED));
 	}
-	station_drain(station);
+	endpoint_drain(endpoint);
 }
 
 static void read_batch(struct traffic *traffic, uint64_t batch)
 {
 	const struct buffers *buffers = &traffic->buffers;
-	struct station *station = traffic->station;
+	struct endpoint *endpoint = traffic->endpoint;
 
 	for (size_t slot = 0; slot < traffic->round.window; slot++) {
 		size_t offset = slot * buffers->stride;
 
-		station->pending++;
-		POST(station,
-		     fi_read(station->ep, buffers->sink + offset, traffic->round.size,
-			     buffers->descriptor, station->peer, buffers->remote_source + offset,
+		endpoint->pending++;
+		POST(endpoint,
+		     fi_read(endpoint->ep, buffers->sink + offset, traffic->round.size,
+			     buffers->descriptor, endpoint->peer, buffers->remote_source + offset,
 			     buffers->key, &buffers->sends[slot]));
 	}
-	station_drain(station);
+	endpoint_drain(endpoint);
 }
 
 static void add_batch(struct traffic *traffic, uint64_t batch)
 {
 	struct buffers *buffers = &traffic->buffers;
-	struct station *station = traffic->station;
+	struct endpoint *endpoint = traffic->endpoint;
 
 	for (size_t slot = 0; slot < traffic->round.window; slot++) {
 		size_t offset = slot * buffers->stride, count = traffic->round.size / WORD;
 		struct fi_ioc local = { buffers->source + offset, count };
 		struct fi_rma_ioc remote = { buffers->remote_sink + offset, count, buffers->key };
 		struct fi_msg_atomic add = {
-			&local, &buffers->descriptor,  1, station->peer, &remote, 1, FI_UINT64,
+			&local, &buffers->descriptor,  1, endpoint->peer, &remote, 1, FI_UINT64,
 			FI_SUM, &buffers->sends[slot], 0
 		};
 
-		station->pending++;
-		POST(station, fi_atomicmsg(station->ep, &add, DELIVERED));
+		endpoint->pending++;
+		POST(endpoint, fi_atomicmsg(endpoint->ep, &add, DELIVERED));
 	}
-	station_drain(station);
+	endpoint_drain(endpoint);
 }
 
 static void verify_sums(const struct traffic *traffic)
@@ -196,7 +196,7 @@ static void count_batch(struct traffic *traffic, uint64_t batch)
 {
 	bool swap = traffic->round.workload == &workloads[WORKLOAD_COMPARE_SWAP];
 	const struct buffers *buffers = &traffic->buffers;
-	struct station *station = traffic->station;
+	struct endpoint *endpoint = traffic->endpoint;
 	void *descriptor = buffers->descriptor;
 
 	for (size_t slot = 0; slot < traffic->round.window; slot++) {
@@ -206,20 +206,20 @@ static void count_batch(struct traffic *traffic, uint64_t batch)
 		words->operand = swap ? batch + 1 : 1;
 		words->compare = batch;
 		words->result = ~batch;
-		station->pending++;
+		endpoint->pending++;
 		if (swap)
-			POST(station,
-			     fi_compare_atomic(station->ep, &words->operand, 1, descriptor,
+			POST(endpoint,
+			     fi_compare_atomic(endpoint->ep, &words->operand, 1, descriptor,
 					       &words->compare, descriptor, &words->result,
-					       descriptor, station->peer, target, buffers->key,
+					       descriptor, endpoint->peer, target, buffers->key,
 					       FI_UINT64, FI_CSWAP, &buffers->sends[slot]));
 		else
-			POST(station, fi_fetch_atomic(station->ep, &words->operand, 1, descriptor,
-						      &words->result, descriptor, station->peer,
-						      target, buffers->key, FI_UINT64, FI_SUM,
-						      &buffers->sends[slot]));
+			POST(endpoint, fi_fetch_atomic(endpoint->ep, &words->operand, 1, descriptor,
+						       &words->result, descriptor, endpoint->peer,
+						       target, buffers->key, FI_UINT64, FI_SUM,
+						       &buffers->sends[slot]));
 	}
-	station_drain(station);
+	endpoint_drain(endpoint);
 	for (size_t slot = 0; slot < traffic->round.window; slot++) {
 		uint64_t fetched = buffers->words[slot].result;
 
@@ -270,24 +270,24 @@ const struct workload *workload_named(const char *name)
 	return NULL;
 }
 
-const char *workload_obstacle(const struct workload *workload, const struct station *station,
+const char *workload_obstacle(const struct workload *workload, const struct endpoint *endpoint,
 			      size_t size)
 {
 	size_t most = 0;
 	int err;
 
-	if (!(station->caps & workload->caps))
+	if (!(endpoint->caps & workload->caps))
 		return "the provider lacks it";
 	if (workload->caps != FI_ATOMIC)
-		return size > station->largest ? "too large for the provider" : NULL;
+		return size > endpoint->largest ? "too large for the provider" : NULL;
 	if (size % WORD)
 		return "not whole 8-byte words";
 	if (workload == &workloads[WORKLOAD_ADD])
-		err = fi_atomicvalid(station->ep, FI_UINT64, FI_SUM, &most);
+		err = fi_atomicvalid(endpoint->ep, FI_UINT64, FI_SUM, &most);
 	else if (workload == &workloads[WORKLOAD_FETCH_ADD])
-		err = fi_fetch_atomicvalid(station->ep, FI_UINT64, FI_SUM, &most);
+		err = fi_fetch_atomicvalid(endpoint->ep, FI_UINT64, FI_SUM, &most);
 	else
-		err = fi_compare_atomicvalid(station->ep, FI_UINT64, FI_CSWAP, &most);
+		err = fi_compare_atomicvalid(endpoint->ep, FI_UINT64, FI_CSWAP, &most);
 	if (err)
 		return "the provider lacks it";
 	return size / WORD > most ? "too large for the provider" : NULL;

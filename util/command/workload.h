@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "station.h"
+#include "endpoint.h"
 
 struct round {
 	const struct workload *workload;
@@ -28,7 +28,7 @@ struct buffers {
 };
 
 struct traffic {
-	struct station *station;
+	struct endpoint *endpoint;
 	struct round round;
 	struct buffers buffers;
 };
@@ -64,5 +64,5 @@ extern const struct workload workloads[WORKLOADS];
 /* In any case; NULL if there is none. */
 const struct workload *workload_named(const char *name);
 /* NULL, or why the provider cannot do it at that size. */
-const char *workload_obstacle(const struct workload *workload, const struct station *station,
+const char *workload_obstacle(const struct workload *workload, const struct endpoint *endpoint,
 			      size_t size);

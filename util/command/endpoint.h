@@ -7,7 +7,7 @@
 
 #define API_VERSION FI_VERSION(1, 17)
 
-struct station_wish {
+struct endpoint_attr {
 	const char *provider;
 	const char *domain; /* or NULL, like the two below */
 	const char *links;  /* for FI_WEFT_LINKS */
@@ -15,7 +15,7 @@ struct station_wish {
 	uint64_t caps;	    /* those that the provider lacks are dropped */
 };
 
-struct station {
+struct endpoint {
 	enum role role;
 	struct fi_info *info;
 	struct fid_fabric *fabric;
@@ -34,28 +34,28 @@ struct station {
 };
 
 /* Also exchanges names with the other worker. One that is alone is its own peer. */
-void station_open(struct station *station, const struct station_wish *wish, enum role role);
-void station_close(struct station *station);
+void endpoint_open(struct endpoint *endpoint, const struct endpoint_attr *attr, enum role role);
+void endpoint_close(struct endpoint *endpoint);
 
-void station_poll(struct station *station);
+void endpoint_poll(struct endpoint *endpoint);
 /* Polls until nothing is pending. */
-void station_drain(struct station *station);
+void endpoint_drain(struct endpoint *endpoint);
 /* Polls until the other worker tells something. */
-json_t *station_hear(struct station *station);
+json_t *endpoint_recv_oob(struct endpoint *endpoint);
 
 /* Those of weft's counters that are not 0, by name; none on another provider. */
-json_t *station_counters(const struct station *station);
+json_t *endpoint_counters(const struct endpoint *endpoint);
 json_t *libfabric_version(void);
 
 void must_succeed(const char *call, ssize_t status);
 #define MUST(call) must_succeed(#call, call)
 
 /* Tries an operation until the provider takes it. */
-#define POST(station, call)                             \
+#define POST(endpoint, call)                            \
 	do {                                            \
 		ssize_t posted;                         \
 		while ((posted = (call)) == -FI_EAGAIN) \
-			station_poll(station);          \
+			endpoint_poll(endpoint);        \
 		if (posted)                             \
 			must_succeed(#call, posted);    \
 	} while (0)

@@ -1,22 +1,22 @@
 /*
- * A trial: one worker, two on this host, or one on each of two hosts, watched until all have ended.
+ * A job: one worker, two on this host, or one on each of two hosts, watched until all have ended.
  *
  * A worker sends "tell" for the other worker and "note" for the user, and last "done" or "failed".
  * Across hosts each command sends exactly one of the last two, whatever becomes of its worker, so
- * the next trial starts in step.
+ * the next job starts in step.
  */
 #pragma once
 
-#include "meeting.h"
+#include "oob.h"
 #include "worker.h"
 
-struct trial {
+struct job {
 	worker_body *body;
 	const void *plan;
-	double timeout;		 /* for a silence of all workers */
-	bool alone;		 /* one worker */
-	struct meeting *meeting; /* or NULL; its line is closed if the other host is lost */
-	bool reversed;		 /* the listener's worker leads */
+	double timeout;	 /* for a silence of all workers */
+	bool alone;	 /* one worker */
+	struct oob *oob; /* or NULL; its line is closed if the other host is lost */
+	bool reversed;	 /* the listener's worker leads */
 	void (*watch)(void *context, json_t *note);
 	void *context;
 
@@ -27,5 +27,5 @@ struct trial {
 };
 
 /* Returns whether all workers succeeded. */
-bool trial_run(struct trial *trial);
-void trial_free(struct trial *trial);
+bool job_run(struct job *job);
+void job_free(struct job *job);

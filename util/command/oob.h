@@ -5,9 +5,9 @@
 #include "command.h"
 #include "line.h"
 
-#define MEETING_PORT "9338"
+#define OOB_PORT "9338"
 
-struct meeting {
+struct oob {
 	struct line line;
 	bool listens;
 	bool loopback;		 /* so both sides are on this host */
@@ -16,9 +16,9 @@ struct meeting {
 };
 
 /* Ends the command if its operand is no HOST[:PORT]. */
-void meeting_check_address(const struct options *options);
+void oob_check_address(const struct options *options);
 /* Listens or calls, as the options say. Ends the command if the other side does not come. */
-void meeting_open(struct meeting *meeting, const struct options *options, const char *command);
+void oob_open(struct oob *oob, const struct options *options, const char *command);
 /* Sends an object, taking its reference, and returns the other side's. Ends the command if none comes. */
-json_t *meeting_swap(struct meeting *meeting, json_t *ours, double timeout);
+json_t *oob_swap(struct oob *oob, json_t *ours, double timeout);
 const char *own_host_name(void);

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-#include "meeting.h"
+#include "oob.h"
 #include "output.h"
 
 enum {
@@ -43,7 +43,7 @@ static struct place place_of(const struct options *options)
 {
 	const char *text = options->operand_count ? options->operands[0] : "";
 	const char *host = text, *end = strchrnul(text, ':'), *rest = end;
-	struct place place = { .port = MEETING_PORT };
+	struct place place = { .port = OOB_PORT };
 
 	if (*text == '[') {
 		end = strchr(++host, ']');
@@ -63,7 +63,7 @@ static struct place place_of(const struct options *options)
 	return place;
 }
 
-void meeting_check_address(const struct options *options)
+void oob_check_address(const struct options *options)
 {
 	place_of(options);
 }
@@ -129,8 +129,7 @@ static int connect_to(const struct addrinfo *address, double seconds)
 }
 
 /* Returns NULL, or what is wrong with the other side, to free(). Then the line is closed. */
-static char *greet(struct meeting *meeting, int fd, const char *command,
-		   const struct options *options)
+static char *greet(struct oob *oob, int fd, const char *command, const struct options *options)
 {
 	json_t *theirs;
 	char *wrong = NULL;
@@ -138,11 +137,10 @@ static char *greet(struct meeting *meeting, int fd, const char *command,
 
 	fcntl(fd, F_SETFL, 0);
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-	line_open(&meeting->line, fd, options->timeout);
-	line_send(&meeting->line, json_pack("{si ss so}", "weft", PROTOCOL, "command", command,
-					    "host", text_value("%s", own_host_name())));
-	arrival = line_await(&meeting->line, meeting->listens ? TURN_SECONDS : options->timeout,
-			     &theirs);
+	line_open(&oob->line, fd, options->timeout);
+	line_send(&oob->line, json_pack("{si ss so}", "weft", PROTOCOL, "command", command, "host",
+					text_value("%s", own_host_name())));
+	arrival = line_await(&oob->line, oob->listens ? TURN_SECONDS : options->timeout, &theirs);
 	if (arrival == NOTHING_YET || arrival == HUNG_UP)
 		wrong = format_text("%s",
 				    arrival == HUNG_UP ? "hung up without a word" : "says nothing");
@@ -153,10 +151,10 @@ static char *greet(struct meeting *meeting, int fd, const char *command,
 	else if (strcmp(get_text(theirs, "command"), command) != 0)
 		wrong = format_text("runs `weft %s`, not `weft %s`", get_text(theirs, "command"),
 				    command);
-	snprintf(meeting->host, sizeof(meeting->host), "%s", get_text(theirs, "host"));
+	snprintf(oob->host, sizeof(oob->host), "%s", get_text(theirs, "host"));
 	json_decref(theirs);
 	if (wrong)
-		line_close(&meeting->line);
+		line_close(&oob->line);
 	return wrong;
 }
 
@@ -197,14 +195,14 @@ static void announce(int fd, const struct place *place, const char *command)
 		 bracketed ? "[" : "", host, bracketed ? "]" : "", port);
 }
 
-static void await_caller(struct meeting *meeting, const struct place *place,
-			 const struct options *options, const char *command)
+static void await_caller(struct oob *oob, const struct place *place, const struct options *options,
+			 const char *command)
 {
 	struct pollfd listener = { .fd = open_listener(place), .events = POLLIN };
 	double deadline = seconds_now() + options->wait;
 
 	announce(listener.fd, place, command);
-	while (meeting->line.fd < 0) {
+	while (oob->line.fd < 0) {
 		char *wrong;
 		int fd;
 
@@ -215,7 +213,7 @@ static void await_caller(struct meeting *meeting, const struct place *place,
 		if (poll(&listener, 1, RETRY_MS) <= 0 ||
 		    (fd = accept4(listener.fd, NULL, NULL, SOCK_CLOEXEC)) < 0)
 			continue;
-		wrong = greet(meeting, fd, command, options);
+		wrong = greet(oob, fd, command, options);
 		if (wrong)
 			complain("ignoring a caller that %s", wrong);
 		free(wrong);
@@ -224,7 +222,7 @@ static void await_caller(struct meeting *meeting, const struct place *place,
 }
 
 /* A script may start the listener at the same time, so a refusal is not final. */
-static void call(struct meeting *meeting, const struct place *place, const struct options *options,
+static void call(struct oob *oob, const struct place *place, const struct options *options,
 		 const char *command)
 {
 	struct addrinfo *found = resolve(place);
@@ -249,7 +247,7 @@ static void call(struct meeting *meeting, const struct place *place, const struc
 		give_up(STATUS_UNABLE,
 			"cannot reach port %s of %s: %s; see to the address, the route and firewalls",
 			place->port, place->host, strerror(-fd));
-	wrong = greet(meeting, fd, command, options);
+	wrong = greet(oob, fd, command, options);
 	if (wrong)
 		give_up(STATUS_UNABLE, "what listens on port %s of %s %s", place->port, place->host,
 			wrong);
@@ -270,48 +268,47 @@ static bool ip_of(const struct sockaddr *address, struct in6_addr *ip)
 	return true;
 }
 
-static void find_interface(struct meeting *meeting)
+static void find_interface(struct oob *oob)
 {
 	struct sockaddr_storage address = { 0 };
 	socklen_t length = sizeof(address);
 	struct in6_addr own, ip;
 	struct ifaddrs *all;
 
-	if (getsockname(meeting->line.fd, (struct sockaddr *)&address, &length) ||
+	if (getsockname(oob->line.fd, (struct sockaddr *)&address, &length) ||
 	    !ip_of((struct sockaddr *)&address, &own))
 		return;
-	meeting->loopback = IN6_IS_ADDR_LOOPBACK(&own) ||
-			    (IN6_IS_ADDR_V4MAPPED(&own) && own.s6_addr[12] == IN_LOOPBACKNET);
+	oob->loopback = IN6_IS_ADDR_LOOPBACK(&own) ||
+			(IN6_IS_ADDR_V4MAPPED(&own) && own.s6_addr[12] == IN_LOOPBACKNET);
 	if (getifaddrs(&all))
 		return;
-	for (const struct ifaddrs *entry = all; entry && !*meeting->iface;
-	     entry = entry->ifa_next) {
-		if (meeting->loopback ? entry->ifa_flags & IFF_LOOPBACK :
-					entry->ifa_addr && ip_of(entry->ifa_addr, &ip) &&
-						IN6_ARE_ADDR_EQUAL(&ip, &own))
-			snprintf(meeting->iface, sizeof(meeting->iface), "%s", entry->ifa_name);
+	for (const struct ifaddrs *entry = all; entry && !*oob->iface; entry = entry->ifa_next) {
+		if (oob->loopback ? entry->ifa_flags & IFF_LOOPBACK :
+				    entry->ifa_addr && ip_of(entry->ifa_addr, &ip) &&
+					    IN6_ARE_ADDR_EQUAL(&ip, &own))
+			snprintf(oob->iface, sizeof(oob->iface), "%s", entry->ifa_name);
 	}
 	freeifaddrs(all);
 }
 
-void meeting_open(struct meeting *meeting, const struct options *options, const char *command)
+void oob_open(struct oob *oob, const struct options *options, const char *command)
 {
 	struct place place = place_of(options);
 
-	*meeting = (struct meeting){ .line.fd = -1, .listens = options->listen };
-	(meeting->listens ? await_caller : call)(meeting, &place, options, command);
-	find_interface(meeting);
+	*oob = (struct oob){ .line.fd = -1, .listens = options->listen };
+	(oob->listens ? await_caller : call)(oob, &place, options, command);
+	find_interface(oob);
 }
 
-json_t *meeting_swap(struct meeting *meeting, json_t *ours, double timeout)
+json_t *oob_swap(struct oob *oob, json_t *ours, double timeout)
 {
 	enum arrival arrival;
 	json_t *theirs;
 
-	line_send(&meeting->line, ours);
-	arrival = line_await(&meeting->line, timeout, &theirs);
+	line_send(&oob->line, ours);
+	arrival = line_await(&oob->line, timeout, &theirs);
 	if (arrival != ARRIVED)
-		give_up(STATUS_UNABLE, "weft on %s %s", meeting->host,
+		give_up(STATUS_UNABLE, "weft on %s %s", oob->host,
 			arrival == NOTHING_YET ? "is silent" :
 			arrival == HUNG_UP     ? "has gone" :
 						 "sent what is no message of this command");
