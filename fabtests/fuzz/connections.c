@@ -7,19 +7,19 @@ enum {
 };
 
 /* Its bytes follow from its length. */
-static struct weft_parcel make_parcel(uint16_t length)
+static struct weft_private_data make_parcel(uint16_t length)
 {
-	struct weft_parcel parcel = { .length = length };
+	struct weft_private_data parcel = { .length = length };
 
 	memset(parcel.bytes, ~length, length);
 	return parcel;
 }
 
-static void check_parcel(const struct weft_parcel *parcel)
+static void check_parcel(const struct weft_private_data *parcel)
 {
-	struct weft_parcel expected;
+	struct weft_private_data expected;
 
-	require(parcel->length <= WEFT_PARCEL_MAX, "a parcel's length fits it");
+	require(parcel->length <= WEFT_PRIVATE_DATA_MAX, "a parcel's length fits it");
 	expected = make_parcel(parcel->length);
 	require(!honest || !memcmp(parcel->bytes, expected.bytes, parcel->length),
 		"a parcel arrives as it was sent");
@@ -31,7 +31,7 @@ static void advance(struct side *side, enum phase from, enum phase to)
 	side->phase = to;
 }
 
-static void opened(void *side, const struct weft_parcel *answer)
+static void opened(void *side, const struct weft_private_data *answer)
 {
 	check_parcel(answer);
 	advance(side, BEGUN, OPENED);
@@ -43,7 +43,7 @@ static void closed(void *side)
 	advance(side, OPENED, ENDED);
 }
 
-static void failed(void *side, int error, const char *text, const struct weft_parcel *answer)
+static void failed(void *side, int error, const char *text, const struct weft_private_data *answer)
 {
 	require(error > 0 && strlen(text), "a failure names its cause");
 	check_parcel(answer);
@@ -51,33 +51,32 @@ static void failed(void *side, int error, const char *text, const struct weft_pa
 	tally.sights[SAW_REJECTION] += error == FI_ECONNREFUSED && answer->length;
 }
 
-static void called(struct weft_porter *porter, struct weft_call *call)
+static void called(struct weft_conn_handler *conn_handler, struct weft_conn_request *call)
 {
-	struct side *side = weft_container(porter, struct side, porter);
+	struct side *side = weft_container(conn_handler, struct side, conn_handler);
 
 	require(!setup.keys_differ, "no request is announced without the key");
-	check_parcel(call->parcel);
+	check_parcel(call->private_data);
 	if (side->call)
-		weft_call_refuse(call, WEFT_BACKLOG_FULL, NULL);
+		weft_conn_request_reject(call, WEFT_BACKLOG_FULL, NULL);
 	else
 		side->call = call;
 }
 
 static void open_connection(struct side *side)
 {
-	static const struct weft_connection_events events = { opened, closed, failed };
+	static const struct weft_msg_ep_events events = { opened, closed, failed };
 
-	require(!weft_connection_open(side->transport, &setup.attr.port, &events, side,
-				      &side->connection),
+	require(!weft_msg_ep_open(side->worker, &setup.attr.ep, &events, side, &side->connection),
 		"a connection opens");
 	side->phase = UNUSED;
-	side_adopt_port(side, weft_connection_port(side->connection));
+	side_adopt_port(side, weft_msg_ep_state(side->connection));
 }
 
 static void close_connection(struct side *side)
 {
 	side->phase = CLOSING;
-	weft_connection_close(side->connection);
+	weft_msg_ep_close(side->connection);
 	world_call_returned();
 	work_reap(side);
 	work_abandon(side);
@@ -97,20 +96,21 @@ static void begin(struct side *side)
 void connections_open(struct side *side, struct weft_listener_attr attr)
 {
 	attr.bind.port = htons((uint16_t)(PASSIVE_PORT + side->index));
-	side->porter.called = called;
-	require(!weft_listener_open_passive(&attr, &side->porter, &side->passive) &&
+	side->conn_handler.on_request = called;
+	require(!weft_listener_open_passive(&attr, &side->conn_handler, &side->passive) &&
 			!weft_listener_listen(side->passive, setup.settings.links),
 		"a passive listener opens");
 	side->name = *weft_listener_name(side->passive);
 	open_connection(side);
 }
 
-static void refuse(struct side *side, enum weft_refusal refusal, const struct weft_parcel *parcel)
+static void refuse(struct side *side, enum weft_reject_reason refusal,
+		   const struct weft_private_data *parcel)
 {
 	if (!side->call)
 		return;
 	honest = false;
-	weft_call_refuse(side->call, refusal, parcel);
+	weft_conn_request_reject(side->call, refusal, parcel);
 	side->call = NULL;
 }
 
@@ -123,37 +123,35 @@ void connections_close(struct side *side)
 
 void connection_request(struct side *side)
 {
-	struct weft_parcel parcel = make_parcel(WEFT_PARCEL_MAX);
+	struct weft_private_data parcel = make_parcel(WEFT_PRIVATE_DATA_MAX);
 	struct weft_name source = side->name;
 
 	source.port = 0;
 	begin(side);
-	require(!weft_connection_request(side->connection, &source, &other_side(side)->name,
-					 &parcel),
+	require(!weft_msg_ep_request(side->connection, &source, &other_side(side)->name, &parcel),
 		"a request can be made");
 }
 
 bool connection_accept(struct side *side)
 {
-	struct weft_parcel parcel = make_parcel(5);
-	struct weft_call *call = side->call;
+	struct weft_private_data parcel = make_parcel(5);
+	struct weft_conn_request *call = side->call;
 
 	if (!call)
 		return false;
 	side->call = NULL;
 	begin(side);
-	require(!weft_connection_accept(side->connection, call, &parcel),
-		"a request can be accepted");
+	require(!weft_msg_ep_accept(side->connection, call, &parcel), "a request can be accepted");
 	return true;
 }
 
 void connections_visit(struct side *side)
 {
-	static const enum weft_visit visits[] = { WEFT_GLANCE, WEFT_THOROUGH, WEFT_LEAVE };
-	enum weft_visit visit = visits[take_below(ARRAY_SIZE(visits))];
+	static const enum weft_cm_poll visits[] = { WEFT_CM_TRY, WEFT_CM_FINISH, WEFT_CM_SLEEP };
+	enum weft_cm_poll visit = visits[take_below(ARRAY_SIZE(visits))];
 
-	weft_listener_visit(side->passive, visit);
-	weft_transport_visit(side->transport, visit);
+	weft_listener_progress(side->passive, visit);
+	weft_worker_visit(side->worker, visit);
 }
 
 void connection_step(struct side *side)
@@ -163,7 +161,7 @@ void connection_step(struct side *side)
 	if (choice == 0) {
 		connection_request(side);
 	} else if (choice == 1) {
-		struct weft_parcel parcel = make_parcel((uint16_t)take_byte());
+		struct weft_private_data parcel = make_parcel((uint16_t)take_byte());
 
 		world_serve();
 		refuse(side, WEFT_REJECTED, &parcel);
@@ -171,7 +169,7 @@ void connection_step(struct side *side)
 		tamper_plan(AT_PARCEL, 0);
 	} else if (side->phase != UNUSED) {
 		honest = false;
-		weft_connection_shut_down(side->connection);
+		weft_msg_ep_shut_down(side->connection);
 		require(side->phase == ENDED, "a shutdown returns after the last event");
 	}
 }

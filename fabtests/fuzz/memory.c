@@ -10,10 +10,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <weft/base/iov.h>
-#include "link/tcp/journal.h"
-#include "proto/latch.h"
-#include "proto/mapping.h"
-#include "proto/window.h"
+#include "link/tcp/replay_buffer.h"
+#include "proto/atomic/latch.h"
+#include "proto/mem/vma.h"
+#include "proto/mem/peer_map.h"
 #include "side.h"
 
 enum {
@@ -115,14 +115,14 @@ uint64_t take_address(void)
 }
 
 /* Reading /proc/self/maps would take most of a run's time. */
-WRAP(weft_mapping_examine);
-enum weft_mapping __wrap_weft_mapping_examine(const void *base, size_t length, bool write)
+WRAP(weft_vma_examine);
+enum weft_vma_kind __wrap_weft_vma_examine(const void *base, size_t length, bool write)
 {
 	enum block_kind kind = block_find(base, length)->kind;
 
 	if (kind == BLOCK_SPARSE)
-		return WEFT_MAPPING_SPARSE;
-	return kind == BLOCK_SHARED ? WEFT_MAPPING_SHARED : WEFT_MAPPING_PRIVATE;
+		return WEFT_VMA_SPARSE;
+	return kind == BLOCK_SHARED ? WEFT_VMA_SHARED : WEFT_VMA_PRIVATE;
 }
 
 /* Latches are other programs' too. */
@@ -133,9 +133,9 @@ int __wrap_weft_latch_take(uint32_t latch, uint64_t timeout)
 }
 
 /* A description that names any file but a block's is not followed. */
-WRAP(weft_window_map);
-bool __wrap_weft_window_map(struct weft_window *window, const struct weft_file *file, pid_t owner,
-			    size_t length, bool write)
+WRAP(weft_peer_map_attach);
+bool __wrap_weft_peer_map_attach(struct weft_peer_map *window, const struct weft_file *file,
+				 pid_t owner, size_t length, bool write)
 {
 	struct stat status;
 
@@ -144,7 +144,7 @@ bool __wrap_weft_window_map(struct weft_window *window, const struct weft_file *
 	for (const struct block *block = blocks; block < blocks + blocks_used; block++) {
 		if (block->base && block->fd >= 0 && !fstat(block->fd, &status) &&
 		    status.st_dev == file->device && status.st_ino == file->inode)
-			return __real_weft_window_map(window, file, owner, length, write);
+			return __real_weft_peer_map_attach(window, file, owner, length, write);
 	}
 	return false;
 }
@@ -198,14 +198,14 @@ static ssize_t copy_past_guard(const struct iovec *near, size_t count, const str
 	return moved < 0 ? moved : moved + (ssize_t)(guards * far->iov_len);
 }
 
-WRAP(weft_mapping_copy);
-bool __wrap_weft_mapping_copy(pid_t pid, const struct iovec *iov, size_t offset, void *bytes,
-			      size_t length, bool write)
+WRAP(weft_vma_copy);
+bool __wrap_weft_vma_copy(pid_t pid, const struct iovec *iov, size_t offset, void *bytes,
+			  size_t length, bool write)
 {
 	bool copied;
 
 	copying_own = true;
-	copied = __real_weft_mapping_copy(pid, iov, offset, bytes, length, write);
+	copied = __real_weft_vma_copy(pid, iov, offset, bytes, length, write);
 	copying_own = false;
 	return copied;
 }

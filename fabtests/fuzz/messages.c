@@ -3,11 +3,11 @@
 #include <string.h>
 #include <weft/base/iov.h>
 #include "link/tcp/tcp.h"
-#include "proto/receive.h"
-#include "proto/target.h"
+#include "proto/msg/rxq.h"
+#include "proto/rma/target.h"
 #include "side.h"
 
-static struct weft_hub_events events, inner;
+static struct weft_link_events events, inner;
 static struct weft_link_ops checked[WEFT_LINK_KINDS];
 static const struct weft_link_ops *originals[WEFT_LINK_KINDS];
 
@@ -18,7 +18,7 @@ static bool send_checked(struct weft_conn *conn, const struct weft_message *mess
 {
 	size_t length = 0;
 
-	require(message->head_length <= WEFT_HEAD_MAX && message->count <= WEFT_PIECES_MAX &&
+	require(message->hdr_length <= WEFT_HDR_MAX && message->count <= WEFT_PIECES_MAX &&
 			message->length <= conn->ops->max_payload,
 		"a link is given no more than it takes");
 	for (size_t i = 0; i < message->count; i++)
@@ -53,23 +53,23 @@ static void deliver(struct weft_channel *channel, const void *message, size_t le
 	free(copy.iov_base);
 }
 
-static void note_change(const struct weft_head *head)
+static void note_change(const struct weft_hdr *hdr)
 {
-	if (head->type <= WEFT_COMPARE_ATOMIC && head->flags & WEFT_ALONE)
+	if (hdr->type <= WEFT_OP_COMPARE && hdr->flags & WEFT_ALONE)
 		tally.sights[SAW_LONE_ACCESS_CHANGED]++;
-	if (head->type == WEFT_TYPE_REPLY && head->count)
-		tally.sights[head->flags & WEFT_WORDS ? SAW_SHARED_WORDS_CHANGED :
-							SAW_SHARED_REPLY_CHANGED]++;
+	if (hdr->type == WEFT_TYPE_REPLY && hdr->count)
+		tally.sights[hdr->flags & WEFT_WORDS ? SAW_SHARED_WORDS_CHANGED :
+						       SAW_SHARED_REPLY_CHANGED]++;
 }
 
 static void receive(struct weft_channel *channel, const void *message, size_t length)
 {
-	size_t capacity = weft_max(WEFT_HEAD_MAX + weft_channel_max_payload(channel), length);
+	size_t capacity = weft_max(WEFT_HDR_MAX + weft_channel_max_payload(channel), length);
 	uint64_t changes = tally.changes[AT_MESSAGE];
 	enum passage passage;
 	uint8_t *changed;
 
-	if (length < sizeof(struct weft_head) || !tamper_is_planned(AT_MESSAGE)) {
+	if (length < sizeof(struct weft_hdr) || !tamper_is_planned(AT_MESSAGE)) {
 		deliver(channel, message, length);
 		return;
 	}
@@ -88,35 +88,35 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 
 void messages_intercept(struct side *side)
 {
-	events = inner = *side->transport->hub.events;
+	events = inner = *side->worker->links.events;
 	events.opened = opened;
 	events.receive = receive;
-	side->transport->hub.events = &events;
+	side->worker->links.events = &events;
 }
 
 void message_forge(struct side *side)
 {
 	struct weft_channel *channel = side_channel(side);
-	uint64_t words[WEFT_HEAD_MAX / sizeof(uint64_t)];
+	uint64_t words[WEFT_HDR_MAX / sizeof(uint64_t)];
 	size_t length = take_below(sizeof(words) + 1);
-	struct weft_head head = { .type = (uint8_t)take_below(WEFT_TYPES + 1) };
+	struct weft_hdr hdr = { .type = (uint8_t)take_below(WEFT_TYPES + 1) };
 
-	head.flags = (uint8_t)take_byte();
-	head.count = (uint8_t)take_below(WEFT_IOV_MAX + 2);
-	head.status = (uint8_t)take_below(WEFT_STATUSES + 1);
-	head.id = (uint32_t)take_number();
-	memcpy(words, &head, sizeof(head));
+	hdr.flags = (uint8_t)take_byte();
+	hdr.count = (uint8_t)take_below(WEFT_IOV_MAX + 2);
+	hdr.status = (uint8_t)take_below(WEFT_STATUSES + 1);
+	hdr.id = (uint32_t)take_number();
+	memcpy(words, &hdr, sizeof(hdr));
 	for (size_t i = 1; i * sizeof(*words) < length; i++)
 		words[i] = take_number();
 	if (!channel)
 		return;
 	honest = false;
 	/* It takes a third endpoint for these two to arise by themselves. */
-	if (head.type == WEFT_TYPE_RECLAIM || head.type == WEFT_TYPE_RETURN)
-		tally.changed_types |= UINT64_C(1) << head.type;
-	weft_lock(channel->hub->lock);
+	if (hdr.type == WEFT_TYPE_CREDIT_RECLAIM || hdr.type == WEFT_TYPE_CREDIT_RETURN)
+		tally.changed_types |= UINT64_C(1) << hdr.type;
+	weft_owner_enter(channel->set->lock);
 	deliver(channel, words, length);
-	weft_unlock(channel->hub->lock);
+	weft_owner_exit(channel->set->lock);
 }
 
 bool link_refers_to(struct side *side, const struct block *block)
@@ -144,11 +144,11 @@ void message_midway(void)
 }
 
 /* These calls come between the check of a field and its use. */
-WRAP(weft_offer_arrived);
-void __wrap_weft_offer_arrived(struct weft_peer *peer, const void *message, size_t length)
+WRAP(weft_rts_arrived);
+void __wrap_weft_rts_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
 	message_midway();
-	__real_weft_offer_arrived(peer, message, length);
+	__real_weft_rts_arrived(peer, message, length);
 }
 
 WRAP(weft_eager_arrived);
@@ -174,10 +174,11 @@ struct weft_op *__wrap_weft_op_find(struct weft_peer *peer, uint32_t id)
 }
 
 WRAP(weft_target_find);
-enum weft_status __wrap_weft_target_find(struct weft_target *target, const struct weft_port *port,
+enum weft_status __wrap_weft_target_find(struct weft_target *target,
+					 const struct weft_ep_state *state,
 					 const struct weft_range *ranges, size_t count,
 					 uint64_t access)
 {
 	message_midway();
-	return __real_weft_target_find(target, port, ranges, count, access);
+	return __real_weft_target_find(target, state, ranges, count, access);
 }

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <weft/base/log.h>
 #include <rdma/providers/fi_prov.h>
-#include "api/address.h"
+#include "api/core/address.h"
 #include "fuzz.h"
 
 /* The setting that is given, by the order in which they are read. */

@@ -65,7 +65,7 @@ void neighbours_scribble(struct side *side)
 		scribble(&ring->cold, sizeof(ring->cold));
 		break;
 	case 2:
-		scribble(&ring->door, sizeof(ring->door));
+		scribble(&ring->revoke_guard, sizeof(ring->revoke_guard));
 		break;
 	case 3:
 		scribble(&ring->job, sizeof(ring->job));

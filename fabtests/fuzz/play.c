@@ -31,19 +31,19 @@ static void take_setup(const struct target *target)
 	setup.settings.single_copy =
 		(choices & 12) == 12 ? WEFT_SINGLE_COPY_OFF : WEFT_SINGLE_COPY_AUTO;
 	setup.settings.atomics = (more & 3) == 3 ? WEFT_ATOMICS_NIC : WEFT_ATOMICS_AUTO;
-	setup.attr = (struct weft_transport_attr){
-		.port.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_REMOTE_READ |
-			     FI_REMOTE_WRITE | FI_RMA_EVENT | (choices & 16 ? FI_SOURCE : 0) |
-			     ((choices & 48) == 48 ? FI_SOURCE_ERR : 0),
-		.port.order = orders[choices >> 6 & 1],
-		.port.tx_size = WEFT_TX_SIZE_DEFAULT,
+	setup.attr = (struct weft_worker_attr){
+		.ep.caps = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_REMOTE_READ |
+			   FI_REMOTE_WRITE | FI_RMA_EVENT | (choices & 16 ? FI_SOURCE : 0) |
+			   ((choices & 48) == 48 ? FI_SOURCE_ERR : 0),
+		.ep.order = orders[choices >> 6 & 1],
+		.ep.tx_size = WEFT_TX_SIZE_DEFAULT,
 		.background = choices & 128,
 	};
 	setup.settings.max_qps = (more & 96) == 96 ? 0 : setup.settings.max_qps;
 	setup.opaque = more & 4;
 	setup.connected = target->always_connected || (more & 130) == 128;
 	if (setup.connected)
-		setup.attr.port.caps &= ~(FI_SOURCE | FI_SOURCE_ERR);
+		setup.attr.ep.caps &= ~(FI_SOURCE | FI_SOURCE_ERR);
 	setup.keys_differ = target->keys_may_differ && (more & 24) == 24;
 }
 
@@ -82,12 +82,12 @@ static bool have_accesses_ended(void)
 
 static void connect_sides(void)
 {
-	struct weft_hub *hub = &sides[0].transport->hub;
+	struct weft_link_set *set = &sides[0].worker->links;
 
 	if (!setup.connected) {
-		weft_lock(hub->lock);
-		weft_hub_reach(hub, &sides[1].name, 0);
-		weft_unlock(hub->lock);
+		weft_owner_enter(set->lock);
+		weft_cm_connect(set, &sides[1].name, 0);
+		weft_owner_exit(set->lock);
 	}
 	turn_until(are_connected);
 	require(are_connected(), "honest peers connect");
@@ -108,8 +108,8 @@ static void count_remote_accesses(struct side *side)
 	unsigned int choice = take_below(REGIONS + 2);
 
 	if (choice >= REGIONS)
-		weft_port_bind_counter(side->port, WEFT_EVENT_REMOTE_READ + choice - REGIONS,
-				       &side->counter);
+		weft_ep_bind_counter(side->state, WEFT_EVENT_REMOTE_READ + choice - REGIONS,
+				     &side->counter);
 	else if (side->regions[choice].region)
 		weft_region_bind(side->regions[choice].region, &side->counter);
 }
@@ -134,12 +134,11 @@ static void rare_step(struct side *side)
 		if (setup.connected)
 			connections_visit(side);
 		else
-			weft_transport_arm(side->transport);
+			weft_worker_arm(side->worker);
 		break;
 	case 5:
 		if (!setup.connected)
-			weft_space_forget_name(side->space, &side->directory,
-					       &other_side(side)->name);
+			weft_md_forget_name(side->md, &side->table, &other_side(side)->name);
 		break;
 	case 6:
 		work_cancel_transmits(side);
@@ -154,7 +153,7 @@ static void step(const struct target *target)
 	unsigned int choice = take_byte(), action = choice / SIDES % 20;
 	struct side *side = &sides[choice % SIDES];
 
-	if (action < WEFT_VERBS) {
+	if (action < WEFT_OPCODES) {
 		work_post(side, action);
 	} else if (action < 9) {
 		work_receive(side);
@@ -181,14 +180,14 @@ static bool end_connections(void)
 	bool ended = true;
 
 	for (struct side *side = sides; side < sides + SIDES; side++) {
-		struct weft_hub *hub = &side->transport->hub;
+		struct weft_link_set *set = &side->worker->links;
 		struct weft_channel *channel;
 
-		weft_lock(hub->lock);
-		while ((channel = weft_list_first(&hub->channels, struct weft_channel, node)))
+		weft_owner_enter(set->lock);
+		while ((channel = weft_list_first(&set->channels, struct weft_channel, node)))
 			weft_channel_fail(channel, FI_ECANCELED, "the run is over");
-		ended &= weft_list_empty(&hub->ending);
-		weft_unlock(hub->lock);
+		ended &= weft_list_empty(&set->ending);
+		weft_owner_exit(set->lock);
 	}
 	return ended;
 }
@@ -207,8 +206,8 @@ static void finish(void)
 	for (struct side *side = sides; side < sides + SIDES; side++) {
 		work_cancel_receives(side);
 		work_reap(side);
-		require(!side->port->active && !side->port->sinks[WEFT_TX].claims &&
-				!side->port->sinks[WEFT_RX].claims,
+		require(!side->state->tx_count && !side->state->cqs[WEFT_TX].pending &&
+				!side->state->cqs[WEFT_RX].pending,
 			"every operation ends, the silent ones too");
 		require(side->phase == UNUSED || side->phase == ENDED,
 			"a connection's end is reported");

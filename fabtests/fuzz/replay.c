@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <nettle/base64.h>
-#include "proto/wire.h"
+#include "proto/core/wire.h"
 #include "fuzz.h"
 
 static void run_line(const char *line, size_t length)

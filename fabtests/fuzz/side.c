@@ -28,7 +28,7 @@ static struct weft_listener_attr listener_attr(const struct side *side)
 				       .sin_port = htons((uint16_t)(1 + side->index)),
 				       .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
 	struct weft_listener_attr attr = { .opaque = setup.opaque,
-					   .lanes = 2,
+					   .ctx_count = 2,
 					   .key = setup.keys_differ && side->index ? "b" : "a",
 					   .key_length = 1 };
 
@@ -36,20 +36,20 @@ static struct weft_listener_attr listener_attr(const struct side *side)
 	return attr;
 }
 
-void side_adopt_port(struct side *side, struct weft_port *port)
+void side_adopt_port(struct side *side, struct weft_ep_state *state)
 {
-	side->port = port;
+	side->state = state;
 	for (enum weft_side direction = 0; direction < WEFT_SIDES; direction++)
-		weft_port_bind_queue(port, direction, &side->queue, false);
+		weft_ep_bind_cq(state, direction, &side->queue, false);
 }
 
 static void open_connectionless(struct side *side, struct weft_listener_attr attr)
 {
 	require(!weft_listener_open(&attr, &side->listener) &&
-			!weft_transport_open(side->space, &setup.attr, &side->transport),
+			!weft_worker_open(side->md, &setup.attr, &side->worker),
 		"a transport opens");
 	side->name = *weft_listener_name(side->listener);
-	side_adopt_port(side, weft_transport_port(side->transport));
+	side_adopt_port(side, weft_worker_ep_state(side->worker));
 }
 
 static void open_connected(struct side *side, struct weft_listener_attr attr)
@@ -57,34 +57,34 @@ static void open_connected(struct side *side, struct weft_listener_attr attr)
 	struct weft_listener_attr for_mends = attr;
 
 	for_mends.opaque = true;
-	for_mends.lanes = 1;
+	for_mends.ctx_count = 1;
 	require(!weft_listener_open(&for_mends, &side->listener) &&
-			!weft_transport_open_shared(side->space, NULL, &side->transport),
+			!weft_worker_open_shared(side->md, NULL, &side->worker),
 		"a transport opens");
-	attr.lanes = 0;
+	attr.ctx_count = 0;
 	connections_open(side, attr);
 }
 
 void side_open(struct side *side, unsigned int index)
 {
 	const unsigned int verbs = WEFT_LINK_BIT(WEFT_LINK_RC) | WEFT_LINK_BIT(WEFT_LINK_UD);
-	struct weft_site site = { .port = 1 };
+	struct weft_resource resource = { .port = 1 };
 
 	*side = (struct side){ .index = index };
-	snprintf(site.name, sizeof(site.name), "side%u", index);
+	snprintf(resource.name, sizeof(resource.name), "side%u", index);
 	if (setup.settings.links & verbs)
-		snprintf(site.device, sizeof(site.device), DEVICE_NAME);
-	weft_directory_init(&side->directory);
-	weft_queue_init(&side->queue);
+		snprintf(resource.device, sizeof(resource.device), DEVICE_NAME);
+	weft_av_table_init(&side->table);
+	weft_cq_ring_init(&side->queue);
 	weft_counter_init(&side->counter, NULL);
-	require(!weft_space_open(&site, &setup.settings, false, &side->space), "a space opens");
+	require(!weft_md_open(&resource, &setup.settings, false, &side->md), "a space opens");
 	if (setup.connected)
 		open_connected(side, listener_attr(side));
 	else
 		open_connectionless(side, listener_attr(side));
 	messages_intercept(side);
-	require(!weft_transport_start(side->transport, side->listener, 0,
-				      setup.connected ? NULL : &side->directory),
+	require(!weft_worker_start(side->worker, side->listener, 0,
+				   setup.connected ? NULL : &side->table),
 		"a transport starts");
 }
 
@@ -92,8 +92,8 @@ void side_introduce(struct side *side)
 {
 	fi_addr_t address;
 
-	weft_directory_remove(&side->directory, 0);
-	require(!weft_directory_insert(&side->directory, &other_side(side)->name, &address),
+	weft_av_table_remove(&side->table, 0);
+	require(!weft_av_table_insert(&side->table, &other_side(side)->name, &address),
 		"a name can be inserted");
 }
 
@@ -109,47 +109,47 @@ static void close_region(struct side *side, unsigned int key)
 
 void side_close(struct side *side)
 {
-	struct weft_transport *transport = side->transport;
+	struct weft_worker *worker = side->worker;
 	struct weft_stats stats;
 
 	if (setup.connected)
 		connections_close(side);
-	side->transport = NULL;
-	weft_transport_close(transport);
+	side->worker = NULL;
+	weft_worker_close(worker);
 	world_call_returned();
 	work_reap(side);
 	work_abandon(side);
 	for (unsigned int key = 0; key < REGIONS; key++)
 		close_region(side, key);
-	weft_space_stats(side->space, &stats);
+	weft_md_stats(side->md, &stats);
 	weft_stats_merge(&tally.stats, &stats);
 	require(!stats.value[WEFT_STAT_unexpected_bytes], "unmatched payload is all given back");
 
 	weft_listener_close(side->listener);
-	weft_space_close(side->space);
+	weft_md_close(side->md);
 	weft_counter_fini(&side->counter);
-	weft_queue_fini(&side->queue);
-	weft_directory_fini(&side->directory);
+	weft_cq_ring_fini(&side->queue);
+	weft_av_table_fini(&side->table);
 }
 
 unsigned int side_progress(struct side *side)
 {
-	struct weft_transport *transport = side->transport;
+	struct weft_worker *worker = side->worker;
 
-	if (!transport)
+	if (!worker)
 		return 0;
-	require(transport->budget <= setup.settings.unexpected_limit,
+	require(worker->budget <= setup.settings.unexpected_limit,
 		"a peer cannot overdraw the budget for unmatched payload");
-	return weft_hub_poll(&transport->hub);
+	return weft_progress_poll(&worker->links);
 }
 
 struct weft_channel *side_channel(struct side *side)
 {
 	struct weft_channel *channel;
 
-	if (!side->transport)
+	if (!side->worker)
 		return NULL;
-	weft_list_for_each(channel, &side->transport->hub.channels, node) {
+	weft_list_for_each(channel, &side->worker->links.channels, node) {
 		if (channel->up)
 			break;
 	}
@@ -169,7 +169,7 @@ uint64_t side_use_region(struct side *side, unsigned int key)
 	side->regions[key].block = block = block_new(side->index, shapes[key].kind, attr.length);
 	if (block) {
 		attr.base = block->base;
-		require(!weft_region_open(side->space, &attr, &side->regions[key].region),
+		require(!weft_region_open(side->md, &attr, &side->regions[key].region),
 			"a region opens");
 	}
 	return attr.origin;

@@ -1,9 +1,9 @@
 /* One of the two endpoints, and the application that uses it. */
 #pragma once
 
-#include <weft/proto/connection.h>
-#include <weft/proto/directory.h>
-#include "proto/core.h"
+#include <weft/proto/msg_ep.h>
+#include <weft/proto/av_table.h>
+#include "proto/core/worker.h"
 #include "world.h"
 
 #define SIDES 2
@@ -21,13 +21,13 @@ enum phase {
 struct side {
 	unsigned int index;
 	bool fenced;
-	struct weft_transport *transport; /* NULL from the start of its closing */
-	struct weft_port *port;
-	struct weft_space *space;
+	struct weft_worker *worker; /* NULL from the start of its closing */
+	struct weft_ep_state *state;
+	struct weft_mem_domain *md;
 	struct weft_listener *listener;
 	struct weft_name name;
-	struct weft_directory directory; /* the other side is at address 0 */
-	struct weft_queue queue;
+	struct weft_av_table table; /* the other side is at address 0 */
+	struct weft_cq_ring queue;
 	struct weft_counter counter;
 	struct {
 		struct weft_region *region;
@@ -36,17 +36,17 @@ struct side {
 	} regions[REGIONS];
 
 	/* If it is a connected endpoint. Then the name is the passive listener's. */
-	struct weft_connection *connection;
+	struct weft_msg_ep *connection;
 	enum phase phase;
 	struct weft_listener *passive;
-	struct weft_porter porter;
-	struct weft_call *call; /* that has no answer yet */
+	struct weft_conn_handler conn_handler;
+	struct weft_conn_request *call; /* that has no answer yet */
 };
 
 /* What both sides are opened with. */
 struct setup {
 	struct weft_settings settings;
-	struct weft_transport_attr attr;
+	struct weft_worker_attr attr;
 	bool opaque, keys_differ, connected;
 };
 
@@ -65,7 +65,7 @@ static inline struct side *take_side(void)
 
 /* side.c */
 void side_open(struct side *side, unsigned int index);
-void side_adopt_port(struct side *side, struct weft_port *port);
+void side_adopt_port(struct side *side, struct weft_ep_state *state);
 /* Puts the other's present name in its directory. */
 void side_introduce(struct side *side);
 void side_close(struct side *side);
@@ -89,7 +89,7 @@ void connection_step(struct side *side);
 
 /* work.c: operations, and the ledger that sees each end once. */
 void work_reset(void);
-void work_post(struct side *side, enum weft_verb verb);
+void work_post(struct side *side, enum weft_opcode opcode);
 void work_receive(struct side *side);
 /* Takes the completions. */
 void work_reap(struct side *side);

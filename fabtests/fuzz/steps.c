@@ -1,6 +1,6 @@
 /* Between the handshake and its signatures: a peer that has the key, and says what it likes. */
 #include <string.h>
-#include "link/hub/talk.h"
+#include "link/cm/handshake_io.h"
 #include "fuzz.h"
 
 enum {
@@ -25,7 +25,7 @@ int __wrap_weft_talk_say(struct weft_talk *talk, struct weft_step *step)
 	size_t length = offsetof(struct weft_step, signature);
 	struct weft_step changed = *step;
 	enum passage passage = tamper(AT_STEP, step->kind, &changed, &length, length);
-	struct weft_parcel parcel;
+	struct weft_private_data parcel;
 	int err = 0;
 
 	if (talk->enclosure) {

@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include "link/hub/handshake.h"
-#include "link/hub/share.h"
+#include "link/cm/handshake.h"
+#include "link/cm/qp_budget.h"
 #include "side.h"
 
 #define SHM WEFT_LINK_BIT(WEFT_LINK_SHM)
@@ -54,16 +54,16 @@ static void move(struct side *side)
 	struct weft_channel *channel = side_channel(side);
 	enum weft_link_kind from;
 
-	if (!channel || channel->handshake || (channel->hub->usable & (RC | UD)) != (RC | UD))
+	if (!channel || channel->handshake || (channel->set->usable & (RC | UD)) != (RC | UD))
 		return;
 	from = channel->conn->ops->kind;
-	weft_lock(channel->hub->lock);
+	weft_owner_enter(channel->set->lock);
 	channel->traffic_seen = channel->traffic;
 	if (from == WEFT_LINK_UD)
 		weft_dial_to_move(channel, WEFT_LINK_RC);
 	else if (from == WEFT_LINK_RC && weft_share_is_idle(channel))
 		weft_dial_to_move(channel, WEFT_LINK_UD);
-	weft_unlock(channel->hub->lock);
+	weft_owner_exit(channel->set->lock);
 }
 
 static void meddle_with_key(void)

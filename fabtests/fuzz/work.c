@@ -1,8 +1,8 @@
 /* Operations that the input describes, all of them legal, and the ledger of their ends. */
 #include <stdio.h>
 #include <stdlib.h>
-#include <weft/proto/inbox.h>
-#include "proto/target.h"
+#include <weft/proto/rxq.h>
+#include "proto/rma/target.h"
 #include "side.h"
 
 enum {
@@ -91,8 +91,7 @@ static bool add_piece(struct work *work, struct weft_buffers *buffers, enum bloc
 	attr.base = piece->block->base;
 	attr.access = kind == BLOCK_READ_ONLY ? FI_SEND | FI_WRITE : FI_RECV | FI_READ;
 	if (options & REGISTERED)
-		require(!weft_region_open(work->side->space, &attr, &piece->region),
-			"a region opens");
+		require(!weft_region_open(work->side->md, &attr, &piece->region), "a region opens");
 	buffers->region[buffers->count] = piece->region;
 	buffers->iov[buffers->count++] = (struct iovec){ attr.base, length };
 	return true;
@@ -115,10 +114,10 @@ static size_t take_atomic(struct weft_request *request)
 
 	request->datatype = choice < 128 ? FI_UINT64 : choice % (FI_UINT128 + 1);
 	request->op = choice < 64 ? FI_SUM : take_below(FI_MSWAP + 1);
-	if (request->verb == WEFT_FETCH_ATOMIC && choice % 4 == 3)
+	if (request->opcode == WEFT_OP_FETCH && choice % 4 == 3)
 		request->op = FI_ATOMIC_READ;
-	if (!weft_update_for(request->verb, request->datatype, request->op).kernel)
-		request->op = request->verb == WEFT_COMPARE_ATOMIC ? FI_CSWAP : FI_SUM;
+	if (!weft_update_for(request->opcode, request->datatype, request->op).kernel)
+		request->op = request->opcode == WEFT_OP_COMPARE ? FI_CSWAP : FI_SUM;
 	size = weft_datatype_size(request->datatype);
 	request->length = weft_align_up(request->length, size);
 	return size;
@@ -145,12 +144,12 @@ static void take_ranges(struct side *side, struct weft_request *request, size_t 
 static uint64_t flags_for(const struct weft_request *request, unsigned int options)
 {
 	bool injects = options & INJECT && request->length <= WEFT_INJECT_MAX &&
-		       request->verb != WEFT_READ;
-	uint64_t level = weft_verb_is_send(request->verb) && options & SEVERAL_RANGES ?
+		       request->opcode != WEFT_OP_READ;
+	uint64_t level = weft_opcode_is_send(request->opcode) && options & SEVERAL_RANGES ?
 				 FI_MATCH_COMPLETE :
 				 FI_DELIVERY_COMPLETE;
 	/* Only these leave no buffer behind that would have to wait for an entry. */
-	bool silent = injects && options & SILENT && !weft_verb_fetches(request->verb);
+	bool silent = injects && options & SILENT && !weft_opcode_fetches(request->opcode);
 
 	return (silent ? WEFT_SILENT : FI_COMPLETION) | (injects ? FI_INJECT : 0) |
 	       (options & WITH_DATA ? FI_REMOTE_CQ_DATA : 0) | (options & DELIVERED ? level : 0) |
@@ -161,60 +160,62 @@ static uint64_t flags_for(const struct weft_request *request, unsigned int optio
 static bool add_all_buffers(struct work *work, struct weft_request *request, size_t unit,
 			    unsigned int options)
 {
-	enum weft_verb verb = request->verb;
-	bool reads =
-		verb == WEFT_READ || (weft_verb_is_atomic(verb) && request->op == FI_ATOMIC_READ);
+	enum weft_opcode opcode = request->opcode;
+	bool reads = opcode == WEFT_OP_READ ||
+		     (weft_opcode_is_atomic(opcode) && request->op == FI_ATOMIC_READ);
 
 	return (reads || add_buffers(work, &request->source, BLOCK_READ_ONLY, unit, options)) &&
-	       (verb != WEFT_COMPARE_ATOMIC ||
+	       (opcode != WEFT_OP_COMPARE ||
 		add_buffers(work, &request->compare, BLOCK_READ_ONLY, unit, options)) &&
-	       ((verb != WEFT_READ && !weft_verb_fetches(verb)) ||
+	       ((opcode != WEFT_OP_READ && !weft_opcode_fetches(opcode)) ||
 		add_buffers(work, &request->result, BLOCK_PRIVATE, unit, options));
 }
 
-static bool is_simple(const struct weft_request *request)
+static bool is_small(const struct weft_request *request)
 {
 	if (request->source.count > 1 || request->result.count > 1 || request->range_count > 1 ||
-	    request->flags & weft_express_hurdles(request->verb))
+	    request->flags & weft_slow_flags(request->opcode))
 		return false;
-	if (!weft_verb_is_atomic(request->verb))
-		return request->length && request->length <= WEFT_EXPRESS_MAX;
+	if (!weft_opcode_is_atomic(request->opcode))
+		return request->length && request->length <= WEFT_SMALL_MAX;
 	return request->length == sizeof(uint64_t) &&
-	       weft_is_word_op(request->verb - WEFT_ATOMIC, request->datatype, request->op);
+	       weft_is_word_op(request->opcode - WEFT_OP_ATOMIC, request->datatype, request->op);
 }
 
 /* By the way that the API would choose. */
 static int post(struct side *side, const struct weft_request *request)
 {
-	enum weft_verb verb = request->verb;
-	const struct weft_buffers *list = verb == WEFT_READ ? &request->result : &request->source;
-	struct weft_simple simple = { .route = weft_route(request->address, request->lane),
-				      .flags = request->flags,
-				      .context = request->context,
-				      .buffer = list->iov->iov_base,
-				      .address = request->range->address,
-				      .key = request->range->key,
-				      .length = request->length,
-				      .region = list->region[0] };
+	enum weft_opcode opcode = request->opcode;
+	const struct weft_buffers *list =
+		opcode == WEFT_OP_READ ? &request->result : &request->source;
+	struct weft_small_request small = { .dest = weft_dest_key(request->address,
+								  request->ctx_index),
+					    .flags = request->flags,
+					    .context = request->context,
+					    .buffer = list->iov->iov_base,
+					    .address = request->range->address,
+					    .key = request->range->key,
+					    .length = request->length,
+					    .region = list->region[0] };
 
-	if (!is_simple(request))
-		return weft_port_post(side->port, request);
-	if (weft_verb_is_send(verb)) {
-		simple.tag = request->tag;
-		simple.data = request->data;
-	} else if (weft_verb_is_atomic(verb)) {
-		simple.result = request->result.iov->iov_base;
-		simple.compare = request->compare.iov->iov_base;
+	if (!is_small(request))
+		return weft_ep_post(side->state, request);
+	if (weft_opcode_is_send(opcode)) {
+		small.tag = request->tag;
+		small.data = request->data;
+	} else if (weft_opcode_is_atomic(opcode)) {
+		small.result = request->result.iov->iov_base;
+		small.compare = request->compare.iov->iov_base;
 	}
 	tally.sights[SAW_EXPRESS_POST]++;
-	return weft_express_for(verb)(side->port, &simple);
+	return weft_post_fast(opcode)(side->state, &small);
 }
 
-void work_post(struct side *side, enum weft_verb verb)
+void work_post(struct side *side, enum weft_opcode opcode)
 {
-	struct weft_request request = { .verb = verb, .length = take_length() };
+	struct weft_request request = { .opcode = opcode, .length = take_length() };
 	unsigned int options = take_byte();
-	size_t unit = weft_verb_is_atomic(verb) ? take_atomic(&request) : 1;
+	size_t unit = weft_opcode_is_atomic(opcode) ? take_atomic(&request) : 1;
 	struct work *work = begin(side, request.length);
 
 	if (!work)
@@ -224,8 +225,8 @@ void work_post(struct side *side, enum weft_verb verb)
 	work->is_silent = request.flags & WEFT_SILENT;
 	/* A fence waits for earlier sends, and holds up all that follows it. */
 	side->fenced |= request.flags & FI_FENCE;
-	work->may_wait = weft_verb_is_send(verb) || side->fenced;
-	if (weft_verb_is_send(verb))
+	work->may_wait = weft_opcode_is_send(opcode) || side->fenced;
+	if (weft_opcode_is_send(opcode))
 		request.tag = take_below(TAGS);
 	else
 		take_ranges(side, &request, unit, options);
@@ -249,7 +250,7 @@ void work_receive(struct side *side)
 		FI_TAGGED | FI_PEEK,
 		FI_TAGGED | FI_PEEK | FI_DISCARD,
 	};
-	struct weft_receive_request request = { .length = take_length(), .min_free = 16 };
+	struct weft_recv_request request = { .length = take_length(), .min_free = 16 };
 	unsigned int options = take_byte();
 	struct work *work = begin(side, request.length);
 
@@ -270,7 +271,7 @@ void work_receive(struct side *side)
 		work->length = SIZE_MAX;
 	if ((!(request.flags & FI_PEEK) && !add_buffers(work, &request.buffers, BLOCK_PRIVATE, 1,
 							work->is_multi ? 0 : options)) ||
-	    weft_inbox_post(weft_port_inbox(side->port), &request))
+	    weft_rxq_post(weft_ep_rxq(side->state), &request))
 		end(work);
 }
 
@@ -301,12 +302,12 @@ static void enter(struct side *side, const struct weft_completion *entry)
 
 void work_reap(struct side *side)
 {
-	while (!weft_queue_is_empty(&side->queue)) {
+	while (!weft_cq_ring_is_empty(&side->queue)) {
 		struct weft_completion entry = { 0 };
 
-		if (!weft_queue_read_error(&side->queue, &entry))
-			weft_queue_read(&side->queue, &entry, sizeof(struct fi_cq_tagged_entry), 1,
-					NULL);
+		if (!weft_cq_ring_read_error(&side->queue, &entry))
+			weft_cq_ring_read(&side->queue, &entry, sizeof(struct fi_cq_tagged_entry),
+					  1, NULL);
 		enter(side, &entry);
 		free(entry.detail);
 	}
@@ -316,7 +317,7 @@ void work_cancel_transmits(struct side *side)
 {
 	for (struct work *work = works; work < works + work_count; work++) {
 		if (work->side == side && !work->is_receive)
-			weft_port_cancel(side->port, work);
+			weft_ep_cancel(side->state, work);
 	}
 }
 
@@ -324,7 +325,7 @@ void work_cancel_receives(struct side *side)
 {
 	for (struct work *work = works; work < works + work_count; work++) {
 		if (work->side == side && work->is_receive)
-			weft_inbox_cancel(weft_port_inbox(side->port), work);
+			weft_rxq_cancel(weft_ep_rxq(side->state), work);
 	}
 }
 

@@ -195,7 +195,7 @@ Test(delivery, a_crowd_that_sends_to_one_backs_off)
 		packets += sim_peer(sim, peer)->flow.next - sim->options.first;
 	cr_log_info("%u peers: %ju packets, %ju repeats, %ju overflows, %ju held at most, %ju ms",
 		    peers, (uintmax_t)packets, (uintmax_t)sim_count(sim, retransmits),
-		    (uintmax_t)sim->overflows, (uintmax_t)sim->most_held,
+		    (uintmax_t)sim->overflows, (uintmax_t)sim->most_ooo,
 		    (uintmax_t)(time / WEFT_MILLISECOND));
 	cr_assert_gt(sim->overflows, 0);
 	cr_assert_lt(sim_count(sim, retransmits), packets);

@@ -12,7 +12,7 @@
 #define SEND_QUEUE_TIME (40 * WEFT_MICROSECOND)
 
 struct sim_packet {
-	struct ud_alarm alarm;
+	struct ud_timer timer;
 	struct sim_station *to;
 	bool queued;
 	size_t length;
@@ -84,7 +84,7 @@ static void launch(struct sim *sim, struct sim_packet *packet, uint64_t when)
 	when += sim->options.delay;
 	if (chance(sim, sim->options.late))
 		when += next_random(&sim->random) % (4 * sim->options.delay);
-	check(weft_ud_agenda_add(&sim->packets, &packet->alarm, when), "no memory");
+	check(weft_ud_timer_heap_add(&sim->packets, &packet->timer, when), "no memory");
 }
 
 /* An old packet comes again, and this one takes its place in the archive. */
@@ -154,24 +154,24 @@ static bool expects(struct ud_flow *flow)
 	return end_of(flow)->expects;
 }
 
-static void trouble(struct ud_flow *flow, enum ud_trouble trouble)
+static void error(struct ud_flow *flow, enum ud_error error)
 {
-	end_of(flow)->troubles[trouble]++;
-	end_of(flow)->troubled_at = end_of(flow)->station->sim->now;
+	end_of(flow)->errors[error]++;
+	end_of(flow)->error_at = end_of(flow)->station->sim->now;
 }
 
-static const struct ud_events events = { find, reserve, transmit, deliver, expects, trouble };
+static const struct ud_events events = { find, reserve, transmit, deliver, expects, error };
 
 static bool send_one(struct sim_end *end)
 {
 	static uint64_t words[UD_MESSAGE_MAX / 8];
 	size_t length = compose(end, end->sent, words);
-	size_t head =
-		weft_min(length, WEFT_HEAD_MAX - (length < UD_MAX_PAYLOAD ? end->sent % 99 : 0));
-	size_t cut = (length - head) / 3;
-	struct iovec pieces[] = { { (char *)words + head, cut },
-				  { (char *)words + head + cut, length - head - cut } };
-	struct weft_message message = { words, head, pieces, 2, length - head, 0 };
+	size_t hdr =
+		weft_min(length, WEFT_HDR_MAX - (length < UD_MAX_PAYLOAD ? end->sent % 99 : 0));
+	size_t cut = (length - hdr) / 3;
+	struct iovec pieces[] = { { (char *)words + hdr, cut },
+				  { (char *)words + hdr + cut, length - hdr - cut } };
+	struct weft_message message = { words, hdr, pieces, 2, length - hdr, 0 };
 
 	if (!weft_ud_flow_send(&end->station->engine, &end->flow, &message))
 		return false;
@@ -197,12 +197,12 @@ static void attend(struct sim_station *station)
 		}
 	} while (weft_ud_output(engine));
 
-	sim->most_kept = (uint32_t)weft_max(sim->most_kept, engine->kept);
-	sim->most_held = (uint32_t)weft_max(sim->most_held, engine->held);
+	sim->most_queued = (uint32_t)weft_max(sim->most_queued, engine->queued);
+	sim->most_ooo = (uint32_t)weft_max(sim->most_ooo, engine->ooo);
 	next = ud_deadline(engine);
 	if (ud_has_output(engine))
 		next = weft_min(next, station->sending_until - SEND_QUEUE_TIME / 2);
-	weft_ud_agenda_move(&sim->alarms, &station->alarm, weft_max(next, sim->now));
+	weft_ud_timer_heap_move(&sim->timers, &station->timer, weft_max(next, sim->now));
 }
 
 static void arrive(struct sim *sim, struct sim_packet *packet)
@@ -214,10 +214,10 @@ static void arrive(struct sim *sim, struct sim_packet *packet)
 		station->waiting++;
 		station->receiving_until =
 			weft_max(station->receiving_until, sim->now) + wire_time(packet->length);
-		weft_ud_agenda_move(&sim->packets, &packet->alarm, station->receiving_until);
+		weft_ud_timer_heap_move(&sim->packets, &packet->timer, station->receiving_until);
 		return;
 	}
-	weft_ud_agenda_remove(&sim->packets, &packet->alarm);
+	weft_ud_timer_heap_remove(&sim->packets, &packet->timer);
 	if (packet->queued) {
 		station->waiting--;
 		station->engine.now = sim->now;
@@ -231,7 +231,7 @@ static void arrive(struct sim *sim, struct sim_packet *packet)
 
 static uint64_t next_event(const struct sim *sim)
 {
-	return weft_min(ud_agenda_next(&sim->packets), ud_agenda_next(&sim->alarms));
+	return weft_min(ud_timer_heap_next(&sim->packets), ud_timer_heap_next(&sim->timers));
 }
 
 bool sim_step(struct sim *sim)
@@ -240,10 +240,10 @@ bool sim_step(struct sim *sim)
 		return false;
 	sim->now = next_event(sim);
 	check(sim->now < HANG_TIME, "it never ends, with seed %ju", (uintmax_t)sim->options.seed);
-	if (ud_agenda_next(&sim->packets) == sim->now)
-		arrive(sim, weft_container(sim->packets.alarms[0], struct sim_packet, alarm));
+	if (ud_timer_heap_next(&sim->packets) == sim->now)
+		arrive(sim, weft_container(sim->packets.timers[0], struct sim_packet, timer));
 	else
-		attend(weft_container(sim->alarms.alarms[0], struct sim_station, alarm));
+		attend(weft_container(sim->timers.timers[0], struct sim_station, timer));
 	return true;
 }
 
@@ -275,10 +275,10 @@ uint64_t sim_finish(struct sim *sim)
 	for (struct sim_station *station = sim->stations; station <= sim->centre; station++) {
 		const struct ud_engine *engine = &station->engine;
 
-		check(!engine->agenda.count && !engine->kept && !engine->held && !engine->senders,
+		check(!engine->heap.count && !engine->queued && !engine->ooo && !engine->senders,
 		      "an idle station still borrows, with seed %ju", (uintmax_t)sim->options.seed);
 		for (uint32_t i = 0; i < station->end_count; i++)
-			check(!station->ends[i].troubled_at, "a flow had trouble, with seed %ju",
+			check(!station->ends[i].error_at, "a flow had trouble, with seed %ju",
 			      (uintmax_t)sim->options.seed);
 	}
 	return time;
@@ -289,7 +289,7 @@ struct ud_engine *sim_engine(struct sim_end *end)
 	struct sim_station *station = end->station;
 
 	station->engine.now = station->sim->now;
-	weft_ud_agenda_move(&station->sim->alarms, &station->alarm, station->sim->now);
+	weft_ud_timer_heap_move(&station->sim->timers, &station->timer, station->sim->now);
 	return &station->engine;
 }
 
@@ -308,7 +308,7 @@ struct sim_end *sim_peer(struct sim *sim, uint32_t peer)
 
 void sim_join(struct sim_end *end)
 {
-	struct ud_end ours, theirs;
+	struct ud_flow_address ours, theirs;
 
 	weft_ud_flow_prepare(sim_engine(end), &end->flow, &ours);
 	weft_ud_flow_prepare(sim_engine(end->other), &end->other->flow, &theirs);
@@ -322,7 +322,7 @@ void sim_start(struct sim_end *end)
 	check(!weft_ud_flow_start(sim_engine(end), &end->flow) &&
 		      !weft_ud_flow_start(sim_engine(end->other), &end->other->flow),
 	      "a start failed");
-	end->troubled_at = end->other->troubled_at = 0;
+	end->error_at = end->other->error_at = 0;
 }
 
 static void renew(struct sim_end *end)
@@ -353,14 +353,14 @@ static void open_station(struct sim *sim, struct sim_station *station, uint32_t 
 	station->sim = sim;
 	station->engine = (struct ud_engine){ .events = &events,
 					      .stats = &station->stats,
-					      .patience = SIM_PATIENCE,
+					      .timeout = SIM_FLOW_TIMEOUT,
 					      .mtu = sim->options.mtu,
 					      .capacity = sim->options.capacity,
 					      .budget = sim->options.budget };
 	weft_ud_engine_open(&station->engine);
 	station->end_count = ends;
 	station->ends = calloc(ends, sizeof(*station->ends));
-	check(station->ends && weft_ud_agenda_add(&sim->alarms, &station->alarm, WEFT_NEVER),
+	check(station->ends && weft_ud_timer_heap_add(&sim->timers, &station->timer, WEFT_NEVER),
 	      "no memory");
 }
 
@@ -408,11 +408,11 @@ void sim_close(struct sim *sim)
 		free(station->ends);
 	}
 	for (uint32_t i = 0; i < sim->packets.count; i++)
-		free(weft_container(sim->packets.alarms[i], struct sim_packet, alarm));
+		free(weft_container(sim->packets.timers[i], struct sim_packet, timer));
 	for (size_t i = 0; i < ARRAY_SIZE(sim->archive); i++)
 		free(sim->archive[i]);
-	free(sim->packets.alarms);
-	free(sim->alarms.alarms);
+	free(sim->packets.timers);
+	free(sim->timers.timers);
 	free(sim->stations);
 	free(sim);
 }

@@ -8,7 +8,7 @@
 #include "link/ud/flow.h"
 #include "unit/unit.h"
 
-#define SIM_PATIENCE (5 * WEFT_SECOND)
+#define SIM_FLOW_TIMEOUT (5 * WEFT_SECOND)
 /* Room for the runs by hand. One for all suites, since Criterion leaks when they differ. */
 #define SIM_TIMEOUT (10 * UNIT_TIMEOUT)
 
@@ -30,8 +30,8 @@ struct sim_end {
 	struct sim_end *other;
 	uint64_t key; /* of the messages that it sends */
 	uint32_t to_send, sent, received;
-	uint32_t troubles[UD_NO_MEMORY + 1];
-	uint64_t troubled_at;
+	uint32_t errors[UD_ERR_NO_MEMORY + 1];
+	uint64_t error_at;
 	bool expects;
 	/* Of what this end transmits. */
 	uint32_t longest; /* the path drops packets over this length */
@@ -43,7 +43,7 @@ struct sim_end {
 struct sim_station {
 	struct ud_engine engine;
 	struct sim *sim;
-	struct ud_alarm alarm;
+	struct ud_timer timer;
 	struct weft_stats stats;
 	struct sim_end *ends;
 	uint32_t end_count;
@@ -57,8 +57,8 @@ struct sim {
 	struct sim_options options;
 	uint64_t random, now;
 	uint64_t undelivered, overflows;
-	uint32_t most_kept, most_held; /* by any station */
-	struct ud_agenda packets, alarms;
+	uint32_t most_queued, most_ooo; /* by any station */
+	struct ud_timer_heap packets, timers;
 	struct sim_station *stations, *centre;
 	struct sim_packet *archive[64];
 	uint64_t scratch[UD_MTU_MAX / sizeof(uint64_t)];

@@ -8,10 +8,10 @@ static void expect_silent_after_patience(struct sim_end *end)
 	struct sim *sim = end->station->sim;
 	uint64_t start = sim->now;
 
-	sim_run_for(sim, 2 * SIM_PATIENCE);
-	cr_assert_eq(end->troubles[UD_SILENT], 1);
-	cr_assert_geq(end->troubled_at - start, SIM_PATIENCE - WEFT_SECOND / 10);
-	cr_assert_leq(end->troubled_at - start, SIM_PATIENCE + WEFT_SECOND / 4);
+	sim_run_for(sim, 2 * SIM_FLOW_TIMEOUT);
+	cr_assert_eq(end->errors[UD_ERR_TIMEOUT], 1);
+	cr_assert_geq(end->error_at - start, SIM_FLOW_TIMEOUT - WEFT_SECOND / 10);
+	cr_assert_leq(end->error_at - start, SIM_FLOW_TIMEOUT + WEFT_SECOND / 4);
 }
 
 Test(silence, a_cut_path_is_reported_and_a_mended_flow_goes_on_where_it_was)
@@ -60,12 +60,12 @@ Test(silence, an_awaited_peer_is_probed_and_an_idle_one_is_not)
 	sim_finish(sim);
 	end->expects = true;
 	weft_ud_flow_watch(sim_engine(end), &end->flow);
-	sim_run_for(sim, 20 * SIM_PATIENCE);
-	cr_assert_eq(end->troubles[UD_SILENT], 0);
+	sim_run_for(sim, 20 * SIM_FLOW_TIMEOUT);
+	cr_assert_eq(end->errors[UD_ERR_TIMEOUT], 0);
 	cr_assert_gt(sim->stations[0].transmitted[UD_ECHO], 20);
 	cr_assert_eq(sim->centre->woken, sim->centre->transmitted[UD_PROBE]);
 	cr_assert_eq(sim->stations[1].transmitted[UD_ECHO], 0);
-	cr_assert_null(sim_peer(sim, 1)->other->flow.traffic);
+	cr_assert_null(sim_peer(sim, 1)->other->flow.active);
 
 	sim_send(end->other, 1);
 	sim_deliver(sim);
@@ -82,7 +82,7 @@ Test(silence, a_pause_of_this_side_is_not_blamed_on_the_peer)
 	end->to_drop = 1;
 	sim_send(end, 1);
 	sim_run_for(sim, 1);
-	sim->now += 3 * SIM_PATIENCE;
+	sim->now += 3 * SIM_FLOW_TIMEOUT;
 	sim_engine(end);
 	sim_engine(end->other);
 	sim_finish(sim);
@@ -105,15 +105,15 @@ static uint64_t beside_stuck_peers(uint32_t stuck)
 		sim_send(sim_peer(sim, peer)->other, 1000);
 	}
 	sim_run_for(sim, 20 * WEFT_MILLISECOND);
-	cr_assert(!stuck || sim->centre->engine.held >= 256, "the budget is not used up");
+	cr_assert(!stuck || sim->centre->engine.ooo >= 256, "the budget is not used up");
 	start = sim->now;
 	sim_send(healthy, 2000);
 	sim_send(healthy->other, 2000);
 	while (healthy->received < 2000 || healthy->other->received < 2000)
 		cr_assert(sim_step(sim));
 	start = sim->now - start;
-	cr_assert_leq(sim->most_held, 2 * 256);
-	cr_assert_leq(sim->most_kept, 2 * 256 + 4 * stuck);
+	cr_assert_leq(sim->most_ooo, 2 * 256);
+	cr_assert_leq(sim->most_queued, 2 * 256 + 4 * stuck);
 	sim_close(sim);
 	return start;
 }
@@ -127,11 +127,11 @@ Test(silence, stuck_peers_neither_starve_a_healthy_one_nor_take_all_memory)
 	cr_assert_lt(crowded, 20 * alone);
 }
 
-static enum weft_passage check_path(uint32_t there, uint32_t back)
+static enum weft_probe_result check_path(uint32_t there, uint32_t back)
 {
 	struct sim *sim = sim_open((struct sim_options){ .loss = 300 });
 	struct sim_end *end = sim_peer(sim, 0);
-	enum weft_passage passage = WEFT_PASSED_NOTHING;
+	enum weft_probe_result passage = WEFT_PROBE_NO_ANSWER;
 
 	end->longest = there;
 	end->other->longest = back;
@@ -146,11 +146,11 @@ static enum weft_passage check_path(uint32_t there, uint32_t back)
 
 Test(silence, a_check_tells_a_dead_path_from_a_narrow_one)
 {
-	cr_assert_eq(check_path(UD_MTU_MAX, UD_MTU_MAX), WEFT_PASSED_ALL);
-	cr_assert_eq(check_path(UD_MTU_MAX - 1, UD_MTU_MAX), WEFT_PASSED_SMALL);
-	cr_assert_eq(check_path(UD_MTU_MAX, UD_MTU_MAX - 1), WEFT_PASSED_SMALL);
-	cr_assert_eq(check_path(0, UD_MTU_MAX), WEFT_PASSED_NOTHING);
-	cr_assert_eq(check_path(UD_MTU_MAX, 0), WEFT_PASSED_NOTHING);
+	cr_assert_eq(check_path(UD_MTU_MAX, UD_MTU_MAX), WEFT_PROBE_OK);
+	cr_assert_eq(check_path(UD_MTU_MAX - 1, UD_MTU_MAX), WEFT_PROBE_SMALL_ONLY);
+	cr_assert_eq(check_path(UD_MTU_MAX, UD_MTU_MAX - 1), WEFT_PROBE_SMALL_ONLY);
+	cr_assert_eq(check_path(0, UD_MTU_MAX), WEFT_PROBE_NO_ANSWER);
+	cr_assert_eq(check_path(UD_MTU_MAX, 0), WEFT_PROBE_NO_ANSWER);
 }
 
 Test(silence, a_farewell_follows_the_data_and_carries_the_last_acknowledgement)
@@ -164,13 +164,13 @@ Test(silence, a_farewell_follows_the_data_and_carries_the_last_acknowledgement)
 		sim_send(end, 10);
 		while (end->to_send)
 			sim_step(sim);
-		weft_ud_flow_farewell(sim_engine(end), &end->flow);
+		weft_ud_flow_send_fin(sim_engine(end), &end->flow);
 		while (!weft_ud_flow_drained(&end->flow))
 			cr_assert(sim_step(sim));
 		weft_ud_flow_stop(sim_engine(end), &end->flow);
 		sim_run_for(sim, WEFT_SECOND);
 		cr_assert_eq(sim->undelivered, 0);
-		cr_assert_eq(end->other->troubles[UD_CLOSED], 1);
+		cr_assert_eq(end->other->errors[UD_ERR_CLOSED], 1);
 		cr_assert(weft_ud_flow_drained(&end->other->flow));
 		sim_close(sim);
 	}
@@ -180,7 +180,7 @@ Test(silence, a_used_flow_joins_no_other_end)
 {
 	struct sim *sim = sim_open((struct sim_options){ 0 });
 	struct sim_end *end = sim_peer(sim, 0);
-	struct ud_end theirs;
+	struct ud_flow_address theirs;
 
 	weft_ud_flow_prepare(sim_engine(end->other), &end->other->flow, &theirs);
 	theirs.incarnation++;
@@ -201,7 +201,7 @@ static struct forgery forge(const struct ud_flow *to)
 					     .sequence = to->expected,
 					     .expected = to->next,
 					     .echo = to->serial,
-					     .room = 1 },
+					     .rwnd = 1 },
 				 .record.length = UD_MESSAGE_MAX + 1 };
 }
 
@@ -228,13 +228,13 @@ Test(silence, a_packet_with_any_wrong_field_is_refused)
 	expect_refused(packet.header.sequence += UD_WINDOW);
 	expect_refused(packet.header.expected++);
 	expect_refused(packet.header.echo++);
-	expect_refused(packet.header.room = 0);
-	expect_refused(packet.header.room = UD_WINDOW + 1);
+	expect_refused(packet.header.rwnd = 0);
+	expect_refused(packet.header.rwnd = UD_WINDOW + 1);
 	expect_refused(packet.header.kind = UD_KINDS);
 	expect_refused(packet.header.flags = 4);
-	expect_refused(packet.header.words = 1);
-	expect_refused(packet.header.words = 2);
-	expect_refused((packet.header.words = UD_REPORT_WORDS + 1, length = 1024));
+	expect_refused(packet.header.sack_words = 1);
+	expect_refused(packet.header.sack_words = 2);
+	expect_refused((packet.header.sack_words = UD_SACK_WORDS + 1, length = 1024));
 	expect_refused(length = sizeof(packet.header) - 8);
 	expect_refused(length++);
 	expect_refused(length = 1024 + 8);
@@ -244,6 +244,6 @@ Test(silence, a_packet_with_any_wrong_field_is_refused)
 	/* Unchanged, it is taken, and its record ends the flow. */
 	packet = forge(&end->flow);
 	weft_ud_input(sim_engine(end), &packet, offsetof(struct forgery, rest));
-	cr_assert_eq(end->troubles[UD_GARBLED], 1);
+	cr_assert_eq(end->errors[UD_ERR_PROTOCOL], 1);
 	sim_close(sim);
 }

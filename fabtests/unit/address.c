@@ -1,5 +1,5 @@
-#include "api/address.h"
-#include "api/compat.h"
+#include "api/core/address.h"
+#include "api/core/compat.h"
 #include "unit.h"
 
 Test(address, is_imported_as_it_was_exported)

@@ -1,4 +1,4 @@
-#include "link/verbs/choice.h"
+#include "link/verbs/gid_select.h"
 #include "unit.h"
 
 static struct ibv_gid_entry table[16];
@@ -17,7 +17,7 @@ static struct ibv_gid_entry *add_gid(enum ibv_gid_type type, const char *text)
 
 static const struct ibv_gid_entry *choose(int index, uint32_t ifindex)
 {
-	return weft_gid_choose(table, count, &(struct weft_gid_wish){ 1, index, ifindex });
+	return weft_gid_select(table, count, &(struct weft_gid_hints){ 1, index, ifindex });
 }
 
 Test(gid, goes_by_roce_version_and_then_by_reach)
@@ -78,14 +78,14 @@ static const uint16_t pkeys[] = { 0, 0x8000, 0x7fff, 0x0002, 0x8001, 0x8002 };
 
 Test(pkey, is_the_first_full_member_else_the_first_limited_one)
 {
-	cr_assert_eq(weft_pkey_choose(pkeys, 6, WEFT_UNSET), 4);
-	cr_assert_eq(weft_pkey_choose(pkeys, 4, WEFT_UNSET), 2);
-	cr_assert_eq(weft_pkey_choose(pkeys, 2, WEFT_UNSET), -1);
+	cr_assert_eq(weft_pkey_select(pkeys, 6, WEFT_UNSET), 4);
+	cr_assert_eq(weft_pkey_select(pkeys, 4, WEFT_UNSET), 2);
+	cr_assert_eq(weft_pkey_select(pkeys, 2, WEFT_UNSET), -1);
 }
 
 Test(pkey, named_by_the_setting_matches_either_membership)
 {
-	cr_assert_eq(weft_pkey_choose(pkeys, 6, 0x0002), 5);
-	cr_assert_eq(weft_pkey_choose(pkeys, 6, 0xffff), 2);
-	cr_assert_eq(weft_pkey_choose(pkeys, 6, 0x8003), -1);
+	cr_assert_eq(weft_pkey_select(pkeys, 6, 0x0002), 5);
+	cr_assert_eq(weft_pkey_select(pkeys, 6, 0xffff), 2);
+	cr_assert_eq(weft_pkey_select(pkeys, 6, 0x8003), -1);
 }

@@ -106,7 +106,7 @@ Test(map, agrees_with_an_array_under_random_changes)
 
 		model[i] = value;
 		/* The slot that it remembers may have been emptied, taken or moved since. */
-		right &= weft_map_get_again(&map, keys[step / 50 % ARRAY_SIZE(keys)]) ==
+		right &= weft_map_get_cached(&map, keys[step / 50 % ARRAY_SIZE(keys)]) ==
 			 model[step / 50 % ARRAY_SIZE(keys)];
 		if (!right || !map_equals(&map, keys, model, ARRAY_SIZE(keys)))
 			cr_assert_fail("step %zu", step);

@@ -1,11 +1,11 @@
 /* Long messages into a ring, through the cache and past it. */
-#include "link/shm/fill.h"
+#include "link/shm/copy_nt.h"
 #include "link/shm/layout.h"
 #include "unit.h"
 
 enum {
 	LONGEST = SHM_MAX_PAYLOAD,
-	ROOM = WEFT_HEAD_MAX + LONGEST + 2 * WEFT_CACHE_LINE,
+	ROOM = WEFT_HDR_MAX + LONGEST + 2 * WEFT_CACHE_LINE,
 	UNTOUCHED = 0x5a,
 	ROUNDS = 2000
 };
@@ -19,8 +19,8 @@ enum {
 /* Pieces of any alignment. Many are empty or shorter than a line. */
 static struct weft_message make_message(const char *source, struct iovec *pieces, uint64_t *seed)
 {
-	struct weft_message message = { .head = source + next_random(seed) % LONGEST,
-					.head_length = next_random(seed) % WEFT_HEAD_MAX + 1,
+	struct weft_message message = { .hdr = source + next_random(seed) % LONGEST,
+					.hdr_length = next_random(seed) % WEFT_HDR_MAX + 1,
 					.pieces = pieces,
 					.count = next_random(seed) % WEFT_PIECES_MAX + 1 };
 	size_t left = SHM_FILL_MIN + next_random(seed) % (LONGEST - SHM_FILL_MIN + 1);
@@ -50,7 +50,7 @@ Test(fill, copies_any_message_either_way_and_stays_within_its_lines)
 	for (int round = 0; round < ROUNDS; round++) {
 		struct iovec pieces[WEFT_PIECES_MAX];
 		struct weft_message message = make_message(source, pieces, &seed);
-		size_t length = message.head_length + message.length;
+		size_t length = message.hdr_length + message.length;
 		size_t end = weft_align_up(length, WEFT_CACHE_LINE);
 
 		memset(ring, UNTOUCHED, ROOM);

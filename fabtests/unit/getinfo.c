@@ -1,8 +1,8 @@
 /* weft_getinfo on the loopback interface, called as libfabric's core calls it. */
 #include <weft/link/listener.h>
 #include <weft/proto/limits.h>
-#include "api/address.h"
-#include "api/info.h"
+#include "api/core/address.h"
+#include "api/info/info.h"
 #include "unit.h"
 
 /* FI_ORDER_DATA, whose name draws a warning from libfabric 2.x. */
@@ -132,7 +132,7 @@ Test(getinfo, meets_each_limit_and_refuses_one_more)
 		{ &hints->tx_attr->rma_iov_limit, WEFT_IOV_MAX },
 		{ &hints->rx_attr->size, WEFT_RX_SIZE_MAX },
 		{ &hints->ep_attr->max_msg_size, WEFT_TRANSFER_MAX },
-		{ &hints->ep_attr->rx_ctx_cnt, WEFT_LANES_MAX },
+		{ &hints->ep_attr->rx_ctx_cnt, WEFT_CONTEXTS_MAX },
 		{ &hints->domain_attr->cq_data_size, 8 },
 		{ &hints->domain_attr->mr_iov_limit, 1 },
 	};

@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/clock.h>
-#include "proto/latch.h"
+#include "proto/atomic/latch.h"
 #include "unit.h"
 
 #define TIMEOUT (50 * WEFT_MILLISECOND)

@@ -1,7 +1,7 @@
 /* What an idle peer costs. */
 #include "link/ud/ud.h"
-#include "proto/aliases.h"
-#include "proto/core.h"
+#include "proto/msg/aliases.h"
+#include "proto/core/worker.h"
 #include "unit.h"
 
 enum {
@@ -39,54 +39,53 @@ Test(peer, takes_at_most_512_bytes_when_idle_on_ud)
 	weft_map_clear(&table);
 }
 
-static struct weft_transport *open_transport(void)
+static struct weft_worker *open_transport(void)
 {
-	static struct weft_space space;
-	struct weft_transport *transport;
+	static struct weft_mem_domain space;
+	struct weft_worker *transport;
 
-	cr_assert_eq(weft_transport_open(&space, &(struct weft_transport_attr){ 0 }, &transport),
-		     0);
+	cr_assert_eq(weft_worker_open(&space, &(struct weft_worker_attr){ 0 }, &transport), 0);
 	return transport;
 }
 
-static struct weft_peer *engage_new(struct weft_transport *transport)
+static struct weft_peer *engage_new(struct weft_worker *transport)
 {
-	struct weft_channel *channel = weft_peer_events.create(&transport->hub);
+	struct weft_channel *channel = weft_peer_events.create(&transport->links);
 
 	if (!channel)
 		cr_assert_fail("no memory");
-	channel->hub = &transport->hub;
-	if (!weft_peer_engage(weft_peer_of(channel)))
+	channel->set = &transport->links;
+	if (!weft_peer_activate(weft_peer_of(channel)))
 		cr_assert_fail("no memory");
 	return weft_peer_of(channel);
 }
 
 Test(peer, records_grow_with_the_busy_peers_alone)
 {
-	struct weft_transport *transport = open_transport();
+	struct weft_worker *transport = open_transport();
 	struct weft_peer *busy[PEERS_MAX / 32];
 	struct weft_list operations[ARRAY_SIZE(busy)];
 
 	for (size_t i = 0; i < PEERS_MAX; i++)
 		engage_new(transport);
-	cr_assert_eq(transport->records.capacity, WEFT_POOL_CHUNK);
+	cr_assert_eq(transport->active_pool.capacity, WEFT_POOL_CHUNK);
 
 	for (size_t i = 0; i < ARRAY_SIZE(busy); i++) {
 		busy[i] = engage_new(transport);
-		weft_list_add_tail(&busy[i]->busy->awaiting, &operations[i]);
+		weft_list_add_tail(&busy[i]->active->awaiting, &operations[i]);
 		for (int idle = 0; idle < 31; idle++)
 			engage_new(transport);
 	}
-	cr_assert_leq(transport->records.capacity, ARRAY_SIZE(busy) * 5 / 4 + WEFT_POOL_CHUNK);
+	cr_assert_leq(transport->active_pool.capacity, ARRAY_SIZE(busy) * 5 / 4 + WEFT_POOL_CHUNK);
 	for (size_t i = 0; i < ARRAY_SIZE(busy); i++) {
-		if (busy[i]->busy->awaiting.next != &operations[i])
+		if (busy[i]->active->awaiting.next != &operations[i])
 			cr_assert_fail("peer %zu has lost its record", i);
 		weft_list_remove(&operations[i]);
 	}
-	weft_transport_close(transport);
+	weft_worker_close(transport);
 }
 
-static int learn_aliases(struct weft_transport *transport, uint32_t host)
+static int learn_aliases(struct weft_worker *transport, uint32_t host)
 {
 	struct weft_aliases aliases = { .count = WEFT_ALIASES_MAX };
 
@@ -97,12 +96,12 @@ static int learn_aliases(struct weft_transport *transport, uint32_t host)
 
 		weft_name_from_sockaddr(&aliases.addresses[i], &address);
 	}
-	return weft_aliases_learn(&transport->hub, &aliases, aliases.addresses);
+	return weft_aliases_learn(&transport->links, &aliases, aliases.addresses);
 }
 
 Test(peer, is_refused_when_its_aliases_find_no_room)
 {
-	struct weft_transport *transport = open_transport();
+	struct weft_worker *transport = open_transport();
 	uint32_t hosts = 0;
 
 	while (hosts <= WEFT_ALIASED_ADDRESSES_MAX && !learn_aliases(transport, hosts))
@@ -110,5 +109,5 @@ Test(peer, is_refused_when_its_aliases_find_no_room)
 	cr_assert_eq(hosts, WEFT_ALIASED_ADDRESSES_MAX / WEFT_ALIASES_MAX);
 	cr_assert_eq(learn_aliases(transport, hosts), -FI_ENOSPC);
 	cr_assert_eq(learn_aliases(transport, 0), 0);
-	weft_transport_close(transport);
+	weft_worker_close(transport);
 }

@@ -5,11 +5,11 @@
 #include <criterion/criterion.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/clock.h>
-#include "link/verbs/route.h"
+#include "link/verbs/ah_cache.h"
 
 static struct weft_nic nic;
 static struct weft_stats stats;
-static struct weft_verbs_routes routes;
+static struct weft_ah_cache routes;
 static const struct weft_qp_address port = { .lid = 2, .mtu = IBV_MTU_1024 };
 static atomic_int tries, tries_to_lose, handles, threads_ended;
 static atomic_bool held;
@@ -42,32 +42,32 @@ int ibv_destroy_ah(struct ibv_ah *ah)
 	return 0;
 }
 
-static int await_route(struct weft_verbs_route **route)
+static int await_route(struct weft_ah **route)
 {
 	int err;
 
-	while ((err = weft_verbs_route_get(&routes, &port, route)) == -FI_EAGAIN)
+	while ((err = weft_ah_get(&routes, &port, route)) == -FI_EAGAIN)
 		sched_yield();
 	return err;
 }
 
-static void close_with(struct weft_verbs_route **first, struct weft_verbs_route **second)
+static void close_with(struct weft_ah **first, struct weft_ah **second)
 {
-	weft_verbs_route_put(&routes, first);
-	weft_verbs_route_put(&routes, second);
-	weft_verbs_routes_close(&routes);
+	weft_ah_put(&routes, first);
+	weft_ah_put(&routes, second);
+	weft_ah_cache_close(&routes);
 	cr_assert_eq(handles, 0);
 }
 
 Test(routes, a_lost_request_is_made_again_for_all_who_wait)
 {
-	struct weft_verbs_route *first = NULL, *second = NULL;
+	struct weft_ah *first = NULL, *second = NULL;
 
-	weft_verbs_routes_open(&routes, &nic, &stats, 3600 * WEFT_SECOND);
+	weft_ah_cache_open(&routes, &nic, &stats, 3600 * WEFT_SECOND);
 	tries_to_lose = 1;
 	held = true;
-	cr_assert_eq(weft_verbs_route_get(&routes, &port, &first), -FI_EAGAIN);
-	cr_assert_eq(weft_verbs_route_get(&routes, &port, &second), -FI_EAGAIN);
+	cr_assert_eq(weft_ah_get(&routes, &port, &first), -FI_EAGAIN);
+	cr_assert_eq(weft_ah_get(&routes, &port, &second), -FI_EAGAIN);
 	held = false;
 	cr_assert_eq(await_route(&first), 0);
 	cr_assert_eq(await_route(&second), 0);
@@ -78,12 +78,12 @@ Test(routes, a_lost_request_is_made_again_for_all_who_wait)
 
 Test(routes, a_failure_that_nobody_has_collected_is_not_handed_on)
 {
-	struct weft_verbs_route *first = NULL, *second = NULL;
+	struct weft_ah *first = NULL, *second = NULL;
 
-	weft_verbs_routes_open(&routes, &nic, &stats, 0);
+	weft_ah_cache_open(&routes, &nic, &stats, 0);
 	tries_to_lose = 1;
 	held = true;
-	cr_assert_eq(weft_verbs_route_get(&routes, &port, &first), -FI_EAGAIN);
+	cr_assert_eq(weft_ah_get(&routes, &port, &first), -FI_EAGAIN);
 	held = false;
 	while (!threads_ended)
 		sched_yield();

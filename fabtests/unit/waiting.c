@@ -8,8 +8,8 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <weft/proto/counter.h>
-#include <weft/proto/queue.h>
-#include <weft/proto/transport.h>
+#include <weft/proto/cq_ring.h>
+#include <weft/proto/worker.h>
 #include <weft/proto/trigger.h>
 #include "unit.h"
 
@@ -19,7 +19,7 @@ enum {
 };
 
 /* Counts one operation for each unit written to its descriptor. */
-struct weft_transport {
+struct weft_worker {
 	int fd;
 	atomic_uint arms;
 	useconds_t dwell;  /* in each pass */
@@ -31,37 +31,37 @@ struct recorded {
 	char label;
 };
 
-static struct weft_transport feeder;
+static struct weft_worker feeder;
 static struct weft_triggers triggers;
 static struct weft_counter counter;
-static struct weft_queue queue;
+static struct weft_cq_ring queue;
 static char history[16];
 static sem_t finished;
 
-void weft_transport_progress(struct weft_transport *transport)
+void weft_worker_progress(struct weft_worker *worker)
 {
 	eventfd_t arrived;
 
-	if (transport->dwell) {
-		transport->edges++;
-		usleep(transport->dwell);
-		transport->edges++;
+	if (worker->dwell) {
+		worker->edges++;
+		usleep(worker->dwell);
+		worker->edges++;
 	}
-	if (!eventfd_read(transport->fd, &arrived)) {
+	if (!eventfd_read(worker->fd, &arrived)) {
 		while (arrived--)
 			weft_counter_count(&counter, false);
 	}
 }
 
-int weft_transport_arm(struct weft_transport *transport)
+int weft_worker_arm(struct weft_worker *worker)
 {
-	transport->arms++;
+	worker->arms++;
 	return 0;
 }
 
-int weft_transport_fd(const struct weft_transport *transport)
+int weft_worker_fd(const struct weft_worker *worker)
 {
-	return transport->fd;
+	return worker->fd;
 }
 
 static void open_all(void)
@@ -70,14 +70,14 @@ static void open_all(void)
 	sem_init(&finished, 0, 0);
 	weft_triggers_init(&triggers);
 	weft_counter_init(&counter, &triggers);
-	weft_queue_init(&queue);
+	weft_cq_ring_init(&queue);
 }
 
 static void close_all(void)
 {
 	weft_triggers_fini(&triggers);
 	weft_counter_fini(&counter);
-	weft_queue_fini(&queue);
+	weft_cq_ring_fini(&queue);
 }
 
 TestSuite(waiting, .init = open_all, .fini = close_all, .timeout = UNIT_TIMEOUT);
@@ -109,7 +109,7 @@ static bool is_readable(int fd)
 }
 
 /* Each count comes just as the first sleeper lies down; a lost wake-up hangs the test. */
-Test(waiting, wakes_every_sleeper_for_a_count_or_a_transport)
+Test(waiting, wakes_every_sleeper_for_a_count_or_a_worker)
 {
 	pthread_t threads[SLEEPERS];
 	uint64_t last = ROUNDS;
@@ -132,7 +132,7 @@ Test(waiting, wakes_every_sleeper_for_a_count_or_a_transport)
 	cr_assert_not(counter.wait.armed);
 }
 
-Test(waiting, hears_a_transport_that_is_attached_during_the_sleep)
+Test(waiting, hears_a_worker_that_is_attached_during_the_sleep)
 {
 	pthread_t thread;
 	uint64_t last = 1;
@@ -156,7 +156,7 @@ Test(waiting, sleeps_through_an_idle_timeout_in_one_go)
 	cr_assert_leq(feeder.arms, 1);
 }
 
-Test(waiting, leaves_a_transport_alone_after_its_last_detach)
+Test(waiting, leaves_a_worker_alone_after_its_last_detach)
 {
 	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
 	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
@@ -194,7 +194,7 @@ static void detach_under_a_serialised_poll(void)
 	cr_assert(edges % 2 == 0 && feeder.edges == edges, "the poll outlasted the detach");
 }
 
-Test(waiting, lets_a_serialised_poll_leave_a_transport_before_it_is_detached)
+Test(waiting, lets_a_serialised_poll_leave_a_worker_before_it_is_detached)
 {
 	detach_under_a_serialised_poll();
 }
@@ -234,9 +234,9 @@ Test(waiting, makes_the_descriptor_of_a_set_readable_for_any_member)
 		else if (cause == 1)
 			weft_counter_count(&counter, true);
 		else if (cause == 2)
-			weft_queue_signal(&queue);
-		else if (!weft_queue_reserve(&queue, 1))
-			weft_queue_push(&queue, &(struct weft_completion){ 0 });
+			weft_cq_ring_signal(&queue);
+		else if (!weft_cq_ring_reserve(&queue, 1))
+			weft_cq_ring_push(&queue, &(struct weft_completion){ 0 });
 		cr_assert(is_readable(fd));
 		cr_assert_eq(weft_wait_try(&set), -FI_EAGAIN);
 	}
@@ -245,7 +245,7 @@ Test(waiting, makes_the_descriptor_of_a_set_readable_for_any_member)
 }
 
 /* Those that did not fire are written in lower case. */
-static void record(struct weft_trigger *trigger, enum weft_settlement settlement)
+static void record(struct weft_trigger *trigger, enum weft_trigger_result settlement)
 {
 	struct recorded *recorded = weft_container(trigger, struct recorded, trigger);
 

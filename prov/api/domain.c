@@ -3,18 +3,18 @@
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include <weft/base/random.h>
-#include "api/av.h"
-#include "api/cntr.h"
-#include "api/cq.h"
-#include "api/deferred.h"
-#include "api/endpoint.h"
-#include "api/eq.h"
-#include "api/exchange.h"
-#include "api/info.h"
+#include "api/av/av.h"
+#include "api/cq/cntr.h"
+#include "api/cq/cq.h"
+#include "api/post/deferred.h"
+#include "api/ep/endpoint.h"
+#include "api/cq/eq.h"
+#include "api/cm/shared_worker.h"
+#include "api/info/info.h"
 #include "api/mr.h"
-#include "api/post.h"
-#include "api/report.h"
-#include "api/waiting.h"
+#include "api/post/post.h"
+#include "api/ext/stats.h"
+#include "api/cq/wait_set.h"
 
 static int domain_close(struct fid *fid)
 {
@@ -24,10 +24,10 @@ static int domain_close(struct fid *fid)
 		return 0;
 	if (domain->users)
 		return -FI_EBUSY;
-	weft_exchanges_close(domain, NULL);
-	weft_report_now(domain);
+	weft_shared_workers_close(domain, NULL);
+	weft_stats_report(domain);
 	weft_triggers_fini(&domain->triggers);
-	weft_space_close(domain->space);
+	weft_md_close(domain->md);
 
 	weft_eq_release(domain->eq);
 	pthread_mutex_destroy(&domain->lock);
@@ -85,7 +85,7 @@ static int no_query_collective(struct fid_domain *domain, enum fi_collective_op 
 }
 
 static struct fi_ops fid_ops =
-	WEFT_FID_OPS(domain_close, domain_bind, domain_control, weft_report_ops_open);
+	WEFT_FID_OPS(domain_close, domain_bind, domain_control, weft_stats_ops_open);
 
 static struct fi_ops_domain domain_ops = {
 	.size = sizeof(struct fi_ops_domain),
@@ -138,13 +138,14 @@ int weft_endpoint_key(const struct weft_fabric *fabric, const struct fi_info *in
 	return weft_secret_set(key, info->ep_attr->auth_key, info->ep_attr->auth_key_size);
 }
 
-int weft_domain_site(const struct fi_info *info, const struct weft_site *sites, int count)
+int weft_domain_resource(const struct fi_info *info, const struct weft_resource *resources,
+			 int count)
 {
 	const char *name = info->domain_attr ? info->domain_attr->name : NULL;
-	char text[WEFT_SITE_NAME_MAX];
+	char text[WEFT_RESOURCE_NAME_MAX];
 
 	for (int index = 0; index < count; index++) {
-		if (!name || !strcmp(name, sites[index].name))
+		if (!name || !strcmp(name, resources[index].name))
 			return index;
 	}
 	weft_warn(DOMAIN, "there is no domain '%s'",
@@ -152,17 +153,17 @@ int weft_domain_site(const struct fi_info *info, const struct weft_site *sites, 
 	return -FI_ENODEV;
 }
 
-static int find_site(struct weft_domain *domain, const struct fi_info *info)
+static int find_resource(struct weft_domain *domain, const struct fi_info *info)
 {
-	struct weft_site *sites;
-	int index, count = weft_sites_list(&domain->settings, &sites);
+	struct weft_resource *resources;
+	int index, count = weft_resources_list(&domain->settings, &resources);
 
 	if (count < 0)
 		return count;
-	index = weft_domain_site(info, sites, count);
+	index = weft_domain_resource(info, resources, count);
 	if (index >= 0)
-		domain->site = sites[index];
-	free(sites);
+		domain->resource = resources[index];
+	free(resources);
 	return index < 0 ? index : 0;
 }
 
@@ -195,7 +196,7 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 	} else {
 		err = weft_domain_key(domain->fabric, info, &domain->settings, &domain->key);
 	}
-	return err ? err : find_site(domain, info);
+	return err ? err : find_resource(domain, info);
 }
 
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
@@ -214,8 +215,8 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain->fabric = weft_fabric(fabric);
 	err = configure(domain, info);
 	if (!err)
-		err = weft_space_open(&domain->site, &domain->settings, domain->remaps,
-				      &domain->space);
+		err = weft_md_open(&domain->resource, &domain->settings, domain->remaps,
+				   &domain->md);
 	if (err) {
 		free(domain);
 		return err;
@@ -227,10 +228,10 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	pthread_mutex_init(&domain->lock, NULL);
 	domain->generation = weft_fork_generation();
 	weft_triggers_init(&domain->triggers);
-	weft_list_init(&domain->lanes);
-	weft_list_init(&domain->exchanges);
-	weft_list_init(&domain->wide_counters);
-	weft_report_enroll(domain);
+	weft_list_init(&domain->running);
+	weft_list_init(&domain->shared_workers);
+	weft_list_init(&domain->domain_counters);
+	weft_stats_report_register(domain);
 	domain->fabric->users++;
 	*opened = &domain->fid;
 	return 0;
@@ -240,5 +241,5 @@ const char *weft_domain_name(const struct fid_domain *domain)
 {
 	const struct weft_domain *ours = domain ? weft_fid_if(&domain->fid, &fid_ops) : NULL;
 
-	return ours ? ours->site.name : NULL;
+	return ours ? ours->resource.name : NULL;
 }

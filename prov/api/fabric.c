@@ -1,12 +1,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <weft/base/alloc.h>
-#include "api/domain.h"
-#include "api/eq.h"
-#include "api/info.h"
-#include "api/survey.h"
-#include "api/passive.h"
-#include "api/waiting.h"
+#include "api/core/domain.h"
+#include "api/cq/eq.h"
+#include "api/info/info.h"
+#include "api/ext/host_report.h"
+#include "api/cm/pep.h"
+#include "api/cq/wait_set.h"
 
 static int fabric_close(struct fid *fid)
 {
@@ -25,12 +25,12 @@ static int domain_with_flags(struct fid_fabric *fabric, struct fi_info *info,
 }
 
 static struct fi_ops fid_ops =
-	WEFT_FID_OPS(fabric_close, weft_no_bind, weft_no_control, weft_survey_ops_open);
+	WEFT_FID_OPS(fabric_close, weft_no_bind, weft_no_control, weft_host_report_ops_open);
 
 static struct fi_ops_fabric fabric_ops = {
 	.size = sizeof(struct fi_ops_fabric),
 	.domain = weft_domain_open,
-	.passive_ep = weft_passive_open,
+	.passive_ep = weft_pep_open,
 	.eq_open = weft_eq_open,
 	.wait_open = weft_wait_set_open,
 	.trywait = weft_trywait,

@@ -2,11 +2,11 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/random.h>
-#include "api/av_key.h"
-#include "api/cntr.h"
-#include "api/endpoint.h"
-#include "api/eq.h"
-#include "api/info.h"
+#include "api/av/av_key.h"
+#include "api/cq/cntr.h"
+#include "api/ep/endpoint.h"
+#include "api/cq/eq.h"
+#include "api/info/info.h"
 #include "api/mr.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
@@ -76,7 +76,7 @@ static int bind_counter(struct weft_mr *mr, struct weft_cntr *cntr)
 	int err;
 
 	pthread_mutex_lock(&mr->domain->lock);
-	err = weft_cntr_widen(cntr);
+	err = weft_cntr_progress_all(cntr);
 	pthread_mutex_unlock(&mr->domain->lock);
 	if (!err)
 		err = weft_region_bind(mr->fid.mem_desc, &cntr->counter);
@@ -193,7 +193,7 @@ static int set_auth_key(struct weft_mr *mr, const struct fi_mr_attr *attr, uint6
 	return weft_secret_set(mr->auth_key, attr->auth_key, attr->auth_key_size);
 }
 
-static int open_with_random_key(struct weft_space *space, struct weft_region_attr *attr,
+static int open_with_random_key(struct weft_mem_domain *md, struct weft_region_attr *attr,
 				struct weft_region **opened)
 {
 	int err;
@@ -202,7 +202,7 @@ static int open_with_random_key(struct weft_space *space, struct weft_region_att
 		err = weft_random(&attr->key, sizeof(attr->key));
 		attr->key &= RANDOM_KEY_BITS;
 		if (!err)
-			err = weft_region_open(space, attr, opened);
+			err = weft_region_open(md, attr, opened);
 	} while (err == -FI_ENOKEY);
 	return err;
 }
@@ -223,8 +223,8 @@ static int open_region(struct weft_mr *mr, const struct fi_mr_attr *attr)
 
 	if (!mr->auth_key && domain->has_auth_key)
 		region_attr.auth_key = &domain->key;
-	err = domain->provider_keys ? open_with_random_key(domain->space, &region_attr, &region) :
-				      weft_region_open(domain->space, &region_attr, &region);
+	err = domain->provider_keys ? open_with_random_key(domain->md, &region_attr, &region) :
+				      weft_region_open(domain->md, &region_attr, &region);
 	if (err)
 		return err;
 	mr->fid.fid = weft_fid(FI_CLASS_MR, attr->context, &fid_ops);

@@ -1,7 +1,7 @@
 /* Memory regions. A region's descriptor is its struct weft_region. */
 #pragma once
 
-#include "api/compat.h"
+#include "api/core/compat.h"
 
 extern struct fi_ops_mr weft_mr_ops;
 

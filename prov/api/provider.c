@@ -2,11 +2,11 @@
 #include <weft/base/log.h>
 #include <weft/base/service.h>
 #include <weft/base/settings.h>
-#include <weft/proto/transport.h>
-#include "api/fabric.h"
-#include "api/info.h"
-#include "api/report.h"
-#include "api/selection.h"
+#include <weft/proto/worker.h>
+#include "api/core/fabric.h"
+#include "api/info/info.h"
+#include "api/ext/stats.h"
+#include "api/info/selection.h"
 
 #define WEFT_VERSION FI_VERSION(0, 1)
 
@@ -14,9 +14,9 @@ struct fi_provider *fi_prov_ini(void);
 
 static void cleanup(void)
 {
-	weft_transports_at_exit();
+	weft_workers_at_exit();
 	weft_service_shutdown();
-	weft_report_at_exit();
+	weft_stats_report_at_exit();
 }
 
 __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void)

@@ -4,31 +4,33 @@ prov_libweft_la_SOURCES += \
 	include/weft/base/compiler.h \
 	include/weft/base/file.h \
 	include/weft/base/fork.h \
+	include/weft/base/freelist.h \
 	include/weft/base/iov.h \
+	include/weft/base/limits.h \
 	include/weft/base/list.h \
 	include/weft/base/lock.h \
 	include/weft/base/log.h \
 	include/weft/base/map.h \
 	include/weft/base/name.h \
+	include/weft/base/owner_lock.h \
 	include/weft/base/poller.h \
 	include/weft/base/pool.h \
 	include/weft/base/random.h \
 	include/weft/base/service.h \
 	include/weft/base/settings.h \
-	include/weft/base/shortage.h \
 	include/weft/base/stats.h \
 	prov/base/file.c \
 	prov/base/fork.c \
+	prov/base/limits.c \
 	prov/base/lock.c \
 	prov/base/log.c \
 	prov/base/map.c \
 	prov/base/name.c \
+	prov/base/parse.c \
+	prov/base/parse.h \
 	prov/base/poller.c \
 	prov/base/pool.c \
 	prov/base/random.c \
 	prov/base/service.c \
 	prov/base/settings.c \
-	prov/base/shortage.c \
-	prov/base/stats.c \
-	prov/base/typed.c \
-	prov/base/typed.h
+	prov/base/stats.c

@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <weft/base/compiler.h>
 #include <weft/base/file.h>
-#include <weft/base/shortage.h>
+#include <weft/base/limits.h>
 
 int weft_file_resize(int fd, size_t size)
 {
@@ -14,7 +14,7 @@ int weft_file_resize(int fd, size_t size)
 
 	if (getrlimit(RLIMIT_FSIZE, &limit) || size <= limit.rlim_cur)
 		return ftruncate(fd, (off_t)size);
-	weft_shortage(WEFT_LIMIT_FILE_SIZE);
+	weft_limit_hit(WEFT_LIMIT_FILE_SIZE);
 	errno = EFBIG;
 	return -1;
 }
@@ -47,7 +47,7 @@ ssize_t weft_file_write(int fd, const void *bytes, size_t length)
 }
 
 /* Not through stdio, whose lock the program may hold. */
-void weft_tell(const char *format, ...)
+void weft_print_stderr(const char *format, ...)
 {
 	char line[PATH_MAX + 256] = "weft: ";
 	size_t length = strlen(line);

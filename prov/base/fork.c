@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <weft/base/compiler.h>
 #include <weft/base/fork.h>
-#include <weft/base/shortage.h>
+#include <weft/base/limits.h>
 
 /* Linux 5.9. */
 #ifndef CLOSE_RANGE_UNSHARE
@@ -70,7 +70,7 @@ static int mark_and_unlock(int fd)
 	mark(fd);
 	pthread_mutex_unlock(&lock);
 	if (fd < 0)
-		weft_shortage_of_errno();
+		weft_limit_check_errno();
 	return fd;
 }
 

@@ -4,21 +4,21 @@
 struct fi_provider weft_provider = { .name = "weft" };
 
 /* A count, for all threads: in a plugin, a thread-local variable takes memory and may abort. */
-static atomic_int hushed;
+static atomic_int muted;
 
-bool weft_may_complain(atomic_bool *told)
+bool weft_log_once(atomic_bool *told)
 {
-	return !hushed && !atomic_exchange(told, true);
+	return !muted && !atomic_exchange(told, true);
 }
 
-void weft_hush(bool hush)
+void weft_log_mute(bool mute)
 {
-	hushed += hush ? 1 : -1;
+	muted += mute ? 1 : -1;
 }
 
-bool weft_is_hushed(void)
+bool weft_log_is_muted(void)
 {
-	return hushed;
+	return muted;
 }
 
 const char *weft_printable(char *buffer, size_t size, const char *text)

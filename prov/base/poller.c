@@ -1,14 +1,14 @@
 #include <errno.h>
 #include <unistd.h>
 #include <weft/base/poller.h>
-#include <weft/base/shortage.h>
+#include <weft/base/limits.h>
 
 int weft_epoll_control(int set, int command, int fd, struct epoll_event *event)
 {
 	if (!epoll_ctl(set, command, fd, event))
 		return 0;
 	if (errno == ENOSPC)
-		weft_shortage(WEFT_LIMIT_WATCHES);
+		weft_limit_hit(WEFT_LIMIT_WATCHES);
 	return weft_errno();
 }
 

@@ -9,7 +9,7 @@
 #include <unistd.h>
 #include <weft/base/poller.h>
 #include <weft/base/service.h>
-#include <weft/base/shortage.h>
+#include <weft/base/limits.h>
 
 enum {
 	BATCH = 32,
@@ -247,7 +247,7 @@ int weft_thread_start(pthread_t *thread, void *(*run)(void *argument), void *arg
 	if (err != EAGAIN)
 		return -err;
 	/* To a caller of libfabric, EAGAIN would mean that it has only to try again. */
-	weft_shortage(WEFT_LIMIT_THREADS);
+	weft_limit_hit(WEFT_LIMIT_THREADS);
 	return -ENOMEM;
 }
 

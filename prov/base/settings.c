@@ -8,7 +8,7 @@
 #include <weft/base/file.h>
 #include <weft/base/log.h>
 #include <weft/base/settings.h>
-#include "base/typed.h"
+#include "parse.h"
 
 #define PREFIX "FI_WEFT_"
 #define HIDDEN "(hidden)"
@@ -63,7 +63,7 @@ static bool parse_number(const char *text, uint64_t most, int *result)
 {
 	uint64_t number;
 
-	if (!weft_typed_number(text, &number) || number > most)
+	if (!weft_parse_number(text, &number) || number > most)
 		return false;
 	*result = (int)number;
 	return true;
@@ -88,7 +88,7 @@ static bool parse_links(const char *text, struct weft_settings *settings)
 	settings->links = 0;
 	while (*(text += strspn(text, LINK_SEPARATORS))) {
 		size_t length = strcspn(text, LINK_SEPARATORS);
-		int kind = weft_typed_word(text, length, link_names, WEFT_LINK_KINDS);
+		int kind = weft_parse_word(text, length, link_names, WEFT_LINK_KINDS);
 
 		if (kind < 0)
 			return false;
@@ -105,7 +105,7 @@ static bool parse_iface(const char *text, struct weft_settings *settings)
 
 static bool parse_atomics(const char *text, struct weft_settings *settings)
 {
-	int policy = weft_typed_word(text, strlen(text), atomics_words, ARRAY_SIZE(atomics_words));
+	int policy = weft_parse_word(text, strlen(text), atomics_words, ARRAY_SIZE(atomics_words));
 
 	if (policy < 0)
 		return false;
@@ -115,10 +115,10 @@ static bool parse_atomics(const char *text, struct weft_settings *settings)
 
 static bool parse_single_copy(const char *text, struct weft_settings *settings)
 {
-	int choice = weft_typed_word(text, strlen(text), copy_words, ARRAY_SIZE(copy_words));
+	int choice = weft_parse_word(text, strlen(text), copy_words, ARRAY_SIZE(copy_words));
 	bool on;
 
-	if (weft_typed_switch(text, &on))
+	if (weft_parse_bool(text, &on))
 		choice = on ? WEFT_SINGLE_COPY_AUTO : WEFT_SINGLE_COPY_OFF;
 	if (choice < 0)
 		return false;
@@ -128,7 +128,7 @@ static bool parse_single_copy(const char *text, struct weft_settings *settings)
 
 static bool parse_progress(const char *text, struct weft_settings *settings)
 {
-	if (weft_typed_switch(text, &settings->background_progress))
+	if (weft_parse_bool(text, &settings->background_progress))
 		return true;
 	settings->background_progress = !strcasecmp(text, "auto");
 	settings->manual_progress = !strcasecmp(text, "manual");
@@ -169,14 +169,14 @@ static bool parse_traffic_class(const char *text, struct weft_settings *settings
 
 static bool parse_unexpected_limit(const char *text, struct weft_settings *settings)
 {
-	return weft_typed_size(text, &settings->unexpected_limit);
+	return weft_parse_size(text, &settings->unexpected_limit);
 }
 
 static bool parse_timeout(const char *text, struct weft_settings *settings)
 {
 	double seconds, time;
 
-	if (!weft_typed_time(text, &seconds))
+	if (!weft_parse_time(text, &seconds))
 		return false;
 	time = seconds * WEFT_SECOND + 0.5;
 	if (time < TIMEOUT_MIN || time > TIMEOUT_MAX + 1)
@@ -189,7 +189,7 @@ static bool parse_max_qps(const char *text, struct weft_settings *settings)
 {
 	uint64_t count;
 
-	if (!weft_typed_size(text, &count) || count > MAX_QPS_MAX)
+	if (!weft_parse_size(text, &count) || count > MAX_QPS_MAX)
 		return false;
 	settings->max_qps = (int)count;
 	return true;
@@ -284,13 +284,13 @@ static void complain(const struct setting *setting, const char *variable, const 
 	static atomic_bool told[ARRAY_SIZE(table)];
 	char text[80];
 
-	if (!weft_may_complain(&told[setting - table]))
+	if (!weft_log_once(&told[setting - table]))
 		return;
 	if (setting->secret)
-		weft_tell("%s is not valid: it takes %s", variable, setting->takes);
+		weft_print_stderr("%s is not valid: it takes %s", variable, setting->takes);
 	else
-		weft_tell("%s='%s' is not valid: it takes %s", variable,
-			  weft_printable(text, sizeof(text), value), setting->takes);
+		weft_print_stderr("%s='%s' is not valid: it takes %s", variable,
+				  weft_printable(text, sizeof(text), value), setting->takes);
 }
 
 static bool parse_trimmed(const struct setting *setting, const char *value,
@@ -347,7 +347,7 @@ static const struct setting *nearest(const char *name, size_t length)
 
 	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
 		size_t letters = strlen(table[i].name);
-		size_t distance = weft_typed_distance(name, length, table[i].name);
+		size_t distance = weft_edit_distance(name, length, table[i].name);
 		/* As when one is a part of the other: GID, or STATS_FILE. */
 		bool only_longer =
 			distance == weft_max(length, letters) - weft_min(length, letters);
@@ -385,10 +385,10 @@ static void warn_of(const char *entry)
 	snprintf(name, sizeof(name), "%.*s", length, entry);
 	weft_printable(text, sizeof(text), name);
 	if (meant)
-		weft_tell("%s is not a setting, and is ignored; did you mean %s?", text,
-			  variable_of(meant, variable));
+		weft_print_stderr("%s is not a setting, and is ignored; did you mean %s?", text,
+				  variable_of(meant, variable));
 	else
-		weft_tell("%s is not a setting, and is ignored; see fi_weft(7)", text);
+		weft_print_stderr("%s is not a setting, and is ignored; see fi_weft(7)", text);
 }
 
 /* Once in a process, like the complaints. */
@@ -400,7 +400,7 @@ static void warn_of_unknown_names(void)
 	for (char **entry = environ; entry && *entry; entry++) {
 		if (!is_unknown(*entry))
 			continue;
-		if (!telling && !weft_may_complain(&told))
+		if (!telling && !weft_log_once(&told))
 			return;
 		telling = true;
 		warn_of(*entry);

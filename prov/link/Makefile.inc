@@ -1,59 +1,60 @@
 prov_libweft_la_SOURCES += \
-	include/weft/link/call.h \
-	include/weft/link/hub.h \
+	include/weft/link/busy_poll.h \
+	include/weft/link/cm.h \
+	include/weft/link/conn_request.h \
+	include/weft/link/discovery.h \
 	include/weft/link/link.h \
+	include/weft/link/link_set.h \
 	include/weft/link/listener.h \
 	include/weft/link/nic.h \
-	include/weft/link/site.h \
-	include/weft/link/spin.h \
-	prov/link/hub/answer.c \
-	prov/link/hub/batch.c \
-	prov/link/hub/call.c \
-	prov/link/hub/channel.c \
-	prov/link/hub/diagnosis.c \
-	prov/link/hub/dial.c \
-	prov/link/hub/handshake.c \
-	prov/link/hub/handshake.h \
-	prov/link/hub/hub.c \
-	prov/link/hub/internal.h \
-	prov/link/hub/lanes.c \
-	prov/link/hub/lanes.h \
-	prov/link/hub/listener.c \
-	prov/link/hub/listener_aliases.c \
-	prov/link/hub/listening.h \
-	prov/link/hub/move.c \
-	prov/link/hub/offer.c \
-	prov/link/hub/part.c \
-	prov/link/hub/progress.c \
-	prov/link/hub/progress.h \
-	prov/link/hub/share.c \
-	prov/link/hub/share.h \
-	prov/link/hub/strangers.c \
-	prov/link/hub/talk.c \
-	prov/link/hub/talk.h \
-	prov/link/interface.c \
-	prov/link/interface.h \
+	prov/link/cm/accept.c \
+	prov/link/cm/accept_queue.c \
+	prov/link/cm/accept_queue.h \
+	prov/link/cm/auth.c \
+	prov/link/cm/conn_request.c \
+	prov/link/cm/connect.c \
+	prov/link/cm/diagnosis.c \
+	prov/link/cm/disconnect.c \
+	prov/link/cm/handshake.c \
+	prov/link/cm/handshake.h \
+	prov/link/cm/handshake_io.c \
+	prov/link/cm/handshake_io.h \
+	prov/link/cm/listener.c \
+	prov/link/cm/listener.h \
+	prov/link/cm/listener_aliases.c \
+	prov/link/cm/migrate.c \
+	prov/link/cm/negotiate.c \
+	prov/link/cm/qp_budget.c \
+	prov/link/cm/qp_budget.h \
+	prov/link/core/batch.c \
+	prov/link/core/channel.c \
+	prov/link/core/link_impl.h \
+	prov/link/core/link_set.c \
+	prov/link/core/progress.c \
+	prov/link/core/progress.h \
+	prov/link/host/discovery.c \
+	prov/link/host/netif.c \
+	prov/link/host/netif.h \
+	prov/link/host/sysfs.c \
+	prov/link/host/sysfs.h \
 	prov/link/self/self.c \
-	prov/link/shm/bell.c \
-	prov/link/shm/copy.c \
-	prov/link/shm/fill.c \
-	prov/link/shm/fill.h \
+	prov/link/shm/cma.c \
+	prov/link/shm/connect.c \
+	prov/link/shm/copy_nt.c \
+	prov/link/shm/copy_nt.h \
+	prov/link/shm/doorbell.c \
+	prov/link/shm/fd_passing.c \
+	prov/link/shm/fd_passing.h \
 	prov/link/shm/layout.h \
 	prov/link/shm/link.c \
-	prov/link/shm/mailbox.c \
-	prov/link/shm/mailbox.h \
-	prov/link/shm/meet.c \
 	prov/link/shm/read.c \
+	prov/link/shm/revoke.c \
 	prov/link/shm/shm.h \
-	prov/link/shm/visit.c \
 	prov/link/shm/write.c \
-	prov/link/site.c \
-	prov/link/sysfs.c \
-	prov/link/sysfs.h \
-	prov/link/tcp/journal.c \
-	prov/link/tcp/journal.h \
 	prov/link/tcp/link.c \
 	prov/link/tcp/read.c \
+	prov/link/tcp/replay_buffer.c \
+	prov/link/tcp/replay_buffer.h \
 	prov/link/tcp/tcp.h \
 	prov/link/tcp/write.c
 

@@ -5,12 +5,12 @@
 #include <string.h>
 #include <weft/base/compiler.h>
 #include <weft/base/log.h>
-#include <weft/base/shortage.h>
+#include <weft/base/limits.h>
 
 static inline void *weft_allocated(void *memory)
 {
 	if (unlikely(!memory))
-		weft_shortage(WEFT_LIMIT_MEMORY);
+		weft_limit_hit(WEFT_LIMIT_MEMORY);
 	return memory;
 }
 

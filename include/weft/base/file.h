@@ -11,4 +11,4 @@ ssize_t weft_file_write(int fd, const void *bytes, size_t length);
  * Prints "weft: " and a line on standard error, whatever the log level. It takes no lock, allocates
  * nothing and keeps errno.
  */
-__attribute__((format(printf, 1, 2))) void weft_tell(const char *format, ...);
+__attribute__((format(printf, 1, 2))) void weft_print_stderr(const char *format, ...);

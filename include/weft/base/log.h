@@ -17,10 +17,10 @@ extern struct fi_provider weft_provider;
 	FI_INFO(&weft_provider, FI_LOG_##subsystem, format "\n", ##__VA_ARGS__)
 
 /* Whether to write a complaint to standard error: once for each told, and not while hushed. */
-bool weft_may_complain(atomic_bool *told);
+bool weft_log_once(atomic_bool *told);
 /* While weft works for a program that has not asked for it. Calls come in pairs. */
-void weft_hush(bool hush);
-bool weft_is_hushed(void);
+void weft_log_mute(bool mute);
+bool weft_log_is_muted(void);
 
 /* Copies text from a user or a peer, cut to fit, with control characters escaped. Returns buffer. */
 const char *weft_printable(char *buffer, size_t size, const char *text);

@@ -49,7 +49,7 @@ static inline void *weft_map_get(const struct weft_map *map, uint64_t key)
 }
 
 /* The same where one key is mostly sought many times in a row. It writes to a map that is not empty. */
-static inline void *weft_map_get_again(struct weft_map *map, uint64_t key)
+static inline void *weft_map_get_cached(struct weft_map *map, uint64_t key)
 {
 	struct weft_map_slot *slot = map->recent;
 

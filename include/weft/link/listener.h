@@ -12,7 +12,7 @@
 #define WEFT_WIRE_VERSION 4
 
 /* A plain endpoint has one lane; a scalable one has one for each context index. */
-#define WEFT_LANES_MAX 256
+#define WEFT_CONTEXTS_MAX 256
 
 struct weft_listener;
 
@@ -32,7 +32,7 @@ struct weft_listener_attr {
 	struct weft_name bind;	    /* may be a wildcard, and have port 0 */
 	struct weft_name advertise; /* the address for the name, when bind is a wildcard */
 	bool opaque;
-	unsigned int lanes;
+	unsigned int ctx_count;
 	const void *key; /* copied */
 	size_t key_length;
 	bool key_later; /* callers wait in the backlog until weft_listener_set_secret() */

@@ -1,7 +1,7 @@
 /*
  * A completion counter.
  *
- * Locking: transports count under their own locks, so counting takes leaf locks only and posts
+ * Locking: workers count under their own locks, so counting takes leaf locks only and posts
  * nothing.
  */
 #pragma once

@@ -12,6 +12,6 @@
 #define WEFT_TX_SIZE_DEFAULT 1024
 #define WEFT_TX_SIZE_MAX (1 << 20)
 /* Sends to one peer whose payload waits here for a match. */
-#define WEFT_OFFERS_MAX (1 << 20)
+#define WEFT_RNDV_SENDS_MAX (1 << 20)
 /* Posted receives, and likewise unmatched messages, of one endpoint. */
 #define WEFT_RX_SIZE_MAX (1 << 24)

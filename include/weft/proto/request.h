@@ -12,15 +12,15 @@ struct weft_region;
 #define WEFT_SILENT (UINT64_C(1) << 60)	   /* success gives no entry, as for fi_inject */
 #define WEFT_UNLIMITED (UINT64_C(1) << 61) /* never -FI_EAGAIN: for triggered operations */
 
-enum weft_verb {
-	WEFT_WRITE,
-	WEFT_READ,
-	WEFT_ATOMIC,
-	WEFT_FETCH_ATOMIC,
-	WEFT_COMPARE_ATOMIC,
-	WEFT_SEND,
-	WEFT_SEND_TAGGED,
-	WEFT_VERBS,
+enum weft_opcode {
+	WEFT_OP_WRITE,
+	WEFT_OP_READ,
+	WEFT_OP_ATOMIC,
+	WEFT_OP_FETCH,
+	WEFT_OP_COMPARE,
+	WEFT_OP_SEND,
+	WEFT_OP_TSEND,
+	WEFT_OPCODES,
 };
 
 struct weft_buffers {
@@ -39,10 +39,10 @@ struct weft_range {
  * result alone, and FI_ATOMIC_READ has no source. An atomic's lists hold whole elements.
  */
 struct weft_request {
-	enum weft_verb verb;
+	enum weft_opcode opcode;
 	uint8_t datatype, op; /* of an atomic: a defined pair */
-	uint16_t lane;	      /* the peer's receive context */
-	fi_addr_t address;    /* an index into the directory; may be a wrong one */
+	uint16_t ctx_index;   /* the peer's receive context */
+	fi_addr_t address;    /* an index into the AV table; may be a wrong one */
 	/*
 	 * FI_COMPLETION, FI_INJECT, FI_FENCE, FI_MORE, FI_REMOTE_CQ_DATA, the completion levels and
 	 * the two above. With FI_INJECT, source and compare each hold at most WEFT_INJECT_MAX.
@@ -58,7 +58,7 @@ struct weft_request {
 	struct weft_buffers source, result, compare;
 };
 
-struct weft_receive_request {
+struct weft_recv_request {
 	/*
 	 * FI_MSG or FI_TAGGED, and FI_COMPLETION, WEFT_SILENT, FI_MULTI_RECV (one buffer, FI_MSG),
 	 * FI_PEEK, FI_CLAIM (context is a struct fi_context) and FI_DISCARD.
@@ -67,47 +67,44 @@ struct weft_receive_request {
 	void *context;
 	uint64_t counter;	/* as above */
 	uint64_t source;	/* weft_name_id() of the one sender to match, or 0 */
-	fi_addr_t source_index; /* in the directory, if there is a source */
+	fi_addr_t source_index; /* in the AV table, if there is a source */
 	uint64_t tag, ignore;	/* 0 for FI_MSG */
 	size_t min_free;	/* a multi-receive buffer is released below this */
 	size_t length;
 	struct weft_buffers buffers;
 };
 
-static inline bool weft_verb_is_send(enum weft_verb verb)
+static inline bool weft_opcode_is_send(enum weft_opcode opcode)
 {
-	return verb >= WEFT_SEND;
+	return opcode >= WEFT_OP_SEND;
 }
 
-static inline bool weft_verb_is_atomic(enum weft_verb verb)
+static inline bool weft_opcode_is_atomic(enum weft_opcode opcode)
 {
-	return verb >= WEFT_ATOMIC && verb <= WEFT_COMPARE_ATOMIC;
+	return opcode >= WEFT_OP_ATOMIC && opcode <= WEFT_OP_COMPARE;
 }
 
-static inline bool weft_verb_fetches(enum weft_verb verb)
+static inline bool weft_opcode_fetches(enum weft_opcode opcode)
 {
-	return verb == WEFT_FETCH_ATOMIC || verb == WEFT_COMPARE_ATOMIC;
+	return opcode == WEFT_OP_FETCH || opcode == WEFT_OP_COMPARE;
 }
 
-static inline bool weft_verb_has_result(enum weft_verb verb)
+static inline bool weft_opcode_has_result(enum weft_opcode opcode)
 {
-	return verb == WEFT_READ || weft_verb_fetches(verb);
+	return opcode == WEFT_OP_READ || weft_opcode_fetches(opcode);
 }
 
 /* What completions call it. */
-static inline uint64_t weft_verb_flags(enum weft_verb verb)
+static inline uint64_t weft_opcode_flags(enum weft_opcode opcode)
 {
-	static const uint64_t flags[WEFT_VERBS] = {
-		[WEFT_WRITE] = FI_RMA | FI_WRITE,
-		[WEFT_READ] = FI_RMA | FI_READ,
-		[WEFT_ATOMIC] = FI_ATOMIC | FI_WRITE,
-		[WEFT_FETCH_ATOMIC] = FI_ATOMIC | FI_READ,
-		[WEFT_COMPARE_ATOMIC] = FI_ATOMIC | FI_READ,
-		[WEFT_SEND] = FI_MSG | FI_SEND,
-		[WEFT_SEND_TAGGED] = FI_TAGGED | FI_SEND,
+	static const uint64_t flags[WEFT_OPCODES] = {
+		[WEFT_OP_WRITE] = FI_RMA | FI_WRITE,	 [WEFT_OP_READ] = FI_RMA | FI_READ,
+		[WEFT_OP_ATOMIC] = FI_ATOMIC | FI_WRITE, [WEFT_OP_FETCH] = FI_ATOMIC | FI_READ,
+		[WEFT_OP_COMPARE] = FI_ATOMIC | FI_READ, [WEFT_OP_SEND] = FI_MSG | FI_SEND,
+		[WEFT_OP_TSEND] = FI_TAGGED | FI_SEND,
 	};
 
-	return flags[verb];
+	return flags[opcode];
 }
 
 /* Makes the list one buffer at copy, with the same bytes. Returns its end. */

@@ -4,7 +4,7 @@
  *
  * Ownership: the domain's.
  * Locking: its lock is held while a trigger settles, which keeps them in order. It is taken before
- * any transport's.
+ * any worker's.
  */
 #pragma once
 
@@ -14,7 +14,7 @@
 
 struct weft_counter;
 
-enum weft_settlement {
+enum weft_trigger_result {
 	WEFT_FIRED,
 	WEFT_CANCELLED, /* the application is to be told */
 	WEFT_DROPPED,
@@ -25,7 +25,7 @@ struct weft_trigger {
 	uint64_t threshold;
 	bool counts_errors;
 	/* Called once, and may free the trigger. It may post and count, but adds no trigger. */
-	void (*settle)(struct weft_trigger *trigger, enum weft_settlement settlement);
+	void (*settle)(struct weft_trigger *trigger, enum weft_trigger_result result);
 };
 
 struct weft_triggers {
@@ -55,11 +55,11 @@ bool weft_triggers_pending(struct weft_counter *counter);
 /* Settles up to limit triggers that match, and returns their number. */
 size_t weft_triggers_remove(struct weft_triggers *triggers,
 			    bool (*match)(struct weft_trigger *trigger, const void *argument),
-			    const void *argument, size_t limit, enum weft_settlement settlement);
+			    const void *argument, size_t limit, enum weft_trigger_result result);
 
 /* Any thread may call this under any lock, while a trigger is pending. */
 void weft_triggers_nudge(struct weft_triggers *triggers);
-/* Hold no transport's lock for these two. */
+/* Hold no worker's lock for these two. */
 void weft_triggers_run(struct weft_triggers *triggers);
 
 static inline void weft_triggers_progress(struct weft_triggers *triggers)

@@ -1,16 +1,16 @@
 /*
- * What a queue, a counter or a set of them needs to make progress and to sleep: the transports that
- * feed it, and a bell for each sleeper.
+ * What a queue, a counter or a set of them needs to make progress and to sleep: the workers that
+ * feed it, and a waiter for each sleeper.
  *
- * A sleeper hangs up its bell and then looks for news; a producer publishes its news and then looks
- * for bells. Both use the same lock, or sequential consistency, so one always sees the other.
+ * A sleeper hangs up its waiter and then looks for news; a producer publishes its news and then looks
+ * for waiters. Both use the same lock, or sequential consistency, so one always sees the other.
  *
  * Where the application serialises its polls, any thread may still open and close endpoints. So the
- * polling thread walks the feeds without the lock only until another thread has to change them.
+ * polling thread walks the sources without the lock only until another thread has to change them.
  * That one pays for both, with a barrier on all threads.
  *
  * Ownership: embedded in what is waited for.
- * Locking: the lock over the transports is taken before any transport's own; the bells' is a leaf.
+ * Locking: the lock over the workers is taken before any worker's own; the waiters' is a leaf.
  */
 #pragma once
 
@@ -18,28 +18,28 @@
 #include <weft/base/clock.h>
 #include <weft/base/list.h>
 #include <weft/base/lock.h>
-#include <weft/proto/transport.h>
+#include <weft/proto/worker.h>
 #include <weft/proto/trigger.h>
 
-struct weft_bell;
+struct weft_waiter;
 
-struct weft_feed {
-	struct weft_transport *transport;
+struct weft_wait_source {
+	struct weft_worker *worker;
 	size_t attachments;
 };
 
 struct weft_wait {
 	struct weft_lock lock;
 	bool serialised; /* the application polls from one thread at a time */
-	/* If so: the thread that may walk the feeds without the lock, or 0; and whether it is at it. */
+	/* If so: the thread that may walk the sources without the lock, or 0; and whether it is at it. */
 	_Atomic uintptr_t walker;
 	atomic_bool walking;
-	struct weft_feed *feeds;
-	size_t feed_count;
+	struct weft_wait_source *sources;
+	size_t source_count;
 	struct weft_triggers *triggers; /* fired by progress; may be NULL */
 
-	atomic_bool armed; /* a bell is hung up */
-	struct weft_lock bell_lock;
+	atomic_bool armed; /* a waiter is hung up */
+	struct weft_lock waiter_lock;
 	struct weft_list hung, spare;
 
 	enum fi_wait_obj kind;
@@ -48,10 +48,10 @@ struct weft_wait {
 
 	/* Under lock: what the application sleeps on by itself, made on first need. */
 	int epoll_fd;
-	struct weft_bell *public_bell;
+	struct weft_waiter *public_waiter;
 	uint64_t seen;
 
-	/* A set has the feeds of all its members, and hears their news. */
+	/* A set has the sources of all its members, and hears their news. */
 	struct weft_wait *set;
 	struct weft_list node, members; /* under the set's lock */
 };
@@ -60,12 +60,12 @@ struct weft_wait {
 void weft_wait_init(struct weft_wait *wait, bool (*has_news)(struct weft_wait *, uint64_t *));
 /* Before anything is attached. */
 void weft_wait_join(struct weft_wait *wait, struct weft_wait *set);
-/* It has no transports, members or sleepers left. */
+/* It has no workers, members or sleepers left. */
 void weft_wait_fini(struct weft_wait *wait);
 
-/* The transport has started. Attachments are counted; after the last detach it is left alone. */
-int weft_wait_attach(struct weft_wait *wait, struct weft_transport *transport);
-void weft_wait_detach(struct weft_wait *wait, struct weft_transport *transport);
+/* The worker has started. Attachments are counted; after the last detach it is left alone. */
+int weft_wait_attach(struct weft_wait *wait, struct weft_worker *worker);
+void weft_wait_detach(struct weft_wait *wait, struct weft_worker *worker);
 
 /* The rest of weft_wait_progress(). */
 void weft_wait_progress_each(struct weft_wait *wait);
@@ -75,8 +75,8 @@ static inline void weft_wait_progress(struct weft_wait *wait)
 	store_relaxed(&wait->walking, true);
 	atomic_signal_fence(memory_order_seq_cst);
 	if (likely(atomic_load_explicit(&wait->walker, memory_order_acquire) == weft_thread_id() &&
-		   wait->feed_count == 1)) {
-		weft_transport_progress(wait->feeds->transport);
+		   wait->source_count == 1)) {
+		weft_worker_progress(wait->sources->worker);
 		atomic_store_explicit(&wait->walking, false, memory_order_release);
 	} else {
 		weft_wait_progress_each(wait);

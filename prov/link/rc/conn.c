@@ -1,6 +1,5 @@
 /* A connection, which outlives its queue pairs: with a new one it goes on where it was. */
 #include <weft/base/alloc.h>
-#include "link/hub/handshake.h"
 #include "rc.h"
 
 enum {
@@ -16,10 +15,10 @@ int weft_rc_create(struct weft_link *base, struct weft_conn **created)
 		return -FI_ENOMEM;
 	*conn = (struct rc_conn){ .conn.atomics = link->nic->attr.atomic_cap != IBV_ATOMIC_NONE,
 				  .link = link,
-				  .census = link->rounds.census };
+				  .idle_round = link->keepalive.idle_round };
 	weft_list_add_tail(&link->conns, &conn->node);
 	link->conn_count++;
-	weft_list_init(&conn->chore_node);
+	weft_list_init(&conn->deferred_node);
 	*created = &conn->conn;
 	return 0;
 }
@@ -30,15 +29,15 @@ static uint32_t own_max_offload(const struct rc_link *link)
 }
 
 /* The join comes too late for it: by then the requests of the old queue pair have their fates. */
-static void note_horizon(struct rc_conn *conn)
+static void note_resume_psn(struct rc_conn *conn, const void *offered)
 {
 	struct rc_address theirs;
 
-	memcpy(&theirs, conn->conn.channel->handshake->talk.step.address, sizeof(theirs));
-	conn->drain.horizon = theirs.horizon;
+	memcpy(&theirs, offered, sizeof(theirs));
+	conn->drain.resume_psn = theirs.resume_psn;
 }
 
-int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
+int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 	struct rc_link *link = conn->link;
@@ -46,8 +45,8 @@ int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 
 	if (atomic_load(&link->nic->failed))
 		return -FI_ENODEV;
-	if (!calling)
-		note_horizon(conn);
+	if (offered)
+		note_resume_psn(conn, offered);
 	if (conn->state != RC_PREPARED || conn->connector) {
 		int err = weft_rc_quiesce(base) ? weft_rc_take_qp(conn) : -FI_EAGAIN;
 
@@ -56,12 +55,12 @@ int weft_rc_prepare(struct weft_conn *base, void *address, bool calling)
 	}
 	ours = (struct rc_address){
 		.qp = conn->address,
-		.page_iova = link->nic->open_pin.iova,
-		.page_rkey = link->nic->open_pin.rkey,
+		.page_iova = link->nic->probe_pin.iova,
+		.page_rkey = link->nic->probe_pin.rkey,
 		.received = conn->received,
 		.window = link->window,
 		.max_offload = own_max_offload(link),
-		.horizon = conn->horizon,
+		.resume_psn = conn->resume_psn,
 	};
 	conn->reported = conn->received;
 	memcpy(address, &ours, sizeof(ours));
@@ -76,7 +75,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 
 	memcpy(&theirs, address, sizeof(theirs));
 	if (!theirs.window || theirs.max_offload < RC_MAX_PAYLOAD ||
-	    !weft_rc_confirm(conn, theirs.received))
+	    !weft_rc_ack_saved(conn, theirs.received))
 		return -FI_EINVAL;
 	err = weft_rc_connect(conn, &theirs.qp);
 	if (err == -FI_EAGAIN)
@@ -86,8 +85,8 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 		return err;
 	}
 	conn->state = RC_JOINED;
-	conn->first_expected = theirs.qp.first_psn & WEFT_PSN_MASK;
-	conn->passage = WEFT_PASSED_NOTHING;
+	conn->first_rq_psn = theirs.qp.first_psn & WEFT_PSN_MASK;
+	conn->passage = WEFT_PROBE_NO_ANSWER;
 	conn->mtu = weft_mtu_bytes((enum ibv_mtu)weft_min(conn->address.mtu, theirs.qp.mtu));
 	conn->window = (uint32_t)weft_min(theirs.window, RC_WINDOW_MAX);
 	conn->page_iova = theirs.page_iova;
@@ -107,8 +106,8 @@ int weft_rc_start(struct weft_conn *base, int *fd)
 	conn->state = RC_STARTED;
 	weft_rc_replay(conn);
 	/* Credits may be owed for what came before the start. */
-	rc_add_chore(conn);
-	weft_rc_want_round(conn->link);
+	rc_defer(conn);
+	weft_rc_keepalive_arm(conn->link);
 	return conn->state == RC_STARTED ? 0 : -FI_EIO;
 }
 
@@ -117,22 +116,22 @@ bool weft_rc_drained(struct weft_conn *base)
 	struct rc_conn *conn = rc_conn_of(base);
 
 	if (conn->state == RC_STARTED && conn->unsignalled)
-		weft_rc_post_nothing(conn, RC_WORK_CONTROL);
-	return !conn->posted.first && !conn->unconfirmed;
+		weft_rc_post_nop(conn, RC_DESC_CONTROL);
+	return !conn->posted.first && !conn->unacked;
 }
 
-void weft_rc_farewell(struct weft_conn *base)
+void weft_rc_send_fin(struct weft_conn *base)
 {
-	weft_rc_send_control(rc_conn_of(base), RC_FAREWELL);
+	weft_rc_send_control(rc_conn_of(base), RC_FIN);
 }
 
 void weft_rc_destroy(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
-	weft_rc_drop_unconfirmed(conn);
+	weft_rc_drop_unacked(conn);
 	weft_list_remove(&conn->node);
 	conn->link->conn_count--;
-	weft_list_remove(&conn->chore_node);
+	weft_list_remove(&conn->deferred_node);
 	free(conn);
 }

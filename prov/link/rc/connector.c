@@ -50,7 +50,7 @@ static int start(struct rc_conn *conn, const struct weft_qp_address *to)
 		.local = conn->address,
 		.remote = *to,
 		.retry_time = weft_rc_retry_time(link),
-		.deadline = now + weft_hub_patience(link->link.hub) / 2,
+		.deadline = now + weft_link_timeout(link->link.set) / 2,
 	};
 	err = weft_thread_start(&connector->thread, run, connector);
 	if (err) {
@@ -98,6 +98,6 @@ bool weft_rc_stop_connecting(struct rc_conn *conn)
 	atomic_store(&conn->connector->abandoned, true);
 	if (collect(conn) != -FI_EAGAIN)
 		return true;
-	weft_hub_remind(conn->link->link.hub, weft_now() + WEFT_MILLISECOND);
+	weft_progress_tick_at(conn->link->link.set, weft_now() + WEFT_MILLISECOND);
 	return false;
 }

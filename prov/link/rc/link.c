@@ -8,25 +8,25 @@ enum {
 	/* Each way. Fewer serve where the memlock limit or the device allows no more. */
 	BUFFERS_MAX = 192,
 	BUFFERS_MIN = 2,
-	WORKS_PER_BUFFER = 8,
+	DESCS_PER_BUFFER = 8,
 	WANTED_INLINE = 220,
 	SOFT_ROCE_VENDOR = 0xffffff,
 };
 
 static int pin_slab(struct rc_link *link, uint32_t buffers)
 {
-	uint32_t works = WORKS_PER_BUFFER * buffers + 2 * RC_RESERVE;
-	size_t size = works * sizeof(struct rc_work) + 2 * (size_t)buffers * RC_BUFFER_SIZE;
+	uint32_t descs = DESCS_PER_BUFFER * buffers + 2 * RC_RESERVE;
+	size_t size = descs * sizeof(struct rc_desc) + 2 * (size_t)buffers * RC_BUFFER_SIZE;
 	int err;
 
 	if (buffers > (uint32_t)link->nic->attr.max_srq_wr ||
-	    works + buffers > (uint32_t)link->nic->attr.max_cqe)
+	    descs + buffers > (uint32_t)link->nic->attr.max_cqe)
 		return -FI_ENOMEM;
 	err = weft_slab_open(link->nic, size, &link->pin);
 	if (err)
 		return err;
-	link->works = (void *)link->pin.base;
-	weft_rc_size_pools(link, works, buffers);
+	link->descs = (void *)link->pin.base;
+	weft_rc_size_pools(link, descs, buffers);
 	return 0;
 }
 
@@ -39,13 +39,13 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 		return err;
 
 	/* The first records go into the pool with a buffer each, which fills that pool too. */
-	buffer = (char *)(link->works + link->work_count);
-	for (uint32_t i = link->work_count; i--;) {
-		struct rc_work *work = &link->works[i];
+	buffer = (char *)(link->descs + link->desc_count);
+	for (uint32_t i = link->desc_count; i--;) {
+		struct rc_desc *desc = &link->descs[i];
 
-		work->id = i;
-		work->data = i < buffers ? buffer + (size_t)i * RC_BUFFER_SIZE : work->small;
-		rc_work_put(link, work);
+		desc->id = i;
+		desc->data = i < buffers ? buffer + (size_t)i * RC_BUFFER_SIZE : desc->small;
+		rc_desc_put(link, desc);
 	}
 	link->receive_buffers = buffer + (size_t)buffers * RC_BUFFER_SIZE;
 	link->window = (uint32_t)weft_min(weft_max(buffers / 2, 2), RC_WINDOW_MAX);
@@ -55,15 +55,15 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 static int open_queues(struct rc_link *link)
 {
 	struct ibv_srq_init_attr srq = { .attr = { .max_wr = link->buffer_count, .max_sge = 1 } };
-	int err = weft_completions_open(&link->completions, link->link.hub,
-					link->work_count + link->buffer_count);
+	int err = weft_verbs_cq_open(&link->cq, link->link.set,
+				     link->desc_count + link->buffer_count);
 
 	if (err)
 		return err;
 	weft_thread_domain_open(link->nic, &link->domain);
 	link->srq = ibv_create_srq(link->domain.pd, &srq);
 	if (!link->srq)
-		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);
+		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
 	for (uint32_t i = 0; i < link->buffer_count && !err; i++)
 		err = weft_rc_post_receives(link, &i, 1);
 	return err;
@@ -71,7 +71,7 @@ static int open_queues(struct rc_link *link)
 
 const struct weft_link_ops *weft_rc_conn_ops(struct rc_link *link)
 {
-	return link->nic->attr.vendor_id == SOFT_ROCE_VENDOR ? &link->soft_ops : &weft_rc_link;
+	return link->nic->attr.vendor_id == SOFT_ROCE_VENDOR ? &link->rxe_ops : &weft_rc_link;
 }
 
 void weft_rc_fail_all(struct rc_link *link, const char *cause)
@@ -86,30 +86,30 @@ static void rc_close(struct weft_link *base)
 {
 	struct rc_link *link = weft_container(base, struct rc_link, link);
 
-	weft_rc_expire_spares(link, WEFT_NEVER);
+	weft_rc_expire_idle_qps(link, WEFT_NEVER);
 	if (link->srq)
 		ibv_destroy_srq(link->srq);
 	weft_thread_domain_close(&link->domain);
-	weft_completions_close(&link->completions);
+	weft_verbs_cq_close(&link->cq);
 	weft_slab_close(&link->pin);
-	weft_map_clear(&link->by_number);
+	weft_map_clear(&link->by_qpn);
 	free(link);
 }
 
-static int open_with(struct weft_hub *hub, uint32_t buffers, struct weft_link **opened)
+static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_link **opened)
 {
 	struct rc_link *link = weft_alloc_lines(sizeof(*link));
 	int err;
 
 	if (!link)
 		return -FI_ENOMEM;
-	*link = (struct rc_link){ .link.hub = hub, .nic = hub->nic };
+	*link = (struct rc_link){ .link.set = set, .nic = set->config.nic };
 	link->max_inline = WANTED_INLINE;
 	weft_list_init(&link->conns);
-	weft_list_init(&link->chores);
-	link->soft_ops = weft_rc_link;
-	link->soft_ops.send = weft_rc_soft_send;
-	link->soft_ops.offload = weft_rc_soft_offload;
+	weft_list_init(&link->deferred);
+	link->rxe_ops = weft_rc_link;
+	link->rxe_ops.send = weft_rc_rxe_send;
+	link->rxe_ops.offload.post = weft_rc_rxe_offload;
 
 	err = weft_random_id(&link->canary);
 	if (!err)
@@ -125,41 +125,41 @@ static int open_with(struct weft_hub *hub, uint32_t buffers, struct weft_link **
 }
 
 /* A NIC's queues count against the memlock limit too, so they shrink with the slab. */
-static int rc_open(struct weft_hub *hub, struct weft_link **opened)
+static int rc_open(struct weft_link_set *set, struct weft_link **opened)
 {
 	uint32_t buffers = BUFFERS_MAX;
 	int err;
 
-	if (!hub->nic->attr.max_srq || !hub->nic->attr.max_qp_rd_atom)
+	if (!set->config.nic->attr.max_srq || !set->config.nic->attr.max_qp_rd_atom)
 		return -FI_EOPNOTSUPP;
-	if (atomic_load(&hub->nic->failed))
+	if (atomic_load(&set->config.nic->failed))
 		return -FI_ENODEV;
-	while ((err = open_with(hub, buffers, opened)) == -FI_ENOMEM && buffers > BUFFERS_MIN)
+	while ((err = open_with(set, buffers, opened)) == -FI_ENOMEM && buffers > BUFFERS_MIN)
 		buffers = (uint32_t)weft_max(buffers / 2, BUFFERS_MIN);
 	return err;
 }
 
 const struct weft_link_ops weft_rc_link = {
 	.kind = WEFT_LINK_RC,
+	.caps = WEFT_CAP_OFFLOAD | WEFT_CAP_VERBS,
 	.peers_stat = WEFT_STAT_peers_rc,
 	.max_payload = RC_MAX_PAYLOAD,
 	.open = rc_open,
 	.close = rc_close,
 	.progress = weft_rc_progress,
 	.flush = weft_rc_flush,
-	.push = weft_rc_push,
+	.send_batch = weft_rc_push,
 	.arm = weft_rc_arm,
 	.tick = weft_rc_tick,
 	.create = weft_rc_create,
 	.prepare = weft_rc_prepare,
 	.join = weft_rc_join,
-	.check = weft_rc_check,
+	.probe = weft_rc_check,
 	.start = weft_rc_start,
 	.drained = weft_rc_drained,
-	.farewell = weft_rc_farewell,
+	.send_fin = weft_rc_send_fin,
 	.quiesce = weft_rc_quiesce,
 	.destroy = weft_rc_destroy,
 	.send = weft_rc_send,
-	.offload = weft_rc_offload,
-	.settle = weft_rc_settle,
+	.offload = { .post = weft_rc_offload, .force_signal = weft_rc_settle },
 };

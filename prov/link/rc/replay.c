@@ -6,66 +6,67 @@
 #include "rc.h"
 
 /* The application has no reason to poll for a send that has completed. */
-#define REPLAY_LOOK_TIME (16 * WEFT_MILLISECOND)
+#define REPLAY_POLL_TIME (16 * WEFT_MILLISECOND)
 
-void weft_rc_keep(struct rc_conn *conn, const struct rc_work *work)
+void weft_rc_save_msg(struct rc_conn *conn, const struct rc_desc *desc)
 {
-	struct rc_kept *kept = weft_malloc(sizeof(*kept) + work->length);
-	struct rc_kept **place = &conn->unconfirmed;
+	struct rc_saved_msg *saved = weft_malloc(sizeof(*saved) + desc->length);
+	struct rc_saved_msg **place = &conn->unacked;
 
-	if (!kept) {
+	if (!saved) {
 		weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a mend");
 		return;
 	}
 	/* It goes before those that the last mend had yet to send. */
-	while (*place && (int32_t)((*place)->sequence - work->sequence) < 0)
+	while (*place && (int32_t)((*place)->sequence - desc->sequence) < 0)
 		place = &(*place)->next;
-	*kept = (struct rc_kept){ *place, work->sequence, work->length, work->flags };
-	memcpy(kept->data, work->data, work->length);
-	*place = kept;
+	*saved = (struct rc_saved_msg){ *place, desc->sequence, desc->length, desc->flags };
+	memcpy(saved->data, desc->data, desc->length);
+	*place = saved;
 }
 
-static struct rc_kept *drop(struct rc_kept *kept)
+static struct rc_saved_msg *drop(struct rc_saved_msg *saved)
 {
-	struct rc_kept *next = kept->next;
+	struct rc_saved_msg *next = saved->next;
 
-	free(kept);
+	free(saved);
 	return next;
 }
 
-bool weft_rc_confirm(struct rc_conn *conn, uint32_t received)
+bool weft_rc_ack_saved(struct rc_conn *conn, uint32_t received)
 {
-	uint32_t oldest = conn->unconfirmed ? conn->unconfirmed->sequence : conn->sent;
+	uint32_t oldest = conn->unacked ? conn->unacked->sequence : conn->sent;
 
 	if (received - oldest > conn->sent - oldest)
 		return false;
-	while (conn->unconfirmed && conn->unconfirmed->sequence != received)
-		conn->unconfirmed = drop(conn->unconfirmed);
+	while (conn->unacked && conn->unacked->sequence != received)
+		conn->unacked = drop(conn->unacked);
 	conn->credited = received;
 	return true;
 }
 
-void weft_rc_drop_unconfirmed(struct rc_conn *conn)
+void weft_rc_drop_unacked(struct rc_conn *conn)
 {
-	while (conn->unconfirmed)
-		conn->unconfirmed = drop(conn->unconfirmed);
+	while (conn->unacked)
+		conn->unacked = drop(conn->unacked);
 }
 
 void weft_rc_replay(struct rc_conn *conn)
 {
-	struct rc_kept *kept = conn->unconfirmed;
+	struct rc_saved_msg *saved = conn->unacked;
 	struct rc_link *link = conn->link;
 
 	/* There is no room for anything while the connection has some. */
-	conn->unconfirmed = NULL;
-	for (; kept && conn->state == RC_STARTED && weft_rc_resend(conn, kept); kept = drop(kept))
-		weft_count(link->link.hub->stats, retransmits);
-	conn->unconfirmed = kept;
-	if (!kept)
+	conn->unacked = NULL;
+	for (; saved && conn->state == RC_STARTED && weft_rc_resend(conn, saved);
+	     saved = drop(saved))
+		weft_count(link->link.set->stats, retransmits);
+	conn->unacked = saved;
+	if (!saved)
 		return;
 	conn->depth = 0;
 	link->replaying = true;
-	weft_hub_remind(link->link.hub, weft_now() + REPLAY_LOOK_TIME);
+	weft_progress_tick_at(link->link.set, weft_now() + REPLAY_POLL_TIME);
 }
 
 void weft_rc_replay_all(struct rc_link *link)
@@ -73,8 +74,8 @@ void weft_rc_replay_all(struct rc_link *link)
 	struct rc_conn *conn;
 
 	link->replaying = false;
-	weft_list_for_each(conn, &link->chores, chore_node) {
-		if (conn->state == RC_STARTED && conn->unconfirmed)
+	weft_list_for_each(conn, &link->deferred, deferred_node) {
+		if (conn->state == RC_STARTED && conn->unacked)
 			weft_rc_replay(conn);
 	}
 }

@@ -16,9 +16,9 @@
 
 static bool is_in_flight(const struct rc_conn *conn, uint64_t id)
 {
-	const struct rc_work *work = &conn->link->works[(uint32_t)id];
+	const struct rc_desc *desc = &conn->link->descs[(uint32_t)id];
 
-	return work->conn == conn && work->id == id;
+	return desc->conn == conn && desc->id == id;
 }
 
 static bool is_atomic(const struct weft_offload *offload)
@@ -34,31 +34,31 @@ static bool needs_fence(const struct rc_conn *conn, const struct weft_offload *o
 /* Of a queue that is not empty. */
 static bool must_wait(const struct rc_conn *conn, const struct weft_offload *offload)
 {
-	if (offload->kind == WEFT_OFFLOAD_WRITE && !(offload->flags & WEFT_VISIBLE))
+	if (offload->kind == WEFT_OFFLOAD_WRITE && !(offload->flags & WEFT_REMOTE_FLUSH))
 		return false;
-	if (is_atomic(offload) && conn->posted.last->id != conn->soft.last_atomic)
+	if (is_atomic(offload) && conn->posted.last->id != conn->rxe.last_atomic)
 		return true;
-	return needs_fence(conn, offload) || is_in_flight(conn, conn->soft.last_fenced);
+	return needs_fence(conn, offload) || is_in_flight(conn, conn->rxe.last_fenced);
 }
 
 /* Nothing else is posted meanwhile, or the queue might never empty. */
 static bool await_empty_queue(struct rc_conn *conn, const void *cookie)
 {
-	conn->soft.waiter = cookie;
-	rc_add_chore(conn);
+	conn->rxe.waiter = cookie;
+	rc_defer(conn);
 	if (conn->unsignalled)
-		weft_rc_post_nothing(conn, RC_WORK_CONTROL);
+		weft_rc_post_nop(conn, RC_DESC_CONTROL);
 	return false;
 }
 
-bool weft_rc_soft_send(struct weft_conn *base, const struct weft_message *message)
+bool weft_rc_rxe_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
-	if (conn->soft.waiter || !weft_rc_send(base, message))
+	if (conn->rxe.waiter || !weft_rc_send(base, message))
 		return false;
 	if (message->flags & WEFT_FENCED)
-		conn->soft.last_fenced = conn->posted.last->id;
+		conn->rxe.last_fenced = conn->posted.last->id;
 	return true;
 }
 
@@ -69,17 +69,17 @@ static bool post_read(struct rc_conn *conn, struct weft_offload *read)
 		read->pin = NULL;
 	/* A canary proves nothing unless it lies wholly in the last packet. */
 	if (read->pin || read->length % sizeof(uint64_t))
-		return weft_rc_post_witnessed_read(conn, read);
+		return weft_rc_post_flushed_read(conn, read);
 	return weft_rc_offload(&conn->conn, read);
 }
 
-bool weft_rc_soft_offload(struct weft_conn *base, const struct weft_offload *offload)
+bool weft_rc_rxe_offload(struct weft_conn *base, const struct weft_offload *offload)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 	struct weft_offload own = *offload;
 	bool fenced;
 
-	if (conn->soft.waiter && conn->soft.waiter != offload->cookie)
+	if (conn->rxe.waiter && conn->rxe.waiter != offload->cookie)
 		return false;
 	if (!conn->posted.first)
 		own.flags &= ~WEFT_FENCED;
@@ -88,18 +88,18 @@ bool weft_rc_soft_offload(struct weft_conn *base, const struct weft_offload *off
 	fenced = needs_fence(conn, &own);
 	if (!(own.kind == WEFT_OFFLOAD_READ ? post_read(conn, &own) : weft_rc_offload(base, &own)))
 		return false;
-	conn->soft.waiter = NULL;
+	conn->rxe.waiter = NULL;
 	if (fenced)
-		conn->soft.last_fenced = conn->posted.last->id;
+		conn->rxe.last_fenced = conn->posted.last->id;
 	if (is_atomic(&own))
-		conn->soft.last_atomic = conn->posted.last->id;
+		conn->rxe.last_atomic = conn->posted.last->id;
 	return true;
 }
 
-bool weft_rc_end_wait(struct rc_conn *conn)
+bool weft_rc_rxe_end_wait(struct rc_conn *conn)
 {
 	if (conn->posted.first)
 		return false;
-	conn->soft.waiter = NULL;
+	conn->rxe.waiter = NULL;
 	return true;
 }

@@ -3,7 +3,7 @@
 #include <rdma/fi_errno.h>
 #include <weft/base/alloc.h>
 #include <weft/base/iov.h>
-#include "link/hub/internal.h"
+#include "link/core/link_impl.h"
 
 enum {
 	MAX_PAYLOAD = 16 << 10,
@@ -33,7 +33,7 @@ static struct self_link *link_of(struct weft_conn *conn)
 	return weft_container(conn, struct self_conn, conn)->link;
 }
 
-static int self_open(struct weft_hub *hub, struct weft_link **opened)
+static int self_open(struct weft_link_set *set, struct weft_link **opened)
 {
 	struct self_link *link = weft_calloc(1, sizeof(*link));
 
@@ -53,17 +53,17 @@ static bool self_send(struct weft_conn *conn, const struct weft_message *message
 {
 	struct self_link *link = link_of(conn);
 	struct self_buffer *buffer = link->filling;
-	size_t length = message->head_length + message->length;
+	size_t length = message->hdr_length + message->length;
 	size_t words = 1 + weft_align_up(length, 8) / 8;
 	uint64_t *frame = buffer->words + buffer->used;
 
 	if (words > ARRAY_SIZE(buffer->words) - buffer->used)
 		return false;
 	frame[0] = length;
-	weft_iov_gather(weft_copy(frame + 1, message->head, message->head_length), message->pieces,
+	weft_iov_gather(weft_copy(frame + 1, message->hdr, message->hdr_length), message->pieces,
 			message->count);
 	buffer->used += words;
-	weft_hub_nudge(link->link.hub);
+	weft_progress_wake(link->link.set);
 	return true;
 }
 
@@ -130,6 +130,7 @@ static void self_destroy(struct weft_conn *base)
 
 const struct weft_link_ops weft_self_link = {
 	.kind = WEFT_LINK_SELF,
+	.caps = WEFT_CAP_SELF,
 	.peers_stat = WEFT_STAT_peers_self,
 	.max_payload = MAX_PAYLOAD,
 	.open = self_open,

@@ -23,7 +23,7 @@ struct shm_slot {
 	uint16_t length;
 	uint16_t urgent;
 	union {
-		char message[WEFT_ROOM_SIZE];
+		char message[WEFT_TX_SLOT_SIZE];
 		uint32_t position; /* of a longer one in the bulk area; runs free */
 	};
 };
@@ -61,7 +61,7 @@ struct shm_ring {
 	_Alignas(SHM_APART) _Atomic uint8_t cold;
 
 	/* For the writer's own loads and stores in the reader's memory. */
-	_Alignas(SHM_APART) struct weft_door door;
+	_Alignas(SHM_APART) struct weft_revoke_guard revoke_guard;
 
 	_Alignas(SHM_APART) struct shm_job job;
 

@@ -12,8 +12,8 @@ static void shm_close(struct weft_link *base)
 {
 	struct shm_link *link = weft_container(base, struct shm_link, link);
 
-	weft_poller_remove(&base->hub->control, link->bells.fd, NULL);
-	weft_poller_remove(&base->hub->data, link->bells.fd, NULL);
+	weft_poller_remove(&base->set->control_fds, link->bells.fd, NULL);
+	weft_poller_remove(&base->set->data_fds, link->bells.fd, NULL);
 	weft_poller_close(&link->bells);
 	if (link->doorbell) {
 		munmap(link->doorbell, sizeof(*link->doorbell));
@@ -23,7 +23,7 @@ static void shm_close(struct weft_link *base)
 	free(link);
 }
 
-static int shm_open_link(struct weft_hub *hub, struct weft_link **opened)
+static int shm_open_link(struct weft_link_set *set, struct weft_link **opened)
 {
 	struct shm_link *link = weft_calloc(1, sizeof(*link));
 	int err = link ? weft_poller_open(&link->bells) : -FI_ENOMEM;
@@ -32,22 +32,22 @@ static int shm_open_link(struct weft_hub *hub, struct weft_link **opened)
 		free(link);
 		return err;
 	}
-	link->link.hub = hub;
-	link->wakes_control = !load_relaxed(&hub->background);
+	link->link.set = set;
+	link->wakes_control = !load_relaxed(&set->progress.automatic);
 	weft_list_init(&link->hot);
 
 	err = weft_shm_open_doorbell(link);
 	if (!err)
-		err = weft_poller_add(&hub->data, link->bells.fd, EPOLLIN, NULL);
+		err = weft_poller_add(&set->data_fds, link->bells.fd, EPOLLIN, NULL);
 	/* Under manual progress the service thread watches the control set alone. */
 	if (!err && link->wakes_control)
-		err = weft_poller_add(&hub->control, link->bells.fd, EPOLLIN, NULL);
+		err = weft_poller_add(&set->control_fds, link->bells.fd, EPOLLIN, NULL);
 	if (err) {
 		shm_close(&link->link);
 		return err;
 	}
 	/* Fails where there is no Yama, and then there is nothing to lift. */
-	if (hub->single_copy == WEFT_SINGLE_COPY_OPEN)
+	if (set->config.single_copy == WEFT_SINGLE_COPY_OPEN)
 		prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY, 0, 0, 0);
 	*opened = &link->link;
 	return 0;
@@ -55,7 +55,7 @@ static int shm_open_link(struct weft_hub *hub, struct weft_link **opened)
 
 static void unwatch(struct shm_conn *conn)
 {
-	weft_poller_remove(&conn->link->link.hub->control, conn->socket, &conn->end_watch);
+	weft_poller_remove(&conn->link->link.set->control_fds, conn->socket, &conn->end_watch);
 	weft_poller_remove(&conn->link->bells, conn->socket, &conn->bell_watch);
 }
 
@@ -128,7 +128,8 @@ static int shm_start(struct weft_conn *base, int *fd)
 		return err;
 	conn->started = true;
 	weft_shm_heat(conn);
-	err = weft_poller_add(&link->link.hub->control, conn->socket, EPOLLRDHUP, &conn->end_watch);
+	err = weft_poller_add(&link->link.set->control_fds, conn->socket, EPOLLRDHUP,
+			      &conn->end_watch);
 	return err ? err : weft_poller_add(&link->bells, conn->socket, EPOLLIN, &conn->bell_watch);
 }
 
@@ -138,7 +139,7 @@ static bool shm_drained(struct weft_conn *conn)
 	return true;
 }
 
-static void shm_expose(struct weft_conn *base, weft_exposure_check *check)
+static void shm_expose(struct weft_conn *base, weft_neighbour_check *check)
 {
 	shm_conn_of(base)->exposes = check;
 }
@@ -157,6 +158,7 @@ static void shm_destroy(struct weft_conn *base)
 
 const struct weft_link_ops weft_shm_link = {
 	.kind = WEFT_LINK_SHM,
+	.caps = WEFT_CAP_SHM,
 	.peers_stat = WEFT_STAT_peers_shm,
 	.max_payload = SHM_MAX_PAYLOAD,
 	.reaches = weft_shm_reaches,
@@ -173,10 +175,10 @@ const struct weft_link_ops weft_shm_link = {
 	.quiesce = weft_shm_quiesce,
 	.destroy = shm_destroy,
 	.send = weft_shm_send,
-	.commit = weft_shm_commit,
-	.copy = weft_shm_copy,
-	.catch_up = weft_shm_catch_up,
-	.expose = shm_expose,
-	.revoke = weft_shm_revoke,
-	.is_visited = weft_shm_is_visited,
+	.shm.commit = weft_shm_commit,
+	.shm.copy = weft_shm_copy,
+	.shm.finish_copy = weft_shm_catch_up,
+	.shm.share_copies = shm_expose,
+	.shm.revoke = weft_shm_revoke,
+	.shm.is_accessing = weft_shm_is_visited,
 };

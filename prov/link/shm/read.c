@@ -13,7 +13,7 @@ enum {
 	PREFETCH_READ_MAX = 2048,
 };
 
-_Static_assert(SHM_BULK_SIZE / 4 + 2 * (SHM_MAX_PAYLOAD + WEFT_HEAD_MAX + WEFT_CACHE_LINE) <=
+_Static_assert(SHM_BULK_SIZE / 4 + 2 * (SHM_MAX_PAYLOAD + WEFT_HDR_MAX + WEFT_CACHE_LINE) <=
 		       SHM_BULK_SIZE,
 	       "a reader reaches a checkpoint before its writer can be stuck");
 
@@ -52,7 +52,7 @@ static WEFT_NOINLINE void receive_bulk(struct shm_conn *conn, uint32_t position,
 {
 	const char *message = conn->in->bulk + position % SHM_BULK_SIZE;
 
-	if (unlikely(length > WEFT_HEAD_MAX + SHM_MAX_PAYLOAD || position % WEFT_CACHE_LINE ||
+	if (unlikely(length > WEFT_HDR_MAX + SHM_MAX_PAYLOAD || position % WEFT_CACHE_LINE ||
 		     position % SHM_BULK_SIZE + length > SHM_BULK_SIZE)) {
 		weft_channel_fail(conn->conn.channel, FI_EIO, "the peer sent a bad frame");
 		return;
@@ -233,7 +233,7 @@ void weft_shm_arm(struct weft_link *base, bool urgent_only)
 	if (urgent_only)
 		return;
 	if (link->wakes_control)
-		weft_poller_remove(&base->hub->control, link->bells.fd, NULL);
+		weft_poller_remove(&base->set->control_fds, link->bells.fd, NULL);
 	link->wakes_control = false;
 	atomic_fetch_add(&link->doorbell->naps, 1);
 	cool_rings(link, true);

@@ -7,9 +7,9 @@
  */
 #pragma once
 
-#include "fill.h"
+#include "copy_nt.h"
 #include "layout.h"
-#include "link/hub/internal.h"
+#include "link/core/link_impl.h"
 
 struct shm_conn {
 	struct weft_conn conn;
@@ -27,12 +27,12 @@ struct shm_conn {
 	unsigned int heard; /* the link's passes at the last receive */
 	struct weft_list hot;
 	struct shm_filler filler;
-	weft_exposure_check *exposes; /* NULL until this side has exposed anything */
-	unsigned int solo_copies;     /* before the neighbour is asked to help again */
-	bool unhelped;		      /* the last time that it was asked */
-	uint32_t shares;	      /* chunks of the last job that it has claimed */
-	bool spoilt;		      /* one of the others has failed */
-	uint64_t alive_until;	      /* its process is taken to be there */
+	weft_neighbour_check *exposes; /* NULL until this side has exposed anything */
+	unsigned int solo_copies;      /* before the neighbour is asked to help again */
+	bool unhelped;		       /* the last time that it was asked */
+	uint32_t shares;	       /* chunks of the last job that it has claimed */
+	bool spoilt;		       /* one of the others has failed */
+	uint64_t alive_until;	       /* its process is taken to be there */
 
 	struct shm_doorbell *doorbell; /* the neighbour's */
 	uint32_t own_bell, their_bell;
@@ -74,9 +74,9 @@ static inline struct shm_slot *shm_next_slot(struct shm_conn *conn, bool urgent)
 
 static inline void shm_offer_room(struct shm_conn *conn)
 {
-	conn->conn.room = likely(conn->slots_written != conn->slots_limit) ?
-				  shm_next_slot(conn, false)->message :
-				  NULL;
+	conn->conn.tx_slot = likely(conn->slots_written != conn->slots_limit) ?
+				     shm_next_slot(conn, false)->message :
+				     NULL;
 }
 
 static inline bool shm_has_helped(const struct shm_conn *conn)
@@ -110,7 +110,7 @@ void weft_shm_heat(struct shm_conn *conn);
 
 /* meet.c */
 int weft_shm_open_doorbell(struct shm_link *link);
-int weft_shm_prepare(struct weft_conn *base, void *address, bool calling);
+int weft_shm_prepare(struct weft_conn *base, void *address, const void *offered);
 int weft_shm_join(struct weft_conn *base, const void *address);
 /* The listener's last step. Harmless for the caller. */
 int weft_shm_meet(struct shm_conn *conn);
@@ -120,8 +120,8 @@ bool weft_shm_reaches(const struct weft_name *name);
 
 /* copy.c */
 void weft_shm_probe(struct shm_conn *conn);
-bool weft_shm_copy(struct weft_conn *base, const struct iovec *local, struct weft_exposed remote,
-		   size_t length, bool write);
+bool weft_shm_copy(struct weft_conn *base, const struct iovec *local,
+		   struct weft_neighbour_range remote, size_t length, bool write);
 bool weft_shm_catch_up(struct weft_conn *base);
 /* Returns how many chunks of the neighbour's job it took. */
 unsigned int weft_shm_help(struct shm_conn *conn);

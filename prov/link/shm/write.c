@@ -113,7 +113,7 @@ void weft_shm_commit(struct weft_conn *base, size_t length)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 
-	publish(conn, weft_container(base->room, struct shm_slot, message), length, false);
+	publish(conn, weft_container(base->tx_slot, struct shm_slot, message), length, false);
 	shm_notify(conn);
 }
 
@@ -121,7 +121,7 @@ static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_mess
 {
 	bool urgent = message->flags & WEFT_URGENT;
 	struct shm_slot *slot = shm_next_slot(conn, urgent);
-	size_t length = message->head_length + message->length;
+	size_t length = message->hdr_length + message->length;
 	uint32_t position = conn->bulk_written, size = 0;
 	char *bytes = slot->message;
 
@@ -154,16 +154,15 @@ static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_mess
 bool weft_shm_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct shm_conn *conn = shm_conn_of(base);
-	size_t head_length = message->head_length, length = head_length + message->length;
-	char *room = base->room;
+	size_t hdr_length = message->hdr_length, length = hdr_length + message->length;
+	char *room = base->tx_slot;
 
-	if (unlikely(!room || length > WEFT_ROOM_SIZE || message->count > 1 ||
+	if (unlikely(!room || length > WEFT_TX_SLOT_SIZE || message->count > 1 ||
 		     message->flags & WEFT_URGENT))
 		return send_any(conn, message);
-	weft_copy_short(room, message->head, head_length);
+	weft_copy_short(room, message->hdr, hdr_length);
 	if (message->count)
-		weft_copy_short(room + head_length, message->pieces->iov_base,
-				length - head_length);
+		weft_copy_short(room + hdr_length, message->pieces->iov_base, length - hdr_length);
 	weft_shm_commit(base, length);
 	return true;
 }

@@ -13,7 +13,7 @@ enum {
 	FRUITLESS_MAX = 8,
 };
 
-static int tcp_open(struct weft_hub *hub, struct weft_link **opened)
+static int tcp_open(struct weft_link_set *set, struct weft_link **opened)
 {
 	struct tcp_link *link = weft_calloc(1, sizeof(*link));
 
@@ -59,7 +59,7 @@ static unsigned int tcp_progress(struct weft_link *base)
 	link->work = 0;
 	link->burst.number++;
 	if (link->conn_count > DIRECT_MAX) {
-		weft_poller_dispatch(&base->hub->data);
+		weft_poller_dispatch(&base->set->data_fds);
 	} else {
 		weft_list_for_each_safe(conn, next, &link->conns, node)
 			conn_ready(&conn->watch, EPOLLIN | EPOLLOUT);
@@ -73,7 +73,7 @@ static void tcp_tick(struct weft_link *base)
 
 	weft_tcp_settle(link);
 	if (link->congested_count)
-		weft_hub_chase(base->hub);
+		weft_progress_poll_later(base->set);
 }
 
 static int tcp_create(struct weft_link *base, struct weft_conn **created)
@@ -98,7 +98,7 @@ void weft_tcp_close_socket(struct tcp_conn *conn)
 
 	if (conn->fd < 0)
 		return;
-	weft_poller_remove(&link->link.hub->data, conn->fd, &conn->watch);
+	weft_poller_remove(&link->link.set->data_fds, conn->fd, &conn->watch);
 	weft_close(conn->fd);
 	weft_list_remove(&conn->node);
 	link->conn_count--;
@@ -108,7 +108,7 @@ void weft_tcp_close_socket(struct tcp_conn *conn)
 }
 
 /* What the former socket still holds is read first, and need not be sent again. */
-static int tcp_prepare(struct weft_conn *base, void *address, bool calling)
+static int tcp_prepare(struct weft_conn *base, void *address, const void *offered)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
 	struct tcp_address ours = { conn->received };
@@ -133,7 +133,7 @@ static int tcp_join(struct weft_conn *base, const void *address)
 		return -FI_EINVAL;
 	/* Only a path that loses all that it is given counts as one that keeps breaking. */
 	if (theirs.received > out->acknowledged || theirs.received == out->end) {
-		base->channel->mends = 0;
+		weft_channel_path_ok(base->channel);
 		conn->fruitless = 0;
 	} else if (++conn->fruitless > FRUITLESS_MAX) {
 		weft_channel_fail(base->channel, FI_EHOSTUNREACH,
@@ -141,7 +141,7 @@ static int tcp_join(struct weft_conn *base, const void *address)
 		return -FI_EHOSTUNREACH;
 	}
 	if (theirs.received < out->written)
-		weft_count(conn->link->link.hub->stats, retransmits);
+		weft_count(conn->link->link.set->stats, retransmits);
 	weft_journal_acknowledge(out, &conn->link->pages, theirs.received);
 	weft_journal_rewind(out);
 	return 0;
@@ -151,7 +151,7 @@ static int tcp_start(struct weft_conn *base, int *fd)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
 	struct tcp_link *link = conn->link;
-	int err = weft_poller_add(&link->link.hub->data, *fd, EPOLLIN, &conn->watch);
+	int err = weft_poller_add(&link->link.set->data_fds, *fd, EPOLLIN, &conn->watch);
 
 	/* The peer may have started, so this is a connection to mend. */
 	if (err) {
@@ -242,14 +242,15 @@ static void tcp_destroy(struct weft_conn *base)
 
 const struct weft_link_ops weft_tcp_link = {
 	.kind = WEFT_LINK_TCP,
+	.caps = WEFT_CAP_ZCOPY,
 	.peers_stat = WEFT_STAT_peers_tcp,
 	.max_payload = TCP_MAX_PAYLOAD,
 	.open = tcp_open,
 	.close = tcp_close,
 	.progress = tcp_progress,
 	.flush = weft_tcp_push,
-	.push = weft_tcp_push,
-	.give_back = weft_tcp_give_back,
+	.send_batch = weft_tcp_push,
+	.zcopy.revoke = weft_tcp_give_back,
 	.tick = tcp_tick,
 	.create = tcp_create,
 	.prepare = tcp_prepare,
@@ -257,10 +258,10 @@ const struct weft_link_ops weft_tcp_link = {
 	.start = tcp_start,
 	.drained = tcp_drained,
 	.was_read = tcp_was_read,
-	.farewell = tcp_farewell,
+	.send_fin = tcp_farewell,
 	.destroy = tcp_destroy,
 	.send = weft_tcp_send,
-	.kept = tcp_kept,
-	.mark = tcp_mark,
-	.has_released = tcp_has_released,
+	.zcopy.unacked = tcp_kept,
+	.zcopy.mark = tcp_mark,
+	.zcopy.is_released = tcp_has_released,
 };

@@ -12,7 +12,7 @@ enum {
 	/* For a shorter message, a copy costs less than a system call of its own. */
 	LANDING_MIN = 16 << 10,
 	/* The padding of one frame, and enough of the next to tell where it belongs. */
-	LOOK_AHEAD = 8 + sizeof(struct tcp_frame) + WEFT_HEAD_MAX,
+	LOOK_AHEAD = 8 + sizeof(struct tcp_frame) + WEFT_HDR_MAX,
 	/* A large transfer has its small messages in between: offers, pulls and replies. */
 	BULK_MEMORY = 8,
 	READS_PER_PASS = 16,
@@ -65,7 +65,7 @@ static bool take_acknowledgement(struct tcp_conn *conn, uint32_t received)
 		return true;
 	if (unlikely((uint64_t)news > out->written - out->acknowledged))
 		return false;
-	conn->conn.channel->mends = 0;
+	weft_channel_path_ok(conn->conn.channel);
 	conn->fruitless = 0;
 	weft_journal_acknowledge(out, &conn->link->pages, out->acknowledged + (uint64_t)news);
 	return true;
@@ -106,7 +106,7 @@ static unsigned int deliver(struct tcp_conn *conn)
 			weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
 			break;
 		}
-		if (unlikely(length > WEFT_HEAD_MAX + TCP_MAX_PAYLOAD ||
+		if (unlikely(length > WEFT_HDR_MAX + TCP_MAX_PAYLOAD ||
 			     !take_acknowledgement(conn, frame->received))) {
 			weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
 			break;
@@ -141,7 +141,7 @@ static void acknowledge(struct tcp_conn *conn)
 	} else if (owed >= ACKNOWLEDGE_LATER && !weft_list_linked(&conn->owing_node)) {
 		if (weft_list_empty(&link->owing)) {
 			link->owing_due = weft_now() + ACKNOWLEDGE_TIME;
-			weft_hub_remind(link->link.hub, link->owing_due);
+			weft_progress_tick_at(link->link.set, link->owing_due);
 		}
 		weft_list_add_tail(&link->owing, &conn->owing_node);
 	}
@@ -154,7 +154,7 @@ void weft_tcp_settle(struct tcp_link *link)
 	if (weft_list_empty(&link->owing))
 		return;
 	if (weft_now() < link->owing_due) {
-		weft_hub_remind(link->link.hub, link->owing_due);
+		weft_progress_tick_at(link->link.set, link->owing_due);
 		return;
 	}
 	while ((conn = weft_list_pop(&link->owing, struct tcp_conn, owing_node))) {
@@ -173,33 +173,33 @@ static WEFT_COLD void stream_ended(struct tcp_conn *conn, int err)
 								   "the connection was reset");
 }
 
-static bool locate(struct tcp_conn *conn, struct weft_landing *landing)
+static bool locate(struct tcp_conn *conn, struct weft_recv_iov *landing)
 {
 	struct weft_channel *channel = conn->conn.channel;
 	struct tcp_buffer *in = conn->in;
 	struct tcp_frame *frame = first_frame(in);
 	size_t here = in->end - in->start;
 
-	if (!in->landed && (here < sizeof(*frame) + WEFT_HEAD_MAX || frame->length < LANDING_MIN))
+	if (!in->landed && (here < sizeof(*frame) + WEFT_HDR_MAX || frame->length < LANDING_MIN))
 		return false;
 	return here + in->landed < sizeof(*frame) + frame->length &&
-	       channel->hub->events->locate(channel, frame + 1, frame->length - in->landed,
-					    landing);
+	       channel->set->events->get_recv_iov(channel, frame + 1, frame->length - in->landed,
+						  landing);
 }
 
 /*
  * The payload that is here goes to its place, and then the socket's follows it. The buffer keeps
  * only the head, so if the place is gone next time, the rest arrives as a message like any other.
  */
-static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_landing *landing,
+static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_recv_iov *landing,
 				size_t *room)
 {
 	struct weft_channel *channel = conn->conn.channel;
 	struct tcp_buffer *in = conn->in;
 	struct tcp_frame *frame = first_frame(in);
-	char *payload = (char *)(frame + 1) + landing->head_length;
+	char *payload = (char *)(frame + 1) + landing->hdr_length;
 	size_t here = (size_t)(in->bytes + in->end - payload), direct;
-	size_t missing = frame->length - in->landed - landing->head_length - here;
+	size_t missing = frame->length - in->landed - landing->hdr_length - here;
 	struct iovec pieces[WEFT_PIECES_MAX + 1];
 	struct msghdr header = { .msg_iov = pieces };
 	ssize_t got;
@@ -213,8 +213,8 @@ static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_landing
 	direct = got > 0 ? weft_min((size_t)got, missing) : 0;
 	in->end = in->end - here + (got > 0 ? (size_t)got - direct : 0);
 	in->landed += here + direct;
-	channel->hub->events->landed(channel, frame + 1, here + direct);
-	weft_stats_add(channel->hub->stats, WEFT_STAT_bytes_in_place, direct);
+	channel->set->events->recv_advance(channel, frame + 1, here + direct);
+	weft_stats_add(channel->set->stats, WEFT_STAT_bytes_in_place, direct);
 	return got;
 }
 
@@ -222,15 +222,15 @@ static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_landing
 static inline ssize_t receive(struct tcp_conn *conn, size_t *room)
 {
 	struct tcp_buffer *in = conn->in;
-	struct weft_landing landing;
+	struct weft_recv_iov landing;
 	ssize_t got;
 
 	if (TCP_BUFFER_SIZE - in->start <
-	    tcp_frame_size(WEFT_HEAD_MAX + TCP_MAX_PAYLOAD) + LOOK_AHEAD)
+	    tcp_frame_size(WEFT_HDR_MAX + TCP_MAX_PAYLOAD) + LOOK_AHEAD)
 		compact(in);
 	if (in->end != in->start && locate(conn, &landing))
 		return receive_in_place(conn, &landing, room);
-	if (conn->in_bulk && in->end - in->start < sizeof(struct tcp_frame) + WEFT_HEAD_MAX)
+	if (conn->in_bulk && in->end - in->start < sizeof(struct tcp_frame) + WEFT_HDR_MAX)
 		*room = LOOK_AHEAD;
 	else
 		*room = TCP_BUFFER_SIZE - in->end;

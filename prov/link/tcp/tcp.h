@@ -6,8 +6,8 @@
  */
 #pragma once
 
-#include "link/hub/internal.h"
-#include "journal.h"
+#include "link/core/link_impl.h"
+#include "replay_buffer.h"
 
 /* Up to here, copying a lone message at both ends costs less than a rendezvous. */
 #define TCP_MAX_PAYLOAD WEFT_PAYLOAD_MAX

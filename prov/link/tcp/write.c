@@ -32,8 +32,8 @@ static void set_congested(struct tcp_conn *conn, bool congested)
 	conn->congested = congested;
 	link->congested_count += congested ? 1 : -1;
 	if (congested)
-		weft_hub_chase(link->link.hub);
-	if (weft_poller_change(&link->link.hub->data, conn->fd,
+		weft_progress_poll_later(link->link.set);
+	if (weft_poller_change(&link->link.set->data_fds, conn->fd,
 			       congested ? EPOLLIN | EPOLLOUT : EPOLLIN, &conn->watch))
 		weft_tcp_mute(conn);
 }
@@ -129,7 +129,7 @@ void weft_tcp_send_bare(struct tcp_conn *conn, uint32_t length)
 
 	if (!record(conn, &(struct iovec){ &frame, sizeof(frame) }, 1) || conn->congested)
 		return;
-	if (conn->link->link.hub->in_pass)
+	if (conn->link->link.set->in_pass)
 		hold(conn);
 	else
 		weft_tcp_write(conn);
@@ -154,7 +154,7 @@ static void note_borrowed(struct tcp_conn *conn, size_t length)
 	conn->borrowed_end = conn->out.end;
 	if (!weft_list_linked(&conn->borrower_node))
 		weft_list_add_tail(&conn->link->borrowers, &conn->borrower_node);
-	weft_stats_add(conn->link->link.hub->stats, WEFT_STAT_bytes_borrowed, length);
+	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_bytes_borrowed, length);
 }
 
 /* Straight from the caller's memory. The copy is made afterwards, while the peer is reading. */
@@ -177,25 +177,25 @@ static inline uint64_t unwritten(const struct tcp_conn *conn)
 static bool record_pieces(struct tcp_conn *conn, const struct weft_message *message, size_t size,
 			  bool waits)
 {
-	size_t length = message->head_length + message->length, count = 0;
+	size_t length = message->hdr_length + message->length, count = 0;
 	struct tcp_frame frame = new_frame(conn, (uint32_t)length);
 	struct iovec pieces[WEFT_PIECES_MAX + 3];
 
 	pieces[count++] = (struct iovec){ &frame, sizeof(frame) };
-	pieces[count++] = (struct iovec){ (void *)message->head, message->head_length };
+	pieces[count++] = (struct iovec){ (void *)message->hdr, message->hdr_length };
 	for (size_t i = 0; i < message->count; i++)
 		pieces[count++] = message->pieces[i];
 	pieces[count++] = (struct iovec){ (void *)&padding, size - sizeof(frame) - length };
 
 	if (size <= COPY_MAX)
 		return record(conn, pieces, count);
-	if (!(message->flags & (WEFT_STEADY | WEFT_BORROWED)))
+	if (!(message->flags & (WEFT_ZCOPY | WEFT_ZCOPY_REVOCABLE)))
 		return waits || unwritten(conn) ? record(conn, pieces, count) :
 						  write_and_record(conn, pieces, count);
 	if (!record(conn, pieces, 2))
 		return false;
 	weft_journal_refer(&conn->out, message->pieces, message->count);
-	if (message->flags & WEFT_BORROWED)
+	if (message->flags & WEFT_ZCOPY_REVOCABLE)
 		note_borrowed(conn, message->length);
 	return record(conn, pieces + count - 1, 1);
 }
@@ -208,10 +208,10 @@ static inline bool record_message(struct tcp_conn *conn, const struct weft_messa
 
 	if (!bytes)
 		return record_pieces(conn, message, size, waits);
-	frame = new_frame(conn, (uint32_t)(message->head_length + message->length));
+	frame = new_frame(conn, (uint32_t)(message->hdr_length + message->length));
 	memcpy(bytes + size - sizeof(padding), &padding, sizeof(padding));
 	memcpy(bytes, &frame, sizeof(frame));
-	bytes = weft_copy(bytes + sizeof(frame), message->head, message->head_length);
+	bytes = weft_copy(bytes + sizeof(frame), message->hdr, message->hdr_length);
 	weft_iov_gather(bytes, message->pieces, message->count);
 	return true;
 }
@@ -252,7 +252,7 @@ static inline bool add(struct tcp_conn *conn, const struct weft_message *message
 	if (unlikely(!record_message(conn, message, size, waits)))
 		return false;
 	conn->messages_end = conn->out.end;
-	weft_stats_add(conn->link->link.hub->stats, WEFT_STAT_batched, ahead != 0);
+	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_batched, ahead != 0);
 	if (conn->congested)
 		return true;
 	if (waits)
@@ -268,7 +268,7 @@ static inline bool post(struct tcp_conn *conn, const struct weft_message *messag
 	struct tcp_link *link = conn->link;
 	struct tcp_burst *burst = &link->burst;
 	uint64_t now = weft_now();
-	bool may_wait = joins_burst(conn, now) || link->link.hub->batch.open;
+	bool may_wait = joins_burst(conn, now) || link->link.set->batch.open;
 
 	if (unlikely(!add(conn, message, size, may_wait)))
 		return false;
@@ -277,7 +277,7 @@ static inline bool post(struct tcp_conn *conn, const struct weft_message *messag
 	if (may_wait && unwritten(conn)) {
 		if (!burst->held_since)
 			burst->held_since = now;
-		weft_batch_hold(link->link.hub);
+		weft_batch_hold(link->link.set);
 	}
 	/* The time that writing or copying took is no pause. */
 	burst->last_post = size <= COPY_MAX && unwritten(conn) ? now : weft_now();
@@ -287,11 +287,11 @@ static inline bool post(struct tcp_conn *conn, const struct weft_message *messag
 bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
-	size_t size = tcp_frame_size(message->head_length + message->length);
+	size_t size = tcp_frame_size(message->hdr_length + message->length);
 
 	if (unlikely(!has_room(conn, size)))
 		return false;
-	if (conn->link->link.hub->in_pass || message->flags & WEFT_FOLLOWED)
+	if (conn->link->link.set->in_pass || message->flags & WEFT_MORE)
 		return add(conn, message, size, true);
 	return post(conn, message, size);
 }

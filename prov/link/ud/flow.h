@@ -9,12 +9,12 @@
 #pragma once
 
 #include <weft/base/list.h>
-#include "agenda.h"
-#include "stock.h"
+#include "timer_heap.h"
+#include <weft/base/freelist.h>
 #include "wire.h"
 
 struct ud_engine;
-struct ud_traffic;
+struct ud_flow_active;
 
 enum ud_state {
 	UD_NEW,
@@ -25,23 +25,23 @@ enum ud_state {
 
 /* All that an idle peer costs. */
 struct ud_flow {
-	struct ud_traffic *traffic; /* NULL while it is idle */
+	struct ud_flow_active *active; /* NULL while it is idle */
 	uint64_t incarnation, remote_incarnation;
 	uint32_t slot, remote_slot;
 	uint32_t next, serial;
 	uint32_t expected, echo;
-	uint32_t round_trip, deviation; /* smoothed, in nanoseconds; 0 until measured */
+	uint32_t srtt, rttvar; /* smoothed, in nanoseconds; 0 until measured */
 	uint16_t mtu;
-	uint16_t congestion_window, room; /* both limit the packets under way */
-	uint8_t reordering;		  /* quarters of a round trip to wait for a straggler */
+	uint16_t cwnd, rwnd; /* both limit the packets under way */
+	uint8_t reordering;  /* quarters of a round trip to wait for a straggler */
 	uint8_t state : 2, used : 1;
 };
 
-enum ud_trouble {
-	UD_SILENT, /* the flow is joined again, and goes on where it was if it is started */
-	UD_CLOSED, /* this and the rest end it */
-	UD_GARBLED,
-	UD_NO_MEMORY,
+enum ud_error {
+	UD_ERR_TIMEOUT, /* the flow is joined again, and goes on where it was if it is started */
+	UD_ERR_CLOSED,	/* this and the rest end it */
+	UD_ERR_PROTOCOL,
+	UD_ERR_NO_MEMORY,
 };
 
 struct ud_events {
@@ -55,7 +55,7 @@ struct ud_events {
 	void (*deliver)(struct ud_flow *flow, const void *message, size_t length);
 	/* Whether the owner waits for anything from the peer. */
 	bool (*expects)(struct ud_flow *flow);
-	void (*trouble)(struct ud_flow *flow, enum ud_trouble trouble);
+	void (*error)(struct ud_flow *flow, enum ud_error error);
 };
 
 struct ud_engine {
@@ -63,16 +63,16 @@ struct ud_engine {
 	const struct ud_events *events;
 	struct weft_stats *stats;
 	uint64_t now;
-	uint64_t patience;
+	uint64_t timeout;
 	uint32_t mtu;
 	uint32_t capacity; /* packets that can wait to be received */
 	uint32_t budget;   /* packets kept for repeating, and as many that came out of order */
 
-	struct ud_agenda agenda; /* has every flow with traffic */
-	struct weft_list ready;	 /* those with something to transmit */
-	struct ud_stock traffic, packets, messages;
-	uint32_t kept, held; /* against the two budgets */
-	uint32_t senders;    /* flows that share the capacity */
+	struct ud_timer_heap heap; /* has every flow with traffic */
+	struct weft_list ready;	   /* those with something to transmit */
+	struct weft_freelist active, packets, messages;
+	uint32_t queued, ooo; /* against the two budgets */
+	uint32_t senders;     /* flows that share the capacity */
 };
 
 void weft_ud_engine_open(struct ud_engine *engine);
@@ -92,7 +92,7 @@ unsigned int weft_ud_output(struct ud_engine *engine);
 /* When to call weft_ud_expire() next. */
 static inline uint64_t ud_deadline(const struct ud_engine *engine)
 {
-	return ud_agenda_next(&engine->agenda);
+	return ud_timer_heap_next(&engine->heap);
 }
 
 static inline bool ud_has_output(const struct ud_engine *engine)
@@ -103,11 +103,13 @@ static inline bool ud_has_output(const struct ud_engine *engine)
 /* The incarnation, which is not 0, and the first sequence number are random. */
 void weft_ud_flow_init(struct ud_flow *flow, uint32_t slot, uint64_t incarnation, uint32_t first);
 /* Gives this end for the peer to join. A started flow pauses, until it is started again. */
-void weft_ud_flow_prepare(struct ud_engine *engine, struct ud_flow *flow, struct ud_end *ours);
+void weft_ud_flow_prepare(struct ud_engine *engine, struct ud_flow *flow,
+			  struct ud_flow_address *ours);
 /* Checks the peer's end. A flow that has been used joins only the same end again. */
-int weft_ud_flow_join(struct ud_engine *engine, struct ud_flow *flow, const struct ud_end *theirs);
+int weft_ud_flow_join(struct ud_engine *engine, struct ud_flow *flow,
+		      const struct ud_flow_address *theirs);
 /* Between join and start: probes the path if that is due, and tells what has passed so far. */
-enum weft_passage weft_ud_flow_check(struct ud_engine *engine, struct ud_flow *flow);
+enum weft_probe_result weft_ud_flow_check(struct ud_engine *engine, struct ud_flow *flow);
 int weft_ud_flow_start(struct ud_engine *engine, struct ud_flow *flow);
 /* False for back-pressure. */
 bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
@@ -116,6 +118,6 @@ bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
 void weft_ud_flow_watch(struct ud_engine *engine, struct ud_flow *flow);
 /* Whether the peer has acknowledged every message, and the farewell is done with. */
 bool weft_ud_flow_drained(const struct ud_flow *flow);
-void weft_ud_flow_farewell(struct ud_engine *engine, struct ud_flow *flow);
+void weft_ud_flow_send_fin(struct ud_engine *engine, struct ud_flow *flow);
 /* Transmits its last word and gives back all that it has borrowed. Harmless a second time. */
 void weft_ud_flow_stop(struct ud_engine *engine, struct ud_flow *flow);

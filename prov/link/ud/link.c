@@ -6,50 +6,51 @@
 enum {
 	/* Heap for packets that wait for an acknowledgement, and as much for early ones. */
 	BUDGET_BYTES = 16 << 20,
-	QP_NUMBER_MAX = 0xffffff,
+	QPN_MAX = 0xffffff,
 };
 
-static void qp_event(struct weft_qp_owner *owner, enum ibv_event_type type)
+static void qp_event(struct weft_qp_handler *handler, enum ibv_event_type type)
 {
-	struct ud_link *link = weft_container(owner, struct ud_link, owner);
+	struct ud_link *link = weft_container(handler, struct ud_link, handler);
 
 	atomic_store(&link->has_event, true);
-	weft_hub_alert(link->link.hub);
+	weft_progress_tick_soon(link->link.set);
 }
 
 static void ud_close(struct weft_link *base)
 {
 	struct ud_link *link = ud_link_of(base);
 
-	weft_ud_queue_close(&link->queue);
-	weft_verbs_routes_close(&link->routes);
+	weft_ud_qp_close(&link->qp);
+	weft_ah_cache_close(&link->ah_cache);
 	weft_ud_engine_close(&link->engine);
 	weft_pool_fini(&link->conns);
 	free(link);
 }
 
-static int ud_open(struct weft_hub *hub, struct weft_link **opened)
+static int ud_open(struct weft_link_set *set, struct weft_link **opened)
 {
 	struct ud_link *link = weft_calloc(1, sizeof(*link));
 	int err;
 
 	if (!link)
 		return -FI_ENOMEM;
-	link->link.hub = hub;
-	link->owner.event = qp_event;
+	link->link.set = set;
+	link->handler.event = qp_event;
 	weft_pool_init(&link->conns, sizeof(struct ud_conn), offsetof(struct ud_conn, slot));
-	weft_verbs_routes_open(&link->routes, hub->nic, hub->stats, weft_hub_patience(hub) / 2);
-	err = weft_ud_queue_open(&link->queue, hub, &link->owner);
+	weft_ah_cache_open(&link->ah_cache, set->config.nic, set->stats,
+			   weft_link_timeout(set) / 2);
+	err = weft_ud_qp_open(&link->qp, set, &link->handler);
 	if (err) {
 		ud_close(&link->link);
 		return err;
 	}
 	link->engine = (struct ud_engine){ .events = &weft_ud_events,
-					   .stats = hub->stats,
-					   .patience = weft_hub_patience(hub),
-					   .mtu = link->queue.mtu,
-					   .capacity = link->queue.receive_count,
-					   .budget = BUDGET_BYTES / link->queue.mtu };
+					   .stats = set->stats,
+					   .timeout = weft_link_timeout(set),
+					   .mtu = link->qp.mtu,
+					   .capacity = link->qp.receive_count,
+					   .budget = BUDGET_BYTES / link->qp.mtu };
 	weft_ud_engine_open(&link->engine);
 	*opened = &link->link;
 	return 0;
@@ -76,15 +77,15 @@ static int ud_create(struct weft_link *base, struct weft_conn **created)
 	return 0;
 }
 
-static int ud_prepare(struct weft_conn *base, void *address, bool calling)
+static int ud_prepare(struct weft_conn *base, void *address, const void *offered)
 {
 	struct ud_conn *conn = ud_conn_of(base);
 	struct ud_link *link = conn->link;
-	struct ud_address ours = { .qp = link->queue.address };
+	struct ud_address ours = { .qp = link->qp.address };
 
 	/* A handshake is rare enough to be worth a reset at once. */
 	link->next_reset = 0;
-	if (atomic_load(&link->link.hub->nic->failed) || !weft_ud_recover(link))
+	if (atomic_load(&link->link.set->config.nic->failed) || !weft_ud_recover(link))
 		return -FI_EIO;
 	weft_ud_flow_prepare(ud_engine_now(link), &conn->flow, &ours.end);
 	memcpy(address, &ours, sizeof(ours));
@@ -99,19 +100,19 @@ static int ud_join(struct weft_conn *base, const void *address)
 
 	memcpy(&theirs, address, sizeof(theirs));
 	/* 0 and 1 are the management queue pairs, and the last is for multicast. */
-	if (theirs.qp.number < 2 || theirs.qp.number >= QP_NUMBER_MAX)
+	if (theirs.qp.qpn < 2 || theirs.qp.qpn >= QPN_MAX)
 		return -FI_EINVAL;
-	err = weft_verbs_route_get(&conn->link->routes, &theirs.qp, &conn->route);
+	err = weft_ah_get(&conn->link->ah_cache, &theirs.qp, &conn->ah);
 	if (err)
 		return err;
-	conn->number = theirs.qp.number;
+	conn->qpn = theirs.qp.qpn;
 	return weft_ud_flow_join(ud_engine_now(conn->link), &conn->flow, &theirs.end);
 }
 
-static enum weft_passage ud_check(struct weft_conn *base)
+static enum weft_probe_result ud_check(struct weft_conn *base)
 {
 	struct ud_conn *conn = ud_conn_of(base);
-	enum weft_passage passage = weft_ud_flow_check(ud_engine_now(conn->link), &conn->flow);
+	enum weft_probe_result passage = weft_ud_flow_check(ud_engine_now(conn->link), &conn->flow);
 
 	weft_ud_flush(&conn->link->link);
 	return passage;
@@ -130,12 +131,12 @@ static bool ud_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct ud_conn *conn = ud_conn_of(base);
 	struct ud_link *link = conn->link;
-	struct weft_hub *hub = link->link.hub;
+	struct weft_link_set *set = link->link.set;
 
 	if (unlikely(!weft_ud_flow_send(ud_engine_now(link), &conn->flow, message)))
 		return false;
-	if (weft_batch_is_open(hub))
-		weft_batch_hold(hub);
+	if (weft_batch_is_open(set))
+		weft_batch_hold(set);
 	else
 		weft_ud_flush(&link->link);
 	return true;
@@ -152,10 +153,10 @@ static void ud_watch(struct weft_conn *base)
 {
 	struct ud_conn *conn = ud_conn_of(base);
 
-	if (conn->flow.traffic)
+	if (conn->flow.active)
 		return;
 	weft_ud_flow_watch(ud_engine_now(conn->link), &conn->flow);
-	if (!conn->link->link.hub->in_pass)
+	if (!conn->link->link.set->in_pass)
 		weft_ud_flush(&conn->link->link);
 }
 
@@ -164,11 +165,11 @@ static bool ud_drained(struct weft_conn *base)
 	return weft_ud_flow_drained(&ud_conn_of(base)->flow);
 }
 
-static void ud_farewell(struct weft_conn *base)
+static void ud_send_fin(struct weft_conn *base)
 {
 	struct ud_conn *conn = ud_conn_of(base);
 
-	weft_ud_flow_farewell(ud_engine_now(conn->link), &conn->flow);
+	weft_ud_flow_send_fin(ud_engine_now(conn->link), &conn->flow);
 }
 
 /* Whatever the peer has been told of is delivered already. */
@@ -177,7 +178,7 @@ static bool ud_quiesce(struct weft_conn *base)
 	struct ud_conn *conn = ud_conn_of(base);
 
 	weft_ud_flow_stop(ud_engine_now(conn->link), &conn->flow);
-	weft_ud_queue_post(&conn->link->queue);
+	weft_ud_qp_post(&conn->link->qp);
 	return true;
 }
 
@@ -186,32 +187,33 @@ static void ud_destroy(struct weft_conn *base)
 	struct ud_conn *conn = ud_conn_of(base);
 	struct ud_link *link = conn->link;
 
-	weft_verbs_route_put(&link->routes, &conn->route);
-	if (!weft_list_empty(&link->routes.unused))
-		weft_hub_remind(link->link.hub, weft_now() + UD_SWEEP_TIME);
+	weft_ah_put(&link->ah_cache, &conn->ah);
+	if (!weft_list_empty(&link->ah_cache.unused))
+		weft_progress_tick_at(link->link.set, weft_now() + UD_SWEEP_TIME);
 	conn->link = NULL;
 	weft_pool_put(&link->conns, conn);
 }
 
 const struct weft_link_ops weft_ud_link = {
 	.kind = WEFT_LINK_UD,
+	.caps = WEFT_CAP_VERBS,
 	.peers_stat = WEFT_STAT_peers_ud,
 	.max_payload = UD_MAX_PAYLOAD,
 	.open = ud_open,
 	.close = ud_close,
 	.progress = weft_ud_progress,
 	.flush = weft_ud_flush,
-	.push = ud_push,
+	.send_batch = ud_push,
 	.arm = weft_ud_arm,
 	.tick = weft_ud_tick,
 	.create = ud_create,
 	.prepare = ud_prepare,
 	.join = ud_join,
-	.check = ud_check,
+	.probe = ud_check,
 	.start = ud_start,
-	.watch = ud_watch,
+	.keepalive = ud_watch,
 	.drained = ud_drained,
-	.farewell = ud_farewell,
+	.send_fin = ud_send_fin,
 	.quiesce = ud_quiesce,
 	.destroy = ud_destroy,
 	.send = ud_send,

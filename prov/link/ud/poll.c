@@ -26,22 +26,22 @@ static struct ud_flow *find(struct ud_engine *engine, uint32_t slot)
 
 static void *reserve(struct ud_engine *engine)
 {
-	return ud_queue_reserve(&link_of(engine)->queue);
+	return ud_qp_reserve(&link_of(engine)->qp);
 }
 
 static void transmit(struct ud_engine *engine, struct ud_flow *flow, size_t length, bool wakes)
 {
 	struct ud_link *link = link_of(engine);
-	struct weft_verbs_route *route = conn_of(flow)->route;
+	struct weft_ah *ah = conn_of(flow)->ah;
 	unsigned int flags = wakes ? IBV_SEND_SOLICITED : 0;
 
-	if (unlikely(!route || !route->handle))
+	if (unlikely(!ah || !ah->handle))
 		return;
 	/* A last word's completion frees its handle, and tells a closing link that it has left. */
 	if (unlikely(flow->state == UD_ENDED))
 		flags |= IBV_SEND_SIGNALED;
-	ud_queue_stage(&link->queue, route->handle, conn_of(flow)->number, length, flags);
-	route->last_send = link->queue.staged;
+	ud_qp_stage(&link->qp, ah->handle, conn_of(flow)->qpn, length, flags);
+	ah->last_send = link->qp.staged;
 }
 
 static void deliver(struct ud_flow *flow, const void *message, size_t length)
@@ -53,18 +53,18 @@ static bool expects(struct ud_flow *flow)
 {
 	struct weft_channel *channel = conn_of(flow)->conn.channel;
 
-	return channel->hub->events->expects(channel);
+	return weft_channel_owner_waits(channel);
 }
 
-static void trouble(struct ud_flow *flow, enum ud_trouble trouble)
+static void error(struct ud_flow *flow, enum ud_error error)
 {
 	struct weft_channel *channel = conn_of(flow)->conn.channel;
 
-	if (trouble == UD_SILENT)
+	if (error == UD_ERR_TIMEOUT)
 		weft_channel_broken(channel, "the peer does not answer datagrams");
-	else if (trouble == UD_CLOSED)
+	else if (error == UD_ERR_CLOSED)
 		weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
-	else if (trouble == UD_GARBLED)
+	else if (error == UD_ERR_PROTOCOL)
 		weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
 	else
 		weft_channel_fail(channel, FI_ENOMEM, "no memory for what the peer sent");
@@ -76,77 +76,76 @@ const struct ud_events weft_ud_events = {
 	.transmit = transmit,
 	.deliver = deliver,
 	.expects = expects,
-	.trouble = trouble,
+	.error = error,
 };
 
 /* While it stays broken nothing is sent, so the peers seem silent and their channels end. */
 bool weft_ud_recover(struct ud_link *link)
 {
-	struct weft_hub *hub = link->link.hub;
+	struct weft_link_set *set = link->link.set;
 
-	if (!link->queue.failed || link->device_lost || weft_now() < link->next_reset)
-		return !link->queue.failed;
-	if (!weft_ud_queue_reset(&link->queue)) {
+	if (!link->qp.failed || link->device_lost || weft_now() < link->next_reset)
+		return !link->qp.failed;
+	if (!weft_ud_qp_reset(&link->qp)) {
 		weft_info(EP_CTRL, "the datagram queue pair had failed, and was reset");
-		weft_count(hub->stats, qp_resets);
+		weft_count(set->stats, qp_resets);
 		/* The reset may have swallowed the completion that somebody is waiting for. */
-		weft_hub_alert(hub);
+		weft_progress_tick_soon(set);
 	}
 	link->next_reset = weft_now() + RESET_PAUSE;
-	return !link->queue.failed;
+	return !link->qp.failed;
 }
 
-static inline void take(struct ud_link *link, const struct ibv_wc *completion)
+static inline void take(struct ud_link *link, const struct ibv_wc *wc)
 {
 	struct ud_flow *proven;
 
-	if (unlikely(completion->status != IBV_WC_SUCCESS || completion->byte_len < UD_GRH_SIZE)) {
-		link->queue.failed = true;
+	if (unlikely(wc->status != IBV_WC_SUCCESS || wc->byte_len < UD_GRH_SIZE)) {
+		link->qp.failed = true;
 		return;
 	}
-	proven = weft_ud_input(&link->engine,
-			       ud_receive_buffer(&link->queue, completion->wr_id) + UD_GRH_SIZE,
-			       completion->byte_len - UD_GRH_SIZE);
+	proven = weft_ud_input(&link->engine, ud_receive_buffer(&link->qp, wc->wr_id) + UD_GRH_SIZE,
+			       wc->byte_len - UD_GRH_SIZE);
 	if (proven)
-		conn_of(proven)->conn.channel->mends = 0;
+		weft_channel_path_ok(conn_of(proven)->conn.channel);
 }
 
 unsigned int weft_ud_progress(struct weft_link *base)
 {
 	struct ud_link *link = ud_link_of(base);
-	struct ibv_wc completions[UD_BATCH];
+	struct ibv_wc wcs[UD_BATCH];
 	int count;
 
-	if (unlikely(link->queue.failed))
+	if (unlikely(link->qp.failed))
 		weft_ud_recover(link);
-	count = ibv_poll_cq(link->queue.receives.cq, UD_BATCH, completions);
+	count = ibv_poll_cq(link->qp.receives.cq, UD_BATCH, wcs);
 	if (unlikely(count < 0)) {
-		link->queue.failed = true;
+		link->qp.failed = true;
 		count = 0;
 	}
-	if (!count && !link->engine.agenda.count)
+	if (!count && !link->engine.heap.count)
 		return 0;
 
 	ud_engine_now(link);
 	for (int i = 0; i < count; i++)
-		take(link, &completions[i]);
-	if (count && likely(!link->queue.failed))
-		weft_ud_queue_refill(&link->queue, completions, count);
+		take(link, &wcs[i]);
+	if (count && likely(!link->qp.failed))
+		weft_ud_qp_refill(&link->qp, wcs, count);
 	/* What a timer waits for may be further on in the queue, but a flood must not stop it. */
 	if (unlikely(ud_deadline(&link->engine) <=
 		     link->engine.now - (count == UD_BATCH ? SLACK_MIN : 0))) {
 		/* A send that fails may stop the send queue alone, which no receive would show. */
-		weft_ud_queue_reap(&link->queue);
+		weft_ud_qp_reap(&link->qp);
 		weft_ud_expire(&link->engine);
-		weft_verbs_routes_sweep(&link->routes, link->queue.completed);
+		weft_ah_cache_sweep(&link->ah_cache, link->qp.completed);
 	}
 	return (unsigned int)count;
 }
 
 /* No descriptor announces room to send, or the time for another reset. */
-static inline uint64_t next_duty(const struct ud_link *link)
+static inline uint64_t next_deadline(const struct ud_link *link)
 {
-	if (ud_has_output(&link->engine) || unlikely(link->queue.failed && !link->device_lost))
+	if (ud_has_output(&link->engine) || unlikely(link->qp.failed && !link->device_lost))
 		return 0;
 	return ud_deadline(&link->engine);
 }
@@ -154,16 +153,17 @@ static inline uint64_t next_duty(const struct ud_link *link)
 unsigned int weft_ud_flush(struct weft_link *base)
 {
 	struct ud_link *link = ud_link_of(base);
-	struct weft_hub *hub = base->hub;
+	struct weft_link_set *set = base->set;
 	unsigned int count;
 
-	if (!link->engine.agenda.count && likely(!link->queue.failed))
+	if (!link->engine.heap.count && likely(!link->qp.failed))
 		return 0;
 	count = ud_has_output(&link->engine) ? weft_ud_output(&link->engine) : 0;
-	weft_ud_queue_post(&link->queue);
+	weft_ud_qp_post(&link->qp);
 	/* With background progress, a thread that is not dozing comes by, and arms before it dozes. */
-	if (!load_relaxed(&hub->background) || load_relaxed(&hub->dozing))
-		weft_hub_remind(hub, weft_max(next_duty(link), link->engine.now + link->slack));
+	if (!load_relaxed(&set->progress.automatic) || load_relaxed(&set->progress.armed))
+		weft_progress_tick_at(
+			set, weft_max(next_deadline(link), link->engine.now + link->slack));
 	return count;
 }
 
@@ -171,16 +171,17 @@ void weft_ud_arm(struct weft_link *base, bool urgent_only)
 {
 	struct ud_link *link = ud_link_of(base);
 
-	weft_completions_arm(&link->queue.receives, urgent_only);
-	if (!urgent_only && next_duty(link) != WEFT_NEVER)
-		weft_hub_remind(base->hub, weft_max(next_duty(link), weft_now() + SLACK_MIN));
+	weft_verbs_cq_arm(&link->qp.receives, urgent_only);
+	if (!urgent_only && next_deadline(link) != WEFT_NEVER)
+		weft_progress_tick_at(base->set,
+				      weft_max(next_deadline(link), weft_now() + SLACK_MIN));
 }
 
 static WEFT_COLD void lose_device(struct ud_link *link)
 {
 	struct ud_conn *conn;
 
-	link->device_lost = link->queue.failed = true;
+	link->device_lost = link->qp.failed = true;
 	for (uint32_t slot = 0; (conn = weft_pool_at(&link->conns, slot)); slot++) {
 		if (conn->link)
 			weft_channel_fail(conn->conn.channel, FI_EIO, "the device has failed");
@@ -188,15 +189,15 @@ static WEFT_COLD void lose_device(struct ud_link *link)
 }
 
 /* A handle whose last send asked for no completion waits for later traffic, or the close. */
-static void sweep_routes(struct ud_link *link)
+static void sweep_ah_cache(struct ud_link *link)
 {
-	struct ud_queue *queue = &link->queue;
+	struct ud_qp *qp = &link->qp;
 
-	weft_ud_queue_reap(queue);
-	weft_verbs_routes_sweep(&link->routes, queue->completed);
-	if (!weft_list_empty(&link->routes.unused) &&
-	    (link->routes.makers || (queue->completed < queue->signalled && !queue->failed)))
-		weft_hub_remind(link->link.hub, link->engine.now + UD_SWEEP_TIME);
+	weft_ud_qp_reap(qp);
+	weft_ah_cache_sweep(&link->ah_cache, qp->completed);
+	if (!weft_list_empty(&link->ah_cache.unused) &&
+	    (link->ah_cache.resolvers || (qp->completed < qp->signalled && !qp->failed)))
+		weft_progress_tick_at(link->link.set, link->engine.now + UD_SWEEP_TIME);
 }
 
 /* Passes run the timers. While the application makes them, the service thread comes seldom. */
@@ -210,9 +211,9 @@ void weft_ud_tick(struct weft_link *base)
 			      SLACK_MIN;
 	link->slack = weft_max(link->slack, SLACK_MIN);
 	if (atomic_exchange(&link->has_event, false))
-		link->queue.failed = true;
-	if (atomic_load(&base->hub->nic->failed) && !link->device_lost)
+		link->qp.failed = true;
+	if (atomic_load(&base->set->config.nic->failed) && !link->device_lost)
 		lose_device(link);
-	if (!weft_list_empty(&link->routes.unused))
-		sweep_routes(link);
+	if (!weft_list_empty(&link->ah_cache.unused))
+		sweep_ah_cache(link);
 }

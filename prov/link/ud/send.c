@@ -1,17 +1,17 @@
 /* Cutting messages into packets, and putting packets on the wire. */
 #include <weft/base/iov.h>
-#include "traffic.h"
+#include "flow_impl.h"
 
 enum {
 	/* Packets that a flow queues ahead of the wire, and that it sends in one turn. */
-	TURN = 32,
+	BURST = 32,
 	/* An acknowledgement is asked for this often in each window, and at least once a turn. */
-	ASKS_IN_WINDOW = 4,
+	ACK_REQS_PER_WINDOW = 4,
 };
 
 static inline uint32_t flight_limit(const struct ud_flow *flow)
 {
-	return (uint32_t)weft_min(flow->congestion_window, flow->room);
+	return (uint32_t)weft_min(flow->cwnd, flow->rwnd);
 }
 
 static inline size_t packet_room(const struct ud_flow *flow)
@@ -22,50 +22,50 @@ static inline size_t packet_room(const struct ud_flow *flow)
 /* Past the budget a flow still gets an equal share, so peers that are stuck starve nobody. */
 static inline bool may_queue(const struct ud_engine *engine, const struct ud_flow *flow)
 {
-	const struct ud_outgoing *out = &flow->traffic->out;
+	const struct ud_tx *tx = &flow->active->tx;
 
-	if (out->unsent_count && (out->unsent_count >= TURN || out->count >= flight_limit(flow)))
+	if (tx->unsent_count && (tx->unsent_count >= BURST || tx->count >= flight_limit(flow)))
 		return false;
-	return likely(engine->kept < engine->budget) ||
-	       out->count <= engine->budget / engine->agenda.count;
+	return likely(engine->queued < engine->budget) ||
+	       tx->count <= engine->budget / engine->heap.count;
 }
 
-void weft_ud_forget(struct ud_engine *engine, struct ud_outgoing *out, struct ud_packet *packet)
+void weft_ud_free_packet(struct ud_engine *engine, struct ud_tx *tx, struct ud_packet *packet)
 {
-	out->count--;
-	out->flying_count -= packet->flying;
-	engine->kept--;
+	tx->count--;
+	tx->in_flight_count -= packet->in_flight;
+	engine->queued--;
 	weft_list_remove(&packet->node);
 	weft_list_remove(&packet->stage);
-	ud_stock_put(&engine->packets, packet);
+	weft_freelist_put(&engine->packets, packet);
 }
 
 /* Adds empty packets for that many bytes, or none. Returns the first. */
 static inline struct ud_packet *extend(struct ud_engine *engine, struct ud_flow *flow, size_t bytes)
 {
-	struct ud_outgoing *out = &flow->traffic->out;
+	struct ud_tx *tx = &flow->active->tx;
 	struct ud_packet *packet, *first = NULL;
 	uint32_t added = 0;
 
 	for (; added * packet_room(flow) < bytes; added++) {
-		packet = ud_stock_get(&engine->packets);
+		packet = weft_freelist_get(&engine->packets);
 		if (unlikely(!packet)) {
 			while (added--)
-				weft_ud_forget(
-					engine, out,
-					weft_list_last(&out->unsent, struct ud_packet, stage));
+				weft_ud_free_packet(
+					engine, tx,
+					weft_list_last(&tx->unsent, struct ud_packet, stage));
 			return NULL;
 		}
 		*packet = (struct ud_packet){ .sequence = flow->next + added };
-		weft_list_add_tail(&out->packets, &packet->node);
-		weft_list_add_tail(&out->unsent, &packet->stage);
-		out->count++;
-		engine->kept++;
+		weft_list_add_tail(&tx->packets, &packet->node);
+		weft_list_add_tail(&tx->unsent, &packet->stage);
+		tx->count++;
+		engine->queued++;
 		if (!first)
 			first = packet;
 	}
 	flow->next += added;
-	out->unsent_count += added;
+	tx->unsent_count += added;
 	return first;
 }
 
@@ -91,18 +91,19 @@ bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
 		       const struct weft_message *message)
 {
 	static const char padding[8];
-	struct ud_record record = { .length = (uint32_t)(message->head_length + message->length) };
+	struct ud_record record = { .length = (uint32_t)(message->hdr_length + message->length) };
 	size_t size = sizeof(record) + weft_align_up(record.length, 8), room = packet_room(flow);
-	struct ud_traffic *traffic = flow->state == UD_STARTED ? ud_traffic(engine, flow) : NULL;
+	struct ud_flow_active *active =
+		flow->state == UD_STARTED ? ud_get_active(engine, flow) : NULL;
 	struct ud_packet *packet;
 	size_t left;
 	bool shares;
 
-	if (unlikely(!traffic))
+	if (unlikely(!active))
 		return false;
 	/* Messages share a packet until it is first sent. */
-	shares = traffic->out.unsent_count;
-	packet = weft_container(traffic->out.unsent.prev, struct ud_packet, stage);
+	shares = active->tx.unsent_count;
+	packet = weft_container(active->tx.unsent.prev, struct ud_packet, stage);
 	left = shares ? room - packet->length : 0;
 	if (size > left) {
 		bool was_quiet = ud_all_acknowledged(flow);
@@ -114,20 +115,20 @@ bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
 		if (!shares)
 			packet = first;
 		if (was_quiet) {
-			ud_end_silence(engine, traffic);
-			ud_retry_later(engine, flow);
+			ud_reset_backoff(engine, active);
+			ud_arm_rto(engine, flow);
 		}
 	}
 
 	packet = append(packet, room, &record, sizeof(record));
-	packet = append(packet, room, message->head, message->head_length);
+	packet = append(packet, room, message->hdr, message->hdr_length);
 	for (size_t i = 0; i < message->count; i++)
 		packet = append(packet, room, message->pieces[i].iov_base,
 				message->pieces[i].iov_len);
 	packet = append(packet, room, padding, -record.length % 8);
 	packet->urgent |= message->flags & WEFT_URGENT;
 	weft_stats_add(engine->stats, WEFT_STAT_batched, shares);
-	ud_make_ready(engine, traffic);
+	ud_make_ready(engine, active);
 	return true;
 }
 
@@ -135,31 +136,32 @@ bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
 static inline char *write_header(struct ud_engine *engine, struct ud_flow *flow,
 				 struct ud_header *header, enum ud_kind kind, size_t body)
 {
-	struct ud_traffic *traffic = flow->traffic;
-	const struct ud_packet *last = weft_list_last(&traffic->in.held, struct ud_packet, node);
-	uint32_t base = ud_report_base(flow->expected);
-	uint32_t words = last ? (last->sequence - base) / UD_WORD_BITS + 1 : 0;
-	uint64_t *report = (uint64_t *)(header + 1);
+	struct ud_flow_active *active = flow->active;
+	const struct ud_packet *last = weft_list_last(&active->rx.ooo, struct ud_packet, node);
+	uint32_t base = ud_sack_base(flow->expected);
+	uint32_t sack_words = last ? (last->sequence - base) / UD_WORD_BITS + 1 : 0;
+	uint64_t *sack = (uint64_t *)(header + 1);
 
 	*header = (struct ud_header){ .incarnation = flow->remote_incarnation,
 				      .slot = flow->remote_slot,
 				      .expected = flow->expected,
 				      .echo = flow->echo,
-				      .room = ud_room(engine),
+				      .rwnd = ud_rwnd(engine),
 				      .kind = kind };
-	if (unlikely(words * sizeof(*report) + body > packet_room(flow)))
-		return (char *)report;
+	if (unlikely(sack_words * sizeof(*sack) + body > packet_room(flow)))
+		return (char *)sack;
 
-	header->flags = UD_REPORTS;
-	header->words = (uint8_t)words;
-	for (uint32_t i = 0; i < words; i++)
-		report[i] = traffic->present[(base / UD_WORD_BITS + i) % UD_REPORT_WORDS];
-	traffic->debts &= ~UD_OWES_ACK;
-	traffic->in.ack_due = WEFT_NEVER;
-	return (char *)(report + words);
+	header->flags = UD_SACK;
+	header->sack_words = (uint8_t)sack_words;
+	for (uint32_t i = 0; i < sack_words; i++)
+		sack[i] = active->ooo_bitmap[(base / UD_WORD_BITS + i) % UD_SACK_WORDS];
+	active->pending &= ~UD_PENDING_ACK;
+	active->rx.ack_due = WEFT_NEVER;
+	return (char *)(sack + sack_words);
 }
 
-bool weft_ud_say(struct ud_engine *engine, struct ud_flow *flow, enum ud_kind kind, bool full)
+bool weft_ud_send_control(struct ud_engine *engine, struct ud_flow *flow, enum ud_kind kind,
+			  bool full)
 {
 	char *start = engine->events->reserve(engine), *end;
 
@@ -173,20 +175,20 @@ bool weft_ud_say(struct ud_engine *engine, struct ud_flow *flow, enum ud_kind ki
 		end += packet_room(flow);
 	}
 	engine->events->transmit(engine, flow, (size_t)(end - start),
-				 kind == UD_PROBE || kind == UD_FAREWELL);
+				 kind == UD_PROBE || kind == UD_FIN);
 	return true;
 }
 
-static inline bool should_ask(struct ud_flow *flow)
+static inline bool should_request_ack(struct ud_flow *flow)
 {
-	struct ud_outgoing *out = &flow->traffic->out;
+	struct ud_tx *tx = &flow->active->tx;
 	uint32_t limit = flight_limit(flow);
 
-	out->unasked = out->flying_count > 1 ? out->unasked + 1 : 1;
-	if (out->unasked < weft_min(weft_max(limit / ASKS_IN_WINDOW, 2), TURN) &&
-	    out->flying_count < limit)
+	tx->since_ack_req = tx->in_flight_count > 1 ? tx->since_ack_req + 1 : 1;
+	if (tx->since_ack_req < weft_min(weft_max(limit / ACK_REQS_PER_WINDOW, 2), BURST) &&
+	    tx->in_flight_count < limit)
 		return false;
-	out->unasked = 0;
+	tx->since_ack_req = 0;
 	return true;
 }
 
@@ -194,7 +196,7 @@ static inline bool transmit(struct ud_engine *engine, struct ud_flow *flow,
 			    struct ud_packet *packet)
 {
 	struct ud_header *header = engine->events->reserve(engine);
-	struct ud_outgoing *out = &flow->traffic->out;
+	struct ud_tx *tx = &flow->active->tx;
 	bool again = packet->sent;
 	char *end;
 
@@ -207,60 +209,60 @@ static inline bool transmit(struct ud_engine *engine, struct ud_flow *flow,
 	} else {
 		packet->first_serial = packet->serial;
 		packet->first_sent_at = packet->sent_at;
-		out->unsent_count--;
-		out->sent++;
+		tx->unsent_count--;
+		tx->sent++;
 	}
-	out->flying_count += !packet->flying;
-	packet->sent = packet->flying = true;
-	weft_list_move_tail(&out->flying, &packet->stage);
+	tx->in_flight_count += !packet->in_flight;
+	packet->sent = packet->in_flight = true;
+	weft_list_move_tail(&tx->in_flight, &packet->stage);
 
 	end = write_header(engine, flow, header, UD_DATA, packet->length);
 	header->sequence = packet->sequence;
 	header->serial = packet->serial;
-	if (again || should_ask(flow))
-		header->flags |= UD_ASKS;
+	if (again || should_request_ack(flow))
+		header->flags |= UD_ACK_REQ;
 	end = weft_copy(end, packet->bytes, packet->length);
 	/* A peer that reports a gap is polling. One that lets the timer run out may not be. */
 	engine->events->transmit(engine, flow, (size_t)(end - (char *)header),
-				 packet->urgent || flow->traffic->debts & UD_OWES_REPEAT);
+				 packet->urgent || flow->active->pending & UD_PENDING_RETRANSMIT);
 	return true;
 }
 
 static inline struct ud_packet *next_packet(const struct ud_flow *flow)
 {
-	const struct ud_outgoing *out = &flow->traffic->out;
+	const struct ud_tx *tx = &flow->active->tx;
 
 	if (flow->state != UD_STARTED)
 		return NULL;
-	if (unlikely(flow->traffic->debts & UD_OWES_REPEAT) && out->count > out->unsent_count)
-		return weft_list_first(&out->packets, struct ud_packet, node);
-	if (out->flying_count >= flight_limit(flow))
+	if (unlikely(flow->active->pending & UD_PENDING_RETRANSMIT) && tx->count > tx->unsent_count)
+		return weft_list_first(&tx->packets, struct ud_packet, node);
+	if (tx->in_flight_count >= flight_limit(flow))
 		return NULL;
-	if (unlikely(!weft_list_empty(&out->lost)))
-		return weft_list_first(&out->lost, struct ud_packet, stage);
-	if (out->sent - ud_report_base(out->acknowledged) >= ud_window(flow->mtu))
+	if (unlikely(!weft_list_empty(&tx->lost)))
+		return weft_list_first(&tx->lost, struct ud_packet, stage);
+	if (tx->sent - ud_sack_base(tx->acknowledged) >= ud_window(flow->mtu))
 		return NULL;
-	return weft_list_first(&out->unsent, struct ud_packet, stage);
+	return weft_list_first(&tx->unsent, struct ud_packet, stage);
 }
 
-static unsigned int pay_debts(struct ud_engine *engine, struct ud_flow *flow)
+static unsigned int send_pending(struct ud_engine *engine, struct ud_flow *flow)
 {
 	static const struct {
-		enum ud_debt debt;
+		enum ud_pending pending;
 		enum ud_kind kind;
 		bool full;
-	} payments[] = {
-		{ UD_OWES_ECHO, UD_ECHO, false },	  { UD_OWES_FULL_ECHO, UD_ECHO, true },
-		{ UD_OWES_PROBE, UD_PROBE, false },	  { UD_OWES_FULL_PROBE, UD_PROBE, true },
-		{ UD_OWES_FAREWELL, UD_FAREWELL, false }, { UD_OWES_ACK, UD_ACK, false },
+	} packets[] = {
+		{ UD_PENDING_ECHO, UD_ECHO, false },   { UD_PENDING_FULL_ECHO, UD_ECHO, true },
+		{ UD_PENDING_PROBE, UD_PROBE, false }, { UD_PENDING_FULL_PROBE, UD_PROBE, true },
+		{ UD_PENDING_FIN, UD_FIN, false },     { UD_PENDING_ACK, UD_ACK, false },
 	};
-	struct ud_traffic *traffic = flow->traffic;
+	struct ud_flow_active *active = flow->active;
 	unsigned int count = 0;
 
-	for (size_t i = 0; i < ARRAY_SIZE(payments); i++) {
-		if (traffic->debts & payments[i].debt &&
-		    weft_ud_say(engine, flow, payments[i].kind, payments[i].full)) {
-			traffic->debts &= ~payments[i].debt;
+	for (size_t i = 0; i < ARRAY_SIZE(packets); i++) {
+		if (active->pending & packets[i].pending &&
+		    weft_ud_send_control(engine, flow, packets[i].kind, packets[i].full)) {
+			active->pending &= ~packets[i].pending;
 			count++;
 		}
 	}
@@ -268,24 +270,24 @@ static unsigned int pay_debts(struct ud_engine *engine, struct ud_flow *flow)
 }
 
 /* Returns how many packets left. */
-static inline unsigned int take_turn(struct ud_engine *engine, struct ud_flow *flow)
+static inline unsigned int send_burst(struct ud_engine *engine, struct ud_flow *flow)
 {
-	struct ud_traffic *traffic = flow->traffic;
+	struct ud_flow_active *active = flow->active;
 	struct ud_packet *packet;
 	unsigned int count = 0;
 
-	while ((packet = next_packet(flow)) && count < TURN && transmit(engine, flow, packet)) {
-		traffic->debts &= ~UD_OWES_REPEAT;
+	while ((packet = next_packet(flow)) && count < BURST && transmit(engine, flow, packet)) {
+		active->pending &= ~UD_PENDING_RETRANSMIT;
 		count++;
 	}
 	if (count)
-		ud_retry_later(engine, flow);
+		ud_arm_rto(engine, flow);
 	if (!packet)
-		traffic->debts &= ~UD_OWES_REPEAT;
-	if (traffic->debts)
-		count += pay_debts(engine, flow);
-	if (packet || traffic->debts)
-		ud_make_ready(engine, traffic);
+		active->pending &= ~UD_PENDING_RETRANSMIT;
+	if (active->pending)
+		count += send_pending(engine, flow);
+	if (packet || active->pending)
+		ud_make_ready(engine, active);
 	return count;
 }
 
@@ -294,10 +296,10 @@ unsigned int weft_ud_output(struct ud_engine *engine)
 	unsigned int count = 0;
 
 	while (ud_has_output(engine) && engine->events->reserve(engine)) {
-		struct ud_traffic *traffic =
-			weft_list_pop(&engine->ready, struct ud_traffic, ready);
+		struct ud_flow_active *active =
+			weft_list_pop(&engine->ready, struct ud_flow_active, ready);
 
-		count += take_turn(engine, traffic->flow);
+		count += send_burst(engine, active->flow);
 	}
 	return count;
 }

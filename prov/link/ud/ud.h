@@ -2,17 +2,17 @@
 #pragma once
 
 #include <weft/base/pool.h>
-#include "link/hub/internal.h"
-#include "link/verbs/route.h"
+#include "link/core/link_impl.h"
+#include "link/verbs/ah_cache.h"
 #include "flow.h"
-#include "queue.h"
+#include "qp.h"
 
 /* How soon to look again at an address handle that has no user, but may still be in use. */
 #define UD_SWEEP_TIME (10 * WEFT_MILLISECOND)
 
 struct ud_address {
 	struct weft_qp_address qp;
-	struct ud_end end;
+	struct ud_flow_address end;
 };
 
 _Static_assert(sizeof(struct ud_address) == 56, "addresses are on the wire");
@@ -20,9 +20,9 @@ _Static_assert(sizeof(struct ud_address) == 56, "addresses are on the wire");
 struct ud_conn {
 	struct weft_conn conn;
 	struct ud_link *link; /* NULL while it is in the pool */
-	struct weft_verbs_route *route;
-	uint32_t number; /* of the peer's queue pair */
-	uint32_t slot;	 /* in the pool */
+	struct weft_ah *ah;
+	uint32_t qpn;  /* of the peer's queue pair */
+	uint32_t slot; /* in the pool */
 	struct ud_flow flow;
 };
 
@@ -31,14 +31,14 @@ _Static_assert(sizeof(struct ud_conn) <= 128, "this is the link's share of an id
 struct ud_link {
 	struct weft_link link;
 	struct ud_engine engine;
-	struct ud_queue queue;
-	struct weft_verbs_routes routes;
+	struct ud_qp qp;
+	struct weft_ah_cache ah_cache;
 	struct weft_pool conns;
 
 	uint64_t slack; /* how late the service thread may be for a timer */
 	uint64_t next_reset;
 	bool device_lost;
-	struct weft_qp_owner owner;
+	struct weft_qp_handler handler;
 	atomic_bool has_event;
 };
 

@@ -11,9 +11,9 @@ enum {
 	UD_MTU_MAX = 4096,
 	UD_WINDOW = 4096,
 	UD_WORD_BITS = 64,
-	UD_REPORT_WORDS = UD_WINDOW / UD_WORD_BITS,
+	UD_SACK_WORDS = UD_WINDOW / UD_WORD_BITS,
 	UD_MAX_PAYLOAD = 8 << 10,
-	UD_MESSAGE_MAX = WEFT_HEAD_MAX + UD_MAX_PAYLOAD,
+	UD_MESSAGE_MAX = WEFT_HDR_MAX + UD_MAX_PAYLOAD,
 };
 
 enum ud_kind {
@@ -21,14 +21,14 @@ enum ud_kind {
 	UD_ACK,
 	UD_PROBE,
 	UD_ECHO,
-	UD_FAREWELL,
-	UD_FAREWELL_SEEN,
+	UD_FIN,
+	UD_FIN_ACK,
 	UD_KINDS,
 };
 
 enum ud_header_flags {
-	UD_ASKS = 1 << 0,    /* for an acknowledgement without delay */
-	UD_REPORTS = 1 << 1, /* every packet that is held beyond the acknowledged ones is listed */
+	UD_ACK_REQ = 1 << 0, /* for an acknowledgement without delay */
+	UD_SACK = 1 << 1,    /* every packet that is held beyond the acknowledged ones is listed */
 };
 
 struct ud_header {
@@ -38,9 +38,9 @@ struct ud_header {
 	uint32_t serial;   /* counts transmissions, so a repeated packet has a new one */
 	uint32_t expected; /* all before it have been delivered */
 	uint32_t echo;	   /* the highest serial seen */
-	uint16_t room;	   /* packets that the other side may have under way */
+	uint16_t rwnd;	   /* packets that the other side may have under way */
 	uint8_t kind : 4, flags : 4;
-	uint8_t words; /* bit n stands for sequence ud_report_base(expected) + n */
+	uint8_t sack_words; /* bit n stands for sequence ud_sack_base(expected) + n */
 };
 
 /* Precedes each message, which is padded to 8 bytes and may span packets. */
@@ -50,17 +50,17 @@ struct ud_record {
 };
 
 /* One end of a connection, as the handshake tells it to the other. */
-struct ud_end {
+struct ud_flow_address {
 	uint64_t incarnation;
 	uint32_t slot;
 	uint32_t sequence; /* the first */
 	uint32_t serial;   /* the one before the first */
 	uint16_t mtu;
-	uint16_t room;
+	uint16_t rwnd;
 };
 
 _Static_assert(sizeof(struct ud_header) == 32, "headers are on the wire");
-_Static_assert(sizeof(struct ud_end) == 24, "ends are on the wire");
+_Static_assert(sizeof(struct ud_flow_address) == 24, "ends are on the wire");
 
 /* Sequence numbers and serials wrap. */
 static inline bool ud_before(uint32_t a, uint32_t b)
@@ -68,7 +68,7 @@ static inline bool ud_before(uint32_t a, uint32_t b)
 	return (int32_t)(a - b) < 0;
 }
 
-static inline uint32_t ud_report_base(uint32_t expected)
+static inline uint32_t ud_sack_base(uint32_t expected)
 {
 	return expected - expected % UD_WORD_BITS;
 }

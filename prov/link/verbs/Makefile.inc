@@ -1,14 +1,15 @@
 prov_libweft_la_SOURCES += \
-	prov/link/verbs/choice.c \
-	prov/link/verbs/choice.h \
-	prov/link/verbs/completions.c \
-	prov/link/verbs/completions.h \
-	prov/link/verbs/device.c \
-	prov/link/verbs/device.h \
-	prov/link/verbs/facts.c \
+	prov/link/verbs/ah_cache.c \
+	prov/link/verbs/ah_cache.h \
+	prov/link/verbs/cq.c \
+	prov/link/verbs/cq.h \
 	prov/link/verbs/fork.c \
 	prov/link/verbs/fork.h \
+	prov/link/verbs/gid_select.c \
+	prov/link/verbs/gid_select.h \
 	prov/link/verbs/loopback.c \
+	prov/link/verbs/nic.c \
+	prov/link/verbs/nic_impl.h \
 	prov/link/verbs/numa.c \
 	prov/link/verbs/numa.h \
 	prov/link/verbs/path.c \
@@ -18,8 +19,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/port.h \
 	prov/link/verbs/qp.c \
 	prov/link/verbs/qp.h \
-	prov/link/verbs/route.c \
-	prov/link/verbs/route.h \
+	prov/link/verbs/query.c \
 	prov/link/verbs/slab.c \
 	prov/link/verbs/slab.h \
 	prov/link/verbs/thread_domain.c \

@@ -11,8 +11,8 @@ struct weft_device_mapping {
 	uint64_t offset;
 };
 
-typedef void mapping_visitor(struct weft_verbs_context *record,
-			     const struct weft_device_mapping *mapping);
+typedef void mapping_fn(struct weft_verbs_context *record,
+			const struct weft_device_mapping *mapping);
 
 /* Held across a fork, so that the child has no context that is not listed. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -35,8 +35,8 @@ static bool parse(const char *line, const struct ibv_device *device,
 }
 
 /* Allocates nothing: in a child, a thread that is gone may hold the allocator's lock. */
-static void visit_mappings(struct weft_verbs_context *record, const struct ibv_device *device,
-			   mapping_visitor *visit)
+static void for_each_mapping(struct weft_verbs_context *record, const struct ibv_device *device,
+			     mapping_fn *fn)
 {
 	int fd = open("/proc/self/maps", O_RDONLY | O_CLOEXEC);
 	struct weft_device_mapping mapping;
@@ -45,7 +45,7 @@ static void visit_mappings(struct weft_verbs_context *record, const struct ibv_d
 	ssize_t count;
 
 	if (fd < 0) {
-		weft_shortage_of_errno();
+		weft_limit_check_errno();
 		return;
 	}
 	while ((count = read(fd, bytes, sizeof(bytes))) > 0) {
@@ -58,7 +58,7 @@ static void visit_mappings(struct weft_verbs_context *record, const struct ibv_d
 			line[length] = '\0';
 			length = 0;
 			if (parse(line, device, &mapping))
-				visit(record, &mapping);
+				fn(record, &mapping);
 		}
 	}
 	close(fd);
@@ -111,7 +111,7 @@ static void in_child(void)
 
 	while ((record = weft_list_pop(&contexts, struct weft_verbs_context, node))) {
 		close(record->context->cmd_fd);
-		visit_mappings(record, record->context->device, blank_unless_foreign);
+		for_each_mapping(record, record->context->device, blank_unless_foreign);
 	}
 	pthread_mutex_unlock(&lock);
 }
@@ -126,7 +126,7 @@ struct ibv_context *weft_verbs_open(struct weft_verbs_context *record, struct ib
 	int error;
 
 	*record = (struct weft_verbs_context){ 0 };
-	visit_mappings(record, device, note_foreign);
+	for_each_mapping(record, device, note_foreign);
 	pthread_mutex_lock(&lock);
 	record->context = ibv_open_device(device);
 	error = errno;

@@ -28,28 +28,28 @@ static int connect_to_self(struct weft_nic *nic)
 	/* One more for the receive queue, which cannot be empty on every device. */
 	loopback->cq = ibv_create_cq(nic->context, WEFT_LOOPBACK_BATCH + 1, NULL, NULL, 0);
 	if (!loopback->cq)
-		return weft_verbs_refusal(WEFT_LIMIT_DEVICE);
+		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
 	attr.cq = loopback->cq;
-	err = weft_qp_create(nic, &attr, &loopback->qp, &address);
+	err = weft_qp_create_rc(nic, &attr, &loopback->qp, &address);
 	return err ? err :
 		     weft_qp_connect(nic, loopback->qp, &address, &address, LOOPBACK_TIME / 2);
 }
 
-static int post(struct weft_nic *nic, const struct weft_pin *pin, const struct weft_word_op *ops,
-		size_t count)
+static int post(struct weft_nic *nic, const struct weft_pin *pin,
+		const struct weft_loopback_op *ops, size_t count)
 {
 	const struct weft_pin *own = &nic->loopback.pin;
-	struct ibv_send_wr requests[WEFT_LOOPBACK_BATCH], *bad;
+	struct ibv_send_wr wrs[WEFT_LOOPBACK_BATCH], *bad;
 	struct ibv_sge results[WEFT_LOOPBACK_BATCH];
 
 	for (size_t i = 0; i < count; i++) {
 		bool last = i + 1 == count;
 
-		results[i] = (struct ibv_sge){ weft_pin_iova(own, &nic->scratch->found[i]),
+		results[i] = (struct ibv_sge){ weft_pin_iova(own, &nic->scratch->result[i]),
 					       sizeof(uint64_t), own->lkey };
-		requests[i] = (struct ibv_send_wr){
+		wrs[i] = (struct ibv_send_wr){
 			.wr_id = i,
-			.next = last ? NULL : &requests[i + 1],
+			.next = last ? NULL : &wrs[i + 1],
 			.sg_list = &results[i],
 			.num_sge = 1,
 			.opcode = ops[i].swap ? IBV_WR_ATOMIC_CMP_AND_SWP :
@@ -61,7 +61,7 @@ static int post(struct weft_nic *nic, const struct weft_pin *pin, const struct w
 				       .rkey = pin->rkey },
 		};
 	}
-	return ibv_post_send(nic->loopback.qp, requests, &bad) ? -FI_EIO : 0;
+	return ibv_post_send(nic->loopback.qp, wrs, &bad) ? -FI_EIO : 0;
 }
 
 static int await(struct weft_nic *nic)
@@ -69,10 +69,10 @@ static int await(struct weft_nic *nic)
 	struct ibv_cq *cq = nic->loopback.cq;
 	unsigned int rounds = 0;
 	uint64_t deadline = 0;
-	struct ibv_wc completion;
+	struct ibv_wc wc;
 	int polled;
 
-	for (unsigned int spins = 0; !(polled = ibv_poll_cq(cq, 1, &completion)); spins++) {
+	for (unsigned int spins = 0; !(polled = ibv_poll_cq(cq, 1, &wc)); spins++) {
 		if (spins < SPINS)
 			continue;
 		if (atomic_load(&nic->failed))
@@ -81,21 +81,21 @@ static int await(struct weft_nic *nic)
 			deadline = weft_now() + LOOPBACK_TIME;
 		/* Time may have passed with this process stopped: look once more. */
 		if (weft_now() > deadline) {
-			polled = ibv_poll_cq(cq, 1, &completion);
+			polled = ibv_poll_cq(cq, 1, &wc);
 			break;
 		}
 		weft_back_off(&rounds);
 	}
 	if (!polled)
 		return -FI_ETIMEDOUT;
-	return polled > 0 && completion.status == IBV_WC_SUCCESS ? 0 : -FI_EIO;
+	return polled > 0 && wc.status == IBV_WC_SUCCESS ? 0 : -FI_EIO;
 }
 
 /*
  * A failed queue pair is thrown away, and the next batch makes a new one. So is one from before a
  * change of the port, since a batch that fails cannot be tried again.
  */
-static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct weft_word_op *ops,
+static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct weft_loopback_op *ops,
 		     size_t count)
 {
 	int err;
@@ -112,12 +112,12 @@ static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct we
 		return err;
 	}
 	for (size_t i = 0; i < count; i++)
-		ops[i].found = nic->scratch->found[i];
+		ops[i].result = nic->scratch->result[i];
 	return 0;
 }
 
-int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin, struct weft_word_op *ops,
-		      size_t count)
+int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin,
+		      struct weft_loopback_op *ops, size_t count)
 {
 	int err;
 
@@ -132,20 +132,22 @@ int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin, struct w
 /* The values also catch a device that works in another byte order. */
 static int probe(struct weft_nic *nic)
 {
-	uint64_t *word = &nic->scratch->probe_word;
-	struct weft_word_op add = { .word = word, .operand = 0x102 };
-	struct weft_word_op swap = { .word = word, .swap = true, .compare = 0x201, .operand = 7 };
+	uint64_t *word = &nic->scratch->test_word;
+	struct weft_loopback_op add = { .word = word, .operand = 0x102 };
+	struct weft_loopback_op swap = {
+		.word = word, .swap = true, .compare = 0x201, .operand = 7
+	};
 	struct weft_pin *pin = &nic->loopback.pin;
 	int err;
 
 	*word = 0xff;
-	err = weft_nic_pin(nic, word, sizeof(*word) + sizeof(nic->scratch->found),
+	err = weft_nic_pin(nic, word, sizeof(*word) + sizeof(nic->scratch->result),
 			   WEFT_PIN_REMOTE_ATOMIC, pin);
 	if (!err)
 		err = run_batch(nic, pin, &add, 1);
 	if (!err)
 		err = run_batch(nic, pin, &swap, 1);
-	if (!err && (add.found != 0xff || swap.found != 0x201 || *word != 7))
+	if (!err && (add.result != 0xff || swap.result != 0x201 || *word != 7))
 		err = -FI_EIO;
 	return err;
 }
@@ -156,9 +158,9 @@ enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic)
 	bool works;
 
 	if (nic->attr.atomic_cap == IBV_ATOMIC_NONE)
-		return WEFT_NIC_NO_ATOMICS;
+		return WEFT_NIC_ATOMICS_NONE;
 	if (nic->attr.atomic_cap == IBV_ATOMIC_GLOB)
-		return WEFT_NIC_COHERENT;
+		return WEFT_NIC_ATOMICS_GLOB;
 
 	weft_lock(&loopback->lock);
 	if (!loopback->probed) {
@@ -172,7 +174,7 @@ enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic)
 	}
 	works = loopback->works;
 	weft_unlock(&loopback->lock);
-	return works ? WEFT_NIC_EXCLUSIVE : WEFT_NIC_NO_ATOMICS;
+	return works ? WEFT_NIC_ATOMICS_HCA : WEFT_NIC_ATOMICS_NONE;
 }
 
 void weft_loopback_close(struct weft_nic *nic)

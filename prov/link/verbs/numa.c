@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/log.h>
-#include "link/sysfs.h"
+#include "link/host/sysfs.h"
 #include "numa.h"
 
 enum {

@@ -8,8 +8,8 @@ enum {
 	HOP_LIMIT = 255,
 };
 
-int weft_qp_describe(const struct weft_nic *nic, const struct ibv_qp *qp,
-		     struct weft_qp_address *address)
+int weft_qp_get_address(const struct weft_nic *nic, const struct ibv_qp *qp,
+			struct weft_qp_address *address)
 {
 	const struct weft_nic_port *port = &nic->port;
 	uint32_t psn;
@@ -18,21 +18,21 @@ int weft_qp_describe(const struct weft_nic *nic, const struct ibv_qp *qp,
 	if (err)
 		return err;
 	*address = (struct weft_qp_address){
-		.number = qp->qp_num,
+		.qpn = qp->qp_num,
 		.first_psn = psn & WEFT_PSN_MASK,
 		.lid = port->lid,
 		.pkey = port->pkey,
 		.mtu = port->mtu,
 		.ethernet = port->ethernet,
 		.needs_grh = port->needs_grh,
-		.read_depth = (uint8_t)weft_min(nic->attr.max_qp_rd_atom, READ_DEPTH_MAX),
+		.rd_atomic_depth = (uint8_t)weft_min(nic->attr.max_qp_rd_atom, READ_DEPTH_MAX),
 	};
 	memcpy(address->gid, port->gid.raw, sizeof(address->gid));
 	return 0;
 }
 
-int weft_path_choose(const struct weft_nic_port *port, const struct weft_qp_address *remote,
-		     struct ibv_ah_attr *path)
+int weft_path_ah_attr(const struct weft_nic_port *port, const struct weft_qp_address *remote,
+		      struct ibv_ah_attr *path)
 {
 	bool other_subnet =
 		memcmp(remote->gid, port->gid.raw, sizeof(port->gid.global.subnet_prefix));

@@ -1,18 +1,18 @@
 /* A queue pair's address, and the way to it. */
 #pragma once
 
-#include "device.h"
+#include "nic_impl.h"
 
 #define WEFT_PSN_MASK 0xffffff
 
 /* What the other end needs to know. This is also the form on the wire. */
 struct weft_qp_address {
 	uint8_t gid[16];
-	uint32_t number, first_psn;
+	uint32_t qpn, first_psn;
 	uint16_t lid, pkey;
 	uint8_t mtu; /* an enum ibv_mtu */
 	uint8_t ethernet, needs_grh;
-	uint8_t read_depth; /* reads and atomics that it answers at once */
+	uint8_t rd_atomic_depth; /* reads and atomics that it answers at once */
 };
 
 static inline uint32_t weft_mtu_bytes(enum ibv_mtu mtu)
@@ -21,8 +21,8 @@ static inline uint32_t weft_mtu_bytes(enum ibv_mtu mtu)
 }
 
 /* Each call draws another first PSN. */
-int weft_qp_describe(const struct weft_nic *nic, const struct ibv_qp *qp,
-		     struct weft_qp_address *address);
+int weft_qp_get_address(const struct weft_nic *nic, const struct ibv_qp *qp,
+			struct weft_qp_address *address);
 /* Checks an address that came from a peer: its MTU, kind of network and partition. */
-int weft_path_choose(const struct weft_nic_port *port, const struct weft_qp_address *remote,
-		     struct ibv_ah_attr *path);
+int weft_path_ah_attr(const struct weft_nic_port *port, const struct weft_qp_address *remote,
+		      struct ibv_ah_attr *path);

@@ -1,8 +1,8 @@
 /* Registering memory with the device. */
 #include <sys/resource.h>
 #include <weft/base/log.h>
-#include <weft/base/shortage.h>
-#include "device.h"
+#include <weft/base/limits.h>
+#include "nic_impl.h"
 #include "numa.h"
 
 /* An iova must keep the offset in the page; keeping more lets the device use huge pages. */
@@ -24,7 +24,7 @@ static unsigned int verbs_access(unsigned int access)
 {
 	unsigned int flags = 0;
 
-	if (access & WEFT_PIN_WRITE)
+	if (access & WEFT_PIN_LOCAL_WRITE)
 		flags |= IBV_ACCESS_LOCAL_WRITE;
 	if (access & WEFT_PIN_REMOTE_READ)
 		flags |= IBV_ACCESS_REMOTE_READ;
@@ -49,10 +49,10 @@ int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned
 	if (nic->attr.atomic_cap == IBV_ATOMIC_NONE)
 		access &= ~WEFT_PIN_REMOTE_ATOMIC;
 	if (access & (WEFT_PIN_REMOTE_WRITE | WEFT_PIN_REMOTE_ATOMIC))
-		access |= WEFT_PIN_WRITE;
+		access |= WEFT_PIN_LOCAL_WRITE;
 
 	/* Rkeys come round again; with an iova of its own, a stale one still reaches nothing. */
-	if (!(access & WEFT_PIN_IN_PLACE))
+	if (!(access & WEFT_PIN_VIRT_ADDR))
 		iova = atomic_fetch_add(&nic->next_iova,
 					weft_align_up(offset + length, IOVA_GRAIN)) +
 		       offset;
@@ -60,7 +60,7 @@ int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned
 		weft_numa_place(nic->context->device, base, length);
 	mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
 	if (!mr)
-		return weft_verbs_refusal(likely_limit());
+		return weft_verbs_alloc_error(likely_limit());
 	*pin = (struct weft_pin){ mr, base, length, iova, mr->lkey, mr->rkey, access };
 	return 0;
 }

@@ -6,9 +6,9 @@
 #include <weft/base/alloc.h>
 #include <weft/base/file.h>
 #include <weft/base/log.h>
-#include <weft/base/shortage.h>
-#include "link/sysfs.h"
-#include "link/verbs/choice.h"
+#include <weft/base/limits.h>
+#include "link/host/sysfs.h"
+#include "gid_select.h"
 #include "link/verbs/port.h"
 
 static int unusable(struct ibv_context *context, struct weft_nic_port *port, const char *reason,
@@ -26,9 +26,9 @@ static int ruled_out(struct ibv_context *context, struct weft_nic_port *port, co
 {
 	static atomic_bool told;
 
-	if (weft_may_complain(&told))
-		weft_tell("leaving out %s port %u: %s", ibv_get_device_name(context->device),
-			  port->number, reason);
+	if (weft_log_once(&told))
+		weft_print_stderr("leaving out %s port %u: %s",
+				  ibv_get_device_name(context->device), port->number, reason);
 	return unusable(context, port, reason, remedy);
 }
 
@@ -59,11 +59,11 @@ static size_t gid_capacity(struct ibv_context *context)
 	return capacity;
 }
 
-static int choose_gid(struct ibv_context *context, const struct weft_settings *settings,
+static int select_gid(struct ibv_context *context, const struct weft_settings *settings,
 		      struct weft_nic_port *port)
 {
-	struct weft_gid_wish wish = { port->number, settings->gid_index,
-				      settings->iface[0] ? if_nametoindex(settings->iface) : 0 };
+	struct weft_gid_hints hints = { port->number, settings->gid_index,
+					settings->iface[0] ? if_nametoindex(settings->iface) : 0 };
 	size_t capacity = gid_capacity(context);
 	struct ibv_gid_entry *table = weft_calloc(capacity + 1, sizeof(*table));
 	const struct ibv_gid_entry *entry;
@@ -73,14 +73,14 @@ static int choose_gid(struct ibv_context *context, const struct weft_settings *s
 	if (!table)
 		return -FI_ENOMEM;
 	count = ibv_query_gid_table(context, table, capacity, 0);
-	entry = weft_gid_choose(table, count < 0 ? 0 : (size_t)count, &wish);
+	entry = weft_gid_select(table, count < 0 ? 0 : (size_t)count, &hints);
 	if (entry) {
 		port->gid_index = (uint8_t)entry->gid_index;
 		port->gid = entry->gid;
 		port->ifindex = entry->ndev_ifindex;
 		port->gid_kind = weft_gid_kind(entry);
-		port->gid_reason = weft_gid_reason(entry, &wish);
-	} else if (count > 0 && wish.index != WEFT_UNSET) {
+		port->gid_reason = weft_gid_reason(entry, &hints);
+	} else if (count > 0 && hints.index != WEFT_UNSET) {
 		err = ruled_out(
 			context, port, "it has no GID at FI_WEFT_GID_INDEX",
 			"unset FI_WEFT_GID_INDEX, or take an index that `ibv_devinfo -v` lists");
@@ -91,7 +91,7 @@ static int choose_gid(struct ibv_context *context, const struct weft_settings *s
 	return err;
 }
 
-static int choose_pkey(struct ibv_context *context, size_t count, int wanted,
+static int select_pkey(struct ibv_context *context, size_t count, int wanted,
 		       struct weft_nic_port *port)
 {
 	uint16_t *table = weft_calloc(count + 1, sizeof(*table));
@@ -105,7 +105,7 @@ static int choose_pkey(struct ibv_context *context, size_t count, int wanted,
 		if (!ibv_query_pkey(context, port->number, (int)i, &key))
 			table[i] = be16toh(key);
 	}
-	index = weft_pkey_choose(table, count, wanted);
+	index = weft_pkey_select(table, count, wanted);
 	if (index >= 0) {
 		port->pkey_index = (uint16_t)index;
 		port->pkey = table[index];
@@ -132,7 +132,7 @@ static uint32_t ipoib_ifindex(const struct ibv_device *device, uint8_t number)
 	snprintf(path, sizeof(path), "%s/device/net", device->ibdev_path);
 	directory = opendir(path);
 	if (!directory) {
-		weft_shortage_of_errno();
+		weft_limit_check_errno();
 		return 0;
 	}
 	while ((entry = readdir(directory))) {
@@ -170,10 +170,10 @@ int weft_port_query(struct ibv_context *context, uint8_t number,
 	port->mtu = attr.active_mtu;
 	port->max_message = attr.max_msg_sz;
 
-	err = choose_gid(context, settings, port);
+	err = select_gid(context, settings, port);
 	if (err)
 		return err;
 	if (!port->ethernet)
 		port->ifindex = ipoib_ifindex(context->device, number);
-	return choose_pkey(context, attr.pkey_tbl_len, settings->pkey, port);
+	return select_pkey(context, attr.pkey_tbl_len, settings->pkey, port);
 }

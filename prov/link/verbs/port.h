@@ -2,7 +2,7 @@
 #pragma once
 
 #include <infiniband/verbs.h>
-#include <weft/link/site.h>
+#include <weft/link/discovery.h>
 
 struct weft_nic_port {
 	uint8_t number;

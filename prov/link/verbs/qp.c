@@ -19,7 +19,7 @@ static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	return err == EAGAIN ? -FI_EIO : -err;
 }
 
-int weft_qp_renew(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_address *address)
+int weft_qp_to_init(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_address *address)
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
@@ -32,12 +32,12 @@ int weft_qp_renew(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_addres
 	if (nic->attr.atomic_cap != IBV_ATOMIC_NONE)
 		attr.qp_access_flags |= IBV_ACCESS_REMOTE_ATOMIC;
 	err = modify(qp, &attr, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-	return err ? err : weft_qp_describe(nic, qp, address);
+	return err ? err : weft_qp_get_address(nic, qp, address);
 }
 
 /* No query gives the inline limit, so this asks for less until the device agrees. */
-struct ibv_qp *weft_qp_make(struct ibv_pd *pd, const struct ibv_qp_init_attr *wanted,
-			    uint32_t *max_inline)
+struct ibv_qp *weft_qp_create(struct ibv_pd *pd, const struct ibv_qp_init_attr *wanted,
+			      uint32_t *max_inline)
 {
 	for (uint32_t size = *max_inline;; size = size > 32 ? size / 2 : 0) {
 		struct ibv_qp_init_attr init = *wanted;
@@ -52,8 +52,8 @@ struct ibv_qp *weft_qp_make(struct ibv_pd *pd, const struct ibv_qp_init_attr *wa
 	}
 }
 
-int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
-		   struct weft_qp_address *address)
+int weft_qp_create_rc(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
+		      struct weft_qp_address *address)
 {
 	struct ibv_qp_init_attr init = {
 		.send_cq = attr->cq,
@@ -65,12 +65,12 @@ int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_q
 			 .max_recv_wr = !attr->srq,
 			 .max_recv_sge = !attr->srq },
 	};
-	struct ibv_qp *qp = weft_qp_make(attr->pd, &init, &attr->max_inline);
+	struct ibv_qp *qp = weft_qp_create(attr->pd, &init, &attr->max_inline);
 	int err;
 
 	if (!qp)
-		return weft_verbs_refusal(WEFT_LIMIT_QUEUE_PAIRS);
-	err = weft_qp_renew(nic, qp, address);
+		return weft_verbs_alloc_error(WEFT_LIMIT_QUEUE_PAIRS);
+	err = weft_qp_to_init(nic, qp, address);
 	if (err) {
 		ibv_destroy_qp(qp);
 		return err;
@@ -79,7 +79,7 @@ int weft_qp_create(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_q
 	return 0;
 }
 
-static void plan_retries(struct ibv_qp_attr *attr, uint64_t retry_time)
+static void set_retries(struct ibv_qp_attr *attr, uint64_t retry_time)
 {
 	uint64_t units = retry_time / TRY_UNIT;
 
@@ -95,20 +95,20 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = (enum ibv_mtu)weft_min(local->mtu, remote->mtu),
-		.dest_qp_num = remote->number,
+		.dest_qp_num = remote->qpn,
 		.rq_psn = remote->first_psn & WEFT_PSN_MASK,
-		.max_dest_rd_atomic = local->read_depth,
+		.max_dest_rd_atomic = local->rd_atomic_depth,
 		.min_rnr_timer = RNR_TIMER,
 		.sq_psn = local->first_psn,
 		.rnr_retry = RNR_FOR_EVER,
 		.max_rd_atomic =
-			(uint8_t)weft_min(nic->attr.max_qp_init_rd_atom, remote->read_depth),
+			(uint8_t)weft_min(nic->attr.max_qp_init_rd_atom, remote->rd_atomic_depth),
 	};
 	int err;
 
 	if (!attr.max_rd_atomic)
 		return -FI_EINVAL;
-	err = weft_path_choose(&nic->port, remote, &attr.ah_attr);
+	err = weft_path_ah_attr(&nic->port, remote, &attr.ah_attr);
 	if (err)
 		return err;
 	err = modify(qp, &attr,
@@ -117,34 +117,34 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 	if (err)
 		return err;
 	attr.qp_state = IBV_QPS_RTS;
-	plan_retries(&attr, retry_time);
+	set_retries(&attr, retry_time);
 	return modify(qp, &attr,
 		      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 			      IBV_QP_MAX_QP_RD_ATOMIC);
 }
 
-void weft_qp_stop(struct ibv_qp *qp)
+void weft_qp_to_error(struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 
 	modify(qp, &attr, 0);
 }
 
-int weft_qp_reset(struct ibv_qp *qp)
+int weft_qp_to_reset(struct ibv_qp *qp)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_RESET };
 
 	return modify(qp, &attr, 0);
 }
 
-int weft_qp_expected_packet(struct ibv_qp *qp, uint32_t *packet)
+int weft_qp_query_rq_psn(struct ibv_qp *qp, uint32_t *psn)
 {
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr = { 0 };
 
 	if (ibv_query_qp(qp, &attr, IBV_QP_RQ_PSN, &init))
 		return -FI_EIO;
-	*packet = attr.rq_psn & WEFT_PSN_MASK;
+	*psn = attr.rq_psn & WEFT_PSN_MASK;
 	return 0;
 }
 
@@ -156,9 +156,9 @@ bool weft_qp_has_failed(struct ibv_qp *qp)
 	return ibv_query_qp(qp, &attr, IBV_QP_STATE, &init) || attr.qp_state == IBV_QPS_ERR;
 }
 
-void weft_qp_set_owner(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_owner *owner)
+void weft_qp_set_handler(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_handler *handler)
 {
-	weft_lock(&nic->owners_lock);
-	qp->qp_context = owner;
-	weft_unlock(&nic->owners_lock);
+	weft_lock(&nic->handlers_lock);
+	qp->qp_context = handler;
+	weft_unlock(&nic->handlers_lock);
 }

@@ -1,6 +1,6 @@
 #include <sys/mman.h>
 
-#include "device.h"
+#include "nic_impl.h"
 #include "slab.h"
 
 int weft_slab_open(struct weft_nic *nic, size_t size, struct weft_pin *pin)
@@ -13,7 +13,7 @@ int weft_slab_open(struct weft_nic *nic, size_t size, struct weft_pin *pin)
 	/* A child has no use for it, and a fork would have to copy every pinned page. */
 	madvise(slab, size, MADV_DONTFORK);
 	/* mlx5 copies a small receive out of its completion with the CPU, to the iova as a pointer. */
-	err = weft_nic_pin(nic, slab, size, WEFT_PIN_WRITE | WEFT_PIN_IN_PLACE, pin);
+	err = weft_nic_pin(nic, slab, size, WEFT_PIN_LOCAL_WRITE | WEFT_PIN_VIRT_ADDR, pin);
 	if (err)
 		munmap(slab, size);
 	return err;

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "device.h"
+#include "nic_impl.h"
 
 struct weft_thread_domain {
 	struct ibv_td *td; /* NULL where the device has none, or has run out */

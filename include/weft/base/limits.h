@@ -1,0 +1,40 @@
+/* Telling the user that a limit of the process, the host or the device has been met. */
+#pragma once
+
+#include <errno.h>
+#include <stdio.h>
+
+enum weft_limit {
+	WEFT_LIMIT_MEMORY,
+	WEFT_LIMIT_DESCRIPTORS,
+	WEFT_LIMIT_HOST_DESCRIPTORS,
+	WEFT_LIMIT_WATCHES,
+	WEFT_LIMIT_THREADS,
+	WEFT_LIMIT_PORTS,
+	WEFT_LIMIT_DEV_SHM,
+	WEFT_LIMIT_FILE_SIZE,
+	WEFT_LIMIT_MEMLOCK,
+	WEFT_LIMIT_QUEUE_PAIRS, /* the device's, not the cap in the settings */
+	WEFT_LIMIT_DEVICE,	/* any other verbs object */
+	WEFT_LIMIT_KINDS
+};
+
+/*
+ * Says on standard error, whatever the log level, that a limit was met and how to raise it: once
+ * in a process for each. It takes no lock, allocates nothing and keeps errno.
+ */
+void weft_limit_hit(enum weft_limit limit);
+/* The same for what errno says, if that is a want of memory or descriptors. */
+void weft_limit_check_errno(void);
+
+/* Returns -errno after a failed call, having said so if it is a shortage. */
+static inline int weft_errno(void)
+{
+	int err = -errno;
+
+	weft_limit_check_errno();
+	return err < 0 ? err : -EIO;
+}
+
+/* Opens a file of /proc or /sys to read, and says so likewise. */
+FILE *weft_fopen(const char *path);

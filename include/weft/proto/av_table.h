@@ -1,0 +1,52 @@
+/*
+ * The names behind an address vector's indices. Processes can share one, which then holds no
+ * pointer.
+ *
+ * Ownership: the address vector's.
+ * Locking: its own leaf lock, so workers look names up under theirs. A shared one outlives a
+ * holder that is killed. Behind one that is stopped, lookups go on, and changes give -FI_ETIMEDOUT.
+ */
+#pragma once
+
+#include <rdma/fabric.h>
+#include <weft/base/lock.h>
+#include <weft/base/name.h>
+
+#define WEFT_AV_TABLE_MAX (UINT32_C(1) << 31)
+#define WEFT_AV_SHARED_MAX (UINT32_C(1) << 22)
+
+struct weft_av_table {
+	/* Workers cache lookups by index until removals moves, and by name until changes does. */
+	_Atomic uint64_t removals, changes;
+	struct weft_lock lock;
+
+	bool shared;
+	uint64_t patience; /* of a change, with a stopped process that has the shared lock */
+	uintptr_t table;   /* the entries' address; if shared, their distance from here */
+	uint32_t capacity; /* 0 or a power of two */
+	uint32_t used;	   /* no index from here on was ever given out */
+	uint32_t vacant;   /* the lowest free index below used */
+};
+
+void weft_av_table_init(struct weft_av_table *av);
+void weft_av_table_fini(struct weft_av_table *av);
+
+/* Takes the lowest free index, even for a name that is there already. -FI_ENOSPC at the limit. */
+int weft_av_table_insert(struct weft_av_table *av, const struct weft_name *name, fi_addr_t *index);
+/* These two give -FI_EINVAL where the index holds nothing. */
+int weft_av_table_remove(struct weft_av_table *av, fi_addr_t index);
+int weft_av_table_get(struct weft_av_table *av, fi_addr_t index, struct weft_name *name);
+/* In constant time: an index that holds the name, or FI_ADDR_NOTAVAIL. */
+fi_addr_t weft_av_table_find(struct weft_av_table *av, const struct weft_name *name);
+/* Or the first of these socket addresses that it holds. One of 127/8 stands for all of them. */
+fi_addr_t weft_av_table_find_any(struct weft_av_table *av, const struct weft_name *addresses,
+				 size_t count);
+
+/* The bytes in use for names and their reverse index. */
+size_t weft_av_table_footprint(struct weft_av_table *av);
+
+/* A shared AV table heads a sparse mapping of this size, and needs no fini. */
+size_t weft_av_table_shared_size(void);
+void weft_av_table_init_shared(struct weft_av_table *av);
+/* In that mapping: for each index given out, itself, or FI_ADDR_NOTAVAIL once it is removed. */
+fi_addr_t *weft_av_table_addresses(struct weft_av_table *av);

@@ -1,0 +1,155 @@
+#include <string.h>
+#include <weft/base/log.h>
+#include "av.h"
+
+int weft_av_key_copy(const struct weft_av *av, struct weft_secret *key)
+{
+	if (!av->key.secret.length) {
+		weft_warn(AV, "under FI_AV_AUTH_KEY, insert a key into the address vector first");
+		return -FI_EINVAL;
+	}
+	*key = av->key.secret;
+	return 0;
+}
+
+static int insert_key(struct fid_av *fid, const void *key, size_t size, fi_addr_t *handle,
+		      uint64_t flags)
+{
+	struct weft_av *av = weft_av(fid);
+	int err;
+
+	if (flags)
+		return -FI_EBADFLAGS;
+	if (!size || !handle)
+		return -FI_EINVAL;
+	pthread_mutex_lock(&av->domain->lock);
+	err = av->key.secret.length ? -FI_ENOSPC : weft_secret_set(&av->key.secret, key, size);
+	pthread_mutex_unlock(&av->domain->lock);
+	if (err == -FI_ENOSPC)
+		weft_warn(AV, "an address vector holds one key, as max_ep_auth_key says");
+	if (!err)
+		*handle = WEFT_AUTH_KEY_HANDLE;
+	return err;
+}
+
+static int look_up_key(struct fid_av *fid, fi_addr_t address, void *key, size_t *size)
+{
+	struct weft_av *av = weft_av(fid);
+	struct weft_secret *secret = &av->key.secret;
+	size_t length;
+
+	if (!size || (*size && !key) ||
+	    (address != WEFT_AUTH_KEY_HANDLE && fi_av_lookup(fid, address, NULL, &(size_t){ 0 })))
+		return -FI_EINVAL;
+	pthread_mutex_lock(&av->domain->lock);
+	length = secret->length;
+	if (*size)
+		memcpy(key, secret->bytes, weft_min(length, *size));
+	pthread_mutex_unlock(&av->domain->lock);
+	*size = length;
+	return length ? 0 : -FI_EINVAL;
+}
+
+/* With FI_AUTH_KEY, each place for an index comes with the handle of a key. */
+static int check_handles(struct weft_av *av, const fi_addr_t *handles, size_t count, uint64_t flags)
+{
+	bool valid;
+
+	if (!(flags & FI_AUTH_KEY))
+		return 0;
+	pthread_mutex_lock(&av->domain->lock);
+	valid = handles && av->key.secret.length;
+	pthread_mutex_unlock(&av->domain->lock);
+	for (size_t i = 0; i < count && valid; i++)
+		valid = handles[i] == WEFT_AUTH_KEY_HANDLE;
+	return valid ? 0 : -FI_EINVAL;
+}
+
+static int insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
+		  uint64_t flags, void *context)
+{
+	return check_handles(weft_av(fid), indices, count, flags) ?:
+		       weft_av_insert(fid, addresses, count, indices, flags & ~FI_AUTH_KEY,
+				      context);
+}
+
+static int insert_range(struct fid_av *fid, const char *node, size_t node_count,
+			const char *service, size_t service_count, fi_addr_t *indices,
+			uint64_t flags, void *context)
+{
+	return check_handles(weft_av(fid), indices, node_count * service_count, flags) ?:
+		       weft_av_insert_range(fid, node, node_count, service, service_count, indices,
+					    flags & ~FI_AUTH_KEY, context);
+}
+
+static int insert_service(struct fid_av *fid, const char *node, const char *service,
+			  fi_addr_t *index, uint64_t flags, void *context)
+{
+	return insert_range(fid, node, 1, service, 1, index, flags, context);
+}
+
+/* A key stays while an endpoint is bound. A region keeps its own copy. */
+static int remove_any(struct fid_av *fid, fi_addr_t *addresses, size_t count, uint64_t flags)
+{
+	struct weft_av *av = weft_av(fid);
+	int err;
+
+	if (flags != FI_AUTH_KEY)
+		return av->key.plain_ops->remove(fid, addresses, count, flags);
+	err = check_handles(av, addresses, count, flags);
+	if (err || !count)
+		return err;
+	pthread_mutex_lock(&av->domain->lock);
+	if (av->users)
+		err = -FI_EBUSY;
+	else
+		explicit_bzero(&av->key.secret, sizeof(av->key.secret));
+	pthread_mutex_unlock(&av->domain->lock);
+	return err;
+}
+
+void weft_av_key_init(struct weft_av *av)
+{
+	union weft_av_ops *ops = &av->key.ops;
+
+	if (!av->domain->keys_in_av)
+		return;
+	av->key.plain_ops = av->fid.ops;
+	ops->known = *av->fid.ops;
+	ops->known.size = sizeof(ops->later);
+	ops->known.insert = insert;
+	ops->known.insertsvc = insert_service;
+	ops->known.insertsym = insert_range;
+	ops->known.remove = remove_any;
+	ops->later.insert_auth_key = insert_key;
+	ops->later.lookup_auth_key = look_up_key;
+	av->fid.ops = &ops->known;
+}
+
+int weft_av_key_of_region(struct weft_domain *domain, const struct fi_mr_attr *attr, uint64_t flags,
+			  struct weft_secret *key)
+{
+	struct weft_mr_auth_key named;
+	struct weft_av *av;
+	int err;
+
+	if (!attr->auth_key || attr->auth_key_size != sizeof(named)) {
+		weft_warn(
+			MR,
+			"under FI_AV_AUTH_KEY, register with fi_mr_regattr and a struct fi_mr_auth_key");
+		return -FI_EINVAL;
+	}
+	memcpy(&named, attr->auth_key, sizeof(named));
+	av = named.av ? weft_av_of(&named.av->fid) : NULL;
+	if (!av || av->domain != domain || check_handles(av, &named.src_addr, 1, flags))
+		return -FI_EINVAL;
+	if (!(flags & FI_AUTH_KEY) && domain->caps & FI_DIRECTED_RECV &&
+	    named.src_addr != FI_ADDR_UNSPEC) {
+		weft_warn(MR, "a region can be kept to a key, but not to one peer");
+		return -FI_EOPNOTSUPP;
+	}
+	pthread_mutex_lock(&domain->lock);
+	err = weft_av_key_copy(av, key);
+	pthread_mutex_unlock(&domain->lock);
+	return err;
+}

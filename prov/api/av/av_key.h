@@ -1,0 +1,30 @@
+/*
+ * FI_AV_AUTH_KEY: endpoints and regions take their authorization key from an address vector. An
+ * endpoint has one key, so a vector holds one, and it goes with every address there.
+ *
+ * Locking: the domain's lock.
+ */
+#pragma once
+
+#include <weft/link/listener.h>
+#include "api/core/compat.h"
+
+/* What fi_av_insert_auth_key calls it. */
+#define WEFT_AUTH_KEY_HANDLE 0
+
+struct weft_av;
+struct weft_domain;
+
+struct weft_av_key {
+	struct weft_secret secret; /* empty until it is inserted */
+	const struct fi_ops_av *plain_ops;
+	union weft_av_ops ops;
+};
+
+/* Adds the calls and flags for keys to those that it has, if its domain asks for them. */
+void weft_av_key_init(struct weft_av *av);
+/* The caller holds the lock. -FI_EINVAL if there is none yet. */
+int weft_av_key_copy(const struct weft_av *av, struct weft_secret *key);
+/* The key that a registration's attributes and flags name. */
+int weft_av_key_of_region(struct weft_domain *domain, const struct fi_mr_attr *attr, uint64_t flags,
+			  struct weft_secret *key);

@@ -1,0 +1,24 @@
+/*
+ * The transports that a domain's connected endpoints share, and with them links, pinned buffers and
+ * spare queue pairs. Endpoints share one unless they differ in something that is the transport's.
+ * Each has a listener of its own, where peers call to mend or move a connection.
+ *
+ * Ownership: the domain's. One stays until the domain closes, or its shared receive context.
+ * Locking: the domain's lock.
+ */
+#pragma once
+
+#include <weft/proto/msg_ep.h>
+#include "api/core/domain.h"
+
+struct weft_shared_worker_attr {
+	struct weft_name address; /* only its IP counts */
+	struct weft_rxq *rxq;	  /* of a shared receive context, or NULL */
+	const struct weft_secret *key;
+	bool shared_memory;
+};
+
+int weft_shared_worker_get(struct weft_domain *domain, const struct weft_shared_worker_attr *attr,
+			   struct weft_worker **worker);
+/* Those of that inbox, which have no endpoints left. Takes the lock, and lingers without it. */
+void weft_shared_workers_close(struct weft_domain *domain, const struct weft_rxq *rxq);

@@ -1,0 +1,135 @@
+/* Where an endpoint listens, and the calls of fi_cm(3) that a connectionless one has. */
+#include "api/core/address.h"
+#include "endpoint.h"
+#include "name.h"
+
+const struct weft_name *weft_resource_address(const struct weft_resource *resource, int family)
+{
+	return (family == AF_INET6 && resource->ipv6.family) || !resource->ipv4.family ?
+		       &resource->ipv6 :
+		       &resource->ipv4;
+}
+
+int weft_source_of(const struct weft_resource *resource, const struct fi_info *info,
+		   struct weft_name *source)
+{
+	uint32_t format = info->addr_format;
+	int family = format == FI_SOCKADDR_IN6 ? AF_INET6 : AF_INET;
+
+	if (info->src_addr)
+		return weft_address_import(format, info->src_addr, info->src_addrlen, source) < 0 ?
+			       -FI_EINVAL :
+			       0;
+	if (weft_address_import(format, info->dest_addr, info->dest_addrlen, source) > 0)
+		family = source->family;
+	*source = *weft_resource_address(resource, family);
+	return 0;
+}
+
+uint32_t weft_format_named(uint32_t format, const struct weft_name *name)
+{
+	return format == FI_FORMAT_UNSPEC && name->port && !weft_name_is_opaque(name) ?
+		       FI_SOCKADDR :
+		       format;
+}
+
+/* Only the address and port count. */
+struct weft_listener_attr weft_listener_attr_for(const struct weft_resource *resource,
+						 uint32_t format, const struct weft_name *source,
+						 const struct weft_secret *key)
+{
+	struct weft_listener_attr attr = {
+		.bind = *source,
+		.advertise = *weft_resource_address(resource, source->family),
+		.opaque = weft_format_named(format, source) == FI_FORMAT_UNSPEC,
+		.key = key->bytes,
+		.key_length = key->length,
+	};
+
+	attr.bind.incarnation = 0;
+	attr.bind.token = 0;
+	return attr;
+}
+
+static int listen_at(struct weft_endpoint *endpoint, const struct weft_name *source)
+{
+	struct weft_listener_attr attr = weft_listener_attr_for(
+		&endpoint->own.domain->resource, endpoint->format, source, &endpoint->key);
+	struct weft_listener *listener;
+	int err;
+
+	attr.ctx_count = endpoint->bindings_count;
+	attr.key_later = endpoint->awaits_key;
+	err = weft_listener_open(&attr, &listener);
+	if (err)
+		return err;
+	weft_listener_assume(listener, source);
+	if (endpoint->listener)
+		weft_listener_close(endpoint->listener);
+	endpoint->listener = listener;
+	return 0;
+}
+
+int weft_endpoint_listen(struct weft_endpoint *endpoint, const struct fi_info *info)
+{
+	struct weft_name source;
+
+	return weft_source_of(&endpoint->own.domain->resource, info, &source) ?:
+		       listen_at(endpoint, &source);
+}
+
+static bool has_started(const struct weft_endpoint *endpoint)
+{
+	for (unsigned int i = 0; i < endpoint->bindings_count; i++) {
+		if (endpoint->bindings[i].started)
+			return true;
+	}
+	return false;
+}
+
+static int set_name(struct fid *fid, void *address, size_t length)
+{
+	struct weft_context *context = weft_context_of(fid);
+	struct weft_endpoint *endpoint = context->endpoint;
+	struct weft_name name;
+	int err = 0;
+
+	if (!endpoint)
+		return -FI_ENOSYS;
+	if (!length || weft_address_import(endpoint->format, address, length, &name) < 0)
+		return -FI_EINVAL;
+
+	pthread_mutex_lock(&context->domain->lock);
+	if (has_started(endpoint))
+		err = -FI_EOPBADSTATE;
+	else if (weft_name_has_address(weft_listener_name(endpoint->listener), &name))
+		weft_listener_assume(endpoint->listener, &name);
+	else
+		err = listen_at(endpoint, &name);
+	pthread_mutex_unlock(&context->domain->lock);
+	return err;
+}
+
+static int get_name(struct fid *fid, void *address, size_t *size)
+{
+	struct weft_endpoint *endpoint = weft_context_of(fid)->endpoint;
+	const struct weft_name *name;
+
+	if (!endpoint)
+		return -FI_ENOSYS;
+	name = weft_listener_name(endpoint->listener);
+	return weft_address_get(weft_format_named(endpoint->format, name), name, address, size);
+}
+
+struct fi_ops_cm weft_rdm_cm_ops = {
+	.size = sizeof(struct fi_ops_cm),
+	.setname = set_name,
+	.getname = get_name,
+	.getpeer = weft_no_getpeer,
+	.connect = weft_no_connect,
+	.listen = weft_no_listen,
+	.accept = weft_no_accept,
+	.reject = weft_no_reject,
+	.shutdown = weft_no_shutdown,
+	.join = weft_no_join,
+};

@@ -1,0 +1,13 @@
+/* A domain's counters, as docs/counters.md gives them out. */
+#pragma once
+
+#include "api/core/domain.h"
+
+/* From here on the domain is reported once: by the next call, or at exit. */
+void weft_stats_report_register(struct weft_domain *domain);
+void weft_stats_report(struct weft_domain *domain);
+/* Writes the FI_WEFT_STATS line of each domain that this process has left open. */
+void weft_stats_report_at_exit(void);
+
+int weft_stats_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops,
+			void *context);

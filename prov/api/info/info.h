@@ -1,0 +1,66 @@
+/* What weft offers, and how a consumer's wishes are held against it. */
+#pragma once
+
+#include <stdbool.h>
+#include "api/core/compat.h"
+
+#define WEFT_FABRIC_NAME "weft"
+/* The top bit marks a protocol as a provider's own. */
+#define WEFT_PROTOCOL (1U << 31 | 0x77656674)
+
+#define WEFT_CLASS_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
+#define WEFT_MSG_MODIFIERS (FI_SEND | FI_RECV)
+#define WEFT_REMOTE_MODIFIERS (FI_REMOTE_READ | FI_REMOTE_WRITE)
+#define WEFT_RMA_MODIFIERS (FI_READ | FI_WRITE | WEFT_REMOTE_MODIFIERS)
+/* Before 2.0 these bits meant other things. */
+#define WEFT_CAPS_SINCE_2 (FI_TAGGED_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV)
+#define WEFT_DIRECTED_CAPS (FI_DIRECTED_RECV | WEFT_CAPS_SINCE_2)
+
+#define WEFT_TX_CAPS \
+	(WEFT_CLASS_CAPS | FI_SEND | FI_READ | FI_WRITE | FI_NAMED_RX_CTX | FI_TRIGGER | FI_FENCE)
+#define WEFT_RX_CAPS                                                                              \
+	(WEFT_CLASS_CAPS | FI_RECV | WEFT_REMOTE_MODIFIERS | WEFT_DIRECTED_CAPS | FI_MULTI_RECV | \
+	 FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
+#define WEFT_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV)
+#define WEFT_CAPS (WEFT_TX_CAPS | WEFT_RX_CAPS | WEFT_DOMAIN_CAPS)
+/* FI_SOURCE_ERR and FI_EXACT_DIRECTED_RECV make errors of what works without them. */
+#define WEFT_DEFAULT_CAPS (WEFT_CAPS & ~(FI_SOURCE_ERR | WEFT_CAPS_SINCE_2))
+/* These concern addresses, which a connected endpoint does not use. */
+#define WEFT_RDM_CAPS \
+	(FI_NAMED_RX_CTX | WEFT_DIRECTED_CAPS | FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV)
+
+#define WEFT_TX_OP_FLAGS                                                         \
+	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \
+	 FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
+#define WEFT_RX_OP_FLAGS (FI_COMPLETION | FI_MULTI_RECV)
+
+#define WEFT_MSG_ORDER                                                                        \
+	(WEFT_ORDER_STRICT | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR |         \
+	 FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
+	 FI_ORDER_ATOMIC_WAW)
+
+int weft_getinfo(uint32_t api_version, const char *node, const char *service, uint64_t flags,
+		 const struct fi_info *hints, struct fi_info **info);
+
+/*
+ * For fi_domain and fi_endpoint: -FI_EINVAL, with the reason in the log, if the info asks for more
+ * than weft has. Any attribute pointer may be NULL, and any field 0.
+ */
+int weft_info_check(uint32_t api_version, const struct fi_info *info);
+
+/* Whether one that has passed the check, or NULL, can be had as that type of endpoint. */
+bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type);
+
+/* Whether its endpoint can take its key from an address vector, as under FI_AV_AUTH_KEY. */
+bool weft_info_suits_av_keys(const struct fi_info *info);
+
+/* The same check for the attributes of one context, which may be NULL. */
+int weft_tx_attr_check(uint32_t api_version, const struct fi_tx_attr *attr);
+int weft_rx_attr_check(uint32_t api_version, const struct fi_rx_attr *attr);
+
+/* Adds what caps imply: no class of operation means all, and so does no modifier for a class. */
+uint64_t weft_caps_complete(uint64_t caps);
+/* Complete caps, with only the classes and modifiers that a context asks for. 0 asks for all. */
+uint64_t weft_caps_narrow(uint64_t caps, uint64_t asked);
+/* The complete caps of an endpoint that is opened with this info, before its contexts narrow them. */
+uint64_t weft_caps_of_endpoint(const struct fi_info *info);

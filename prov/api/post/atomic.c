@@ -1,0 +1,383 @@
+/* The calls of fi_atomic(3). */
+#include <weft/proto/kernels.h>
+#include "post.h"
+
+/* A list of elements as the caller gives it. */
+struct elements {
+	const struct fi_ioc *ioc;
+	void **desc;
+	size_t count;
+};
+
+struct args {
+	enum weft_atomic_family family;
+	struct elements result, compare; /* where the family has them */
+	uint64_t flags;
+};
+
+static const enum weft_opcode opcodes[] = {
+	[WEFT_FAMILY_PLAIN] = WEFT_OP_ATOMIC,
+	[WEFT_FAMILY_FETCH] = WEFT_OP_FETCH,
+	[WEFT_FAMILY_COMPARE] = WEFT_OP_COMPARE,
+};
+
+/* A count that would overflow becomes a length that every check refuses. */
+WEFT_INLINE size_t bytes_of(size_t count, size_t size)
+{
+	return count <= WEFT_ATOMIC_BYTES_MAX ? count * size : SIZE_MAX;
+}
+
+/* Returns their total length in bytes, or an error. */
+WEFT_INLINE ssize_t set_elements(struct weft_buffers *buffers, struct elements list, size_t size)
+{
+	size_t total = 0;
+
+	if (unlikely(!weft_list_fits(list.ioc, list.count)))
+		return -FI_EINVAL;
+	for (size_t i = 0; i < list.count; i++) {
+		size_t length = bytes_of(list.ioc[i].count, size);
+		int err = weft_buffer_set(buffers, i, list.ioc[i].addr, length, list.desc);
+
+		if (unlikely(err))
+			return err;
+		total += length;
+	}
+	buffers->count = list.count;
+	return (ssize_t)total;
+}
+
+/* Returns the length that all lists in use have, or an error. */
+WEFT_INLINE ssize_t set_lists(struct weft_request *request, const struct fi_msg_atomic *msg,
+			      const struct args *args, size_t size)
+{
+	struct elements source = { msg->msg_iov, msg->desc, msg->iov_count };
+	ssize_t length, other;
+
+	if (args->family == WEFT_FAMILY_PLAIN)
+		return set_elements(&request->source, source, size);
+
+	length = set_elements(&request->result, args->result, size);
+	if (unlikely(length < 0))
+		return length;
+	if (args->family == WEFT_FAMILY_FETCH && msg->op == FI_ATOMIC_READ) {
+		request->flags &= ~FI_INJECT;
+		return length;
+	}
+	other = set_elements(&request->source, source, size);
+	if (args->family == WEFT_FAMILY_COMPARE && other == length)
+		other = set_elements(&request->compare, args->compare, size);
+	return likely(other == length) || other < 0 ? other : -FI_EINVAL;
+}
+
+/* Without a list of its own, the one range in msg is as long as the buffers are. */
+static WEFT_NOINLINE ssize_t post_any(struct fid_ep *ep, const struct fi_msg_atomic *msg,
+				      bool listed, const struct args *args)
+{
+	size_t size, uncovered;
+	struct weft_request request;
+	ssize_t length;
+
+	if (unlikely(!weft_kernel_find(args->family, msg->datatype, msg->op)))
+		return -FI_EOPNOTSUPP;
+	size = weft_datatype_size(msg->datatype);
+	weft_request_begin(&request, opcodes[args->family], args->flags, msg->context, msg->data);
+	request.datatype = (uint8_t)msg->datatype;
+	request.op = (uint8_t)msg->op;
+	length = set_lists(&request, msg, args, size);
+	if (unlikely(length < 0))
+		return length;
+	request.length = (size_t)length;
+
+	if (unlikely(!msg->rma_iov_count || !weft_list_fits(msg->rma_iov, msg->rma_iov_count)))
+		return -FI_EINVAL;
+	uncovered = request.length;
+	for (size_t i = 0; i < msg->rma_iov_count; i++) {
+		const struct fi_rma_ioc *range = &msg->rma_iov[i];
+		size_t part = listed ? bytes_of(range->count, size) : uncovered;
+
+		weft_range_add(&request, range->addr, part, range->key, &uncovered);
+	}
+	if (unlikely(uncovered))
+		return -FI_EINVAL;
+	return weft_request_submit(ep, &request, WEFT_CLASS_ATOMIC, msg->addr);
+}
+
+/* The buffers of an atomic on one element. */
+struct words {
+	const void *source, *result, *compare; /* the last two where the family has them */
+	bool has_desc;			       /* any of them */
+};
+
+WEFT_INLINE bool is_small(struct fid_ep *ep, enum weft_atomic_family family, struct words words,
+			  enum fi_datatype datatype, enum fi_op op, uint64_t flags)
+{
+	return weft_is_word_op(family, datatype, op) && words.source &&
+	       (family == WEFT_FAMILY_PLAIN || words.result) &&
+	       (family != WEFT_FAMILY_COMPARE || words.compare) &&
+	       weft_is_small(ep, opcodes[family], WEFT_CLASS_ATOMIC, flags, sizeof(uint64_t),
+			     words.has_desc);
+}
+
+WEFT_INLINE ssize_t post_small(struct fid_ep *ep, enum weft_atomic_family family,
+			       struct words words, fi_addr_t peer, uint64_t address, uint64_t key,
+			       void *context, uint64_t flags)
+{
+	struct weft_small_request small;
+
+	small.flags = flags;
+	small.context = context;
+	small.buffer = (void *)words.source;
+	small.address = address;
+	small.key = key;
+	if (family != WEFT_FAMILY_PLAIN)
+		small.result = (void *)words.result;
+	if (family == WEFT_FAMILY_COMPARE)
+		small.compare = (void *)words.compare;
+	return weft_small_submit(ep, opcodes[family], &small, peer);
+}
+
+/* NULL unless the list is one element. */
+WEFT_INLINE const void *only_element(struct elements list)
+{
+	return list.count == 1 && list.ioc && list.ioc->count == 1 ? list.ioc->addr : NULL;
+}
+
+WEFT_INLINE bool has_desc(struct elements list)
+{
+	return list.count == 1 && list.desc && *list.desc;
+}
+
+WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
+			 const struct args *args)
+{
+	struct elements source = { msg->msg_iov, msg->desc, msg->iov_count };
+	/* FI_ATOMIC_READ need not have a source to look at. */
+	struct words words = { msg->op != FI_ATOMIC_READ ? only_element(source) : NULL,
+			       only_element(args->result), only_element(args->compare),
+			       has_desc(source) || has_desc(args->result) ||
+				       has_desc(args->compare) };
+	const struct fi_rma_ioc *range = msg->rma_iov;
+	struct args copy;
+
+	if (likely(msg->rma_iov_count == 1 && range && (!listed || range->count) &&
+		   is_small(ep, args->family, words, msg->datatype, msg->op, args->flags)))
+		return post_small(ep, args->family, words, msg->addr, range->addr, range->key,
+				  msg->context, args->flags);
+	/* So that the caller's need not be in memory. */
+	copy = *args;
+	return post_any(ep, msg, listed, &copy);
+}
+
+static WEFT_NOINLINE ssize_t post_vector(struct fid_ep *ep, struct elements source, fi_addr_t peer,
+					 uint64_t address, uint64_t key, enum fi_datatype datatype,
+					 enum fi_op op, void *context, const struct args *args)
+{
+	struct fi_rma_ioc range = { .addr = address, .key = key };
+	struct fi_msg_atomic msg = { source.ioc, source.desc, source.count, peer,    &range,
+				     1,		 datatype,    op,	    context, 0 };
+
+	return post(ep, &msg, false, args);
+}
+
+WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, struct args *args)
+{
+	if (unlikely(!msg))
+		return -FI_EINVAL;
+	if (unlikely(!weft_tx_flags_are_known(args->flags)))
+		return -FI_EBADFLAGS;
+	args->flags &= WEFT_TX_FLAGS;
+	return post(ep, msg, true, args);
+}
+
+/* A list of one buffer, which lasts as long as the block that names it. */
+#define ONE(buffer, count, desc)                                                                 \
+	((struct elements){ &(struct fi_ioc){ (void *)(buffer), (count) }, (void *[]){ (desc) }, \
+			    1 })
+
+static ssize_t plain(struct fid_ep *ep, const void *buffer, size_t count, void *desc,
+		     fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
+		     enum fi_op op, void *context)
+{
+	struct words words = { .source = buffer, .has_desc = desc };
+	uint64_t flags = weft_tx_flags(ep);
+
+	if (likely(count == 1 && is_small(ep, WEFT_FAMILY_PLAIN, words, datatype, op, flags)))
+		return post_small(ep, WEFT_FAMILY_PLAIN, words, peer, address, key, context, flags);
+	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
+			   &(struct args){ WEFT_FAMILY_PLAIN, .flags = flags });
+}
+
+static ssize_t plain_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc, size_t count,
+			    fi_addr_t peer, uint64_t address, uint64_t key,
+			    enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	struct args args = { WEFT_FAMILY_PLAIN, .flags = weft_tx_flags(ep) };
+
+	return post_vector(ep, (struct elements){ ioc, desc, count }, peer, address, key, datatype,
+			   op, context, &args);
+}
+
+static ssize_t plain_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, uint64_t flags)
+{
+	struct args args = { WEFT_FAMILY_PLAIN, .flags = flags };
+
+	return post_msg(ep, msg, &args);
+}
+
+static ssize_t plain_inject(struct fid_ep *ep, const void *buffer, size_t count, fi_addr_t peer,
+			    uint64_t address, uint64_t key, enum fi_datatype datatype,
+			    enum fi_op op)
+{
+	struct words words = { .source = buffer };
+	uint64_t flags = weft_inject_flags(ep);
+
+	if (likely(count == 1 && is_small(ep, WEFT_FAMILY_PLAIN, words, datatype, op, flags)))
+		return post_small(ep, WEFT_FAMILY_PLAIN, words, peer, address, key, NULL, flags);
+	return post_vector(ep, ONE(buffer, count, NULL), peer, address, key, datatype, op, NULL,
+			   &(struct args){ WEFT_FAMILY_PLAIN, .flags = flags });
+}
+
+static ssize_t fetch(struct fid_ep *ep, const void *buffer, size_t count, void *desc, void *result,
+		     void *result_desc, fi_addr_t peer, uint64_t address, uint64_t key,
+		     enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	struct words words = { .source = buffer,
+			       .result = result,
+			       .has_desc = desc || result_desc };
+	uint64_t flags = weft_tx_flags(ep);
+
+	if (likely(count == 1 && is_small(ep, WEFT_FAMILY_FETCH, words, datatype, op, flags)))
+		return post_small(ep, WEFT_FAMILY_FETCH, words, peer, address, key, context, flags);
+	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
+			   &(struct args){ WEFT_FAMILY_FETCH, ONE(result, count, result_desc),
+					   .flags = flags });
+}
+
+static ssize_t fetch_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc, size_t count,
+			    struct fi_ioc *results, void **result_desc, size_t result_count,
+			    fi_addr_t peer, uint64_t address, uint64_t key,
+			    enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	struct elements result = { results, result_desc, result_count };
+	struct args args = { WEFT_FAMILY_FETCH, result, .flags = weft_tx_flags(ep) };
+
+	return post_vector(ep, (struct elements){ ioc, desc, count }, peer, address, key, datatype,
+			   op, context, &args);
+}
+
+static ssize_t fetch_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg, struct fi_ioc *results,
+			 void **result_desc, size_t result_count, uint64_t flags)
+{
+	struct elements result = { results, result_desc, result_count };
+	struct args args = { WEFT_FAMILY_FETCH, result, .flags = flags };
+
+	return post_msg(ep, msg, &args);
+}
+
+static ssize_t compare(struct fid_ep *ep, const void *buffer, size_t count, void *desc,
+		       const void *expected, void *expected_desc, void *result, void *result_desc,
+		       fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
+		       enum fi_op op, void *context)
+{
+	struct words words = { buffer, result, expected, desc || expected_desc || result_desc };
+	uint64_t flags = weft_tx_flags(ep);
+
+	if (likely(count == 1 && is_small(ep, WEFT_FAMILY_COMPARE, words, datatype, op, flags)))
+		return post_small(ep, WEFT_FAMILY_COMPARE, words, peer, address, key, context,
+				  flags);
+	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
+			   &(struct args){ WEFT_FAMILY_COMPARE, ONE(result, count, result_desc),
+					   ONE(expected, count, expected_desc), .flags = flags });
+}
+
+static ssize_t compare_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc,
+			      size_t count, const struct fi_ioc *expected, void **expected_desc,
+			      size_t expected_count, struct fi_ioc *results, void **result_desc,
+			      size_t result_count, fi_addr_t peer, uint64_t address, uint64_t key,
+			      enum fi_datatype datatype, enum fi_op op, void *context)
+{
+	struct args args = { WEFT_FAMILY_COMPARE,
+			     { results, result_desc, result_count },
+			     { expected, expected_desc, expected_count },
+			     weft_tx_flags(ep) };
+
+	return post_vector(ep, (struct elements){ ioc, desc, count }, peer, address, key, datatype,
+			   op, context, &args);
+}
+
+static ssize_t compare_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
+			   const struct fi_ioc *expected, void **expected_desc,
+			   size_t expected_count, struct fi_ioc *results, void **result_desc,
+			   size_t result_count, uint64_t flags)
+{
+	struct args args = { WEFT_FAMILY_COMPARE,
+			     { results, result_desc, result_count },
+			     { expected, expected_desc, expected_count },
+			     flags };
+
+	return post_msg(ep, msg, &args);
+}
+
+static int count_limit(const struct weft_options *options, enum weft_atomic_family family,
+		       enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	if (!weft_kernel_find(family, datatype, op))
+		return -FI_EOPNOTSUPP;
+	if (count)
+		*count = options->size_max[WEFT_CLASS_ATOMIC] / weft_datatype_size(datatype);
+	return 0;
+}
+
+static int plain_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_PLAIN, datatype, op, count);
+}
+
+static int fetch_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_FETCH, datatype, op, count);
+}
+
+static int compare_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
+{
+	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_COMPARE, datatype, op,
+			   count);
+}
+
+int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
+		      struct fi_atomic_attr *attr, uint64_t flags)
+{
+	enum weft_atomic_family family = WEFT_FAMILY_PLAIN;
+	int err;
+
+	if (flags & FI_TAGGED)
+		return -FI_EOPNOTSUPP;
+	if (flags == FI_FETCH_ATOMIC)
+		family = WEFT_FAMILY_FETCH;
+	else if (flags == FI_COMPARE_ATOMIC)
+		family = WEFT_FAMILY_COMPARE;
+	else if (flags)
+		return -FI_EBADFLAGS;
+
+	err = count_limit(&weft_default_options, family, datatype, op, attr ? &attr->count : NULL);
+	if (!err && attr)
+		attr->size = weft_datatype_size(datatype);
+	return err;
+}
+
+struct fi_ops_atomic weft_atomic_ops = {
+	.size = sizeof(struct fi_ops_atomic),
+	.write = plain,
+	.writev = plain_vector,
+	.writemsg = plain_msg,
+	.inject = plain_inject,
+	.readwrite = fetch,
+	.readwritev = fetch_vector,
+	.readwritemsg = fetch_msg,
+	.compwrite = compare,
+	.compwritev = compare_vector,
+	.compwritemsg = compare_msg,
+	.writevalid = plain_valid,
+	.readwritevalid = fetch_valid,
+	.compwritevalid = compare_valid,
+};

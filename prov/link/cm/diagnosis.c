@@ -1,0 +1,142 @@
+/* Saying why a peer could not be reached, or not by the best link. */
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+#include <weft/base/alloc.h>
+#include <weft/base/file.h>
+#include "link/verbs/nic_impl.h"
+#include "handshake.h"
+
+enum {
+	DIAGNOSIS_MAX = 320,
+	PLACE_MAX = sizeof(struct weft_whereabouts) + 8,
+};
+
+const char *weft_handshake_cause(int err)
+{
+	switch (-err) {
+	case FI_EACCES:
+		return "the auth_key, FI_WEFT_KEY or the name's token differs, or the call was forwarded";
+	case FI_ENOPROTOOPT:
+		return "the other side speaks another version of weft's wire protocol";
+	case FI_EIO:
+		return "the other side does not speak weft's wire protocol";
+	case FI_ECONNREFUSED:
+		return "no endpoint listens there";
+	case FI_ECONNRESET:
+		return "the other side hung up in the handshake";
+	case FI_ETIMEDOUT:
+		return "the host does not answer";
+	case FI_EHOSTUNREACH:
+	case FI_ENETUNREACH:
+	case FI_ENETDOWN:
+	case FI_EHOSTDOWN:
+		return "there is no route to the host";
+	case EMFILE:
+	case ENFILE:
+		return "there is no descriptor for a socket";
+	case FI_EADDRNOTAVAIL:
+		return "there is no local address or port to call from";
+	case FI_ENOMEM:
+	case ENOBUFS:
+		return "there is no memory for a connection";
+	default:
+		return "the handshake failed";
+	}
+}
+
+const char *weft_refusal_cause(unsigned int refusal)
+{
+	switch (refusal) {
+	case WEFT_UNANSWERED:
+		return "the peer closed its endpoint without an answer to the request";
+	case WEFT_BACKLOG_FULL:
+		return "the peer's backlog of requests is full";
+	case WEFT_NO_ROOM:
+		return "the peer has no memory for the request";
+	case WEFT_ALIASES_FULL:
+		return "the peer's table of aliases is full";
+	default:
+		return "the peer rejected the request";
+	}
+}
+
+void weft_whereabouts_of(const struct weft_link_set *set, struct weft_whereabouts *whereabouts)
+{
+	char host[HOST_NAME_MAX + 1] = "";
+
+	if (!set->config.nic)
+		return;
+	gethostname(host, sizeof(host) - 1);
+	memcpy(whereabouts->host, host, strnlen(host, sizeof(whereabouts->host)));
+	memcpy(whereabouts->device, set->config.nic->name,
+	       strnlen(set->config.nic->name, sizeof(whereabouts->device)));
+}
+
+static const char *place_text(const struct weft_whereabouts *place, char text[PLACE_MAX])
+{
+	char raw[PLACE_MAX];
+
+	snprintf(raw, sizeof(raw), "%.*s on %.*s", (int)sizeof(place->device), place->device,
+		 (int)sizeof(place->host), place->host);
+	return weft_printable(text, PLACE_MAX, raw);
+}
+
+/* The cause comes first, since an error entry has room for only so much. */
+static void diagnose(struct weft_handshake *handshake, enum weft_link_kind kind, const char *cause)
+{
+	const struct weft_whereabouts *theirs = &handshake->talk.step.whereabouts;
+	char here[PLACE_MAX], there[PLACE_MAX];
+
+	if (handshake->diagnosis || !(WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS))
+		return;
+	handshake->diagnosis = weft_malloc(DIAGNOSIS_MAX);
+	if (!handshake->diagnosis)
+		return;
+	snprintf(handshake->diagnosis, DIAGNOSIS_MAX, "%s fails from %s to %s: %s",
+		 weft_link_name(kind), place_text(&handshake->proposal.whereabouts, here),
+		 theirs->device[0] ? place_text(theirs, there) : "the peer", cause);
+}
+
+void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind kind, int err)
+{
+	switch (-err) {
+	case FI_EBUSY:
+	case FI_EOPNOTSUPP:
+		/* A setting has ruled the link out, or a device lacks it. Nothing is wrong. */
+		break;
+	case FI_ENETUNREACH:
+		diagnose(handshake, kind,
+			 "no route, or the ports differ in partition (FI_WEFT_PKEY) or link layer");
+		break;
+	case FI_EHOSTUNREACH:
+	case FI_ETIMEDOUT:
+		diagnose(handshake, kind,
+			 "no route to the GID; check the cable and FI_WEFT_GID_INDEX");
+		break;
+	default:
+		diagnose(handshake, kind, fi_strerror(-err));
+	}
+}
+
+void weft_diagnose_path(struct weft_handshake *handshake, enum weft_link_kind kind,
+			enum weft_probe_result passage)
+{
+	diagnose(handshake, kind,
+		 passage == WEFT_PROBE_NO_ANSWER ?
+			 "no packet crosses; likely no route, or a wrong GID or partition" :
+			 "only small packets cross; likely an MTU mismatch on the way");
+}
+
+/* A job that runs slowly for such a reason must hear of it, but not once for each peer. */
+void weft_diagnosis_report(const struct weft_handshake *handshake)
+{
+	static atomic_bool said;
+	const char *link = weft_link_name(handshake->channel->conn->ops->kind);
+
+	if (!handshake->diagnosis || handshake->mending)
+		return;
+	weft_warn(EP_CTRL, "%s; using %s", handshake->diagnosis, link);
+	if (!atomic_exchange(&said, true))
+		weft_print_stderr("%s; using %s", handshake->diagnosis, link);
+}

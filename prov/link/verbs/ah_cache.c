@@ -1,0 +1,184 @@
+#include <weft/base/alloc.h>
+#include <weft/base/service.h>
+#include "ah_cache.h"
+
+enum {
+	/* Further ports wait for their turn. */
+	RESOLVERS_MAX = 64
+};
+
+struct weft_ah_resolver {
+	pthread_t thread;
+	struct ibv_pd *pd;
+	struct ibv_ah_attr path;
+	uint64_t deadline;
+	atomic_bool abandoned;
+	/* The thread's, until it is done. */
+	struct ibv_ah *handle;
+	int error;
+	atomic_bool done;
+};
+
+static void *resolve(void *argument)
+{
+	struct weft_ah_resolver *resolver = argument;
+
+	/* The kernel gives up on a neighbour after a second, so one lost request is enough. */
+	do {
+		resolver->handle = ibv_create_ah(resolver->pd, &resolver->path);
+		resolver->error = resolver->handle ? 0 : weft_verbs_error();
+	} while (resolver->error == -FI_ETIMEDOUT && weft_now() < resolver->deadline &&
+		 !atomic_load(&resolver->abandoned));
+	atomic_store(&resolver->done, true);
+	return NULL;
+}
+
+static uint64_t port_key(const uint8_t *gid, uint16_t lid)
+{
+	uint64_t halves[2];
+
+	memcpy(halves, gid, sizeof(halves));
+	return weft_hash(weft_hash(halves[0] ^ lid) ^ halves[1]);
+}
+
+static bool leads_to(const struct weft_ah *ah, const struct weft_qp_address *to)
+{
+	return ah && ah->lid == to->lid && !memcmp(ah->gid, to->gid, sizeof(to->gid));
+}
+
+static void unshare_ah(struct weft_ah_cache *cache, struct weft_ah *ah)
+{
+	if (ah->shared)
+		weft_map_remove(&cache->by_port, port_key(ah->gid, ah->lid));
+	ah->shared = false;
+}
+
+/* Returns whether its thread has ended. A failure is not kept for later peers, who try anew. */
+static bool collect(struct weft_ah_cache *cache, struct weft_ah *ah, bool wait)
+{
+	struct weft_ah_resolver *resolver = ah->resolver;
+
+	if (!resolver || (!wait && !atomic_load(&resolver->done)))
+		return !resolver;
+	atomic_store(&resolver->abandoned, true);
+	pthread_join(resolver->thread, NULL);
+	ah->handle = resolver->handle;
+	ah->error = resolver->error;
+	ah->resolver = NULL;
+	cache->resolvers--;
+	free(resolver);
+	if (ah->error)
+		unshare_ah(cache, ah);
+	else
+		weft_count(cache->stats, address_handles);
+	return true;
+}
+
+static int create(struct weft_ah_cache *cache, const struct weft_qp_address *to,
+		  const struct ibv_ah_attr *path, struct weft_ah **created)
+{
+	uint64_t key = port_key(to->gid, to->lid);
+	struct weft_ah *ah = weft_calloc(1, sizeof(*ah));
+	struct weft_ah_resolver *resolver = weft_calloc(1, sizeof(*resolver));
+	int err = -FI_ENOMEM;
+
+	if (ah && resolver) {
+		resolver->pd = cache->nic->pd;
+		resolver->path = *path;
+		resolver->deadline = weft_now() + cache->timeout;
+		err = weft_thread_start(&resolver->thread, resolve, resolver);
+	}
+	if (err) {
+		free(ah);
+		free(resolver);
+		return err;
+	}
+	cache->resolvers++;
+	ah->resolver = resolver;
+	ah->lid = to->lid;
+	memcpy(ah->gid, to->gid, sizeof(to->gid));
+	weft_list_init(&ah->node);
+	/* One that is not listed works, and is only not shared. */
+	ah->shared = !weft_map_get(&cache->by_port, key) && !weft_map_put(&cache->by_port, key, ah);
+	*created = ah;
+	return 0;
+}
+
+/* Its users may have stopped asking, so its thread may have failed unseen. */
+static struct weft_ah *find(struct weft_ah_cache *cache, const struct weft_qp_address *to)
+{
+	struct weft_ah *ah = weft_map_get(&cache->by_port, port_key(to->gid, to->lid));
+
+	if (!leads_to(ah, to))
+		return NULL;
+	collect(cache, ah, false);
+	return ah->shared ? ah : NULL;
+}
+
+int weft_ah_get(struct weft_ah_cache *cache, const struct weft_qp_address *to, struct weft_ah **ah)
+{
+	struct ibv_ah_attr path;
+	int err = weft_path_ah_attr(&cache->nic->port, to, &path);
+
+	if (err)
+		return err;
+	if (!leads_to(*ah, to)) {
+		struct weft_ah *found = find(cache, to);
+
+		if (!found)
+			err = cache->resolvers < RESOLVERS_MAX ? create(cache, to, &path, &found) :
+								 -FI_EAGAIN;
+		if (err)
+			return err;
+		weft_ah_put(cache, ah);
+		weft_list_remove(&found->node);
+		found->users++;
+		*ah = found;
+	}
+	if (!collect(cache, *ah, false))
+		return -FI_EAGAIN;
+	err = (*ah)->error;
+	if (err)
+		weft_ah_put(cache, ah);
+	return err;
+}
+
+void weft_ah_put(struct weft_ah_cache *cache, struct weft_ah **ah)
+{
+	if (*ah && !--(*ah)->users)
+		weft_list_add_tail(&cache->unused, &(*ah)->node);
+	*ah = NULL;
+}
+
+static void sweep(struct weft_ah_cache *cache, uint64_t completed, bool wait)
+{
+	struct weft_ah *ah, *next;
+
+	weft_list_for_each_safe(ah, next, &cache->unused, node) {
+		if (!collect(cache, ah, wait) || ah->last_send > completed)
+			continue;
+		unshare_ah(cache, ah);
+		weft_list_remove(&ah->node);
+		if (ah->handle)
+			ibv_destroy_ah(ah->handle);
+		free(ah);
+	}
+}
+
+void weft_ah_cache_sweep(struct weft_ah_cache *cache, uint64_t completed)
+{
+	sweep(cache, completed, false);
+}
+
+void weft_ah_cache_open(struct weft_ah_cache *cache, struct weft_nic *nic, struct weft_stats *stats,
+			uint64_t timeout)
+{
+	*cache = (struct weft_ah_cache){ .nic = nic, .stats = stats, .timeout = timeout };
+	weft_list_init(&cache->unused);
+}
+
+void weft_ah_cache_close(struct weft_ah_cache *cache)
+{
+	sweep(cache, UINT64_MAX, true);
+	weft_map_clear(&cache->by_port);
+}

@@ -1,0 +1,62 @@
+#include <fcntl.h>
+#include "cq.h"
+
+int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint32_t size)
+{
+	struct ibv_context *context = set->config.nic->context;
+	int err;
+
+	cq->set = set;
+	cq->comp_channel = ibv_create_comp_channel(context);
+	if (!cq->comp_channel || fcntl(cq->comp_channel->fd, F_SETFL, O_NONBLOCK))
+		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
+	cq->cq = ibv_create_cq(context, (int)size, NULL, cq->comp_channel, 0);
+	if (!cq->cq)
+		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
+	err = weft_poller_add(&set->data_fds, cq->comp_channel->fd, EPOLLIN, NULL);
+	/* Under manual progress the service thread watches the control set alone. */
+	cq->wakes_control = !load_relaxed(&set->progress.automatic);
+	if (!err && cq->wakes_control)
+		err = weft_poller_add(&set->control_fds, cq->comp_channel->fd, EPOLLIN, NULL);
+	return err;
+}
+
+static void unwatch(struct weft_verbs_cq *cq)
+{
+	weft_poller_remove(&cq->set->control_fds, cq->comp_channel->fd, NULL);
+	weft_poller_remove(&cq->set->data_fds, cq->comp_channel->fd, NULL);
+}
+
+void weft_verbs_cq_close(struct weft_verbs_cq *cq)
+{
+	if (cq->cq)
+		ibv_destroy_cq(cq->cq);
+	if (!cq->comp_channel)
+		return;
+	unwatch(cq);
+	ibv_destroy_comp_channel(cq->comp_channel);
+}
+
+/*
+ * Only this takes events from the descriptor, and it always asks for the next. So a sleeper is
+ * woken whoever else polls or arms after it.
+ */
+void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
+{
+	struct ibv_cq *notified;
+	void *context;
+
+	/* The descriptor of a device that is gone stays readable. */
+	if (atomic_load(&cq->set->config.nic->failed)) {
+		unwatch(cq);
+		return;
+	}
+	if (!urgent_only && cq->wakes_control) {
+		weft_poller_remove(&cq->set->control_fds, cq->comp_channel->fd, NULL);
+		cq->wakes_control = false;
+	}
+	while (!ibv_get_cq_event(cq->comp_channel, &notified, &context))
+		ibv_ack_cq_events(notified, 1);
+	if (ibv_req_notify_cq(cq->cq, urgent_only))
+		weft_progress_tick_at(cq->set, weft_now() + WEFT_MILLISECOND);
+}

@@ -1,0 +1,78 @@
+/* An open verbs port, for the links that use it. */
+#pragma once
+
+#include <pthread.h>
+#include <weft/base/lock.h>
+#include <weft/base/service.h>
+#include <weft/base/limits.h>
+#include <weft/link/nic.h>
+#include "fork.h"
+#include "port.h"
+
+/* The largest MTU. */
+#define WEFT_PROBE_PAGE_SIZE 4096
+
+/* Memory that the NIC may use for weft's own ends. */
+struct weft_nic_scratch {
+	/* Peers write and read it to try a path, and read it to make their earlier writes visible. */
+	char probe_page[WEFT_PROBE_PAGE_SIZE];
+	uint64_t test_word;
+	uint64_t result[WEFT_LOOPBACK_BATCH];
+};
+
+/* A queue pair connected to itself. */
+struct weft_loopback {
+	atomic_bool stale;     /* the port has changed since the queue pair was connected */
+	struct weft_lock lock; /* guards the rest; a leaf */
+	bool probed, works;
+	struct ibv_cq *cq;
+	struct ibv_qp *qp;
+	struct weft_pin pin; /* of test_word and found */
+};
+
+struct weft_nic {
+	/* Guarded by the lock of the process's list. */
+	struct weft_list node;
+	unsigned int users;
+	struct weft_verbs_context record;
+
+	/* Constant. */
+	char name[WEFT_RESOURCE_NAME_MAX];
+	struct ibv_context *context;
+	struct ibv_pd *pd;
+	struct ibv_device_attr attr;
+	struct weft_nic_port port;
+	struct weft_nic_scratch *scratch;
+	struct weft_pin probe_pin;
+
+	atomic_bool failed; /* the device is gone, and may never complete anything again */
+	_Atomic uint64_t next_iova;
+	struct weft_task events;
+	struct weft_lock handlers_lock; /* guards each queue pair's qp_context */
+	struct weft_loopback loopback;
+};
+
+/* A queue pair's qp_context, or NULL. It is called on the service thread, and may take no lock. */
+struct weft_qp_handler {
+	void (*event)(struct weft_qp_handler *handler, enum ibv_event_type type);
+};
+
+void weft_loopback_close(struct weft_nic *nic);
+
+/* Most verbs calls set errno when they fail; none may pass for a success or for back-pressure. */
+static inline int weft_verbs_error(void)
+{
+	int err = -errno;
+
+	return err < 0 && err != -EAGAIN ? err : -EIO;
+}
+
+/* The same after a call that makes something. Says which limit it met, if it met one. */
+static inline int weft_verbs_alloc_error(enum weft_limit limit)
+{
+	if (errno == ENOMEM || errno == ENOSPC)
+		weft_limit_hit(limit);
+	else
+		weft_limit_check_errno();
+	return weft_verbs_error();
+}

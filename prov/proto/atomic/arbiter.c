@@ -1,0 +1,270 @@
+/*
+ * An update holds the lock of the page in which its elements start. The loans change only under
+ * all of those locks, so any one of them is enough to read the loans, and a word cannot change
+ * hands in the middle of an update.
+ */
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <weft/base/alloc.h>
+#include <weft/base/lock.h>
+#include "loan.h"
+
+enum {
+	STRIPES = 256,
+	STRIPE_BYTES = 4096,
+	WORD = sizeof(uint64_t)
+};
+
+static struct {
+	_Alignas(WEFT_CACHE_LINE) struct weft_lock lock;
+} stripes[STRIPES];
+
+/* Sorted by start. Loans overlap only if they are to the same NIC. */
+static struct {
+	struct entry {
+		struct weft_loan *loan;
+		struct weft_loan
+			*furthest; /* of this one and those before, the one that ends last */
+	} * entries;
+	size_t count;
+} loans;
+
+/* A child's memory is its own, and none of it is pinned. */
+static void forget_in_child(void)
+{
+	memset(stripes, 0, sizeof(stripes));
+	loans.count = 0;
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static void lock_all(void)
+{
+	for (size_t i = 0; i < STRIPES; i++)
+		weft_lock(&stripes[i].lock);
+}
+
+static void unlock_all(void)
+{
+	for (size_t i = 0; i < STRIPES; i++)
+		weft_unlock(&stripes[i].lock);
+}
+
+/* How many loans start at the address or before it. */
+static size_t rank(uintptr_t address)
+{
+	size_t low = 0, high = loans.count;
+
+	while (low < high) {
+		size_t middle = (low + high) / 2;
+
+		if (loans.entries[middle].loan->start <= address)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* The loan that covers a word, or NULL. Lowers count to the words for which the answer holds. */
+static const struct weft_loan *loan_at(uintptr_t word, size_t *count)
+{
+	size_t before = rank(word);
+	const struct weft_loan *loan = before ? loans.entries[before - 1].furthest : NULL;
+
+	if (loan && loan->end > word) {
+		*count = weft_min(*count, (loan->end - word) / WORD);
+		return loan;
+	}
+	if (before < loans.count)
+		*count = weft_min(*count, (loans.entries[before].loan->start - word) / WORD);
+	return NULL;
+}
+
+/* Tells every loan that covers a word, since the word is held only when all are recalled. */
+static void note_loopback(uintptr_t word, size_t count)
+{
+	for (size_t i = rank(word); i-- && loans.entries[i].furthest->end > word;) {
+		if (loans.entries[i].loan->end > word)
+			weft_loan_looped(loans.entries[i].loan, count);
+	}
+}
+
+static void index_loans(void)
+{
+	struct weft_loan *furthest = NULL;
+
+	for (size_t i = 0; i < loans.count; i++) {
+		if (!furthest || loans.entries[i].loan->end > furthest->end)
+			furthest = loans.entries[i].loan;
+		loans.entries[i].furthest = furthest;
+	}
+}
+
+static bool add_loan(struct weft_loan *loan)
+{
+	size_t at = rank(loan->start);
+	struct entry *entries;
+
+	for (size_t i = 0; i < loans.count; i++) {
+		const struct weft_loan *other = loans.entries[i].loan;
+
+		if (other->nic != loan->nic && other->start < loan->end && loan->start < other->end)
+			return false;
+	}
+	entries = weft_reallocarray(loans.entries, loans.count + 1, sizeof(*entries));
+	if (!entries)
+		return false;
+	memmove(entries + at + 1, entries + at, (loans.count - at) * sizeof(*entries));
+	entries[at].loan = loan;
+	loans.entries = entries;
+	loans.count++;
+	index_loans();
+	return true;
+}
+
+static void remove_loan(struct weft_loan *loan)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < loans.count; i++) {
+		if (loans.entries[i].loan != loan)
+			loans.entries[kept++] = loans.entries[i];
+	}
+	loans.count = kept;
+	atomic_store(&loan->active, false);
+	index_loans();
+	if (!kept) {
+		free(loans.entries);
+		loans.entries = NULL;
+	}
+}
+
+bool weft_arbiter_lend(struct weft_loan *loan)
+{
+	const struct weft_pin *pin = loan->pin;
+	bool node_active = false;
+
+	if (atomic_load(&loan->active))
+		return false;
+	lock_all();
+	if (!atomic_load(&loan->active)) {
+		loan->coherent = weft_nic_atomics(loan->nic) == WEFT_NIC_ATOMICS_GLOB;
+		loan->start = weft_align_up((uintptr_t)pin->base, WORD);
+		loan->end = ((uintptr_t)pin->base + pin->length) / WORD * WORD;
+		node_active = loan->start < loan->end && add_loan(loan);
+		atomic_store(&loan->active, node_active);
+	}
+	unlock_all();
+	return node_active;
+}
+
+bool weft_arbiter_is_held(const struct weft_loan *loan)
+{
+	size_t words = (loan->end - loan->start) / WORD, count = words;
+	bool held;
+
+	weft_lock(&stripes->lock);
+	held = !loan_at(loan->start, &count) && count == words;
+	weft_unlock(&stripes->lock);
+	return held;
+}
+
+void weft_arbiter_hold(struct weft_loan *loan)
+{
+	lock_all();
+	remove_loan(loan);
+	unlock_all();
+}
+
+/* One step: the NIC must be out before the CPU comes in, and the loopback needs the pin until then. */
+void weft_arbiter_unpin(struct weft_loan *loan)
+{
+	if (!atomic_load(&loan->active)) {
+		weft_nic_unpin(loan->pin);
+		return;
+	}
+	lock_all();
+	weft_nic_unpin(loan->pin);
+	remove_loan(loan);
+	unlock_all();
+}
+
+/* Threads' arrays often lie a power of two apart, so the higher bits count too. */
+static struct weft_lock *lock_of(uintptr_t address)
+{
+	uintptr_t page = address / STRIPE_BYTES;
+
+	return &stripes[(page + page / STRIPES + page / STRIPES / STRIPES) % STRIPES].lock;
+}
+
+int weft_arbiter_apply(struct weft_update *update)
+{
+	int err = 0;
+
+	while (update->count && !err) {
+		uintptr_t address = (uintptr_t)update->target;
+		struct weft_lock *lock = lock_of(address);
+		const struct weft_loan *loan = NULL;
+		size_t count = update->count;
+
+		if (count > 1) {
+			size_t room = STRIPE_BYTES - address % STRIPE_BYTES;
+
+			count = weft_min(count, (room + update->size - 1) / update->size);
+		}
+		weft_lock(lock);
+		if (loans.count && update->size == WORD && address % WORD == 0)
+			loan = loan_at(address, &count);
+		if (loan && !loan->coherent) {
+			note_loopback(address, count);
+			err = weft_update_through_nic(update, count, loan);
+		} else if (loan || update->shared) {
+			err = weft_update_shared(update, count);
+		} else {
+			weft_update_alone(update, count);
+		}
+		weft_unlock(lock);
+		weft_update_advance(update, count);
+	}
+	return err;
+}
+
+WEFT_INLINE struct weft_word_result apply_word(uint64_t *word, bool shared,
+					       struct weft_word_update update)
+{
+	struct weft_lock *lock = lock_of((uintptr_t)word);
+	struct weft_word_result result = { 0 };
+	size_t count = 1;
+
+	/* The other way waits, and so this one needs no registers saved. */
+	if (unlikely(!weft_trylock(lock)))
+		return result;
+	result.applied = likely(!loans.count) || !loan_at((uintptr_t)word, &count);
+	if (result.applied && shared) {
+		result.old = weft_word_update_shared(word, update);
+	} else if (result.applied) {
+		result.old = *word;
+		if (!update.swap)
+			*word = result.old + update.operand;
+		else if (result.old == update.compare)
+			*word = update.operand;
+	}
+	weft_unlock(lock);
+	return result;
+}
+
+struct weft_word_result weft_arbiter_add(uint64_t *word, bool shared, uint64_t operand)
+{
+	return apply_word(word, shared, (struct weft_word_update){ false, operand, 0 });
+}
+
+struct weft_word_result weft_arbiter_swap(uint64_t *word, bool shared, uint64_t operand,
+					  uint64_t compare)
+{
+	return apply_word(word, shared, (struct weft_word_update){ true, operand, compare });
+}

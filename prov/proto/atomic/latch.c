@@ -1,0 +1,276 @@
+/*
+ * A process raises a flag, and has the latch if it then sees nobody else's. A flag is a POSIX read
+ * lock, which dies with its holder, and not while that is stopped. It is set on the files of the
+ * process's namespaces, one of which containers share even if they share no directory. Nobody can
+ * open those for writing, so nobody can keep a flag from being raised.
+ */
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <rdma/fi_errno.h>
+#include <weft/base/clock.h>
+#include <weft/base/file.h>
+#include <weft/base/lock.h>
+#include <weft/base/limits.h>
+#include "latch.h"
+
+/* "weft", far from any byte that a program would lock. */
+#define FIRST_BYTE (INT64_C(0x77656674) << 32)
+#define ALL_BYTES (INT64_C(1) << 32)
+
+/* Its inode is fixed. */
+#define FIRST_PID_NAMESPACE 0xEFFFFFFCU
+
+#define SPIN_TIME WEFT_MILLISECOND
+#define PAUSE_TIME (200 * WEFT_MICROSECOND)
+/* Another user may share the pages, but must not be able to hold this process up for longer. */
+#define COURTESY_TIME WEFT_SECOND
+/* Tries that are further apart say nothing about the time between them. */
+#define GAP_MAX WEFT_SECOND
+
+static const char *const boards[] = { "/proc/self/ns/net", "/proc/self/ns/user",
+				      "/proc/self/ns/time" };
+
+/* Who is in the way, the weightiest last. */
+enum rival {
+	NOBODY,
+	OTHER_USER,
+	SAME_USER,
+};
+
+static struct {
+	struct weft_lock lock; /* held with the latch: threads share their flags */
+	int fds[ARRAY_SIZE(boards)];
+	size_t count;
+	struct refusal {
+		uint32_t latch;
+		bool told, overruled;
+		uint64_t first, last;
+	} refusals[32];
+} own;
+
+static void forget_in_child(void)
+{
+	memset(&own, 0, sizeof(own));
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_in_child);
+}
+
+static struct flock flag_of(uint32_t latch, short type)
+{
+	bool all = latch == WEFT_LATCH_ALL;
+
+	return (struct flock){ .l_type = type,
+			       .l_whence = SEEK_SET,
+			       .l_start = FIRST_BYTE + (all ? 0 : latch),
+			       .l_len = all ? ALL_BYTES : 1 };
+}
+
+static bool is_flag_for(const struct flock *lock, uint32_t latch)
+{
+	if (lock->l_len != 1)
+		return lock->l_start == FIRST_BYTE && lock->l_len == ALL_BYTES;
+	if (latch != WEFT_LATCH_ALL)
+		return lock->l_start == FIRST_BYTE + latch;
+	return lock->l_start > FIRST_BYTE && lock->l_start < FIRST_BYTE + ALL_BYTES;
+}
+
+/* A process of another PID namespace has the number 0. Root may signal anyone. */
+static bool may_be_same_user(pid_t pid)
+{
+	struct stat status;
+	char path[32];
+
+	if (!pid)
+		return true;
+	if (kill(pid, 0))
+		return false;
+	snprintf(path, sizeof(path), "/proc/%d", pid);
+	return geteuid() || stat(path, &status) || !status.st_uid;
+}
+
+static enum rival judge(const struct flock *lock, uint32_t latch)
+{
+	if (lock->l_pid < 0 || !is_flag_for(lock, latch))
+		return NOBODY;
+	if (may_be_same_user(lock->l_pid))
+		return SAME_USER;
+	return OTHER_USER;
+}
+
+/* A line reads like "7: POSIX  ADVISORY  READ 4711 00:04:4026531840 100 100". */
+static bool parse_lock(const char *line, struct flock *lock)
+{
+	const char *type = strstr(line, " READ ");
+	char *next;
+
+	if (!type || !strstr(line, ": POSIX "))
+		return false;
+	lock->l_pid = (pid_t)strtol(type + strlen(" READ "), &next, 10);
+	next = strchr(next + 1, ' ');
+	if (!next)
+		return false;
+	lock->l_start = strtoll(next, &next, 10);
+	lock->l_len = (off_t)(strtoull(next, NULL, 10) - (uint64_t)lock->l_start + 1);
+	return true;
+}
+
+static bool sees_every_process(void)
+{
+	struct stat status;
+
+	return !stat("/proc/self/ns/pid", &status) && status.st_ino == FIRST_PID_NAMESPACE;
+}
+
+/*
+ * The kernel names only the first lock in the way. If that does not count, it may hide one that does.
+ * The list lacks the locks of processes that are out of sight.
+ */
+static int search_all_locks(uint32_t latch)
+{
+	enum rival rival = NOBODY;
+	struct flock lock;
+	char line[256];
+	FILE *locks;
+
+	if (!sees_every_process())
+		return SAME_USER;
+	locks = weft_fopen("/proc/locks");
+	if (!locks)
+		return weft_errno();
+	while (rival != SAME_USER && fgets(line, sizeof(line), locks)) {
+		if (parse_lock(line, &lock) && lock.l_pid != getpid()) {
+			enum rival found = judge(&lock, latch);
+
+			rival = weft_max(rival, found);
+		}
+	}
+	fclose(locks);
+	return (int)rival;
+}
+
+/* These two return a rival, or an error. */
+static int raise_flag(const char *board, uint32_t latch)
+{
+	struct flock flag = flag_of(latch, F_RDLCK), other = flag_of(latch, F_WRLCK);
+	int fd = open(board, O_RDONLY | O_CLOEXEC);
+
+	if (fd < 0)
+		return errno == ENOENT ? NOBODY : weft_errno();
+	own.fds[own.count++] = fd;
+	if (fcntl(fd, F_SETLK, &flag) || fcntl(fd, F_GETLK, &other))
+		return weft_errno();
+	if (other.l_type == F_UNLCK)
+		return NOBODY;
+	if (judge(&other, latch) == SAME_USER)
+		return SAME_USER;
+	return search_all_locks(latch);
+}
+
+static int raise_flags(uint32_t latch)
+{
+	int rival = NOBODY;
+
+	for (size_t i = 0; i < ARRAY_SIZE(boards) && rival != SAME_USER; i++) {
+		int found = raise_flag(boards[i], latch);
+
+		if (found < 0)
+			return found;
+		rival = weft_max(rival, found);
+	}
+	/* There is no /proc. Nobody can open a directory for writing either. */
+	return rival || own.count ? rival : raise_flag("/", latch);
+}
+
+static void lower_flags(void)
+{
+	while (own.count)
+		close(own.fds[--own.count]);
+}
+
+/* Its own record, or else one that has lapsed. If there is none, it shares the last and its clock. */
+static struct refusal *refusal_for(uint32_t latch, uint64_t now)
+{
+	struct refusal *found = &own.refusals[ARRAY_SIZE(own.refusals) - 1];
+
+	for (size_t i = 0; i < ARRAY_SIZE(own.refusals); i++) {
+		struct refusal *refusal = &own.refusals[i];
+
+		if (now - refusal->last > GAP_MAX)
+			refusal->latch = 0;
+		if (refusal->latch == latch)
+			return refusal;
+		if (!refusal->latch)
+			found = refusal;
+	}
+	return found;
+}
+
+/* Whoever asked for the update may have gone. */
+static int give_up(struct refusal *refusal)
+{
+	if (!refusal->told)
+		weft_print_stderr(
+			"atomics on shared memory fail, since another process keeps their latch");
+	refusal->told = true;
+	return -FI_ETIMEDOUT;
+}
+
+static int contend(uint32_t latch, struct refusal *refusal, uint64_t timeout)
+{
+	unsigned int rounds = 0;
+	int rival;
+
+	while ((rival = raise_flags(latch)) > 0) {
+		uint64_t now = weft_now();
+
+		if (!refusal->latch)
+			*refusal = (struct refusal){ .latch = latch, .first = now };
+		refusal->last = now;
+		if (rival == OTHER_USER &&
+		    (refusal->overruled ||
+		     now - refusal->first > weft_min(COURTESY_TIME, timeout / 2))) {
+			/* The record stays, so the next update does not wait again. */
+			refusal->overruled = true;
+			refusal->first = now;
+			return 0;
+		}
+		lower_flags();
+		if (now - refusal->first > SPIN_TIME)
+			return now - refusal->first > timeout ? give_up(refusal) : -FI_EAGAIN;
+		weft_back_off(&rounds);
+	}
+	if (refusal->latch == latch)
+		refusal->latch = 0;
+	return rival;
+}
+
+int weft_latch_take(uint32_t latch, uint64_t timeout)
+{
+	struct refusal *refusal;
+	int err = -FI_EAGAIN;
+	uint64_t now;
+
+	weft_lock(&own.lock);
+	now = weft_now();
+	refusal = refusal_for(latch, now);
+	/* Each poll asks again, and a try takes several system calls. */
+	if (refusal->latch != latch || refusal->overruled || now - refusal->last > PAUSE_TIME)
+		err = contend(latch, refusal, timeout);
+	if (err)
+		weft_latch_drop();
+	return err;
+}
+
+void weft_latch_drop(void)
+{
+	lower_flags();
+	weft_unlock(&own.lock);
+}

@@ -1,0 +1,88 @@
+/*
+ * A worker's way into a completion queue. Work that may give an entry claims room first; the
+ * CQ reserves for many claims at once, so a claim seldom takes the queue's lock.
+ *
+ * Locking: the owner lock.
+ */
+#pragma once
+
+#include <weft/proto/cq_ring.h>
+#include <weft/proto/request.h>
+
+/* No request has this flag. */
+#define WEFT_CQ_BOUND (UINT64_C(1) << 62)
+
+struct weft_cq_producer {
+	struct weft_cq_ring *ring; /* or NULL: entries are dropped */
+	uint64_t implied; /* WEFT_CQ_BOUND with a queue, and FI_COMPLETION unless it is selective */
+	size_t pending, reserved;
+};
+
+bool weft_cq_grow_batch(struct weft_cq_producer *cq, size_t pending);
+
+static inline bool weft_cq_cover(struct weft_cq_producer *cq, size_t pending)
+{
+	return likely(cq->reserved >= pending) || !cq->ring || weft_cq_grow_batch(cq, pending);
+}
+
+/* False when memory has run out. A claim ends in a push or a skip. */
+static inline bool weft_cq_reserve(struct weft_cq_producer *cq)
+{
+	if (unlikely(!weft_cq_cover(cq, cq->pending + 1)))
+		return false;
+	cq->pending++;
+	return true;
+}
+
+static inline void weft_cq_unreserve(struct weft_cq_producer *cq)
+{
+	cq->pending--;
+}
+
+void weft_cq_push_locking(struct weft_cq_producer *cq, const struct weft_completion *completion);
+
+/* Whether a push needs no lock and no reservation. */
+static inline bool weft_cq_is_direct(const struct weft_cq_producer *cq)
+{
+	return cq->reserved && cq->ring->has_one_writer;
+}
+
+WEFT_INLINE void weft_cq_push_directly(struct weft_cq_producer *cq,
+				       const struct weft_completion *completion)
+{
+	struct weft_cq_ring *ring = cq->ring;
+
+	cq->pending--;
+	cq->reserved--;
+	weft_cq_ring_put(ring, completion);
+	weft_wait_wake(&ring->wait);
+}
+
+WEFT_INLINE void weft_cq_push(struct weft_cq_producer *cq, const struct weft_completion *completion)
+{
+	if (likely(weft_cq_is_direct(cq))) {
+		weft_cq_push_directly(cq, completion);
+	} else {
+		/* Field by field, so that the other way need not build the completion in memory. */
+		struct weft_completion copy;
+
+		weft_completion_copy(&copy, completion);
+		weft_cq_push_locking(cq, &copy);
+	}
+}
+
+/* Whether success gives an entry. */
+static inline bool weft_cq_wants(const struct weft_cq_producer *cq, uint64_t flags)
+{
+	return ((flags | cq->implied) & (WEFT_CQ_BOUND | FI_COMPLETION | WEFT_SILENT)) ==
+	       (WEFT_CQ_BOUND | FI_COMPLETION);
+}
+
+/* The lock is the one held. */
+void weft_cq_producer_bind(struct weft_cq_producer *cq, struct weft_cq_ring *ring, bool selective,
+			   struct weft_owner_lock *const *owner_lock);
+
+static inline void weft_cq_producer_unbind(struct weft_cq_producer *cq)
+{
+	weft_cq_producer_bind(cq, NULL, false, NULL);
+}

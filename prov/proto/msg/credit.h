@@ -1,0 +1,40 @@
+/*
+ * Flow control for eager messages. A receiver has one budget, from which it grants each sender credit. A byte is in the budget, in credit, or in an unmatched message, so the unmatched
+ * ones never pass the limit. Credit grow with use, and idle ones are taken back when the budget
+ * runs low.
+ */
+#pragma once
+
+#include "proto/core/worker.h"
+
+/* An unmatched message takes a record, which has room for a short payload. */
+#define WEFT_RECORD_SIZE 64
+#define WEFT_RECORD_BYTES 8
+
+/* What a message of that length takes of credit. */
+static inline size_t weft_credit_cost(size_t length)
+{
+	return WEFT_RECORD_SIZE +
+	       (length <= WEFT_RECORD_BYTES ? 0 : weft_max(length, WEFT_RECORD_SIZE));
+}
+
+/* The sender's side: asks for at least that much. The answer is a grant, or sets denied. */
+void weft_credit_ask(struct weft_peer *peer, size_t need);
+
+/* The receiver's side. */
+void weft_credit_top_up(struct weft_peer *peer);
+/* A first grant, which the caller tells the peer of in the handshake. */
+uint32_t weft_credit_open(struct weft_peer *peer);
+void weft_credit_forget_peer(struct weft_peer *peer);
+
+void weft_credit_request_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_credit_grant_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_credit_reclaim_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_credit_return_arrived(struct weft_peer *peer, const void *message, size_t length);
+
+/* That much has arrived, no more than was granted. If it is kept, it leaves the budget again. */
+static inline void weft_credit_spend(struct weft_peer *peer, size_t length)
+{
+	peer->granted -= length;
+	peer->worker->budget += length;
+}

@@ -1,0 +1,182 @@
+#include <weft/base/alloc.h>
+#include <weft/base/file.h>
+#include "credit.h"
+#include "held.h"
+#include "rxq.h"
+#include "proto/core/ctrl_queue.h"
+#include "send.h"
+
+/* For each RTS that waits: how long the peer may take none of them before more are let out. */
+#define STALL_TIME WEFT_MICROSECOND
+#define HAND_OVER_TIME WEFT_SECOND
+
+uint32_t weft_held_add(struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+	struct weft_peer *peer = op->peer;
+	uint32_t id = WEFT_HELD_ID | peer->sends;
+	struct weft_held *held;
+
+	if (request->length > WEFT_INJECT_MAX || weft_map_get(&peer->active->held, id))
+		return 0;
+	/* Any other completes at once, which its level may forbid. */
+	if (!weft_held_counts_late(request) &&
+	    weft_reply_wanted(peer->ep, request->flags, request->counter))
+		return 0;
+	held = weft_malloc(sizeof(*held) + request->length);
+	if (!held || weft_map_put_dense(&peer->active->held, id, held)) {
+		free(held);
+		return 0;
+	}
+	held->length = (uint16_t)request->length;
+	held->handed_over = false;
+	held->uncounted = weft_held_counts_late(request);
+	weft_iov_gather(held->bytes, request->source.iov, request->source.count);
+	peer->active->rndv_count++;
+	peer->worker->injects_held++;
+	return id;
+}
+
+void weft_held_remove(struct weft_peer *peer, uint32_t id)
+{
+	struct weft_peer_active *active = peer->active;
+	struct weft_held *held = weft_map_remove(&active->held, id);
+
+	active->handed_over -= held->handed_over;
+	active->rndv_count--;
+	peer->worker->injects_held--;
+	free(held);
+}
+
+bool weft_held_finish(struct weft_peer *peer, uint32_t id)
+{
+	const struct weft_held *held = weft_map_get(&peer->active->held, id);
+	bool received = held && !held->handed_over;
+
+	if (!held)
+		return false;
+	if (held->uncounted)
+		weft_count_event(peer->ep, WEFT_EVENT_SEND, 0, false);
+	weft_held_remove(peer, id);
+	if (received || !peer->active->rndv_count)
+		weft_rndv_moved(peer->active);
+	return true;
+}
+
+static bool has_stalled(struct weft_peer_active *active, uint64_t time)
+{
+	uint64_t now = weft_now();
+
+	if (!active->stalled_since)
+		active->stalled_since = now;
+	return now - active->stalled_since >= time;
+}
+
+/* Answers move entries in the map, so the cursor goes round until none is left. */
+void weft_held_hand_over(struct weft_peer *peer)
+{
+	struct weft_peer_active *active = peer->active;
+
+	if (!active->held.count || (!active->handed_over && !has_stalled(active, HAND_OVER_TIME)))
+		return;
+	for (; active->handed_over < active->held.count; active->held_cursor++) {
+		struct weft_map_slot *slot =
+			&active->held.slots[active->held_cursor & (active->held.capacity - 1)];
+		struct weft_hdr hdr = { .type = WEFT_TYPE_PAYLOAD, .id = (uint32_t)slot->key };
+		struct weft_held *held = slot->value;
+
+		if (!held || held->handed_over)
+			continue;
+		if (!weft_peer_send(peer, &hdr, sizeof(hdr),
+				    &(struct iovec){ held->bytes, held->length }, 1, held->length,
+				    0))
+			return;
+		held->handed_over = true;
+		active->handed_over++;
+		weft_count(&peer->worker->stats, sends_handed_over);
+	}
+}
+
+/* An RTS that has been matched meanwhile is pulled, and answered then. */
+void weft_payload_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_hdr hdr;
+	struct weft_unexpected *msg;
+
+	weft_read_once(&hdr, message, sizeof(hdr));
+	length -= sizeof(hdr);
+	msg = weft_unexpected_find_rts(peer, hdr.id);
+	if (!msg)
+		return;
+	if (msg->outside || msg->rts_length != length || length > WEFT_INJECT_MAX)
+		weft_peer_reject(peer);
+	else if (weft_unexpected_fill(peer, msg, (const char *)message + sizeof(hdr), length))
+		weft_reply_done(peer, hdr.id, WEFT_OK);
+	else
+		weft_peer_out_of_memory(peer);
+}
+
+void weft_held_forget_peer(struct weft_peer *peer, bool told)
+{
+	struct weft_peer_active *active = peer->active;
+	struct weft_map_slot *slot;
+
+	if (!active->held.count)
+		return;
+	weft_map_for_each(slot, &active->held) {
+		struct weft_held *held = slot->value;
+
+		if (held->uncounted && told)
+			weft_count_event(peer->ep, WEFT_EVENT_SEND, 0, true);
+		told |= held->uncounted;
+		free(held);
+	}
+	peer->worker->injects_held -= active->held.count;
+	weft_map_clear(&active->held);
+}
+
+static int refuse(const struct weft_peer *peer)
+{
+	static atomic_bool said;
+	char name[WEFT_NAME_TEXT_MAX];
+
+	if (!atomic_exchange(&said, true))
+		weft_print_stderr(
+			"%d messages to %s wait for a receive, so further sends are refused",
+			WEFT_RNDV_SENDS_MAX, weft_name_text(&peer->channel.name, name));
+	return -FI_ENOSPC;
+}
+
+/*
+ * A receiver that is slow keeps the sender at its pace. One that takes nothing may be waiting for a
+ * later message, so the window doubles. It is asked for room first: the answer shows that it runs,
+ * and that this side has heard all it has done.
+ */
+int weft_rndv_admit(struct weft_peer *peer, const struct weft_request *request)
+{
+	struct weft_peer_active *active = peer->active;
+	bool whole = weft_may_go_eager(peer, request->length);
+	size_t need = whole ? weft_credit_cost(request->length) : 0;
+	size_t window = whole && peer->denied && !(request->flags & WEFT_UNLIMITED) ?
+				(size_t)WEFT_RNDV_SENDS_MIN << active->doublings :
+				WEFT_RNDV_SENDS_MAX;
+
+	if (active->rndv_count < window || (whole && need <= peer->credit))
+		return 0;
+	if (request->flags & WEFT_UNLIMITED)
+		return refuse(peer);
+	if (!has_stalled(active, window * STALL_TIME) || peer->asked)
+		return -FI_EAGAIN;
+	if (!active->stall_checked) {
+		active->stall_checked = true;
+		weft_credit_ask(peer, need);
+		return -FI_EAGAIN;
+	}
+	if (window == WEFT_RNDV_SENDS_MAX)
+		return refuse(peer);
+	while ((size_t)WEFT_RNDV_SENDS_MIN << active->doublings <= active->rndv_count &&
+	       WEFT_RNDV_SENDS_MIN << active->doublings < WEFT_RNDV_SENDS_MAX)
+		active->doublings++;
+	weft_rndv_moved(active);
+	return 0;
+}

@@ -1,0 +1,50 @@
+/*
+ * Sends that wait here for their match, since the receiver has no room for them or they are large.
+ * One that is as small as an inject is held as no more than its payload. A sender is slowed down before their
+ * number grows, and refused at a limit.
+ */
+#pragma once
+
+#include "proto/core/op.h"
+
+/* In the id of an RTS whose payload is held. No operation's has it. */
+#define WEFT_HELD_ID (UINT32_C(1) << 31)
+/* So many rendezvous sends to one peer wait before its sender is first slowed down. */
+#define WEFT_RNDV_SENDS_MIN 1024
+
+/* Ownership: its peer's, by the RTS's id. */
+struct weft_held {
+	uint16_t length;
+	bool handed_over, uncounted;
+	char bytes[];
+};
+
+/* A counter is all that tells of an inject, so it tells of its end. Any other send completes at once. */
+static inline bool weft_held_counts_late(const struct weft_request *request)
+{
+	return request->flags & WEFT_SILENT && !request->counter;
+}
+
+/* For a send that is about to be offered. Gives the RTS's id, or 0 if it stays an operation. */
+uint32_t weft_held_add(struct weft_op *op);
+/* The RTS could not be sent. */
+void weft_held_remove(struct weft_peer *peer, uint32_t id);
+/* The peer has answered that RTS. False if there is none. */
+bool weft_held_finish(struct weft_peer *peer, uint32_t id);
+/* For a close: once the peer has stopped receiving, sends it what is held, past its limit. */
+void weft_held_hand_over(struct weft_peer *peer);
+void weft_payload_arrived(struct weft_peer *peer, const void *message, size_t length);
+/* Counts the injects as failed. Unless the application is told already, that entry will count for one. */
+void weft_held_forget_peer(struct weft_peer *peer, bool told);
+
+/* For a send beside WEFT_RNDV_SENDS_MIN others or more: 0, -FI_EAGAIN or -FI_ENOSPC. */
+int weft_rndv_admit(struct weft_peer *peer, const struct weft_request *request);
+
+/* The peer has received something, or has made room. */
+static inline void weft_rndv_moved(struct weft_peer_active *active)
+{
+	active->stalled_since = 0;
+	active->stall_checked = false;
+	if (!active->rndv_count)
+		active->doublings = 0;
+}

@@ -1,0 +1,501 @@
+#include <weft/base/alloc.h>
+#include "aliases.h"
+#include "credit.h"
+#include "rxq.h"
+#include "proto/core/ctrl_queue.h"
+
+#define NONE UINT32_MAX
+
+/* So few are found sooner than they are indexed. */
+enum {
+	SCANNED_MAX = 16
+};
+
+/* Where the payload of a readable RTS is. */
+struct remote_buffer {
+	uint64_t length, iova;
+	uint32_t rkey;
+};
+
+_Static_assert(sizeof(struct weft_unexpected) == WEFT_RECORD_SIZE,
+	       "allowances are charged for this");
+_Static_assert(WEFT_PAYLOAD_MAX + WEFT_HDR_MAX < 1 << 19, "a record holds any eager length");
+
+static struct weft_unexpected *record_at(const struct weft_unexpected_queue *unexpected,
+					 uint32_t index)
+{
+	return weft_pool_at(&unexpected->records, index);
+}
+
+static struct weft_sender *sender_of(const struct weft_unexpected_queue *unexpected,
+				     const struct weft_unexpected *msg)
+{
+	return weft_pool_at(&unexpected->senders, msg->sender);
+}
+
+static struct weft_unmatched *kind_of(struct weft_unexpected_queue *unexpected,
+				      const struct weft_unexpected *msg)
+{
+	return &unexpected->unmatched[!!(msg->flags & WEFT_IS_TAGGED)];
+}
+
+void weft_unexpected_queue_init(struct weft_unexpected_queue *unexpected)
+{
+	*unexpected = (struct weft_unexpected_queue){ .unmatched = { { .oldest = NONE },
+								     { .oldest = NONE } } };
+	weft_pool_init(&unexpected->records, sizeof(struct weft_unexpected),
+		       offsetof(struct weft_unexpected, index));
+	weft_pool_init(&unexpected->bodies, WEFT_RECORD_SIZE, WEFT_POOL_NO_INDEX);
+	weft_pool_init(&unexpected->senders, sizeof(struct weft_sender),
+		       offsetof(struct weft_sender, index));
+}
+
+void weft_unexpected_queue_fini(struct weft_unexpected_queue *unexpected)
+{
+	weft_map_clear(&unexpected->claimed);
+	weft_pool_fini(&unexpected->records);
+	weft_pool_fini(&unexpected->bodies);
+	weft_pool_fini(&unexpected->senders);
+}
+
+static void ring_add(struct weft_unexpected_queue *unexpected, uint32_t *oldest,
+		     struct weft_unexpected *msg, enum weft_ring ring)
+{
+	struct weft_unexpected *first = *oldest == NONE ? msg : record_at(unexpected, *oldest);
+	uint32_t last = first == msg ? msg->index : first->rings[ring].prev;
+
+	msg->rings[ring].next = *oldest = first->index;
+	msg->rings[ring].prev = last;
+	record_at(unexpected, last)->rings[ring].next = msg->index;
+	first->rings[ring].prev = msg->index;
+}
+
+static void ring_remove(struct weft_unexpected_queue *unexpected, uint32_t *oldest,
+			const struct weft_unexpected *msg, enum weft_ring ring)
+{
+	uint32_t next = msg->rings[ring].next, prev = msg->rings[ring].prev;
+
+	record_at(unexpected, next)->rings[ring].prev = prev;
+	record_at(unexpected, prev)->rings[ring].next = next;
+	if (*oldest == msg->index)
+		*oldest = next == msg->index ? NONE : next;
+}
+
+static struct weft_unexpected *ring_next(const struct weft_unexpected_queue *unexpected,
+					 uint32_t oldest, const struct weft_unexpected *msg,
+					 enum weft_ring ring)
+{
+	return msg->rings[ring].next == oldest ? NULL :
+						 record_at(unexpected, msg->rings[ring].next);
+}
+
+/* NONE is outside every pool. */
+#define for_each_in_ring(msg, unexpected, oldest, ring)    \
+	for ((msg) = record_at(unexpected, oldest); (msg); \
+	     (msg) = ring_next(unexpected, oldest, msg, ring))
+
+static uint32_t *bucket_of(const struct weft_unmatched *kind, enum weft_ring ring, uint64_t source,
+			   uint64_t tag)
+{
+	uint64_t key = ring == WEFT_BY_SENDER ? weft_hash(source) + tag : tag;
+
+	return &kind->buckets[(size_t)ring * kind->bucket_count +
+			      (weft_hash(key) & (kind->bucket_count - 1))];
+}
+
+static void index_record(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
+{
+	uint64_t source = sender_of(unexpected, msg)->source;
+
+	for (enum weft_ring ring = 0; ring < WEFT_BY_AGE; ring++)
+		ring_add(unexpected, bucket_of(kind_of(unexpected, msg), ring, source, msg->tag),
+			 msg, ring);
+}
+
+static void drop_index(struct weft_unmatched *kind)
+{
+	free(kind->buckets);
+	kind->buckets = NULL;
+}
+
+/* Without memory, searches take longer. */
+static void make_index(struct weft_unexpected_queue *unexpected, struct weft_unmatched *kind)
+{
+	struct weft_unexpected *msg;
+	size_t size;
+
+	kind->bucket_count = 1U << (32 - __builtin_clz(kind->count - 1));
+	size = (size_t)WEFT_BY_AGE * kind->bucket_count * sizeof(*kind->buckets);
+	kind->buckets = weft_alloc_lines(size);
+	if (!kind->buckets)
+		return;
+	memset(kind->buckets, 0xff, size);
+	for_each_in_ring(msg, unexpected, kind->oldest, WEFT_BY_AGE) index_record(unexpected, msg);
+}
+
+static void enlist(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
+{
+	struct weft_unmatched *kind = kind_of(unexpected, msg);
+
+	ring_add(unexpected, &kind->oldest, msg, WEFT_BY_AGE);
+	kind->count++;
+	if (kind->buckets && kind->count > 2 * kind->bucket_count)
+		drop_index(kind);
+	if (kind->buckets)
+		index_record(unexpected, msg);
+}
+
+static void delist(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
+{
+	struct weft_unmatched *kind = kind_of(unexpected, msg);
+
+	ring_remove(unexpected, &kind->oldest, msg, WEFT_BY_AGE);
+	if (!--kind->count && kind->buckets)
+		drop_index(kind);
+	for (enum weft_ring ring = 0; kind->buckets && ring < WEFT_BY_AGE; ring++)
+		ring_remove(unexpected,
+			    bucket_of(kind, ring, sender_of(unexpected, msg)->source, msg->tag),
+			    msg, ring);
+}
+
+static bool fits(const struct weft_unexpected_queue *unexpected, const struct weft_unexpected *msg,
+		 uint64_t source, uint64_t tag, uint64_t ignore)
+{
+	return !((msg->tag ^ tag) & ~ignore) &&
+	       (!source || source == sender_of(unexpected, msg)->source);
+}
+
+struct weft_unexpected *weft_unexpected_find(struct weft_unexpected_queue *unexpected, bool tagged,
+					     uint64_t source, uint64_t tag, uint64_t ignore)
+{
+	struct weft_unmatched *kind = &unexpected->unmatched[tagged];
+	struct weft_unexpected *msg = record_at(unexpected, kind->oldest);
+	enum weft_ring ring = WEFT_BY_AGE;
+	uint32_t oldest = kind->oldest;
+
+	if (!msg || fits(unexpected, msg, source, tag, ignore))
+		return msg;
+	if (!ignore && !kind->buckets && kind->count > SCANNED_MAX)
+		make_index(unexpected, kind);
+	if (!ignore && kind->buckets) {
+		ring = source ? WEFT_BY_SENDER : WEFT_BY_TAG;
+		oldest = *bucket_of(kind, ring, source, tag);
+	}
+	for_each_in_ring(msg, unexpected, oldest, ring)
+	{
+		if (fits(unexpected, msg, source, tag, ignore))
+			break;
+	}
+	return msg;
+}
+
+/* Puts a copy into the record, or beside it. False when memory has run out. */
+static bool attach(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg,
+		   const void *bytes, size_t length)
+{
+	void *copy = msg->bytes;
+
+	if (length > sizeof(msg->bytes)) {
+		copy = length > WEFT_RECORD_SIZE ? weft_malloc(length) :
+						   weft_pool_get(&unexpected->bodies);
+		if (!copy)
+			return false;
+		msg->more = copy;
+		msg->outside = true;
+	}
+	memcpy(copy, bytes, length);
+	return true;
+}
+
+static void detach(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
+{
+	if (msg->outside && msg->length > WEFT_RECORD_SIZE)
+		free(msg->more);
+	else if (msg->outside)
+		weft_pool_put(&unexpected->bodies, msg->more);
+}
+
+static bool attach_arrival(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg,
+			   const struct weft_arrival *arrival)
+{
+	const struct weft_rts *rts = &arrival->rts;
+
+	if (!msg->rndv) {
+		msg->length = rts->length;
+		return attach(unexpected, msg, arrival->payload, rts->length);
+	}
+	msg->rts_length = rts->length;
+	return !(msg->flags & WEFT_READABLE) ||
+	       attach(unexpected, msg, &(struct remote_buffer){ rts->length, rts->iova, rts->rkey },
+		      sizeof(struct remote_buffer));
+}
+
+static struct weft_sender *new_sender(struct weft_unexpected_queue *unexpected,
+				      struct weft_peer *peer)
+{
+	struct weft_sender *sender =
+		weft_peer_activate(peer) ? weft_pool_get(&unexpected->senders) : NULL;
+
+	if (!sender)
+		return NULL;
+	sender->ep = peer->ep;
+	sender->peer = peer;
+	sender->source = peer->channel.name_id;
+	sender->name = *(peer->ep->peer_name ?: &peer->channel.name);
+	sender->link = weft_channel_link(&peer->channel);
+	sender->messages = 0;
+	peer->active->sender = sender;
+	return sender;
+}
+
+static void answer_fence(struct weft_peer *peer, uint32_t id)
+{
+	/* An endpoint that closes drops its messages, and matches none. */
+	if (!peer->ep->closing)
+		weft_reply(peer, id, 0, WEFT_OK, 0, NULL, 0);
+}
+
+static void release_sender(struct weft_unexpected_queue *unexpected, struct weft_sender *sender)
+{
+	struct weft_peer *peer = sender->peer;
+
+	if (sender->messages)
+		return;
+	if (peer && peer->active->fenced_sender == sender) {
+		peer->active->fenced_sender = NULL;
+		answer_fence(peer, sender->fence_id);
+	} else if (peer) {
+		peer->active->sender = NULL;
+	} else if (sender->aliased) {
+		weft_aliases_release(sender->ep->rxq, sender->aliased);
+	}
+	weft_pool_put(&unexpected->senders, sender);
+}
+
+/* Its payload is here from now on, or no longer. */
+static void count_payload(struct weft_worker *worker, const struct weft_unexpected *msg,
+			  int64_t sign)
+{
+	if (msg->charged)
+		worker->budget -= sign * weft_credit_cost(msg->length);
+	weft_stats_add(&worker->stats, WEFT_STAT_unexpected_bytes, sign * msg->length);
+}
+
+bool weft_unexpected_add(struct weft_unexpected_queue *unexpected,
+			 const struct weft_arrival *arrival)
+{
+	const struct weft_eager *eager = &arrival->rts.eager;
+	struct weft_peer *peer = arrival->peer;
+	struct weft_sender *sender = peer->active->sender ?: new_sender(unexpected, peer);
+	struct weft_unexpected *msg = sender ? weft_pool_get(&unexpected->records) : NULL;
+	bool rndv = weft_arrival_is_rts(arrival);
+
+	if (msg)
+		*msg = (struct weft_unexpected){ .index = msg->index,
+						 .sender = sender->index,
+						 .id = eager->hdr.id,
+						 .flags = eager->hdr.flags,
+						 .rndv = rndv,
+						 .charged = !rndv,
+						 .tag = eager->tag,
+						 .data = eager->data };
+	if (unlikely(!msg || !attach_arrival(unexpected, msg, arrival))) {
+		if (msg)
+			weft_pool_put(&unexpected->records, msg);
+		if (sender)
+			release_sender(unexpected, sender);
+		return false;
+	}
+	/* A map that lacks one is made again when it is needed. */
+	if (rndv && peer->active->rts_by_id.count &&
+	    weft_map_put_dense(&peer->active->rts_by_id, msg->id, msg))
+		weft_map_clear(&peer->active->rts_by_id);
+	sender->messages++;
+	unexpected->count++;
+	enlist(unexpected, msg);
+	count_payload(peer->worker, msg, 1);
+	weft_count(&peer->worker->stats, unexpected);
+	return true;
+}
+
+void weft_unexpected_view(const struct weft_unexpected_queue *unexpected,
+			  const struct weft_unexpected *msg, struct weft_arrival *arrival)
+{
+	const struct weft_sender *sender = sender_of(unexpected, msg);
+	const void *body = msg->outside ? msg->more : msg->bytes;
+	const struct remote_buffer *remote_buffer = body;
+
+	*arrival = (struct weft_arrival){
+		.ep = sender->ep,
+		.peer = msg->orphaned ? NULL : sender->peer,
+		.name = &sender->name,
+		.source = sender->source,
+		.rts = { .eager = { .hdr = { .type = msg->rndv ? WEFT_TYPE_RTS : WEFT_OP_SEND,
+					     .flags = msg->flags,
+					     .id = msg->id },
+				    .tag = msg->tag,
+				    .data = msg->data },
+			 .length = msg->rndv ? msg->rts_length : msg->length },
+		.payload = body,
+	};
+	if (msg->rndv && msg->outside) {
+		arrival->rts.length = remote_buffer->length;
+		arrival->rts.iova = remote_buffer->iova;
+		arrival->rts.rkey = remote_buffer->rkey;
+	}
+}
+
+bool weft_unexpected_claim(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg,
+			   uint64_t key)
+{
+	if (weft_map_put(&unexpected->claimed, key, msg))
+		return false;
+	delist(unexpected, msg);
+	msg->claimed = true;
+	return true;
+}
+
+static void forget_offer(struct weft_peer *peer, const struct weft_unexpected *msg)
+{
+	if (peer && weft_map_get(&peer->active->rts_by_id, msg->id) == msg)
+		weft_map_remove(&peer->active->rts_by_id, msg->id);
+}
+
+void weft_unexpected_free(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
+{
+	struct weft_sender *sender = sender_of(unexpected, msg);
+
+	if (!msg->claimed)
+		delist(unexpected, msg);
+	if (msg->rndv)
+		forget_offer(sender->peer, msg);
+	count_payload(sender->ep->worker, msg, -1);
+	detach(unexpected, msg);
+	weft_pool_put(&unexpected->records, msg);
+	unexpected->count--;
+	sender->messages--;
+	release_sender(unexpected, sender);
+}
+
+static void drop_claimed(struct weft_unexpected_queue *unexpected, const struct weft_ep_state *ep)
+{
+	struct weft_map_slot *slot;
+	size_t index = 0;
+
+	/* A removal may move another entry into the slot, so that one is looked at again. */
+	while ((slot = weft_map_scan(&unexpected->claimed, index))) {
+		index = (size_t)(slot - unexpected->claimed.slots);
+		if (sender_of(unexpected, slot->value)->ep == ep)
+			weft_unexpected_free(unexpected,
+					     weft_map_remove(&unexpected->claimed, slot->key));
+		else
+			index++;
+	}
+}
+
+void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected,
+			     const struct weft_ep_state *ep)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(unexpected->unmatched); i++) {
+		uint32_t next = unexpected->unmatched[i].oldest;
+
+		for (uint32_t left = unexpected->unmatched[i].count; left; left--) {
+			struct weft_unexpected *msg = record_at(unexpected, next);
+
+			next = msg->rings[WEFT_BY_AGE].next;
+			if (sender_of(unexpected, msg)->ep == ep)
+				weft_unexpected_free(unexpected, msg);
+		}
+	}
+	drop_claimed(unexpected, ep);
+}
+
+static int list_offer(struct weft_unexpected_queue *unexpected, struct weft_peer *peer,
+		      struct weft_unexpected *msg)
+{
+	if (!msg->rndv || msg->orphaned || sender_of(unexpected, msg)->peer != peer)
+		return 0;
+	return weft_map_put_dense(&peer->active->rts_by_id, msg->id, msg);
+}
+
+/* Few senders ever ask about their rendezvous sends, so these are listed only then. */
+static int list_offers(struct weft_unexpected_queue *unexpected, struct weft_peer *peer)
+{
+	struct weft_map_slot *slot;
+	struct weft_unexpected *msg;
+	int err = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(unexpected->unmatched); i++) {
+		for_each_in_ring(msg, unexpected, unexpected->unmatched[i].oldest, WEFT_BY_AGE)
+			err = err ?: list_offer(unexpected, peer, msg);
+	}
+	weft_map_for_each(slot, &unexpected->claimed)
+		err = err ?: list_offer(unexpected, peer, slot->value);
+	return err;
+}
+
+struct weft_unexpected *weft_unexpected_find_rts(struct weft_peer *peer, uint32_t id)
+{
+	if (!peer->active->sender && !peer->active->fenced_sender)
+		return NULL;
+	if (!peer->active->rts_by_id.count && list_offers(&peer->ep->rxq->unexpected, peer)) {
+		weft_peer_out_of_memory(peer);
+		return NULL;
+	}
+	return weft_map_get(&peer->active->rts_by_id, id);
+}
+
+bool weft_unexpected_fill(struct weft_peer *peer, struct weft_unexpected *msg, const void *payload,
+			  size_t length)
+{
+	if (!attach(&peer->ep->rxq->unexpected, msg, payload, length))
+		return false;
+	forget_offer(peer, msg);
+	msg->rndv = false;
+	msg->flags &= WEFT_IS_TAGGED | WEFT_HAS_DATA;
+	msg->length = length;
+	count_payload(peer->worker, msg, 1);
+	return true;
+}
+
+void weft_unexpected_orphan(struct weft_peer *peer, struct weft_unexpected *msg)
+{
+	forget_offer(peer, msg);
+	msg->orphaned = true;
+}
+
+/* A fenced send starts only when the one before has ended. Later messages get a new sender. */
+void weft_unexpected_fence(struct weft_peer *peer, uint32_t id)
+{
+	struct weft_sender *sender = peer->active->sender;
+
+	if (peer->active->fenced_sender) {
+		weft_peer_reject(peer);
+	} else if (sender) {
+		sender->fence_id = id;
+		peer->active->fenced_sender = sender;
+		peer->active->sender = NULL;
+	} else {
+		answer_fence(peer, id);
+	}
+}
+
+static void outlive_peer(struct weft_sender *sender)
+{
+	if (!sender)
+		return;
+	sender->aliased = weft_aliases_hold(sender->peer);
+	sender->peer = NULL;
+}
+
+void weft_unexpected_forget_peer(struct weft_peer *peer)
+{
+	struct weft_peer_active *active = peer->active;
+
+	if (!active->sender && !active->fenced_sender)
+		return;
+	outlive_peer(active->sender);
+	outlive_peer(active->fenced_sender);
+	active->sender = active->fenced_sender = NULL;
+	weft_map_clear(&active->rts_by_id);
+}

@@ -1,0 +1,18 @@
+/*
+ * An atomic whose latch is taken waits here, with all that its peer sends after it. So that peer's
+ * order is kept, and the others go on.
+ */
+#pragma once
+
+#include "proto/core/worker.h"
+
+/* From the handler of a message that has changed nothing. False if it cannot wait, and has to fail. */
+bool weft_postpone(struct weft_peer *peer, const void *message, size_t length);
+/* For each message of a peer that has some postponed. False if it is to be handled now. */
+bool weft_postpone_behind(struct weft_peer *peer, const void *message, size_t length);
+void weft_postponed_tick(struct weft_worker *worker);
+/* Handles all of a peer's now. */
+void weft_postponed_flush(struct weft_peer *peer);
+/* An atomic of the peer's has failed. If that cannot be told, nothing later passes it. */
+void weft_postponed_fail(struct weft_peer *peer);
+bool weft_has_postponed(struct weft_channel *channel);

@@ -1,0 +1,135 @@
+/*
+ * This side's memory as the target of an access. Every byte that the CPU reads or writes for an
+ * initiator, this lane included, is checked and reached through here.
+ */
+#pragma once
+
+#include "proto/atomic/latch.h"
+#include "proto/core/op.h"
+
+/* Valid until the lock is dropped. */
+struct weft_target {
+	struct weft_worker *worker;
+	size_t count, length;
+	bool sparse; /* some of its pages may be missing, so only the calls below touch it */
+	bool latched;
+	struct iovec iov[WEFT_IOV_MAX];
+	struct weft_region *regions[WEFT_IOV_MAX];
+};
+
+/*
+ * Checks all of an operation's ranges, so that one bad range keeps the others untouched. The access
+ * is a weft_access_needed().
+ */
+enum weft_status weft_target_find(struct weft_target *target, const struct weft_ep_state *ep,
+				  const struct weft_range *ranges, size_t count, uint64_t access);
+enum weft_status weft_target_write(const struct weft_target *target, size_t offset,
+				   const void *bytes, size_t length);
+enum weft_status weft_target_read(const struct weft_target *target, size_t offset, void *bytes,
+				  size_t length);
+/* For a link, which would not survive a hole: leaves a list in which that one fragment is a copy. */
+enum weft_status weft_target_stage(struct weft_target *target, size_t offset, size_t length);
+/* Room for one fragment on its way into a reply. NULL without memory. */
+char *weft_target_results(struct weft_worker *worker);
+/* These two go around an update of elements of that size. The first may give WEFT_LATCHED. */
+enum weft_status weft_target_latch(struct weft_target *target, size_t size);
+
+static inline void weft_target_unlatch(const struct weft_target *target)
+{
+	if (unlikely(target->latched))
+		weft_latch_drop();
+}
+
+/* The update has all but its target, its count and what concerns the memory. */
+enum weft_status weft_target_update(const struct weft_target *target, struct weft_update *update,
+				    size_t offset, size_t length);
+/* Does a whole atomic request on a target, or without one on a neighbour's window. */
+enum weft_status weft_update_directly(const struct weft_target *target, char *map,
+				      const struct weft_request *request);
+/* Counts a finished access. With data it also gives an entry, and ends a claim on the CQ. */
+void weft_target_report(const struct weft_target *target, struct weft_peer *peer,
+			enum weft_opcode opcode, uint64_t access, const uint64_t *data);
+
+void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length);
+
+/* The capabilities that the endpoint must have. The region must have the remote rights among them. */
+static inline uint64_t weft_access_needed(enum weft_opcode opcode, unsigned int op)
+{
+	uint64_t class = weft_opcode_is_atomic(opcode) ? FI_ATOMIC : FI_RMA;
+
+	if (opcode == WEFT_OP_WRITE || opcode == WEFT_OP_ATOMIC)
+		return class | FI_REMOTE_WRITE;
+	if (opcode == WEFT_OP_READ || op == FI_ATOMIC_READ)
+		return class | FI_REMOTE_READ;
+	return class | FI_REMOTE_READ | FI_REMOTE_WRITE;
+}
+
+static inline bool weft_access_is_allowed(const struct weft_ep_state *ep,
+					  const struct weft_region *region, uint64_t access)
+{
+	return (ep->attr.caps & (region->attr.access | FI_RMA | FI_ATOMIC) & access) == access;
+}
+
+static inline struct weft_update weft_update_for(enum weft_opcode opcode, uint8_t datatype,
+						 uint8_t op)
+{
+	enum weft_atomic_family family = (enum weft_atomic_family)(opcode - WEFT_OP_ATOMIC);
+
+	return (struct weft_update){ .kernel = weft_kernel_find(family, datatype, op),
+				     .datatype = datatype,
+				     .op = op,
+				     .size = weft_datatype_size(datatype) };
+}
+
+/*
+ * The fast path past all the above, for one range that is accessed whole. It declines whatever is
+ * wrong or unusual, and leaves the explanation to the general path.
+ */
+struct weft_spot {
+	struct weft_region *region; /* NULL if it declines */
+	char *bytes;
+};
+
+WEFT_INLINE struct weft_spot weft_spot_at(const struct weft_peer *peer,
+					  const struct weft_range *range, uint64_t access)
+{
+	struct weft_worker *worker = peer->worker;
+	struct weft_region *region = weft_map_get_cached(&worker->regions, range->key);
+	enum weft_vma_kind mapping;
+
+	if (unlikely(!region || !weft_access_is_allowed(peer->ep, region, access) ||
+		     !weft_within(range->address, range->length, region->attr.origin,
+				  region->attr.length)))
+		return (struct weft_spot){ 0 };
+	mapping = load_relaxed(&region->mapping);
+	if (unlikely(mapping != WEFT_VMA_PRIVATE) &&
+	    (mapping != WEFT_VMA_SHARED || worker->md->policy == WEFT_ATOMICS_NIC))
+		return (struct weft_spot){ 0 };
+	return (struct weft_spot){ region, (char *)region->attr.base +
+						   (range->address - region->attr.origin) };
+}
+
+WEFT_INLINE struct weft_word_result weft_spot_update(struct weft_spot spot,
+						     struct weft_word_update update)
+{
+	bool shared = load_relaxed(&spot.region->mapping) != WEFT_VMA_PRIVATE;
+	uint64_t *word = (void *)spot.bytes;
+
+	if (unlikely((uintptr_t)word % sizeof(*word)))
+		return (struct weft_word_result){ 0 };
+	weft_loan_note_work(&spot.region->policy, sizeof(*word), 1);
+	return update.swap ? weft_arbiter_swap(word, shared, update.operand, update.compare) :
+			     weft_arbiter_add(word, shared, update.operand);
+}
+
+WEFT_INLINE void weft_spot_count(struct weft_spot spot, struct weft_ep_state *ep,
+				 enum weft_opcode opcode)
+{
+	struct weft_counter *counter =
+		opcode == WEFT_OP_READ ? NULL : atomic_load(&spot.region->counter);
+	bool writes = weft_opcode_event(opcode) == WEFT_EVENT_WRITE;
+
+	if (unlikely(counter))
+		weft_counter_count(counter, false);
+	weft_count_event(ep, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, 0, false);
+}
