@@ -46,6 +46,7 @@ static struct {
 	struct weft_lock lock; /* held with the latch: threads share their flags */
 	int fds[ARRAY_SIZE(boards)];
 	size_t count;
+	_Atomic uint64_t taken; /* when, or 0 */
 	struct refusal {
 		uint32_t latch;
 		bool told, overruled;
@@ -266,11 +267,27 @@ int weft_latch_take(uint32_t latch, uint64_t timeout)
 		err = contend(latch, refusal, timeout);
 	if (err)
 		weft_latch_drop();
+	else
+		store_relaxed(&own.taken, now);
 	return err;
 }
 
 void weft_latch_drop(void)
 {
+	store_relaxed(&own.taken, 0);
 	lower_flags();
 	weft_unlock(&own.lock);
+}
+
+bool weft_latch_is_held(void)
+{
+	return load_relaxed(&own.taken);
+}
+
+/* A rival's wait may have begun with the holder before. */
+bool weft_latch_is_overdue(void)
+{
+	uint64_t taken = load_relaxed(&own.taken);
+
+	return taken && weft_now() - taken > COURTESY_TIME / 2;
 }

@@ -37,3 +37,7 @@ static inline bool weft_needs_latch(const void *element, size_t size)
  */
 int weft_latch_take(uint32_t latch, uint64_t timeout);
 void weft_latch_drop(void);
+/* Whether any thread of this process has one. */
+bool weft_latch_is_held(void);
+/* Whether it has had it for so long that another user's process may have gone ahead. */
+bool weft_latch_is_overdue(void);
