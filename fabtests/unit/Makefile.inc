@@ -5,27 +5,27 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/rig/runner.h \
 	fabtests/rig/tsan.c \
 	fabtests/unit/address.c \
-	fabtests/unit/choice.c \
+	fabtests/unit/ah_cache.c \
+	fabtests/unit/av_table.c \
 	fabtests/unit/containers.c \
-	fabtests/unit/fill.c \
+	fabtests/unit/copy_nt.c \
+	fabtests/unit/cq_ring.c \
 	fabtests/unit/getinfo.c \
-	fabtests/unit/directory.c \
+	fabtests/unit/gid_select.c \
 	fabtests/unit/kernels.c \
 	fabtests/unit/latch.c \
 	fabtests/unit/name.c \
 	fabtests/unit/peer.c \
 	fabtests/unit/poller.c \
 	fabtests/unit/provider.c \
-	fabtests/unit/queue.c \
-	fabtests/unit/routes.c \
 	fabtests/unit/settings.c \
 	fabtests/unit/threads.c \
 	fabtests/unit/unit.h
 fabtests_unit_unit_tests_CPPFLAGS = $(prov_libweft_la_CPPFLAGS) $(CRITERION_CFLAGS)
 fabtests_unit_unit_tests_LDADD = prov/libweft.la $(CRITERION_LIBS)
 
-# A program of its own, because it stands in for the transport.
+# A program of its own, because it stands in for the worker.
 check_PROGRAMS += fabtests/unit/waiting-tests
-fabtests_unit_waiting_tests_SOURCES = fabtests/rig/runner.c fabtests/rig/tsan.c fabtests/unit/waiting.c
+fabtests_unit_waiting_tests_SOURCES = fabtests/rig/runner.c fabtests/rig/tsan.c fabtests/unit/wait.c
 fabtests_unit_waiting_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS)
 fabtests_unit_waiting_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)

@@ -2,8 +2,11 @@
 #include <weft/link/listener.h>
 #include <weft/proto/limits.h>
 #include "api/core/address.h"
-#include "api/info/info.h"
+#include "api/info/check.h"
+#include "api/info/getinfo.h"
 #include "unit.h"
+
+#include <criterion/redirect.h>
 
 /* FI_ORDER_DATA, whose name draws a warning from libfabric 2.x. */
 #define ORDER_DATA (1ULL << 16)
@@ -74,6 +77,25 @@ Test(getinfo, takes_hints_with_no_attributes)
 
 	cr_assert_eq(weft_getinfo(API_VERSION, NULL, NULL, 0, &bare, &info), 0);
 	cr_assert_eq(info->caps, FI_TAGGED | FI_SEND | FI_RECV | COMM_CAPS);
+}
+
+Test(getinfo, refuses_an_api_before_1_5_and_says_so, .init = cr_redirect_stderr)
+{
+	cr_assert_eq(weft_getinfo(FI_VERSION(1, 4), NULL, NULL, 0, NULL, &info), -FI_ENODATA);
+	cr_assert_eq(weft_info_check(FI_VERSION(1, 4), hints), -FI_EINVAL);
+	cr_assert_stderr_eq_str(
+		"weft: the program asks for libfabric API 1.4, and weft needs 1.5 or later\n");
+	cr_assert_eq(weft_info_check(0, hints), 0);
+	cr_assert_eq(weft_getinfo(FI_VERSION(1, 5), NULL, NULL, 0, hints, &info), 0);
+}
+
+Test(getinfo, has_nothing_for_another_providers_open_domain)
+{
+	struct fi_ops ops = { .size = sizeof(ops) };
+	struct fid_domain other = { .fid = { .fclass = FI_CLASS_DOMAIN, .ops = &ops } };
+
+	hints->domain_attr->domain = &other;
+	cr_assert_eq(ask(), -FI_ENODATA);
 }
 
 Test(getinfo, has_nothing_for_a_utility_provider)

@@ -1,7 +1,8 @@
 /* The plugin's entry point, and the capabilities that it answers with. */
 #include <dlfcn.h>
 #include <rdma/providers/fi_prov.h>
-#include "api/info/info.h"
+#include "api/info/check.h"
+#include "api/info/getinfo.h"
 #include "unit.h"
 
 #define REMOTE (FI_REMOTE_READ | FI_REMOTE_WRITE)

@@ -12,13 +12,20 @@ prov_libweft_la_SOURCES += \
 	prov/api/cm/shared_worker.h \
 	prov/api/core/address.c \
 	prov/api/core/address.h \
+	prov/api/core/auth_key.c \
+	prov/api/core/auth_key.h \
+	prov/api/core/caps.c \
+	prov/api/core/caps.h \
 	prov/api/core/compat.h \
-	prov/api/core/domain.h \
-	prov/api/core/fabric.h \
+	prov/api/core/enosys.c \
+	prov/api/core/enosys.h \
 	prov/api/core/handle.c \
 	prov/api/core/handle.h \
 	prov/api/core/object.c \
 	prov/api/core/object.h \
+	prov/api/core/resource.c \
+	prov/api/core/resource.h \
+	prov/api/core/state.h \
 	prov/api/cq/bindings.c \
 	prov/api/cq/bindings.h \
 	prov/api/cq/cntr.c \
@@ -28,17 +35,23 @@ prov_libweft_la_SOURCES += \
 	prov/api/cq/eq.c \
 	prov/api/cq/eq.h \
 	prov/api/cq/poll_set.c \
+	prov/api/cq/poll_set.h \
 	prov/api/cq/wait_set.c \
 	prov/api/cq/wait_set.h \
 	prov/api/domain.c \
+	prov/api/domain.h \
+	prov/api/ep/bind.c \
+	prov/api/ep/bind.h \
 	prov/api/ep/endpoint.c \
 	prov/api/ep/endpoint.h \
 	prov/api/ep/ep_ops.c \
+	prov/api/ep/ep_ops.h \
 	prov/api/ep/msg_cm.c \
 	prov/api/ep/msg_cm.h \
 	prov/api/ep/name.c \
 	prov/api/ep/name.h \
 	prov/api/ep/options.c \
+	prov/api/ep/options.h \
 	prov/api/ext/host_report.c \
 	prov/api/ext/host_report.h \
 	prov/api/ext/json.c \
@@ -46,17 +59,20 @@ prov_libweft_la_SOURCES += \
 	prov/api/ext/stats.c \
 	prov/api/ext/stats.h \
 	prov/api/fabric.c \
+	prov/api/fabric.h \
 	prov/api/info/check.c \
+	prov/api/info/check.h \
 	prov/api/info/fill.c \
 	prov/api/info/fill.h \
 	prov/api/info/getinfo.c \
-	prov/api/info/info.h \
+	prov/api/info/getinfo.h \
 	prov/api/info/selection.c \
 	prov/api/info/selection.h \
 	prov/api/mr.c \
 	prov/api/mr.h \
 	prov/api/post/atomic.c \
 	prov/api/post/context.c \
+	prov/api/post/context.h \
 	prov/api/post/deferred.c \
 	prov/api/post/deferred.h \
 	prov/api/post/msg.c \

@@ -3,18 +3,18 @@
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include <weft/base/random.h>
-#include "api/av/av.h"
+#include "api/cm/shared_worker.h"
+#include "api/core/resource.h"
 #include "api/cq/cntr.h"
 #include "api/cq/cq.h"
-#include "api/post/deferred.h"
-#include "api/ep/endpoint.h"
 #include "api/cq/eq.h"
-#include "api/cm/shared_worker.h"
-#include "api/info/info.h"
+#include "api/cq/poll_set.h"
+#include "api/domain.h"
+#include "api/ep/endpoint.h"
+#include "api/ext/stats.h"
+#include "api/info/check.h"
 #include "api/mr.h"
 #include "api/post/post.h"
-#include "api/ext/stats.h"
-#include "api/cq/wait_set.h"
 
 static int domain_close(struct fid *fid)
 {
@@ -102,57 +102,6 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = endpoint_with_flags,
 };
 
-int weft_secret_set(struct weft_secret *key, const void *bytes, size_t length)
-{
-	if (!length)
-		return 0;
-	if (!bytes || length > sizeof(key->bytes)) {
-		weft_warn(DOMAIN, "an auth_key holds 1 to %d bytes", WEFT_KEY_MAX);
-		return -FI_EINVAL;
-	}
-	memcpy(key->bytes, bytes, length);
-	key->length = length;
-	return 0;
-}
-
-static bool gives_auth_key(const struct weft_fabric *fabric, const struct fi_domain_attr *attr)
-{
-	return attr && weft_api_since(fabric, FI_VERSION(1, 5)) && attr->auth_key_size;
-}
-
-int weft_domain_key(const struct weft_fabric *fabric, const struct fi_info *info,
-		    const struct weft_settings *settings, struct weft_secret *key)
-{
-	const struct fi_domain_attr *attr = info->domain_attr;
-
-	if (gives_auth_key(fabric, attr))
-		return weft_secret_set(key, attr->auth_key, attr->auth_key_size);
-	return weft_secret_set(key, settings->key, strlen(settings->key));
-}
-
-int weft_endpoint_key(const struct weft_fabric *fabric, const struct fi_info *info,
-		      struct weft_secret *key)
-{
-	if (!info->ep_attr || !weft_api_since(fabric, FI_VERSION(1, 5)))
-		return 0;
-	return weft_secret_set(key, info->ep_attr->auth_key, info->ep_attr->auth_key_size);
-}
-
-int weft_domain_resource(const struct fi_info *info, const struct weft_resource *resources,
-			 int count)
-{
-	const char *name = info->domain_attr ? info->domain_attr->name : NULL;
-	char text[WEFT_RESOURCE_NAME_MAX];
-
-	for (int index = 0; index < count; index++) {
-		if (!name || !strcmp(name, resources[index].name))
-			return index;
-	}
-	weft_warn(DOMAIN, "there is no domain '%s'",
-		  weft_printable(text, sizeof(text), name ? name : ""));
-	return -FI_ENODEV;
-}
-
 static int find_resource(struct weft_domain *domain, const struct fi_info *info)
 {
 	struct weft_resource *resources;
@@ -186,15 +135,15 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 	domain->provider_keys = basic || attr->mr_mode & FI_MR_PROV_KEY;
 	domain->virtual_addresses = basic || attr->mr_mode & FI_MR_VIRT_ADDR;
 	domain->remaps = !basic && !(attr->mr_mode & FI_MR_ALLOCATED);
-	domain->has_auth_key = gives_auth_key(domain->fabric, attr);
-	domain->keys_in_av = domain->has_auth_key && attr->auth_key_size == FI_AV_AUTH_KEY;
+	domain->has_auth_key = attr->auth_key_size;
+	domain->keys_in_av = attr->auth_key_size == FI_AV_AUTH_KEY;
 	domain->caps = info->caps | attr->caps;
 
 	if (domain->keys_in_av) {
 		domain->key.length = sizeof(domain->key.bytes);
 		err = weft_random(domain->key.bytes, domain->key.length);
 	} else {
-		err = weft_domain_key(domain->fabric, info, &domain->settings, &domain->key);
+		err = weft_domain_key(info, &domain->settings, &domain->key);
 	}
 	return err ? err : find_resource(domain, info);
 }
@@ -235,11 +184,4 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain->fabric->users++;
 	*opened = &domain->fid;
 	return 0;
-}
-
-const char *weft_domain_name(const struct fid_domain *domain)
-{
-	const struct weft_domain *ours = domain ? weft_fid_if(&domain->fid, &fid_ops) : NULL;
-
-	return ours ? ours->resource.name : NULL;
 }

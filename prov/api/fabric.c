@@ -1,12 +1,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <weft/base/alloc.h>
-#include "api/core/domain.h"
-#include "api/cq/eq.h"
-#include "api/info/info.h"
-#include "api/ext/host_report.h"
 #include "api/cm/pep.h"
+#include "api/cq/eq.h"
 #include "api/cq/wait_set.h"
+#include "api/domain.h"
+#include "api/ext/host_report.h"
+#include "api/fabric.h"
+#include "api/info/check.h"
 
 static int fabric_close(struct fid *fid)
 {
@@ -53,9 +54,4 @@ int weft_fabric_open(struct fi_fabric_attr *attr, struct fid_fabric **opened, vo
 	fabric->fid.ops = &fabric_ops;
 	*opened = &fabric->fid;
 	return 0;
-}
-
-bool weft_fabric_is_ours(const struct fid_fabric *fabric)
-{
-	return fabric && weft_fid_if(&fabric->fid, &fid_ops);
 }

@@ -4,15 +4,12 @@
 #include <weft/base/random.h>
 #include "api/av/av_key.h"
 #include "api/cq/cntr.h"
-#include "api/ep/endpoint.h"
 #include "api/cq/eq.h"
-#include "api/info/info.h"
 #include "api/mr.h"
+#include "api/post/context.h"
 
-#define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
-#define ACCESS (WEFT_MSG_MODIFIERS | WEFT_RMA_MODIFIERS)
 /* Consumers pass capabilities along as access; these say nothing about it. */
-#define IDLE_ACCESS (WEFT_CLASS_CAPS | FI_COLLECTIVE)
+#define IGNORED_ACCESS (WEFT_CLASS_CAPS | FI_COLLECTIVE)
 /*
  * With one byte zero, no key is FI_KEY_NOTAVAIL. libfabric's fi_rdm_rma_trigger needs it to be this
  * one: it writes a string over a key, and leaves out the end.
@@ -29,15 +26,6 @@ struct weft_mr {
 	struct weft_mr *base;	      /* or NULL */
 	atomic_size_t parts;
 };
-
-/* What follows device in the struct fi_mr_attr of API 2.0. */
-struct attr_tail {
-	void *hmem_data;
-	size_t page_size;
-	struct fid_mr *base_mr;
-};
-
-#define ATTR_TAIL_OFFSET (offsetof(struct fi_mr_attr, device) + sizeof(uint64_t))
 
 static struct weft_mr *mr_from(struct fid *fid)
 {
@@ -103,7 +91,7 @@ static int mr_bind(struct fid *fid, struct fid *other, uint64_t flags)
 	return cntr ? bind_counter(mr, cntr) : 0;
 }
 
-static int give_raw_key(const struct weft_mr *mr, struct fi_mr_raw_attr *attr)
+static int get_raw_key(const struct weft_mr *mr, struct fi_mr_raw_attr *attr)
 {
 	size_t room;
 
@@ -135,7 +123,7 @@ int weft_mr_map_raw(struct fi_mr_map_raw *map)
 static int mr_control(struct fid *fid, int command, void *argument)
 {
 	if (command == FI_GET_RAW_MR)
-		return give_raw_key(mr_from(fid), argument);
+		return get_raw_key(mr_from(fid), argument);
 	/* A region is enabled from the start. */
 	return command == FI_ENABLE ? 0 : -FI_ENOSYS;
 }
@@ -149,11 +137,11 @@ static int check_attr(const struct weft_domain *domain, const struct fi_mr_attr 
 	if (flags & ~(FI_RMA_EVENT | (domain->keys_in_av ? FI_AUTH_KEY : 0)))
 		return -FI_EBADFLAGS;
 	if (attr->iov_count != 1 || !attr->mr_iov || attr->offset ||
-	    attr->access & ~(ACCESS | IDLE_ACCESS))
+	    attr->access & ~(WEFT_MODIFIERS | IGNORED_ACCESS))
 		return -FI_EINVAL;
 	if (attr->mr_iov->iov_len > UINTPTR_MAX - (uintptr_t)attr->mr_iov->iov_base)
 		return -FI_EINVAL;
-	if (!domain->provider_keys && attr->access & REMOTE_ACCESS &&
+	if (!domain->provider_keys && attr->access & WEFT_REMOTE_MODIFIERS &&
 	    attr->requested_key == FI_KEY_NOTAVAIL)
 		return -FI_EKEYREJECTED;
 	return 0;
@@ -161,13 +149,10 @@ static int check_attr(const struct weft_domain *domain, const struct fi_mr_attr 
 
 static int set_base(struct weft_mr *mr, struct fid_mr *base_mr)
 {
-	struct weft_mr *base;
+	struct weft_mr *base = weft_fid_as(base_mr, FI_CLASS_MR);
 
-	if (!base_mr)
-		return 0;
-	if (!weft_fid_if(&base_mr->fid, &fid_ops))
-		return -FI_EINVAL;
-	base = mr_from(&base_mr->fid);
+	if (!base)
+		return base_mr ? -FI_EINVAL : 0;
 	if (base->domain != mr->domain)
 		return -FI_EDOMAIN;
 	if (!weft_within((uintptr_t)mr->memory.iov_base, mr->memory.iov_len,
@@ -177,13 +162,11 @@ static int set_base(struct weft_mr *mr, struct fid_mr *base_mr)
 	return 0;
 }
 
-/* The caller's structure ends where its API version did. */
 static int set_auth_key(struct weft_mr *mr, const struct fi_mr_attr *attr, uint64_t flags)
 {
 	struct weft_domain *domain = mr->domain;
 
-	if (!domain->keys_in_av &&
-	    (!weft_api_since(domain->fabric, FI_VERSION(1, 5)) || !attr->auth_key_size))
+	if (!domain->keys_in_av && !attr->auth_key_size)
 		return 0;
 	mr->auth_key = weft_calloc(1, sizeof(*mr->auth_key));
 	if (!mr->auth_key)
@@ -214,7 +197,7 @@ static int open_region(struct weft_mr *mr, const struct fi_mr_attr *attr)
 		.base = mr->memory.iov_base,
 		.length = mr->memory.iov_len,
 		.origin = domain->virtual_addresses ? (uintptr_t)mr->memory.iov_base : 0,
-		.access = attr->access & ACCESS,
+		.access = attr->access & WEFT_MODIFIERS,
 		.key = attr->requested_key,
 		.auth_key = mr->auth_key,
 	};
@@ -278,10 +261,11 @@ static int mr_regattr(struct fid *fid, const struct fi_mr_attr *attr, uint64_t f
 		      struct fid_mr **opened)
 {
 	struct weft_domain *domain = weft_container(fid, struct weft_domain, fid.fid);
-	struct attr_tail tail = { 0 };
+	struct weft_mr_attr_tail tail = { 0 };
 
-	if (attr && weft_api_since(domain->fabric, FI_VERSION(2, 0)))
-		memcpy(&tail, (const char *)attr + ATTR_TAIL_OFFSET, sizeof(tail));
+	/* The caller's structure ends where its API version did. */
+	if (attr && domain->fabric->fid.api_version >= FI_VERSION(2, 0))
+		memcpy(&tail, (const char *)attr + WEFT_MR_ATTR_TAIL_OFFSET, sizeof(tail));
 	return open_mr(fid, attr, tail.base_mr, flags, opened);
 }
 

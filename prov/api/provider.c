@@ -3,9 +3,8 @@
 #include <weft/base/service.h>
 #include <weft/base/settings.h>
 #include <weft/proto/worker.h>
-#include "api/core/fabric.h"
-#include "api/info/info.h"
 #include "api/ext/stats.h"
+#include "api/fabric.h"
 #include "api/info/selection.h"
 
 #define WEFT_VERSION FI_VERSION(0, 1)

@@ -27,7 +27,7 @@ static inline void *weft_alloc_lines(size_t size)
 	return weft_allocated(whole < size ? NULL : aligned_alloc(WEFT_CACHE_LINE, whole));
 }
 
-/* For objects that last, and therefore in whole lines too. */
+/* Also in whole cache lines, since it serves long-lived objects. */
 static inline void *weft_calloc(size_t count, size_t size)
 {
 	size_t total;

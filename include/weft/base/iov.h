@@ -51,7 +51,7 @@ WEFT_INLINE void weft_copy_words(void *to, const void *from, size_t length)
 	}
 }
 
-/* memmove, without the call for the sizes of heads and words. Returns the end of the copy. */
+/* memmove, without the call for the sizes of headers and words. Returns the end of the copy. */
 WEFT_INLINE char *weft_copy(void *to, const void *from, size_t length)
 {
 	if (length >= 8 && length <= 16)

@@ -24,10 +24,10 @@ enum weft_limit {
  * in a process for each. It takes no lock, allocates nothing and keeps errno.
  */
 void weft_limit_hit(enum weft_limit limit);
-/* The same for what errno says, if that is a want of memory or descriptors. */
+/* The same for what errno says, if that is a lack of memory or descriptors. */
 void weft_limit_check_errno(void);
 
-/* Returns -errno after a failed call, having said so if it is a shortage. */
+/* Returns -errno after a failed call, and reports the limit if it hit one. */
 static inline int weft_errno(void)
 {
 	int err = -errno;
@@ -36,5 +36,5 @@ static inline int weft_errno(void)
 	return err < 0 ? err : -EIO;
 }
 
-/* Opens a file of /proc or /sys to read, and says so likewise. */
+/* Opens a file of /proc or /sys to read, and reports a limit likewise. */
 FILE *weft_fopen(const char *path);

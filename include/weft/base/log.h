@@ -16,9 +16,9 @@ extern struct fi_provider weft_provider;
 #define weft_info(subsystem, format, ...) \
 	FI_INFO(&weft_provider, FI_LOG_##subsystem, format "\n", ##__VA_ARGS__)
 
-/* Whether to write a complaint to standard error: once for each told, and not while hushed. */
+/* Whether to print a message on standard error: true once for each flag, and never while muted. */
 bool weft_log_once(atomic_bool *told);
-/* While weft works for a program that has not asked for it. Calls come in pairs. */
+/* Mutes standard error while weft works for a program that has not asked for it. Calls come in pairs. */
 void weft_log_mute(bool mute);
 bool weft_log_is_muted(void);
 

@@ -48,7 +48,7 @@ static inline void *weft_map_get(const struct weft_map *map, uint64_t key)
 	return likely(map->count) ? weft_map_probe(map, key)->value : NULL;
 }
 
-/* The same where one key is mostly sought many times in a row. It writes to a map that is not empty. */
+/* The same, faster when one key is looked up many times in a row. It writes to the map, unless that is empty. */
 static inline void *weft_map_get_cached(struct weft_map *map, uint64_t key)
 {
 	struct weft_map_slot *slot = map->recent;

@@ -17,7 +17,7 @@ struct weft_name {
 	uint16_t zero;
 	uint8_t ip[16];
 	uint64_t incarnation; /* never 0 in an opaque name, always 0 in a socket address */
-	uint64_t token;	      /* likewise; a caller must prove that it knows this */
+	uint64_t token;	      /* likewise; a peer must prove that it knows this */
 };
 
 _Static_assert(sizeof(struct weft_name) == 40, "names are on the wire");

@@ -44,7 +44,7 @@ struct weft_settings {
 	bool manual_progress;	 /* for a consumer that leaves it open */
 	size_t unexpected_limit; /* bytes of payload an endpoint keeps for unmatched messages */
 	uint64_t timeout;	 /* nanoseconds within which a lost peer is noticed */
-	int max_qps;		 /* rc queue pairs of one lane */
+	int max_qps;		 /* rc queue pairs of one worker */
 	int gid_index, pkey;	 /* or WEFT_UNSET */
 	int service_level, traffic_class;
 	char iface[IF_NAMESIZE]; /* empty when unset, like the two below */

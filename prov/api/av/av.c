@@ -108,11 +108,6 @@ static struct fi_ops_av av_ops = {
 	.av_set = no_av_set,
 };
 
-struct weft_av *weft_av_of(struct fid *fid)
-{
-	return weft_fid_if(fid, &fid_ops);
-}
-
 /* Indices mean the same in every process, whatever map_addr each of them gives. */
 static int open_directory(struct weft_av *av, struct fi_av_attr *attr)
 {

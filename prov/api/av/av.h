@@ -3,7 +3,7 @@
 
 #include <weft/proto/av_shared.h>
 #include "av_key.h"
-#include "api/core/domain.h"
+#include "api/core/state.h"
 
 struct weft_av {
 	struct fid_av fid;
@@ -21,8 +21,6 @@ struct weft_av {
 
 int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
 		 void *context);
-/* NULL for any other object. */
-struct weft_av *weft_av_of(struct fid *fid);
 
 int weft_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
 		   uint64_t flags, void *context);
@@ -46,4 +44,9 @@ static inline fi_addr_t weft_av_index(unsigned int rx_ctx_bits, fi_addr_t addres
 static inline uint64_t weft_av_ctx_index(unsigned int rx_ctx_bits, fi_addr_t address)
 {
 	return address >> 1 >> (63 - rx_ctx_bits);
+}
+
+static inline struct weft_av *weft_av_of(struct fid *fid)
+{
+	return weft_fid_as(fid, FI_CLASS_AV);
 }

@@ -50,7 +50,7 @@ static int look_up_key(struct fid_av *fid, fi_addr_t address, void *key, size_t 
 	return length ? 0 : -FI_EINVAL;
 }
 
-/* With FI_AUTH_KEY, each place for an index comes with the handle of a key. */
+/* With FI_AUTH_KEY, the array for the indices comes in holding key handles. */
 static int check_handles(struct weft_av *av, const fi_addr_t *handles, size_t count, uint64_t flags)
 {
 	bool valid;
@@ -140,7 +140,7 @@ int weft_av_key_of_region(struct weft_domain *domain, const struct fi_mr_attr *a
 		return -FI_EINVAL;
 	}
 	memcpy(&named, attr->auth_key, sizeof(named));
-	av = named.av ? weft_av_of(&named.av->fid) : NULL;
+	av = weft_fid_as(named.av, FI_CLASS_AV);
 	if (!av || av->domain != domain || check_handles(av, &named.src_addr, 1, flags))
 		return -FI_EINVAL;
 	if (!(flags & FI_AUTH_KEY) && domain->caps & FI_DIRECTED_RECV &&

@@ -6,11 +6,8 @@
  */
 #pragma once
 
-#include <weft/link/listener.h>
+#include "api/core/auth_key.h"
 #include "api/core/compat.h"
-
-/* What fi_av_insert_auth_key calls it. */
-#define WEFT_AUTH_KEY_HANDLE 0
 
 struct weft_av;
 struct weft_domain;
@@ -21,7 +18,7 @@ struct weft_av_key {
 	union weft_av_ops ops;
 };
 
-/* Adds the calls and flags for keys to those that it has, if its domain asks for them. */
+/* Adds the calls and flags for keys to the vector's table, if its domain has FI_AV_AUTH_KEY. */
 void weft_av_key_init(struct weft_av *av);
 /* The caller holds the lock. -FI_EINVAL if there is none yet. */
 int weft_av_key_copy(const struct weft_av *av, struct weft_secret *key);

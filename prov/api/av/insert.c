@@ -1,4 +1,4 @@
-/* The three ways to insert. All finish inside the call; FI_EVENT only changes how they tell. */
+/* The three ways to insert. All finish inside the call; FI_EVENT only changes how they report. */
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <netdb.h>

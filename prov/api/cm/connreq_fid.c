@@ -4,59 +4,59 @@
 
 struct weft_connreq_fid {
 	struct fid fid;
-	struct weft_conn_request *call;	  /* NULL once it is answered, and no handle any more */
-	struct weft_pep_backlog *backlog; /* NULL once it is claimed */
+	struct weft_conn_request *request; /* NULL once it is accepted or rejected */
+	struct weft_pep_backlog *backlog;  /* NULL once it is claimed */
 	struct weft_list node;
 };
 
-int weft_parcel_pack(struct weft_private_data *parcel, const void *data, size_t length)
+int weft_private_data_set(struct weft_private_data *private_data, const void *data, size_t length)
 {
 	if (length > WEFT_PRIVATE_DATA_MAX || (length && !data)) {
 		weft_warn(EP_CTRL, "connection data is a buffer of at most %d bytes",
 			  WEFT_PRIVATE_DATA_MAX);
 		return -FI_EINVAL;
 	}
-	*parcel = (struct weft_private_data){ .length = (uint32_t)length };
+	*private_data = (struct weft_private_data){ .length = (uint32_t)length };
 	if (length)
-		memcpy(parcel->bytes, data, length);
+		memcpy(private_data->bytes, data, length);
 	return 0;
 }
 
-static void leave_backlog(struct weft_connreq_fid *request)
+static void leave_backlog(struct weft_connreq_fid *connreq)
 {
-	weft_list_remove(&request->node);
-	request->backlog->conn_handler.held--;
-	request->backlog = NULL;
+	weft_list_remove(&connreq->node);
+	connreq->backlog->conn_handler.held--;
+	connreq->backlog = NULL;
 }
 
-static struct weft_conn_request *answer(struct weft_connreq_fid *request)
+static struct weft_conn_request *take_request(struct weft_connreq_fid *connreq)
 {
-	struct weft_conn_request *call = request->call;
+	struct weft_conn_request *request = connreq->request;
 
-	weft_handle_remove(&request->fid);
-	request->call = NULL;
-	return call;
+	weft_handle_remove(&connreq->fid);
+	connreq->request = NULL;
+	return request;
 }
 
-static void refuse(struct weft_connreq_fid *request, enum weft_reject_reason refusal,
-		   const struct weft_private_data *parcel)
+static void refuse(struct weft_connreq_fid *connreq, enum weft_reject_reason reason,
+		   const struct weft_private_data *private_data)
 {
-	weft_conn_request_reject(answer(request), refusal, parcel);
-	if (!request->backlog)
+	weft_conn_request_reject(take_request(connreq), reason, private_data);
+	if (!connreq->backlog)
 		return;
-	leave_backlog(request);
-	free(request);
+	leave_backlog(connreq);
+	free(connreq);
 }
 
-int weft_connreq_fid_reject(const struct fid *handle, const struct weft_private_data *parcel)
+int weft_connreq_fid_reject(const struct fid *handle, const struct weft_private_data *private_data)
 {
-	struct weft_connreq_fid *request;
+	struct weft_connreq_fid *connreq;
 	int err = 0;
 
 	weft_handles_lock();
-	request = weft_handle_find(handle, FI_CLASS_CONNREQ);
-	if (request)
-		refuse(request, WEFT_REJECTED, parcel);
+	connreq = weft_handle_find(handle, FI_CLASS_CONNREQ);
+	if (connreq)
+		refuse(connreq, WEFT_REJECTED, private_data);
 	else
 		err = -FI_EINVAL;
 	weft_handles_unlock();
@@ -71,78 +71,79 @@ static int close_handle(struct fid *fid)
 static struct fi_ops fid_ops =
 	WEFT_FID_OPS(close_handle, weft_no_bind, weft_no_control, weft_no_ops_open);
 
-struct fid *weft_connreq_fid_open(struct weft_pep_backlog *backlog, struct weft_conn_request *call)
+struct fid *weft_connreq_fid_open(struct weft_pep_backlog *backlog,
+				  struct weft_conn_request *request)
 {
-	struct weft_connreq_fid *request = weft_malloc(sizeof(*request));
+	struct weft_connreq_fid *connreq = weft_malloc(sizeof(*connreq));
 	int err;
 
-	if (!request)
+	if (!connreq)
 		return NULL;
-	*request = (struct weft_connreq_fid){ .fid = weft_fid(FI_CLASS_CONNREQ, NULL, &fid_ops),
-					      .call = call,
+	*connreq = (struct weft_connreq_fid){ .fid = weft_fid(FI_CLASS_CONNREQ, NULL, &fid_ops),
+					      .request = request,
 					      .backlog = backlog };
 	weft_handles_lock();
-	err = weft_handle_add(&request->fid);
+	err = weft_handle_add(&connreq->fid);
 	if (!err) {
-		weft_list_add_tail(&backlog->requests, &request->node);
+		weft_list_add_tail(&backlog->requests, &connreq->node);
 		backlog->conn_handler.held++;
 	}
 	weft_handles_unlock();
 	if (!err)
-		return &request->fid;
-	free(request);
+		return &connreq->fid;
+	free(connreq);
 	return NULL;
 }
 
 void weft_pep_backlog_clear(struct weft_pep_backlog *backlog)
 {
-	struct weft_connreq_fid *request, *next;
+	struct weft_connreq_fid *connreq, *next;
 
 	weft_handles_lock();
-	weft_list_for_each_safe(request, next, &backlog->requests, node)
-		refuse(request, WEFT_UNANSWERED, NULL);
+	weft_list_for_each_safe(connreq, next, &backlog->requests, node)
+		refuse(connreq, WEFT_UNANSWERED, NULL);
 	weft_handles_unlock();
 }
 
 struct weft_connreq_fid *weft_connreq_fid_claim(const struct fid *handle, struct weft_name *local,
 						struct weft_name *remote)
 {
-	struct weft_connreq_fid *request;
+	struct weft_connreq_fid *connreq;
 
 	weft_handles_lock();
-	request = weft_handle_find(handle, FI_CLASS_CONNREQ);
-	if (request && request->backlog) {
-		leave_backlog(request);
-		*local = request->call->local;
-		*remote = request->call->remote;
+	connreq = weft_handle_find(handle, FI_CLASS_CONNREQ);
+	if (connreq && connreq->backlog) {
+		leave_backlog(connreq);
+		*local = connreq->request->local;
+		*remote = connreq->request->remote;
 	} else {
-		request = NULL;
+		connreq = NULL;
 	}
 	weft_handles_unlock();
-	return request;
+	return connreq;
 }
 
-int weft_connreq_fid_take_call(struct weft_connreq_fid *request, const struct weft_secret *key,
-			       struct weft_conn_request **call)
+int weft_connreq_fid_take(struct weft_connreq_fid *connreq, const struct weft_secret *key,
+			  struct weft_conn_request **request)
 {
 	int err = 0;
 
 	weft_handles_lock();
-	if (!request->call)
+	if (!connreq->request)
 		err = -FI_EINVAL;
-	else if (!weft_secret_equals(&request->call->secret, key))
+	else if (!weft_secret_equals(&connreq->request->secret, key))
 		err = -FI_EACCES;
 	else
-		*call = answer(request);
+		*request = take_request(connreq);
 	weft_handles_unlock();
 	return err;
 }
 
-void weft_connreq_fid_close(struct weft_connreq_fid *request)
+void weft_connreq_fid_close(struct weft_connreq_fid *connreq)
 {
 	weft_handles_lock();
-	if (request->call)
-		weft_conn_request_reject(answer(request), WEFT_UNANSWERED, NULL);
+	if (connreq->request)
+		weft_conn_request_reject(take_request(connreq), WEFT_UNANSWERED, NULL);
 	weft_handles_unlock();
-	free(request);
+	free(connreq);
 }

@@ -1,23 +1,22 @@
 /*
  * Locking: an endpoint's lock guards its setup, and comes before that of the handles. Nothing that
- * the listener's calls read changes once it listens.
+ * the listener's callback reads changes once it listens.
  */
 #include <limits.h>
 #include <weft/base/alloc.h>
 #include "api/core/address.h"
-#include "connreq_fid.h"
-#include "api/ep/endpoint.h"
-#include "api/cq/eq.h"
 #include "api/core/handle.h"
-#include "api/info/info.h"
-#include "api/ep/name.h"
+#include "api/core/resource.h"
+#include "api/cq/eq.h"
+#include "api/info/check.h"
+#include "connreq_fid.h"
 #include "pep.h"
 
 struct pep {
 	struct fid_pep fid;
 	struct weft_fabric *fabric;
 	unsigned int generation; /* of the process that opened it */
-	struct fi_info *info;	 /* what each request's is made from */
+	struct fi_info *info;	 /* the template for each request's info */
 	struct weft_secret key;
 	unsigned int links;
 	struct weft_resource *resources, *resource;
@@ -43,9 +42,8 @@ static bool is_at(const struct weft_resource *resource, const struct weft_name *
 	       weft_name_has_ip(&resource->ipv6, address);
 }
 
-/* Behind a wildcard, a request belongs to the domain whose address was called. */
-static const struct weft_resource *resource_called(const struct pep *pep,
-						   const struct weft_name *local)
+/* Behind a wildcard, a request belongs to the domain whose address the peer connected to. */
+static const struct weft_resource *resource_at(const struct pep *pep, const struct weft_name *local)
 {
 	if (is_at(pep->resource, local) || pep->info->domain_attr->domain)
 		return pep->resource;
@@ -56,43 +54,44 @@ static const struct weft_resource *resource_called(const struct pep *pep,
 	return pep->resource;
 }
 
-static struct fi_info *describe(const struct pep *pep, const struct weft_conn_request *call)
+static struct fi_info *info_for_request(const struct pep *pep,
+					const struct weft_conn_request *request)
 {
 	struct fi_info *info = weft_allocated(fi_dupinfo(pep->info));
 
 	if (!info)
 		return NULL;
-	info->domain_attr->name = weft_allocated(strdup(resource_called(pep, &call->local)->name));
+	info->domain_attr->name = weft_allocated(strdup(resource_at(pep, &request->local)->name));
 	if (info->domain_attr->name &&
-	    weft_address_duplicate(info->addr_format, &call->local, &info->src_addr,
+	    weft_address_duplicate(info->addr_format, &request->local, &info->src_addr,
 				   &info->src_addrlen) &&
-	    weft_address_duplicate(info->addr_format, &call->remote, &info->dest_addr,
+	    weft_address_duplicate(info->addr_format, &request->remote, &info->dest_addr,
 				   &info->dest_addrlen))
 		return info;
 	fi_freeinfo(info);
 	return NULL;
 }
 
-static void called(struct weft_conn_handler *conn_handler, struct weft_conn_request *call)
+static void on_request(struct weft_conn_handler *conn_handler, struct weft_conn_request *request)
 {
 	struct pep *pep = weft_container(conn_handler, struct pep, backlog.conn_handler);
 	struct fi_eq_cm_entry entry = { .fid = &pep->fid.fid };
-	struct weft_private_data parcel = *call->private_data;
+	struct weft_private_data private_data = *request->private_data;
 	struct weft_eq_slot *slot;
 
 	if (conn_handler->held >= (unsigned int)pep->backlog_max) {
-		weft_conn_request_reject(call, WEFT_BACKLOG_FULL, NULL);
+		weft_conn_request_reject(request, WEFT_BACKLOG_FULL, NULL);
 		return;
 	}
 	slot = weft_eq_slot();
-	entry.info = slot ? describe(pep, call) : NULL;
-	if (entry.info && (entry.info->handle = weft_connreq_fid_open(&pep->backlog, call))) {
-		weft_eq_post_connection(pep->eq, slot, FI_CONNREQ, &entry, &parcel);
+	entry.info = slot ? info_for_request(pep, request) : NULL;
+	if (entry.info && (entry.info->handle = weft_connreq_fid_open(&pep->backlog, request))) {
+		weft_eq_post_connection(pep->eq, slot, FI_CONNREQ, &entry, &private_data);
 		return;
 	}
 	fi_freeinfo(entry.info);
 	free(slot);
-	weft_conn_request_reject(call, WEFT_NO_ROOM, NULL);
+	weft_conn_request_reject(request, WEFT_NO_ROOM, NULL);
 }
 
 static void take_name(struct pep *pep, const struct weft_name *source)
@@ -160,9 +159,9 @@ static int get_name(struct fid *fid, void *address, size_t *size)
 				address, size);
 }
 
-static void progress_listener(void *listener, enum weft_cm_poll visit)
+static void progress_listener(void *listener, enum weft_cm_poll mode)
 {
-	weft_listener_progress(listener, visit);
+	weft_listener_progress(listener, mode);
 }
 
 static int start(struct pep *pep)
@@ -173,12 +172,12 @@ static int start(struct pep *pep)
 		return -FI_EOPBADSTATE;
 	if (!pep->eq)
 		return -FI_ENOEQ;
-	err = weft_eq_add_feed(pep->eq, progress_listener, pep->listener);
+	err = weft_eq_add_source(pep->eq, progress_listener, pep->listener);
 	if (err)
 		return err;
 	err = weft_listener_listen(pep->listener, pep->links);
 	if (err)
-		weft_eq_drop_feed(pep->eq, pep->listener);
+		weft_eq_drop_source(pep->eq, pep->listener);
 	pep->listening = !err;
 	return err;
 }
@@ -196,9 +195,10 @@ static int start_listening(struct fid_pep *fid)
 
 static int reject(struct fid_pep *fid, struct fid *handle, const void *data, size_t length)
 {
-	struct weft_private_data parcel;
+	struct weft_private_data private_data;
 
-	return weft_parcel_pack(&parcel, data, length) ?: weft_connreq_fid_reject(handle, &parcel);
+	return weft_private_data_set(&private_data, data, length) ?:
+		       weft_connreq_fid_reject(handle, &private_data);
 }
 
 static int pep_bind(struct fid *fid, struct fid *other, uint64_t flags)
@@ -232,7 +232,7 @@ static void destroy(struct pep *pep)
 	weft_handle_remove(&pep->fid.fid);
 	weft_handles_unlock();
 	if (pep->listening)
-		weft_eq_drop_feed(pep->eq, pep->listener);
+		weft_eq_drop_source(pep->eq, pep->listener);
 	if (pep->listener)
 		weft_listener_close(pep->listener);
 	weft_pep_backlog_clear(&pep->backlog);
@@ -321,9 +321,9 @@ static int configure(struct pep *pep, const struct fi_info *info)
 	int index, err = weft_settings_read(&settings);
 
 	if (!err)
-		err = weft_domain_key(pep->fabric, info, &settings, &pep->key) ?:
-			      weft_endpoint_key(pep->fabric, info, &pep->key)  ?:
-										 keep_info(pep, info);
+		err = weft_domain_key(info, &settings, &pep->key);
+	if (!err)
+		err = weft_endpoint_key(info, &pep->key) ?: keep_info(pep, info);
 	if (err)
 		return err;
 	pep->links = settings.links;
@@ -358,7 +358,7 @@ int weft_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pe
 	pep->generation = weft_fork_generation();
 	pthread_mutex_init(&pep->lock, NULL);
 	pep->backlog_max = INT_MAX;
-	pep->backlog.conn_handler.on_request = called;
+	pep->backlog.conn_handler.on_request = on_request;
 	weft_list_init(&pep->backlog.requests);
 
 	err = configure(pep, info);

@@ -1,6 +1,6 @@
 #include <weft/base/alloc.h>
+#include "api/core/resource.h"
 #include "shared_worker.h"
-#include "api/ep/name.h"
 
 struct shared_worker {
 	struct weft_list node;
@@ -27,7 +27,7 @@ static void destroy(struct shared_worker *shared)
 	free(shared);
 }
 
-/* Its name is opaque, so only peers that have connected can call it. */
+/* Its name is opaque, so only peers that have connected before can reach it. */
 static int start(struct shared_worker *shared, struct weft_domain *domain)
 {
 	struct weft_listener_attr attr = weft_listener_attr_for(

@@ -11,10 +11,6 @@
 #include <rdma/fi_eq.h>
 #include <rdma/fi_errno.h>
 
-#ifndef FI_MR_SINGLE_USE
-#define FI_MR_SINGLE_USE (1ULL << 41)
-#endif
-
 #ifndef FI_AV_AUTH_KEY
 #define FI_AV_AUTH_KEY SIZE_MAX
 #define FI_AUTH_KEY (1ULL << 57)
@@ -35,7 +31,8 @@
 #define FI_OPT_INJECT_ATOMIC_SIZE 19
 #endif
 
-/* The newest version whose structures, flags and rules weft knows. */
+/* The oldest and the newest version whose structures, flags and rules weft knows. */
+#define WEFT_API_OLDEST FI_VERSION(1, 5)
 #define WEFT_API_VERSION FI_VERSION(2, 6)
 
 /* These came at various points in the 2.x series. */
@@ -57,7 +54,19 @@ struct weft_domain_attr_tail {
 	uint64_t max_err_cntr_value; /* 2.5 */
 };
 
-#define WEFT_DOMAIN_ATTR_TAIL_OFFSET (offsetof(struct fi_domain_attr, tclass) + sizeof(size_t))
+static inline struct weft_domain_attr_tail *weft_domain_attr_tail(struct fi_domain_attr *attr)
+{
+	return (void *)((char *)attr + offsetof(struct fi_domain_attr, tclass) + sizeof(size_t));
+}
+
+/* What follows device in the struct fi_mr_attr of API 2.0. */
+struct weft_mr_attr_tail {
+	void *hmem_data;
+	size_t page_size;
+	struct fid_mr *base_mr;
+};
+
+#define WEFT_MR_ATTR_TAIL_OFFSET (offsetof(struct fi_mr_attr, device) + sizeof(uint64_t))
 
 /* From 1.20: two more calls of an address vector, struct fi_mr_auth_key, and an error's src_addr. */
 union weft_av_ops {

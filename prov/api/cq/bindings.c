@@ -1,9 +1,7 @@
+#include "api/core/caps.h"
+#include "bindings.h"
 #include "cntr.h"
 #include "cq.h"
-#include "api/info/info.h"
-#include "bindings.h"
-
-#define EVENT_FLAGS (WEFT_MSG_MODIFIERS | WEFT_RMA_MODIFIERS)
 
 static const uint64_t side_flags[WEFT_SIDES] = { [WEFT_TX] = FI_TRANSMIT, [WEFT_RX] = FI_RECV };
 
@@ -70,12 +68,12 @@ static int set_one_attached(struct weft_bindings *bindings, struct weft_wait *wa
 }
 
 /*
- * Attaches to all waits that it feeds and counts them, or detaches from the first count of them.
- * Connections share a transport, so one detach too many would take another's attachment.
+ * Attaches to all waits that it reports to, and counts them, or detaches from the first count of them.
+ * Connections share a worker, so one detach too many would take another's attachment.
  */
 static int set_attached(struct weft_bindings *bindings, bool attached, size_t *count)
 {
-	struct weft_cntr *wide;
+	struct weft_cntr *cntr;
 	int err = 0;
 
 	for (int side = 0; side < WEFT_SIDES; side++) {
@@ -88,9 +86,9 @@ static int set_attached(struct weft_bindings *bindings, bool attached, size_t *c
 			err = set_one_attached(bindings, &bindings->cntr[event]->counter.wait,
 					       attached, count);
 	}
-	weft_list_for_each(wide, &bindings->domain->domain_counters, node) {
+	weft_list_for_each(cntr, &bindings->domain->domain_counters, node) {
 		if (!err)
-			err = set_one_attached(bindings, &wide->counter.wait, attached, count);
+			err = set_one_attached(bindings, &cntr->counter.wait, attached, count);
 	}
 	return err;
 }
@@ -145,14 +143,14 @@ int weft_bindings_claim(struct weft_bindings *bindings, unsigned int sides,
 	return 0;
 }
 
-static void bind_port_queue(struct weft_bindings *bindings, enum weft_side side)
+static void apply_cq(struct weft_bindings *bindings, enum weft_side side)
 {
 	if (bindings->state && bindings->cq[side])
 		weft_ep_bind_cq(bindings->state, side, &bindings->cq[side]->ring,
 				bindings->selective[side]);
 }
 
-static void bind_port_counter(struct weft_bindings *bindings, enum weft_event event)
+static void apply_counter(struct weft_bindings *bindings, enum weft_event event)
 {
 	if (bindings->state && bindings->cntr[event])
 		weft_ep_bind_counter(bindings->state, event, &bindings->cntr[event]->counter);
@@ -175,15 +173,15 @@ void weft_bindings_adopt(struct weft_bindings *bindings, struct weft_worker *wor
 	bindings->state = weft_msg_ep_state(connection);
 	bindings->started = true;
 	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
-		bind_port_queue(bindings, side);
+		apply_cq(bindings, side);
 	for (enum weft_event event = 0; event < WEFT_EVENTS; event++)
-		bind_port_counter(bindings, event);
+		apply_counter(bindings, event);
 }
 
 static void close_worker(struct weft_bindings *bindings)
 {
 	stop(bindings, SIZE_MAX);
-	/* It may linger. Meanwhile nobody can claim the lane. */
+	/* Closing may wait, without the lock. Meanwhile nobody may claim a side. */
 	bindings->sides = WEFT_BOTH_SIDES;
 	pthread_mutex_unlock(&bindings->domain->lock);
 	if (bindings->connection)
@@ -217,7 +215,7 @@ void weft_bindings_release(struct weft_bindings *bindings, unsigned int sides)
 		close_worker(bindings);
 
 	for (enum weft_side side = 0; side < WEFT_SIDES; side++) {
-		if (!bindings->cq[side] || !picks_side(sides, EVENT_FLAGS, side))
+		if (!bindings->cq[side] || !picks_side(sides, WEFT_MODIFIERS, side))
 			continue;
 		if (bindings->worker)
 			weft_ep_bind_cq(bindings->state, side, NULL, false);
@@ -226,7 +224,7 @@ void weft_bindings_release(struct weft_bindings *bindings, unsigned int sides)
 		bindings->cq[side] = NULL;
 	}
 	for (enum weft_event event = 0; event < WEFT_EVENTS; event++) {
-		if (bindings->cntr[event] && picks_event(sides, EVENT_FLAGS, event))
+		if (bindings->cntr[event] && picks_event(sides, WEFT_MODIFIERS, event))
 			unbind_counter(bindings, event);
 	}
 	if (bindings->worker)
@@ -244,7 +242,7 @@ int weft_bindings_bind_cq(struct weft_bindings *bindings, unsigned int sides, st
 			return -FI_EINVAL;
 		picked += picks_side(sides, flags, side);
 	}
-	if (!picked || flags & ~(EVENT_FLAGS | FI_SELECTIVE_COMPLETION))
+	if (!picked || flags & ~(WEFT_MODIFIERS | FI_SELECTIVE_COMPLETION))
 		return -FI_EBADFLAGS;
 	err = attach(bindings, &cq->ring.wait, picked);
 	if (err)
@@ -256,7 +254,7 @@ int weft_bindings_bind_cq(struct weft_bindings *bindings, unsigned int sides, st
 			continue;
 		bindings->cq[side] = cq;
 		bindings->selective[side] = flags & FI_SELECTIVE_COMPLETION;
-		bind_port_queue(bindings, side);
+		apply_cq(bindings, side);
 	}
 	return 0;
 }
@@ -268,7 +266,7 @@ int weft_bindings_bind_cntr(struct weft_bindings *bindings, unsigned int sides,
 	size_t picked = 0;
 	int err;
 
-	if (flags & ~EVENT_FLAGS)
+	if (flags & ~WEFT_MODIFIERS)
 		return -FI_EBADFLAGS;
 	for (enum weft_event event = 0; event < WEFT_EVENTS; event++) {
 		if (picks_event(sides, flags, event) && bindings->cntr[event])
@@ -284,7 +282,7 @@ int weft_bindings_bind_cntr(struct weft_bindings *bindings, unsigned int sides,
 		if (!picks_event(sides, flags, event))
 			continue;
 		bindings->cntr[event] = cntr;
-		bind_port_counter(bindings, event);
+		apply_counter(bindings, event);
 	}
 	if (bindings->state && flags & (FI_REMOTE_READ | FI_REMOTE_WRITE))
 		err = weft_ep_await_counting(bindings->state);

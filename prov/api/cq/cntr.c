@@ -113,8 +113,8 @@ static int cntr_wait(struct fid_cntr *fid, uint64_t threshold, int timeout)
 	return -FI_EAVAIL;
 }
 
-/* Detaches from the lanes before end, which may be NULL. */
-static void narrow(struct weft_cntr *cntr, const struct weft_bindings *end)
+/* Detaches from the workers of the bindings before end, which may be NULL. */
+static void detach_from_domain(struct weft_cntr *cntr, const struct weft_bindings *end)
 {
 	struct weft_bindings *bindings;
 
@@ -136,7 +136,7 @@ int weft_cntr_progress_all(struct weft_cntr *cntr)
 		int err = weft_wait_attach(&cntr->counter.wait, bindings->worker);
 
 		if (err) {
-			narrow(cntr, bindings);
+			detach_from_domain(cntr, bindings);
 			return err;
 		}
 	}
@@ -149,13 +149,13 @@ static int cntr_close(struct fid *fid)
 	struct weft_cntr *cntr = weft_cntr_of(fid);
 	struct weft_domain *domain = cntr->domain;
 
-	/* In this order: a trigger that has just counted here is a user until it has settled. */
+	/* In this order: a trigger that has just counted here is a user until its callback has returned. */
 	if (weft_triggers_pending(&cntr->counter) || cntr->users)
 		return -FI_EBUSY;
 
 	pthread_mutex_lock(&domain->lock);
 	if (weft_list_linked(&cntr->node))
-		narrow(cntr, NULL);
+		detach_from_domain(cntr, NULL);
 	pthread_mutex_unlock(&domain->lock);
 	weft_counter_fini(&cntr->counter);
 	free(cntr);
@@ -190,11 +190,6 @@ static struct fi_ops_cntr cntr_ops = {
 	.adderr = cntr_adderr,
 	.seterr = cntr_seterr,
 };
-
-struct weft_cntr *weft_cntr_of(struct fid *fid)
-{
-	return weft_fid_if(fid, &fid_ops);
-}
 
 int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
 		   void *context)

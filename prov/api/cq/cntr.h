@@ -1,7 +1,7 @@
 /* Completion counters. Any thread may read, change or wait on one. */
 #pragma once
 
-#include "api/core/domain.h"
+#include "api/core/state.h"
 
 struct weft_cntr {
 	struct fid_cntr fid;
@@ -14,11 +14,14 @@ struct weft_cntr {
 
 int weft_cntr_open(struct fid_domain *domain, struct fi_cntr_attr *attr, struct fid_cntr **opened,
 		   void *context);
-/* NULL for any other object. */
-struct weft_cntr *weft_cntr_of(struct fid *fid);
 
 /*
- * For a counter that regions or deferred work count on, whichever endpoint they pass through: from
- * here on it progresses all of the domain's. The caller holds the domain's lock.
+ * From here on, reading the counter progresses all of the domain's endpoints. Regions and deferred
+ * work need that, since they count through any of them. The caller holds the domain's lock.
  */
 int weft_cntr_progress_all(struct weft_cntr *cntr);
+
+static inline struct weft_cntr *weft_cntr_of(struct fid *fid)
+{
+	return weft_fid_as(fid, FI_CLASS_CNTR);
+}

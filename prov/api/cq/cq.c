@@ -3,7 +3,6 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include "api/core/address.h"
-#include "api/av/av_key.h"
 #include "cq.h"
 #include "wait_set.h"
 
@@ -69,7 +68,6 @@ static size_t write_detail(struct weft_cq *cq, const struct weft_completion *com
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
 {
 	struct weft_cq *cq = cq_from(fid);
-	bool sized = weft_api_since(cq->domain->fabric, FI_VERSION(1, 5));
 	struct weft_completion completion;
 	size_t size = sizeof(cq->err_data), needed;
 
@@ -83,16 +81,15 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	entry->olen = completion.lost;
 	entry->err = completion.error;
 
-	/* An entry that is used again may still point at what we lent it. */
-	if (sized && entry->err_data_size && entry->err_data && entry->err_data != cq->err_data)
+	/* An entry that is used again may still point at our own buffer. */
+	if (entry->err_data_size && entry->err_data && entry->err_data != cq->err_data)
 		size = entry->err_data_size;
 	else
 		entry->err_data = completion.detail ? cq->err_data : NULL;
 	needed = write_detail(cq, &completion, entry->err_data, size);
 	/* The sign tells fi_cq_strerror whether it can read err_data. */
 	entry->prov_errno = needed && needed <= size ? completion.error : -completion.error;
-	if (sized)
-		entry->err_data_size = weft_min(needed, size);
+	entry->err_data_size = weft_min(needed, size);
 	if (cq->domain->keys_in_av && completion.error == FI_EADDRNOTAVAIL)
 		memcpy((char *)entry + WEFT_ERROR_SOURCE_OFFSET,
 		       &(fi_addr_t){ WEFT_AUTH_KEY_HANDLE }, sizeof(fi_addr_t));
@@ -208,11 +205,6 @@ DEFINE_FORMAT(context, struct fi_cq_entry);
 DEFINE_FORMAT(msg, struct fi_cq_msg_entry);
 DEFINE_FORMAT(data, struct fi_cq_data_entry);
 DEFINE_FORMAT(tagged, struct fi_cq_tagged_entry);
-
-struct weft_cq *weft_cq_of(struct fid *fid)
-{
-	return weft_fid_if(fid, &fid_ops);
-}
 
 /* The size asked for does not matter: the queue grows to hold all that is posted. */
 int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <weft/proto/cq_ring.h>
-#include "api/core/domain.h"
+#include "api/core/state.h"
 
 struct weft_cq {
 	struct fid_cq fid;
@@ -13,10 +13,13 @@ struct weft_cq {
 
 	struct weft_domain *domain;
 	atomic_size_t users;
-	char err_data[WEFT_DETAIL_MAX]; /* err_data, for a caller that brings no buffer */
+	char err_data[WEFT_DETAIL_MAX]; /* for a caller that brings no buffer */
 };
 
 int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
 		 void *context);
-/* NULL for any other object. */
-struct weft_cq *weft_cq_of(struct fid *fid);
+
+static inline struct weft_cq *weft_cq_of(struct fid *fid)
+{
+	return weft_fid_as(fid, FI_CLASS_CQ);
+}

@@ -23,7 +23,7 @@ struct failure {
 	char text[WEFT_DETAIL_MAX], data[WEFT_DETAIL_MAX];
 };
 
-struct feed {
+struct source {
 	struct weft_list node;
 	weft_eq_progress_fn *progress;
 	void *object;
@@ -33,7 +33,7 @@ struct feed {
 _Static_assert(sizeof(struct event) + sizeof(struct fi_eq_cm_entry) + WEFT_PRIVATE_DATA_MAX <=
 			       sizeof(struct failure) &&
 		       WEFT_PRIVATE_DATA_MAX <= WEFT_DETAIL_MAX,
-	       "a room holds either, with all of a parcel");
+	       "a slot holds an event or an error, with all private data");
 
 static struct weft_eq *eq_from(struct fid_eq *fid)
 {
@@ -73,15 +73,15 @@ struct weft_eq_slot *weft_eq_slot(void)
 
 void weft_eq_post_connection(struct weft_eq *eq, struct weft_eq_slot *slot, uint32_t kind,
 			     const struct fi_eq_cm_entry *entry,
-			     const struct weft_private_data *parcel)
+			     const struct weft_private_data *private_data)
 {
 	struct event *event = (struct event *)slot;
-	size_t length = parcel ? parcel->length : 0;
+	size_t length = private_data ? private_data->length : 0;
 
 	*event = (struct event){ .kind = kind, .length = sizeof(*entry) + length };
 	event->connection = memcpy(event->bytes, entry, sizeof(*entry));
 	if (length)
-		memcpy(event->bytes + sizeof(*entry), parcel->bytes, length);
+		memcpy(event->bytes + sizeof(*entry), private_data->bytes, length);
 	append(eq, kind == FI_CONNREQ ? &eq->requests : &eq->events, &event->node);
 }
 
@@ -140,57 +140,57 @@ void weft_eq_forget(struct weft_eq *eq, const struct fid *fid)
 	weft_unlock(&eq->lock);
 }
 
-static struct feed *find_feed(struct weft_eq *eq, const void *object)
+static struct source *find_source(struct weft_eq *eq, const void *object)
 {
-	struct feed *feed;
+	struct source *source;
 
-	weft_list_for_each(feed, &eq->feeds, node) {
-		if (feed->object == object)
+	weft_list_for_each(source, &eq->sources, node) {
+		if (source->object == object)
 			break;
 	}
-	return feed;
+	return source;
 }
 
-int weft_eq_add_feed(struct weft_eq *eq, weft_eq_progress_fn *progress, void *object)
+int weft_eq_add_source(struct weft_eq *eq, weft_eq_progress_fn *progress, void *object)
 {
-	struct feed *feed;
+	struct source *source;
 
-	weft_lock(&eq->feed_lock);
-	feed = find_feed(eq, object);
-	if (!feed && (feed = weft_malloc(sizeof(*feed)))) {
-		*feed = (struct feed){ .progress = progress, .object = object };
-		weft_list_add_tail(&eq->feeds, &feed->node);
+	weft_lock(&eq->source_lock);
+	source = find_source(eq, object);
+	if (!source && (source = weft_malloc(sizeof(*source)))) {
+		*source = (struct source){ .progress = progress, .object = object };
+		weft_list_add_tail(&eq->sources, &source->node);
 	}
-	if (feed)
-		feed->additions++;
-	weft_unlock(&eq->feed_lock);
-	return feed ? 0 : -FI_ENOMEM;
+	if (source)
+		source->additions++;
+	weft_unlock(&eq->source_lock);
+	return source ? 0 : -FI_ENOMEM;
 }
 
-void weft_eq_drop_feed(struct weft_eq *eq, const void *object)
+void weft_eq_drop_source(struct weft_eq *eq, const void *object)
 {
-	struct feed *feed;
+	struct source *source;
 
-	weft_lock(&eq->feed_lock);
-	feed = find_feed(eq, object);
-	if (feed && !--feed->additions) {
-		weft_list_remove(&feed->node);
-		free(feed);
+	weft_lock(&eq->source_lock);
+	source = find_source(eq, object);
+	if (source && !--source->additions) {
+		weft_list_remove(&source->node);
+		free(source);
 	}
-	weft_unlock(&eq->feed_lock);
+	weft_unlock(&eq->source_lock);
 }
 
-static void progress_feeds(struct weft_eq *eq, enum weft_cm_poll visit)
+static void progress_sources(struct weft_eq *eq, enum weft_cm_poll mode)
 {
-	struct feed *feed;
+	struct source *source;
 
-	if (visit == WEFT_CM_FINISH)
-		weft_lock(&eq->feed_lock);
-	else if (!weft_trylock(&eq->feed_lock))
+	if (mode == WEFT_CM_FINISH)
+		weft_lock(&eq->source_lock);
+	else if (!weft_trylock(&eq->source_lock))
 		return;
-	weft_list_for_each(feed, &eq->feeds, node)
-		feed->progress(feed->object, visit);
-	weft_unlock(&eq->feed_lock);
+	weft_list_for_each(source, &eq->sources, node)
+		source->progress(source->object, mode);
+	weft_unlock(&eq->source_lock);
 }
 
 static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, size_t length,
@@ -252,7 +252,7 @@ static ssize_t read_event(struct weft_eq *eq, uint32_t *kind, void *buffer, size
 	weft_lock(&eq->lock);
 	if (weft_list_empty(list) && !weft_list_empty(&eq->requests)) {
 		weft_unlock(&eq->lock);
-		progress_feeds(eq, WEFT_CM_FINISH);
+		progress_sources(eq, WEFT_CM_FINISH);
 		weft_lock(&eq->lock);
 		list = weft_list_empty(list) ? &eq->requests : list;
 	}
@@ -269,7 +269,7 @@ static ssize_t eq_read(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t 
 
 	if (result != -FI_EAGAIN)
 		return result;
-	progress_feeds(eq, WEFT_CM_TRY);
+	progress_sources(eq, WEFT_CM_TRY);
 	return read_event(eq, kind, buffer, size, flags);
 }
 
@@ -296,7 +296,6 @@ static size_t explain(struct weft_eq *eq, const struct failure *failure,
 static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *report, uint64_t flags)
 {
 	struct weft_eq *eq = eq_from(fid);
-	bool sized = weft_api_since(eq->fabric, FI_VERSION(1, 5));
 	size_t size = sizeof(eq->err_data);
 	struct failure *failure;
 
@@ -315,8 +314,8 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *report, ui
 	report->context = failure->entry.context;
 	report->data = failure->entry.data;
 	report->err = failure->error;
-	/* An entry that is used again may still point at what we lent it. */
-	if (sized && report->err_data_size && report->err_data && report->err_data != eq->err_data)
+	/* An entry that is used again may still point at our own buffer. */
+	if (report->err_data_size && report->err_data && report->err_data != eq->err_data)
 		size = report->err_data_size;
 	else
 		report->err_data = eq->err_data;
@@ -327,8 +326,6 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *report, ui
 	}
 	weft_unlock(&eq->lock);
 
-	if (!sized)
-		return offsetof(struct fi_eq_err_entry, err_data_size);
 	report->err_data_size = size;
 	return sizeof(*report);
 }
@@ -351,7 +348,7 @@ static bool has_news(struct weft_wait *wait, uint64_t *seen)
 
 	if (is_readable(eq))
 		return true;
-	progress_feeds(eq, WEFT_CM_SLEEP);
+	progress_sources(eq, WEFT_CM_SLEEP);
 	return false;
 }
 
@@ -365,7 +362,7 @@ static ssize_t eq_sread(struct fid_eq *fid, uint32_t *kind, void *buffer, size_t
 	while ((result = read_event(eq, kind, buffer, size, flags)) == -FI_EAGAIN) {
 		int err;
 
-		progress_feeds(eq, WEFT_CM_SLEEP);
+		progress_sources(eq, WEFT_CM_SLEEP);
 		err = weft_wait_until(&eq->wait, is_readable, eq, deadline);
 		if (err)
 			return weft_read_failure(err);
@@ -423,19 +420,14 @@ static struct fi_ops_eq eq_ops = {
 	.strerror = eq_strerror,
 };
 
-struct weft_eq *weft_eq_of(struct fid *fid)
-{
-	return weft_fid_if(fid, &fid_ops);
-}
-
-int weft_eq_hold(struct weft_eq **slot, struct fid *fid)
+int weft_eq_hold(struct weft_eq **bound, struct fid *fid)
 {
 	struct weft_eq *eq = weft_eq_of(fid);
 
-	if (!eq || *slot)
+	if (!eq || *bound)
 		return -FI_EINVAL;
 	eq->users++;
-	*slot = eq;
+	*bound = eq;
 	return 0;
 }
 
@@ -462,7 +454,7 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	weft_list_init(&eq->events);
 	weft_list_init(&eq->errors);
 	weft_list_init(&eq->requests);
-	weft_list_init(&eq->feeds);
+	weft_list_init(&eq->sources);
 	weft_wait_init(&eq->wait, has_news);
 	err = weft_wait_choose(&eq->wait, attr->wait_obj, attr->wait_set);
 	if (err) {

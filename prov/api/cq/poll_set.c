@@ -2,7 +2,7 @@
 #include <weft/base/alloc.h>
 #include "cntr.h"
 #include "cq.h"
-#include "wait_set.h"
+#include "poll_set.h"
 
 struct member {
 	struct weft_list node;

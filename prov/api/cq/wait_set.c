@@ -11,15 +11,13 @@ struct wait_set {
 	struct weft_wait wait;
 };
 
-static struct fi_ops fid_ops;
-
 int weft_wait_choose(struct weft_wait *wait, enum fi_wait_obj kind, struct fid_wait *set)
 {
 	struct wait_set *ours;
 
 	switch (kind) {
 	case FI_WAIT_SET:
-		ours = set ? weft_fid_if(&set->fid, &fid_ops) : NULL;
+		ours = weft_fid_as(set, FI_CLASS_WAIT);
 		if (!ours)
 			return -FI_EINVAL;
 		weft_wait_join(wait, &ours->wait);
@@ -50,7 +48,7 @@ static struct weft_wait *descriptor_holder(struct weft_wait *wait)
 }
 
 /* The list is one descriptor, which never changes. */
-static int give_pollfds(int fd, struct fi_wait_pollfd *list)
+static int get_pollfds(int fd, struct fi_wait_pollfd *list)
 {
 	size_t room = list->nfds;
 
@@ -82,14 +80,14 @@ int weft_wait_control(struct weft_wait *wait, int command, void *argument)
 	if (fd < 0)
 		return fd;
 	if (wait->kind == FI_WAIT_POLLFD)
-		return give_pollfds(fd, argument);
+		return get_pollfds(fd, argument);
 	*(int *)argument = fd;
 	return 0;
 }
 
 static struct weft_wait *wait_of(struct fid *fid)
 {
-	struct wait_set *set = weft_fid_if(fid, &fid_ops);
+	struct wait_set *set = weft_fid_as(fid, FI_CLASS_WAIT);
 	struct weft_cntr *cntr = weft_cntr_of(fid);
 	struct weft_cq *cq = weft_cq_of(fid);
 	struct weft_eq *eq = weft_eq_of(fid);

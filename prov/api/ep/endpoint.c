@@ -2,12 +2,14 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
-#include "msg_cm.h"
 #include "api/av/av.h"
-#include "api/post/deferred.h"
-#include "endpoint.h"
-#include "api/cq/eq.h"
 #include "api/cm/shared_worker.h"
+#include "api/cq/eq.h"
+#include "api/info/check.h"
+#include "api/post/deferred.h"
+#include "ep_ops.h"
+#include "msg_cm.h"
+#include "name.h"
 
 static void set_op_flags(struct weft_context *context, enum weft_side side, uint64_t flags)
 {
@@ -26,12 +28,10 @@ static size_t context_count(size_t wanted)
 
 static void set_caps(struct weft_context *own, const struct fi_info *info)
 {
-	uint64_t tx = info->tx_attr ? info->tx_attr->caps : 0,
-		 rx = info->rx_attr ? info->rx_attr->caps : 0;
 	uint64_t caps = weft_caps_of_endpoint(info);
 
-	own->caps[WEFT_TX] = weft_caps_narrow(caps, tx) & WEFT_TX_CAPS;
-	own->caps[WEFT_RX] = weft_caps_narrow(caps, rx) & WEFT_RX_CAPS;
+	own->caps[WEFT_TX] = weft_caps_narrow(caps, WEFT_HINT(info, tx_attr, caps)) & WEFT_TX_CAPS;
+	own->caps[WEFT_RX] = weft_caps_narrow(caps, WEFT_HINT(info, rx_attr, caps)) & WEFT_RX_CAPS;
 	weft_context_set_directed(own, caps);
 }
 
@@ -58,7 +58,7 @@ static int configure(struct weft_endpoint *endpoint, const struct fi_info *info)
 	endpoint->awaits_key = own->domain->keys_in_av;
 	if (endpoint->awaits_key && !weft_info_suits_av_keys(info))
 		return -FI_EINVAL;
-	return weft_endpoint_key(own->domain->fabric, info, &endpoint->key);
+	return weft_endpoint_key(info, &endpoint->key);
 }
 
 static void free_endpoint(struct weft_endpoint *endpoint)
@@ -186,7 +186,7 @@ static int open_context(struct weft_context *scalable, enum weft_side side, int 
 	return 0;
 }
 
-/* Order and depth are the endpoint's, since a lane may run before its transmit context exists. */
+/* Order and depth are the endpoint's, since a worker may run before its transmit context exists. */
 int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *attr,
 			 struct fid_ep **opened, void *user_context)
 {
@@ -225,7 +225,7 @@ int weft_rx_context_open(struct fid_ep *scalable, int index, struct fi_rx_attr *
 	return err;
 }
 
-/* It stands for attributes only: each endpoint that binds it keeps its own transport. */
+/* It only holds attributes: each endpoint that binds it keeps its own worker. */
 int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, struct fid_stx **opened,
 			void *user_context)
 {
@@ -270,8 +270,8 @@ int weft_shared_rx_open(struct fid_domain *domain, struct fi_rx_attr *attr, stru
 	return 0;
 }
 
-/* The context's side keeps the port open meanwhile. */
-static int vacate(struct weft_context *context)
+/* The context still holds its side, so the state outlives the unlocking. */
+static int quiesce(struct weft_context *context)
 {
 	struct weft_ep_state *state;
 	bool whole;
@@ -300,7 +300,7 @@ int weft_context_close(struct weft_context *context)
 	struct weft_endpoint *endpoint = context->endpoint;
 	struct weft_domain *domain = context->domain;
 
-	if (context->users || (context->bindings && vacate(context)))
+	if (context->users || (context->bindings && quiesce(context)))
 		return -FI_EBUSY;
 
 	if (context->bindings) {
@@ -309,7 +309,7 @@ int weft_context_close(struct weft_context *context)
 		weft_shared_workers_close(domain, context->rxq);
 		weft_rxq_close(context->rxq);
 	}
-	/* This still needs the event queue, and the shared context's transport. */
+	/* This still needs the event queue, and the shared context's worker. */
 	if (endpoint && endpoint->cm)
 		weft_msg_cm_close(endpoint);
 	for (int side = 0; side < WEFT_SIDES; side++) {

@@ -1,22 +1,23 @@
 #include <weft/base/alloc.h>
-#include "msg_cm.h"
-#include "api/core/address.h"
 #include "api/cm/connreq_fid.h"
-#include "api/cq/eq.h"
-#include "api/cm/shared_worker.h"
-#include "name.h"
 #include "api/cm/pep.h"
+#include "api/cm/shared_worker.h"
+#include "api/core/address.h"
+#include "api/core/resource.h"
+#include "api/cq/eq.h"
+#include "bind.h"
+#include "msg_cm.h"
 
 struct weft_msg_cm {
 	struct weft_endpoint *endpoint;
 	struct weft_name local, remote;
 	int reservation; /* the socket that keeps local's port, or -1 */
-	struct weft_connreq_fid *request;
+	struct weft_connreq_fid *connreq;
 	bool shared_memory;
 
 	bool begun; /* it has connected or accepted */
 	struct weft_eq *eq;
-	struct weft_worker *feed;
+	struct weft_worker *worker;		     /* once it is a source of that queue */
 	struct weft_eq_slot *first_slot, *last_slot; /* for its events, until they are posted */
 };
 
@@ -26,10 +27,10 @@ static struct fid *fid_of(const struct weft_msg_cm *cm)
 }
 
 static void post(struct weft_msg_cm *cm, struct weft_eq_slot **slot, uint32_t kind,
-		 const struct weft_private_data *parcel)
+		 const struct weft_private_data *private_data)
 {
 	weft_eq_post_connection(cm->eq, *slot, kind, &(struct fi_eq_cm_entry){ .fid = fid_of(cm) },
-				parcel);
+				private_data);
 	*slot = NULL;
 }
 
@@ -147,7 +148,7 @@ static int set_name(struct fid *fid, void *address, size_t length)
 
 	if (!length || weft_address_import(cm->endpoint->format, address, length, &name) < 0)
 		return unlock_cm(cm, -FI_EINVAL);
-	if (cm->request || connection_of(cm))
+	if (cm->connreq || connection_of(cm))
 		return unlock_cm(cm, -FI_EOPBADSTATE);
 	err = reserve(cm, &name);
 	if (!err && weft_name_has_address(&cm->local, &name))
@@ -155,7 +156,7 @@ static int set_name(struct fid *fid, void *address, size_t length)
 	return unlock_cm(cm, err);
 }
 
-/* A name that is asked for before the connection has to hold for it. */
+/* A name that is given out before connecting must stay true, so its port is reserved. */
 static int get_name(struct fid *fid, void *address, size_t *size)
 {
 	struct weft_msg_cm *cm = lock_cm(fid);
@@ -172,17 +173,17 @@ static int get_peer(struct fid_ep *ep, void *address, size_t *size)
 {
 	struct weft_msg_cm *cm = lock_cm(&ep->fid);
 
-	if (!cm->begun && !cm->request)
+	if (!cm->begun && !cm->connreq)
 		return unlock_cm(cm, -FI_ENOTCONN);
 	return unlock_cm(cm, weft_address_get(cm->endpoint->format, &cm->remote, address, size));
 }
 
-static void progress_worker(void *worker, enum weft_cm_poll visit)
+static void progress_worker(void *worker, enum weft_cm_poll mode)
 {
-	weft_worker_visit(worker, visit);
+	weft_worker_visit(worker, mode);
 }
 
-/* Enables it, and takes all that its events will need. What it took stays if it fails. */
+/* Enables the endpoint, and allocates what its events will need. After a failure it may be called again. */
 static int prepare(struct weft_msg_cm *cm)
 {
 	struct weft_context *own = &cm->endpoint->own;
@@ -190,37 +191,37 @@ static int prepare(struct weft_msg_cm *cm)
 
 	if (cm->begun)
 		return -FI_EOPBADSTATE;
-	if (!cm->feed)
+	if (!cm->worker)
 		cm->eq = own->eq ?: own->domain->eq;
 	if (!cm->eq)
 		return -FI_ENOEQ;
 	err = weft_context_enable(own);
-	if (!err && !cm->feed)
-		err = weft_eq_add_feed(cm->eq, progress_worker, own->bindings->worker);
+	if (!err && !cm->worker)
+		err = weft_eq_add_source(cm->eq, progress_worker, own->bindings->worker);
 	if (err)
 		return err;
-	cm->feed = own->bindings->worker;
+	cm->worker = own->bindings->worker;
 	cm->first_slot = cm->first_slot ?: weft_eq_slot();
 	cm->last_slot = cm->last_slot ?: weft_eq_slot();
 	return cm->first_slot && cm->last_slot ? 0 : -FI_ENOMEM;
 }
 
-/* Without an address it calls the info's destination. */
+/* Without an address it connects to the info's destination. */
 static int connect_to(struct fid_ep *ep, const void *address, const void *data, size_t length)
 {
 	struct weft_msg_cm *cm = lock_cm(&ep->fid);
 	struct weft_name remote = cm->remote;
-	struct weft_private_data parcel;
-	int err = weft_parcel_pack(&parcel, data, length);
+	struct weft_private_data private_data;
+	int err = weft_private_data_set(&private_data, data, length);
 
 	if (!err && address && weft_address_import(cm->endpoint->format, address, 0, &remote) < 0)
 		err = -FI_EINVAL;
 	if (!err && !remote.port)
 		err = -FI_EINVAL;
 	if (!err)
-		err = cm->request ? -FI_EOPBADSTATE : prepare(cm);
+		err = cm->connreq ? -FI_EOPBADSTATE : prepare(cm);
 	if (!err)
-		err = weft_msg_ep_request(connection_of(cm), &cm->local, &remote, &parcel);
+		err = weft_msg_ep_request(connection_of(cm), &cm->local, &remote, &private_data);
 	if (!err) {
 		cm->remote = remote;
 		cm->begun = true;
@@ -232,18 +233,18 @@ static int accept_request(struct fid_ep *ep, const void *data, size_t length)
 {
 	struct weft_msg_cm *cm = lock_cm(&ep->fid);
 	const struct weft_secret *key = &cm->endpoint->key;
-	struct weft_private_data parcel;
-	struct weft_conn_request *call;
-	int err = weft_parcel_pack(&parcel, data, length);
+	struct weft_private_data private_data;
+	struct weft_conn_request *request;
+	int err = weft_private_data_set(&private_data, data, length);
 
 	if (!err)
-		err = cm->request ? prepare(cm) : -FI_EOPBADSTATE;
+		err = cm->connreq ? prepare(cm) : -FI_EOPBADSTATE;
 	if (!err)
-		err = weft_connreq_fid_take_call(cm->request, key, &call);
+		err = weft_connreq_fid_take(cm->connreq, key, &request);
 	if (err == -FI_EACCES)
 		weft_warn(EP_CTRL, "an endpoint must have its passive endpoint's key to accept");
 	if (!err)
-		err = weft_msg_ep_accept(connection_of(cm), call, &parcel);
+		err = weft_msg_ep_accept(connection_of(cm), request, &private_data);
 	cm->begun |= !err;
 	return unlock_cm(cm, err);
 }
@@ -289,8 +290,8 @@ int weft_msg_cm_open(struct weft_endpoint *endpoint, const struct fi_info *info)
 	endpoint->own.ep.fid.cm = &cm_ops;
 
 	if (info->handle) {
-		cm->request = weft_connreq_fid_claim(info->handle, &cm->local, &cm->remote);
-		if (cm->request)
+		cm->connreq = weft_connreq_fid_claim(info->handle, &cm->local, &cm->remote);
+		if (cm->connreq)
 			return 0;
 		if (!weft_pep_name(info->handle, &source)) {
 			weft_warn(
@@ -312,12 +313,12 @@ void weft_msg_cm_close(struct weft_endpoint *endpoint)
 {
 	struct weft_msg_cm *cm = endpoint->cm;
 
-	if (cm->feed) {
-		weft_eq_drop_feed(cm->eq, cm->feed);
+	if (cm->worker) {
+		weft_eq_drop_source(cm->eq, cm->worker);
 		weft_eq_forget(cm->eq, fid_of(cm));
 	}
-	if (cm->request)
-		weft_connreq_fid_close(cm->request);
+	if (cm->connreq)
+		weft_connreq_fid_close(cm->connreq);
 	if (cm->reservation >= 0)
 		weft_close(cm->reservation);
 	free(cm->first_slot);

@@ -1,14 +1,6 @@
-/* fi_getopt and fi_setopt. They work before and after fi_enable. */
 #include <string.h>
-#include <weft/link/conn_request.h>
 #include "msg_cm.h"
-
-const struct weft_options weft_default_options = {
-	.size_max = { WEFT_TRANSFER_MAX, WEFT_TRANSFER_MAX, WEFT_TRANSFER_MAX,
-		      WEFT_ATOMIC_BYTES_MAX },
-	.inject_max = { WEFT_INJECT_MAX, WEFT_INJECT_MAX, WEFT_INJECT_MAX, WEFT_INJECT_MAX },
-	.min_multi_recv = 64,
-};
+#include "options.h"
 
 /* NULL for an option that is no size. */
 static size_t *size_option(struct weft_options *options, int name)
@@ -18,20 +10,6 @@ static size_t *size_option(struct weft_options *options, int name)
 	if (name >= FI_OPT_INJECT_MSG_SIZE && name <= FI_OPT_INJECT_ATOMIC_SIZE)
 		return &options->inject_max[name - FI_OPT_INJECT_MSG_SIZE];
 	return name == FI_OPT_MIN_MULTI_RECV ? &options->min_multi_recv : NULL;
-}
-
-int weft_option_copy_out(size_t option, void *value, size_t *size)
-{
-	size_t room;
-
-	if (!size)
-		return -FI_EINVAL;
-	room = value ? *size : 0;
-	*size = sizeof(option);
-	if (room < sizeof(option))
-		return -FI_ETOOSMALL;
-	memcpy(value, &option, sizeof(option));
-	return 0;
 }
 
 int weft_option_get(struct fid *fid, int level, int name, void *value, size_t *size)
@@ -46,7 +24,7 @@ int weft_option_get(struct fid *fid, int level, int name, void *value, size_t *s
 	return option ? weft_option_copy_out(*option, value, size) : -FI_ENOPROTOOPT;
 }
 
-/* Links belong to a lane, so a scalable endpoint takes this on its contexts. */
+/* Links belong to a worker, so a scalable endpoint takes this on its contexts. */
 static int permit_shared_memory(struct weft_context *context, const bool *permitted, size_t size)
 {
 	if (!permitted || size != sizeof(*permitted))

@@ -28,9 +28,9 @@ static void add_number(FILE *out, const char *name, long number)
 		fprintf(out, ",\"%s\":%ld", name, number);
 }
 
-static void add_truth(FILE *out, const char *name, bool truth)
+static void add_bool(FILE *out, const char *name, bool value)
 {
-	fprintf(out, ",\"%s\":%s", name, truth ? "true" : "false");
+	fprintf(out, ",\"%s\":%s", name, value ? "true" : "false");
 }
 
 static void begin_named(FILE *out, bool first, const char *name)
@@ -49,8 +49,8 @@ static bool print_settings(FILE *out)
 	for (size_t i = 0; weft_setting_view(i, &view); i++) {
 		begin_named(out, !i, view.variable);
 		add_text(out, "value", view.value);
-		add_truth(out, "given", view.given);
-		add_truth(out, "valid", view.valid);
+		add_bool(out, "given", view.given);
+		add_bool(out, "valid", view.valid);
 		add_text(out, "takes", view.takes);
 		fputc('}', out);
 		valid &= view.valid;
@@ -59,13 +59,13 @@ static bool print_settings(FILE *out)
 	return valid;
 }
 
-/* facts is NULL without a verbs port. */
+/* nic_info is NULL without a verbs port. */
 static unsigned int links_of(const struct weft_settings *settings,
-			     const struct weft_nic_info *facts)
+			     const struct weft_nic_info *nic_info)
 {
-	if (!facts)
+	if (!nic_info)
 		return settings->links & ~WEFT_VERBS_LINKS;
-	if (!facts->has_rc || (!settings->max_qps && settings->links & (UD | TCP)))
+	if (!nic_info->has_rc || (!settings->max_qps && settings->links & (UD | TCP)))
 		return settings->links & ~RC;
 	return settings->links;
 }
@@ -85,33 +85,36 @@ static void add_links(FILE *out, unsigned int links)
 }
 
 /* NULL if some atomics go to the NIC. */
-static const char *why_held(const struct weft_settings *settings, const struct weft_nic_info *facts)
+static const char *why_no_nic_atomics(const struct weft_settings *settings,
+				      const struct weft_nic_info *nic_info)
 {
 	/* The ports may not even have been looked at. */
 	if (!(settings->links & RC))
 		return "FI_WEFT_LINKS leaves out rc";
-	if (!facts)
+	if (!nic_info)
 		return "there is no verbs port";
-	if (!(links_of(settings, facts) & RC))
+	if (!(links_of(settings, nic_info) & RC))
 		return "the rc link is not in use";
 	if (settings->atomics == WEFT_ATOMICS_CPU)
 		return "FI_WEFT_ATOMICS is cpu";
-	if (!facts->claims_atomics)
+	if (!nic_info->claims_atomics)
 		return "the device has no atomics";
-	return facts->atomics == WEFT_NIC_ATOMICS_NONE ? "the device's loopback fails its trial" :
-							 NULL;
+	return nic_info->atomics == WEFT_NIC_ATOMICS_NONE ?
+		       "the device's loopback fails its trial" :
+		       NULL;
 }
 
 static void add_atomics(FILE *out, const struct weft_settings *settings,
-			const struct weft_nic_info *facts)
+			const struct weft_nic_info *nic_info)
 {
-	const char *held = why_held(settings, facts);
+	const char *reason = why_no_nic_atomics(settings, nic_info);
 
-	fprintf(out, ",\"atomics\":{\"nic\":[%s]", held ? "" : "\"add\",\"compare-swap\",\"read\"");
-	if (!facts || held) {
+	fprintf(out, ",\"atomics\":{\"nic\":[%s]",
+		reason ? "" : "\"add\",\"compare-swap\",\"read\"");
+	if (!nic_info || reason) {
 		add_text(out, "memory", NULL);
-		add_text(out, "reason", held);
-	} else if (facts->atomics == WEFT_NIC_ATOMICS_GLOB) {
+		add_text(out, "reason", reason);
+	} else if (nic_info->atomics == WEFT_NIC_ATOMICS_GLOB) {
 		add_text(out, "memory", "private and shared");
 		add_text(out, "reason", "the device's atomics are atomic with the CPU's");
 	} else if (settings->atomics == WEFT_ATOMICS_NIC) {
@@ -126,27 +129,27 @@ static void add_atomics(FILE *out, const struct weft_settings *settings,
 }
 
 static void add_port(FILE *out, const struct weft_resource *resource,
-		     const struct weft_nic_info *facts)
+		     const struct weft_nic_info *nic_info)
 {
 	fprintf(out, ",\"verbs\":{\"port\":%u", resource->port);
 	add_text(out, "device", resource->device);
-	add_text(out, "link_layer", facts->ethernet ? "Ethernet" : "InfiniBand");
-	add_number(out, "mtu", facts->mtu);
-	add_number(out, "lid", facts->ethernet ? -1 : (long)facts->lid);
-	add_number(out, "pkey", facts->pkey);
-	add_text(out, "gid", facts->gid);
-	add_number(out, "gid_index", facts->gid_index);
-	add_text(out, "gid_kind", facts->gid_kind);
-	add_text(out, "gid_reason", facts->gid_reason);
+	add_text(out, "link_layer", nic_info->ethernet ? "Ethernet" : "InfiniBand");
+	add_number(out, "mtu", nic_info->mtu);
+	add_number(out, "lid", nic_info->ethernet ? -1 : (long)nic_info->lid);
+	add_number(out, "pkey", nic_info->pkey);
+	add_text(out, "gid", nic_info->gid);
+	add_number(out, "gid_index", nic_info->gid_index);
+	add_text(out, "gid_kind", nic_info->gid_kind);
+	add_text(out, "gid_reason", nic_info->gid_reason);
 	add_number(out, "numa_node", resource->numa_node);
 	add_number(out, "numa_distance", resource->numa_distance);
-	add_truth(out, "thread_domains", facts->thread_domains);
+	add_bool(out, "thread_domains", nic_info->thread_domains);
 	fputc('}', out);
 }
 
 /* A port that fails here is still a domain, but one without verbs. */
-static bool examine(struct weft_resource *resource, const struct weft_settings *settings,
-		    struct weft_nic_info *facts)
+static bool query_nic(struct weft_resource *resource, const struct weft_settings *settings,
+		      struct weft_nic_info *nic_info)
 {
 	struct weft_nic *nic;
 
@@ -159,7 +162,7 @@ static bool examine(struct weft_resource *resource, const struct weft_settings *
 		};
 		return false;
 	}
-	weft_nic_query(nic, facts);
+	weft_nic_query(nic, nic_info);
 	weft_nic_put(nic);
 	return true;
 }
@@ -168,17 +171,18 @@ static void print_domain(FILE *out, bool first, struct weft_resource *resource,
 			 const struct weft_settings *settings)
 {
 	const struct weft_name *own = resource->ipv4.family ? &resource->ipv4 : &resource->ipv6;
-	struct weft_nic_info found, *facts = examine(resource, settings, &found) ? &found : NULL;
+	struct weft_nic_info found,
+		*nic_info = query_nic(resource, settings, &found) ? &found : NULL;
 	char address[INET6_ADDRSTRLEN];
 
 	begin_named(out, first, resource->name);
 	add_text(out, "interface", resource->iface);
 	add_text(out, "address", inet_ntop(own->family, own->ip, address, sizeof(address)));
 	add_text(out, "interface_reason", resource->iface_reason);
-	add_links(out, links_of(settings, facts));
-	add_atomics(out, settings, facts);
-	if (facts)
-		add_port(out, resource, facts);
+	add_links(out, links_of(settings, nic_info));
+	add_atomics(out, settings, nic_info);
+	if (nic_info)
+		add_port(out, resource, nic_info);
 	else
 		add_text(out, "verbs", NULL);
 	fputc('}', out);
@@ -237,7 +241,7 @@ static int survey(struct fid_fabric *fabric, char **json)
 	FILE *out;
 	int err;
 
-	if (!weft_fabric_is_ours(fabric) || !json)
+	if (!weft_fid_as(fabric, FI_CLASS_FABRIC) || !json)
 		return -FI_EINVAL;
 	out = open_memstream(&text, &length);
 	if (!out)

@@ -114,7 +114,7 @@ static int read_counter(struct fid_domain *domain, const char *name, uint64_t *v
 {
 	struct weft_stats stats;
 
-	if (!weft_domain_name(domain) || !name || !value)
+	if (!weft_fid_as(domain, FI_CLASS_DOMAIN) || !name || !value)
 		return -FI_EINVAL;
 	for (size_t i = 0; weft_stat_name(i); i++) {
 		if (strcmp(name, weft_stat_name(i)) == 0) {

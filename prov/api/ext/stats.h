@@ -1,9 +1,9 @@
 /* A domain's counters, as docs/counters.md gives them out. */
 #pragma once
 
-#include "api/core/domain.h"
+#include "api/core/state.h"
 
-/* From here on the domain is reported once: by the next call, or at exit. */
+/* A registered domain gets one FI_WEFT_STATS line: from weft_stats_report(), or else at exit. */
 void weft_stats_report_register(struct weft_domain *domain);
 void weft_stats_report(struct weft_domain *domain);
 /* Writes the FI_WEFT_STATS line of each domain that this process has left open. */

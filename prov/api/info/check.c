@@ -1,6 +1,6 @@
-/* Holds hints, or an info that a consumer may have rewritten, against what weft has. */
 #include <inttypes.h>
 #include <string.h>
+#include <weft/base/file.h>
 #include <weft/base/log.h>
 #include <weft/link/listener.h>
 #include <weft/proto/limits.h>
@@ -177,12 +177,26 @@ bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type)
 		return type == FI_EP_RDM && weft_info_suits_av_keys(info);
 	if (!info || type != FI_EP_MSG)
 		return true;
-	caps = info->caps | (info->tx_attr ? info->tx_attr->caps : 0) |
-	       (info->rx_attr ? info->rx_attr->caps : 0) |
-	       (info->domain_attr ? info->domain_attr->caps : 0);
+	caps = info->caps | WEFT_HINT(info, tx_attr, caps) | WEFT_HINT(info, rx_attr, caps) |
+	       WEFT_HINT(info, domain_attr, caps);
 	return only("caps for FI_EP_MSG", caps, ~WEFT_RDM_CAPS, FI_TYPE_CAPS) &&
 	       (!ep_attr ||
 		(is_one_context(ep_attr->tx_ctx_cnt) && is_one_context(ep_attr->rx_ctx_cnt)));
+}
+
+/* A fabric has version 0 if its attributes did not come from fi_getinfo. */
+static bool version_fits(uint32_t api_version)
+{
+	static atomic_bool told;
+
+	if (!api_version || api_version >= WEFT_API_OLDEST)
+		return true;
+	if (weft_log_once(&told))
+		weft_print_stderr(
+			"the program asks for libfabric API %u.%u, and weft needs %u.%u or later",
+			FI_MAJOR(api_version), FI_MINOR(api_version), FI_MAJOR(WEFT_API_OLDEST),
+			FI_MINOR(WEFT_API_OLDEST));
+	return false;
 }
 
 int weft_info_check(uint32_t api_version, const struct fi_info *info)
@@ -197,5 +211,5 @@ int weft_info_check(uint32_t api_version, const struct fi_info *info)
 			  !weft_tx_attr_check(api_version, info->tx_attr) &&
 			  !weft_rx_attr_check(api_version, info->rx_attr));
 
-	return fits ? 0 : -FI_EINVAL;
+	return version_fits(api_version) && fits ? 0 : -FI_EINVAL;
 }

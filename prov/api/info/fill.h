@@ -2,7 +2,7 @@
 #pragma once
 
 #include <weft/base/settings.h>
-#include "info.h"
+#include "check.h"
 
 /* Queues, counters, endpoints and contexts of a domain: only memory and descriptors limit them. */
 #define WEFT_OBJECTS_MAX 65536
@@ -14,10 +14,5 @@
  * Everything but the domain's name and the addresses, for hints that weft_info_check() has passed,
  * or NULL hints. Returns NULL when memory has run out.
  */
-struct fi_info *weft_info_fill(uint32_t api_version, const struct fi_info *hints,
-			       enum fi_ep_type type, const struct weft_settings *settings);
-
-static inline struct weft_domain_attr_tail *weft_domain_attr_tail(struct fi_domain_attr *attr)
-{
-	return (void *)((char *)attr + WEFT_DOMAIN_ATTR_TAIL_OFFSET);
-}
+struct fi_info *weft_info_fill(const struct fi_info *hints, enum fi_ep_type type,
+			       const struct weft_settings *settings);

@@ -1,20 +1,18 @@
-/* fi_getinfo: one entry for each type of endpoint and each site that suits the hints and the addresses. */
 #include <stdlib.h>
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
-#include <weft/link/discovery.h>
 #include "api/core/address.h"
-#include "api/core/domain.h"
-#include "api/core/fabric.h"
+#include "api/core/handle.h"
+#include "api/core/resource.h"
+#include "api/core/state.h"
 #include "fill.h"
-#include "api/cm/pep.h"
+#include "getinfo.h"
 
 /* libfabric's private flag on the calls of a utility provider that looks for one to run over. */
 #define CORE_PROVIDERS_ONLY (1ULL << 59)
 
 struct query {
-	uint32_t api_version;
 	const struct fi_info *hints;
 	struct weft_settings settings;
 	uint32_t format;		      /* in the hints */
@@ -27,7 +25,8 @@ static bool open_objects_are_ours(const struct fi_info *hints)
 	const struct fid_fabric *fabric = hints->fabric_attr ? hints->fabric_attr->fabric : NULL;
 	const struct fid_domain *domain = hints->domain_attr ? hints->domain_attr->domain : NULL;
 
-	if ((!fabric || weft_fabric_is_ours(fabric)) && (!domain || weft_domain_name(domain)))
+	if ((!fabric || weft_fid_as(fabric, FI_CLASS_FABRIC)) &&
+	    (!domain || weft_fid_as(domain, FI_CLASS_DOMAIN)))
 		return true;
 	weft_info(CORE, "the hints name an open fabric or domain of another provider");
 	return false;
@@ -63,7 +62,7 @@ static uint32_t socket_format(const struct query *query)
 
 /*
  * A socket address has no token, so a consumer that names no format gets one only by asking for a port
- * to be reached at. A connection's own end takes no calls.
+ * to be reached at. Nobody connects to the active end of a connection.
  */
 static uint32_t format_for(const struct query *query, enum fi_ep_type type)
 {
@@ -119,19 +118,17 @@ static int follow_route(struct query *query)
 	return err ? -FI_ENODATA : 0;
 }
 
-/* The site's address in the family that suits the query. Its own family is 0 if there is none. */
+/* The resource's address in the family that suits the query. Its own family is 0 if there is none. */
 static const struct weft_name *resource_address(const struct query *query,
 						const struct weft_resource *resource)
 {
 	uint16_t family = query->source.family ? query->source.family : query->destination.family;
-	const struct weft_name *preferred = family == AF_INET6 ? &resource->ipv6 : &resource->ipv4;
-	const struct weft_name *other = family == AF_INET6 ? &resource->ipv4 : &resource->ipv6;
 
 	if (query->format == FI_SOCKADDR_IN)
 		return &resource->ipv4;
 	if (query->format == FI_SOCKADDR_IN6)
 		return &resource->ipv6;
-	return preferred->family ? preferred : other;
+	return weft_resource_address(resource, family);
 }
 
 static bool choose_source(const struct query *query, const struct weft_resource *resource,
@@ -158,29 +155,40 @@ static bool resource_is_wanted(const struct query *query, const struct weft_reso
 {
 	const struct fi_domain_attr *attr = query->hints ? query->hints->domain_attr : NULL;
 
-	if (!attr || ((!attr->name || !strcmp(attr->name, resource->name)) &&
-		      (!attr->domain || !strcmp(weft_domain_name(attr->domain), resource->name))))
+	if (!attr ||
+	    ((!attr->name || !strcmp(attr->name, resource->name)) &&
+	     (!attr->domain || !strcmp(weft_domain(attr->domain)->resource.name, resource->name))))
 		return true;
 	weft_info(CORE, "the hints ask for another domain than %s", resource->name);
 	return false;
 }
 
-/* Leaves *entry alone if the site does not suit. On failure, the caller still frees it. */
+static bool is_open_pep(const struct fid *handle)
+{
+	bool found;
+
+	weft_handles_lock();
+	found = weft_handle_find(handle, FI_CLASS_PEP);
+	weft_handles_unlock();
+	return found;
+}
+
+/* Leaves *entry alone if the resource does not suit. On failure, the caller still frees it. */
 static int describe_resource(const struct query *query, const struct weft_resource *resource,
 			     enum fi_ep_type type, struct fi_info **entry)
 {
 	uint32_t format = format_for(query, type);
-	struct weft_name source, pep;
+	struct weft_name source;
 	struct fi_info *info;
 
 	if (!resource_is_wanted(query, resource) || !choose_source(query, resource, &source))
 		return 0;
-	info = weft_info_fill(query->api_version, query->hints, type, &query->settings);
+	info = weft_info_fill(query->hints, type, &query->settings);
 	if (!info)
 		return -FI_ENOMEM;
 	*entry = info;
 	info->addr_format = format;
-	if (type == FI_EP_MSG && query->hints && weft_pep_name(query->hints->handle, &pep))
+	if (type == FI_EP_MSG && query->hints && is_open_pep(query->hints->handle))
 		info->handle = query->hints->handle;
 	info->domain_attr->name = weft_allocated(strdup(resource->name));
 	if (!info->domain_attr->name ||
@@ -191,7 +199,7 @@ static int describe_resource(const struct query *query, const struct weft_resour
 	return 0;
 }
 
-/* Moves the sites whose interface has the address to the front, keeping the order otherwise. */
+/* Moves the resources whose interface has the address to the front, keeping the order otherwise. */
 static void promote_owners(struct weft_resource *resources, int count,
 			   const struct weft_name *address)
 {
@@ -239,12 +247,12 @@ static int describe_resources(const struct query *query, struct fi_info **info)
 int weft_getinfo(uint32_t api_version, const char *node, const char *service, uint64_t flags,
 		 const struct fi_info *hints, struct fi_info **info)
 {
-	struct query query = { .api_version = api_version, .hints = hints };
+	struct query query = { .hints = hints };
 
 	/* Any answer would list weft under ofi_rxm and ofi_rxd, ahead of weft itself. */
 	if (flags & CORE_PROVIDERS_ONLY)
 		return -FI_ENODATA;
-	if (hints && (weft_info_check(api_version, hints) || !open_objects_are_ours(hints)))
+	if (weft_info_check(api_version, hints) || (hints && !open_objects_are_ours(hints)))
 		return -FI_ENODATA;
 	if (weft_settings_read(&query.settings) || read_addresses(&query, node, service, flags) ||
 	    follow_route(&query))

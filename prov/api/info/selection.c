@@ -5,8 +5,9 @@
 #include <string.h>
 #include <strings.h>
 #include <weft/base/log.h>
-#include "api/core/domain.h"
-#include "info.h"
+#include "api/core/object.h"
+#include "check.h"
+#include "getinfo.h"
 #include "selection.h"
 
 #define SEPARATORS ",;"
@@ -43,10 +44,10 @@ static bool asks_for_weft(const struct fi_info *hints)
 	const struct fi_fabric_attr *fabric = hints->fabric_attr;
 
 	if (fabric && (names_weft(fabric->prov_name) || names_weft(fabric->name) ||
-		       (fabric->fabric && weft_fabric_is_ours(fabric->fabric))))
+		       weft_fid_as(fabric->fabric, FI_CLASS_FABRIC)))
 		return true;
-	return (hints->domain_attr && weft_domain_name(hints->domain_attr->domain)) ||
-	       (hints->ep_attr && hints->ep_attr->protocol == WEFT_PROTOCOL);
+	return weft_fid_as(WEFT_HINT(hints, domain_attr, domain), FI_CLASS_DOMAIN) ||
+	       WEFT_HINT(hints, ep_attr, protocol) == WEFT_PROTOCOL;
 }
 
 /* No program can work under every mode, undefined ones too. Such hints only filter a listing. */
@@ -59,9 +60,9 @@ static bool only_lists(const struct fi_info *hints)
  * A listing may leave out secondary capabilities that it was not asked for. Without this one, those
  * that rank the entries find weft unfit.
  */
-static void understate(const struct fi_info *hints, struct fi_info *list)
+static void hide_multi_recv(const struct fi_info *hints, struct fi_info *list)
 {
-	uint64_t asked = hints ? hints->caps | (hints->rx_attr ? hints->rx_attr->caps : 0) : 0;
+	uint64_t asked = hints ? hints->caps | WEFT_HINT(hints, rx_attr, caps) : 0;
 
 	for (struct fi_info *info = list; info && !(asked & FI_MULTI_RECV); info = info->next) {
 		info->caps &= ~FI_MULTI_RECV;
@@ -84,6 +85,6 @@ int weft_select(uint32_t api_version, const char *node, const char *service, uin
 	err = weft_getinfo(api_version, node, service, flags, hints, info);
 	weft_log_mute(false);
 	if (!err)
-		understate(hints, *info);
+		hide_multi_recv(hints, *info);
 	return err;
 }

@@ -69,9 +69,9 @@ WEFT_INLINE ssize_t set_lists(struct weft_request *request, const struct fi_msg_
 	return likely(other == length) || other < 0 ? other : -FI_EINVAL;
 }
 
-/* Without a list of its own, the one range in msg is as long as the buffers are. */
-static WEFT_NOINLINE ssize_t post_any(struct fid_ep *ep, const struct fi_msg_atomic *msg,
-				      bool listed, const struct args *args)
+/* Unless the caller listed the ranges, the one in msg is as long as the buffers are. */
+static WEFT_NOINLINE ssize_t post_general(struct fid_ep *ep, const struct fi_msg_atomic *msg,
+					  bool listed, const struct args *args)
 {
 	size_t size, uncovered;
 	struct weft_request request;
@@ -102,70 +102,70 @@ static WEFT_NOINLINE ssize_t post_any(struct fid_ep *ep, const struct fi_msg_ato
 	return weft_request_submit(ep, &request, WEFT_CLASS_ATOMIC, msg->addr);
 }
 
-/* The buffers of an atomic on one element. */
-struct words {
-	const void *source, *result, *compare; /* the last two where the family has them */
-	bool has_desc;			       /* any of them */
+struct buffer {
+	const void *base;
+	void *desc;
 };
 
-WEFT_INLINE bool is_small(struct fid_ep *ep, enum weft_atomic_family family, struct words words,
+/* The arguments of an atomic whose lists have one buffer each. */
+struct buffers {
+	struct buffer source, result, compare; /* the last two where the family has them */
+};
+
+WEFT_INLINE bool is_small(struct fid_ep *ep, enum weft_atomic_family family, struct buffers buffers,
 			  enum fi_datatype datatype, enum fi_op op, uint64_t flags)
 {
-	return weft_is_word_op(family, datatype, op) && words.source &&
-	       (family == WEFT_FAMILY_PLAIN || words.result) &&
-	       (family != WEFT_FAMILY_COMPARE || words.compare) &&
+	return weft_is_word_op(family, datatype, op) && buffers.source.base &&
+	       (family == WEFT_FAMILY_PLAIN || buffers.result.base) &&
+	       (family != WEFT_FAMILY_COMPARE || buffers.compare.base) &&
 	       weft_is_small(ep, opcodes[family], WEFT_CLASS_ATOMIC, flags, sizeof(uint64_t),
-			     words.has_desc);
+			     buffers.source.desc || buffers.result.desc || buffers.compare.desc);
 }
 
 WEFT_INLINE ssize_t post_small(struct fid_ep *ep, enum weft_atomic_family family,
-			       struct words words, fi_addr_t peer, uint64_t address, uint64_t key,
-			       void *context, uint64_t flags)
+			       struct buffers buffers, fi_addr_t peer, uint64_t address,
+			       uint64_t key, void *context, uint64_t flags)
 {
 	struct weft_small_request small;
 
 	small.flags = flags;
 	small.context = context;
-	small.buffer = (void *)words.source;
+	small.buffer = (void *)buffers.source.base;
 	small.address = address;
 	small.key = key;
 	if (family != WEFT_FAMILY_PLAIN)
-		small.result = (void *)words.result;
+		small.result = (void *)buffers.result.base;
 	if (family == WEFT_FAMILY_COMPARE)
-		small.compare = (void *)words.compare;
+		small.compare = (void *)buffers.compare.base;
 	return weft_small_submit(ep, opcodes[family], &small, peer);
 }
 
-/* NULL unless the list is one element. */
-WEFT_INLINE const void *only_element(struct elements list)
+/* Its base is NULL unless the list is one element. */
+WEFT_INLINE struct buffer only_element(struct elements list)
 {
-	return list.count == 1 && list.ioc && list.ioc->count == 1 ? list.ioc->addr : NULL;
-}
-
-WEFT_INLINE bool has_desc(struct elements list)
-{
-	return list.count == 1 && list.desc && *list.desc;
+	if (list.count != 1 || !list.ioc || list.ioc->count != 1)
+		return (struct buffer){ 0 };
+	return (struct buffer){ list.ioc->addr, list.desc ? *list.desc : NULL };
 }
 
 WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, bool listed,
 			 const struct args *args)
 {
-	struct elements source = { msg->msg_iov, msg->desc, msg->iov_count };
 	/* FI_ATOMIC_READ need not have a source to look at. */
-	struct words words = { msg->op != FI_ATOMIC_READ ? only_element(source) : NULL,
-			       only_element(args->result), only_element(args->compare),
-			       has_desc(source) || has_desc(args->result) ||
-				       has_desc(args->compare) };
+	struct elements source = { msg->msg_iov, msg->desc,
+				   msg->op == FI_ATOMIC_READ ? 0 : msg->iov_count };
+	struct buffers buffers = { only_element(source), only_element(args->result),
+				   only_element(args->compare) };
 	const struct fi_rma_ioc *range = msg->rma_iov;
 	struct args copy;
 
 	if (likely(msg->rma_iov_count == 1 && range && (!listed || range->count) &&
-		   is_small(ep, args->family, words, msg->datatype, msg->op, args->flags)))
-		return post_small(ep, args->family, words, msg->addr, range->addr, range->key,
+		   is_small(ep, args->family, buffers, msg->datatype, msg->op, args->flags)))
+		return post_small(ep, args->family, buffers, msg->addr, range->addr, range->key,
 				  msg->context, args->flags);
-	/* So that the caller's need not be in memory. */
+	/* A copy, so that the fast path can keep the arguments in registers. */
 	copy = *args;
-	return post_any(ep, msg, listed, &copy);
+	return post_general(ep, msg, listed, &copy);
 }
 
 static WEFT_NOINLINE ssize_t post_vector(struct fid_ep *ep, struct elements source, fi_addr_t peer,
@@ -190,21 +190,31 @@ WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
 }
 
 /* A list of one buffer, which lasts as long as the block that names it. */
-#define ONE(buffer, count, desc)                                                                 \
-	((struct elements){ &(struct fi_ioc){ (void *)(buffer), (count) }, (void *[]){ (desc) }, \
-			    1 })
+#define ONE(buffer, count)                                                      \
+	((struct elements){ &(struct fi_ioc){ (void *)(buffer).base, (count) }, \
+			    (void *[]){ (buffer).desc }, 1 })
+
+WEFT_INLINE ssize_t post_buffers(struct fid_ep *ep, enum weft_atomic_family family,
+				 struct buffers buffers, size_t count, fi_addr_t peer,
+				 uint64_t address, uint64_t key, enum fi_datatype datatype,
+				 enum fi_op op, void *context, uint64_t flags)
+{
+	if (likely(count == 1 && is_small(ep, family, buffers, datatype, op, flags)))
+		return post_small(ep, family, buffers, peer, address, key, context, flags);
+	return post_vector(ep, ONE(buffers.source, count), peer, address, key, datatype, op,
+			   context,
+			   &(struct args){ family, ONE(buffers.result, count),
+					   ONE(buffers.compare, count), flags });
+}
 
 static ssize_t plain(struct fid_ep *ep, const void *buffer, size_t count, void *desc,
 		     fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
 		     enum fi_op op, void *context)
 {
-	struct words words = { .source = buffer, .has_desc = desc };
-	uint64_t flags = weft_tx_flags(ep);
+	struct buffers buffers = { .source = { buffer, desc } };
 
-	if (likely(count == 1 && is_small(ep, WEFT_FAMILY_PLAIN, words, datatype, op, flags)))
-		return post_small(ep, WEFT_FAMILY_PLAIN, words, peer, address, key, context, flags);
-	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
-			   &(struct args){ WEFT_FAMILY_PLAIN, .flags = flags });
+	return post_buffers(ep, WEFT_FAMILY_PLAIN, buffers, count, peer, address, key, datatype, op,
+			    context, weft_tx_flags(ep));
 }
 
 static ssize_t plain_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc, size_t count,
@@ -228,29 +238,20 @@ static ssize_t plain_inject(struct fid_ep *ep, const void *buffer, size_t count,
 			    uint64_t address, uint64_t key, enum fi_datatype datatype,
 			    enum fi_op op)
 {
-	struct words words = { .source = buffer };
-	uint64_t flags = weft_inject_flags(ep);
+	struct buffers buffers = { .source = { buffer, NULL } };
 
-	if (likely(count == 1 && is_small(ep, WEFT_FAMILY_PLAIN, words, datatype, op, flags)))
-		return post_small(ep, WEFT_FAMILY_PLAIN, words, peer, address, key, NULL, flags);
-	return post_vector(ep, ONE(buffer, count, NULL), peer, address, key, datatype, op, NULL,
-			   &(struct args){ WEFT_FAMILY_PLAIN, .flags = flags });
+	return post_buffers(ep, WEFT_FAMILY_PLAIN, buffers, count, peer, address, key, datatype, op,
+			    NULL, weft_inject_flags(ep));
 }
 
 static ssize_t fetch(struct fid_ep *ep, const void *buffer, size_t count, void *desc, void *result,
 		     void *result_desc, fi_addr_t peer, uint64_t address, uint64_t key,
 		     enum fi_datatype datatype, enum fi_op op, void *context)
 {
-	struct words words = { .source = buffer,
-			       .result = result,
-			       .has_desc = desc || result_desc };
-	uint64_t flags = weft_tx_flags(ep);
+	struct buffers buffers = { .source = { buffer, desc }, .result = { result, result_desc } };
 
-	if (likely(count == 1 && is_small(ep, WEFT_FAMILY_FETCH, words, datatype, op, flags)))
-		return post_small(ep, WEFT_FAMILY_FETCH, words, peer, address, key, context, flags);
-	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
-			   &(struct args){ WEFT_FAMILY_FETCH, ONE(result, count, result_desc),
-					   .flags = flags });
+	return post_buffers(ep, WEFT_FAMILY_FETCH, buffers, count, peer, address, key, datatype, op,
+			    context, weft_tx_flags(ep));
 }
 
 static ssize_t fetch_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc, size_t count,
@@ -279,15 +280,12 @@ static ssize_t compare(struct fid_ep *ep, const void *buffer, size_t count, void
 		       fi_addr_t peer, uint64_t address, uint64_t key, enum fi_datatype datatype,
 		       enum fi_op op, void *context)
 {
-	struct words words = { buffer, result, expected, desc || expected_desc || result_desc };
-	uint64_t flags = weft_tx_flags(ep);
+	struct buffers buffers = { { buffer, desc },
+				   { result, result_desc },
+				   { expected, expected_desc } };
 
-	if (likely(count == 1 && is_small(ep, WEFT_FAMILY_COMPARE, words, datatype, op, flags)))
-		return post_small(ep, WEFT_FAMILY_COMPARE, words, peer, address, key, context,
-				  flags);
-	return post_vector(ep, ONE(buffer, count, desc), peer, address, key, datatype, op, context,
-			   &(struct args){ WEFT_FAMILY_COMPARE, ONE(result, count, result_desc),
-					   ONE(expected, count, expected_desc), .flags = flags });
+	return post_buffers(ep, WEFT_FAMILY_COMPARE, buffers, count, peer, address, key, datatype,
+			    op, context, weft_tx_flags(ep));
 }
 
 static ssize_t compare_vector(struct fid_ep *ep, const struct fi_ioc *ioc, void **desc,

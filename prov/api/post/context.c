@@ -1,6 +1,23 @@
-/* What a context may post: whatever a queue or a counter would tell the failure of. */
 #include <weft/base/log.h>
-#include "api/ep/endpoint.h"
+#include "context.h"
+
+const struct weft_options weft_default_options = {
+	.size_max = { WEFT_TRANSFER_MAX, WEFT_TRANSFER_MAX, WEFT_TRANSFER_MAX,
+		      WEFT_ATOMIC_BYTES_MAX },
+	.inject_max = { WEFT_INJECT_MAX, WEFT_INJECT_MAX, WEFT_INJECT_MAX, WEFT_INJECT_MAX },
+	.min_multi_recv = 64,
+};
+
+struct weft_ep *weft_ep_of(struct fid *fid)
+{
+	static const size_t classes[] = { FI_CLASS_EP,	   FI_CLASS_SEP,     FI_CLASS_TX_CTX,
+					  FI_CLASS_RX_CTX, FI_CLASS_STX_CTX, FI_CLASS_SRX_CTX };
+	struct weft_ep *ep = NULL;
+
+	for (size_t i = 0; i < ARRAY_SIZE(classes) && !ep; i++)
+		ep = weft_fid_as(fid, classes[i]);
+	return ep;
+}
 
 static bool asks_to_post(const struct weft_context *context, enum weft_side side)
 {
@@ -41,26 +58,27 @@ int weft_context_check_queues(const struct weft_context *context)
 	return 0;
 }
 
-static bool is_heard(const struct weft_bindings *bindings, enum weft_side side,
-		     enum weft_event event)
+static bool is_reported(const struct weft_bindings *bindings, enum weft_side side,
+			enum weft_event event)
 {
 	return bindings->cq[side] || bindings->cntr[event];
 }
 
+/* It may post whatever a completion queue or a counter would report the failure of. */
 void weft_context_update_allowed(struct weft_context *context)
 {
 	unsigned int bits = 0;
 
 	for (enum weft_opcode opcode = 0; context->state && opcode < WEFT_OPCODES; opcode++)
-		bits |= is_heard(context->bindings, WEFT_TX, weft_opcode_event(opcode)) ?
+		bits |= is_reported(context->bindings, WEFT_TX, weft_opcode_event(opcode)) ?
 				WEFT_MAY_POST(opcode) :
 				0;
 	/* A shared receive context reports through its endpoints. */
 	if (context->rxq &&
-	    (!context->bindings || is_heard(context->bindings, WEFT_RX, WEFT_EVENT_RECV)))
+	    (!context->bindings || is_reported(context->bindings, WEFT_RX, WEFT_EVENT_RECV)))
 		bits |= WEFT_MAY_RECEIVE;
 	if (!context->domain->remaps)
-		bits |= WEFT_MAY_TRUSTING(bits);
+		bits |= WEFT_MAY_UNCHECKED(bits);
 	store_relaxed(&context->allowed, bits);
 }
 

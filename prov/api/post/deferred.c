@@ -13,10 +13,12 @@ enum action {
 struct deferred {
 	struct weft_trigger trigger;
 	enum action action;
-	struct weft_context *context;	     /* NULL for a counter's */
-	const struct fi_deferred_work *work; /* only to know it again; NULL under FI_TRIGGER */
+	struct weft_context *context; /* NULL for a counter's */
+	const struct fi_deferred_work
+		*work; /* only to find it when it is cancelled; NULL under FI_TRIGGER */
 	struct weft_cntr *awaited;
-	struct weft_cntr *counted; /* held; the work's completion counter, or the one to change */
+	struct weft_cntr *
+		counted; /* counted among its users; the work's completion counter, or the one to change */
 	union {
 		struct weft_request request;
 		struct weft_recv_request receive;
@@ -102,7 +104,7 @@ static void settle(struct weft_trigger *trigger, enum weft_trigger_result settle
 /* NULL unless it is one of this domain's. */
 static struct weft_cntr *own_cntr(const struct weft_domain *domain, struct fid_cntr *fid)
 {
-	struct weft_cntr *cntr = fid ? weft_cntr_of(&fid->fid) : NULL;
+	struct weft_cntr *cntr = weft_fid_as(fid, FI_CLASS_CNTR);
 
 	return cntr && cntr->domain == domain ? cntr : NULL;
 }
@@ -188,7 +190,7 @@ int weft_defer_receive(const struct weft_ep *ep, const struct weft_recv_request 
 {
 	struct deferred *deferred;
 
-	/* A shared receive context has no queue where a failure could be told. */
+	/* A shared receive context has no queue where a failure could be reported. */
 	if (!ep->context->bindings)
 		return -FI_ENOSYS;
 	deferred = weft_calloc(1, sizeof(*deferred));
@@ -294,7 +296,7 @@ static int queue_transfer_work(struct weft_domain *domain, const struct fi_defer
 	struct weft_cntr *counted = own_cntr(domain, work->completion_cntr);
 	/* Every kind of transfer starts with its endpoint. */
 	struct fid_ep *fid = work->op.msg->ep;
-	struct weft_ep *ep = fid ? weft_ep_of(&fid->fid) : NULL, carrier;
+	struct weft_ep *ep = fid ? weft_ep_of(&fid->fid) : NULL, copy;
 	int err = 0;
 
 	if (!ep || ep->context->domain != domain || (work->completion_cntr && !counted))
@@ -305,9 +307,9 @@ static int queue_transfer_work(struct weft_domain *domain, const struct fi_defer
 								-FI_ENOMEM;
 		pthread_mutex_unlock(&domain->lock);
 	}
-	carrier = *ep;
-	carrier.work = work;
-	return err ? err : (int)post_work(&carrier.fid, work);
+	copy = *ep;
+	copy.work = work;
+	return err ? err : (int)post_work(&copy.fid, work);
 }
 
 int weft_work_queue(struct weft_domain *domain, const struct fi_deferred_work *work)

@@ -1,7 +1,7 @@
 /* fi_trigger(3): operations with FI_TRIGGER, and deferred work. Both are checked and copied at once. */
 #pragma once
 
-#include "api/ep/endpoint.h"
+#include "context.h"
 
 /* The threshold is that of ep->work, or else in the request's context. */
 WEFT_COLD int weft_defer_request(const struct weft_ep *ep, const struct weft_request *request);

@@ -5,7 +5,7 @@
 #define MSG_RX_FLAGS (RX_FLAGS | FI_MULTI_RECV)
 #define TAGGED_RX_FLAGS (RX_FLAGS | FI_PEEK | FI_CLAIM | FI_DISCARD)
 /* Consumers pass one set of flags both ways; these mean nothing to a receive. */
-#define IDLE_RX_FLAGS ((WEFT_TX_FLAGS & ~RX_FLAGS) | WEFT_REDUNDANT_FLAGS | FI_TAGGED)
+#define IGNORED_RX_FLAGS ((WEFT_TX_FLAGS & ~RX_FLAGS) | WEFT_REDUNDANT_FLAGS | FI_TAGGED)
 
 WEFT_INLINE struct fi_msg_tagged with_no_tag(const struct fi_msg *msg)
 {
@@ -18,8 +18,8 @@ WEFT_INLINE enum weft_opcode opcode_of(enum weft_class class)
 	return class == WEFT_CLASS_TAGGED ? WEFT_OP_TSEND : WEFT_OP_SEND;
 }
 
-static WEFT_NOINLINE ssize_t send_list(struct fid_ep *ep, enum weft_class class,
-				       const struct fi_msg_tagged *msg, uint64_t flags)
+static WEFT_NOINLINE ssize_t send_general(struct fid_ep *ep, enum weft_class class,
+					  const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	struct weft_request request;
 	ssize_t length;
@@ -44,7 +44,7 @@ WEFT_INLINE ssize_t send_buffer(struct fid_ep *ep, enum weft_class class, const 
 		void *descs[] = { desc };
 		struct fi_msg_tagged msg = { &iov, descs, 1, peer, tag, 0, context, data };
 
-		return send_list(ep, class, &msg, flags);
+		return send_general(ep, class, &msg, flags);
 	}
 	small.flags = flags;
 	small.context = context;
@@ -62,7 +62,7 @@ WEFT_INLINE ssize_t post_send(struct fid_ep *ep, enum weft_class class, struct f
 	if (unlikely(msg.iov_count != 1)) {
 		struct fi_msg_tagged copy = msg;
 
-		return send_list(ep, class, &copy, flags);
+		return send_general(ep, class, &copy, flags);
 	}
 	if (unlikely(!msg.msg_iov))
 		return -FI_EINVAL;
@@ -80,7 +80,7 @@ WEFT_INLINE ssize_t send_with_flags(struct fid_ep *ep, enum weft_class class,
 }
 
 /* Returns the name's id, or 0 where the index holds nothing. */
-static WEFT_COLD uint64_t learn_source(struct weft_sources *sources, struct weft_av_table *table,
+static WEFT_COLD uint64_t cache_source(struct weft_sources *sources, struct weft_av_table *table,
 				       fi_addr_t index)
 {
 	uint64_t removals = atomic_load(&table->removals), id;
@@ -111,15 +111,15 @@ static int find_source(struct weft_context *context, fi_addr_t address,
 		weft_lock(&sources->lock);
 	request->source = (uintptr_t)weft_map_get(&sources->ids, index);
 	if (unlikely(!request->source || sources->removals != atomic_load(&table->removals)))
-		request->source = learn_source(sources, table, index);
+		request->source = cache_source(sources, table, index);
 	if (!serialised)
 		weft_unlock(&sources->lock);
 	request->source_index = index;
 	return request->source ? 0 : -FI_EINVAL;
 }
 
-WEFT_INLINE int direct(struct weft_context *context, enum weft_class class, fi_addr_t address,
-		       struct weft_recv_request *request)
+WEFT_INLINE int set_source(struct weft_context *context, enum weft_class class, fi_addr_t address,
+			   struct weft_recv_request *request)
 {
 	uint64_t directed = load_relaxed(&context->directed);
 
@@ -133,7 +133,7 @@ WEFT_INLINE int direct(struct weft_context *context, enum weft_class class, fi_a
 
 _Static_assert(sizeof(void *) == sizeof(uint64_t), "a map of sources holds ids");
 
-/* Programs for other providers' connections await an empty message with a length and no buffer. */
+/* Connected programs that were written for other providers receive empty messages with a length and no buffer. */
 WEFT_INLINE bool has_null_buffer(const struct weft_context *context, const struct iovec *iov,
 				 size_t count)
 {
@@ -169,7 +169,7 @@ WEFT_INLINE ssize_t post_receive(struct fid_ep *ep, enum weft_class class, struc
 	request.ignore = msg.ignore;
 	request.min_free = context->options.min_multi_recv;
 	request.length = (size_t)length;
-	if (!matched_already && direct(context, class, msg.addr, &request))
+	if (!matched_already && set_source(context, class, msg.addr, &request))
 		return -FI_EINVAL;
 
 	if (unlikely(flags & FI_TRIGGER))
@@ -204,7 +204,7 @@ static ssize_t msg_recvv(struct fid_ep *ep, const struct iovec *iov, void **desc
 static WEFT_COLD ssize_t receive_by_key(struct fid_ep *ep, enum weft_class class,
 					struct fi_msg_tagged msg, uint64_t flags, uint64_t known)
 {
-	if (flags & ~(known | IDLE_RX_FLAGS | FI_AUTH_KEY) ||
+	if (flags & ~(known | IGNORED_RX_FLAGS | FI_AUTH_KEY) ||
 	    !weft_ep(ep)->context->domain->keys_in_av)
 		return -FI_EBADFLAGS;
 	if (msg.addr != WEFT_AUTH_KEY_HANDLE && msg.addr != FI_ADDR_UNSPEC)
@@ -217,7 +217,7 @@ static ssize_t msg_recvmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t
 {
 	if (unlikely(!msg))
 		return -FI_EINVAL;
-	if (unlikely(flags & ~(MSG_RX_FLAGS | IDLE_RX_FLAGS)))
+	if (unlikely(flags & ~(MSG_RX_FLAGS | IGNORED_RX_FLAGS)))
 		return receive_by_key(ep, WEFT_CLASS_MSG, with_no_tag(msg), flags, MSG_RX_FLAGS);
 	return post_receive(ep, WEFT_CLASS_MSG, with_no_tag(msg), flags & MSG_RX_FLAGS);
 }
@@ -294,7 +294,7 @@ static ssize_t tagged_recvmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg
 		return -FI_EINVAL;
 	if (unlikely((flags & (FI_DISCARD | FI_PEEK | FI_CLAIM)) == FI_DISCARD))
 		return -FI_EBADFLAGS;
-	if (unlikely(flags & ~(TAGGED_RX_FLAGS | IDLE_RX_FLAGS)))
+	if (unlikely(flags & ~(TAGGED_RX_FLAGS | IGNORED_RX_FLAGS)))
 		return receive_by_key(ep, WEFT_CLASS_TAGGED, *msg, flags, TAGGED_RX_FLAGS);
 	return post_receive(ep, WEFT_CLASS_TAGGED, *msg, flags & TAGGED_RX_FLAGS);
 }

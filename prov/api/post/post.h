@@ -1,7 +1,7 @@
 /*
- * Turning calls into requests. Each call first looks whether it is a simple one, with all of that
- * inlined, so that the checks of what it never passes fall away. Any other, a wrong one too, is
- * checked in full.
+ * Turning libfabric's transfer calls into requests. A call with one small buffer takes the fast path
+ * if it passes weft_is_small(), which is inlined so that the checks of constant arguments fall away.
+ * Every other call, and every wrong one, takes the general path, which alone gives errors.
  */
 #pragma once
 
@@ -11,11 +11,11 @@
 #include "api/av/av.h"
 #include "deferred.h"
 
-#define WEFT_LEVELS \
+#define WEFT_COMPLETION_LEVELS \
 	(FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE)
-#define WEFT_TX_FLAGS                                                                       \
-	(WEFT_LEVELS | FI_COMPLETION | FI_INJECT | FI_FENCE | FI_MORE | FI_REMOTE_CQ_DATA | \
-	 FI_TRIGGER)
+#define WEFT_TX_FLAGS                                                              \
+	(WEFT_COMPLETION_LEVELS | FI_COMPLETION | FI_INJECT | FI_FENCE | FI_MORE | \
+	 FI_REMOTE_CQ_DATA | FI_TRIGGER)
 /* Some consumers repeat in the flags what the call says already. */
 #define WEFT_REDUNDANT_FLAGS (FI_MSG | FI_RMA | FI_ATOMIC | FI_SEND | FI_RECV | FI_READ | FI_WRITE)
 
@@ -35,7 +35,7 @@ WEFT_INLINE uint64_t weft_tx_flags(struct fid_ep *fid)
 /* An inject has no context, so it gives no entry and cannot be triggered. */
 WEFT_INLINE uint64_t weft_inject_flags(struct fid_ep *fid)
 {
-	return (weft_tx_flags(fid) & (WEFT_LEVELS | FI_FENCE)) | FI_INJECT | WEFT_SILENT;
+	return (weft_tx_flags(fid) & (WEFT_COMPLETION_LEVELS | FI_FENCE)) | FI_INJECT | WEFT_SILENT;
 }
 
 WEFT_INLINE bool weft_tx_flags_are_known(uint64_t flags)
@@ -99,7 +99,7 @@ WEFT_INLINE ssize_t weft_buffers_set(struct weft_buffers *buffers, const struct 
 	return (ssize_t)total;
 }
 
-/* Adds as much of a range as the data has yet to cover, and takes that off uncovered. */
+/* Adds a remote range, cut to the bytes that have none yet, and subtracts it from *uncovered. */
 WEFT_INLINE void weft_range_add(struct weft_request *request, uint64_t address, size_t length,
 				uint64_t key, size_t *uncovered)
 {
@@ -110,9 +110,17 @@ WEFT_INLINE void weft_range_add(struct weft_request *request, uint64_t address, 
 	request->range[request->range_count++] = (struct weft_range){ address, length, key };
 }
 
+/* Whether the length is within the endpoint's limits for that operation. */
+WEFT_INLINE bool weft_length_fits(const struct weft_context *context, enum weft_class class,
+				  uint64_t flags, size_t length)
+{
+	return length <= context->options.size_max[class] &&
+	       (!(flags & FI_INJECT) || length <= context->options.inject_max[class]);
+}
+
 /*
- * Whether a request for one buffer, or one word, is a simple one that the endpoint takes. A buffer that
- * has a descriptor may have lost its pages, if the program remaps.
+ * Whether a request for one buffer, or one word, may take the fast path. If the program remaps, a
+ * buffer that has a descriptor may have lost its pages, and only the general path checks that.
  */
 WEFT_INLINE bool weft_is_small(struct fid_ep *fid, enum weft_opcode opcode, enum weft_class class,
 			       uint64_t flags, size_t length, bool has_desc)
@@ -120,9 +128,8 @@ WEFT_INLINE bool weft_is_small(struct fid_ep *fid, enum weft_opcode opcode, enum
 	const struct weft_context *context = weft_ep(fid)->context;
 
 	return !(flags & (weft_slow_flags(opcode) | FI_TRIGGER)) && length &&
-	       length <= WEFT_SMALL_MAX && length <= context->options.size_max[class] &&
-	       (!(flags & FI_INJECT) || length <= context->options.inject_max[class]) &&
-	       (likely(weft_context_may(context, WEFT_MAY_TRUSTING(WEFT_MAY_POST(opcode)))) ||
+	       length <= WEFT_SMALL_MAX && weft_length_fits(context, class, flags, length) &&
+	       (likely(weft_context_may(context, WEFT_MAY_UNCHECKED(WEFT_MAY_POST(opcode)))) ||
 		(!has_desc && weft_context_may(context, WEFT_MAY_POST(opcode))));
 }
 
@@ -146,10 +153,7 @@ WEFT_INLINE ssize_t weft_request_submit(struct fid_ep *fid, struct weft_request 
 
 	if (unlikely(!weft_context_may(context, WEFT_MAY_POST(request->opcode))))
 		return weft_context_post_error(context, WEFT_TX);
-	if (unlikely(request->length > context->options.size_max[class]))
-		return -FI_EMSGSIZE;
-	if (request->flags & FI_INJECT &&
-	    unlikely(request->length > context->options.inject_max[class]))
+	if (unlikely(!weft_length_fits(context, class, request->flags, request->length)))
 		return -FI_EMSGSIZE;
 	if (unlikely(context->domain->remaps) && !weft_request_is_mapped(request))
 		return -FI_EFAULT;

@@ -1,17 +1,21 @@
 /* The calls of fi_rma(3). */
 #include "post.h"
 
-/* Without a list of its own, the one range in msg is as long as the buffers are. */
-static WEFT_NOINLINE ssize_t post(struct fid_ep *ep, enum weft_opcode opcode,
-				  const struct fi_msg_rma *msg, bool listed, uint64_t flags)
+/* A read sends no data, so it ignores the flags that concern that. */
+WEFT_INLINE uint64_t flags_for(enum weft_opcode opcode, uint64_t flags)
+{
+	return opcode == WEFT_OP_READ ? flags & ~(FI_INJECT | FI_REMOTE_CQ_DATA) : flags;
+}
+
+/* Unless the caller listed the ranges, the one in msg is as long as the buffers are. */
+static WEFT_NOINLINE ssize_t post_general(struct fid_ep *ep, enum weft_opcode opcode,
+					  const struct fi_msg_rma *msg, bool listed, uint64_t flags)
 {
 	struct weft_request request;
 	size_t uncovered;
 	ssize_t length;
 
-	if (opcode == WEFT_OP_READ)
-		flags &= ~(FI_INJECT | FI_REMOTE_CQ_DATA);
-	weft_request_begin(&request, opcode, flags, msg->context, msg->data);
+	weft_request_begin(&request, opcode, flags_for(opcode, flags), msg->context, msg->data);
 	length = weft_buffers_set(opcode == WEFT_OP_READ ? &request.result : &request.source,
 				  msg->msg_iov, msg->desc, msg->iov_count);
 	if (unlikely(length < 0))
@@ -39,16 +43,19 @@ WEFT_INLINE ssize_t post_list(struct fid_ep *ep, enum weft_opcode opcode, const 
 	struct fi_rma_iov range = { .addr = address, .key = key };
 	struct fi_msg_rma msg = { iov, desc, count, peer, &range, 1, context, data };
 
-	return post(ep, opcode, &msg, false, flags);
+	return post_general(ep, opcode, &msg, false, flags);
 }
 
-WEFT_INLINE ssize_t post_small(struct fid_ep *ep, enum weft_opcode opcode, const void *buffer,
-			       size_t length, void *desc, fi_addr_t peer, uint64_t address,
-			       uint64_t key, void *context, uint64_t flags)
+WEFT_INLINE ssize_t post_buffer(struct fid_ep *ep, enum weft_opcode opcode, const void *buffer,
+				size_t length, void *desc, fi_addr_t peer, uint64_t address,
+				uint64_t key, void *context, uint64_t data, uint64_t flags)
 {
 	struct weft_small_request small;
 
-	small.flags = opcode == WEFT_OP_READ ? flags & ~FI_INJECT : flags;
+	if (unlikely(!buffer || !weft_is_small(ep, opcode, WEFT_CLASS_RMA, flags, length, desc)))
+		return post_list(ep, opcode, &(struct iovec){ (void *)buffer, length },
+				 (void *[]){ desc }, 1, peer, address, key, context, data, flags);
+	small.flags = flags_for(opcode, flags);
 	small.context = context;
 	small.buffer = (void *)buffer;
 	small.length = length;
@@ -58,31 +65,13 @@ WEFT_INLINE ssize_t post_small(struct fid_ep *ep, enum weft_opcode opcode, const
 	return weft_small_submit(ep, opcode, &small, peer);
 }
 
-WEFT_INLINE bool is_small(struct fid_ep *ep, enum weft_opcode opcode, const void *buffer,
-			  size_t length, const void *desc, uint64_t flags)
-{
-	return buffer && weft_is_small(ep, opcode, WEFT_CLASS_RMA, flags, length, desc);
-}
-
-WEFT_INLINE ssize_t post_buffer(struct fid_ep *ep, enum weft_opcode opcode, const void *buffer,
-				size_t length, void *desc, fi_addr_t peer, uint64_t address,
-				uint64_t key, void *context, uint64_t data, uint64_t flags)
-{
-	if (likely(is_small(ep, opcode, buffer, length, desc, flags)))
-		return post_small(ep, opcode, buffer, length, desc, peer, address, key, context,
-				  flags);
-	return post_list(ep, opcode, &(struct iovec){ (void *)buffer, length }, (void *[]){ desc },
-			 1, peer, address, key, context, data, flags);
-}
-
 WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, enum weft_opcode opcode, const struct iovec *iov,
 				void **desc, size_t count, fi_addr_t peer, uint64_t address,
 				uint64_t key, void *context, uint64_t data, uint64_t flags)
 {
-	if (count == 1 && iov &&
-	    is_small(ep, opcode, iov->iov_base, iov->iov_len, desc ? *desc : NULL, flags))
-		return post_small(ep, opcode, iov->iov_base, iov->iov_len, desc ? *desc : NULL,
-				  peer, address, key, context, flags);
+	if (count == 1 && iov)
+		return post_buffer(ep, opcode, iov->iov_base, iov->iov_len, desc ? *desc : NULL,
+				   peer, address, key, context, data, flags);
 	return post_list(ep, opcode, iov, desc, count, peer, address, key, context, data, flags);
 }
 
@@ -100,13 +89,10 @@ WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, enum weft_opcode opcode,
 	iov = msg->msg_iov;
 	range = msg->rma_iov;
 	if (likely(msg->iov_count == 1 && msg->rma_iov_count == 1 && iov && range &&
-		   range->len >= iov->iov_len &&
-		   is_small(ep, opcode, iov->iov_base, iov->iov_len, msg->desc ? *msg->desc : NULL,
-			    flags)))
-		return post_small(ep, opcode, iov->iov_base, iov->iov_len,
-				  msg->desc ? *msg->desc : NULL, msg->addr, range->addr, range->key,
-				  msg->context, flags);
-	return post(ep, opcode, msg, true, flags);
+		   range->len >= iov->iov_len))
+		return post_vector(ep, opcode, iov, msg->desc, 1, msg->addr, range->addr,
+				   range->key, msg->context, msg->data, flags);
+	return post_general(ep, opcode, msg, true, flags);
 }
 
 static ssize_t rma_read(struct fid_ep *ep, void *buffer, size_t length, void *desc, fi_addr_t peer,

@@ -59,7 +59,7 @@ static void close_with(struct weft_ah **first, struct weft_ah **second)
 	cr_assert_eq(handles, 0);
 }
 
-Test(routes, a_lost_request_is_made_again_for_all_who_wait)
+Test(ah_cache, a_lost_request_is_made_again_for_all_who_wait)
 {
 	struct weft_ah *first = NULL, *second = NULL;
 
@@ -76,7 +76,7 @@ Test(routes, a_lost_request_is_made_again_for_all_who_wait)
 	close_with(&first, &second);
 }
 
-Test(routes, a_failure_that_nobody_has_collected_is_not_handed_on)
+Test(ah_cache, a_failure_that_nobody_has_collected_is_not_handed_on)
 {
 	struct weft_ah *first = NULL, *second = NULL;
 

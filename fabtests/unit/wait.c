@@ -1,4 +1,4 @@
-/* Sleeping and triggers, over a stand-in for the transport. */
+/* Sleeping and triggers, over a stand-in for the worker. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>

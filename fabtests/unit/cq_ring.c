@@ -16,7 +16,7 @@ static void close_queue(void)
 	weft_cq_ring_fini(&queue);
 }
 
-TestSuite(queue, .init = open_queue, .fini = close_queue, .timeout = UNIT_TIMEOUT);
+TestSuite(cq_ring, .init = open_queue, .fini = close_queue, .timeout = UNIT_TIMEOUT);
 
 static void push(uint64_t number, int error)
 {
@@ -32,7 +32,7 @@ static ssize_t read_tagged(struct fi_cq_tagged_entry *entries, size_t count, fi_
 	return weft_cq_ring_read(&queue, entries, sizeof(*entries), count, sources);
 }
 
-Test(queue, keeps_order_while_it_wraps_and_grows)
+Test(cq_ring, keeps_order_while_it_wraps_and_grows)
 {
 	uint64_t seed = 3, pushed = 0, taken = 0;
 	struct fi_cq_tagged_entry entries[16];
@@ -57,7 +57,7 @@ Test(queue, keeps_order_while_it_wraps_and_grows)
 	cr_assert_gt(pushed - taken, 1000);
 }
 
-Test(queue, holds_an_error_in_its_place)
+Test(cq_ring, holds_an_error_in_its_place)
 {
 	struct fi_cq_tagged_entry entries[4];
 	struct weft_completion error;
@@ -81,7 +81,7 @@ Test(queue, holds_an_error_in_its_place)
 	cr_assert_eq(entries[0].tag, 2);
 }
 
-Test(queue, writes_no_more_than_the_format_holds)
+Test(cq_ring, writes_no_more_than_the_format_holds)
 {
 	void *contexts[3] = { NULL };
 
@@ -92,7 +92,7 @@ Test(queue, writes_no_more_than_the_format_holds)
 	cr_assert(contexts[0] == &queue && contexts[1] == &queue && !contexts[2]);
 }
 
-Test(queue, reuses_room_that_was_given_back)
+Test(cq_ring, reuses_room_that_was_given_back)
 {
 	size_t size;
 
@@ -105,7 +105,7 @@ Test(queue, reuses_room_that_was_given_back)
 	cr_assert_eq(queue.promised, 100);
 }
 
-Test(queue, shrinks_after_a_burst)
+Test(cq_ring, shrinks_after_a_burst)
 {
 	struct fi_cq_tagged_entry entry;
 
@@ -120,7 +120,7 @@ Test(queue, shrinks_after_a_burst)
 	cr_assert_lt(queue.size, 200);
 }
 
-Test(queue, is_read_without_its_lock_while_empty)
+Test(cq_ring, is_read_without_its_lock_while_empty)
 {
 	struct fi_cq_tagged_entry entry;
 	struct weft_completion error;
@@ -156,7 +156,7 @@ static void *write_bursts(void *argument)
 	return NULL;
 }
 
-Test(queue, loses_nothing_when_a_second_writer_joins_one_that_takes_no_lock)
+Test(cq_ring, loses_nothing_when_a_second_writer_joins_one_that_takes_no_lock)
 {
 	static struct weft_owner_lock locks[2], *owners[] = { &locks[0], &locks[1] };
 	uint64_t expected[2] = { 0 };

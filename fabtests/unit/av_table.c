@@ -23,12 +23,12 @@
 static struct weft_av_table table;
 static char scope[32];
 
-static void open_directory(void)
+static void open_table(void)
 {
 	weft_av_table_init(&table);
 }
 
-static void close_directory(void)
+static void close_table(void)
 {
 	weft_av_table_fini(&table);
 }
@@ -38,8 +38,8 @@ static void choose_scope(void)
 	snprintf(scope, sizeof(scope), "unit-%ld", (long)getpid());
 }
 
-TestSuite(table, .init = open_directory, .fini = close_directory, .timeout = UNIT_TIMEOUT);
-TestSuite(shared_directory, .init = choose_scope, .timeout = UNIT_TIMEOUT);
+TestSuite(av_table, .init = open_table, .fini = close_table, .timeout = UNIT_TIMEOUT);
+TestSuite(av_shared, .init = choose_scope, .timeout = UNIT_TIMEOUT);
 
 static struct weft_name nth_name(uint32_t number)
 {
@@ -73,7 +73,7 @@ static bool holds(struct weft_av_table *in, fi_addr_t index, uint32_t number)
 	return !weft_av_table_get(in, index, &name) && !memcmp(&name, &expected, sizeof(name));
 }
 
-Test(table, refuses_indices_that_hold_nothing)
+Test(av_table, refuses_indices_that_hold_nothing)
 {
 	const fi_addr_t wrong[] = { 0, 2, 15, 16, (UINT64_C(1) << 32) + 1, FI_ADDR_NOTAVAIL };
 	struct weft_name name;
@@ -90,7 +90,7 @@ Test(table, refuses_indices_that_hold_nothing)
 	cr_assert_eq(table.changes, 3);
 }
 
-Test(table, finds_a_duplicate_after_its_twin_is_removed)
+Test(av_table, finds_a_duplicate_after_its_twin_is_removed)
 {
 	cr_assert_eq(insert(&table, 5), 0);
 	cr_assert_eq(insert(&table, 5), 1);
@@ -100,7 +100,7 @@ Test(table, finds_a_duplicate_after_its_twin_is_removed)
 	cr_assert_eq(find(&table, 5), FI_ADDR_NOTAVAIL);
 }
 
-Test(table, agrees_with_an_array_that_fills_its_lowest_gap)
+Test(av_table, agrees_with_an_array_that_fills_its_lowest_gap)
 {
 	uint32_t model[500] = { 0 }, last = 0;
 	uint64_t seed = 20;
@@ -126,7 +126,7 @@ Test(table, agrees_with_an_array_that_fills_its_lowest_gap)
 }
 
 /* Just past a doubling is the worst case. */
-Test(table, keeps_a_million_names_in_96_bytes_each)
+Test(av_table, keeps_a_million_names_in_96_bytes_each)
 {
 	const uint32_t count = (1 << 20) + 1;
 	uint32_t wrong = 0;
@@ -154,7 +154,7 @@ static void assert_child_succeeds(pid_t child)
 	cr_assert_eq(status, 0);
 }
 
-Test(shared_directory, shows_what_another_process_inserts)
+Test(av_shared, shows_what_another_process_inserts)
 {
 	struct weft_av_shared shared = PATIENT, theirs = PATIENT;
 	pid_t child;
@@ -181,7 +181,7 @@ Test(shared_directory, shows_what_another_process_inserts)
 	weft_av_shared_close(&shared);
 }
 
-Test(shared_directory, lasts_until_its_last_close)
+Test(av_shared, lasts_until_its_last_close)
 {
 	struct weft_av_shared first = PATIENT, second = PATIENT, other = PATIENT;
 
@@ -198,7 +198,7 @@ Test(shared_directory, lasts_until_its_last_close)
 	cr_assert_not(exists(second.path));
 }
 
-Test(shared_directory, starts_empty_after_its_holder_died)
+Test(av_shared, starts_empty_after_its_holder_died)
 {
 	struct weft_av_shared shared = PATIENT;
 	pid_t child = fork();
@@ -241,7 +241,7 @@ __attribute__((noreturn)) static void churn(struct weft_av_table *shared_table, 
 	}
 }
 
-Test(shared_directory, outlives_a_process_that_is_killed_anywhere)
+Test(av_shared, outlives_a_process_that_is_killed_anywhere)
 {
 	struct weft_av_shared shared = PATIENT;
 
@@ -267,7 +267,7 @@ Test(shared_directory, outlives_a_process_that_is_killed_anywhere)
 	weft_av_shared_close(&shared);
 }
 
-Test(shared_directory, answers_lookups_behind_a_process_that_is_stopped_anywhere)
+Test(av_shared, answers_lookups_behind_a_process_that_is_stopped_anywhere)
 {
 	struct weft_av_shared shared = HASTY;
 	int status, refusals = 0;
@@ -296,7 +296,7 @@ Test(shared_directory, answers_lookups_behind_a_process_that_is_stopped_anywhere
 	weft_av_shared_close(&shared);
 }
 
-Test(shared_directory, opens_and_closes_in_time_behind_a_process_that_stays_at_the_gate)
+Test(av_shared, opens_and_closes_in_time_behind_a_process_that_stays_at_the_gate)
 {
 	struct weft_av_shared first = HASTY, second = HASTY;
 	struct flock gate = { .l_type = F_WRLCK, .l_len = 1 };
@@ -312,7 +312,7 @@ Test(shared_directory, opens_and_closes_in_time_behind_a_process_that_stays_at_t
 	cr_assert_not(exists(first.path));
 }
 
-Test(shared_directory, opens_though_somebody_has_taken_the_name_that_it_had)
+Test(av_shared, opens_though_somebody_has_taken_the_name_that_it_had)
 {
 	struct weft_av_shared first = PATIENT, second = PATIENT;
 	char taken[PATH_MAX];
@@ -359,7 +359,7 @@ static int make_and_count(_Atomic unsigned int *arrivals)
 	return wrong;
 }
 
-Test(shared_directory, is_one_though_several_processes_make_it_at_once)
+Test(av_shared, is_one_though_several_processes_make_it_at_once)
 {
 	_Atomic unsigned int *arrivals = mmap(NULL, sizeof(*arrivals), PROT_READ | PROT_WRITE,
 					      MAP_SHARED | MAP_ANONYMOUS, -1, 0);

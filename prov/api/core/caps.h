@@ -1,17 +1,13 @@
-/* What weft offers, and how a consumer's wishes are held against it. */
+/* The capabilities, flags and orders that weft has, and what those that are asked for imply. */
 #pragma once
 
-#include <stdbool.h>
-#include "api/core/compat.h"
-
-#define WEFT_FABRIC_NAME "weft"
-/* The top bit marks a protocol as a provider's own. */
-#define WEFT_PROTOCOL (1U << 31 | 0x77656674)
+#include "compat.h"
 
 #define WEFT_CLASS_CAPS (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define WEFT_MSG_MODIFIERS (FI_SEND | FI_RECV)
 #define WEFT_REMOTE_MODIFIERS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define WEFT_RMA_MODIFIERS (FI_READ | FI_WRITE | WEFT_REMOTE_MODIFIERS)
+#define WEFT_MODIFIERS (WEFT_MSG_MODIFIERS | WEFT_RMA_MODIFIERS)
 /* Before 2.0 these bits meant other things. */
 #define WEFT_CAPS_SINCE_2 (FI_TAGGED_DIRECTED_RECV | FI_EXACT_DIRECTED_RECV)
 #define WEFT_DIRECTED_CAPS (FI_DIRECTED_RECV | WEFT_CAPS_SINCE_2)
@@ -39,28 +35,12 @@
 	 FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | \
 	 FI_ORDER_ATOMIC_WAW)
 
-int weft_getinfo(uint32_t api_version, const char *node, const char *service, uint64_t flags,
-		 const struct fi_info *hints, struct fi_info **info);
+/* A field of hints, or 0 when its structure is missing. */
+#define WEFT_HINT(hints, attr, field) ((hints)->attr ? (hints)->attr->field : 0)
 
-/*
- * For fi_domain and fi_endpoint: -FI_EINVAL, with the reason in the log, if the info asks for more
- * than weft has. Any attribute pointer may be NULL, and any field 0.
- */
-int weft_info_check(uint32_t api_version, const struct fi_info *info);
-
-/* Whether one that has passed the check, or NULL, can be had as that type of endpoint. */
-bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type);
-
-/* Whether its endpoint can take its key from an address vector, as under FI_AV_AUTH_KEY. */
-bool weft_info_suits_av_keys(const struct fi_info *info);
-
-/* The same check for the attributes of one context, which may be NULL. */
-int weft_tx_attr_check(uint32_t api_version, const struct fi_tx_attr *attr);
-int weft_rx_attr_check(uint32_t api_version, const struct fi_rx_attr *attr);
-
-/* Adds what caps imply: no class of operation means all, and so does no modifier for a class. */
-uint64_t weft_caps_complete(uint64_t caps);
-/* Complete caps, with only the classes and modifiers that a context asks for. 0 asks for all. */
+/* What fi_getinfo answers these hints with. No class of operation means all, and so does no modifier. */
+uint64_t weft_caps_for_hints(const struct fi_info *hints);
+/* The caps, with only the classes and modifiers that a context asks for. 0 asks for all. */
 uint64_t weft_caps_narrow(uint64_t caps, uint64_t asked);
-/* The complete caps of an endpoint that is opened with this info, before its contexts narrow them. */
+/* The caps of an endpoint that is opened with this info, before its contexts narrow them. */
 uint64_t weft_caps_of_endpoint(const struct fi_info *info);

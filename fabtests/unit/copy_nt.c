@@ -38,7 +38,7 @@ static struct weft_message make_message(const char *source, struct iovec *pieces
 	return message;
 }
 
-Test(fill, copies_any_message_either_way_and_stays_within_its_lines)
+Test(copy_nt, copies_any_message_either_way_and_stays_within_its_lines)
 {
 	static _Alignas(WEFT_CACHE_LINE) char source[2 * LONGEST], ring[ROOM], expected[ROOM];
 	struct shm_filler filler = { 0 };
@@ -67,7 +67,7 @@ Test(fill, copies_any_message_either_way_and_stays_within_its_lines)
 	cr_assert_lt(streamed, ROUNDS * 3 / 4);
 }
 
-Test(fill, keeps_trying_the_way_that_has_lost)
+Test(copy_nt, keeps_trying_the_way_that_has_lost)
 {
 	static _Alignas(WEFT_CACHE_LINE) char source[SHM_FILL_MIN], ring[ROOM];
 	struct iovec piece = { source, sizeof(source) };

@@ -1,0 +1,16 @@
+/* Which authorization key an object gets. */
+#pragma once
+
+#include <rdma/fabric.h>
+#include <weft/link/listener.h>
+
+/* An address vector holds one key under FI_AV_AUTH_KEY, and this is its handle. */
+#define WEFT_AUTH_KEY_HANDLE 0
+
+/* Leaves the key as it is if the length is 0. */
+int weft_secret_set(struct weft_secret *key, const void *bytes, size_t length);
+/* The info's auth_key for a domain, or else FI_WEFT_KEY. */
+int weft_domain_key(const struct fi_info *info, const struct weft_settings *settings,
+		    struct weft_secret *key);
+/* Replaces the domain's key with the info's auth_key for an endpoint, if it has one. */
+int weft_endpoint_key(const struct fi_info *info, struct weft_secret *key);
