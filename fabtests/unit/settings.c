@@ -44,7 +44,7 @@ static const char *complaints_about(const char *variable, const char *value)
 Test(settings, have_defaults_when_unset_or_blank)
 {
 	cr_assert_eq(read_with("FI_WEFT_LINKS", "  "), 0);
-	cr_assert_eq(settings.links, WEFT_LINK_BIT(WEFT_LINK_KINDS) - 1);
+	cr_assert_eq(settings.links, WEFT_ALL_LINKS);
 	cr_assert_eq(settings.atomics, WEFT_ATOMICS_AUTO);
 	cr_assert_eq(settings.unexpected_limit, (size_t)64 << 20);
 	cr_assert_eq(settings.timeout, UINT64_C(10000000000));
@@ -82,7 +82,7 @@ Test(settings, take_yes_and_no_where_they_switch_something)
 Test(settings, take_all_for_the_links_and_a_unit_for_the_queue_pairs)
 {
 	cr_assert_eq(read_with("FI_WEFT_LINKS", "All"), 0);
-	cr_assert_eq(settings.links, WEFT_LINK_BIT(WEFT_LINK_KINDS) - 1);
+	cr_assert_eq(settings.links, WEFT_ALL_LINKS);
 	cr_assert_eq(read_with("FI_WEFT_MAX_QPS", "4k"), 0);
 	cr_assert_eq(settings.max_qps, 4096);
 }

@@ -31,7 +31,8 @@ struct setting {
 	bool secret;
 };
 
-static const char *const link_names[WEFT_LINK_KINDS] = { "self", "shm", "rc", "ud", "tcp" };
+#define LINK_NAME(KIND, name, verbs) #name,
+static const char *const link_names[] = { WEFT_LINKS(LINK_NAME) };
 
 static const char *const atomics_words[] = {
 	[WEFT_ATOMICS_AUTO] = "auto",
@@ -46,7 +47,7 @@ static const char *const copy_words[] = {
 };
 
 static const struct weft_settings defaults = {
-	.links = WEFT_LINK_BIT(WEFT_LINK_KINDS) - 1,
+	.links = WEFT_ALL_LINKS,
 	.unexpected_limit = UNEXPECTED_LIMIT_DEFAULT,
 	.timeout = TIMEOUT_DEFAULT,
 	.max_qps = MAX_QPS_DEFAULT,
@@ -56,7 +57,7 @@ static const struct weft_settings defaults = {
 
 const char *weft_link_name(enum weft_link_kind kind)
 {
-	return kind < WEFT_LINK_KINDS ? link_names[kind] : "unknown";
+	return kind < ARRAY_SIZE(link_names) ? link_names[kind] : "unknown";
 }
 
 static bool parse_number(const char *text, uint64_t most, int *result)
@@ -88,7 +89,7 @@ static bool parse_links(const char *text, struct weft_settings *settings)
 	settings->links = 0;
 	while (*(text += strspn(text, LINK_SEPARATORS))) {
 		size_t length = strcspn(text, LINK_SEPARATORS);
-		int kind = weft_parse_word(text, length, link_names, WEFT_LINK_KINDS);
+		int kind = weft_parse_word(text, length, link_names, ARRAY_SIZE(link_names));
 
 		if (kind < 0)
 			return false;
@@ -199,7 +200,7 @@ static void show_links(const struct weft_settings *settings, char *text)
 {
 	int used = 0;
 
-	for (int kind = 0; kind < WEFT_LINK_KINDS; kind++) {
+	for (size_t kind = 0; kind < ARRAY_SIZE(link_names); kind++) {
 		if (settings->links & WEFT_LINK_BIT(kind))
 			used += snprintf(text + used, (size_t)(PATH_MAX - used), "%s%s",
 					 used ? "," : "", link_names[kind]);

@@ -5,18 +5,36 @@
 #include <net/if.h>
 #include <weft/base/compiler.h>
 
-/* Best first. The values are on the wire. */
+/* clang-format off */
+/*
+ * The links, best first: X(KIND, name, whether it needs a verbs port). A link's operations are
+ * weft_<name>_link, and its place here is its number on the wire. A test may add to the list.
+ */
+#define WEFT_LINKS(X) \
+	X(SELF, self, false) \
+	X(SHM, shm, false) \
+	X(RC, rc, true) \
+	X(UD, ud, true) \
+	X(TCP, tcp, false) \
+	WEFT_TEST_LINKS(X)
+
+#ifndef WEFT_TEST_LINKS
+#define WEFT_TEST_LINKS(X)
+#endif
+
+#define WEFT_LINK_ENUMERATOR(KIND, name, verbs) WEFT_LINK_##KIND,
+
 enum weft_link_kind {
-	WEFT_LINK_SELF,
-	WEFT_LINK_SHM,
-	WEFT_LINK_RC,
-	WEFT_LINK_UD,
-	WEFT_LINK_TCP,
-	WEFT_LINK_KINDS,
+	WEFT_LINKS(WEFT_LINK_ENUMERATOR)
+	WEFT_LINK_KINDS = 8, /* every kind is below this */
 };
 
 #define WEFT_LINK_BIT(kind) (1U << (kind))
-#define WEFT_VERBS_LINKS (WEFT_LINK_BIT(WEFT_LINK_RC) | WEFT_LINK_BIT(WEFT_LINK_UD))
+#define WEFT_OR_LINK(KIND, name, verbs) | WEFT_LINK_BIT(WEFT_LINK_##KIND)
+#define WEFT_OR_VERBS_LINK(KIND, name, verbs) | ((verbs) ? WEFT_LINK_BIT(WEFT_LINK_##KIND) : 0)
+#define WEFT_ALL_LINKS (0 WEFT_LINKS(WEFT_OR_LINK))
+#define WEFT_VERBS_LINKS (0 WEFT_LINKS(WEFT_OR_VERBS_LINK))
+/* clang-format on */
 
 enum weft_atomics_policy {
 	WEFT_ATOMICS_AUTO,
