@@ -22,6 +22,7 @@ include fabtests/command/Makefile.inc
 include fabtests/fuzz/Makefile.inc
 if HAVE_CRITERION
 include fabtests/unit/Makefile.inc
+include fabtests/rig/Makefile.inc
 include fabtests/api/Makefile.inc
 include fabtests/shm/Makefile.inc
 include fabtests/peers/Makefile.inc

@@ -1,38 +1,3 @@
-# A program that uses the rig takes $(RIG_CPPFLAGS) and links fabtests/librig.la.
-RIG_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/fabtests $(CRITERION_CFLAGS)
-
-check_LTLIBRARIES += fabtests/librig.la
-fabtests_librig_la_SOURCES = \
-	fabtests/api/extras.c \
-	fabtests/api/extras.h \
-	fabtests/api/op.c \
-	fabtests/api/op.h \
-	fabtests/api/pairs.c \
-	fabtests/api/pairs.h \
-	fabtests/api/party.c \
-	fabtests/api/party.h \
-	fabtests/api/party_msg.c \
-	fabtests/api/process.c \
-	fabtests/api/process.h \
-	fabtests/api/reference.c \
-	fabtests/api/reference.h \
-	fabtests/rig/board.c \
-	fabtests/rig/check.c \
-	fabtests/rig/check.h \
-	fabtests/rig/completion.c \
-	fabtests/rig/endpoint.c \
-	fabtests/rig/endpoint.h \
-	fabtests/rig/remote.c \
-	fabtests/rig/rig.h \
-	fabtests/rig/run.c \
-	fabtests/rig/runner.c \
-	fabtests/rig/runner.h \
-	fabtests/rig/sandbox.c \
-	fabtests/rig/shared.h \
-	fabtests/rig/tsan.c
-fabtests_librig_la_CPPFLAGS = $(RIG_CPPFLAGS) -DRIG_PROVIDER_PATH='"$(abs_builddir)/prov/.libs"'
-fabtests_librig_la_LIBADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
-
 check_PROGRAMS += fabtests/api/api-tests
 TESTS += fabtests/api/api-tests
 fabtests_api_api_tests_SOURCES = \
@@ -43,7 +8,6 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/batching.c \
 	fabtests/api/capabilities.c \
 	fabtests/api/churn.c \
-	fabtests/api/express.c \
 	fabtests/api/contention.c \
 	fabtests/api/contexts.c \
 	fabtests/api/counters.c \
@@ -52,6 +16,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/discovery.c \
 	fabtests/api/errors.c \
 	fabtests/api/events.c \
+	fabtests/api/fast_path.c \
 	fabtests/api/model.c \
 	fabtests/api/msg_calls.c \
 	fabtests/api/msg_close.c \
@@ -83,23 +48,15 @@ fabtests_api_large_tests_SOURCES = fabtests/api/flood.c fabtests/api/large.c
 fabtests_api_large_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_large_tests_LDADD = fabtests/librig.la
 
-STATION_FILES = fabtests/api/threads.h fabtests/api/threads_station.c
-
 check_PROGRAMS += fabtests/api/threads-tests
-fabtests_api_threads_tests_SOURCES = fabtests/api/threads_levels.c $(STATION_FILES)
+fabtests_api_threads_tests_SOURCES = fabtests/api/threads_levels.c
 fabtests_api_threads_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_threads_tests_LDADD = fabtests/librig.la
 
-# It takes over ThreadSanitizer's hooks: see threads_trace.h.
+# It takes over ThreadSanitizer's hooks: see rig/trace.h.
 if THREAD_SANITIZER
 check_PROGRAMS += fabtests/api/lines-tests
-fabtests_api_lines_tests_SOURCES = \
-	fabtests/api/extras.c \
-	fabtests/api/threads_lines.c \
-	fabtests/api/threads_trace.c \
-	fabtests/api/threads_trace.h \
-	fabtests/rig/runner.c \
-	$(STATION_FILES)
+fabtests_api_lines_tests_SOURCES = fabtests/api/threads_lines.c fabtests/rig/runner.c fabtests/rig/trace.c
 fabtests_api_lines_tests_CPPFLAGS = $(RIG_CPPFLAGS) \
 	-DTRACED_PROVIDER_PATH='"$(abs_builddir)/fabtests/traced/.libs"'
 fabtests_api_lines_tests_CFLAGS = $(filter-out -fsanitize=thread,$(AM_CFLAGS))

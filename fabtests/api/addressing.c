@@ -1,10 +1,7 @@
 /* Addresses in use: removal, named address vectors, IPv6. */
 #include <arpa/inet.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 /* Rank 0 sends a word. Returns, in the target, whom that took the sender for. */
 static fi_addr_t pass_word(struct rig *rig, fi_addr_t to, uint64_t word)
@@ -20,8 +17,7 @@ static fi_addr_t pass_word(struct rig *rig, fi_addr_t to, uint64_t word)
 	if (rig->rank == rig->target) {
 		rig_post(&rig->ep,
 			 fi_recv(rig->ep.fid, &received, WORD, NULL, FI_ADDR_UNSPEC, NULL));
-		while ((count = fi_cq_readfrom(rig->ep.cq, &entry, 1, &source)) == -FI_EAGAIN)
-			rig_idle();
+		rig_await((count = fi_cq_readfrom(rig->ep.cq, &entry, 1, &source)) != -FI_EAGAIN);
 		rig_equal(count, 1);
 		rig_equal(received, word);
 	}
@@ -113,12 +109,7 @@ RIG_TEST_ALL(addressing, a_named_av_is_shared_until_its_last_close, .ranks = 3)
 }
 
 /* Only the handshake uses the address, so rc needs no IPv6 on its own interfaces. */
-static void listen_on_loopback(struct rig *rig)
-{
-	setenv("FI_WEFT_IFACE", "lo", 1);
-}
-
-RIG_TEST_ALL(addressing, ipv6_names_reach_an_endpoint, .prepare = listen_on_loopback,
+RIG_TEST_ALL(addressing, ipv6_names_reach_an_endpoint, .env = "FI_WEFT_IFACE=lo",
 	     .ep.addr_format = FI_SOCKADDR_IN6, .ep.caps = ALL_CLASSES | FI_SOURCE)
 {
 	struct rig_remote to = *rig->remote;

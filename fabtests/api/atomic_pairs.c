@@ -1,12 +1,6 @@
 /* Every defined pair of operation and datatype, in each kind of memory. */
-#include <stdlib.h>
-#include "pairs.h"
-#include "reference.h"
-
-static void never_lend(struct rig *rig)
-{
-	setenv("FI_WEFT_ATOMICS", "cpu", 1);
-}
+#include "rig/pairs.h"
+#include "rig/reference.h"
 
 static void check_never_lent(struct rig *rig)
 {
@@ -16,7 +10,7 @@ static void check_never_lent(struct rig *rig)
 }
 
 RIG_TEST(atomic_pairs, match_the_reference_in_held_memory, .ep.window_size = PAIRS_WINDOW_SIZE,
-	 .prepare = never_lend)
+	 .env = "FI_WEFT_ATOMICS=cpu")
 {
 	pairs_try_small(rig);
 	check_never_lent(rig);
@@ -29,13 +23,8 @@ RIG_TEST(atomic_pairs, match_the_reference_in_shared_memory, .ep.window_size = P
 	check_never_lent(rig);
 }
 
-static void never_recall(struct rig *rig)
-{
-	setenv("FI_WEFT_ATOMICS", "nic", 1);
-}
-
 RIG_TEST(atomic_pairs, match_the_reference_in_memory_that_rc_has_borrowed,
-	 .ep.window_size = PAIRS_WINDOW_SIZE, .prepare = never_recall)
+	 .ep.window_size = PAIRS_WINDOW_SIZE, .env = "FI_WEFT_ATOMICS=nic")
 {
 	bool lent = rig->link == RIG_RC;
 

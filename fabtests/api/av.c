@@ -1,8 +1,7 @@
 /* Names and address vectors. */
 #include <arpa/inet.h>
 #include <stdio.h>
-#include <string.h>
-#include "op.h"
+#include "rig/rig.h"
 
 static void check_holds(struct fid_av *av, fi_addr_t addr, const void *name, size_t size)
 {
@@ -63,7 +62,7 @@ RIG_TEST(av, a_table_gives_the_lowest_free_index, .ranks = 1, .ep.addr_format = 
 	rig_same(addrs, ((fi_addr_t[]){ 5, 2000, RIG_COUNT(names) - 3 }), sizeof(addrs));
 	check_holds(av, 2000, &names[1], sizeof(*names));
 	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
-	rig_ok(fi_close(&av->fid));
+	close_fid(av);
 }
 
 RIG_TEST(av, a_bad_name_is_left_out_and_its_neighbours_go_in, .ranks = 1)

@@ -1,8 +1,5 @@
 /* FI_AV_AUTH_KEY. The calls are newer than the headers of libfabric 1.17, so they are spelt out. */
-#include <stdlib.h>
-#include <string.h>
-#include "extras.h"
-#include "process.h"
+#include "rig/rig.h"
 
 #define AV_AUTH_KEY SIZE_MAX
 #define AUTH_KEY (1ULL << 57)
@@ -73,8 +70,8 @@ static int write_word(struct member *from, const struct member *to, uint64_t wor
 
 	rig_post(&from->ep, fi_write(from->ep.fid, &word, WORD, NULL, address, 0, 1, NULL));
 	entry = (struct fi_cq_err_entry){ 0 };
-	while (fi_cq_read(from->ep.cq, &entry, 1) != 1 &&
-	       fi_cq_readerr(from->ep.cq, &entry, 0) != 1)
+	rig_while(fi_cq_read(from->ep.cq, &entry, 1) != 1 &&
+		  fi_cq_readerr(from->ep.cq, &entry, 0) != 1)
 		rig_idle();
 	return entry.err;
 }
@@ -134,19 +131,19 @@ RIG_TEST(av_keys, decide_who_reaches_an_endpoint_and_a_region, ALONE, .prepare =
 	struct fi_info *hints = rig_hints(&(struct rig_ep_options){
 		.caps = FI_MSG | FI_RMA | FI_DIRECTED_RECV, .progress = FI_PROGRESS_AUTO });
 	struct member alpha[2], beta[2];
-	struct rig_ep home = { 0 };
+	struct fi_info *info = NULL;
+	struct rig_ep home;
 
 	hints->domain_attr->auth_key_size = AV_AUTH_KEY;
-	rig_equal(fi_getinfo(RIG_API_VERSION, NULL, NULL, 0, hints, &home.info), -FI_ENODATA);
+	rig_equal(fi_getinfo(RIG_API_VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);
 	if (fi_version() >= API_VERSION)
-		rig_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &home.info));
+		rig_ok(fi_getinfo(API_VERSION, NULL, NULL, 0, hints, &info));
 	fi_freeinfo(hints);
 	if (fi_version() < API_VERSION)
 		return;
 
-	rig_equal(home.info->domain_attr->auth_key_size, AV_AUTH_KEY);
-	rig_ok(fi_fabric(home.info->fabric_attr, &home.fabric, NULL));
-	rig_ok(fi_domain(home.fabric, home.info, &home.domain, NULL));
+	rig_equal(info->domain_attr->auth_key_size, AV_AUTH_KEY);
+	rig_domain_open(&home, info);
 	for (int i = 0; i < 2; i++) {
 		join(&alpha[i], &home, "alpha");
 		join(&beta[i], &home, "beta");
@@ -157,7 +154,5 @@ RIG_TEST(av_keys, decide_who_reaches_an_endpoint_and_a_region, ALONE, .prepare =
 		leave(&alpha[i]);
 		leave(&beta[i]);
 	}
-	close_fid(home.domain);
-	close_fid(home.fabric);
-	fi_freeinfo(home.info);
+	rig_ep_close(&home);
 }

@@ -1,7 +1,5 @@
 /* What an endpoint's capabilities, and what is bound to it, decide. */
-#include <stdlib.h>
-#include <string.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 /* Newer than the headers of libfabric 1.17. */
 #define TAGGED_DIRECTED_RECV (1ULL << 45)

@@ -2,7 +2,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 #define VISITORS 3
 
@@ -21,7 +21,7 @@ static void await_poll(struct churn *churn)
 {
 	uint64_t seen = atomic_load_explicit(&churn->polls, memory_order_relaxed);
 
-	while (atomic_load_explicit(&churn->polls, memory_order_relaxed) < seen + 2)
+	rig_while(atomic_load_explicit(&churn->polls, memory_order_relaxed) < seen + 2)
 		sched_yield();
 }
 
@@ -53,7 +53,7 @@ static void exchange(struct churn *churn, fi_addr_t self, uint64_t number)
 
 	rig_ok(fi_recv(churn->resident, &in, WORD, NULL, FI_ADDR_UNSPEC, &in));
 	rig_ok(fi_inject(churn->resident, &number, WORD, self));
-	while (fi_cq_read(churn->cq, &entry, 1) == -FI_EAGAIN)
+	rig_while(fi_cq_read(churn->cq, &entry, 1) == -FI_EAGAIN)
 		;
 	rig_true(entry.op_context == &in && in == number);
 }

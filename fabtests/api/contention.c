@@ -1,10 +1,7 @@
 /* Many initiators, the owner among them, on the same words. */
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdlib.h>
-#include <string.h>
-#include "op.h"
-#include "reference.h"
+#include "rig/reference.h"
 
 #define ROUNDS 60
 #define THREADS 3
@@ -42,7 +39,7 @@ static void run(struct worker *worker, struct op op)
 
 	mine.op.to = &worker->to;
 	op_post(worker->ep, &mine.op);
-	while (!mine.done) {
+	rig_while(!mine.done) {
 		if (!rig_poll(worker->ep, &entry)) {
 			rig_idle();
 			continue;
@@ -84,11 +81,12 @@ static void step_three_ways(struct worker *worker)
 	op.kind = OP_COMPARE;
 	op.op = FI_CSWAP;
 	op.size = sizeof(guess);
-	do {
+	guess = ~results[0];
+	rig_wait_for("a compare-swap that succeeds", results[0] != guess) {
 		guess = results[0];
 		operands[0] = guess + 1;
 		run(worker, op);
-	} while (results[0] != guess);
+	}
 	claim(worker, guess);
 }
 
@@ -202,7 +200,7 @@ static void *work_in_own_domain(void *arg)
 	options.domain = 0;
 	rig_ep_open(&ep, &options);
 	worker->ep = &ep;
-	worker->to = rig_neighbour(&ep, &ep);
+	worker->to = rig_insert_ep(&ep, &ep);
 	work(worker);
 	rig_ep_close(&ep);
 	return NULL;

@@ -1,7 +1,5 @@
 /* Scalable endpoints and shared contexts. */
-#include <stdlib.h>
-#include <string.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 #define CONTEXT_BITS 2
 #define TRANSMITTERS 2
@@ -110,8 +108,8 @@ RIG_TEST_ALL(contexts, each_transmitter_reaches_each_receiver_of_a_scalable_endp
 	scalable_close(&scalable);
 }
 
-RIG_TEST_ALL(contexts, a_closed_context_lets_go_of_its_buffers_while_its_lane_lives, .ranks = 2,
-	     .ep.caps = ALL_CLASSES | FI_NAMED_RX_CTX, .ep.progress = FI_PROGRESS_AUTO)
+RIG_TEST_ALL(contexts, a_closed_context_lets_go_of_its_buffers_while_the_other_kind_lives,
+	     .ranks = 2, .ep.caps = ALL_CLASSES | FI_NAMED_RX_CTX, .ep.progress = FI_PROGRESS_AUTO)
 {
 	uint64_t dropped = 0, taken = 0, fetched = 0;
 	const uint64_t value = 7;

@@ -1,6 +1,5 @@
 /* Counters on endpoints and regions. */
-#include <stdlib.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 #define COUNTED .ep.caps = (ALL_CLASSES | FI_RMA_EVENT)
 
@@ -205,7 +204,7 @@ RIG_TEST_ALL(counters, on_a_region_move_only_after_the_bytes_have_landed, COUNTE
 	free(bytes);
 }
 
-/* On rc the initiator has the region's description and a loan by then, and must give them up. */
+/* On rc the initiator has the region's rkey and a loan by then, and must give them up. */
 static void bind_late(struct rig *rig, enum event event)
 {
 	if (rig->rank == 0) {

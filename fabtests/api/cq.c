@@ -1,7 +1,5 @@
 /* Completion queues. */
-#include <stdlib.h>
-#include <string.h>
-#include "op.h"
+#include "rig/rig.h"
 
 #define CANARY 0x5a
 
@@ -9,8 +7,7 @@ static size_t read_some(struct rig_ep *ep, void *entries, size_t most)
 {
 	ssize_t count;
 
-	while ((count = fi_cq_read(ep->cq, entries, most)) == -FI_EAGAIN)
-		rig_idle();
+	rig_await((count = fi_cq_read(ep->cq, entries, most)) != -FI_EAGAIN);
 	rig_check(count > 0 && (size_t)count <= most, "fi_cq_read gave %zd", count);
 	return count;
 }
@@ -26,7 +23,7 @@ static void check_format(struct rig *rig, enum fi_cq_format format, size_t size)
 	rig_note("format %d", format);
 	options.cq_format = format;
 	rig_ep_open(&ep, &options);
-	itself = rig_neighbour(&ep, &ep);
+	itself = rig_insert_ep(&ep, &ep);
 	memset(entries, CANARY, (RIG_COUNT(words) + 1) * size);
 	for (size_t i = 0; i < RIG_COUNT(words); i++)
 		op_post(&ep, op_word(&words[i], OP_WRITE, &itself, 0, i));
@@ -60,8 +57,7 @@ static void await_error(struct rig *rig, struct word_op *word)
 	ssize_t status;
 
 	op_post(&rig->ep, op_word(word, OP_READ, rig->remote, rig->remote->size, 0));
-	while ((status = fi_cq_read(rig->ep.cq, &entry, 1)) == -FI_EAGAIN)
-		rig_idle();
+	rig_await((status = fi_cq_read(rig->ep.cq, &entry, 1)) != -FI_EAGAIN);
 	rig_equal(status, -FI_EAVAIL);
 	rig_equal(fi_cq_read(rig->ep.cq, &entry, 1), -FI_EAVAIL);
 }
@@ -127,7 +123,7 @@ RIG_TEST(cq, of_size_8_loses_none_of_thousands_of_entries, .ep.cq_size = 8)
 		ssize_t status;
 
 		op_word(&words[i], OP_FETCH, rig->remote, i % 100 == 99 ? rig->remote->size : 0, 1);
-		while ((status = op_call(&rig->ep, &words[i].op)) == -FI_EAGAIN) {
+		rig_while((status = op_call(&rig->ep, &words[i].op)) == -FI_EAGAIN) {
 			if (taken == i) {
 				rig_idle();
 				continue;

@@ -1,6 +1,5 @@
 /* Remote CQ data. */
-#include <stdlib.h>
-#include "op.h"
+#include "rig/rig.h"
 
 struct polling {
 	bool found;
@@ -18,7 +17,7 @@ static struct fi_cq_err_entry next_at_target(struct rig *rig)
 {
 	struct polling polling = { 0 };
 
-	while (!polling.found) {
+	rig_while(!polling.found) {
 		rig_idle();
 		rig_call(rig, rig->target, poll_once, &polling, sizeof(polling));
 	}

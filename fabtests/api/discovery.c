@@ -1,11 +1,7 @@
 /* fi_getinfo. */
 #include <arpa/inet.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include "op.h"
-#include "process.h"
+#include "rig/rig.h"
 
 static struct fi_info *plain_hints(void)
 {
@@ -20,7 +16,7 @@ static struct fi_info *get(const struct fi_info *hints)
 	return info;
 }
 
-static void check_offer(const struct fi_info *info)
+static void check_attributes(const struct fi_info *info)
 {
 	const uint64_t caps = FI_RMA | FI_ATOMIC | FI_READ | FI_WRITE | FI_REMOTE_READ |
 			      FI_REMOTE_WRITE | FI_FENCE | FI_LOCAL_COMM | FI_REMOTE_COMM;
@@ -47,7 +43,7 @@ RIG_TEST(discovery, lists_a_domain_for_each_port_or_else_the_interface, ALONE)
 	size_t count = 0, place = 0;
 	char path[256];
 
-	check_offer(list);
+	check_attributes(list);
 	for (const struct fi_info *info = list; info; info = info->next, count++) {
 		const char *name = info->domain_attr->name;
 

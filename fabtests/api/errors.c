@@ -1,7 +1,5 @@
 /* An operation that is refused fails alone. */
-#include <stdlib.h>
-#include <string.h>
-#include "op.h"
+#include "rig/rig.h"
 
 #define REGION_SIZE (128 * KIB)
 #define NEIGHBOURS 6

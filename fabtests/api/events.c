@@ -1,7 +1,6 @@
 /* Event queues. */
 #include <poll.h>
-#include <string.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 static struct fid_eq *eq_open(struct rig *rig)
 {

@@ -1,18 +1,10 @@
 /* Millions of messages that nobody has asked for yet. */
-#include <malloc.h>
-#include "party.h"
+#include "rig/group.h"
 
 #define MILLION 1000000
 #define MIB_OF(count) ((size_t)(count) << 20)
 #define LIMIT MIB_OF(64)
 #define WAITING_MAX (1 << 20)
-
-static size_t heap(void)
-{
-	struct mallinfo2 info = mallinfo2();
-
-	return info.uordblks + info.hblkhd;
-}
 
 /* Each has its number for a tag, and in its first word. */
 static ssize_t inject(uint64_t number, size_t size)
@@ -20,9 +12,9 @@ static ssize_t inject(uint64_t number, size_t size)
 	uint64_t words[32] = { number };
 	ssize_t status;
 
-	while ((status = fi_tinject(party.sender->ep->fid, words, size, party.sender->to.addr,
-				    number)) == -FI_EAGAIN)
-		party_poll();
+	rig_while((status = fi_tinject(group.sender->ep->fid, words, size, group.sender->to.addr,
+				       number)) == -FI_EAGAIN)
+		group_poll();
 	return status;
 }
 
@@ -34,9 +26,9 @@ static void receive_all(uint64_t first, uint64_t end, size_t size)
 		size_t count = end - number < RIG_COUNT(words) ? end - number : RIG_COUNT(words);
 
 		for (size_t i = 0; i < count; i++)
-			rig_ok(fi_trecv(party.receiver->fid, words[i], size, NULL, FI_ADDR_UNSPEC,
+			rig_ok(fi_trecv(group.receiver->fid, words[i], size, NULL, FI_ADDR_UNSPEC,
 					number + i, 0, NULL));
-		rig_drain(party.receiver, count);
+		rig_drain(group.receiver, count);
 		for (size_t i = 0; i < count; i++)
 			rig_equal(words[i][0], number++);
 	}
@@ -44,31 +36,32 @@ static void receive_all(uint64_t first, uint64_t end, size_t size)
 
 static void check_million(size_t size, size_t most)
 {
-	size_t before = heap();
+	size_t before = heap_used();
 
 	for (uint64_t number = 0; number < MILLION; number++)
 		rig_ok(inject(number, size));
 	receive_all(MILLION - 1, MILLION, size);
-	rig_check(heap() - before < most, "they take %zu MiB", (heap() - before) >> 20);
+	rig_check(heap_used() - before < most, "they take %zu MiB", (heap_used() - before) >> 20);
 	rig_true(receiver_count("unexpected_bytes") <= LIMIT);
 	receive_all(0, MILLION - 1, size);
 	rig_equal(receiver_count("unexpected_bytes"), 0);
 }
 
-PARTY_TEST(flood, of_words_takes_about_the_limit)
+RIG_TEST(flood, of_words_takes_about_the_limit, .senders = 1)
 {
 	check_million(8, LIMIT * 5 / 4);
 	rig_equal(sender_count("sends_held"), 0);
 }
 
-/* 245 MiB of that is payload. On tcp, up to 8 MiB each way are kept for a mend. */
-PARTY_TEST(flood, of_injects_takes_little_more_than_its_payload_and_the_last_is_found)
+/* 245 MiB of that is payload. On tcp, up to 8 MiB each way are kept for a reconnect. */
+RIG_TEST(flood, of_injects_takes_little_more_than_its_payload_and_the_last_is_found, .senders = 1)
 {
 	check_million(256, MIB_OF(384));
 	rig_true(sender_count("sends_held") > MILLION / 2);
 }
 
-PARTY_TEST(flood, ends_at_the_limit_with_an_error_and_loses_nothing, .limit = "1M")
+RIG_TEST(flood, ends_at_the_limit_with_an_error_and_loses_nothing, .senders = 1,
+	 .env = "FI_WEFT_UNEXPECTED_LIMIT=1M")
 {
 	uint64_t count = 0;
 	ssize_t status;

@@ -1,11 +1,7 @@
 /* A message past 4 GiB, in little memory, and a great many counters. The VM is too slow for these. */
-#include <malloc.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 #include <rdma/fi_trigger.h>
-#include "extras.h"
-#include "party.h"
+#include "rig/group.h"
 
 /* No divisor of 4 GiB, so an offset that wraps there lands on other bytes. */
 #define TILE ((size_t)3 << 20)
@@ -30,7 +26,7 @@ static char *map_tiles(void)
 	return memory;
 }
 
-PARTY_TEST(msg_large, a_message_past_4_gib_arrives, .timeout = 900)
+RIG_TEST(msg_large, a_message_past_4_gib_arrives, .senders = 1, .timeout = 900)
 {
 	char *source = map_tiles(), *target = map_tiles();
 	struct msg *sent, *posted;
@@ -40,7 +36,7 @@ PARTY_TEST(msg_large, a_message_past_4_gib_arrives, .timeout = 900)
 		rig_fill(source + distinct[i] * TILE, TILE, i);
 
 	sent = SEND(.size = SIZE, .bytes = source);
-	party_settle(0);
+	group_flush(0);
 	msg_found(RECEIVE(.flags = FI_PEEK), sent);
 	posted = RECEIVE(.size = SIZE, .bytes = target);
 	rig_equal(msg_done(posted).cq.len, SIZE);
@@ -56,19 +52,12 @@ PARTY_TEST(msg_large, a_message_past_4_gib_arrives, .timeout = 900)
 	rig_ok(munmap(target, SIZE));
 }
 
-static size_t heap_in_use(void)
-{
-	struct mallinfo2 heap = mallinfo2();
-
-	return heap.uordblks + heap.hblkhd;
-}
-
 RIG_TEST(counters_large, that_counted_deferred_work_are_freed, .ranks = 1,
 	 .ep.caps = FI_MSG | FI_TRIGGER)
 {
 	struct fid_cntr *start = cntr_open(&rig->ep, FI_WAIT_NONE);
 	struct fi_op_msg op = { rig->ep.fid, { .addr = FI_ADDR_UNSPEC, .context = &op }, 0 };
-	size_t before = heap_in_use();
+	size_t before = heap_used();
 
 	for (int i = 0; i < 200000; i++) {
 		struct fid_cntr *done = cntr_open(&rig->ep, FI_WAIT_NONE);
@@ -83,6 +72,6 @@ RIG_TEST(counters_large, that_counted_deferred_work_are_freed, .ranks = 1,
 		rig_equal(fi_cntr_readerr(done), 1);
 		close_fid(done);
 	}
-	rig_check(heap_in_use() < before + MIB, "%zu bytes stay", heap_in_use() - before);
+	rig_check(heap_used() < before + MIB, "%zu bytes stay", heap_used() - before);
 	close_fid(start);
 }

@@ -5,8 +5,7 @@
  * flight, and is settled only before a peek, a cancellation or a change of sender.
  */
 #include <inttypes.h>
-#include <string.h>
-#include "party.h"
+#include "rig/group.h"
 
 #define ACCESS_ORDER (FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
 #define MODEL_EP .senders = 2, .ep.caps = FI_DIRECTED_RECV | FI_SOURCE, .ep.order = ACCESS_ORDER
@@ -53,7 +52,7 @@ static struct msg *take(struct list *list, size_t index)
 static bool fits(const struct msg *receive, const struct msg *sent)
 {
 	return receive->untagged == sent->untagged &&
-	       (!receive->from || receive->from == &party.sender[sent->sender]) &&
+	       (!receive->from || receive->from == &group.sender[sent->sender]) &&
 	       (sent->untagged || !((receive->tag ^ sent->tag) & ~receive->ignore));
 }
 
@@ -74,7 +73,7 @@ static void match(struct msg *receive, struct msg *sent)
 
 static size_t pick_size(void)
 {
-	return pick(5) ? pick(250) : party.sizes[pick(SIZE_CLASSES)];
+	return pick(5) ? pick(250) : group.sizes[pick(SIZE_CLASSES)];
 }
 
 static void step_send(void)
@@ -110,7 +109,7 @@ static struct msg pick_receive(void)
 
 	spec.tag = pick(4);
 	spec.ignore = pick(2) ? 0 : pick(4);
-	spec.from = pick(3) ? NULL : &party.sender[pick(2)];
+	spec.from = pick(3) ? NULL : &group.sender[pick(2)];
 	return spec;
 }
 
@@ -143,7 +142,7 @@ static void step_peek(void)
 	struct msg *peek;
 
 	spec.flags = flags[pick(RIG_COUNT(flags))];
-	party_settle(model.sender);
+	group_flush(model.sender);
 	peek = msg_receive(spec);
 	if (index == model.unexpected.count) {
 		msg_failed(peek, FI_ENOMSG);
@@ -162,15 +161,15 @@ static void cancel_posted(size_t index)
 {
 	struct msg *receive = take(&model.posted, index);
 
-	rig_ok(fi_cancel(&party.receiver->fid->fid, receive));
+	rig_ok(fi_cancel(&group.receiver->fid->fid, receive));
 	msg_failed(receive, FI_ECANCELED);
 }
 
 static void step_cancel(void)
 {
-	party_settle(model.sender);
+	group_flush(model.sender);
 	if (model.receives.count)
-		rig_ok(fi_cancel(&party.receiver->fid->fid,
+		rig_ok(fi_cancel(&group.receiver->fid->fid,
 				 model.receives.msg[model.receives.count - 1]));
 	if (model.posted.count)
 		cancel_posted(pick(model.posted.count));
@@ -178,7 +177,7 @@ static void step_cancel(void)
 
 static void step_change_sender(void)
 {
-	party_settle(model.sender);
+	group_flush(model.sender);
 	model.sender = !model.sender;
 }
 
@@ -198,10 +197,10 @@ static void step_rma(void)
 	struct msg *write;
 
 	if (pick(2)) {
-		predict_fetch(party_read(offset, size), offset);
+		predict_fetch(group_read(offset, size), offset);
 		return;
 	}
-	write = party_write(offset, size, FI_DELIVERY_COMPLETE);
+	write = group_write(offset, size, FI_DELIVERY_COMPLETE);
 	memcpy(model.window + offset, write->bytes, size);
 	append(&model.successes, write);
 }
@@ -211,7 +210,7 @@ static void step_atomic(void)
 	size_t offset = sizeof(uint64_t) * pick(8);
 	uint64_t addend = rig_random(&model.seed), word;
 
-	predict_fetch(party_fetch_add(offset, addend), offset);
+	predict_fetch(group_fetch_add(offset, addend), offset);
 	memcpy(&word, model.window + offset, sizeof(word));
 	word += addend;
 	memcpy(model.window + offset, &word, sizeof(word));
@@ -219,7 +218,7 @@ static void step_atomic(void)
 
 static void finish_run(void)
 {
-	party_settle(model.sender);
+	group_flush(model.sender);
 	while (model.posted.count)
 		cancel_posted(0);
 	while (model.unexpected.count)
@@ -237,7 +236,7 @@ static void finish_run(void)
 		msg_done(fetch);
 		rig_same(fetch->bytes, model.their_results.msg[i]->bytes, fetch->size);
 	}
-	rig_same(party.receiver->window.memory, model.window, AREA);
+	rig_same(group.receiver->window.memory, model.window, AREA);
 	rig_equal(receiver_count("unexpected_bytes"), 0);
 }
 
@@ -247,12 +246,12 @@ static void run_seeds(uint64_t first)
 		step_send,    step_send,    step_send,	  step_send,	      step_send,
 		step_send,    step_receive, step_receive, step_receive,	      step_receive,
 		step_receive, step_receive, step_rma,	  step_rma,	      step_atomic,
-		step_atomic,  step_peek,    step_cancel,  step_change_sender, party_poll,
+		step_atomic,  step_peek,    step_cancel,  step_change_sender, group_poll,
 	};
 
-	for (uint64_t seed = first; seed < first + (rig_on_verbs(party.link) ? 3 : 12); seed++) {
+	for (uint64_t seed = first; seed < first + (rig_on_verbs(group.link) ? 3 : 12); seed++) {
 		model = (struct model){ .seed = seed };
-		memcpy(model.window, party.receiver->window.memory, AREA);
+		memcpy(model.window, group.receiver->window.memory, AREA);
 		for (int i = 0; i < STEPS; i++) {
 			rig_note("seed %" PRIu64 ", step %d", seed, i);
 			steps[pick(RIG_COUNT(steps))]();
@@ -262,19 +261,19 @@ static void run_seeds(uint64_t first)
 	rig_true(sender_count("send_eager") && sender_count("send_rendezvous"));
 }
 
-PARTY_TEST(msg_model, agrees_with_random_operations, MODEL_EP)
+RIG_TEST(msg_model, agrees_with_random_operations, MODEL_EP)
 {
 	run_seeds(100);
 }
 
-PARTY_TEST(msg_model, agrees_under_a_small_limit, MODEL_EP, .limit = "1K")
+RIG_TEST(msg_model, agrees_under_a_small_limit, MODEL_EP, .env = "FI_WEFT_UNEXPECTED_LIMIT=1K")
 {
 	run_seeds(200);
 	rig_true(sender_count("sends_held") > 0);
 }
 
-PARTY_TEST(msg_model, agrees_under_automatic_progress, MODEL_EP, .limit = "100K",
-	   .ep.progress = FI_PROGRESS_AUTO)
+RIG_TEST(msg_model, agrees_under_automatic_progress, MODEL_EP,
+	 .env = "FI_WEFT_UNEXPECTED_LIMIT=100K", .ep.progress = FI_PROGRESS_AUTO)
 {
 	run_seeds(300);
 }

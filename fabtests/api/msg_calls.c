@@ -1,7 +1,6 @@
 /* Each call of fi_msg(3) and fi_tagged(3), at each size, and the path that it takes. */
-#include <string.h>
 #include <sys/mman.h>
-#include "party.h"
+#include "rig/group.h"
 
 #define TAG UINT64_C(0xfedcba9876543210)
 #define DATA UINT64_C(0x8877665544332211)
@@ -14,7 +13,7 @@ static void exchange(struct msg send, struct msg receive, bool unexpected)
 	struct msg *sent = msg_send(send);
 
 	if (unexpected) {
-		party_settle(0);
+		group_flush(0);
 		received = msg_receive(receive);
 	}
 	msg_expect(received, sent);
@@ -32,10 +31,10 @@ static void check_calls(bool untagged)
 			struct msg send = { .call = call, .untagged = untagged, .tag = TAG + i };
 			struct msg receive = send;
 
-			send.size = party.sizes[i / 2];
+			send.size = group.sizes[i / 2];
 			if (call >= CALL_INJECT &&
-			    send.size > party.sender->ep->info->tx_attr->inject_size)
-				send.size = party.sender->ep->info->tx_attr->inject_size;
+			    send.size > group.sender->ep->info->tx_attr->inject_size)
+				send.size = group.sender->ep->info->tx_attr->inject_size;
 			send.data = DATA + turn;
 			send.flags = call == CALL_MSG_VECTOR ? FI_REMOTE_CQ_DATA : 0;
 			receive.call = turn++ % CALL_DATA;
@@ -47,22 +46,22 @@ static void check_calls(bool untagged)
 	}
 }
 
-PARTY_TEST(msg_calls, untagged_ones_carry_every_size)
+RIG_TEST(msg_calls, untagged_ones_carry_every_size, .senders = 1)
 {
 	check_calls(true);
 }
 
-PARTY_TEST(msg_calls, tagged_ones_carry_every_size)
+RIG_TEST(msg_calls, tagged_ones_carry_every_size, .senders = 1)
 {
 	check_calls(false);
 }
 
-PARTY_TEST(msg_calls, truncate_at_every_size_and_leave_the_endpoint_usable)
+RIG_TEST(msg_calls, truncate_at_every_size_and_leave_the_endpoint_usable, .senders = 1)
 {
 	unsigned int turn = 0;
 
 	for (size_t i = 1; i < SIZE_CLASSES; i++) {
-		size_t size = party.sizes[i];
+		size_t size = group.sizes[i];
 		const size_t rooms[] = { 0, size / 2, size - 1 };
 
 		for (size_t j = 0; j < 4 * RIG_COUNT(rooms); j++, turn++) {
@@ -98,35 +97,35 @@ static void check_path(size_t size, bool registered, const char *receiver_path)
 			  receiver_path && !strcmp(receiver_path, paths[i]));
 }
 
-PARTY_TEST(msg_calls, go_eagerly_when_small_and_by_the_nic_when_pinned)
+RIG_TEST(msg_calls, go_eagerly_when_small_and_by_the_nic_when_pinned, .senders = 1)
 {
-	const char *unpinned = party.single_copy ? "rendezvous_direct" : "rendezvous_message";
-	const char *readable = party.link == RIG_RC ? "rendezvous_nic" : unpinned;
+	const char *unpinned = group.single_copy ? "rendezvous_direct" : "rendezvous_message";
+	const char *readable = group.link == RIG_RC ? "rendezvous_nic" : unpinned;
 
 	check_path(0, false, NULL);
-	check_path(party.eager_max, false, NULL);
-	check_path(party.offer_min, false, unpinned);
-	check_path(party.offer_min, true, readable);
-	if (party.link != RIG_TCP)
+	check_path(group.eager_max, false, NULL);
+	check_path(group.rndv_min, false, unpinned);
+	check_path(group.rndv_min, true, readable);
+	if (group.link != RIG_TCP)
 		check_path((256 << 10) - 1, false, unpinned);
 	rig_equal(sender_count("transient_pins"), 0);
-	check_path(256 << 10, false, party.link == RIG_TCP ? NULL : readable);
+	check_path(256 << 10, false, group.link == RIG_TCP ? NULL : readable);
 	check_path((5 << 20) + 3, false, readable);
-	rig_equal(sender_count("transient_pins"), party.link == RIG_RC ? 2 : 0);
+	rig_equal(sender_count("transient_pins"), group.link == RIG_RC ? 2 : 0);
 	rig_equal(sender_count("sends_held"), 0);
 }
 
-PARTY_TEST(msg_calls, take_empty_lists_and_null_buffers)
+RIG_TEST(msg_calls, take_empty_lists_and_null_buffers, .senders = 1)
 {
-	const struct sender *sender = party.sender;
+	const struct sender *sender = group.sender;
 	struct msg *first = msg_new_blank((struct msg){ 0 });
 	struct msg *second = msg_new_blank((struct msg){ 0 });
 	struct msg *sent = msg_new_source((struct msg){ .untagged = true });
 
-	rig_ok(fi_recvv(party.receiver->fid, NULL, NULL, 0, FI_ADDR_UNSPEC, first));
-	rig_ok(fi_recv(party.receiver->fid, NULL, 0, NULL, FI_ADDR_UNSPEC, second));
-	party_post(fi_inject(sender->ep->fid, NULL, 0, sender->to.addr));
-	party_post(fi_sendv(sender->ep->fid, NULL, NULL, 0, sender->to.addr, sent));
+	rig_ok(fi_recvv(group.receiver->fid, NULL, NULL, 0, FI_ADDR_UNSPEC, first));
+	rig_ok(fi_recv(group.receiver->fid, NULL, 0, NULL, FI_ADDR_UNSPEC, second));
+	group_post(fi_inject(sender->ep->fid, NULL, 0, sender->to.addr));
+	group_post(fi_sendv(sender->ep->fid, NULL, NULL, 0, sender->to.addr, sent));
 	msg_expect(first, sent);
 	msg_expect(second, sent);
 	msg_done(sent);
@@ -141,13 +140,13 @@ static void *map_at(void *address, size_t size)
 	return memory;
 }
 
-PARTY_TEST(msg_calls, use_the_new_pages_of_a_remapped_buffer)
+RIG_TEST(msg_calls, use_the_new_pages_of_a_remapped_buffer, .senders = 1)
 {
 	char *source = map_at(NULL, MSG_PINNED);
 	char *target = map_at(NULL, MSG_PINNED);
 
 	for (size_t i = 3; i < 3 * (size_t)SIZE_CLASSES; i++) {
-		size_t size = party.sizes[i / 3];
+		size_t size = group.sizes[i / 3];
 
 		rig_note("%zu bytes", size);
 		rig_fill(map_at(source, MSG_PINNED), size, i);
@@ -158,11 +157,11 @@ PARTY_TEST(msg_calls, use_the_new_pages_of_a_remapped_buffer)
 	rig_ok(munmap(target, MSG_PINNED));
 }
 
-PARTY_TEST(msg_calls, refuse_bad_arguments_and_give_no_entry)
+RIG_TEST(msg_calls, refuse_bad_arguments_and_give_no_entry, .senders = 1)
 {
-	const struct fi_info *info = party.receiver->info;
-	struct fid_ep *tx = party.sender->ep->fid, *rx = party.receiver->fid;
-	fi_addr_t to = party.sender->to.addr;
+	const struct fi_info *info = group.receiver->info;
+	struct fid_ep *tx = group.sender->ep->fid, *rx = group.receiver->fid;
+	fi_addr_t to = group.sender->to.addr;
 	size_t too_long = info->tx_attr->inject_size + 1;
 	struct msg *refused = msg_new_blank((struct msg){ .size = too_long, .ended = true });
 	struct iovec iov[MSG_PIECES + 1] = { { refused->bytes, too_long } };

@@ -1,7 +1,5 @@
 /* Messages that are cancelled or fenced, or whose sender or receiver goes away. */
-#include <stdlib.h>
-#include "extras.h"
-#include "party.h"
+#include "rig/group.h"
 
 #define INJECTS 20
 
@@ -36,13 +34,8 @@ RIG_TEST_ALL(msg_close, delivers_what_was_just_injected, .ranks = 3, .ep.caps = 
 	inject_and_close(rig);
 }
 
-static void keep_no_payload(struct rig *rig)
-{
-	setenv("FI_WEFT_UNEXPECTED_LIMIT", "0", 1);
-}
-
 RIG_TEST_ALL(msg_close, delivers_injected_payloads_that_were_held, .ranks = 3,
-	     .ep.caps = FI_TAGGED | FI_RMA, .prepare = keep_no_payload)
+	     .ep.caps = FI_TAGGED | FI_RMA, .env = "FI_WEFT_UNEXPECTED_LIMIT=0")
 {
 	inject_and_close(rig);
 }
@@ -55,12 +48,12 @@ static void check_orphans(bool loss_is_known)
 
 	SEND(.sender = 1, .size = MSG_STREAMED, .ended = true);
 	SEND(.sender = 1, .size = MSG_PINNED, .ended = true);
-	party_settle(1);
+	group_flush(1);
 	claim = RECEIVE(.size = MSG_STREAMED, .tag = 1, .flags = FI_PEEK | FI_CLAIM);
 	msg_found(claim, claimed);
-	rig_ep_close(party.sender[1].ep);
-	while (loss_is_known && !RIG_HERE(receiver_count("peers_lost")))
-		party_poll();
+	rig_ep_close(group.sender[1].ep);
+	rig_while(loss_is_known && !receiver_count("peers_lost"))
+		group_poll();
 
 	for (size_t i = 0; i < RIG_COUNT(posted); i++)
 		posted[i] = RECEIVE(.size = MSG_PINNED);
@@ -78,17 +71,17 @@ static void check_orphans(bool loss_is_known)
 	msg_expect(RECEIVE(.size = MSG_PINNED), small);
 }
 
-PARTY_TEST(msg_close, a_lost_senders_rendezvous_fails_its_receive, .senders = 2)
+RIG_TEST(msg_close, a_lost_senders_rendezvous_fails_its_receive, .senders = 2)
 {
 	check_orphans(true);
 }
 
-PARTY_TEST(msg_close, a_senders_loss_fails_the_receives_that_are_fetching, .senders = 2)
+RIG_TEST(msg_close, a_senders_loss_fails_the_receives_that_are_fetching, .senders = 2)
 {
 	check_orphans(false);
 }
 
-PARTY_TEST(msg_close, a_lost_receiver_fails_the_sends_that_wait_for_a_match, .senders = 2)
+RIG_TEST(msg_close, a_lost_receiver_fails_the_sends_that_wait_for_a_match, .senders = 2)
 {
 	struct msg *sent[] = {
 		SEND(.sender = 1, .size = 8, .flags = FI_MATCH_COMPLETE),
@@ -97,8 +90,8 @@ PARTY_TEST(msg_close, a_lost_receiver_fails_the_sends_that_wait_for_a_match, .se
 		NULL,
 	};
 
-	party_settle(1);
-	rig_ep_close(party.receiver);
+	group_flush(1);
+	rig_ep_close(group.receiver);
 	sent[3] = SEND(.sender = 1, .size = 8, .flags = FI_TRANSMIT_COMPLETE);
 	for (size_t i = 0; i < RIG_COUNT(sent); i++) {
 		RIG_HERE(msg_await_entries(sent[i], 1));
@@ -107,46 +100,44 @@ PARTY_TEST(msg_close, a_lost_receiver_fails_the_sends_that_wait_for_a_match, .se
 	}
 }
 
-PARTY_TEST(msg_close, a_lost_receiver_fails_an_inject_that_was_held, .senders = 2, .limit = "0",
-	   .ep.selective = true)
+RIG_TEST(msg_close, a_lost_receiver_fails_an_inject_that_was_held, .senders = 2,
+	 .env = "FI_WEFT_UNEXPECTED_LIMIT=0", .ep.selective = true)
 {
-	struct rig_ep *sender = party.sender[1].ep;
+	struct rig_ep *sender = group.sender[1].ep;
 	struct fid_cntr *sends;
 
-	party_settle(1);
-	sends = party_counter(sender, FI_SEND);
+	group_flush(1);
+	sends = group_counter(sender, FI_SEND);
 	SEND(.sender = 1, .call = CALL_INJECT, .size = 8);
-	while (!RIG_HERE(receiver_count("unexpected")))
-		rig_idle();
-	rig_ep_close(party.receiver);
+	rig_await(receiver_count("unexpected"));
+	rig_ep_close(group.receiver);
 	rig_true(rig_next(sender).err);
 	cntr_await_errors(sends, 1);
 	rig_equal(fi_cntr_read(sends), 0);
 }
 
-PARTY_TEST(msg_close, drops_pending_operations_without_entries)
+RIG_TEST(msg_close, drops_pending_operations_without_entries, .senders = 1)
 {
-	struct rig_ep *receiver = party.receiver;
+	struct rig_ep *receiver = group.receiver;
 	struct fi_cq_tagged_entry entry;
 	struct msg *claimed = SEND(.size = 1000, .tag = 1), *pulling;
 
 	SEND(.size = 1000, .tag = 1);
 	SEND(.size = MSG_PINNED, .tag = 2);
-	party_settle(0);
+	group_flush(0);
 	msg_found(RECEIVE(.tag = 1, .flags = FI_PEEK | FI_CLAIM), claimed);
 	RECEIVE(.size = 8);
 	RECEIVE(.size = 1000, .untagged = true, .flags = FI_MULTI_RECV);
 	pulling = RECEIVE(.size = MSG_PINNED, .tag = 2);
 	/* A single copy is never pending. */
-	if (party.single_copy)
+	if (group.single_copy)
 		msg_done(pulling);
-	rig_ok(fi_close(&receiver->fid->fid));
-	receiver->fid = NULL;
+	rig_close(receiver->fid);
 	rig_equal(fi_cq_read(receiver->cq, &entry, 1), -FI_EAGAIN);
 	rig_equal(receiver_count("unexpected_bytes"), 0);
 }
 
-/* The first contact, the allowance and the link's room each hold some of them back. */
+/* The first contact, the credit and the link's room each hold some of them back. */
 RIG_TEST_ALL(msg_inject, leaves_though_its_sender_never_polls, .ranks = 2,
 	     .ep.caps = FI_MSG | FI_RMA)
 {
@@ -169,15 +160,15 @@ RIG_TEST_ALL(msg_inject, leaves_though_its_sender_never_polls, .ranks = 2,
 	}
 }
 
-PARTY_TEST(msg_cancel, takes_an_unmatched_large_message_back)
+RIG_TEST(msg_cancel, takes_an_unmatched_large_message_back, .senders = 1)
 {
 	struct msg *cancelled[] = { SEND(.size = MSG_STREAMED), SEND(.size = MSG_PINNED),
 				    SEND(.size = MSG_PINNED, .registered = true) };
 	struct msg *kept = SEND(.size = MSG_PINNED);
 
-	party_settle(0);
+	group_flush(0);
 	for (size_t i = 0; i < RIG_COUNT(cancelled); i++) {
-		rig_ok(fi_cancel(&party.sender->ep->fid->fid, cancelled[i]));
+		rig_ok(fi_cancel(&group.sender->ep->fid->fid, cancelled[i]));
 		msg_failed(cancelled[i], FI_ECANCELED);
 	}
 	rig_equal(sender_count("send_rendezvous"), 4);
@@ -185,23 +176,23 @@ PARTY_TEST(msg_cancel, takes_an_unmatched_large_message_back)
 	msg_done(kept);
 }
 
-PARTY_TEST(msg_cancel, leaves_a_message_that_is_matched)
+RIG_TEST(msg_cancel, leaves_a_message_that_is_matched, .senders = 1)
 {
 	struct msg *posted = RECEIVE(.size = MSG_STREAMED), *sent;
 
-	party_settle(0);
+	group_flush(0);
 	sent = SEND(.size = MSG_STREAMED);
-	rig_ok(fi_cancel(&party.sender->ep->fid->fid, sent));
+	rig_ok(fi_cancel(&group.sender->ep->fid->fid, sent));
 	msg_expect(posted, sent);
 	msg_done(sent);
 }
 
-PARTY_TEST(msg_cancel, ends_a_send_that_waits_behind_a_fence)
+RIG_TEST(msg_cancel, ends_a_send_that_waits_behind_a_fence, .senders = 1)
 {
 	struct msg *first = SEND(.size = MSG_STREAMED);
 	struct msg *fenced = SEND(.size = 8, .flags = FI_FENCE), *last = SEND(.size = 8);
 
-	rig_ok(fi_cancel(&party.sender->ep->fid->fid, fenced));
+	rig_ok(fi_cancel(&group.sender->ep->fid->fid, fenced));
 	msg_failed(fenced, FI_ECANCELED);
 	msg_expect(RECEIVE(.size = MSG_STREAMED), first);
 	msg_expect(RECEIVE(.size = 8), last);
@@ -216,7 +207,7 @@ static void check_fenced_match(size_t size)
 
 	msg_expect(RECEIVE(.size = size, .tag = 3), fenced);
 	for (size_t i = 0; i < RIG_COUNT(earlier); i++) {
-		party_settle(0);
+		group_flush(0);
 		rig_equal(fenced->entries, 0);
 		msg_expect(RECEIVE(.size = earlier[i]->size, .tag = earlier[i]->tag), earlier[i]);
 	}
@@ -225,19 +216,20 @@ static void check_fenced_match(size_t size)
 
 	/* With nothing before it, it waits for its own match. */
 	fenced = SEND(.size = size, .flags = FI_FENCE | FI_MATCH_COMPLETE);
-	party_settle(0);
+	group_flush(0);
 	rig_equal(fenced->entries, 0);
 	msg_expect(RECEIVE(.size = size), fenced);
 	msg_done(fenced);
 }
 
-PARTY_TEST(msg_fence, with_match_complete_waits_until_earlier_sends_are_matched)
+RIG_TEST(msg_fence, with_match_complete_waits_until_earlier_sends_are_matched, .senders = 1)
 {
 	check_fenced_match(8);
 	check_fenced_match(MSG_PINNED);
 }
 
-PARTY_TEST(msg_fence, with_match_complete_waits_for_held_sends_too, .limit = "0")
+RIG_TEST(msg_fence, with_match_complete_waits_for_held_sends_too, .senders = 1,
+	 .env = "FI_WEFT_UNEXPECTED_LIMIT=0")
 {
 	check_fenced_match(8);
 	rig_true(sender_count("sends_held") > 0);
@@ -248,25 +240,19 @@ RIG_TEST_ALL(msg_close, of_a_transmit_context_leaves_the_receive_context_working
 	     .ep.caps = ALL_CLASSES | FI_DIRECTED_RECV)
 {
 	struct rig_ep *ep = &rig->ep;
-	struct fid_ep *scalable = NULL, *tx = NULL, *rx = NULL;
+	struct rig_sep sep = { 0 };
 	uint64_t word = 0, sent = 5;
 	fi_addr_t back;
 
 	if (!rig->rank) {
-		rig_ok(fi_scalable_ep(ep->domain, ep->info, &scalable, NULL));
-		rig_ok(fi_scalable_ep_bind(scalable, &ep->av->fid, 0));
-		rig_ok(fi_tx_context(scalable, 0, NULL, &tx, NULL));
-		rig_ok(fi_rx_context(scalable, 0, NULL, &rx, NULL));
-		rig_ok(fi_ep_bind(tx, &ep->cq->fid, FI_TRANSMIT));
-		rig_ok(fi_ep_bind(rx, &ep->cq->fid, FI_RECV));
-		rig_ok(fi_enable(tx));
-		rig_ok(fi_enable(rx));
-		rig_ok(fi_trecv(rx, &word, WORD, NULL, rig->remote->addr, 0, 0, &word));
-		rig_ok(fi_tsend(tx, ep->window.memory, 300 * KIB, NULL, rig->remote->addr, 0, tx));
-		rig_ok(fi_tinject(tx, &sent, WORD, rig->remote->addr, 0));
-		close_fid(tx);
+		rig_sep_open(&sep, ep, 1, 1);
+		rig_ok(fi_trecv(sep.rx[0], &word, WORD, NULL, rig->remote->addr, 0, 0, &word));
+		rig_ok(fi_tsend(sep.tx[0], ep->window.memory, 300 * KIB, NULL, rig->remote->addr, 0,
+				&sep));
+		rig_ok(fi_tinject(sep.tx[0], &sent, WORD, rig->remote->addr, 0));
+		rig_close(sep.tx[0]);
 	}
-	back = exchange_name(rig, ep->av, scalable, 0);
+	back = exchange_name(rig, ep->av, sep.fid, 0);
 	if (rig->rank) {
 		rig_ok(fi_trecv(ep->fid, &word, WORD, NULL, back, 0, 0, ep));
 		rig_failed(ep, ep, FI_ECONNRESET);
@@ -277,23 +263,20 @@ RIG_TEST_ALL(msg_close, of_a_transmit_context_leaves_the_receive_context_working
 	rig_equal(word, sent);
 	rig_equal(rig_counter(ep, "peers_lost"), 0);
 	rig_barrier(rig);
-	if (scalable) {
-		close_fid(rx);
-		close_fid(scalable);
-	}
+	rig_sep_close(&sep);
 }
 
 /* The cancellation waits behind the answer to a read, while its send ends and its id is used again. */
-PARTY_TEST(msg_cancel, that_comes_late_spares_the_next_send)
+RIG_TEST(msg_cancel, that_comes_late_spares_the_next_send, .senders = 1)
 {
-	const struct sender *sender = party.sender;
-	struct rig_remote back = rig_neighbour(party.receiver, sender->ep);
+	const struct sender *sender = group.sender;
+	struct rig_remote back = rig_insert_ep(group.receiver, sender->ep);
 	struct msg *first = SEND(.size = MSG_PINNED), *reads[64], *next;
 
-	party_settle(0);
+	group_flush(0);
 	for (size_t i = 0; i < RIG_COUNT(reads); i++) {
 		reads[i] = msg_new_blank((struct msg){ .size = 12 * KIB });
-		party_post(fi_read(party.receiver->fid, reads[i]->bytes, reads[i]->size, NULL,
+		group_post(fi_read(group.receiver->fid, reads[i]->bytes, reads[i]->size, NULL,
 				   back.addr, back.base, back.key, reads[i]));
 	}
 	fi_cq_read(sender->ep->cq, NULL, 0);
@@ -303,7 +286,7 @@ PARTY_TEST(msg_cancel, that_comes_late_spares_the_next_send)
 	next = SEND(.size = MSG_PINNED, .tag = 1);
 	for (size_t i = 0; i < RIG_COUNT(reads); i++)
 		msg_done(reads[i]);
-	party_settle(0);
+	group_flush(0);
 	msg_expect(RECEIVE(.size = MSG_PINNED, .tag = 1), next);
 	msg_done(next);
 }

@@ -1,6 +1,5 @@
 /* Flow control: unmatched messages stay within the limit, and hold nothing up. */
-#include <stdlib.h>
-#include "party.h"
+#include "rig/group.h"
 
 #define FLOOD_TAG 1
 #define BATCH 64
@@ -32,7 +31,7 @@ static void flood_send(struct flood *flood, size_t count, size_t limit)
 		if (flood->count % BATCH == 0)
 			rig_true(receiver_count("unexpected_bytes") <= limit);
 	}
-	party_settle(flood->sender);
+	group_flush(flood->sender);
 	rig_true(receiver_count("unexpected_bytes") <= limit);
 }
 
@@ -49,42 +48,42 @@ static void flood_receive(struct flood *flood)
 		if (i < flood->count)
 			posted[i % BATCH] = RECEIVE(.size = flood->size, .tag = FLOOD_TAG,
 						    .bytes = buffers + i % BATCH * flood->size,
-						    .from = &party.sender[flood->sender]);
+						    .from = &group.sender[flood->sender]);
 	}
 	free((void *)flood->sent);
 }
 
 static void check_nothing_is_blocked(void)
 {
-	const char *window = party.receiver->window.memory;
+	const char *window = group.receiver->window.memory;
 	uint64_t word = *(const uint64_t *)window;
 	struct msg *write, *read, *add;
 
 	for (size_t i = 0; i < SIZE_CLASSES; i++) {
-		struct msg *posted = RECEIVE(.size = party.sizes[i], .tag = UINT32_MAX);
-		struct msg *sent = SEND(.size = party.sizes[i], .tag = UINT32_MAX);
+		struct msg *posted = RECEIVE(.size = group.sizes[i], .tag = UINT32_MAX);
+		struct msg *sent = SEND(.size = group.sizes[i], .tag = UINT32_MAX);
 
 		msg_expect(posted, sent);
 		msg_done(sent);
 	}
-	write = party_write(8, MSG_STREAMED, FI_DELIVERY_COMPLETE);
+	write = group_write(8, MSG_STREAMED, FI_DELIVERY_COMPLETE);
 	msg_done(write);
-	read = party_read(8, MSG_STREAMED);
+	read = group_read(8, MSG_STREAMED);
 	msg_done(read);
 	rig_same(read->bytes, write->bytes, MSG_STREAMED);
-	add = party_fetch_add(0, 1);
+	add = group_fetch_add(0, 1);
 	msg_done(add);
 	rig_same(add->bytes, &word, sizeof(word));
 	rig_equal(*(const uint64_t *)window, word + 1);
 }
 
-PARTY_TEST(msg_flow, a_flood_stays_within_the_default_limit_and_arrives_in_order)
+RIG_TEST(msg_flow, a_flood_stays_within_the_default_limit_and_arrives_in_order, .senders = 1)
 {
-	const size_t limit = 64 << 20, fitting = limit / party.eager_max;
-	struct flood flood = flood_new(0, party.eager_max, fitting + 200);
+	const size_t limit = 64 << 20, fitting = limit / group.eager_max;
+	struct flood flood = flood_new(0, group.eager_max, fitting + 200);
 	uint64_t held;
 
-	rig_equal(party.receiver->info->rx_attr->total_buffered_recv, limit);
+	rig_equal(group.receiver->info->rx_attr->total_buffered_recv, limit);
 	flood_send(&flood, fitting + 200, limit);
 	rig_true(receiver_count("unexpected_bytes") > limit / 2);
 	rig_true(sender_count("sends_held") >= 200);
@@ -100,9 +99,10 @@ PARTY_TEST(msg_flow, a_flood_stays_within_the_default_limit_and_arrives_in_order
 }
 
 /* All are posted before any completes, so this also passes the size of the transmit queue. */
-PARTY_TEST(msg_flow, a_limit_of_zero_keeps_no_payload, .limit = "0", .ep.order = FI_ORDER_WAS)
+RIG_TEST(msg_flow, a_limit_of_zero_keeps_no_payload, .senders = 1,
+	 .env = "FI_WEFT_UNEXPECTED_LIMIT=0", .ep.order = FI_ORDER_WAS)
 {
-	size_t count = party.sender->ep->info->tx_attr->size + 100;
+	size_t count = group.sender->ep->info->tx_attr->size + 100;
 	struct flood flood = flood_new(0, 16, count);
 
 	flood_send(&flood, count, 0);
@@ -112,8 +112,8 @@ PARTY_TEST(msg_flow, a_limit_of_zero_keeps_no_payload, .limit = "0", .ep.order =
 	flood_receive(&flood);
 }
 
-PARTY_TEST(msg_flow, a_large_unmatched_message_blocks_nothing,
-	   .ep.order = FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAW | FI_ORDER_SAR)
+RIG_TEST(msg_flow, a_large_unmatched_message_blocks_nothing, .senders = 1,
+	 .ep.order = FI_ORDER_RAS | FI_ORDER_WAS | FI_ORDER_SAW | FI_ORDER_SAR)
 {
 	struct msg *sent[] = { SEND(.size = 4 << 20), SEND(.size = MSG_STREAMED) };
 
@@ -126,10 +126,10 @@ PARTY_TEST(msg_flow, a_large_unmatched_message_blocks_nothing,
 	}
 }
 
-PARTY_TEST(msg_flow, a_crowd_of_unmatched_messages_blocks_nothing_and_is_found_newest_first,
-	   .ep.caps = FI_DIRECTED_RECV)
+RIG_TEST(msg_flow, a_crowd_of_unmatched_messages_blocks_nothing_and_is_found_newest_first,
+	 .senders = 1, .ep.caps = FI_DIRECTED_RECV)
 {
-	const size_t count = party_crowd();
+	const size_t count = group_many();
 	struct msg **sent = (struct msg **)rig_alloc(count * sizeof(struct msg *));
 
 	for (size_t i = 0; i < count; i++)
@@ -138,9 +138,9 @@ PARTY_TEST(msg_flow, a_crowd_of_unmatched_messages_blocks_nothing_and_is_found_n
 	rig_equal(receiver_count("unexpected"), count);
 	rig_equal(receiver_count("unexpected_bytes"), 8 * count);
 	for (size_t i = count; i--;)
-		RECEIVE(.size = 8, .tag = i << 32, .from = i % 2 ? party.sender : NULL);
-	/* The party lists its operations newest first. */
-	for (struct msg *posted = party.msgs, **next = sent; next < sent + count; next++) {
+		RECEIVE(.size = 8, .tag = i << 32, .from = i % 2 ? group.sender : NULL);
+	/* The group lists its operations newest first. */
+	for (struct msg *posted = group.msgs, **next = sent; next < sent + count; next++) {
 		msg_expect(posted, *next);
 		posted = posted->next;
 	}
@@ -148,20 +148,20 @@ PARTY_TEST(msg_flow, a_crowd_of_unmatched_messages_blocks_nothing_and_is_found_n
 	free((void *)sent);
 }
 
-PARTY_TEST(msg_flow, several_senders_share_a_small_limit, .senders = 4, .limit = "100K",
-	   .ep.caps = FI_DIRECTED_RECV)
+RIG_TEST(msg_flow, several_senders_share_a_small_limit, .senders = 4,
+	 .env = "FI_WEFT_UNEXPECTED_LIMIT=100K", .ep.caps = FI_DIRECTED_RECV)
 {
 	const size_t limit = 100 << 10, rounds = 6, burst = 20;
 	struct flood floods[4];
 
-	for (int i = 0; i < party.senders; i++)
+	for (int i = 0; i < group.senders; i++)
 		floods[i] = flood_new(i, 1000 + 500 * (size_t)i, rounds * burst);
 	for (size_t round = 0; round < rounds; round++)
-		for (int i = 0; i < party.senders; i++)
+		for (int i = 0; i < group.senders; i++)
 			flood_send(&floods[i], burst, limit);
 	check_nothing_is_blocked();
-	for (int i = party.senders - 1; i >= 0; i--) {
-		rig_true(rig_counter(party.sender[i].ep, "sends_held") > 0);
+	for (int i = group.senders - 1; i >= 0; i--) {
+		rig_true(rig_counter(group.sender[i].ep, "sends_held") > 0);
 		flood_receive(&floods[i]);
 	}
 	rig_equal(receiver_count("unexpected_bytes"), 0);
@@ -186,23 +186,25 @@ static void check_first_sender_gets_the_limit(void)
 	flood_receive(&flood);
 }
 
-PARTY_TEST(msg_flow, idle_senders_give_their_allowances_back, .senders = 5, .limit = "256K")
+RIG_TEST(msg_flow, idle_senders_give_their_credit_back, .senders = 5,
+	 .env = "FI_WEFT_UNEXPECTED_LIMIT=256K")
 {
-	for (int i = 1; i < party.senders; i++)
+	for (int i = 1; i < group.senders; i++)
 		say_one_word(i);
 	check_first_sender_gets_the_limit();
-	for (int i = 1; i < party.senders; i++)
+	for (int i = 1; i < group.senders; i++)
 		say_one_word(i);
 }
 
-PARTY_TEST(msg_flow, lost_senders_give_their_allowances_back, .senders = 5, .limit = "256K")
+RIG_TEST(msg_flow, lost_senders_give_their_credit_back, .senders = 5,
+	 .env = "FI_WEFT_UNEXPECTED_LIMIT=256K")
 {
-	for (int i = 1; i < party.senders; i++) {
+	for (int i = 1; i < group.senders; i++) {
 		say_one_word(i);
-		party_settle(i);
-		rig_ep_close(party.sender[i].ep);
+		group_flush(i);
+		rig_ep_close(group.sender[i].ep);
 	}
-	while (RIG_HERE(receiver_count("peers_lost")) < 4)
-		party_poll();
+	rig_while(receiver_count("peers_lost") < 4)
+		group_poll();
 	check_first_sender_gets_the_limit();
 }

@@ -1,13 +1,12 @@
 /* Buffers that receive many messages. */
-#include "extras.h"
-#include "party.h"
+#include "rig/group.h"
 
 #define MIN_FREE ((size_t)100)
 #define PARTS_MAX 8
 
 static struct msg *post_buffer(size_t size, uint64_t flags)
 {
-	rig_ok(fi_setopt(&party.receiver->fid->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV,
+	rig_ok(fi_setopt(&group.receiver->fid->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV,
 			 &(size_t){ MIN_FREE }, sizeof(size_t)));
 	return RECEIVE(.size = size, .untagged = true, .flags = FI_MULTI_RECV | flags);
 }
@@ -67,7 +66,7 @@ static void fill_buffer(const size_t *sizes, size_t count, bool unexpected)
 		sent[i] = send_part(sizes[i]);
 	beyond = send_part(1);
 	if (unexpected) {
-		party_settle(0);
+		group_flush(0);
 		buffer = post_buffer(size, 0);
 	}
 	release_alone = await_release(buffer)->flags == FI_MULTI_RECV;
@@ -76,11 +75,11 @@ static void fill_buffer(const size_t *sizes, size_t count, bool unexpected)
 	msg_expect(RECEIVE(.size = 1, .untagged = true), beyond);
 }
 
-PARTY_TEST(msg_multi, packs_messages_and_is_released_after_them_all)
+RIG_TEST(msg_multi, packs_messages_and_is_released_after_them_all, .senders = 1)
 {
 	/* In the second, the part that fills the buffer is in it before the earlier ones are. */
 	const size_t small[] = { 10, 0, 300, 7, 1 };
-	const size_t mixed[] = { MSG_PINNED, 5, MSG_STREAMED, party.eager_max, MSG_PINNED, 1 };
+	const size_t mixed[] = { MSG_PINNED, 5, MSG_STREAMED, group.eager_max, MSG_PINNED, 1 };
 
 	for (int unexpected = 0; unexpected < 2; unexpected++) {
 		fill_buffer(small, RIG_COUNT(small), unexpected);
@@ -89,7 +88,7 @@ PARTY_TEST(msg_multi, packs_messages_and_is_released_after_them_all)
 	}
 }
 
-PARTY_TEST(msg_multi, hands_over_to_the_next_buffer)
+RIG_TEST(msg_multi, hands_over_to_the_next_buffer, .senders = 1)
 {
 	struct msg *buffers[] = { post_buffer(3 * MIN_FREE, 0), post_buffer(3 * MIN_FREE, 0) };
 	struct msg *sent[6];
@@ -103,7 +102,7 @@ PARTY_TEST(msg_multi, hands_over_to_the_next_buffer)
 	}
 }
 
-PARTY_TEST(msg_multi, truncates_what_does_not_fit_and_is_released)
+RIG_TEST(msg_multi, truncates_what_does_not_fit_and_is_released, .senders = 1)
 {
 	const size_t sizes[] = { 1000, MSG_STREAMED, MSG_PINNED };
 
@@ -125,7 +124,8 @@ PARTY_TEST(msg_multi, truncates_what_does_not_fit_and_is_released)
 	}
 }
 
-PARTY_TEST(msg_multi, reports_its_release_under_selective_completion, .ep.selective = true)
+RIG_TEST(msg_multi, reports_its_release_under_selective_completion, .senders = 1,
+	 .ep.selective = true)
 {
 	for (int wanted = 0; wanted < 2; wanted++) {
 		struct msg *buffer = post_buffer(MSG_PINNED + MIN_FREE, wanted ? FI_COMPLETION : 0);
@@ -141,19 +141,19 @@ PARTY_TEST(msg_multi, reports_its_release_under_selective_completion, .ep.select
 	}
 }
 
-PARTY_TEST(msg_multi, is_cancelled_after_the_parts_that_it_has_matched)
+RIG_TEST(msg_multi, is_cancelled_after_the_parts_that_it_has_matched, .senders = 1)
 {
 	const size_t sizes[] = { 8, MSG_STREAMED, MSG_PINNED };
-	struct fid_cntr *receives = party_counter(party.receiver, FI_RECV);
+	struct fid_cntr *receives = group_counter(group.receiver, FI_RECV);
 
 	for (size_t count = 0; count <= RIG_COUNT(sizes); count++) {
 		struct msg *sent[RIG_COUNT(sizes)], *buffer, *later;
 
 		for (size_t i = 0; i < count; i++)
 			sent[i] = send_part(sizes[i]);
-		party_settle(0);
+		group_flush(0);
 		buffer = post_buffer(2 * MSG_PINNED, 0);
-		rig_ok(fi_cancel(&party.receiver->fid->fid, buffer));
+		rig_ok(fi_cancel(&group.receiver->fid->fid, buffer));
 		later = send_part(8);
 		rig_equal(await_release(buffer)->err, FI_ECANCELED);
 		rig_equal(buffer->entries, count + 1);
@@ -164,12 +164,12 @@ PARTY_TEST(msg_multi, is_cancelled_after_the_parts_that_it_has_matched)
 	}
 }
 
-PARTY_TEST(msg_multi, may_be_the_endpoints_default)
+RIG_TEST(msg_multi, may_be_the_endpoints_default, .senders = 1)
 {
 	uint64_t flags = FI_RECV | FI_MULTI_RECV;
 	struct msg *buffer, *sent[2], *tagged;
 
-	rig_ok(fi_control(&party.receiver->fid->fid, FI_SETOPSFLAG, &flags));
+	rig_ok(fi_control(&group.receiver->fid->fid, FI_SETOPSFLAG, &flags));
 	buffer = RECEIVE(.call = CALL_PLAIN, .size = 2000, .untagged = true);
 	for (size_t i = 0; i < RIG_COUNT(sent); i++)
 		sent[i] = send_part(1000);

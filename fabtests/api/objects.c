@@ -1,6 +1,5 @@
 /* The lives of fabrics, domains and endpoints. */
-#include "op.h"
-#include "process.h"
+#include "rig/rig.h"
 
 RIG_TEST(objects, in_use_refuse_to_close_and_keep_working)
 {
@@ -37,7 +36,7 @@ RIG_TEST(objects, of_each_kind_keep_their_domain_open, .ranks = 1)
 	RIG_HERE(check_keeps_domain_open(domain, &mr->fid, &mr));
 	rig_ok(fi_endpoint(domain, rig->ep.info, &ep, &ep));
 	RIG_HERE(check_keeps_domain_open(domain, &ep->fid, &ep));
-	rig_ok(fi_close(&domain->fid));
+	close_fid(domain);
 }
 
 RIG_TEST(objects, an_endpoint_works_only_once_it_is_bound_and_enabled)
@@ -52,7 +51,7 @@ RIG_TEST(objects, an_endpoint_works_only_once_it_is_bound_and_enabled)
 	rig_true(fi_ep_bind(second.fid, &second.av->fid, 0) < 0);
 	rig_equal(op_call(&second, op_word(&word, OP_WRITE, rig->remote, 0, 1)), -FI_EOPBADSTATE);
 	rig_ok(fi_enable(second.fid));
-	rig_ok(fi_close(&second.fid->fid));
+	close_fid(second.fid);
 	op_works(&rig->ep, rig->remote);
 }
 
@@ -60,27 +59,23 @@ RIG_TEST(objects, endpoints_share_a_domain_an_av_and_a_cq, .ranks = 2)
 {
 	struct rig_ep second = rig->ep;
 
-	rig_ok(fi_endpoint(second.domain, second.info, &second.fid, NULL));
-	rig_ok(fi_ep_bind(second.fid, &second.cq->fid, FI_TRANSMIT | FI_RECV));
-	rig_ok(fi_ep_bind(second.fid, &second.av->fid, 0));
+	second.fid = endpoint_open(&second, second.cq);
 	rig_ok(fi_enable(second.fid));
 	op_works(&second, rig->remote);
 	op_works(&rig->ep, rig->remote);
 	/* Its neighbour in the domain is a peer like any other. */
 	op_works(&second, &rig->ep.peer[0]);
-	rig_ok(fi_close(&second.fid->fid));
+	close_fid(second.fid);
 	op_works(&rig->ep, rig->remote);
 }
 
 static void visit_target(struct rig *rig)
 {
-	struct rig_remote to = *rig->remote;
-	char name[RIG_NAME_MAX];
 	struct rig_ep visitor;
+	struct rig_remote to;
 
-	rig_ok(fi_av_lookup(rig->ep.av, to.addr, name, &(size_t){ sizeof(name) }));
 	rig_ep_open(&visitor, &rig->options.ep);
-	to.addr = rig_insert(&visitor, name);
+	to = rig_insert_rank(&visitor, rig->target);
 	op_works(&visitor, &to);
 	rig_ep_close(&visitor);
 }
@@ -97,8 +92,7 @@ RIG_TEST(objects, that_come_and_go_leave_no_descriptor_or_thread, .ranks = 2)
 	for (int i = 0; i < 3; i++)
 		visit_target(rig);
 	/* The service thread may still be closing a handshake's socket. */
-	while (RIG_HERE(count_descriptors() > descriptors))
-		rig_idle();
+	rig_await(count_descriptors() <= descriptors);
 	rig_equal(count_threads(), threads);
 }
 
@@ -111,8 +105,7 @@ RIG_TEST(objects, an_endpoint_closes_with_operations_in_flight)
 	op_works(&rig->ep, rig->remote);
 	for (size_t i = 0; i < RIG_COUNT(words); i++)
 		op_post(&rig->ep, op_word(&words[i], i % OP_KINDS, rig->remote, 0, 1));
-	rig_ok(fi_close(&rig->ep.fid->fid));
-	rig->ep.fid = NULL;
+	rig_close(rig->ep.fid);
 
 	/* The buffers are the caller's again, and what was dropped is no error. */
 	for (size_t i = 0; i < RIG_COUNT(words); i++)

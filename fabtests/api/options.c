@@ -1,5 +1,5 @@
 /* fi_getopt and fi_setopt. */
-#include "extras.h"
+#include "rig/rig.h"
 
 /* Those of libfabric 2.x, each followed by the ones for tagged messages, RMA and atomics. */
 #define OPT_MAX_MSG_SIZE 12

@@ -1,9 +1,5 @@
 /* Order bits, fences and completion levels. */
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include "op.h"
-#include "reference.h"
+#include "rig/reference.h"
 
 #define RMA_ORDER (FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW | FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW)
 #define ATOMIC_ORDER \
@@ -74,7 +70,7 @@ static void check_sequential(struct rig *rig, enum op_kind first, enum op_kind l
 	char *model = rig_alloc(LARGE);
 	uint64_t seed = 7;
 
-	/* The first round meets the description and the loan in flight; the second has both. */
+	/* The first round meets the rkey and the loan in flight; the second has both. */
 	for (int round = 0; round < 2; round++) {
 		for (size_t i = 0; i < STEPS; i++) {
 			choose_step(&steps[i], rig->remote,
@@ -196,8 +192,7 @@ RIG_TEST_ALL(delivery_complete, is_not_reported_early_while_the_target_sleeps, .
 
 	op_flush(&rig->ep, rig->remote);
 	rig_barrier(rig);
-	while (!rig->board[0])
-		rig_idle();
+	rig_await(rig->board[0]);
 	op_post(&rig->ep, &op);
 	/* Long enough for the link's acknowledgement, which must not count. */
 	for (int turn = 0; turn < 50 && !done; turn++) {

@@ -1,6 +1,5 @@
 /* Which path each operation takes, by the counters. */
-#include <stdlib.h>
-#include "op.h"
+#include "rig/rig.h"
 
 enum path {
 	DIRECT,
@@ -41,7 +40,7 @@ static void check_path(struct rig *rig, struct op *op, enum path on_rc)
 
 #define takes(...) RIG_HERE(check_path(__VA_ARGS__))
 
-RIG_TEST(paths, rma_goes_to_the_nic_once_the_region_is_described)
+RIG_TEST(paths, rma_goes_to_the_nic_once_the_rkey_is_known)
 {
 	static const size_t sizes[] = { 1, INJECT_SIZE, 9000, 16 * KIB - 1, 16 * KIB, 300 * KIB };
 	const struct rig_remote *to = rig->remote;

@@ -1,10 +1,6 @@
 /* Making, refusing and losing connections. */
 #include <netinet/in.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include <sys/wait.h>
-#include "op.h"
+#include "rig/rig.h"
 
 static void call_everyone(struct rig *rig, struct rig_ep *ep)
 {
@@ -75,16 +71,11 @@ RIG_TEST(peers, that_do_not_listen_fail_each_operation, .ranks = 2,
 	close(deaf);
 }
 
-static void close_endpoint(struct rig *rig, void *arg)
-{
-	rig_ep_close(&rig->ep);
-}
-
 RIG_TEST(peers, that_have_closed_fail_each_operation_and_spare_the_others, .ranks = 3)
 {
 	op_works(&rig->ep, &rig->ep.peer[1]);
 	op_works(&rig->ep, &rig->ep.peer[2]);
-	rig_call(rig, 1, close_endpoint, NULL, 0);
+	rig_remote_ep_close(rig, 1);
 	check_unreachable(rig, &rig->ep.peer[1]);
 	op_works(&rig->ep, &rig->ep.peer[2]);
 }
@@ -135,9 +126,8 @@ RIG_TEST_ALL(peers, get_what_was_injected_just_before_a_close, .ranks = 3)
 	struct word_op word;
 
 	if (rig->rank == rig->target) {
-		while (RIG_HERE(rig_watch_word(&words[1]) != 2 * count ||
-				rig_watch_word(&words[2]) != count ||
-				rig_watch_word(&words[3]) != count))
+		rig_while(rig_watch_word(&words[1]) != 2 * count ||
+			  rig_watch_word(&words[2]) != count || rig_watch_word(&words[3]) != count)
 			rig_idle();
 		return;
 	}
@@ -156,7 +146,6 @@ RIG_TEST_ALL(peers, get_what_was_injected_just_before_a_close, .ranks = 3)
 RIG_TEST(peers, are_kept_when_a_forked_child_closes_what_it_inherited, .ranks = 2)
 {
 	struct rig_remote *to = rig->remote;
-	int status;
 	pid_t child;
 
 	for (int i = 0; i < 2; i++) {
@@ -168,8 +157,7 @@ RIG_TEST(peers, are_kept_when_a_forked_child_closes_what_it_inherited, .ranks = 
 	if (!child)
 		_exit(fi_close(&rig->ep.fid->fid) || fi_close(&rig->ep.window.mr->fid) ||
 		      fi_close(&rig->ep.domain->fid));
-	rig_equal(waitpid(child, &status, 0), child);
-	rig_equal(status, 0);
+	await_child(child);
 
 	rig_post(&rig->ep, fi_atomic(rig->ep.fid, "\1", 1, NULL, to->addr, to->base, to->key,
 				     FI_UINT8, FI_SUM, rig));

@@ -1,6 +1,5 @@
 /* Progress without the application's help. */
-#include <stdlib.h>
-#include "op.h"
+#include "rig/rig.h"
 
 /* The target never calls libfabric between the exchange of names and the end. */
 static void work_on_a_sleeper(struct rig *rig)

@@ -1,8 +1,6 @@
 /* Memory regions. */
-#include <stdlib.h>
 #include <sys/mman.h>
-#include <unistd.h>
-#include "op.h"
+#include "rig/rig.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 
@@ -30,7 +28,7 @@ RIG_TEST(regions, take_the_callers_key_once, .ranks = 1)
 
 		op_run(&rig->ep, op_word(&word, OP_FETCH, &to, 0, i + 1));
 		rig_equal(words[i], i + 1);
-		rig_ok(fi_close(&mrs[i]->fid));
+		close_fid(mrs[i]);
 	}
 }
 
@@ -196,18 +194,11 @@ static char *map_pages(void *where, size_t count, int flags)
 	return pages;
 }
 
-/* Far from where the kernel places mappings, so that nothing else moves into the hole. */
-#ifdef __SANITIZE_THREAD__
-#define FAR_AWAY (UINT64_C(1) << 38)
-#else
-#define FAR_AWAY (UINT64_C(1) << 45)
-#endif
-
 static void map_around_a_hole(struct rig *rig, void *arg)
 {
 	char **pages = arg;
 
-	*pages = map_pages((void *)FAR_AWAY, 3, 0);
+	*pages = map_pages(FAR_AWAY, 3, 0);
 	rig_ok(munmap(*pages + getpagesize(), getpagesize()));
 }
 
@@ -287,7 +278,7 @@ RIG_TEST(regions, are_host_memory_whatever_their_iface_says, .ranks = 1)
 
 	rig_ok(fi_mr_regattr(rig->ep.domain, &attr, 0, &mr));
 	op_works(&rig->ep, &(struct rig_remote){ .addr = rig->remote->addr });
-	rig_ok(fi_close(&mr->fid));
+	close_fid(mr);
 }
 
 /* The struct fi_mr_attr of API 2.0, which the headers may not have. */
@@ -317,5 +308,5 @@ RIG_TEST(regions, do_not_close_under_their_parts, .ranks = 1)
 	rig_equal(fi_close(&base->mr->fid), -FI_EBUSY);
 	op_works(&rig->ep, &(struct rig_remote){ .addr = rig->remote->addr });
 	op_works(&rig->ep, rig->remote);
-	rig_ok(fi_close(&mr->fid));
+	close_fid(mr);
 }

@@ -1,12 +1,8 @@
 /* Without FI_MR_ALLOCATED, the pages under an open region may change. */
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
-#include "extras.h"
-#include "party.h"
+#include "rig/group.h"
 
 #define SIZE (512 * KIB)
 #define LARGE (300 * KIB)
@@ -30,16 +26,6 @@ struct pages {
 	int fd; /* or -1 */
 	enum change change;
 };
-
-/* Far from where the kernel places mappings, so that nothing else moves into a hole. */
-static struct pages far_pages(void)
-{
-#ifdef __SANITIZE_THREAD__
-	return (struct pages){ (char *)(UINT64_C(1) << 38), .fd = -1 };
-#else
-	return (struct pages){ (char *)(UINT64_C(1) << 45), .fd = -1 };
-#endif
-}
 
 static void *map(void *where, int fd)
 {
@@ -150,7 +136,7 @@ static void check_new_pages(struct rig *rig)
 {
 	static const enum change changes[] = { MAP_FILE_OVER, TRUNCATE_AND_EXTEND, MAP_PRIVATE_OVER,
 					       DISCARD,	      MOVE_OTHER_PAGES_IN, MAP_FILE_OVER };
-	struct pages pages = far_pages();
+	struct pages pages = { FAR_AWAY, .fd = -1 };
 	struct rig_remote region = open_on(rig, &pages, MAP_FILE_OVER);
 
 	check_current(rig, &region);
@@ -197,7 +183,7 @@ static void access_past_the_half(struct rig *rig, const struct rig_remote *regio
 
 RIG_TEST(remapping, leaves_holes_that_fail_only_their_accesses, .ep.remaps = true)
 {
-	struct pages pages = far_pages();
+	struct pages pages = { FAR_AWAY, .fd = -1 };
 	struct rig_remote region = open_on(rig, &pages, MAP_PRIVATE_OVER);
 
 	for (enum change change = UNMAP; change <= FORBID_WRITES; change++) {
@@ -240,14 +226,14 @@ RIG_TEST_ALL(remapping, private_memory_as_shared_loses_no_update, .ranks = 2, .e
 	snprintf(path, sizeof(path), "/proc/%d/fd/%d", rig_pid(rig, 0),
 		 (int)rig->board[DESCRIPTOR]);
 	map(sums, open(path, O_RDWR));
-	for (; rig->rank != 0 && !rig->board[DONE]; rig->board[OWN_ROUNDS]++) {
+	rig_wait_for("the adds through weft", rig->rank != 0 && !rig->board[DONE]) {
 		for (size_t i = 0; i < WORDS; i++)
 			__sync_fetch_and_add(&sums[i], 1);
+		rig->board[OWN_ROUNDS]++;
 	}
 	for (size_t i = 0; i < WORDS; i++)
 		ones[i] = 1;
-	while (!rig->board[OWN_ROUNDS])
-		rig_idle();
+	rig_await(rig->board[OWN_ROUNDS]);
 	for (int round = 0; rig->rank == 0 && round < ROUNDS; round++)
 		op_run(&rig->ep, &add);
 	rig->board[DONE] = true;
@@ -267,7 +253,7 @@ static void *register_here(struct rig_ep *ep, struct pages *pages, struct rig_re
 
 RIG_TEST(remapping, a_local_buffer_has_accesses_use_the_new_pages, .ep.remaps = true)
 {
-	struct pages pages = far_pages();
+	struct pages pages = { FAR_AWAY, .fd = -1 };
 	struct rig_region local;
 	struct op op = { .form = FORM_MSG,
 			 rig->remote,
@@ -288,7 +274,7 @@ RIG_TEST(remapping, a_local_buffer_has_accesses_use_the_new_pages, .ep.remaps = 
 
 RIG_TEST(remapping, a_hole_in_a_local_buffer_has_its_access_refused, .ep.remaps = true)
 {
-	struct pages pages = far_pages();
+	struct pages pages = { FAR_AWAY, .fd = -1 };
 	char *hole = pages.memory + SIZE / 2;
 	struct rig_region local;
 	void *desc = register_here(&rig->ep, &pages, &local);
@@ -314,16 +300,16 @@ static struct msg *post(struct rig_ep *ep, bool sends, char *bytes, size_t size,
 	struct msg *msg = msg_new_blank((struct msg){ 0 });
 
 	if (sends)
-		party_post(fi_tsend(ep->fid, bytes, size, desc, party.sender->to.addr, 0, msg));
+		group_post(fi_tsend(ep->fid, bytes, size, desc, group.sender->to.addr, 0, msg));
 	else
-		party_post(fi_trecv(ep->fid, bytes, size, desc, FI_ADDR_UNSPEC, 0, 0, msg));
+		group_post(fi_trecv(ep->fid, bytes, size, desc, FI_ADDR_UNSPEC, 0, 0, msg));
 	return msg;
 }
 
-PARTY_TEST(remapping, a_send_buffer_sends_the_new_pages_and_no_hole, .ep.remaps = true)
+RIG_TEST(remapping, a_send_buffer_sends_the_new_pages_and_no_hole, .senders = 1, .ep.remaps = true)
 {
-	struct rig_ep *ep = party.sender->ep;
-	struct pages pages = far_pages();
+	struct rig_ep *ep = group.sender->ep;
+	struct pages pages = { FAR_AWAY, .fd = -1 };
 	struct rig_region local;
 	void *desc = register_here(ep, &pages, &local);
 	struct msg *receive = RECEIVE(.size = LARGE), *send;
@@ -338,21 +324,22 @@ PARTY_TEST(remapping, a_send_buffer_sends_the_new_pages_and_no_hole, .ep.remaps 
 	change_here(&pages, UNMAP);
 	for (size_t size = WORD; size < SIZE / 2; size *= 128)
 		rig_equal(fi_tsend(ep->fid, pages.memory + SIZE / 2 - 1, size, desc,
-				   party.sender->to.addr, 0, NULL),
+				   group.sender->to.addr, 0, NULL),
 			  -FI_EFAULT);
 	rig_region_close(&local);
 }
 
-PARTY_TEST(remapping, a_posted_receive_fills_the_new_pages_or_fails_at_a_hole, .ep.remaps = true)
+RIG_TEST(remapping, a_posted_receive_fills_the_new_pages_or_fails_at_a_hole, .senders = 1,
+	 .ep.remaps = true)
 {
-	struct pages pages = far_pages();
+	struct pages pages = { FAR_AWAY, .fd = -1 };
 	char *bytes = pages.memory + SIZE / 2 - 1;
 	struct rig_region local;
-	void *desc = register_here(party.receiver, &pages, &local);
+	void *desc = register_here(group.receiver, &pages, &local);
 
 	for (size_t size = WORD; size < SIZE / 2; size *= 128) {
 		for (int hole = 0; hole < 2; hole++) {
-			struct msg *receive = post(party.receiver, false, bytes, size, desc), *send;
+			struct msg *receive = post(group.receiver, false, bytes, size, desc), *send;
 
 			change_here(&pages, hole ? UNMAP : MAP_PRIVATE_OVER);
 			send = SEND(.size = size);

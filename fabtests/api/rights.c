@@ -1,8 +1,6 @@
 /* Who reaches a region: the capabilities of an endpoint, and keys of both kinds. */
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 #define REMOTE_ACCESS (FI_REMOTE_READ | FI_REMOTE_WRITE)
 #define LARGE (300 * KIB)
@@ -24,7 +22,7 @@ static uint64_t count_bypasses(const struct rig_ep *ep)
 	       rig_counter(ep, "rma_direct") + rig_counter(ep, "atomic_direct");
 }
 
-/* Later rounds have the description, and the loan. */
+/* Later rounds have the rkey, and the loan. */
 static void try_each_kind(struct rig_ep *ep, const struct rig_remote *to, uint64_t caps)
 {
 	char *bytes = rig_alloc(LARGE);
@@ -80,7 +78,7 @@ RIG_TEST(rights, an_endpoint_serves_only_what_its_capabilities_name, .ranks = 2)
 
 		rig_ep_open(&target, &(struct rig_ep_options){ cases[i], .domain = 1,
 							       .window_size = LARGE, memory });
-		to = rig_neighbour(&rig->ep, &target);
+		to = rig_insert_ep(&rig->ep, &target);
 		try_each_kind(&rig->ep, &to, cases[i]);
 		rig_equal(count_bypasses(&rig->ep) > before, bypasses && cases[i] & REMOTE_ACCESS);
 		rig_ep_close(&target);

@@ -1,14 +1,8 @@
 /* Who gets weft from fi_getinfo, when FI_PROVIDER does not confine libfabric to it. */
-#include <stdlib.h>
-#include <string.h>
-#include "op.h"
-#include "process.h"
+#include "rig/rig.h"
 
 /* Leaves out the providers that are slow to start, and asks for none. */
-static void ask_for_none(struct rig *rig)
-{
-	setenv("FI_PROVIDER", "^verbs,efa,psm2,psm3,opx,ucx,usnic", 1);
-}
+#define ASK_FOR_NONE .env = "FI_PROVIDER=^verbs,efa,psm2,psm3,opx,ucx,usnic"
 
 /* Frees the hints. Returns the caps of weft's first entry, or 0 if there is none. */
 static uint64_t weft_caps(struct fi_info *hints)
@@ -35,7 +29,7 @@ static struct fi_info *hints_naming(const char *provider)
 	return hints;
 }
 
-RIG_TEST(selection, gives_weft_only_to_hints_that_name_it, ALONE, .prepare = ask_for_none)
+RIG_TEST(selection, gives_weft_only_to_hints_that_name_it, ALONE, ASK_FOR_NONE)
 {
 	struct fi_info *hints = hints_naming(NULL);
 
@@ -48,21 +42,15 @@ RIG_TEST(selection, gives_weft_only_to_hints_that_name_it, ALONE, .prepare = ask
 	rig_true(weft_caps(hints));
 }
 
-static void ask_for_two(struct rig *rig)
-{
-	setenv("FI_PROVIDER", "tcp,Weft", 1);
-}
-
 RIG_TEST(selection, gives_weft_to_any_hints_once_the_variable_names_it, ALONE,
-	 .prepare = ask_for_two)
+	 .env = "FI_PROVIDER=tcp,Weft")
 {
 	rig_true(weft_caps(hints_naming(NULL)));
 	rig_true(weft_caps(NULL) & FI_MULTI_RECV);
 }
 
 /* MPICH ranks the entries of a listing, and passes over those without FI_MULTI_RECV. */
-RIG_TEST(selection, lists_weft_as_fi_info_asks_but_with_no_claim_to_be_best, ALONE,
-	 .prepare = ask_for_none)
+RIG_TEST(selection, lists_weft_as_fi_info_asks_but_with_no_claim_to_be_best, ALONE, ASK_FOR_NONE)
 {
 	struct fi_info *hints = fi_allocinfo();
 
@@ -72,7 +60,7 @@ RIG_TEST(selection, lists_weft_as_fi_info_asks_but_with_no_claim_to_be_best, ALO
 	rig_true(weft_caps(hints) & FI_MULTI_RECV);
 }
 
-RIG_TEST(selection, keeps_wrong_settings_from_those_that_do_not_ask, ALONE, .prepare = ask_for_none)
+RIG_TEST(selection, keeps_wrong_settings_from_those_that_do_not_ask, ALONE, ASK_FOR_NONE)
 {
 	static const char *const wrong[] = { "FI_WEFT_NONSENSE", "FI_WEFT_IFACE", "FI_WEFT_LINKS" };
 	struct fi_info *plain = hints_naming(NULL), *named = hints_naming("weft");

@@ -1,7 +1,7 @@
 /* Wait sets and poll sets. */
 #include <poll.h>
 #include <sched.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 /* An endpoint whose CQ, and counter of writes, have themselves as their contexts. */
 struct watched {
@@ -74,7 +74,7 @@ RIG_TEST(sets, a_wait_set_drives_its_members_and_wakes_for_each)
 		take(&watched, &word, i % 2, i / 2 + 1);
 	}
 
-	while (RIG_HERE(fi_trywait(rig->ep.fabric, &fid, 1)))
+	rig_while(fi_trywait(rig->ep.fabric, &fid, 1))
 		;
 	rig_ok(fi_cntr_add(watched.cntr, 1));
 	rig_equal(poll(&descriptor, 1, 0), 1);
@@ -100,7 +100,7 @@ RIG_TEST(sets, a_poll_set_drives_its_members_and_names_those_with_news)
 
 		rig_equal(fi_poll(set, contexts, 2), 0);
 		post(&watched, &word, i % 2);
-		while (!(found = RIG_HERE(fi_poll(set, contexts, 2))))
+		rig_while(!(found = fi_poll(set, contexts, 2)))
 			sched_yield();
 		rig_equal(found, 1);
 		rig_true(contexts[0] == (i % 2 ? (void *)&watched.cntr : &watched.ep.cq));

@@ -1,8 +1,5 @@
 /* Settings, as people type them. */
-#include <stdlib.h>
-#include <string.h>
-#include "op.h"
-#include "process.h"
+#include "rig/rig.h"
 
 RIG_TEST(settings, are_declared_to_libfabric, ALONE)
 {

@@ -1,4 +1,4 @@
-/* Sleeping loses no wake-up, and costs nothing. A lost wake-up shows as a hang. */
+/* Sleeping loses no wake-up, and costs nothing. A lost wake-up leaves a rank stuck in its call. */
 #include <glob.h>
 #include <poll.h>
 #include <pthread.h>
@@ -6,11 +6,8 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <time.h>
-#include <unistd.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 #define SLEEPY .ep.caps = ALL_CLASSES, .ep.cq_wait = FI_WAIT_FD
 #define ROUNDS 120
@@ -48,15 +45,6 @@ static const char *status_field(const char *path, const char *label)
 	return found + strlen(label);
 }
 
-static void await_sleep(pid_t thread)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/proc/%d/status", (int)thread);
-	while (*status_field(path, "\nState:\t") != 'S')
-		usleep(100);
-}
-
 static void sleep_for_entry(struct rig_ep *ep, bool by_descriptor)
 {
 	struct pollfd watched = { .events = POLLIN };
@@ -68,7 +56,7 @@ static void sleep_for_entry(struct rig_ep *ep, bool by_descriptor)
 		return;
 	}
 	rig_ok(fi_control(fid, FI_GETWAIT, &watched.fd));
-	while (fi_cq_read(ep->cq, &entry, 1) != 1) {
+	rig_while(fi_cq_read(ep->cq, &entry, 1) != 1) {
 		int status = fi_trywait(ep->fabric, &fid, 1);
 
 		if (status)
@@ -106,12 +94,12 @@ static void play(struct rig *rig)
 			rig_same(in, &turn, WORD);
 			continue;
 		}
-		while (!round && rig->board[other] != turn + 1)
+		rig_while(!round && rig->board[other] != turn + 1)
 			rig_idle();
 		if (!round)
-			await_sleep(rig_pid(rig, other));
-		until = clock_ns(CLOCK_MONOTONIC) + rig_random(&seed) % DELAY_MAX_NS;
-		while (clock_ns(CLOCK_MONOTONIC) < until)
+			rig_await_asleep(is_asleep(rig_pid(rig, other)));
+		until = rig_now() + rig_random(&seed) % DELAY_MAX_NS;
+		while (rig_now() < until)
 			;
 		memcpy(out, &turn, WORD);
 		rig_ok(fi_send(rig->ep.fid, out, size, NULL, rig->ep.peer[other].addr, NULL));
@@ -155,9 +143,9 @@ static void sleeper_start(struct sleeper *sleeper, struct fid_cq *cq, struct fid
 {
 	*sleeper = (struct sleeper){ .cq = cq, .cntr = cntr };
 	rig_ok(pthread_create(&sleeper->thread, NULL, sleep_in_thread, sleeper));
-	while (!sleeper->id)
+	rig_while(!sleeper->id)
 		sched_yield();
-	await_sleep(sleeper->id);
+	rig_await_asleep(is_asleep(sleeper->id));
 }
 
 static ssize_t sleeper_join(struct sleeper *sleeper)
@@ -231,14 +219,13 @@ static void vary_progress(struct rig *rig)
 
 static void watch_for_quiet(struct rig *rig)
 {
-	uint64_t before, after = activity_of_others(rig);
+	uint64_t before = 0, after = activity_of_others(rig);
 
-	/* They take a while to settle. One that never does makes this hang. */
-	do {
+	rig_wait_for("a time in which no other rank runs", after != before) {
 		before = after;
-		RIG_HERE(usleep(QUIET_US));
+		usleep(QUIET_US);
 		after = activity_of_others(rig);
-	} while (after != before);
+	}
 	for (int rank = 1; rank < rig->ranks; rank++) {
 		if (rank <= 2)
 			rig_ok(fi_inject(rig->ep.fid, "", 1, rig->ep.peer[rank].addr));

@@ -1,13 +1,9 @@
 /* The counters, through fi_open_ops and FI_WEFT_STATS. */
 #include <regex.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 #include <rdma/fi_ext_weft.h>
-#include "op.h"
-#include "process.h"
+#include "rig/rig.h"
 
 #define JSON_STRING "\"([^\"\\[:cntrl:]]|\\\\[\"\\/bfnrt]|\\\\u[0-9a-fA-F]{4})*\""
 #define JSON_MEMBER JSON_STRING ":(" JSON_STRING "|0|[1-9][0-9]*)"
@@ -51,8 +47,7 @@ RIG_TEST(stats, are_listed_by_name_and_outlive_their_endpoint)
 
 	rig_equal(atomics_started(&rig->ep), 0);
 	op_works(&rig->ep, rig->remote);
-	rig_ok(fi_close(&rig->ep.fid->fid));
-	rig->ep.fid = NULL;
+	rig_close(rig->ep.fid);
 	rig_equal(atomics_started(&rig->ep), 2);
 	rig_equal(rig_counter(&rig->ep, "qp_destroyed"), rig->link == RIG_RC);
 }
@@ -62,7 +57,7 @@ static void use_domain(struct rig *rig, struct rig_ep *ep, int times)
 	struct rig_remote itself;
 
 	rig_ep_open(ep, &rig->options.ep);
-	itself = rig_neighbour(ep, ep);
+	itself = rig_insert_ep(ep, ep);
 	for (int i = 0; i < times; i++)
 		op_works(ep, &itself);
 }

@@ -1,7 +1,6 @@
-/* Two threads on two stations of one domain write no cache line that the other uses. A lock is one. */
-#include <stdlib.h>
-#include "threads.h"
-#include "threads_trace.h"
+/* Two threads on two endpoints of one domain write no cache line that the other uses. A lock is one. */
+#include "rig/threads.h"
+#include "rig/trace.h"
 
 #define THREADS 2
 /* More than a small cache of regions would hold. */
@@ -10,12 +9,12 @@
 #define ROUNDS (5 * REGIONS)
 /* Far enough apart for a careless choice of lock to be the same. */
 #define SPACING MIB
-#define LINES_TEST(name)                                                                  \
-	RIG_TEST_ALL(lines, name, .prepare = load_traced_plugin, .ep.caps = STATION_CAPS, \
-		     .ep.order = FI_ORDER_RAW, .ep.window_size = THREADS * SPACING)
+#define TRACED                                                                       \
+	.prepare = load_traced_plugin, .ep.caps = MT_CAPS, .ep.order = FI_ORDER_RAW, \
+	.ep.window_size = THREADS * SPACING
 
 struct runner {
-	struct worker worker;
+	struct mt_thread thread;
 	struct rig *rig;
 	struct trace *trace;
 };
@@ -34,11 +33,11 @@ static void run_rounds(struct runner *runner, int phase)
 
 	for (int i = 0; i < ROUNDS; i++) {
 		window.key = 1 + i % REGIONS;
-		worker_round(&runner->worker, &window);
+		mt_round(&runner->thread, &window);
 	}
 	rig->board[phase]++;
-	while (rig->board[phase] < (uint64_t)rig->ranks * THREADS)
-		station_poll(runner->worker.station);
+	rig_while(rig->board[phase] < (uint64_t)rig->ranks * THREADS)
+		mt_poll(runner->thread.mt);
 }
 
 /* First uses share much: they connect, and look up addresses and regions. */
@@ -53,8 +52,7 @@ static void *run(void *argument)
 	return NULL;
 }
 
-static const struct runner *trace_threads(struct rig *rig, struct station *one,
-					  struct station *other)
+static const struct runner *trace_threads(struct rig *rig, struct mt_ep *one, struct mt_ep *other)
 {
 	static struct runner runners[THREADS];
 	struct rig_region regions[REGIONS];
@@ -67,19 +65,19 @@ static const struct runner *trace_threads(struct rig *rig, struct station *one,
 							     .size = rig->ep.window.size });
 	rig_barrier(rig);
 	for (size_t i = 0; i < THREADS; i++) {
-		struct worker *worker = &runners[i].worker;
+		struct mt_thread *self = &runners[i].thread;
 
 		runners[i].rig = rig;
-		worker->station = i ? other : one;
-		worker->tag = i;
-		worker->sum = i * SPACING;
-		worker->area = i * SPACING + WORKER_BYTES;
+		self->mt = i ? other : one;
+		self->tag = i;
+		self->sum = i * SPACING;
+		self->area = i * SPACING + MT_BYTES;
 		rig_ok(pthread_create(&threads[i], NULL, run, &runners[i]));
 	}
 	for (size_t i = 0; i < THREADS; i++) {
 		rig_ok(pthread_join(threads[i], NULL));
 		/* It has seen at least a whole receive buffer being filled. */
-		rig_true(trace_written_lines(runners[i].trace) > WORKER_BYTES / 64);
+		rig_true(trace_written_lines(runners[i].trace) > MT_BYTES / 64);
 	}
 	rig_barrier(rig);
 	for (size_t i = 0; i < REGIONS; i++)
@@ -88,9 +86,9 @@ static const struct runner *trace_threads(struct rig *rig, struct station *one,
 	return runners;
 }
 
-static void expect_apart(struct rig *rig, struct station stations[THREADS])
+static void expect_apart(struct rig *rig, struct mt_ep eps[THREADS])
 {
-	const struct runner *runners = trace_threads(rig, &stations[0], &stations[1]);
+	const struct runner *runners = trace_threads(rig, &eps[0], &eps[1]);
 
 	for (size_t i = 0; i < THREADS; i++) {
 		const char *offence = trace_find_shared(runners[i].trace, runners[!i].trace) ?:
@@ -98,33 +96,33 @@ static void expect_apart(struct rig *rig, struct station stations[THREADS])
 
 		rig_check(!offence, "%s", offence);
 	}
-	stations_close(stations, THREADS);
+	mt_close(eps, THREADS);
 }
 
-LINES_TEST(two_endpoints_share_nothing_that_is_written)
+RIG_TEST_ALL(lines, two_endpoints_share_nothing_that_is_written, TRACED)
 {
-	struct station stations[THREADS];
+	struct mt_ep eps[THREADS];
 
 	for (size_t i = 0; i < THREADS; i++)
-		station_open_plain(&stations[i], rig, &rig->ep);
-	expect_apart(rig, stations);
+		mt_open_plain(&eps[i], rig, &rig->ep);
+	expect_apart(rig, eps);
 }
 
-LINES_TEST(two_contexts_share_nothing_that_is_written)
+RIG_TEST_ALL(lines, two_contexts_share_nothing_that_is_written, TRACED)
 {
-	struct station stations[CONTEXTS];
+	struct mt_ep eps[CONTEXTS];
 
-	station_open_contexts(stations, rig, &rig->ep);
-	expect_apart(rig, stations);
+	mt_open_contexts(eps, rig, &rig->ep);
+	expect_apart(rig, eps);
 }
 
-LINES_TEST(the_trace_shows_that_two_threads_on_one_context_do_share)
+RIG_TEST_ALL(lines, the_trace_shows_that_two_threads_on_one_context_do_share, TRACED)
 {
-	struct station stations[CONTEXTS];
+	struct mt_ep eps[CONTEXTS];
 	const struct runner *runners;
 
-	station_open_contexts(stations, rig, &rig->ep);
-	runners = trace_threads(rig, stations, stations);
+	mt_open_contexts(eps, rig, &rig->ep);
+	runners = trace_threads(rig, eps, eps);
 	rig_true(trace_find_shared(runners[0].trace, runners[1].trace));
-	stations_close(stations, CONTEXTS);
+	mt_close(eps, CONTEXTS);
 }

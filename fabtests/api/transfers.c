@@ -1,9 +1,6 @@
 /* The forms and sizes of RMA and atomic calls. */
-#include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
-#include "op.h"
-#include "party.h"
+#include "rig/group.h"
 
 #define WINDOW_SIZE (4 * MIB)
 #define MARGIN ((size_t)32)
@@ -250,18 +247,18 @@ RIG_TEST(transfers, with_more_flagged_all_complete)
 }
 
 /* The target meets them all in one pass, where writes that succeed share their replies. */
-PARTY_TEST(transfers, in_a_burst_each_get_their_own_outcome)
+RIG_TEST(transfers, in_a_burst_each_get_their_own_outcome, .senders = 1)
 {
-	const size_t beyond = party.sender->to.size, refused = 25, fetch = 30;
+	const size_t beyond = group.sender->to.size, refused = 25, fetch = 30;
 	struct msg *burst[45];
 
-	msg_done(party_write(0, WORD, 0));
+	msg_done(group_write(0, WORD, 0));
 	for (size_t i = 0; i < RIG_COUNT(burst); i++)
-		burst[i] = i == fetch ? party_fetch_add(i * WORD, 1) :
-					party_write(i == refused ? beyond : i * WORD, WORD, 0);
+		burst[i] = i == fetch ? group_fetch_add(i * WORD, 1) :
+					group_write(i == refused ? beyond : i * WORD, WORD, 0);
 	for (size_t i = 0; i < RIG_COUNT(burst); i++) {
 		msg_await_outcome(burst[i], i == refused ? FI_EACCES : 0);
 		if (i != refused && i != fetch)
-			rig_same(party.receiver->window.memory + i * WORD, burst[i]->bytes, WORD);
+			rig_same(group.receiver->window.memory + i * WORD, burst[i]->bytes, WORD);
 	}
 }

@@ -1,8 +1,7 @@
 /* FI_TRIGGER, and the domain's queue of deferred work. */
 #include <sys/mman.h>
-#include <unistd.h>
 #include <rdma/fi_trigger.h>
-#include "extras.h"
+#include "rig/rig.h"
 
 #define TRIGGERED .ep.caps = (ALL_CLASSES | FI_TRIGGER | FI_RMA_EVENT)
 
@@ -152,7 +151,7 @@ RIG_TEST_ALL(triggers, relay_between_sleeping_ranks, TRIGGERED, .ep.progress = F
 		describe(&stores[lap], rig, next, lap + 1);
 		trigger(&stores[lap], landed, lap + (rig->rank != 0), 0);
 	}
-	while (rig->rank == 0 && rig_watch_word(rig->ep.window.memory) != LAPS)
+	rig_while(rig->rank == 0 && rig_watch_word(rig->ep.window.memory) != LAPS)
 		RIG_HERE(usleep(1000));
 	rig_barrier_asleep(rig);
 	rig_drain(&rig->ep, LAPS);

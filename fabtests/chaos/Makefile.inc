@@ -11,7 +11,7 @@ fabtests_chaos_chaos_SOURCES = \
 	fabtests/chaos/rank.c \
 	fabtests/chaos/traffic.c \
 	fabtests/chaos/traffic.h
-fabtests_chaos_chaos_CPPFLAGS = $(fabtests_librig_la_CPPFLAGS) $(VERBS_CFLAGS)
+fabtests_chaos_chaos_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_chaos_chaos_CFLAGS = $(AM_CFLAGS) -Wno-missing-field-initializers
 fabtests_chaos_chaos_LDFLAGS = -no-install
 fabtests_chaos_chaos_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la $(VERBS_LIBS) -ldl

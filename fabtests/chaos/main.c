@@ -200,11 +200,9 @@ static void report(void)
 }
 
 /* Ranks inherit a started libfabric, which makes a restart quick. */
-static void start_libfabric(void)
+static void prepare_libfabric(void)
 {
-	struct fi_param *params;
 	char text[32];
-	int count;
 
 	snprintf(text, sizeof(text), "self,%s", chaos.link);
 	setenv("FI_WEFT_LINKS", text, 1);
@@ -212,8 +210,7 @@ static void start_libfabric(void)
 	setenv("FI_WEFT_TIMEOUT", text, 1);
 	setenv("FI_PROVIDER", RIG_PROVIDER, 1);
 	setenv("FI_PROVIDER_PATH", RIG_PROVIDER_PATH, 0);
-	rig_ok(fi_getparams(&params, &count));
-	fi_freeparams(params);
+	start_libfabric();
 }
 
 /* Returns in the director too. */
@@ -225,7 +222,7 @@ static int supervise(void)
 
 	ledger_open(turns * RANKS * LETTERS_PER_TURN);
 	network_open();
-	start_libfabric();
+	prepare_libfabric();
 	for (int rank = 0; rank < RANKS; rank++) {
 		ledger_mark_absence(rank, true);
 		processes[rank].wanted = true;

@@ -10,7 +10,6 @@
 #include <net/if.h>
 #include <netinet/tcp.h>
 #include <sched.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,6 +17,7 @@
 #include <infiniband/verbs.h>
 #include "chaos.h"
 #include "lab/interposer/interposer.h"
+#include "rig/network.h"
 
 /* Below those that the kernel picks for outgoing connections. */
 #define FIRST_PORT 7000
@@ -27,27 +27,6 @@
 
 static int namespaces[RANKS];
 static struct ibv_qp *_Atomic datagram_qp;
-
-__attribute__((format(printf, 1, 2))) static void shell(const char *format, ...)
-{
-	char command[512] = "PATH=$PATH:/usr/sbin:/sbin; ";
-	size_t used = strlen(command);
-	va_list args;
-
-	va_start(args, format);
-	vsnprintf(command + used, sizeof(command) - used, format, args);
-	va_end(args);
-	/* NOLINTNEXTLINE(cert-env33-c): the commands hold only constants and numbers */
-	rig_check(!system(command), "failed: %s", command + used);
-}
-
-static void write_file(const char *path, const char *format, unsigned int id)
-{
-	int fd = open(path, O_WRONLY | O_CLOEXEC);
-
-	rig_check(fd >= 0 && dprintf(fd, format, id) > 0, "cannot write %s", path);
-	close(fd);
-}
 
 static int open_namespace(void)
 {
@@ -93,8 +72,6 @@ static void lay_second_cable(void)
 
 void network_open(void)
 {
-	unsigned int user = geteuid(), group = getegid();
-
 	if (chaos.in_vm) {
 		rig_check(if_nametoindex("cable0"), "%s runs only under rxe-vm", chaos.link);
 		/* All else there yields to Soft-RoCE, but a cable must go back in on time. */
@@ -103,11 +80,8 @@ void network_open(void)
 			lay_second_cable();
 		return;
 	}
-	rig_check(!unshare(CLONE_NEWUSER | CLONE_NEWNET), "user namespaces are needed: %m");
-	write_file("/proc/self/setgroups", "deny", 0);
-	write_file("/proc/self/uid_map", "0 %u 1", user);
-	write_file("/proc/self/gid_map", "0 %u 1", group);
-	shell("ip link set lo up");
+	become_root();
+	become_host();
 	setenv("FI_WEFT_IFACE", chaos.is_tcp ? "wire" : "lo", 1);
 	if (chaos.is_tcp)
 		build_bridge();

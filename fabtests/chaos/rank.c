@@ -145,7 +145,7 @@ static void close_endpoint(void)
 	}
 	publish_counters();
 	insist_on_closing(&self.ep.fid->fid);
-	rig_ok(fi_close(&self.ep.window.mr->fid));
+	close_fid(self.ep.window.mr);
 	self.ep.fid = NULL;
 	self.ep.window.mr = NULL;
 	rig_region_close(&self.shared);

@@ -2,16 +2,13 @@
 #include <netinet/in.h>
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include "desk.h"
+#include "rig/cm.h"
 
 struct ends {
 	char own[RIG_NAME_MAX], peer[RIG_NAME_MAX];
 };
 
-static void expect_data(const struct event *event, size_t length, uint64_t seed)
+static void expect_data(const struct cm_event *event, size_t length, uint64_t seed)
 {
 	char expected[CM_DATA_MAX];
 
@@ -29,37 +26,37 @@ static size_t data_size(struct fid *fid)
 	return size;
 }
 
-DESK_TEST(calls, carry_data_with_the_request_and_with_the_acceptance)
+RIG_TEST_ALL(calls, carry_data_with_the_request_and_with_the_acceptance, CLIENT_SERVER)
 {
 	static const size_t lengths[] = { 0, 1, CM_DATA_MAX };
 	char data[CM_DATA_MAX];
-	struct event event;
+	struct cm_event event;
 	struct fid_ep *ep;
 
 	rig_fill(data, sizeof(data), rig->rank);
 	for (size_t i = 0; i < RIG_COUNT(lengths); i++) {
 		if (rig->rank == SERVER) {
-			rig_equal(data_size(&desk->pep->fid), CM_DATA_MAX);
-			event = desk_request(desk);
+			rig_equal(data_size(&rig->cm->pep->fid), CM_DATA_MAX);
+			event = cm_request(rig->cm);
 			expect_data(&event, lengths[i], CLIENT);
 			rig_equal(event.info->ep_attr->type, FI_EP_MSG);
-			ep = desk_endpoint(desk, event.info);
+			ep = cm_endpoint(rig->cm, event.info);
 			fi_freeinfo(event.info);
 			rig_ok(fi_accept(ep, data, lengths[i]));
 		} else {
-			ep = desk_dial(desk, data, lengths[i]);
+			ep = cm_connect(rig->cm, data, lengths[i]);
 		}
-		event = desk_event(desk, FI_CONNECTED, ep);
+		event = cm_expect(rig->cm, FI_CONNECTED, ep);
 		expect_data(&event, rig->rank == CLIENT ? lengths[i] : 0, SERVER);
 		rig_equal(data_size(&ep->fid), CM_DATA_MAX);
-		desk_exchange_words(rig, ep);
-		desk_part(rig, desk, ep);
+		cm_exchange_words(rig, ep);
+		cm_disconnect(rig, ep);
 	}
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), RIG_COUNT(lengths));
 }
 
 /* Returns the client's own name. */
-static struct sockaddr_in compare_ends(struct rig *rig, struct desk *desk, struct fid_ep *ep)
+static struct sockaddr_in compare_ends(struct rig *rig, struct fid_ep *ep)
 {
 	struct ends *ends = (struct ends *)rig->board;
 	size_t size = sizeof(struct sockaddr_in), small = 2;
@@ -71,145 +68,144 @@ static struct sockaddr_in compare_ends(struct rig *rig, struct desk *desk, struc
 	rig_ok(fi_getpeer(ep, ends[rig->rank].peer, &size));
 	rig_barrier(rig);
 	rig_same(ends[CLIENT].own, ends[SERVER].peer, size);
-	rig_same(ends[CLIENT].peer, desk->name, size);
-	rig_same(ends[SERVER].own, desk->name, size);
+	rig_same(ends[CLIENT].peer, rig->cm->name, size);
+	rig_same(ends[SERVER].own, rig->cm->name, size);
 	memcpy(&client, ends[CLIENT].own, size);
 	rig_true(client.sin_port);
-	desk_part(rig, desk, ep);
+	cm_disconnect(rig, ep);
 	return client;
 }
 
-DESK_TEST(calls, give_both_ends_the_same_names, .ep.addr_format = FI_SOCKADDR_IN)
+RIG_TEST_ALL(calls, give_both_ends_the_same_names, CLIENT_SERVER, .ep.addr_format = FI_SOCKADDR_IN)
 {
-	struct sockaddr_in chosen = compare_ends(rig, desk, desk_join(rig, desk)), used;
-	struct event request;
+	struct sockaddr_in chosen = compare_ends(rig, cm_establish(rig)), used;
+	struct cm_event request;
 	struct fid_ep *ep;
 
 	if (rig->rank == CLIENT) {
-		ep = desk_endpoint(desk, desk->info);
+		ep = cm_endpoint(rig->cm, rig->cm->info);
 		chosen.sin_port = 0;
 		rig_ok(fi_setname(&ep->fid, &chosen, sizeof(chosen)));
 		rig_ok(fi_getname(&ep->fid, &chosen, &(size_t){ sizeof(chosen) }));
-		rig_ok(fi_connect(ep, desk->name, NULL, 0));
+		rig_ok(fi_connect(ep, rig->cm->name, NULL, 0));
 	} else {
-		request = desk_request(desk);
-		rig_same(request.info->src_addr, desk->name, sizeof(chosen));
+		request = cm_request(rig->cm);
+		rig_same(request.info->src_addr, rig->cm->name, sizeof(chosen));
 		memcpy(&chosen, request.info->dest_addr, sizeof(chosen));
-		ep = desk_accept(desk, &request);
+		ep = cm_accept(rig->cm, &request);
 	}
-	desk_event(desk, FI_CONNECTED, ep);
-	used = compare_ends(rig, desk, ep);
+	cm_expect(rig->cm, FI_CONNECTED, ep);
+	used = compare_ends(rig, ep);
 	rig_same(&used, &chosen, sizeof(used));
 }
 
-DESK_TEST(calls, reach_a_passive_endpoint_that_took_over_an_address,
-	  .ep.addr_format = FI_SOCKADDR_IN)
+RIG_TEST_ALL(calls, reach_a_passive_endpoint_that_took_over_an_address, CLIENT_SERVER,
+	     .ep.addr_format = FI_SOCKADDR_IN)
 {
-	struct fid_ep *first = desk_join(rig, desk), *second;
+	struct fid_ep *first = cm_establish(rig), *second;
 	struct fid_pep *next;
 
 	if (rig->rank == SERVER) {
-		rig_ok(fi_passive_ep(rig->ep.fabric, desk->info, &next, NULL));
-		rig_equal(fi_setname(&next->fid, desk->name, sizeof(struct sockaddr_in)),
+		rig_ok(fi_passive_ep(rig->ep.fabric, rig->cm->info, &next, NULL));
+		rig_equal(fi_setname(&next->fid, rig->cm->name, sizeof(struct sockaddr_in)),
 			  -FI_EADDRINUSE);
-		close_fid(desk->pep);
-		desk->pep = next;
-		rig_ok(fi_setname(&next->fid, desk->name, sizeof(struct sockaddr_in)));
-		rig_ok(fi_pep_bind(next, &desk->eq->fid, 0));
+		close_fid(rig->cm->pep);
+		rig->cm->pep = next;
+		rig_ok(fi_setname(&next->fid, rig->cm->name, sizeof(struct sockaddr_in)));
+		rig_ok(fi_pep_bind(next, &rig->cm->eq->fid, 0));
 		rig_ok(fi_listen(next));
 	}
 	rig_barrier(rig);
-	second = desk_join(rig, desk);
+	second = cm_establish(rig);
 	/* A connection outlives the passive endpoint that it came through. */
-	desk_exchange_words(rig, first);
-	desk_exchange_words(rig, second);
-	desk_part(rig, desk, first);
-	desk_part(rig, desk, second);
+	cm_exchange_words(rig, first);
+	cm_exchange_words(rig, second);
+	cm_disconnect(rig, first);
+	cm_disconnect(rig, second);
 }
 
 /* The client's receive ends with its request. */
-static struct event be_refused(struct desk *desk, int err, const char *words)
+static struct cm_event be_refused(struct cm *cm, int err, const char *words)
 {
-	struct fid_ep *ep = desk_endpoint(desk, desk->info);
-	struct event event;
+	struct fid_ep *ep = cm_endpoint(cm, cm->info);
+	struct cm_event event;
 	uint64_t word;
 
 	rig_ok(fi_enable(ep));
 	rig_ok(fi_recv(ep, &word, WORD, NULL, 0, &word));
-	rig_ok(fi_connect(ep, desk->name, NULL, 0));
-	event = desk_error(desk, ep, err, words);
-	rig_failed(desk->ep, &word, FI_ECANCELED);
+	rig_ok(fi_connect(ep, cm->name, NULL, 0));
+	event = cm_error(cm, ep, err, words);
+	rig_failed(cm->ep, &word, FI_ECANCELED);
 	rig_equal(fi_inject(ep, &word, WORD, 0), -FI_ENOTCONN);
 	close_fid(ep);
 	return event;
 }
 
-DESK_TEST(calls, are_rejected_with_data_or_without)
+RIG_TEST_ALL(calls, are_rejected_with_data_or_without, CLIENT_SERVER)
 {
 	static const size_t lengths[] = { CM_DATA_MAX, 0, 3 };
 	char data[CM_DATA_MAX];
-	struct event event;
+	struct cm_event event;
 
 	rig_fill(data, sizeof(data), 9);
 	for (size_t i = 0; i < RIG_COUNT(lengths); i++) {
 		if (rig->rank == CLIENT) {
-			event = be_refused(desk, FI_ECONNREFUSED, "rejected the request");
+			event = be_refused(rig->cm, FI_ECONNREFUSED, "rejected the request");
 			expect_data(&event, lengths[i], 9);
 			continue;
 		}
-		event = desk_request(desk);
-		rig_ok(fi_reject(desk->pep, event.info->handle, data, lengths[i]));
+		event = cm_request(rig->cm);
+		rig_ok(fi_reject(rig->cm->pep, event.info->handle, data, lengths[i]));
 		fi_freeinfo(event.info);
 	}
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 0);
-	desk_part(rig, desk, desk_join(rig, desk));
+	cm_disconnect(rig, cm_establish(rig));
 }
 
-DESK_TEST(calls, are_refused_when_the_server_closes_what_would_answer)
+RIG_TEST_ALL(calls, are_refused_when_the_server_closes_what_would_answer, CLIENT_SERVER)
 {
-	struct event request;
+	struct cm_event request;
 
 	if (rig->rank == CLIENT) {
-		be_refused(desk, FI_ECONNREFUSED, "without an answer");
-		be_refused(desk, FI_ECONNREFUSED, "without an answer");
+		be_refused(rig->cm, FI_ECONNREFUSED, "without an answer");
+		be_refused(rig->cm, FI_ECONNREFUSED, "without an answer");
 		rig_barrier(rig);
-		be_refused(desk, FI_ECONNREFUSED, "no endpoint listens");
+		be_refused(rig->cm, FI_ECONNREFUSED, "no endpoint listens");
 		return;
 	}
-	request = desk_request(desk);
-	close_fid(desk_endpoint(desk, request.info));
+	request = cm_request(rig->cm);
+	close_fid(cm_endpoint(rig->cm, request.info));
 	fi_freeinfo(request.info);
-	fi_freeinfo(desk_request(desk).info);
-	close_fid(desk->pep);
-	desk->pep = NULL;
+	fi_freeinfo(cm_request(rig->cm).info);
+	rig_close(rig->cm->pep);
 	rig_barrier(rig);
 }
 
-DESK_TEST(calls, are_refused_past_the_backlog)
+RIG_TEST_ALL(calls, are_refused_past_the_backlog, CLIENT_SERVER)
 {
-	struct event request;
+	struct cm_event request;
 	struct fid_ep *ep = NULL;
 
 	if (rig->rank == SERVER) {
-		rig_equal(fi_control(&desk->pep->fid, FI_BACKLOG, &(int){ 0 }), -FI_EINVAL);
-		rig_ok(fi_control(&desk->pep->fid, FI_BACKLOG, &(int){ 1 }));
-		request = desk_request(desk);
+		rig_equal(fi_control(&rig->cm->pep->fid, FI_BACKLOG, &(int){ 0 }), -FI_EINVAL);
+		rig_ok(fi_control(&rig->cm->pep->fid, FI_BACKLOG, &(int){ 1 }));
+		request = cm_request(rig->cm);
 	} else {
-		ep = desk_dial(desk, NULL, 0);
+		ep = cm_connect(rig->cm, NULL, 0);
 	}
 	rig_barrier(rig);
 	if (rig->rank == CLIENT)
-		be_refused(desk, FI_ECONNREFUSED, "backlog");
+		be_refused(rig->cm, FI_ECONNREFUSED, "backlog");
 	rig_barrier(rig);
-	ep = ep ?: desk_accept(desk, &request);
-	desk_event(desk, FI_CONNECTED, ep);
-	desk_part(rig, desk, ep);
-	desk_part(rig, desk, desk_join(rig, desk));
+	ep = ep ?: cm_accept(rig->cm, &request);
+	cm_expect(rig->cm, FI_CONNECTED, ep);
+	cm_disconnect(rig, ep);
+	cm_disconnect(rig, cm_establish(rig));
 }
 
-DESK_TEST(calls, are_not_announced_with_another_key_or_to_another_type)
+RIG_TEST_ALL(calls, are_not_announced_with_another_key_or_to_another_type, CLIENT_SERVER)
 {
-	struct fi_ep_attr *attr = desk->info->ep_attr;
+	struct fi_ep_attr *attr = rig->cm->info->ep_attr;
 	struct rig_remote passive = *rig->remote;
 	struct word_op word;
 
@@ -217,73 +213,73 @@ DESK_TEST(calls, are_not_announced_with_another_key_or_to_another_type)
 		return;
 	attr->auth_key = (uint8_t *)strdup("another");
 	attr->auth_key_size = strlen("another");
-	be_refused(desk, FI_EACCES, "auth_key");
+	be_refused(rig->cm, FI_EACCES, "auth_key");
 	attr->auth_key_size = 0;
 
-	passive.addr = rig_insert(&rig->ep, desk->name);
+	passive.addr = rig_insert(&rig->ep, rig->cm->name);
 	op_fails(&rig->ep, op_word(&word, OP_READ, &passive, 0, 0), FI_ECONNREFUSED);
-	memcpy(desk->name, rig->ep.name, sizeof(desk->name));
-	be_refused(desk, FI_ECONNREFUSED, "no passive endpoint");
+	memcpy(rig->cm->name, rig->ep.name, sizeof(rig->cm->name));
+	be_refused(rig->cm, FI_ECONNREFUSED, "no passive endpoint");
 }
 
-DESK_TEST(calls, time_out_when_nobody_answers, .prepare = shorten_timeout)
+RIG_TEST_ALL(calls, time_out_when_nobody_answers, CLIENT_SERVER, .env = SHORT_TIMEOUT)
 {
-	struct event event;
+	struct cm_event event;
 	struct fid_ep *ep;
 
 	if (rig->rank == CLIENT)
-		be_refused(desk, FI_ETIMEDOUT, "nobody has accepted or rejected");
+		be_refused(rig->cm, FI_ETIMEDOUT, "nobody has accepted or rejected");
 	else
-		event = desk_request(desk);
+		event = cm_request(rig->cm);
 	rig_barrier_asleep(rig);
 	if (rig->rank == SERVER) {
-		ep = desk_accept(desk, &event);
-		rig_true(desk_poll(desk, &event, -1) && event.err && event.fid == &ep->fid);
+		ep = cm_accept(rig->cm, &event);
+		rig_true(cm_poll(rig->cm, &event, -1) && event.err && event.fid == &ep->fid);
 		close_fid(ep);
 	}
 }
 
-DESK_TEST(calls, that_were_peeked_at_are_read_next)
+RIG_TEST_ALL(calls, that_were_peeked_at_are_read_next, CLIENT_SERVER)
 {
-	struct fid_ep *first = desk_join(rig, desk), *second;
+	struct fid_ep *first = cm_establish(rig), *second;
 	struct fi_eq_cm_entry seen;
-	struct event request;
+	struct cm_event request;
 	uint32_t kind;
 
 	if (rig->rank == CLIENT) {
-		second = desk_dial(desk, NULL, 0);
-		desk_event(desk, FI_SHUTDOWN, first);
+		second = cm_connect(rig->cm, NULL, 0);
+		cm_expect(rig->cm, FI_SHUTDOWN, first);
 		rig_barrier(rig);
 	} else {
-		rig_equal(fi_eq_sread(desk->eq, &kind, &seen, sizeof(seen), -1, FI_PEEK),
+		rig_equal(fi_eq_sread(rig->cm->eq, &kind, &seen, sizeof(seen), -1, FI_PEEK),
 			  sizeof(seen));
 		rig_ok(fi_shutdown(first, 0));
-		request = desk_request(desk);
+		request = cm_request(rig->cm);
 		rig_true(request.info == seen.info);
-		desk_event(desk, FI_SHUTDOWN, first);
+		cm_expect(rig->cm, FI_SHUTDOWN, first);
 		rig_barrier(rig);
-		second = desk_accept(desk, &request);
+		second = cm_accept(rig->cm, &request);
 	}
-	desk_event(desk, FI_CONNECTED, second);
+	cm_expect(rig->cm, FI_CONNECTED, second);
 	close_fid(first);
-	desk_part(rig, desk, second);
+	cm_disconnect(rig, second);
 }
 
-static struct fid_cq *open_queue(struct desk *desk, int *fd)
+static struct fid_cq *open_queue(struct cm *cm, int *fd)
 {
 	struct fid_cq *cq;
 
-	rig_ok(fi_cq_open(desk->ep->domain, &(struct fi_cq_attr){ .wait_obj = FI_WAIT_FD }, &cq,
+	rig_ok(fi_cq_open(cm->ep->domain, &(struct fi_cq_attr){ .wait_obj = FI_WAIT_FD }, &cq,
 			  NULL));
 	rig_ok(fi_control(&cq->fid, FI_GETWAIT, fd));
 	return cq;
 }
 
-static struct fid_ep *open_on(struct desk *desk, struct fid_cq *tx, struct fid_cq *rx)
+static struct fid_ep *open_on(struct cm *cm, struct fid_cq *tx, struct fid_cq *rx)
 {
 	struct fid_ep *ep;
 
-	rig_ok(fi_endpoint(desk->ep->domain, desk->info, &ep, NULL));
+	rig_ok(fi_endpoint(cm->ep->domain, cm->info, &ep, NULL));
 	rig_ok(fi_ep_bind(ep, &tx->fid, FI_TRANSMIT));
 	rig_ok(fi_ep_bind(ep, &rx->fid, FI_RECV));
 	return ep;
@@ -304,11 +300,12 @@ static int count_watched(int epoll_fd)
 	return count;
 }
 
-DESK_TEST(calls, that_cannot_enable_an_endpoint_leave_the_queue_of_another_alone)
+RIG_TEST_ALL(calls, that_cannot_enable_an_endpoint_leave_the_queue_of_another_alone, CLIENT_SERVER)
 {
 	int good_fd, bad_fd, unattached, ends[2];
-	struct fid_cq *good = open_queue(desk, &good_fd), *bad = open_queue(desk, &bad_fd);
-	struct fid_ep *bystander = open_on(desk, good, good), *failing = open_on(desk, bad, good);
+	struct fid_cq *good = open_queue(rig->cm, &good_fd), *bad = open_queue(rig->cm, &bad_fd);
+	struct fid_ep *bystander = open_on(rig->cm, good, good),
+		      *failing = open_on(rig->cm, bad, good);
 
 	unattached = count_watched(good_fd);
 	rig_ok(fi_enable(bystander));
@@ -327,99 +324,99 @@ DESK_TEST(calls, that_cannot_enable_an_endpoint_leave_the_queue_of_another_alone
 	close_fid(good);
 }
 
-static void sleep_on_descriptor(struct desk *desk)
+static void sleep_on_descriptor(struct cm *cm)
 {
 	struct pollfd wait = { .events = POLLIN };
-	struct fid *fid = &desk->eq->fid;
+	struct fid *fid = &cm->eq->fid;
 
 	rig_ok(fi_control(fid, FI_GETWAIT, &wait.fd));
-	while (fi_trywait(desk->ep->fabric, &fid, 1) != -FI_EAGAIN)
+	rig_while(fi_trywait(cm->ep->fabric, &fid, 1) != -FI_EAGAIN)
 		rig_equal(poll(&wait, 1, -1), 1);
 }
 
 /* Spinning makes weft's thread stand back, and it has to return when the spinning stops. */
-static void spin_for_nothing(struct rig *rig, struct desk *desk)
+static void spin_for_nothing(struct rig *rig)
 {
-	struct event event;
+	struct cm_event event;
 
 	for (int i = 0; i < 400; i++) {
-		rig_true(!desk_poll(desk, &event, 0));
+		rig_true(!cm_poll(rig->cm, &event, 0));
 		usleep(20);
 	}
 	rig_barrier_asleep(rig);
 }
 
-DESK_TEST(calls, wake_a_sleeper_on_the_descriptor_for_each_event)
+RIG_TEST_ALL(calls, wake_a_sleeper_on_the_descriptor_for_each_event, CLIENT_SERVER)
 {
 	struct pollfd wait = { .events = POLLIN };
-	struct fid *fid = &desk->eq->fid;
-	struct event event;
+	struct fid *fid = &rig->cm->eq->fid;
+	struct cm_event event;
 	struct fid_ep *ep;
 
 	rig_ok(fi_control(fid, FI_GETWAIT, &wait.fd));
 	for (int round = 0; round < 3; round++) {
 		rig_ok(fi_trywait(rig->ep.fabric, &fid, 1));
 		rig_equal(poll(&wait, 1, 0), 0);
-		spin_for_nothing(rig, desk);
+		spin_for_nothing(rig);
 		if (rig->rank == SERVER) {
-			sleep_on_descriptor(desk);
-			rig_true(desk_poll(desk, &event, 0) && event.kind == FI_CONNREQ);
-			ep = desk_accept(desk, &event);
+			sleep_on_descriptor(rig->cm);
+			rig_true(cm_poll(rig->cm, &event, 0) && event.kind == FI_CONNREQ);
+			ep = cm_accept(rig->cm, &event);
 		} else {
-			ep = desk_dial(desk, NULL, 0);
+			ep = cm_connect(rig->cm, NULL, 0);
 		}
-		sleep_on_descriptor(desk);
-		rig_true(desk_poll(desk, &event, 0) && event.kind == FI_CONNECTED);
-		spin_for_nothing(rig, desk);
+		sleep_on_descriptor(rig->cm);
+		rig_true(cm_poll(rig->cm, &event, 0) && event.kind == FI_CONNECTED);
+		spin_for_nothing(rig);
 		if (rig->rank == round % 2) {
-			sleep_on_descriptor(desk);
-			rig_true(desk_poll(desk, &event, 0) && event.kind == FI_SHUTDOWN);
+			sleep_on_descriptor(rig->cm);
+			rig_true(cm_poll(rig->cm, &event, 0) && event.kind == FI_SHUTDOWN);
 		}
 		close_fid(ep);
 		rig_barrier_asleep(rig);
 	}
 }
 
-static void misuse_passive(struct desk *desk)
+static void misuse_passive(struct cm *cm)
 {
 	char data[CM_DATA_MAX + 1] = { 0 };
-	struct event request = desk_request(desk);
+	struct cm_event request = cm_request(cm);
 	struct fid_ep *ep, *twin;
 	struct fid_pep *pep;
 
-	rig_equal(fi_passive_ep(desk->ep->fabric, desk->ep->info, &pep, NULL), -FI_ENOSYS);
-	rig_ok(fi_passive_ep(desk->ep->fabric, desk->info, &pep, NULL));
+	rig_equal(fi_passive_ep(cm->ep->fabric, cm->ep->info, &pep, NULL), -FI_ENOSYS);
+	rig_ok(fi_passive_ep(cm->ep->fabric, cm->info, &pep, NULL));
 	rig_equal(fi_listen(pep), -FI_ENOEQ);
 	close_fid(pep);
-	rig_equal(fi_listen(desk->pep), -FI_EOPBADSTATE);
-	rig_equal(fi_close(&desk->eq->fid), -FI_EBUSY);
-	rig_equal(fi_reject(desk->pep, &desk->eq->fid, NULL, 0), -FI_EINVAL);
-	rig_equal(fi_reject(desk->pep, request.info->handle, data, sizeof(data)), -FI_EINVAL);
+	rig_equal(fi_listen(cm->pep), -FI_EOPBADSTATE);
+	rig_equal(fi_close(&cm->eq->fid), -FI_EBUSY);
+	rig_equal(fi_reject(cm->pep, &cm->eq->fid, NULL, 0), -FI_EINVAL);
+	rig_equal(fi_reject(cm->pep, request.info->handle, data, sizeof(data)), -FI_EINVAL);
 
-	ep = desk_endpoint(desk, request.info);
-	rig_equal(fi_endpoint(desk->ep->domain, request.info, &twin, NULL), -FI_EINVAL);
-	rig_equal(fi_connect(ep, desk->name, NULL, 0), -FI_EOPBADSTATE);
+	ep = cm_endpoint(cm, request.info);
+	rig_equal(fi_endpoint(cm->ep->domain, request.info, &twin, NULL), -FI_EINVAL);
+	rig_equal(fi_connect(ep, cm->name, NULL, 0), -FI_EOPBADSTATE);
 	rig_equal(fi_accept(ep, data, sizeof(data)), -FI_EINVAL);
 	rig_ok(fi_accept(ep, NULL, 0));
 	rig_equal(fi_accept(ep, NULL, 0), -FI_EOPBADSTATE);
-	rig_equal(fi_reject(desk->pep, request.info->handle, NULL, 0), -FI_EINVAL);
+	rig_equal(fi_reject(cm->pep, request.info->handle, NULL, 0), -FI_EINVAL);
 	fi_freeinfo(request.info);
-	desk_event(desk, FI_CONNECTED, ep);
-	desk_event(desk, FI_SHUTDOWN, ep);
+	cm_expect(cm, FI_CONNECTED, ep);
+	cm_expect(cm, FI_SHUTDOWN, ep);
 	close_fid(ep);
 }
 
-static void misuse_active(struct desk *desk)
+static void misuse_active(struct cm *cm)
 {
 	char data[CM_DATA_MAX + 1] = { 0 };
 	struct fid_ep *ep;
 
-	rig_ok(fi_endpoint(desk->ep->domain, desk->info, &ep, NULL));
-	rig_equal(fi_connect(ep, desk->name, NULL, 0), -FI_ENOEQ);
-	rig_equal(fi_ep_bind(ep, &desk->ep->av->fid, 0), -FI_EINVAL);
+	rig_ok(fi_endpoint(cm->ep->domain, cm->info, &ep, NULL));
+	rig_equal(fi_connect(ep, cm->name, NULL, 0), -FI_ENOEQ);
+	rig_equal(fi_ep_bind(ep, &cm->ep->av->fid, 0), -FI_EINVAL);
 	close_fid(ep);
 
-	ep = desk_endpoint(desk, desk->info);
+	ep = cm_endpoint(cm, cm->info);
 	rig_ok(fi_enable(ep));
 	rig_equal(fi_inject(ep, data, 1, 0), -FI_ENOTCONN);
 	rig_equal(fi_shutdown(ep, 0), -FI_ENOTCONN);
@@ -427,36 +424,36 @@ static void misuse_active(struct desk *desk)
 	rig_equal(fi_accept(ep, NULL, 0), -FI_EOPBADSTATE);
 	rig_equal(fi_connect(ep, data, NULL, 0), -FI_EINVAL);
 	rig_equal(fi_connect(ep, NULL, NULL, 0), -FI_EINVAL);
-	rig_equal(fi_connect(ep, desk->name, data, sizeof(data)), -FI_EINVAL);
-	rig_ok(fi_connect(ep, desk->name, NULL, 0));
-	rig_equal(fi_connect(ep, desk->name, NULL, 0), -FI_EOPBADSTATE);
-	desk_event(desk, FI_CONNECTED, ep);
+	rig_equal(fi_connect(ep, cm->name, data, sizeof(data)), -FI_EINVAL);
+	rig_ok(fi_connect(ep, cm->name, NULL, 0));
+	rig_equal(fi_connect(ep, cm->name, NULL, 0), -FI_EOPBADSTATE);
+	cm_expect(cm, FI_CONNECTED, ep);
 	rig_equal(fi_shutdown(ep, 1), -FI_EBADFLAGS);
 	close_fid(ep);
 }
 
-DESK_TEST(calls, that_are_misused_fail_and_spoil_nothing)
+RIG_TEST_ALL(calls, that_are_misused_fail_and_spoil_nothing, CLIENT_SERVER)
 {
-	(rig->rank == SERVER ? misuse_passive : misuse_active)(desk);
+	(rig->rank == SERVER ? misuse_passive : misuse_active)(rig->cm);
 }
 
-DESK_TEST(calls, join_two_endpoints_of_one_domain)
+RIG_TEST_ALL(calls, join_two_endpoints_of_one_domain, CLIENT_SERVER)
 {
 	struct fid_ep *caller, *callee;
-	struct event events[2];
+	struct cm_event events[2];
 	struct rig_ep view;
 
 	if (rig->rank == CLIENT)
 		return;
-	caller = desk_dial(desk, NULL, 0);
-	events[0] = desk_request(desk);
-	callee = desk_accept(desk, &events[0]);
+	caller = cm_connect(rig->cm, NULL, 0);
+	events[0] = cm_request(rig->cm);
+	callee = cm_accept(rig->cm, &events[0]);
 	for (int i = 0; i < 2; i++)
-		rig_true(desk_poll(desk, &events[i], -1) && events[i].kind == FI_CONNECTED);
+		rig_true(cm_poll(rig->cm, &events[i], -1) && events[i].kind == FI_CONNECTED);
 	rig_true(events[0].fid != events[1].fid);
-	view = desk_view(desk, caller);
+	view = cm_view(rig->cm, caller);
 	op_works(&view, rig->remote);
 	close_fid(caller);
-	desk_event(desk, FI_SHUTDOWN, callee);
+	cm_expect(rig->cm, FI_SHUTDOWN, callee);
 	close_fid(callee);
 }

@@ -1,13 +1,10 @@
 /* A server outlives a crowd of clients, each a process, and ends with what it began with. */
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
-#include "desk.h"
 #include "faults/census.h"
+#include "rig/cm.h"
 
 enum {
 	CLIENTS = 1000,
@@ -44,10 +41,10 @@ struct hello {
 
 static unsigned int requests[FATES];
 
-static void add_one(struct desk *desk, struct fid_ep *ep)
+static void add_one(struct cm *cm, struct fid_ep *ep)
 {
 	const struct rig_remote window = { .key = WINDOW_KEY };
-	struct rig_ep view = desk_view(desk, ep);
+	struct rig_ep view = cm_view(cm, ep);
 	struct word_op word;
 
 	op_run(&view, op_word(&word, OP_FETCH, &window, 0, 1));
@@ -58,35 +55,35 @@ static void kill_self(int signal)
 	raise(SIGKILL);
 }
 
-static void be_client(struct rig *rig, const struct desk *server, unsigned int number)
+static void be_client(struct rig *rig, unsigned int number)
 {
 	const enum fate fate = number % FATES;
 	uint64_t seed = number, word = 0;
-	struct desk desk;
+	struct cm cm;
 	struct fid_ep *ep;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
 	rig_ep_open(&rig->ep, &rig->options.ep);
-	desk_open(&desk, &rig->ep, &rig->options.ep);
-	memcpy(desk.name, server->name, sizeof(desk.name));
+	cm_open(&cm, &rig->ep, &rig->options.ep);
+	memcpy(cm.name, rig->cm->name, sizeof(cm.name));
 	if (fate == KILLED_ANY_TIME) {
 		signal(SIGALRM, kill_self);
 		ualarm(1 + rig_random(&seed) % (rig_on_verbs(rig->link) ? 300000 : 3000), 0);
 	}
-	ep = desk_dial(&desk, &(struct hello){ fate, getpid() }, sizeof(struct hello));
+	ep = cm_connect(&cm, &(struct hello){ fate, getpid() }, sizeof(struct hello));
 	if (fate == IS_REJECTED) {
-		desk_error(&desk, ep, FI_ECONNREFUSED, "rejected");
+		cm_error(&cm, ep, FI_ECONNREFUSED, "rejected");
 		_exit(EXIT_SUCCESS);
 	}
 	/* The server kills this one. */
 	if (fate == KILLED_IN_REQUEST)
 		for (;;)
 			pause();
-	desk_event(&desk, FI_CONNECTED, ep);
+	cm_expect(&cm, FI_CONNECTED, ep);
 	if (fate == KILLED_ANY_TIME)
 		for (;;)
-			add_one(&desk, ep);
-	add_one(&desk, ep);
+			add_one(&cm, ep);
+	add_one(&cm, ep);
 	rig_post(&rig->ep, fi_inject(ep, &word, WORD, 0));
 	if (fate == KILLED_WITH_WORK) {
 		rig_post(&rig->ep, fi_send(ep, rig->ep.window.memory, LARGE, NULL, 0, ep));
@@ -114,7 +111,7 @@ static unsigned int share_of(unsigned int clients, enum fate fate)
 	return (clients + FATES - 1 - fate) / FATES;
 }
 
-static void send_crowd(struct rig *rig, const struct desk *server, unsigned int clients)
+static void send_crowd(struct rig *rig, unsigned int clients)
 {
 	unsigned int running = 0, killed = 0;
 
@@ -123,12 +120,11 @@ static void send_crowd(struct rig *rig, const struct desk *server, unsigned int 
 
 		for (; running >= AT_ONCE; running--)
 			reap_client(&killed);
-		while (rig->board[OPEN_NOW] >= OPEN_MAX)
-			usleep(1000);
+		rig_await_asleep(rig->board[OPEN_NOW] < OPEN_MAX);
 		pid = fork();
 		rig_true(pid >= 0);
 		if (!pid)
-			be_client(rig, server, number);
+			be_client(rig, number);
 	}
 	while (running--)
 		reap_client(&killed);
@@ -139,7 +135,7 @@ static void send_crowd(struct rig *rig, const struct desk *server, unsigned int 
 }
 
 /* Returns how many receives it has posted. */
-static unsigned int answer(struct rig *rig, struct desk *desk, const struct event *request)
+static unsigned int answer(struct rig *rig, const struct cm_event *request)
 {
 	static uint64_t word;
 	struct hello hello;
@@ -149,13 +145,13 @@ static unsigned int answer(struct rig *rig, struct desk *desk, const struct even
 	rig_true(request->length == sizeof(hello) && hello.fate < FATES);
 	requests[hello.fate]++;
 	if (hello.fate == IS_REJECTED) {
-		rig_ok(fi_reject(desk->pep, request->info->handle, NULL, 0));
+		rig_ok(fi_reject(rig->cm->pep, request->info->handle, NULL, 0));
 		fi_freeinfo(request->info);
 		return 0;
 	}
 	if (hello.fate == KILLED_IN_REQUEST)
 		rig_ok(kill(hello.pid, SIGKILL));
-	ep = desk_accept(desk, request);
+	ep = cm_accept(rig->cm, request);
 	rig->board[OPEN_NOW]++;
 	rig_ok(fi_recv(ep, &word, WORD, NULL, 0, &word));
 	rig_ok(fi_trecv(ep, NULL, 0, NULL, 0, 0, 0, &word));
@@ -168,27 +164,36 @@ static bool is_deserted(struct rig *rig, uint64_t crowds)
 	       rig_counter(&rig->ep, "qp_created") == rig_counter(&rig->ep, "qp_destroyed");
 }
 
-static void serve_crowd(struct rig *rig, struct desk *desk, uint64_t crowds, unsigned int clients)
+/* Counts the receives down as they end. Returns false once the crowd has left. */
+static bool await_event(struct rig *rig, uint64_t crowds, struct cm_event *event,
+			unsigned int *receives)
 {
 	struct fi_cq_err_entry entry;
+	bool deserted = false;
+
+	rig_wait_for("an event, or the end of every client's connection", !deserted) {
+		deserted = is_deserted(rig, crowds);
+		while (rig_poll(&rig->ep, &entry))
+			--*receives;
+		if (cm_poll(rig->cm, event, QUIET_MILLISECONDS))
+			return true;
+	}
+	return false;
+}
+
+static void serve_crowd(struct rig *rig, uint64_t crowds, unsigned int clients)
+{
 	unsigned int receives = 0;
-	struct event event;
+	struct cm_event event;
 
 	memset(requests, 0, sizeof(requests));
 	rig_barrier(rig);
-	for (;;) {
-		bool deserted = is_deserted(rig, crowds);
-
-		while (rig_poll(&rig->ep, &entry))
-			receives--;
-		if (!desk_poll(desk, &event, QUIET_MILLISECONDS)) {
-			if (deserted)
-				break;
-		} else if (event.err || event.kind == FI_SHUTDOWN) {
+	while (await_event(rig, crowds, &event, &receives)) {
+		if (event.err || event.kind == FI_SHUTDOWN) {
 			rig_ok(fi_close(event.fid));
 			rig->board[OPEN_NOW]--;
 		} else if (event.kind == FI_CONNREQ) {
-			receives += answer(rig, desk, &event);
+			receives += answer(rig, &event);
 		}
 	}
 	rig_equal(receives, 0);
@@ -197,35 +202,35 @@ static void serve_crowd(struct rig *rig, struct desk *desk, uint64_t crowds, uns
 }
 
 /* Most replies take memory only when they happen to wait. That to a long read always does. */
-static void read_by_message(struct desk *desk, struct fid_ep *ep)
+static void read_by_message(struct cm *cm, struct fid_ep *ep)
 {
 	const struct rig_remote window = { .key = WINDOW_KEY };
-	struct rig_ep view = desk_view(desk, ep);
+	struct rig_ep view = cm_view(cm, ep);
 	char bytes[4 * KIB];
 	struct op op = { .kind = OP_READ, .to = &window, .size = sizeof(bytes), .result = bytes };
 
 	op_run(&view, &op);
-	rig_equal(rig_counter(desk->ep, "rma_message"), 1);
+	rig_equal(rig_counter(cm->ep, "rma_message"), 1);
 }
 
 /* Pools and tables keep the size of their busiest moment, so that moment comes first. */
-static void fill_pools(struct desk *desk)
+static void fill_pools(struct cm *cm)
 {
 	struct fid_ep *ends[2 * (OPEN_MAX + AT_ONCE)];
 	size_t count = 0, connected = 0;
-	struct event event;
+	struct cm_event event;
 
 	while (count < RIG_COUNT(ends) / 2)
-		ends[count++] = desk_dial(desk, NULL, 0);
+		ends[count++] = cm_connect(cm, NULL, 0);
 	while (connected < RIG_COUNT(ends)) {
-		rig_check(desk_poll(desk, &event, -1) && !event.err, "%s", event.text);
+		rig_check(cm_poll(cm, &event, -1) && !event.err, "%s", event.text);
 		if (event.kind == FI_CONNREQ)
-			ends[count++] = desk_accept(desk, &event);
+			ends[count++] = cm_accept(cm, &event);
 		connected += event.kind == FI_CONNECTED;
 	}
-	read_by_message(desk, ends[0]);
+	read_by_message(cm, ends[0]);
 	for (size_t i = 0; i < count; i++)
-		add_one(desk, ends[i]);
+		add_one(cm, ends[i]);
 	while (count--)
 		close_fid(ends[count]);
 }
@@ -233,7 +238,6 @@ static void fill_pools(struct desk *desk)
 static void serve(struct rig *rig, unsigned int clients)
 {
 	struct census closed, filled, idle, after;
-	struct desk desk;
 
 	/* What libfabric and the C library make on first use and keep. */
 	rig_ep_open(&rig->ep, &rig->options.ep);
@@ -241,14 +245,12 @@ static void serve(struct rig *rig, unsigned int clients)
 	closed = census_take();
 
 	rig_ep_open(&rig->ep, &rig->options.ep);
-	desk_open(&desk, &rig->ep, &rig->options.ep);
-	desk_listen(&desk);
-	desk_publish(rig, &desk);
-	fill_pools(&desk);
+	cm_set_up(rig);
+	fill_pools(rig->cm);
 	filled = census_take();
-	serve_crowd(rig, &desk, 1, 2 * FATES);
+	serve_crowd(rig, 1, 2 * FATES);
 	idle = census_take_at_rest(&filled);
-	serve_crowd(rig, &desk, 2, clients);
+	serve_crowd(rig, 2, clients);
 	after = census_take_at_rest(&idle);
 	census_expect(&idle, HEAP_SLACK);
 	rig_true(rig_counter(&rig->ep, rig_peers_counter(rig->link)) >= clients / 2);
@@ -258,30 +260,28 @@ static void serve(struct rig *rig, unsigned int clients)
 		(size_t)rig_counter(&rig->ep, "qp_created"),
 		(size_t)rig_counter(&rig->ep, "qp_reused"));
 
-	desk_close(&desk);
+	cm_close(rig->cm);
 	rig_ep_close(&rig->ep);
 	census_expect(&closed, 0);
 }
 
 RIG_TEST_ALL(crowd, of_clients_leaves_nothing_at_the_server, .ranks = 2, .bare = true,
-	     .timeout = 3600, .prepare = shorten_timeout, .ep.caps = ALL_CLASSES,
+	     .timeout = 3600, .env = SHORT_TIMEOUT, .ep.caps = ALL_CLASSES,
 	     .ep.window_key = WINDOW_KEY, .ep.window_size = LARGE)
 {
 	unsigned int clients = number_from("WEFT_TEST_CLIENTS", CLIENTS);
-	struct desk server = { 0 };
-	struct fi_param *params;
-	int count;
+	struct cm server = { 0 };
 
 	if (rig->rank == SERVER) {
 		serve(rig, clients);
 		return;
 	}
 	/* The clients inherit a libfabric that has started. */
-	rig_ok(fi_getparams(&params, &count));
-	fi_freeparams(params);
-	desk_publish(rig, &server);
+	start_libfabric();
+	rig->cm = &server;
+	cm_publish(rig);
 	rig_barrier_asleep(rig);
-	send_crowd(rig, &server, 2 * FATES);
+	send_crowd(rig, 2 * FATES);
 	rig_barrier_asleep(rig);
-	send_crowd(rig, &server, clients);
+	send_crowd(rig, clients);
 }

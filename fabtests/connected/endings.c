@@ -1,8 +1,6 @@
 /* Connections that are shut down, closed, broken, or whose peer dies. */
 #include <signal.h>
-#include <stdlib.h>
-#include <unistd.h>
-#include "desk.h"
+#include "rig/cm.h"
 
 enum {
 	LAST_WORDS = 100
@@ -17,10 +15,10 @@ static void expect_ended(struct rig_ep *ep, const void *context, int err)
 	rig_equal(entry.err, err);
 }
 
-DESK_TEST(endings, by_shutdown_cancel_the_receives_and_tell_both_sides)
+RIG_TEST_ALL(endings, by_shutdown_cancel_the_receives_and_tell_both_sides, CLIENT_SERVER)
 {
 	for (int first = CLIENT; first <= SERVER; first++) {
-		struct fid_ep *ep = desk_join(rig, desk);
+		struct fid_ep *ep = cm_establish(rig);
 		uint64_t word;
 
 		rig_ok(fi_trecv(ep, &word, WORD, NULL, 0, 1, 0, &word));
@@ -28,10 +26,10 @@ DESK_TEST(endings, by_shutdown_cancel_the_receives_and_tell_both_sides)
 		if (rig->rank == first)
 			rig_ok(fi_shutdown(ep, 0));
 		else
-			desk_event(desk, FI_SHUTDOWN, ep);
+			cm_expect(rig->cm, FI_SHUTDOWN, ep);
 		expect_ended(&rig->ep, &word, FI_ECANCELED);
 		if (rig->rank == first)
-			desk_event(desk, FI_SHUTDOWN, ep);
+			cm_expect(rig->cm, FI_SHUTDOWN, ep);
 		rig_equal(fi_inject(ep, &word, WORD, 0), -FI_ENOTCONN);
 		rig_ok(fi_recv(ep, &word, WORD, NULL, 0, &word));
 		expect_ended(&rig->ep, &word, FI_ECANCELED);
@@ -41,13 +39,13 @@ DESK_TEST(endings, by_shutdown_cancel_the_receives_and_tell_both_sides)
 	}
 }
 
-static void send_last_words(struct rig *rig, struct desk *desk)
+static void send_last_words(struct rig *rig)
 {
-	struct fid_ep *ep = desk_join(rig, desk);
+	struct fid_ep *ep = cm_establish(rig);
 	uint64_t word;
 
 	if (rig->rank == SERVER)
-		desk_event(desk, FI_SHUTDOWN, ep);
+		cm_expect(rig->cm, FI_SHUTDOWN, ep);
 	for (uint64_t i = 0; i < LAST_WORDS; i++) {
 		if (rig->rank == CLIENT) {
 			rig_post(&rig->ep, fi_inject(ep, &i, WORD, 0));
@@ -60,41 +58,37 @@ static void send_last_words(struct rig *rig, struct desk *desk)
 	close_fid(ep);
 }
 
-DESK_TEST(endings, by_closing_lose_nothing_that_was_sent)
+RIG_TEST_ALL(endings, by_closing_lose_nothing_that_was_sent, CLIENT_SERVER)
 {
-	send_last_words(rig, desk);
+	send_last_words(rig);
 }
 
-static void keep_no_payload(struct rig *rig)
+RIG_TEST_ALL(endings, by_closing_lose_nothing_that_had_no_room, CLIENT_SERVER,
+	     .env = "FI_WEFT_UNEXPECTED_LIMIT=0")
 {
-	setenv("FI_WEFT_UNEXPECTED_LIMIT", "0", 1);
-}
-
-DESK_TEST(endings, by_closing_lose_nothing_that_had_no_room, .prepare = keep_no_payload)
-{
-	send_last_words(rig, desk);
+	send_last_words(rig);
 	rig_equal(rig_counter(&rig->ep, "sends_handed_over"), rig->rank == CLIENT ? LAST_WORDS : 0);
 }
 
-DESK_TEST(endings, end_a_send_that_nobody_has_received, .prepare = shorten_timeout)
+RIG_TEST_ALL(endings, end_a_send_that_nobody_has_received, CLIENT_SERVER, .env = SHORT_TIMEOUT)
 {
-	struct fid_ep *ep = desk_join(rig, desk);
+	struct fid_ep *ep = cm_establish(rig);
 
 	if (rig->rank == CLIENT)
 		rig_post(&rig->ep, fi_send(ep, rig->ep.window.memory, LARGE, NULL, 0, ep));
-	while (rig->rank == SERVER && !rig_counter(&rig->ep, "unexpected"))
+	rig_while(rig->rank == SERVER && !rig_counter(&rig->ep, "unexpected"))
 		rig_idle();
 	if (rig->rank == SERVER)
 		rig_ok(fi_shutdown(ep, 0));
-	desk_event(desk, FI_SHUTDOWN, ep);
+	cm_expect(rig->cm, FI_SHUTDOWN, ep);
 	if (rig->rank == CLIENT)
 		expect_ended(&rig->ep, ep, FI_ECONNRESET);
 	close_fid(ep);
 }
 
-static void outlive_peer(struct rig *rig, struct desk *desk, int victim, bool busy)
+static void outlive_peer(struct rig *rig, int victim, bool busy)
 {
-	struct rig_ep view = desk_view(desk, desk_join(rig, desk));
+	struct rig_ep view = cm_view(rig->cm, cm_establish(rig));
 	struct fi_cq_err_entry entry;
 	struct word_op word;
 	uint64_t never;
@@ -111,7 +105,7 @@ static void outlive_peer(struct rig *rig, struct desk *desk, int victim, bool bu
 		op_post(&view, op_word(&word, OP_FETCH, &view.peer[victim], 0, 1));
 	}
 	rig_kill(rig, victim);
-	desk_event(desk, FI_SHUTDOWN, view.fid);
+	cm_expect(rig->cm, FI_SHUTDOWN, view.fid);
 	while (rig_poll(&view, &entry)) {
 		rig_equal(entry.err, entry.op_context == &never ? FI_ECANCELED : FI_ECONNRESET);
 		failed++;
@@ -121,54 +115,55 @@ static void outlive_peer(struct rig *rig, struct desk *desk, int victim, bool bu
 	close_fid(view.fid);
 }
 
-DESK_TEST(endings, by_a_killed_server_end_every_operation, .prepare = shorten_timeout)
+RIG_TEST_ALL(endings, by_a_killed_server_end_every_operation, CLIENT_SERVER, .env = SHORT_TIMEOUT)
 {
-	outlive_peer(rig, desk, SERVER, true);
+	outlive_peer(rig, SERVER, true);
 }
 
-DESK_TEST(endings, by_a_killed_client_reach_a_server_that_only_sleeps, .prepare = shorten_timeout)
+RIG_TEST_ALL(endings, by_a_killed_client_reach_a_server_that_only_sleeps, CLIENT_SERVER,
+	     .env = SHORT_TIMEOUT)
 {
-	outlive_peer(rig, desk, CLIENT, false);
+	outlive_peer(rig, CLIENT, false);
 }
 
-static void die_in_a_request(struct rig *rig, struct desk *desk, int victim)
+static void die_in_a_request(struct rig *rig, int victim)
 {
-	struct fid_ep *ep = rig->rank == CLIENT ? desk_dial(desk, NULL, 0) : NULL;
-	struct event event;
+	struct fid_ep *ep = rig->rank == CLIENT ? cm_connect(rig->cm, NULL, 0) : NULL;
+	struct cm_event event;
 
 	if (rig->rank == SERVER)
-		event = desk_request(desk);
+		event = cm_request(rig->cm);
 	rig_barrier(rig);
 	if (rig->rank == victim)
 		for (;;)
 			pause();
 	rig_stop(rig, victim);
-	ep = ep ?: desk_accept(desk, &event);
+	ep = ep ?: cm_accept(rig->cm, &event);
 	rig_kill(rig, victim);
-	rig_true(desk_poll(desk, &event, -1) && event.fid == &ep->fid);
+	rig_true(cm_poll(rig->cm, &event, -1) && event.fid == &ep->fid);
 	rig_check(event.err == FI_ECONNRESET || event.err == FI_ECONNREFUSED, "event %u, \"%s\"",
 		  event.kind, event.text);
 	close_fid(ep);
 }
 
-DESK_TEST(endings, by_a_server_killed_before_it_answers_give_an_error)
+RIG_TEST_ALL(endings, by_a_server_killed_before_it_answers_give_an_error, CLIENT_SERVER)
 {
-	die_in_a_request(rig, desk, SERVER);
+	die_in_a_request(rig, SERVER);
 }
 
-DESK_TEST(endings, by_a_client_killed_before_it_hears_the_answer_give_an_error)
+RIG_TEST_ALL(endings, by_a_client_killed_before_it_hears_the_answer_give_an_error, CLIENT_SERVER)
 {
-	die_in_a_request(rig, desk, CLIENT);
+	die_in_a_request(rig, CLIENT);
 }
 
-DESK_TEST(endings, by_a_client_that_gave_up_and_is_stopped_give_an_error,
-	  .prepare = shorten_timeout)
+RIG_TEST_ALL(endings, by_a_client_that_gave_up_and_is_stopped_give_an_error, CLIENT_SERVER,
+	     .env = SHORT_TIMEOUT)
 {
-	struct fid_ep *ep = rig->rank == CLIENT ? desk_dial(desk, NULL, 0) : NULL;
-	struct event event;
+	struct fid_ep *ep = rig->rank == CLIENT ? cm_connect(rig->cm, NULL, 0) : NULL;
+	struct cm_event event;
 
 	if (rig->rank == SERVER)
-		event = desk_request(desk);
+		event = cm_request(rig->cm);
 	rig_barrier(rig);
 	if (ep)
 		close_fid(ep);
@@ -176,33 +171,32 @@ DESK_TEST(endings, by_a_client_that_gave_up_and_is_stopped_give_an_error,
 	if (rig->rank == CLIENT)
 		return;
 	rig_stop(rig, CLIENT);
-	ep = desk_accept(desk, &event);
-	rig_true(desk_poll(desk, &event, -1) && event.err && event.fid == &ep->fid);
-	rig_ok(kill(rig_pid(rig, CLIENT), SIGCONT));
+	ep = cm_accept(rig->cm, &event);
+	rig_true(cm_poll(rig->cm, &event, -1) && event.err && event.fid == &ep->fid);
+	rig_resume(rig, CLIENT);
 	close_fid(ep);
 }
 
 /* The sender is stopped, so on tcp the payload never comes. The other links may fetch it. */
-static void close_while_filling(struct rig *rig, struct desk *desk, uint64_t flags)
+static void close_while_filling(struct rig *rig, uint64_t flags)
 {
 	struct iovec buffer = { rig->ep.window.memory, LARGE };
 	struct fi_msg receive = { .msg_iov = &buffer, .iov_count = 1, .context = &buffer };
 	uint64_t before = rig_counter(&rig->ep, "unexpected");
-	struct fid_ep *ep = desk_join(rig, desk);
+	struct fid_ep *ep = cm_establish(rig);
 	struct fi_cq_err_entry entry;
 	int messages = 0, releases = 0;
 
 	if (rig->rank == CLIENT) {
 		rig_post(&rig->ep, fi_send(ep, buffer.iov_base, LARGE, NULL, 0, ep));
-		desk_event(desk, FI_SHUTDOWN, ep);
+		cm_expect(rig->cm, FI_SHUTDOWN, ep);
 		rig_true(rig_poll(&rig->ep, &entry) && entry.op_context == ep);
 		close_fid(ep);
 		return;
 	}
-	while (rig_counter(&rig->ep, "unexpected") == before)
-		rig_idle();
+	rig_await(rig_counter(&rig->ep, "unexpected") != before);
 	rig_stop(rig, CLIENT);
-	rig_ok(fi_recvmsg(desk->srx, &receive, flags | FI_COMPLETION));
+	rig_ok(fi_recvmsg(rig->cm->srx, &receive, flags | FI_COMPLETION));
 	close_fid(ep);
 	while (rig_poll(&rig->ep, &entry)) {
 		rig_true(entry.op_context == &buffer);
@@ -212,57 +206,55 @@ static void close_while_filling(struct rig *rig, struct desk *desk, uint64_t fla
 		rig_true(entry.err == FI_ECANCELED || (!entry.err && rig->link != RIG_TCP));
 		messages++;
 	}
-	rig_ok(kill(rig_pid(rig, CLIENT), SIGCONT));
+	rig_resume(rig, CLIENT);
 	rig_equal(messages, 1);
 	rig_equal(releases, !!flags);
 }
 
-DESK_TEST(endings, by_closing_give_back_a_shared_receive_that_was_being_filled)
+RIG_TEST_ALL(endings, by_closing_give_back_a_shared_receive_that_was_being_filled, CLIENT_SERVER)
 {
 	if (rig->rank == SERVER)
-		rig_ok(fi_srx_context(rig->ep.domain, NULL, &desk->srx, NULL));
-	close_while_filling(rig, desk, 0);
+		rig_ok(fi_srx_context(rig->ep.domain, NULL, &rig->cm->srx, NULL));
+	close_while_filling(rig, 0);
 	rig_barrier(rig);
-	close_while_filling(rig, desk, FI_MULTI_RECV);
+	close_while_filling(rig, FI_MULTI_RECV);
 }
 
-DESK_TEST(endings, do_not_come_of_a_reset_socket)
+RIG_TEST_ALL(endings, do_not_come_of_a_reset_socket, CLIENT_SERVER)
 {
-	struct fid_ep *ep = desk_join(rig, desk);
+	struct fid_ep *ep = cm_establish(rig);
 	const size_t kept = rig->link == RIG_TCP;
 
 	for (int rank = CLIENT; rank <= SERVER; rank++) {
 		/* Only tcp keeps a socket. That of a handshake may outlast its event. */
-		while (RIG_HERE(count_sockets()) != kept)
-			rig_idle();
+		rig_await(count_sockets() == kept);
 		rig_barrier(rig);
 		if (rig->rank == rank)
 			rig_equal(reset_a_socket(0), kept);
 		/* Or a word might pass before the reset. */
 		rig_barrier(rig);
-		desk_exchange_words(rig, ep);
+		cm_exchange_words(rig, ep);
 	}
-	while (RIG_HERE(rig_counter(&rig->ep, "reconnects")) < 2 * kept)
-		rig_idle();
+	rig_await(rig_counter(&rig->ep, "reconnects") >= 2 * kept);
 	rig_equal(rig_counter(&rig->ep, "reconnects"), 2 * kept);
-	desk_part(rig, desk, ep);
+	cm_disconnect(rig, ep);
 }
 
-DESK_TEST(endings, leave_their_queue_pairs_to_later_connections)
+RIG_TEST_ALL(endings, leave_their_queue_pairs_to_later_connections, CLIENT_SERVER)
 {
 	bool rc = rig->link == RIG_RC;
 	const uint64_t rounds = 4;
 
 	for (uint64_t round = 0; round < rounds; round++) {
-		struct fid_ep *ep = desk_join(rig, desk);
+		struct fid_ep *ep = cm_establish(rig);
 
-		desk_exchange_words(rig, ep);
+		cm_exchange_words(rig, ep);
 		rig_equal(rig_counter(&rig->ep, "qp_active"), rc);
-		desk_part(rig, desk, ep);
-		/* A spare rests for a quarter of a second. */
+		cm_disconnect(rig, ep);
+		/* A spare queue pair rests for a quarter of a second. */
 		usleep(rc ? 400000 : 0);
 	}
-	/* That of the side which closes first hears no farewell, and rests for a whole timeout. */
+	/* That of the side which closes first hears no FIN, and rests for a whole timeout. */
 	if (rig->rank == SERVER)
 		rig_equal(rig_counter(&rig->ep, "qp_reused") > 0, rc);
 	rig_equal(rig_counter(&rig->ep, "qp_reused") + rig_counter(&rig->ep, "qp_created"),

@@ -1,8 +1,6 @@
 /* Messages, RMA and atomics on a connection take the paths that they take on any endpoint. */
-#include <stdlib.h>
-#include <string.h>
-#include "api/pairs.h"
-#include "desk.h"
+#include "rig/cm.h"
+#include "rig/pairs.h"
 
 enum {
 	SEVERAL = 3
@@ -35,22 +33,22 @@ static void pass_bytes(struct rig *rig, struct fid_ep *ep, int sender, bool tagg
 	free(got);
 }
 
-DESK_TEST(transfers, of_messages_go_whole_or_by_rendezvous_both_ways)
+RIG_TEST_ALL(transfers, of_messages_go_whole_or_by_rendezvous_both_ways, CLIENT_SERVER)
 {
 	static const size_t sizes[] = { 0, 1, 5000, LARGE };
-	struct fid_ep *ep = desk_join(rig, desk);
+	struct fid_ep *ep = cm_establish(rig);
 
 	for (size_t i = 0; i < 4 * RIG_COUNT(sizes); i++)
 		pass_bytes(rig, ep, i & 1, i & 2, sizes[i / 4]);
 	rig_equal(rig_counter(&rig->ep, "rendezvous_nic"), rig->link == RIG_RC ? 2 : 0);
 	rig_equal(rig_counter(&rig->ep, "rendezvous_direct"), rig->single_copy ? 2 : 0);
-	desk_part(rig, desk, ep);
+	cm_disconnect(rig, ep);
 }
 
 /* The service thread may have served the last access to the bytes that a peek reads. */
-static struct fid_ep *join_for_peeking(struct rig *rig, struct desk *desk)
+static struct fid_ep *join_for_peeking(struct rig *rig)
 {
-	rig->ep.connection = desk_join(rig, desk);
+	rig->ep.connection = cm_establish(rig);
 	return rig->ep.connection;
 }
 
@@ -96,9 +94,9 @@ static void access_the_other(struct rig *rig, struct rig_ep *ep)
 	free(op.result);
 }
 
-DESK_TEST(transfers, of_rma_and_atomics_take_the_best_path_both_ways)
+RIG_TEST_ALL(transfers, of_rma_and_atomics_take_the_best_path_both_ways, CLIENT_SERVER)
 {
-	struct rig_ep view = desk_view(desk, join_for_peeking(rig, desk));
+	struct rig_ep view = cm_view(rig->cm, join_for_peeking(rig));
 
 	for (int initiator = CLIENT; initiator <= SERVER; initiator++) {
 		if (rig->rank == initiator)
@@ -106,48 +104,50 @@ DESK_TEST(transfers, of_rma_and_atomics_take_the_best_path_both_ways)
 		rig_barrier(rig);
 	}
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
-	desk_part(rig, desk, view.fid);
+	cm_disconnect(rig, view.fid);
 }
 
-/* The two connections share a transport, which has the region at hand from the first. */
-DESK_TEST(transfers, need_the_remote_rights_of_their_own_connection)
+/* The two connections share a worker, which has the region at hand from the first. */
+RIG_TEST_ALL(transfers, need_the_remote_rights_of_their_own_connection, CLIENT_SERVER)
 {
-	struct rig_ep open = desk_view(desk, join_for_peeking(rig, desk)), shut;
+	struct rig_ep open = cm_view(rig->cm, join_for_peeking(rig)), shut;
 	struct word_op word;
 
 	if (rig->rank == SERVER) {
-		close_fid(desk->pep);
-		desk->info->caps = desk->info->rx_attr->caps = desk->info->tx_attr->caps = FI_MSG;
-		desk_listen(desk);
+		close_fid(rig->cm->pep);
+		rig->cm->info->caps = rig->cm->info->rx_attr->caps = rig->cm->info->tx_attr->caps =
+			FI_MSG;
+		cm_listen(rig->cm);
 	}
-	desk_publish(rig, desk);
-	shut = desk_view(desk, desk_join(rig, desk));
+	cm_publish(rig);
+	shut = cm_view(rig->cm, cm_establish(rig));
 	for (enum op_kind kind = 0; rig->rank == CLIENT && kind < OP_KINDS; kind++) {
 		op_works(&open, rig->remote);
 		op_fails(&shut, op_word(&word, kind, rig->remote, 0, 1), FI_EACCES);
 	}
-	desk_part(rig, desk, shut.fid);
-	desk_part(rig, desk, open.fid);
+	cm_disconnect(rig, shut.fid);
+	cm_disconnect(rig, open.fid);
 }
 
-DESK_TEST(transfers, of_every_atomic_match_the_reference, .ep.window_size = PAIRS_WINDOW_SIZE)
+RIG_TEST_ALL(transfers, of_every_atomic_match_the_reference, CLIENT_SERVER,
+	     .ep.window_size = PAIRS_WINDOW_SIZE)
 {
-	struct fid_ep *unconnected = rig->ep.fid, *ep = join_for_peeking(rig, desk);
+	struct fid_ep *unconnected = rig->ep.fid, *ep = join_for_peeking(rig);
 
 	rig->ep.fid = ep;
 	if (rig->rank == CLIENT)
 		pairs_try_small(rig);
 	rig->ep.fid = unconnected;
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
-	desk_part(rig, desk, ep);
+	cm_disconnect(rig, ep);
 }
 
-DESK_TEST(transfers, of_atomics_lose_no_update_beside_the_owners_own)
+RIG_TEST_ALL(transfers, of_atomics_lose_no_update_beside_the_owners_own, CLIENT_SERVER)
 {
 	enum {
 		ADDS = 200
 	};
-	struct rig_ep view = desk_view(desk, join_for_peeking(rig, desk));
+	struct rig_ep view = cm_view(rig->cm, join_for_peeking(rig));
 	struct word_op word;
 
 	/* Joining counts peers, and the first operation below adds one. */
@@ -160,17 +160,17 @@ DESK_TEST(transfers, of_atomics_lose_no_update_beside_the_owners_own)
 	rig_barrier(rig);
 	if (rig->rank == CLIENT)
 		rig_equal(peek_word(rig, rig->remote, 0), 3 * ADDS);
-	desk_part(rig, desk, view.fid);
+	cm_disconnect(rig, view.fid);
 }
 
-DESK_TEST(transfers, stay_with_their_own_connection_and_its_counters)
+RIG_TEST_ALL(transfers, stay_with_their_own_connection_and_its_counters, CLIENT_SERVER)
 {
 	struct fid_cntr *counters[SEVERAL];
 	struct fid_ep *eps[SEVERAL];
 	uint64_t word;
 
 	for (uint64_t i = 0; i < SEVERAL; i++) {
-		eps[i] = desk_join(rig, desk);
+		eps[i] = cm_establish(rig);
 		counters[i] = cntr_open(&rig->ep, FI_WAIT_NONE);
 		rig_ok(fi_ep_bind(eps[i], &counters[i]->fid, FI_SEND | FI_RECV));
 		word = i;
@@ -184,58 +184,53 @@ DESK_TEST(transfers, stay_with_their_own_connection_and_its_counters)
 			rig_equal(word, i);
 		}
 		cntr_await(counters[i], i + 1);
-		desk_part(rig, desk, eps[i]);
+		cm_disconnect(rig, eps[i]);
 		close_fid(counters[i]);
 	}
 }
 
-DESK_TEST(transfers, of_several_connections_meet_in_a_shared_receive_context)
+RIG_TEST_ALL(transfers, of_several_connections_meet_in_a_shared_receive_context, CLIENT_SERVER)
 {
 	struct fid_ep *eps[SEVERAL];
 	uint64_t words[SEVERAL + 1];
 
 	if (rig->rank == SERVER)
-		rig_ok(fi_srx_context(rig->ep.domain, NULL, &desk->srx, NULL));
+		rig_ok(fi_srx_context(rig->ep.domain, NULL, &rig->cm->srx, NULL));
 	for (size_t i = 0; i < SEVERAL; i++)
-		eps[i] = desk_join(rig, desk);
-	for (size_t i = 0; desk->srx && i < RIG_COUNT(words); i++)
-		rig_ok(fi_recv(desk->srx, &words[i], WORD, NULL, 0, &words[i]));
+		eps[i] = cm_establish(rig);
+	for (size_t i = 0; rig->cm->srx && i < RIG_COUNT(words); i++)
+		rig_ok(fi_recv(rig->cm->srx, &words[i], WORD, NULL, 0, &words[i]));
 
 	/* The end of one connection leaves the receives to the others, and to later ones. */
 	for (uint64_t i = 0; i < RIG_COUNT(words); i++) {
-		struct fid_ep *ep = i < SEVERAL ? eps[i] : desk_join(rig, desk);
+		struct fid_ep *ep = i < SEVERAL ? eps[i] : cm_establish(rig);
 
-		if (desk->srx) {
+		if (rig->cm->srx) {
 			rig_done(&rig->ep, &words[i]);
 			rig_equal(words[i], i);
-			rig_equal(fi_close(&desk->srx->fid), -FI_EBUSY);
+			rig_equal(fi_close(&rig->cm->srx->fid), -FI_EBUSY);
 		} else {
 			rig_post(&rig->ep, fi_inject(ep, &i, WORD, 0));
 		}
-		desk_part(rig, desk, ep);
+		cm_disconnect(rig, ep);
 	}
 }
 
-static void limit_unexpected(struct rig *rig)
-{
-	setenv("FI_WEFT_UNEXPECTED_LIMIT", "64k", 1);
-}
-
-/* A request brings an allowance, which the later ones take back while it is still unanswered. */
-DESK_TEST(transfers, work_on_more_connections_than_there_are_allowances,
-	  .prepare = limit_unexpected)
+/* A request brings eager credit, which the later ones take back while it is still unanswered. */
+RIG_TEST_ALL(transfers, work_on_more_connections_than_there_is_credit_for, CLIENT_SERVER,
+	     .env = "FI_WEFT_UNEXPECTED_LIMIT=64k")
 {
 	struct fid_ep *eps[12];
 	size_t connected = 0;
-	struct event event;
+	struct cm_event event;
 
 	for (size_t i = 0; rig->rank == CLIENT && i < RIG_COUNT(eps); i++)
-		eps[i] = desk_dial(desk, &i, sizeof(i));
+		eps[i] = cm_connect(rig->cm, &i, sizeof(i));
 	rig_barrier(rig);
 	while (connected < RIG_COUNT(eps)) {
-		rig_check(desk_poll(desk, &event, -1) && !event.err, "%s", event.text);
+		rig_check(cm_poll(rig->cm, &event, -1) && !event.err, "%s", event.text);
 		if (event.kind == FI_CONNREQ)
-			eps[(size_t)event.data[0]] = desk_accept(desk, &event);
+			eps[(size_t)event.data[0]] = cm_accept(rig->cm, &event);
 		connected += event.kind == FI_CONNECTED;
 	}
 	for (size_t i = 0; i < 2 * RIG_COUNT(eps); i++) {
@@ -248,5 +243,5 @@ DESK_TEST(transfers, work_on_more_connections_than_there_are_allowances,
 		rig_done(&rig->ep, bytes);
 	}
 	for (size_t i = 0; i < RIG_COUNT(eps); i++)
-		desk_part(rig, desk, eps[i]);
+		cm_disconnect(rig, eps[i]);
 }

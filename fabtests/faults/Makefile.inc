@@ -1,10 +1,6 @@
 check_PROGRAMS += fabtests/faults/fault-tests
 fabtests_faults_fault_tests_SOURCES = \
 	fabtests/faults/calls.h \
-	fabtests/faults/census.c \
-	fabtests/faults/census.h \
-	fabtests/faults/hook.c \
-	fabtests/faults/hook.h \
 	fabtests/faults/rounds.c \
 	fabtests/faults/shortage.c \
 	fabtests/faults/strangers.c \
@@ -15,6 +11,6 @@ fabtests_faults_fault_tests_SOURCES = \
 	fabtests/faults/trial_connections.c \
 	fabtests/faults/trial_objects.c \
 	fabtests/faults/trial_transfers.c
-fabtests_faults_fault_tests_CPPFLAGS = $(RIG_CPPFLAGS) $(VERBS_CFLAGS)
+fabtests_faults_fault_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_faults_fault_tests_LDFLAGS = -no-install
-fabtests_faults_fault_tests_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la
+fabtests_faults_fault_tests_LDADD = fabtests/librig.la fabtests/lab/libinterposer.la

@@ -1,7 +1,7 @@
 /* What a process holds, to be compared before and after. */
 #pragma once
 
-#include "api/process.h"
+#include "rig/rig.h"
 
 struct census {
 	size_t descriptors, threads;

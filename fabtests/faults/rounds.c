@@ -1,8 +1,5 @@
 /* Connecting, transferring and closing over and over leaves nothing behind. */
 #include <stdio.h>
-#include <string.h>
-#include <unistd.h>
-#include "api/extras.h"
 #include "census.h"
 
 #define ROUNDS_FULL 10000
@@ -31,7 +28,7 @@ static void transfer(struct rig *rig, unsigned int round)
 		rig_true(rig_counter(ep, rig_peers_counter(rig->link)) > 0);
 	} else {
 		/* The first early message makes a pool that stays, so it comes in the warm-up. */
-		while (round < 2 && RIG_HERE(!rig_counter(ep, "unexpected")))
+		rig_while(round < 2 && !rig_counter(ep, "unexpected"))
 			rig_idle();
 		rig_ok(fi_recv(ep->fid, in, LARGE, NULL, FI_ADDR_UNSPEC, in));
 		rig_done(ep, in);
@@ -53,8 +50,7 @@ static void run_round(struct rig *rig, unsigned int round, bool stays)
 		rig_ep_close(ep);
 		return;
 	}
-	while (RIG_HERE(rig_counter(ep, "peers_lost") <= round))
-		rig_idle();
+	rig_await(rig_counter(ep, "peers_lost") > round);
 	/* weft's thread may still be freeing that peer, under the lock that this call takes. */
 	rig_ok(fi_cancel(&ep->fid->fid, rig));
 	for (int rank = 0; rank < rig->ranks; rank++)
@@ -69,7 +65,7 @@ static void count_in_kernel(struct rig *rig, char text[TEXT_MAX])
 	text[0] = '\0';
 	if (rig->link < RIG_RC)
 		return;
-	while (rig->ep.fid && RIG_HERE(rig_counter(&rig->ep, "qp_dead")))
+	rig_while(rig->ep.fid &&rig_counter(&rig->ep, "qp_dead"))
 		usleep(10000);
 	rig_barrier(rig);
 	if (rig->rank == 0) {

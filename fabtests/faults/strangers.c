@@ -4,16 +4,12 @@
  */
 #include <errno.h>
 #include <netinet/in.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <sys/un.h>
-#include <unistd.h>
-#include "api/op.h"
 #include "census.h"
+#include "rig/network.h"
 
 #define KEY "a secret that must never be on the wire"
-#define GREETING_SIZE 24
 #define VERSION_OFFSET 4
 /* docs/limits.md */
 #define CALLERS_MAX 1024
@@ -25,50 +21,6 @@
 
 /* A relay may carry these calls: a token stands for one listener, wherever it is called. */
 #define OPAQUE .ranks = 2, .ep.auth_key = KEY, .ep.progress = FI_PROGRESS_AUTO
-
-/* docs/wire.md */
-union name {
-	struct sockaddr_in plain;
-	struct {
-		uint16_t magic, family, port, zero;
-		uint8_t ip[16];
-		uint64_t incarnation, token;
-	};
-};
-
-static union name name_of(struct rig *rig, int rank)
-{
-	union name name;
-
-	rig_ok(fi_av_lookup(rig->ep.av, rig->ep.peer[rank].addr, &name, &(size_t){ sizeof(name) }));
-	return name;
-}
-
-static struct sockaddr_in address_of_target(struct rig *rig)
-{
-	union name name = name_of(rig, rig->target);
-
-	return (struct sockaddr_in){ .sin_family = AF_INET,
-				     .sin_port = name.magic == AF_INET ? name.plain.sin_port :
-									 name.port,
-				     .sin_addr.s_addr = htonl(INADDR_LOOPBACK) };
-}
-
-static int call(const void *address, socklen_t length)
-{
-	int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM, 0);
-
-	rig_true(fd >= 0);
-	rig_ok(connect(fd, address, length));
-	return fd;
-}
-
-static int call_target(struct rig *rig)
-{
-	struct sockaddr_in address = address_of_target(rig);
-
-	return call(&address, sizeof(address));
-}
 
 /* The other side may have hung up already. */
 static void say(int fd, const void *bytes, size_t length)
@@ -109,11 +61,13 @@ static void await_census_of_target(struct rig *rig, const struct census *before)
 {
 	struct census now;
 
-	do {
+	rig_wait_for("the target to free what the strangers took", true) {
 		now = census_of_target(rig);
+		if (now.descriptors <= before->descriptors && now.heap <= before->heap)
+			return;
 		rig_note("the target has %zd more descriptors and %zd more bytes",
 			 now.descriptors - before->descriptors, now.heap - before->heap);
-	} while (now.descriptors > before->descriptors || now.heap > before->heap);
+	}
 }
 
 static uint64_t peers_of_target(struct rig *rig)
@@ -124,7 +78,7 @@ static uint64_t peers_of_target(struct rig *rig)
 
 static void check_a_new_peer_gets_in(struct rig *rig)
 {
-	struct sockaddr_in address = address_of_target(rig);
+	struct sockaddr_in address = address_in(rig_name(rig->target));
 	struct rig_remote to = *rig->remote;
 	struct rig_ep visitor;
 
@@ -148,7 +102,7 @@ static void pester(struct rig *rig, enum manner manner, uint64_t *seed)
 {
 	char greeting[GREETING_SIZE], garbage[4096];
 	size_t length = rig_random(seed) % (rig_random(seed) % 2 ? sizeof(garbage) : 300);
-	int fd = call_target(rig);
+	int fd = connect_socket(rig_name(rig->target));
 
 	rig_fill(garbage, length, rig_random(seed));
 	if (manner == RESETS)
@@ -190,13 +144,9 @@ RIG_TEST(strangers, that_talk_nonsense_cost_nothing_and_change_nothing, GUARDED)
 	check_a_new_peer_gets_in(rig);
 }
 
-static void set_descriptor_limit(struct rig *rig, void *limit)
+static void limit_descriptors(struct rig *rig, void *limit)
 {
-	struct rlimit now;
-
-	rig_ok(getrlimit(RLIMIT_NOFILE, &now));
-	now.rlim_cur = *(rlim_t *)limit;
-	rig_ok(setrlimit(RLIMIT_NOFILE, &now));
+	set_limit(RLIMIT_NOFILE, *(rlim_t *)limit);
 }
 
 static void check_silent_crowd(struct rig *rig, size_t crowd, rlim_t limit, size_t held_max)
@@ -205,19 +155,18 @@ static void check_silent_crowd(struct rig *rig, size_t crowd, rlim_t limit, size
 	char greeting[GREETING_SIZE];
 	struct census before, now;
 
-	set_descriptor_limit(rig, &(rlim_t){ 2 * CALLERS_MAX });
-	rig_call(rig, rig->target, set_descriptor_limit, &limit, sizeof(limit));
+	set_limit(RLIMIT_NOFILE, 2 * (rlim_t)CALLERS_MAX);
+	rig_call(rig, rig->target, limit_descriptors, &limit, sizeof(limit));
 	op_works(&rig->ep, rig->remote);
 	before = census_of_target(rig);
 	for (size_t i = 0; i < crowd; i++)
-		fds[i] = call_target(rig);
+		fds[i] = connect_socket(rig_name(rig->target));
 	op_works(&rig->ep, rig->remote);
 	check_a_new_peer_gets_in(rig);
 
 	/* The listener has seen all of them by now. The visitor may not be forgotten yet. */
 	hear_greeting(fds[crowd - 1], greeting);
-	while (rig_remote_counter(rig, rig->target, "peers_lost") < 1)
-		rig_idle();
+	rig_await(rig_remote_counter(rig, rig->target, "peers_lost") >= 1);
 	now = census_of_target(rig);
 	rig_true(now.descriptors <= before.descriptors + held_max);
 	rig_true(now.heap <= before.heap + held_max * CALLER_BYTES + MIB);
@@ -241,16 +190,21 @@ RIG_TEST(silent_strangers, that_outnumber_the_descriptors_leave_most_of_them_fre
 /* A listener of the test's own, and the target's window as if it were behind that. */
 static int listen_in_between(struct rig *rig, struct rig_remote *to)
 {
-	struct sockaddr_in address = address_of_target(rig);
+	struct sockaddr_in address = address_in(rig_name(rig->target));
 	int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
-	union name name = name_of(rig, rig->target);
+	union {
+		struct sockaddr_in plain;
+		struct opaque_name opaque;
+	} name;
 
 	address.sin_port = 0;
 	rig_ok(bind(fd, (struct sockaddr *)&address, sizeof(address)));
 	rig_ok(listen(fd, 1));
 	rig_ok(getsockname(fd, (struct sockaddr *)&address, &(socklen_t){ sizeof(address) }));
 	*to = *rig->remote;
-	*(name.magic == AF_INET ? &name.plain.sin_port : &name.port) = address.sin_port;
+	memcpy(&name, rig_name(rig->target), sizeof(name));
+	*(name.plain.sin_family == AF_INET ? &name.plain.sin_port : &name.opaque.port) =
+		address.sin_port;
 	to->addr = rig_insert(&rig->ep, &name);
 	return fd;
 }
@@ -259,8 +213,7 @@ static int take_call(int listener)
 {
 	int fd;
 
-	while (RIG_HERE((fd = accept(listener, NULL, NULL)) < 0))
-		rig_idle();
+	rig_await((fd = accept(listener, NULL, NULL)) >= 0);
 	return fd;
 }
 
@@ -330,7 +283,7 @@ static void relay_start(struct relay *relay, struct rig *rig)
 	relay->listener = listen_in_between(rig, &relay->to);
 	op_post(&rig->ep, op_word(&relay->add, OP_FETCH, &relay->to, 0, 1));
 	relay->fd[0] = take_call(relay->listener);
-	relay->fd[1] = call_target(rig);
+	relay->fd[1] = connect_socket(rig_name(rig->target));
 }
 
 static void relay_from(struct relay *relay, int side)
@@ -349,7 +302,7 @@ static int relay_to_the_end(struct relay *relay, struct rig *rig)
 {
 	struct fi_cq_err_entry entry;
 
-	while (!rig_poll(&rig->ep, &entry)) {
+	rig_while(!rig_poll(&rig->ep, &entry)) {
 		relay_from(relay, 0);
 		relay_from(relay, 1);
 		rig_idle();
@@ -382,16 +335,16 @@ RIG_TEST(strangers, that_eavesdrop_see_no_key_or_token_and_cannot_replay, OPAQUE
 	relay_start(&relay, rig);
 	relay_finish(&relay, rig);
 	for (int side = 0; side < 2; side++) {
-		union name name = name_of(rig, side);
+		const char *token = rig_name(side) + offsetof(struct opaque_name, token);
 
 		rig_true(relay.length[side] > GREETING_SIZE);
-		rig_true(!memmem(relay.said[side], relay.length[side], &name.token, WORD));
+		rig_true(!memmem(relay.said[side], relay.length[side], token, WORD));
 		for (size_t at = 0; at + 6 <= strlen(KEY); at++)
 			rig_true(!memmem(relay.said[side], relay.length[side], &KEY[at], 6));
 	}
 
 	for (int side = 0; side < 2; side++) {
-		fd = call_target(rig);
+		fd = connect_socket(rig_name(rig->target));
 		say(fd, relay.said[side], relay.length[side]);
 		await_hang_up(fd);
 	}
@@ -433,7 +386,7 @@ static void say_with_files(int fd, const void *bytes, size_t count)
 	rig_equal(sendmsg(fd, &message, 0), WORD);
 }
 
-/* The relay holds back the offer, so they are all ahead of the real neighbour. */
+/* The relay holds back the caller's proposal of links, so they are all ahead of the real neighbour. */
 RIG_TEST(neighbourly_strangers, do_not_keep_the_real_neighbour_out, OPAQUE)
 {
 	static struct relay relay;
@@ -445,7 +398,7 @@ RIG_TEST(neighbourly_strangers, do_not_keep_the_real_neighbour_out, OPAQUE)
 	rig_check(rig->link == RIG_SHM, "this test is for shm");
 	keep_stderr();
 	relay_start(&relay, rig);
-	while (RIG_HERE(!(length = find_abstract_socket(&address)))) {
+	rig_while(!(length = find_abstract_socket(&address))) {
 		relay_from(&relay, 1);
 		rig_idle();
 	}

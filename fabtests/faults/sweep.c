@@ -1,10 +1,7 @@
 /* Fails each allocation, system call and verbs call of the plugin in turn. */
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
 #include "census.h"
 #include "trial.h"
 
@@ -77,16 +74,12 @@ static bool try_next_point(void)
 
 static void prepare(struct rig *rig)
 {
-	struct fi_param *params;
-	int count;
-
 	sweep.seed = test_seed();
 	sweep.share = test_share();
 	/* A device that fails is given up for good. */
 	if (rig_on_verbs(rig->link))
 		trial_allow_tcp();
-	rig_ok(fi_getparams(&params, &count));
-	fi_freeparams(params);
+	start_libfabric();
 	hook_install();
 	trial = (struct trial){ .link = rig->link,
 				.single_copy = rig->single_copy,

@@ -4,13 +4,9 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <unistd.h>
 #include <rdma/fi_trigger.h>
-#include "api/extras.h"
 #include "census.h"
 
 #define CAPS (ALL_CLASSES | FI_TRIGGER | FI_RMA_EVENT)
@@ -80,7 +76,7 @@ static void open_own(void)
 	rig_ok(fi_mr_bind(mr, &counter->fid, FI_REMOTE_WRITE));
 	rig_ok(fi_getname(&own.fid->fid, own.name, &own.name_size));
 	to_own = (struct rig_remote){ .addr = rig_insert(&peer, own.name), .key = 1 };
-	to_peer = rig_neighbour(&own, &peer);
+	to_peer = rig_insert_ep(&own, &peer);
 	memcpy(objects,
 	       (struct fid *[]){ &alias->fid, &own.fid->fid, &mr->fid, &own.cq->fid, &own.av->fid,
 				 &counter->fid, &events->fid, &own.domain->fid, &own.fabric->fid },
@@ -253,8 +249,7 @@ static struct rig_remote meet(struct rig *rig, struct rig_ep *ep, int side)
 	memcpy(ours->name, ep->name, sizeof(ours->name));
 	ours->window = rig_region_describe(&ep->window);
 	ours->posted = true;
-	while (!theirs->posted)
-		rig_idle();
+	rig_await(theirs->posted);
 	theirs->window.addr = rig_insert(ep, theirs->name);
 	return theirs->window;
 }
@@ -274,7 +269,9 @@ static void *poll_for_ever(void *ep)
 /* Streams are flushed after every destructor has run. */
 static ssize_t await_more_polls(void *cookie, const char *bytes, size_t size)
 {
-	for (unsigned int seen = polls; polls < seen + 2;)
+	unsigned int seen = polls;
+
+	rig_while(polls < seen + 2)
 		sched_yield();
 	return (ssize_t)size;
 }
@@ -288,19 +285,11 @@ __attribute__((noreturn)) static void work_and_exit(struct rig *rig)
 	to_peer = meet(rig, &own, 0);
 	op_works(&own, &to_peer);
 	rig_ok(pthread_create(&poller, NULL, poll_for_ever, &own));
-	while (!notice_of(rig, 0)->may_exit)
+	rig_while(!notice_of(rig, 0)->may_exit)
 		sched_yield();
 	post_work(&own, &to_peer, own_result);
 	fputc(0, fopencookie(NULL, "w", (cookie_io_functions_t){ .write = await_more_polls }));
 	exit(EXIT_SUCCESS);
-}
-
-static void await_success(pid_t child)
-{
-	int status;
-
-	rig_equal(waitpid(child, &status, 0), child);
-	rig_equal(status, 0);
 }
 
 RIG_TEST(teardown, an_exit_without_closing_ends_the_peers_work, ALONE)
@@ -314,11 +303,11 @@ RIG_TEST(teardown, an_exit_without_closing_ends_the_peers_work, ALONE)
 	op_works(&peer, &to_own);
 	post_work(&peer, &to_own, peer_result);
 	notice_of(rig, 0)->may_exit = true;
-	await_success(child);
+	await_child(child);
 	RIG_HERE(await_peers_work());
 
 	rig_ep_open(&own, SIDE(FI_PROGRESS_MANUAL));
-	to_peer = rig_neighbour(&own, &peer);
+	to_peer = rig_insert_ep(&own, &peer);
 	op_works(&own, &to_peer);
 	rig_ep_close(&own);
 	rig_ep_close(&peer);
@@ -347,9 +336,8 @@ RIG_TEST(teardown, an_exit_without_closing_sends_the_batch, ALONE)
 		begin_a_series_and_exit(rig);
 	rig_ep_open(&peer, SIDE(FI_PROGRESS_MANUAL));
 	meet(rig, &peer, 1);
-	while (RIG_HERE(!rig_counter(&peer, "peers_lost")))
-		rig_idle();
-	await_success(child);
+	rig_await(rig_counter(&peer, "peers_lost"));
+	await_child(child);
 	rig_equal(((uint64_t *)peer.window.memory)[1], 1);
 	rig_ep_close(&peer);
 }
@@ -375,7 +363,7 @@ RIG_TEST(forks, a_forked_childs_exit_leaves_its_parent_alone, .ranks = 2, .ep.ca
 		child = fork();
 		if (!child)
 			exit(EXIT_SUCCESS);
-		await_success(child);
+		await_child(child);
 		rig_done(&rig->ep, &write);
 		op_flush(&rig->ep, rig->remote);
 		rig_expect(rig, rig->remote, 0, source, LARGE);

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "api/op.h"
-#include "hook.h"
+#include "rig/hook.h"
+#include "rig/rig.h"
 
 #define TRIAL_OBJECTS 64
 

@@ -1,7 +1,5 @@
 /* The trial of connected endpoints: listening, a rejection, a connection, its use and its end. */
 #include <sched.h>
-#include <stdlib.h>
-#include <string.h>
 #include "trial.h"
 
 #define CAPS (FI_MSG | FI_ATOMIC)
@@ -111,7 +109,7 @@ static int call(void)
 	open_end(&client, client.ep.info);
 	call_number++;
 	err = fi_connect(client.ep.fid, name, &call_number, WORD);
-	while (!err && !client.ended && !server.ended && !(client.connected && server.connected))
+	rig_while(!err && !client.ended && !server.ended && !(client.connected && server.connected))
 		take_events();
 	if (err || rejects)
 		return err ?: client.err;
@@ -126,7 +124,7 @@ static int add_and_send(void)
 
 	if (err)
 		return (int)err;
-	while (!rig_poll(&client.ep, &entry))
+	rig_while(!rig_poll(&client.ep, &entry))
 		take_events();
 	return entry.err ? -entry.err : (int)fi_inject(client.ep.fid, &one, WORD, 0);
 }
@@ -141,7 +139,7 @@ static int converse(void)
 		return err;
 	hook_step("shut down");
 	rig_ok(fi_shutdown(client.ep.fid, 0));
-	while (!client.ended || !server.ended)
+	rig_while(!client.ended || !server.ended)
 		take_events();
 	return 0;
 }

@@ -1,7 +1,5 @@
 /* The trial of what no link has a part in: every kind of object and every way to wait. */
 #include <stdio.h>
-#include <stdlib.h>
-#include <unistd.h>
 #include <rdma/fi_trigger.h>
 #include "trial.h"
 

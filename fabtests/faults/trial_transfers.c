@@ -1,10 +1,7 @@
 /* The trial of a link: connecting, and each protocol. */
 #include <complex.h>
 #include <sched.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
-#include <rdma/fi_tagged.h>
 #include "trial.h"
 
 #define CAPS (FI_TAGGED | FI_RMA | FI_ATOMIC)
@@ -112,7 +109,7 @@ static void poll_sides(bool both)
 
 static int outcome(const struct try *try, bool both)
 {
-	while (!try->ended)
+	rig_while(!try->ended)
 		poll_sides(both);
 	return try->err;
 }
@@ -158,7 +155,7 @@ static int try_message(struct rig_ep *from, struct rig_ep *to, size_t size, bool
 	if (expected)
 		receive = post_receive(to, tag);
 	send = post_send(from, size, tag);
-	while (!receive) {
+	rig_while(!receive) {
 		poll_sides(true);
 		if (send->ended || rig_counter(to, "unexpected") != kept)
 			receive = post_receive(to, tag);

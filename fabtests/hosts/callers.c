@@ -1,15 +1,12 @@
 /* Callers that stop inside their handshake, and crowds that never begin one. */
 #include <linux/tcp.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/resource.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/cm.h"
 
 #define CALLER 1
-#define STALLED                                                         \
-	.ranks = 2, .prepare = shorten_timeout, .ep.caps = SOURCE_CAPS, \
-	.ep.progress = FI_PROGRESS_AUTO
+#define STALLED \
+	.ranks = 2, .env = SHORT_TIMEOUT, .ep.caps = SOURCE_CAPS, .ep.progress = FI_PROGRESS_AUTO
 
 static fi_addr_t listener_address;
 static uint64_t first_word = 1;
@@ -46,7 +43,7 @@ static bool has_step(bool sent)
 	return false;
 }
 
-/* An endpoint holds an offer until it is enabled, so the caller stops with its answer unread. */
+/* An endpoint holds a caller's proposal of links until it is enabled, so the caller stops with its answer unread. */
 static void stall_caller(struct rig *rig)
 {
 	struct rig_ep *ep = &rig->ep;
@@ -55,22 +52,21 @@ static void stall_caller(struct rig *rig)
 	ep->fid = endpoint_open(ep, ep->cq);
 	rig_ok(fi_getname(&ep->fid->fid, ep->name, &ep->name_size));
 	rig_call(rig, CALLER, call, ep->name, RIG_NAME_MAX);
-	while (RIG_HERE(!has_step(false)))
-		usleep(1000);
+	rig_await_asleep(has_step(false));
 	rig_stop(rig, CALLER);
 	rig_ok(fi_enable(ep->fid));
 }
 
 static void await_hang_up(void)
 {
-	while (RIG_HERE(has_step(false)))
+	rig_while(has_step(false))
 		usleep(20000);
 	rig_equal(count_sockets(), 0);
 }
 
 static void resume_caller(struct rig *rig)
 {
-	kill(rig_pid(rig, CALLER), SIGCONT);
+	rig_resume(rig, CALLER);
 	receive_word(&rig->ep, rig->ep.peer[CALLER].addr, 1);
 	rig_call(rig, CALLER, finish_call, rig, 0);
 }
@@ -87,7 +83,7 @@ RIG_TEST(stalled_callers, are_forgotten_and_call_again, STALLED, .ep.auth_key = 
 {
 	stall_caller(rig);
 	await_hang_up();
-	while (RIG_HERE(!rig_counter(&rig->ep, "peers_lost")))
+	rig_while(!rig_counter(&rig->ep, "peers_lost"))
 		usleep(20000);
 	rig_equal(rig_counter(&rig->ep, "qp_active"), 0);
 	resume_caller(rig);
@@ -98,12 +94,11 @@ RIG_TEST(stalled_callers, are_waited_for_by_whoever_has_work_for_them, STALLED, 
 	uint64_t word = 2;
 
 	stall_caller(rig);
-	while (RIG_HERE(!has_step(true)))
-		usleep(1000);
+	rig_await_asleep(has_step(true));
 	rig_post(&rig->ep,
 		 fi_tsend(rig->ep.fid, &word, WORD, NULL, rig->ep.peer[CALLER].addr, word, &word));
 	expect_silence(&rig->ep, 2.25 * TIMEOUT_SECONDS);
-	kill(rig_pid(rig, CALLER), SIGCONT);
+	rig_resume(rig, CALLER);
 	rig_done(&rig->ep, &word);
 	resume_caller(rig);
 	rig_call(rig, CALLER, hear_back, rig, 0);
@@ -115,29 +110,25 @@ RIG_TEST(stalled_callers, are_waited_for_by_whoever_has_work_for_them, STALLED, 
 
 static void limit_server(struct rig *rig)
 {
-	struct rlimit limit;
-
-	setenv("FI_WEFT_TIMEOUT", "5s", 1);
-	rig_ok(getrlimit(RLIMIT_NOFILE, &limit));
-	limit.rlim_cur = rig->rank == SERVER ? 64 : 1024;
-	rig_ok(setrlimit(RLIMIT_NOFILE, &limit));
+	set_limit(RLIMIT_NOFILE, rig->rank == SERVER ? 64 : 1024);
 }
 
 /* Every other one says a greeting that it has heard elsewhere. */
-DESK_TEST(crowds, of_strangers_let_a_request_through, .prepare = limit_server)
+RIG_TEST_ALL(crowds, of_strangers_let_a_request_through, CLIENT_SERVER, .prepare = limit_server,
+	     .env = "FI_WEFT_TIMEOUT=5s")
 {
 	int fds[CROWD], count = rig->rank == CLIENT ? CROWD : 0;
 	char greeting[GREETING_SIZE];
 
 	for (int i = 0; i < count; i++) {
-		fds[i] = call_socket(desk->name);
+		fds[i] = connect_socket(rig->cm->name);
 		if (!i)
 			rig_equal(recv(fds[i], greeting, GREETING_SIZE, MSG_WAITALL),
 				  GREETING_SIZE);
 		if (i % 2)
 			send(fds[i], greeting, sizeof(greeting), MSG_NOSIGNAL);
 	}
-	desk_part(rig, desk, desk_join(rig, desk));
+	cm_disconnect(rig, cm_establish(rig));
 	while (count--)
 		close(fds[count]);
 }

@@ -3,12 +3,10 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <unistd.h>
-#include "common.h"
 #include "faults/census.h"
+#include "rig/peers.h"
 
 /* The C library takes this out of every thread's stack, as it does Fortran's threadprivate arrays. */
 static _Thread_local volatile char thread_local_array[3 << 20];
@@ -20,7 +18,7 @@ static void check_pair_works(struct rig *rig, enum rig_link link)
 
 	rig_ep_open(&one, &rig->options.ep);
 	rig_ep_open(&other, &rig->options.ep);
-	to = rig_neighbour(&one, &other);
+	to = rig_insert_ep(&one, &other);
 	op_works(&one, &to);
 	rig_equal(rig_counter(&one, rig_peers_counter(link)), 1);
 	rig_ep_close(&one);
@@ -43,15 +41,6 @@ RIG_TEST(limits, on_the_stack_do_not_matter, ALONE)
 	}
 }
 
-static void limit_file_size(rlim_t size)
-{
-	struct rlimit limit;
-
-	rig_ok(getrlimit(RLIMIT_FSIZE, &limit));
-	limit.rlim_cur = size < limit.rlim_max ? size : limit.rlim_max;
-	rig_ok(setrlimit(RLIMIT_FSIZE, &limit));
-}
-
 static void check_nothing_is_pending(void)
 {
 	sigset_t signals;
@@ -70,7 +59,7 @@ RIG_TEST(limits, on_file_size_leave_tcp_and_are_named, ALONE)
 
 	setenv("FI_WEFT_LINKS", "shm,tcp", 1);
 	keep_stderr();
-	limit_file_size(KIB);
+	set_limit(RLIMIT_FSIZE, KIB);
 	check_pair_works(rig, RIG_TCP);
 	rig_equal(times_said("raise ulimit -f (ulimit -f is 1)"), 1);
 
@@ -93,7 +82,7 @@ RIG_TEST(limits, on_what_can_be_written_kill_nobody, ALONE)
 	setenv("FI_WEFT_LINKS", "tcp", 1);
 	signal(SIGPIPE, SIG_DFL);
 	keep_stderr();
-	limit_file_size(0);
+	set_limit(RLIMIT_FSIZE, 0);
 	check_pair_works(rig, RIG_TCP);
 	setenv("FI_WEFT_ATOMICS", "wrong", 1);
 	rig_equal(fi_getinfo(RIG_API_VERSION, NULL, NULL, 0, hints, &info), -FI_ENODATA);
@@ -106,6 +95,6 @@ RIG_TEST(limits, on_what_can_be_written_kill_nobody, ALONE)
 	check_nothing_is_pending();
 	fi_freeinfo(hints);
 	/* The leak checker may have something to say. */
-	limit_file_size(RLIM_INFINITY);
+	set_limit(RLIMIT_FSIZE, RLIM_INFINITY);
 	signal(SIGPIPE, SIG_IGN);
 }

@@ -1,16 +1,9 @@
 /* Which form a name takes, and both forms in one job. */
-#include <string.h>
-#include "common.h"
+#include "rig/cm.h"
 
 #define SERVICE "7471"
 
 /* The fixed port is free there. */
-static void enter_own_network(struct rig *rig)
-{
-	become_root();
-	become_host();
-}
-
 #define NAMES ALONE, .prepare = enter_own_network
 
 static void check_token_is_demanded(const char *node, const char *service, uint64_t flags)
@@ -31,8 +24,8 @@ static void check_token_is_demanded(const char *node, const char *service, uint6
 			   FI_DELIVERY_COMPLETE));
 	rig_failed(&stranger, &word, FI_EACCES);
 	rig_equal(guarded.name_size, stranger.name_size);
-	close_at(&stranger);
-	close_at(&guarded);
+	rig_ep_close(&stranger);
+	rig_ep_close(&guarded);
 }
 
 RIG_TEST(names, keep_their_token_unless_a_port_is_asked_for, NAMES)
@@ -71,8 +64,8 @@ RIG_TEST(names, of_both_forms_work_in_one_job, NAMES)
 		send_word(&client, there, 2);
 		receive_word(&server, back, 2);
 		rig_equal(rig_counter(&server, rig_peers_counter(rig->link)), 1);
-		close_at(&client);
-		close_at(&server);
+		rig_ep_close(&client);
+		rig_ep_close(&server);
 	}
 }
 
@@ -86,8 +79,8 @@ RIG_TEST(names, may_be_uris_with_a_query, NAMES)
 	there = rig_insert(&client, client.info->dest_addr);
 	send_word(&client, there, 1);
 	receive_word(&server, rig_insert(&server, client.name), 1);
-	close_at(&client);
-	close_at(&server);
+	rig_ep_close(&client);
+	rig_ep_close(&server);
 }
 
 static void check_takes_name(struct fid *fid, void *name, size_t size)
@@ -118,8 +111,8 @@ RIG_TEST(names, that_are_opaque_can_be_set, ALONE)
 	rig_ok(fi_enable(ep.fid));
 	send_word(&peer, address, 1);
 	receive_word(&ep, rig_insert(&ep, peer.name), 1);
-	close_at(&peer);
-	close_at(&ep);
+	rig_ep_close(&peer);
+	rig_ep_close(&ep);
 }
 
 /* The first is the address that it has already. */
@@ -141,25 +134,25 @@ RIG_TEST(names, lose_their_token_to_a_socket_address, NAMES)
 		rig_ok(fi_enable(ep.fid));
 		send_word(&peer, rig_insert(&peer, &address), 1);
 		receive_word(&ep, rig_insert(&ep, peer.name), 1);
-		close_at(&peer);
-		close_at(&ep);
+		rig_ep_close(&peer);
+		rig_ep_close(&ep);
 	}
 }
 
-DESK_TEST(names, that_are_opaque_can_be_set_on_connected_endpoints)
+RIG_TEST_ALL(names, that_are_opaque_can_be_set_on_connected_endpoints, CLIENT_SERVER)
 {
 	struct fid_ep *ep;
 
 	if (rig->rank == SERVER) {
-		close_fid(desk->pep);
-		ep = desk_endpoint(desk, desk->info);
-		check_takes_name(&ep->fid, desk->name, rig->ep.name_size);
+		close_fid(rig->cm->pep);
+		ep = cm_endpoint(rig->cm, rig->cm->info);
+		check_takes_name(&ep->fid, rig->cm->name, rig->ep.name_size);
 		close_fid(ep);
-		rig_ok(fi_passive_ep(rig->ep.fabric, desk->info, &desk->pep, NULL));
-		check_takes_name(&desk->pep->fid, desk->name, rig->ep.name_size);
-		rig_ok(fi_pep_bind(desk->pep, &desk->eq->fid, 0));
-		rig_ok(fi_listen(desk->pep));
+		rig_ok(fi_passive_ep(rig->ep.fabric, rig->cm->info, &rig->cm->pep, NULL));
+		check_takes_name(&rig->cm->pep->fid, rig->cm->name, rig->ep.name_size);
+		rig_ok(fi_pep_bind(rig->cm->pep, &rig->cm->eq->fid, 0));
+		rig_ok(fi_listen(rig->cm->pep));
 	}
 	rig_barrier(rig);
-	desk_part(rig, desk, desk_join(rig, desk));
+	cm_disconnect(rig, cm_establish(rig));
 }

@@ -4,12 +4,11 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/peers.h"
 
 #define PORT 7471
+/* A shell command that fails unless the condition comes to hold within about ten seconds. */
+#define UNTIL(condition) "for i in $(seq 500); do " condition " && exit; sleep 0.02; done; exit 1"
 #define HOSTS .ranks = 2, .bare = true, .timeout = 30
 
 static void join_user_namespace(pid_t pid)
@@ -38,7 +37,7 @@ static void become_hosts(struct rig *rig)
 /* The kernel reports a carrier up to a second late. */
 static void await_carrier(const char *iface)
 {
-	shell("until ip link show %s | grep -q 'state UP'; do sleep 0.02; done", iface);
+	shell(UNTIL("ip link show %s | grep -q 'state UP'"), iface);
 }
 
 static void add_network(struct rig *rig, int network)
@@ -89,7 +88,7 @@ static void finish(struct rig *rig, struct rig_ep *ep, int connections)
 	rig_equal(rig_counter(ep, "peers_tcp"), connections);
 	rig_equal(rig_counter(ep, "peers_lost"), 0);
 	rig_barrier(rig);
-	close_at(ep);
+	rig_ep_close(ep);
 }
 
 RIG_TEST_ALL(networks, need_no_default_route, HOSTS)
@@ -125,7 +124,7 @@ RIG_TEST(networks, have_no_address_that_is_tentative, ALONE)
 	open_at(&ep, NULL, NULL, 0);
 	rig_check(!strcmp(ep.info->domain_attr->name, "lo"), "it is on %s",
 		  ep.info->domain_attr->name);
-	close_at(&ep);
+	rig_ep_close(&ep);
 }
 
 /* Each host's default route leaves by the same private address, as that of many virtual machines does. */
@@ -150,13 +149,12 @@ RIG_TEST_ALL(networks, may_be_other_than_the_names, HOSTS)
 	rig_barrier(rig);
 	ask_and_answer(rig, &ep, other, 1);
 
-	/* The side that was called has to mend, while the other is stopped. */
+	/* The side that was called has to reconnect, while the other is stopped. */
 	if (rig->rank == 1) {
 		rig_stop(rig, 0);
 		rig_true(reset_a_socket(0));
-		shell("until ss -Ht state established dport = %d | grep -q 10.1.0.1; do sleep 0.02; done",
-		      PORT);
-		kill(rig_pid(rig, 0), SIGCONT);
+		shell(UNTIL("ss -Ht state established dport = %d | grep -q 10.1.0.1"), PORT);
+		rig_resume(rig, 0);
 	}
 	rig_barrier(rig);
 	ask_and_answer(rig, &ep, other, 2);
@@ -177,7 +175,7 @@ static void check_is_known(struct rig *rig, int network, bool beforehand)
 	rig_barrier(rig);
 	if (rig->rank == 0)
 		send_word(&ep, other, 1);
-	while (rig->rank == 1 && RIG_HERE(!rig_counter(&ep, "unexpected")))
+	rig_while(rig->rank == 1 && !rig_counter(&ep, "unexpected"))
 		rig_idle();
 	if (other == FI_ADDR_NOTAVAIL)
 		other = insert_address(&ep, network, 0);
@@ -239,26 +237,26 @@ RIG_TEST_ALL(networks, of_an_endpoint_end_with_it, HOSTS)
 	open_on_two_networks(rig, &ep);
 	if (rig->rank == 0) {
 		send_word(&ep, insert_address(&ep, 1, 1), 1);
-		close_at(&ep);
+		rig_ep_close(&ep);
 		open_at(&heirs[0], "10.1.0.1", "7471", FI_SOURCE);
 		open_at(&heirs[1], "10.2.0.1", "7471", FI_SOURCE);
 	}
-	while (rig->rank == 1 && RIG_HERE(!rig_counter(&ep, "unexpected")))
+	rig_while(rig->rank == 1 && !rig_counter(&ep, "unexpected"))
 		rig_idle();
 	rig_barrier(rig);
 	if (rig->rank == 0) {
 		receive_word(&heirs[1], insert_address(&heirs[1], 2, 1), 2);
 		rig_equal(rig_counter(&heirs[0], "peers_tcp"), 0);
 		rig_barrier(rig);
-		close_at(&heirs[0]);
-		close_at(&heirs[1]);
+		rig_ep_close(&heirs[0]);
+		rig_ep_close(&heirs[1]);
 		return;
 	}
 	second = insert_address(&ep, 2, 0);
 	receive_word(&ep, second, 1);
 	send_word(&ep, second, 2);
 	rig_barrier(rig);
-	close_at(&ep);
+	rig_ep_close(&ep);
 }
 
 RIG_TEST(networks, include_all_of_loopback, ALONE, .timeout = 30)
@@ -277,6 +275,6 @@ RIG_TEST(networks, include_all_of_loopback, ALONE, .timeout = 30)
 	send_word(&eps[1], back, 2);
 	receive_word(&eps[0], there, 2);
 	rig_equal(rig_counter(&eps[1], rig_peers_counter(rig->link)), 1);
-	close_at(&eps[0]);
-	close_at(&eps[1]);
+	rig_ep_close(&eps[0]);
+	rig_ep_close(&eps[1]);
 }

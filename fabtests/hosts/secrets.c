@@ -1,20 +1,13 @@
 /* What a plain socket learns by listening on the port that a peer has left. */
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/cm.h"
 
 static const char request_data[] = "for the server's eyes only";
 
 static int take_port(const void *name)
 {
-	struct sockaddr_in address = address_in(name);
-	int fd = socket(AF_INET, SOCK_STREAM, 0);
+	int fd = bind_socket(name);
 
-	rig_ok(setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)));
-	while (RIG_HERE(bind(fd, (struct sockaddr *)&address, sizeof(address))))
-		rig_idle();
 	rig_ok(listen(fd, 1));
 	return fd;
 }
@@ -48,7 +41,7 @@ static struct heard listen_in(int listener, const char *greeting)
 
 static void borrow_greeting(const void *name, char greeting[GREETING_SIZE])
 {
-	int fd = call_socket(name);
+	int fd = connect_socket(name);
 
 	rig_equal(recv(fd, greeting, GREETING_SIZE, MSG_WAITALL), GREETING_SIZE);
 	close(fd);
@@ -76,7 +69,7 @@ static struct heard call_port_of_departed(struct rig *rig, uint32_t format, bool
 
 	options.addr_format = format;
 	rig_ep_open(&departed, &options);
-	to = rig_neighbour(&rig->ep, &departed);
+	to = rig_insert_ep(&rig->ep, &departed);
 	borrow_greeting(departed.name, greeting);
 	rig_ep_close(&departed);
 	listener = take_port(departed.name);
@@ -101,34 +94,26 @@ RIG_TEST(secrets, are_not_told_for_a_recorded_greeting, .ranks = 1, .ep.auth_key
 	check_name_is_kept(&heard, rig->ep.name);
 }
 
-static void use_tcp(struct rig *rig)
-{
-	setenv("FI_WEFT_LINKS", "tcp", 1);
-}
-
 static void meet_target(struct rig *rig, void *unused)
 {
 	op_works(&rig->ep, rig->remote);
 }
 
-/* The peer dies while the caller is stopped, so its mend finds the port taken. */
-RIG_TEST(secrets, are_not_told_in_a_mend, .ranks = 3, .prepare = use_tcp)
+/* The peer dies while the caller is stopped, so its reconnect finds the port taken. */
+RIG_TEST(secrets, are_not_told_in_a_reconnect, .ranks = 3, .env = "FI_WEFT_LINKS=tcp")
 {
-	char greeting[GREETING_SIZE], names[2][RIG_NAME_MAX];
+	char greeting[GREETING_SIZE];
 	struct heard heard;
 	int listener;
 
-	for (int i = 0; i < 2; i++)
-		rig_ok(fi_av_lookup(rig->ep.av, rig->ep.peer[i + 1].addr, names[i],
-				    &(size_t){ RIG_NAME_MAX }));
-	borrow_greeting(names[1], greeting);
+	borrow_greeting(rig_name(rig->target), greeting);
 	rig_call(rig, 1, meet_target, &listener, 0);
 	rig_stop(rig, 1);
 	rig_kill(rig, rig->target);
-	listener = take_port(names[1]);
-	kill(rig_pid(rig, 1), SIGCONT);
+	listener = take_port(rig_name(rig->target));
+	rig_resume(rig, 1);
 	heard = listen_in(listener, greeting);
-	check_name_is_kept(&heard, names[0]);
+	check_name_is_kept(&heard, rig_name(1));
 }
 
 RIG_TEST(secrets, are_not_told_in_a_request, .ranks = 1)
@@ -136,20 +121,19 @@ RIG_TEST(secrets, are_not_told_in_a_request, .ranks = 1)
 	char greeting[GREETING_SIZE];
 	struct heard heard;
 	struct fid_ep *ep;
-	struct desk desk;
+	struct cm cm;
 	int listener;
 
-	desk_open(&desk, &rig->ep, &rig->options.ep);
-	desk_listen(&desk);
-	borrow_greeting(desk.name, greeting);
-	close_fid(desk.pep);
-	desk.pep = NULL;
-	listener = take_port(desk.name);
-	ep = desk_dial(&desk, request_data, sizeof(request_data));
+	cm_open(&cm, &rig->ep, &rig->options.ep);
+	cm_listen(&cm);
+	borrow_greeting(cm.name, greeting);
+	rig_close(cm.pep);
+	listener = take_port(cm.name);
+	ep = cm_connect(&cm, request_data, sizeof(request_data));
 	heard = listen_in(listener, greeting);
-	desk_error(&desk, ep, FI_EACCES, "token");
+	cm_error(&cm, ep, FI_EACCES, "token");
 	rig_true(heard.length > GREETING_SIZE + CM_DATA_MAX);
 	rig_true(!memmem(heard.bytes, heard.length, request_data, WORD));
 	close_fid(ep);
-	desk_close(&desk);
+	cm_close(&cm);
 }

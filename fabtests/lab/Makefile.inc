@@ -26,15 +26,12 @@ fabtests_lab_interposer_tests_LDADD = fabtests/lab/libinterposer.la $(VERBS_LIBS
 # Linked ahead of libibverbs, the interposer needs no LD_PRELOAD.
 check_PROGRAMS += fabtests/lab/lab-tests
 fabtests_lab_lab_tests_SOURCES = \
-	fabtests/faults/census.c \
 	fabtests/lab/arbiter.c \
 	fabtests/lab/cable.c \
 	fabtests/lab/closing.c \
 	fabtests/lab/connection.c \
 	fabtests/lab/contention.c \
 	fabtests/lab/faults.c \
-	fabtests/lab/lab.c \
-	fabtests/lab/lab.h \
 	fabtests/lab/late.c \
 	fabtests/lab/memlock.c \
 	fabtests/lab/offload.c \
@@ -42,11 +39,10 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/probing.c \
 	fabtests/lab/recall.c \
 	fabtests/lab/reuse.c \
+	fabtests/lab/setup.c \
 	fabtests/lab/shortage.c \
 	fabtests/lab/stale.c \
-	fabtests/lab/stopped.c \
-	fabtests/lab/victim.c \
-	fabtests/lab/victim.h
+	fabtests/lab/stopped.c
 fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_lab_lab_tests_LDFLAGS = -no-install
-fabtests_lab_lab_tests_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la
+fabtests_lab_lab_tests_LDADD = fabtests/librig.la fabtests/lab/libinterposer.la

@@ -1,28 +1,11 @@
 /* Who arbitrates a word, for each kind of device, setting and memory. */
-#include "lab.h"
+#include "rig/lab.h"
 
 enum arbiter {
 	HELD,	  /* the CPU alone */
 	LENT,	  /* the NIC alone: all else takes the loopback */
 	COHERENT, /* both */
 };
-
-struct policy {
-	enum arbiter arbiter;
-	const char *atomic_cap, *loopback, *atomics;
-};
-
-static void apply_policy(struct rig *rig)
-{
-	const struct policy *policy = rig->options.arg;
-
-	if (policy->atomic_cap)
-		setenv("WEFT_LAB_ATOMIC_CAP", policy->atomic_cap, 1);
-	if (policy->loopback)
-		setenv("WEFT_LAB_LOOPBACK", policy->loopback, 1);
-	if (policy->atomics)
-		setenv("FI_WEFT_ATOMICS", policy->atomics, 1);
-}
 
 /* Runs in the target. */
 static void add_as_owner(struct rig *rig, void *value)
@@ -40,13 +23,15 @@ static void check_policy(struct rig *rig)
 	enum {
 		ROUNDS = 10
 	};
-	const struct policy *policy = rig->options.arg;
-	const uint64_t on_nic = policy->arbiter == HELD ? 0 : 3 * ROUNDS, total = 1005;
+	const enum arbiter arbiter = *(const enum arbiter *)rig->options.arg;
+	const uint64_t on_nic = arbiter == HELD ? 0 : 3 * ROUNDS, total = 1005;
 	struct lab_word word = lab_word(rig, 0);
 	struct interposer_counts posted;
 	uint64_t before, value = 5;
 	uint32_t narrow;
 
+	if (rig->rank != 0)
+		return;
 	rig_equal(lab_fetch(word, FI_SUM, 0), 0);
 	for (uint64_t i = 0; i < ROUNDS; i++) {
 		rig_equal(lab_fetch(word, FI_SUM, 1), 2 * i);
@@ -57,7 +42,7 @@ static void check_policy(struct rig *rig)
 	rig_equal(posted.fetch_adds + posted.compare_swaps, on_nic);
 	rig_equal(rig_counter(&rig->ep, "atomic_nic"), on_nic);
 	rig_equal(rig_counter(&rig->ep, "atomic_message"), 1 + 3 * ROUNDS - on_nic);
-	rig_equal(rig_remote_counter(rig, rig->target, "loans"), policy->arbiter != HELD);
+	rig_equal(rig_remote_counter(rig, rig->target, "loans"), arbiter != HELD);
 
 	before = loopbacks(rig);
 	rig_equal(lab_fetch(word, FI_MAX, 1000), 2 * ROUNDS);
@@ -66,32 +51,35 @@ static void check_policy(struct rig *rig)
 	/* Other sizes are the CPU's whatever the arbiter. */
 	lab_post_add_one32(lab_word(rig, 8), &narrow);
 	rig_done(&rig->ep, &narrow);
-	rig_equal(loopbacks(rig), policy->arbiter == LENT ? before + 2 : 0);
+	rig_equal(loopbacks(rig), arbiter == LENT ? before + 2 : 0);
 	rig_expect(rig, rig->remote, 0, &total, sizeof(total));
 
 	rig_equal(lab_read(word), total);
 	rig_equal(rig_counter(&rig->ep, "rma_nic"), 1);
 }
 
-#define POLICY_TEST(name, shared, ...)                                              \
-	RIG_TEST(arbiter, name, .prepare = apply_policy, .shared_window = (shared), \
-		 .arg = &(const struct policy){ __VA_ARGS__ })                      \
-	{                                                                           \
-		check_policy(rig);                                                  \
-	}
+#define ARBITER(which, settings) .arg = &(const enum arbiter){ which }, .env = (settings)
 
-/* clang-format off */
-POLICY_TEST(an_ordinary_device_borrows, false, LENT, .atomic_cap = "hca")
-POLICY_TEST(a_device_without_atomics_emulates, false, HELD, .atomic_cap = "none")
-POLICY_TEST(a_coherent_device_needs_no_loopback, false, COHERENT, .atomic_cap = "glob")
-POLICY_TEST(a_refused_loopback_means_emulation, false, HELD, .loopback = "refuse")
-POLICY_TEST(a_failing_loopback_means_emulation, false, HELD, .loopback = "fail")
-POLICY_TEST(the_cpu_setting_never_lends, false, HELD, .atomics = "cpu")
-POLICY_TEST(the_nic_setting_needs_atomics, false, HELD, .atomics = "nic", .atomic_cap = "none")
-POLICY_TEST(shared_memory_stays_held, true, HELD, .atomic_cap = "hca")
-POLICY_TEST(shared_memory_is_lent_to_a_coherent_device, true, COHERENT, .atomic_cap = "glob")
-POLICY_TEST(shared_memory_is_lent_under_the_nic_setting, true, LENT, .atomics = "nic")
-/* clang-format on */
+RIG_TEST_CASE(arbiter, an_ordinary_device_borrows, check_policy,
+	      ARBITER(LENT, "WEFT_LAB_ATOMIC_CAP=hca"))
+RIG_TEST_CASE(arbiter, a_device_without_atomics_emulates, check_policy,
+	      ARBITER(HELD, "WEFT_LAB_ATOMIC_CAP=none"))
+RIG_TEST_CASE(arbiter, a_coherent_device_needs_no_loopback, check_policy,
+	      ARBITER(COHERENT, "WEFT_LAB_ATOMIC_CAP=glob"))
+RIG_TEST_CASE(arbiter, a_refused_loopback_means_emulation, check_policy,
+	      ARBITER(HELD, "WEFT_LAB_LOOPBACK=refuse"))
+RIG_TEST_CASE(arbiter, a_failing_loopback_means_emulation, check_policy,
+	      ARBITER(HELD, "WEFT_LAB_LOOPBACK=fail"))
+RIG_TEST_CASE(arbiter, the_cpu_setting_never_lends, check_policy,
+	      ARBITER(HELD, "FI_WEFT_ATOMICS=cpu"))
+RIG_TEST_CASE(arbiter, the_nic_setting_needs_atomics, check_policy,
+	      ARBITER(HELD, "FI_WEFT_ATOMICS=nic WEFT_LAB_ATOMIC_CAP=none"))
+RIG_TEST_CASE(arbiter, shared_memory_stays_held, check_policy,
+	      ARBITER(HELD, "WEFT_LAB_ATOMIC_CAP=hca"), .shared_window = true)
+RIG_TEST_CASE(arbiter, shared_memory_is_lent_to_a_coherent_device, check_policy,
+	      ARBITER(COHERENT, "WEFT_LAB_ATOMIC_CAP=glob"), .shared_window = true)
+RIG_TEST_CASE(arbiter, shared_memory_is_lent_under_the_nic_setting, check_policy,
+	      ARBITER(LENT, "FI_WEFT_ATOMICS=nic"), .shared_window = true)
 
 static void take_initiators_atomics(struct rig *rig)
 {

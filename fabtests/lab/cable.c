@@ -1,9 +1,8 @@
 /* Real faults of the VM's cable and devices. Its TCP goes over lo, and is not affected. */
 #include <signal.h>
-#include <unistd.h>
-#include "api/extras.h"
 #include "faults/census.h"
-#include "lab.h"
+#include "rig/lab.h"
+#include "rig/network.h"
 
 /* The neighbours are fixed, so that a queue pair can still be connected. */
 #define FIX_NEIGHBOURS                                                                  \
@@ -11,7 +10,7 @@
 	"echo neigh replace 10.77.0.$((i + 1)) lladdr $mac dev cable$((1 - i)); done |" \
 	"ip -batch - && "
 /* Rank 0 sends through cable0, and the answers come through cable1. */
-#define CUT FIX_NEIGHBOURS "tc qdisc add dev cable1 root netem loss 100%"
+#define CUT FIX_NEIGHBOURS "tc qdisc add dev cable1 root netem loss 100%%"
 #define JOIN "tc qdisc del dev cable1 root"
 #define HURRY "tc qdisc del dev cable0 root"
 #define RESTORE                                                                       \
@@ -24,9 +23,6 @@ __attribute__((constructor)) static void run_one_at_a_time(void)
 	setenv("CRITERION_JOBS", "1", 1);
 }
 
-/* NOLINTBEGIN(cert-env33-c): the commands are constants. */
-#define shell(command) rig_ok(system(command))
-
 static void insist_on_the_vm(void)
 {
 	cr_assert(!access("/sys/class/net/cable1", F_OK), "run this in rxe-vm");
@@ -36,6 +32,7 @@ static void insist_on_the_vm(void)
 static void restore(void)
 {
 	if (!access("/sys/class/net/cable1", F_OK))
+		/* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */
 		cr_expect(!system(RESTORE));
 }
 
@@ -43,7 +40,7 @@ TestSuite(cable, .init = insist_on_the_vm, .fini = restore);
 
 static void prepare(struct rig *rig)
 {
-	lab_least_timeout(rig);
+	rig_setenv(SHORT_TIMEOUT);
 	keep_stderr();
 }
 
@@ -120,10 +117,7 @@ enum fetching {
 };
 
 /* The NIC then repeats a request after 268 ms. */
-static void repeat_sooner(struct rig *rig)
-{
-	setenv("FI_WEFT_TIMEOUT", "6", 1);
-}
+#define REPEAT_SOONER .env = "FI_WEFT_TIMEOUT=6"
 
 static void send_window(struct rig *rig, void *size)
 {
@@ -139,18 +133,18 @@ static void spoil_read(struct rig *rig, enum fetching how, size_t size)
 {
 	const struct rig_remote *from = rig->remote;
 	struct rig_ep *ep = &rig->ep;
-	uint64_t offers = rig_counter(ep, "unexpected");
+	uint64_t unexpected = rig_counter(ep, "unexpected");
 	char *into = memset(ep->window.memory, 0, size);
 
 	if (how == BY_RENDEZVOUS) {
 		rig_call(rig, rig->target, send_window, &size, sizeof(size));
-		lab_await(ep, "unexpected", offers + 1);
+		rig_await(rig_counter(ep, "unexpected") == unexpected + 1);
 	}
 	lab_borrow(lab_word(rig, from->size - WORD));
-	/* Its NIC answers, and the mend waits until the cable is sound again. */
+	/* Its NIC answers, and the reconnect waits until the cable is sound again. */
 	rig_stop(rig, rig->target);
 	/* Soft-RoCE would learn of a drop in the outer queue. */
-	shell(FIX_NEIGHBOURS "printf 'qdisc add dev %s\\n' 'cable0 root netem delay 400ms' "
+	shell(FIX_NEIGHBOURS "printf 'qdisc add dev %%s\\n' 'cable0 root netem delay 400ms' "
 			     "'cable1 root handle 1: netem delay 1ms' "
 			     "'cable1 parent 1:1 netem delay 100ms limit 2' | tc -batch -");
 	rig_post(ep, fi_inject_write(ep->fid, &size, WORD, from->addr,
@@ -177,38 +171,38 @@ static void read_until_spoilt(struct rig *rig, enum fetching how, size_t size)
 
 	rig_fill(expected, size, 5);
 	rig_poke(rig, rig->remote, 0, expected, size);
-	while (RIG_HERE(!rig_counter(ep, "reconnects"))) {
+	rig_while(!rig_counter(ep, "reconnects")) {
 		uint64_t until;
 
 		spoil_read(rig, how, size);
-		until = lab_now() + LAB_LEAST_TIMEOUT;
-		while (rig_counter(ep, "qp_active") && lab_now() < until)
+		until = rig_now() + TIMEOUT_SECONDS * RIG_SECOND;
+		while (rig_counter(ep, "qp_active") && rig_now() < until)
 			nap();
 		shell(HURRY " && " JOIN);
-		rig_ok(kill(rig_pid(rig, rig->target), SIGCONT));
+		rig_resume(rig, rig->target);
 		rig_done(ep, ep->window.memory);
 		rig_same(ep->window.memory, expected, size);
 	}
 	free(expected);
 }
 
-RIG_TEST(cable, a_zero_copy_read_behind_a_repeated_write_gets_its_data, .prepare = repeat_sooner)
+RIG_TEST(cable, a_zero_copy_read_behind_a_repeated_write_gets_its_data, REPEAT_SOONER)
 {
 	read_until_spoilt(rig, BY_DESCRIPTOR, 64 * KIB);
 }
 
-RIG_TEST(cable, a_copied_read_behind_a_repeated_write_gets_its_data, .prepare = repeat_sooner)
+RIG_TEST(cable, a_copied_read_behind_a_repeated_write_gets_its_data, REPEAT_SOONER)
 {
 	read_until_spoilt(rig, BY_BOUNCE, 8 * KIB);
 }
 
 /* The first packet has half of the last word. */
-RIG_TEST(cable, an_odd_read_behind_a_repeated_write_gets_its_data, .prepare = repeat_sooner)
+RIG_TEST(cable, an_odd_read_behind_a_repeated_write_gets_its_data, REPEAT_SOONER)
 {
 	read_until_spoilt(rig, BY_BOUNCE, 4 * KIB + 4);
 }
 
-RIG_TEST(cable, a_rendezvous_behind_a_repeated_write_gets_its_data, .prepare = repeat_sooner,
+RIG_TEST(cable, a_rendezvous_behind_a_repeated_write_gets_its_data, REPEAT_SOONER,
 	 .ep.caps = ALL_CLASSES)
 {
 	read_until_spoilt(rig, BY_RENDEZVOUS, 256 * KIB);
@@ -246,9 +240,9 @@ RIG_TEST(cable, a_port_that_is_down_gives_errors_and_works_once_it_is_up, .prepa
 	rig_equal(count_errors(&rig->ep, rig->remote), OP_KINDS);
 	shell("ip link set cable1 up");
 	/* The kernel gives the port its GIDs back in its own time. */
-	do
-		op_post(&rig->ep, op_word(&read, OP_READ, rig->remote, 0, 0));
-	while (rig_next(&rig->ep).err);
+	op_post(&rig->ep, op_word(&read, OP_READ, rig->remote, 0, 0));
+	rig_wait_for("a read that succeeds", rig_next(&rig->ep).err)
+		op_post(&rig->ep, &read.op);
 	lab_borrow(lab_word(rig, 0));
 	/* The target's loopback was connected before the port went down. */
 	looped = rig_remote_counter(rig, rig->target, "atomic_loopback");
@@ -273,12 +267,12 @@ static void remove_device(struct rig *rig)
 	for (int i = 0; i < 2; i++)
 		lab_open(&eps[i], i);
 	for (int i = 0; i < 2; i++) {
-		windows[i] = rig_neighbour(&eps[i], &eps[!i]);
+		windows[i] = rig_insert_ep(&eps[i], &eps[!i]);
 		lab_borrow((struct lab_word){ &eps[i], &windows[i], 0 });
 	}
 	rig_true(has_verbs_node());
 	shell("rdma link delete rxe1 &");
-	while (RIG_HERE(has_verbs_node()))
+	rig_while(has_verbs_node())
 		usleep(10000);
 	shell("ip link set cable1 down");
 	for (int i = 0; i < 2; i++)
@@ -297,4 +291,3 @@ Test(cable, a_device_that_is_removed_gives_errors_and_can_be_closed)
 		usleep(10000);
 	cr_assert(access("/sys/class/infiniband/rxe1", F_OK), "the removal did not finish");
 }
-/* NOLINTEND(cert-env33-c) */

@@ -1,9 +1,6 @@
 /* Ends of all kinds: closes under fire, exits, and the death of the device. */
-#include <sys/wait.h>
-#include <unistd.h>
-#include "api/extras.h"
 #include "faults/census.h"
-#include "lab.h"
+#include "rig/lab.h"
 
 enum {
 	ADDS = 16
@@ -61,7 +58,7 @@ static void close_under_fire(uint64_t seed)
 							       .progress = FI_PROGRESS_AUTO,
 							       .window_size = 4096 });
 	for (int i = 0; i < 2; i++) {
-		windows[i] = rig_neighbour(&eps[i], &eps[!i]);
+		windows[i] = rig_insert_ep(&eps[i], &eps[!i]);
 		/* Every third time, even the handshake is still under way. */
 		if (seed % 3 != 2)
 			lab_borrow((struct lab_word){ &eps[i], &windows[i], 0 });
@@ -94,7 +91,6 @@ RIG_TEST(closing, a_forked_child_that_exits_harms_nobody)
 {
 	uint64_t fetched[ADDS];
 	pid_t child;
-	int status;
 
 	lab_borrow(lab_word(rig, 0));
 	for (int i = 0; i < ADDS; i++)
@@ -102,22 +98,15 @@ RIG_TEST(closing, a_forked_child_that_exits_harms_nobody)
 	child = fork();
 	if (!child)
 		exit(EXIT_SUCCESS);
-	rig_equal(waitpid(child, &status, 0), child);
-	rig_equal(status, 0);
+	await_child(child);
 	rig_drain(&rig->ep, ADDS);
 	lab_expect_each_once(fetched, ADDS, 0);
 	op_works(&rig->ep, rig->remote);
 	rig_equal(rig_counter(&rig->ep, "reconnects") + rig_counter(&rig->ep, "peers_lost"), 0);
 }
 
-static void prepare_to_fail(struct rig *rig)
-{
-	setenv("WEFT_LAB_EVENTS", "yes", 1);
-	setenv("FI_WEFT_LINKS", "rc,tcp", 1);
-}
-
 RIG_TEST(closing, a_fatal_event_ends_what_the_device_would_never_complete,
-	 .prepare = prepare_to_fail)
+	 .env = "WEFT_LAB_EVENTS=yes FI_WEFT_LINKS=rc,tcp")
 {
 	struct rig_ep *ep = &rig->ep;
 	uint64_t on_nic;

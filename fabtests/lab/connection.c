@@ -1,5 +1,5 @@
-/* The life of a queue pair: made from both sides, broken, mended and destroyed. */
-#include "lab.h"
+/* The life of a queue pair: made from both sides, broken, replaced and destroyed. */
+#include "rig/lab.h"
 
 static struct lab_word others_word(const struct rig *rig, struct rig_ep *ep)
 {
@@ -9,8 +9,7 @@ static struct lab_word others_word(const struct rig *rig, struct rig_ep *ep)
 static void close_and_count_queue_pairs(struct rig *rig, struct rig_ep *ep)
 {
 	rig_barrier(rig);
-	rig_ok(fi_close(&ep->fid->fid));
-	ep->fid = NULL;
+	rig_close(ep->fid);
 	rig_true(rig_counter(ep, "qp_created") > 0);
 	rig_equal(rig_counter(ep, "qp_destroyed"), rig_counter(ep, "qp_created"));
 }
@@ -72,7 +71,7 @@ RIG_TEST_ALL(connection, message_atomics_survive_queue_pair_errors_exactly_once)
 	rig_true(rig_counter(&rig->ep, "retransmits") > 0);
 	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
 	rig_barrier(rig);
-	/* The mended connection offloads like a new one. */
+	/* After a reconnect it offloads as before. */
 	lab_borrow(word);
 	close_and_count_queue_pairs(rig, &rig->ep);
 }

@@ -1,8 +1,7 @@
 /* Every kind of initiator adds to one word at once. */
 #include <sched.h>
-#include <string.h>
 #include <sys/mman.h>
-#include "lab.h"
+#include "rig/lab.h"
 
 enum role {
 	NIC_PEER,
@@ -220,10 +219,10 @@ static void change_arbiter_often(struct rig *rig, struct rig_region *reopened)
 
 	other_options.window_memory = reopened->memory;
 	rig_ep_open(&other, &other_options);
-	own = rig_neighbour(&other, &other);
+	own = rig_insert_ep(&other, &other);
 	for (int change = 1; change <= CHANGES; change++) {
 		rig_note("change %d", change);
-		while (add_array(rig, (struct lab_word){ &other, &own, 0 }) == lent)
+		rig_while(add_array(rig, (struct lab_word){ &other, &own, 0 }) == lent)
 			;
 		lent = !lent;
 		if (change % 5)
@@ -256,7 +255,7 @@ static void add_through(struct rig *rig, uint64_t key)
 /* One batch to each array. Past a few, none: a loan won from an owner that was away weighs more. */
 static void let_the_loopback_dominate(struct rig *rig, uint64_t arrays)
 {
-	while (!rig->board[ROUNDS_ENDED]) {
+	rig_while(!rig->board[ROUNDS_ENDED]) {
 		uint64_t now = rig->board[LOOPED_ARRAYS];
 
 		if (!now || (now != arrays && now < 8))
@@ -324,7 +323,7 @@ static void contend_on_every_link(struct rig *rig)
 	bool lent = !strcmp(policy, "nic") || (!strcmp(policy, "auto") && !shared);
 	bool direct = rig->rank == OWNER || (rig->rank == EMULATING_PEER && shared && !lent);
 	bool on_nic = rig->rank == NIC_PEER && lent;
-	bool may_repay = on_nic && !strcmp(policy, "auto");
+	bool may_return = on_nic && !strcmp(policy, "auto");
 
 	/* The first access is a message whatever the path, so it is made ahead. */
 	lab_read(lab_word(rig, 0));
@@ -332,23 +331,26 @@ static void contend_on_every_link(struct rig *rig)
 	rig_equal(contend(rig, POLICY_ROUNDS, lent), 0);
 
 	rig_equal(rig_counter(&rig->ep, link[rig->rank]), 1);
-	rig_equal(rig_counter(&rig->ep, "atomic_nic") >= (may_repay ? 1 : BATCH), on_nic);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic") >= (may_return ? 1 : BATCH), on_nic);
 	rig_equal(rig_counter(&rig->ep, "atomic_direct") >= BATCH, direct);
-	if (!may_repay)
+	if (!may_return)
 		rig_equal(rig_counter(&rig->ep, "atomic_message") >= BATCH, !on_nic && !direct);
 	rig_equal(rig_counter(&rig->ep, "atomic_loopback") > 0, rig->rank == OWNER && lent);
 }
 
-#define EVERY_LINK_TEST(name, shared, policy)                                              \
-	RIG_TEST_ALL(every_link, name, .ranks = ROLES, .prepare = choose_links_and_policy, \
-		     .shared_window = (shared), .arg = (policy))                           \
-	{                                                                                  \
-		contend_on_every_link(rig);                                                \
-	}
+#define POLICY(shared, policy)                                                         \
+	.ranks = ROLES, .prepare = choose_links_and_policy, .shared_window = (shared), \
+	.arg = (policy)
 
-EVERY_LINK_TEST(is_exact_in_private_memory_under_auto, false, "auto")
-EVERY_LINK_TEST(is_exact_in_private_memory_under_cpu, false, "cpu")
-EVERY_LINK_TEST(is_exact_in_private_memory_under_nic, false, "nic")
-EVERY_LINK_TEST(is_exact_in_shared_memory_under_auto, true, "auto")
-EVERY_LINK_TEST(is_exact_in_shared_memory_under_cpu, true, "cpu")
-EVERY_LINK_TEST(is_exact_in_shared_memory_under_nic, true, "nic")
+RIG_TEST_CASE(every_link, is_exact_in_private_memory_under_auto, contend_on_every_link,
+	      POLICY(false, "auto"))
+RIG_TEST_CASE(every_link, is_exact_in_private_memory_under_cpu, contend_on_every_link,
+	      POLICY(false, "cpu"))
+RIG_TEST_CASE(every_link, is_exact_in_private_memory_under_nic, contend_on_every_link,
+	      POLICY(false, "nic"))
+RIG_TEST_CASE(every_link, is_exact_in_shared_memory_under_auto, contend_on_every_link,
+	      POLICY(true, "auto"))
+RIG_TEST_CASE(every_link, is_exact_in_shared_memory_under_cpu, contend_on_every_link,
+	      POLICY(true, "cpu"))
+RIG_TEST_CASE(every_link, is_exact_in_shared_memory_under_nic, contend_on_every_link,
+	      POLICY(true, "nic"))

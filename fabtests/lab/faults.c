@@ -1,34 +1,25 @@
 /* What a dead peer or a refusal must not do to other operations. */
-#include <signal.h>
-#include "api/process.h"
-#include "victim.h"
+#include "rig/lab.h"
 
-RIG_TEST(faults, a_request_that_a_dead_peer_had_acknowledged_fails, ALONE,
-	 .prepare = lab_least_timeout)
+RIG_TEST(faults, a_request_that_a_dead_peer_had_acknowledged_fails, .env = SHORT_TIMEOUT)
 {
-	struct rig_ep ep;
-	struct victim victim;
-	struct lab_word word = { &ep, &victim.window, 0 };
+	struct lab_word word = lab_word(rig, 0);
 	struct fi_cq_err_entry entry;
 	uint32_t fetched;
 	uint64_t value;
 
-	rig_ep_open(&ep, &(struct rig_ep_options){ 0 });
-	victim_start(&victim, &ep, NULL);
 	lab_borrow(word);
-	victim_signal(&victim, SIGSTOP);
-
+	rig_stop(rig, rig->target);
 	/* The read completes behind the message, so the send queue is then empty. */
 	lab_post_add_one32(word, &fetched);
 	lab_post_read(word, &value, sizeof(value));
-	rig_done(&ep, &value);
-	victim_signal(&victim, SIGKILL);
+	rig_done(&rig->ep, &value);
+	rig_kill(rig, rig->target);
 
-	entry = rig_next(&ep);
+	entry = rig_next(&rig->ep);
 	rig_true(entry.op_context == &fetched && entry.err);
-	rig_equal(rig_counter(&ep, "peers_rc"), 1);
-	rig_equal(rig_counter(&ep, "peers_lost"), 1);
-	rig_ep_close(&ep);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
+	rig_equal(rig_counter(&rig->ep, "peers_lost"), 1);
 }
 
 RIG_TEST(faults, order_holds_when_a_full_send_queue_is_refused,

@@ -1,19 +1,21 @@
 /* One side does not look at its completions for a while, as if it had lost its CPU. */
-#include "api/extras.h"
-#include "lab.h"
+#include "rig/lab.h"
 
 #define COUNTED .ep.caps = (ALL_CLASSES | FI_RMA_EVENT)
 
 static struct fid_cntr *counter;
 
 /* Without flags it is the region's. */
-static void bind_counter(struct rig *rig, void *arg)
+static int bind_to(struct rig *rig, uint64_t flags)
 {
-	uint64_t flags = *(uint64_t *)arg;
+	return flags ? fi_ep_bind(rig->ep.fid, &counter->fid, flags) :
+		       fi_mr_bind(rig->ep.window.mr, &counter->fid, FI_REMOTE_WRITE);
+}
 
+static void bind_counter(struct rig *rig, void *flags)
+{
 	counter = cntr_open(&rig->ep, FI_WAIT_UNSPEC);
-	rig_ok(flags ? fi_ep_bind(rig->ep.fid, &counter->fid, flags) :
-		       fi_mr_bind(rig->ep.window.mr, &counter->fid, FI_REMOTE_WRITE));
+	rig_ok(bind_to(rig, *(uint64_t *)flags));
 }
 
 static void access_unaware(struct rig *rig, uint64_t flags)
@@ -43,8 +45,7 @@ static void count_late_peer(struct rig *rig, uint64_t flags, uint64_t expected)
 	if (rig->rank == rig->target)
 		rig_equal(fi_cntr_read(counter), expected);
 	release_bindings(rig);
-	if (counter)
-		close_fid(counter);
+	rig_close(counter);
 }
 
 RIG_TEST_ALL(late, peers_are_counted_on_a_region, COUNTED)
@@ -58,7 +59,7 @@ RIG_TEST_ALL(late, peers_are_counted_on_an_endpoint, COUNTED)
 }
 
 /* Were it unpinned, the peer could break the queue pair, and leave the add's fate unknown. */
-RIG_TEST_ALL(late, offloads_of_its_owner_keep_a_region_pinned, .prepare = lab_least_timeout)
+RIG_TEST_ALL(late, offloads_of_its_owner_keep_a_region_pinned, .env = SHORT_TIMEOUT)
 {
 	struct lab_word word = { &rig->ep, &rig->ep.peer[!rig->rank], 0 };
 	struct fid *mr = &rig->ep.window.mr->fid;
@@ -76,3 +77,44 @@ RIG_TEST_ALL(late, offloads_of_its_owner_keep_a_region_pinned, .prepare = lab_le
 	rig_ok(fi_close(mr));
 	rig->ep.window.mr = NULL;
 }
+
+static void write_to_rank_0(struct rig *rig, void *unused)
+{
+	lab_write((struct lab_word){ &rig->ep, &rig->ep.peer[0], 0 }, 1);
+}
+
+/* For the same reason, the peer's rkey cannot be made void. The bind may be tried again. */
+static void bind_behind_an_offload(struct rig *rig)
+{
+	struct lab_word word = { &rig->ep, &rig->ep.peer[!rig->rank], 0 };
+	uint64_t flags = *(const uint64_t *)rig->options.arg, fetched;
+
+	lab_borrow(word);
+	rig_barrier(rig);
+	if (rig->rank == 0) {
+		interposer_hold_completions(true);
+		lab_post_add_one(word, &fetched);
+		counter = cntr_open(&rig->ep, FI_WAIT_UNSPEC);
+		rig_equal(bind_to(rig, flags), -FI_EBUSY);
+		/* Nothing has kept hold of it. */
+		close_fid(counter);
+		interposer_hold_completions(false);
+		rig_done(&rig->ep, &fetched);
+		bind_counter(rig, &flags);
+		rig_call(rig, rig->target, write_to_rank_0, NULL, 0);
+		cntr_await(counter, 1);
+	}
+	release_bindings(rig);
+	rig_close(counter);
+}
+
+#define BINDING(flags)                                                                           \
+	COUNTED, .env = SHORT_TIMEOUT, .ep.progress = FI_PROGRESS_AUTO, .arg = &(const uint64_t) \
+	{                                                                                        \
+		flags                                                                            \
+	}
+
+RIG_TEST_CASE(late, offloads_of_its_owner_keep_a_counter_off_a_region, bind_behind_an_offload,
+	      BINDING(0))
+RIG_TEST_CASE(late, offloads_of_an_endpoint_keep_a_counter_off_it, bind_behind_an_offload,
+	      BINDING(FI_REMOTE_WRITE))

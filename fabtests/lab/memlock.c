@@ -1,6 +1,6 @@
 /* Memory that the device may not pin still works. */
 #include "faults/census.h"
-#include "lab.h"
+#include "rig/lab.h"
 
 static void exercise_by_messages(struct rig *rig, const struct rig_remote *region)
 {

@@ -1,36 +1,5 @@
 /* What the NIC does needs nothing from the target's program. */
-#include <glob.h>
-#include <sched.h>
-#include <signal.h>
-#include <stdio.h>
-#include <string.h>
-#include "lab.h"
-
-static bool thread_is_stopped(const char *stat_path)
-{
-	FILE *file = fopen(stat_path, "r");
-	char line[512];
-
-	rig_true(file && fgets(line, sizeof(line), file));
-	fclose(file);
-	return strstr(line, ") T ");
-}
-
-/* The signal only asks: the service thread may run on for a while. */
-static void stop(pid_t pid)
-{
-	char pattern[64];
-	glob_t threads;
-
-	rig_ok(kill(pid, SIGSTOP));
-	snprintf(pattern, sizeof(pattern), "/proc/%d/task/*/stat", pid);
-	rig_ok(glob(pattern, 0, NULL, &threads));
-	for (size_t i = 0; i < threads.gl_pathc; i++) {
-		while (!thread_is_stopped(threads.gl_pathv[i]))
-			sched_yield();
-	}
-	globfree(&threads);
-}
+#include "rig/lab.h"
 
 RIG_TEST(offload, operations_complete_while_the_target_is_stopped)
 {
@@ -47,7 +16,7 @@ RIG_TEST(offload, operations_complete_while_the_target_is_stopped)
 	lab_borrow(counter);
 	rma = rig_counter(&rig->ep, "rma_nic");
 	atomics = rig_counter(&rig->ep, "atomic_nic");
-	stop(rig_pid(rig, rig->target));
+	rig_stop(rig, rig->target);
 
 	for (uint64_t i = 0; i < ROUNDS; i++) {
 		lab_write(plain, i + 1);
@@ -65,14 +34,14 @@ RIG_TEST(offload, operations_complete_while_the_target_is_stopped)
 	rig_equal(rig_counter(&rig->ep, "rma_nic") - rma, 2 * ROUNDS + 2);
 	rig_equal(rig_counter(&rig->ep, "atomic_nic") - atomics, 3 * ROUNDS);
 
-	rig_ok(kill(rig_pid(rig, rig->target), SIGCONT));
+	rig_resume(rig, rig->target);
 	rig_expect(rig, rig->remote, 0, expected, sizeof(expected));
 	rig_expect(rig, rig->remote, LARGE_AT, sent, LARGE);
 	free(sent);
 	free(back);
 }
 
-RIG_TEST_ALL(offload, a_manual_target_that_never_polls_describes_its_regions,
+RIG_TEST_ALL(offload, a_manual_target_that_never_polls_gives_its_rkeys,
 	     .ep.progress = FI_PROGRESS_MANUAL)
 {
 	rig_barrier_asleep(rig);

@@ -1,5 +1,5 @@
 /* What weft gives the NIC, as the interposer sees it. */
-#include "lab.h"
+#include "rig/lab.h"
 
 RIG_TEST(posting, small_writes_and_messages_go_inline)
 {
@@ -38,7 +38,7 @@ RIG_TEST(posting, a_stream_of_injects_signals_few_requests)
 			 fi_inject_write(rig->ep.fid, &values[i], sizeof(*values), to->addr,
 					 to->base + i * sizeof(*values), to->key));
 	}
-	while (lab_read(lab_word(rig, (WRITES - 1) * sizeof(*values))) != WRITES)
+	rig_while(lab_read(lab_word(rig, (WRITES - 1) * sizeof(*values))) != WRITES)
 		before.signalled++;
 	after = interposer_peer_counts();
 	rig_equal(after.writes - before.writes, WRITES);
@@ -103,12 +103,9 @@ RIG_TEST_ALL(posting, a_flood_in_both_directions_overruns_no_queue)
 	free(narrow_fetched);
 }
 
-static void demand_fences(struct rig *rig)
-{
-	setenv("WEFT_LAB_ORDER", "yes", 1);
-}
+#define DEMAND_FENCES .env = "WEFT_LAB_ORDER=yes"
 
-RIG_TEST(posting, order_bits_fence_what_follows_a_read_or_atomic, .prepare = demand_fences,
+RIG_TEST(posting, order_bits_fence_what_follows_a_read_or_atomic, DEMAND_FENCES,
 	 .ep.order = FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW)
 {
 	static const uint64_t written = 100, compare = 102, swapped = 200, last = 300;
@@ -156,7 +153,7 @@ static uint64_t write_behind_an_add(struct rig *rig, size_t offset, uint64_t fla
 	return interposer_peer_counts().fenced;
 }
 
-RIG_TEST(posting, a_fenced_write_never_overtakes_an_atomic, .prepare = demand_fences,
+RIG_TEST(posting, a_fenced_write_never_overtakes_an_atomic, DEMAND_FENCES,
 	 .ep.caps = FI_RMA | FI_ATOMIC | FI_FENCE)
 {
 	write_behind_an_add(rig, 0, FI_FENCE);

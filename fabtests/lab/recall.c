@@ -1,12 +1,12 @@
 /* When a loan is recalled, and when it comes back. The contention tests check what must not be lost. */
 #include <signal.h>
-#include "lab.h"
+#include "rig/lab.h"
 
 enum {
 	ELEMENTS = 1000,
 	/* The work that starts the first count. */
 	PATIENCE = 256,
-	/* More than that, and than the price after the first recall. */
+	/* More than that, and than the threshold for a new loan after the first recall. */
 	ENOUGH = 300,
 	/* Both sides poll for each sum, so a recall's messages keep step with them. */
 	SUMS_AT_MOST = 12,
@@ -53,11 +53,13 @@ static uint64_t sum_until_recalled(struct rig *rig, struct lab_word word)
 
 static uint64_t add_until_on(struct lab_word word, const char *path)
 {
-	uint64_t adds = 0;
+	uint64_t adds = 0, before = rig_counter(word.ep, path);
 
-	for (uint64_t before = rig_counter(word.ep, path); rig_counter(word.ep, path) == before;
-	     adds++)
+	rig_note("%s", path);
+	rig_wait_for("an add on that path", rig_counter(word.ep, path) == before) {
 		lab_fetch(word, FI_SUM, 1);
+		adds++;
+	}
 	return adds;
 }
 
@@ -90,7 +92,7 @@ RIG_TEST(recall, arrays_bring_it_about_and_single_adds_undo_it)
 	rig_equal(rig_counter(&rig->ep, "atomic_nic"), 1 + total);
 	fenced = interposer_peer_counts().fenced;
 	total += sum_until_recalled(rig, word);
-	/* The repayment. */
+	/* The loan's return. */
 	rig_equal(interposer_peer_counts().fenced, fenced + 1);
 	expect_held(rig);
 	total += 1 + ENOUGH;
@@ -111,7 +113,7 @@ RIG_TEST_ALL(recall, the_owners_atomics_bring_it_about_while_the_borrower_sleeps
 		lab_borrow(word);
 	rig_barrier(rig);
 	if (rig->rank == rig->target) {
-		while (!rig_counter(&rig->ep, "recalls"))
+		rig_while(!rig_counter(&rig->ep, "recalls"))
 			lab_fetch(word, FI_SUM, 1);
 		looped = rig_counter(&rig->ep, "atomic_loopback");
 		add(word, ENOUGH);
@@ -144,8 +146,10 @@ RIG_TEST_ALL(recall, an_owner_that_only_injects_brings_it_about_by_itself)
 		for (int i = 0; i < PATIENCE; i++)
 			inject_one(word);
 		rig_true(interposer_peer_counts().sends > sends);
-		for (; !rig_counter(&rig->ep, "recalls"); total++)
+		rig_while(!rig_counter(&rig->ep, "recalls")) {
 			inject_one(word);
+			total++;
+		}
 		rig_equal(lab_fetch(word, FI_ATOMIC_READ, 0), total);
 	}
 	rig_barrier(rig);
@@ -169,7 +173,7 @@ RIG_TEST(recall, a_borrower_that_does_more_than_the_loopback_keeps_the_loan)
 	rig_equal(owners(rig, "recalls"), 0);
 }
 
-/* Each run of adds would pay the first two prices. */
+/* Each run of adds would pass the first two thresholds for a new loan. */
 RIG_TEST(recall, a_mixed_load_settles)
 {
 	struct lab_word word = lab_word(rig, 0);
@@ -208,12 +212,7 @@ RIG_TEST_ALL(recall, an_owner_that_is_away_lends_again_under_automatic_progress,
 	lend_again_when_away(rig);
 }
 
-static void insist_on_the_nic(struct rig *rig)
-{
-	setenv("FI_WEFT_ATOMICS", "nic", 1);
-}
-
-RIG_TEST(recall, never_happens_under_the_nic_setting, .prepare = insist_on_the_nic)
+RIG_TEST(recall, never_happens_under_the_nic_setting, .env = "FI_WEFT_ATOMICS=nic")
 {
 	struct lab_word word = lab_word(rig, 0);
 
@@ -247,8 +246,7 @@ RIG_TEST(recall, survives_a_broken_queue_pair)
 	have_owner_add(rig, 0);
 	rig_equal(interposer_break_peers(), 1);
 	interposer_hold_completions(false);
-	while (!owners(rig, "recalls"))
-		rig_idle();
+	rig_await(owners(rig, "recalls"));
 	rig_equal(rig_counter(&rig->ep, "reconnects"), 1);
 	expect_held(rig);
 }
@@ -309,9 +307,8 @@ RIG_TEST(recall, a_stopped_borrower_costs_the_others_no_loan, .ranks = 3)
 	rig_equal(add_until_on(word, "atomic_nic"), 1);
 	rig_equal(owners(rig, "recalls"), 0);
 
-	rig_ok(kill(rig_pid(rig, BYSTANDER), SIGCONT));
-	while (!owners(rig, "recalls"))
-		rig_idle();
+	rig_resume(rig, BYSTANDER);
+	rig_await(owners(rig, "recalls"));
 	expect_held(rig);
 }
 
@@ -325,44 +322,36 @@ RIG_TEST(recall, is_called_off_for_those_who_wait_on_a_stopped_borrower, .ranks 
 	/* The bystander answers the count, and stops before this rank's answer brings the recall. */
 	interposer_hold_completions(true);
 	have_owner_add(rig, 0);
-	while (bystanders_sends(rig) == sends)
+	rig_while(bystanders_sends(rig) == sends)
 		;
 	rig_stop(rig, BYSTANDER);
 	sends = interposer_peer_counts().fenced;
 	interposer_hold_completions(false);
-	while (interposer_peer_counts().fenced == sends)
-		rig_idle();
+	rig_await(interposer_peer_counts().fenced != sends);
 
 	total += add_until_on(word, "atomic_nic");
 	rig_true(total > ENOUGH + 2 && total < 2 * ENOUGH);
-	rig_ok(kill(rig_pid(rig, BYSTANDER), SIGCONT));
+	rig_resume(rig, BYSTANDER);
 	rig_equal(lab_fetch(word, FI_ATOMIC_READ, 0), total);
 	rig_equal(owners(rig, "loans"), 1);
 	rig_equal(owners(rig, "recalls"), 0);
 }
 
-RIG_TEST(recall, goes_on_without_a_dead_borrower, .ranks = 3, .prepare = lab_least_timeout)
+RIG_TEST(recall, goes_on_without_a_dead_borrower, .ranks = 3, .env = SHORT_TIMEOUT)
 {
 	borrow_with_bystander(rig);
 	rig_kill(rig, BYSTANDER);
 	sum(lab_word(rig, 0));
-	while (!owners(rig, "recalls"))
-		rig_idle();
+	rig_await(owners(rig, "recalls"));
 	rig_equal(owners(rig, "peers_lost"), 1);
 	expect_held(rig);
-}
-
-static void close_endpoint(struct rig *rig, void *unused)
-{
-	rig_ep_close(&rig->ep);
 }
 
 RIG_TEST(recall, is_not_needed_once_the_last_borrower_has_closed, .ranks = 3)
 {
 	rig_call(rig, BYSTANDER, borrow_there, NULL, 0);
-	rig_call(rig, BYSTANDER, close_endpoint, NULL, 0);
-	while (!owners(rig, "peers_lost"))
-		rig_idle();
+	rig_remote_ep_close(rig, BYSTANDER);
+	rig_await(owners(rig, "peers_lost"));
 	expect_held(rig);
 	rig_equal(owners(rig, "recalls"), 0);
 }

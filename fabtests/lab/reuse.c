@@ -1,8 +1,7 @@
 /* What becomes of dead queue pairs, and what a live one costs. */
 #include <stdio.h>
-#include "api/extras.h"
 #include "faults/census.h"
-#include "lab.h"
+#include "rig/lab.h"
 
 enum {
 	SPARES_MAX = 16,
@@ -27,8 +26,7 @@ static void open_peer(struct rig *rig, void *name)
 static void close_peers(struct rig *rig, void *unused)
 {
 	for (size_t i = 0; i < PEERS && peers[i]; i++) {
-		close_fid(peers[i]);
-		peers[i] = NULL;
+		rig_close(peers[i]);
 	}
 }
 
@@ -45,8 +43,8 @@ static struct rig_remote new_peer(struct rig *rig)
 
 static void expect_counts(struct rig_ep *ep, uint64_t active, uint64_t dead)
 {
-	lab_await(ep, "qp_active", active);
-	lab_await(ep, "qp_dead", dead);
+	rig_await(rig_counter(ep, "qp_active") == active);
+	rig_await(rig_counter(ep, "qp_dead") == dead);
 	rig_equal(rig_counter(ep, "qp_created") - rig_counter(ep, "qp_destroyed"), active + dead);
 }
 
@@ -64,6 +62,7 @@ RIG_TEST(reuse, idle_peers_are_cheap_and_a_few_of_their_queue_pairs_serve_again,
 {
 	struct rig_ep *ep = &rig->ep;
 	struct rig_remote remote;
+	uint64_t lost = PEERS;
 	size_t heap, each;
 
 	new_peer(rig);
@@ -76,13 +75,15 @@ RIG_TEST(reuse, idle_peers_are_cheap_and_a_few_of_their_queue_pairs_serve_again,
 	expect_counts(ep, PEERS, 0);
 
 	rig_call(rig, rig->target, close_peers, NULL, 0);
-	lab_await(ep, "peers_lost", PEERS);
+	rig_await(rig_counter(ep, "peers_lost") == PEERS);
 	rig_true(rig_counter(ep, "qp_dead") <= SPARES_MAX);
 	/* They rest first. */
-	for (uint64_t lost = PEERS; remote = new_peer(rig), !rig_counter(ep, "qp_reused");) {
+	remote = new_peer(rig);
+	rig_while(!rig_counter(ep, "qp_reused")) {
 		rig_call(rig, rig->target, close_peers, NULL, 0);
 		lost++;
-		lab_await(ep, "peers_lost", lost);
+		rig_await(rig_counter(ep, "peers_lost") == lost);
+		remote = new_peer(rig);
 	}
 	expect_counts(ep, 1, rig_counter(ep, "qp_dead"));
 

@@ -1,9 +1,7 @@
 /* A device that has too little of something. */
 #include <signal.h>
-#include <string.h>
-#include "api/extras.h"
 #include "faults/census.h"
-#include "lab.h"
+#include "rig/lab.h"
 
 static void allow_tcp(struct rig *rig)
 {
@@ -22,7 +20,7 @@ static void expect_link(const char *domain, const char *counter)
 	lab_open(&eps[1], 1);
 	rig_check(!strcmp(eps[0].info->domain_attr->name, domain), "the first domain is %s",
 		  eps[0].info->domain_attr->name);
-	window = rig_neighbour(&eps[0], &eps[1]);
+	window = rig_insert_ep(&eps[0], &eps[1]);
 	op_works(&eps[0], &window);
 	rig_equal(rig_counter(&eps[0], counter), 1);
 	rig_equal(rig_counter(&eps[0], "peers_lost"), 0);
@@ -66,7 +64,7 @@ RIG_TEST(shortage, each_context_has_its_own_thread_domain_until_they_run_out, AL
 
 	lab_open(&ep, 0);
 	lab_open(&peer, 1);
-	window = rig_neighbour(&ep, &peer);
+	window = rig_insert_ep(&ep, &peer);
 	/* The peer's link, and this endpoint's own, are made while the device has none. */
 	op_works(&ep, &window);
 	setenv("WEFT_LAB_THREAD_DOMAINS", "3", 1);
@@ -121,12 +119,7 @@ RIG_TEST(shortage, stuck_peers_leave_buffers_for_the_others, .ranks = 5, .prepar
 
 	lab_open(&filler, 0);
 	for (int i = 0; i < STUCK; i++) {
-		char name[RIG_NAME_MAX];
-
-		rig_ok(fi_av_lookup(rig->ep.av, rig->ep.peer[1 + i].addr, name,
-				    &(size_t){ sizeof(name) }));
-		fillers[i] = rig->ep.peer[1 + i];
-		fillers[i].addr = rig_insert(&filler, name);
+		fillers[i] = rig_insert_rank(&filler, 1 + i);
 		lab_read((struct lab_word){ &filler, &fillers[i], 0 });
 		lab_read((struct lab_word){ &rig->ep, &rig->ep.peer[1 + i], 0 });
 	}
@@ -149,7 +142,7 @@ RIG_TEST(shortage, stuck_peers_leave_buffers_for_the_others, .ranks = 5, .prepar
 		rig_done(&rig->ep, last);
 	}
 	for (int i = 0; i < STUCK; i++)
-		rig_ok(kill(rig_pid(rig, 1 + i), SIGCONT));
+		rig_resume(rig, 1 + i);
 	rig_drain(&rig->ep, (size_t)STUCK * ADDS);
 	rig_drain(&filler, (size_t)STUCK * ADDS);
 	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);

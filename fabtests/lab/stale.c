@@ -1,6 +1,5 @@
-/* A region closes while the initiator still holds its description, so the NIC refuses an access. */
-#include <string.h>
-#include "lab.h"
+/* A region closes while the initiator still holds its rkey, so the NIC refuses an access. */
+#include "rig/lab.h"
 
 enum access {
 	WRITE,
@@ -68,7 +67,7 @@ static void initiate(struct rig *rig, enum access access, bool reuse_key)
 
 	lab_borrow(wide);
 	lab_borrow(stale);
-	/* The withdrawal arrives, but stays unread. */
+	/* The revocation arrives, but stays unread. */
 	interposer_hold_completions(true);
 	rig_remote_close(rig, &closed);
 	if (reuse_key)
@@ -93,7 +92,7 @@ static void initiate(struct rig *rig, enum access access, bool reuse_key)
 		rig_equal(value, access == WRITE ? WRITTEN_VALUE : NEW_VALUE);
 		rig_expect(rig, &reopened, 0, &new_value[access], sizeof(*new_value));
 		rig_remote_close(rig, &reopened);
-		/* The next round must not find this region's description. */
+		/* The next round must not find this region's rkey. */
 		lab_post_read(stale, &value, sizeof(value));
 		rig_failed(&rig->ep, &value, FI_EKEYREJECTED);
 	}

@@ -5,9 +5,7 @@
  * Rank 0 may lock 64 KiB. With WEFT_TEST_PEERS there are that many peers, and it has no limit.
  */
 #include <signal.h>
-#include <string.h>
-#include "api/extras.h"
-#include "lab.h"
+#include "rig/lab.h"
 
 enum {
 	SENDER,
@@ -147,8 +145,7 @@ static void pass_stopped_crowd(struct rig *rig)
 	rig_call(rig, OTHER, meet_crowd, cards, sizeof(cards));
 	meet_crowd(rig, cards);
 	rig_call(rig, CROWD, post_to_sender, rig->ep.name, sizeof(rig->ep.name));
-	while (RIG_HERE(rig_watch_word(rig->ep.window.memory) != peers))
-		rig_idle();
+	rig_await(rig_watch_word(rig->ep.window.memory) == peers);
 	rig_call(rig, CROWD, drain_crowd, NULL, 0);
 	lab_read(other);
 	rig_stop(rig, CROWD);
@@ -163,8 +160,8 @@ static void pass_stopped_crowd(struct rig *rig)
 		rig_equal(entry.err, 0);
 		rig_equal(found[1], round);
 	}
-	rig_ok(kill(rig_pid(rig, CROWD), SIGCONT));
-	/* Their NIC adds meet queue pairs that are gone, before the mends have told them so. */
+	rig_resume(rig, CROWD);
+	/* Their NIC adds meet queue pairs that are gone, before the reconnects have told them so. */
 	rig_call(rig, CROWD, post_to_sender, rig->ep.name, sizeof(rig->ep.name));
 	rig_drain(&rig->ep, pending);
 	rig_call(rig, CROWD, drain_crowd, NULL, 0);

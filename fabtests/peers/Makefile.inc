@@ -1,33 +1,22 @@
-PEERS_FILES = \
-	fabtests/peers/common.c \
-	fabtests/peers/common.h \
-	fabtests/peers/stream.c \
-	fabtests/peers/stream.h
-
-check_LTLIBRARIES += fabtests/libpeers.la
-fabtests_libpeers_la_SOURCES = $(PEERS_FILES)
-fabtests_libpeers_la_CPPFLAGS = $(RIG_CPPFLAGS)
-fabtests_libpeers_la_LIBADD = fabtests/librig.la
-
 check_PROGRAMS += fabtests/peers/loss-tests
 fabtests_peers_loss_tests_SOURCES = fabtests/peers/delivery.c fabtests/peers/loss.c
 fabtests_peers_loss_tests_CPPFLAGS = $(RIG_CPPFLAGS)
-fabtests_peers_loss_tests_LDADD = fabtests/libpeers.la
+fabtests_peers_loss_tests_LDADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/peers/socket-tests
 fabtests_peers_socket_tests_SOURCES = fabtests/peers/bulk.c fabtests/peers/sockets.c
 fabtests_peers_socket_tests_CPPFLAGS = $(RIG_CPPFLAGS)
-fabtests_peers_socket_tests_LDADD = fabtests/libpeers.la
+fabtests_peers_socket_tests_LDADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/peers/sharing-tests
 fabtests_peers_sharing_tests_SOURCES = fabtests/peers/sharing.c
 fabtests_peers_sharing_tests_CPPFLAGS = $(RIG_CPPFLAGS)
-fabtests_peers_sharing_tests_LDADD = fabtests/libpeers.la
+fabtests_peers_sharing_tests_LDADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/peers/crowd-tests
 fabtests_peers_crowd_tests_SOURCES = fabtests/peers/crowd.c
 fabtests_peers_crowd_tests_CPPFLAGS = $(RIG_CPPFLAGS)
-fabtests_peers_crowd_tests_LDADD = fabtests/libpeers.la
+fabtests_peers_crowd_tests_LDADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/peers/numa-tests
 fabtests_peers_numa_tests_SOURCES = fabtests/peers/numa.c

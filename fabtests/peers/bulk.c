@@ -1,10 +1,6 @@
 /* Large transfers on tcp, which the socket takes from their source and gives to their place. */
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <rdma/fi_tagged.h>
-#include "api/process.h"
-#include "common.h"
+#include "rig/peers.h"
 
 #define SIZE (3 * MIB + 4 * KIB + 5)
 #define SCRIBBLE 0x5a
@@ -23,7 +19,7 @@ static void pair_open(struct pair *pair, struct rig *rig)
 
 	rig_ep_open(&pair->initiator, &rig->options.ep);
 	rig_ep_open(&pair->target, &rig->options.ep);
-	window = rig_neighbour(&pair->initiator, &pair->target);
+	window = rig_insert_ep(&pair->initiator, &pair->target);
 	op_works(&pair->initiator, &window);
 	pair->memory = mmap(NULL, SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	rig_true(pair->memory != MAP_FAILED);
@@ -50,7 +46,7 @@ static void pair_free(struct pair *pair)
 /* The connection must have survived. */
 static void pair_close(struct pair *pair)
 {
-	struct rig_remote window = rig_neighbour(&pair->initiator, &pair->target);
+	struct rig_remote window = rig_insert_ep(&pair->initiator, &pair->target);
 
 	op_works(&pair->initiator, &window);
 	rig_equal(rig_counter(&pair->initiator, "peers_lost"), 0);
@@ -133,7 +129,7 @@ RIG_TEST(bulk, stops_at_once_when_the_region_of_a_write_closes, ALONE)
 	pair_open(&pair, rig);
 	write = transfer(&pair, OP_WRITE, SIZE);
 	op_post(&pair.initiator, &write);
-	while (!rig_counter(&pair.target, "bytes_in_place")) {
+	rig_while(!rig_counter(&pair.target, "bytes_in_place")) {
 		drive(&pair.initiator);
 		drive(&pair.target);
 	}
@@ -154,7 +150,7 @@ RIG_TEST(bulk, of_a_read_is_sent_again_as_it_was_before_its_region_closed, ALONE
 	memcpy(pair.memory, pair.expected, SIZE);
 	read = transfer(&pair, OP_READ, MIB);
 	op_post(&pair.initiator, &read);
-	while (rig_counter(&pair.target, "bytes_borrowed") < MIB)
+	rig_while(rig_counter(&pair.target, "bytes_borrowed") < MIB)
 		drive(&pair.target);
 	rig_region_close(&pair.region);
 	memset(pair.memory, SCRIBBLE, SIZE);
@@ -198,15 +194,14 @@ RIG_TEST(bulk, of_a_read_may_change_once_the_target_has_counted_it, ALONE,
 	memcpy(pair.memory, pair.expected, SIZE);
 	read = transfer(&pair, OP_READ, SIZE);
 	op_post(&pair.initiator, &read);
-	while (!fi_cntr_read(reads))
+	rig_while(!fi_cntr_read(reads))
 		drive(&pair.initiator);
 	memset(pair.memory, SCRIBBLE, SIZE);
 	rig_done(&pair.initiator, &read);
 	op_finish(&read);
 	rig_same(pair.local, pair.expected, SIZE);
 	rig_equal(rig_counter(&pair.target, "bytes_borrowed"), 0);
-	close_fid(pair.target.fid);
-	pair.target.fid = NULL;
+	rig_close(pair.target.fid);
 	close_fid(reads);
 	pair_free(&pair);
 }
@@ -312,11 +307,11 @@ static void send_whole(struct pair *pair, uint64_t flags)
 	rig_ok(fi_tsendmsg(pair->initiator.fid, &msg, FI_COMPLETION | flags));
 }
 
-static void await_landing(struct pair *pair)
+static void await_part_in_place(struct pair *pair)
 {
 	uint64_t landed = rig_counter(&pair->target, "bytes_in_place");
 
-	while (rig_counter(&pair->target, "bytes_in_place") == landed) {
+	rig_while(rig_counter(&pair->target, "bytes_in_place") == landed) {
 		drive(&pair->initiator);
 		drive(&pair->target);
 	}
@@ -336,7 +331,7 @@ RIG_TEST(bulk, of_an_eager_message_lands_in_its_receive_also_over_a_reset, ALONE
 		pieces[1] = (struct iovec){ pair.memory + 1001, WHOLE };
 		rig_ok(fi_trecvv(pair.target.fid, pieces, NULL, 2, FI_ADDR_UNSPEC, 0, 0, pieces));
 		send_whole(&pair, levels[i / 2]);
-		await_landing(&pair);
+		await_part_in_place(&pair);
 		while (i % 2 && reset_a_socket(0))
 			;
 		rig_equal(rig_done(&pair.target, pieces).len, WHOLE);
@@ -377,7 +372,7 @@ RIG_TEST(bulk, of_an_eager_message_fails_its_receive_if_the_sender_dies_half_way
 	char *buffer = ep->window.memory;
 	uint64_t landed;
 
-	/* The allowance grows, so that the last message leaves within its call. */
+	/* The credit grows, so that the last message leaves within its call. */
 	for (int i = 0; i < 4; i++) {
 		op_works(ep, rig->remote);
 		narrow_sockets();
@@ -388,7 +383,7 @@ RIG_TEST(bulk, of_an_eager_message_fails_its_receive_if_the_sender_dies_half_way
 			rig_done(ep, buffer);
 	}
 	rig_stop(rig, 1);
-	while (rig_counter(ep, "bytes_in_place") == landed)
+	rig_while(rig_counter(ep, "bytes_in_place") == landed)
 		drive(ep);
 	rig_kill(rig, 1);
 	rig_equal(await_error(ep, buffer, "closed or died"), FI_ECONNRESET);
@@ -420,7 +415,7 @@ RIG_TEST(bulk, that_is_filling_a_shared_receive_reports_it_when_its_endpoint_clo
 
 		rig_ok(fi_trecv(shared, pair.memory, SIZE, NULL, FI_ADDR_UNSPEC, 0, 0, shared));
 		rig_ok(fi_tsend(pair.initiator.fid, pair.expected, sizes[i], NULL, to, 0, &pair));
-		await_landing(&pair);
+		await_part_in_place(&pair);
 		close_fid(sharer);
 		/* The sender's service thread may have got the rest there while the close lingered. */
 		entry = rig_next(&pair.target);

@@ -1,17 +1,13 @@
 /* More peers than an endpoint has records for at first, so that idle ones must give theirs up. */
-#include <stdlib.h>
 #include <sys/resource.h>
-#include <rdma/fi_tagged.h>
-#include "api/process.h"
-#include "common.h"
+#include "rig/peers.h"
 
 enum {
 	CROWD = 100,
 	ROUNDS = 3,
 };
 
-#define CROWD_TEST(name) \
-	RIG_TEST(crowd, name, ALONE, .ep.caps = DIRECTED_CAPS, .ep.window_size = 4096)
+#define CROWDED ALONE, .ep.caps = DIRECTED_CAPS, .ep.window_size = 4096
 
 struct member {
 	struct rig_ep ep;
@@ -21,16 +17,13 @@ struct member {
 static struct member *open_crowd(struct rig *rig)
 {
 	struct member *crowd = rig_alloc(CROWD * sizeof(*crowd));
-	struct rlimit files;
 
-	rig_ok(getrlimit(RLIMIT_NOFILE, &files));
-	files.rlim_cur = files.rlim_max;
-	rig_ok(setrlimit(RLIMIT_NOFILE, &files));
+	set_limit(RLIMIT_NOFILE, RLIM_INFINITY);
 	rig_ep_open(&rig->ep, &rig->options.ep);
 	for (size_t i = 0; i < CROWD; i++) {
 		rig_ep_open(&crowd[i].ep, &rig->options.ep);
-		crowd[i].window = rig_neighbour(&rig->ep, &crowd[i].ep);
-		crowd[i].centre = rig_neighbour(&crowd[i].ep, &rig->ep);
+		crowd[i].window = rig_insert_ep(&rig->ep, &crowd[i].ep);
+		crowd[i].centre = rig_insert_ep(&crowd[i].ep, &rig->ep);
 	}
 	return crowd;
 }
@@ -64,15 +57,14 @@ static void match(struct rig_ep *at, struct rig_ep *from, size_t *sent)
 }
 
 /* The first peer is owed a reply, and the second owes one. */
-CROWD_TEST(keeps_what_is_under_way_while_the_others_come_and_go)
+RIG_TEST(crowd, keeps_what_is_under_way_while_the_others_come_and_go, CROWDED)
 {
 	struct member *crowd = open_crowd(rig);
 	size_t inbound = CROWD, outbound = CROWD + 1;
 
 	send_for_match(&crowd[0].ep, crowd[0].centre.addr, &inbound);
 	send_for_match(&rig->ep, crowd[1].window.addr, &outbound);
-	while (!rig_counter(&rig->ep, "unexpected"))
-		rig_idle();
+	rig_await(rig_counter(&rig->ep, "unexpected"));
 	for (int round = 0; round < ROUNDS; round++) {
 		for (size_t i = 2; i < CROWD; i++) {
 			send_for_match(&rig->ep, crowd[i].window.addr, &i);
@@ -95,7 +87,7 @@ static void read_byte(struct member *member, const struct rig_remote *region, in
 }
 
 /* Every third member reads the region, and one of those leaves before it closes. */
-CROWD_TEST(withdraws_a_region_from_its_holders_alone)
+RIG_TEST(crowd, revokes_an_rkey_at_its_holders_alone, CROWDED)
 {
 	struct member *crowd = open_crowd(rig);
 	size_t holders = rig->link == RIG_SHM ? (CROWD + 2) / 3 - 1 : 0;
@@ -107,8 +99,7 @@ CROWD_TEST(withdraws_a_region_from_its_holders_alone)
 	for (size_t i = 0; i < CROWD; i++)
 		read_byte(&crowd[i], i % 3 ? &crowd[i].centre : &remote, 0);
 	rig_ep_close(&crowd[3].ep);
-	while (!rig_counter(&rig->ep, "peers_lost"))
-		rig_idle();
+	rig_await(rig_counter(&rig->ep, "peers_lost"));
 
 	rig_region_close(&region);
 	rig_equal(rig_counter(&rig->ep, "withdrawals"), holders);
@@ -117,8 +108,8 @@ CROWD_TEST(withdraws_a_region_from_its_holders_alone)
 	close_crowd(rig, crowd);
 }
 
-/* Members that are not polled cannot give their allowances back. */
-CROWD_TEST(leaves_an_allowance_for_a_newcomer_while_it_sleeps)
+/* Members that are not polled cannot give their credit back. */
+RIG_TEST(crowd, leaves_credit_for_a_newcomer_while_it_sleeps, CROWDED)
 {
 	static char sent[8 * KIB], received[sizeof(sent)];
 	struct member *crowd, *newcomer;
@@ -132,7 +123,7 @@ CROWD_TEST(leaves_an_allowance_for_a_newcomer_while_it_sleeps)
 	post_receive(&rig->ep, received, sizeof(received), FI_ADDR_UNSPEC, 0);
 	rig_ok(fi_tsend(newcomer->ep.fid, sent, sizeof(sent), NULL, newcomer->centre.addr, 0,
 			sent));
-	while (RIG_HERE(!rig_counter(&newcomer->ep, "send_eager"))) {
+	rig_while(!rig_counter(&newcomer->ep, "send_eager")) {
 		fi_cq_read(newcomer->ep.cq, NULL, 0);
 		fi_cq_read(rig->ep.cq, NULL, 0);
 		rig_equal(rig_counter(&newcomer->ep, "sends_held"), 0);

@@ -2,14 +2,9 @@
 #include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include "api/process.h"
-#include "common.h"
+#include "rig/peers.h"
 
-#define DELIVERY_TEST(name, ...) \
-	RIG_TEST(delivery, name, .prepare = shorten_timeout, .ep.caps = DIRECTED_CAPS, __VA_ARGS__)
+#define IMPATIENT .env = SHORT_TIMEOUT, .ep.caps = DIRECTED_CAPS
 #define MAY_BE_LOST "may not have arrived"
 /* Longer than a close waits for what has not completed. */
 #define LONG_STOP_SECONDS 6
@@ -46,7 +41,7 @@ static void receive_there(struct rig *rig, void *series)
 	receive_series(&rig->ep, *(struct series *)series);
 }
 
-static void send_word(struct rig_ep *ep, fi_addr_t to, uint64_t *word)
+static void post_word(struct rig_ep *ep, fi_addr_t to, uint64_t *word)
 {
 	rig_post(ep, fi_tsend(ep->fid, word, WORD, NULL, to, 0, word));
 }
@@ -59,12 +54,12 @@ static void open_both(struct rig *rig, struct rig_ep *sender, struct rig_ep *rec
 	sender->peer[0].addr = rig_insert(sender, receiver->name);
 }
 
-/* Afterwards the sender has an allowance, and its link is warm. */
+/* Afterwards the sender has credit, and its link is warm. */
 static void greet(struct rig *rig)
 {
 	uint64_t word = 0;
 
-	send_word(&rig->ep, rig->remote->addr, &word);
+	post_word(&rig->ep, rig->remote->addr, &word);
 	rig_done(&rig->ep, &word);
 	op_works(&rig->ep, rig->remote);
 	rig_call(rig, rig->target, receive_there, &(struct series){ 1, WORD },
@@ -72,38 +67,36 @@ static void greet(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
 }
 
-DELIVERY_TEST(is_doubted_aloud_when_the_peer_dies_without_reading, .ranks = 2)
+RIG_TEST(delivery, is_doubted_aloud_when_the_peer_dies_without_reading, IMPATIENT, .ranks = 2)
 {
 	struct rig_ep *ep = &rig->ep;
 	uint64_t word = 1;
 
 	greet(rig);
 	rig_stop(rig, 1);
-	send_word(ep, rig->remote->addr, &word);
+	post_word(ep, rig->remote->addr, &word);
 	rig_done(ep, &word);
 	rig_kill(rig, 1);
 	await_error(ep, NULL, MAY_BE_LOST);
 	rig_equal(rig_counter(ep, "gaps"), 1);
 }
 
-static void await_receipt(struct rig *rig, void *before)
+static void await_receipt(struct rig *rig, void *unused)
 {
-	while (rig_counter(&rig->ep, "receipts") == *(uint64_t *)before)
-		usleep(1000);
+	rig_await_asleep(rig_counter(&rig->ep, "receipts"));
 }
 
-DELIVERY_TEST(is_not_doubted_when_the_peer_dies_after_reading, .ranks = 2)
+RIG_TEST(delivery, is_not_doubted_when_the_peer_dies_after_reading, IMPATIENT, .ranks = 2)
 {
 	struct rig_ep *ep = &rig->ep;
-	uint64_t receipts = 0, word;
+	uint64_t word;
 
 	inject_series(ep, rig->remote->addr, (struct series){ 3, WORD });
 	rig_call(rig, 1, receive_there, &(struct series){ 3, WORD }, sizeof(struct series));
 	/* Sockets and rings show by themselves what has been read. */
-	while (rig_on_verbs(rig->link) && !receipts) {
-		rig_call(rig, 1, await_receipt, &receipts, sizeof(receipts));
+	if (rig_on_verbs(rig->link)) {
+		rig_call(rig, 1, await_receipt, NULL, 0);
 		expect_silence(ep, 0.5);
-		receipts++;
 	}
 	rig_kill(rig, 1);
 	post_receive(ep, &word, WORD, rig->remote->addr, 0);
@@ -111,20 +104,21 @@ DELIVERY_TEST(is_not_doubted_when_the_peer_dies_after_reading, .ranks = 2)
 	rig_equal(rig_counter(ep, "gaps"), 0);
 }
 
-DELIVERY_TEST(is_not_doubted_when_the_peer_closes_after_reading, ALONE)
+RIG_TEST(delivery, is_not_doubted_when_the_peer_closes_after_reading, IMPATIENT, ALONE)
 {
 	struct rig_ep sender, receiver;
 
 	open_both(rig, &sender, &receiver);
 	pass_message(&sender, sender.peer[0].addr, &receiver, FI_ADDR_UNSPEC);
 	rig_ep_close(&receiver);
-	while (RIG_HERE(!rig_counter(&sender, "peers_lost")))
+	rig_while(!rig_counter(&sender, "peers_lost"))
 		expect_silence(&sender, 0.02);
 	rig_equal(rig_counter(&sender, "gaps"), 0);
 	rig_ep_close(&sender);
 }
 
-DELIVERY_TEST(that_was_asked_for_fails_under_selective_completion, .ranks = 2, .ep.selective = true)
+RIG_TEST(delivery, that_was_asked_for_fails_under_selective_completion, IMPATIENT, .ranks = 2,
+	 .ep.selective = true)
 {
 	struct rig_ep *ep = &rig->ep;
 	uint64_t word = 1;
@@ -140,8 +134,8 @@ DELIVERY_TEST(that_was_asked_for_fails_under_selective_completion, .ranks = 2, .
 }
 
 /* The first send is lost, unless the death was noticed in time. */
-DELIVERY_TEST(to_a_restarted_peer_happens_or_fails_and_is_not_passed, .ranks = 2,
-	      .ep.addr_format = FI_SOCKADDR_IN)
+RIG_TEST(delivery, to_a_restarted_peer_happens_or_fails_and_is_not_passed, IMPATIENT, .ranks = 2,
+	 .ep.addr_format = FI_SOCKADDR_IN)
 {
 	struct rig_ep *ep = &rig->ep, successor;
 	uint64_t words[3] = { 1, 2, 3 }, received = 0;
@@ -149,18 +143,17 @@ DELIVERY_TEST(to_a_restarted_peer_happens_or_fails_and_is_not_passed, .ranks = 2
 
 	greet(rig);
 	rig_stop(rig, 1);
-	send_word(ep, rig->remote->addr, &words[0]);
+	post_word(ep, rig->remote->addr, &words[0]);
 	rig_done(ep, &words[0]);
 	restart_peer(rig, &successor);
 	post_receive(&successor, &received, WORD, FI_ADDR_UNSPEC, 0);
-	while (RIG_HERE(!rig_counter(ep, "gaps")))
-		rig_idle();
+	rig_await(rig_counter(ep, "gaps"));
 
-	send_word(ep, rig->remote->addr, &words[1]);
+	post_word(ep, rig->remote->addr, &words[1]);
 	await_error(ep, NULL, MAY_BE_LOST);
 	await_error(ep, &words[1], "would have passed");
 	rig_true(!rig_poll(&successor, &entry));
-	send_word(ep, rig->remote->addr, &words[2]);
+	post_word(ep, rig->remote->addr, &words[2]);
 	rig_done(ep, &words[2]);
 	rig_done(&successor, &received);
 	rig_equal(received, 3);
@@ -168,7 +161,7 @@ DELIVERY_TEST(to_a_restarted_peer_happens_or_fails_and_is_not_passed, .ranks = 2
 }
 
 RIG_TEST_ALL(delivery, is_waited_for_by_a_close_while_the_peer_is_stopped, .ranks = 3,
-	     .prepare = shorten_timeout, .ep.caps = DIRECTED_CAPS)
+	     .env = SHORT_TIMEOUT, .ep.caps = DIRECTED_CAPS)
 {
 	if (rig->rank == 0) {
 		greet(rig);
@@ -180,10 +173,9 @@ RIG_TEST_ALL(delivery, is_waited_for_by_a_close_while_the_peer_is_stopped, .rank
 		rig_call(rig, rig->target, receive_there,
 			 &(struct series){ backlog.count, backlog.size }, sizeof(backlog));
 	} else if (rig->rank == 1) {
-		while (!rig->board[0])
-			usleep(1000);
+		rig_await_asleep(rig->board[0]);
 		sleep(LONG_STOP_SECONDS);
-		kill(rig_pid(rig, rig->target), SIGCONT);
+		rig_resume(rig, rig->target);
 	}
 }
 
@@ -210,20 +202,18 @@ static void check_exit(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);
 }
 
-DELIVERY_TEST(of_a_first_inject_is_waited_for_by_an_exit, ALONE, .arg = &(struct series){ 1, WORD })
+RIG_TEST(delivery, of_a_first_inject_is_waited_for_by_an_exit, IMPATIENT, ALONE,
+	 .arg = &(struct series){ 1, WORD })
 {
 	check_exit(rig);
 }
 
-DELIVERY_TEST(of_a_backlog_is_waited_for_by_an_exit, ALONE, .arg = &backlog)
+RIG_TEST(delivery, of_a_backlog_is_waited_for_by_an_exit, IMPATIENT, ALONE, .arg = &backlog)
 {
 	check_exit(rig);
 }
 
-static void keep_little(struct rig *rig)
-{
-	setenv("FI_WEFT_UNEXPECTED_LIMIT", "16K", 1);
-}
+#define KEEP_LITTLE .env = "FI_WEFT_UNEXPECTED_LIMIT=16K"
 
 static void check_hand_over(struct rig *rig)
 {
@@ -234,8 +224,7 @@ static void check_hand_over(struct rig *rig)
 	sends = cntr_open(&sender, FI_WAIT_NONE);
 	rig_ok(fi_ep_bind(sender.fid, &sends->fid, FI_SEND));
 	inject_series(&sender, sender.peer[0].addr, backlog);
-	close_fid(sender.fid);
-	sender.fid = NULL;
+	rig_close(sender.fid);
 	close_fid(sends);
 	rig_true(rig_counter(&sender, "sends_held") > backlog.count / 2);
 	rig_equal(rig_counter(&sender, "sends_handed_over"), rig_counter(&sender, "sends_held"));
@@ -245,14 +234,14 @@ static void check_hand_over(struct rig *rig)
 	rig_ep_close(&receiver);
 }
 
-RIG_TEST(delivery, of_what_had_no_room_needs_no_receive_before_the_close, ALONE,
-	 .prepare = keep_little, .ep.caps = DIRECTED_CAPS)
+RIG_TEST(delivery, of_what_had_no_room_needs_no_receive_before_the_close, ALONE, KEEP_LITTLE,
+	 .ep.caps = DIRECTED_CAPS)
 {
 	check_hand_over(rig);
 }
 
-RIG_TEST(delivery, of_injects_with_a_completion_level_needs_none_either, ALONE,
-	 .prepare = keep_little, .ep.caps = DIRECTED_CAPS, .ep.op_flags = FI_TRANSMIT_COMPLETE)
+RIG_TEST(delivery, of_injects_with_a_completion_level_needs_none_either, ALONE, KEEP_LITTLE,
+	 .ep.caps = DIRECTED_CAPS, .ep.op_flags = FI_TRANSMIT_COMPLETE)
 {
 	check_hand_over(rig);
 }
@@ -262,8 +251,7 @@ static void *announce_close(void *arg)
 {
 	struct rig *rig = arg;
 
-	while (rig_counter(&rig->ep, "unexpected_bytes"))
-		usleep(1000);
+	rig_await_asleep(!rig_counter(&rig->ep, "unexpected_bytes"));
 	rig->board[0] = 2;
 	return NULL;
 }
@@ -279,25 +267,23 @@ RIG_TEST_ALL(delivery, to_a_peer_that_is_closing_is_doubted_though_it_answers, .
 		inject_series(ep, ep->peer[1].addr, (struct series){ 1, WORD });
 		op_works(ep, &ep->peer[1]);
 		rig->board[0] = 1;
-		while (rig->board[0] < 2)
-			rig_idle();
-		send_word(ep, ep->peer[1].addr, &word);
+		rig_await(rig->board[0] >= 2);
+		post_word(ep, ep->peer[1].addr, &word);
 		rig_done(ep, &word);
 		rig_post(ep, fi_read(ep->fid, &word, WORD, NULL, ep->peer[1].addr, ep->peer[1].base,
 				     ep->peer[1].key, ep));
 		rig_done(ep, ep);
-		kill(rig_pid(rig, 2), SIGCONT);
+		rig_resume(rig, 2);
 		await_error(ep, NULL, MAY_BE_LOST);
 	} else if (rig->rank == 1) {
 		pthread_t watcher;
 
-		while (!rig->board[0] || !rig_counter(ep, "unexpected_bytes"))
+		rig_while(!rig->board[0] || !rig_counter(ep, "unexpected_bytes"))
 			rig_idle();
 		rig_stop(rig, 2);
 		inject_series(ep, ep->peer[2].addr, (struct series){ 1, WORD });
 		rig_ok(pthread_create(&watcher, NULL, announce_close, rig));
-		close_fid(ep->fid);
-		ep->fid = NULL;
+		rig_close(ep->fid);
 		pthread_join(watcher, NULL);
 	}
 }
@@ -321,18 +307,15 @@ RIG_TEST(delivery, of_a_fenced_inject_outlasts_a_send_that_is_never_matched, ALO
 	rig_ep_close(&receiver);
 }
 
-RIG_TEST_ALL(delivery, keeps_no_two_sides_that_close_at_once_waiting, .ranks = 2,
-	     .prepare = keep_little, .ep.caps = DIRECTED_CAPS)
+RIG_TEST_ALL(delivery, keeps_no_two_sides_that_close_at_once_waiting, .ranks = 2, KEEP_LITTLE,
+	     .ep.caps = DIRECTED_CAPS)
 {
 	struct rig_ep *ep = &rig->ep;
 
 	inject_series(ep, ep->peer[!rig->rank].addr, backlog);
-	while (RIG_HERE(rig_counter(ep, "send_eager") + rig_counter(ep, "sends_held") <
-			backlog.count))
-		rig_idle();
+	rig_await(rig_counter(ep, "send_eager") + rig_counter(ep, "sends_held") >= backlog.count);
 	rig_barrier(rig);
-	close_fid(ep->fid);
-	ep->fid = NULL;
+	rig_close(ep->fid);
 	rig_true(rig_counter(ep, "sends_held") > backlog.count / 2);
 }
 
@@ -359,20 +342,20 @@ static void cancel_while_stopped(struct rig *rig, void *desc)
 	rig_ok(fi_cancel(&ep->fid->fid, ep));
 	rig_equal(await_error(ep, ep, "cancelled"), FI_ECANCELED);
 	memset(ep->window.memory, 0xff, LARGE);
-	kill(rig_pid(rig, 1), SIGCONT);
+	rig_resume(rig, 1);
 	rig_call(rig, 1, expect_cancelled, NULL, 0);
 	op_works(ep, rig->remote);
 	rig_equal(rig_counter(ep, "peers_lost"), 0);
 }
 
-RIG_TEST(cancel, ends_an_offer_to_a_stopped_peer, .ranks = 2, .ep.caps = DIRECTED_CAPS,
+RIG_TEST(cancel, ends_a_rendezvous_to_a_stopped_peer, .ranks = 2, .ep.caps = DIRECTED_CAPS,
 	 .ep.progress = FI_PROGRESS_AUTO)
 {
 	cancel_while_stopped(rig, NULL);
 }
 
-RIG_TEST(cancel, ends_a_registered_offer_to_a_stopped_peer, .ranks = 2, .ep.caps = DIRECTED_CAPS,
-	 .ep.progress = FI_PROGRESS_AUTO)
+RIG_TEST(cancel, ends_a_registered_rendezvous_to_a_stopped_peer, .ranks = 2,
+	 .ep.caps = DIRECTED_CAPS, .ep.progress = FI_PROGRESS_AUTO)
 {
 	cancel_while_stopped(rig, fi_mr_desc(rig->ep.window.mr));
 }
@@ -390,8 +373,7 @@ RIG_TEST(cancel, leaves_a_send_whose_payload_is_on_its_way, ALONE, .ep.caps = DI
 	rig_fill(sender.window.memory, LARGE, 1);
 	rig_ok(fi_tsend(sender.fid, sender.window.memory, LARGE, NULL, sender.peer[0].addr, 0,
 			&sender));
-	while (RIG_HERE(!rig_counter(&receiver, "unexpected")))
-		rig_idle();
+	rig_await(rig_counter(&receiver, "unexpected"));
 	post_receive(&receiver, receiver.window.memory, LARGE, FI_ADDR_UNSPEC, 0);
 	for (int i = 0; i < 150 && !ended; i++) {
 		ended = rig_poll(&sender, &sent);
@@ -408,28 +390,28 @@ RIG_TEST(cancel, leaves_a_send_whose_payload_is_on_its_way, ALONE, .ep.caps = DI
 	rig_ep_close(&receiver);
 }
 
-DELIVERY_TEST(can_be_cancelled_while_a_stopped_peer_is_being_called, .ranks = 2)
+RIG_TEST(delivery, can_be_cancelled_while_a_stopped_peer_is_being_called, IMPATIENT, .ranks = 2)
 {
 	struct rig_ep *ep = &rig->ep;
 	uint64_t words[2] = { 7, 0 };
 	struct word_op add;
 
 	rig_stop(rig, 1);
-	send_word(ep, rig->remote->addr, &words[0]);
+	post_word(ep, rig->remote->addr, &words[0]);
 	op_post(ep, op_word(&add, OP_FETCH, rig->remote, 0, 1));
-	send_word(ep, rig->remote->addr, &words[1]);
+	post_word(ep, rig->remote->addr, &words[1]);
 	rig_ok(fi_cancel(&ep->fid->fid, &add));
 	rig_ok(fi_cancel(&ep->fid->fid, &words[0]));
 	rig_failed(ep, &add, FI_ECANCELED);
 	rig_failed(ep, &words[0], FI_ECANCELED);
-	kill(rig_pid(rig, 1), SIGCONT);
+	rig_resume(rig, 1);
 	rig_done(ep, &words[1]);
 	rig_call(rig, 1, receive_there, &(struct series){ 1, WORD }, sizeof(struct series));
 	rig_equal(peek_word(rig, rig->remote, 0), 0);
 }
 
 /* The peers do not poll meanwhile. */
-DELIVERY_TEST(goes_on_when_removed_peers_have_given_their_descriptors_back, ALONE)
+RIG_TEST(delivery, goes_on_when_removed_peers_have_given_their_descriptors_back, IMPATIENT, ALONE)
 {
 	struct rig_ep ep, peers[3];
 	fi_addr_t to[RIG_COUNT(peers)];
@@ -448,14 +430,14 @@ DELIVERY_TEST(goes_on_when_removed_peers_have_given_their_descriptors_back, ALON
 		rig_ok(fi_av_remove(ep.av, to, RIG_COUNT(to), 0));
 		for (size_t i = 0; i < RIG_COUNT(peers); i++)
 			receive_series(&peers[i], backlog);
-		while (RIG_HERE(rig_counter(&ep, "peers_removed") < round * RIG_COUNT(peers)))
+		rig_while(rig_counter(&ep, "peers_removed") < round * RIG_COUNT(peers))
 			expect_silence(&ep, 0.02);
 		expect_silence(&ep, 0.3);
-		while (before && RIG_HERE(count_descriptors() > before))
+		rig_while(before &&count_descriptors() > before)
 			expect_silence(&ep, 0.02);
 		before = count_descriptors();
 	}
-	while (RIG_HERE(count_sockets()))
+	rig_while(count_sockets())
 		expect_silence(&ep, 0.02);
 	rig_equal(rig_counter(&ep, rig_peers_counter(rig->link)), 2 * RIG_COUNT(peers));
 	rig_equal(rig_counter(&ep, "peers_lost"), 0);
@@ -465,17 +447,17 @@ DELIVERY_TEST(goes_on_when_removed_peers_have_given_their_descriptors_back, ALON
 	rig_ep_close(&ep);
 }
 
-DELIVERY_TEST(from_a_peer_that_is_removed_meanwhile_keeps_its_order, ALONE)
+RIG_TEST(delivery, from_a_peer_that_is_removed_meanwhile_keeps_its_order, IMPATIENT, ALONE)
 {
 	struct rig_ep ep, peer;
-	uint64_t received;
+	uint64_t word = 0, received;
 	fi_addr_t back;
 
 	rig_ep_open(&ep, &rig->options.ep);
 	rig->options.ep.domain++;
 	rig_ep_open(&peer, &rig->options.ep);
 	back = rig_insert(&peer, ep.name);
-	for (uint64_t word = 0; rig_counter(&peer, "peers_removed") < 3; word++) {
+	rig_while(rig_counter(&peer, "peers_removed") < 3) {
 		fi_addr_t to = rig_insert(&ep, peer.name);
 
 		rig_post(&peer, fi_tinject(peer.fid, &word, WORD, back, 0));
@@ -483,7 +465,7 @@ DELIVERY_TEST(from_a_peer_that_is_removed_meanwhile_keeps_its_order, ALONE)
 		post_receive(&ep, &received, WORD, FI_ADDR_UNSPEC, 0);
 		rig_done(&ep, &received);
 		rig_equal(received, word);
-		expect_silence(&peer, 0.03 * (double)(word % 8));
+		expect_silence(&peer, 0.03 * (double)(word++ % 8));
 	}
 	rig_equal(rig_counter(&peer, "gaps"), 0);
 	rig_ep_close(&peer);

@@ -1,15 +1,11 @@
 /* Peers that die, close, stop or restart while little or nothing is outstanding. */
 #include <netinet/in.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/peers.h"
 
-#define LOSS_TEST(name, ...) \
-	RIG_TEST(loss, name, .prepare = shorten_timeout, .ep.caps = DIRECTED_CAPS, __VA_ARGS__)
+#define IMPATIENT .env = SHORT_TIMEOUT, .ep.caps = DIRECTED_CAPS
 
-static void send_word(struct rig *rig, void *arg)
+static void inject_word(struct rig *rig, void *arg)
 {
 	uint64_t *word = arg;
 
@@ -18,15 +14,10 @@ static void send_word(struct rig *rig, void *arg)
 
 static void have_word_sent(struct rig *rig, int rank, uint64_t word)
 {
-	rig_call(rig, rank, send_word, &word, sizeof(word));
+	rig_call(rig, rank, inject_word, &word, sizeof(word));
 }
 
-static void close_endpoint(struct rig *rig, void *arg)
-{
-	rig_ep_close(&rig->ep);
-}
-
-LOSS_TEST(ends_the_receives_directed_at_a_killed_peer_and_no_others, .ranks = 3)
+RIG_TEST(loss, ends_the_receives_directed_at_a_killed_peer_and_no_others, IMPATIENT, .ranks = 3)
 {
 	uint64_t doomed[2], from_other = 0, from_any = 0;
 	struct rig_ep *ep = &rig->ep;
@@ -48,7 +39,8 @@ LOSS_TEST(ends_the_receives_directed_at_a_killed_peer_and_no_others, .ranks = 3)
 	rig_equal(rig_counter(ep, rig_peers_counter(rig->link)), 2);
 }
 
-LOSS_TEST(ends_a_receive_directed_at_a_peer_that_died_before_any_contact, .ranks = 2)
+RIG_TEST(loss, ends_a_receive_directed_at_a_peer_that_died_before_any_contact, IMPATIENT,
+	 .ranks = 2)
 {
 	uint64_t word;
 
@@ -58,8 +50,8 @@ LOSS_TEST(ends_a_receive_directed_at_a_peer_that_died_before_any_contact, .ranks
 	rig_true(rig_counter(&rig->ep, "peers_lost") > 0);
 }
 
-LOSS_TEST(keeps_what_a_peer_sent_before_it_closed, .ranks = 2, .ep.progress = FI_PROGRESS_AUTO,
-	  .ep.addr_format = FI_SOCKADDR_IN)
+RIG_TEST(loss, keeps_what_a_peer_sent_before_it_closed, IMPATIENT, .ranks = 2,
+	 .ep.progress = FI_PROGRESS_AUTO, .ep.addr_format = FI_SOCKADDR_IN)
 {
 	uint64_t early = 0, never, late = 0, later;
 	struct rig_ep *ep = &rig->ep;
@@ -68,7 +60,7 @@ LOSS_TEST(keeps_what_a_peer_sent_before_it_closed, .ranks = 2, .ep.progress = FI
 	post_receive(ep, &never, WORD, rig->remote->addr, 2);
 	have_word_sent(rig, 1, 3);
 	have_word_sent(rig, 1, 1);
-	rig_call(rig, 1, close_endpoint, NULL, 0);
+	rig_remote_ep_close(rig, 1);
 	rig_done(ep, &early);
 	rig_equal(await_error(ep, &never, "closed"), FI_ECONNRESET);
 
@@ -79,20 +71,19 @@ LOSS_TEST(keeps_what_a_peer_sent_before_it_closed, .ranks = 2, .ep.progress = FI
 	rig_equal(await_error(ep, &later, "no endpoint listens"), FI_ECONNREFUSED);
 }
 
-LOSS_TEST(ends_a_rendezvous_whose_receiver_is_killed, .ranks = 2)
+RIG_TEST(loss, ends_a_rendezvous_whose_receiver_is_killed, IMPATIENT, .ranks = 2)
 {
 	struct rig_ep *ep = &rig->ep;
 
 	rig_post(ep, fi_tsend(ep->fid, ep->window.memory, LARGE, NULL, rig->remote->addr, 0, ep));
-	while (!rig_remote_counter(rig, 1, "unexpected"))
-		rig_idle();
+	rig_await(rig_remote_counter(rig, 1, "unexpected"));
 	rig_equal(rig_counter(ep, "send_rendezvous"), 1);
 	rig_kill(rig, 1);
 	rig_equal(await_error(ep, ep, "closed or died"), FI_ECONNRESET);
 }
 
 /* The writes are more than the sockets hold, so on tcp the kernel gives up the connection. */
-LOSS_TEST(is_not_what_a_stopped_peer_is, .ranks = 2, .ep.window_size = 16 * MIB)
+RIG_TEST(loss, is_not_what_a_stopped_peer_is, IMPATIENT, .ranks = 2, .ep.window_size = 16 * MIB)
 {
 	struct rig_ep *ep = &rig->ep;
 	struct rig_remote *to = rig->remote;
@@ -110,7 +101,7 @@ LOSS_TEST(is_not_what_a_stopped_peer_is, .ranks = 2, .ep.window_size = 16 * MIB)
 				  to->base + WORD, to->key, ep));
 	expect_silence(ep, 1.6 * TIMEOUT_SECONDS);
 
-	kill(rig_pid(rig, 1), SIGCONT);
+	rig_resume(rig, 1);
 	rig_drain(ep, 2);
 	have_word_sent(rig, 1, 5);
 	rig_done(ep, &word);
@@ -123,7 +114,8 @@ LOSS_TEST(is_not_what_a_stopped_peer_is, .ranks = 2, .ep.window_size = 16 * MIB)
 	rig_true(rig->link != RIG_TCP || rig_counter(ep, "reconnects") > 0);
 }
 
-LOSS_TEST(is_over_when_the_restarted_peer_calls, .ranks = 2, .ep.addr_format = FI_SOCKADDR_IN)
+RIG_TEST(loss, is_over_when_the_restarted_peer_calls, IMPATIENT, .ranks = 2,
+	 .ep.addr_format = FI_SOCKADDR_IN)
 {
 	struct rig_ep successor;
 	fi_addr_t back;
@@ -133,15 +125,15 @@ LOSS_TEST(is_over_when_the_restarted_peer_calls, .ranks = 2, .ep.addr_format = F
 	back = rig_insert(&successor, rig->ep.name);
 	pass_message(&successor, back, &rig->ep, FI_ADDR_UNSPEC);
 	pass_message(&rig->ep, rig->remote->addr, &successor, back);
-	while (RIG_HERE(!rig_counter(&rig->ep, "peers_lost")))
-		rig_idle();
+	rig_await(rig_counter(&rig->ep, "peers_lost"));
 	pass_message(&successor, back, &rig->ep, rig->remote->addr);
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 2);
 	rig_ep_close(&successor);
 }
 
 /* The first write may have been meant for the former process. */
-LOSS_TEST(is_over_when_the_restarted_peer_is_called, .ranks = 2, .ep.addr_format = FI_SOCKADDR_IN)
+RIG_TEST(loss, is_over_when_the_restarted_peer_is_called, IMPATIENT, .ranks = 2,
+	 .ep.addr_format = FI_SOCKADDR_IN)
 {
 	struct rig_ep successor;
 	struct word_op word;
@@ -159,8 +151,8 @@ LOSS_TEST(is_over_when_the_restarted_peer_is_called, .ranks = 2, .ep.addr_format
 	rig_ep_close(&successor);
 }
 
-LOSS_TEST(is_not_assumed_of_an_address_where_nobody_has_started_yet, .ranks = 2,
-	  .ep.addr_format = FI_SOCKADDR_IN)
+RIG_TEST(loss, is_not_assumed_of_an_address_where_nobody_has_started_yet, IMPATIENT, .ranks = 2,
+	 .ep.addr_format = FI_SOCKADDR_IN)
 {
 	int reservation = socket(AF_INET, SOCK_STREAM, 0);
 	struct rig_ep *ep = &rig->ep, latecomer;
@@ -174,7 +166,7 @@ LOSS_TEST(is_not_assumed_of_an_address_where_nobody_has_started_yet, .ranks = 2,
 	rig_ok(getsockname(reservation, (struct sockaddr *)&address,
 			   &(socklen_t){ sizeof(address) }));
 	post_receive(ep, &word, WORD, rig_insert(ep, &address), 0);
-	while (RIG_HERE(rig_counter(ep, "peers_lost") < 2))
+	rig_while(rig_counter(ep, "peers_lost") < 2)
 		expect_silence(ep, 0.1);
 
 	rig_ep_open(&latecomer, &rig->options.ep);
@@ -187,34 +179,18 @@ LOSS_TEST(is_not_assumed_of_an_address_where_nobody_has_started_yet, .ranks = 2,
 	close(reservation);
 }
 
-static struct fid_ep *open_two_senders(struct rig_ep *ep, struct fid_ep *tx[2],
-				       char name[RIG_NAME_MAX])
-{
-	struct fid_ep *scalable;
-
-	ep->info->ep_attr->tx_ctx_cnt = 2;
-	rig_ok(fi_scalable_ep(ep->domain, ep->info, &scalable, NULL));
-	rig_ok(fi_scalable_ep_bind(scalable, &ep->av->fid, 0));
-	for (int i = 0; i < 2; i++) {
-		rig_ok(fi_tx_context(scalable, i, NULL, &tx[i], NULL));
-		rig_ok(fi_ep_bind(tx[i], &ep->cq->fid, FI_TRANSMIT));
-		rig_ok(fi_enable(tx[i]));
-	}
-	rig_ok(fi_enable(scalable));
-	rig_ok(fi_getname(&scalable->fid, name, &(size_t){ RIG_NAME_MAX }));
-	return scalable;
-}
-
 static void send_from_second_context(struct rig *rig, void *name)
 {
 	const uint64_t word = 6;
-	struct fid_ep *tx[2];
+	struct rig_sep sep;
 
-	open_two_senders(&rig->ep, tx, name);
-	rig_post(&rig->ep, fi_tinject(tx[1], &word, WORD, rig->ep.peer[0].addr, 0));
+	rig_sep_open(&sep, &rig->ep, 2, 0);
+	memcpy(name, sep.name, RIG_NAME_MAX);
+	rig_post(&rig->ep, fi_tinject(sep.tx[1], &word, WORD, rig->ep.peer[0].addr, 0));
 }
 
-LOSS_TEST(ends_a_receive_directed_at_a_killed_peer_that_used_another_context, .ranks = 2)
+RIG_TEST(loss, ends_a_receive_directed_at_a_killed_peer_that_used_another_context, IMPATIENT,
+	 .ranks = 2)
 {
 	struct rig_ep *ep = &rig->ep;
 	char name[RIG_NAME_MAX];
@@ -231,26 +207,28 @@ LOSS_TEST(ends_a_receive_directed_at_a_killed_peer_that_used_another_context, .r
 	rig_equal(rig_counter(ep, rig_peers_counter(rig->link)), 1);
 }
 
-LOSS_TEST(of_one_context_leaves_a_receive_for_the_others, .ranks = 2,
-	  .ep.progress = FI_PROGRESS_AUTO)
+RIG_TEST(loss, of_one_context_leaves_a_receive_for_the_others, IMPATIENT, .ranks = 2,
+	 .ep.progress = FI_PROGRESS_AUTO)
 {
 	struct rig_ep *ep = &rig->ep;
-	char name[RIG_NAME_MAX];
-	struct fid_ep *tx[2], *scalable = open_two_senders(ep, tx, name);
-	fi_addr_t to = rig_insert(ep, ep->name), from = rig_insert(ep, name);
+	fi_addr_t to = rig_insert(ep, ep->name), from;
 	uint64_t words[3] = { 0 }, sent = 4;
+	struct rig_sep sep;
+
+	rig_sep_open(&sep, ep, 2, 0);
+	from = rig_insert(ep, sep.name);
 
 	for (size_t i = 0; i < RIG_COUNT(words); i++)
 		post_receive(ep, &words[i], WORD, from, 0);
 
 	for (int i = 0; i < 2; i++) {
-		rig_post(ep, fi_tinject(tx[i], &sent, WORD, to, 0));
+		rig_post(ep, fi_tinject(sep.tx[i], &sent, WORD, to, 0));
 		rig_done(ep, &words[i]);
 		rig_equal(words[i], sent);
-		close_fid(tx[i]);
-		while (RIG_HERE(rig_counter(ep, "peers_lost") < 2 * (i + 1UL)))
+		rig_close(sep.tx[i]);
+		rig_while(rig_counter(ep, "peers_lost") < 2 * (i + 1UL))
 			expect_silence(ep, 0.1);
 	}
-	close_fid(scalable);
+	rig_sep_close(&sep);
 	await_error(ep, &words[2], "peer ");
 }

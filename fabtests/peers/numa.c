@@ -4,13 +4,10 @@
 #include <linux/mempolicy.h>
 #include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
-#include "api/process.h"
+#include "rig/rig.h"
 
 enum {
 	NO_NODE = -1,
@@ -133,7 +130,7 @@ static struct placed connect_over(struct rig *rig, const char *link, const char 
 	rig_ep_open(&rig->ep, &rig->options.ep);
 	rig->options.ep.domain = 1;
 	rig_ep_open(&other, &rig->options.ep);
-	to = rig_neighbour(&rig->ep, &other);
+	to = rig_insert_ep(&rig->ep, &other);
 	rig_post(&rig->ep, fi_read(rig->ep.fid, &byte, 1, NULL, to.addr, to.base, to.key, &byte));
 	rig_done(&rig->ep, &byte);
 	rig_equal(rig_counter(&rig->ep, counter), 1);

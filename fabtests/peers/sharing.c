@@ -1,11 +1,7 @@
 /* More peers than queue pairs. This runs on rc, with ud allowed too. */
-#include <stdlib.h>
-#include "api/process.h"
-#include "stream.h"
+#include "rig/stream.h"
 
-#define SHARING_TEST(name, ...)                                                            \
-	RIG_TEST(sharing, name, ALONE, .ep.caps = DIRECTED_CAPS, .ep.order = FI_ORDER_RAW, \
-		 __VA_ARGS__)
+#define STREAMING ALONE, .ep.caps = DIRECTED_CAPS, .ep.order = FI_ORDER_RAW
 #define SIZE_MAX_IN_VM (24 * KIB)
 
 struct star {
@@ -48,7 +44,7 @@ static void meet(struct star *star)
 		stream_round(&star->stream[i], NULL);
 }
 
-SHARING_TEST(gives_ud_to_the_peers_past_the_cap, .timeout = 0)
+RIG_TEST(sharing, gives_ud_to_the_peers_past_the_cap, STREAMING)
 {
 	struct star star;
 
@@ -60,7 +56,7 @@ SHARING_TEST(gives_ud_to_the_peers_past_the_cap, .timeout = 0)
 	star_close(&star);
 }
 
-SHARING_TEST(gives_them_tcp_where_there_is_no_ud, .timeout = 0)
+RIG_TEST(sharing, gives_them_tcp_where_there_is_no_ud, STREAMING)
 {
 	struct star star;
 
@@ -78,11 +74,11 @@ static void earn_queue_pair(struct star *star, size_t index)
 	uint64_t had = rig_counter(&star->rim[index], "peers_rc"), on_nic;
 
 	rig_note("peer %zu", index);
-	while (rig_counter(&star->rim[index], "peers_rc") == had)
+	rig_while(rig_counter(&star->rim[index], "peers_rc") == had)
 		stream_round(stream, NULL);
 	on_nic = rig_counter(stream->from, "atomic_nic");
-	/* Its adds on ud may have had an earlier loan recalled, and the next has a price. */
-	while (RIG_HERE(rig_counter(stream->from, "atomic_nic") == on_nic))
+	/* Its adds on ud may have had an earlier loan recalled, and the next must be earned. */
+	rig_while(rig_counter(stream->from, "atomic_nic") == on_nic)
 		stream_round(stream, NULL);
 	rig_equal(rig_counter(&star->centre, "qp_active"), 1);
 }
@@ -101,12 +97,13 @@ static void hand_round(struct rig *rig)
 	star_close(&star);
 }
 
-SHARING_TEST(hands_an_idle_queue_pair_to_a_busy_peer, .ep.progress = FI_PROGRESS_MANUAL)
+RIG_TEST(sharing, hands_an_idle_queue_pair_to_a_busy_peer, STREAMING,
+	 .ep.progress = FI_PROGRESS_MANUAL)
 {
 	hand_round(rig);
 }
 
-SHARING_TEST(does_so_beside_the_service_thread, .ep.progress = FI_PROGRESS_AUTO)
+RIG_TEST(sharing, does_so_beside_the_service_thread, STREAMING, .ep.progress = FI_PROGRESS_AUTO)
 {
 	hand_round(rig);
 }

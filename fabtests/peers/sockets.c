@@ -1,14 +1,8 @@
 /* Sockets that are reset, cut off or slow to come, on tcp. */
-#include <net/if.h>
 #include <netinet/in.h>
-#include <sched.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <unistd.h>
-#include "api/process.h"
-#include "stream.h"
+#include "rig/stream.h"
 
 #define STREAM_EP .ep.caps = DIRECTED_CAPS, .ep.order = FI_ORDER_RAW
 
@@ -31,8 +25,8 @@ static void stream_through_resets(struct rig *rig)
 	rig_ep_open(&sender, &rig->options.ep);
 	rig_ep_open(&receiver, &rig->options.ep);
 	stream_open(&stream, &sender, &receiver, 600 * KIB);
-	while (rig_counter(&sender, "reconnects") < 60 || !rig_counter(&sender, "retransmits") ||
-	       !rig_counter(&receiver, "retransmits")) {
+	rig_while(rig_counter(&sender, "reconnects") < 60 || !rig_counter(&sender, "retransmits") ||
+		  !rig_counter(&receiver, "retransmits")) {
 		resets_left = stream.rounds % 4;
 		stream_round(&stream, reset_now_and_then);
 	}
@@ -48,29 +42,14 @@ RIG_TEST(resets, lose_and_repeat_nothing, ALONE, STREAM_EP)
 	stream_through_resets(rig);
 }
 
-RIG_TEST(resets, are_mended_by_the_service_thread, ALONE, STREAM_EP,
+RIG_TEST(resets, are_recovered_from_by_the_service_thread, ALONE, STREAM_EP,
 	 .ep.progress = FI_PROGRESS_AUTO)
 {
 	stream_through_resets(rig);
 }
 
-static void set_loopback(bool up)
-{
-	struct ifreq request = { .ifr_name = "lo", .ifr_flags = up ? IFF_UP : 0 };
-	int fd = socket(AF_INET, SOCK_DGRAM, 0);
-
-	rig_ok(ioctl(fd, SIOCSIFFLAGS, &request));
-	close(fd);
-}
-
-static void enter_own_network(struct rig *rig)
-{
-	rig_check(!unshare(CLONE_NEWUSER | CLONE_NEWNET), "this test needs a user namespace: %m");
-	set_loopback(true);
-}
-
 RIG_TEST(outages, that_last_end_everything_and_the_peer_is_reached_afterwards, ALONE, STREAM_EP,
-	 .prepare = enter_own_network)
+	 .prepare = enter_own_network, .env = SHORT_TIMEOUT)
 {
 	struct rig_ep sender, receiver;
 	struct rig_remote to;
@@ -78,10 +57,9 @@ RIG_TEST(outages, that_last_end_everything_and_the_peer_is_reached_afterwards, A
 	fi_addr_t back;
 	uint64_t word;
 
-	shorten_timeout(rig);
 	rig_ep_open(&sender, &rig->options.ep);
 	rig_ep_open(&receiver, &rig->options.ep);
-	to = rig_neighbour(&sender, &receiver);
+	to = rig_insert_ep(&sender, &receiver);
 	back = rig_insert(&receiver, sender.name);
 	pass_message(&sender, to.addr, &receiver, back);
 
@@ -100,13 +78,12 @@ RIG_TEST(outages, that_last_end_everything_and_the_peer_is_reached_afterwards, A
 }
 
 RIG_TEST(outages, that_lose_a_completed_send_say_so_and_let_none_pass_it, ALONE, STREAM_EP,
-	 .prepare = enter_own_network)
+	 .prepare = enter_own_network, .env = SHORT_TIMEOUT)
 {
 	uint64_t words[2] = { 1, 2 }, received = 0;
 	struct rig_ep sender, receiver;
 	fi_addr_t to;
 
-	shorten_timeout(rig);
 	rig_ep_open(&sender, &rig->options.ep);
 	rig_ep_open(&receiver, &rig->options.ep);
 	to = rig_insert(&sender, receiver.name);
@@ -116,8 +93,7 @@ RIG_TEST(outages, that_lose_a_completed_send_say_so_and_let_none_pass_it, ALONE,
 	set_loopback(false);
 	rig_ok(fi_tsend(sender.fid, &words[0], WORD, NULL, to, 0, &words[0]));
 	rig_done(&sender, &words[0]);
-	while (RIG_HERE(!rig_counter(&sender, "peers_lost")))
-		rig_idle();
+	rig_await(rig_counter(&sender, "peers_lost"));
 	set_loopback(true);
 
 	rig_ok(fi_tsend(sender.fid, &words[1], WORD, NULL, to, 0, &words[1]));
@@ -234,10 +210,10 @@ RIG_TEST_ALL(calls, in_a_storm_are_all_answered, .ranks = STORM_RANKS, .prepare 
 		rig_ok(fi_atomic(eps[i], &one, 1, NULL, to->addr, to->base, to->key, FI_UINT64,
 				 FI_SUM, NULL));
 	rig->board[0] += count != 0;
-	while (rig->rank == 0 && RIG_HERE(rig->board[0] < STORM_RANKS - 1))
+	rig_while(rig->rank == 0 && rig->board[0] < STORM_RANKS - 1)
 		rig_idle();
 	if (rig->rank == 0)
-		kill(rig_pid(rig, rig->target), SIGCONT);
+		rig_resume(rig, rig->target);
 	rig_drain(&rig->ep, count);
 	rig_barrier(rig);
 	if (!count) {

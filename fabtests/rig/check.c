@@ -11,7 +11,8 @@
 #include <rdma/fi_errno.h>
 #include "shared.h"
 
-struct rig_report *rig_own_report;
+static struct rig_report outside_a_rank;
+struct rig_report *rig_own_report = &outside_a_rank;
 
 void rig_fail_at(const char *file, int line, const char *format, ...)
 {
@@ -37,6 +38,19 @@ void rig_reach(const char *file, int line)
 {
 	atomic_store_explicit(&rig_own_report->file, file, memory_order_relaxed);
 	atomic_store_explicit(&rig_own_report->line, line, memory_order_relaxed);
+}
+
+void rig_begin(const char *text)
+{
+	atomic_store_explicit(&rig_own_report->begun, text, memory_order_relaxed);
+	atomic_store_explicit(&rig_own_report->alive, true, memory_order_relaxed);
+}
+
+void rig_describe(const struct rig_report *report, const char *fate, char *text, size_t size)
+{
+	snprintf(text, size, "%s [%s] (reached %s:%d; its last call or wait was %s)",
+		 report->failure[0] ? report->failure : fate, report->note, report->file ?: "",
+		 report->line, report->begun ?: "none");
 }
 
 void rig_note(const char *format, ...)
@@ -72,7 +86,7 @@ void rig_same_at(const char *file, int line, const void *actual, const void *exp
 
 const char *rig_try(void (*body)(void *arg), void *arg, unsigned int seconds)
 {
-	static char text[sizeof(struct rig_report) + 256];
+	static char text[RIG_DESCRIPTION_MAX];
 	struct rig_report *report = mmap(NULL, sizeof(*report), PROT_READ | PROT_WRITE,
 					 MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 	const char *fate = "an exit status";
@@ -88,12 +102,14 @@ const char *rig_try(void (*body)(void *arg), void *arg, unsigned int seconds)
 		body(arg);
 		_exit(EXIT_SUCCESS);
 	}
+	/* The child has its own deadline. */
+	rig_own_report->unwatched = true;
 	rig_equal(waitpid(child, &status, 0), child);
+	rig_begin("the end of a child");
+	rig_own_report->unwatched = false;
 	if (WIFSIGNALED(status))
 		fate = WTERMSIG(status) == SIGALRM ? "it hung" : strsignal(WTERMSIG(status));
-	snprintf(text, sizeof(text), "%s [%s] (reached %s:%d)",
-		 report->failure[0] ? report->failure : fate, report->note,
-		 report->file ? report->file : "", report->line);
+	rig_describe(report, fate, text, sizeof(text));
 	munmap(report, sizeof(*report));
 	return status ? text : NULL;
 }

@@ -36,7 +36,7 @@ struct fi_cq_err_entry rig_next_entry(struct rig_ep *ep)
 {
 	struct fi_cq_err_entry entry;
 
-	while (!rig_poll(ep, &entry))
+	rig_wait_for("a completion", !rig_poll(ep, &entry))
 		rig_idle();
 	return entry;
 }

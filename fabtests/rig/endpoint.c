@@ -37,7 +37,8 @@ static struct fi_info *choose_info(const struct rig_ep_options *options)
 	struct fi_info *list;
 	struct fi_info *info;
 
-	rig_ok(fi_getinfo(RIG_API_VERSION, NULL, NULL, 0, hints, &list));
+	rig_ok(fi_getinfo(RIG_API_VERSION, options->node, options->service, options->flags, hints,
+			  &list));
 	info = list;
 	for (int i = 0; i < options->domain; i++)
 		info = info->next ?: list;
@@ -51,6 +52,16 @@ static struct fi_info *choose_info(const struct rig_ep_options *options)
 		info->ep_attr->auth_key_size = strlen(options->auth_key);
 	}
 	return info;
+}
+
+void rig_domain_open(struct rig_ep *ep, struct fi_info *info)
+{
+	*ep = (struct rig_ep){ .info = info,
+			       .name_size = sizeof(ep->name),
+			       .next = open_endpoints };
+	rig_ok(fi_fabric(info->fabric_attr, &ep->fabric, NULL));
+	rig_ok(fi_domain(ep->fabric, info, &ep->domain, NULL));
+	open_endpoints = ep;
 }
 
 void rig_ep_open(struct rig_ep *ep, const struct rig_ep_options *options)
@@ -68,9 +79,7 @@ void rig_ep_open(struct rig_ep *ep, const struct rig_ep_options *options)
 	};
 	uint64_t selective = options->selective ? FI_SELECTIVE_COMPLETION : 0;
 
-	*ep = (struct rig_ep){ .info = choose_info(options), .name_size = sizeof(ep->name) };
-	rig_ok(fi_fabric(ep->info->fabric_attr, &ep->fabric, NULL));
-	rig_ok(fi_domain(ep->fabric, ep->info, &ep->domain, NULL));
+	rig_domain_open(ep, choose_info(options));
 	rig_ok(fi_av_open(ep->domain, &av_attr, &ep->av, NULL));
 	rig_ok(fi_cq_open(ep->domain, &cq_attr, &ep->cq, NULL));
 	rig_ok(fi_endpoint(ep->domain, ep->info, &ep->fid, NULL));
@@ -84,17 +93,7 @@ void rig_ep_open(struct rig_ep *ep, const struct rig_ep_options *options)
 	rig_ok(fi_enable(ep->fid));
 	rig_ok(fi_getname(&ep->fid->fid, ep->name, &ep->name_size));
 	rig_region_open(&ep->window, ep, window);
-
-	ep->next = open_endpoints;
-	open_endpoints = ep;
 }
-
-#define CLOSE(object)                                     \
-	do {                                              \
-		if (object)                               \
-			rig_ok(fi_close(&(object)->fid)); \
-		(object) = NULL;                          \
-	} while (0)
 
 void rig_ep_close(struct rig_ep *ep)
 {
@@ -106,12 +105,12 @@ void rig_ep_close(struct rig_ep *ep)
 		return;
 	*link = ep->next;
 
-	CLOSE(ep->fid);
+	rig_close(ep->fid);
 	rig_region_close(&ep->window);
-	CLOSE(ep->cq);
-	CLOSE(ep->av);
-	CLOSE(ep->domain);
-	CLOSE(ep->fabric);
+	rig_close(ep->cq);
+	rig_close(ep->av);
+	rig_close(ep->domain);
+	rig_close(ep->fabric);
 	fi_freeinfo(ep->info);
 }
 
@@ -123,7 +122,7 @@ fi_addr_t rig_insert(struct rig_ep *ep, const void *name)
 	return addr;
 }
 
-struct rig_remote rig_neighbour(struct rig_ep *ep, struct rig_ep *other)
+struct rig_remote rig_insert_ep(struct rig_ep *ep, struct rig_ep *other)
 {
 	struct rig_remote remote = rig_region_describe(&other->window);
 
@@ -165,7 +164,7 @@ void rig_region_open(struct rig_region *region, const struct rig_ep *ep,
 
 void rig_region_close(struct rig_region *region)
 {
-	CLOSE(region->mr);
+	rig_close(region->mr);
 	if (region->owns_memory)
 		rig_ok(munmap(region->memory, region->size));
 	region->owns_memory = false;

@@ -13,13 +13,24 @@
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
-#include "check.h"
+#include <rdma/fi_tagged.h>
+#include "wait.h"
 
 #define RIG_PROVIDER "weft"
 #define RIG_API_VERSION FI_VERSION(1, 17)
 #define RIG_MAX_RANKS 16
 #define RIG_NAME_MAX 128
 #define RIG_WINDOW_SIZE (1 << 20)
+#define ALL_CLASSES (FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC | FI_FENCE)
+
+#define close_fid(object) rig_ok(fi_close(&(object)->fid))
+/* Closes the object unless it is NULL, and sets it to NULL. */
+#define rig_close(object)                  \
+	do {                               \
+		if (object)                \
+			close_fid(object); \
+		(object) = NULL;           \
+	} while (0)
 
 /* Zero gives the default throughout. */
 struct rig_region_options {
@@ -72,6 +83,8 @@ struct rig_ep_options {
 	uint64_t window_key;
 	void *name; /* for fi_setname() */
 	size_t name_size;
+	const char *node, *service; /* for fi_getinfo() */
+	uint64_t flags;		    /* likewise */
 };
 
 struct rig_ep {
@@ -92,11 +105,13 @@ struct rig_ep {
 /* What rig_ep_open() passes to fi_getinfo(). For fi_freeinfo(). */
 struct fi_info *rig_hints(const struct rig_ep_options *options);
 void rig_ep_open(struct rig_ep *ep, const struct rig_ep_options *options);
+/* Opens only the fabric and the domain, and takes over the info. */
+void rig_domain_open(struct rig_ep *ep, struct fi_info *info);
 /* Passes over what the test has closed and set to NULL, so it may be called twice. */
 void rig_ep_close(struct rig_ep *ep);
 fi_addr_t rig_insert(struct rig_ep *ep, const void *name);
 /* The window of another endpoint of this rank, made reachable from ep. */
-struct rig_remote rig_neighbour(struct rig_ep *ep, struct rig_ep *other);
+struct rig_remote rig_insert_ep(struct rig_ep *ep, struct rig_ep *other);
 uint64_t rig_counter(const struct rig_ep *ep, const char *name);
 
 void rig_region_open(struct rig_region *region, const struct rig_ep *ep,
@@ -105,13 +120,10 @@ void rig_region_close(struct rig_region *region);
 /* Leaves addr and rank to the caller. */
 struct rig_remote rig_region_describe(struct rig_region *region);
 
-/* One turn of a waiting loop: polls this thread's endpoints, consumes nothing, and yields. */
-void rig_idle(void);
-
 /*
  * Under ThreadSanitizer, which sees no order that passes through another process or a ring, takes
  * and drops the locks of this thread's endpoints. It makes no progress. Barriers and calls do this,
- * and so does a party before each post and after each entry of a sender.
+ * and so does a group before each post and after each entry of a sender.
  */
 void rig_sync(void);
 /* Reads a word while a peer may be changing it, as OpenSHMEM's waits do. */
@@ -134,12 +146,12 @@ void rig_next_successes(struct rig_ep *ep, size_t count);
 #define rig_drain(ep, count) RIG_HERE(rig_next_successes(ep, count))
 
 /* Makes a call that must be accepted, as often as it says -FI_EAGAIN. */
-#define rig_post(ep, call)                                              \
-	do {                                                            \
-		ssize_t rig_status;                                     \
-		while ((rig_status = RIG_HERE(call)) == -FI_EAGAIN) {   \
-			fi_cq_read((ep)->cq, NULL, 0);                  \
-			rig_idle();                                     \
-		}                                                       \
-		rig_equal_at(__FILE__, __LINE__, #call, rig_status, 0); \
+#define rig_post(ep, call)                                                                     \
+	do {                                                                                   \
+		ssize_t rig_status;                                                            \
+		rig_wait_for("room for " #call, (rig_status = RIG_HERE(call)) == -FI_EAGAIN) { \
+			fi_cq_read((ep)->cq, NULL, 0);                                         \
+			rig_idle();                                                            \
+		}                                                                              \
+		rig_equal_at(__FILE__, __LINE__, #call, rig_status, 0);                        \
 	} while (0)

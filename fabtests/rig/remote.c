@@ -123,3 +123,21 @@ uint64_t rig_remote_counter(struct rig *rig, int rank, const char *name)
 	rig_call(rig, rank, serve_counter, &reading, sizeof(reading));
 	return reading.value;
 }
+
+uint64_t peek_word(struct rig *rig, const struct rig_remote *remote, size_t offset)
+{
+	uint64_t word;
+
+	rig_peek(rig, remote, offset, &word, sizeof(word));
+	return word;
+}
+
+static void serve_ep_close(struct rig *rig, void *unused)
+{
+	rig_ep_close(&rig->ep);
+}
+
+void rig_remote_ep_close(struct rig *rig, int rank)
+{
+	rig_call(rig, rank, serve_ep_close, NULL, 0);
+}

@@ -19,12 +19,22 @@
  */
 #pragma once
 
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 #include <criterion/criterion.h>
-#include "check.h"
-#include "endpoint.h"
+#include "objects.h"
+#include "op.h"
+#include "process.h"
 
 #define RIG_BOARD_WORDS 4096
 #define RIG_CALL_MAX (1 << 20)
+
+/* Options for one rank that starts with nothing open. */
+#define ALONE .ranks = 1, .bare = true
+/* For the env option: the least that this setting takes. */
+#define SHORT_TIMEOUT "FI_WEFT_TIMEOUT=2s"
+#define TIMEOUT_SECONDS 2
 
 enum rig_link {
 	RIG_SELF,
@@ -39,14 +49,16 @@ static inline bool rig_on_verbs(enum rig_link link)
 	return link == RIG_RC || link == RIG_UD;
 }
 
-struct rig;
-
 struct rig_options {
 	int ranks;	    /* 0: one on self, else two. More than one turns self into tcp. */
 	bool bare;	    /* open no endpoint, and leave libfabric untouched */
 	bool shared_window; /* windows are MAP_SHARED, and mapped at one address in every rank */
 	int timeout;	    /* seconds until the ranks are killed; 0: 120 */
+	int senders;	    /* not 0: one rank with a receiver and that many senders; see group.h */
+	bool unknown_senders; /* they are left out of the receiver's AV */
+	bool client_server;   /* rank 1 listens for FI_EP_MSG connections; see cm.h */
 	struct rig_ep_options ep;
+	const char *env; /* for rig_setenv(), before libfabric starts */
 	/* Runs in each rank before libfabric does. May set variables and change rig->options.ep. */
 	void (*prepare)(struct rig *rig);
 	const void *arg; /* for the body */
@@ -62,6 +74,7 @@ struct rig {
 	int target; /* the last rank; rank 0 is the initiator */
 	struct rig_ep ep;
 	struct rig_remote *remote; /* the target's window: &ep.peer[target] */
+	struct cm *cm;		   /* or NULL */
 	_Atomic uint64_t *board;   /* RIG_BOARD_WORDS zeroed words that all ranks share */
 };
 
@@ -79,9 +92,18 @@ void rig_run_initiator(const struct rig_options *options, void (*body)(struct ri
 	}                                                           \
 	static void suite##_##name##_body(struct rig *rig)
 
-/* The arguments after the name initialise a struct rig_options. */
+/* The first runs the body in rank 0, and the second in all. The arguments after the name are options. */
 #define RIG_TEST(...) RIG_DEFINE_TEST(rig_run_initiator, __VA_ARGS__, )
 #define RIG_TEST_ALL(...) RIG_DEFINE_TEST(rig_run, __VA_ARGS__, )
+/* For tests that differ only in their options. The function runs in every rank. */
+#define RIG_TEST_CASE(suite, name, function, ...)                              \
+	Test(suite, name)                                                      \
+	{                                                                      \
+		rig_run(&(const struct rig_options){ __VA_ARGS__ }, function); \
+	}
+
+/* Sets variables, given as in "A=1 B=2". */
+void rig_setenv(const char *settings);
 
 /* The link that WEFT_TEST_LINK names. Unlike the rest, this is for use outside the ranks. */
 enum rig_link rig_link(void);
@@ -99,8 +121,11 @@ void rig_barrier_asleep(struct rig *rig);
 pid_t rig_pid(const struct rig *rig, int rank);
 /* Sends SIGKILL to another rank. That does not fail the test, and barriers go on without it. */
 void rig_kill(struct rig *rig, int rank);
-/* Returns once every thread of that rank has stopped. SIGCONT lets it go on. */
+/* This rank exits with nothing closed, and barriers go on without it. */
+__attribute__((noreturn)) void rig_exit(struct rig *rig);
+/* Returns once every thread of that rank has stopped. */
 void rig_stop(struct rig *rig, int rank);
+void rig_resume(struct rig *rig, int rank);
 
 /*
  * Runs a function in a rank that is in a barrier, or will be, or is the caller. The argument, of
@@ -111,12 +136,16 @@ void rig_call(struct rig *rig, int rank, void (*function)(struct rig *rig, void 
 
 /* Every rank calls this with an endpoint of its own, and gets ep->peer[] filled. */
 void rig_connect(struct rig *rig, struct rig_ep *ep);
+/* The name that a rank gave to the latest rig_connect(), and its window, made reachable from ep. */
+const char *rig_name(int rank);
+struct rig_remote rig_insert_rank(struct rig_ep *ep, int rank);
 
 /* These work through rig_call(), so weft has no part in moving the bytes. */
 void rig_peek(struct rig *rig, const struct rig_remote *remote, size_t offset, void *bytes,
 	      size_t size);
 void rig_poke(struct rig *rig, const struct rig_remote *remote, size_t offset, const void *bytes,
 	      size_t size);
+uint64_t peek_word(struct rig *rig, const struct rig_remote *remote, size_t offset);
 void rig_expect_bytes(struct rig *rig, const struct rig_remote *remote, size_t offset,
 		      const void *bytes, size_t size);
 #define rig_expect(...) RIG_HERE(rig_expect_bytes(__VA_ARGS__))
@@ -124,5 +153,7 @@ void rig_expect_bytes(struct rig *rig, const struct rig_remote *remote, size_t o
 /* Opens and closes a further region in the domain of that rank's rig->ep. */
 struct rig_remote rig_remote_open(struct rig *rig, int rank, struct rig_region_options options);
 void rig_remote_close(struct rig *rig, const struct rig_remote *remote);
+/* Closes that rank's rig->ep. */
+void rig_remote_ep_close(struct rig *rig, int rank);
 /* Reads a counter in the domain of that rank's rig->ep. The name must be a literal. */
 uint64_t rig_remote_counter(struct rig *rig, int rank, const char *name);

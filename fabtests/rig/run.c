@@ -5,14 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
+#include "cm.h"
+#include "group.h"
 #include "shared.h"
 
 #define DEFAULT_TIMEOUT 120
-#define WATCH_INTERVAL_US 2000
+/* Criterion's thread may take a SIGCHLD, so the ranks are also looked at this often. */
+#define WATCH_INTERVAL_NS 50000000
 
 struct run {
 	struct rig rig; /* what every rank starts from */
@@ -21,6 +24,7 @@ struct run {
 	char *windows;		  /* NULL unless they are shared */
 	pid_t pid[RIG_MAX_RANKS]; /* 0 once reaped */
 	int status[RIG_MAX_RANKS];
+	uint64_t seen_alive[RIG_MAX_RANKS];
 };
 
 struct rig_shared *rig_shared;
@@ -71,6 +75,15 @@ static bool have_verbs_device(void)
 	return true;
 }
 
+void rig_setenv(const char *settings)
+{
+	char name[64], value[128];
+
+	for (int used; sscanf(settings, " %63[^=]=%127s%n", name, value, &used) == 2;
+	     settings += used)
+		setenv(name, value, 1);
+}
+
 static void set_environment(enum rig_link link)
 {
 	setenv("FI_WEFT_LINKS", links[link].allowed, 1);
@@ -78,16 +91,6 @@ static void set_environment(enum rig_link link)
 	setenv("FI_PROVIDER_PATH", RIG_PROVIDER_PATH, 0);
 	if (!rig_on_verbs(link) || !have_verbs_device())
 		setenv("FI_WEFT_IFACE", "lo", 1);
-}
-
-/* Starting libfabric takes longer than most tests, so ranks inherit a started one if they can. */
-static void start_libfabric(void)
-{
-	struct fi_param *params;
-	int count;
-
-	cr_assert_eq(fi_getparams(&params, &count), 0);
-	fi_freeparams(params);
 }
 
 __attribute__((noreturn)) static void run_rank(struct run *run, int rank)
@@ -111,54 +114,79 @@ __attribute__((noreturn)) static void run_rank(struct run *run, int rank)
 	if (rig->options.prepare)
 		rig->options.prepare(rig);
 
-	if (!rig->options.bare) {
+	if (rig->options.senders) {
+		group_open(rig);
+	} else if (!rig->options.bare) {
 		rig_ep_open(&rig->ep, ep_options);
 		rig_connect(rig, &rig->ep);
 	}
+	if (rig->options.client_server)
+		cm_set_up(rig);
 	if (rank < run->body_ranks)
 		run->body(rig);
 	rig_barrier(rig);
+	if (rig->options.client_server)
+		cm_tear_down(rig);
+	if (rig->options.senders)
+		group_close();
 	rig_ep_close(&rig->ep);
 	/* Not _exit(): libfabric unloads weft, and LeakSanitizer looks. */
 	exit(EXIT_SUCCESS);
 }
 
-static time_t now(void)
+/* Returns what has gone wrong with a rank that was running, or NULL. */
+static const char *look_at(struct run *run, int rank)
 {
-	struct timespec time;
+	struct rig_slot *slot = &rig_shared->slot[rank];
+	int *status = &run->status[rank];
+	uint64_t now = rig_now();
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec;
+	if (atomic_exchange(&slot->report.alive, false) || slot->report.unwatched ||
+	    !run->seen_alive[rank])
+		run->seen_alive[rank] = now;
+	if (waitpid(run->pid[rank], status, WNOHANG | WUNTRACED) <= 0)
+		return now > run->seen_alive[rank] + rig_patience * RIG_SECOND ?
+			       "a rank is stuck in a call" :
+			       NULL;
+	if (WIFSTOPPED(*status)) {
+		/* It is not stuck, and is watched again once it shows a sign of life. */
+		slot->report.alive = false;
+		run->seen_alive[rank] = INT64_MAX;
+		slot->stops++;
+		return NULL;
+	}
+	run->pid[rank] = 0;
+	if (*status != (slot->killed ? W_EXITCODE(0, SIGKILL) : 0))
+		return "a rank failed";
+	slot->ended = true;
+	return NULL;
 }
 
 /* Returns NULL once every rank has ended well, or else what went wrong first. */
 static const char *watch(struct run *run)
 {
-	time_t deadline = now() + run->rig.options.timeout;
-	int running = run->rig.ranks;
+	uint64_t deadline = rig_now() + run->rig.options.timeout * RIG_SECOND;
+	const char *trouble = NULL;
+	sigset_t child, before;
 
-	while (running) {
-		if (now() > deadline)
-			return "the ranks hung";
-		usleep(WATCH_INTERVAL_US);
-		for (int rank = 0; rank < run->rig.ranks; rank++) {
-			struct rig_slot *slot = &rig_shared->slot[rank];
-			int *status = &run->status[rank];
+	sigemptyset(&child);
+	sigaddset(&child, SIGCHLD);
+	pthread_sigmask(SIG_BLOCK, &child, &before);
+	for (;;) {
+		bool running = false;
 
-			if (!run->pid[rank] ||
-			    waitpid(run->pid[rank], status, WNOHANG | WUNTRACED) <= 0)
-				continue;
-			if (WIFSTOPPED(*status)) {
-				slot->stops++;
-				continue;
-			}
-			run->pid[rank] = 0;
-			running--;
-			if (*status != (slot->killed ? W_EXITCODE(0, SIGKILL) : 0))
-				return "a rank failed";
+		for (int rank = 0; rank < run->rig.ranks && !trouble; rank++) {
+			trouble = run->pid[rank] ? look_at(run, rank) : NULL;
+			running |= run->pid[rank] != 0;
 		}
+		if (!trouble && running && rig_now() > deadline)
+			trouble = "the test has run out of time";
+		if (trouble || !running)
+			break;
+		sigtimedwait(&child, NULL, &(struct timespec){ .tv_nsec = WATCH_INTERVAL_NS });
 	}
-	return NULL;
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	return trouble;
 }
 
 static void kill_ranks(const struct run *run)
@@ -171,35 +199,23 @@ static void kill_ranks(const struct run *run)
 	}
 }
 
-static void describe_rank(FILE *out, const struct run *run, int rank)
-{
-	const struct rig_report *report = &rig_shared->slot[rank].report;
-	int status = run->status[rank];
-
-	fprintf(out, "\nrank %d: ", rank);
-	if (report->failure[0])
-		fputs(report->failure, out);
-	else if (run->pid[rank])
-		fputs("was still running", out);
-	else if (WIFSIGNALED(status))
-		fputs(strsignal(WTERMSIG(status)), out);
-	else
-		fprintf(out, "exit status %d", WEXITSTATUS(status));
-	if (report->note[0])
-		fprintf(out, " [%s]", report->note);
-	if (report->file)
-		fprintf(out, " (reached %s:%d)", report->file, report->line);
-}
-
 static void fail_test(const struct run *run, const char *trouble)
 {
-	char text[RIG_MAX_RANKS * sizeof(struct rig_report)] = "";
-	FILE *out = fmemopen(text, sizeof(text), "w");
+	static char text[RIG_MAX_RANKS * (RIG_DESCRIPTION_MAX + 16)];
+	char *end = text;
 
-	cr_assert_not_null(out, "%s", trouble);
-	for (int rank = 0; rank < run->rig.ranks; rank++)
-		describe_rank(out, run, rank);
-	fclose(out);
+	for (int rank = 0; rank < run->rig.ranks; rank++) {
+		int status = run->status[rank];
+		char fate[64] = "was still running";
+
+		if (!run->pid[rank] && WIFSIGNALED(status))
+			snprintf(fate, sizeof(fate), "%s", strsignal(WTERMSIG(status)));
+		else if (!run->pid[rank])
+			snprintf(fate, sizeof(fate), "exit status %d", WEXITSTATUS(status));
+		end += sprintf(end, "\nrank %d: ", rank);
+		rig_describe(&rig_shared->slot[rank].report, fate, end, RIG_DESCRIPTION_MAX);
+		end += strlen(end);
+	}
 	cr_assert_fail("on %s, %s%s", links[run->rig.link].name, trouble, text);
 }
 
@@ -218,12 +234,14 @@ static void plan(struct rig *rig, const struct rig_options *options)
 	rig->single_copy = rig->link == RIG_SHM && !is_ring_only();
 	rig->ranks = options->ranks;
 	if (!rig->ranks)
-		rig->ranks = rig->link == RIG_SELF ? 1 : 2;
+		rig->ranks = rig->link == RIG_SELF || options->senders ? 1 : 2;
 	cr_assert_leq(rig->ranks, RIG_MAX_RANKS);
 	if (rig->link == RIG_SELF && rig->ranks > 1)
 		rig->link = RIG_TCP;
 	if (!options->timeout)
 		rig->options.timeout = DEFAULT_TIMEOUT;
+	rig_patience = MIN((unsigned int)strtoul(getenv("WEFT_TEST_PATIENCE") ?: "60", NULL, 10),
+			   rig->options.timeout * 3U / 4);
 	if (!options->ep.window_size)
 		rig->options.ep.window_size = RIG_WINDOW_SIZE;
 	rig->target = rig->ranks - 1;
@@ -245,6 +263,8 @@ static void run_ranks(const struct rig_options *options, void (*body)(struct rig
 		run.windows = map_shared(windows_size);
 
 	set_environment(run.rig.link);
+	rig_setenv(options->env ?: "");
+	/* Starting libfabric takes longer than most tests, so ranks inherit a started one. */
 	if (!options->bare && !options->prepare)
 		start_libfabric();
 	fflush(NULL);

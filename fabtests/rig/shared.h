@@ -9,9 +9,14 @@
 #include <stdatomic.h>
 #include "rig.h"
 
-/* Written by its rank, and read by the test's process once the rank has ended. */
+#define RIG_DESCRIPTION_MAX 2048
+
+/* Written by its rank, and read by the test's process. */
 struct rig_report {
 	atomic_bool failing;
+	atomic_bool alive; /* cleared by the test's process at each look */
+	atomic_bool unwatched;
+	const char *_Atomic begun;
 	const char *_Atomic file;
 	atomic_int line;
 	char note[256];
@@ -34,7 +39,7 @@ struct rig_mailbox {
 struct rig_slot {
 	_Atomic pid_t pid;
 	atomic_uint barriers; /* that it has arrived at */
-	atomic_bool killed;
+	atomic_bool killed, ended;
 	atomic_uint stops; /* that the test's process has seen */
 	struct rig_report report;
 	char name[RIG_NAME_MAX];
@@ -50,5 +55,7 @@ struct rig_shared {
 extern struct rig_shared *rig_shared;
 extern struct rig_report *rig_own_report;
 
+/* The fate is what to say of a process that has not reported a failure. */
+void rig_describe(const struct rig_report *report, const char *fate, char *text, size_t size);
 /* For the test's process, whose only other thread is Criterion's. */
 pid_t rig_fork(void);

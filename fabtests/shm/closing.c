@@ -1,7 +1,6 @@
 /* Once fi_close() on a region has returned, no neighbour touches its memory. */
-#include <string.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/cm.h"
+#include "rig/stall.h"
 
 #define ROUNDS 12
 #define SIZE (64 * KIB)
@@ -22,11 +21,12 @@ static void hammer(struct rig *rig, uint64_t round)
 	struct op op = { atomic ? OP_ATOMIC : OP_WRITE, .to = rig->remote, .size = SIZE, bytes,
 			 .datatype = FI_UINT64,		.op = FI_SUM };
 
-	do {
-		op_post(&rig->ep, &op);
+	op_post(&rig->ep, &op);
+	rig_wait_for("an access that is refused", !rig_next(&rig->ep).err) {
 		if (rig_counter(&rig->ep, atomic ? "atomic_direct" : "rma_direct") > 2)
 			rig->board[HAMMERING] = round;
-	} while (!rig_next(&rig->ep).err);
+		op_post(&rig->ep, &op);
+	}
 	rig_equal(rig_counter(&rig->ep, "windows_mapped"), rig->options.shared_window);
 	rig->board[REFUSED] = round;
 	free(bytes);
@@ -37,17 +37,15 @@ static void close_under_fire(struct rig *rig, uint64_t round, bool endpoint_firs
 	char *poison = memset(rig_alloc(SIZE), POISON, SIZE);
 	volatile char *memory = rig->ep.window.memory;
 
-	await_word(&rig->board[HAMMERING], round);
+	rig_await(rig->board[HAMMERING] >= round);
 	if (endpoint_first) {
-		rig_ok(fi_close(&rig->ep.fid->fid));
-		rig->ep.fid = NULL;
+		rig_close(rig->ep.fid);
 	}
-	rig_ok(fi_close(&rig->ep.window.mr->fid));
-	rig->ep.window.mr = NULL;
+	rig_close(rig->ep.window.mr);
 	/* Backwards, to meet an access that is still on its way forwards. */
 	for (size_t i = SIZE; i--;)
 		memory[i] = POISON;
-	await_word(&rig->board[REFUSED], round);
+	rig_await(rig->board[REFUSED] >= round);
 	rig_same(rig->ep.window.memory, poison, SIZE);
 	free(poison);
 }
@@ -97,14 +95,14 @@ static void stay(void)
 		pause();
 }
 
-static void close_on_a_visitor(struct rig *rig, bool endpoint_first)
+static void close_on_a_neighbour(struct rig *rig, bool endpoint_first)
 {
 	board = rig->board;
 	if (rig->rank == 0) {
 		expect_mapped(&rig->ep, rig->remote, true);
 		stall_inside_window(&rig->ep, rig->remote, stay);
 	}
-	await_word(&board[STALLED], true);
+	rig_await(board[STALLED]);
 	if (rig->rank != rig->target) {
 		/* Time for a close that does not wait to return. */
 		usleep(200000);
@@ -119,26 +117,26 @@ static void close_on_a_visitor(struct rig *rig, bool endpoint_first)
 	rig_true(board[KILLED]);
 }
 
-RIG_TEST_ALL(closing, a_window_waits_for_a_visitor_until_it_dies, .ranks = 3, .shared_window = true)
-{
-	close_on_a_visitor(rig, false);
-}
-
-RIG_TEST_ALL(closing, an_endpoint_waits_for_a_visitor_until_it_dies, .ranks = 3,
+RIG_TEST_ALL(closing, a_window_waits_for_a_neighbour_until_it_dies, .ranks = 3,
 	     .shared_window = true)
 {
-	close_on_a_visitor(rig, true);
+	close_on_a_neighbour(rig, false);
+}
+
+RIG_TEST_ALL(closing, an_endpoint_waits_for_a_neighbour_until_it_dies, .ranks = 3,
+	     .shared_window = true)
+{
+	close_on_a_neighbour(rig, true);
 }
 
 static void stay_until_resumed(void)
 {
 	board[STALLED] = true;
-	while (!board[RESUMED])
-		usleep(1000);
+	rig_await_asleep(board[RESUMED]);
 }
 
-RIG_TEST_ALL(closing, an_endpoint_is_refused_in_time_while_a_visitor_stays, .shared_window = true,
-	     .prepare = shorten_timeout, .timeout = 20)
+RIG_TEST_ALL(closing, an_endpoint_is_refused_in_time_while_a_neighbour_stays, .shared_window = true,
+	     .env = SHORT_TIMEOUT, .timeout = 20)
 {
 	board = rig->board;
 	if (rig->rank == 0) {
@@ -147,18 +145,43 @@ RIG_TEST_ALL(closing, an_endpoint_is_refused_in_time_while_a_visitor_stays, .sha
 		op_works(&rig->ep, rig->remote);
 		return;
 	}
-	await_word(&board[STALLED], true);
+	rig_await(board[STALLED]);
 	rig_equal(fi_close(&rig->ep.fid->fid), -FI_EBUSY);
 	board[RESUMED] = true;
 }
 
-/* The visitor answers nothing, and its connection cannot end while it is inside. */
-RIG_TEST_ALL(closing, a_context_is_refused_in_time_while_a_visitor_stays, .shared_window = true,
-	     .prepare = shorten_timeout, .timeout = 20)
+RIG_TEST_ALL(closing, a_shutdown_is_refused_in_time_while_a_neighbour_stays, CLIENT_SERVER,
+	     .shared_window = true, .env = SHORT_TIMEOUT, .timeout = 20)
+{
+	struct rig_ep view = cm_view(rig->cm, cm_establish(rig));
+	struct cm_event event;
+
+	board = rig->board;
+	if (rig->rank == CLIENT) {
+		expect_mapped(&view, rig->remote, true);
+		stall_inside_window(&view, rig->remote, stay_until_resumed);
+	} else {
+		rig_await(board[STALLED]);
+		rig_equal(fi_shutdown(view.fid, 0), -FI_EBUSY);
+		rig_true(!cm_poll(rig->cm, &event, 0));
+		board[RESUMED] = true;
+	}
+	/* The refusal has left the connection as it was. */
+	cm_exchange_words(rig, view.fid);
+	rig_barrier(rig);
+	if (rig->rank == SERVER)
+		rig_ok(fi_shutdown(view.fid, 0));
+	cm_expect(rig->cm, FI_SHUTDOWN, view.fid);
+	close_fid(view.fid);
+}
+
+/* The neighbour answers nothing, and its connection cannot end while it is inside. */
+RIG_TEST_ALL(closing, a_context_is_refused_in_time_while_a_neighbour_stays, .shared_window = true,
+	     .env = SHORT_TIMEOUT, .timeout = 20)
 {
 	char *name = (char *)&rig->board[RESUMED + 1];
 	struct rig_remote to = *rig->remote;
-	struct fid_ep *scalable, *tx, *rx;
+	struct rig_sep sep;
 	struct rig_ep *ep = &rig->ep;
 	uint64_t word;
 
@@ -171,22 +194,16 @@ RIG_TEST_ALL(closing, a_context_is_refused_in_time_while_a_visitor_stays, .share
 		rig_barrier(rig);
 		return;
 	}
-	rig_ok(fi_scalable_ep(ep->domain, ep->info, &scalable, NULL));
-	rig_ok(fi_scalable_ep_bind(scalable, &ep->av->fid, 0));
-	rig_ok(fi_tx_context(scalable, 0, NULL, &tx, NULL));
-	rig_ok(fi_rx_context(scalable, 0, NULL, &rx, NULL));
-	rig_ok(fi_ep_bind(tx, &ep->cq->fid, FI_TRANSMIT));
-	rig_ok(fi_ep_bind(rx, &ep->cq->fid, FI_RECV));
-	rig_ok(fi_enable(tx) ?: fi_enable(rx));
-	rig_ok(fi_getname(&scalable->fid, name, &(size_t){ RIG_NAME_MAX }));
+	rig_sep_open(&sep, ep, 1, 1);
+	memcpy(name, sep.name, RIG_NAME_MAX);
 	rig_barrier(rig);
-	await_word(&board[STALLED], true);
+	rig_await(board[STALLED]);
 
 	to = ep->peer[0];
-	rig_ok(fi_read(tx, &word, sizeof(word), NULL, to.addr, to.base, to.key, &word));
-	rig_equal(fi_close(&tx->fid), -FI_EBUSY);
+	rig_ok(fi_read(sep.tx[0], &word, sizeof(word), NULL, to.addr, to.base, to.key, &word));
+	rig_equal(fi_close(&sep.tx[0]->fid), -FI_EBUSY);
 	board[RESUMED] = true;
 	rig_done(ep, &word);
-	rig_ok(fi_close(&tx->fid) ?: fi_close(&rx->fid) ?: fi_close(&scalable->fid));
+	rig_sep_close(&sep);
 	rig_barrier(rig);
 }

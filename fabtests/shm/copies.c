@@ -1,15 +1,13 @@
 /* Single copies, with something happening just before the kernel is called. */
 #include <signal.h>
 #include <stdatomic.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/stall.h"
 
-#define ALONE (32 * KIB)
+#define UNSHARED (32 * KIB)
 #define SHARED (256 * KIB)
 
 enum board {
@@ -28,7 +26,7 @@ static ssize_t call(long number, pid_t pid, const struct iovec *near, size_t nea
 		    const struct iovec *far, size_t far_count)
 {
 	pid_t (*hook)(pid_t) =
-		far[far_count - 1].iov_len >= ALONE ? atomic_exchange(&before_copy, NULL) : NULL;
+		far[far_count - 1].iov_len >= UNSHARED ? atomic_exchange(&before_copy, NULL) : NULL;
 
 	return syscall(number, hook ? hook(pid) : pid, near, near_count, far, far_count, 0);
 }
@@ -59,37 +57,36 @@ static void fork_heir(struct rig *rig, void *arg)
 	if (child)
 		return;
 	prctl(PR_SET_PTRACER, launcher, 0, 0, 0);
-	memset(rig->ep.window.memory, 'h', ALONE);
+	memset(rig->ep.window.memory, 'h', UNSHARED);
 	rig->board[HEIR] = getpid();
 	while (!rig->board[ENDED] && !kill(rig_pid(rig, 0), 0))
 		usleep(1000);
-	rig->board[CHECKED] = 1 + is_all(rig->ep.window.memory, 'h', ALONE);
+	rig->board[CHECKED] = 1 + is_all(rig->ep.window.memory, 'h', UNSHARED);
 	_exit(0);
 }
 
 static pid_t pass_the_number_on(pid_t pid)
 {
 	rig_kill(own, own->target);
-	while (!kill(pid, 0))
-		usleep(1000);
+	rig_await_asleep(kill(pid, 0));
 	return (pid_t)own->board[HEIR];
 }
 
 static void copy_to_an_heir(struct rig *rig, enum op_kind kind)
 {
-	static char bytes[ALONE];
-	struct op op = { kind, .to = rig->remote, .size = ALONE, bytes, .result = bytes };
+	static char bytes[UNSHARED];
+	struct op op = { kind, .to = rig->remote, .size = UNSHARED, bytes, .result = bytes };
 
 	own = rig;
-	while (!rig_counter(&rig->ep, "single_copies"))
+	rig_while(!rig_counter(&rig->ep, "single_copies"))
 		op_run(&rig->ep, &op);
 	rig_call(rig, rig->target, fork_heir, NULL, 0);
-	await_word(&rig->board[HEIR], 1);
+	rig_await(rig->board[HEIR]);
 	before_copy = pass_the_number_on;
 	op_fails(&rig->ep, &op, FI_ECONNRESET);
-	rig_true(!before_copy && is_all(bytes, 0, ALONE));
+	rig_true(!before_copy && is_all(bytes, 0, UNSHARED));
 	rig->board[ENDED] = true;
-	await_word(&rig->board[CHECKED], 1);
+	rig_await(rig->board[CHECKED]);
 	rig_equal(rig->board[CHECKED], 2);
 }
 
@@ -106,14 +103,13 @@ RIG_TEST(copies, read_from_no_process_that_has_got_the_neighbours_number)
 static pid_t stay_in_the_share(pid_t pid)
 {
 	own->board[STALLED] = true;
-	while (!own->board[ENDED])
-		usleep(1000);
+	rig_await_asleep(own->board[ENDED]);
 	return pid;
 }
 
 static pid_t await_the_helper(pid_t pid)
 {
-	while (!own->board[STALLED])
+	rig_while(!own->board[STALLED])
 		usleep(100);
 	return pid;
 }
@@ -201,7 +197,7 @@ RIG_TEST(copies, fail_when_the_lagging_neighbour_dies, LAGGING)
 }
 
 RIG_TEST(copies, are_neither_cancelled_nor_closed_under_a_lagging_share, LAGGING,
-	 .prepare = shorten_timeout)
+	 .env = SHORT_TIMEOUT)
 {
 	struct op read = { .kind = OP_READ };
 

@@ -3,10 +3,8 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/prctl.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/stall.h"
 
 #define LARGE (700 * KIB + 3)
 
@@ -18,22 +16,18 @@ static void allow_every_link(struct rig *rig)
 /* Lines of /proc/self/maps, and open descriptors, whose file has this in its name. */
 static size_t count_files(const char *text)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
 	DIR *descriptors = opendir("/proc/self/fd");
 	const struct dirent *entry;
 	char line[PATH_MAX];
-	size_t count = 0;
+	size_t count = count_mappings(text);
 
-	rig_true(maps && descriptors);
-	while (fgets(line, sizeof(line), maps))
-		count += !!strstr(line, text);
+	rig_true(descriptors);
 	while ((entry = readdir(descriptors))) {
 		ssize_t length = readlinkat(dirfd(descriptors), entry->d_name, line, sizeof(line));
 
 		count += length > 0 && memmem(line, length, text, strlen(text));
 	}
 	closedir(descriptors);
-	fclose(maps);
 	return count;
 }
 
@@ -79,12 +73,8 @@ static void make_dumpable(void)
 
 static void drop_root(void)
 {
-	struct fi_param *params;
-	int count;
-
 	/* That user may be unable to read the plugin. */
-	rig_ok(fi_getparams(&params, &count));
-	fi_freeparams(params);
+	start_libfabric();
 	rig_check(!setgid(SOME_USER) && !setuid(SOME_USER), "cannot become user %d: %m", SOME_USER);
 	rig_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
 	make_dumpable();
@@ -231,12 +221,7 @@ RIG_TEST_ALL(single_copy, yields_to_seccomp_that_comes_after_the_probe, WITH_MES
 	check_large_transfers(rig, false);
 }
 
-static void switch_off(struct rig *rig)
-{
-	setenv("FI_WEFT_SINGLE_COPY", "off", 1);
-}
-
-RIG_TEST_ALL(single_copy, yields_to_the_setting, WITH_MESSAGES, .prepare = switch_off)
+RIG_TEST_ALL(single_copy, yields_to_the_setting, WITH_MESSAGES, .env = "FI_WEFT_SINGLE_COPY=off")
 {
 	check_large_transfers(rig, false);
 }
@@ -246,10 +231,10 @@ static void copy_until_shared(struct rig *rig, size_t size)
 {
 	struct rig_remote *to = rig->remote;
 	char *out = rig_alloc(size), *in = rig_alloc(size);
-	uint64_t writes = 0, reads = 0, before;
+	uint64_t writes = 0, reads = 0, round = 0, before;
 
-	for (uint64_t round = 1; !writes || !reads; round++) {
-		rig_fill(out, size, round);
+	rig_wait_for("a shared write and a shared read", !writes || !reads) {
+		rig_fill(out, size, ++round);
 		before = rig_counter(&rig->ep, "shared_copies");
 		rig_post(&rig->ep, fi_write(rig->ep.fid, out, size, NULL, to->addr, to->base + 3,
 					    to->key, out));

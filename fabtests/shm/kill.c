@@ -1,8 +1,6 @@
 /* A neighbour is killed under load, at a moment that a seed chooses. */
 #include <signal.h>
-#include <string.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/stall.h"
 
 #define SEEDS 4
 #define LARGE (40 * KIB)
@@ -91,7 +89,7 @@ static void receive_until(enum board word, uint64_t value)
 {
 	int err;
 
-	while (load.rig->board[word] < value)
+	rig_while(load.rig->board[word] < value)
 		rig_true(!poll_once(&err));
 }
 
@@ -153,7 +151,7 @@ static void be_victim(struct rig *rig)
 {
 	uint64_t turns = rig_random(&load.dice) % 20;
 
-	while (rig->board[LOADED] < VICTIM || turns--)
+	rig_while(rig->board[LOADED] < VICTIM || turns--)
 		rig_equal(take_turn(0) + take_turn(1), 0);
 	if (load.plan->moment == INSIDE_WINDOW)
 		stall_inside_window(&rig->ep, &rig->ep.peer[0], stay);
@@ -170,7 +168,7 @@ static void be_victim(struct rig *rig)
 
 static void be_killer(struct rig *rig)
 {
-	while (!rig->board[STALLED])
+	rig_while(!rig->board[STALLED])
 		usleep(100);
 	usleep(rig_random(&load.dice) % LATEST_KILL_US);
 	rig->board[KILLED] = true;
@@ -182,7 +180,7 @@ static void check_totals(struct rig *rig)
 	uint64_t turns = rig->board[TURNS + rig->rank];
 	int err;
 
-	while (load.messages < turns)
+	rig_while(load.messages < turns)
 		rig_true(!poll_once(&err));
 	rig_equal(load.messages, turns);
 	rig_same(rig->ep.window.memory + ALIGNED, &turns, WORD);
@@ -203,16 +201,16 @@ static void stand_back(struct rig *rig)
 
 static void be_survivor(struct rig *rig)
 {
-	int other = !rig->rank, failed = 0;
+	int other = !rig->rank, failed = 0, turn = 0;
 
 	/* The last turn on the victim is one in which everything fails. */
-	for (int turn = 0; failed < OPS_A_TURN; turn++) {
+	rig_while(failed < OPS_A_TURN) {
 		stand_back(rig);
 		failed = take_turn(VICTIM);
 		rig_true(!failed || rig->board[KILLED]);
 		rig_equal(take_turn(other), 0);
 		rig->board[TURNS + other]++;
-		rig->board[LOADED] += turn == 1;
+		rig->board[LOADED] += turn++ == 1;
 	}
 	rig->board[NOTICED]++;
 	receive_until(NOTICED, VICTIM);

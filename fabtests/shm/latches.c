@@ -1,21 +1,18 @@
 /* The lock between processes, for elements of shared memory that no instruction fits. */
 #include <complex.h>
 #include <fcntl.h>
-#include <net/if.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/file.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/network.h"
+#include "rig/stall.h"
 
 #define MISALIGNED 61
 #define FIRST_PID_NAMESPACE 0xEFFFFFFCU
@@ -39,8 +36,7 @@ static _Atomic uint64_t *board;
 static void stay(void)
 {
 	board[STALLED] = true;
-	while (!board[RESUMED])
-		usleep(1000);
+	rig_await_asleep(board[RESUMED]);
 }
 
 static void add_wide(struct rig *rig, const struct rig_remote *to)
@@ -59,33 +55,20 @@ static void add_wide(struct rig *rig, const struct rig_remote *to)
 	rig_true(sum == one);
 }
 
-static void write_file(const char *path, const char *text)
-{
-	int fd = open(path, O_WRONLY | O_CLOEXEC);
-
-	rig_equal(write(fd, text, strlen(text)), strlen(text));
-	close(fd);
-}
-
 /* With a /dev/shm and a network of its own. */
 static void enter_container(struct rig *rig)
 {
-	struct ifreq loopback = { .ifr_name = "lo", .ifr_flags = IFF_UP };
 	uid_t user = geteuid();
-	char map[32];
-	int fd;
 
 	rig_check(!unshare((user ? CLONE_NEWUSER : 0) | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWNET),
 		  "this test needs namespaces: %m");
-	snprintf(map, sizeof(map), "%u %u 1", user, user);
+
 	if (user)
-		write_file("/proc/self/uid_map", map);
+		write_file("/proc/self/uid_map", "%u %u 1", user, user);
 	rig_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
 	rig_ok(mount("none", "/dev/shm", "tmpfs", 0, NULL));
-	fd = socket(AF_INET, SOCK_DGRAM, 0);
-	rig_ok(ioctl(fd, SIOCSIFFLAGS, &loopback));
-	close(fd);
-	shorten_timeout(rig);
+	set_loopback(true);
+	rig_setenv(SHORT_TIMEOUT);
 }
 
 #define CONTAINED .ranks = 1, .shared_window = true, .timeout = 20, .prepare = enter_container
@@ -126,7 +109,7 @@ static void add_in_a_pid_namespace(struct rig *rig)
 
 	rig_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
 	rig_ep_open(&rig->ep, &rig->options.ep);
-	rig->ep.peer[0] = rig_neighbour(&rig->ep, &rig->ep);
+	rig->ep.peer[0] = rig_insert_ep(&rig->ep, &rig->ep);
 	op_fails(&rig->ep, op_word(&add, OP_FETCH, rig->ep.peer, MISALIGNED, 1), FI_EIO);
 	_exit(0);
 }
@@ -177,7 +160,7 @@ static bool is_waiter(struct rig *rig)
 	if (rig->rank == HOLDER)
 		stall_holding_latch(rig, stay);
 	if (rig->rank == WAITER)
-		await_word(&board[STALLED], true);
+		rig_await(board[STALLED]);
 	return rig->rank == WAITER;
 }
 
@@ -215,7 +198,7 @@ RIG_TEST_ALL(latches, are_shared_by_containers_with_their_own_dev_shm, STOPPED_H
 	wait_for_the_holder(rig, WAITER, TARGET);
 }
 
-RIG_TEST_ALL(latches, hold_up_no_other_peer_of_a_visitor, STOPPED_HOLDER)
+RIG_TEST_ALL(latches, hold_up_no_other_peer_of_a_neighbour, STOPPED_HOLDER)
 {
 	wait_for_the_holder(rig, TARGET, WAITER);
 	if (rig->rank == WAITER)
@@ -229,7 +212,7 @@ RIG_TEST_ALL(latches, hold_up_no_other_peer_of_a_target, STOPPED_HOLDER, .prepar
 		rig_equal(rig_counter(&rig->ep, "peers_tcp"), 1);
 }
 
-RIG_TEST_ALL(latches, fail_an_update_after_the_timeout, STOPPED_HOLDER, .prepare = shorten_timeout)
+RIG_TEST_ALL(latches, fail_an_update_after_the_timeout, STOPPED_HOLDER, .env = SHORT_TIMEOUT)
 {
 	struct word_op adds[2];
 
@@ -268,7 +251,7 @@ RIG_TEST(latches, are_not_held_by_another_user_who_imitates_them, CONTAINED)
 	rig_true(board[FLAG_START]);
 	if (!fork())
 		imitate_flag(true);
-	await_word(&board[STALLED], true);
+	rig_await(board[STALLED]);
 	add_past_a_lock(rig);
 	board[RESUMED] = true;
 	rig_true(wait(NULL) > 0);
@@ -285,7 +268,7 @@ RIG_TEST(latches, are_seen_behind_a_programs_lock, CONTAINED)
 	fd = lock_board();
 	if (!fork())
 		imitate_flag(false);
-	await_word(&board[STALLED], true);
+	rig_await(board[STALLED]);
 	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, MISALIGNED, 1));
 	expect_no_entry(&rig->ep);
 	board[RESUMED] = true;
@@ -321,8 +304,7 @@ static void close_behind_the_holder(struct rig *rig)
 
 static void await_loss(struct rig *rig)
 {
-	while (!rig_remote_counter(rig, TARGET, "peers_lost"))
-		usleep(1000);
+	rig_await_asleep(rig_remote_counter(rig, TARGET, "peers_lost"));
 }
 
 RIG_TEST_ALL(latches, keep_the_update_of_a_peer_that_has_closed, STOPPED_HOLDER,
@@ -334,19 +316,12 @@ RIG_TEST_ALL(latches, keep_the_update_of_a_peer_that_has_closed, STOPPED_HOLDER,
 		return;
 	close_behind_the_holder(rig);
 	board[RESUMED] = true;
-	while (!rig_watch_word(window + KIB))
-		usleep(1000);
+	rig_await_asleep(rig_watch_word(window + KIB));
 	expect_words(window, 1, 7);
 }
 
-static void go_by_tcp_in_haste(struct rig *rig)
-{
-	go_by_tcp(rig);
-	shorten_timeout(rig);
-}
-
 RIG_TEST_ALL(latches, let_nothing_pass_the_failed_update_of_a_peer_that_has_closed, STOPPED_HOLDER,
-	     .prepare = go_by_tcp_in_haste)
+	     .prepare = go_by_tcp, .env = SHORT_TIMEOUT)
 {
 	const char *window = rig->remote->memory;
 

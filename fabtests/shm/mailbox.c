@@ -1,10 +1,8 @@
 /* A stranger gets to the caller's abstract socket before the listener does. */
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/stall.h"
 
 /* More than any backlog or queue of weft's holds. */
 #define CALLS 1100

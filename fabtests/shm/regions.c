@@ -2,8 +2,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/mman.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/stall.h"
 
 enum board {
 	STALLED,
@@ -18,8 +17,7 @@ static char *trap;
 static void stall(int signal)
 {
 	board[STALLED] = true;
-	while (!board[RESUMED])
-		usleep(1000);
+	rig_await_asleep(board[RESUMED]);
 	mprotect(trap, getpagesize(), PROT_READ | PROT_WRITE);
 }
 
@@ -43,9 +41,8 @@ static void *work_beside_the_close(void *arg)
 	struct rig_remote own;
 	struct word_op word;
 
-	/* The withdrawal shows that the close has begun. */
-	while (!rig_counter(&rig->ep, "withdrawals"))
-		usleep(1000);
+	/* The revocation shows that the close has begun. */
+	rig_await_asleep(rig_counter(&rig->ep, "withdrawals"));
 	rig_region_open(&other, &rig->ep, (struct rig_region_options){ .size = KIB });
 	own = rig_region_describe(&other);
 	own.addr = rig->ep.peer[rig->rank].addr;
@@ -60,7 +57,7 @@ static void close_on_the_stalled(struct rig *rig)
 	struct fid *mr = &rig->ep.window.mr->fid;
 	pthread_t thread;
 
-	await_word(&board[STALLED], true);
+	rig_await(board[STALLED]);
 	rig_ok(pthread_create(&thread, NULL, work_beside_the_close, rig));
 	rig_equal(fi_close(mr), -FI_EBUSY);
 	rig_true(board[SERVED]);
@@ -70,8 +67,8 @@ static void close_on_the_stalled(struct rig *rig)
 	rig->ep.window.mr = NULL;
 }
 
-RIG_TEST_ALL(regions, stay_open_under_a_stalled_visitor_and_hold_up_nothing_else,
-	     .shared_window = true, .timeout = 20, .prepare = shorten_timeout,
+RIG_TEST_ALL(regions, stay_open_under_a_stalled_neighbour_and_hold_up_nothing_else,
+	     .shared_window = true, .timeout = 20, .env = SHORT_TIMEOUT,
 	     .ep.threading = FI_THREAD_SAFE)
 {
 	board = rig->board;
@@ -84,10 +81,10 @@ RIG_TEST_ALL(regions, stay_open_under_a_stalled_visitor_and_hold_up_nothing_else
 static void access_until_both_outcomes_are_common(struct rig *rig)
 {
 	static char bytes[8 * KIB];
-	int outcomes[2] = { 0 };
+	int outcomes[2] = { 0 }, turn = 0;
 
-	for (int i = 0; outcomes[0] < 300 || outcomes[1] < 300; i++) {
-		struct op op = { i % 2 ? OP_READ : OP_WRITE, .to = rig->remote,
+	rig_while(outcomes[0] < 300 || outcomes[1] < 300) {
+		struct op op = { turn++ % 2 ? OP_READ : OP_WRITE, .to = rig->remote,
 				 .size = sizeof(bytes), bytes, .result = bytes };
 		int err;
 

@@ -1,11 +1,8 @@
 /* Mapping a neighbour's windows leaves the program's own locks and mappings alone. */
 #include <fcntl.h>
-#include <limits.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
-#include "common.h"
+#include "rig/stall.h"
 
 #define VIEWS_MAX 4096
 #define REGIONS_MAX (VIEWS_MAX + 50)
@@ -54,18 +51,6 @@ RIG_TEST(views, leave_the_programs_lock_on_the_file, .prepare = use_pool)
 	close(fd);
 }
 
-static size_t count_views(void)
-{
-	FILE *maps = fopen("/proc/self/maps", "re");
-	size_t count = 0;
-	char line[PATH_MAX];
-
-	while (fgets(line, sizeof(line), maps))
-		count += !!strstr(line, "memfd:pool");
-	fclose(maps);
-	return count;
-}
-
 static struct pool {
 	size_t count, stride;
 	struct rig_remote remotes[REGIONS_MAX];
@@ -112,9 +97,9 @@ static void read_regions(struct rig *rig, size_t count, size_t stride, size_t ma
 			rig_equal(words[i].result, done++ % count);
 	}
 	rig_equal(rig_counter(&rig->ep, "rma_direct"), mapped);
-	rig_equal(count_views(), views);
+	rig_equal(count_mappings("memfd:pool"), views);
 	rig_ep_close(&rig->ep);
-	rig_equal(count_views(), 0);
+	rig_equal(count_mappings("memfd:pool"), 0);
 	rig_call(rig, rig->target, close_regions, &count, sizeof(count));
 }
 

@@ -1,21 +1,8 @@
 /* Sleepers and idle neighbours. */
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
-#include "common.h"
-
-static bool is_asleep(pid_t pid)
-{
-	char text[1024];
-	FILE *file;
-
-	snprintf(text, sizeof(text), "/proc/%d/stat", pid);
-	file = fopen(text, "re");
-	rig_true(file && fgets(text, sizeof(text), file));
-	fclose(file);
-	return strstr(text, ") S ");
-}
+#include "rig/stall.h"
 
 static void post_receive(struct rig_ep *ep, uint64_t *word)
 {
@@ -42,7 +29,8 @@ RIG_TEST_ALL(waking, costs_a_system_call_only_while_someone_sleeps, WITH_MESSAGE
 {
 	struct rig_ep *ep = &rig->ep;
 	struct fi_cq_data_entry entry;
-	uint64_t word, wakeups;
+	uint64_t word, wakeups, stretch = 0;
+	bool woke = true;
 
 	ping_pong(rig, 1);
 	wakeups = rig_counter(ep, "wakeups");
@@ -54,15 +42,15 @@ RIG_TEST_ALL(waking, costs_a_system_call_only_while_someone_sleeps, WITH_MESSAGE
 			rig_equal(word, round);
 			continue;
 		}
-		await_word(&rig->board[0], round);
-		while (!is_asleep(rig_pid(rig, rig->target)))
-			rig_idle();
+		rig_await(rig->board[0] >= round);
+		rig_await(is_asleep(rig_pid(rig, rig->target)));
 		rig_post(ep, fi_inject(ep->fid, &round, WORD, rig->remote->addr));
 	}
 	rig_equal(rig_counter(ep, "wakeups") > wakeups, rig->rank == 0);
 
 	/* On a busy host a rank may miss a tick. Its service thread then takes over, and sleeps. */
-	for (uint64_t stretch = 1, woke = 1; woke; stretch++) {
+	rig_wait_for("a stretch without a wake-up", woke) {
+		stretch++;
 		wakeups = rig_counter(ep, "wakeups");
 		ping_pong(rig, 20);
 		if (rig_counter(ep, "wakeups") != wakeups)
@@ -96,26 +84,15 @@ static void poll_idly(struct rig *rig, void *unused)
 		fi_cq_read(rig->ep.cq, NULL, 0);
 }
 
-static void get_name(struct rig *rig, void *name)
-{
-	memcpy(name, rig->ep.name, RIG_NAME_MAX);
-}
-
 RIG_TEST(waking, many_idle_neighbours_all_get_through)
 {
 	struct rig_ep *eps = rig_alloc(NEIGHBOURS * sizeof(*eps));
 	struct rig_remote to[NEIGHBOURS];
-	char name[RIG_NAME_MAX] = "";
-	struct rlimit files;
 
-	rig_ok(getrlimit(RLIMIT_NOFILE, &files));
-	files.rlim_cur = files.rlim_max;
-	rig_ok(setrlimit(RLIMIT_NOFILE, &files));
-	rig_call(rig, rig->target, get_name, name, sizeof(name));
+	set_limit(RLIMIT_NOFILE, RLIM_INFINITY);
 	for (size_t i = 0; i < NEIGHBOURS; i++) {
 		rig_ep_open(&eps[i], &rig->options.ep);
-		to[i] = *rig->remote;
-		to[i].addr = rig_insert(&eps[i], name);
+		to[i] = rig_insert_rank(&eps[i], rig->target);
 	}
 	for (uint64_t round = 0; round < 4; round++) {
 		add_from_each(eps, to, round);
@@ -139,7 +116,7 @@ static void access_while_stopped(struct rig *rig, const struct rig_remote *regio
 	for (size_t i = 0; i < REGIONS; i++)
 		op_post(&rig->ep, op_word(&words[i], OP_FETCH, &regions[i], 0, 1));
 	rig_equal(rig_counter(&rig->ep, "wakeups"), wakeups + 1);
-	rig_ok(kill(rig_pid(rig, rig->target), SIGCONT));
+	rig_resume(rig, rig->target);
 	for (size_t i = 0; i < REGIONS; i++)
 		rig_done(&rig->ep, &words[i]);
 }

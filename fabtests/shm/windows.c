@@ -3,11 +3,9 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
-#include <unistd.h>
-#include "api/pairs.h"
-#include "common.h"
+#include "rig/pairs.h"
+#include "rig/stall.h"
 
 #define LARGE_WINDOW .ep.window_size = PAIRS_WINDOW_SIZE
 
@@ -85,7 +83,7 @@ static void work_on_stopped_target(struct rig *rig, char *view)
 	rig_equal(messages(&rig->ep), before);
 	rig_equal(rig_counter(&rig->ep, "single_copies"), 0);
 	rig_true(rig_counter(&rig->ep, "atomic_direct") >= PAIRS_DEFINED);
-	rig_ok(kill(rig_pid(rig, rig->target), SIGCONT));
+	rig_resume(rig, rig->target);
 }
 
 RIG_TEST(windows, in_an_open_file_need_no_target, LARGE_WINDOW, .prepare = use_open_file)
@@ -170,7 +168,7 @@ RIG_TEST(windows, still_check_keys_bounds_and_rights, .shared_window = true)
 		struct word_op word;
 		uint64_t direct, mapped = rig_counter(&rig->ep, "windows_mapped");
 
-		while (rig_counter(&rig->ep, "windows_mapped") == mapped)
+		rig_while(rig_counter(&rig->ep, "windows_mapped") == mapped)
 			op_run(&rig->ep, op_word(&word, allowed, &to, 0, 0));
 		direct = rig_counter(&rig->ep, "rma_direct");
 		op_run(&rig->ep, op_word(&word, allowed, &to, KIB - WORD, 0));

@@ -12,10 +12,10 @@ check_PROGRAMS += fabtests/ud/ud-tests
 fabtests_ud_ud_tests_SOURCES = \
 	fabtests/api/paths.c \
 	fabtests/api/progress.c \
+	fabtests/rig/tap.c \
 	fabtests/ud/contact.c \
 	fabtests/ud/mishaps.c \
-	fabtests/ud/tap.c \
-	fabtests/ud/tap.h
-fabtests_ud_ud_tests_CPPFLAGS = $(RIG_CPPFLAGS) -I$(srcdir)/prov $(VERBS_CFLAGS)
+	fabtests/ud/setup.c
+fabtests_ud_ud_tests_CPPFLAGS = $(RIG_CPPFLAGS) -I$(srcdir)/prov
 fabtests_ud_ud_tests_LDFLAGS = -no-install -export-dynamic
 fabtests_ud_ud_tests_LDADD = fabtests/lab/libinterposer.la fabtests/librig.la $(VERBS_LIBS) -ldl

@@ -1,7 +1,5 @@
 /* First contact: the check of a datagram path, and looking up a port on both verbs links. */
-#include <stdlib.h>
-#include <string.h>
-#include "tap.h"
+#include "rig/tap.h"
 
 static void expect_diagnosis(struct rig *rig, struct word_op *word, const char *cause)
 {
@@ -14,10 +12,7 @@ static void expect_diagnosis(struct rig *rig, struct word_op *word, const char *
 	op_finish(&word->op);
 }
 
-static void shorten_timeout(struct rig *rig)
-{
-	setenv("FI_WEFT_TIMEOUT", "6", 1);
-}
+#define IMPATIENT .env = "FI_WEFT_TIMEOUT=6"
 
 static void fail_then_work(struct rig *rig, unsigned int longest, const char *cause)
 {
@@ -31,12 +26,12 @@ static void fail_then_work(struct rig *rig, unsigned int longest, const char *ca
 	add_in_a_stream(rig, 0, 4, NULL);
 }
 
-RIG_TEST(contact, a_dead_path_fails_the_operation_and_is_named, .prepare = shorten_timeout)
+RIG_TEST(contact, a_dead_path_fails_the_operation_and_is_named, IMPATIENT)
 {
 	fail_then_work(rig, 0, "no packet crosses");
 }
 
-RIG_TEST(contact, a_narrow_path_fails_the_operation_and_is_named, .prepare = shorten_timeout)
+RIG_TEST(contact, a_narrow_path_fails_the_operation_and_is_named, IMPATIENT)
 {
 	fail_then_work(rig, 1500, "MTU mismatch");
 }
@@ -63,8 +58,7 @@ static void hold_a_handle_then_fail_it(struct rig *rig, int error)
 
 	tap.holds_handles = tap.holds_pairs = true;
 	op_post(&rig->ep, op_word(&word, OP_FETCH, &rig->ep.peer[1], 0, 1));
-	while (!tap.handles_waiting)
-		rig_idle();
+	rig_await(tap.handles_waiting);
 	op_works(&rig->ep, &rig->ep.peer[2]);
 	rig_equal(tap.handles_waiting, 1);
 
@@ -85,28 +79,23 @@ RIG_TEST(contact, an_address_handle_that_waits_and_fails_concerns_its_peer_only,
 	rig_equal(rig_counter(&rig->ep, "address_handles"), 2);
 }
 
-static void use_rc(struct rig *rig)
-{
-	setenv("FI_WEFT_LINKS", "rc", 1);
-}
+#define USE_RC .env = "FI_WEFT_LINKS=rc"
 
-RIG_TEST(contact, a_silent_port_on_rc_concerns_its_peer_only, .ranks = 4, .prepare = use_rc)
+RIG_TEST(contact, a_silent_port_on_rc_concerns_its_peer_only, .ranks = 4, USE_RC)
 {
 	hold_a_handle_then_fail_it(rig, ETIMEDOUT);
 	rig_equal(rig_counter(&rig->ep, "peers_rc"), 3);
 }
 
 /* The kernel may lose a neighbour at any time. */
-RIG_TEST(contact, a_port_that_has_just_answered_on_rc_holds_up_nobody, .ranks = 4,
-	 .prepare = use_rc)
+RIG_TEST(contact, a_port_that_has_just_answered_on_rc_holds_up_nobody, .ranks = 4, USE_RC)
 {
 	struct word_op word;
 
 	op_works(&rig->ep, &rig->ep.peer[1]);
 	tap.holds_pairs = true;
 	op_post(&rig->ep, op_word(&word, OP_FETCH, &rig->ep.peer[3], 0, 1));
-	while (!tap.handles_waiting)
-		rig_idle();
+	rig_await(tap.handles_waiting);
 	op_works(&rig->ep, &rig->ep.peer[1]);
 	rig_equal(tap.handles_waiting, 1);
 	tap.holds_pairs = false;
@@ -117,8 +106,7 @@ RIG_TEST(contact, a_port_that_has_just_answered_on_rc_holds_up_nobody, .ranks = 
 
 static void close_endpoint(struct rig *rig, void *unused)
 {
-	rig_ok(fi_close(&rig->ep.fid->fid));
-	rig->ep.fid = NULL;
+	rig_close(rig->ep.fid);
 }
 
 RIG_TEST(contact, an_address_handle_goes_with_its_last_peer)
@@ -126,17 +114,11 @@ RIG_TEST(contact, an_address_handle_goes_with_its_last_peer)
 	op_works(&rig->ep, rig->remote);
 	rig_equal(interposer_alive(INTERPOSER_AHS), 1);
 	rig_call(rig, rig->target, close_endpoint, NULL, 0);
-	while (interposer_alive(INTERPOSER_AHS))
-		rig_idle();
+	rig_await(!interposer_alive(INTERPOSER_AHS));
 }
 
-static void take_rc_away(struct rig *rig)
-{
-	setenv("WEFT_LAB_NO_RC", "all", 1);
-	setenv("FI_WEFT_LINKS", "self,rc,ud,tcp", 1);
-}
-
-RIG_TEST(contact, a_device_without_rc_works_on_ud, .prepare = take_rc_away)
+RIG_TEST(contact, a_device_without_rc_works_on_ud,
+	 .env = "WEFT_LAB_NO_RC=all FI_WEFT_LINKS=self,rc,ud,tcp")
 {
 	op_works(&rig->ep, rig->remote);
 	rig_equal(rig_counter(&rig->ep, "peers_ud"), 1);

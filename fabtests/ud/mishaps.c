@@ -1,16 +1,12 @@
 /* Lost, stale and last packets, and a queue pair, device or peer that stops. */
 #include <signal.h>
-#include <stdlib.h>
-#include <unistd.h>
-#include "tap.h"
+#include "rig/tap.h"
 
 RIG_TEST(mishaps, a_stale_frame_is_not_applied_on_its_connection_or_the_next)
 {
-	struct rig_remote to = *rig->remote;
-	char name[RIG_NAME_MAX];
+	struct rig_remote to;
 	struct word_op word;
 	struct rig_ep next;
-	size_t size = sizeof(name);
 	uint64_t count;
 
 	add_in_a_stream(rig, 0, 1, NULL);
@@ -18,19 +14,17 @@ RIG_TEST(mishaps, a_stale_frame_is_not_applied_on_its_connection_or_the_next)
 	add_in_a_stream(rig, 1, 1, NULL);
 	count = rig_remote_counter(rig, rig->target, "datagrams_duplicate");
 	tap_replay();
-	await_counter(rig, rig->target, "datagrams_duplicate", count + 1);
+	rig_await(rig_remote_counter(rig, rig->target, "datagrams_duplicate") >= count + 1);
 
 	/* The next connection takes the slot of this one at the target. */
-	rig_ok(fi_av_lookup(rig->ep.av, to.addr, name, &size));
-	rig_ok(fi_close(&rig->ep.fid->fid));
-	rig->ep.fid = NULL;
-	await_counter(rig, rig->target, "peers_lost", 1);
+	rig_close(rig->ep.fid);
+	rig_await(rig_remote_counter(rig, rig->target, "peers_lost") >= 1);
 	rig_ep_open(&next, &rig->options.ep);
-	to.addr = rig_insert(&next, name);
+	to = rig_insert_rank(&next, rig->target);
 	op_run(&next, op_word(&word, OP_FETCH, &to, 0, 1));
 	count = rig_remote_counter(rig, rig->target, "datagrams_refused");
 	tap_replay();
-	await_counter(rig, rig->target, "datagrams_refused", count + 1);
+	rig_await(rig_remote_counter(rig, rig->target, "datagrams_refused") >= count + 1);
 	op_run(&next, op_word(&word, OP_FETCH, &to, 0, 1));
 	rig_equal(word.result, 3);
 	rig_ep_close(&next);
@@ -48,13 +42,12 @@ static void inject_into_losses(struct rig *rig, uint64_t value)
 RIG_TEST(mishaps, closing_lingers_until_the_last_data_is_acknowledged)
 {
 	inject_into_losses(rig, 42);
-	rig_ok(fi_close(&rig->ep.fid->fid));
-	rig->ep.fid = NULL;
+	rig_close(rig->ep.fid);
 	rig_equal(tap.lost, 6);
 	rig_true(rig_counter(&rig->ep, "retransmits") > 0);
 	rig_equal(peek_word(rig, rig->remote, 0), 42);
-	/* The target awaits nothing, so only the farewell can tell it. */
-	await_counter(rig, rig->target, "peers_lost", 1);
+	/* The target awaits nothing, so only the FIN can tell it. */
+	rig_await(rig_remote_counter(rig, rig->target, "peers_lost") >= 1);
 }
 
 RIG_TEST_ALL(mishaps, a_loss_is_repaired_while_neither_side_polls)
@@ -65,15 +58,13 @@ RIG_TEST_ALL(mishaps, a_loss_is_repaired_while_neither_side_polls)
 	if (rig->rank == 0) {
 		const struct rig_remote *to = rig->remote;
 
-		while (!rig->board[0])
-			usleep(1000);
+		rig_await_asleep(rig->board[0]);
 		tap.to_lose = 6;
 		rig_ok(fi_inject_write(rig->ep.fid, &(uint64_t){ 42 }, WORD, to->addr, to->base,
 				       to->key));
 	} else {
 		rig->board[0] = 1;
-		while (rig_watch_word(rig->ep.window.memory) != 42)
-			usleep(1000);
+		rig_await_asleep(rig_watch_word(rig->ep.window.memory) == 42);
 	}
 	rig_barrier_asleep(rig);
 	rig_true(rig->rank || rig_counter(&rig->ep, "retransmits") > 0);
@@ -102,13 +93,9 @@ RIG_TEST(mishaps, a_queue_pair_in_error_is_reset_and_nothing_is_lost)
 	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
 }
 
-static void shorten_timeout(struct rig *rig)
-{
-	setenv("FI_WEFT_TIMEOUT", "4", 1);
-}
+#define IMPATIENT .env = "FI_WEFT_TIMEOUT=4"
 
-RIG_TEST(mishaps, a_stopped_peer_is_waited_for_and_the_connection_mended,
-	 .prepare = shorten_timeout)
+RIG_TEST(mishaps, a_stopped_peer_is_waited_for_and_reconnected, IMPATIENT)
 {
 	struct word_op word;
 	uint64_t before = 0;
@@ -117,12 +104,12 @@ RIG_TEST(mishaps, a_stopped_peer_is_waited_for_and_the_connection_mended,
 	rig_stop(rig, rig->target);
 	op_post(&rig->ep, op_word(&word, OP_FETCH, rig->remote, 0, 1));
 	/* The link has given up once a whole second passes without a repeat. */
-	while (!before || before != rig_counter(&rig->ep, "retransmits")) {
+	rig_while(!before || before != rig_counter(&rig->ep, "retransmits")) {
 		before = rig_counter(&rig->ep, "retransmits");
 		sleep(1);
 		rig_idle();
 	}
-	rig_ok(kill(rig_pid(rig, rig->target), SIGCONT));
+	rig_resume(rig, rig->target);
 	rig_done(&rig->ep, &word.op);
 	op_finish(&word.op);
 	add_in_a_stream(rig, 2, 4, NULL);
@@ -130,7 +117,7 @@ RIG_TEST(mishaps, a_stopped_peer_is_waited_for_and_the_connection_mended,
 	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
 }
 
-RIG_TEST(mishaps, a_path_that_dies_ends_in_an_error, .prepare = shorten_timeout)
+RIG_TEST(mishaps, a_path_that_dies_ends_in_an_error, IMPATIENT)
 {
 	struct word_op word;
 	int error;
@@ -145,12 +132,7 @@ RIG_TEST(mishaps, a_path_that_dies_ends_in_an_error, .prepare = shorten_timeout)
 	rig_equal(peek_word(rig, rig->remote, 0), 1);
 }
 
-static void allow_events(struct rig *rig)
-{
-	setenv("WEFT_LAB_EVENTS", "yes", 1);
-}
-
-RIG_TEST(mishaps, a_device_that_is_lost_ends_in_an_error, .prepare = allow_events)
+RIG_TEST(mishaps, a_device_that_is_lost_ends_in_an_error, .env = "WEFT_LAB_EVENTS=yes")
 {
 	struct word_op word;
 
