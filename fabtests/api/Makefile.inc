@@ -42,6 +42,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/triggers.c
 fabtests_api_api_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_api_api_tests_LDADD = fabtests/librig.la
+EXTRA_fabtests_api_api_tests_DEPENDENCIES = fabtests/no_fast_path/libweft-fi.la
 
 check_PROGRAMS += fabtests/api/large-tests
 fabtests_api_large_tests_SOURCES = fabtests/api/flood.c fabtests/api/large.c

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include "faults/census.h"
+#include "rig/census.h"
 #include "rig/cm.h"
 
 enum {

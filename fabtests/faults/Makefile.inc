@@ -6,8 +6,6 @@ fabtests_faults_fault_tests_SOURCES = \
 	fabtests/faults/strangers.c \
 	fabtests/faults/sweep.c \
 	fabtests/faults/teardown.c \
-	fabtests/faults/trial.c \
-	fabtests/faults/trial.h \
 	fabtests/faults/trial_connections.c \
 	fabtests/faults/trial_objects.c \
 	fabtests/faults/trial_transfers.c

@@ -1,6 +1,6 @@
 /* Connecting, transferring and closing over and over leaves nothing behind. */
 #include <stdio.h>
-#include "census.h"
+#include "rig/census.h"
 
 #define ROUNDS_FULL 10000
 #define ROUNDS_USUAL 200

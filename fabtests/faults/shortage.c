@@ -5,15 +5,12 @@
  */
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/resource.h>
-#include <time.h>
-#include <unistd.h>
 #include <weft/base/service.h>
-#include "census.h"
-#include "trial.h"
+#include "rig/census.h"
+#include "rig/trial.h"
 
-#define WAIT_MS 100
+#define WAIT_NS (RIG_SECOND / 10)
 #define NO_STACK "ulimit -v for a stack"
 
 struct shortage {
@@ -51,15 +48,11 @@ static void lift_after_failure(void)
 
 static void lift_after_waiting(void)
 {
-	static long since;
-	struct timespec time;
-	long now;
+	static uint64_t since;
 
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	now = time.tv_sec * 1000 + time.tv_nsec / 1000000;
 	if (!since && was_named())
-		since = now;
-	if (since && now > since + WAIT_MS)
+		since = rig_now();
+	if (since && rig_now() > since + WAIT_NS)
 		lift();
 }
 
@@ -100,7 +93,7 @@ static void run_with_ever_more_room(struct rig *rig)
 
 	trial.on_idle = lift_after_waiting;
 	for (; met->limits == shortage.room; shortage.room++) {
-		const char *failure = rig_try(run_short, NULL, 60);
+		const char *failure = rig_try(run_short, NULL);
 
 		rig_check(!failure, "with room %u: %s", shortage.room, failure);
 	}

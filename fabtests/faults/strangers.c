@@ -6,7 +6,7 @@
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/un.h>
-#include "census.h"
+#include "rig/census.h"
 #include "rig/network.h"
 
 #define KEY "a secret that must never be on the wire"

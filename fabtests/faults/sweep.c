@@ -2,10 +2,9 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>
-#include "census.h"
-#include "trial.h"
+#include "rig/census.h"
+#include "rig/trial.h"
 
-#define HANG_SECONDS 60
 /* Trials in a row that meet no new point. Which thread makes a call differs between them. */
 #define QUIET_TRIALS 3
 /* A lost connection fails what either side does next. */
@@ -58,8 +57,7 @@ static void run_trial(void *unused)
 /* Returns whether it passed. The sweep goes on, so that one run shows every faulty point. */
 static bool try_next_point(void)
 {
-	const char *failure =
-		rig_try(run_trial, NULL, number_from("WEFT_TEST_PATIENCE", HANG_SECONDS));
+	const char *failure = rig_try(run_trial, NULL);
 	const struct hook_fault *fault = hook_fault();
 
 	if (!failure && !(fault->call && number_from("WEFT_TEST_LIST", 0)))
@@ -234,9 +232,9 @@ RIG_TEST(census, sees_each_kind_of_leak, ALONE)
 	pthread_t thread;
 
 	before = census_take();
-	rig_true(!rig_try(leak, "", HANG_SECONDS));
+	rig_true(!rig_try(leak, ""));
 	for (size_t i = 0; i < RIG_COUNT(kinds); i++) {
-		const char *failure = rig_try(leak, kinds[i], HANG_SECONDS);
+		const char *failure = rig_try(leak, kinds[i]);
 
 		rig_check(failure && strstr(failure, kinds[i]), "it missed %s", kinds[i]);
 	}

@@ -7,7 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <rdma/fi_trigger.h>
-#include "census.h"
+#include "rig/census.h"
 
 #define CAPS (ALL_CLASSES | FI_TRIGGER | FI_RMA_EVENT)
 #define LARGE ((size_t)300007)

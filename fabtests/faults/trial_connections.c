@@ -1,6 +1,6 @@
 /* The trial of connected endpoints: listening, a rejection, a connection, its use and its end. */
 #include <sched.h>
-#include "trial.h"
+#include "rig/trial.h"
 
 #define CAPS (FI_MSG | FI_ATOMIC)
 #define KEY 1

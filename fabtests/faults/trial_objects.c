@@ -1,7 +1,7 @@
 /* The trial of what no link has a part in: every kind of object and every way to wait. */
 #include <stdio.h>
 #include <rdma/fi_trigger.h>
-#include "trial.h"
+#include "rig/trial.h"
 
 #define CAPS (FI_MSG | FI_RMA | FI_TRIGGER | FI_RMA_EVENT | FI_SOURCE | FI_SOURCE_ERR)
 /* More than any table's first size. */

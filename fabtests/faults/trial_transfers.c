@@ -2,7 +2,7 @@
 #include <complex.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include "trial.h"
+#include "rig/trial.h"
 
 #define CAPS (FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define SMALL ((size_t)1000)

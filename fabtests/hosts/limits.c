@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include "faults/census.h"
 #include "rig/peers.h"
 
 /* The C library takes this out of every thread's stack, as it does Fortran's threadprivate arrays. */

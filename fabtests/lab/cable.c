@@ -1,6 +1,5 @@
 /* Real faults of the VM's cable and devices. Its TCP goes over lo, and is not affected. */
 #include <signal.h>
-#include "faults/census.h"
 #include "rig/lab.h"
 #include "rig/network.h"
 

@@ -1,5 +1,5 @@
 /* Ends of all kinds: closes under fire, exits, and the death of the device. */
-#include "faults/census.h"
+#include "rig/census.h"
 #include "rig/lab.h"
 
 enum {

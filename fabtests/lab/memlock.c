@@ -1,5 +1,4 @@
 /* Memory that the device may not pin still works. */
-#include "faults/census.h"
 #include "rig/lab.h"
 
 static void exercise_by_messages(struct rig *rig, const struct rig_remote *region)

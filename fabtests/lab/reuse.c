@@ -1,6 +1,6 @@
 /* What becomes of dead queue pairs, and what a live one costs. */
 #include <stdio.h>
-#include "faults/census.h"
+#include "rig/census.h"
 #include "rig/lab.h"
 
 enum {

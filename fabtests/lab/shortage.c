@@ -1,6 +1,5 @@
 /* A device that has too little of something. */
 #include <signal.h>
-#include "faults/census.h"
 #include "rig/lab.h"
 
 static void allow_tcp(struct rig *rig)

@@ -196,7 +196,7 @@ static void check_exit(struct rig *rig)
 	const char *trouble;
 
 	rig_ep_open(&rig->ep, &rig->options.ep);
-	trouble = rig_try(inject_and_exit, rig, 60);
+	trouble = rig_try(inject_and_exit, rig);
 	rig_check(!trouble, "the sender %s", trouble);
 	receive_series(&rig->ep, *(const struct series *)rig->options.arg);
 	rig_equal(rig_counter(&rig->ep, rig_peers_counter(rig->link)), 1);

@@ -84,7 +84,7 @@ void rig_same_at(const char *file, int line, const void *actual, const void *exp
 	rig_fail_at(file, line, "byte %zu of %zu is %#x, not %#x", at, size, got[at], wanted[at]);
 }
 
-const char *rig_try(void (*body)(void *arg), void *arg, unsigned int seconds)
+const char *rig_try(void (*body)(void *arg), void *arg)
 {
 	static char text[RIG_DESCRIPTION_MAX];
 	struct rig_report *report = mmap(NULL, sizeof(*report), PROT_READ | PROT_WRITE,
@@ -98,7 +98,7 @@ const char *rig_try(void (*body)(void *arg), void *arg, unsigned int seconds)
 	if (!child) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		rig_own_report = report;
-		alarm(seconds);
+		alarm(rig_patience);
 		body(arg);
 		_exit(EXIT_SUCCESS);
 	}

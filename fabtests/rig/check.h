@@ -34,10 +34,10 @@ void rig_same_at(const char *file, int line, const void *actual, const void *exp
 #define rig_same(actual, expected, size) rig_same_at(__FILE__, __LINE__, actual, expected, size)
 
 /*
- * Runs the body in a forked child, which is killed after that many seconds. Returns NULL if it
- * returned or exited with 0, and else what went wrong, which does not fail the test.
+ * Runs the body in a forked child, which has as long as one wait has. Returns NULL if it returned
+ * or exited with 0, and else what went wrong, which does not fail the test.
  */
-const char *rig_try(void (*body)(void *arg), void *arg, unsigned int seconds);
+const char *rig_try(void (*body)(void *arg), void *arg);
 
 /* Zeroed memory, for free(). */
 void *rig_alloc(size_t size);

@@ -2,7 +2,6 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
-#include "faults/census.h"
 #include "lab.h"
 
 #define AT(word) (word).region->addr, (word).region->base + (word).offset, (word).region->key

@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <malloc.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -9,6 +10,12 @@
 #include <unistd.h>
 #include "endpoint.h"
 #include "process.h"
+
+/* The sanitizer's own. */
+size_t __sanitizer_get_current_allocated_bytes(void);
+void __sanitizer_set_report_fd(void *fd);
+
+static int kept_stderr = -1;
 
 static size_t count_entries(const char *path)
 {
@@ -48,8 +55,6 @@ size_t count_mappings(const char *text)
 size_t heap_used(void)
 {
 #ifdef __SANITIZE_ADDRESS__
-	size_t __sanitizer_get_current_allocated_bytes(void);
-
 	return __sanitizer_get_current_allocated_bytes();
 #else
 	struct mallinfo2 heap = mallinfo2();
@@ -116,4 +121,57 @@ int getinfo_printing(const struct fi_info *hints, char printed[TEXT_MAX])
 	close(saved);
 	close(file);
 	return status;
+}
+
+void keep_stderr(void)
+{
+#ifdef __SANITIZE_ADDRESS__
+	__sanitizer_set_report_fd((void *)(intptr_t)dup(STDERR_FILENO));
+#endif
+	kept_stderr = memfd_create("stderr", 0);
+	rig_equal(dup2(kept_stderr, STDERR_FILENO), STDERR_FILENO);
+}
+
+size_t times_said(const char *text)
+{
+	static char said[TEXT_MAX];
+	ssize_t length = pread(kept_stderr, said, sizeof(said) - 1, 0);
+	size_t times = 0;
+
+	rig_true(length >= 0);
+	said[length] = '\0';
+	for (const char *at = said; (at = strstr(at, text)); at++)
+		times++;
+	return times;
+}
+
+unsigned int number_from(const char *variable, unsigned int otherwise)
+{
+	const char *text = getenv(variable);
+	unsigned long number;
+	char *end;
+
+	if (!text)
+		return otherwise;
+	number = strtoul(text, &end, 10);
+	rig_check(*text && !*end, "%s is \"%s\", not a number", variable, text);
+	return number;
+}
+
+bool in_full(void)
+{
+	return number_from("WEFT_TEST_FULL", 0);
+}
+
+unsigned int test_share(void)
+{
+	unsigned int share = in_full() ? 1 : number_from("WEFT_TEST_SHARE", 1);
+
+	rig_check(share, "WEFT_TEST_SHARE is 0");
+	return share;
+}
+
+unsigned int test_seed(void)
+{
+	return number_from("WEFT_TEST_SEED", 1);
 }

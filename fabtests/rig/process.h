@@ -29,3 +29,15 @@ void await_child(pid_t child);
 void start_libfabric(void);
 /* Calls fi_getinfo(), and keeps what it printed on standard error as a string. */
 int getinfo_printing(const struct fi_info *hints, char printed[TEXT_MAX]);
+
+/* From now on standard error is kept, for times_said(). */
+void keep_stderr(void);
+size_t times_said(const char *text);
+
+/* Whether WEFT_TEST_FULL asks for the long form of each test. */
+bool in_full(void);
+/* A long test runs one of its cases in so many, by WEFT_TEST_SHARE and WEFT_TEST_SEED. */
+unsigned int test_share(void);
+unsigned int test_seed(void);
+/* A number from the environment. */
+unsigned int number_from(const char *variable, unsigned int otherwise);

@@ -107,6 +107,8 @@ void rig_setenv(const char *settings);
 
 /* The link that WEFT_TEST_LINK names. Unlike the rest, this is for use outside the ranks. */
 enum rig_link rig_link(void);
+/* False under WEFT_TEST_FAST_PATH=off, where the ranks load a plugin without fast paths. */
+bool rig_has_fast_path(void);
 /* The counter of a link's peers. */
 const char *rig_peers_counter(enum rig_link link);
 /* Makes process_vm_readv() and process_vm_writev() fail in this thread and those that it starts. */

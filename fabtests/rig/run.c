@@ -84,11 +84,18 @@ void rig_setenv(const char *settings)
 		setenv(name, value, 1);
 }
 
+bool rig_has_fast_path(void)
+{
+	return strcmp(getenv("WEFT_TEST_FAST_PATH") ?: "on", "off") != 0;
+}
+
 static void set_environment(enum rig_link link)
 {
 	setenv("FI_WEFT_LINKS", links[link].allowed, 1);
 	setenv("FI_PROVIDER", RIG_PROVIDER, 1);
 	setenv("FI_PROVIDER_PATH", RIG_PROVIDER_PATH, 0);
+	if (!rig_has_fast_path())
+		setenv("FI_PROVIDER_PATH", RIG_NO_FAST_PATH, 1);
 	if (!rig_on_verbs(link) || !have_verbs_device())
 		setenv("FI_WEFT_IFACE", "lo", 1);
 }
@@ -240,8 +247,8 @@ static void plan(struct rig *rig, const struct rig_options *options)
 		rig->link = RIG_TCP;
 	if (!options->timeout)
 		rig->options.timeout = DEFAULT_TIMEOUT;
-	rig_patience = MIN((unsigned int)strtoul(getenv("WEFT_TEST_PATIENCE") ?: "60", NULL, 10),
-			   rig->options.timeout * 3U / 4);
+	rig_patience =
+		MIN(number_from("WEFT_TEST_PATIENCE", RIG_PATIENCE), rig->options.timeout * 3U / 4);
 	if (!options->ep.window_size)
 		rig->options.ep.window_size = RIG_WINDOW_SIZE;
 	rig->target = rig->ranks - 1;

@@ -2,7 +2,7 @@
 #include <unistd.h>
 #include "wait.h"
 
-unsigned int rig_patience = 60;
+unsigned int rig_patience = RIG_PATIENCE;
 
 bool rig_wait_goes_on(struct rig_wait *wait)
 {

@@ -8,8 +8,9 @@
 #include "check.h"
 
 #define RIG_SECOND UINT64_C(1000000000)
+#define RIG_PATIENCE 60
 
-/* 60, or WEFT_TEST_PATIENCE. It is less in a test with a short timeout. */
+/* RIG_PATIENCE or WEFT_TEST_PATIENCE. It is less in a test with a short timeout. */
 extern unsigned int rig_patience;
 
 struct rig_wait {

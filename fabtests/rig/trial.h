@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "rig/hook.h"
-#include "rig/rig.h"
+#include "hook.h"
+#include "rig.h"
 
 #define TRIAL_OBJECTS 64
 
