@@ -146,6 +146,6 @@ stage_aarch64() {
 	build aarch64
 	# qemu-user has no set_robust_list(2), so there a lock dies with its holder.
 	only_suites=none suite aarch64-unit "${emulate[@]}" "$tests/unit-tests" \
-		--filter '!(shared_directory/outlives_a_process_that_is_killed_anywhere)'
+		--filter '!(av_shared/outlives_a_process_that_is_killed_anywhere)'
 	suite aarch64-waiting "${emulate[@]}" "$tests/waiting-tests"
 }
