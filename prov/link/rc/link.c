@@ -141,7 +141,7 @@ static int rc_open(struct weft_link_set *set, struct weft_link **opened)
 
 const struct weft_link_ops weft_rc_link = {
 	.kind = WEFT_LINK_RC,
-	.caps = WEFT_CAP_OFFLOAD | WEFT_CAP_VERBS,
+	.caps = WEFT_CAP_OFFLOAD,
 	.peers_stat = WEFT_STAT_peers_rc,
 	.max_payload = RC_MAX_PAYLOAD,
 	.open = rc_open,

@@ -196,7 +196,6 @@ static void ud_destroy(struct weft_conn *base)
 
 const struct weft_link_ops weft_ud_link = {
 	.kind = WEFT_LINK_UD,
-	.caps = WEFT_CAP_VERBS,
 	.peers_stat = WEFT_STAT_peers_ud,
 	.max_payload = UD_MAX_PAYLOAD,
 	.open = ud_open,

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include <weft/link/link_set.h>
+#include "link/core/link_impl.h"
 #include "nic_impl.h"
 
 struct weft_verbs_cq {
