@@ -24,7 +24,7 @@ static enum pattern {
 	STREAM,
 	BOTH
 } pattern;
-static char **sizes;
+static char *const *sizes;
 static size_t size, last;
 static int depth;
 static uint64_t rounds; /* which is also what the last word of the data holds */
@@ -171,14 +171,20 @@ static const struct test {
 	const char *name;
 	timed_operation *operation;
 	enum pattern pattern;
-	char *size;
+	char *sizes[2];
 } tests[] = {
-	{ "tag_lat", send_some, SINGLE, "8" },	     { "tag_rate", send_some, STREAM, "8" },
-	{ "tag_1m", send_some, STREAM, "1048576" },  { "write_lat", write_some, SINGLE, "8" },
-	{ "read_lat", read_some, SINGLE, "8" },	     { "write_1m", write_some, SINGLE, "1048576" },
-	{ "read_1m", read_some, SINGLE, "1048576" }, { "fadd_lat", add_some, SINGLE, "8" },
-	{ "fadd_rate", add_some, STREAM, "8" },	     { "cswap_lat", compare_swap, SINGLE, "8" },
-	{ "fadd_self", add_to_self, SINGLE, "8" },   { "sum_64k", sum_doubles, SINGLE, "65536" },
+	{ "tag_lat", send_some, SINGLE, { "8" } },
+	{ "tag_rate", send_some, STREAM, "8" },
+	{ "tag_1m", send_some, STREAM, { "1048576" } },
+	{ "write_lat", write_some, SINGLE, "8" },
+	{ "read_lat", read_some, SINGLE, { "8" } },
+	{ "write_1m", write_some, SINGLE, "1048576" },
+	{ "read_1m", read_some, SINGLE, { "1048576" } },
+	{ "fadd_lat", add_some, SINGLE, "8" },
+	{ "fadd_rate", add_some, STREAM, { "8" } },
+	{ "cswap_lat", compare_swap, SINGLE, "8" },
+	{ "fadd_self", add_to_self, SINGLE, { "8" } },
+	{ "sum_64k", sum_doubles, SINGLE, "65536" },
 };
 
 static timed_operation *operation;
@@ -241,7 +247,7 @@ int main(int argc, char **argv)
 		} else if (argc == 2 && !strcmp(argv[1], test->name)) {
 			operation = test->operation;
 			pattern = test->pattern;
-			sizes = (char *[]){ test->size, NULL };
+			sizes = test->sizes;
 			return bench_run(2, 30, rank);
 		}
 	}
