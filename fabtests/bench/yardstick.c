@@ -174,17 +174,17 @@ static const struct test {
 	char *sizes[2];
 } tests[] = {
 	{ "tag_lat", send_some, SINGLE, { "8" } },
-	{ "tag_rate", send_some, STREAM, "8" },
+	{ "tag_rate", send_some, STREAM, { "8" } },
 	{ "tag_1m", send_some, STREAM, { "1048576" } },
-	{ "write_lat", write_some, SINGLE, "8" },
+	{ "write_lat", write_some, SINGLE, { "8" } },
 	{ "read_lat", read_some, SINGLE, { "8" } },
-	{ "write_1m", write_some, SINGLE, "1048576" },
+	{ "write_1m", write_some, SINGLE, { "1048576" } },
 	{ "read_1m", read_some, SINGLE, { "1048576" } },
-	{ "fadd_lat", add_some, SINGLE, "8" },
+	{ "fadd_lat", add_some, SINGLE, { "8" } },
 	{ "fadd_rate", add_some, STREAM, { "8" } },
-	{ "cswap_lat", compare_swap, SINGLE, "8" },
+	{ "cswap_lat", compare_swap, SINGLE, { "8" } },
 	{ "fadd_self", add_to_self, SINGLE, { "8" } },
-	{ "sum_64k", sum_doubles, SINGLE, "65536" },
+	{ "sum_64k", sum_doubles, SINGLE, { "65536" } },
 };
 
 static timed_operation *operation;
