@@ -1,13 +1,30 @@
 prov_libweft_la_SOURCES += \
+	prov/link/rc/canary.h \
 	prov/link/rc/conn.c \
+	prov/link/rc/conn.h \
 	prov/link/rc/connector.c \
+	prov/link/rc/connector.h \
 	prov/link/rc/evict.c \
+	prov/link/rc/evict.h \
 	prov/link/rc/keepalive.c \
+	prov/link/rc/keepalive.h \
 	prov/link/rc/link.c \
+	prov/link/rc/offload.c \
+	prov/link/rc/offload.h \
 	prov/link/rc/poll.c \
+	prov/link/rc/poll.h \
+	prov/link/rc/probe.c \
+	prov/link/rc/probe.h \
 	prov/link/rc/qp_life.c \
+	prov/link/rc/qp_life.h \
 	prov/link/rc/rc.h \
 	prov/link/rc/replay.c \
+	prov/link/rc/replay.h \
 	prov/link/rc/send.c \
+	prov/link/rc/send.h \
 	prov/link/rc/soft_roce.c \
-	prov/link/rc/wr_batch.c
+	prov/link/rc/soft_roce.h \
+	prov/link/rc/sq.c \
+	prov/link/rc/sq.h \
+	prov/link/rc/wr_batch.c \
+	prov/link/rc/wr_batch.h

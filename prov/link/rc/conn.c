@@ -1,6 +1,10 @@
-/* A connection, which outlives its queue pairs: with a new one it goes on where it was. */
 #include <weft/base/alloc.h>
-#include "rc.h"
+#include "conn.h"
+#include "connector.h"
+#include "qp_life.h"
+#include "replay.h"
+#include "send.h"
+#include "sq.h"
 
 enum {
 	OFFLOAD_MAX = 1 << 30
@@ -8,7 +12,7 @@ enum {
 
 int weft_rc_create(struct weft_link *base, struct weft_conn **created)
 {
-	struct rc_link *link = weft_container(base, struct rc_link, link);
+	struct rc_link *link = rc_link_of(base);
 	struct rc_conn *conn = weft_alloc_lines(sizeof(*conn));
 
 	if (!conn)
@@ -28,7 +32,7 @@ static uint32_t own_max_offload(const struct rc_link *link)
 	return (uint32_t)weft_min(link->nic->port.max_message, OFFLOAD_MAX);
 }
 
-/* The join comes too late for it: by then the requests of the old queue pair have their fates. */
+/* The join comes too late for it: by then the requests of the old queue pair have completed. */
 static void note_resume_psn(struct rc_conn *conn, const void *offered)
 {
 	struct rc_address theirs;
@@ -75,7 +79,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 
 	memcpy(&theirs, address, sizeof(theirs));
 	if (!theirs.window || theirs.max_offload < RC_MAX_PAYLOAD ||
-	    !weft_rc_ack_saved(conn, theirs.received))
+	    !weft_rc_drop_acked(conn, theirs.received))
 		return -FI_EINVAL;
 	err = weft_rc_connect(conn, &theirs.qp);
 	if (err == -FI_EAGAIN)
@@ -86,13 +90,13 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	}
 	conn->state = RC_JOINED;
 	conn->first_rq_psn = theirs.qp.first_psn & WEFT_PSN_MASK;
-	conn->passage = WEFT_PROBE_NO_ANSWER;
+	conn->probe_result = WEFT_PROBE_NO_ANSWER;
 	conn->mtu = weft_mtu_bytes((enum ibv_mtu)weft_min(conn->address.mtu, theirs.qp.mtu));
 	conn->window = (uint32_t)weft_min(theirs.window, RC_WINDOW_MAX);
 	conn->page_iova = theirs.page_iova;
 	conn->page_rkey = theirs.page_rkey;
 
-	base->ops = weft_rc_conn_ops(conn->link);
+	base->ops = &conn->link->conn_ops;
 	base->max_offload = weft_min(theirs.max_offload, own_max_offload(conn->link));
 	return 0;
 }
@@ -134,4 +138,12 @@ void weft_rc_destroy(struct weft_conn *base)
 	conn->link->conn_count--;
 	weft_list_remove(&conn->deferred_node);
 	free(conn);
+}
+
+void weft_rc_fail_all(struct rc_link *link, const char *cause)
+{
+	struct rc_conn *conn;
+
+	weft_list_for_each(conn, &link->conns, node)
+		weft_channel_fail(conn->conn.channel, FI_EIO, cause);
 }

@@ -1,37 +1,26 @@
-/*
- * On RoCE, connecting a queue pair waits up to a second for the remote port's MAC address, and the
- * hub's lock would keep every other peer waiting too. So a short-lived thread does it. Nothing else
- * touches the queue pair until that thread has been joined.
- */
 #include <weft/base/alloc.h>
-#include "rc.h"
+#include "link/verbs/qp.h"
+#include "link/verbs/resolver.h"
+#include "connector.h"
+#include "keepalive.h"
 
 /* Enough for a port that the kernel knows, which then costs no further round of the handshake. */
 #define FIRST_WAIT_TIME WEFT_MILLISECOND
 
 struct rc_connector {
-	pthread_t thread;
+	struct weft_resolver resolver;
 	struct weft_nic *nic;
 	struct ibv_qp *qp;
 	struct weft_qp_address local, remote;
-	uint64_t retry_time, deadline;
-	atomic_bool abandoned;
-	int error; /* the thread's, until it is done */
-	atomic_bool done;
+	uint64_t retry_time;
 };
 
-static void *run(void *argument)
+static int connect_qp(struct weft_resolver *resolver)
 {
-	struct rc_connector *connector = argument;
+	struct rc_connector *connector = weft_container(resolver, struct rc_connector, resolver);
 
-	/* The kernel gives up on a neighbour after a second, so one lost request is enough. */
-	do
-		connector->error = weft_qp_connect(connector->nic, connector->qp, &connector->local,
-						   &connector->remote, connector->retry_time);
-	while (connector->error == -FI_ETIMEDOUT && weft_now() < connector->deadline &&
-	       !atomic_load(&connector->abandoned));
-	atomic_store(&connector->done, true);
-	return NULL;
+	return weft_qp_connect(connector->nic, connector->qp, &connector->local, &connector->remote,
+			       connector->retry_time);
 }
 
 static int start(struct rc_conn *conn, const struct weft_qp_address *to)
@@ -50,15 +39,15 @@ static int start(struct rc_conn *conn, const struct weft_qp_address *to)
 		.local = conn->address,
 		.remote = *to,
 		.retry_time = weft_rc_retry_time(link),
-		.deadline = now + weft_link_timeout(link->link.set) / 2,
 	};
-	err = weft_thread_start(&connector->thread, run, connector);
+	err = weft_resolver_start(&connector->resolver, connect_qp,
+				  weft_link_timeout(link->link.set) / 2);
 	if (err) {
 		free(connector);
 		return err;
 	}
 	conn->connector = connector;
-	while (!atomic_load(&connector->done) && weft_now() < now + FIRST_WAIT_TIME)
+	while (!weft_resolver_is_done(&connector->resolver) && weft_now() < now + FIRST_WAIT_TIME)
 		weft_back_off(&rounds);
 	return 0;
 }
@@ -68,10 +57,9 @@ static int collect(struct rc_conn *conn)
 	struct rc_connector *connector = conn->connector;
 	int err;
 
-	if (!atomic_load(&connector->done))
+	if (!weft_resolver_is_done(&connector->resolver))
 		return -FI_EAGAIN;
-	pthread_join(connector->thread, NULL);
-	err = connector->error;
+	err = weft_resolver_join(&connector->resolver);
 	free(connector);
 	conn->connector = NULL;
 	return err;
@@ -95,7 +83,7 @@ bool weft_rc_stop_connecting(struct rc_conn *conn)
 {
 	if (!conn->connector)
 		return true;
-	atomic_store(&conn->connector->abandoned, true);
+	weft_resolver_cancel(&conn->connector->resolver);
 	if (collect(conn) != -FI_EAGAIN)
 		return true;
 	weft_progress_tick_at(conn->link->link.set, weft_now() + WEFT_MILLISECOND);

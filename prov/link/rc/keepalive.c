@@ -1,14 +1,10 @@
-/*
- * Probes, which the peer's NIC answers: so a process that is only busy or stopped is waited for.
- *
- * A queue pair with nothing to send never learns that its peer is gone. A peer that owes something
- * is therefore probed in every round, and any other once in the hub's patience.
- */
-#include "rc.h"
+#include "keepalive.h"
+#include "sq.h"
 
 /*
- * A round may find the last probe's completion unpolled, so two can pass after a cut. With the
- * retries, whose timers Linux may stretch by an eighth, that makes 0.95 of the patience.
+ * A round may find the last keepalive's completion unpolled, so two can pass after a cut. With the
+ * retries, whose timers Linux may stretch by an eighth, that makes 0.95 of the link timeout.
+ * That holds on Soft-RoCE; InfiniBand lets a NIC take up to four times as long over a try.
  */
 enum {
 	ROUNDS_PER_TIMEOUT = 10,
@@ -33,13 +29,13 @@ void weft_rc_keepalive_arm(struct rc_link *link)
 	uint64_t now = weft_now();
 
 	keepalive->wanted = true;
-	/* What has just been sent serves as the first probe. */
+	/* What has just been sent serves as the first keepalive. */
 	if (!keepalive->left && keepalive->next_slice < now)
 		keepalive->next_slice = now + slice_time(link);
 	weft_progress_tick_at(link->link.set, keepalive->next_slice);
 }
 
-/* A request that is under way is as good as a probe. Idle peers leave half of the records free. */
+/* A request that is under way is as good as a keepalive. Idle peers leave half of the pool free. */
 static void keep_alive(struct rc_conn *conn)
 {
 	struct rc_link *link = conn->link;
@@ -80,45 +76,16 @@ static void run_slice(struct rc_link *link, uint64_t now)
 }
 
 /* Any tick may start a round, so a wait that began without a send is found too. */
-void weft_rc_tick(struct weft_link *base)
+void weft_rc_keepalive_tick(struct rc_link *link, uint64_t now)
 {
-	struct rc_link *link = weft_container(base, struct rc_link, link);
 	struct rc_keepalive *keepalive = &link->keepalive;
-	uint64_t now = weft_now();
 
-	if (atomic_load(&link->nic->failed))
-		weft_rc_fail_all(link, "the device has failed");
-	weft_rc_expire_idle_qps(link, now);
-	weft_rc_plan_eviction(link, now);
 	if (!link->conn_count)
 		return;
 	if (now >= keepalive->next_slice)
 		run_slice(link, now);
-	weft_progress_tick_at(base->set,
+	weft_progress_tick_at(link->link.set,
 			      keepalive->wanted || keepalive->left ?
 				      keepalive->next_slice :
 				      weft_max(keepalive->next_slice, keepalive->next_idle_round));
-}
-
-/* The large ones wait for the small one, whose answer their failure could cut off. */
-enum weft_probe_result weft_rc_check(struct weft_conn *base)
-{
-	struct rc_conn *conn = rc_conn_of(base);
-
-	if (conn->state != RC_JOINED || conn->in_flight)
-		return conn->passage;
-	if (conn->passage == WEFT_PROBE_NO_ANSWER)
-		weft_rc_post_nop(conn, RC_DESC_CONTROL);
-	else if (conn->passage == WEFT_PROBE_SMALL_ONLY)
-		weft_rc_post_full_packets(conn);
-	return conn->passage;
-}
-
-void weft_rc_note_passage(struct rc_conn *conn)
-{
-	if (conn->in_flight)
-		return;
-	conn->passage =
-		conn->passage == WEFT_PROBE_NO_ANSWER ? WEFT_PROBE_SMALL_ONLY : WEFT_PROBE_OK;
-	weft_rc_check(&conn->conn);
 }

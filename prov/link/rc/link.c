@@ -1,17 +1,35 @@
-/* What all of a hub's rc connections share: the queues and the pinned slab. */
+/* What all of a worker's rc connections share: the queues and the pinned slab. */
 #include <weft/base/alloc.h>
 #include <weft/base/random.h>
 #include "link/verbs/slab.h"
-#include "rc.h"
+#include "conn.h"
+#include "evict.h"
+#include "offload.h"
+#include "poll.h"
+#include "probe.h"
+#include "qp_life.h"
+#include "send.h"
+#include "soft_roce.h"
+#include "sq.h"
 
 enum {
-	/* Each way. Fewer serve where the memlock limit or the device allows no more. */
+	/* Each way, in a slab of 3.4 MiB. Fewer serve where the memlock limit or the device says so. */
 	BUFFERS_MAX = 192,
 	BUFFERS_MIN = 2,
 	DESCS_PER_BUFFER = 8,
 	WANTED_INLINE = 220,
 	SOFT_ROCE_VENDOR = 0xffffff,
 };
+
+static void size_pools(struct rc_link *link, uint32_t descs, uint32_t buffers)
+{
+	link->desc_count = descs;
+	link->buffer_count = buffers;
+	/* A quarter may go to signals for stuck queues. A request and its flush must still fit. */
+	link->low_descs = descs / 4 + RC_RESERVE + 3;
+	link->low_buffers = (buffers + 3) / 4;
+	link->signal_all_descs = (uint32_t)weft_max(descs / 2, link->low_descs);
+}
 
 static int pin_slab(struct rc_link *link, uint32_t buffers)
 {
@@ -26,7 +44,7 @@ static int pin_slab(struct rc_link *link, uint32_t buffers)
 	if (err)
 		return err;
 	link->descs = (void *)link->pin.base;
-	weft_rc_size_pools(link, descs, buffers);
+	size_pools(link, descs, buffers);
 	return 0;
 }
 
@@ -38,7 +56,7 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 	if (err)
 		return err;
 
-	/* The first records go into the pool with a buffer each, which fills that pool too. */
+	/* The first descriptors go into the pool with a buffer each, which fills that pool too. */
 	buffer = (char *)(link->descs + link->desc_count);
 	for (uint32_t i = link->desc_count; i--;) {
 		struct rc_desc *desc = &link->descs[i];
@@ -69,22 +87,9 @@ static int open_queues(struct rc_link *link)
 	return err;
 }
 
-const struct weft_link_ops *weft_rc_conn_ops(struct rc_link *link)
-{
-	return link->nic->attr.vendor_id == SOFT_ROCE_VENDOR ? &link->rxe_ops : &weft_rc_link;
-}
-
-void weft_rc_fail_all(struct rc_link *link, const char *cause)
-{
-	struct rc_conn *conn;
-
-	weft_list_for_each(conn, &link->conns, node)
-		weft_channel_fail(conn->conn.channel, FI_EIO, cause);
-}
-
 static void rc_close(struct weft_link *base)
 {
-	struct rc_link *link = weft_container(base, struct rc_link, link);
+	struct rc_link *link = rc_link_of(base);
 
 	weft_rc_expire_idle_qps(link, WEFT_NEVER);
 	if (link->srq)
@@ -107,9 +112,12 @@ static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_li
 	link->max_inline = WANTED_INLINE;
 	weft_list_init(&link->conns);
 	weft_list_init(&link->deferred);
-	link->rxe_ops = weft_rc_link;
-	link->rxe_ops.send = weft_rc_rxe_send;
-	link->rxe_ops.offload.post = weft_rc_rxe_offload;
+	link->conn_ops = weft_rc_link;
+	link->is_rxe = link->nic->attr.vendor_id == SOFT_ROCE_VENDOR;
+	if (link->is_rxe) {
+		link->conn_ops.send = weft_rc_rxe_send;
+		link->conn_ops.offload.post = weft_rc_rxe_offload;
+	}
 
 	err = weft_random_id(&link->canary);
 	if (!err)
@@ -130,13 +138,25 @@ static int rc_open(struct weft_link_set *set, struct weft_link **opened)
 	uint32_t buffers = BUFFERS_MAX;
 	int err;
 
-	if (!set->config.nic->attr.max_srq || !set->config.nic->attr.max_qp_rd_atom)
+	if (!weft_nic_has_rc(set->config.nic))
 		return -FI_EOPNOTSUPP;
 	if (atomic_load(&set->config.nic->failed))
 		return -FI_ENODEV;
 	while ((err = open_with(set, buffers, opened)) == -FI_ENOMEM && buffers > BUFFERS_MIN)
 		buffers = (uint32_t)weft_max(buffers / 2, BUFFERS_MIN);
 	return err;
+}
+
+static void rc_tick(struct weft_link *base)
+{
+	struct rc_link *link = rc_link_of(base);
+	uint64_t now = weft_now();
+
+	if (atomic_load(&link->nic->failed))
+		weft_rc_fail_all(link, "the device has failed");
+	weft_rc_expire_idle_qps(link, now);
+	weft_rc_plan_eviction(link, now);
+	weft_rc_keepalive_tick(link, now);
 }
 
 const struct weft_link_ops weft_rc_link = {
@@ -148,18 +168,18 @@ const struct weft_link_ops weft_rc_link = {
 	.close = rc_close,
 	.progress = weft_rc_progress,
 	.flush = weft_rc_flush,
-	.send_batch = weft_rc_push,
+	.send_batch = weft_rc_send_batch,
 	.arm = weft_rc_arm,
-	.tick = weft_rc_tick,
+	.tick = rc_tick,
 	.create = weft_rc_create,
 	.prepare = weft_rc_prepare,
 	.join = weft_rc_join,
-	.probe = weft_rc_check,
+	.probe = weft_rc_probe,
 	.start = weft_rc_start,
 	.drained = weft_rc_drained,
 	.send_fin = weft_rc_send_fin,
 	.quiesce = weft_rc_quiesce,
 	.destroy = weft_rc_destroy,
 	.send = weft_rc_send,
-	.offload = { .post = weft_rc_offload, .force_signal = weft_rc_settle },
+	.offload = { .post = weft_rc_offload, .force_signal = weft_rc_force_signal },
 };

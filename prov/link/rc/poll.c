@@ -1,11 +1,23 @@
-/* Completions, and the chores that end a pass. */
 #include <weft/base/iov.h>
-#include "rc.h"
+#include "canary.h"
+#include "conn.h"
+#include "evict.h"
+#include "offload.h"
+#include "poll.h"
+#include "probe.h"
+#include "qp_life.h"
+#include "replay.h"
+#include "send.h"
+#include "soft_roce.h"
+#include "sq.h"
 
 /* An offload that nobody waits for gets a signal of its own within this many passes. */
 enum {
 	FORCE_SIGNAL_PASSES = 1024
 };
+
+/* A receive's wr_id is its buffer's index with this bit; a send's is its descriptor's id. */
+#define RECEIVE_ID (UINT64_C(1) << 31)
 
 static inline char *receive_buffer(const struct rc_link *link, uint32_t index)
 {
@@ -21,7 +33,7 @@ int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t 
 		sges[i] = (struct ibv_sge){ weft_pin_iova(&link->pin,
 							  receive_buffer(link, indices[i])),
 					    RC_BUFFER_SIZE, link->pin.lkey };
-		wrs[i] = (struct ibv_recv_wr){ .wr_id = RC_RECEIVE_ID | indices[i],
+		wrs[i] = (struct ibv_recv_wr){ .wr_id = RECEIVE_ID | indices[i],
 					       .next = i + 1 < count ? &wrs[i + 1] : NULL,
 					       .sg_list = &sges[i],
 					       .num_sge = 1 };
@@ -29,78 +41,81 @@ int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t 
 	return ibv_post_srq_recv(link->srq, wrs, &bad) ? -FI_EIO : 0;
 }
 
-/* The work is the first. */
-static inline struct rc_desc *dequeue(struct rc_conn *conn, struct rc_desc *desc)
+/* The descriptor is the first in its queue. */
+WEFT_INLINE void dequeue(struct rc_conn *conn, struct rc_desc *desc, enum rc_desc_kind kind)
 {
 	conn->posted.first = desc->next;
 	conn->in_flight--;
-	if (desc->kind == RC_DESC_READ)
+	if (kind == RC_DESC_READ)
 		conn->reads--;
 	desc->conn = NULL;
-	return desc;
 }
 
-static inline void report(struct rc_conn *conn, struct rc_desc *desc, enum weft_offload_status fate)
+static inline void complete(struct rc_conn *conn, struct rc_desc *desc,
+			    enum weft_offload_status status)
 {
-	struct rc_link *link = conn->link;
 	void *cookie = desc->cookie;
 
-	rc_desc_put(link, desc);
+	rc_desc_put(conn->link, desc);
 	if (cookie)
-		weft_channel_offload_done(conn->conn.channel, cookie, fate);
+		weft_channel_offload_done(conn->conn.channel, cookie, status);
 }
 
-/* Soft-RoCE can report success for an answer that was lost. */
-static inline bool lacks_answer(const struct rc_desc *desc)
+/* Of a request that may have been executed. A read changes nothing, so it can be tried again. */
+static inline enum weft_offload_status lost_status(enum rc_desc_kind kind)
 {
-	const void *place = desc->destination ? rc_canary_place(desc) : NULL;
-
-	return place && !memcmp(place, &desc->canary, sizeof(desc->canary));
+	return kind == RC_DESC_READ ? WEFT_OFFLOAD_NOT_DONE : WEFT_OFFLOAD_UNKNOWN;
 }
 
-WEFT_INLINE void retire_done(struct rc_conn *conn)
+/* The first in its queue has succeeded. Its kind is passed so that it can be a constant. */
+WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc_desc_kind kind)
 {
-	struct rc_desc *desc = dequeue(conn, conn->posted.first);
+	size_t length = kind == RC_DESC_MODIFY ? sizeof(uint64_t) : desc->length;
+	enum weft_offload_status status = WEFT_OFFLOAD_DONE;
 
-	if (unlikely(lacks_answer(desc))) {
-		report(conn, desc,
-		       desc->kind == RC_DESC_READ ? WEFT_OFFLOAD_NOT_DONE : WEFT_OFFLOAD_UNKNOWN);
-		return;
+	dequeue(conn, desc, kind);
+	if (desc->destination) {
+		if (unlikely(rc_canary_is_intact(conn->link, desc, length)))
+			status = lost_status(kind);
+		else
+			weft_copy(desc->destination, desc->data, length);
 	}
-	if (desc->destination)
-		weft_copy(desc->destination, desc->data, desc->length);
-	report(conn, desc, WEFT_OFFLOAD_DONE);
+	complete(conn, desc, status);
 }
 
-/* An event may post, and reuse a record, so this looks before each one. */
+/* A completion may post, and reuse a descriptor, so this looks at the queue before each one. */
 static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_desc *desc)
 {
 	struct rc_desc *first;
 
-	while ((first = conn->posted.first) != desc) {
-		if (first->kind == RC_DESC_MESSAGE)
-			rc_desc_put(conn->link, dequeue(conn, first));
-		else
-			retire_done(conn);
-	}
+	while ((first = conn->posted.first) != desc)
+		retire_done(conn, first, first->kind);
 }
 
-void weft_rc_retire_failed(struct rc_conn *conn)
+/* Whether the PSN at which the peer stopped lies in that request, which has just left the queue. */
+static bool has_resume_psn(const struct rc_conn *conn, const struct rc_desc *desc)
 {
-	struct rc_desc *desc = dequeue(conn, conn->posted.first);
+	uint32_t end = conn->posted.first ? conn->posted.first->psn : conn->psn;
 
-	conn->drain.refused |= weft_rc_has_resume_psn(conn, desc);
+	return conn->drain.resume_psn &&
+	       ((conn->drain.resume_psn - desc->psn) & WEFT_PSN_MASK) < end - desc->psn;
+}
+
+static void retire_failed(struct rc_conn *conn)
+{
+	struct rc_desc *desc = conn->posted.first;
+
+	dequeue(conn, desc, desc->kind);
+	conn->drain.refused |= has_resume_psn(conn, desc);
 	if (desc->kind == RC_DESC_MESSAGE)
 		weft_rc_save_msg(conn, desc);
 	if (desc->kind == RC_DESC_MARKER)
 		conn->drain.marker_back = true;
 	/* A responder works in order and stops at a refusal, so it has not seen what follows. */
-	report(conn, desc,
-	       conn->drain.refused || desc->kind == RC_DESC_READ ? WEFT_OFFLOAD_NOT_DONE :
-								   WEFT_OFFLOAD_UNKNOWN);
+	complete(conn, desc, conn->drain.refused ? WEFT_OFFLOAD_NOT_DONE : lost_status(desc->kind));
 }
 
-/* Unsignalled requests fail aloud, so those before the first failure have succeeded. */
+/* An unsignalled request that fails has a completion, so all before the first failure succeeded. */
 static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 				  enum ibv_wc_status status)
 {
@@ -116,46 +131,32 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 		}
 	}
 	while (desc->conn)
-		weft_rc_retire_failed(conn);
+		retire_failed(conn);
 }
 
-static WEFT_NOINLINE void any_sent(struct rc_conn *conn, struct rc_desc *desc,
-				   enum ibv_wc_status status)
+/* A signalled completion also stands for the unsignalled requests before it. */
+WEFT_INLINE void send_succeeded(struct rc_conn *conn, struct rc_desc *desc, enum rc_desc_kind kind)
 {
-	if (unlikely(status != IBV_WC_SUCCESS || desc->kind == RC_DESC_MARKER)) {
-		send_failed(conn, desc, status);
-		return;
-	}
-	if (unlikely(conn->state == RC_JOINED)) {
-		retire_done(conn);
-		weft_rc_note_passage(conn);
-		return;
-	}
 	weft_channel_path_ok(conn->conn.channel);
 	if (conn->posted.first != desc)
 		retire_before(conn, desc);
-	retire_done(conn);
+	retire_done(conn, desc, kind);
 }
 
-/* The first in the queue is a write or an atomic that has succeeded. An answer is one word. */
-WEFT_INLINE void modified(struct rc_conn *conn, struct rc_desc *desc)
+static WEFT_NOINLINE void handle_any_send(struct rc_conn *conn, struct rc_desc *desc,
+					  enum ibv_wc_status status)
 {
-	enum weft_offload_status fate = WEFT_OFFLOAD_DONE;
-	uint64_t answer;
-
-	dequeue(conn, desc);
-	weft_channel_path_ok(conn->conn.channel);
-	if (desc->destination) {
-		memcpy(&answer, desc->small, sizeof(answer));
-		if (likely(answer != desc->canary))
-			memcpy(desc->destination, &answer, sizeof(answer));
-		else
-			fate = WEFT_OFFLOAD_UNKNOWN;
+	if (unlikely(status != IBV_WC_SUCCESS || desc->kind == RC_DESC_MARKER)) {
+		send_failed(conn, desc, status);
+	} else if (unlikely(conn->state == RC_JOINED)) {
+		retire_done(conn, conn->posted.first, conn->posted.first->kind);
+		weft_rc_probe_done(conn);
+	} else {
+		send_succeeded(conn, desc, desc->kind);
 	}
-	report(conn, desc, fate);
 }
 
-WEFT_INLINE void sent(struct rc_link *link, const struct ibv_wc *wc)
+WEFT_INLINE void handle_send(struct rc_link *link, const struct ibv_wc *wc)
 {
 	struct rc_desc *desc = &link->descs[(uint32_t)wc->wr_id];
 	struct rc_conn *conn = desc->conn;
@@ -165,9 +166,9 @@ WEFT_INLINE void sent(struct rc_link *link, const struct ibv_wc *wc)
 		return;
 	if (likely(wc->status == IBV_WC_SUCCESS && desc->kind == RC_DESC_MODIFY &&
 		   conn->posted.first == desc))
-		modified(conn, desc);
+		send_succeeded(conn, desc, RC_DESC_MODIFY);
 	else
-		any_sent(conn, desc, wc->status);
+		handle_any_send(conn, desc, wc->status);
 }
 
 static inline bool credits_due(const struct rc_conn *conn)
@@ -175,7 +176,8 @@ static inline bool credits_due(const struct rc_conn *conn)
 	return conn->received - conn->reported >= conn->link->window / 2;
 }
 
-static WEFT_NOINLINE void received(struct rc_link *link, const struct ibv_wc *wc, uint32_t index)
+static WEFT_NOINLINE void handle_receive(struct rc_link *link, const struct ibv_wc *wc,
+					 uint32_t index)
 {
 	const struct rc_header *header = (const void *)receive_buffer(link, index);
 	struct rc_conn *conn = weft_map_get(&link->by_qpn, wc->qp_num);
@@ -207,17 +209,17 @@ static WEFT_NOINLINE void received(struct rc_link *link, const struct ibv_wc *wc
 	}
 }
 
-static WEFT_NOINLINE void take_batch(struct rc_link *link, const struct ibv_wc *wcs, int count)
+static WEFT_NOINLINE void handle_batch(struct rc_link *link, const struct ibv_wc *wcs, int count)
 {
 	uint32_t used[RC_POLL_BATCH];
 	size_t used_count = 0;
 
 	for (int i = 0; i < count; i++) {
-		if (wcs[i].wr_id & RC_RECEIVE_ID) {
-			used[used_count] = (uint32_t)(wcs[i].wr_id & ~RC_RECEIVE_ID);
-			received(link, &wcs[i], used[used_count++]);
+		if (wcs[i].wr_id & RECEIVE_ID) {
+			used[used_count] = (uint32_t)(wcs[i].wr_id & ~RECEIVE_ID);
+			handle_receive(link, &wcs[i], used[used_count++]);
 		} else {
-			sent(link, &wcs[i]);
+			handle_send(link, &wcs[i]);
 		}
 	}
 	if (used_count && unlikely(weft_rc_post_receives(link, used, used_count)))
@@ -230,12 +232,12 @@ WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 	struct ibv_wc wcs[RC_POLL_BATCH];
 	int count = ibv_poll_cq(link->cq.cq, RC_POLL_BATCH, wcs);
 
-	if (count == 1 && !(wcs->wr_id & RC_RECEIVE_ID)) {
-		sent(link, wcs);
+	if (count == 1 && !(wcs->wr_id & RECEIVE_ID)) {
+		handle_send(link, wcs);
 		return 1;
 	}
 	if (count > 0) {
-		take_batch(link, wcs, count);
+		handle_batch(link, wcs, count);
 		return (unsigned int)count;
 	}
 	if (unlikely(count))
@@ -243,37 +245,46 @@ WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 	return 0;
 }
 
-/* A stuck queue takes no more of the records once they are scarce. */
+/* A stuck queue takes no more descriptors once the pool is low. */
 static bool return_credits(struct rc_conn *conn)
 {
 	return (rc_pools_high(conn->link, false) || !rc_awaits_completion(conn)) &&
 	       weft_rc_send_control(conn, RC_CREDIT);
 }
 
-/* Returns whether a chore is left for later. */
-static bool do_deferred(struct rc_conn *conn, bool settle)
+/* Returns whether work is left for later. */
+static bool do_deferred(struct rc_conn *conn, bool force_signal)
 {
 	if (conn->state != RC_STARTED)
 		return conn->state == RC_DRAINING;
 	if (credits_due(conn) && !return_credits(conn))
 		return true;
-	if (settle && conn->state == RC_STARTED)
-		weft_rc_settle(&conn->conn);
+	if (force_signal && conn->state == RC_STARTED)
+		weft_rc_force_signal(&conn->conn);
 	return conn->needs_signal || conn->unacked || conn->rxe.waiter ||
 	       conn->state == RC_DRAINING;
 }
 
-static unsigned int run_deferred(struct rc_link *link, bool settle)
+static bool drain(struct rc_conn *conn)
+{
+	if (!weft_rc_drain(conn, conn->link->was_empty))
+		return false;
+	while (conn->posted.first)
+		retire_failed(conn);
+	return true;
+}
+
+static unsigned int run_deferred(struct rc_link *link, bool force_signal)
 {
 	struct rc_conn *conn, *next;
 	unsigned int count = 0;
 
 	weft_list_for_each_safe(conn, next, &link->deferred, deferred_node) {
 		if (unlikely(conn->state == RC_DRAINING))
-			count += weft_rc_drain(conn, link->was_empty);
+			count += drain(conn);
 		else if (unlikely(conn->rxe.waiter))
 			count += weft_rc_rxe_end_wait(conn);
-		if (!do_deferred(conn, settle))
+		if (!do_deferred(conn, force_signal))
 			weft_list_remove(&conn->deferred_node);
 	}
 	return count;
@@ -281,13 +292,15 @@ static unsigned int run_deferred(struct rc_link *link, bool settle)
 
 unsigned int weft_rc_progress(struct weft_link *base)
 {
-	struct rc_link *link = weft_container(base, struct rc_link, link);
+	struct rc_link *link = rc_link_of(base);
 	unsigned int count = poll_batch(link);
 
 	link->was_empty = count < RC_POLL_BATCH;
-	/* A farewell that is still in the queue explains the failure, and spares a call. */
-	if (unlikely(load_relaxed(&link->has_events)) && link->was_empty)
-		weft_rc_take_events(link);
+	/* A FIN that is still in the queue explains the failure, and saves a reconnect. */
+	if (unlikely(load_relaxed(&link->has_events)) && link->was_empty) {
+		weft_rc_handle_events(link);
+		weft_rc_evict(link);
+	}
 	/* Before newer messages to other peers take what this pass has freed. */
 	if (unlikely(link->replaying))
 		weft_rc_replay_all(link);
@@ -300,12 +313,12 @@ static WEFT_NOINLINE unsigned int end_pass(struct rc_link *link)
 
 	if (!weft_list_empty(&link->deferred))
 		count = run_deferred(link, ++link->passes % FORCE_SIGNAL_PASSES == 0);
-	return count + weft_rc_push(&link->link);
+	return count + weft_rc_send_batch(&link->link);
 }
 
 unsigned int weft_rc_flush(struct weft_link *base)
 {
-	struct rc_link *link = weft_container(base, struct rc_link, link);
+	struct rc_link *link = rc_link_of(base);
 
 	if (!weft_list_empty(&link->deferred) || link->batch.count)
 		return end_pass(link);
@@ -315,9 +328,9 @@ unsigned int weft_rc_flush(struct weft_link *base)
 
 void weft_rc_arm(struct weft_link *base, bool urgent_only)
 {
-	struct rc_link *link = weft_container(base, struct rc_link, link);
+	struct rc_link *link = rc_link_of(base);
 
-	/* The next pass settles, and so a sleeper waits for no unsignalled request. */
+	/* The next pass forces signals, so a sleeper waits for no unsignalled request. */
 	if (!urgent_only)
 		link->passes = FORCE_SIGNAL_PASSES - 1;
 	weft_verbs_cq_arm(&link->cq, urgent_only);

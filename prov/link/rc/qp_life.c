@@ -1,14 +1,13 @@
-/*
- * The whole life of a queue pair. A dead one is stopped, drained, and then reset for reuse or
- * destroyed, here and nowhere else.
- */
-#include "rc.h"
+#include "link/verbs/qp.h"
+#include "connector.h"
+#include "qp_life.h"
+#include "sq.h"
 
-/* Some devices never say that the last receive has come; a dead one never returns the marker. */
+/* Some devices never raise the last-WQE event; a dead one never returns the marker. */
 #define LAST_RECEIVE_TIME (100 * WEFT_MILLISECOND)
 #define MARKER_TIME (5 * WEFT_SECOND)
 #define DRAIN_STEP_TIME WEFT_MILLISECOND
-/* Outlasts the queue pair of a peer that has said farewell. */
+/* Outlasts the queue pair of a peer that has sent a FIN. */
 #define SHORT_TIMEWAIT (250 * WEFT_MILLISECOND)
 
 static void qp_event(struct weft_qp_handler *handler, enum ibv_event_type type)
@@ -79,7 +78,7 @@ static struct ibv_qp *reuse(struct rc_link *link, struct weft_qp_address *addres
 	return NULL;
 }
 
-/* Spares that are still resting give way to the cap, and to the device's own limit. */
+/* Idle queue pairs that are still in time-wait give way to the cap, and to the device's own limit. */
 static int create(struct rc_link *link, struct ibv_qp **qp, struct weft_qp_address *address)
 {
 	struct weft_qp_attr attr = {
@@ -156,7 +155,7 @@ static bool is_connected(const struct rc_conn *conn)
 	return conn->state == RC_JOINED || conn->state == RC_STARTED;
 }
 
-/* One that never got to start may have been spoilt by an earlier life, so the next try gets a new one. */
+/* One that never got to start may be spoilt by an earlier use, so the next try gets a new one. */
 static void start_drain(struct rc_conn *conn)
 {
 	conn->drain.suspect = conn->state == RC_JOINED;
@@ -179,8 +178,8 @@ void weft_rc_break(struct rc_conn *conn, const char *cause)
 	weft_channel_broken(conn->conn.channel, cause);
 }
 
-/* An event may be late, and concern the queue pair's last life, so the device is asked. */
-void weft_rc_take_events(struct rc_link *link)
+/* An event may be late, and concern the queue pair's last connection, so the device is asked. */
+void weft_rc_handle_events(struct rc_link *link)
 {
 	struct rc_conn *conn;
 
@@ -196,18 +195,28 @@ void weft_rc_take_events(struct rc_link *link)
 		atomic_fetch_or(&conn->events, events);
 		weft_rc_break(conn, "the queue pair has failed");
 	}
-	weft_rc_evict(link);
 }
 
 /*
- * A packet names only the number of its queue pair, so that must rest until the old peer has given
- * up. One whose end the device has not confirmed may yet complete something, and is not reused.
+ * A packet names only the number of its queue pair, so that stays in time-wait until the old peer has
+ * given up. One whose drain timed out may yet complete something, and is not reused.
  */
 static uint64_t timewait_end(const struct rc_conn *conn, uint64_t now)
 {
 	if (!conn->drain.confirmed || conn->drain.suspect)
 		return WEFT_NEVER;
 	return now + (conn->peer_closed ? SHORT_TIMEWAIT : conn->link->link.set->config.timeout);
+}
+
+/* Some devices give the PSN that they were connected with, which the probes have long passed. */
+static uint32_t resume_psn(const struct rc_conn *conn)
+{
+	uint32_t psn;
+
+	if (!conn->drain.evicted || weft_qp_query_rq_psn(conn->qp, &psn) ||
+	    psn == conn->first_rq_psn)
+		return 0;
+	return RC_PSN_VALID | psn;
 }
 
 /*
@@ -221,10 +230,8 @@ bool weft_rc_drain(struct rc_conn *conn, bool queue_empty)
 
 	/* A queue that is never empty has still been swept once as much as it holds has been taken. */
 	if (drain->sweeps && (queue_empty || drain->sweeps > conn->link->desc_count)) {
-		conn->resume_psn = weft_rc_resume_psn(conn);
+		conn->resume_psn = resume_psn(conn);
 		release(conn, timewait_end(conn, now));
-		while (conn->posted.first)
-			weft_rc_retire_failed(conn);
 		return true;
 	}
 	if (!drain->marker_posted)
@@ -246,7 +253,7 @@ bool weft_rc_quiesce(struct weft_conn *base)
 
 	if (!weft_rc_stop_connecting(conn))
 		return false;
-	/* No peer sends before it has heard that this side has joined, so it needs no rest. */
+	/* No peer sends before it has heard that this side has joined, so it needs no time-wait. */
 	if (conn->state == RC_PREPARED)
 		release(conn, weft_now());
 	else if (is_connected(conn))

@@ -1,9 +1,6 @@
-/*
- * The messages that a dead queue pair leaves unconfirmed. They wait for the mend on the heap, since
- * a stopped peer would keep records and buffers from the others for as long as it likes.
- */
 #include <weft/base/alloc.h>
-#include "rc.h"
+#include "replay.h"
+#include "send.h"
 
 /* The application has no reason to poll for a send that has completed. */
 #define REPLAY_POLL_TIME (16 * WEFT_MILLISECOND)
@@ -14,10 +11,10 @@ void weft_rc_save_msg(struct rc_conn *conn, const struct rc_desc *desc)
 	struct rc_saved_msg **place = &conn->unacked;
 
 	if (!saved) {
-		weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a mend");
+		weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a reconnect");
 		return;
 	}
-	/* It goes before those that the last mend had yet to send. */
+	/* It goes before those that the last replay had yet to send. */
 	while (*place && (int32_t)((*place)->sequence - desc->sequence) < 0)
 		place = &(*place)->next;
 	*saved = (struct rc_saved_msg){ *place, desc->sequence, desc->length, desc->flags };
@@ -33,7 +30,7 @@ static struct rc_saved_msg *drop(struct rc_saved_msg *saved)
 	return next;
 }
 
-bool weft_rc_ack_saved(struct rc_conn *conn, uint32_t received)
+bool weft_rc_drop_acked(struct rc_conn *conn, uint32_t received)
 {
 	uint32_t oldest = conn->unacked ? conn->unacked->sequence : conn->sent;
 
@@ -56,7 +53,7 @@ void weft_rc_replay(struct rc_conn *conn)
 	struct rc_saved_msg *saved = conn->unacked;
 	struct rc_link *link = conn->link;
 
-	/* There is no room for anything while the connection has some. */
+	/* weft_rc_find_room() admits nothing while this list is set. */
 	conn->unacked = NULL;
 	for (; saved && conn->state == RC_STARTED && weft_rc_resend(conn, saved);
 	     saved = drop(saved))

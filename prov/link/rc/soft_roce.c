@@ -1,18 +1,7 @@
-/*
- * Posting on Soft-RoCE (Linux 6.12), which has three faults once packets are lost. No other device
- * comes here.
- *
- * It answers a repeated write or send with an acknowledgement of all that it has executed since.
- * The requester takes that for the answer to a later atomic, whose result is then gone for good.
- * So an atomic waits until only atomics are ahead of it.
- *
- * The same acknowledgement in the middle of a read's answer breaks the queue pair, and that read
- * completes with success. So a read that no canary vouches for counts only once another behind it succeeds.
- *
- * A fenced request that is repeated waits for ever if it, or a later one, is a read or atomic that
- * has started. So those wait here instead.
- */
-#include "rc.h"
+#include "offload.h"
+#include "send.h"
+#include "soft_roce.h"
+#include "sq.h"
 
 static bool is_in_flight(const struct rc_conn *conn, uint64_t id)
 {
@@ -62,36 +51,38 @@ bool weft_rc_rxe_send(struct weft_conn *base, const struct weft_message *message
 	return true;
 }
 
-static bool post_read(struct rc_conn *conn, struct weft_offload *read)
+static bool post_read(struct rc_conn *conn, struct weft_offload read)
 {
 	/* A copy costs less than a second read. */
-	if (read->length <= RC_SMALL_SIZE)
-		read->pin = NULL;
+	if (read.length <= RC_SMALL_SIZE)
+		read.pin = NULL;
 	/* A canary proves nothing unless it lies wholly in the last packet. */
-	if (read->pin || read->length % sizeof(uint64_t))
-		return weft_rc_post_flushed_read(conn, read);
-	return weft_rc_offload(&conn->conn, read);
+	return weft_rc_post_read(conn, &read, read.pin || read.length % sizeof(uint64_t));
 }
 
 bool weft_rc_rxe_offload(struct weft_conn *base, const struct weft_offload *offload)
 {
 	struct rc_conn *conn = rc_conn_of(base);
-	struct weft_offload own = *offload;
+	struct weft_offload unfenced;
 	bool fenced;
 
 	if (conn->rxe.waiter && conn->rxe.waiter != offload->cookie)
 		return false;
-	if (!conn->posted.first)
-		own.flags &= ~WEFT_FENCED;
-	else if (must_wait(conn, offload))
+	if (conn->posted.first && must_wait(conn, offload))
 		return await_empty_queue(conn, offload->cookie);
-	fenced = needs_fence(conn, &own);
-	if (!(own.kind == WEFT_OFFLOAD_READ ? post_read(conn, &own) : weft_rc_offload(base, &own)))
+	if (!conn->posted.first && offload->flags & WEFT_FENCED) {
+		unfenced = *offload;
+		unfenced.flags &= ~WEFT_FENCED;
+		offload = &unfenced;
+	}
+	fenced = needs_fence(conn, offload);
+	if (!(offload->kind == WEFT_OFFLOAD_READ ? post_read(conn, *offload) :
+						   weft_rc_offload(base, offload)))
 		return false;
 	conn->rxe.waiter = NULL;
 	if (fenced)
 		conn->rxe.last_fenced = conn->posted.last->id;
-	if (is_atomic(&own))
+	if (is_atomic(offload))
 		conn->rxe.last_atomic = conn->posted.last->id;
 	return true;
 }

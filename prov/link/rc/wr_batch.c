@@ -1,8 +1,5 @@
-/*
- * Requests that share a doorbell. They are in their connection's send queue as far as its records
- * go, and reach the device with the next request that cannot wait, or when the batch or pass ends.
- */
-#include "rc.h"
+#include "qp_life.h"
+#include "wr_batch.h"
 
 enum {
 	/* A larger request takes the NIC longer than a doorbell costs, and had better start. */
@@ -17,7 +14,7 @@ void weft_rc_post_failed(struct rc_conn *conn)
 	weft_rc_break(conn, "the device refused a request");
 }
 
-/* Posts the chain, and behind it the last requests, if any. */
+/* Posts the batch, and behind it the last requests, if any. */
 static void post_batch(struct rc_wr_batch *batch, struct ibv_send_wr *last)
 {
 	struct rc_conn *conn = batch->conn;
@@ -27,9 +24,9 @@ static void post_batch(struct rc_wr_batch *batch, struct ibv_send_wr *last)
 	rc_post_now(conn, batch->wrs);
 }
 
-unsigned int weft_rc_push(struct weft_link *base)
+unsigned int weft_rc_send_batch(struct weft_link *base)
 {
-	struct rc_wr_batch *batch = &weft_container(base, struct rc_link, link)->batch;
+	struct rc_wr_batch *batch = &rc_link_of(base)->batch;
 	unsigned int count = batch->count;
 
 	if (count)
@@ -67,13 +64,13 @@ static void append(struct rc_wr_batch *batch, const struct ibv_send_wr *wr)
 					      (const void *)(uintptr_t)sge->addr, sge->length);
 }
 
-void weft_rc_wr_batch(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy)
+void weft_rc_post_batched(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy)
 {
 	struct rc_link *link = conn->link;
 	struct rc_wr_batch *batch = &link->batch;
 
 	if (batch->conn != conn)
-		weft_rc_push(&link->link);
+		weft_rc_send_batch(&link->link);
 	batch->conn = conn;
 	weft_stats_add(link->link.set->stats, WEFT_STAT_batched, batch->count != 0);
 	if (can_wait(conn, wr, lazy)) {

@@ -19,7 +19,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/port.h \
 	prov/link/verbs/qp.c \
 	prov/link/verbs/qp.h \
-	prov/link/verbs/query.c \
+	prov/link/verbs/resolver.c \
+	prov/link/verbs/resolver.h \
 	prov/link/verbs/slab.c \
 	prov/link/verbs/slab.h \
 	prov/link/verbs/thread_domain.c \

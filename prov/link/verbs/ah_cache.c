@@ -1,36 +1,26 @@
 #include <weft/base/alloc.h>
-#include <weft/base/service.h>
 #include "ah_cache.h"
+#include "resolver.h"
 
 enum {
 	/* Further ports wait for their turn. */
 	RESOLVERS_MAX = 64
 };
 
-struct weft_ah_resolver {
-	pthread_t thread;
+struct weft_ah_request {
+	struct weft_resolver resolver;
 	struct ibv_pd *pd;
 	struct ibv_ah_attr path;
-	uint64_t deadline;
-	atomic_bool abandoned;
-	/* The thread's, until it is done. */
 	struct ibv_ah *handle;
-	int error;
-	atomic_bool done;
 };
 
-static void *resolve(void *argument)
+static int create_handle(struct weft_resolver *resolver)
 {
-	struct weft_ah_resolver *resolver = argument;
+	struct weft_ah_request *request =
+		weft_container(resolver, struct weft_ah_request, resolver);
 
-	/* The kernel gives up on a neighbour after a second, so one lost request is enough. */
-	do {
-		resolver->handle = ibv_create_ah(resolver->pd, &resolver->path);
-		resolver->error = resolver->handle ? 0 : weft_verbs_error();
-	} while (resolver->error == -FI_ETIMEDOUT && weft_now() < resolver->deadline &&
-		 !atomic_load(&resolver->abandoned));
-	atomic_store(&resolver->done, true);
-	return NULL;
+	request->handle = ibv_create_ah(request->pd, &request->path);
+	return request->handle ? 0 : weft_verbs_error();
 }
 
 static uint64_t port_key(const uint8_t *gid, uint16_t lid)
@@ -46,7 +36,7 @@ static bool leads_to(const struct weft_ah *ah, const struct weft_qp_address *to)
 	return ah && ah->lid == to->lid && !memcmp(ah->gid, to->gid, sizeof(to->gid));
 }
 
-static void unshare_ah(struct weft_ah_cache *cache, struct weft_ah *ah)
+static void stop_sharing(struct weft_ah_cache *cache, struct weft_ah *ah)
 {
 	if (ah->shared)
 		weft_map_remove(&cache->by_port, port_key(ah->gid, ah->lid));
@@ -56,19 +46,17 @@ static void unshare_ah(struct weft_ah_cache *cache, struct weft_ah *ah)
 /* Returns whether its thread has ended. A failure is not kept for later peers, who try anew. */
 static bool collect(struct weft_ah_cache *cache, struct weft_ah *ah, bool wait)
 {
-	struct weft_ah_resolver *resolver = ah->resolver;
+	struct weft_ah_request *request = ah->request;
 
-	if (!resolver || (!wait && !atomic_load(&resolver->done)))
-		return !resolver;
-	atomic_store(&resolver->abandoned, true);
-	pthread_join(resolver->thread, NULL);
-	ah->handle = resolver->handle;
-	ah->error = resolver->error;
-	ah->resolver = NULL;
+	if (!request || (!wait && !weft_resolver_is_done(&request->resolver)))
+		return !request;
+	ah->error = weft_resolver_join(&request->resolver);
+	ah->handle = request->handle;
+	ah->request = NULL;
 	cache->resolvers--;
-	free(resolver);
+	free(request);
 	if (ah->error)
-		unshare_ah(cache, ah);
+		stop_sharing(cache, ah);
 	else
 		weft_count(cache->stats, address_handles);
 	return true;
@@ -79,26 +67,25 @@ static int create(struct weft_ah_cache *cache, const struct weft_qp_address *to,
 {
 	uint64_t key = port_key(to->gid, to->lid);
 	struct weft_ah *ah = weft_calloc(1, sizeof(*ah));
-	struct weft_ah_resolver *resolver = weft_calloc(1, sizeof(*resolver));
+	struct weft_ah_request *request = weft_calloc(1, sizeof(*request));
 	int err = -FI_ENOMEM;
 
-	if (ah && resolver) {
-		resolver->pd = cache->nic->pd;
-		resolver->path = *path;
-		resolver->deadline = weft_now() + cache->timeout;
-		err = weft_thread_start(&resolver->thread, resolve, resolver);
+	if (ah && request) {
+		request->pd = cache->nic->pd;
+		request->path = *path;
+		err = weft_resolver_start(&request->resolver, create_handle, cache->timeout);
 	}
 	if (err) {
 		free(ah);
-		free(resolver);
+		free(request);
 		return err;
 	}
 	cache->resolvers++;
-	ah->resolver = resolver;
+	ah->request = request;
 	ah->lid = to->lid;
 	memcpy(ah->gid, to->gid, sizeof(to->gid));
 	weft_list_init(&ah->node);
-	/* One that is not listed works, and is only not shared. */
+	/* One that cannot go into the map still works for this peer. */
 	ah->shared = !weft_map_get(&cache->by_port, key) && !weft_map_put(&cache->by_port, key, ah);
 	*created = ah;
 	return 0;
@@ -157,7 +144,7 @@ static void sweep(struct weft_ah_cache *cache, uint64_t completed, bool wait)
 	weft_list_for_each_safe(ah, next, &cache->unused, node) {
 		if (!collect(cache, ah, wait) || ah->last_send > completed)
 			continue;
-		unshare_ah(cache, ah);
+		stop_sharing(cache, ah);
 		weft_list_remove(&ah->node);
 		if (ah->handle)
 			ibv_destroy_ah(ah->handle);

@@ -1,8 +1,7 @@
 /*
- * Address handles, one for each remote port. Making one may wait for an absent host, so each is
- * made on a short-lived thread of its own, which touches nothing but its route.
+ * Address handles, one for each remote port. Each is made by a thread; see resolver.h.
  *
- * Locking: the hub's lock.
+ * Locking: the worker's lock.
  */
 #pragma once
 
@@ -17,9 +16,9 @@ struct weft_ah {
 	int error;
 	uint8_t gid[16];
 	uint16_t lid;
-	bool shared;
-	struct weft_ah_resolver *resolver; /* NULL once its thread has been joined */
-	struct weft_list node;		   /* among the unused */
+	bool shared;			 /* it is in by_port */
+	struct weft_ah_request *request; /* NULL once its thread has been joined */
+	struct weft_list node;		 /* among the unused */
 };
 
 struct weft_ah_cache {
@@ -35,13 +34,13 @@ void weft_ah_cache_open(struct weft_ah_cache *cache, struct weft_nic *nic, struc
 			uint64_t timeout);
 /* None has a user, and no queue pair may still send with one. Waits for the threads. */
 void weft_ah_cache_close(struct weft_ah_cache *cache);
-/* Frees the unused routes whose sends are among that many completed ones. */
+/* Frees the unused handles whose sends are among that many completed ones. */
 void weft_ah_cache_sweep(struct weft_ah_cache *cache, uint64_t completed);
 
 /*
- * Makes *route, which is NULL or an earlier result, lead to that port. Gives -FI_EAGAIN until its
+ * Makes *ah, which is NULL or an earlier result, lead to that port. Gives -FI_EAGAIN until its
  * handle is made.
  */
 int weft_ah_get(struct weft_ah_cache *cache, const struct weft_qp_address *to, struct weft_ah **ah);
-/* Leaves *route NULL. */
+/* Leaves *ah NULL. */
 void weft_ah_put(struct weft_ah_cache *cache, struct weft_ah **ah);

@@ -1,7 +1,7 @@
 /*
- * A completion queue that wakes the hub's sleepers and its service thread.
+ * A completion queue that wakes a link set's sleepers, and the service thread.
  *
- * Locking: the hub's lock.
+ * Locking: the worker's lock.
  */
 #pragma once
 
@@ -12,7 +12,7 @@ struct weft_verbs_cq {
 	struct weft_link_set *set;
 	struct ibv_cq *cq;
 	struct ibv_comp_channel *comp_channel;
-	bool wakes_control; /* the events' descriptor is in the hub's control set too */
+	bool wakes_control; /* the channel's descriptor is among the set's control_fds too */
 };
 
 /* The object is zeroed. Close it after a failure too. */

@@ -1,4 +1,3 @@
-/* Atomics on this process's memory through its own NIC, which makes them atomic with its peers'. */
 #include <weft/base/log.h>
 #include "qp.h"
 

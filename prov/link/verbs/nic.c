@@ -1,4 +1,5 @@
-/* Opening a port, and its asynchronous events. */
+/* Opening and describing a port, and its asynchronous events. */
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,6 +7,8 @@
 #include <weft/base/alloc.h>
 #include "nic_impl.h"
 #include "numa.h"
+#include "path.h"
+#include "thread_domain.h"
 
 /* Far from 0, so that a stray zero address is never valid. */
 #define FIRST_IOVA (UINT64_C(1) << 40)
@@ -179,4 +182,27 @@ void weft_nic_put(struct weft_nic *nic)
 		close_nic(nic);
 	}
 	pthread_mutex_unlock(&nics_lock);
+}
+
+void weft_nic_query(struct weft_nic *nic, struct weft_nic_info *info)
+{
+	const struct weft_nic_port *port = &nic->port;
+	struct weft_thread_domain domain;
+
+	weft_thread_domain_open(nic, &domain);
+	*info = (struct weft_nic_info){
+		.ethernet = port->ethernet,
+		.has_rc = weft_nic_has_rc(nic),
+		.thread_domains = domain.td != NULL,
+		.mtu = weft_mtu_bytes(port->mtu),
+		.lid = port->lid,
+		.pkey = port->pkey,
+		.gid_index = port->gid_index,
+		.gid_kind = port->gid_kind,
+		.gid_reason = port->gid_reason,
+		.claims_atomics = nic->attr.atomic_cap != IBV_ATOMIC_NONE,
+		.atomics = weft_nic_atomics(nic),
+	};
+	weft_thread_domain_close(&domain);
+	inet_ntop(AF_INET6, port->gid.raw, info->gid, sizeof(info->gid));
 }

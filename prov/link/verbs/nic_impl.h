@@ -12,9 +12,9 @@
 /* The largest MTU. */
 #define WEFT_PROBE_PAGE_SIZE 4096
 
-/* Memory that the NIC may use for weft's own ends. */
+/* Memory that the NIC may use for weft's own purposes. */
 struct weft_nic_scratch {
-	/* Peers write and read it to try a path, and read it to make their earlier writes visible. */
+	/* Peers write and read it to probe a path, and read it to make their earlier writes visible. */
 	char probe_page[WEFT_PROBE_PAGE_SIZE];
 	uint64_t test_word;
 	uint64_t result[WEFT_LOOPBACK_BATCH];
@@ -27,7 +27,7 @@ struct weft_loopback {
 	bool probed, works;
 	struct ibv_cq *cq;
 	struct ibv_qp *qp;
-	struct weft_pin pin; /* of test_word and found */
+	struct weft_pin pin; /* of test_word and result */
 };
 
 struct weft_nic {
@@ -52,12 +52,17 @@ struct weft_nic {
 	struct weft_loopback loopback;
 };
 
-/* A queue pair's qp_context, or NULL. It is called on the service thread, and may take no lock. */
+/* A queue pair's qp_context, or NULL. The event comes on the service thread, and may take no lock. */
 struct weft_qp_handler {
 	void (*event)(struct weft_qp_handler *handler, enum ibv_event_type type);
 };
 
 void weft_loopback_close(struct weft_nic *nic);
+
+static inline bool weft_nic_has_rc(const struct weft_nic *nic)
+{
+	return nic->attr.max_srq && nic->attr.max_qp_rd_atom;
+}
 
 /* Most verbs calls set errno when they fail; none may pass for a success or for back-pressure. */
 static inline int weft_verbs_error(void)

@@ -1,4 +1,3 @@
-/* Registering memory with the device. */
 #include <sys/resource.h>
 #include <weft/base/log.h>
 #include <weft/base/limits.h>

@@ -17,7 +17,7 @@ struct weft_nic_port {
 	uint16_t pkey_index, pkey;
 	uint8_t service_level, traffic_class;
 
-	/* For the survey. The texts are constants. */
+	/* For the host report. The texts are constants. */
 	const char *gid_kind, *gid_reason;
 	struct weft_obstacle obstacle;
 };

@@ -15,7 +15,7 @@ struct weft_qp_attr {
 struct ibv_qp *weft_qp_create(struct ibv_pd *pd, const struct ibv_qp_init_attr *wanted,
 			      uint32_t *max_inline);
 
-/* These two leave a reliable one in INIT. Renewing takes one that was reset. */
+/* These two leave a reliable one in INIT. The second takes one that was reset. */
 int weft_qp_create_rc(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
 		      struct weft_qp_address *address);
 int weft_qp_to_init(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_address *address);
@@ -27,8 +27,8 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 		    const struct weft_qp_address *remote, uint64_t retry_time);
 void weft_qp_to_error(struct ibv_qp *qp);
 int weft_qp_to_reset(struct ibv_qp *qp);
-/* The number of the next packet that it would take from its peer. */
+/* The PSN of the next packet that it would take from its peer. */
 int weft_qp_query_rq_psn(struct ibv_qp *qp, uint32_t *psn);
 bool weft_qp_has_failed(struct ibv_qp *qp);
-/* On return the former owner is not being called, and will not be. */
+/* On return the former handler is not being called, and will not be. */
 void weft_qp_set_handler(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_handler *handler);

@@ -1,0 +1,9 @@
+/* Posting messages. All of these give false when there is no room. */
+#pragma once
+
+#include "rc.h"
+
+bool weft_rc_send(struct weft_conn *base, const struct weft_message *message);
+/* These two are signalled. */
+bool weft_rc_resend(struct rc_conn *conn, const struct rc_saved_msg *saved);
+bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind);

@@ -1,0 +1,166 @@
+/* A connection's send queue: descriptors, room, signalling, and the parts of every request. */
+#pragma once
+
+#include "keepalive.h"
+#include "wr_batch.h"
+
+enum {
+	/* For requests that nobody waits for: a completion costs the NIC a write, and us a poll. */
+	RC_SIGNAL_EVERY = 16
+};
+
+/* For requests that rc_sq_fits() does not admit. */
+bool weft_rc_find_room(struct rc_conn *conn, uint32_t wrs, bool buffered);
+/* A descriptor for the link's own use, which may come from the reserve; or NULL. */
+struct rc_desc *weft_rc_control_desc(struct rc_conn *conn, enum rc_desc_kind kind, size_t length);
+/* A signalled request that does nothing. False when there is no room. */
+bool weft_rc_post_nop(struct rc_conn *conn, enum rc_desc_kind kind);
+
+/* The caller has made sure of room. Its data holds that many bytes. */
+static inline struct rc_desc *rc_desc_get(struct rc_link *link, enum rc_desc_kind kind,
+					  size_t length, void *cookie)
+{
+	struct rc_desc *desc = link->free_descs;
+
+	link->free_descs = desc->next;
+	link->free_desc_count--;
+	desc->kind = kind;
+	desc->cookie = cookie;
+	desc->length = (uint32_t)length;
+	if (length > RC_SMALL_SIZE) {
+		desc->data = link->free_buffers;
+		link->free_buffers = *(void **)desc->data;
+		link->free_buffer_count--;
+	}
+	return desc;
+}
+
+static inline void rc_desc_put(struct rc_link *link, struct rc_desc *desc)
+{
+	if (unlikely(desc->data != desc->small)) {
+		*(void **)desc->data = link->free_buffers;
+		link->free_buffers = desc->data;
+		link->free_buffer_count++;
+		desc->data = desc->small;
+	}
+	desc->destination = NULL;
+	desc->next = link->free_descs;
+	link->free_descs = desc;
+	link->free_desc_count++;
+}
+
+static inline bool rc_awaits_completion(const struct rc_conn *conn)
+{
+	return conn->in_flight > conn->unsignalled;
+}
+
+static inline bool rc_pools_high(const struct rc_link *link, bool buffered)
+{
+	return link->free_desc_count > link->low_descs &&
+	       (!buffered || link->free_buffer_count > link->low_buffers);
+}
+
+static inline bool rc_sq_fits(const struct rc_conn *conn, uint32_t wrs, bool buffered)
+{
+	return conn->in_flight + (wrs - 1) < conn->depth && rc_pools_high(conn->link, buffered);
+}
+
+/* For that many requests, one of which has that many bytes copied into its descriptor. */
+static inline bool rc_sq_has_room(struct rc_conn *conn, uint32_t wrs, size_t copied)
+{
+	bool buffered = copied > RC_SMALL_SIZE;
+
+	return likely(rc_sq_fits(conn, wrs, buffered)) || weft_rc_find_room(conn, wrs, buffered);
+}
+
+/*
+ * Only a signalled completion frees the requests before it. Signalling all of them while the pools
+ * are half empty keeps idle connections from holding more than the other half.
+ */
+static inline bool rc_signal_due(const struct rc_conn *conn)
+{
+	const struct rc_link *link = conn->link;
+
+	return conn->unsignalled >= RC_SIGNAL_EVERY ||
+	       link->free_desc_count < link->signal_all_descs ||
+	       link->free_buffer_count < link->buffer_count / 2;
+}
+
+/* Accounts for a request that is about to be posted, and fills in what all have in common. */
+WEFT_INLINE void rc_enqueue(struct rc_conn *conn, struct rc_desc *desc, struct ibv_send_wr *wr,
+			    unsigned int flags)
+{
+	wr->wr_id = desc->id += UINT64_C(1) << 32;
+	wr->next = NULL;
+	wr->send_flags = flags & WEFT_FENCED ? IBV_SEND_FENCE : 0;
+	if (likely(flags & WEFT_SIGNALED) || rc_signal_due(conn)) {
+		wr->send_flags |= IBV_SEND_SIGNALED;
+		conn->unsignalled = 0;
+		conn->needs_signal = false;
+	} else {
+		conn->unsignalled++;
+	}
+	desc->conn = conn;
+	desc->psn = conn->psn++;
+	desc->next = NULL;
+	if (conn->posted.first)
+		conn->posted.last->next = desc;
+	else
+		conn->posted.first = desc;
+	conn->posted.last = desc;
+	conn->in_flight++;
+}
+
+/* After rc_enqueue(), for data that is not inline. A read takes a PSN for each packet of its response. */
+static inline void rc_count_packets(struct rc_conn *conn, size_t length)
+{
+	if (length > conn->mtu)
+		conn->psn += (uint32_t)((length - 1) / conn->mtu);
+}
+
+static inline void rc_set_sge(struct ibv_send_wr *wr, struct ibv_sge *sge, uint64_t iova,
+			      size_t length, uint32_t lkey)
+{
+	*sge = (struct ibv_sge){ iova, (uint32_t)length, lkey };
+	wr->sg_list = sge;
+	wr->num_sge = 1;
+}
+
+/* The slab's iova is its address. */
+static inline void rc_set_slab_sge(struct ibv_send_wr *wr, struct ibv_sge *sge,
+				   const struct rc_link *link, const void *data, size_t length)
+{
+	rc_set_sge(wr, sge, (uintptr_t)data, length, link->pin.lkey);
+}
+
+static inline void rc_set_inline(struct ibv_send_wr *wr, struct ibv_sge *sge, const void *data,
+				 size_t length)
+{
+	rc_set_sge(wr, sge, (uintptr_t)data, length, 0);
+	wr->send_flags |= IBV_SEND_INLINE;
+}
+
+/* Posts one or two linked requests. Lazy ones may wait for the next poll, to share a doorbell. */
+static inline void rc_post(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy)
+{
+	struct rc_link *link = conn->link;
+
+	if (unlikely(lazy || rc_is_batching(link)))
+		weft_rc_post_batched(conn, wr, lazy);
+	else
+		rc_post_now(conn, wr);
+	if (unlikely(!link->keepalive.wanted))
+		weft_rc_keepalive_arm(link);
+}
+
+/*
+ * Whether one small request has room, and rc_post() would come down to rc_post_now().
+ *
+ * The functions that post have a constant argument, plain, for the most common request in this
+ * state. So each is written once and compiled twice, and the plain copy has no tests or spills.
+ */
+static inline bool rc_sq_is_clear(const struct rc_conn *conn)
+{
+	return rc_sq_fits(conn, 1, false) && !rc_is_batching(conn->link) &&
+	       conn->link->keepalive.wanted;
+}
