@@ -154,13 +154,13 @@ static bool expects(struct ud_flow *flow)
 	return end_of(flow)->expects;
 }
 
-static void error(struct ud_flow *flow, enum ud_error error)
+static void fail(struct ud_flow *flow, enum ud_error error)
 {
 	end_of(flow)->errors[error]++;
 	end_of(flow)->error_at = end_of(flow)->station->sim->now;
 }
 
-static const struct ud_events events = { find, reserve, transmit, deliver, expects, error };
+static const struct ud_events events = { find, reserve, transmit, deliver, expects, fail };
 
 static bool send_one(struct sim_end *end)
 {
@@ -181,7 +181,7 @@ static bool send_one(struct sim_end *end)
 	return true;
 }
 
-/* A pass, as the hub makes one. */
+/* A pass, as a link set makes one. */
 static void attend(struct sim_station *station)
 {
 	struct ud_engine *engine = &station->engine;
@@ -276,9 +276,10 @@ uint64_t sim_finish(struct sim *sim)
 		const struct ud_engine *engine = &station->engine;
 
 		check(!engine->heap.count && !engine->queued && !engine->ooo && !engine->senders,
-		      "an idle station still borrows, with seed %ju", (uintmax_t)sim->options.seed);
+		      "an idle station still has active flows, with seed %ju",
+		      (uintmax_t)sim->options.seed);
 		for (uint32_t i = 0; i < station->end_count; i++)
-			check(!station->ends[i].error_at, "a flow had trouble, with seed %ju",
+			check(!station->ends[i].error_at, "a flow had an error, with seed %ju",
 			      (uintmax_t)sim->options.seed);
 	}
 	return time;

@@ -5,9 +5,12 @@
  */
 #pragma once
 
-#include "link/ud/flow.h"
+#include "link/ud/receive.h"
+#include "link/ud/send.h"
 #include "unit/unit.h"
 
+#define weft_ud_flow_check weft_ud_flow_probe
+#define weft_ud_flow_watch weft_ud_flow_keepalive
 #define SIM_FLOW_TIMEOUT (5 * WEFT_SECOND)
 /* Room for the runs by hand. One for all suites, since Criterion leaks when they differ. */
 #define SIM_TIMEOUT (10 * UNIT_TIMEOUT)
@@ -85,7 +88,7 @@ bool sim_step(struct sim *sim);
 void sim_run_for(struct sim *sim, uint64_t time);
 /* Runs until every message is delivered, and returns how long that took. */
 uint64_t sim_deliver(struct sim *sim);
-/* The same, then on until all is quiet. Checks that no flow had trouble, or still borrows. */
+/* The same, then on until all is quiet. Checks that no flow had an error, or is still active. */
 uint64_t sim_finish(struct sim *sim);
 
 uint64_t sim_total(const struct sim *sim, enum weft_stat stat);

@@ -1,5 +1,6 @@
-/* What the peer's reports teach a sender: round trips, losses, and how much to have under way. */
+#include "congestion.h"
 #include "flow_impl.h"
+#include "send.h"
 
 enum {
 	/* Until reordering has been seen, a packet is lost once this many later ones have arrived. */
@@ -7,7 +8,7 @@ enum {
 	REORDERING_MAX = 8,
 	/*
 	 * Each loss takes one packet from the congestion window, and this many arrivals add one. So
-	 * it shrinks in step with a congested path's losses, and not for the odd random one.
+	 * it shrinks when more than 3% are lost, and not for the odd random loss.
 	 */
 	ARRIVALS_PER_PACKET = 32,
 };
@@ -59,7 +60,7 @@ static inline void arrived(struct ud_engine *engine, struct ud_flow *flow, struc
 
 	if (unlikely(packet->marked_lost) &&
 	    (!packet->in_flight || ud_before(echo, packet->serial))) {
-		/* No repeat can have got there yet, so it was only late. */
+		/* No retransmission can have got there yet, so it was only late. */
 		flow->reordering += flow->reordering < REORDERING_MAX;
 		widen(flow);
 	} else if (unlikely(ud_before(packet->serial, tx->sack_serial)) && !flow->reordering) {

@@ -2,7 +2,10 @@
 #include <string.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/map.h>
+#include "congestion.h"
 #include "flow_impl.h"
+#include "receive.h"
+#include "send.h"
 
 #define RTO_INITIAL (10 * WEFT_MILLISECOND)
 #define RTO_MIN WEFT_MILLISECOND
@@ -11,7 +14,7 @@ enum {
 	SPARE_ACTIVE = 64,
 	SPARE_PACKETS = 256,
 	SPARE_MESSAGES = 16,
-	/* Backing off leaves time for about this many tries within the patience. */
+	/* Backing off leaves time for about this many tries within the engine's timeout. */
 	TRIES_PER_TIMEOUT = 32,
 	/* Silence after fewer tries than this means that it was this process that did not run. */
 	TRIES_MIN = 4,
@@ -120,7 +123,7 @@ static void resend_fin(struct ud_engine *engine, struct ud_flow *flow)
 	active->retry_due = engine->now + weft_ud_rto(engine, flow, 0);
 }
 
-/* One packet asks what has become of all the others, so a timeout that was wrong costs little. */
+/* The answer to one packet shows what else is lost, so a timeout that was wrong costs little. */
 static void retry(struct ud_engine *engine, struct ud_flow *flow)
 {
 	struct ud_flow_active *active = flow->active;
@@ -155,7 +158,7 @@ static bool is_idle(const struct ud_flow *flow)
 	const struct ud_flow_active *active = flow->active;
 
 	return ud_all_acknowledged(flow) && !active->rx.ooo_count && !active->rx.message &&
-	       !active->checking && !active->fin_state;
+	       !active->probing && !active->fin_state;
 }
 
 static void run_timers(struct ud_engine *engine, struct ud_flow *flow)
@@ -244,31 +247,32 @@ int weft_ud_flow_join(struct ud_engine *engine, struct ud_flow *flow,
 	flow->rwnd = theirs->rwnd;
 	flow->state = UD_JOINED;
 	if (flow->active)
-		flow->active->checking = false;
+		flow->active->probing = false;
 	return 0;
 }
 
-enum weft_probe_result weft_ud_flow_check(struct ud_engine *engine, struct ud_flow *flow)
+enum weft_probe_result weft_ud_flow_probe(struct ud_engine *engine, struct ud_flow *flow)
 {
 	struct ud_flow_active *active =
 		flow->state == UD_JOINED ? ud_get_active(engine, flow) : NULL;
 
 	if (!active)
 		return WEFT_PROBE_NO_ANSWER;
-	if (!active->checking) {
-		active->checking = true;
-		active->passage = WEFT_PROBE_NO_ANSWER;
+	if (!active->probing) {
+		active->probing = true;
+		active->probe_result = WEFT_PROBE_NO_ANSWER;
 		active->retry_due = 0;
 		active->tries = 0;
 	}
-	if (active->passage != WEFT_PROBE_OK && active->retry_due <= engine->now) {
+	if (active->probe_result != WEFT_PROBE_OK && active->retry_due <= engine->now) {
 		ud_set_pending(engine, active,
-			       UD_PENDING_FULL_PROBE | (active->passage ? 0 : UD_PENDING_PROBE));
-		/* The hub's wait may be short, so these back off at half the pace. */
+			       UD_PENDING_FULL_PROBE |
+				       (active->probe_result ? 0 : UD_PENDING_PROBE));
+		/* The handshake's wait may be short, so these back off at half the pace. */
 		active->retry_due =
 			engine->now + weft_ud_rto(engine, flow, active->tries++ / 2) / 2;
 	}
-	return active->passage;
+	return active->probe_result;
 }
 
 int weft_ud_flow_start(struct ud_engine *engine, struct ud_flow *flow)
@@ -282,14 +286,14 @@ int weft_ud_flow_start(struct ud_engine *engine, struct ud_flow *flow)
 		return -FI_ENOMEM;
 	flow->state = UD_STARTED;
 	flow->used = true;
-	active->checking = false;
+	active->probing = false;
 	ud_reset_backoff(engine, active);
 	ud_set_timer(engine, active, &active->retry_due, engine->now);
 	ud_make_ready(engine, active);
 	return 0;
 }
 
-void weft_ud_flow_watch(struct ud_engine *engine, struct ud_flow *flow)
+void weft_ud_flow_keepalive(struct ud_engine *engine, struct ud_flow *flow)
 {
 	/* The peer has been silent for a while already, so the first probe is due. */
 	if (flow->state == UD_STARTED && !flow->active && weft_ud_activate(engine, flow))
@@ -323,7 +327,7 @@ void weft_ud_flow_fail(struct ud_engine *engine, struct ud_flow *flow, enum ud_e
 	engine->events->error(flow, error);
 }
 
-/* Nobody will answer a repeated packet after this, and the last acknowledgement may be lost. */
+/* Nobody will answer a retransmission after this, and the last acknowledgement may be lost. */
 void weft_ud_flow_stop(struct ud_engine *engine, struct ud_flow *flow)
 {
 	static const enum ud_kind last_packets[] = {

@@ -1,24 +1,33 @@
 /*
  * Reliable, ordered messages over datagrams that may be lost, repeated or reordered. This part
- * knows neither verbs nor the clock; docs/datagrams.md explains it.
+ * knows neither verbs nor the clock.
  *
- * Ownership: the owner embeds an engine, and a flow for each peer. A flow borrows all else from its
- * engine while it has traffic.
+ * A flow is a stream of messages, cut into numbered packets of the MTU. Every packet carries a
+ * cumulative ACK, and a SACK bitmap if that fits. A loss is found by later arrivals, or by the RTO,
+ * which resends only the oldest packet. Packets in flight are limited by cwnd, and by rwnd, the
+ * sender's share of the receiver's buffers. A packet without the flow's random incarnation is
+ * stale, and a malformed one may be, so both are only dropped.
+ *
+ * Ownership: the owner embeds an engine, and a flow for each peer. All else comes from the engine, and
+ * only while the flow is active.
  * Locking: the owner's. It sets engine->now before any call. From an event it may only send.
  */
 #pragma once
 
+#include <weft/base/freelist.h>
 #include <weft/base/list.h>
 #include "timer_heap.h"
-#include <weft/base/freelist.h>
 #include "wire.h"
 
 struct ud_engine;
 struct ud_flow_active;
+struct ud_packet;
+struct ud_rx;
+struct ud_tx;
 
 enum ud_state {
 	UD_NEW,
-	UD_JOINED, /* it receives and answers, but sends no data and has no patience to lose */
+	UD_JOINED, /* it receives and answers, but sends no data and cannot time out */
 	UD_STARTED,
 	UD_ENDED,
 };
@@ -33,7 +42,7 @@ struct ud_flow {
 	uint32_t srtt, rttvar; /* smoothed, in nanoseconds; 0 until measured */
 	uint16_t mtu;
 	uint16_t cwnd, rwnd; /* both limit the packets under way */
-	uint8_t reordering;  /* quarters of a round trip to wait for a straggler */
+	uint8_t reordering;  /* quarters of a round trip to wait for a late packet */
 	uint8_t state : 2, used : 1;
 };
 
@@ -63,12 +72,12 @@ struct ud_engine {
 	const struct ud_events *events;
 	struct weft_stats *stats;
 	uint64_t now;
-	uint64_t timeout;
+	uint64_t timeout; /* a peer that is silent for this long is reported */
 	uint32_t mtu;
 	uint32_t capacity; /* packets that can wait to be received */
-	uint32_t budget;   /* packets kept for repeating, and as many that came out of order */
+	uint32_t budget;   /* packets kept for retransmission, and as many that came out of order */
 
-	struct ud_timer_heap heap; /* has every flow with traffic */
+	struct ud_timer_heap heap; /* has every active flow */
 	struct weft_list ready;	   /* those with something to transmit */
 	struct weft_freelist active, packets, messages;
 	uint32_t queued, ooo; /* against the two budgets */
@@ -79,16 +88,8 @@ void weft_ud_engine_open(struct ud_engine *engine);
 /* Every flow has been stopped. */
 void weft_ud_engine_close(struct ud_engine *engine);
 
-/*
- * Takes any bytes, aligned to 8. Returns the flow if they show that its path works both ways,
- * and otherwise NULL.
- */
-struct ud_flow *weft_ud_input(struct ud_engine *engine, const void *packet, size_t length);
 /* Runs the timers that are due. Returns how many flows had one. */
 unsigned int weft_ud_expire(struct ud_engine *engine);
-/* Transmits what the other calls have made ready, while the wire has room. Returns how much. */
-unsigned int weft_ud_output(struct ud_engine *engine);
-
 /* When to call weft_ud_expire() next. */
 static inline uint64_t ud_deadline(const struct ud_engine *engine)
 {
@@ -109,15 +110,12 @@ void weft_ud_flow_prepare(struct ud_engine *engine, struct ud_flow *flow,
 int weft_ud_flow_join(struct ud_engine *engine, struct ud_flow *flow,
 		      const struct ud_flow_address *theirs);
 /* Between join and start: probes the path if that is due, and tells what has passed so far. */
-enum weft_probe_result weft_ud_flow_check(struct ud_engine *engine, struct ud_flow *flow);
+enum weft_probe_result weft_ud_flow_probe(struct ud_engine *engine, struct ud_flow *flow);
 int weft_ud_flow_start(struct ud_engine *engine, struct ud_flow *flow);
-/* False for back-pressure. */
-bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
-		       const struct weft_message *message);
 /* The owner has begun to expect something, with no message either way. */
-void weft_ud_flow_watch(struct ud_engine *engine, struct ud_flow *flow);
-/* Whether the peer has acknowledged every message, and the farewell is done with. */
+void weft_ud_flow_keepalive(struct ud_engine *engine, struct ud_flow *flow);
+/* Whether the peer has acknowledged every message, and no FIN waits for an answer. */
 bool weft_ud_flow_drained(const struct ud_flow *flow);
 void weft_ud_flow_send_fin(struct ud_engine *engine, struct ud_flow *flow);
-/* Transmits its last word and gives back all that it has borrowed. Harmless a second time. */
+/* Transmits a last acknowledgement or FIN, and frees its active state. Harmless a second time. */
 void weft_ud_flow_stop(struct ud_engine *engine, struct ud_flow *flow);

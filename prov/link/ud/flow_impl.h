@@ -1,4 +1,4 @@
-/* What a flow borrows while it is busy, and what the protocol's parts call of each other. */
+/* An active flow's state, and what flow.c offers to the protocol's other parts. */
 #pragma once
 
 #include "flow.h"
@@ -14,7 +14,7 @@ enum {
 /* A piece of the stream: one that the peer may not have yet, or one that came before its turn. */
 struct ud_packet {
 	struct weft_list node;	/* by sequence */
-	struct weft_list stage; /* in unsent, flying or lost */
+	struct weft_list stage; /* in unsent, in_flight or lost */
 	uint64_t sent_at, first_sent_at;
 	uint32_t sequence;
 	uint32_t serial, first_serial;
@@ -37,7 +37,7 @@ enum ud_pending {
 
 enum ud_fin_state {
 	UD_FIN_NONE,
-	UD_FIN_WAIT, /* the farewell follows the last acknowledgement */
+	UD_FIN_WAIT, /* the FIN follows the last acknowledgement */
 	UD_FIN_ACKED,
 	UD_FIN_RECEIVED,
 };
@@ -46,16 +46,16 @@ struct ud_tx {
 	struct weft_list packets, unsent, in_flight, lost;
 	uint32_t count, unsent_count, in_flight_count;
 	uint32_t acknowledged, sent; /* the sequence numbers that come next */
-	uint32_t sack_serial;	     /* the peer has told the fate of serials up to this */
-	uint32_t since_ack_req;	     /* packets since the last that asked */
-	uint32_t growth;	     /* towards the congestion window's next packet */
+	uint32_t sack_serial;	/* the peer has acknowledged or missed all serials up to this */
+	uint32_t since_ack_req; /* packets since the last that asked */
+	uint32_t growth;	/* towards the congestion window's next packet */
 	uint32_t last_rtt;
 	bool has_lost;
 	uint64_t loss_due;
 };
 
 struct ud_rx {
-	struct weft_list ooo; /* by sequence; present is valid only while there are any */
+	struct weft_list ooo; /* out of order, by sequence */
 	uint32_t ooo_count;
 	uint32_t since_gap;
 	char *message; /* one that spans packets, or NULL */
@@ -75,31 +75,16 @@ struct ud_flow_active {
 	uint32_t tries; /* in that silence */
 	unsigned int pending;
 	enum ud_fin_state fin_state;
-	bool checking;
-	enum weft_probe_result passage;
-	uint64_t ooo_bitmap[UD_SACK_WORDS]; /* a bit for each held packet, in a ring */
+	bool probing;
+	enum weft_probe_result probe_result;
+	uint64_t ooo_bitmap
+		[UD_SACK_WORDS]; /* a ring with a bit for each in rx.ooo, while it has any */
 };
 
-/* flow.c */
 struct ud_flow_active *weft_ud_activate(struct ud_engine *engine, struct ud_flow *flow);
-/* The wait for an answer, after that many tries. */
+/* The retransmission timeout, after that many tries. */
 uint64_t weft_ud_rto(const struct ud_engine *engine, const struct ud_flow *flow, uint32_t tries);
 void weft_ud_flow_fail(struct ud_engine *engine, struct ud_flow *flow, enum ud_error error);
-
-/* send.c */
-/* False if the wire is full. */
-bool weft_ud_send_control(struct ud_engine *engine, struct ud_flow *flow, enum ud_kind kind,
-			  bool full);
-void weft_ud_free_packet(struct ud_engine *engine, struct ud_tx *tx, struct ud_packet *packet);
-
-/* loss.c */
-/* Returns whether the header acknowledges anything new. */
-bool weft_ud_handle_ack(struct ud_engine *engine, struct ud_flow *flow,
-			const struct ud_header *header);
-void weft_ud_find_losses(struct ud_engine *engine, struct ud_flow *flow);
-
-/* receive.c */
-void weft_ud_drop_rx(struct ud_engine *engine, struct ud_rx *rx);
 
 /* NULL when memory has run out. */
 static inline struct ud_flow_active *ud_get_active(struct ud_engine *engine, struct ud_flow *flow)
@@ -125,7 +110,7 @@ static inline void ud_set_pending(struct ud_engine *engine, struct ud_flow_activ
 	ud_make_ready(engine, active);
 }
 
-/* A timer that is put off leaves the alarm alone, so steady traffic seldom touches the agenda. */
+/* A time that is put off leaves the flow's timer alone, so steady traffic seldom touches the heap. */
 static inline void ud_set_timer(struct ud_engine *engine, struct ud_flow_active *active,
 				uint64_t *due, uint64_t when)
 {
@@ -148,7 +133,7 @@ static inline void ud_reset_backoff(struct ud_engine *engine, struct ud_flow_act
 	active->tries = 0;
 }
 
-/* This side's offer to each peer that is sending. */
+/* The receive window for each peer that is sending. */
 static inline uint16_t ud_rwnd(const struct ud_engine *engine)
 {
 	uint32_t share =

@@ -1,7 +1,8 @@
 /* The link's calls, each of which hands a connection's flow to the protocol. */
 #include <weft/base/alloc.h>
 #include <weft/base/random.h>
-#include "ud.h"
+#include "poll.h"
+#include "send.h"
 
 enum {
 	/* Heap for packets that wait for an acknowledgement, and as much for early ones. */
@@ -87,7 +88,7 @@ static int ud_prepare(struct weft_conn *base, void *address, const void *offered
 	link->next_reset = 0;
 	if (atomic_load(&link->link.set->config.nic->failed) || !weft_ud_recover(link))
 		return -FI_EIO;
-	weft_ud_flow_prepare(ud_engine_now(link), &conn->flow, &ours.end);
+	weft_ud_flow_prepare(ud_engine_now(link), &conn->flow, &ours.flow);
 	memcpy(address, &ours, sizeof(ours));
 	return 0;
 }
@@ -106,16 +107,17 @@ static int ud_join(struct weft_conn *base, const void *address)
 	if (err)
 		return err;
 	conn->qpn = theirs.qp.qpn;
-	return weft_ud_flow_join(ud_engine_now(conn->link), &conn->flow, &theirs.end);
+	return weft_ud_flow_join(ud_engine_now(conn->link), &conn->flow, &theirs.flow);
 }
 
-static enum weft_probe_result ud_check(struct weft_conn *base)
+static enum weft_probe_result ud_probe(struct weft_conn *base)
 {
 	struct ud_conn *conn = ud_conn_of(base);
-	enum weft_probe_result passage = weft_ud_flow_check(ud_engine_now(conn->link), &conn->flow);
+	enum weft_probe_result probe_result =
+		weft_ud_flow_probe(ud_engine_now(conn->link), &conn->flow);
 
 	weft_ud_flush(&conn->link->link);
-	return passage;
+	return probe_result;
 }
 
 static int ud_start(struct weft_conn *base, int *fd)
@@ -143,19 +145,19 @@ static bool ud_send(struct weft_conn *base, const struct weft_message *message)
 }
 
 /* The batch may be a millisecond old, which is no part of a round trip. */
-static unsigned int ud_push(struct weft_link *base)
+static unsigned int ud_send_batch(struct weft_link *base)
 {
 	ud_engine_now(ud_link_of(base));
 	return weft_ud_flush(base);
 }
 
-static void ud_watch(struct weft_conn *base)
+static void ud_keepalive(struct weft_conn *base)
 {
 	struct ud_conn *conn = ud_conn_of(base);
 
 	if (conn->flow.active)
 		return;
-	weft_ud_flow_watch(ud_engine_now(conn->link), &conn->flow);
+	weft_ud_flow_keepalive(ud_engine_now(conn->link), &conn->flow);
 	if (!conn->link->link.set->in_pass)
 		weft_ud_flush(&conn->link->link);
 }
@@ -202,15 +204,15 @@ const struct weft_link_ops weft_ud_link = {
 	.close = ud_close,
 	.progress = weft_ud_progress,
 	.flush = weft_ud_flush,
-	.send_batch = ud_push,
+	.send_batch = ud_send_batch,
 	.arm = weft_ud_arm,
 	.tick = weft_ud_tick,
 	.create = ud_create,
 	.prepare = ud_prepare,
 	.join = ud_join,
-	.probe = ud_check,
+	.probe = ud_probe,
 	.start = ud_start,
-	.keepalive = ud_watch,
+	.keepalive = ud_keepalive,
 	.drained = ud_drained,
 	.send_fin = ud_send_fin,
 	.quiesce = ud_quiesce,

@@ -1,6 +1,7 @@
-/* Driving the protocol: arrivals, timers, and the service thread's part in them. */
 #include <weft/base/log.h>
-#include "ud.h"
+#include "poll.h"
+#include "receive.h"
+#include "send.h"
 
 #define SLACK_MIN WEFT_MILLISECOND
 #define SLACK_MAX (16 * WEFT_MILLISECOND)
@@ -37,7 +38,7 @@ static void transmit(struct ud_engine *engine, struct ud_flow *flow, size_t leng
 
 	if (unlikely(!ah || !ah->handle))
 		return;
-	/* A last word's completion frees its handle, and tells a closing link that it has left. */
+	/* The completion of a flow's last packet frees its handle, and tells a closing link that it has left. */
 	if (unlikely(flow->state == UD_ENDED))
 		flags |= IBV_SEND_SIGNALED;
 	ud_qp_stage(&link->qp, ah->handle, conn_of(flow)->qpn, length, flags);
@@ -56,7 +57,7 @@ static bool expects(struct ud_flow *flow)
 	return weft_channel_owner_waits(channel);
 }
 
-static void error(struct ud_flow *flow, enum ud_error error)
+static void fail(struct ud_flow *flow, enum ud_error error)
 {
 	struct weft_channel *channel = conn_of(flow)->conn.channel;
 
@@ -76,7 +77,7 @@ const struct ud_events weft_ud_events = {
 	.transmit = transmit,
 	.deliver = deliver,
 	.expects = expects,
-	.error = error,
+	.error = fail,
 };
 
 /* While it stays broken nothing is sent, so the peers seem silent and their channels end. */
@@ -96,7 +97,7 @@ bool weft_ud_recover(struct ud_link *link)
 	return !link->qp.failed;
 }
 
-static inline void take(struct ud_link *link, const struct ibv_wc *wc)
+static inline void handle_receive(struct ud_link *link, const struct ibv_wc *wc)
 {
 	struct ud_flow *proven;
 
@@ -128,7 +129,7 @@ unsigned int weft_ud_progress(struct weft_link *base)
 
 	ud_engine_now(link);
 	for (int i = 0; i < count; i++)
-		take(link, &wcs[i]);
+		handle_receive(link, &wcs[i]);
 	if (count && likely(!link->qp.failed))
 		weft_ud_qp_refill(&link->qp, wcs, count);
 	/* What a timer waits for may be further on in the queue, but a flood must not stop it. */
@@ -160,7 +161,7 @@ unsigned int weft_ud_flush(struct weft_link *base)
 		return 0;
 	count = ud_has_output(&link->engine) ? weft_ud_output(&link->engine) : 0;
 	weft_ud_qp_post(&link->qp);
-	/* With background progress, a thread that is not dozing comes by, and arms before it dozes. */
+	/* With automatic progress, a service thread that is not armed will come by, and arm. */
 	if (!load_relaxed(&set->progress.automatic) || load_relaxed(&set->progress.armed))
 		weft_progress_tick_at(
 			set, weft_max(next_deadline(link), link->engine.now + link->slack));

@@ -12,7 +12,7 @@ enum {
 	WANTED_INLINE = 128,
 };
 
-/* The last sends are farewells, and destroying the queue pair would drop them. */
+/* The last sends are FINs, and destroying the queue pair would drop them. */
 #define LAST_SENDS_TIME (100 * WEFT_MILLISECOND)
 
 static int pin_buffers(struct ud_qp *qp, uint32_t receives)

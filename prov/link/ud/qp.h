@@ -2,7 +2,7 @@
  * The one datagram queue pair of a link, and its pinned buffers. A buffer is in use only while the
  * NIC has it, so no peer can keep one from the others.
  *
- * Locking: the hub's lock.
+ * Locking: the worker's lock.
  */
 #pragma once
 
@@ -30,7 +30,7 @@ struct ud_qp {
 	uint32_t mtu, max_inline;
 	uint32_t send_count, receive_count; /* powers of two */
 
-	/* Sends, in the order of their lives. */
+	/* Counts of the sends that have reached each stage. */
 	uint64_t staged, posted, signalled, completed;
 	struct ibv_send_wr wrs[UD_BATCH];
 	struct ibv_sge sges[UD_BATCH];
@@ -39,7 +39,7 @@ struct ud_qp {
 	struct weft_qp_address address;
 };
 
-/* The queue is zeroed. Close it after a failure too. */
+/* It is zeroed. Close it after a failure too. */
 int weft_ud_qp_open(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp_handler *handler);
 void weft_ud_qp_close(struct ud_qp *qp);
 /* Empties it and takes it to RTS again. It keeps its number, so peers notice only losses. */

@@ -1,6 +1,7 @@
-/* Checking packets from the network, putting them in order, and finding the messages in them. */
 #include <weft/base/iov.h>
+#include "congestion.h"
 #include "flow_impl.h"
+#include "receive.h"
 
 /* A peer shares in the capacity for this long after its last data. */
 #define SENDER_TIME (4 * WEFT_MILLISECOND)
@@ -154,8 +155,8 @@ static void queue_ooo(struct ud_engine *engine, struct ud_flow *flow, uint32_t s
 	engine->ooo++;
 }
 
-static inline void take_data(struct ud_engine *engine, struct ud_flow *flow,
-			     const struct ud_header *header, const char *bytes, size_t length)
+static inline void handle_data(struct ud_engine *engine, struct ud_flow *flow,
+			       const struct ud_header *header, const char *bytes, size_t length)
 {
 	struct ud_flow_active *active = flow->active;
 	struct ud_rx *rx = &active->rx;
@@ -182,16 +183,16 @@ static inline void take_data(struct ud_engine *engine, struct ud_flow *flow,
 	}
 }
 
-static void take_control(struct ud_engine *engine, struct ud_flow *flow, enum ud_kind kind,
-			 bool full)
+static void handle_control(struct ud_engine *engine, struct ud_flow *flow, enum ud_kind kind,
+			   bool full)
 {
 	struct ud_flow_active *active = flow->active;
 
 	if (kind == UD_PROBE) {
 		ud_set_pending(engine, active, full ? UD_PENDING_FULL_ECHO : UD_PENDING_ECHO);
 	} else if (kind == UD_ECHO) {
-		active->passage =
-			weft_max(active->passage, full ? WEFT_PROBE_OK : WEFT_PROBE_SMALL_ONLY);
+		active->probe_result = weft_max(active->probe_result,
+						full ? WEFT_PROBE_OK : WEFT_PROBE_SMALL_ONLY);
 	} else if (kind == UD_FIN) {
 		active->fin_state = UD_FIN_RECEIVED;
 		weft_ud_flow_fail(engine, flow, UD_ERR_CLOSED);
@@ -247,7 +248,7 @@ struct ud_flow *weft_ud_input(struct ud_engine *engine, const void *packet, size
 	if (unlikely(!ud_get_active(engine, flow)))
 		return NULL;
 
-	/* While packets are owed an acknowledgement, hearing other things is no comfort. */
+	/* While packets are owed an acknowledgement, nothing else shows that the path works. */
 	news = weft_ud_handle_ack(engine, flow, header);
 	if (flow->state == UD_STARTED && (news || ud_all_acknowledged(flow))) {
 		ud_reset_backoff(engine, flow->active);
@@ -257,8 +258,8 @@ struct ud_flow *weft_ud_input(struct ud_engine *engine, const void *packet, size
 
 	start = sizeof(*header) + header->sack_words * sizeof(uint64_t);
 	if (likely(header->kind == UD_DATA))
-		take_data(engine, flow, header, (const char *)packet + start, length - start);
+		handle_data(engine, flow, header, (const char *)packet + start, length - start);
 	else
-		take_control(engine, flow, header->kind, length == flow->mtu);
+		handle_control(engine, flow, header->kind, length == flow->mtu);
 	return news || (header->kind == UD_ECHO && flow->state == UD_STARTED) ? flow : NULL;
 }

@@ -1,11 +1,11 @@
-/* Cutting messages into packets, and putting packets on the wire. */
 #include <weft/base/iov.h>
 #include "flow_impl.h"
+#include "send.h"
 
 enum {
-	/* Packets that a flow queues ahead of the wire, and that it sends in one turn. */
+	/* Packets that a flow queues ahead of the wire, and that it sends in one burst. */
 	BURST = 32,
-	/* An acknowledgement is asked for this often in each window, and at least once a turn. */
+	/* An acknowledgement is asked for this often in each window, and at least once a burst. */
 	ACK_REQS_PER_WINDOW = 4,
 };
 
@@ -132,7 +132,7 @@ bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
 	return true;
 }
 
-/* Every packet acknowledges, and lists what is held if that fits beside its body. Returns the end. */
+/* Every packet acknowledges, and has the SACK bitmap if that fits beside its body. Returns the end. */
 static inline char *write_header(struct ud_engine *engine, struct ud_flow *flow,
 				 struct ud_header *header, enum ud_kind kind, size_t body)
 {
@@ -167,7 +167,7 @@ bool weft_ud_send_control(struct ud_engine *engine, struct ud_flow *flow, enum u
 
 	if (!start)
 		return false;
-	/* A probe's length is its meaning, so it has no report. */
+	/* A probe's length is its meaning, so it has no bitmap. */
 	end = write_header(engine, flow, (void *)start, kind,
 			   kind == UD_PROBE || kind == UD_ECHO ? packet_room(flow) : 0);
 	if (full) {

@@ -1,4 +1,4 @@
-/* Alarms in a binary heap, the earliest first. All zeroes is an empty agenda. */
+/* Timers in a binary heap, the earliest first. All zeroes is an empty heap. */
 #pragma once
 
 #include <weft/base/clock.h>

@@ -12,7 +12,7 @@
 
 struct ud_address {
 	struct weft_qp_address qp;
-	struct ud_flow_address end;
+	struct ud_flow_address flow;
 };
 
 _Static_assert(sizeof(struct ud_address) == 56, "addresses are on the wire");
@@ -58,13 +58,3 @@ static inline struct ud_engine *ud_engine_now(struct ud_link *link)
 	link->engine.now = weft_now();
 	return &link->engine;
 }
-
-/* poll.c */
-extern const struct ud_events weft_ud_events;
-unsigned int weft_ud_progress(struct weft_link *base);
-/* Also ends every call that may have given the engine something to send, or a timer. */
-unsigned int weft_ud_flush(struct weft_link *base);
-void weft_ud_arm(struct weft_link *base, bool urgent_only);
-void weft_ud_tick(struct weft_link *base);
-/* Resets a queue pair that has failed, if that is due. Returns whether it works now. */
-bool weft_ud_recover(struct ud_link *link);

@@ -1,6 +1,6 @@
 /*
- * The ud link's packets; see docs/wire.md. A header is followed by the words of its report, then
- * by a piece of the connection's stream of records, or by padding.
+ * The ud link's packets. A header is followed by the words of its SACK bitmap, then by a piece
+ * of the connection's stream of records, or by padding.
  */
 #pragma once
 
@@ -19,7 +19,7 @@ enum {
 enum ud_kind {
 	UD_DATA, /* the only kind that is numbered */
 	UD_ACK,
-	UD_PROBE,
+	UD_PROBE, /* asks for an echo; either has no body, or is padded to the MTU */
 	UD_ECHO,
 	UD_FIN,
 	UD_FIN_ACK,
@@ -27,20 +27,20 @@ enum ud_kind {
 };
 
 enum ud_header_flags {
-	UD_ACK_REQ = 1 << 0, /* for an acknowledgement without delay */
-	UD_SACK = 1 << 1,    /* every packet that is held beyond the acknowledged ones is listed */
+	UD_ACK_REQ = 1 << 0, /* asks for an acknowledgement without delay */
+	UD_SACK = 1 << 1,    /* the bitmap lists every packet that came out of order */
 };
 
 struct ud_header {
-	uint64_t incarnation; /* of the receiver's end */
-	uint32_t slot;	      /* where the receiver keeps that end */
-	uint32_t sequence;
-	uint32_t serial;   /* counts transmissions, so a repeated packet has a new one */
-	uint32_t expected; /* all before it have been delivered */
-	uint32_t echo;	   /* the highest serial seen */
-	uint16_t rwnd;	   /* packets that the other side may have under way */
-	uint8_t kind : 4, flags : 4;
-	uint8_t sack_words; /* bit n stands for sequence ud_sack_base(expected) + n */
+	uint64_t incarnation;	     /* of the receiver's end */
+	uint32_t slot;		     /* where the receiver keeps that end */
+	uint32_t sequence;	     /* of a data packet */
+	uint32_t serial;	     /* counts transmissions, so a retransmission has a new one */
+	uint32_t expected;	     /* all before it have been delivered */
+	uint32_t echo;		     /* the highest serial seen */
+	uint16_t rwnd;		     /* packets that the other side may have under way */
+	uint8_t kind : 4, flags : 4; /* enum ud_kind, enum ud_header_flags */
+	uint8_t sack_words;	     /* bit n stands for sequence ud_sack_base(expected) + n */
 };
 
 /* Precedes each message, which is padded to 8 bytes and may span packets. */
@@ -55,12 +55,12 @@ struct ud_flow_address {
 	uint32_t slot;
 	uint32_t sequence; /* the first */
 	uint32_t serial;   /* the one before the first */
-	uint16_t mtu;
+	uint16_t mtu;	   /* in bytes */
 	uint16_t rwnd;
 };
 
 _Static_assert(sizeof(struct ud_header) == 32, "headers are on the wire");
-_Static_assert(sizeof(struct ud_flow_address) == 24, "ends are on the wire");
+_Static_assert(sizeof(struct ud_flow_address) == 24, "addresses are on the wire");
 
 /* Sequence numbers and serials wrap. */
 static inline bool ud_before(uint32_t a, uint32_t b)
@@ -73,7 +73,7 @@ static inline uint32_t ud_sack_base(uint32_t expected)
 	return expected - expected % UD_WORD_BITS;
 }
 
-/* How far past a report's base packets may go: no further than one packet can report. */
+/* How far past the SACK base packets may go: no further than one packet's bitmap reaches. */
 static inline uint32_t ud_window(uint32_t mtu)
 {
 	return (uint32_t)weft_min(UD_WINDOW, (mtu - sizeof(struct ud_header)) * 8);
