@@ -220,13 +220,13 @@ ssize_t __wrap_process_vm_writev(pid_t pid, const struct iovec *near, unsigned l
 
 static bool giving_back;
 
-WRAP(weft_journal_give_back);
-bool __wrap_weft_journal_give_back(struct tcp_journal *journal, const void *base, size_t length)
+WRAP(weft_replay_revoke);
+bool __wrap_weft_replay_revoke(struct tcp_replay *replay, const void *base, size_t length)
 {
 	bool copied;
 
 	giving_back = true;
-	copied = __real_weft_journal_give_back(journal, base, length);
+	copied = __real_weft_replay_revoke(replay, base, length);
 	giving_back = false;
 	return copied;
 }

@@ -43,8 +43,8 @@ static void parse_setting(void)
 	given.skip = take_below(32);
 	given.text = take_text();
 	if (!weft_settings_read(&settings)) {
-		require(settings.links && settings.links < WEFT_LINK_BIT(WEFT_LINK_KINDS) &&
-				settings.timeout && settings.max_qps >= 0 &&
+		require(settings.links && !(settings.links & ~WEFT_ALL_LINKS) && settings.timeout &&
+				settings.max_qps >= 0 &&
 				memchr(settings.iface, 0, sizeof(settings.iface)),
 			"settings that are accepted are in range");
 		tally.settings += *given.text && given.skip > UINT_MAX / 2;

@@ -26,9 +26,9 @@ static void forge_slot(struct shm_conn *conn)
 	struct shm_slot *slot = shm_slot_at(conn->in, conn->slots_read);
 	uint32_t sequence = conn->slots_read + 1;
 
-	if (!conn->has_baton) {
-		slot = &conn->pair->baton;
-		sequence = 2 * conn->slots_read + !conn->calling;
+	if (!conn->has_shared_slot) {
+		slot = &conn->pair->shared_slot;
+		sequence = 2 * conn->slots_read + !conn->is_client;
 		tally.sights[SAW_BATON_CHANGED]++;
 	}
 	honest = false;
@@ -43,7 +43,7 @@ static void scribble_slot(struct shm_conn *conn)
 	struct shm_slot *slot = shm_slot_at(conn->in, conn->slots_read + choice % 4);
 
 	if (choice % 8 >= 6) {
-		slot = &conn->pair->baton;
+		slot = &conn->pair->shared_slot;
 		tally.sights[SAW_BATON_CHANGED]++;
 	}
 	scribble(slot, sizeof(*slot));

@@ -1,62 +1,62 @@
 /* Between the handshake and its signatures: a peer that has the key, and says what it likes. */
 #include <string.h>
-#include "link/cm/handshake_io.h"
+#include "link/listener/cm_io.h"
 #include "fuzz.h"
 
 enum {
 	REMEMBERED = 1024
 };
 
-static struct weft_step said[REMEMBERED];
-static size_t said_count;
+static struct weft_cm_msg sent[REMEMBERED];
+static size_t sent_count;
 
-WRAP(weft_talk_say);
+WRAP(weft_cm_io_send);
 
-static int say(struct weft_talk *talk, struct weft_step *step)
+static int send_and_record(struct weft_cm_io *io, struct weft_cm_msg *msg)
 {
-	int err = __real_weft_talk_say(talk, step);
+	int err = __real_weft_cm_io_send(io, msg);
 
-	said[said_count++ % REMEMBERED] = *step;
+	sent[sent_count++ % REMEMBERED] = *msg;
 	return err;
 }
 
-int __wrap_weft_talk_say(struct weft_talk *talk, struct weft_step *step)
+int __wrap_weft_cm_io_send(struct weft_cm_io *io, struct weft_cm_msg *msg)
 {
-	size_t length = offsetof(struct weft_step, signature);
-	struct weft_step changed = *step;
-	enum passage passage = tamper(AT_STEP, step->kind, &changed, &length, length);
-	struct weft_private_data parcel;
+	size_t length = offsetof(struct weft_cm_msg, signature);
+	struct weft_cm_msg changed = *msg;
+	enum passage passage = tamper(AT_STEP, msg->kind, &changed, &length, length);
+	struct weft_private_data data;
 	int err = 0;
 
-	if (talk->enclosure) {
-		parcel = *talk->enclosure;
-		length = sizeof(parcel);
-		tamper(AT_PARCEL, 0, &parcel, &length, length);
-		talk->enclosure = &parcel;
+	if (io->send_data) {
+		data = *io->send_data;
+		length = sizeof(data);
+		tamper(AT_PARCEL, 0, &data, &length, length);
+		io->send_data = &data;
 	}
 	if (passage == PASS_TWICE)
-		say(talk, &changed);
+		send_and_record(io, &changed);
 	if (passage != PASS_NEVER)
-		err = say(talk, &changed);
-	talk->enclosure = NULL;
+		err = send_and_record(io, &changed);
+	io->send_data = NULL;
 	return err;
 }
 
-static bool was_said(const struct weft_step *step)
+static bool was_sent(const struct weft_cm_msg *msg)
 {
-	for (size_t age = 1; age <= weft_min(said_count, REMEMBERED); age++) {
-		if (!memcmp(&said[(said_count - age) % REMEMBERED], step,
-			    offsetof(struct weft_step, signature)))
+	for (size_t age = 1; age <= weft_min(sent_count, REMEMBERED); age++) {
+		if (!memcmp(&sent[(sent_count - age) % REMEMBERED], msg,
+			    offsetof(struct weft_cm_msg, signature)))
 			return true;
 	}
 	return false;
 }
 
-WRAP(weft_talk_hear);
-int __wrap_weft_talk_hear(struct weft_talk *talk)
+WRAP(weft_cm_io_recv);
+int __wrap_weft_cm_io_recv(struct weft_cm_io *io)
 {
-	int err = __real_weft_talk_hear(talk);
+	int err = __real_weft_cm_io_recv(io);
 
-	require(err || was_said(&talk->step), "a step that nobody has signed is not heard");
+	require(err || was_sent(&io->msg), "a step that nobody has signed is not heard");
 	return err;
 }

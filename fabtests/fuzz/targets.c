@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include "link/cm/handshake.h"
+#include "link/cm/connect.h"
 #include "link/cm/qp_budget.h"
 #include "side.h"
 
@@ -60,9 +60,9 @@ static void move(struct side *side)
 	weft_owner_enter(channel->set->lock);
 	channel->traffic_seen = channel->traffic;
 	if (from == WEFT_LINK_UD)
-		weft_dial_to_move(channel, WEFT_LINK_RC);
-	else if (from == WEFT_LINK_RC && weft_share_is_idle(channel))
-		weft_dial_to_move(channel, WEFT_LINK_UD);
+		weft_connect_to_migrate(channel, WEFT_LINK_RC);
+	else if (from == WEFT_LINK_RC && weft_qp_budget_is_idle(channel))
+		weft_connect_to_migrate(channel, WEFT_LINK_UD);
 	weft_owner_exit(channel->set->lock);
 }
 
@@ -77,7 +77,7 @@ static void meddle_with_key(void)
 	else if (choice < 4)
 		move(take_side());
 	else
-		tamper_plan(AT_STEP, WEFT_STEP_OFFER + take_below(WEFT_STEP_MOVE));
+		tamper_plan(AT_STEP, WEFT_CM_OFFER + take_below(WEFT_CM_MIGRATE));
 }
 
 static void meddle_with_requests(void)
@@ -87,7 +87,7 @@ static void meddle_with_requests(void)
 	if (choice < 3)
 		connection_step(take_side());
 	else if (choice < 6)
-		tamper_plan(AT_STEP, WEFT_STEP_OFFER + take_below(WEFT_STEP_REFUSE));
+		tamper_plan(AT_STEP, WEFT_CM_OFFER + take_below(WEFT_CM_REJECT));
 	else if (choice == 6)
 		meddle_without_key();
 	else
@@ -110,7 +110,7 @@ static void meddle_with_packets(void)
 	if (choice < 2)
 		device_break();
 	else if (choice < 4)
-		tamper_plan(AT_STEP, choice == 2 ? WEFT_STEP_OFFER : WEFT_STEP_ACCEPT);
+		tamper_plan(AT_STEP, choice == 2 ? WEFT_CM_OFFER : WEFT_CM_ACCEPT);
 	else
 		tamper_plan(AT_PACKET, 0);
 }

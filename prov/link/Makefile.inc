@@ -1,5 +1,7 @@
 prov_libweft_la_SOURCES += \
+	include/weft/link/batch.h \
 	include/weft/link/busy_poll.h \
+	include/weft/link/channel.h \
 	include/weft/link/cm.h \
 	include/weft/link/conn_request.h \
 	include/weft/link/discovery.h \
@@ -7,36 +9,49 @@ prov_libweft_la_SOURCES += \
 	include/weft/link/link_set.h \
 	include/weft/link/listener.h \
 	include/weft/link/nic.h \
+	include/weft/link/progress.h \
 	prov/link/cm/accept.c \
-	prov/link/cm/accept_queue.c \
-	prov/link/cm/accept_queue.h \
-	prov/link/cm/auth.c \
-	prov/link/cm/conn_request.c \
+	prov/link/cm/accept.h \
+	prov/link/cm/aliases.c \
+	prov/link/cm/aliases.h \
+	prov/link/cm/cm.c \
+	prov/link/cm/conn.c \
+	prov/link/cm/conn.h \
 	prov/link/cm/connect.c \
+	prov/link/cm/connect.h \
 	prov/link/cm/diagnosis.c \
+	prov/link/cm/diagnosis.h \
 	prov/link/cm/disconnect.c \
 	prov/link/cm/handshake.c \
 	prov/link/cm/handshake.h \
-	prov/link/cm/handshake_io.c \
-	prov/link/cm/handshake_io.h \
-	prov/link/cm/listener.c \
-	prov/link/cm/listener.h \
-	prov/link/cm/listener_aliases.c \
 	prov/link/cm/migrate.c \
+	prov/link/cm/migrate.h \
 	prov/link/cm/negotiate.c \
+	prov/link/cm/negotiate.h \
 	prov/link/cm/qp_budget.c \
 	prov/link/cm/qp_budget.h \
+	prov/link/cm/state.h \
 	prov/link/core/batch.c \
 	prov/link/core/channel.c \
+	prov/link/core/core.h \
 	prov/link/core/link_impl.h \
 	prov/link/core/link_set.c \
 	prov/link/core/progress.c \
-	prov/link/core/progress.h \
 	prov/link/host/discovery.c \
 	prov/link/host/netif.c \
 	prov/link/host/netif.h \
 	prov/link/host/sysfs.c \
 	prov/link/host/sysfs.h \
+	prov/link/links.c \
+	prov/link/links.h \
+	prov/link/listener/accept_queue.c \
+	prov/link/listener/accept_queue.h \
+	prov/link/listener/auth.c \
+	prov/link/listener/cm_io.c \
+	prov/link/listener/cm_io.h \
+	prov/link/listener/conn_request.c \
+	prov/link/listener/listener.c \
+	prov/link/listener/listener_impl.h \
 	prov/link/self/self.c \
 	prov/link/shm/cma.c \
 	prov/link/shm/connect.c \

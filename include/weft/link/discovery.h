@@ -1,4 +1,4 @@
-/* Discovery: the places where a domain can be opened. */
+/* Discovery: the resources on which a domain can be opened. */
 #pragma once
 
 #include <weft/base/name.h>
@@ -20,10 +20,10 @@ struct weft_resource {
 	/* The interface's addresses, with port 0. One of them may be missing: its family is 0. */
 	struct weft_name ipv4, ipv6;
 
-	/* For the survey. The texts are constants. */
+	/* For the host report. The texts are constants. */
 	const char *iface_reason;
 	long numa_node, numa_distance; /* negative where unknown */
-	struct weft_obstacle obstacle; /* its reason is NULL unless the site is left out */
+	struct weft_obstacle obstacle; /* its reason is NULL unless this is left out */
 };
 
 /*
@@ -34,7 +34,7 @@ int weft_resources_list(const struct weft_settings *settings, struct weft_resour
 /* The same, with the ports that are left out. A device that is left out whole has port 0. */
 int weft_resources_survey(const struct weft_settings *settings, struct weft_resource **resources);
 
-/* Whether the name's IP address is any of those of the site's interface. */
+/* Whether the name's IP address is one of those of the resource's interface. */
 bool weft_resource_has_address(const struct weft_resource *resource, const struct weft_name *name);
 
 /* This host's address on the route to a destination, with port 0. Sends nothing. */

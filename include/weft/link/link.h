@@ -1,8 +1,11 @@
 /*
- * What every link offers: reliable, ordered active messages with back-pressure, and perhaps
- * offloads. A link raises events only from its progress, never from a send.
+ * What every link offers: reliable, ordered active messages with back-pressure, and perhaps more.
+ * A link raises events only from its progress, never from a send.
  *
- * Locking: the hub's lock, for all of it.
+ * A new link is a struct weft_link_ops and a line in WEFT_LINKS. What it may call is in
+ * prov/link/core/link_impl.h, and fabtests/link/unix.c is a small example.
+ *
+ * Locking: the worker's lock, for all of it.
  */
 #pragma once
 
@@ -13,7 +16,7 @@
 struct weft_channel;
 struct weft_link_set;
 
-/* A message's head is at most this long, and its payload has at most this many pieces. */
+/* A message's header is at most this long, and its payload has at most this many pieces. */
 #define WEFT_HDR_MAX 160
 #define WEFT_PIECES_MAX 8
 /* No link's payload is larger. */
@@ -26,7 +29,7 @@ enum weft_send_flags {
 	WEFT_URGENT = 1 << 0,
 	/* Starts only when earlier reads and atomics have finished. */
 	WEFT_FENCED = 1 << 1,
-	/* Of an offload: somebody waits for the result, so it must not wait for company. */
+	/* Of an offload: somebody waits for the result, so it needs a completion of its own. */
 	WEFT_SIGNALED = 1 << 2,
 	/* Of a write: done only when the target's CPU can see it. */
 	WEFT_REMOTE_FLUSH = 1 << 3,
@@ -34,13 +37,13 @@ enum weft_send_flags {
 	WEFT_ZCOPY = 1 << 4,
 	/* Of a message: another follows in this call or pass, and it may wait for that. */
 	WEFT_MORE = 1 << 5,
-	/* Of a message: its pieces may be read at any time, until the link is told to give them back. */
+	/* Of a message: its pieces may be read at any time, until that is revoked. */
 	WEFT_ZCOPY_REVOCABLE = 1 << 6,
 };
 
 /*
- * Unless it is steady or borrowed, the link is done with it when the call returns. It arrives
- * aligned to 8 bytes.
+ * Unless it has one of the ZCOPY flags, the link is done with it when the call returns. It
+ * arrives in one piece, aligned to 8 bytes.
  */
 struct weft_message {
 	const void *hdr;
@@ -95,8 +98,8 @@ enum weft_probe_result {
 /* A part of a process's memory, and what entitles its neighbour to reach that. */
 struct weft_neighbour_range {
 	uint64_t address;
-	uint64_t name; /* a region's key, or an offer's id */
-	bool offered;
+	uint64_t name; /* a region's key, or the id of a rendezvous send */
+	bool offered;  /* it is the latter */
 };
 
 /* Whether the neighbour may read or write that many bytes of this process's. */
@@ -104,123 +107,147 @@ typedef bool weft_neighbour_check(struct weft_channel *channel,
 				  const struct weft_neighbour_range *part, size_t length,
 				  bool write);
 
-struct weft_link {
-	const struct weft_link_ops *ops;
-	struct weft_link_set *set;
-};
-
 /*
- * In shared memory. A visitor raises its flag and then looks at the owner's count of revocations; the
- * owner raises the count and then waits for the flag to fall. So one of them always sees the other,
- * and the owner needs no answer from a neighbour that is not running.
+ * In shared memory. The side that accesses raises its flag, and then looks at the count of
+ * revocations. The memory's owner raises the count, and then waits for the flag to fall. So one of
+ * them always sees the other, and the owner needs no answer from a neighbour that is not running.
  */
 struct weft_revoke_guard {
 	_Atomic uint8_t accessing;
 	_Atomic uint64_t revocations;
 };
 
-/* One link's connection to one peer. It belongs to its channel. */
+/* A link embeds this in its own state. The core fills it in once open has returned. */
+struct weft_link {
+	const struct weft_link_ops *ops;
+	struct weft_link_set *set;
+};
+
+/* One link's connection to one peer, embedded likewise. It starts as zeros, and is its channel's. */
 struct weft_conn {
 	const struct weft_link_ops *ops;
 	struct weft_channel *channel;
 	union {
 		size_t max_offload;			/* bytes of pinned memory in one offload */
-		struct weft_revoke_guard *revoke_guard; /* to a neighbour's memory */
+		struct weft_revoke_guard *revoke_guard; /* of a neighbour's memory */
 	};
-	/* Where the next message may be written in place, for a commit; or NULL. */
-	char *tx_slot;
+	char *tx_slot;	   /* where the next message may be written in place; or NULL */
 	pid_t pid;	   /* of a neighbour; 0 if it is in another PID namespace */
 	bool atomics;	   /* this side's NIC can send them */
-	bool single_copy;  /* the copy call works */
+	bool single_copy;  /* shm.copy works */
 	bool copy_pending; /* the neighbour has yet to finish its share of the last copy */
-	bool copy_alone;   /* it is to be asked for none */
+	bool copy_alone;   /* the neighbour is not to be asked for a share */
 };
 
+/* What a link can do beyond messages. It has at most one of the first three. */
 enum weft_link_caps {
-	WEFT_CAP_SELF = 1 << 0,
-	WEFT_CAP_SHM = 1 << 1,
-	WEFT_CAP_OFFLOAD = 1 << 2,
-	WEFT_CAP_ZCOPY = 1 << 3,
-	WEFT_CAP_VERBS = 1 << 4,
+	WEFT_CAP_SELF = 1 << 0,	       /* the peer is this very worker */
+	WEFT_CAP_SHM = 1 << 1,	       /* the peer is a neighbour: weft_shm_ops */
+	WEFT_CAP_OFFLOAD = 1 << 2,     /* weft_offload_ops */
+	WEFT_CAP_ZCOPY = 1 << 3,       /* weft_zcopy_ops */
+	WEFT_CAP_ORDERED_FIN = 1 << 4, /* a FIN cannot overtake data */
 };
 
+/* RMA and atomics that the NIC does without the target's CPU. */
 struct weft_offload_ops {
+	/* False for back-pressure. The cookie goes back through weft_channel_offload_done(). */
 	bool (*post)(struct weft_conn *conn, const struct weft_offload *offload);
+	/* Brings back soon the cookies of offloads that lacked WEFT_SIGNALED. */
 	void (*force_signal)(struct weft_conn *conn);
 };
 
+/* Access to a neighbour's memory. */
 struct weft_shm_ops {
+	/* Sends the first bytes of tx_slot. */
 	void (*commit)(struct weft_conn *conn, size_t length);
+	/* During an access, copies to or from the neighbour. After a failure, some may have moved. */
 	bool (*copy)(struct weft_conn *conn, const struct iovec *local,
 		     struct weft_neighbour_range remote, size_t length, bool write);
+	/*
+	 * While copy_pending is set, the copy is not over and no other may start. This clears it once
+	 * the neighbour's share is done, and then returns whether the copy is whole.
+	 */
 	bool (*finish_copy)(struct weft_conn *conn);
+	/* Lets this side take a share of those of the neighbour's copies that pass the check. */
 	void (*share_copies)(struct weft_conn *conn, weft_neighbour_check *check);
+	/* Goes with each revoked rkey. The neighbour starts no access until it has that message. */
 	void (*revoke)(struct weft_conn *conn);
+	/* Whether the neighbour is inside this side's memory. */
 	bool (*is_accessing)(struct weft_conn *conn);
 };
 
+/* For a link that keeps what it sends, and refers to zero-copy payloads in place. */
 struct weft_zcopy_ops {
+	/* A mark for all that the link has taken so far. */
 	uint64_t (*mark)(struct weft_conn *conn);
+	/* Whether it has let go of all before the mark. It has by the time an honest reply comes. */
 	bool (*is_released)(struct weft_conn *conn, uint64_t mark);
+	/* How many bytes it keeps for a reconnect. */
 	size_t (*unacked)(struct weft_conn *conn);
+	/* On return it will not read that memory again for a WEFT_ZCOPY_REVOCABLE message. */
 	void (*revoke)(struct weft_link *link, const void *base, size_t length);
 };
 
 struct weft_link_ops {
-	unsigned int caps;
 	enum weft_link_kind kind;
-	enum weft_stat peers_stat;
+	unsigned int caps;
+	enum weft_stat peers_stat; /* counts the channels that come up on it */
 	size_t max_payload;
 
-	/* Optional. False if the link cannot lead to that endpoint, which spares an offer. */
-	bool (*reaches)(const struct weft_name *name);
-	/* The hub opens a link when a peer first needs it. */
+	/* A link is opened when a peer first needs it. */
 	int (*open)(struct weft_link_set *set, struct weft_link **link);
 	void (*close)(struct weft_link *link);
-	/* Both return how much they did. The flush is optional; it ends a pass, and sends what was held back. */
+	/* Passes what has arrived to weft_channel_deliver(). Returns how much it did. */
 	unsigned int (*progress)(struct weft_link *link);
-	unsigned int (*flush)(struct weft_link *link);
-	/* For a link that holds batches: sends them, and raises no event. Returns how much left. */
-	unsigned int (*send_batch)(struct weft_link *link);
-	/* Optional. Asks for a descriptor to be readable at the next event, or the next urgent one. */
-	void (*arm)(struct weft_link *link, bool urgent_only);
-	/* Optional. Comes with each round of the hub's control work, and so at each reminder. */
-	void (*tick)(struct weft_link *link);
 
-	int (*create)(struct weft_link *link, struct weft_conn **conn);
 	/*
-	 * For the handshake, which self does without: prepare gives this side's address and join takes the peer's,
-	 * after which messages may arrive. Preparing a used connection starts to mend it. Either
-	 * may give -FI_EAGAIN, and is then called again in a millisecond.
+	 * A connection's life, in this order. Each side's prepare gives an address of at most
+	 * WEFT_LINK_ADDRESS_SIZE bytes, and the other's join takes it; then messages may arrive. The
+	 * server's prepare sees the client's address as offered, and the client's gets NULL. Either may
+	 * give -FI_EAGAIN, and is then called again in a millisecond. After weft_channel_broken(), the
+	 * same connection is prepared, joined and started again, and must go on where it was.
 	 */
+	int (*create)(struct weft_link *link, struct weft_conn **conn);
 	int (*prepare)(struct weft_conn *conn, void *address, const void *offered);
 	int (*join)(struct weft_conn *conn, const void *address);
-	/*
-	 * Optional, on the calling side between join and start: sends probes as they are due, which
-	 * the joined peer's link answers. The hub calls it about every millisecond, with passes in
-	 * between, until all have passed or it gives up.
-	 */
-	enum weft_probe_result (*probe)(struct weft_conn *conn);
 	/* From here on messages may leave. Sets *fd to -1 if it keeps the handshake's socket. */
 	int (*start)(struct weft_conn *conn, int *fd);
-	/* Optional. The owner has begun to expect something, with no message either way. */
-	void (*keepalive)(struct weft_conn *conn);
+	/* False for back-pressure. */
+	bool (*send)(struct weft_conn *conn, const struct weft_message *message);
 	/* Whether everything sent has reached the peer's host. */
 	bool (*drained)(struct weft_conn *conn);
-	/* Optional, once it has ended: whether the peer is known to have read all that was sent. */
-	bool (*was_read)(struct weft_conn *conn);
-	/* Optional. Tells the peer that this side is closing. */
-	void (*send_fin)(struct weft_conn *conn);
-	/*
-	 * Optional. Stops the connection; true once every cookie is back, and every message that the
-	 * peer was told has arrived is delivered. Comes before destroy.
-	 */
-	bool (*quiesce)(struct weft_conn *conn);
 	void (*destroy)(struct weft_conn *conn);
 
-	/* These two return false for back-pressure. */
-	bool (*send)(struct weft_conn *conn, const struct weft_message *message);
+	/* The following calls are optional. */
 
+	/* False if the link cannot lead to that endpoint, which spares an offer. */
+	bool (*reaches)(const struct weft_name *name);
+	/* Ends a pass, and sends what was held back. Returns how much it did. */
+	unsigned int (*flush)(struct weft_link *link);
+	/* Sends what was held outside a pass, and raises no event. Returns how much left. */
+	unsigned int (*send_batch)(struct weft_link *link);
+	/* Makes one of the link set's descriptors readable at the next event, or the next urgent one. */
+	void (*arm)(struct weft_link *link, bool urgent_only);
+	/* For timers: see weft_progress_tick_at(). */
+	void (*tick)(struct weft_link *link);
+	/*
+	 * On the client, between join and start: sends probes as they are due, which the server's link
+	 * answers. It is called about every millisecond, with passes in between, until all have passed.
+	 */
+	enum weft_probe_result (*probe)(struct weft_conn *conn);
+	/* The worker has begun to wait for the peer, with no message either way. */
+	void (*keepalive)(struct weft_conn *conn);
+	/* Tells the peer that this side is closing. */
+	void (*send_fin)(struct weft_conn *conn);
+	/*
+	 * Comes before destroy, and stops the connection. True once every cookie is back, and every
+	 * message that was acknowledged to the peer is delivered.
+	 */
+	bool (*quiesce)(struct weft_conn *conn);
+	/* Once the connection has ended: whether the peer is known to have read all that was sent. */
+	bool (*was_read)(struct weft_conn *conn);
+
+	/* Each is filled in whole if the link has its cap, and is otherwise unused. */
 	struct weft_offload_ops offload;
 	struct weft_shm_ops shm;
 	struct weft_zcopy_ops zcopy;
@@ -232,15 +259,15 @@ static inline void weft_neighbour_access_end(struct weft_conn *conn)
 }
 
 /*
- * Until the end, this side's CPU may touch the neighbour's memory. It fails unless this side has heard
- * as many withdrawals as the neighbour has revoked.
+ * Until the end, this side's CPU may touch the neighbour's memory. It fails unless this side has
+ * received as many revocations as the neighbour has made.
  */
-static inline bool weft_neighbour_access_begin(struct weft_conn *conn, uint64_t withdrawals)
+static inline bool weft_neighbour_access_begin(struct weft_conn *conn, uint64_t revocations)
 {
 	struct weft_revoke_guard *revoke_guard = conn->revoke_guard;
 
 	atomic_store(&revoke_guard->accessing, true);
-	if (likely(atomic_load(&revoke_guard->revocations) == withdrawals))
+	if (likely(atomic_load(&revoke_guard->revocations) == revocations))
 		return true;
 	weft_neighbour_access_end(conn);
 	return false;
@@ -263,17 +290,17 @@ static inline bool weft_conn_was_read(struct weft_conn *conn)
 
 static inline uint64_t weft_zcopy_mark(struct weft_conn *conn)
 {
-	return conn->ops->zcopy.mark ? conn->ops->zcopy.mark(conn) : 0;
+	return conn->ops->caps & WEFT_CAP_ZCOPY ? conn->ops->zcopy.mark(conn) : 0;
 }
 
 static inline bool weft_zcopy_is_released(struct weft_conn *conn, uint64_t mark)
 {
-	return !conn->ops->zcopy.is_released || conn->ops->zcopy.is_released(conn, mark);
+	return !(conn->ops->caps & WEFT_CAP_ZCOPY) || conn->ops->zcopy.is_released(conn, mark);
 }
 
 static inline size_t weft_zcopy_unacked(struct weft_conn *conn)
 {
-	return conn->ops->zcopy.unacked ? conn->ops->zcopy.unacked(conn) : 0;
+	return conn->ops->caps & WEFT_CAP_ZCOPY ? conn->ops->zcopy.unacked(conn) : 0;
 }
 
 static inline bool weft_neighbour_copy(struct weft_conn *conn, const struct iovec *local,

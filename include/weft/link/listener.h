@@ -1,8 +1,8 @@
 /*
- * Where an endpoint is called. The service thread greets and authenticates callers here, away from
- * the endpoint's lock, and hands each to the lane that it asks for.
+ * Where peers connect to an endpoint. The service thread authenticates clients here, without any
+ * worker's lock, and queues each for the context that it asks for.
  *
- * Ownership: the endpoint's, and closed after all its lanes.
+ * Ownership: the endpoint's, and closed after all its workers.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 #define WEFT_WIRE_VERSION 4
 
-/* A plain endpoint has one lane; a scalable one has one for each context index. */
+/* A plain endpoint has one context index, and a scalable one up to this many. */
 #define WEFT_CONTEXTS_MAX 256
 
 struct weft_listener;
@@ -35,11 +35,14 @@ struct weft_listener_attr {
 	unsigned int ctx_count;
 	const void *key; /* copied */
 	size_t key_length;
-	bool key_later; /* callers wait in the backlog until weft_listener_set_secret() */
+	bool key_later; /* clients wait in the backlog until weft_listener_set_secret() */
 };
 
 int weft_listener_open(const struct weft_listener_attr *attr, struct weft_listener **opened);
-/* Before any lane starts: takes over a name that has its address, token or none. Ignores any other. */
+/*
+ * Before any context starts: takes over a name that has the listener's address, with or without a
+ * token. Ignores any other name.
+ */
 void weft_listener_assume(struct weft_listener *listener, const struct weft_name *name);
 /* For one that was opened with key_later. It may be called again only if it fails. */
 int weft_listener_set_secret(struct weft_listener *listener, const struct weft_secret *secret);

@@ -1,23 +1,24 @@
-/*
- * Getting through to a peer's listener. Only the TCP connect has a deadline: after it the peer's
- * host is known to be there, and a process that is busy or stopped is waited for.
- */
 #include <poll.h>
-#include <weft/base/alloc.h>
-#include "accept_queue.h"
+#include <weft/base/limits.h>
+#include "conn.h"
+#include "connect.h"
+#include "migrate.h"
+#include "negotiate.h"
+#include "qp_budget.h"
 
-#define REDIAL_TIME (10 * WEFT_MILLISECOND)
-#define REDIAL_TIME_MAX (200 * WEFT_MILLISECOND)
-/* A call that has not finished by then makes way, so that slow peers hold up no others. */
-#define TURN_TIME (250 * WEFT_MILLISECOND)
-/* A listener that has not greeted by then may be crowded, and must find the knock when it looks. */
-#define KNOCK_TIME (50 * WEFT_MILLISECOND)
+#define RETRY_TIME (10 * WEFT_MILLISECOND)
+#define RETRY_TIME_MAX (200 * WEFT_MILLISECOND)
+/* A connect gives up its slot after this, so that slow peers hold up no others. */
+#define SLOT_TIME (250 * WEFT_MILLISECOND)
+/* A server with no hello by then may be crowded, and must find the key hint when it looks. */
+#define HELLO_TIME (50 * WEFT_MILLISECOND)
 
 enum {
-	CALLS_MAX = 64,
-	/* A crowded listener drops callers after its greeting. Without one, it is likely to be dying. */
+	/* First connects under way. The rest wait in order, which paces the start of a job. */
+	SLOTS = 64,
+	/* A crowded server drops clients after its hello. One that sends none is likely dying. */
 	DROPS_MAX = 64,
-	UNGREETED_DROPS = 12,
+	NO_HELLO_DROPS = 12,
 };
 
 static void start_connect(struct weft_handshake *handshake);
@@ -33,13 +34,13 @@ static bool is_outage(int err)
 	       err == -ENETDOWN || err == -EHOSTDOWN;
 }
 
-static bool has_met(const struct weft_handshake *handshake)
+static bool was_connected(const struct weft_handshake *handshake)
 {
-	return handshake->mending || handshake->channel->opened;
+	return handshake->reconnecting || handshake->channel->opened;
 }
 
 /*
- * The shares of the timeout leave room for what has gone before: the silence that broke a
+ * The fractions of the timeout leave room for what has gone before: the silence that broke a
  * connection, or the wait of a directed receive.
  */
 static void allow_time(struct weft_handshake *handshake, bool after_silence)
@@ -49,7 +50,7 @@ static void allow_time(struct weft_handshake *handshake, bool after_silence)
 	handshake->give_up_at = weft_now() + (after_silence ? timeout * 2 / 5 : timeout * 4 / 5);
 }
 
-void weft_dial_give_up(struct weft_handshake *handshake, int err, const char *cause)
+void weft_connect_give_up(struct weft_handshake *handshake, int err, const char *cause)
 {
 	struct weft_channel *channel = handshake->channel;
 
@@ -61,11 +62,11 @@ void weft_dial_give_up(struct weft_handshake *handshake, int err, const char *ca
 	weft_handshake_end(handshake);
 }
 
-static void redial(struct weft_handshake *handshake, unsigned int times)
+static void retry(struct weft_handshake *handshake, unsigned int times)
 {
-	weft_handshake_hang_up(handshake);
-	weft_handshake_after(handshake, weft_min(times * REDIAL_TIME, REDIAL_TIME_MAX),
-			     start_connect);
+	weft_handshake_close_socket(handshake);
+	weft_handshake_set_timer(handshake, weft_min(times * RETRY_TIME, RETRY_TIME_MAX),
+				 start_connect);
 }
 
 /* Each of them gives its descriptor back when it ends. */
@@ -73,18 +74,18 @@ static bool others_have_sockets(const struct weft_handshake *handshake)
 {
 	const struct weft_handshake *other;
 
-	weft_list_for_each(other, &handshake->set->handshakes, node) {
-		if (other != handshake && other->talk.fd >= 0)
+	weft_list_for_each(other, &handshake->set->cm->handshakes, node) {
+		if (other != handshake && other->io.fd >= 0)
 			return true;
 	}
 	return false;
 }
 
-static bool may_pass(const struct weft_handshake *handshake, int err)
+static bool is_transient(const struct weft_handshake *handshake, int err)
 {
 	if (weft_now() >= handshake->give_up_at)
 		return false;
-	if (has_met(handshake))
+	if (was_connected(handshake))
 		return is_outage(err) || is_shortage(err);
 	return is_shortage(err) && others_have_sockets(handshake);
 }
@@ -92,86 +93,86 @@ static bool may_pass(const struct weft_handshake *handshake, int err)
 static void fail(struct weft_handshake *handshake, int err)
 {
 	/* Whatever answers at the address now is not the endpoint that was there. */
-	if (has_met(handshake) && !is_outage(err) && !is_shortage(err)) {
-		weft_dial_give_up(handshake, -FI_ECONNRESET, "the peer has closed or died");
+	if (was_connected(handshake) && !is_outage(err) && !is_shortage(err)) {
+		weft_connect_give_up(handshake, -FI_ECONNRESET, "the peer has closed or died");
 		return;
 	}
 	handshake->channel->unreachable = !is_shortage(err);
-	weft_dial_give_up(handshake, err, weft_handshake_cause(err));
+	weft_connect_give_up(handshake, err, weft_cm_error_cause(err));
 }
 
 static void connect_failed(struct weft_handshake *handshake, int err)
 {
-	if (handshake->moving) {
-		weft_move_abandon(handshake);
+	if (handshake->migrating) {
+		weft_handshake_cancel_migration(handshake);
 	} else if (handshake->outdated) {
 		handshake->outdated = false;
 		allow_time(handshake, false);
-		redial(handshake, 0);
+		retry(handshake, 0);
 	} else if (err == -FI_ECONNRESET) {
-		weft_dial_failed(handshake, err);
-	} else if (may_pass(handshake, err)) {
-		if (handshake->turn_ends)
-			handshake->turn_ends = weft_now() + TURN_TIME;
-		redial(handshake, 5);
+		weft_connect_failed(handshake, err);
+	} else if (is_transient(handshake, err)) {
+		if (handshake->slot_until)
+			handshake->slot_until = weft_now() + SLOT_TIME;
+		retry(handshake, 5);
 	} else {
 		fail(handshake, err);
 	}
 }
 
-void weft_dial_failed(struct weft_handshake *handshake, int err)
+void weft_connect_failed(struct weft_handshake *handshake, int err)
 {
-	bool greeted = handshake->talk.greeted;
+	bool got_hello = handshake->io.got_hello;
 
 	/* A request that has been accepted cannot be made again. */
-	if (handshake->expires && !handshake->params && !handshake->mending) {
-		weft_dial_give_up(handshake, err, weft_handshake_cause(err));
+	if (handshake->expires && !handshake->params && !handshake->reconnecting) {
+		weft_connect_give_up(handshake, err, weft_cm_error_cause(err));
 		return;
 	}
 	/* A socket that timed out has its host's silence behind it, like a broken connection. */
-	handshake->drops += greeted ? 1 : UNGREETED_DROPS;
+	handshake->drops += got_hello ? 1 : NO_HELLO_DROPS;
 	if ((err == -FI_ECONNRESET || err == -ECONNABORTED || is_outage(err) || is_shortage(err)) &&
 	    handshake->drops <= DROPS_MAX) {
-		allow_time(handshake, has_met(handshake) || is_outage(err));
-		redial(handshake, greeted ? handshake->drops : handshake->drops / UNGREETED_DROPS);
+		allow_time(handshake, was_connected(handshake) || is_outage(err));
+		retry(handshake, got_hello ? handshake->drops : handshake->drops / NO_HELLO_DROPS);
 	} else {
 		fail(handshake, err);
 	}
 }
 
-/* The winning call has its own deadlines, which this outlasts. */
-void weft_dial_crossed(struct weft_handshake *handshake)
+/* The winning handshake has its own deadlines, which this outlasts. */
+void weft_connect_crossed(struct weft_handshake *handshake)
 {
-	if (++handshake->crossings > 3 * handshake->set->config.timeout / REDIAL_TIME_MAX + 20) {
-		weft_dial_give_up(handshake, -FI_ETIMEDOUT, "the peer's own call never came");
+	if (++handshake->crossings > 3 * handshake->set->config.timeout / RETRY_TIME_MAX + 20) {
+		weft_connect_give_up(handshake, -FI_ETIMEDOUT, "the peer's own call never came");
 		return;
 	}
-	allow_time(handshake, has_met(handshake));
-	redial(handshake, 4 + handshake->crossings);
+	allow_time(handshake, was_connected(handshake));
+	retry(handshake, 4 + handshake->crossings);
 }
 
-static void hear_greeting(struct weft_handshake *handshake)
+static void recv_hello(struct weft_handshake *handshake)
 {
-	int err = weft_talk_hear_greeting(&handshake->talk);
-	unsigned int theirs = handshake->talk.greetings[WEFT_LISTENER].links;
+	int err = weft_cm_io_recv_hello(&handshake->io);
+	unsigned int theirs = handshake->io.hellos[WEFT_SERVER].links;
 
 	if (err) {
 		weft_handshake_failed(handshake, err);
 		return;
 	}
 	handshake->deadline = WEFT_NEVER;
-	if (handshake->moving) {
-		weft_move_ask(handshake);
+	if (handshake->migrating) {
+		weft_migrate_request(handshake);
 	} else {
 		if (theirs)
 			handshake->links &= theirs;
-		weft_offer(handshake);
+		weft_negotiate(handshake);
 	}
 }
 
-static void knock(struct weft_handshake *handshake)
+static void send_hello(struct weft_handshake *handshake)
 {
-	int err = weft_talk_knock(&handshake->talk);
+	int err = weft_cm_io_send_hello(&handshake->io);
 
 	if (err)
 		weft_handshake_failed(handshake, err);
@@ -179,7 +180,7 @@ static void knock(struct weft_handshake *handshake)
 
 static void connected(struct weft_handshake *handshake)
 {
-	int fd = handshake->talk.fd, err = 0;
+	int fd = handshake->io.fd, err = 0;
 	socklen_t length = sizeof(err);
 
 	err = getsockopt(fd, SOL_SOCKET, SO_ERROR, &err, &length) ? weft_errno() : -err;
@@ -187,35 +188,35 @@ static void connected(struct weft_handshake *handshake)
 		err = weft_poller_change(&handshake->set->control_fds, fd, EPOLLIN,
 					 &handshake->watch);
 	if (!err)
-		err = weft_talk_greet(&handshake->talk,
-				      weft_listener_secret(handshake->set->listener),
-				      handshake->channel->name.token, 0);
+		err = weft_cm_io_start(&handshake->io,
+				       weft_listener_secret(handshake->set->listener),
+				       handshake->channel->name.token, 0);
 	if (err) {
 		connect_failed(handshake, err == -EPIPE ? -FI_ECONNRESET : err);
 		return;
 	}
 	/* Only now: this would also cut short the connect. */
-	weft_talk_tune(fd, handshake->set->config.timeout);
+	weft_cm_socket_tune(fd, handshake->set->config.timeout);
 	handshake->outdated = false;
-	handshake->enquires = false;
+	handshake->probe_only = false;
 	handshake->deadline = WEFT_NEVER;
-	if (handshake->talk.holds_greeting)
-		weft_handshake_after(handshake, KNOCK_TIME, knock);
-	handshake->on_socket = hear_greeting;
+	if (handshake->io.holds_hello)
+		weft_handshake_set_timer(handshake, HELLO_TIME, send_hello);
+	handshake->on_socket = recv_hello;
 }
 
 static void timed_out(struct weft_handshake *handshake)
 {
-	struct pollfd socket = { .fd = handshake->talk.fd, .events = POLLOUT };
+	struct pollfd socket = { .fd = handshake->io.fd, .events = POLLOUT };
 
-	/* It may be this process that was stopped, or its turn may not have come. */
+	/* It may be this process that was stopped, or was slow to poll. */
 	if (poll(&socket, 1, 0) == 1)
 		connected(handshake);
 	else
 		connect_failed(handshake, -FI_ETIMEDOUT);
 }
 
-/* A mend tries afresh from time to time, since the kernel repeats a lost SYN less and less often. */
+/* A reconnect starts afresh now and then, since the kernel repeats a lost SYN ever more rarely. */
 static uint64_t connect_time(const struct weft_handshake *handshake)
 {
 	uint64_t now = weft_now(), share = handshake->set->config.timeout / 8;
@@ -223,7 +224,7 @@ static uint64_t connect_time(const struct weft_handshake *handshake)
 
 	if (!left)
 		return share / 2;
-	return has_met(handshake) ? weft_min(share, left) : left;
+	return was_connected(handshake) ? weft_min(share, left) : left;
 }
 
 /* Unless it is fixed, the port is left to connect(), which may share it among destinations. */
@@ -248,7 +249,7 @@ static int connect_socket(struct weft_handshake *handshake)
 	struct weft_connect_params *params = handshake->params;
 	union weft_sockaddr address;
 	socklen_t length = weft_name_to_sockaddr(name, &address);
-	int fd = handshake->talk.fd;
+	int fd = handshake->io.fd;
 
 	if (fd < 0 ||
 	    (params && params->source.family == name->family && bind_source(fd, params)) ||
@@ -263,12 +264,12 @@ static void start_connect(struct weft_handshake *handshake)
 	struct weft_link_set *set = handshake->set;
 	int err, fd = weft_socket(channel->name.family);
 
-	handshake->talk = (struct weft_talk){ .fd = fd,
-					      .role = WEFT_CALLER,
-					      .holds_greeting = handshake->params };
-	handshake->talk.enclosure = handshake->params ? &handshake->params->sent : NULL;
+	handshake->io = (struct weft_cm_io){ .fd = fd,
+					     .role = WEFT_CLIENT,
+					     .holds_hello = handshake->params };
+	handshake->io.send_data = handshake->params ? &handshake->params->sent : NULL;
 	handshake->has_conn = false;
-	/* An offer on a socket that was given up may still reach the listener. */
+	/* An offer on a socket that was given up may still reach the server. */
 	channel->epoch += channel->negotiation == WEFT_LINK_UNCHOSEN;
 	err = connect_socket(handshake);
 	if (!err)
@@ -281,54 +282,46 @@ static void start_connect(struct weft_handshake *handshake)
 		connect_failed(handshake, err);
 		return;
 	}
-	weft_handshake_after(handshake, connect_time(handshake), timed_out);
+	weft_handshake_set_timer(handshake, connect_time(handshake), timed_out);
 	handshake->on_socket = connected;
 }
 
 static void start(struct weft_handshake *handshake)
 {
-	/* The wait for its turn does not count. */
-	weft_handshake_limit(handshake);
-	allow_time(handshake, has_met(handshake));
+	/* The wait for a slot does not count. */
+	weft_handshake_set_expiry(handshake);
+	allow_time(handshake, was_connected(handshake));
 	start_connect(handshake);
 }
 
-void weft_dial_end_turn(struct weft_handshake *handshake)
-{
-	handshake->set->calls -= handshake->turn_ends != 0;
-	handshake->turn_ends = 0;
-}
-
-void weft_dial_queued(struct weft_link_set *set)
+void weft_connect_start_queued(struct weft_link_set *set)
 {
 	struct weft_handshake *handshake;
 
-	while (set->calls < CALLS_MAX &&
-	       (handshake = weft_list_pop(&set->queued_calls, struct weft_handshake, node))) {
-		weft_list_add_tail(&set->handshakes, &handshake->node);
-		set->calls++;
-		handshake->turn_ends = weft_now() + TURN_TIME;
+	while (set->cm->slots_used < SLOTS &&
+	       (handshake = weft_list_pop(&set->cm->queued, struct weft_handshake, node))) {
+		weft_list_add_tail(&set->cm->handshakes, &handshake->node);
+		set->cm->slots_used++;
+		handshake->slot_until = weft_now() + SLOT_TIME;
 		start(handshake);
 	}
-	if (!weft_list_empty(&set->queued_calls))
-		weft_progress_tick_at(set, weft_now() + TURN_TIME / 4);
+	if (!weft_list_empty(&set->cm->queued))
+		weft_progress_tick_at(set, weft_now() + SLOT_TIME / 4);
 }
 
-static struct weft_handshake *create(struct weft_channel *channel, bool moving)
+static struct weft_handshake *create(struct weft_channel *channel, bool migrating)
 {
-	struct weft_handshake *handshake = weft_calloc(1, sizeof(*handshake));
+	struct weft_handshake *handshake = weft_handshake_create(channel->set, weft_connect_failed);
 
 	if (!handshake)
 		return NULL;
-	handshake->talk.fd = -1;
-	handshake->talk.role = WEFT_CALLER;
-	handshake->moving = moving;
-	weft_handshake_adopt(channel->set, handshake);
+	handshake->io.role = WEFT_CLIENT;
+	handshake->migrating = migrating;
 	weft_handshake_bind(handshake, channel);
 	return handshake;
 }
 
-static void dial(struct weft_channel *channel, struct weft_connect_params *params)
+static void start_or_queue(struct weft_channel *channel, struct weft_connect_params *params)
 {
 	struct weft_handshake *handshake = create(channel, false);
 	struct weft_link_set *set = channel->set;
@@ -339,41 +332,41 @@ static void dial(struct weft_channel *channel, struct weft_connect_params *param
 	}
 	handshake->params = params;
 	/* Numbered messages can be sent again only on the link that numbered them. */
-	handshake->mending = channel->negotiation != WEFT_LINK_UNCHOSEN;
-	handshake->links = handshake->mending ? WEFT_LINK_BIT(channel->conn->ops->kind) :
-						weft_cm_links_to(set, channel);
-	if (has_met(handshake)) {
+	handshake->reconnecting = channel->negotiation != WEFT_LINK_UNCHOSEN;
+	handshake->links = handshake->reconnecting ? WEFT_LINK_BIT(channel->conn->ops->kind) :
+						     weft_channel_links(channel);
+	if (was_connected(handshake)) {
 		start(handshake);
 		return;
 	}
-	weft_stats_add(set->stats, WEFT_STAT_calls_queued, set->calls >= CALLS_MAX);
-	weft_list_move_tail(&set->queued_calls, &handshake->node);
-	weft_dial_queued(set);
+	weft_stats_add(set->stats, WEFT_STAT_calls_queued, set->cm->slots_used >= SLOTS);
+	weft_list_move_tail(&set->cm->queued, &handshake->node);
+	weft_connect_start_queued(set);
 }
 
-void weft_dial(struct weft_channel *channel)
+void weft_connect(struct weft_channel *channel)
 {
-	dial(channel, NULL);
+	start_or_queue(channel, NULL);
 }
 
 void weft_channel_request(struct weft_channel *channel, struct weft_connect_params *params)
 {
-	dial(channel, params);
+	start_or_queue(channel, params);
 }
 
-void weft_dial_to_move(struct weft_channel *channel, enum weft_link_kind kind)
+void weft_connect_to_migrate(struct weft_channel *channel, enum weft_link_kind kind)
 {
 	struct weft_handshake *handshake = create(channel, true);
 
 	if (!handshake)
 		return;
 	/* The slower links stay in reserve, in case that one does not work. */
-	handshake->links = weft_cm_links_to(channel->set, channel) & -WEFT_LINK_BIT(kind);
-	handshake->capped = kind != WEFT_LINK_RC;
+	handshake->links = weft_channel_links(channel) & -WEFT_LINK_BIT(kind);
+	handshake->capped = kind != WEFT_OWN_QP_LINK;
 	start(handshake);
 }
 
-/* A move to the link that it is on is always declined, but the peer's hub has had to look. */
+/* A migration to the link in use is always declined, but the peer has had to tick for it. */
 void weft_channel_wake_peer(struct weft_channel *channel)
 {
 	struct weft_handshake *handshake =

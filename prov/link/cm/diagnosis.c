@@ -1,53 +1,19 @@
-/* Saying why a peer could not be reached, or not by the best link. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 #include <weft/base/alloc.h>
 #include <weft/base/file.h>
 #include "link/verbs/nic_impl.h"
-#include "handshake.h"
+#include "diagnosis.h"
 
 enum {
 	DIAGNOSIS_MAX = 320,
-	PLACE_MAX = sizeof(struct weft_whereabouts) + 8,
+	PLACE_MAX = sizeof(struct weft_host_info) + 8,
 };
 
-const char *weft_handshake_cause(int err)
+const char *weft_reject_cause(unsigned int reason)
 {
-	switch (-err) {
-	case FI_EACCES:
-		return "the auth_key, FI_WEFT_KEY or the name's token differs, or the call was forwarded";
-	case FI_ENOPROTOOPT:
-		return "the other side speaks another version of weft's wire protocol";
-	case FI_EIO:
-		return "the other side does not speak weft's wire protocol";
-	case FI_ECONNREFUSED:
-		return "no endpoint listens there";
-	case FI_ECONNRESET:
-		return "the other side hung up in the handshake";
-	case FI_ETIMEDOUT:
-		return "the host does not answer";
-	case FI_EHOSTUNREACH:
-	case FI_ENETUNREACH:
-	case FI_ENETDOWN:
-	case FI_EHOSTDOWN:
-		return "there is no route to the host";
-	case EMFILE:
-	case ENFILE:
-		return "there is no descriptor for a socket";
-	case FI_EADDRNOTAVAIL:
-		return "there is no local address or port to call from";
-	case FI_ENOMEM:
-	case ENOBUFS:
-		return "there is no memory for a connection";
-	default:
-		return "the handshake failed";
-	}
-}
-
-const char *weft_refusal_cause(unsigned int refusal)
-{
-	switch (refusal) {
+	switch (reason) {
 	case WEFT_UNANSWERED:
 		return "the peer closed its endpoint without an answer to the request";
 	case WEFT_BACKLOG_FULL:
@@ -61,19 +27,19 @@ const char *weft_refusal_cause(unsigned int refusal)
 	}
 }
 
-void weft_whereabouts_of(const struct weft_link_set *set, struct weft_whereabouts *whereabouts)
+void weft_host_info_get(const struct weft_link_set *set, struct weft_host_info *host_info)
 {
 	char host[HOST_NAME_MAX + 1] = "";
 
 	if (!set->config.nic)
 		return;
 	gethostname(host, sizeof(host) - 1);
-	memcpy(whereabouts->host, host, strnlen(host, sizeof(whereabouts->host)));
-	memcpy(whereabouts->device, set->config.nic->name,
-	       strnlen(set->config.nic->name, sizeof(whereabouts->device)));
+	memcpy(host_info->host, host, strnlen(host, sizeof(host_info->host)));
+	memcpy(host_info->device, set->config.nic->name,
+	       strnlen(set->config.nic->name, sizeof(host_info->device)));
 }
 
-static const char *place_text(const struct weft_whereabouts *place, char text[PLACE_MAX])
+static const char *place_text(const struct weft_host_info *place, char text[PLACE_MAX])
 {
 	char raw[PLACE_MAX];
 
@@ -85,7 +51,7 @@ static const char *place_text(const struct weft_whereabouts *place, char text[PL
 /* The cause comes first, since an error entry has room for only so much. */
 static void diagnose(struct weft_handshake *handshake, enum weft_link_kind kind, const char *cause)
 {
-	const struct weft_whereabouts *theirs = &handshake->talk.step.whereabouts;
+	const struct weft_host_info *theirs = &handshake->io.msg.host_info;
 	char here[PLACE_MAX], there[PLACE_MAX];
 
 	if (handshake->diagnosis || !(WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS))
@@ -94,7 +60,7 @@ static void diagnose(struct weft_handshake *handshake, enum weft_link_kind kind,
 	if (!handshake->diagnosis)
 		return;
 	snprintf(handshake->diagnosis, DIAGNOSIS_MAX, "%s fails from %s to %s: %s",
-		 weft_link_name(kind), place_text(&handshake->proposal.whereabouts, here),
+		 weft_link_name(kind), place_text(&handshake->proposal.host_info, here),
 		 theirs->device[0] ? place_text(theirs, there) : "the peer", cause);
 }
 
@@ -120,10 +86,10 @@ void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind k
 }
 
 void weft_diagnose_path(struct weft_handshake *handshake, enum weft_link_kind kind,
-			enum weft_probe_result passage)
+			enum weft_probe_result result)
 {
 	diagnose(handshake, kind,
-		 passage == WEFT_PROBE_NO_ANSWER ?
+		 result == WEFT_PROBE_NO_ANSWER ?
 			 "no packet crosses; likely no route, or a wrong GID or partition" :
 			 "only small packets cross; likely an MTU mismatch on the way");
 }
@@ -131,12 +97,12 @@ void weft_diagnose_path(struct weft_handshake *handshake, enum weft_link_kind ki
 /* A job that runs slowly for such a reason must hear of it, but not once for each peer. */
 void weft_diagnosis_report(const struct weft_handshake *handshake)
 {
-	static atomic_bool said;
+	static atomic_bool sent;
 	const char *link = weft_link_name(handshake->channel->conn->ops->kind);
 
-	if (!handshake->diagnosis || handshake->mending)
+	if (!handshake->diagnosis || handshake->reconnecting)
 		return;
 	weft_warn(EP_CTRL, "%s; using %s", handshake->diagnosis, link);
-	if (!atomic_exchange(&said, true))
+	if (!atomic_exchange(&sent, true))
 		weft_print_stderr("%s; using %s", handshake->diagnosis, link);
 }

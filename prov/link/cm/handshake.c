@@ -1,15 +1,11 @@
-/* What the two sides of a handshake have in common. */
-#include <stdlib.h>
-#include "accept_queue.h"
+#include <weft/base/alloc.h>
+#include "link/listener/accept_queue.h"
+#include "conn.h"
+#include "diagnosis.h"
 #include "qp_budget.h"
 
-/* Callers answered in one hold of the lock: each may cost a queue pair, which takes a millisecond. */
-enum {
-	ANSWER_BATCH = 16
-};
-
-/* A failed channel's handshake may be the caller's own, so it is freed later, from here or a reap. */
-static bool is_moot(const struct weft_handshake *handshake)
+/* A channel may fail inside its own handshake, so that is freed later: from here, or by a reap. */
+static bool is_obsolete(const struct weft_handshake *handshake)
 {
 	return handshake->channel && handshake->channel->error;
 }
@@ -18,18 +14,27 @@ static void socket_ready(struct weft_watch *watch, uint32_t events)
 {
 	struct weft_handshake *handshake = weft_container(watch, struct weft_handshake, watch);
 
-	if (is_moot(handshake))
+	if (is_obsolete(handshake))
 		weft_handshake_end(handshake);
 	else if (handshake->on_socket)
 		handshake->on_socket(handshake);
 }
 
-void weft_handshake_adopt(struct weft_link_set *set, struct weft_handshake *handshake)
+struct weft_handshake *weft_handshake_create(struct weft_link_set *set,
+					     void (*on_error)(struct weft_handshake *, int))
 {
+	struct weft_handshake *handshake = weft_calloc(1, sizeof(*handshake));
+
+	if (!handshake)
+		return NULL;
 	handshake->set = set;
 	handshake->watch.ready = socket_ready;
+	handshake->on_error = on_error;
 	handshake->deadline = WEFT_NEVER;
-	weft_list_add_tail(&set->handshakes, &handshake->node);
+	handshake->io.fd = -1;
+	weft_list_add_tail(&set->cm->handshakes, &handshake->node);
+	set->progress.handshakes++;
+	return handshake;
 }
 
 void weft_handshake_bind(struct weft_handshake *handshake, struct weft_channel *channel)
@@ -37,24 +42,31 @@ void weft_handshake_bind(struct weft_handshake *handshake, struct weft_channel *
 	if (channel->handshake)
 		weft_handshake_end(channel->handshake);
 	channel->handshake = handshake;
-	channel->up &= handshake->moving;
+	channel->up &= handshake->migrating;
 	handshake->channel = channel;
-	weft_handshake_limit(handshake);
+	weft_handshake_set_expiry(handshake);
 }
 
-void weft_handshake_hang_up(struct weft_handshake *handshake)
+void weft_handshake_close_socket(struct weft_handshake *handshake)
 {
-	if (handshake->talk.fd < 0)
+	if (handshake->io.fd < 0)
 		return;
-	weft_poller_remove(&handshake->set->control_fds, handshake->talk.fd, &handshake->watch);
-	weft_close(handshake->talk.fd);
-	handshake->talk.fd = -1;
+	weft_poller_remove(&handshake->set->control_fds, handshake->io.fd, &handshake->watch);
+	weft_close(handshake->io.fd);
+	handshake->io.fd = -1;
+}
+
+static void release_slot(struct weft_handshake *handshake)
+{
+	handshake->set->cm->slots_used -= handshake->slot_until != 0;
+	handshake->slot_until = 0;
 }
 
 void weft_handshake_end(struct weft_handshake *handshake)
 {
-	weft_handshake_hang_up(handshake);
-	weft_dial_end_turn(handshake);
+	weft_handshake_close_socket(handshake);
+	release_slot(handshake);
+	handshake->set->progress.handshakes--;
 	if (handshake->channel)
 		handshake->channel->handshake = NULL;
 	weft_list_remove(&handshake->node);
@@ -62,8 +74,8 @@ void weft_handshake_end(struct weft_handshake *handshake)
 	free(handshake);
 }
 
-void weft_handshake_after(struct weft_handshake *handshake, uint64_t delay,
-			  weft_handshake_state *on_time)
+void weft_handshake_set_timer(struct weft_handshake *handshake, uint64_t delay,
+			      weft_handshake_state *on_time)
 {
 	handshake->on_socket = NULL;
 	handshake->on_time = on_time;
@@ -71,7 +83,7 @@ void weft_handshake_after(struct weft_handshake *handshake, uint64_t delay,
 	weft_progress_tick_at(handshake->set, handshake->deadline);
 }
 
-void weft_handshake_limit(struct weft_handshake *handshake)
+void weft_handshake_set_expiry(struct weft_handshake *handshake)
 {
 	if (!handshake->set->config.by_request || handshake->channel->opened)
 		return;
@@ -79,16 +91,23 @@ void weft_handshake_limit(struct weft_handshake *handshake)
 	weft_progress_tick_at(handshake->set, handshake->expires);
 }
 
+void weft_handshake_cancel_migration(struct weft_handshake *handshake)
+{
+	struct weft_channel *channel = handshake->channel;
+
+	weft_handshake_end(handshake);
+	if (!channel->up)
+		weft_channel_broken(channel, "a migration to another link was cut short");
+}
+
 void weft_handshake_failed(struct weft_handshake *handshake, int err)
 {
 	if (err == -FI_EAGAIN)
 		return;
-	if (handshake->moving)
-		weft_move_abandon(handshake);
-	else if (handshake->talk.role == WEFT_CALLER)
-		weft_dial_failed(handshake, err);
+	if (handshake->migrating)
+		weft_handshake_cancel_migration(handshake);
 	else
-		weft_answer_failed(handshake, err);
+		handshake->on_error(handshake, err);
 }
 
 static void dropped(struct weft_handshake *handshake)
@@ -99,29 +118,29 @@ static void dropped(struct weft_handshake *handshake)
 void weft_handshake_pause(struct weft_handshake *handshake, uint64_t delay,
 			  weft_handshake_state *on_time)
 {
-	weft_handshake_after(handshake, delay, on_time);
+	weft_handshake_set_timer(handshake, delay, on_time);
 	handshake->on_socket = dropped;
 }
 
-void weft_handshake_introduce(struct weft_handshake *handshake, enum weft_link_kind kind)
+void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_kind kind)
 {
 	struct weft_channel *channel = handshake->channel;
 	struct weft_link_set *set = handshake->set;
 
-	handshake->proposal = (struct weft_step){
+	handshake->proposal = (struct weft_cm_msg){
 		.link = kind,
-		.flags = (handshake->mending ? WEFT_STEP_MENDS : 0) |
-			 (handshake->capped ? WEFT_STEP_CAPPED : 0),
-		.from_ctx = (uint16_t)set->ctx_index,
+		.flags = (handshake->reconnecting ? WEFT_CM_RECONNECT : 0) |
+			 (handshake->capped ? WEFT_CM_CAPPED : 0),
+		.from_ctx = (uint16_t)set->cm->ctx_index,
 		.to_ctx = channel->ctx_index,
 		.epoch = channel->epoch,
 		.ctx_count = (uint16_t)weft_listener_ctx_count(set->listener),
 		.incarnation = weft_listener_incarnation(set->listener),
 		.from_channel = channel->id,
-		.to_channel = handshake->mending || channel->opened ? channel->remote_id : 0,
+		.to_channel = handshake->reconnecting || channel->opened ? channel->remote_id : 0,
 		.name = *weft_listener_name(set->listener),
 	};
-	weft_whereabouts_of(set, &handshake->proposal.whereabouts);
+	weft_host_info_get(set, &handshake->proposal.host_info);
 }
 
 int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind kind)
@@ -129,8 +148,8 @@ int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind
 	struct weft_channel *channel = handshake->channel;
 	int err;
 
-	weft_handshake_introduce(handshake, kind);
-	if (!handshake->mending && !handshake->has_conn) {
+	weft_handshake_fill_msg(handshake, kind);
+	if (!handshake->reconnecting && !handshake->has_conn) {
 		err = weft_channel_use(channel, kind);
 		handshake->capped |= err == -FI_EBUSY;
 		if (err)
@@ -139,7 +158,7 @@ int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind
 	}
 	err = channel->conn->ops->prepare(
 		channel->conn, handshake->proposal.address,
-		handshake->talk.role == WEFT_CALLER ? NULL : handshake->talk.step.address);
+		handshake->io.role == WEFT_CLIENT ? NULL : handshake->io.msg.address);
 	if (err != -FI_EAGAIN)
 		handshake->has_conn = false;
 	handshake->conn_broke = false;
@@ -148,63 +167,64 @@ int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind
 
 int weft_handshake_join(struct weft_handshake *handshake)
 {
-	const struct weft_step *step = &handshake->talk.step;
+	const struct weft_cm_msg *msg = &handshake->io.msg;
 	struct weft_channel *channel = handshake->channel;
-	int err = step->from_channel ? channel->conn->ops->join(channel->conn, step->address) :
-				       -FI_EINVAL;
+	int err = msg->from_channel ? channel->conn->ops->join(channel->conn, msg->address) :
+				      -FI_EINVAL;
 
 	if (err)
 		return err;
-	channel->remote_id = step->from_channel;
-	channel->remote_incarnation = (uint32_t)step->incarnation;
-	channel->has_other_contexts = step->ctx_count > 1;
-	channel->epoch = (uint32_t)weft_max(channel->epoch, step->epoch) + 1;
-	handshake->capped |= !!(step->flags & WEFT_STEP_CAPPED);
+	channel->remote_id = msg->from_channel;
+	channel->remote_incarnation = (uint32_t)msg->incarnation;
+	channel->has_other_contexts = msg->ctx_count > 1;
+	channel->epoch = (uint32_t)weft_max(channel->epoch, msg->epoch) + 1;
+	handshake->capped |= !!(msg->flags & WEFT_CM_CAPPED);
 	return 0;
 }
 
 void weft_handshake_finish(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	bool broke = handshake->conn_broke, mended = handshake->mending;
-	int fd = handshake->talk.fd;
+	bool broke = handshake->conn_broke, reconnected = handshake->reconnecting;
+	int fd = handshake->io.fd;
 
-	if (!mended)
-		channel->wants_qp = handshake->capped && channel->conn->ops->kind == WEFT_LINK_UD;
+	if (!reconnected)
+		channel->wants_qp =
+			handshake->capped && weft_channel_link(channel) == WEFT_SHARED_QP_LINK;
 	weft_diagnosis_report(handshake);
 	weft_poller_remove(&handshake->set->control_fds, fd, &handshake->watch);
-	handshake->talk.fd = -1;
+	handshake->io.fd = -1;
 	weft_handshake_end(handshake);
 
 	channel->negotiation = WEFT_LINK_AGREED;
 	if (broke)
 		weft_channel_broken(channel, "the connection broke as it was made");
 	else
-		weft_channel_start(channel, &fd, mended);
+		weft_channel_start(channel, &fd, reconnected);
 	if (fd >= 0)
 		weft_close(fd);
 }
 
-static void run_timers(struct weft_link_set *set)
+void weft_handshakes_run_timers(struct weft_link_set *set)
 {
 	struct weft_handshake *handshake;
 	uint64_t now = weft_now();
 	size_t count = 0;
 
-	weft_list_for_each(handshake, &set->handshakes, node)
+	weft_list_for_each(handshake, &set->cm->handshakes, node)
 		count++;
-	/* A step may end any other handshake, so the list is turned, and none is held across one. */
+	/* A timer may end any other handshake, so the list is rotated, and no iterator is kept. */
 	while (count-- &&
-	       (handshake = weft_list_first(&set->handshakes, struct weft_handshake, node))) {
-		weft_list_move_tail(&set->handshakes, &handshake->node);
-		if (handshake->turn_ends <= now)
-			weft_dial_end_turn(handshake);
+	       (handshake = weft_list_first(&set->cm->handshakes, struct weft_handshake, node))) {
+		weft_list_move_tail(&set->cm->handshakes, &handshake->node);
+		if (handshake->slot_until <= now)
+			release_slot(handshake);
 		if (handshake->expires && handshake->expires <= now)
 			weft_channel_fail(handshake->channel, FI_ETIMEDOUT,
 					  handshake->params ?
 						  "nobody has accepted or rejected the request" :
 						  "the peer has not finished the handshake");
-		if (is_moot(handshake)) {
+		if (is_obsolete(handshake)) {
 			weft_handshake_end(handshake);
 			continue;
 		}
@@ -217,30 +237,4 @@ static void run_timers(struct weft_link_set *set)
 			weft_progress_tick_at(set, handshake->deadline);
 		}
 	}
-}
-
-static void take_callers(struct weft_link_set *set)
-{
-	if (!atomic_exchange(&set->called, false))
-		return;
-	for (int i = 0; i < ANSWER_BATCH; i++) {
-		struct weft_handshake *handshake =
-			weft_accept_queue_pop(set->listener, set->ctx_index);
-
-		if (!handshake)
-			return;
-		weft_answer(set, handshake);
-	}
-	atomic_store(&set->called, true);
-	weft_progress_tick_soon(set);
-}
-
-void weft_handshakes_run(struct weft_link_set *set)
-{
-	weft_poller_dispatch(&set->control_fds);
-	take_callers(set);
-	run_timers(set);
-	weft_share_review(set);
-	weft_cm_check_disconnects(set);
-	weft_dial_queued(set);
 }

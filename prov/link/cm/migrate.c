@@ -1,32 +1,21 @@
-/*
- * Moving a working channel to another link. The listener pauses until all that it has sent is
- * acknowledged, and accepts; then the caller does the same. Now nothing is on its way, so the two
- * agree on a link as on first contact, and no message can be lost or passed.
- */
-#include "handshake.h"
+#include "accept.h"
+#include "conn.h"
+#include "migrate.h"
+#include "negotiate.h"
 #include "qp_budget.h"
 
-void weft_move_abandon(struct weft_handshake *handshake)
-{
-	struct weft_channel *channel = handshake->channel;
-
-	weft_handshake_end(handshake);
-	if (!channel->up)
-		weft_channel_broken(channel, "a move to another link was cut short");
-}
-
-/* Asking the link may break the connection, and a mend then takes the handshake's place. */
+/* Asking the link may break the connection, and a reconnect then replaces the handshake. */
 static bool pause_until_drained(struct weft_handshake *handshake, weft_handshake_state *again)
 {
 	struct weft_channel *channel = handshake->channel;
 	bool drained;
 
 	channel->up = false;
-	drained = channel->conn->ops->drained(channel->conn);
+	drained = weft_conn_drained(channel->conn);
 	if (channel->handshake != handshake)
 		return false;
 	if (!drained)
-		weft_handshake_pause(handshake, WEFT_LOOK_TIME, again);
+		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, again);
 	return drained;
 }
 
@@ -34,34 +23,34 @@ static void leave_link(struct weft_handshake *handshake)
 {
 	if (!pause_until_drained(handshake, leave_link))
 		return;
-	handshake->moving = false;
+	handshake->migrating = false;
 	handshake->channel->negotiation = WEFT_LINK_UNCHOSEN;
-	weft_offer(handshake);
+	weft_negotiate(handshake);
 }
 
-static void hear_consent(struct weft_handshake *handshake)
+static void recv_consent(struct weft_handshake *handshake)
 {
-	int err = weft_talk_hear(&handshake->talk);
+	int err = weft_cm_io_recv(&handshake->io);
 
-	if (!err && handshake->talk.step.kind == WEFT_STEP_ACCEPT)
+	if (!err && handshake->io.msg.kind == WEFT_CM_ACCEPT)
 		leave_link(handshake);
 	else if (err != -FI_EAGAIN)
-		weft_move_abandon(handshake);
+		weft_handshake_cancel_migration(handshake);
 }
 
-static void say(struct weft_handshake *handshake, enum weft_step_kind kind,
-		weft_handshake_state *hear)
+static void send_msg(struct weft_handshake *handshake, enum weft_cm_msg_kind kind,
+		     weft_handshake_state *on_reply)
 {
 	handshake->proposal.kind = kind;
-	handshake->on_socket = hear;
-	if (weft_talk_say(&handshake->talk, &handshake->proposal) || !hear)
-		weft_move_abandon(handshake);
+	handshake->on_socket = on_reply;
+	if (weft_cm_io_send(&handshake->io, &handshake->proposal) || !on_reply)
+		weft_handshake_cancel_migration(handshake);
 }
 
-void weft_move_ask(struct weft_handshake *handshake)
+void weft_migrate_request(struct weft_handshake *handshake)
 {
-	weft_handshake_introduce(handshake, weft_handshake_best_link(handshake));
-	say(handshake, WEFT_STEP_MOVE, hear_consent);
+	weft_handshake_fill_msg(handshake, weft_handshake_best_link(handshake));
+	send_msg(handshake, WEFT_CM_MIGRATE, recv_consent);
 }
 
 static void consent(struct weft_handshake *handshake)
@@ -69,36 +58,36 @@ static void consent(struct weft_handshake *handshake)
 	if (!pause_until_drained(handshake, consent))
 		return;
 	handshake->channel->negotiation = WEFT_LINK_TENTATIVE;
-	say(handshake, WEFT_STEP_ACCEPT, weft_answer_hear);
+	send_msg(handshake, WEFT_CM_ACCEPT, weft_accept_recv);
 }
 
 /* Only this side can see its own offloads. */
 static void consent_if_idle(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	bool idle = weft_share_is_idle(channel);
+	bool idle = weft_qp_budget_is_idle(channel);
 
 	if (channel->handshake != handshake)
 		return;
 	if (idle)
 		consent(handshake);
 	else
-		say(handshake, WEFT_STEP_OTHER_LINK, NULL);
+		send_msg(handshake, WEFT_CM_OTHER_LINK, NULL);
 }
 
-void weft_move_consider(struct weft_handshake *handshake)
+void weft_migrate_consider(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	unsigned int from = channel->conn->ops->kind, to = handshake->talk.step.link;
-	struct weft_link_set *set = handshake->set;
+	unsigned int from = channel->conn->ops->kind, to = handshake->io.msg.link;
 
-	if (from == WEFT_LINK_RC && to == WEFT_LINK_UD && set->usable & WEFT_LINK_BIT(to)) {
+	if (from == WEFT_OWN_QP_LINK && to == WEFT_SHARED_QP_LINK &&
+	    weft_channel_may_use(channel, to)) {
 		channel->traffic_seen = channel->traffic;
-		weft_handshake_pause(handshake, WEFT_WATCH_TIME, consent_if_idle);
-	} else if (from == WEFT_LINK_UD && to == WEFT_LINK_RC && set->usable & WEFT_LINK_BIT(to) &&
-		   weft_share_has_room(set)) {
+		weft_handshake_pause(handshake, WEFT_QP_WATCH_TIME, consent_if_idle);
+	} else if (from == WEFT_SHARED_QP_LINK && to == WEFT_OWN_QP_LINK &&
+		   weft_channel_may_use(channel, to) && weft_qp_budget_has_room(handshake->set)) {
 		consent(handshake);
 	} else {
-		say(handshake, WEFT_STEP_OTHER_LINK, NULL);
+		send_msg(handshake, WEFT_CM_OTHER_LINK, NULL);
 	}
 }

@@ -1,89 +1,91 @@
-/* The caller's side of a handshake, from the greeting on: offering links, and checking the path. */
 #include <weft/base/log.h>
-#include "handshake.h"
+#include "aliases.h"
+#include "connect.h"
+#include "diagnosis.h"
+#include "negotiate.h"
 
-/* Longer gaps between looks are this side's own, and say nothing of the path. */
-#define LOOK_GAP_MAX (20 * WEFT_MILLISECOND)
+/* Longer gaps between polls are this side's own delay, and say nothing of the path. */
+#define POLL_GAP_MAX (20 * WEFT_MILLISECOND)
 #define RETRY_TIME (100 * WEFT_MILLISECOND)
 
-/* The listener may have been stopped during one check. Its answer to a new offer shows that it runs. */
+/* The server may have been stopped during one round. Its answer to a new offer shows that it runs. */
 enum {
-	CHECKS_MAX = 2
+	PROBE_ROUNDS = 2
 };
 
-/* The checks that are a mend's by right take as long as it has. Any further ones end with that time. */
-static bool may_check_on(const struct weft_handshake *handshake, uint64_t now)
+/* The first rounds get their full time. A reconnect's further ones end when it is given up. */
+static bool may_probe_on(const struct weft_handshake *handshake, uint64_t now)
 {
-	const struct weft_check *check = &handshake->check;
+	const struct weft_path_probe *probe = &handshake->probe;
 
-	return !handshake->conn_broke && check->spent < handshake->set->config.timeout / 5 &&
-	       (check->failures < CHECKS_MAX || now < handshake->give_up_at + RETRY_TIME);
+	return !handshake->conn_broke && probe->spent < handshake->set->config.timeout / 5 &&
+	       (probe->failures < PROBE_ROUNDS || now < handshake->give_up_at + RETRY_TIME);
 }
 
-/* The listener has nothing to say now. It hangs up on a caller that was stopped for long. */
+/* The server has nothing to send now. It hangs up on a client that was stopped for long. */
 static bool was_dropped(struct weft_handshake *handshake)
 {
-	if (!weft_talk_has_news(&handshake->talk))
+	if (!weft_cm_io_is_readable(&handshake->io))
 		return false;
-	weft_dial_failed(handshake, -FI_ECONNRESET);
+	weft_connect_failed(handshake, -FI_ECONNRESET);
 	return true;
 }
 
-/* A mend has no other link. A port that is down fails it at once, but may be back in time. */
+/* A reconnect has no other link. A port that is down fails it at once, but may be back in time. */
 static void offer_next(struct weft_handshake *handshake, const char *reason)
 {
 	char text[WEFT_NAME_TEXT_MAX];
 
 	if (was_dropped(handshake))
 		return;
-	if (handshake->mending && weft_now() < handshake->give_up_at) {
-		weft_handshake_pause(handshake, RETRY_TIME, weft_offer);
+	if (handshake->reconnecting && weft_now() < handshake->give_up_at) {
+		weft_handshake_pause(handshake, RETRY_TIME, weft_negotiate);
 		return;
 	}
 	weft_info(EP_CTRL, "not using %s to %s: %s",
 		  weft_link_name(weft_handshake_best_link(handshake)),
 		  weft_name_text(&handshake->channel->name, text), reason);
 	handshake->links &= handshake->links - 1;
-	handshake->check.failures = 0;
-	weft_handshake_pause(handshake, 0, weft_offer);
+	handshake->probe.failures = 0;
+	weft_handshake_pause(handshake, 0, weft_negotiate);
 }
 
 static void ready(struct weft_handshake *handshake)
 {
-	struct weft_step step = { .kind = WEFT_STEP_READY };
-	int err = weft_talk_say(&handshake->talk, &step);
+	struct weft_cm_msg msg = { .kind = WEFT_CM_READY };
+	int err = weft_cm_io_send(&handshake->io, &msg);
 
 	/* A neighbour learns from the ring's own socket that this side has joined. */
 	if (err && !weft_channel_is_neighbour(handshake->channel))
-		weft_dial_failed(handshake, err);
+		weft_connect_failed(handshake, err);
 	else
 		weft_handshake_finish(handshake);
 }
 
-static void check_path(struct weft_handshake *handshake)
+static void probe_path(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	struct weft_check *check = &handshake->check;
-	enum weft_probe_result passage = channel->conn->ops->probe(channel->conn);
+	struct weft_path_probe *probe = &handshake->probe;
+	enum weft_probe_result result = channel->conn->ops->probe(channel->conn);
 	uint64_t now = weft_now();
 
-	/* A path that carries probes and nothing else must not be mended for ever. */
-	channel->reconnects = check->reconnects;
-	check->spent += weft_min(now - check->last_look, LOOK_GAP_MAX);
-	check->last_look = now;
-	if (passage == WEFT_PROBE_OK && !handshake->conn_broke) {
+	/* A path that carries probes and nothing else must not be reconnected for ever. */
+	channel->reconnects = probe->reconnects;
+	probe->spent += weft_min(now - probe->last_poll, POLL_GAP_MAX);
+	probe->last_poll = now;
+	if (result == WEFT_PROBE_OK && !handshake->conn_broke) {
 		ready(handshake);
 		return;
 	}
-	if (may_check_on(handshake, now)) {
-		weft_handshake_pause(handshake, WEFT_LOOK_TIME, check_path);
+	if (may_probe_on(handshake, now)) {
+		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, probe_path);
 		return;
 	}
-	if (++check->failures < CHECKS_MAX) {
-		weft_offer(handshake);
+	if (++probe->failures < PROBE_ROUNDS) {
+		weft_negotiate(handshake);
 		return;
 	}
-	weft_diagnose_path(handshake, channel->conn->ops->kind, passage);
+	weft_diagnose_path(handshake, channel->conn->ops->kind, result);
 	offer_next(handshake, "its probes get no answer");
 }
 
@@ -93,15 +95,15 @@ static void accepted(struct weft_handshake *handshake)
 	int err = weft_handshake_join(handshake);
 
 	if (err == -FI_EAGAIN) {
-		weft_handshake_pause(handshake, WEFT_LOOK_TIME, accepted);
+		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, accepted);
 	} else if (err) {
 		weft_diagnose_error(handshake, channel->conn->ops->kind, err);
 		offer_next(handshake, fi_strerror(-err));
 	} else if (channel->conn->ops->probe) {
-		handshake->check.spent = 0;
-		handshake->check.last_look = weft_now();
-		handshake->check.reconnects = channel->reconnects;
-		check_path(handshake);
+		handshake->probe.spent = 0;
+		handshake->probe.last_poll = weft_now();
+		handshake->probe.reconnects = channel->reconnects;
+		probe_path(handshake);
 	} else {
 		ready(handshake);
 	}
@@ -109,7 +111,7 @@ static void accepted(struct weft_handshake *handshake)
 
 static void declined(struct weft_handshake *handshake)
 {
-	int err = -handshake->talk.step.error;
+	int err = -handshake->io.msg.error;
 
 	handshake->capped |= err == -FI_EBUSY;
 	weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
@@ -121,101 +123,101 @@ static void gone(struct weft_handshake *handshake)
 	struct weft_channel *channel = handshake->channel;
 
 	if (!handshake->proposal.to_channel) {
-		weft_dial_give_up(handshake, -FI_ECONNREFUSED,
-				  channel->set->config.by_request ?
-					  "what listens there is no passive endpoint" :
-					  "the peer's endpoint or context is not there");
+		weft_connect_give_up(handshake, -FI_ECONNREFUSED,
+				     channel->set->config.by_request ?
+					     "what listens there is no passive endpoint" :
+					     "the peer's endpoint or context is not there");
 	} else if (channel->opened || channel->traffic || channel->set->config.by_request ||
 		   !weft_channel_owner_waits(channel)) {
-		weft_dial_give_up(handshake, -FI_ECONNRESET,
-				  "the peer has closed, restarted or given up the connection");
+		weft_connect_give_up(handshake, -FI_ECONNRESET,
+				     "the peer has closed, restarted or given up the connection");
 	} else {
-		/* The peer gave up its own call before anything crossed. This side's work is owed one. */
+		/* The peer gave up before anything crossed, and this side has work for it. */
 		channel->negotiation = WEFT_LINK_UNCHOSEN;
 		channel->remote_id = 0;
-		weft_dial(channel);
+		weft_connect(channel);
 	}
 }
 
-/* The first answer to a request has the application's data, and names the hub that took the call. */
-static int finish_errand(struct weft_handshake *handshake)
+/* The first answer to a request has the application's data, and the accepting endpoint's name. */
+static int take_first_answer(struct weft_handshake *handshake)
 {
-	const struct weft_step *step = &handshake->talk.step;
+	const struct weft_cm_msg *msg = &handshake->io.msg;
 
-	if (step->flags & WEFT_STEP_ENCLOSES)
-		handshake->params->received = handshake->talk.private_data;
+	if (msg->flags & WEFT_CM_HAS_DATA)
+		handshake->params->received = handshake->io.private_data;
 	handshake->params = NULL;
-	if (step->kind != WEFT_STEP_ACCEPT && step->kind != WEFT_STEP_OTHER_LINK)
-		return step->kind == WEFT_STEP_CROSSED ? -FI_EIO : 0;
-	if (!weft_name_is_valid(&step->name))
+	if (msg->kind != WEFT_CM_ACCEPT && msg->kind != WEFT_CM_OTHER_LINK)
+		return msg->kind == WEFT_CM_CROSSED ? -FI_EIO : 0;
+	if (!weft_name_is_valid(&msg->name))
 		return -FI_EIO;
-	weft_channel_rename(handshake->channel, &step->name);
+	weft_channel_rename(handshake->channel, &msg->name);
 	return 0;
 }
 
-static void hear_answer(struct weft_handshake *handshake)
+static void recv_answer(struct weft_handshake *handshake)
 {
-	int err = weft_talk_hear(&handshake->talk);
+	int err = weft_cm_io_recv(&handshake->io);
 
 	if (!err && handshake->params)
-		err = finish_errand(handshake);
-	err = err ?: weft_aliases_hear(handshake);
+		err = take_first_answer(handshake);
+	err = err ?: weft_cm_aliases_learn(handshake);
 	if (err == -FI_ENOSPC) {
-		weft_dial_give_up(handshake, err, "this endpoint's table of aliases is full");
+		weft_connect_give_up(handshake, err, "this endpoint's table of aliases is full");
 		return;
 	}
 	if (err) {
 		weft_handshake_failed(handshake, err);
 		return;
 	}
-	switch (handshake->talk.step.kind) {
-	case WEFT_STEP_ACCEPT:
+	switch (handshake->io.msg.kind) {
+	case WEFT_CM_ACCEPT:
 		if (!was_dropped(handshake))
 			accepted(handshake);
 		break;
-	case WEFT_STEP_OTHER_LINK:
+	case WEFT_CM_OTHER_LINK:
 		declined(handshake);
 		break;
-	case WEFT_STEP_CROSSED:
-		weft_dial_crossed(handshake);
+	case WEFT_CM_CROSSED:
+		weft_connect_crossed(handshake);
 		break;
-	case WEFT_STEP_GONE:
+	case WEFT_CM_GONE:
 		gone(handshake);
 		break;
-	case WEFT_STEP_REFUSE:
-		weft_dial_give_up(handshake, -FI_ECONNREFUSED,
-				  weft_refusal_cause(handshake->talk.step.error));
+	case WEFT_CM_REJECT:
+		weft_connect_give_up(handshake, -FI_ECONNREFUSED,
+				     weft_reject_cause(handshake->io.msg.error));
 		break;
 	default:
-		weft_dial_failed(handshake, -FI_EIO);
+		weft_connect_failed(handshake, -FI_EIO);
 	}
 }
 
-void weft_offer(struct weft_handshake *handshake)
+void weft_negotiate(struct weft_handshake *handshake)
 {
 	int err;
 
 	if (!handshake->links) {
 		handshake->channel->unreachable = true;
-		weft_dial_give_up(handshake, -FI_EHOSTUNREACH,
-				  handshake->diagnosis ?:
-					  "the two sides have no link in common that works");
+		weft_connect_give_up(handshake, -FI_EHOSTUNREACH,
+				     handshake->diagnosis ?:
+					     "the two sides have no link in common that works");
 		return;
 	}
 	err = weft_handshake_propose(handshake, weft_handshake_best_link(handshake));
 	if (err == -FI_EAGAIN) {
-		weft_handshake_pause(handshake, WEFT_LOOK_TIME, weft_offer);
+		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, weft_negotiate);
 	} else if (err) {
 		weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
 		offer_next(handshake, fi_strerror(-err));
 	} else {
-		handshake->proposal.kind = WEFT_STEP_OFFER;
-		handshake->on_socket = hear_answer;
-		if (!handshake->talk.steps && !handshake->proposal.to_channel)
-			err = weft_aliases_enclose(handshake);
+		handshake->proposal.kind = WEFT_CM_OFFER;
+		handshake->on_socket = recv_answer;
+		if (!handshake->io.msg_count && !handshake->proposal.to_channel)
+			err = weft_cm_aliases_attach(handshake);
 		if (!err)
-			err = weft_talk_say(&handshake->talk, &handshake->proposal);
+			err = weft_cm_io_send(&handshake->io, &handshake->proposal);
 		if (err)
-			weft_dial_failed(handshake, err);
+			weft_connect_failed(handshake, err);
 	}
 }

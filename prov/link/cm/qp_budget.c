@@ -1,7 +1,6 @@
-#include "handshake.h"
 #include "qp_budget.h"
 
-/* Reviews that move nothing get rarer, up to this. */
+/* Reviews that migrate nothing get rarer, up to this. */
 #define PAUSE_MAX (4 * WEFT_SECOND)
 
 /* Messages in one watch, below which a channel is not worth another's queue pair. */
@@ -9,10 +8,25 @@ enum {
 	BUSY_MIN = 8
 };
 
-bool weft_share_has_room(const struct weft_link_set *set)
+bool weft_qp_budget_has_room(const struct weft_link_set *set)
 {
-	return set->share.holders.count < set->config.max_qps ||
-	       !(set->usable & (WEFT_LINK_BIT(WEFT_LINK_UD) | WEFT_LINK_BIT(WEFT_LINK_TCP)));
+	/* Links are listed best first, and those after rc reach any host. */
+	return set->cm->budget.holders.count < set->config.max_qps ||
+	       !(set->usable >> (WEFT_OWN_QP_LINK + 1));
+}
+
+int weft_qp_budget_get(struct weft_channel *channel, enum weft_link_kind kind)
+{
+	if (kind != WEFT_OWN_QP_LINK)
+		return 0;
+	if (!weft_qp_budget_has_room(channel->set))
+		return -FI_EBUSY;
+	return weft_map_put(&channel->set->cm->budget.holders, channel->id, channel);
+}
+
+void weft_qp_budget_put(struct weft_channel *channel)
+{
+	weft_map_remove(&channel->set->cm->budget.holders, channel->id);
 }
 
 static uint16_t recent_traffic(const struct weft_channel *channel)
@@ -20,101 +34,104 @@ static uint16_t recent_traffic(const struct weft_channel *channel)
 	return (uint16_t)(channel->traffic - channel->traffic_seen);
 }
 
-bool weft_share_is_idle(struct weft_channel *channel)
+bool weft_qp_budget_is_idle(struct weft_channel *channel)
 {
-	return !recent_traffic(channel) && channel->conn->ops->drained(channel->conn);
+	return !recent_traffic(channel) && weft_conn_drained(channel->conn);
 }
 
-void weft_channel_contend(struct weft_channel *channel)
+void weft_qp_budget_ask(struct weft_channel *channel)
 {
-	struct weft_share *share = &channel->set->share;
+	struct weft_qp_budget *budget = &channel->set->cm->budget;
 
-	if (share->contender || !channel->set->config.max_qps)
+	if (budget->contender || !channel->set->config.max_qps)
 		return;
-	share->contender = channel->id;
-	weft_progress_tick_at(channel->set, share->due);
+	budget->contender = channel->id;
+	weft_progress_tick_at(channel->set, budget->due);
 }
 
-void weft_share_moved(struct weft_link_set *set)
+void weft_qp_budget_migrated(struct weft_link_set *set)
 {
-	set->share.pause = 0;
-	if (!set->share.watching)
-		set->share.due = 0;
+	set->cm->budget.pause = 0;
+	if (!set->cm->budget.watching)
+		set->cm->budget.due = 0;
 }
 
-static bool can_move(const struct weft_channel *channel)
+static bool can_migrate(const struct weft_channel *channel)
 {
 	return channel->up && !channel->handshake;
 }
 
-static void start_watch(struct weft_share *share, struct weft_channel *contender)
+static void start_watch(struct weft_qp_budget *budget, struct weft_channel *contender)
 {
 	struct weft_map_slot *slot;
 
 	contender->traffic_seen = contender->traffic;
-	weft_map_for_each(slot, &share->holders) {
+	weft_map_for_each(slot, &budget->holders) {
 		struct weft_channel *holder = slot->value;
 
-		if (can_move(holder))
+		if (can_migrate(holder))
 			holder->traffic_seen = holder->traffic;
 	}
-	share->watching = true;
-	share->due = weft_now() + WEFT_WATCH_TIME;
+	budget->watching = true;
+	budget->due = weft_now() + WEFT_QP_WATCH_TIME;
 }
 
 /* The search starts anywhere, so that a holder that always declines does not stand in the way. */
-static struct weft_channel *find_idle(struct weft_share *share)
+static struct weft_channel *find_idle(struct weft_qp_budget *budget)
 {
-	size_t first = weft_hash(share->due), capacity = share->holders.capacity;
+	size_t first = weft_hash(budget->due), capacity = budget->holders.capacity;
 
 	for (size_t i = 0; i < capacity; i++) {
-		struct weft_channel *holder = share->holders.slots[(first + i) % capacity].value;
+		struct weft_channel *holder = budget->holders.slots[(first + i) % capacity].value;
 
-		if (holder && can_move(holder) && weft_share_is_idle(holder))
+		if (holder && can_migrate(holder) && weft_qp_budget_is_idle(holder))
 			return holder;
 	}
 	return NULL;
 }
 
-static void conclude(struct weft_share *share)
+static void conclude(struct weft_qp_budget *budget)
 {
-	share->contender = 0;
-	share->watching = false;
-	share->pause = weft_min(2 * share->pause + 2 * WEFT_WATCH_TIME, PAUSE_MAX);
-	share->due = weft_now() + share->pause;
+	budget->contender = 0;
+	budget->watching = false;
+	budget->pause = weft_min(2 * budget->pause + 2 * WEFT_QP_WATCH_TIME, PAUSE_MAX);
+	budget->due = weft_now() + budget->pause;
 }
 
 /* The queue pair that a holder gives up goes to the next channel that shows itself busy. */
-static void review(struct weft_link_set *set, struct weft_channel *contender)
+static struct weft_channel *choose(struct weft_link_set *set, enum weft_link_kind *to)
 {
-	struct weft_share *share = &set->share;
-	struct weft_channel *idle = NULL;
+	struct weft_qp_budget *budget = &set->cm->budget;
+	struct weft_channel *contender = weft_map_get(&set->by_id, budget->contender),
+			    *chosen = NULL;
 
-	if (!contender || !contender->wants_qp || !can_move(contender) ||
-	    !(set->usable & WEFT_LINK_BIT(WEFT_LINK_RC))) {
-		share->contender = 0;
-		share->watching = false;
-		return;
+	if (!contender || !contender->wants_qp || !can_migrate(contender) ||
+	    !(set->usable & WEFT_LINK_BIT(WEFT_OWN_QP_LINK))) {
+		budget->contender = 0;
+		budget->watching = false;
+		return NULL;
 	}
-	if (weft_share_has_room(set)) {
-		weft_dial_to_move(contender, WEFT_LINK_RC);
-	} else if (!share->watching) {
-		start_watch(share, contender);
-		return;
+	if (weft_qp_budget_has_room(set)) {
+		chosen = contender;
+		*to = WEFT_OWN_QP_LINK;
+	} else if (!budget->watching) {
+		start_watch(budget, contender);
+		return NULL;
 	} else if (recent_traffic(contender) >= BUSY_MIN) {
-		idle = find_idle(share);
+		chosen = find_idle(budget);
+		*to = WEFT_SHARED_QP_LINK;
 	}
-	if (idle)
-		weft_dial_to_move(idle, WEFT_LINK_UD);
-	conclude(share);
+	conclude(budget);
+	return chosen;
 }
 
-void weft_share_review(struct weft_link_set *set)
+struct weft_channel *weft_qp_budget_review(struct weft_link_set *set, enum weft_link_kind *to)
 {
-	struct weft_share *share = &set->share;
+	struct weft_qp_budget *budget = &set->cm->budget;
+	struct weft_channel *chosen =
+		budget->contender && budget->due <= weft_now() ? choose(set, to) : NULL;
 
-	if (share->contender && share->due <= weft_now())
-		review(set, weft_map_get(&set->by_id, share->contender));
-	if (share->contender)
-		weft_progress_tick_at(set, share->due);
+	if (budget->contender)
+		weft_progress_tick_at(set, budget->due);
+	return chosen;
 }

@@ -1,16 +1,29 @@
-/* Who gets the queue pairs, when there are more peers than the cap allows. */
+/*
+ * Which channels get rc queue pairs, when there are more peers than FI_WEFT_MAX_QPS allows. The
+ * others share ud's, and a busy one takes the place of an idle one.
+ */
 #pragma once
 
-#include "link/core/link_impl.h"
+#include "state.h"
+
+#define WEFT_OWN_QP_LINK WEFT_LINK_RC
+#define WEFT_SHARED_QP_LINK WEFT_LINK_UD
 
 /* A channel is judged idle, or busy, by its traffic during this time. */
-#define WEFT_WATCH_TIME (200 * WEFT_MILLISECOND)
+#define WEFT_QP_WATCH_TIME (200 * WEFT_MILLISECOND)
 
 /* The cap is void where no other link could take the peers that are past it. */
-bool weft_share_has_room(const struct weft_link_set *set);
+bool weft_qp_budget_has_room(const struct weft_link_set *set);
+/* Counts the channel, if that link needs a queue pair for it. -FI_EBUSY past the cap. */
+int weft_qp_budget_get(struct weft_channel *channel, enum weft_link_kind kind);
+/* Harmless if the channel is not counted. */
+void weft_qp_budget_put(struct weft_channel *channel);
+
+/* A busy channel wants a queue pair. */
+void weft_qp_budget_ask(struct weft_channel *channel);
 /* Since its traffic was last noted. */
-bool weft_share_is_idle(struct weft_channel *channel);
-/* Starts a move, if a busy channel wants a queue pair and one is free or idle. */
-void weft_share_review(struct weft_link_set *set);
-/* A move has succeeded, so the next need not wait. */
-void weft_share_moved(struct weft_link_set *set);
+bool weft_qp_budget_is_idle(struct weft_channel *channel);
+/* For each tick: a channel that is to migrate now, and to which link; or NULL. */
+struct weft_channel *weft_qp_budget_review(struct weft_link_set *set, enum weft_link_kind *to);
+/* A migration has succeeded, so the next need not wait. */
+void weft_qp_budget_migrated(struct weft_link_set *set);

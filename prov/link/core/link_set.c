@@ -1,50 +1,31 @@
-/* Opening and closing a hub and its links. */
+/* Opening and closing a link set and its links. */
 #include <weft/base/log.h>
-#include "link/cm/handshake.h"
-#include "link/cm/accept_queue.h"
-#include "progress.h"
+#include "core.h"
 
-static const struct weft_link_ops *const all_links[WEFT_LINK_KINDS] = {
-	[WEFT_LINK_SELF] = &weft_self_link, [WEFT_LINK_SHM] = &weft_shm_link,
-	[WEFT_LINK_RC] = &weft_rc_link,	    [WEFT_LINK_UD] = &weft_ud_link,
-	[WEFT_LINK_TCP] = &weft_tcp_link,
-};
-
-unsigned int weft_cm_links_to(const struct weft_link_set *set, const struct weft_channel *channel)
+int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops,
+		  struct weft_link **link)
 {
-	unsigned int links = 0;
-
-	for (enum weft_link_kind kind = WEFT_LINK_SELF + 1; kind < WEFT_LINK_KINDS; kind++) {
-		if (set->usable & WEFT_LINK_BIT(kind) &&
-		    (!all_links[kind]->reaches || all_links[kind]->reaches(&channel->name)))
-			links |= WEFT_LINK_BIT(kind);
-	}
-	/* What it knows of the peer's regions would mean something else to a neighbour. */
-	return channel->opened ? links & ~WEFT_LINK_BIT(WEFT_LINK_SHM) : links;
-}
-
-int weft_link_get(struct weft_link_set *set, enum weft_link_kind kind, struct weft_link **link)
-{
+	struct weft_link **slot = set->links;
 	int err;
 
-	for (unsigned int i = 0; i < set->link_count; i++) {
-		*link = set->links[i];
-		if ((*link)->ops->kind == kind)
-			return 0;
-	}
-	err = all_links[kind]->open(set, link);
+	while (*slot && (*slot)->ops != ops)
+		slot++;
+	*link = *slot;
+	if (*link)
+		return 0;
+	err = ops->open(set, link);
 	if (err) {
-		weft_warn(EP_CTRL, "the %s link cannot be opened: %s", weft_link_name(kind),
+		weft_warn(EP_CTRL, "the %s link cannot be opened: %s", weft_link_name(ops->kind),
 			  fi_strerror(-err));
 		if (!weft_is_shortage(err))
-			set->usable &= ~WEFT_LINK_BIT(kind);
+			set->usable &= ~WEFT_LINK_BIT(ops->kind);
 		return err;
 	}
-	(*link)->ops = all_links[kind];
+	(*link)->ops = ops;
 	(*link)->set = set;
-	set->links[set->link_count++] = *link;
-	if (all_links[kind]->flush)
-		set->flushing |= WEFT_LINK_BIT(kind);
+	*slot = *link;
+	if (ops->flush)
+		set->flushing |= WEFT_LINK_BIT(ops->kind);
 	return 0;
 }
 
@@ -67,9 +48,6 @@ int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_att
 	};
 	weft_list_init(&set->channels);
 	weft_list_init(&set->ending);
-	weft_list_init(&set->handshakes);
-	weft_list_init(&set->partings);
-	weft_list_init(&set->queued_calls);
 
 	err = weft_poller_open(&set->control_fds);
 	if (err)
@@ -77,7 +55,7 @@ int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_att
 	err = weft_poller_open(&set->data_fds);
 	if (err)
 		goto close_control;
-	err = weft_progress_start(set);
+	err = weft_progress_open(set);
 	if (err)
 		goto close_data;
 	return 0;
@@ -89,40 +67,24 @@ close_control:
 	return err;
 }
 
-int weft_cm_start(struct weft_link_set *set, struct weft_listener *listener, unsigned int ctx_index)
-{
-	int err;
-
-	weft_owner_enter(set->lock);
-	err = weft_accept_queue_attach(listener, ctx_index, set);
-	if (!err) {
-		set->listener = listener;
-		set->ctx_index = ctx_index;
-		atomic_store(&set->started, true);
-		weft_progress_tick_soon(set);
-	}
-	weft_owner_exit(set->lock);
-	return err;
-}
-
 bool weft_link_set_drained(struct weft_link_set *set)
 {
 	struct weft_channel *channel, *next;
 	bool drained = true;
 
 	weft_list_for_each_safe(channel, next, &set->channels, node) {
-		if (channel->opened && !channel->conn->ops->drained(channel->conn))
+		if (channel->opened && !weft_conn_drained(channel->conn))
 			drained = false;
 	}
 	return drained;
 }
 
-/* A hub that is closing has no connections left, and may have no links. */
+/* A link set that is closing has no connections left, and may have closed its links. */
 void weft_link_set_revoke_zcopy(struct weft_link_set *set, const void *base, size_t length)
 {
-	for (unsigned int i = 0; i < set->link_count && !set->closing; i++) {
-		if (set->links[i]->ops->zcopy.revoke)
-			set->links[i]->ops->zcopy.revoke(set->links[i], base, length);
+	for (struct weft_link **link = set->links; !set->closing && *link; link++) {
+		if ((*link)->ops->caps & WEFT_CAP_ZCOPY)
+			(*link)->ops->zcopy.revoke(*link, base, length);
 	}
 }
 
@@ -144,34 +106,17 @@ void weft_link_set_send_fin(struct weft_link_set *set)
 
 void weft_link_set_close(struct weft_link_set *set)
 {
-	struct weft_handshake *handshake;
-	struct weft_channel *channel;
-	unsigned int rounds = 0;
-
 	weft_owner_enter(set->lock);
 	set->closing = true;
-	if (set->listener)
-		weft_accept_queue_detach(set->listener, set->ctx_index);
-	weft_list_splice(&set->handshakes, &set->queued_calls);
-	while ((handshake = weft_list_first(&set->handshakes, struct weft_handshake, node)))
-		weft_handshake_end(handshake);
-	weft_link_set_send_fin(set);
-
-	while ((channel = weft_list_first(&set->channels, struct weft_channel, node)))
-		weft_channel_fail(channel, FI_ECANCELED, "the endpoint was closed");
-	while (!weft_list_empty(&set->ending)) {
-		weft_progress_pass(set);
-		weft_back_off(&rounds);
-	}
-	weft_cm_check_disconnects(set);
+	if (set->cm)
+		set->cm_ops->close(set);
 	weft_owner_exit(set->lock);
 
 	weft_task_stop(&set->progress.task);
-	for (unsigned int i = 0; i < set->link_count; i++)
-		set->links[i]->ops->close(set->links[i]);
+	for (struct weft_link **link = set->links; *link; link++)
+		(*link)->ops->close(*link);
 	weft_map_clear(&set->by_name);
 	weft_map_clear(&set->by_id);
-	weft_map_clear(&set->share.holders);
 	weft_poller_close(&set->data_fds);
 	weft_poller_close(&set->control_fds);
 }

@@ -1,30 +1,29 @@
 /*
- * Who drives a hub, and when.
+ * The service thread never waits for the worker's lock. If that is taken, it leaves a flag for the
+ * holder's next poll, and tries again later.
  *
- * The service thread never waits for the owner lock: where it finds it taken it leaves a flag for
- * the holder's next poll, and looks again later. For background progress it is in one of two states.
- * While the application polls, it only looks in once a tick. After a tick without a poll it takes
- * over, arms the links and dozes, until an event or the application's next poll.
+ * Under automatic progress it is in one of two states. While the application polls, it only checks
+ * every few milliseconds that this is still so. When it finds no poll, it takes over: it makes
+ * passes, arms the links, and sleeps until an event or the application's next poll.
  */
-#include "link/cm/handshake.h"
-#include "progress.h"
+#include "core.h"
 
 enum {
 	CONTROL,
 	DATA
 };
 
-#define TICK_MIN WEFT_MILLISECOND
-#define TICK_MAX (8 * WEFT_MILLISECOND)
-#define REVIEW_TIME (100 * WEFT_MILLISECOND)
-#define CHASE_MAX (64 * WEFT_MILLISECOND)
+#define CHECK_MIN WEFT_MILLISECOND
+#define CHECK_MAX (8 * WEFT_MILLISECOND)
+#define SLOW_TICK_TIME (100 * WEFT_MILLISECOND)
+#define POLL_DELAY_MAX (64 * WEFT_MILLISECOND)
 
 enum {
 	/* Passes in one hold of the lock. */
 	BACKGROUND_PASSES = 16,
 	/* Enough to reach an urgent message at the far end of a full queue. */
 	URGENT_PASSES = 256,
-	/* A poller looks at its own handshakes this often: it may share a core with the thread. */
+	/* A polling thread advances handshakes this often: the service thread may share its core. */
 	HANDSHAKE_POLLS = 64,
 };
 
@@ -49,21 +48,21 @@ void weft_progress_slow_tick_later(struct weft_link_set *set)
 
 	if (load_relaxed(&set->progress.slow_tick_at) != WEFT_NEVER)
 		return;
-	when = weft_now() + REVIEW_TIME;
+	when = weft_now() + SLOW_TICK_TIME;
 	atomic_store(&set->progress.slow_tick_at, when);
 	weft_task_wake(&set->progress.task, when);
 }
 
-/* For the service thread, without the lock. Returns when to look again. */
-static uint64_t review(struct weft_link_set *set, uint64_t now)
+/* For the service thread, without the lock. Returns when the next is due. */
+static uint64_t slow_tick(struct weft_link_set *set, uint64_t now)
 {
 	uint64_t when = atomic_load(&set->progress.slow_tick_at);
 
 	if (when > now)
 		return when;
 	if (!weft_outsider_try_enter(set->lock))
-		return now + TICK_MIN;
-	when = !set->closing && set->events->slow_tick(set) ? now + REVIEW_TIME : WEFT_NEVER;
+		return now + CHECK_MIN;
+	when = !set->closing && set->events->slow_tick(set) ? now + SLOW_TICK_TIME : WEFT_NEVER;
 	store_relaxed(&set->progress.slow_tick_at, when);
 	weft_batch_flush(set);
 	weft_outsider_exit(set->lock);
@@ -75,16 +74,18 @@ void weft_progress_poll_later(struct weft_link_set *set)
 	if (set->progress.poll_later || load_relaxed(&set->progress.automatic))
 		return;
 	set->progress.poll_later = true;
-	weft_progress_tick_at(set, weft_now() + weft_max(set->progress.poll_delay, TICK_MIN));
+	weft_progress_tick_at(set, weft_now() + weft_max(set->progress.poll_delay, CHECK_MIN));
 }
 
-/* It looks in less and less often while that achieves nothing, or the application does the work. */
-static void chase_on(struct weft_link_set *set, unsigned int work)
+/* These polls get rarer while they achieve nothing, or the application does the work. */
+static void schedule_next_poll(struct weft_link_set *set, unsigned int work)
 {
 	bool polled = atomic_exchange(&set->progress.polled, false);
 
 	set->progress.poll_delay =
-		work && !polled ? 0 : weft_min(2 * set->progress.poll_delay + TICK_MIN, CHASE_MAX);
+		work && !polled ?
+			0 :
+			weft_min(2 * set->progress.poll_delay + CHECK_MIN, POLL_DELAY_MAX);
 	if (set->events->needs_polling(set))
 		weft_progress_poll_later(set);
 }
@@ -96,7 +97,7 @@ WEFT_INLINE unsigned int make_pass(struct weft_link_set *set)
 	set->in_pass = true;
 	for (struct weft_link **link = set->links; *link; link++)
 		work += (*link)->ops->progress(*link);
-	if (set->has_backlog)
+	if (set->progress.has_backlog)
 		work += set->events->drain_backlog(set);
 	set->in_pass = false;
 	for (struct weft_link **link = set->links; set->flushing && *link; link++) {
@@ -104,7 +105,7 @@ WEFT_INLINE unsigned int make_pass(struct weft_link_set *set)
 			work += (*link)->ops->flush(*link);
 	}
 	if (unlikely(!weft_list_empty(&set->ending)))
-		work += weft_channels_reap(set);
+		work += set->cm_ops->reap(set);
 	return work;
 }
 
@@ -115,28 +116,28 @@ unsigned int weft_progress_pass(struct weft_link_set *set)
 
 static void arm_links(struct weft_link_set *set, bool urgent_only)
 {
-	for (unsigned int i = 0; i < set->link_count; i++) {
-		if (set->links[i]->ops->arm)
-			set->links[i]->ops->arm(set->links[i], urgent_only);
+	for (struct weft_link **link = set->links; *link; link++) {
+		if ((*link)->ops->arm)
+			(*link)->ops->arm(*link, urgent_only);
 	}
 }
 
 /* Handshakes, timers, and whatever a link calls urgent. Returns how much the links did. */
-static WEFT_COLD unsigned int attend(struct weft_link_set *set)
+static WEFT_COLD unsigned int tick(struct weft_link_set *set)
 {
 	unsigned int work = 0, done = 1;
-	bool manual = !load_relaxed(&set->progress.automatic), chasing = set->progress.poll_later;
+	bool manual = !load_relaxed(&set->progress.automatic), poll_due = set->progress.poll_later;
 
 	atomic_exchange(&set->progress.tick_wanted, false);
 	atomic_store(&set->progress.tick_at, WEFT_NEVER);
 	set->progress.poll_later = false;
-	if (!set->closing) {
-		weft_handshakes_run(set);
+	if (set->cm && !set->closing)
+		set->cm_ops->tick(set);
+	if (!set->closing)
 		set->events->tick(set);
-	}
-	for (unsigned int i = 0; i < set->link_count; i++) {
-		if (set->links[i]->ops->tick)
-			set->links[i]->ops->tick(set->links[i]);
+	for (struct weft_link **link = set->links; *link; link++) {
+		if ((*link)->ops->tick)
+			(*link)->ops->tick(*link);
 	}
 	/* Arming comes first, so that nothing arrives unseen between the last pass and it. */
 	if (manual)
@@ -145,26 +146,25 @@ static WEFT_COLD unsigned int attend(struct weft_link_set *set)
 		done = weft_progress_pass(set);
 		work += done;
 	}
-	if (chasing && manual)
-		chase_on(set, work);
+	if (poll_due && manual)
+		schedule_next_poll(set, work);
 	if (!atomic_load(&set->progress.busy_poll.on))
 		weft_task_watch(&set->progress.task, CONTROL);
 	return work;
 }
 
-WEFT_INLINE unsigned int drive(struct weft_link_set *set)
+WEFT_INLINE unsigned int poll_once(struct weft_link_set *set)
 {
 	weft_progress_wake(set);
 	if (unlikely(load_relaxed(&set->progress.tick_wanted) ||
-		     (!weft_list_empty(&set->handshakes) &&
-		      ++set->progress.polls % HANDSHAKE_POLLS == 0)))
-		return attend(set);
+		     (set->progress.handshakes && ++set->progress.polls % HANDSHAKE_POLLS == 0)))
+		return tick(set);
 	return make_pass(set);
 }
 
 unsigned int weft_progress_poll_locked(struct weft_link_set *set)
 {
-	return drive(set);
+	return poll_once(set);
 }
 
 unsigned int weft_progress_poll(struct weft_link_set *set)
@@ -174,59 +174,23 @@ unsigned int weft_progress_poll(struct weft_link_set *set)
 	if (unlikely(!load_relaxed(&set->progress.polled)))
 		store_relaxed(&set->progress.polled, true);
 	/* Until the start, the lock may yet be swapped. */
-	if (unlikely(!atomic_load(&set->started) || !weft_owner_try_enter(set->lock)))
+	if (unlikely(!atomic_load(&set->progress.started) || !weft_owner_try_enter(set->lock)))
 		return 0;
-	work = drive(set);
+	work = poll_once(set);
 	weft_owner_exit(set->lock);
 	return work;
-}
-
-static void take_steps(struct weft_link_set *set)
-{
-	weft_poller_dispatch(&set->control_fds);
-	weft_dial_queued(set);
-	/* What the steps began may need a pass that no descriptor will announce. */
-	weft_progress_wake(set);
-}
-
-/* Without a handshake, the control set has only the ends of neighbours to tell. */
-static void glance(struct weft_link_set *set)
-{
-	unsigned int polls = weft_busy_poll_note(&set->progress.busy_poll);
-
-	store_relaxed(&set->progress.polled, true);
-	if (!weft_outsider_try_enter(set->lock))
-		return;
-	if (!weft_list_empty(&set->handshakes) || polls % WEFT_BUSY_POLL_POLLS == 0)
-		take_steps(set);
-	weft_progress_poll_locked(set);
-	weft_outsider_exit(set->lock);
-}
-
-void weft_cm_progress(struct weft_link_set *set, enum weft_cm_poll visit)
-{
-	if (visit == WEFT_CM_TRY) {
-		glance(set);
-	} else if (visit == WEFT_CM_FINISH) {
-		weft_outsider_enter(set->lock);
-		if (!weft_list_empty(&set->handshakes))
-			take_steps(set);
-		weft_outsider_exit(set->lock);
-	} else if (weft_busy_poll_leave(&set->progress.busy_poll)) {
-		weft_progress_tick_soon(set);
-	}
 }
 
 bool weft_progress_arm(struct weft_link_set *set)
 {
 	bool idle;
 
-	/* The sleeper's descriptor knows nothing of handshakes, or of what other threads post. */
+	/* The sleeping thread is not woken for handshakes, or for what other threads post. */
 	if (!load_relaxed(&set->progress.automatic)) {
 		atomic_store(&set->progress.automatic, true);
 		weft_task_wake(&set->progress.task, 0);
 	}
-	if (!atomic_load(&set->started))
+	if (!atomic_load(&set->progress.started))
 		return true;
 	weft_owner_enter(set->lock);
 	arm_links(set, false);
@@ -237,7 +201,7 @@ bool weft_progress_arm(struct weft_link_set *set)
 	return idle;
 }
 
-/* Returns whether it dozes; if not, there is more to do. */
+/* Returns whether the links are armed. If not, there is more to do. */
 static bool take_over(struct weft_link_set *set)
 {
 	unsigned int done;
@@ -262,39 +226,40 @@ static bool take_over(struct weft_link_set *set)
 static uint64_t run(struct weft_task *task, unsigned int fired)
 {
 	struct weft_link_set *set = weft_container(task, struct weft_link_set, progress.task);
-	bool background = load_relaxed(&set->progress.automatic), stand_in = false, spun;
+	bool background = load_relaxed(&set->progress.automatic), takes_over = false,
+	     was_busy_polled;
 	uint64_t now = weft_now(), next;
 
-	if (!atomic_load(&set->started))
+	if (!atomic_load(&set->progress.started))
 		return WEFT_NEVER;
-	next = weft_batch_look(set, now);
-	next = weft_min(next, review(set, now));
-	spun = atomic_load(&set->progress.busy_poll.on);
+	next = weft_batch_check(set, now);
+	next = weft_min(next, slow_tick(set, now));
+	was_busy_polled = atomic_load(&set->progress.busy_poll.on);
 	if (weft_busy_poll_review(&set->progress.busy_poll, now))
-		next = weft_min(next, now + WEFT_BUSY_POLL_LOOK_TIME);
-	if (spun || fired & 1 << CONTROL || atomic_load(&set->progress.tick_at) <= now)
+		next = weft_min(next, now + WEFT_BUSY_POLL_PERIOD);
+	if (was_busy_polled || fired & 1 << CONTROL || atomic_load(&set->progress.tick_at) <= now)
 		atomic_store(&set->progress.tick_wanted, true);
 	if (background && atomic_exchange(&set->progress.polled, false)) {
 		/* The kernel would wake this thread for every packet that the application takes. */
 		if (!set->progress.check_interval)
 			weft_task_ignore(task, DATA);
 		set->progress.check_interval =
-			weft_min(weft_max(2 * set->progress.check_interval, TICK_MIN), TICK_MAX);
+			weft_min(weft_max(2 * set->progress.check_interval, CHECK_MIN), CHECK_MAX);
 		next = weft_min(next, now + set->progress.check_interval);
 	} else {
-		stand_in = background;
+		takes_over = background;
 		set->progress.check_interval = 0;
 	}
 
-	if (stand_in || atomic_load(&set->progress.tick_wanted)) {
+	if (takes_over || atomic_load(&set->progress.tick_wanted)) {
 		if (!weft_outsider_try_enter(set->lock))
-			return now + TICK_MIN;
+			return now + CHECK_MIN;
 		store_relaxed(&set->progress.armed, false);
 		set->progress.in_background =
-			background ? stand_in : !load_relaxed(&set->progress.polled);
+			background ? takes_over : !load_relaxed(&set->progress.polled);
 		if (atomic_load(&set->progress.tick_wanted))
-			weft_stats_add(set->stats, WEFT_STAT_background_events, attend(set));
-		if (stand_in && !take_over(set))
+			weft_stats_add(set->stats, WEFT_STAT_background_events, tick(set));
+		if (takes_over && !take_over(set))
 			next = 0;
 		set->progress.in_background = false;
 		weft_outsider_exit(set->lock);
@@ -302,10 +267,16 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 	return weft_min(next, atomic_load(&set->progress.tick_at));
 }
 
-int weft_progress_start(struct weft_link_set *set)
+int weft_progress_open(struct weft_link_set *set)
 {
 	set->progress.task.run = run;
 	set->progress.task.fds[CONTROL] = set->control_fds.fd;
 	set->progress.task.fds[DATA] = set->data_fds.fd;
 	return weft_task_start(&set->progress.task);
+}
+
+void weft_progress_start(struct weft_link_set *set)
+{
+	atomic_store(&set->progress.started, true);
+	weft_progress_tick_soon(set);
 }

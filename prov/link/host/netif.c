@@ -45,7 +45,7 @@ static bool address_of(const struct ifaddrs *entry, const char *iface, struct we
 	return !strcmp(entry->ifa_name, iface) && usable_address(entry, name);
 }
 
-/* Leaves the site alone unless the interface is up and has an address. */
+/* Leaves the resource alone unless the interface is up and has an address. */
 static bool adopt(const struct ifaddrs *all, const char *iface, const char *reason,
 		  struct weft_resource *resource)
 {
@@ -310,4 +310,22 @@ int weft_route_source(const struct weft_name *destination, struct weft_name *sou
 	close(fd);
 	source->port = 0;
 	return !err && !weft_name_is_valid(source) ? -FI_EADDRNOTAVAIL : err;
+}
+
+bool weft_address_is_local(const struct weft_name *name)
+{
+	struct weft_name any_port = *name;
+	union weft_sockaddr address;
+	int fd = socket(name->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	bool local;
+
+	if (fd < 0) {
+		weft_limit_check_errno();
+		return true;
+	}
+	any_port.port = 0;
+	local = !bind(fd, &address.any, weft_name_to_sockaddr(&any_port, &address)) ||
+		errno != EADDRNOTAVAIL;
+	close(fd);
+	return local;
 }

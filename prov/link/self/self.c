@@ -1,4 +1,4 @@
-/* The link from a lane to itself: a buffer of messages that the next pass delivers. */
+/* The link from a worker to itself: a buffer of messages that the next pass delivers. */
 #include <stdlib.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/alloc.h>

@@ -9,13 +9,13 @@
 #define SHARED_MIN (UINT64_C(64) << 10)
 #define CHUNK_MAX (UINT64_C(512) << 10)
 /* Far more than a chunk takes. */
-#define HELP_PATIENCE WEFT_MILLISECOND
+#define HELP_TIMEOUT WEFT_MILLISECOND
 #define HELP_BATCH 8
 #define SOLO_COPIES 15
 /* A copy of this size outgrows the caches, and lasts long enough for help to turn up. */
 #define ALWAYS_SHARED (UINT64_C(8) << 20)
 /* Less than it takes for a process to end and another to start with its number and its addresses. */
-#define SIGN_OF_LIFE_LASTS (50 * WEFT_MICROSECOND)
+#define ALIVE_TIME (50 * WEFT_MICROSECOND)
 
 /*
  * The kernel knows the neighbour only by a number, which may be another program's by the time that
@@ -40,7 +40,7 @@ static bool transfer(const struct shm_conn *conn, const struct iovec *local, siz
 }
 
 /* Ptrace rules, seccomp and PID namespaces may each forbid it, so only trying tells. */
-void weft_shm_probe(struct shm_conn *conn)
+void weft_shm_probe_cma(struct shm_conn *conn)
 {
 	pid_t pid = conn->conn.pid;
 	uint64_t cookie = 0;
@@ -64,11 +64,11 @@ static bool has_ended(struct shm_conn *conn)
 		return false;
 	if (weft_shm_has_ended(conn))
 		return true;
-	conn->alive_until = now + SIGN_OF_LIFE_LASTS;
+	conn->alive_until = now + ALIVE_TIME;
 	return false;
 }
 
-static bool is_there(struct shm_conn *conn)
+static bool is_alive(struct shm_conn *conn)
 {
 	return !conn->conn.channel->error && !has_ended(conn);
 }
@@ -113,16 +113,16 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 	unsigned int taken = 0;
 	uint64_t seen, index;
 
-	if (!base->single_copy || !conn->exposes)
+	if (!base->single_copy || !conn->may_access)
 		return 0;
 	for (int i = 0; i < HELP_BATCH && shm_chunks_left(seen = atomic_load(&job->chunks)); i++) {
 		struct weft_neighbour_range ours = { job->remote, job->name, job->offered };
 		uint64_t theirs = job->local, length = job->length;
 		bool write = !job->writes;
 
-		if (!is_there(conn) || !length || length > COPY_MAX ||
+		if (!is_alive(conn) || !length || length > COPY_MAX ||
 		    (seen & SHM_CHUNK_MASK) > chunk_count(length) ||
-		    !conn->exposes(base->channel, &ours, length, !write))
+		    !conn->may_access(base->channel, &ours, length, !write))
 			break;
 		if (!claim(job, seen, false, &index))
 			continue;
@@ -156,7 +156,7 @@ static void announce(struct shm_conn *conn, uint64_t local, struct weft_neighbou
 	store_relaxed(&job->helped, 0);
 	/* The first chunk is claimed already. */
 	job->chunks = (number << SHM_CHUNK_BITS | 1) << SHM_CHUNK_BITS | chunk_count(length);
-	weft_shm_knock(conn);
+	weft_shm_hint(conn);
 }
 
 /* A neighbour that takes longer is stopped, or has lost its CPU. */
@@ -168,7 +168,7 @@ static bool await_help(struct shm_conn *conn)
 	while (!shm_has_helped(conn)) {
 		uint64_t now = weft_now();
 
-		deadline = deadline ?: now + HELP_PATIENCE;
+		deadline = deadline ?: now + HELP_TIMEOUT;
 		if (now > deadline) {
 			conn->out->job.awaited = true;
 			return shm_has_helped(conn);
@@ -180,7 +180,7 @@ static bool await_help(struct shm_conn *conn)
 
 static bool is_whole(const struct shm_conn *conn)
 {
-	return !conn->spoilt && !conn->out->job.failed;
+	return !conn->own_part_failed && !conn->out->job.failed;
 }
 
 /* False if any of it may be missing, but for a share that lags. */
@@ -204,7 +204,7 @@ static bool share(struct shm_conn *conn, uint64_t local, struct weft_neighbour_r
 		whole = whole && transfer_chunk(conn, local, remote.address, index, length, write);
 	}
 	conn->shares = (uint32_t)count;
-	conn->spoilt = !whole;
+	conn->own_part_failed = !whole;
 	conn->conn.copy_pending = !await_help(conn);
 	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_shared_copies, count != 0);
 	conn->solo_copies = !count && conn->unhelped ? SOLO_COPIES : 0;
@@ -231,7 +231,7 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local,
 {
 	struct shm_conn *conn = shm_conn_of(base);
 
-	if (!is_there(conn))
+	if (!is_alive(conn))
 		return false;
 	for (size_t done = 0; done < length; done += COPY_MAX, remote.address += COPY_MAX) {
 		size_t part = weft_min(length - done, COPY_MAX);
@@ -241,13 +241,13 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local,
 		if (count == 1 && is_worth_sharing(conn, part)) {
 			if (share(conn, (uintptr_t)pieces->iov_base, remote, part, write))
 				continue;
-			if (!is_there(conn))
+			if (!is_alive(conn))
 				return false;
 		}
 		if (!transfer(conn, pieces, count, remote.address, part, write)) {
 			/* Writing alone may be forbidden, or the neighbour's credentials have changed. */
 			base->single_copy = errno == EFAULT;
-			conn->spoilt = true;
+			conn->own_part_failed = true;
 			return false;
 		}
 	}
@@ -256,7 +256,7 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local,
 	return true;
 }
 
-bool weft_shm_catch_up(struct weft_conn *base)
+bool weft_shm_finish_copy(struct weft_conn *base)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 

@@ -1,11 +1,12 @@
 /*
- * How two neighbours come by their files. The caller's offer names its mailbox. The listener posts
- * its doorbell, the pair's file and one end of a socket there; the caller, once it has the answer,
- * sends its own doorbell on that socket. Each is there before the handshake step that announces it,
- * so nothing here waits.
+ * How two neighbours exchange their files. The client's offer names a datagram socket. The server
+ * sends its doorbell, the pair's file and one end of a socket pair there. The client, once it has
+ * the answer, sends its own doorbell on that pair. Each arrives before the handshake message that
+ * announces it, so nothing here waits.
  *
- * Neither side gives a file to another user. The caller sees who has made the socket. The listener
- * cannot see whose mailbox it is, and sends only paths, which the kernel lets no other user open.
+ * Neither side gives a file to another user. The client sees who has made the socket pair. The
+ * server cannot see whose socket it sends to, and so sends only O_PATH descriptors, which the
+ * kernel lets no other user open.
  */
 #include <fcntl.h>
 #include <stdio.h>
@@ -23,7 +24,7 @@
 #include "fd_passing.h"
 #include "shm.h"
 
-/* What the listener posts. */
+/* What the server sends. */
 enum {
 	DOORBELL,
 	PAIR,
@@ -36,25 +37,6 @@ enum {
 };
 
 #define SEALS (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
-
-/* Abstract sockets and addresses both belong to a network namespace. */
-bool weft_shm_reaches(const struct weft_name *name)
-{
-	struct weft_name any_port = *name;
-	union weft_sockaddr address;
-	int fd = socket(name->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-	bool local;
-
-	if (fd < 0) {
-		weft_limit_check_errno();
-		return true;
-	}
-	any_port.port = 0;
-	local = !bind(fd, &address.any, weft_name_to_sockaddr(&any_port, &address)) ||
-		errno != EADDRNOTAVAIL;
-	close(fd);
-	return local;
-}
 
 /* A file that could shrink would let a neighbour raise SIGBUS here. */
 static int map_file(int fd, size_t size, void **memory)
@@ -101,10 +83,10 @@ static int scatter(struct shm_link *link)
 {
 	uintptr_t here = (uintptr_t)link->doorbell;
 	size_t size = sizeof(*link->doorbell);
-	uint64_t dice = weft_hash(weft_hash(weft_now()) + (uint64_t)getpid());
+	uint64_t noise = weft_hash(weft_hash(weft_now()) + (uint64_t)getpid());
 
 	for (uintptr_t span = here / 4; span > size; span >>= 8) {
-		uintptr_t wanted = (here - span / 2 * 3 - dice % span) & -(uintptr_t)getpagesize();
+		uintptr_t wanted = (here - span / 2 * 3 - noise % span) & -(uintptr_t)getpagesize();
 		void *got = mmap((void *)wanted, size, PROT_READ | PROT_WRITE, MAP_SHARED,
 				 link->doorbell_fd, 0);
 
@@ -170,7 +152,7 @@ static int check_user(struct shm_conn *conn, int fd)
 	return 0;
 }
 
-void weft_shm_part(struct shm_conn *conn)
+void weft_shm_reset(struct shm_conn *conn)
 {
 	if (conn->socket >= 0)
 		weft_close(conn->socket);
@@ -193,18 +175,18 @@ int weft_shm_prepare(struct weft_conn *base, void *address, const void *offered)
 				    .bell = conn->own_bell };
 	int err;
 
-	/* Nothing breaks a ring, so there is nothing to mend. */
+	/* Nothing breaks a ring, so it never reconnects. */
 	if (conn->started)
 		return -FI_EINVAL;
 	if (may_be_anyone(geteuid()))
 		return -FI_EPERM;
-	weft_shm_part(conn);
-	conn->calling = !offered;
+	weft_shm_reset(conn);
+	conn->is_client = !offered;
 	err = weft_random_id(&conn->cookie);
 	if (!err && !offered)
 		err = weft_random_id(&ours.socket);
 	if (!err && !offered)
-		err = weft_mailbox_open(ours.socket, conn->cookie, &conn->socket);
+		err = weft_shm_fd_socket_open(ours.socket, conn->cookie, &conn->socket);
 	ours.cookie = conn->cookie;
 	memcpy(address, &ours, sizeof(ours));
 	return err;
@@ -226,42 +208,42 @@ static int make_pair(struct shm_conn *conn, int *path)
 	return err;
 }
 
-static int call_back(struct shm_conn *conn)
+static int send_files(struct shm_conn *conn)
 {
-	struct shm_letter letter = { conn->theirs.cookie, POSTED, .files = { -1, -1, -1 } };
-	int err = make_pair(conn, &letter.files[PAIR]);
+	struct shm_fd_msg msg = { conn->theirs.cookie, POSTED, .files = { -1, -1, -1 } };
+	int err = make_pair(conn, &msg.files[PAIR]);
 
 	if (!err)
-		err = reopen(conn->link->doorbell_fd, O_PATH, &letter.files[DOORBELL]);
+		err = reopen(conn->link->doorbell_fd, O_PATH, &msg.files[DOORBELL]);
 	if (!err) {
-		conn->socket = weft_socket_pair(&letter.files[SOCKET]);
+		conn->socket = weft_socket_pair(&msg.files[SOCKET]);
 		err = conn->socket < 0 ? weft_errno() : pass_credentials(conn->socket, true);
 	}
 	if (!err)
-		err = weft_mailbox_post(conn->theirs.socket, &letter);
-	weft_letter_close(&letter);
+		err = weft_shm_fds_send_to(conn->theirs.socket, &msg);
+	weft_shm_fds_close(&msg);
 	return err;
 }
 
-static int take_call(struct shm_conn *conn)
+static int take_files(struct shm_conn *conn)
 {
-	struct shm_letter letter = { conn->cookie, .count = POSTED };
-	struct shm_letter answer = { conn->theirs.cookie, 1, .files = { conn->link->doorbell_fd } };
-	int err = weft_letter_receive(conn->socket, &letter);
+	struct shm_fd_msg msg = { conn->cookie, .count = POSTED };
+	struct shm_fd_msg answer = { conn->theirs.cookie, 1, .files = { conn->link->doorbell_fd } };
+	int err = weft_shm_fds_recv(conn->socket, &msg);
 
 	if (err)
 		return err;
 	weft_close(conn->socket);
-	conn->socket = letter.files[SOCKET];
-	letter.files[SOCKET] = -1;
+	conn->socket = msg.files[SOCKET];
+	msg.files[SOCKET] = -1;
 	err = check_user(conn, conn->socket);
 	if (!err)
-		err = map_path(letter.files[DOORBELL], sizeof(*conn->doorbell),
+		err = map_path(msg.files[DOORBELL], sizeof(*conn->doorbell),
 			       (void **)&conn->doorbell);
 	if (!err)
-		err = map_path(letter.files[PAIR], sizeof(*conn->pair), (void **)&conn->pair);
-	weft_letter_close(&letter);
-	return err ?: weft_letter_send(conn->socket, &answer);
+		err = map_path(msg.files[PAIR], sizeof(*conn->pair), (void **)&conn->pair);
+	weft_shm_fds_close(&msg);
+	return err ?: weft_shm_fds_send(conn->socket, &answer);
 }
 
 int weft_shm_join(struct weft_conn *base, const void *address)
@@ -272,38 +254,38 @@ int weft_shm_join(struct weft_conn *base, const void *address)
 	memcpy(&conn->theirs, address, sizeof(conn->theirs));
 	if (conn->theirs.bell >= SHM_NEIGHBOURS_MAX)
 		return -FI_EINVAL;
-	err = conn->calling ? take_call(conn) : call_back(conn);
+	err = conn->is_client ? take_files(conn) : send_files(conn);
 	if (err)
 		return err;
 	conn->their_bell = conn->theirs.bell;
-	conn->out = &conn->pair->rings[!conn->calling];
-	conn->in = &conn->pair->rings[conn->calling];
+	conn->out = &conn->pair->rings[!conn->is_client];
+	conn->in = &conn->pair->rings[conn->is_client];
 	conn->conn.revoke_guard = &conn->out->revoke_guard;
-	conn->has_baton = conn->calling;
+	conn->has_shared_slot = conn->is_client;
 	return 0;
 }
 
 static int take_answer(struct shm_conn *conn)
 {
-	struct shm_letter letter = { conn->cookie, .count = 1 };
-	int err = weft_letter_receive(conn->socket, &letter);
+	struct shm_fd_msg msg = { conn->cookie, .count = 1 };
+	int err = weft_shm_fds_recv(conn->socket, &msg);
 
-	/* Without the file, the caller has gone. */
+	/* Without the file, the client has gone. */
 	if (err)
 		return err == -FI_EPERM ? -FI_ECONNRESET : err;
-	conn->conn.pid = letter.sender;
-	err = map_file(letter.files[DOORBELL], sizeof(*conn->doorbell), (void **)&conn->doorbell);
-	weft_letter_close(&letter);
+	conn->conn.pid = msg.sender;
+	err = map_file(msg.files[DOORBELL], sizeof(*conn->doorbell), (void **)&conn->doorbell);
+	weft_shm_fds_close(&msg);
 	/* It would only slow the wake-ups down. */
 	pass_credentials(conn->socket, false);
 	return err;
 }
 
-int weft_shm_meet(struct shm_conn *conn)
+int weft_shm_finish_connect(struct shm_conn *conn)
 {
-	int err = conn->calling ? 0 : take_answer(conn);
+	int err = conn->is_client ? 0 : take_answer(conn);
 
 	if (!err)
-		weft_shm_probe(conn);
+		weft_shm_probe_cma(conn);
 	return err;
 }

@@ -5,7 +5,7 @@
 #include "shm.h"
 
 /* About what a wake-up would cost this side. */
-#define URGENT_PATIENCE (3 * WEFT_MICROSECOND)
+#define URGENT_SPIN_TIME (3 * WEFT_MICROSECOND)
 
 static void wake(struct shm_conn *conn)
 {
@@ -27,7 +27,7 @@ static void press_doorbell(struct shm_conn *conn)
 	atomic_fetch_or(&doorbell->summary, UINT64_C(1) << word);
 }
 
-void weft_shm_knock(struct shm_conn *conn)
+void weft_shm_hint(struct shm_conn *conn)
 {
 	if (atomic_load(&conn->out->cold))
 		press_doorbell(conn);
@@ -35,12 +35,12 @@ void weft_shm_knock(struct shm_conn *conn)
 
 void weft_shm_ring_doorbell(struct shm_conn *conn)
 {
-	uint64_t naps;
+	uint64_t sleeps;
 
 	press_doorbell(conn);
-	naps = atomic_load(&conn->doorbell->naps);
-	if (naps != conn->woken_for) {
-		conn->woken_for = naps;
+	sleeps = atomic_load(&conn->doorbell->sleeps);
+	if (sleeps != conn->woken_for) {
+		conn->woken_for = sleeps;
 		wake(conn);
 	}
 }
@@ -49,9 +49,9 @@ void weft_shm_ring_doorbell(struct shm_conn *conn)
  * Only a reader that is not polling needs its service thread, which would take a poller's CPU. A
  * thread that has yet to reach the message that it was last woken for reads on to this one.
  */
-void weft_shm_urge(struct shm_conn *conn)
+void weft_shm_notify_urgent(struct shm_conn *conn)
 {
-	uint64_t deadline = weft_now() + URGENT_PATIENCE;
+	uint64_t deadline = weft_now() + URGENT_SPIN_TIME;
 
 	if ((int32_t)(atomic_load(&conn->out->urgent_seen) - conn->urgent_awaited) < 0)
 		return;

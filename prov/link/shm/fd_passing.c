@@ -12,7 +12,7 @@
 
 union control {
 	struct cmsghdr header;
-	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(SHM_LETTER_FILES * sizeof(int))];
+	char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(SHM_FDS_MAX * sizeof(int))];
 };
 
 /* To the handshake, -FI_EAGAIN would mean that it should ask again. */
@@ -45,7 +45,7 @@ static int admit_only(int fd, uint64_t cookie)
 	return setsockopt(fd, SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof(filter));
 }
 
-int weft_mailbox_open(uint64_t number, uint64_t cookie, int *fd)
+int weft_shm_fd_socket_open(uint64_t number, uint64_t cookie, int *fd)
 {
 	struct sockaddr_un name;
 
@@ -56,7 +56,7 @@ int weft_mailbox_open(uint64_t number, uint64_t cookie, int *fd)
 	return 0;
 }
 
-int weft_mailbox_post(uint64_t number, const struct shm_letter *letter)
+int weft_shm_fds_send_to(uint64_t number, const struct shm_fd_msg *msg)
 {
 	int err, fd = weft_datagram_socket();
 	struct sockaddr_un name;
@@ -65,16 +65,16 @@ int weft_mailbox_post(uint64_t number, const struct shm_letter *letter)
 		return last_error();
 	err = connect(fd, (struct sockaddr *)&name, address_of(number, &name)) ?
 		      last_error() :
-		      weft_letter_send(fd, letter);
+		      weft_shm_fds_send(fd, msg);
 	weft_close(fd);
 	return err;
 }
 
-int weft_letter_send(int fd, const struct shm_letter *letter)
+int weft_shm_fds_send(int fd, const struct shm_fd_msg *msg)
 {
-	size_t size = (size_t)letter->count * sizeof(int);
+	size_t size = (size_t)msg->count * sizeof(int);
 	union control control = { 0 };
-	struct iovec piece = { (void *)&letter->cookie, sizeof(letter->cookie) };
+	struct iovec piece = { (void *)&msg->cookie, sizeof(msg->cookie) };
 	struct msghdr message = { .msg_iov = &piece,
 				  .msg_iovlen = 1,
 				  .msg_control = &control,
@@ -83,7 +83,7 @@ int weft_letter_send(int fd, const struct shm_letter *letter)
 	control.header.cmsg_len = CMSG_LEN(size);
 	control.header.cmsg_level = SOL_SOCKET;
 	control.header.cmsg_type = SCM_RIGHTS;
-	memcpy(CMSG_DATA(&control.header), letter->files, size);
+	memcpy(CMSG_DATA(&control.header), msg->files, size);
 	return sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT) < 0 ? last_error() : 0;
 }
 
@@ -98,7 +98,7 @@ static pid_t sender_of(const struct msghdr *message)
 	return sender.pid;
 }
 
-int weft_letter_receive(int fd, struct shm_letter *letter)
+int weft_shm_fds_recv(int fd, struct shm_fd_msg *msg)
 {
 	union control control = { 0 };
 	uint64_t cookie = 0;
@@ -112,15 +112,15 @@ int weft_letter_receive(int fd, struct shm_letter *letter)
 
 	if (count < 0)
 		return errno == EAGAIN || errno == ECONNRESET ? -FI_EPERM : last_error();
-	if (cookie != letter->cookie) {
+	if (cookie != msg->cookie) {
 		err = -FI_EPERM;
 	} else if (message.msg_flags & MSG_CTRUNC) {
 		/* The kernel drops the files that this process has no descriptor for. */
 		weft_limit_hit(WEFT_LIMIT_DESCRIPTORS);
 		err = -FI_EMFILE;
-	} else if (count == letter->count) {
-		memcpy(letter->files, files, (size_t)count * sizeof(int));
-		letter->sender = sender_of(&message);
+	} else if (count == msg->count) {
+		memcpy(msg->files, files, (size_t)count * sizeof(int));
+		msg->sender = sender_of(&message);
 		return 0;
 	}
 	while (count--)
@@ -128,10 +128,10 @@ int weft_letter_receive(int fd, struct shm_letter *letter)
 	return err;
 }
 
-void weft_letter_close(const struct shm_letter *letter)
+void weft_shm_fds_close(const struct shm_fd_msg *msg)
 {
-	for (int i = 0; i < letter->count; i++) {
-		if (letter->files[i] >= 0)
-			weft_close(letter->files[i]);
+	for (int i = 0; i < msg->count; i++) {
+		if (msg->files[i] >= 0)
+			weft_close(msg->files[i]);
 	}
 }

@@ -3,6 +3,9 @@
  * that all its neighbours map. Every field has one writer at a time, or is changed by one instruction, so a
  * process may die anywhere and leave nothing half done. The neighbour may write anything at any
  * time, so each value is read once and checked, and a flag is a byte, since a bool must be 0 or 1.
+ *
+ * A neighbour that lies can spoil only its own messages and mapped regions. It can hold up only its
+ * own operations, and the close of what it was let into.
  */
 #pragma once
 
@@ -54,7 +57,7 @@ struct shm_ring {
 	/* The count of slots with the last urgent one that it has met. */
 	_Atomic uint32_t urgent_seen;
 
-	/* Slots and batons that it has delivered. The writer looks only when the reader has ended. */
+	/* Messages that it has delivered. The writer looks only when the reader has ended. */
 	_Alignas(SHM_APART) _Atomic uint32_t delivered;
 
 	/* The reader polls this ring only if it is told by the doorbell. */
@@ -89,14 +92,14 @@ static inline uint32_t shm_bulk_size(size_t length)
 #define SHM_REVOKED_FOR_GOOD (UINT64_C(1) << 63)
 
 /*
- * The caller writes the first ring.
+ * The client writes the first ring.
  *
- * The baton is one more slot, for either way. Whoever last read it may put its next message there,
- * the caller first. An exchange then moves one line back and forth, which is quicker than two. Its
- * sequence is twice the count of slots that were written before it, plus 1 from the caller.
+ * The shared slot serves either direction. Whoever last read it may put its next message there, the
+ * client first. A ping-pong then moves one cache line back and forth, which is quicker than two.
+ * Its sequence is twice the count of slots that were written before it, plus 1 from the client.
  */
 struct shm_pair {
-	_Alignas(SHM_APART) struct shm_slot baton;
+	_Alignas(SHM_APART) struct shm_slot shared_slot;
 	struct shm_ring rings[2];
 };
 
@@ -104,16 +107,16 @@ struct shm_doorbell {
 	/* A bit for each word that has a bit for a neighbour. */
 	_Alignas(SHM_APART) _Atomic uint64_t summary;
 	/* How often the owner has got ready to sleep. Each neighbour wakes it once for each. */
-	_Atomic uint64_t naps;
+	_Atomic uint64_t sleeps;
 	_Atomic uint64_t words[SHM_NEIGHBOURS_MAX / 64];
-	/* Its own address in the owner, which is a random one. See copy.c. */
+	/* Its own address in the owner, which is a random one. See cma.c. */
 	_Alignas(SHM_APART) uint64_t guard;
 };
 
 /* The link address in a handshake. */
 struct shm_address {
-	uint64_t socket; /* the caller's: names its mailbox. 0 from the listener */
-	uint64_t cookie; /* proves that a letter is the other side's */
+	uint64_t socket; /* names the client's socket for descriptors; 0 from the server */
+	uint64_t cookie; /* proves that descriptors come from the other side */
 	uint64_t probe;	 /* where the cookie lies in the sender's memory */
 	uint64_t guard;	 /* and where its doorbell's guard does */
 	uint32_t bell;	 /* the receiver's bit in the sender's doorbell */

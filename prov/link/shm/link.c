@@ -6,6 +6,7 @@
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/alloc.h>
+#include "link/host/netif.h"
 #include "shm.h"
 
 static void shm_close(struct weft_link *base)
@@ -66,7 +67,7 @@ static void neighbour_ended(struct weft_watch *watch, uint32_t events)
 
 	unwatch(conn);
 	conn->hung_up = true;
-	weft_shm_heat(conn);
+	weft_shm_make_hot(conn);
 }
 
 static void take_wake_ups(struct weft_watch *watch, uint32_t events)
@@ -122,12 +123,12 @@ static int shm_start(struct weft_conn *base, int *fd)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 	struct shm_link *link = conn->link;
-	int err = weft_shm_meet(conn);
+	int err = weft_shm_finish_connect(conn);
 
 	if (err)
 		return err;
 	conn->started = true;
-	weft_shm_heat(conn);
+	weft_shm_make_hot(conn);
 	err = weft_poller_add(&link->link.set->control_fds, conn->socket, EPOLLRDHUP,
 			      &conn->end_watch);
 	return err ? err : weft_poller_add(&link->bells, conn->socket, EPOLLIN, &conn->bell_watch);
@@ -139,9 +140,9 @@ static bool shm_drained(struct weft_conn *conn)
 	return true;
 }
 
-static void shm_expose(struct weft_conn *base, weft_neighbour_check *check)
+static void shm_share_copies(struct weft_conn *base, weft_neighbour_check *check)
 {
-	shm_conn_of(base)->exposes = check;
+	shm_conn_of(base)->may_access = check;
 }
 
 static void shm_destroy(struct weft_conn *base)
@@ -152,7 +153,7 @@ static void shm_destroy(struct weft_conn *base)
 		unwatch(conn);
 	weft_list_remove(&conn->hot);
 	conn->link->conns[conn->own_bell] = NULL;
-	weft_shm_part(conn);
+	weft_shm_reset(conn);
 	free(conn);
 }
 
@@ -161,7 +162,8 @@ const struct weft_link_ops weft_shm_link = {
 	.caps = WEFT_CAP_SHM,
 	.peers_stat = WEFT_STAT_peers_shm,
 	.max_payload = SHM_MAX_PAYLOAD,
-	.reaches = weft_shm_reaches,
+	/* Abstract sockets and IP addresses both belong to a network namespace. */
+	.reaches = weft_address_is_local,
 	.open = shm_open_link,
 	.close = shm_close,
 	.progress = weft_shm_progress,
@@ -177,8 +179,8 @@ const struct weft_link_ops weft_shm_link = {
 	.send = weft_shm_send,
 	.shm.commit = weft_shm_commit,
 	.shm.copy = weft_shm_copy,
-	.shm.finish_copy = weft_shm_catch_up,
-	.shm.share_copies = shm_expose,
+	.shm.finish_copy = weft_shm_finish_copy,
+	.shm.share_copies = shm_share_copies,
 	.shm.revoke = weft_shm_revoke,
-	.shm.is_accessing = weft_shm_is_visited,
+	.shm.is_accessing = weft_shm_is_accessing,
 };

@@ -6,7 +6,7 @@ enum {
 	READ_BATCH = 64,
 	/* A ring cools after this many passes without a message, unless it is the only hot one. */
 	COOL_PASSES = 1024,
-	/* After fewer in a row, the reader is on the writer's heels, and would take its lines. */
+	/* After fewer in a row, the reader is close behind the writer, and would take its lines. */
 	BACKLOG_MIN = 6,
 	READ_AHEAD = 8,
 	/* The processor's own prefetching finds the rest of a longer message. */
@@ -21,8 +21,8 @@ static void checkpoint(struct shm_conn *conn)
 {
 	struct shm_ring *in = conn->in;
 
-	conn->slots_told = conn->slots_read;
-	conn->bulk_told = conn->bulk_read;
+	conn->slots_published = conn->slots_read;
+	conn->bulk_published = conn->bulk_read;
 	atomic_store_explicit(&in->bulk_read, conn->bulk_read, memory_order_release);
 	atomic_store(&in->slots_read, conn->slots_read);
 	if (atomic_load(&in->writer_waits)) {
@@ -31,20 +31,20 @@ static void checkpoint(struct shm_conn *conn)
 	}
 }
 
-static inline bool baton_has_come(const struct shm_conn *conn)
+static inline bool shared_slot_is_filled(const struct shm_conn *conn)
 {
-	return !conn->has_baton &&
-	       atomic_load(&conn->pair->baton.sequence) == 2 * conn->slots_read + !conn->calling;
+	return !conn->has_shared_slot && atomic_load(&conn->pair->shared_slot.sequence) ==
+						 2 * conn->slots_read + !conn->is_client;
 }
 
-/* The ring is looked at first, so that a baton which was sent before its message is seen. */
+/* The ring is read first, so that a message sent earlier through the shared slot is seen. */
 static inline struct shm_slot *next_message(const struct shm_conn *conn)
 {
 	struct shm_slot *slot = shm_slot_at(conn->in, conn->slots_read);
 	bool filled = atomic_load(&slot->sequence) == conn->slots_read + 1;
 
-	if (baton_has_come(conn))
-		return &conn->pair->baton;
+	if (shared_slot_is_filled(conn))
+		return &conn->pair->shared_slot;
 	return filled ? slot : NULL;
 }
 
@@ -58,11 +58,11 @@ static WEFT_NOINLINE void receive_bulk(struct shm_conn *conn, uint32_t position,
 		return;
 	}
 	conn->bulk_read = position + shm_bulk_size(length);
-	/* Otherwise the payload would be fetched only once the head had come. */
+	/* Otherwise the payload would be fetched only once the header had come. */
 	for (uint32_t at = 0; at < weft_min(length, PREFETCH_READ_MAX); at += WEFT_CACHE_LINE)
 		__builtin_prefetch(message + at);
 	weft_channel_deliver(conn->conn.channel, message, length);
-	if (conn->bulk_read - conn->bulk_told >= SHM_BULK_SIZE / 4)
+	if (conn->bulk_read - conn->bulk_published >= SHM_BULK_SIZE / 4)
 		checkpoint(conn);
 }
 
@@ -77,13 +77,13 @@ WEFT_INLINE void receive(struct shm_conn *conn, const struct shm_slot *slot)
 }
 
 /* From a copy, since the handler may answer in it. */
-static WEFT_NOINLINE void receive_baton(struct shm_conn *conn)
+static WEFT_NOINLINE void receive_shared_slot(struct shm_conn *conn)
 {
 	struct shm_slot copy;
 
-	memcpy(&copy, &conn->pair->baton, sizeof(copy));
-	conn->has_baton = true;
-	shm_offer_room(conn);
+	memcpy(&copy, &conn->pair->shared_slot, sizeof(copy));
+	conn->has_shared_slot = true;
+	shm_update_tx_slot(conn);
 	receive(conn, &copy);
 }
 
@@ -96,17 +96,17 @@ static inline void prefetch_slots(struct shm_ring *in, uint32_t next, uint32_t f
 
 static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const struct shm_slot *slot)
 {
-	const struct shm_slot *baton = &conn->pair->baton;
+	const struct shm_slot *shared_slot = &conn->pair->shared_slot;
 	struct shm_ring *in = conn->in;
 	unsigned int count = 0;
 
-	while (slot != baton) {
+	while (slot != shared_slot) {
 		uint32_t read = ++conn->slots_read;
 
 		if (unlikely(slot->urgent))
 			atomic_store(&in->urgent_seen, read);
 		receive(conn, slot);
-		if (unlikely(read - conn->slots_told >= SHM_SLOTS / 4))
+		if (unlikely(read - conn->slots_published >= SHM_SLOTS / 4))
 			checkpoint(conn);
 		slot = ++count < READ_BATCH ? next_message(conn) : NULL;
 		if (!slot)
@@ -114,8 +114,8 @@ static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const str
 		if (count >= BACKLOG_MIN)
 			prefetch_slots(in, read, count == BACKLOG_MIN ? 1 : READ_AHEAD);
 	}
-	/* After the baton, the writer most likely waits for an answer. */
-	receive_baton(conn);
+	/* After the shared slot, the writer most likely waits for an answer. */
+	receive_shared_slot(conn);
 	return count + 1;
 }
 
@@ -131,7 +131,7 @@ bool weft_shm_was_read(struct weft_conn *base)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 
-	return load_relaxed(&conn->out->delivered) == conn->slots_written + conn->batons_written;
+	return load_relaxed(&conn->out->delivered) == conn->slots_written + conn->shared_written;
 }
 
 static inline unsigned int read_ring(struct shm_conn *conn)
@@ -139,8 +139,8 @@ static inline unsigned int read_ring(struct shm_conn *conn)
 	const struct shm_slot *slot = next_message(conn);
 	unsigned int count = 0;
 
-	if (slot == &conn->pair->baton) {
-		receive_baton(conn);
+	if (slot == &conn->pair->shared_slot) {
+		receive_shared_slot(conn);
 		count = note_delivered(conn, 1);
 	} else if (slot) {
 		count = note_delivered(conn, read_messages(conn, slot));
@@ -148,15 +148,15 @@ static inline unsigned int read_ring(struct shm_conn *conn)
 		count = weft_shm_help(conn);
 	}
 	if (count)
-		conn->heard = conn->link->passes;
+		conn->last_active = conn->link->passes;
 	else if (unlikely(conn->hung_up))
 		weft_channel_fail(conn->conn.channel, FI_ECONNRESET, "the peer has closed or died");
 	return count;
 }
 
-void weft_shm_heat(struct shm_conn *conn)
+void weft_shm_make_hot(struct shm_conn *conn)
 {
-	conn->heard = conn->link->passes;
+	conn->last_active = conn->link->passes;
 	if (weft_list_linked(&conn->hot))
 		return;
 	store_relaxed(&conn->in->cold, false);
@@ -169,7 +169,7 @@ static void cool(struct shm_conn *conn)
 	atomic_store(&conn->in->cold, true);
 	weft_list_remove(&conn->hot);
 	if (next_message(conn) || conn->hung_up)
-		weft_shm_heat(conn);
+		weft_shm_make_hot(conn);
 }
 
 static WEFT_NOINLINE void answer_doorbell(struct shm_link *link)
@@ -185,7 +185,7 @@ static WEFT_NOINLINE void answer_doorbell(struct shm_link *link)
 
 			if (bell < link->capacity && link->conns[bell] &&
 			    link->conns[bell]->started)
-				weft_shm_heat(link->conns[bell]);
+				weft_shm_make_hot(link->conns[bell]);
 		}
 	}
 }
@@ -199,7 +199,7 @@ static WEFT_NOINLINE void cool_rings(struct shm_link *link, bool all)
 	while ((conn = weft_list_pop(&hot, struct shm_conn, hot))) {
 		bool alone = weft_list_empty(&hot) && weft_list_empty(&link->hot);
 
-		if (all || (!alone && link->passes - conn->heard >= COOL_PASSES))
+		if (all || (!alone && link->passes - conn->last_active >= COOL_PASSES))
 			cool(conn);
 		else
 			weft_list_add_tail(&link->hot, &conn->hot);
@@ -235,6 +235,6 @@ void weft_shm_arm(struct weft_link *base, bool urgent_only)
 	if (link->wakes_control)
 		weft_poller_remove(&base->set->control_fds, link->bells.fd, NULL);
 	link->wakes_control = false;
-	atomic_fetch_add(&link->doorbell->naps, 1);
+	atomic_fetch_add(&link->doorbell->sleeps, 1);
 	cool_rings(link, true);
 }

@@ -1,4 +1,4 @@
-/* The owner's side of the door to its memory. */
+/* Keeping a neighbour out of this side's memory: the owner's side of the revoke guard. */
 #include <poll.h>
 #include "shm.h"
 
@@ -10,11 +10,11 @@ bool weft_shm_has_ended(const struct shm_conn *conn)
 	return poll(&socket, 1, 0) == 1;
 }
 
-bool weft_shm_is_visited(struct weft_conn *base)
+bool weft_shm_is_accessing(struct weft_conn *base)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 
-	return conn->in && !conn->shut_out && atomic_load(&conn->in->revoke_guard.accessing) &&
+	return conn->in && !conn->access_ended && atomic_load(&conn->in->revoke_guard.accessing) &&
 	       !weft_shm_has_ended(conn);
 }
 
@@ -22,7 +22,7 @@ void weft_shm_revoke(struct weft_conn *base)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 
-	/* A caller may have been told of a region over the link that it offered first. */
+	/* A client may have been told of a region over the link that it offered first. */
 	if (conn->in)
 		atomic_fetch_add(&conn->in->revoke_guard.revocations, 1);
 }
@@ -35,9 +35,9 @@ bool weft_shm_quiesce(struct weft_conn *base)
 	if (!conn->started)
 		return true;
 	atomic_fetch_or(&conn->in->revoke_guard.revocations, SHM_REVOKED_FOR_GOOD);
-	/* A flag that is raised from now on is only that of a visit which fails. */
-	conn->shut_out = !weft_shm_is_visited(base);
-	if (conn->shut_out &&
+	/* A flag that is raised from now on is only that of an access which fails. */
+	conn->access_ended = !weft_shm_is_accessing(base);
+	if (conn->access_ended &&
 	    (!base->copy_pending || shm_has_helped(conn) || weft_shm_has_ended(conn)))
 		return true;
 	weft_progress_tick_at(set, weft_now() + WEFT_MILLISECOND);

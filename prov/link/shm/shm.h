@@ -15,34 +15,34 @@ struct shm_conn {
 	struct weft_conn conn;
 	struct shm_link *link;
 	struct shm_ring *in, *out;
-	uint32_t batons_written;
-	bool has_baton;
+	uint32_t shared_written;
+	bool has_shared_slot;
 
 	/* The counts run free. */
 	uint32_t slots_written, bulk_written;
 	uint32_t slots_limit, bulk_limit; /* how far out is known to have room */
-	uint32_t urgent_awaited; /* slots_written at the last urgent message that it urged */
+	uint32_t urgent_awaited; /* slots_written at the last urgent message that it woke for */
 	uint32_t slots_read, bulk_read;
-	uint32_t slots_told, bulk_told;
-	unsigned int heard; /* the link's passes at the last receive */
+	uint32_t slots_published, bulk_published;
+	unsigned int last_active; /* the link's passes at the last receive */
 	struct weft_list hot;
 	struct shm_filler filler;
-	weft_neighbour_check *exposes; /* NULL until this side has exposed anything */
-	unsigned int solo_copies;      /* before the neighbour is asked to help again */
-	bool unhelped;		       /* the last time that it was asked */
-	uint32_t shares;	       /* chunks of the last job that it has claimed */
-	bool spoilt;		       /* one of the others has failed */
-	uint64_t alive_until;	       /* its process is taken to be there */
+	weft_neighbour_check *may_access; /* NULL until this side has exposed anything */
+	unsigned int solo_copies;	  /* before the neighbour is asked to help again */
+	bool unhelped;			  /* the last time that it was asked */
+	uint32_t shares;		  /* chunks of the last job that it has claimed */
+	bool own_part_failed;		  /* one of the others has failed */
+	uint64_t alive_until;		  /* its process is taken to be there */
 
 	struct shm_doorbell *doorbell; /* the neighbour's */
 	uint32_t own_bell, their_bell;
-	uint64_t woken_for; /* which of its naps */
+	uint64_t woken_for; /* which of its sleeps */
 
 	struct shm_pair *pair;
 	int socket;
-	bool calling; /* this side is the caller of the handshake */
+	bool is_client;
 	bool started, hung_up;
-	bool shut_out; /* the neighbour has left this side's memory for good */
+	bool access_ended; /* the neighbour has left this side's memory for good */
 	uint64_t cookie;
 	struct shm_address theirs;
 	struct weft_watch end_watch, bell_watch;
@@ -56,7 +56,7 @@ struct shm_link {
 
 	int doorbell_fd;
 	struct weft_poller bells; /* the sockets, for their wake-up bytes */
-	bool wakes_control;	  /* bells is in the hub's control set too */
+	bool wakes_control;	  /* bells is among the link set's control_fds too */
 	struct shm_conn **conns;  /* by bell */
 	uint32_t capacity;
 };
@@ -68,11 +68,11 @@ static inline struct shm_conn *shm_conn_of(struct weft_conn *conn)
 
 static inline struct shm_slot *shm_next_slot(struct shm_conn *conn, bool urgent)
 {
-	return conn->has_baton && !urgent ? &conn->pair->baton :
-					    shm_slot_at(conn->out, conn->slots_written);
+	return conn->has_shared_slot && !urgent ? &conn->pair->shared_slot :
+						  shm_slot_at(conn->out, conn->slots_written);
 }
 
-static inline void shm_offer_room(struct shm_conn *conn)
+static inline void shm_update_tx_slot(struct shm_conn *conn)
 {
 	conn->conn.tx_slot = likely(conn->slots_written != conn->slots_limit) ?
 				     shm_next_slot(conn, false)->message :
@@ -84,12 +84,12 @@ static inline bool shm_has_helped(const struct shm_conn *conn)
 	return conn->out->job.helped >= conn->shares;
 }
 
-/* bell.c */
+/* doorbell.c */
 /* Has a neighbour that is polling look at this side's ring. One that sleeps is left alone. */
-void weft_shm_knock(struct shm_conn *conn);
+void weft_shm_hint(struct shm_conn *conn);
 void weft_shm_ring_doorbell(struct shm_conn *conn);
 /* Follows an urgent message. */
-void weft_shm_urge(struct shm_conn *conn);
+void weft_shm_notify_urgent(struct shm_conn *conn);
 
 /* Comes after a sequentially consistent store: the reader either sees that, or is seen to be cold. */
 static inline void shm_notify(struct shm_conn *conn)
@@ -106,28 +106,27 @@ void weft_shm_commit(struct weft_conn *base, size_t length);
 unsigned int weft_shm_progress(struct weft_link *base);
 void weft_shm_arm(struct weft_link *base, bool urgent_only);
 bool weft_shm_was_read(struct weft_conn *base);
-void weft_shm_heat(struct shm_conn *conn);
+void weft_shm_make_hot(struct shm_conn *conn);
 
-/* meet.c */
+/* connect.c */
 int weft_shm_open_doorbell(struct shm_link *link);
 int weft_shm_prepare(struct weft_conn *base, void *address, const void *offered);
 int weft_shm_join(struct weft_conn *base, const void *address);
-/* The listener's last step. Harmless for the caller. */
-int weft_shm_meet(struct shm_conn *conn);
+/* The server's last step. Harmless for the client. */
+int weft_shm_finish_connect(struct shm_conn *conn);
 /* Back to how it was created. */
-void weft_shm_part(struct shm_conn *conn);
-bool weft_shm_reaches(const struct weft_name *name);
+void weft_shm_reset(struct shm_conn *conn);
 
-/* copy.c */
-void weft_shm_probe(struct shm_conn *conn);
+/* cma.c */
+void weft_shm_probe_cma(struct shm_conn *conn);
 bool weft_shm_copy(struct weft_conn *base, const struct iovec *local,
 		   struct weft_neighbour_range remote, size_t length, bool write);
-bool weft_shm_catch_up(struct weft_conn *base);
+bool weft_shm_finish_copy(struct weft_conn *base);
 /* Returns how many chunks of the neighbour's job it took. */
 unsigned int weft_shm_help(struct shm_conn *conn);
 
-/* visit.c */
+/* revoke.c */
 bool weft_shm_has_ended(const struct shm_conn *conn);
-bool weft_shm_is_visited(struct weft_conn *base);
+bool weft_shm_is_accessing(struct weft_conn *base);
 void weft_shm_revoke(struct weft_conn *base);
 bool weft_shm_quiesce(struct weft_conn *base);

@@ -93,16 +93,16 @@ WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t le
 
 	slot->length = (uint16_t)length;
 	slot->urgent = urgent;
-	if (slot == &conn->pair->baton) {
-		atomic_store(&slot->sequence, 2 * written + conn->calling);
-		conn->has_baton = false;
-		conn->batons_written++;
-		shm_offer_room(conn);
+	if (slot == &conn->pair->shared_slot) {
+		atomic_store(&slot->sequence, 2 * written + conn->is_client);
+		conn->has_shared_slot = false;
+		conn->shared_written++;
+		shm_update_tx_slot(conn);
 		return;
 	}
 	atomic_store(&slot->sequence, ++written);
 	conn->slots_written = written;
-	shm_offer_room(conn);
+	shm_update_tx_slot(conn);
 	/* The reader's prefetches take lines that are not written yet. */
 	weft_prefetch_to_write(shm_slot_at(out, written + WRITE_AHEAD));
 	if (written % CLAIM_SLOTS == 0)
@@ -144,7 +144,7 @@ static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_mess
 	publish(conn, slot, length, urgent);
 	shm_notify(conn);
 	if (unlikely(urgent))
-		weft_shm_urge(conn);
+		weft_shm_notify_urgent(conn);
 	if (size && (message->length < SHM_FILL_MIN ||
 		     weft_shm_fill_wants_lines(&conn->filler, message->length)))
 		prefetch_bulk(conn, size);
@@ -155,14 +155,15 @@ bool weft_shm_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 	size_t hdr_length = message->hdr_length, length = hdr_length + message->length;
-	char *room = base->tx_slot;
+	char *tx_slot = base->tx_slot;
 
-	if (unlikely(!room || length > WEFT_TX_SLOT_SIZE || message->count > 1 ||
+	if (unlikely(!tx_slot || length > WEFT_TX_SLOT_SIZE || message->count > 1 ||
 		     message->flags & WEFT_URGENT))
 		return send_any(conn, message);
-	weft_copy_short(room, message->hdr, hdr_length);
+	weft_copy_short(tx_slot, message->hdr, hdr_length);
 	if (message->count)
-		weft_copy_short(room + hdr_length, message->pieces->iov_base, length - hdr_length);
+		weft_copy_short(tx_slot + hdr_length, message->pieces->iov_base,
+				length - hdr_length);
 	weft_shm_commit(base, length);
 	return true;
 }

@@ -9,8 +9,11 @@
 enum {
 	/* With so few connections, trying each costs less than asking epoll first. */
 	DIRECT_MAX = 2,
-	/* The hub counts only the breaks that this side is the first to notice. */
-	FRUITLESS_MAX = 8,
+	/* The channel counts only the breaks that this side is the first to notice. */
+	STALLED_RECONNECTS_MAX = 8,
+	/* Enough for a stream at full speed to need no allocation. */
+	SPARE_PAGES = 2048,
+	SPARE_BUFFERS = 8,
 };
 
 static int tcp_open(struct weft_link_set *set, struct weft_link **opened)
@@ -19,10 +22,13 @@ static int tcp_open(struct weft_link_set *set, struct weft_link **opened)
 
 	if (!link)
 		return -FI_ENOMEM;
+	link->pages = (struct weft_freelist){ .size = TCP_PAGE_SIZE, .max_count = SPARE_PAGES };
+	link->buffers = (struct weft_freelist){ .size = sizeof(struct tcp_buffer),
+						.max_count = SPARE_BUFFERS };
 	weft_list_init(&link->conns);
 	weft_list_init(&link->held);
-	weft_list_init(&link->owing);
-	weft_list_init(&link->borrowers);
+	weft_list_init(&link->delayed_acks);
+	weft_list_init(&link->revocable);
 	*opened = &link->link;
 	return 0;
 }
@@ -31,13 +37,8 @@ static void tcp_close(struct weft_link *base)
 {
 	struct tcp_link *link = weft_container(base, struct tcp_link, link);
 
-	while (link->spares) {
-		struct tcp_buffer *buffer = link->spares;
-
-		link->spares = buffer->next;
-		free(buffer);
-	}
-	weft_pages_free(&link->pages);
+	weft_freelist_clear(&link->buffers);
+	weft_freelist_clear(&link->pages);
 	free(link);
 }
 
@@ -71,7 +72,7 @@ static void tcp_tick(struct weft_link *base)
 {
 	struct tcp_link *link = weft_container(base, struct tcp_link, link);
 
-	weft_tcp_settle(link);
+	weft_tcp_send_delayed_acks(link);
 	if (link->congested_count)
 		weft_progress_poll_later(base->set);
 }
@@ -86,8 +87,8 @@ static int tcp_create(struct weft_link *base, struct weft_conn **created)
 	conn->fd = -1;
 	conn->watch.ready = conn_ready;
 	weft_list_init(&conn->held_node);
-	weft_list_init(&conn->owing_node);
-	weft_list_init(&conn->borrower_node);
+	weft_list_init(&conn->ack_node);
+	weft_list_init(&conn->revocable_node);
 	*created = &conn->conn;
 	return 0;
 }
@@ -114,7 +115,7 @@ static int tcp_prepare(struct weft_conn *base, void *address, const void *offere
 	struct tcp_address ours = { conn->received };
 
 	if (conn->fd >= 0) {
-		weft_tcp_mute(conn);
+		weft_tcp_stop_writing(conn);
 		return -FI_EAGAIN;
 	}
 	conn->reported = conn->received;
@@ -125,7 +126,7 @@ static int tcp_prepare(struct weft_conn *base, void *address, const void *offere
 static int tcp_join(struct weft_conn *base, const void *address)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
-	struct tcp_journal *out = &conn->out;
+	struct tcp_replay *out = &conn->out;
 	struct tcp_address theirs;
 
 	memcpy(&theirs, address, sizeof(theirs));
@@ -134,16 +135,16 @@ static int tcp_join(struct weft_conn *base, const void *address)
 	/* Only a path that loses all that it is given counts as one that keeps breaking. */
 	if (theirs.received > out->acknowledged || theirs.received == out->end) {
 		weft_channel_path_ok(base->channel);
-		conn->fruitless = 0;
-	} else if (++conn->fruitless > FRUITLESS_MAX) {
+		conn->stalled_reconnects = 0;
+	} else if (++conn->stalled_reconnects > STALLED_RECONNECTS_MAX) {
 		weft_channel_fail(base->channel, FI_EHOSTUNREACH,
 				  "the connection keeps breaking before it carries anything");
 		return -FI_EHOSTUNREACH;
 	}
 	if (theirs.received < out->written)
 		weft_count(conn->link->link.set->stats, retransmits);
-	weft_journal_acknowledge(out, &conn->link->pages, theirs.received);
-	weft_journal_rewind(out);
+	weft_replay_acknowledge(out, &conn->link->pages, theirs.received);
+	weft_replay_rewind(out);
 	return 0;
 }
 
@@ -153,13 +154,13 @@ static int tcp_start(struct weft_conn *base, int *fd)
 	struct tcp_link *link = conn->link;
 	int err = weft_poller_add(&link->link.set->data_fds, *fd, EPOLLIN, &conn->watch);
 
-	/* The peer may have started, so this is a connection to mend. */
+	/* The peer may have started, so this must reconnect. */
 	if (err) {
 		weft_channel_broken(base->channel, "its socket could not be watched");
 		return 0;
 	}
 	conn->fd = *fd;
-	conn->mute = false;
+	conn->write_closed = false;
 	conn->was_read = false;
 	*fd = -1;
 	weft_list_add_tail(&link->conns, &conn->node);
@@ -172,15 +173,15 @@ bool weft_tcp_has_left(const struct tcp_conn *conn)
 {
 	int in_kernel;
 
-	return conn->fd >= 0 && !conn->mute && conn->out.written >= conn->messages_end &&
+	return conn->fd >= 0 && !conn->write_closed && conn->out.written >= conn->messages_end &&
 	       !ioctl(conn->fd, SIOCOUTQ, &in_kernel) &&
 	       (uint64_t)in_kernel <= conn->out.written - conn->messages_end;
 }
 
 /*
  * Closing with unread input resets the connection, and drops what is not yet acknowledged. The
- * peer's kernel may put that off for 40 ms, so the peer is asked too. Bare frames are not worth a
- * wait: a peer that misses the farewell calls, and is refused.
+ * peer's kernel may put that off for 40 ms, so the peer is asked too. Control frames are not worth
+ * a wait: a peer that misses the FIN reconnects, and is refused.
  */
 static bool tcp_drained(struct weft_conn *base)
 {
@@ -188,11 +189,11 @@ static bool tcp_drained(struct weft_conn *base)
 
 	if (conn->out.acknowledged >= conn->messages_end || weft_tcp_has_left(conn))
 		return true;
-	if (conn->fd < 0 || conn->mute || conn->out.written < conn->messages_end)
+	if (conn->fd < 0 || conn->write_closed || conn->out.written < conn->messages_end)
 		return false;
-	if (conn->enquiry_end < conn->messages_end) {
-		weft_tcp_send_bare(conn, TCP_ENQUIRY);
-		conn->enquiry_end = conn->out.end;
+	if (conn->ack_request_end < conn->messages_end) {
+		weft_tcp_send_control(conn, TCP_ACK_REQUEST);
+		conn->ack_request_end = conn->out.end;
 	}
 	return false;
 }
@@ -207,20 +208,20 @@ static uint64_t tcp_mark(struct weft_conn *base)
 	return tcp_conn_of(base)->out.end;
 }
 
-static bool tcp_has_released(struct weft_conn *base, uint64_t mark)
+static bool tcp_is_released(struct weft_conn *base, uint64_t mark)
 {
 	return tcp_conn_of(base)->out.acknowledged >= mark;
 }
 
-static size_t tcp_kept(struct weft_conn *base)
+static size_t tcp_unacked(struct weft_conn *base)
 {
 	return tcp_conn_of(base)->out.end - tcp_conn_of(base)->out.acknowledged;
 }
 
-static void tcp_farewell(struct weft_conn *base)
+static void tcp_send_fin(struct weft_conn *base)
 {
-	tcp_conn_of(base)->said_farewell = true;
-	weft_tcp_send_bare(tcp_conn_of(base), TCP_FAREWELL);
+	tcp_conn_of(base)->fin_sent = true;
+	weft_tcp_send_control(tcp_conn_of(base), TCP_FIN);
 }
 
 static void tcp_destroy(struct weft_conn *base)
@@ -228,29 +229,29 @@ static void tcp_destroy(struct weft_conn *base)
 	struct tcp_conn *conn = tcp_conn_of(base);
 
 	/* What was read may have been dropped, and only a reset keeps the peer from relying on it. */
-	if (conn->fd >= 0 && !conn->said_farewell)
+	if (conn->fd >= 0 && !conn->fin_sent)
 		setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
 			   sizeof(struct linger));
 	weft_tcp_close_socket(conn);
 	weft_list_remove(&conn->held_node);
-	weft_list_remove(&conn->owing_node);
-	weft_list_remove(&conn->borrower_node);
-	weft_tcp_release(conn);
-	weft_journal_clear(&conn->out, &conn->link->pages);
+	weft_list_remove(&conn->ack_node);
+	weft_list_remove(&conn->revocable_node);
+	weft_tcp_put_buffer(conn);
+	weft_replay_clear(&conn->out, &conn->link->pages);
 	free(conn);
 }
 
 const struct weft_link_ops weft_tcp_link = {
 	.kind = WEFT_LINK_TCP,
-	.caps = WEFT_CAP_ZCOPY,
+	.caps = WEFT_CAP_ZCOPY | WEFT_CAP_ORDERED_FIN,
 	.peers_stat = WEFT_STAT_peers_tcp,
 	.max_payload = TCP_MAX_PAYLOAD,
 	.open = tcp_open,
 	.close = tcp_close,
 	.progress = tcp_progress,
-	.flush = weft_tcp_push,
-	.send_batch = weft_tcp_push,
-	.zcopy.revoke = weft_tcp_give_back,
+	.flush = weft_tcp_flush,
+	.send_batch = weft_tcp_flush,
+	.zcopy.revoke = weft_tcp_revoke,
 	.tick = tcp_tick,
 	.create = tcp_create,
 	.prepare = tcp_prepare,
@@ -258,10 +259,10 @@ const struct weft_link_ops weft_tcp_link = {
 	.start = tcp_start,
 	.drained = tcp_drained,
 	.was_read = tcp_was_read,
-	.send_fin = tcp_farewell,
+	.send_fin = tcp_send_fin,
 	.destroy = tcp_destroy,
 	.send = weft_tcp_send,
-	.zcopy.unacked = tcp_kept,
+	.zcopy.unacked = tcp_unacked,
 	.zcopy.mark = tcp_mark,
-	.zcopy.is_released = tcp_has_released,
+	.zcopy.is_released = tcp_is_released,
 };

@@ -1,16 +1,14 @@
 /* Frames out of a socket, and their acknowledgement. */
 #include <sys/socket.h>
-#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include "tcp.h"
 
 enum {
-	SPARES_MAX = 8,
 	/* Mostly an acknowledgement rides on a frame. Alone, it costs as much as a message. */
 	ACKNOWLEDGE_NOW = 2 << 20,
 	ACKNOWLEDGE_LATER = 2 * TCP_PAGE_SIZE,
 	/* For a shorter message, a copy costs less than a system call of its own. */
-	LANDING_MIN = 16 << 10,
+	IN_PLACE_MIN = 16 << 10,
 	/* The padding of one frame, and enough of the next to tell where it belongs. */
 	LOOK_AHEAD = 8 + sizeof(struct tcp_frame) + WEFT_HDR_MAX,
 	/* A large transfer has its small messages in between: offers, pulls and replies. */
@@ -20,45 +18,30 @@ enum {
 
 #define ACKNOWLEDGE_TIME WEFT_SECOND
 
-static bool borrow(struct tcp_conn *conn)
+static bool get_buffer(struct tcp_conn *conn)
 {
-	struct tcp_link *link = conn->link;
-
-	if (likely(link->spares)) {
-		conn->in = link->spares;
-		link->spares = link->spares->next;
-		link->spare_count--;
-	} else {
-		conn->in = weft_alloc_lines(sizeof(*conn->in));
-		if (!conn->in) {
-			weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a buffer");
-			return false;
-		}
+	conn->in = weft_freelist_get(&conn->link->buffers);
+	if (unlikely(!conn->in)) {
+		weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a buffer");
+		return false;
 	}
 	conn->in->start = 0;
 	conn->in->end = 0;
-	conn->in->landed = 0;
+	conn->in->placed = 0;
 	return true;
 }
 
-void weft_tcp_release(struct tcp_conn *conn)
+void weft_tcp_put_buffer(struct tcp_conn *conn)
 {
-	struct tcp_link *link = conn->link;
-
-	if (conn->in && link->spare_count < SPARES_MAX) {
-		conn->in->next = link->spares;
-		link->spares = conn->in;
-		link->spare_count++;
-	} else {
-		free(conn->in);
-	}
+	if (conn->in)
+		weft_freelist_put(&conn->link->buffers, conn->in);
 	conn->in = NULL;
 }
 
 /* A frame that was sent again may acknowledge less than its handshake did. */
 static bool take_acknowledgement(struct tcp_conn *conn, uint32_t received)
 {
-	struct tcp_journal *out = &conn->out;
+	struct tcp_replay *out = &conn->out;
 	int32_t news = (int32_t)(received - (uint32_t)out->acknowledged);
 
 	if (news <= 0)
@@ -66,8 +49,8 @@ static bool take_acknowledgement(struct tcp_conn *conn, uint32_t received)
 	if (unlikely((uint64_t)news > out->written - out->acknowledged))
 		return false;
 	weft_channel_path_ok(conn->conn.channel);
-	conn->fruitless = 0;
-	weft_journal_acknowledge(out, &conn->link->pages, out->acknowledged + (uint64_t)news);
+	conn->stalled_reconnects = 0;
+	weft_replay_acknowledge(out, &conn->link->pages, out->acknowledged + (uint64_t)news);
 	return true;
 }
 
@@ -83,12 +66,12 @@ static void compact(struct tcp_buffer *in)
 	in->start = 0;
 }
 
-/* A peer that only asks, and never reads, must not make the journal grow. */
-static void answer_enquiry(struct tcp_conn *conn)
+/* A peer that only asks, and never reads, must not make the replay buffer grow. */
+static void answer_ack_request(struct tcp_conn *conn)
 {
 	if (conn->reported != conn->received &&
 	    conn->out.end - conn->out.acknowledged < TCP_UNACKNOWLEDGED_MAX)
-		weft_tcp_send_bare(conn, 0);
+		weft_tcp_send_control(conn, 0);
 }
 
 static unsigned int deliver(struct tcp_conn *conn)
@@ -99,10 +82,10 @@ static unsigned int deliver(struct tcp_conn *conn)
 
 	while (in->end - in->start >= sizeof(struct tcp_frame)) {
 		const struct tcp_frame *frame = first_frame(in);
-		size_t length = frame->length == TCP_ENQUIRY ? 0 : frame->length;
-		size_t size = tcp_frame_size(length) - in->landed;
+		size_t length = frame->length == TCP_ACK_REQUEST ? 0 : frame->length;
+		size_t size = tcp_frame_size(length) - in->placed;
 
-		if (unlikely(length == TCP_FAREWELL)) {
+		if (unlikely(length == TCP_FIN)) {
 			weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
 			break;
 		}
@@ -115,14 +98,14 @@ static unsigned int deliver(struct tcp_conn *conn)
 			break;
 		in->start += size;
 		if (likely(length)) {
-			conn->in_bulk = in->landed ? BULK_MEMORY : conn->in_bulk - !!conn->in_bulk;
-			weft_channel_deliver(channel, frame + 1, length - in->landed);
+			conn->in_bulk = in->placed ? BULK_MEMORY : conn->in_bulk - !!conn->in_bulk;
+			weft_channel_deliver(channel, frame + 1, length - in->placed);
 		} else if (frame->length) {
-			answer_enquiry(conn);
+			answer_ack_request(conn);
 		}
-		/* What has landed need not be whole words. */
-		if (unlikely(in->landed)) {
-			in->landed = 0;
+		/* What was received in place need not be whole words. */
+		if (unlikely(in->placed)) {
+			in->placed = 0;
 			compact(in);
 		}
 		delivered++;
@@ -137,33 +120,33 @@ static void acknowledge(struct tcp_conn *conn)
 	uint64_t owed = conn->received - conn->reported;
 
 	if (owed >= ACKNOWLEDGE_NOW) {
-		weft_tcp_send_bare(conn, 0);
-	} else if (owed >= ACKNOWLEDGE_LATER && !weft_list_linked(&conn->owing_node)) {
-		if (weft_list_empty(&link->owing)) {
-			link->owing_due = weft_now() + ACKNOWLEDGE_TIME;
-			weft_progress_tick_at(link->link.set, link->owing_due);
+		weft_tcp_send_control(conn, 0);
+	} else if (owed >= ACKNOWLEDGE_LATER && !weft_list_linked(&conn->ack_node)) {
+		if (weft_list_empty(&link->delayed_acks)) {
+			link->acks_due = weft_now() + ACKNOWLEDGE_TIME;
+			weft_progress_tick_at(link->link.set, link->acks_due);
 		}
-		weft_list_add_tail(&link->owing, &conn->owing_node);
+		weft_list_add_tail(&link->delayed_acks, &conn->ack_node);
 	}
 }
 
-void weft_tcp_settle(struct tcp_link *link)
+void weft_tcp_send_delayed_acks(struct tcp_link *link)
 {
 	struct tcp_conn *conn;
 
-	if (weft_list_empty(&link->owing))
+	if (weft_list_empty(&link->delayed_acks))
 		return;
-	if (weft_now() < link->owing_due) {
-		weft_progress_tick_at(link->link.set, link->owing_due);
+	if (weft_now() < link->acks_due) {
+		weft_progress_tick_at(link->link.set, link->acks_due);
 		return;
 	}
-	while ((conn = weft_list_pop(&link->owing, struct tcp_conn, owing_node))) {
+	while ((conn = weft_list_pop(&link->delayed_acks, struct tcp_conn, ack_node))) {
 		if (conn->received - conn->reported >= ACKNOWLEDGE_LATER)
-			weft_tcp_send_bare(conn, 0);
+			weft_tcp_send_control(conn, 0);
 	}
 }
 
-/* A peer that closes says so first. Only a call can tell one that died from a broken connection. */
+/* A peer that closes says so first. Only a reconnect can tell a dead one from a broken socket. */
 static WEFT_COLD void stream_ended(struct tcp_conn *conn, int err)
 {
 	/* A socket that is closed with unread input sends a reset, and no end of the stream. */
@@ -173,46 +156,46 @@ static WEFT_COLD void stream_ended(struct tcp_conn *conn, int err)
 								   "the connection was reset");
 }
 
-static bool locate(struct tcp_conn *conn, struct weft_recv_iov *landing)
+static bool get_recv_iov(struct tcp_conn *conn, struct weft_recv_iov *iov)
 {
 	struct weft_channel *channel = conn->conn.channel;
 	struct tcp_buffer *in = conn->in;
 	struct tcp_frame *frame = first_frame(in);
 	size_t here = in->end - in->start;
 
-	if (!in->landed && (here < sizeof(*frame) + WEFT_HDR_MAX || frame->length < LANDING_MIN))
+	if (!in->placed && (here < sizeof(*frame) + WEFT_HDR_MAX || frame->length < IN_PLACE_MIN))
 		return false;
-	return here + in->landed < sizeof(*frame) + frame->length &&
-	       channel->set->events->get_recv_iov(channel, frame + 1, frame->length - in->landed,
-						  landing);
+	return here + in->placed < sizeof(*frame) + frame->length &&
+	       channel->set->events->get_recv_iov(channel, frame + 1, frame->length - in->placed,
+						  iov);
 }
 
 /*
  * The payload that is here goes to its place, and then the socket's follows it. The buffer keeps
- * only the head, so if the place is gone next time, the rest arrives as a message like any other.
+ * only the header, so if the place is gone next time, the rest arrives like any other message.
  */
-static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_recv_iov *landing,
+static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_recv_iov *iov,
 				size_t *room)
 {
 	struct weft_channel *channel = conn->conn.channel;
 	struct tcp_buffer *in = conn->in;
 	struct tcp_frame *frame = first_frame(in);
-	char *payload = (char *)(frame + 1) + landing->hdr_length;
+	char *payload = (char *)(frame + 1) + iov->hdr_length;
 	size_t here = (size_t)(in->bytes + in->end - payload), direct;
-	size_t missing = frame->length - in->landed - landing->hdr_length - here;
+	size_t missing = frame->length - in->placed - iov->hdr_length - here;
 	struct iovec pieces[WEFT_PIECES_MAX + 1];
 	struct msghdr header = { .msg_iov = pieces };
 	ssize_t got;
 
-	weft_iov_scatter(landing->pieces, 0, payload, here);
-	header.msg_iovlen = weft_iov_slice(pieces, landing->pieces, here, missing);
+	weft_iov_scatter(iov->pieces, 0, payload, here);
+	header.msg_iovlen = weft_iov_slice(pieces, iov->pieces, here, missing);
 	pieces[header.msg_iovlen++] = (struct iovec){ payload, LOOK_AHEAD };
 	*room = missing + LOOK_AHEAD;
 	got = recvmsg(conn->fd, &header, MSG_DONTWAIT);
 
 	direct = got > 0 ? weft_min((size_t)got, missing) : 0;
 	in->end = in->end - here + (got > 0 ? (size_t)got - direct : 0);
-	in->landed += here + direct;
+	in->placed += here + direct;
 	channel->set->events->recv_advance(channel, frame + 1, here + direct);
 	weft_stats_add(channel->set->stats, WEFT_STAT_bytes_in_place, direct);
 	return got;
@@ -222,14 +205,14 @@ static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_recv_io
 static inline ssize_t receive(struct tcp_conn *conn, size_t *room)
 {
 	struct tcp_buffer *in = conn->in;
-	struct weft_recv_iov landing;
+	struct weft_recv_iov iov;
 	ssize_t got;
 
 	if (TCP_BUFFER_SIZE - in->start <
 	    tcp_frame_size(WEFT_HDR_MAX + TCP_MAX_PAYLOAD) + LOOK_AHEAD)
 		compact(in);
-	if (in->end != in->start && locate(conn, &landing))
-		return receive_in_place(conn, &landing, room);
+	if (in->end != in->start && get_recv_iov(conn, &iov))
+		return receive_in_place(conn, &iov, room);
 	if (conn->in_bulk && in->end - in->start < sizeof(struct tcp_frame) + WEFT_HDR_MAX)
 		*room = LOOK_AHEAD;
 	else
@@ -243,7 +226,7 @@ static inline ssize_t receive(struct tcp_conn *conn, size_t *room)
 /* Returns how much it did. */
 static inline unsigned int received_nothing(struct tcp_conn *conn, int err)
 {
-	if (likely((err == EAGAIN || err == EINTR) && !conn->mute))
+	if (likely((err == EAGAIN || err == EINTR) && !conn->write_closed))
 		return 0;
 	if (err == EFAULT)
 		weft_channel_fail(conn->conn.channel, FI_EFAULT, "a buffer could not be written");
@@ -257,7 +240,7 @@ unsigned int weft_tcp_read(struct tcp_conn *conn)
 	struct weft_channel *channel = conn->conn.channel;
 	unsigned int work = 0;
 
-	if (unlikely(channel->error || (!conn->in && !borrow(conn))))
+	if (unlikely(channel->error || (!conn->in && !get_buffer(conn))))
 		return 0;
 	for (int reads = 0; reads < READS_PER_PASS && !channel->error; reads++) {
 		size_t room;
@@ -275,6 +258,6 @@ unsigned int weft_tcp_read(struct tcp_conn *conn)
 			break;
 	}
 	if (conn->in->start == conn->in->end || channel->error)
-		weft_tcp_release(conn);
+		weft_tcp_put_buffer(conn);
 	return work;
 }

@@ -4,88 +4,71 @@
 #include <weft/base/iov.h>
 #include "replay_buffer.h"
 
-/* Enough for a stream at full speed to need no allocation. */
-enum {
-	SPARE_PAGES_MAX = 2048
-};
-
-static void put_page(struct tcp_pages *pages, struct tcp_page *page)
+static void put_page(struct weft_freelist *pages, struct tcp_page *page)
 {
 	if (unlikely(page->copy))
 		free(page->copy);
-	if (pages->count == SPARE_PAGES_MAX) {
-		free(page);
-		return;
-	}
-	page->next = pages->first;
-	pages->first = page;
-	pages->count++;
+	weft_freelist_put(pages, page);
 }
 
-static struct tcp_page *add_page(struct tcp_journal *journal, struct tcp_pages *pages)
+static struct tcp_page *add_page(struct tcp_replay *replay, struct weft_freelist *pages)
 {
-	struct tcp_page *page = pages->first;
+	struct tcp_page *page = weft_freelist_get(pages);
 
-	if (likely(page)) {
-		pages->first = page->next;
-		pages->count--;
-	} else {
-		page = weft_alloc_lines(TCP_PAGE_SIZE);
-		if (!page)
-			return NULL;
-	}
+	if (unlikely(!page))
+		return NULL;
 	page->next = NULL;
-	page->start = journal->end;
-	page->end = journal->end;
+	page->start = replay->end;
+	page->end = replay->end;
 	page->count = 1;
 	page->copy = NULL;
 	page->pieces[0] = (struct iovec){ page->bytes, 0 };
-	if (journal->last)
-		journal->last->next = page;
+	if (replay->last)
+		replay->last->next = page;
 	else
-		journal->first = journal->cursor = page;
-	journal->last = page;
+		replay->first = replay->cursor = page;
+	replay->last = page;
 	return page;
 }
 
-static bool copy_piece(struct tcp_journal *journal, struct tcp_pages *pages, const char *bytes,
+static bool copy_piece(struct tcp_replay *replay, struct weft_freelist *pages, const char *bytes,
 		       size_t length)
 {
 	while (length) {
-		struct tcp_page *page = journal->last;
+		struct tcp_page *page = replay->last;
 		size_t part;
 
 		if (!page || page->count > 1 || page->pieces->iov_len == TCP_PAGE_ROOM)
-			page = add_page(journal, pages);
+			page = add_page(replay, pages);
 		if (unlikely(!page))
 			return false;
 		part = weft_min(length, TCP_PAGE_ROOM - page->pieces->iov_len);
 		weft_copy(page->bytes + page->pieces->iov_len, bytes, part);
 		page->pieces->iov_len += part;
-		page->end = journal->end += part;
+		page->end = replay->end += part;
 		bytes += part;
 		length -= part;
 	}
 	return true;
 }
 
-bool weft_journal_copy(struct tcp_journal *journal, struct tcp_pages *pages,
-		       const struct iovec *pieces, size_t count)
+bool weft_replay_copy(struct tcp_replay *replay, struct weft_freelist *pages,
+		      const struct iovec *pieces, size_t count)
 {
 	for (size_t i = 0; i < count; i++) {
-		if (!copy_piece(journal, pages, pieces[i].iov_base, pieces[i].iov_len))
+		if (!copy_piece(replay, pages, pieces[i].iov_base, pieces[i].iov_len))
 			return false;
 	}
 	return true;
 }
 
-void weft_journal_refer(struct tcp_journal *journal, const struct iovec *pieces, size_t count)
+void weft_replay_refer(struct tcp_replay *replay, const struct iovec *pieces, size_t count)
 {
-	struct tcp_page *page = journal->last;
+	struct tcp_page *page = replay->last;
 
 	for (size_t i = 0; i < count; i++) {
 		page->pieces[page->count++] = pieces[i];
-		page->end = journal->end += pieces[i].iov_len;
+		page->end = replay->end += pieces[i].iov_len;
 	}
 }
 
@@ -122,25 +105,25 @@ static bool copy_referred(struct tcp_page *page)
 	return true;
 }
 
-bool weft_journal_give_back(struct tcp_journal *journal, const void *base, size_t length)
+bool weft_replay_revoke(struct tcp_replay *replay, const void *base, size_t length)
 {
-	for (struct tcp_page *page = journal->first; page; page = page->next) {
+	for (struct tcp_page *page = replay->first; page; page = page->next) {
 		if (!page->copy && refers_to(page, base, length) && !copy_referred(page))
 			return false;
 	}
 	return true;
 }
 
-size_t weft_journal_unwritten(struct tcp_journal *journal, struct iovec *pieces, size_t room)
+size_t weft_replay_unwritten(struct tcp_replay *replay, struct iovec *pieces, size_t room)
 {
-	uint64_t offset = journal->written;
+	uint64_t offset = replay->written;
 	size_t count = 0;
 
-	if (offset == journal->end)
+	if (offset == replay->end)
 		return 0;
-	while (journal->cursor->end <= offset)
-		journal->cursor = journal->cursor->next;
-	for (struct tcp_page *page = journal->cursor; page && count + page->count <= room;
+	while (replay->cursor->end <= offset)
+		replay->cursor = replay->cursor->next;
+	for (struct tcp_page *page = replay->cursor; page && count + page->count <= room;
 	     page = page->next) {
 		count += weft_iov_slice(pieces + count, page->pieces, offset - page->start,
 					page->end - offset);
@@ -149,40 +132,30 @@ size_t weft_journal_unwritten(struct tcp_journal *journal, struct iovec *pieces,
 	return count;
 }
 
-void weft_journal_acknowledge(struct tcp_journal *journal, struct tcp_pages *pages, uint64_t offset)
+void weft_replay_acknowledge(struct tcp_replay *replay, struct weft_freelist *pages,
+			     uint64_t offset)
 {
 	struct tcp_page *page;
 
-	journal->acknowledged = offset;
-	while ((page = journal->first) && page->end <= offset) {
-		journal->first = page->next;
-		if (journal->last == page)
-			journal->last = NULL;
-		if (journal->cursor == page)
-			journal->cursor = page->next;
+	replay->acknowledged = offset;
+	while ((page = replay->first) && page->end <= offset) {
+		replay->first = page->next;
+		if (replay->last == page)
+			replay->last = NULL;
+		if (replay->cursor == page)
+			replay->cursor = page->next;
 		put_page(pages, page);
 	}
 }
 
-void weft_journal_rewind(struct tcp_journal *journal)
+void weft_replay_rewind(struct tcp_replay *replay)
 {
-	journal->written = journal->acknowledged;
-	journal->cursor = journal->first;
+	replay->written = replay->acknowledged;
+	replay->cursor = replay->first;
 }
 
-void weft_journal_clear(struct tcp_journal *journal, struct tcp_pages *pages)
+void weft_replay_clear(struct tcp_replay *replay, struct weft_freelist *pages)
 {
-	journal->written = journal->end;
-	weft_journal_acknowledge(journal, pages, journal->end);
-}
-
-void weft_pages_free(struct tcp_pages *pages)
-{
-	struct tcp_page *page;
-
-	while ((page = pages->first)) {
-		pages->first = page->next;
-		free(page);
-	}
-	pages->count = 0;
+	replay->written = replay->end;
+	weft_replay_acknowledge(replay, pages, replay->end);
 }

@@ -2,7 +2,7 @@
  * The tcp link: framed messages on the socket that carried the handshake. When a socket fails, the
  * next handshake brings another, and each side goes on from the byte that the other has reached.
  *
- * A connection borrows a buffer only while it has part of a frame to read.
+ * A connection holds a receive buffer only while it has part of a frame to read.
  */
 #pragma once
 
@@ -16,8 +16,8 @@
 #define TCP_UNACKNOWLEDGED_MAX (8 << 20)
 
 /* In place of a length. */
-#define TCP_FAREWELL UINT32_MAX
-#define TCP_ENQUIRY (UINT32_MAX - 1) /* asks for an acknowledgement */
+#define TCP_FIN UINT32_MAX
+#define TCP_ACK_REQUEST (UINT32_MAX - 1) /* asks for an acknowledgement */
 
 /* A message of length bytes follows, padded to 8. A length of 0 only acknowledges. */
 struct tcp_frame {
@@ -25,14 +25,14 @@ struct tcp_frame {
 	uint32_t received; /* bytes of the other direction, of which these are the low bits */
 };
 
+/* The link address: a connection that is resumed goes on from this byte. */
 struct tcp_address {
 	uint64_t received;
 };
 
 struct tcp_buffer {
-	struct tcp_buffer *next;
 	size_t start, end;
-	size_t landed; /* bytes of the first frame's payload that are in their place, and not here */
+	size_t placed; /* bytes of the first frame's payload that are in their place, and not here */
 	_Alignas(8) char bytes[TCP_BUFFER_SIZE];
 };
 
@@ -48,36 +48,34 @@ struct tcp_link {
 	struct weft_list conns; /* those with a socket */
 	unsigned int conn_count;
 	unsigned int congested_count;
-	struct weft_list held; /* connections with output that waits for company */
+	struct weft_list held; /* connections with output that waits for more */
 	struct tcp_burst burst;
-	struct weft_list borrowers; /* those whose journals may refer to a region */
-	struct weft_list owing;	    /* those that owe an acknowledgement, but not yet */
-	uint64_t owing_due;
-	struct tcp_pages pages;
-	struct tcp_buffer *spares;
-	unsigned int spare_count;
+	struct weft_list revocable;    /* those whose replay buffers may refer to a region */
+	struct weft_list delayed_acks; /* those that owe an acknowledgement, but not yet */
+	uint64_t acks_due;
+	struct weft_freelist pages, buffers;
 	unsigned int work; /* of the current dispatch */
 };
 
 struct tcp_conn {
 	struct weft_conn conn;
 	struct tcp_link *link;
-	int fd;		/* or -1 */
-	bool congested; /* the socket is full, and watched for room */
-	bool mute;	/* it writes no more; what the peer sent is still read to its end */
-	bool was_read;	/* the last socket was closed by a peer that had read everything */
-	bool said_farewell;
-	uint8_t in_bulk;   /* for so many more messages, the next is expected to land in place */
-	uint8_t fruitless; /* handshakes in a row that found nothing more acknowledged */
-	uint8_t posts;	   /* in the burst with this number */
+	int fd;		   /* or -1 */
+	bool congested;	   /* the socket is full, and watched for room */
+	bool write_closed; /* it writes no more; what the peer sent is still read to its end */
+	bool was_read;	   /* the last socket was closed by a peer that had read everything */
+	bool fin_sent;
+	uint8_t in_bulk;	    /* for so many more messages, expect one to receive in place */
+	uint8_t stalled_reconnects; /* handshakes in a row that found nothing more acknowledged */
+	uint8_t posts;		    /* in the burst with this number */
 	uint32_t burst;
-	struct tcp_journal out;
-	/* Where in it the last message ends, the last borrowed one, and the last enquiry. */
-	uint64_t messages_end, borrowed_end, enquiry_end;
+	struct tcp_replay out;
+	/* Where in it the last message ends, the last revocable one, and the last TCP_ACK_REQUEST. */
+	uint64_t messages_end, revocable_end, ack_request_end;
 	struct tcp_buffer *in;
 	uint64_t received, reported;
 	struct weft_watch watch;
-	struct weft_list node, held_node, owing_node, borrower_node;
+	struct weft_list node, held_node, ack_node, revocable_node;
 };
 
 static inline struct tcp_conn *tcp_conn_of(struct weft_conn *conn)
@@ -97,19 +95,19 @@ void weft_tcp_close_socket(struct tcp_conn *conn);
 
 /* write.c */
 bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message);
-/* A frame with no message: its length is 0, TCP_ENQUIRY or TCP_FAREWELL. */
-void weft_tcp_send_bare(struct tcp_conn *conn, uint32_t length);
+/* A frame with no message: its length is 0, TCP_ACK_REQUEST or TCP_FIN. */
+void weft_tcp_send_control(struct tcp_conn *conn, uint32_t length);
 /* These two return how much they did. */
 unsigned int weft_tcp_write(struct tcp_conn *conn);
-unsigned int weft_tcp_push(struct weft_link *base);
-void weft_tcp_give_back(struct weft_link *base, const void *memory, size_t length);
+unsigned int weft_tcp_flush(struct weft_link *base);
+void weft_tcp_revoke(struct weft_link *base, const void *memory, size_t length);
 /* Whatever the cause, the reader now comes to an end of the stream. */
-void weft_tcp_mute(struct tcp_conn *conn);
+void weft_tcp_stop_writing(struct tcp_conn *conn);
 
 /* read.c */
 /* Returns how much it did. */
 unsigned int weft_tcp_read(struct tcp_conn *conn);
 /* Gives its buffer back, if it has one. */
-void weft_tcp_release(struct tcp_conn *conn);
+void weft_tcp_put_buffer(struct tcp_conn *conn);
 /* Sends the acknowledgements that have waited long enough. */
-void weft_tcp_settle(struct tcp_link *link);
+void weft_tcp_send_delayed_acks(struct tcp_link *link);

@@ -1,4 +1,4 @@
-/* Frames into a connection's journal, and from there into its socket. */
+/* Frames into a connection's replay buffer, and from there into its socket. */
 #include <sys/socket.h>
 #include <weft/base/iov.h>
 #include "tcp.h"
@@ -7,7 +7,7 @@ enum {
 	/* Up to here, a copy costs less than handing the kernel several pieces. */
 	COPY_MAX = 2048,
 	UNWRITTEN_MAX = 256 << 10,
-	/* What waits for company is written once there is this much. */
+	/* A batch is written once there is this much. */
 	BATCH_MAX = 2 << 20,
 	/* So many messages of a burst leave at once, for each peer. */
 	BURST_MIN = 2,
@@ -35,12 +35,12 @@ static void set_congested(struct tcp_conn *conn, bool congested)
 		weft_progress_poll_later(link->link.set);
 	if (weft_poller_change(&link->link.set->data_fds, conn->fd,
 			       congested ? EPOLLIN | EPOLLOUT : EPOLLIN, &conn->watch))
-		weft_tcp_mute(conn);
+		weft_tcp_stop_writing(conn);
 }
 
-void weft_tcp_mute(struct tcp_conn *conn)
+void weft_tcp_stop_writing(struct tcp_conn *conn)
 {
-	conn->mute = true;
+	conn->write_closed = true;
 	shutdown(conn->fd, SHUT_RD);
 }
 
@@ -55,20 +55,20 @@ static size_t write_pieces(struct tcp_conn *conn, struct iovec *pieces, size_t c
 	if (errno == EFAULT)
 		weft_channel_fail(conn->conn.channel, FI_EFAULT, "a buffer could not be read");
 	if (errno != EAGAIN && errno != EINTR)
-		weft_tcp_mute(conn);
+		weft_tcp_stop_writing(conn);
 	return 0;
 }
 
 static void after_write(struct tcp_conn *conn)
 {
-	set_congested(conn, !conn->mute && conn->out.written != conn->out.end);
+	set_congested(conn, !conn->write_closed && conn->out.written != conn->out.end);
 }
 
 /* Returns whether the socket has taken all that one call could offer. */
 static bool write_some(struct tcp_conn *conn)
 {
 	struct iovec pieces[WRITE_PIECES];
-	size_t count = weft_journal_unwritten(&conn->out, pieces, WRITE_PIECES);
+	size_t count = weft_replay_unwritten(&conn->out, pieces, WRITE_PIECES);
 	size_t offered = 0, sent = write_pieces(conn, pieces, count);
 
 	conn->out.written += sent;
@@ -83,9 +83,9 @@ unsigned int weft_tcp_write(struct tcp_conn *conn)
 
 	if (unlikely(conn->fd < 0))
 		return 0;
-	/* The journal may refer to buffers that a failure is about to give back. */
-	conn->mute |= conn->conn.channel->error != 0;
-	while (!conn->mute && conn->out.written != conn->out.end && write_some(conn))
+	/* The replay buffer may refer to memory that a failure is about to give back. */
+	conn->write_closed |= conn->conn.channel->error != 0;
+	while (!conn->write_closed && conn->out.written != conn->out.end && write_some(conn))
 		;
 	after_write(conn);
 	return conn->out.written != before;
@@ -93,7 +93,7 @@ unsigned int weft_tcp_write(struct tcp_conn *conn)
 
 static bool record(struct tcp_conn *conn, const struct iovec *pieces, size_t count)
 {
-	if (likely(weft_journal_copy(&conn->out, &conn->link->pages, pieces, count)))
+	if (likely(weft_replay_copy(&conn->out, &conn->link->pages, pieces, count)))
 		return true;
 	weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a buffer");
 	return false;
@@ -105,7 +105,7 @@ static struct tcp_frame new_frame(struct tcp_conn *conn, uint32_t length)
 	return (struct tcp_frame){ length, (uint32_t)conn->received };
 }
 
-unsigned int weft_tcp_push(struct weft_link *base)
+unsigned int weft_tcp_flush(struct weft_link *base)
 {
 	struct tcp_link *link = weft_container(base, struct tcp_link, link);
 	struct tcp_conn *conn;
@@ -123,7 +123,7 @@ static inline void hold(struct tcp_conn *conn)
 		weft_list_add_tail(&conn->link->held, &conn->held_node);
 }
 
-void weft_tcp_send_bare(struct tcp_conn *conn, uint32_t length)
+void weft_tcp_send_control(struct tcp_conn *conn, uint32_t length)
 {
 	struct tcp_frame frame = new_frame(conn, length);
 
@@ -136,24 +136,24 @@ void weft_tcp_send_bare(struct tcp_conn *conn, uint32_t length)
 }
 
 /* Without memory for a copy the connection ends, and writes no more. */
-void weft_tcp_give_back(struct weft_link *base, const void *memory, size_t length)
+void weft_tcp_revoke(struct weft_link *base, const void *memory, size_t length)
 {
 	struct tcp_link *link = weft_container(base, struct tcp_link, link);
 	struct tcp_conn *conn, *next;
 
-	weft_list_for_each_safe(conn, next, &link->borrowers, borrower_node) {
-		if (conn->out.acknowledged >= conn->borrowed_end)
-			weft_list_remove(&conn->borrower_node);
-		else if (!weft_journal_give_back(&conn->out, memory, length))
+	weft_list_for_each_safe(conn, next, &link->revocable, revocable_node) {
+		if (conn->out.acknowledged >= conn->revocable_end)
+			weft_list_remove(&conn->revocable_node);
+		else if (!weft_replay_revoke(&conn->out, memory, length))
 			weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a buffer");
 	}
 }
 
-static void note_borrowed(struct tcp_conn *conn, size_t length)
+static void note_revocable(struct tcp_conn *conn, size_t length)
 {
-	conn->borrowed_end = conn->out.end;
-	if (!weft_list_linked(&conn->borrower_node))
-		weft_list_add_tail(&conn->link->borrowers, &conn->borrower_node);
+	conn->revocable_end = conn->out.end;
+	if (!weft_list_linked(&conn->revocable_node))
+		weft_list_add_tail(&conn->link->revocable, &conn->revocable_node);
 	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_bytes_borrowed, length);
 }
 
@@ -194,16 +194,16 @@ static bool record_pieces(struct tcp_conn *conn, const struct weft_message *mess
 						  write_and_record(conn, pieces, count);
 	if (!record(conn, pieces, 2))
 		return false;
-	weft_journal_refer(&conn->out, message->pieces, message->count);
+	weft_replay_refer(&conn->out, message->pieces, message->count);
 	if (message->flags & WEFT_ZCOPY_REVOCABLE)
-		note_borrowed(conn, message->length);
+		note_revocable(conn, message->length);
 	return record(conn, pieces + count - 1, 1);
 }
 
 static inline bool record_message(struct tcp_conn *conn, const struct weft_message *message,
 				  size_t size, bool waits)
 {
-	char *bytes = size <= COPY_MAX ? weft_journal_extend(&conn->out, size) : NULL;
+	char *bytes = size <= COPY_MAX ? weft_replay_extend(&conn->out, size) : NULL;
 	struct tcp_frame frame;
 
 	if (!bytes)
@@ -220,7 +220,8 @@ static inline bool has_room(struct tcp_conn *conn, size_t size)
 {
 	if (conn->congested && (size > COPY_MAX || unwritten(conn) + size > UNWRITTEN_MAX))
 		return false;
-	return !conn->mute && conn->out.end - conn->out.acknowledged < TCP_UNACKNOWLEDGED_MAX;
+	return !conn->write_closed &&
+	       conn->out.end - conn->out.acknowledged < TCP_UNACKNOWLEDGED_MAX;
 }
 
 /* Whether the application is posting faster than a system call for each message would let it. */
@@ -273,7 +274,7 @@ static inline bool post(struct tcp_conn *conn, const struct weft_message *messag
 	if (unlikely(!add(conn, message, size, may_wait)))
 		return false;
 	if (burst->held_since && now - burst->held_since > BURST_HOLD)
-		weft_tcp_push(&link->link);
+		weft_tcp_flush(&link->link);
 	if (may_wait && unwritten(conn)) {
 		if (!burst->held_since)
 			burst->held_since = now;

@@ -1,7 +1,8 @@
 /* A listener's socket and name. */
 #include <weft/base/alloc.h>
 #include <weft/base/random.h>
-#include "listener.h"
+#include "link/host/netif.h"
+#include "listener_impl.h"
 
 const struct weft_name *weft_listener_name(const struct weft_listener *listener)
 {
@@ -23,6 +24,11 @@ uint64_t weft_listener_incarnation(const struct weft_listener *listener)
 	return listener->incarnation;
 }
 
+const struct weft_wildcard *weft_listener_wildcard(const struct weft_listener *listener)
+{
+	return &listener->wildcard;
+}
+
 static int cannot(const char *verb, const struct weft_name *address)
 {
 	char text[WEFT_NAME_TEXT_MAX];
@@ -31,16 +37,6 @@ static int cannot(const char *verb, const struct weft_name *address)
 	weft_warn(EP_CTRL, "cannot %s %s: %s", verb, weft_name_text(address, text),
 		  fi_strerror(err));
 	return -err;
-}
-
-int weft_socket_port(int fd, uint16_t *port)
-{
-	struct weft_name name;
-	int err = weft_socket_name(fd, WEFT_NEAR_END, &name);
-
-	if (!err)
-		*port = name.port;
-	return err;
 }
 
 static int open_bound(struct weft_name *name, const char *verb)
@@ -69,6 +65,7 @@ int weft_address_reserve(struct weft_name *address)
 
 static int open_socket(struct weft_listener *listener, const struct weft_listener_attr *attr)
 {
+	struct weft_wildcard *wildcard = &listener->wildcard;
 	struct weft_name bound = attr->bind;
 
 	listener->fd = open_bound(&bound, "listen on");
@@ -78,7 +75,10 @@ static int open_socket(struct weft_listener *listener, const struct weft_listene
 	listener->name.port = bound.port;
 	if (!weft_name_is_wildcard(&bound) || attr->opaque || !attr->ctx_count)
 		return 0;
-	return weft_aliases_list(listener, bound.family);
+	wildcard->family = bound.family;
+	wildcard->count = weft_host_addresses(bound.family, wildcard->addresses,
+					      ARRAY_SIZE(wildcard->addresses));
+	return wildcard->count < 0 ? wildcard->count : 0;
 }
 
 static int choose_identity(struct weft_listener *listener, bool opaque)
@@ -95,9 +95,9 @@ void weft_listener_assume(struct weft_listener *listener, const struct weft_name
 {
 	if (!weft_name_has_address(&listener->name, name))
 		return;
-	weft_lock(&listener->duty);
+	weft_lock(&listener->socket_lock);
 	listener->name = *name;
-	weft_unlock(&listener->duty);
+	weft_unlock(&listener->socket_lock);
 }
 
 static int create(const struct weft_listener_attr *attr, struct weft_listener **created)
@@ -116,7 +116,7 @@ static int create(const struct weft_listener_attr *attr, struct weft_listener **
 		memcpy(listener->secret.bytes, attr->key, attr->key_length);
 	listener->ctx_count = attr->ctx_count;
 	for (unsigned int i = 0; i < attr->ctx_count; i++)
-		weft_list_init(&listener->queues[i].callers);
+		weft_list_init(&listener->queues[i].clients);
 
 	err = open_socket(listener, attr) ?: choose_identity(listener, attr->opaque);
 	if (err)
@@ -137,7 +137,7 @@ int weft_listener_listen(struct weft_listener *listener, unsigned int links)
 
 	atomic_fetch_or(&listener->links, links);
 	if (!err)
-		err = weft_strangers_start(listener);
+		err = weft_auth_start(listener);
 	listener->listening = !err;
 	return err;
 }
@@ -177,7 +177,7 @@ int weft_listener_open_passive(const struct weft_listener_attr *attr,
 void weft_listener_close(struct weft_listener *listener)
 {
 	if (listener->listening)
-		weft_strangers_stop(listener);
+		weft_auth_stop(listener);
 	for (unsigned int i = 0; i < listener->ctx_count; i++)
 		weft_accept_queue_detach(listener, i);
 	if (listener->fd >= 0)

@@ -1,0 +1,155 @@
+/*
+ * The connection to one context of one peer. A channel outlives the links that carry it: it may
+ * reconnect, or migrate to another link, and its messages stay reliable and in order.
+ *
+ * Ownership: embedded in its peer.
+ * Locking: the worker's lock.
+ */
+#pragma once
+
+#include <rdma/fi_errno.h>
+#include <weft/link/link_set.h>
+
+/* How far the two sides agree on a link, which decides what the next handshake asks for. */
+enum weft_negotiation {
+	WEFT_LINK_UNCHOSEN,  /* nothing has been sent, so any link will do */
+	WEFT_LINK_TENTATIVE, /* nothing here is unacknowledged, but the peer may have started */
+	WEFT_LINK_AGREED,    /* it can only reconnect on the same link */
+};
+
+/* A channel that wants a queue pair asks for one after every so many messages. */
+#define WEFT_BUSY_TRAFFIC 256
+
+/* Every peer has one, also when idle: see docs/performance.md before adding to it. */
+struct weft_channel {
+	struct weft_link_set *set;
+	struct weft_conn *conn; /* NULL until a link is chosen */
+	bool up;		/* it may send */
+	bool listed : 1; /* weft_channel_find() finds it; a second one to a peer is not listed */
+	bool opened : 1;
+	bool wants_qp : 1;	     /* it is on ud only for want of a queue pair */
+	bool has_other_contexts : 1; /* the peer's endpoint has */
+	bool unreachable : 1; /* the first connect failed, and not through a fault of this side */
+	bool owns_cause : 1;
+	bool disconnecting : 1;
+	bool fin_sent : 1; /* or it has ended while it was about to send one */
+	uint8_t negotiation : 2;
+	uint8_t reconnects;		/* since it last carried anything */
+	uint16_t traffic, traffic_seen; /* messages and offloads, both ways; they wrap */
+	uint16_t ctx_index;
+	uint16_t error; /* positive once it is ending */
+	uint32_t epoch; /* grows with each handshake, which exposes a stale offer */
+	const char *cause;
+
+	struct weft_name name;
+	uint64_t name_id;
+	struct weft_list node;
+	struct weft_handshake *handshake;
+	uint64_t id, remote_id;
+	uint32_t remote_incarnation; /* its low half */
+	uint32_t label;		     /* the worker's, in what would be padding */
+};
+
+/* Stands for a context of an endpoint in tables. */
+static inline uint64_t weft_ctx_key(uint64_t name_id, unsigned int ctx_index)
+{
+	return name_id ^ weft_hash(ctx_index);
+}
+
+/* The listed channel to that context, or NULL. */
+struct weft_channel *weft_channel_find(struct weft_link_set *set, uint64_t name_id,
+				       unsigned int ctx_index);
+/* The channel goes on working, but the next weft_cm_connect() to that context makes a new one. */
+void weft_channel_unlist(struct weft_channel *channel);
+/* Ends a channel; the lost event follows. The error is positive, and the cause a constant. */
+void weft_channel_fail(struct weft_channel *channel, int error, const char *cause);
+/* Tells the connection manager that a busy channel wants a queue pair. */
+void weft_channel_ask_for_qp(struct weft_channel *channel);
+
+static inline void weft_channel_note_traffic(struct weft_channel *channel)
+{
+	if (unlikely(++channel->traffic % WEFT_BUSY_TRAFFIC == 0) && channel->wants_qp)
+		weft_channel_ask_for_qp(channel);
+}
+
+/* False for back-pressure. */
+static inline bool weft_channel_send(struct weft_channel *channel,
+				     const struct weft_message *message)
+{
+	if (unlikely(!channel->up || !channel->conn->ops->send(channel->conn, message)))
+		return false;
+	weft_channel_note_traffic(channel);
+	return true;
+}
+
+/* Where WEFT_TX_SLOT_SIZE bytes of a message can be written in place, or NULL. */
+static inline char *weft_channel_tx_slot(const struct weft_channel *channel)
+{
+	return likely(channel->up) ? channel->conn->tx_slot : NULL;
+}
+
+/* Sends what was written there. It is not counted as traffic, which only verbs links need. */
+static inline void weft_channel_tx_commit(struct weft_channel *channel, size_t length)
+{
+	channel->conn->ops->shm.commit(channel->conn, length);
+}
+
+static inline void weft_channel_keepalive(struct weft_channel *channel)
+{
+	if (channel->up && channel->conn->ops->keepalive)
+		channel->conn->ops->keepalive(channel->conn);
+}
+
+/* Of a lost channel: whether nothing more can be expected from any context of the endpoint. */
+static inline bool weft_channel_lost_endpoint(const struct weft_channel *channel)
+{
+	if (!channel->opened)
+		return channel->unreachable;
+	return !channel->has_other_contexts || channel->error != FI_ECONNRESET;
+}
+
+/* The rest are for a channel that has been up, or has received. */
+
+static inline unsigned int weft_channel_caps(const struct weft_channel *channel)
+{
+	return channel->conn->ops->caps;
+}
+
+static inline bool weft_channel_has_offloads(const struct weft_channel *channel)
+{
+	return weft_channel_caps(channel) & WEFT_CAP_OFFLOAD;
+}
+
+static inline bool weft_channel_is_neighbour(const struct weft_channel *channel)
+{
+	return weft_channel_caps(channel) & WEFT_CAP_SHM;
+}
+
+static inline bool weft_channel_is_local(const struct weft_channel *channel)
+{
+	return weft_channel_caps(channel) & WEFT_CAP_SELF;
+}
+
+static inline size_t weft_channel_max_payload(const struct weft_channel *channel)
+{
+	return channel->conn->ops->max_payload;
+}
+
+/* For messages to the user. To choose a path, ask for the caps. */
+static inline enum weft_link_kind weft_channel_link(const struct weft_channel *channel)
+{
+	return channel->conn->ops->kind;
+}
+
+static inline bool weft_channel_offload(struct weft_channel *channel,
+					const struct weft_offload *offload)
+{
+	channel->traffic++;
+	return likely(channel->up) && channel->conn->ops->offload.post(channel->conn, offload);
+}
+
+static inline void weft_channel_force_signal(struct weft_channel *channel)
+{
+	if (channel->up && weft_channel_caps(channel) & WEFT_CAP_OFFLOAD)
+		channel->conn->ops->offload.force_signal(channel->conn);
+}

@@ -1,0 +1,59 @@
+/*
+ * Driving a link set. A pass polls each link once. A tick does the slow work as well: handshakes,
+ * timers and urgent messages. The application drives both when it polls, and the service thread
+ * when it does not.
+ *
+ * Locking: the worker's lock, which callers hold unless a function says otherwise.
+ */
+#pragma once
+
+#include <weft/link/link_set.h>
+
+/*
+ * The application's poll, which takes the lock. It does nothing while another thread holds that.
+ * Both return how much they did.
+ */
+unsigned int weft_progress_poll(struct weft_link_set *set);
+unsigned int weft_progress_poll_locked(struct weft_link_set *set);
+/*
+ * Comes before a sleep on weft_progress_fd(), and takes the lock. False if there is work. Turns
+ * automatic progress on for good.
+ */
+bool weft_progress_arm(struct weft_link_set *set);
+
+/* Any thread may call this, with or without the lock. */
+void weft_progress_tick_soon(struct weft_link_set *set);
+/* Each tick forgets all such times, so whoever still needs one asks again. */
+void weft_progress_tick_at(struct weft_link_set *set, uint64_t when);
+/* Has the service thread raise slow_tick in a tenth of a second. It polls no link for that. */
+void weft_progress_slow_tick_later(struct weft_link_set *set);
+/*
+ * Data is held back for which the application has no reason to poll. Even under manual progress,
+ * the service thread then polls from time to time, until that has left.
+ */
+void weft_progress_poll_later(struct weft_link_set *set);
+
+/* There is work that no descriptor will announce. */
+static inline void weft_progress_wake(struct weft_link_set *set)
+{
+	if (unlikely(load_relaxed(&set->progress.armed))) {
+		store_relaxed(&set->progress.armed, false);
+		weft_task_wake(&set->progress.task, 0);
+	}
+}
+
+/* While there is a backlog, each pass raises drain_backlog after it has polled the links. */
+static inline void weft_progress_set_backlog(struct weft_link_set *set, bool has_backlog)
+{
+	set->progress.has_backlog = has_backlog;
+}
+
+static inline int weft_progress_fd(const struct weft_link_set *set)
+{
+	return set->data_fds.fd;
+}
+
+static inline bool weft_progress_in_background(const struct weft_link_set *set)
+{
+	return set->progress.in_background;
+}

@@ -1,0 +1,107 @@
+#include <stdlib.h>
+#include <weft/base/log.h>
+#include "link/links.h"
+#include "conn.h"
+#include "qp_budget.h"
+
+bool weft_channel_may_use(const struct weft_channel *channel, unsigned int kind)
+{
+	/* What an open channel knows of the peer's regions would mean something else to a neighbour. */
+	unsigned int barred = WEFT_CAP_SELF | (channel->opened ? WEFT_CAP_SHM : 0);
+
+	return kind < WEFT_LINK_KINDS && channel->set->usable & WEFT_LINK_BIT(kind) &&
+	       !(weft_links[kind]->caps & barred);
+}
+
+unsigned int weft_channel_links(const struct weft_channel *channel)
+{
+	unsigned int links = 0;
+
+	for (unsigned int kind = 0; kind < WEFT_LINK_KINDS; kind++) {
+		if (weft_channel_may_use(channel, kind) &&
+		    (!weft_links[kind]->reaches || weft_links[kind]->reaches(&channel->name)))
+			links |= WEFT_LINK_BIT(kind);
+	}
+	return links;
+}
+
+static bool is_quiet(struct weft_conn *conn)
+{
+	return !conn || weft_conn_quiesce(conn);
+}
+
+/* The old connection stays until there is a new one, since the worker may ask about its link. */
+int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind)
+{
+	struct weft_link *link;
+	struct weft_conn *conn;
+	int err;
+
+	if (!is_quiet(channel->conn))
+		return -FI_EAGAIN;
+	weft_qp_budget_put(channel);
+	err = weft_qp_budget_get(channel, kind);
+	if (!err)
+		err = weft_link_get(channel->set, weft_links[kind], &link);
+	if (!err)
+		err = link->ops->create(link, &conn);
+	if (err) {
+		weft_qp_budget_put(channel);
+		return err;
+	}
+	if (channel->conn)
+		channel->conn->ops->destroy(channel->conn);
+	conn->ops = link->ops;
+	conn->channel = channel;
+	channel->conn = conn;
+	return 0;
+}
+
+void weft_channel_start(struct weft_channel *channel, int *fd, bool reconnected)
+{
+	const struct weft_link_ops *ops = channel->conn->ops;
+	struct weft_link_set *set = channel->set;
+	char text[WEFT_NAME_TEXT_MAX];
+	int err = ops->start(channel->conn, fd);
+
+	/* The link may have found the connection broken again, which starts a new handshake. */
+	if (channel->handshake)
+		return;
+	if (err)
+		weft_channel_fail(channel, -err, "the link could not start");
+	if (channel->error)
+		return;
+	channel->up = true;
+	weft_info(EP_CTRL, "%s %s over %s", channel->opened ? "reconnected to" : "connected to",
+		  weft_name_text(&channel->name, text), weft_link_name(ops->kind));
+	if (!reconnected || !channel->opened)
+		weft_stats_add(set->stats, ops->peers_stat, 1);
+	if (!channel->opened) {
+		channel->opened = true;
+		set->events->opened(channel);
+	} else if (reconnected) {
+		weft_count(set->stats, reconnects);
+	} else {
+		weft_count(set->stats, peers_moved);
+		weft_qp_budget_migrated(set);
+	}
+}
+
+bool weft_channel_try_free(struct weft_channel *channel)
+{
+	char *own_cause = channel->owns_cause ? (char *)channel->cause : NULL;
+	struct weft_link_set *set = channel->set;
+	struct weft_conn *conn = channel->conn;
+
+	if (!is_quiet(conn) || (!set->closing && set->events->has_unhandled(channel)))
+		return false;
+	weft_qp_budget_put(channel);
+	weft_list_remove(&channel->node);
+	if (!set->closing && !channel->fin_sent)
+		weft_count(set->stats, peers_lost);
+	set->events->lost(channel);
+	if (conn)
+		conn->ops->destroy(conn);
+	free(own_cause);
+	return true;
+}

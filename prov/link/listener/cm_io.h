@@ -1,0 +1,137 @@
+/*
+ * The handshake on its socket: a hello each way, then messages that are signed and encrypted. The
+ * structs here are the wire format, and docs/wire.md explains the exchange and the keys. Nothing
+ * here blocks.
+ */
+#pragma once
+
+#include <weft/link/conn_request.h>
+#include <weft/link/link.h>
+
+/* How soon to try again what gave -FI_EAGAIN, or found its lock taken. */
+#define WEFT_CM_RETRY_TIME WEFT_MILLISECOND
+
+#define WEFT_NONCE_SIZE 12
+#define WEFT_KEY_HINT_SIZE 4
+#define WEFT_SIGNATURE_SIZE 32
+
+struct weft_cm_hello {
+	char magic[4];
+	uint16_t version;
+	uint16_t links; /* of WEFT_LINK_BIT(): what the server may take; 0 if it does not know */
+	uint8_t nonce[WEFT_NONCE_SIZE];
+	/*
+	 * The start of HMAC(the server's key, the client's nonce); 0 from the server. It keeps a real
+	 * client's place in a crowd, and admits nobody.
+	 */
+	uint8_t key_hint[WEFT_KEY_HINT_SIZE];
+};
+
+enum weft_cm_msg_kind {
+	/* From the client. */
+	WEFT_CM_OFFER = 1,
+	WEFT_CM_READY,
+	/* The server's answers. */
+	WEFT_CM_ACCEPT,
+	WEFT_CM_OTHER_LINK,
+	WEFT_CM_CROSSED, /* the server's own offer has the larger channel id: wait for that */
+	WEFT_CM_GONE,	 /* no such context, or no such connection to resume */
+	/* From the client: asks to migrate a working channel to another link. */
+	WEFT_CM_MIGRATE,
+	/* A refusal, whose error is an enum weft_reject_reason. */
+	WEFT_CM_REJECT,
+};
+
+enum weft_cm_msg_flags {
+	WEFT_CM_RECONNECT = 1 << 0, /* of an offer: the connection goes on where it was */
+	WEFT_CM_CAPPED = 1 << 1,    /* only the cap on queue pairs has ruled out rc */
+	WEFT_CM_HAS_DATA = 1 << 2,  /* private data follows */
+	/*
+	 * The private data has the sender's aliases as IPv6 or mapped IPv4 addresses, this socket's
+	 * first. Any other private data makes a first message a connection request.
+	 */
+	WEFT_CM_ALIASES = 1 << 3,
+};
+
+/* For diagnoses alone. Text from a peer, which need not end in a zero. */
+struct weft_host_info {
+	char host[40];
+	char device[24];
+};
+
+struct weft_cm_msg {
+	uint8_t kind;
+	uint8_t link;
+	uint16_t flags;
+	uint16_t from_ctx, to_ctx;
+	uint32_t epoch;	    /* grows with each handshake of a channel */
+	uint16_t ctx_count; /* of the sender's endpoint */
+	uint16_t error;	    /* why a link is declined */
+	uint64_t incarnation;
+	uint64_t from_channel;
+	uint64_t
+		to_channel; /* each side's random id for the channel; this one is 0 on first contact */
+	struct weft_name name;
+	uint8_t address[WEFT_LINK_ADDRESS_SIZE];
+	struct weft_host_info host_info;
+	uint8_t signature[WEFT_SIGNATURE_SIZE];
+};
+
+_Static_assert(sizeof(struct weft_cm_hello) == 24, "the hello is the same in every version");
+_Static_assert(sizeof(struct weft_cm_msg) == 240, "messages are on the wire");
+_Static_assert(sizeof(struct weft_private_data) == 264, "private data is on the wire");
+
+enum weft_cm_role {
+	WEFT_CLIENT,
+	WEFT_SERVER,
+};
+
+struct weft_cm_io {
+	int fd;
+	enum weft_cm_role role;
+	uint8_t key[WEFT_SIGNATURE_SIZE]; /* the server's; after the hellos, this handshake's */
+	bool holds_hello;		  /* to go with the first message, which saves a packet */
+	bool got_hello;			  /* from the other side */
+	bool hint_ok;			  /* the client seems to have the key */
+	uint32_t msg_count;		  /* so far, both ways */
+	size_t filled;
+	bool in_data; /* the message before the private data has been read */
+	const struct weft_private_data *send_data; /* goes with the next message; or NULL */
+	struct weft_cm_hello hellos[2];		   /* by role */
+	struct weft_cm_msg msg;			   /* the last one received */
+	struct weft_private_data private_data;	   /* and what came with it */
+};
+
+/* Sets the options that a socket keeps if it becomes a tcp link's. */
+void weft_cm_socket_tune(int fd, uint64_t timeout);
+/* Makes the key and the hello, and sends that unless it is held. The token is the server's. */
+int weft_cm_io_start(struct weft_cm_io *io, const struct weft_secret *secret, uint64_t token,
+		     unsigned int links);
+/* Sends a hello that was held. */
+int weft_cm_io_send_hello(struct weft_cm_io *io);
+/*
+ * These give -FI_EAGAIN until all of it is there, and -FI_ECONNRESET at the end of the stream.
+ * Another protocol's hello or an echo gives -FI_EIO, another version's -FI_ENOPROTOOPT, and a
+ * message with the wrong signature -FI_EACCES.
+ */
+int weft_cm_io_recv_hello(struct weft_cm_io *io);
+int weft_cm_io_recv(struct weft_cm_io *io);
+int weft_cm_io_send(struct weft_cm_io *io, struct weft_cm_msg *msg);
+/* Answers a wrong signature with an unsigned message, which tells the client nothing more. */
+void weft_cm_io_deny(struct weft_cm_io *io);
+/* Whether there is anything to receive, be it only a hang-up. */
+bool weft_cm_io_is_readable(const struct weft_cm_io *io);
+/* Makes the close a reset, so that the other side cannot send more and think it received. */
+void weft_cm_io_reset_on_close(struct weft_cm_io *io);
+
+enum weft_socket_end {
+	WEFT_LOCAL_END,
+	WEFT_REMOTE_END,
+};
+
+int weft_socket_name(int fd, enum weft_socket_end end, struct weft_name *name);
+
+/* The local one, in network order. */
+int weft_socket_port(int fd, uint16_t *port);
+/* Why a handshake ended with that error, for the user. */
+const char *weft_cm_error_cause(int err);
