@@ -8,7 +8,9 @@ prov_libweft_la_SOURCES += \
 	include/weft/link/link.h \
 	include/weft/link/link_set.h \
 	include/weft/link/listener.h \
+	include/weft/link/loopback.h \
 	include/weft/link/nic.h \
+	include/weft/link/pin.h \
 	include/weft/link/progress.h \
 	prov/link/cm/accept.c \
 	prov/link/cm/accept.h \

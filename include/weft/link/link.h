@@ -3,7 +3,7 @@
  * A link raises events only from its progress, never from a send.
  *
  * A new link is a struct weft_link_ops and a line in WEFT_LINKS. What it may call is in
- * prov/link/core/link_impl.h, and fabtests/link/unix.c is a small example.
+ * prov/link/core/link_impl.h, and fabtests/link/dgram.c is a small example.
  *
  * Locking: the worker's lock, for all of it.
  */
