@@ -318,7 +318,7 @@ end:	do
 	od
 }
 
-/* weft_rc_retire_failed(), fall_back(), and then confirm() and weft_rc_start() on a new queue pair. */
+/* retire_failed(), fall_back(), and then confirm() and weft_rc_start() on a new queue pair. */
 inline mend(kind, op, iova)
 {
 	if

@@ -59,7 +59,7 @@ Test(silence, an_awaited_peer_is_probed_and_an_idle_one_is_not)
 
 	sim_finish(sim);
 	end->expects = true;
-	weft_ud_flow_watch(sim_engine(end), &end->flow);
+	weft_ud_flow_keepalive(sim_engine(end), &end->flow);
 	sim_run_for(sim, 20 * SIM_FLOW_TIMEOUT);
 	cr_assert_eq(end->errors[UD_ERR_TIMEOUT], 0);
 	cr_assert_gt(sim->stations[0].transmitted[UD_ECHO], 20);
@@ -137,7 +137,7 @@ static enum weft_probe_result check_path(uint32_t there, uint32_t back)
 	end->other->longest = back;
 	sim_join(end);
 	for (int i = 0; i < 2000; i++) {
-		passage = weft_ud_flow_check(sim_engine(end), &end->flow);
+		passage = weft_ud_flow_probe(sim_engine(end), &end->flow);
 		sim_run_for(sim, WEFT_MILLISECOND);
 	}
 	sim_close(sim);
