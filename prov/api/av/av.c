@@ -24,6 +24,8 @@ static int av_remove(struct fid_av *fid, fi_addr_t *addresses, size_t count, uin
 	struct weft_av *av = weft_av(fid);
 	int err = 0;
 
+	if (flags == FI_AUTH_KEY && av->domain->keys_in_av)
+		return weft_av_key_remove(av, addresses, count);
 	if (flags)
 		return -FI_EBADFLAGS;
 	if (count && !addresses)

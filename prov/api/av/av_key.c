@@ -50,8 +50,8 @@ static int look_up_key(struct fid_av *fid, fi_addr_t address, void *key, size_t 
 	return length ? 0 : -FI_EINVAL;
 }
 
-/* With FI_AUTH_KEY, the array for the indices comes in holding key handles. */
-static int check_handles(struct weft_av *av, const fi_addr_t *handles, size_t count, uint64_t flags)
+int weft_av_key_check_handles(struct weft_av *av, const fi_addr_t *handles, size_t count,
+			      uint64_t flags)
 {
 	bool valid;
 
@@ -65,38 +65,11 @@ static int check_handles(struct weft_av *av, const fi_addr_t *handles, size_t co
 	return valid ? 0 : -FI_EINVAL;
 }
 
-static int insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
-		  uint64_t flags, void *context)
+/* A region keeps its own copy. */
+int weft_av_key_remove(struct weft_av *av, const fi_addr_t *handles, size_t count)
 {
-	return check_handles(weft_av(fid), indices, count, flags) ?:
-		       weft_av_insert(fid, addresses, count, indices, flags & ~FI_AUTH_KEY,
-				      context);
-}
+	int err = weft_av_key_check_handles(av, handles, count, FI_AUTH_KEY);
 
-static int insert_range(struct fid_av *fid, const char *node, size_t node_count,
-			const char *service, size_t service_count, fi_addr_t *indices,
-			uint64_t flags, void *context)
-{
-	return check_handles(weft_av(fid), indices, node_count * service_count, flags) ?:
-		       weft_av_insert_range(fid, node, node_count, service, service_count, indices,
-					    flags & ~FI_AUTH_KEY, context);
-}
-
-static int insert_service(struct fid_av *fid, const char *node, const char *service,
-			  fi_addr_t *index, uint64_t flags, void *context)
-{
-	return insert_range(fid, node, 1, service, 1, index, flags, context);
-}
-
-/* A key stays while an endpoint is bound. A region keeps its own copy. */
-static int remove_any(struct fid_av *fid, fi_addr_t *addresses, size_t count, uint64_t flags)
-{
-	struct weft_av *av = weft_av(fid);
-	int err;
-
-	if (flags != FI_AUTH_KEY)
-		return av->key.plain_ops->remove(fid, addresses, count, flags);
-	err = check_handles(av, addresses, count, flags);
 	if (err || !count)
 		return err;
 	pthread_mutex_lock(&av->domain->lock);
@@ -114,13 +87,8 @@ void weft_av_key_init(struct weft_av *av)
 
 	if (!av->domain->keys_in_av)
 		return;
-	av->key.plain_ops = av->fid.ops;
 	ops->known = *av->fid.ops;
 	ops->known.size = sizeof(ops->later);
-	ops->known.insert = insert;
-	ops->known.insertsvc = insert_service;
-	ops->known.insertsym = insert_range;
-	ops->known.remove = remove_any;
 	ops->later.insert_auth_key = insert_key;
 	ops->later.lookup_auth_key = look_up_key;
 	av->fid.ops = &ops->known;
@@ -141,7 +109,7 @@ int weft_av_key_of_region(struct weft_domain *domain, const struct fi_mr_attr *a
 	}
 	memcpy(&named, attr->auth_key, sizeof(named));
 	av = weft_fid_as(named.av, FI_CLASS_AV);
-	if (!av || av->domain != domain || check_handles(av, &named.src_addr, 1, flags))
+	if (!av || av->domain != domain || weft_av_key_check_handles(av, &named.src_addr, 1, flags))
 		return -FI_EINVAL;
 	if (!(flags & FI_AUTH_KEY) && domain->caps & FI_DIRECTED_RECV &&
 	    named.src_addr != FI_ADDR_UNSPEC) {

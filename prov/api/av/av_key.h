@@ -14,12 +14,16 @@ struct weft_domain;
 
 struct weft_av_key {
 	struct weft_secret secret; /* empty until it is inserted */
-	const struct fi_ops_av *plain_ops;
 	union weft_av_ops ops;
 };
 
-/* Adds the calls and flags for keys to the vector's table, if its domain has FI_AV_AUTH_KEY. */
+/* Adds the calls for keys to the vector's table, if its domain has FI_AV_AUTH_KEY. */
 void weft_av_key_init(struct weft_av *av);
+/* With FI_AUTH_KEY in flags, an insertion's array for the indices comes in holding key handles. */
+int weft_av_key_check_handles(struct weft_av *av, const fi_addr_t *handles, size_t count,
+			      uint64_t flags);
+/* -FI_EBUSY while an endpoint is bound. */
+int weft_av_key_remove(struct weft_av *av, const fi_addr_t *handles, size_t count);
 /* The caller holds the lock. -FI_EINVAL if there is none yet. */
 int weft_av_key_copy(const struct weft_av *av, struct weft_secret *key);
 /* The key that a registration's attributes and flags name. */

@@ -22,12 +22,14 @@ struct insertion {
 
 static int begin(const struct insertion *insertion, size_t count)
 {
-	const struct weft_av *av = insertion->av;
-	uint64_t allowed = av->flags & FI_EVENT ? FI_MORE : FI_MORE | FI_SYNC_ERR;
+	struct weft_av *av = insertion->av;
+	uint64_t allowed = FI_MORE | (av->flags & FI_EVENT ? 0 : FI_SYNC_ERR) |
+			   (av->domain->keys_in_av ? FI_AUTH_KEY : 0);
 
 	if (insertion->flags & ~allowed)
 		return -FI_EBADFLAGS;
-	if (count > INT_MAX || (insertion->flags & FI_SYNC_ERR && !insertion->context))
+	if (count > INT_MAX || (insertion->flags & FI_SYNC_ERR && !insertion->context) ||
+	    weft_av_key_check_handles(av, insertion->indices, count, insertion->flags))
 		return -FI_EINVAL;
 	if (av->flags & FI_READ)
 		return -FI_EACCES;

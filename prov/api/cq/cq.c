@@ -186,25 +186,24 @@ static int cq_control(struct fid *fid, int command, void *argument)
 static struct fi_ops fid_ops = WEFT_FID_OPS(cq_close, weft_no_bind, cq_control, weft_no_ops_open);
 
 /* Each format has its own plain read, which copies entries of a constant size. */
-#define DEFINE_FORMAT(name, entry)                                                                \
-	static ssize_t read_##name(struct fid_cq *fid, void *entries, size_t count)               \
-	{                                                                                         \
-		return take(fid, entries, sizeof(entry), count, NULL);                            \
-	}                                                                                         \
-	static struct format name##_format = { sizeof(entry),                                     \
-					       { sizeof(struct fi_ops_cq), read_##name,           \
-						 cq_readfrom, cq_readerr, cq_sread, cq_sreadfrom, \
-						 cq_signal, cq_strerror } }
+#define DEFINE_FORMAT(name, read, entry)                                                         \
+	static ssize_t read(struct fid_cq *fid, void *entries, size_t count)                     \
+	{                                                                                        \
+		return take(fid, entries, sizeof(entry), count, NULL);                           \
+	}                                                                                        \
+	static struct format name = { sizeof(entry),                                             \
+				      { sizeof(struct fi_ops_cq), read, cq_readfrom, cq_readerr, \
+					cq_sread, cq_sreadfrom, cq_signal, cq_strerror } }
 
 struct format {
 	size_t entry_size;
 	struct fi_ops_cq ops;
 };
 
-DEFINE_FORMAT(context, struct fi_cq_entry);
-DEFINE_FORMAT(msg, struct fi_cq_msg_entry);
-DEFINE_FORMAT(data, struct fi_cq_data_entry);
-DEFINE_FORMAT(tagged, struct fi_cq_tagged_entry);
+DEFINE_FORMAT(context_format, read_context, struct fi_cq_entry);
+DEFINE_FORMAT(msg_format, read_msg, struct fi_cq_msg_entry);
+DEFINE_FORMAT(data_format, read_data, struct fi_cq_data_entry);
+DEFINE_FORMAT(tagged_format, read_tagged, struct fi_cq_tagged_entry);
 
 /* The size asked for does not matter: the queue grows to hold all that is posted. */
 int weft_cq_open(struct fid_domain *domain, struct fi_cq_attr *attr, struct fid_cq **opened,
