@@ -3,7 +3,7 @@
 #include <string.h>
 #include <weft/base/iov.h>
 #include "link/tcp/tcp.h"
-#include "proto/msg/rxq.h"
+#include "proto/msg/recv.h"
 #include "proto/rma/target.h"
 #include "side.h"
 

@@ -134,7 +134,7 @@ static void rare_step(struct side *side)
 		if (setup.connected)
 			connections_visit(side);
 		else
-			weft_worker_arm(side->worker);
+			weft_progress_arm(&side->worker->links);
 		break;
 	case 5:
 		if (!setup.connected)

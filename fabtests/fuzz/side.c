@@ -138,7 +138,7 @@ unsigned int side_progress(struct side *side)
 
 	if (!worker)
 		return 0;
-	require(worker->budget <= setup.settings.unexpected_limit,
+	require(worker->msg.budget <= setup.settings.unexpected_limit,
 		"a peer cannot overdraw the budget for unmatched payload");
 	return weft_progress_poll(&worker->links);
 }

@@ -1,7 +1,7 @@
 /* What an idle peer costs. */
 #include "link/ud/ud.h"
 #include "proto/msg/aliases.h"
-#include "proto/core/worker.h"
+#include "proto/worker/events.h"
 #include "unit.h"
 
 enum {
@@ -50,7 +50,7 @@ static struct weft_worker *open_transport(void)
 
 static struct weft_peer *engage_new(struct weft_worker *transport)
 {
-	struct weft_channel *channel = weft_peer_events.create(&transport->links);
+	struct weft_channel *channel = weft_worker_events.create(&transport->links);
 
 	if (!channel)
 		cr_assert_fail("no memory");

@@ -1,4 +1,4 @@
-/* Sleeping and triggers, over a stand-in for the worker. */
+/* Sleeping and triggers, over a stand-in for a worker's links. */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -9,7 +9,6 @@
 #include <sys/syscall.h>
 #include <weft/proto/counter.h>
 #include <weft/proto/cq_ring.h>
-#include <weft/proto/worker.h>
 #include <weft/proto/trigger.h>
 #include "unit.h"
 
@@ -19,7 +18,8 @@ enum {
 };
 
 /* Counts one operation for each unit written to its descriptor. */
-struct weft_worker {
+struct feeder {
+	struct weft_link_set links;
 	int fd;
 	atomic_uint arms;
 	useconds_t dwell;  /* in each pass */
@@ -31,37 +31,33 @@ struct recorded {
 	char label;
 };
 
-static struct weft_worker feeder;
+static struct feeder feeder;
 static struct weft_triggers triggers;
 static struct weft_counter counter;
 static struct weft_cq_ring queue;
 static char history[16];
 static sem_t finished;
 
-void weft_worker_progress(struct weft_worker *worker)
+unsigned int weft_progress_poll(struct weft_link_set *links)
 {
 	eventfd_t arrived;
 
-	if (worker->dwell) {
-		worker->edges++;
-		usleep(worker->dwell);
-		worker->edges++;
+	if (feeder.dwell) {
+		feeder.edges++;
+		usleep(feeder.dwell);
+		feeder.edges++;
 	}
-	if (!eventfd_read(worker->fd, &arrived)) {
+	if (!eventfd_read(feeder.fd, &arrived)) {
 		while (arrived--)
 			weft_counter_count(&counter, false);
 	}
-}
-
-int weft_worker_arm(struct weft_worker *worker)
-{
-	worker->arms++;
 	return 0;
 }
 
-int weft_worker_fd(const struct weft_worker *worker)
+bool weft_progress_arm(struct weft_link_set *links)
 {
-	return worker->fd;
+	feeder.arms++;
+	return true;
 }
 
 static void open_all(void)
@@ -114,7 +110,7 @@ Test(waiting, wakes_every_sleeper_for_a_count_or_a_worker)
 	pthread_t threads[SLEEPERS];
 	uint64_t last = ROUNDS;
 
-	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder.links, feeder.fd), 0);
 	for (int i = 0; i < SLEEPERS; i++)
 		cr_assert_eq(pthread_create(&threads[i], NULL, follow_counter, &last), 0);
 	for (int round = 0; round < ROUNDS; round++) {
@@ -139,7 +135,7 @@ Test(waiting, hears_a_worker_that_is_attached_during_the_sleep)
 
 	cr_assert_eq(pthread_create(&thread, NULL, follow_counter, &last), 0);
 	await_sleeper(&counter.wait);
-	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder.links, feeder.fd), 0);
 	eventfd_write(feeder.fd, 1);
 	pthread_join(thread, NULL);
 	cr_assert_eq(counter.successes, 1);
@@ -149,7 +145,7 @@ Test(waiting, sleeps_through_an_idle_timeout_in_one_go)
 {
 	uint64_t deadline = weft_deadline(20), threshold = 1;
 
-	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder.links, feeder.fd), 0);
 	cr_assert_eq(weft_wait_until(&counter.wait, has_reached, &threshold, deadline),
 		     -FI_ETIMEDOUT);
 	cr_assert_geq(weft_now(), deadline);
@@ -158,10 +154,10 @@ Test(waiting, sleeps_through_an_idle_timeout_in_one_go)
 
 Test(waiting, leaves_a_worker_alone_after_its_last_detach)
 {
-	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
-	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder.links, feeder.fd), 0);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder.links, feeder.fd), 0);
 	for (int i = 0; i < 2; i++) {
-		weft_wait_detach(&counter.wait, &feeder);
+		weft_wait_detach(&counter.wait, &feeder.links);
 		eventfd_write(feeder.fd, 1);
 		weft_wait_progress(&counter.wait);
 		cr_assert_eq(counter.successes, 1);
@@ -182,12 +178,12 @@ static void detach_under_a_serialised_poll(void)
 
 	queue.wait.serialised = true;
 	feeder.dwell = 30000;
-	cr_assert_eq(weft_wait_attach(&queue.wait, &feeder), 0);
+	cr_assert_eq(weft_wait_attach(&queue.wait, &feeder.links, feeder.fd), 0);
 	cr_assert_eq(pthread_create(&poller, NULL, poll_until_posted, NULL), 0);
 	/* From the second pass on it takes no lock. */
 	while (feeder.edges < 3)
 		sched_yield();
-	weft_wait_detach(&queue.wait, &feeder);
+	weft_wait_detach(&queue.wait, &feeder.links);
 	edges = feeder.edges;
 	sem_post(&finished);
 	pthread_join(poller, NULL);
@@ -224,7 +220,7 @@ Test(waiting, makes_the_descriptor_of_a_set_readable_for_any_member)
 	weft_wait_join(&counter.wait, &set);
 	weft_wait_join(&queue.wait, &set);
 	fd = weft_wait_fd(&set);
-	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder), 0);
+	cr_assert_eq(weft_wait_attach(&counter.wait, &feeder.links, feeder.fd), 0);
 
 	for (int cause = 0; cause < 4; cause++) {
 		cr_assert_eq(weft_wait_try(&set), 0);

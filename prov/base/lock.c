@@ -11,10 +11,13 @@ enum {
 	YIELDS = 256
 };
 
+void weft_nap(void)
+{
+	nanosleep(&(struct timespec){ .tv_nsec = 20 * WEFT_MICROSECOND }, NULL);
+}
+
 void weft_back_off(unsigned int *rounds)
 {
-	static const struct timespec nap = { .tv_nsec = 20 * WEFT_MICROSECOND };
-
 	if (*rounds < SPINS) {
 #if defined(__x86_64__)
 		__builtin_ia32_pause();
@@ -25,7 +28,7 @@ void weft_back_off(unsigned int *rounds)
 		sched_yield();
 	} else {
 		/* Yielding does not reach a holder of lower priority. */
-		nanosleep(&nap, NULL);
+		weft_nap();
 		return;
 	}
 	++*rounds;

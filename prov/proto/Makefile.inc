@@ -22,16 +22,26 @@ prov_libweft_la_SOURCES += \
 	prov/proto/atomic/latch.h \
 	prov/proto/atomic/loan.c \
 	prov/proto/atomic/loan.h \
+	prov/proto/atomic/region_latch.c \
+	prov/proto/atomic/region_latch.h \
+	prov/proto/atomic/state.h \
 	prov/proto/av/av_shared.c \
 	prov/proto/av/av_table.c \
+	prov/proto/core/av_cache.c \
+	prov/proto/core/av_cache.h \
 	prov/proto/core/ctrl_queue.c \
 	prov/proto/core/ctrl_queue.h \
+	prov/proto/core/ep_state.h \
 	prov/proto/core/error.c \
+	prov/proto/core/error.h \
 	prov/proto/core/op.c \
 	prov/proto/core/op.h \
 	prov/proto/core/order.c \
 	prov/proto/core/order.h \
 	prov/proto/core/peer.c \
+	prov/proto/core/peer.h \
+	prov/proto/core/report.c \
+	prov/proto/core/report.h \
 	prov/proto/core/wire.h \
 	prov/proto/core/worker.h \
 	prov/proto/cq/counter.c \
@@ -40,11 +50,16 @@ prov_libweft_la_SOURCES += \
 	prov/proto/cq/cq_ring.c \
 	prov/proto/cq/trigger.c \
 	prov/proto/cq/wait.c \
+	prov/proto/mem/copy.c \
+	prov/proto/mem/copy.h \
 	prov/proto/mem/file_map.c \
 	prov/proto/mem/file_map.h \
 	prov/proto/mem/mem_domain.c \
+	prov/proto/mem/mem_domain.h \
 	prov/proto/mem/peer_map.c \
 	prov/proto/mem/peer_map.h \
+	prov/proto/mem/reg.c \
+	prov/proto/mem/reg.h \
 	prov/proto/mem/region.c \
 	prov/proto/mem/region.h \
 	prov/proto/mem/vma.c \
@@ -58,37 +73,66 @@ prov_libweft_la_SOURCES += \
 	prov/proto/msg/credit.c \
 	prov/proto/msg/credit.h \
 	prov/proto/msg/deliver.c \
+	prov/proto/msg/deliver.h \
 	prov/proto/msg/disconnect.c \
 	prov/proto/msg/disconnect.h \
 	prov/proto/msg/held.c \
 	prov/proto/msg/held.h \
 	prov/proto/msg/match.c \
 	prov/proto/msg/match.h \
+	prov/proto/msg/protocol.c \
+	prov/proto/msg/protocol.h \
 	prov/proto/msg/recv.c \
+	prov/proto/msg/recv.h \
+	prov/proto/msg/recv_complete.c \
+	prov/proto/msg/recv_complete.h \
+	prov/proto/msg/rndv.c \
+	prov/proto/msg/rndv.h \
 	prov/proto/msg/rxq.c \
 	prov/proto/msg/rxq.h \
 	prov/proto/msg/send.c \
 	prov/proto/msg/send.h \
 	prov/proto/msg/sender_watch.c \
 	prov/proto/msg/sender_watch.h \
+	prov/proto/msg/state.h \
 	prov/proto/msg/unexpected.c \
 	prov/proto/msg/unexpected.h \
+	prov/proto/rma/initiator_am.c \
+	prov/proto/rma/initiator_am.h \
 	prov/proto/rma/initiator_nic.c \
 	prov/proto/rma/initiator_nic.h \
 	prov/proto/rma/initiator_self.c \
+	prov/proto/rma/initiator_self.h \
 	prov/proto/rma/initiator_shm.c \
+	prov/proto/rma/initiator_shm.h \
+	prov/proto/rma/path.h \
 	prov/proto/rma/postpone.c \
 	prov/proto/rma/postpone.h \
+	prov/proto/rma/protocol.c \
+	prov/proto/rma/protocol.h \
 	prov/proto/rma/rkey_cache.c \
+	prov/proto/rma/rkey_cache.h \
 	prov/proto/rma/rkey_export.c \
 	prov/proto/rma/rkey_export.h \
+	prov/proto/rma/state.h \
 	prov/proto/rma/target.c \
 	prov/proto/rma/target.h \
 	prov/proto/rma/target_am.c \
+	prov/proto/rma/target_am.h \
+	prov/proto/rma/target_shm.c \
+	prov/proto/rma/target_shm.h \
+	prov/proto/worker/cancel.c \
 	prov/proto/worker/dispatch.c \
-	prov/proto/worker/ep_state.c \
+	prov/proto/worker/dispatch.h \
+	prov/proto/worker/ep.c \
+	prov/proto/worker/ep.h \
+	prov/proto/worker/events.c \
+	prov/proto/worker/events.h \
+	prov/proto/worker/gap.c \
+	prov/proto/worker/gap.h \
 	prov/proto/worker/linger.c \
 	prov/proto/worker/linger.h \
+	prov/proto/worker/mr.c \
 	prov/proto/worker/msg_ep.c \
 	prov/proto/worker/post.c \
 	prov/proto/worker/post.h \
@@ -97,6 +141,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/worker/recv_in_place.c \
 	prov/proto/worker/recv_in_place.h \
 	prov/proto/worker/reply.c \
+	prov/proto/worker/reply.h \
 	prov/proto/worker/schedule.c \
 	prov/proto/worker/schedule.h \
 	prov/proto/worker/small_request.h \

@@ -15,6 +15,8 @@ void weft_lock_contended(struct weft_lock *lock);
 
 /* One step of a wait for another thread or a device. Start rounds at 0. */
 void weft_back_off(unsigned int *rounds);
+/* The same where that thread may need this core, or a lock that the waiter keeps taking. */
+void weft_nap(void);
 
 static inline bool weft_trylock(struct weft_lock *lock)
 {

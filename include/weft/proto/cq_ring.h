@@ -75,7 +75,10 @@ struct weft_cq_ring {
 void weft_cq_ring_init(struct weft_cq_ring *ring);
 void weft_cq_ring_fini(struct weft_cq_ring *ring);
 
-/* From an application's call, and under that lock, before and after a worker's CQ writes here. */
+/*
+ * From an application's call, and under that lock, before a producer first writes here, and after
+ * its last entry.
+ */
 void weft_cq_ring_join(struct weft_cq_ring *ring, struct weft_owner_lock *const *owner_lock);
 void weft_cq_ring_leave(struct weft_cq_ring *ring);
 

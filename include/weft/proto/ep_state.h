@@ -54,9 +54,11 @@ struct weft_rxq *weft_ep_rxq(struct weft_ep_state *ep);
 
 /*
  * 0, -FI_EAGAIN, -FI_ENOMEM, -FI_EINVAL for an address that is not in the AV table, -FI_ENOSPC past
- * WEFT_RNDV_SENDS_MAX, or -FI_ENOTCONN for a connected endpoint's endpoint without its peer.
+ * WEFT_RNDV_SENDS_MAX, or -FI_ENOTCONN for a connected endpoint without its peer.
  */
 int weft_ep_post(struct weft_ep_state *ep, const struct weft_request *request);
+/* The same from any thread, for a trigger that fires. */
+int weft_ep_post_triggered(struct weft_ep_state *ep, const struct weft_request *request);
 
 /*
  * Comes before the end of one side, or of the whole: has neighbours leave its buffers, or all of its

@@ -50,6 +50,8 @@ int weft_region_close(struct weft_region *region);
  */
 int weft_region_bind(struct weft_region *region, struct weft_counter *counter);
 
+/* Copies its source and compare bytes, and has it refer to the copy. */
+void weft_request_keep(struct weft_request *request, char *copy);
 /* For a program that remaps: whether there are pages behind the first bytes that have a descriptor. */
 bool weft_buffers_are_mapped(const struct weft_buffers *buffers, size_t length, bool write);
 

@@ -1,5 +1,5 @@
 /*
- * A connected endpoint's share of a worker: an endpoint with one peer, once in its life.
+ * A connected endpoint's share of a worker. It has one peer, once in its life.
  *
  * Ownership: the endpoint's, and closed before its worker.
  * Locking: these take the worker's owner lock, under which the events come too.
@@ -22,7 +22,8 @@ struct weft_msg_ep_events {
 
 /*
  * A worker for connections alone, always with background progress, since their ends must be noticed
- * while the application waits for events. Its connections use the receive queue; without one each has its own.
+ * while the application waits for events. Its connections use the receive queue; without one each
+ * has its own.
  */
 int weft_worker_open_shared(struct weft_mem_domain *md, struct weft_rxq *rxq,
 			    struct weft_worker **made);
@@ -38,7 +39,7 @@ struct weft_ep_state *weft_msg_ep_state(struct weft_msg_ep *msg_ep);
 int weft_msg_ep_request(struct weft_msg_ep *msg_ep, const struct weft_name *source,
 			const struct weft_name *destination,
 			const struct weft_private_data *parcel);
-/* Takes the call also when it fails. */
+/* Takes the request also when it fails. */
 int weft_msg_ep_accept(struct weft_msg_ep *msg_ep, struct weft_conn_request *call,
 		       const struct weft_private_data *parcel);
 /* Of a request, in network order. */

@@ -1,5 +1,5 @@
 /*
- * A faster weft_ep_post() for a simple request, with the same results.
+ * A faster weft_ep_post() for a small request, with the same results.
  *
  * Locking: these take the worker's owner lock.
  */
@@ -11,11 +11,11 @@
 
 /* What an address that no AV table holds is passed as. */
 #define WEFT_NO_DEST UINT64_MAX
-#define WEFT_ROUTE_CTX_BITS 8
+#define WEFT_DEST_CTX_BITS 8
 
 /*
  * One buffer of 1 to WEFT_SMALL_MAX bytes, or a weft_is_word_op() on one element, with none of the
- * opcode's hurdles among its flags. Only the fields that the opcode has are set.
+ * opcode's weft_slow_flags(). Only the fields that the opcode has are set.
  */
 struct weft_small_request {
 	uint64_t dest;
@@ -62,12 +62,12 @@ WEFT_INLINE uint64_t weft_slow_flags(enum weft_opcode opcode)
 	return FI_FENCE | FI_MORE | (weft_opcode_is_send(opcode) ? 0 : FI_REMOTE_CQ_DATA);
 }
 
-/* An index into the AV table and a lane, as one number. */
+/* An index into the AV table and a context index, as one number. */
 static inline uint64_t weft_dest_key(fi_addr_t index, uint64_t ctx_index)
 {
-	if (unlikely(index >> 48 || ctx_index >> WEFT_ROUTE_CTX_BITS))
+	if (unlikely(index >> 48 || ctx_index >> WEFT_DEST_CTX_BITS))
 		return WEFT_NO_DEST;
-	return index << WEFT_ROUTE_CTX_BITS | ctx_index;
+	return index << WEFT_DEST_CTX_BITS | ctx_index;
 }
 
 /* Nothing in the plugin sets this. A test's build does, to send everything down the general path. */

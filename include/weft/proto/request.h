@@ -106,17 +106,3 @@ static inline uint64_t weft_opcode_flags(enum weft_opcode opcode)
 
 	return flags[opcode];
 }
-
-/* Makes the list one buffer at copy, with the same bytes. Returns its end. */
-static inline char *weft_buffers_keep(struct weft_buffers *buffers, char *copy)
-{
-	char *end;
-
-	if (!buffers->count)
-		return copy;
-	end = weft_iov_gather(copy, buffers->iov, buffers->count);
-	buffers->iov[0] = (struct iovec){ copy, (size_t)(end - copy) };
-	buffers->region[0] = NULL;
-	buffers->count = 1;
-	return end;
-}

@@ -35,7 +35,10 @@ struct weft_triggers {
 	bool started;
 	struct weft_task task;
 
-	/* Work in flight knows its counter by a number, so that the counter may close before it ends. */
+	/*
+	 * Work in flight knows its counter by a number, so that the counter may close before it
+	 * ends.
+	 */
 	struct weft_lock numbers_lock; /* a leaf */
 	struct weft_map numbered;
 	uint64_t last_number;
@@ -58,7 +61,7 @@ size_t weft_triggers_remove(struct weft_triggers *triggers,
 			    const void *argument, size_t limit, enum weft_trigger_result result);
 
 /* Any thread may call this under any lock, while a trigger is pending. */
-void weft_triggers_nudge(struct weft_triggers *triggers);
+void weft_triggers_set_due(struct weft_triggers *triggers);
 /* Hold no worker's lock for these two. */
 void weft_triggers_run(struct weft_triggers *triggers);
 

@@ -2,8 +2,9 @@
  * What a queue, a counter or a set of them needs to make progress and to sleep: the workers that
  * feed it, and a waiter for each sleeper.
  *
- * A sleeper hangs up its waiter and then looks for news; a producer publishes its news and then looks
- * for waiters. Both use the same lock, or sequential consistency, so one always sees the other.
+ * A sleeper arms its waiter, which is an eventfd, and then looks for news; a producer publishes its
+ * news and then looks for waiters. Both use the same lock, or sequential consistency, so one always
+ * sees the other.
  *
  * Where the application serialises its polls, any thread may still open and close endpoints. So the
  * polling thread walks the sources without the lock only until another thread has to change them.
@@ -18,29 +19,33 @@
 #include <weft/base/clock.h>
 #include <weft/base/list.h>
 #include <weft/base/lock.h>
-#include <weft/proto/worker.h>
+#include <weft/link/link_set.h>
 #include <weft/proto/trigger.h>
 
 struct weft_waiter;
 
 struct weft_wait_source {
-	struct weft_worker *worker;
+	struct weft_link_set *links;
+	int fd; /* readable when it has work, once it is armed */
 	size_t attachments;
 };
 
 struct weft_wait {
 	struct weft_lock lock;
 	bool serialised; /* the application polls from one thread at a time */
-	/* If so: the thread that may walk the sources without the lock, or 0; and whether it is at it. */
+	/*
+	 * If so: the thread that may walk the sources without the lock, or 0; and whether it is at
+	 * it.
+	 */
 	_Atomic uintptr_t walker;
 	atomic_bool walking;
 	struct weft_wait_source *sources;
 	size_t source_count;
 	struct weft_triggers *triggers; /* fired by progress; may be NULL */
 
-	atomic_bool armed; /* a waiter is hung up */
+	atomic_bool armed; /* a waiter is armed */
 	struct weft_lock waiter_lock;
-	struct weft_list hung, spare;
+	struct weft_list armed_waiters, spare;
 
 	enum fi_wait_obj kind;
 	/* Whether there is something to read. Each observer has its own seen, which starts at 0. */
@@ -64,8 +69,8 @@ void weft_wait_join(struct weft_wait *wait, struct weft_wait *set);
 void weft_wait_fini(struct weft_wait *wait);
 
 /* The worker has started. Attachments are counted; after the last detach it is left alone. */
-int weft_wait_attach(struct weft_wait *wait, struct weft_worker *worker);
-void weft_wait_detach(struct weft_wait *wait, struct weft_worker *worker);
+int weft_wait_attach(struct weft_wait *wait, struct weft_link_set *links, int fd);
+void weft_wait_detach(struct weft_wait *wait, struct weft_link_set *links);
 
 /* The rest of weft_wait_progress(). */
 void weft_wait_progress_each(struct weft_wait *wait);
@@ -76,7 +81,7 @@ static inline void weft_wait_progress(struct weft_wait *wait)
 	atomic_signal_fence(memory_order_seq_cst);
 	if (likely(atomic_load_explicit(&wait->walker, memory_order_acquire) == weft_thread_id() &&
 		   wait->source_count == 1)) {
-		weft_worker_progress(wait->sources->worker);
+		weft_progress_poll(wait->sources->links);
 		atomic_store_explicit(&wait->walking, false, memory_order_release);
 	} else {
 		weft_wait_progress_each(wait);
@@ -106,11 +111,11 @@ int weft_wait_fd(struct weft_wait *wait);
 /* After 0 that descriptor is readable when there is news or work. Else -FI_EAGAIN. */
 int weft_wait_try(struct weft_wait *wait);
 
-void weft_wait_ring_with_set(struct weft_wait *wait);
+void weft_wait_signal_with_set(struct weft_wait *wait);
 
 /* Any thread may call this under any lock, after it has published news. */
 static inline void weft_wait_wake(struct weft_wait *wait)
 {
 	if (unlikely(atomic_load(&wait->armed) || wait->set))
-		weft_wait_ring_with_set(wait);
+		weft_wait_signal_with_set(wait);
 }

@@ -1,5 +1,6 @@
 /*
- * One lane of an endpoint: its connections, and the operations that go out and come in on them.
+ * A progress engine: its connections, and the operations that go out and come in on them. An
+ * endpoint has one for each context index, and connected endpoints share theirs.
  *
  * Ownership: the endpoint's. What is bound to it stays open until it has closed.
  * Locking: one owner lock, which all of these take. Open, start and close race with no other call
@@ -11,12 +12,15 @@
 #include <weft/proto/ep_state.h>
 
 struct weft_av_table;
+struct weft_link_events;
 struct weft_mem_domain;
+struct weft_wait;
 struct weft_worker;
 
 struct weft_worker_attr {
 	struct weft_ep_state_attr ep;
-	bool background; /* FI_PROGRESS_AUTO */
+	bool background;		       /* FI_PROGRESS_AUTO */
+	const struct weft_link_events *events; /* NULL for the usual ones */
 };
 
 int weft_worker_open(struct weft_mem_domain *md, const struct weft_worker_attr *attr,
@@ -35,9 +39,9 @@ int weft_worker_start(struct weft_worker *worker, struct weft_listener *listener
 void weft_worker_close(struct weft_worker *worker);
 
 /*
- * For a lane whose other side stays open, once this side's queue and counters are unbound: on return
- * none of its buffers is touched again. Rendezvous sends are asked back. What else is under way gets a bounded
- * time to finish, and then costs its connection.
+ * For a worker whose other side stays open, once this side's queue and counters are unbound: on
+ * return none of its buffers is touched again. Rendezvous sends are cancelled. What else is under
+ * way gets a bounded time to finish, and then costs its connection.
  */
 void weft_worker_end_side(struct weft_worker *worker, enum weft_side side);
 
@@ -47,8 +51,6 @@ void weft_workers_at_exit(void);
 void weft_md_forget_name(struct weft_mem_domain *md, const struct weft_av_table *av,
 			 const struct weft_name *name);
 
-/* Moves what can be moved, unless another thread is at it. */
-void weft_worker_progress(struct weft_worker *worker);
-/* After an arm that gave 0, the descriptor is readable when there is work. Else -FI_EAGAIN. */
-int weft_worker_arm(struct weft_worker *worker);
-int weft_worker_fd(const struct weft_worker *worker);
+/* After the start. Attachments are counted; after the last detach that wait leaves it alone. */
+int weft_worker_attach(struct weft_worker *worker, struct weft_wait *wait);
+void weft_worker_detach(struct weft_worker *worker, struct weft_wait *wait);

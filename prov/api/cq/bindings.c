@@ -35,14 +35,14 @@ static bool runs(const struct weft_bindings *bindings)
 static void detach(struct weft_bindings *bindings, struct weft_wait *wait, size_t times)
 {
 	while (runs(bindings) && times--)
-		weft_wait_detach(wait, bindings->worker);
+		weft_worker_detach(bindings->worker, wait);
 }
 
 /* Once for each side or event that it is bound to. All or nothing. */
 static int attach(struct weft_bindings *bindings, struct weft_wait *wait, size_t times)
 {
 	for (size_t done = 0; runs(bindings) && done < times; done++) {
-		int err = weft_wait_attach(wait, bindings->worker);
+		int err = weft_worker_attach(bindings->worker, wait);
 
 		if (err) {
 			detach(bindings, wait, done);

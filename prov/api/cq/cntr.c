@@ -121,7 +121,7 @@ static void detach_from_domain(struct weft_cntr *cntr, const struct weft_binding
 	weft_list_for_each(bindings, &cntr->domain->running, node) {
 		if (bindings == end)
 			break;
-		weft_wait_detach(&cntr->counter.wait, bindings->worker);
+		weft_worker_detach(bindings->worker, &cntr->counter.wait);
 	}
 	weft_list_remove(&cntr->node);
 }
@@ -133,7 +133,7 @@ int weft_cntr_progress_all(struct weft_cntr *cntr)
 	if (weft_list_linked(&cntr->node))
 		return 0;
 	weft_list_for_each(bindings, &cntr->domain->running, node) {
-		int err = weft_wait_attach(&cntr->counter.wait, bindings->worker);
+		int err = weft_worker_attach(bindings->worker, &cntr->counter.wait);
 
 		if (err) {
 			detach_from_domain(cntr, bindings);

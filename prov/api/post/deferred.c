@@ -68,9 +68,9 @@ static int perform(struct deferred *deferred)
 		if (deferred->context->domain->remaps &&
 		    !weft_request_is_mapped(&deferred->request))
 			return -FI_EFAULT;
-		return weft_ep_post(deferred->context->state, &deferred->request);
+		return weft_ep_post_triggered(deferred->context->state, &deferred->request);
 	case RECEIVE:
-		return weft_rxq_post(deferred->context->rxq, &deferred->receive);
+		return weft_rxq_post_triggered(deferred->context->rxq, &deferred->receive);
 	case SET_COUNTER:
 		weft_triggers_keep_due(&deferred->counted->counter);
 		atomic_store(&deferred->counted->counter.successes, deferred->value);
@@ -181,8 +181,7 @@ int weft_defer_request(const struct weft_ep *ep, const struct weft_request *requ
 	deferred->request = *request;
 	deferred->request.flags |= WEFT_UNLIMITED;
 	if (inject)
-		weft_buffers_keep(&deferred->request.compare,
-				  weft_buffers_keep(&deferred->request.source, deferred->injected));
+		weft_request_keep(&deferred->request, deferred->injected);
 	return start_transfer(deferred, ep, &deferred->request.flags, &deferred->request.counter);
 }
 

@@ -8,6 +8,7 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/lock.h>
+#include "arbiter.h"
 #include "loan.h"
 
 enum {

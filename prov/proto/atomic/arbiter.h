@@ -9,15 +9,7 @@
 #include <weft/base/stats.h>
 #include <weft/link/nic.h>
 #include <weft/proto/kernels.h>
-
-/* Ownership: its region's. */
-struct weft_loan {
-	struct weft_nic *nic;
-	struct weft_pin *pin;
-	atomic_bool active;
-	bool coherent;	      /* the CPU's atomic instructions serve in place of the loopback */
-	uintptr_t start, end; /* the whole words of the pin */
-};
+#include "state.h"
 
 /* An atomic operation on contiguous elements of this process's memory. */
 struct weft_update {

@@ -107,6 +107,7 @@ enum weft_instruction_set weft_widest_instruction_set(void)
 	SWAP_IF(type, cswap, c[i] == t[i])                            \
 	SWAP_IF(type, cswap_ne, c[i] != t[i])
 
+/* Minimum and maximum keep the target unless the operand is strictly beyond it. */
 #define ORDER_KERNELS(kind, type)                          \
 	UPDATE(kind, type, min, o[i] < t[i] ? o[i] : t[i]) \
 	UPDATE(kind, type, max, o[i] > t[i] ? o[i] : t[i]) \

@@ -1,10 +1,12 @@
 /*
  * The owner cannot see what its NIC does for the borrowers. So after some work through the loopback
  * it asks them for a count, and recalls the loan only if the loopback has done more. Nothing waits
- * for an answer: the loopback serves until the last borrower has returned it, or is lost.
+ * for an answer: the loopback serves until the last borrower has returned the loan, or is lost.
  */
 #include <weft/base/alloc.h>
 #include "proto/core/ctrl_queue.h"
+#include "arbiter.h"
+#include "loan.h"
 
 enum {
 	/* Each count that keeps the loan doubles the work before the next. */
@@ -29,7 +31,7 @@ enum {
 struct client {
 	struct weft_peer *peer;
 	struct weft_region *region;
-	/* Under the lending's lock; borrows changes under the owner lock too. */
+	/* Under the policy's lock; borrows changes under the owner lock too. */
 	struct weft_list node;
 	bool borrows;
 	enum weft_loan_query query;
@@ -37,29 +39,72 @@ struct client {
 	uint32_t epoch;		 /* of the query once it is sent, else 0; under the owner lock */
 };
 
-static bool is_for_good(const struct weft_region *region)
+/* Whether the policy, the device and the kind of memory allow a loan. */
+static bool may_lend(struct weft_region *region)
 {
-	return region->policy.closing || region->md->policy == WEFT_ATOMICS_NIC ||
-	       region->loan.coherent;
+	struct weft_mem_domain *md = region->md;
+	const struct weft_loan *loan = &region->atomic.loan;
+	enum weft_nic_atomics atomics;
+
+	if (!loan->pin->handle || !(loan->pin->access & WEFT_PIN_REMOTE_ATOMIC))
+		return false;
+	atomics = weft_nic_atomics(loan->nic);
+	if (atomics != WEFT_NIC_ATOMICS_HCA)
+		return atomics == WEFT_NIC_ATOMICS_GLOB;
+	/* The other owners of shared memory would go on using their CPUs. */
+	return md->policy == WEFT_ATOMICS_NIC || weft_region_mapping(region) == WEFT_VMA_PRIVATE;
+}
+
+/* Lends it to the NIC, if that is so and no other NIC has any of it. */
+static void lend(struct weft_region *region, struct weft_stats *stats)
+{
+	if (may_lend(region) && weft_arbiter_lend(&region->atomic.loan))
+		weft_count(stats, loans);
+}
+
+void weft_loan_init(struct weft_region *region)
+{
+	region->atomic.loan.nic = region->md->nics[WEFT_HOME_RAIL];
+	region->atomic.loan.pin = &region->pins[WEFT_HOME_RAIL];
+	weft_list_init(&region->atomic.policy.clients);
+}
+
+void weft_loan_fini(struct weft_region *region)
+{
+	weft_arbiter_unpin(&region->atomic.loan);
+}
+
+void weft_loan_shared(struct weft_region *region, struct weft_stats *stats)
+{
+	if (atomic_load(&region->atomic.loan_considered))
+		return;
+	lend(region, stats);
+	atomic_store(&region->atomic.loan_considered, true);
+}
+
+static bool is_permanent(const struct weft_region *region)
+{
+	return region->atomic.policy.closing || region->md->policy == WEFT_ATOMICS_NIC ||
+	       region->atomic.loan.coherent;
 }
 
 /* A query that is still open serves for this round too. */
 static void ask_borrowers(struct weft_region *region, enum weft_loan_query query)
 {
-	struct weft_loan_policy *policy = &region->policy;
+	struct weft_loan_policy *policy = &region->atomic.policy;
 	struct client *client;
 
 	policy->query = query;
 	weft_list_for_each(client, &policy->clients, node) {
-		struct weft_worker *worker = client->peer->worker;
+		struct weft_worker *worker = weft_worker_of(client->peer);
 
 		if (!client->borrows || client->query)
 			continue;
 		client->query = query;
 		policy->unanswered++;
 		weft_lock(&region->md->lock);
-		weft_list_add_tail(&worker->queries, &client->unsent);
-		atomic_store(&worker->has_queries, true);
+		weft_list_add_tail(&worker->atomic.queries, &client->unsent);
+		atomic_store(&worker->atomic.has_queries, true);
 		weft_unlock(&region->md->lock);
 		weft_progress_tick_soon(&worker->links);
 	}
@@ -67,15 +112,15 @@ static void ask_borrowers(struct weft_region *region, enum weft_loan_query query
 
 void weft_loan_looped(struct weft_loan *loan, size_t count)
 {
-	struct weft_region *region = weft_container(loan, struct weft_region, loan);
-	struct weft_loan_policy *policy = &region->policy;
+	struct weft_region *region = weft_container(loan, struct weft_region, atomic.loan);
+	struct weft_loan_policy *policy = &region->atomic.policy;
 	uint32_t looped = (uint32_t)weft_min(load_relaxed(&policy->looped) + count, UINT32_MAX);
 
 	store_relaxed(&policy->looped, looped);
 	/* The holder may be waiting for the arbiter. The next update tries again. */
 	if (looped < load_relaxed(&policy->patience) || !weft_trylock(&policy->lock))
 		return;
-	if (!policy->query && !is_for_good(region) &&
+	if (!policy->query && !is_permanent(region) &&
 	    looped / WORK_PER_BORROWER >= policy->borrowers) {
 		store_relaxed(&policy->looped, 0);
 		policy->counted_work = looped;
@@ -90,30 +135,31 @@ static struct client *next_to_ask(struct weft_worker *worker)
 	struct client *client;
 
 	weft_lock(&worker->md->lock);
-	client = weft_list_pop(&worker->queries, struct client, unsent);
-	atomic_store(&worker->has_queries, client != NULL);
+	client = weft_list_pop(&worker->atomic.queries, struct client, unsent);
+	atomic_store(&worker->atomic.has_queries, client != NULL);
 	weft_unlock(&worker->md->lock);
 	return client;
 }
 
-void weft_loan_tick(struct weft_worker *worker)
+/* Sends the queries that are waiting. */
+static void tick(struct weft_worker *worker)
 {
 	struct client *client;
 
-	while (atomic_load(&worker->has_queries) && (client = next_to_ask(worker))) {
+	while (atomic_load(&worker->atomic.has_queries) && (client = next_to_ask(worker))) {
 		struct weft_ctrl_msg ctrl = { .hdr.type = WEFT_TYPE_RECALL,
 					      .value = client->region->attr.key };
 
-		worker->last_epoch = worker->last_epoch % UINT32_MAX + 1;
-		ctrl.hdr.id = client->epoch = worker->last_epoch;
+		worker->atomic.last_epoch = worker->atomic.last_epoch % UINT32_MAX + 1;
+		ctrl.hdr.id = client->epoch = worker->atomic.last_epoch;
 		ctrl.hdr.flags = client->query == WEFT_ASKS_COUNT ? WEFT_ONLY_COUNT : 0;
 		weft_ctrl_send(client->peer, &ctrl, sizeof(ctrl), WEFT_URGENT);
 	}
 }
 
-static void judge(struct weft_region *region)
+static void decide_recall(struct weft_region *region)
 {
-	struct weft_loan_policy *policy = &region->policy;
+	struct weft_loan_policy *policy = &region->atomic.policy;
 
 	if (policy->uses * policy->worth >= policy->counted_work) {
 		policy->query = WEFT_ASKS_NOTHING;
@@ -133,11 +179,11 @@ static void judge(struct weft_region *region)
 }
 
 /* Its query is answered, or never will be. */
-static void strike_off(struct client *client, bool stops_borrowing)
+static void close_query(struct client *client, bool stops_borrowing)
 {
-	struct weft_worker *worker = client->peer->worker;
+	struct weft_worker *worker = weft_worker_of(client->peer);
 	struct weft_region *region = client->region;
-	struct weft_loan_policy *policy = &region->policy;
+	struct weft_loan_policy *policy = &region->atomic.policy;
 
 	policy->unanswered -= client->query != WEFT_ASKS_NOTHING;
 	client->query = WEFT_ASKS_NOTHING;
@@ -145,17 +191,17 @@ static void strike_off(struct client *client, bool stops_borrowing)
 	if (stops_borrowing) {
 		client->borrows = false;
 		policy->borrowers--;
-		worker->waiting_clients++;
+		worker->atomic.waiting_clients++;
 	}
-	if (is_for_good(region))
+	if (is_permanent(region))
 		return;
 	if (!policy->borrowers) {
-		weft_arbiter_hold(&region->loan);
+		weft_arbiter_hold(&region->atomic.loan);
 		if (policy->query == WEFT_ASKS_RETURN)
 			weft_count(&worker->stats, recalls);
 		policy->query = WEFT_ASKS_NOTHING;
 	} else if (policy->query == WEFT_ASKS_COUNT && !policy->unanswered) {
-		judge(region);
+		decide_recall(region);
 	}
 }
 
@@ -166,28 +212,28 @@ void weft_loan_return_arrived(struct weft_peer *peer, const void *message, size_
 	struct client *client;
 
 	weft_read_once(&answer, message, sizeof(answer));
-	client = weft_map_get(&peer->active->clients, answer.key);
+	client = weft_map_get(&peer->active->atomic.clients, answer.key);
 	/* It may answer for a region that has closed, and whose key is in use again. */
 	if (!client || !client->epoch || client->epoch != answer.hdr.id)
 		return;
-	policy = &client->region->policy;
+	policy = &client->region->atomic.policy;
 	weft_lock(&policy->lock);
 	policy->uses += answer.uses;
 	policy->earned += answer.uses;
-	strike_off(client, client->query == WEFT_ASKS_RETURN);
+	close_query(client, client->query == WEFT_ASKS_RETURN);
 	weft_unlock(&policy->lock);
 	if (!client->borrows)
-		weft_progress_poll_later(&peer->worker->links);
+		weft_progress_poll_later(peer->channel.set);
 }
 
-/* Under the lending's lock. It is out of its peer's map, or about to be. */
-static void dismiss(struct client *client)
+/* Under the policy's lock. It is out of its peer's map, or about to be. */
+static void remove_client(struct client *client)
 {
-	struct weft_worker *worker = client->peer->worker;
+	struct weft_worker *worker = weft_worker_of(client->peer);
 
 	if (client->borrows)
-		strike_off(client, true);
-	worker->waiting_clients--;
+		close_query(client, true);
+	worker->atomic.waiting_clients--;
 	weft_list_remove(&client->node);
 	weft_lock(&worker->md->lock);
 	weft_list_remove(&client->unsent);
@@ -195,65 +241,64 @@ static void dismiss(struct client *client)
 	free(client);
 }
 
-void weft_loan_forget_peer(struct weft_peer *peer)
+/* A lost peer's queue pair is dead. */
+static void peer_deactivate(struct weft_peer *peer)
 {
 	struct weft_map_slot *slot;
 
-	if (!peer->active->clients.count)
-		return;
-	weft_map_for_each(slot, &peer->active->clients) {
+	weft_map_for_each(slot, &peer->active->atomic.clients) {
 		struct client *client = slot->value;
-		struct weft_loan_policy *policy = &client->region->policy;
+		struct weft_loan_policy *policy = &client->region->atomic.policy;
 
 		weft_lock(&policy->lock);
-		dismiss(client);
+		remove_client(client);
 		weft_unlock(&policy->lock);
 	}
-	weft_map_clear(&peer->active->clients);
+	weft_map_clear(&peer->active->atomic.clients);
 }
 
 void weft_loan_close(struct weft_region *region, struct weft_worker *worker)
 {
-	struct weft_loan_policy *policy = &region->policy;
+	struct weft_loan_policy *policy = &region->atomic.policy;
 	struct client *client, *next;
 
 	weft_lock(&policy->lock);
 	policy->closing = true;
 	weft_list_for_each_safe(client, next, &policy->clients, node) {
-		if (client->peer->worker != worker)
+		if (weft_worker_of(client->peer) != worker)
 			continue;
-		weft_map_remove(&client->peer->active->clients, region->attr.key);
-		dismiss(client);
+		weft_map_remove(&client->peer->active->atomic.clients, region->attr.key);
+		remove_client(client);
 	}
 	weft_unlock(&policy->lock);
 }
 
-/* The peer has a record of its own, for its export. NULL without memory. */
-static struct client *enrol(struct weft_peer *peer, struct weft_region *region)
+/* The peer is active, since it has an export. NULL without memory. */
+static struct client *add_client(struct weft_peer *peer, struct weft_region *region)
 {
 	struct client *client = weft_calloc(1, sizeof(*client));
 
-	if (!client || weft_map_put(&peer->active->clients, region->attr.key, client)) {
+	if (!client || weft_map_put(&peer->active->atomic.clients, region->attr.key, client)) {
 		free(client);
 		return NULL;
 	}
 	client->peer = peer;
 	client->region = region;
 	weft_list_init(&client->unsent);
-	peer->worker->waiting_clients++;
-	weft_lock(&region->policy.lock);
-	weft_list_add_tail(&region->policy.clients, &client->node);
-	weft_unlock(&region->policy.lock);
+	weft_worker_of(peer)->atomic.waiting_clients++;
+	weft_lock(&region->atomic.policy.lock);
+	weft_list_add_tail(&region->atomic.policy.clients, &client->node);
+	weft_unlock(&region->atomic.policy.lock);
 	return client;
 }
 
-/* Counts one atomic that wants the loan, and lends once they have paid the threshold. */
+/* Counts one atomic that wants the loan, and lends once they have reached the threshold. */
 static bool add_demand(struct weft_region *region, struct weft_worker *worker)
 {
-	struct weft_loan_policy *policy = &region->policy;
+	struct weft_loan_policy *policy = &region->atomic.policy;
 	/* Until the memory is held, it may be the loopback that keeps the owner from polling. */
 	bool away = weft_progress_in_background(&worker->links) && policy->threshold &&
-		    weft_arbiter_is_held(&region->loan);
+		    weft_arbiter_is_held(&region->atomic.loan);
 	uint32_t worth = away ? AWAY_WORTH : 1;
 	uint32_t demand = load_relaxed(&policy->demand) + worth;
 
@@ -263,8 +308,8 @@ static bool add_demand(struct weft_region *region, struct weft_worker *worker)
 		return false;
 	}
 	store_relaxed(&policy->demand, 0);
-	weft_region_lend(region, &worker->stats);
-	if (!atomic_load(&region->loan.active)) {
+	lend(region, &worker->stats);
+	if (!atomic_load(&region->atomic.loan.active)) {
 		policy->threshold = (uint32_t)weft_max(policy->threshold, THRESHOLD_MIN);
 		return false;
 	}
@@ -278,17 +323,17 @@ static bool add_demand(struct weft_region *region, struct weft_worker *worker)
 
 static bool grant(struct client *client, bool wanted)
 {
-	struct weft_worker *worker = client->peer->worker;
+	struct weft_worker *worker = weft_worker_of(client->peer);
 	struct weft_region *region = client->region;
-	struct weft_loan_policy *policy = &region->policy;
+	struct weft_loan_policy *policy = &region->atomic.policy;
 	bool is_out, granted;
 
 	weft_lock(&policy->lock);
-	is_out = atomic_load(&region->loan.active) && policy->query != WEFT_ASKS_RETURN;
+	is_out = atomic_load(&region->atomic.loan.active) && policy->query != WEFT_ASKS_RETURN;
 	if (!client->borrows && (is_out || (wanted && add_demand(region, worker)))) {
 		client->borrows = true;
 		policy->borrowers++;
-		worker->waiting_clients--;
+		worker->atomic.waiting_clients--;
 	}
 	/* Its return may be on its way, and would not cover a new loan. */
 	granted = client->borrows && client->query != WEFT_ASKS_RETURN;
@@ -301,10 +346,10 @@ static bool grant(struct client *client, bool wanted)
 enum weft_loan_state weft_loan_consider(struct weft_peer *peer, struct weft_region *region,
 					bool wanted)
 {
-	struct client *client = weft_map_get(&peer->active->clients, region->attr.key);
+	struct client *client = weft_map_get(&peer->active->atomic.clients, region->attr.key);
 
-	if (!client && (wanted ? weft_region_may_lend(region) : atomic_load(&region->loan.active)))
-		client = enrol(peer, region);
+	if (!client && (wanted ? may_lend(region) : atomic_load(&region->atomic.loan.active)))
+		client = add_client(peer, region);
 	/* The key's former region may still be closing, and then revokes this rkey too. */
 	if (!client || client->region != region)
 		return WEFT_NO_LOAN;
@@ -313,7 +358,30 @@ enum weft_loan_state weft_loan_consider(struct weft_peer *peer, struct weft_regi
 
 bool weft_loan_request(struct weft_peer *peer, uint64_t key)
 {
-	struct client *client = weft_map_get(&peer->active->clients, key);
+	struct client *client = weft_map_get(&peer->active->atomic.clients, key);
 
 	return client && !client->borrows && grant(client, true);
 }
+
+static void init(struct weft_worker *worker)
+{
+	weft_list_init(&worker->atomic.queries);
+}
+
+static bool needs_polling(const struct weft_worker *worker)
+{
+	return worker->atomic.waiting_clients;
+}
+
+static bool peer_is_active(const struct weft_peer *peer)
+{
+	return peer->active->atomic.clients.count;
+}
+
+const struct weft_protocol weft_atomic_protocol = {
+	.init = init,
+	.tick = tick,
+	.needs_polling = needs_polling,
+	.peer_is_active = peer_is_active,
+	.peer_deactivate = peer_deactivate,
+};

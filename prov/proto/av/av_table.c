@@ -34,7 +34,10 @@ struct shared_layout {
 	struct entry entries[WEFT_AV_SHARED_MAX];
 };
 
-/* Orders this process's accesses for another's. ThreadSanitizer has no fences, nor sees that process. */
+/*
+ * Orders this process's accesses for another's. ThreadSanitizer has no fences, nor sees that
+ * process.
+ */
 static void fence(void)
 {
 #ifdef __SANITIZE_THREAD__

@@ -1,8 +1,8 @@
-/* What the application is told of a failure. */
 #include <stdio.h>
 
 #include <weft/base/alloc.h>
-#include "worker.h"
+#include "error.h"
+#include "peer.h"
 
 struct weft_error weft_error_of(enum weft_status status)
 {

@@ -1,13 +1,13 @@
 /*
- * An operation that this side has accepted, or the fetching of a matched message's payload.
+ * An operation that this side has accepted, or a get: the read that fetches a matched message's
+ * payload for its receive.
  *
  * Ownership: it is in one of its peer's lists until it ends.
  */
 #pragma once
 
-#include "worker.h"
-
-struct weft_recv;
+#include "proto/mem/reg.h"
+#include "report.h"
 
 struct weft_op {
 	struct weft_list node;
@@ -16,52 +16,41 @@ struct weft_op {
 	uint32_t offloads; /* in flight */
 	size_t sent;	   /* bytes that have been sent, offloaded or asked for */
 	size_t received;
-	uint32_t sends_before; /* the peer's sends when this left */
 	uint64_t mark;	       /* the link's, after the last piece of its buffers; or 0 */
-	uint64_t cancelled_at;
-	struct weft_op_state {
+	uint32_t sends_before; /* the peer's sends when this left */
+	struct weft_op_flags {
 		uint8_t path;
-		bool left : 1;	   /* whole: it is in the awaiting list */
-		bool am_only : 1;  /* the NIC is out of the question */
-		bool asked : 1;	   /* for an rkey */
-		bool fenced : 1;   /* its next offload is */
-		bool notifies : 1; /* a message follows its offloads */
-		bool placed : 1;   /* only that message is left: an empty last fragment */
-		bool not_done : 1, unknown : 1; /* the worst fate of its offloads */
-		bool pin_tried : 1;
-		bool parked : 1; /* it waits for a match, and is not active */
-		bool rndv : 1, streaming : 1;
-		bool readable : 1; /* the RTS lets the receiver read it */
-		bool streamed : 1; /* the link may refer to its buffers, so it cannot be cancelled */
-		bool cancelling : 1, revoked : 1; /* see cancel.h */
-		bool abandoned : 1; /* it has been reported, and only its id is still in use */
-		/* It waits to hear that all earlier sends are matched, perhaps with its own answer here. */
-		bool after_matches : 1, answered : 1;
-		bool held : 1; /* it counts among the worker's injects_held */
+		bool left : 1;	 /* whole: it is in the awaiting list */
+		bool parked : 1; /* it does not count against the transmit size */
 		bool get : 1;
-		bool stalled : 1; /* its visit has to be tried again */
+		bool am_only : 1;		/* no other path may be tried */
+		bool not_done : 1, unknown : 1; /* the worst status of its offloads */
+		bool pin_tried : 1;
+		bool held : 1;	   /* it counts among the worker's injects_held */
+		bool readable : 1; /* the peer may read its source directly */
 		/* A neighbour may still touch its buffers. It has no path, but cannot be cancelled. */
-		bool helped : 1;
+		bool copying : 1;
 		/*
 		 * It has left in one piece, and holds nothing that must be freed. As a message, it has
-		 * only the outline of its request.
+		 * only those fields of its request that taking a reply and reporting need.
 		 */
 		bool fast : 1;
+		struct weft_msg_op_flags msg;
+		struct weft_rma_op_flags rma;
 	} is;
-	char *copy;	     /* of injected data, from the pool */
-	struct weft_pin pin; /* of a buffer that came without one */
+
+	/* These three are empty while it is free. */
+	void (*done)(struct weft_op *op,
+		     struct weft_error error); /* in place of the usual report */
+	char *inject_copy;
+	struct weft_pin pins[WEFT_RAILS_MAX]; /* of a buffer that came without one */
+
 	struct weft_request request;
 	union {
-		uint64_t small_copy[4];
-		/* A get's request is a read into the receive's buffers. */
-		struct {
-			struct weft_recv *multi; /* the buffer that it is a part of, or NULL */
-			uint64_t iova;
-			size_t lost;
-			uint32_t rkey;
-			struct weft_hdr rts;
-		} get;
+		uint64_t small_copy[4];	 /* of injected data */
+		struct weft_rkey remote; /* where a get reads */
 	};
+	struct weft_msg_op msg;
 };
 
 /* How far an attempt to send came. */
@@ -74,41 +63,116 @@ enum weft_step {
 /* Fragments of one transfer in a row, before other work gets a turn. */
 #define WEFT_BURST 32
 
-/* The peer's operation that waits for an answer under that id, or NULL. */
+/* The peer's operation that waits for a reply under that id, or NULL. */
 struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id);
+/* Reports it and frees it. */
 void weft_op_finish(struct weft_op *op, struct weft_error error);
 /* The same with no report. */
 void weft_op_free(struct weft_op *op);
-/* Ends a claim on the transmit CQ. */
-void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
-			 struct weft_error error);
-/* The same for a failure. The detail becomes the queue's. */
-void weft_request_fail(struct weft_ep_state *ep, const struct weft_request *request, int error,
-		       char *detail);
-/* Reports a send that has left, and lets go of its buffers. The peer's answer frees it. */
-void weft_op_abandon(struct weft_op *op, struct weft_error error);
-/* It is matched after all, or has ended. */
-void weft_op_stop_cancelling(struct weft_op *op);
-/* It no longer counts against the transmit size. */
-void weft_op_park(struct weft_op *op);
+/* Gives up its pins and its copy of the caller's buffers. */
+void weft_op_release_buffers(struct weft_op *op);
 /* Pins a large buffer for this operation alone, at most once. NULL: it has to be copied. */
-const struct weft_pin *weft_op_pin(struct weft_op *op, void *buffer, size_t length,
-				   unsigned int access);
+const struct weft_pin *weft_op_pin(struct weft_op *op, unsigned int rail, void *buffer,
+				   size_t length, unsigned int access);
 
-/* It has no request yet, and goes into one of the peer's lists next. NULL without memory. */
-static inline struct weft_op *weft_op_get(struct weft_peer *peer)
+static inline void weft_op_init(struct weft_op *op, struct weft_peer *peer)
 {
-	struct weft_op *op = weft_peer_activate(peer) ? weft_pool_get(&peer->worker->ops) : NULL;
-
-	if (unlikely(!op))
-		return NULL;
 	op->peer = peer;
 	op->offloads = 0;
 	op->sent = 0;
 	op->received = 0;
 	op->mark = 0;
-	op->is = (struct weft_op_state){ 0 };
+	op->is = (struct weft_op_flags){ 0 };
+}
+
+/* It has no request yet, and goes into one of the peer's lists next. NULL without memory. */
+static inline struct weft_op *weft_op_get(struct weft_peer *peer)
+{
+	struct weft_op *op =
+		weft_peer_activate(peer) ? weft_pool_get(&weft_worker_of(peer)->ops) : NULL;
+
+	if (likely(op))
+		weft_op_init(op, peer);
 	return op;
+}
+
+static inline void weft_op_put(struct weft_op *op, struct weft_peer *peer)
+{
+	weft_list_unlink(&op->node);
+	op->peer = NULL;
+	weft_pool_put(&weft_worker_of(peer)->ops, op);
+}
+
+/* Adds to the operations that count against the transmit size. */
+static inline void weft_count_tx(struct weft_peer *peer, int change)
+{
+	peer->active->tx_count += change;
+	peer->ep->tx_count += change;
+}
+
+/* Adds to the operations that later ones may have to stay behind. */
+static inline void weft_count_started(struct weft_peer *peer, enum weft_path path,
+				      enum weft_opcode opcode, int change)
+{
+	peer->active->unfinished += change;
+	peer->active->started[path][opcode] += change;
+}
+
+/* Adds an RMA or atomic operation to its path's counter. */
+static inline void weft_count_path(struct weft_peer *peer, enum weft_opcode opcode,
+				   enum weft_path path)
+{
+	static const enum weft_stat stats[][2] = {
+		[WEFT_PATH_AM] = { WEFT_STAT_rma_message, WEFT_STAT_atomic_message },
+		[WEFT_PATH_NIC] = { WEFT_STAT_rma_nic, WEFT_STAT_atomic_nic },
+		[WEFT_PATH_SELF...
+			WEFT_PATH_SINGLE_COPY] = { WEFT_STAT_rma_direct, WEFT_STAT_atomic_direct },
+	};
+
+	weft_stats_add(weft_peer_stats(peer), stats[path][weft_opcode_is_atomic(opcode)], 1);
+}
+
+static inline void weft_op_park(struct weft_op *op)
+{
+	if (!op->is.parked)
+		weft_count_tx(op->peer, -1);
+	op->is.parked = true;
+}
+
+/* A get is no operation of the caller's, so nothing is ordered after it. */
+static inline void weft_op_start(struct weft_op *op, enum weft_path path)
+{
+	op->is.path = path;
+	if (!op->is.get)
+		weft_count_started(op->peer, path, op->request.opcode, 1);
+}
+
+static inline void weft_op_unstart(struct weft_op *op)
+{
+	if (op->is.path && !op->is.get)
+		weft_count_started(op->peer, op->is.path, op->request.opcode, -1);
+	op->is.path = WEFT_PATH_NONE;
+}
+
+/* For one that has been sent whole, and is in no list. */
+static inline void weft_op_await(struct weft_op *op, struct weft_peer *peer)
+{
+	op->is.left = true;
+	op->sends_before = peer->sends;
+	weft_list_add_tail(&peer->active->awaiting, &op->node);
+}
+
+static inline enum weft_step weft_op_leave(struct weft_op *op)
+{
+	weft_list_unlink(&op->node);
+	weft_op_await(op, op->peer);
+	return WEFT_STEP_DONE;
+}
+
+/* Whether nothing of it has been sent or copied. */
+static inline bool weft_op_is_untouched(const struct weft_op *op)
+{
+	return !op->sent && !op->offloads && !op->is.copying;
 }
 
 /* The operation may be NULL, or a free one. */
@@ -117,143 +181,29 @@ static inline bool weft_op_awaits(const struct weft_op *op, const struct weft_pe
 	return op && op->peer == peer && op->is.path == WEFT_PATH_AM;
 }
 
-/* Whether the application takes it for done already. */
-static inline bool weft_op_is_inject(const struct weft_op *op)
-{
-	return op->request.flags & FI_INJECT && !op->is.get && !op->is.rndv && !op->is.abandoned &&
-	       !weft_opcode_has_result(op->request.opcode) &&
-	       !weft_cq_wants(&op->peer->ep->cqs[WEFT_TX], op->request.flags);
-}
-
-/* A get is no operation of the caller's, so nothing is ordered after it. */
-static inline void weft_op_start(struct weft_op *op, enum weft_path path)
-{
-	op->is.path = path;
-	if (op->is.get)
-		return;
-	op->peer->active->unfinished++;
-	op->peer->active->started[path][op->request.opcode]++;
-}
-
-static inline void weft_op_unstart(struct weft_op *op)
-{
-	if (op->is.path && !op->is.get) {
-		op->peer->active->unfinished--;
-		op->peer->active->started[op->is.path][op->request.opcode]--;
-	}
-	op->is.path = WEFT_PATH_NONE;
-}
-
-static inline enum weft_step weft_op_leave(struct weft_op *op)
-{
-	op->is.left = true;
-	op->sends_before = op->peer->sends;
-	weft_list_move_tail(&op->peer->active->awaiting, &op->node);
-	return WEFT_STEP_DONE;
-}
-
-/* Follows each steady message from its buffers. */
+/* Follows each zero-copy message from its buffers. */
 static inline void weft_op_mark(struct weft_op *op)
 {
-	struct weft_conn *conn = op->peer->channel.conn;
-
-	op->mark = weft_zcopy_mark(conn);
+	op->mark = weft_zcopy_mark(op->peer->channel.conn);
 }
 
 static inline bool weft_op_is_released(const struct weft_op *op)
 {
-	struct weft_conn *conn = op->peer->channel.conn;
-
-	return !op->mark || weft_zcopy_is_released(conn, op->mark);
-}
-
-static inline bool weft_request_is_counted(const struct weft_ep_state *ep,
-					   const struct weft_request *request)
-{
-	return request->counter || ep->counters[weft_opcode_event(request->opcode)];
-}
-
-/* Counts an access as it starts. */
-static inline void weft_count_path(struct weft_worker *worker, enum weft_opcode opcode,
-				   enum weft_path path)
-{
-	static const enum weft_stat stats[2][WEFT_PATHS] = {
-		{ [WEFT_PATH_AM] = WEFT_STAT_rma_message, [WEFT_PATH_NIC] = WEFT_STAT_rma_nic },
-		{ [WEFT_PATH_AM] = WEFT_STAT_atomic_message,
-		  [WEFT_PATH_NIC] = WEFT_STAT_atomic_nic },
-	};
-
-	weft_stats_add(&worker->stats, stats[weft_opcode_is_atomic(opcode)][path], 1);
-}
-
-WEFT_INLINE struct weft_completion weft_success_of(enum weft_opcode opcode, void *context,
-						   size_t length)
-{
-	return (struct weft_completion){
-		.context = context,
-		.flags = weft_opcode_flags(opcode),
-		.length = length,
-		.source = FI_ADDR_NOTAVAIL,
-	};
-}
-
-/* weft_report_success() for a request that gives an entry. */
-void weft_report_entry(struct weft_ep_state *ep, enum weft_opcode opcode, void *context,
-		       size_t length, uint64_t counter);
-
-/*
- * Ends the claim on the transmit CQ of a request with these fields. Each way ends in its only
- * call, so the common one saves no registers.
- */
-WEFT_INLINE void weft_report_success(struct weft_ep_state *ep, enum weft_opcode opcode,
-				     uint64_t flags, void *context, size_t length, uint64_t counter)
-{
-	struct weft_cq_producer *cq = &ep->cqs[WEFT_TX];
-	enum weft_event event = weft_opcode_event(opcode);
-
-	if (!weft_cq_wants(cq, flags)) {
-		weft_cq_unreserve(cq);
-		weft_count_event(ep, event, counter, false);
-	} else if (likely(!counter && !ep->counters[event] && weft_cq_is_direct(cq))) {
-		struct weft_completion completion = weft_success_of(opcode, context, length);
-
-		weft_cq_push_directly(cq, &completion);
-	} else {
-		weft_report_entry(ep, opcode, context, length, counter);
-	}
+	return !op->mark || weft_zcopy_is_released(op->peer->channel.conn, op->mark);
 }
 
 /*
- * All that is left of weft_op_finish() for an express operation that has succeeded on that path. The
- * opcode is its own, or one that is reported alike.
+ * What is left of weft_op_finish() for a fast operation that has succeeded on that path. The opcode
+ * is its own, or one that is reported alike.
  */
-WEFT_INLINE void weft_op_succeed(struct weft_op *op, struct weft_peer *peer, enum weft_path path,
-				 enum weft_opcode opcode)
+WEFT_INLINE void weft_op_finish_fast(struct weft_op *op, struct weft_peer *peer,
+				     enum weft_path path, enum weft_opcode opcode)
 {
 	const struct weft_request *request = &op->request;
-	struct weft_peer_active *active = peer->active;
 	struct weft_ep_state *ep = peer->ep;
 
-	weft_list_unlink(&op->node);
-	active->unfinished--;
-	active->started[path][request->opcode]--;
-	active->tx_count--;
-	ep->tx_count--;
-	op->peer = NULL;
-	weft_pool_put(&peer->worker->ops, op);
+	weft_count_started(peer, path, request->opcode, -1);
+	weft_count_tx(peer, -1);
+	weft_op_put(op, peer);
 	weft_report_success(ep, opcode, request->flags, request->context, request->length, 0);
-}
-
-static inline void weft_buffer_copy(struct weft_buffers *to, const struct weft_buffers *from,
-				    size_t index)
-{
-	weft_copy_words(&to->iov[index], &from->iov[index], sizeof(*to->iov));
-	to->region[index] = from->region[index];
-}
-
-static inline void weft_buffers_copy(struct weft_buffers *to, const struct weft_buffers *from)
-{
-	to->count = from->count;
-	for (size_t i = 0; i < from->count; i++)
-		weft_buffer_copy(to, from, i);
 }

@@ -5,8 +5,9 @@
  */
 #pragma once
 
-#include "op.h"
+#include "peer.h"
 
+#define WEFT_OPCODE_BIT(opcode) (1U << (opcode))
 #define WEFT_SENDS (WEFT_OPCODE_BIT(WEFT_OP_SEND) | WEFT_OPCODE_BIT(WEFT_OP_TSEND))
 #define WEFT_FETCHES (WEFT_OPCODE_BIT(WEFT_OP_FETCH) | WEFT_OPCODE_BIT(WEFT_OP_COMPARE))
 #define WEFT_RMA_READS WEFT_OPCODE_BIT(WEFT_OP_READ)

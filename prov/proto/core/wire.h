@@ -1,13 +1,14 @@
-/* The active messages, as docs/wire.md describes them. Each starts with a head. */
+/* The layout of the active messages, which docs/wire.md explains. Each starts with a header. */
 #pragma once
 
 #include <string.h>
 #include <weft/link/link.h>
 #include <weft/proto/request.h>
+#include "proto/mem/file_map.h"
 
 enum weft_type {
-	/* Each opcode is the type of its request; a send's is its eager form. */
-	WEFT_TYPE_REPLY = WEFT_OPCODES,
+	/* Below this, an opcode is the type of its request; a send's is its eager form. */
+	WEFT_TYPE_REPLY = 7,
 	WEFT_TYPE_RKEY_REQUEST,
 	WEFT_TYPE_RKEY,
 	WEFT_TYPE_REVOKE,
@@ -33,11 +34,13 @@ enum weft_hdr_flags {
 	WEFT_HAS_DATA = 1 << 1,
 	/* Accesses. */
 	WEFT_WANT_RKEY = 1 << 2,
-	WEFT_WANT_LOAN = 1 << 3,
-	WEFT_ALONE = 1 << 7, /* its answer need not wait for company */
+	WEFT_WANT_LOAN = 1 << 3, /* by itself, it gets an RKEY only if it wins the loan */
+	WEFT_ALONE = 1 << 7,	 /* its answer need not wait for company */
 	/* Replies. */
-	WEFT_WORDS = 1 << 2, /* each id has the old value of a word with it */
-	/* Sends and rendezvous sends. */
+	WEFT_WORDS =
+		1
+		<< 2, /* the first result takes the offset's place, and each further id has its own */
+	/* Eager messages and RTSs. */
 	WEFT_AFTER_MATCHES = 1 << 0, /* a further reply says that all earlier ones are matched */
 	WEFT_REPLY_ON_ARRIVAL = 1 << 2,
 	WEFT_REPLY_ON_MATCH = 1 << 3,
@@ -45,17 +48,17 @@ enum weft_hdr_flags {
 	WEFT_IS_TAGGED = 1 << 4,
 	WEFT_READABLE = 1 << 5,	 /* by the NIC, or by a neighbour */
 	WEFT_NO_CREDIT = 1 << 6, /* it would have been eager, given credit */
-	WEFT_MATCHED = 1 << 7,	 /* never sent: it is landing, and has the id of its get */
+	WEFT_MATCHED = 1 << 7,	 /* never sent: it is place, and has the id of its get */
 	/* Revocations. */
 	WEFT_EVERY_KEY = 1 << 0,
 	WEFT_NOW_COUNTED = 1 << 1, /* the region stays, and has got a counter */
 	/* Recalls. */
 	WEFT_ONLY_COUNT = 1 << 0,
-	/* Grants. */
+	/* Grants, whose value is in bytes, as in all messages about credit. */
 	WEFT_ANSWER = 1 << 0,
 	WEFT_DENIED = 1 << 1,
 	/* Acks. */
-	WEFT_CLOSING = 1 << 0, /* the count is final */
+	WEFT_CLOSING = 1 << 0, /* the count in the id is final */
 	WEFT_DISCONNECT = 1 << 1,
 	/* Cancellations. */
 	WEFT_KEEP_PLACE = 1 << 0, /* the RTS is still matched, and fails its receive */
@@ -85,8 +88,8 @@ struct weft_hdr {
 };
 
 /*
- * Copies whole words that start with a head. Left to itself, gcc would store that head's fields one
- * by one, and then wait to load them together.
+ * Copies whole words that start with a header. Left to itself, gcc would store that header's fields
+ * one by one, and then wait to load them together.
  */
 WEFT_INLINE void weft_put_hdr(char *to, const void *words, size_t length)
 {
@@ -120,13 +123,16 @@ struct weft_access_hdr {
 	uint64_t tail[3 * WEFT_IOV_MAX + 2];
 };
 
-/* The head of an access that has one range and no completion data. */
+/* The header of an access that has one range and no completion data. */
 struct weft_small_access {
 	struct weft_access access;
 	struct weft_range range;
 };
 
-/* Also the head of a reply, whose value is the offset of the bytes that follow. */
+/*
+ * Also the header of a reply, whose value is the offset of the bytes that follow. A write or plain
+ * atomic gets one after its last fragment, a fetch one for each fragment, and a read or get a stream.
+ */
 struct weft_ctrl_msg {
 	struct weft_hdr hdr;
 	uint64_t value;
@@ -142,13 +148,6 @@ enum weft_rights {
 	WEFT_MAY_ASK_LOAN = 1 << 5, /* the loan is for later, if enough atomics want it */
 };
 
-/* Where a region lies in a file. All zeroes if it does not. */
-struct weft_file {
-	uint64_t device, inode, mark, offset;
-	int32_t fd; /* the owner's, or -1 */
-	uint32_t zero;
-};
-
 /* To a neighbour, the iova is the region's address. */
 struct weft_rkey_info {
 	struct weft_hdr hdr;
@@ -157,7 +156,10 @@ struct weft_rkey_info {
 	struct weft_file file;
 };
 
-/* Answers a recall, whose id it repeats. */
+/*
+ * Answers a recall, whose id it repeats. That is an epoch, never 0, and an answer with another is
+ * ignored.
+ */
 struct weft_loan_return {
 	struct weft_hdr hdr;
 	uint64_t key;
@@ -211,5 +213,6 @@ _Static_assert(sizeof(struct weft_hdr) == 8 && sizeof(struct weft_access) == 16 
 		       sizeof(struct weft_rts) == 48 && sizeof(struct weft_get) == 32 &&
 		       sizeof(struct weft_loan_return) == 24,
 	       "these are on the wire");
+_Static_assert(WEFT_OPCODES == (int)WEFT_TYPE_REPLY, "a new opcode needs a type after the others");
 _Static_assert(sizeof(struct weft_access_hdr) <= WEFT_HDR_MAX, "every link takes the longest head");
 _Static_assert(2 * WEFT_IOV_MAX <= WEFT_PIECES_MAX, "source and compare go in one message");

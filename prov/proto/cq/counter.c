@@ -32,7 +32,7 @@ void weft_counter_changed(struct weft_counter *counter)
 	uint64_t threshold = atomic_load(&counter->next_threshold);
 
 	if (unlikely(threshold != WEFT_NO_THRESHOLD) && weft_counter_total(counter) >= threshold)
-		weft_triggers_nudge(counter->wait.triggers);
+		weft_triggers_set_due(counter->wait.triggers);
 	weft_wait_wake(&counter->wait);
 }
 

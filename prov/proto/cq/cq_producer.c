@@ -14,7 +14,7 @@ bool weft_cq_grow_batch(struct weft_cq_producer *cq, size_t pending)
 void weft_cq_push_locking(struct weft_cq_producer *cq, const struct weft_completion *completion)
 {
 	cq->pending--;
-	/* A claim from before the queue was bound has no reservation yet. */
+	/* An entry that was reserved before the CQ was bound has no room in the ring yet. */
 	if (likely(cq->ring && weft_cq_cover(cq, 1))) {
 		cq->reserved--;
 		weft_cq_ring_push(cq->ring, completion);

@@ -1,6 +1,6 @@
 /*
- * A worker's way into a completion queue. Work that may give an entry claims room first; the
- * CQ reserves for many claims at once, so a claim seldom takes the queue's lock.
+ * A worker's way into a completion queue. Work that may give an entry reserves one first, so that
+ * completing cannot fail. Room in the ring is taken for many at once, which seldom needs its lock.
  *
  * Locking: the owner lock.
  */
@@ -25,7 +25,7 @@ static inline bool weft_cq_cover(struct weft_cq_producer *cq, size_t pending)
 	return likely(cq->reserved >= pending) || !cq->ring || weft_cq_grow_batch(cq, pending);
 }
 
-/* False when memory has run out. A claim ends in a push or a skip. */
+/* False when memory has run out. What is reserved is later pushed or unreserved. */
 static inline bool weft_cq_reserve(struct weft_cq_producer *cq)
 {
 	if (unlikely(!weft_cq_cover(cq, cq->pending + 1)))

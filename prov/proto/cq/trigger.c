@@ -13,7 +13,7 @@ static void note_pending(struct weft_triggers *triggers, struct weft_counter *co
 }
 
 /* The counter is read after next_threshold is set, so a count in between is seen here or nudges. */
-static struct weft_trigger *first_ripe(struct weft_counter *counter)
+static struct weft_trigger *first_due(struct weft_counter *counter)
 {
 	uint64_t successes = atomic_load(&counter->successes);
 	uint64_t total = successes + atomic_load(&counter->errors);
@@ -36,11 +36,11 @@ static void settle(struct weft_triggers *triggers, struct weft_counter *counter,
 	trigger->settle(trigger, result);
 }
 
-static void fire_ripe(struct weft_triggers *triggers, struct weft_counter *counter)
+static void fire_due(struct weft_triggers *triggers, struct weft_counter *counter)
 {
 	struct weft_trigger *trigger;
 
-	while ((trigger = first_ripe(counter)))
+	while ((trigger = first_due(counter)))
 		settle(triggers, counter, trigger, WEFT_FIRED);
 }
 
@@ -51,7 +51,7 @@ void weft_triggers_run(struct weft_triggers *triggers)
 	weft_lock(&triggers->lock);
 	while (atomic_exchange(&triggers->due, false)) {
 		weft_list_for_each_safe(counter, following, &triggers->counters, node)
-			fire_ripe(triggers, counter);
+			fire_due(triggers, counter);
 	}
 	weft_unlock(&triggers->lock);
 }
@@ -62,7 +62,7 @@ static uint64_t run_task(struct weft_task *task, unsigned int fired)
 	return WEFT_NEVER;
 }
 
-void weft_triggers_nudge(struct weft_triggers *triggers)
+void weft_triggers_set_due(struct weft_triggers *triggers)
 {
 	if (!atomic_exchange(&triggers->due, true))
 		weft_task_wake(&triggers->task, 0);
@@ -102,7 +102,7 @@ int weft_trigger_add(struct weft_counter *counter, struct weft_trigger *trigger)
 		triggers->started = true;
 		insert(counter, trigger);
 		note_pending(triggers, counter);
-		fire_ripe(triggers, counter);
+		fire_due(triggers, counter);
 	}
 	weft_unlock(&triggers->lock);
 	weft_triggers_progress(triggers);
@@ -114,7 +114,7 @@ void weft_triggers_reset(struct weft_counter *counter, _Atomic uint64_t *count, 
 	struct weft_triggers *triggers = counter->wait.triggers;
 
 	weft_lock(&triggers->lock);
-	fire_ripe(triggers, counter);
+	fire_due(triggers, counter);
 	atomic_store(count, value);
 	weft_unlock(&triggers->lock);
 }
@@ -124,7 +124,7 @@ void weft_triggers_keep_due(struct weft_counter *counter)
 	struct weft_list due = WEFT_LIST_INIT(due);
 	struct weft_trigger *trigger;
 
-	while ((trigger = first_ripe(counter))) {
+	while ((trigger = first_due(counter))) {
 		trigger->threshold = 0;
 		weft_list_move_tail(&due, &trigger->node);
 	}

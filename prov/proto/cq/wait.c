@@ -15,7 +15,7 @@
 struct weft_waiter {
 	struct weft_list node;
 	int fd;
-	bool rung;
+	bool signaled;
 	struct pollfd *watched; /* the waiter, then the workers */
 	size_t capacity;
 };
@@ -45,47 +45,47 @@ static void waiter_close(struct weft_waiter *waiter)
 	free(waiter);
 }
 
-static void hang_up(struct weft_wait *wait, struct weft_waiter *waiter)
+static void arm_waiter(struct weft_wait *wait, struct weft_waiter *waiter)
 {
-	eventfd_t rings;
+	eventfd_t signals;
 
 	weft_lock(&wait->waiter_lock);
-	if (waiter->rung)
-		eventfd_read(waiter->fd, &rings);
-	waiter->rung = false;
-	weft_list_move_tail(&wait->hung, &waiter->node);
+	if (waiter->signaled)
+		eventfd_read(waiter->fd, &signals);
+	waiter->signaled = false;
+	weft_list_move_tail(&wait->armed_waiters, &waiter->node);
 	atomic_store(&wait->armed, true);
 	weft_unlock(&wait->waiter_lock);
 }
 
-static void take_down(struct weft_wait *wait, struct weft_waiter *waiter)
+static void disarm_waiter(struct weft_wait *wait, struct weft_waiter *waiter)
 {
 	weft_lock(&wait->waiter_lock);
 	weft_list_move_tail(&wait->spare, &waiter->node);
-	if (weft_list_empty(&wait->hung))
+	if (weft_list_empty(&wait->armed_waiters))
 		atomic_store(&wait->armed, false);
 	weft_unlock(&wait->waiter_lock);
 }
 
-static void ring(struct weft_wait *wait)
+static void signal_waiters(struct weft_wait *wait)
 {
 	struct weft_waiter *waiter;
 
 	weft_lock(&wait->waiter_lock);
 	atomic_store(&wait->armed, false);
-	while ((waiter = weft_list_pop(&wait->hung, struct weft_waiter, node))) {
-		waiter->rung = true;
+	while ((waiter = weft_list_pop(&wait->armed_waiters, struct weft_waiter, node))) {
+		waiter->signaled = true;
 		eventfd_write(waiter->fd, 1);
 	}
 	weft_unlock(&wait->waiter_lock);
 }
 
-void weft_wait_ring_with_set(struct weft_wait *wait)
+void weft_wait_signal_with_set(struct weft_wait *wait)
 {
 	if (atomic_load(&wait->armed))
-		ring(wait);
+		signal_waiters(wait);
 	if (wait->set && atomic_load(&wait->set->armed))
-		ring(wait->set);
+		signal_waiters(wait->set);
 }
 
 static bool members_have_news(struct weft_wait *set, uint64_t *unused)
@@ -104,7 +104,7 @@ void weft_wait_init(struct weft_wait *wait, bool (*has_news)(struct weft_wait *,
 		.has_news = has_news ? has_news : members_have_news,
 		.epoll_fd = -1,
 	};
-	weft_list_init(&wait->hung);
+	weft_list_init(&wait->armed_waiters);
 	weft_list_init(&wait->spare);
 	weft_list_init(&wait->node);
 	weft_list_init(&wait->members);
@@ -129,7 +129,7 @@ void weft_wait_fini(struct weft_wait *wait)
 		wait->set = NULL;
 	}
 	if (wait->public_waiter) {
-		take_down(wait, wait->public_waiter);
+		disarm_waiter(wait, wait->public_waiter);
 		close(wait->epoll_fd);
 	}
 	while ((waiter = weft_list_pop(&wait->spare, struct weft_waiter, node)))
@@ -145,10 +145,10 @@ static int publish(struct weft_wait *wait, int fd)
 }
 
 static struct weft_wait_source *find_source(struct weft_wait *wait,
-					    const struct weft_worker *worker)
+					    const struct weft_link_set *links)
 {
 	for (size_t i = 0; i < wait->source_count; i++) {
-		if (wait->sources[i].worker == worker)
+		if (wait->sources[i].links == links)
 			return &wait->sources[i];
 	}
 	return NULL;
@@ -166,7 +166,7 @@ static void stop_walker(struct weft_wait *wait)
 		weft_back_off(&rounds);
 }
 
-static int new_source(struct weft_wait *wait, struct weft_worker *worker)
+static int new_source(struct weft_wait *wait, struct weft_link_set *links, int fd)
 {
 	struct weft_wait_source *sources;
 	int err;
@@ -176,70 +176,70 @@ static int new_source(struct weft_wait *wait, struct weft_worker *worker)
 	if (!sources)
 		return -FI_ENOMEM;
 	wait->sources = sources;
-	err = wait->public_waiter ? publish(wait, weft_worker_fd(worker)) : 0;
+	err = wait->public_waiter ? publish(wait, fd) : 0;
 	if (err)
 		return err;
-	sources[wait->source_count++] = (struct weft_wait_source){ worker, 1 };
+	sources[wait->source_count++] = (struct weft_wait_source){ links, fd, 1 };
 	/* Sleepers have to arm it. */
-	ring(wait);
+	signal_waiters(wait);
 	return 0;
 }
 
-static int add_source(struct weft_wait *wait, struct weft_worker *worker)
+static int add_source(struct weft_wait *wait, struct weft_link_set *links, int fd)
 {
 	struct weft_wait_source *source;
 	int err = 0;
 
 	weft_lock(&wait->lock);
-	source = find_source(wait, worker);
+	source = find_source(wait, links);
 	if (source)
 		source->attachments++;
 	else
-		err = new_source(wait, worker);
+		err = new_source(wait, links, fd);
 	weft_unlock(&wait->lock);
 	return err;
 }
 
-static void drop_source(struct weft_wait *wait, struct weft_worker *worker)
+static void drop_source(struct weft_wait *wait, struct weft_link_set *links)
 {
 	struct weft_wait_source *source;
 
 	weft_lock(&wait->lock);
-	source = find_source(wait, worker);
+	source = find_source(wait, links);
 	if (source && !--source->attachments) {
 		stop_walker(wait);
-		*source = wait->sources[--wait->source_count];
 		if (wait->public_waiter)
-			epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, weft_worker_fd(worker), NULL);
+			epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, source->fd, NULL);
+		*source = wait->sources[--wait->source_count];
 		/* Sleepers have to let go of its descriptor. */
-		ring(wait);
+		signal_waiters(wait);
 	}
 	weft_unlock(&wait->lock);
 }
 
-int weft_wait_attach(struct weft_wait *wait, struct weft_worker *worker)
+int weft_wait_attach(struct weft_wait *wait, struct weft_link_set *links, int fd)
 {
-	int err = add_source(wait, worker);
+	int err = add_source(wait, links, fd);
 
 	if (err || !wait->set)
 		return err;
-	err = add_source(wait->set, worker);
+	err = add_source(wait->set, links, fd);
 	if (err)
-		drop_source(wait, worker);
+		drop_source(wait, links);
 	return err;
 }
 
-void weft_wait_detach(struct weft_wait *wait, struct weft_worker *worker)
+void weft_wait_detach(struct weft_wait *wait, struct weft_link_set *links)
 {
-	drop_source(wait, worker);
+	drop_source(wait, links);
 	if (wait->set)
-		drop_source(wait->set, worker);
+		drop_source(wait->set, links);
 }
 
 static void walk(const struct weft_wait *wait)
 {
 	for (size_t i = 0; i < wait->source_count; i++)
-		weft_worker_progress(wait->sources[i].worker);
+		weft_progress_poll(wait->sources[i].links);
 }
 
 void weft_wait_progress_each(struct weft_wait *wait)
@@ -268,12 +268,12 @@ bool weft_wait_has_news(struct weft_wait *wait)
 	return news;
 }
 
-static int arm_feeds(struct weft_wait *wait)
+static int arm_sources(struct weft_wait *wait)
 {
 	int err = 0;
 
 	for (size_t i = 0; i < wait->source_count && !err; i++)
-		err = weft_worker_arm(wait->sources[i].worker);
+		err = weft_progress_arm(wait->sources[i].links) ? 0 : -FI_EAGAIN;
 	return err;
 }
 
@@ -292,8 +292,7 @@ static int list_descriptors(struct weft_wait *wait, struct weft_waiter *waiter)
 		waiter->capacity = count;
 	}
 	for (size_t i = 0; i < count; i++) {
-		waiter->watched[i].fd =
-			i ? weft_worker_fd(wait->sources[i - 1].worker) : waiter->fd;
+		waiter->watched[i].fd = i ? wait->sources[i - 1].fd : waiter->fd;
 		waiter->watched[i].events = POLLIN;
 	}
 	return (int)count;
@@ -313,9 +312,9 @@ static int sleep_once(struct weft_wait *wait, bool (*done)(void *), void *argume
 	if (result)
 		return result;
 
-	hang_up(wait, waiter);
+	arm_waiter(wait, waiter);
 	weft_lock(&wait->lock);
-	result = arm_feeds(wait);
+	result = arm_sources(wait);
 	if (!result)
 		result = list_descriptors(wait, waiter);
 	weft_unlock(&wait->lock);
@@ -329,7 +328,7 @@ static int sleep_once(struct weft_wait *wait, bool (*done)(void *), void *argume
 		sched_yield();
 		result = 0;
 	}
-	take_down(wait, waiter);
+	disarm_waiter(wait, waiter);
 	return result;
 }
 
@@ -361,7 +360,7 @@ int weft_wait_until(struct weft_wait *wait, bool (*done)(void *argument), void *
 	}
 }
 
-static int go_public(struct weft_wait *wait)
+static int open_public_fd(struct weft_wait *wait)
 {
 	struct weft_waiter *waiter;
 	int err;
@@ -375,7 +374,7 @@ static int go_public(struct weft_wait *wait)
 	wait->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	err = wait->epoll_fd < 0 ? weft_errno() : publish(wait, waiter->fd);
 	for (size_t i = 0; i < wait->source_count && !err; i++)
-		err = publish(wait, weft_worker_fd(wait->sources[i].worker));
+		err = publish(wait, wait->sources[i].fd);
 	if (err) {
 		if (wait->epoll_fd >= 0)
 			close(wait->epoll_fd);
@@ -391,22 +390,22 @@ int weft_wait_fd(struct weft_wait *wait)
 	int err;
 
 	weft_lock(&wait->lock);
-	err = go_public(wait);
+	err = open_public_fd(wait);
 	weft_unlock(&wait->lock);
 	return err ? err : wait->epoll_fd;
 }
 
 static int arm_public(struct weft_wait *wait)
 {
-	int err = go_public(wait);
+	int err = open_public_fd(wait);
 
 	if (err)
 		return err;
-	/* While there is news the waiter keeps ringing, for other threads that poll it. */
+	/* While there is news the waiter stays readable, for other threads that poll it. */
 	if (wait->has_news(wait, &wait->seen))
 		return -FI_EAGAIN;
-	hang_up(wait, wait->public_waiter);
-	err = arm_feeds(wait);
+	arm_waiter(wait, wait->public_waiter);
+	err = arm_sources(wait);
 	return wait->has_news(wait, &wait->seen) ? -FI_EAGAIN : err;
 }
 

@@ -1,15 +1,25 @@
 /*
- * This process's mappings of its neighbours' files. Windows that lie close together share one, and
+ * This process's mappings of its neighbours' files. Regions that lie close together share one, and
  * all together take a small part of the mappings and address space that the process may have.
  *
  * Locking: its own leaf lock.
  */
 #pragma once
 
-#include "proto/core/wire.h"
+#include <weft/base/compiler.h>
 
-/* Where the file allows, a view starts and ends at multiples of this. */
+/* Where the file allows, a mapping starts and ends at multiples of this. */
 #define WEFT_FILE_MAP_GRAIN (UINT64_C(2) << 20)
+
+/*
+ * Where a region lies in a file. The mark is a hash of the file's name. All zeroes if it does not.
+ * Also the form on the wire.
+ */
+struct weft_file {
+	uint64_t device, inode, mark, offset;
+	int32_t fd; /* the owner's, or -1 */
+	uint32_t zero;
+};
 
 struct weft_file_map {
 	struct weft_file file; /* the offset is that of the pages */

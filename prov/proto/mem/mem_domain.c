@@ -2,7 +2,7 @@
 #include <unistd.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
-#include "proto/core/worker.h"
+#include "mem_domain.h"
 
 int weft_md_open(const struct weft_resource *resource, const struct weft_settings *settings,
 		 bool remaps, struct weft_mem_domain **opened)
@@ -24,7 +24,7 @@ int weft_md_open(const struct weft_resource *resource, const struct weft_setting
 	weft_list_init(&md->workers);
 
 	if (resource->device[0]) {
-		err = weft_nic_get(resource, settings, &md->nic);
+		err = weft_nic_get(resource, settings, &md->nics[WEFT_HOME_RAIL]);
 		if (err)
 			weft_warn(DOMAIN, "%s cannot be opened (%s), so its peers get another link",
 				  resource->name, fi_strerror(-err));
@@ -35,21 +35,9 @@ int weft_md_open(const struct weft_resource *resource, const struct weft_setting
 
 void weft_md_close(struct weft_mem_domain *md)
 {
-	if (md->nic)
-		weft_nic_put(md->nic);
+	if (md->nics[WEFT_HOME_RAIL])
+		weft_nic_put(md->nics[WEFT_HOME_RAIL]);
 	weft_map_clear(&md->regions);
 	pthread_mutex_destroy(&md->mutex);
 	free(md);
-}
-
-void weft_md_stats(struct weft_mem_domain *md, struct weft_stats *stats)
-{
-	struct weft_worker *worker;
-
-	*stats = (struct weft_stats){ 0 };
-	pthread_mutex_lock(&md->mutex);
-	weft_stats_merge(stats, &md->stats);
-	weft_list_for_each(worker, &md->workers, node)
-		weft_stats_merge(stats, &worker->stats);
-	pthread_mutex_unlock(&md->mutex);
 }

@@ -8,12 +8,13 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <weft/proto/limits.h>
 #include <weft/base/fork.h>
 #include <weft/base/map.h>
 #include <weft/base/service.h>
 #include <weft/base/limits.h>
-#include "vma.h"
 #include "peer_map.h"
+#include "vma.h"
 
 static bool is_segment(const char *path)
 {
@@ -185,7 +186,7 @@ static bool map_descriptor(struct weft_file_map *file_map, pid_t owner)
 	if (file_map->file.fd < 0 || !owner || weft_thread_start(&thread, map_in_thread, &order))
 		return false;
 	pthread_join(thread, NULL);
-	/* Messages serve where a window cannot be mapped, but the user should hear of a shortage. */
+	/* Messages serve where a region cannot be mapped, but the user should hear of a shortage. */
 	errno = order.error;
 	weft_limit_check_errno();
 	if (order.file_map.pages)
@@ -202,7 +203,7 @@ static bool holds(const struct weft_vma *vma, const struct weft_file_map *file_m
 	       mark_of(vma->path) == file_map->file.mark;
 }
 
-/* Where this process has the view's part of the file, if it does; at its pages, if it has some. */
+/* Where this process has that part of the file, if it does; at its pages, if it has some. */
 static bool find_pages(const struct weft_file_map *file_map, struct weft_vma *vma)
 {
 	struct weft_vma_reader reader;
@@ -242,7 +243,7 @@ static bool map_again(struct weft_file_map *file_map)
 	return false;
 }
 
-static struct weft_file_map *map_view(const struct weft_file *file, pid_t owner, size_t length,
+static struct weft_file_map *map_file(const struct weft_file *file, pid_t owner, size_t length,
 				      bool write)
 {
 	size_t page = (size_t)getpagesize(), lead = file->offset % page;
@@ -265,7 +266,7 @@ bool weft_peer_map_attach(struct weft_peer_map *map, const struct weft_file *fil
 
 	if (!length || length > WEFT_TRANSFER_MAX || file->offset > INT64_MAX / 2)
 		return false;
-	file_map = weft_file_map_find(file, length, write) ?: map_view(file, owner, length, write);
+	file_map = weft_file_map_find(file, length, write) ?: map_file(file, owner, length, write);
 	if (!file_map)
 		return false;
 	*map = (struct weft_peer_map){ file_map->pages + (file->offset - file_map->file.offset),

@@ -1,59 +1,41 @@
 /*
- * Regions and their memory domain, as the protocols see them.
+ * A region as the protocols see it. worker/mr.c opens and closes it.
  *
  * Locking: a worker touches a region only under its own lock, and finds it again by key after
  * dropping that. Closing a region takes each worker's lock in turn, and so needs no counts.
  */
 #pragma once
 
-#include <pthread.h>
-#include <weft/base/list.h>
-#include <weft/base/lock.h>
-#include <weft/base/map.h>
-#include <weft/proto/mem_domain.h>
-#include "proto/atomic/loan.h"
+#include "proto/atomic/state.h"
+#include "mem_domain.h"
 #include "vma.h"
-
-struct weft_mem_domain {
-	struct weft_nic *nic; /* or NULL */
-	bool remaps;
-	pid_t pid;
-	unsigned int links;
-	enum weft_atomics_policy policy;
-	enum weft_single_copy single_copy;
-	size_t unexpected_limit;
-	uint64_t timeout;
-	unsigned int max_qps;
-
-	/* Guards the next two. It is taken before any worker's lock. */
-	pthread_mutex_t mutex;
-	struct weft_list workers;
-	struct weft_stats stats; /* its own, and those of closed workers */
-
-	struct weft_lock
-		lock; /* a leaf, for the table, a region's seen and closing, and the questions */
-	struct weft_map regions;
-};
 
 struct weft_region {
 	struct weft_mem_domain *md;
 	struct weft_region_attr attr;
-	struct weft_pin pin;
-	struct weft_loan loan;
-	struct weft_loan_policy policy;
+	struct weft_pin pins[WEFT_RAILS_MAX];
 	_Atomic(enum weft_vma_kind) mapping;
-	_Atomic uint32_t latch; /* of a shared one, once it has been needed */
 	_Atomic(struct weft_counter *) counter;
-	atomic_bool loan_considered; /* under FI_WEFT_ATOMICS=nic, for shared memory */
-	bool seen;		     /* by a worker */
+	bool seen; /* by a worker */
 	bool closing;
+	struct weft_atomic_region atomic;
 };
 
+/* Lets peers find it by its key. -FI_ENOKEY for one in use. */
+int weft_region_publish(struct weft_region *region);
+/* For an endpoint with that secret. NULL unless the key is in use, and the region open to it. */
+struct weft_region *weft_region_find(struct weft_mem_domain *md, uint64_t key,
+				     const struct weft_secret *secret);
+/* It is not found any more. Returns whether this call was the first, and a worker had found it. */
+bool weft_region_hide(struct weft_region *region);
+/* Its key may be used again. */
+void weft_region_unpublish(struct weft_region *region);
 enum weft_vma_kind weft_region_examine(struct weft_region *region);
-/* Whether the policy, the device and the kind of memory allow a loan. */
-bool weft_region_may_lend(struct weft_region *region);
-/* Lends it to the NIC, if that is so and no other NIC has any of it. */
-void weft_region_lend(struct weft_region *region, struct weft_stats *stats);
+
+static inline bool weft_region_is_remote(const struct weft_region *region)
+{
+	return region->attr.access & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+}
 
 static inline enum weft_vma_kind weft_region_mapping(struct weft_region *region)
 {
@@ -62,16 +44,8 @@ static inline enum weft_vma_kind weft_region_mapping(struct weft_region *region)
 	return likely(mapping) ? mapping : weft_region_examine(region);
 }
 
-/* The pin of a caller's descriptor, if it holds the buffer and allows the access. */
-static inline const struct weft_pin *weft_region_pin(const struct weft_region *region,
-						     const struct weft_mem_domain *md,
-						     const void *buffer, size_t length,
-						     unsigned int access)
+/* Where a remote address lies here. The base may be NULL, so this is no pointer arithmetic. */
+static inline void *weft_region_at(const struct weft_region *region, uint64_t address)
 {
-	if (!region || region->md != md || !region->pin.handle ||
-	    (region->pin.access & access) != access ||
-	    !weft_within((uintptr_t)buffer, length, (uintptr_t)region->pin.base,
-			 region->pin.length))
-		return NULL;
-	return &region->pin;
+	return (void *)((uintptr_t)region->attr.base + (address - region->attr.origin));
 }

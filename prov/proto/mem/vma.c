@@ -12,7 +12,6 @@
 #include <weft/base/service.h>
 #include <weft/base/limits.h>
 #include <weft/proto/limits.h>
-#include "proto/atomic/latch.h"
 #include "vma.h"
 
 /* Linux 5.14. */
@@ -75,11 +74,8 @@ void weft_vma_close(struct weft_vma_reader *reader)
 		fclose(reader->file);
 }
 
-/*
- * The bounds, rights and file of the area that holds an address; false for a hole. Addresses must rise from
- * call to call. Reading the list up to there takes ten times as long as the query, or more.
- */
-static bool find_vma(struct weft_vma_reader *reader, uintptr_t address, struct weft_vma *vma)
+/* Reading the list up to there takes ten times as long as the query, or more. */
+bool weft_vma_find(struct weft_vma_reader *reader, uintptr_t address, struct weft_vma *vma)
 {
 	struct area_query query = { .size = sizeof(query), .address = address };
 
@@ -114,7 +110,7 @@ enum weft_vma_kind weft_vma_examine(const void *base, size_t length, bool write)
 	if (end < next)
 		return WEFT_VMA_SPARSE;
 	weft_vma_open(&reader);
-	while (next < end && find_vma(&reader, next, &vma)) {
+	while (next < end && weft_vma_find(&reader, next, &vma)) {
 		if (!vma.readable || (write && !vma.writable))
 			break;
 		shared |= vma.shared;
@@ -124,48 +120,6 @@ enum weft_vma_kind weft_vma_examine(const void *base, size_t length, bool write)
 	if (next < end)
 		return WEFT_VMA_SPARSE;
 	return shared ? WEFT_VMA_SHARED : WEFT_VMA_PRIVATE;
-}
-
-struct search {
-	uintptr_t next, end;
-	uint32_t latch;
-};
-
-/* False if there was no descriptor to look with. */
-static bool find_latch(struct search *search)
-{
-	struct weft_vma_reader reader;
-	struct weft_vma vma;
-
-	weft_vma_open(&reader);
-	if (!reader.file)
-		return errno != EMFILE;
-	while (search->next < search->end && find_vma(&reader, search->next, &vma)) {
-		if (vma.shared)
-			search->latch = weft_latch_join(search->latch,
-							weft_latch_of_file(vma.device, vma.inode));
-		search->next = vma.end;
-	}
-	weft_vma_close(&reader);
-	return true;
-}
-
-static void *find_latch_apart(void *search)
-{
-	if (weft_unshare_descriptors())
-		find_latch(search);
-	return NULL;
-}
-
-/* Private memory needs no latch, and so must need none of the program's descriptors either. */
-uint32_t weft_vma_latch(const void *base, size_t length)
-{
-	struct search search = { (uintptr_t)base, (uintptr_t)base + length, 0 };
-	pthread_t thread;
-
-	if (!find_latch(&search) && !weft_thread_start(&thread, find_latch_apart, &search))
-		pthread_join(thread, NULL);
-	return search.next < search.end ? WEFT_LATCH_ALL : search.latch;
 }
 
 /*

@@ -22,6 +22,8 @@ struct weft_vma_reader {
 
 void weft_vma_open(struct weft_vma_reader *reader);
 bool weft_vma_next(struct weft_vma_reader *reader, struct weft_vma *vma);
+/* The one that holds an address, without its offset and path; false for a hole. Addresses must rise. */
+bool weft_vma_find(struct weft_vma_reader *reader, uintptr_t address, struct weft_vma *vma);
 void weft_vma_close(struct weft_vma_reader *reader);
 
 enum weft_vma_kind {
@@ -34,8 +36,6 @@ enum weft_vma_kind {
 
 /* Slow. Never WEFT_VMA_UNKNOWN. */
 enum weft_vma_kind weft_vma_examine(const void *base, size_t length, bool write);
-/* Slow. The latch that covers its shared pages. */
-uint32_t weft_vma_latch(const void *base, size_t length);
 /* Whether the range can be touched right now. Mostly one system call. */
 bool weft_vma_probe(const void *base, size_t length, bool write);
 /* The same for a part of a list. */

@@ -1,7 +1,6 @@
 #include <weft/base/alloc.h>
 #include <weft/proto/av_table.h>
 #include "aliases.h"
-#include "rxq.h"
 
 struct weft_aliased {
 	uint64_t source; /* the id of its connections' name */
@@ -184,7 +183,7 @@ static int add(struct weft_worker *worker, const struct weft_aliases *aliases,
 int weft_aliases_learn(struct weft_link_set *links, const struct weft_aliases *aliases,
 		       const struct weft_name *name)
 {
-	struct weft_worker *worker = weft_worker_of(links);
+	struct weft_worker *worker = weft_worker_of_links(links);
 	struct weft_aliased *known;
 
 	if (worker->ep.closing)
@@ -198,10 +197,10 @@ int weft_aliases_learn(struct weft_link_set *links, const struct weft_aliases *a
 }
 
 /* One that is known keeps its name, and with it the order of the messages that it has left. */
-int weft_aliases_recognise(struct weft_link_set *links, const struct weft_aliases *aliases,
-			   struct weft_name *name)
+int weft_aliases_choose_name(struct weft_link_set *links, const struct weft_aliases *aliases,
+			     struct weft_name *name)
 {
-	struct weft_worker *worker = weft_worker_of(links);
+	struct weft_worker *worker = weft_worker_of_links(links);
 	struct weft_av_table *av = worker->av;
 	const struct weft_aliased *known =
 		meet(worker->ep.rxq, aliases->addresses, aliases->incarnation);
@@ -260,7 +259,7 @@ void weft_aliases_peer_lost(struct weft_peer *peer)
 	cut_down(rxq, endpoint, endpoint->holders ? endpoint->count : 0, 0);
 }
 
-void weft_aliases_port_left(struct weft_rxq *rxq)
+void weft_aliases_ep_left(struct weft_rxq *rxq)
 {
 	struct weft_aliased *endpoint, *gone = NULL;
 	struct weft_map_slot *slot;

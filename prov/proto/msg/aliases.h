@@ -9,23 +9,26 @@
 #pragma once
 
 #include <weft/proto/rxq.h>
-#include "proto/core/op.h"
+#include "rxq.h"
 
 #define WEFT_ALIASED_ADDRESSES_MAX (1 << 20)
 
 /* An endpoint whose aliases are known. */
 struct weft_aliased;
 
-/* The hub's events. They give -FI_ENOSPC for a new endpoint once the receive queue has that many addresses. */
-int weft_aliases_recognise(struct weft_link_set *links, const struct weft_aliases *aliases,
-			   struct weft_name *name);
+/*
+ * The links' events. They give -FI_ENOSPC for a new endpoint once the receive queue has that many
+ * addresses.
+ */
+int weft_aliases_choose_name(struct weft_link_set *links, const struct weft_aliases *aliases,
+			     struct weft_name *name);
 int weft_aliases_learn(struct weft_link_set *links, const struct weft_aliases *aliases,
 		       const struct weft_name *name);
 
 /* Another endpoint may have taken over an address. */
 void weft_aliases_peer_opened(struct weft_peer *peer);
 void weft_aliases_peer_lost(struct weft_peer *peer);
-void weft_aliases_port_left(struct weft_rxq *rxq);
+void weft_aliases_ep_left(struct weft_rxq *rxq);
 
 /* Keeps a peer's aliases after its loss, for the messages that it leaves. NULL if it has none. */
 struct weft_aliased *weft_aliases_hold(const struct weft_peer *peer);

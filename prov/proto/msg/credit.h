@@ -1,13 +1,14 @@
 /*
- * Flow control for eager messages. A receiver has one budget, from which it grants each sender credit. A byte is in the budget, in credit, or in an unmatched message, so the unmatched
- * ones never pass the limit. Credit grow with use, and idle ones are taken back when the budget
- * runs low.
+ * Flow control for eager messages. A receiver has one budget, from which it grants each sender
+ * credit. A byte is in the budget, in credit, or in an unmatched message, so the unmatched ones
+ * never pass the limit. Credit grow with use, and idle ones are taken back when the budget runs
+ * low.
  */
 #pragma once
 
-#include "proto/core/worker.h"
+#include "proto/core/peer.h"
 
-/* An unmatched message takes a record, which has room for a short payload. */
+/* An unexpected message takes a record, which has room for a short payload. */
 #define WEFT_RECORD_SIZE 64
 #define WEFT_RECORD_BYTES 8
 
@@ -32,9 +33,15 @@ void weft_credit_grant_arrived(struct weft_peer *peer, const void *message, size
 void weft_credit_reclaim_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_credit_return_arrived(struct weft_peer *peer, const void *message, size_t length);
 
-/* That much has arrived, no more than was granted. If it is kept, it leaves the budget again. */
+/* The peer's first grant, from the handshake. */
+static inline void weft_credit_add(struct weft_peer *peer, uint32_t amount)
+{
+	peer->msg.credit += amount;
+}
+
+/* That much has arrived, no more than was granted. If it is unexpected, it leaves the budget again. */
 static inline void weft_credit_spend(struct weft_peer *peer, size_t length)
 {
-	peer->granted -= length;
-	peer->worker->budget += length;
+	peer->msg.granted -= length;
+	weft_worker_of(peer)->msg.budget += length;
 }

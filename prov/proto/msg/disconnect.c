@@ -1,43 +1,43 @@
-#include "disconnect.h"
 #include "ack.h"
+#include "disconnect.h"
 
 static bool is_at_rest(const struct weft_peer *peer)
 {
 	const struct weft_peer_active *active = peer->active;
 
 	return peer->channel.up && !weft_list_linked(&active->backlog) &&
-	       weft_list_empty(&active->awaiting) && !active->held.count;
+	       weft_list_empty(&active->awaiting) && !active->msg.held.count;
 }
 
 static void want_to_disconnect(struct weft_peer *peer)
 {
-	peer->disconnects = true;
-	weft_peer_review_later(peer);
+	peer->msg.disconnects = true;
+	weft_msg_tick_later(peer);
 }
 
-/* Under manual progress, the peer reads neither the last sends nor the notice unless it is roused. */
+/* Under manual progress, the peer reads neither the last sends nor the notice unless it is woken. */
 static void say_disconnect(struct weft_peer *peer)
 {
 	if (peer->sends_arrived == peer->sends) {
-		peer->said_disconnect = true;
+		peer->msg.said_disconnect = true;
 		weft_channel_unlist(&peer->channel);
 		weft_ack_send(peer, WEFT_DISCONNECT);
 	}
-	if (!peer->heard_disconnect || !peer->said_disconnect)
+	if (!peer->msg.heard_disconnect || !peer->msg.said_disconnect)
 		weft_channel_wake_peer(&peer->channel);
 }
 
-bool weft_disconnect_review(struct weft_peer *peer)
+bool weft_disconnect_tick(struct weft_peer *peer)
 {
-	if (!peer->disconnects)
+	if (!peer->msg.disconnects)
 		return false;
-	if (!peer->said_disconnect && is_at_rest(peer))
+	if (!peer->msg.said_disconnect && is_at_rest(peer))
 		say_disconnect(peer);
-	if (!peer->said_disconnect || !is_at_rest(peer))
+	if (!peer->msg.said_disconnect || !is_at_rest(peer))
 		return true;
-	if (peer->heard_disconnect) {
-		peer->disconnects = false;
-		weft_count(&peer->worker->stats, peers_removed);
+	if (peer->msg.heard_disconnect) {
+		peer->msg.disconnects = false;
+		weft_count(weft_peer_stats(peer), peers_removed);
 		weft_channel_disconnect(&peer->channel, "its address was removed",
 					weft_now() + WEFT_LINGER_TIME);
 	}
@@ -46,16 +46,16 @@ bool weft_disconnect_review(struct weft_peer *peer)
 
 void weft_disconnect_heard(struct weft_peer *peer)
 {
-	if (!peer->worker->av || peer->heard_disconnect) {
+	if (!weft_worker_of(peer)->av || peer->msg.heard_disconnect) {
 		weft_peer_reject(peer);
 		return;
 	}
-	peer->heard_disconnect = true;
+	peer->msg.heard_disconnect = true;
 	want_to_disconnect(peer);
-	weft_disconnect_review(peer);
+	weft_disconnect_tick(peer);
 }
 
-static void forget_name(struct weft_worker *worker, const struct weft_name *name)
+void weft_disconnect_name(struct weft_worker *worker, const struct weft_name *name)
 {
 	uint64_t id = weft_name_id(name);
 
@@ -69,19 +69,11 @@ static void forget_name(struct weft_worker *worker, const struct weft_name *name
 	}
 }
 
-void weft_md_forget_name(struct weft_mem_domain *md, const struct weft_av_table *av,
-			 const struct weft_name *name)
+void weft_disconnect_now(struct weft_peer *peer)
 {
-	struct weft_worker *worker;
-
-	pthread_mutex_lock(&md->mutex);
-	weft_list_for_each(worker, &md->workers, node) {
-		if (worker->av != av)
-			continue;
-		weft_outsider_enter(worker->links.lock);
-		if (!worker->links.closing)
-			forget_name(worker, name);
-		weft_outsider_exit(worker->links.lock);
-	}
-	pthread_mutex_unlock(&md->mutex);
+	if (peer->msg.dismissed || peer->channel.error)
+		return;
+	peer->msg.dismissed = true;
+	weft_ack_close(peer);
+	weft_channel_disconnect(&peer->channel, "the endpoint was closed", 0);
 }

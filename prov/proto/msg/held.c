@@ -1,10 +1,9 @@
 #include <weft/base/alloc.h>
 #include <weft/base/file.h>
-#include "credit.h"
-#include "held.h"
-#include "rxq.h"
 #include "proto/core/ctrl_queue.h"
+#include "held.h"
 #include "send.h"
+#include "unexpected.h"
 
 /* For each RTS that waits: how long the peer may take none of them before more are let out. */
 #define STALL_TIME WEFT_MICROSECOND
@@ -17,40 +16,40 @@ uint32_t weft_held_add(struct weft_op *op)
 	uint32_t id = WEFT_HELD_ID | peer->sends;
 	struct weft_held *held;
 
-	if (request->length > WEFT_INJECT_MAX || weft_map_get(&peer->active->held, id))
+	if (request->length > WEFT_INJECT_MAX || weft_map_get(&peer->active->msg.held, id))
 		return 0;
 	/* Any other completes at once, which its level may forbid. */
 	if (!weft_held_counts_late(request) &&
 	    weft_reply_wanted(peer->ep, request->flags, request->counter))
 		return 0;
 	held = weft_malloc(sizeof(*held) + request->length);
-	if (!held || weft_map_put_dense(&peer->active->held, id, held)) {
+	if (!held || weft_map_put_dense(&peer->active->msg.held, id, held)) {
 		free(held);
 		return 0;
 	}
 	held->length = (uint16_t)request->length;
 	held->handed_over = false;
 	held->uncounted = weft_held_counts_late(request);
-	weft_iov_gather(held->bytes, request->source.iov, request->source.count);
-	peer->active->rndv_count++;
-	peer->worker->injects_held++;
+	weft_buffers_read(held->bytes, &request->source, 0, request->length);
+	peer->active->msg.rndv_count++;
+	weft_worker_of(peer)->injects_held++;
 	return id;
 }
 
 void weft_held_remove(struct weft_peer *peer, uint32_t id)
 {
 	struct weft_peer_active *active = peer->active;
-	struct weft_held *held = weft_map_remove(&active->held, id);
+	struct weft_held *held = weft_map_remove(&active->msg.held, id);
 
-	active->handed_over -= held->handed_over;
-	active->rndv_count--;
-	peer->worker->injects_held--;
+	active->msg.handed_over -= held->handed_over;
+	active->msg.rndv_count--;
+	weft_worker_of(peer)->injects_held--;
 	free(held);
 }
 
 bool weft_held_finish(struct weft_peer *peer, uint32_t id)
 {
-	const struct weft_held *held = weft_map_get(&peer->active->held, id);
+	const struct weft_held *held = weft_map_get(&peer->active->msg.held, id);
 	bool received = held && !held->handed_over;
 
 	if (!held)
@@ -58,8 +57,8 @@ bool weft_held_finish(struct weft_peer *peer, uint32_t id)
 	if (held->uncounted)
 		weft_count_event(peer->ep, WEFT_EVENT_SEND, 0, false);
 	weft_held_remove(peer, id);
-	if (received || !peer->active->rndv_count)
-		weft_rndv_moved(peer->active);
+	if (received || !peer->active->msg.rndv_count)
+		weft_held_note_progress(peer->active);
 	return true;
 }
 
@@ -67,9 +66,9 @@ static bool has_stalled(struct weft_peer_active *active, uint64_t time)
 {
 	uint64_t now = weft_now();
 
-	if (!active->stalled_since)
-		active->stalled_since = now;
-	return now - active->stalled_since >= time;
+	if (!active->msg.stalled_since)
+		active->msg.stalled_since = now;
+	return now - active->msg.stalled_since >= time;
 }
 
 /* Answers move entries in the map, so the cursor goes round until none is left. */
@@ -77,11 +76,13 @@ void weft_held_hand_over(struct weft_peer *peer)
 {
 	struct weft_peer_active *active = peer->active;
 
-	if (!active->held.count || (!active->handed_over && !has_stalled(active, HAND_OVER_TIME)))
+	if (!active->msg.held.count ||
+	    (!active->msg.handed_over && !has_stalled(active, HAND_OVER_TIME)))
 		return;
-	for (; active->handed_over < active->held.count; active->held_cursor++) {
+	for (; active->msg.handed_over < active->msg.held.count; active->msg.held_cursor++) {
 		struct weft_map_slot *slot =
-			&active->held.slots[active->held_cursor & (active->held.capacity - 1)];
+			&active->msg.held
+				 .slots[active->msg.held_cursor & (active->msg.held.capacity - 1)];
 		struct weft_hdr hdr = { .type = WEFT_TYPE_PAYLOAD, .id = (uint32_t)slot->key };
 		struct weft_held *held = slot->value;
 
@@ -92,12 +93,12 @@ void weft_held_hand_over(struct weft_peer *peer)
 				    0))
 			return;
 		held->handed_over = true;
-		active->handed_over++;
-		weft_count(&peer->worker->stats, sends_handed_over);
+		active->msg.handed_over++;
+		weft_count(weft_peer_stats(peer), sends_handed_over);
 	}
 }
 
-/* An RTS that has been matched meanwhile is pulled, and answered then. */
+/* An RTS that has been matched meanwhile is fetched by a get, and answered then. */
 void weft_payload_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct weft_hdr hdr;
@@ -121,9 +122,9 @@ void weft_held_forget_peer(struct weft_peer *peer, bool told)
 	struct weft_peer_active *active = peer->active;
 	struct weft_map_slot *slot;
 
-	if (!active->held.count)
+	if (!active->msg.held.count)
 		return;
-	weft_map_for_each(slot, &active->held) {
+	weft_map_for_each(slot, &active->msg.held) {
 		struct weft_held *held = slot->value;
 
 		if (held->uncounted && told)
@@ -131,8 +132,8 @@ void weft_held_forget_peer(struct weft_peer *peer, bool told)
 		told |= held->uncounted;
 		free(held);
 	}
-	peer->worker->injects_held -= active->held.count;
-	weft_map_clear(&active->held);
+	weft_worker_of(peer)->injects_held -= active->msg.held.count;
+	weft_map_clear(&active->msg.held);
 }
 
 static int refuse(const struct weft_peer *peer)
@@ -152,31 +153,31 @@ static int refuse(const struct weft_peer *peer)
  * later message, so the window doubles. It is asked for room first: the answer shows that it runs,
  * and that this side has heard all it has done.
  */
-int weft_rndv_admit(struct weft_peer *peer, const struct weft_request *request)
+int weft_held_admit(struct weft_peer *peer, const struct weft_request *request)
 {
 	struct weft_peer_active *active = peer->active;
 	bool whole = weft_may_go_eager(peer, request->length);
 	size_t need = whole ? weft_credit_cost(request->length) : 0;
-	size_t window = whole && peer->denied && !(request->flags & WEFT_UNLIMITED) ?
-				(size_t)WEFT_RNDV_SENDS_MIN << active->doublings :
+	size_t window = whole && peer->msg.denied && !(request->flags & WEFT_UNLIMITED) ?
+				(size_t)WEFT_RNDV_SENDS_MIN << active->msg.doublings :
 				WEFT_RNDV_SENDS_MAX;
 
-	if (active->rndv_count < window || (whole && need <= peer->credit))
+	if (active->msg.rndv_count < window || (whole && need <= peer->msg.credit))
 		return 0;
 	if (request->flags & WEFT_UNLIMITED)
 		return refuse(peer);
-	if (!has_stalled(active, window * STALL_TIME) || peer->asked)
+	if (!has_stalled(active, window * STALL_TIME) || peer->msg.asked)
 		return -FI_EAGAIN;
-	if (!active->stall_checked) {
-		active->stall_checked = true;
+	if (!active->msg.stall_checked) {
+		active->msg.stall_checked = true;
 		weft_credit_ask(peer, need);
 		return -FI_EAGAIN;
 	}
 	if (window == WEFT_RNDV_SENDS_MAX)
 		return refuse(peer);
-	while ((size_t)WEFT_RNDV_SENDS_MIN << active->doublings <= active->rndv_count &&
-	       WEFT_RNDV_SENDS_MIN << active->doublings < WEFT_RNDV_SENDS_MAX)
-		active->doublings++;
-	weft_rndv_moved(active);
+	while ((size_t)WEFT_RNDV_SENDS_MIN << active->msg.doublings <= active->msg.rndv_count &&
+	       WEFT_RNDV_SENDS_MIN << active->msg.doublings < WEFT_RNDV_SENDS_MAX)
+		active->msg.doublings++;
+	weft_held_note_progress(active);
 	return 0;
 }

@@ -31,7 +31,7 @@ void weft_matcher_fini(struct weft_matcher *matcher);
 /* After this, the sources of its receives may be changed. */
 void weft_matcher_unindex(struct weft_matcher *matcher);
 
-/* The long ways of the calls below. */
+/* The slow halves of the calls below. */
 struct weft_posted *weft_posted_search(struct weft_matcher *matcher, uint64_t source, uint64_t tag);
 void weft_posted_unindex(struct weft_matcher *matcher, struct weft_posted *posted);
 

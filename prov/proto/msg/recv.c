@@ -1,14 +1,15 @@
-/* Messages as they arrive: matched at once, or kept. */
 #include <string.h>
 #include <weft/base/iov.h>
-#include "credit.h"
-#include "ack.h"
-#include "rxq.h"
+#include "proto/core/av_cache.h"
 #include "proto/core/ctrl_queue.h"
+#include "ack.h"
+#include "deliver.h"
+#include "recv.h"
+#include "recv_complete.h"
 #include "send.h"
 
-static inline bool give(struct weft_matcher *matcher, struct weft_recv *receive,
-			const struct weft_arrival *arrival)
+static inline bool deliver_to(struct weft_matcher *matcher, struct weft_recv *receive,
+			      const struct weft_arrival *arrival)
 {
 	if (receive->request.flags & FI_MULTI_RECV)
 		return weft_deliver_multi(arrival, receive);
@@ -20,7 +21,7 @@ static inline bool give(struct weft_matcher *matcher, struct weft_recv *receive,
 }
 
 /* Fills in the sender. Returns where to look for its receive. */
-static inline struct weft_matcher *address(struct weft_peer *peer, struct weft_arrival *arrival)
+static inline struct weft_matcher *note_sender(struct weft_peer *peer, struct weft_arrival *arrival)
 {
 	bool tagged = arrival->rts.eager.hdr.flags & WEFT_IS_TAGGED;
 
@@ -45,15 +46,16 @@ static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
 		weft_ack_close(peer);
 		return false;
 	}
-	matcher = address(peer, arrival);
+	matcher = note_sender(peer, arrival);
 	posted = weft_posted_find(matcher, arrival->source, arrival->rts.eager.tag);
 	if (!posted && unlikely(rxq->unexpected.count >= WEFT_RX_SIZE_MAX)) {
 		weft_channel_fail(&peer->channel, FI_ENOSPC,
 				  "too many messages wait for a receive");
 		return false;
 	}
-	if (posted ? give(matcher, weft_container(posted, struct weft_recv, posted), arrival) :
-		     weft_unexpected_add(&rxq->unexpected, arrival)) {
+	if (posted ?
+		    deliver_to(matcher, weft_container(posted, struct weft_recv, posted), arrival) :
+		    weft_unexpected_add(&rxq->unexpected, arrival)) {
 		weft_ack_note(peer);
 		return true;
 	}
@@ -71,9 +73,9 @@ void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t l
 
 	/* Only a message that might have been a rendezvous may tie a receive to its sender. */
 	if (length <= WEFT_STREAMED_EAGER_MAX || peer->ep->closing ||
-	    weft_credit_cost(length) > peer->granted)
+	    weft_credit_cost(length) > peer->msg.granted)
 		return;
-	matcher = address(peer, &arrival);
+	matcher = note_sender(peer, &arrival);
 	posted = weft_posted_find(matcher, arrival.source, arrival.rts.eager.tag);
 	if (!posted)
 		return;
@@ -89,13 +91,13 @@ void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t l
 	eager->hdr.id = op->id;
 }
 
-struct weft_op *weft_eager_pull(struct weft_peer *peer, const struct weft_eager *eager,
-				size_t length)
+struct weft_op *weft_eager_get(struct weft_peer *peer, const struct weft_eager *eager,
+			       size_t length)
 {
 	struct weft_op *op =
 		eager->hdr.flags & WEFT_MATCHED ? weft_op_find(peer, eager->hdr.id) : NULL;
 
-	if (!op || !op->is.get || op->get.rts.type == WEFT_TYPE_RTS)
+	if (!op || !op->is.get || op->msg.rts.type == WEFT_TYPE_RTS)
 		return NULL;
 	return op->received + length == op->sent ? op : NULL;
 }
@@ -103,13 +105,13 @@ struct weft_op *weft_eager_pull(struct weft_peer *peer, const struct weft_eager 
 static void take_rest(struct weft_peer *peer, const struct weft_eager *eager, const void *payload,
 		      size_t length)
 {
-	struct weft_op *op = weft_eager_pull(peer, eager, length);
+	struct weft_op *op = weft_eager_get(peer, eager, length);
 
 	if (!op) {
 		weft_peer_reject(peer);
 		return;
 	}
-	weft_iov_scatter(op->request.result.iov, op->received, payload, length);
+	weft_buffers_write(&op->request.result, op->received, payload, length);
 	weft_op_finish(op, WEFT_SUCCESS);
 	weft_ack_note(peer);
 }
@@ -136,8 +138,8 @@ static WEFT_NOINLINE void take_eager(struct weft_peer *peer, const struct weft_e
 }
 
 /* The fast path for a message that wants no answer, and fits the one buffer that waits for it. */
-WEFT_INLINE bool deliver_at_once(struct weft_peer *peer, const struct weft_eager *eager,
-				 const void *payload, size_t length)
+WEFT_INLINE bool deliver_fast(struct weft_peer *peer, const struct weft_eager *eager,
+			      const void *payload, size_t length)
 {
 	bool tagged = eager->hdr.flags & WEFT_IS_TAGGED;
 	uint64_t tag = tagged ? eager->tag : 0;
@@ -162,23 +164,17 @@ WEFT_INLINE bool deliver_at_once(struct weft_peer *peer, const struct weft_eager
 	receive = weft_container(posted, struct weft_recv, posted);
 	if (unlikely(receive->request.flags & FI_MULTI_RECV ||
 		     receive->request.buffers.count != 1 || length > receive->request.length ||
-		     (receive->request.buffers.region[0] && peer->worker->md->remaps) ||
+		     (receive->request.buffers.region[0] && weft_worker_of(peer)->md->remaps) ||
 		     !weft_cq_reserve(cq)))
 		return false;
 
 	weft_posted_remove(matcher, posted);
-	weft_copy(receive->request.buffers.iov->iov_base, payload, length);
+	weft_host_copy(receive->request.buffers.iov->iov_base, payload, length);
 	if (weft_cq_wants(cq, receive->request.flags)) {
-		struct weft_completion completion = {
-			.context = receive->request.context,
-			.flags = weft_recv_flags(&eager->hdr),
-			.length = length,
-			.buffer = receive->request.buffers.iov->iov_base,
-			.data = eager->data,
-			.tag = tag,
-			.source = source,
-		};
+		struct weft_completion completion = weft_recv_entry(
+			eager, receive->request.context, &receive->request.buffers, length);
 
+		completion.source = source;
 		weft_cq_push(cq, &completion);
 	} else {
 		weft_cq_unreserve(cq);
@@ -197,19 +193,19 @@ void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t leng
 
 	length -= sizeof(eager);
 	weft_read_once(&eager, message, sizeof(eager));
-	/* What has landed is paid for already. */
+	/* What was received in place is paid for already. */
 	cost = unlikely(eager.hdr.flags & WEFT_MATCHED) ? WEFT_RECORD_SIZE + length :
 							  weft_credit_cost(length);
-	if (unlikely(cost > peer->granted)) {
+	if (unlikely(cost > peer->msg.granted)) {
 		weft_peer_reject(peer);
 		return;
 	}
 	weft_credit_spend(peer, cost);
 	if (likely(!(eager.hdr.flags & (WEFT_REPLY_WANTED | WEFT_MATCHED))))
-		weft_peer_confirm(peer, eager.hdr.id);
-	if (!deliver_at_once(peer, &eager, payload, length))
+		weft_ack_confirm(peer, eager.hdr.id);
+	if (unlikely(weft_no_fast_path) || !deliver_fast(peer, &eager, payload, length))
 		take_eager(peer, &eager, payload, length);
-	if (unlikely(peer->granted < peer->grant_window / 2))
+	if (unlikely(peer->msg.granted < peer->msg.grant_window / 2))
 		weft_credit_top_up(peer);
 }
 
@@ -227,6 +223,6 @@ void weft_rts_arrived(struct weft_peer *peer, const void *message, size_t length
 		weft_unexpected_fence(peer, arrival.rts.eager.hdr.id);
 	arrive(peer, &arrival);
 	if (arrival.rts.eager.hdr.flags & WEFT_NO_CREDIT &&
-	    peer->granted < weft_channel_max_payload(&peer->channel))
+	    peer->msg.granted < weft_channel_max_payload(&peer->channel))
 		weft_credit_top_up(peer);
 }

@@ -1,6 +1,8 @@
-/* Posting, peeking at and cancelling receives. */
 #include <weft/base/alloc.h>
 #include "aliases.h"
+#include "deliver.h"
+#include "recv_complete.h"
+#include "rxq.h"
 #include "sender_watch.h"
 
 static const struct weft_error cancelled = { FI_ECANCELED, NULL };
@@ -41,19 +43,7 @@ void weft_rxq_leave(struct weft_ep_state *ep)
 {
 	weft_unexpected_drop_ep(&ep->rxq->unexpected, ep);
 	weft_list_remove(&ep->rxq_node);
-	weft_aliases_port_left(ep->rxq);
-}
-
-static struct weft_matcher *matcher_of(struct weft_rxq *rxq,
-				       const struct weft_recv_request *request)
-{
-	return weft_matcher_for(rxq, request->flags & FI_TAGGED);
-}
-
-void weft_recv_retire(struct weft_recv *receive)
-{
-	receive->retired = true;
-	weft_posted_remove(matcher_of(receive->rxq, &receive->request), &receive->posted);
+	weft_aliases_ep_left(ep->rxq);
 }
 
 static inline bool heeds_aliases(const struct weft_rxq *rxq,
@@ -62,9 +52,9 @@ static inline bool heeds_aliases(const struct weft_rxq *rxq,
 	return request->source && unlikely(rxq->aliases.count);
 }
 
-static inline struct weft_unexpected *find_kept(struct weft_rxq *rxq,
-						const struct weft_recv_request *request,
-						struct weft_arrival *arrival)
+static inline struct weft_unexpected *find_unexpected(struct weft_rxq *rxq,
+						      const struct weft_recv_request *request,
+						      struct weft_arrival *arrival)
 {
 	bool tagged = request->flags & FI_TAGGED;
 	uint64_t source =
@@ -91,50 +81,6 @@ void weft_rxq_drop_posted(struct weft_rxq *rxq)
 				weft_recv_free(receive);
 		}
 	}
-}
-
-struct weft_ep_state *weft_rxq_reporter(struct weft_rxq *rxq)
-{
-	struct weft_ep_state *ep;
-
-	weft_list_for_each(ep, &rxq->eps, rxq_node) {
-		if (ep->cqs[WEFT_RX].ring)
-			return ep;
-	}
-	return weft_list_first(&rxq->eps, struct weft_ep_state, rxq_node);
-}
-
-static int report_error(struct weft_rxq *rxq, const struct weft_recv_request *request,
-			const struct weft_peer *peer, struct weft_error error)
-{
-	struct weft_completion completion = {
-		.context = request->context,
-		.flags = FI_RECV | (request->flags & (FI_MSG | FI_TAGGED | FI_MULTI_RECV)),
-		.tag = request->tag,
-		.source = FI_ADDR_NOTAVAIL,
-		.error = error.code,
-	};
-	struct weft_ep_state *ep = weft_rxq_reporter(rxq);
-
-	if (!ep)
-		return -FI_ENOCQ;
-	if (!weft_cq_reserve(&ep->cqs[WEFT_RX]))
-		return -FI_ENOMEM;
-	completion.detail = weft_error_detail(peer, error);
-	weft_cq_push(&ep->cqs[WEFT_RX], &completion);
-	if (error.code != FI_ENOMSG)
-		weft_count_event(ep, WEFT_EVENT_RECV, request->counter, true);
-	return 0;
-}
-
-bool weft_recv_fail(struct weft_recv *receive, const struct weft_peer *peer,
-		    struct weft_error error)
-{
-	if (report_error(receive->rxq, &receive->request, peer, error) == -FI_ENOMEM)
-		return false;
-	weft_recv_retire(receive);
-	weft_recv_free(receive);
-	return true;
 }
 
 /* One that there is no memory to report stays for the next call. */
@@ -175,8 +121,8 @@ static int add_receive(struct weft_rxq *rxq, const struct weft_recv_request *req
 	if (unlikely(!rxq->receives.free) && !weft_pool_grow(&rxq->receives))
 		return -FI_ENOMEM;
 	*added = rxq->receives.free;
-	enlist(rxq, matcher_of(rxq, request), *added, request);
-	weft_buffers_copy(&(*added)->request.buffers, &request->buffers);
+	enlist(rxq, weft_matcher_of(rxq, request), *added, request);
+	weft_buffers_assign(&(*added)->request.buffers, &request->buffers);
 	if (heeds_aliases(rxq, request))
 		(*added)->posted.source = weft_aliases_aim(rxq, request);
 	if (request->source && unlikely(!rxq->sender_watch.due))
@@ -192,7 +138,7 @@ static int post_multi(struct weft_rxq *rxq, const struct weft_recv_request *requ
 	int err = add_receive(rxq, request, &multi);
 
 	/* Once freed it stays readable in the pool, and nothing here can take it again. */
-	while (!err && !multi->retired && (msg = find_kept(rxq, request, &arrival))) {
+	while (!err && !multi->retired && (msg = find_unexpected(rxq, request, &arrival))) {
 		if (weft_deliver_multi(&arrival, multi)) {
 			weft_unexpected_free(&rxq->unexpected, msg);
 			continue;
@@ -211,13 +157,14 @@ static int post_multi(struct weft_rxq *rxq, const struct weft_recv_request *requ
 static int peek(struct weft_rxq *rxq, const struct weft_recv_request *request)
 {
 	struct weft_arrival arrival;
-	struct weft_unexpected *msg = find_kept(rxq, request, &arrival);
+	struct weft_unexpected *msg = find_unexpected(rxq, request, &arrival);
 	bool claims = (request->flags & (FI_CLAIM | FI_DISCARD)) == FI_CLAIM;
 	uint64_t key = (uintptr_t)request->context;
 	struct weft_cq_producer *cq;
 
 	if (!msg)
-		return report_error(rxq, request, NULL, (struct weft_error){ FI_ENOMSG, NULL });
+		return weft_recv_report_error(rxq, request, NULL,
+					      (struct weft_error){ FI_ENOMSG, NULL });
 	if (claims && weft_map_get(&rxq->unexpected.claimed, key))
 		return -FI_EINVAL;
 	cq = &arrival.ep->cqs[WEFT_RX];
@@ -228,9 +175,9 @@ static int peek(struct weft_rxq *rxq, const struct weft_recv_request *request)
 		return -FI_ENOMEM;
 	}
 
-	weft_report_found(&arrival, request->context);
+	weft_recv_report_peek(&arrival, request->context);
 	if (request->flags & FI_DISCARD) {
-		weft_acknowledge_match(&arrival);
+		weft_reply_to_match(&arrival);
 		weft_unexpected_free(&rxq->unexpected, msg);
 	}
 	return 0;
@@ -248,8 +195,8 @@ static int take_claimed(struct weft_rxq *rxq, const struct weft_recv_request *re
 	if (request->flags & FI_DISCARD) {
 		if (!weft_cq_reserve(&arrival.ep->cqs[WEFT_RX]))
 			return -FI_ENOMEM;
-		weft_report_found(&arrival, request->context);
-		weft_acknowledge_match(&arrival);
+		weft_recv_report_peek(&arrival, request->context);
+		weft_reply_to_match(&arrival);
 	} else if (!weft_deliver(&arrival, request)) {
 		return -FI_ENOMEM;
 	}
@@ -269,7 +216,7 @@ static int post(struct weft_rxq *rxq, const struct weft_recv_request *request)
 		return take_claimed(rxq, request);
 	if (request->flags & FI_MULTI_RECV)
 		return post_multi(rxq, request);
-	msg = find_kept(rxq, request, &arrival);
+	msg = find_unexpected(rxq, request, &arrival);
 	if (!msg)
 		return add_receive(rxq, request, &receive);
 	if (unlikely(!weft_deliver(&arrival, request)))
@@ -278,16 +225,33 @@ static int post(struct weft_rxq *rxq, const struct weft_recv_request *request)
 	return 0;
 }
 
-static WEFT_NOINLINE int post_any(struct weft_rxq *rxq, const struct weft_recv_request *request,
-				  bool locked)
+static int post_any(struct weft_rxq *rxq, const struct weft_recv_request *request)
+{
+	int err = post(rxq, request);
+
+	if (unlikely(rxq->disconnected))
+		weft_rxq_disconnect(rxq);
+	return err;
+}
+
+int weft_rxq_post_triggered(struct weft_rxq *rxq, const struct weft_recv_request *request)
 {
 	int err;
 
-	if (!locked)
+	weft_outsider_enter(rxq->lock);
+	err = post_any(rxq, request);
+	weft_outsider_exit(rxq->lock);
+	return err;
+}
+
+static WEFT_NOINLINE int post_general(struct weft_rxq *rxq, const struct weft_recv_request *request,
+				      bool entered)
+{
+	int err;
+
+	if (!entered)
 		weft_owner_enter(rxq->lock);
-	err = post(rxq, request);
-	if (unlikely(rxq->disconnected))
-		weft_rxq_disconnect(rxq);
+	err = post_any(rxq, request);
 	weft_owner_exit(rxq->lock);
 	return err;
 }
@@ -295,23 +259,23 @@ static WEFT_NOINLINE int post_any(struct weft_rxq *rxq, const struct weft_recv_r
 /* The fast path, which calls nothing, is for one buffer with no message to look through. */
 int weft_rxq_post(struct weft_rxq *rxq, const struct weft_recv_request *request)
 {
-	struct weft_matcher *matcher = matcher_of(rxq, request);
+	struct weft_matcher *matcher = weft_matcher_of(rxq, request);
 	struct weft_owner_lock *lock = rxq->lock;
 	struct weft_recv *receive;
 
 	if (unlikely(!weft_owner_try_enter(lock)))
-		return post_any(rxq, request, false);
+		return post_general(rxq, request, false);
 	if (unlikely(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) ||
-		     request->buffers.count != 1 ||
+		     request->buffers.count != 1 || weft_no_fast_path ||
 		     rxq->unexpected.unmatched[!!(request->flags & FI_TAGGED)].count ||
 		     rxq->receive_count >= WEFT_RX_SIZE_MAX || !rxq->receives.free ||
 		     rxq->disconnected ||
 		     (request->source && (!rxq->sender_watch.due || rxq->aliases.count))))
-		return post_any(rxq, request, true);
+		return post_general(rxq, request, true);
 	receive = rxq->receives.free;
 	enlist(rxq, matcher, receive, request);
 	receive->request.buffers.count = 1;
-	weft_buffer_copy(&receive->request.buffers, &request->buffers, 0);
+	weft_buffers_assign_one(&receive->request.buffers, &request->buffers, 0);
 	weft_owner_exit(lock);
 	return 0;
 }

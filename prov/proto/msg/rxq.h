@@ -1,15 +1,11 @@
-/*
- * The receiver's side of messages: the receive queue (inbox.c), arrivals (arrive.c), kept.h, and moving a matched
- * message into its buffer (deliver.c).
- */
+/* The receive queue: posted receives, and the messages that came before theirs. */
 #pragma once
 
 #include <weft/proto/rxq.h>
-#include "unexpected.h"
 #include "match.h"
-#include "proto/core/op.h"
+#include "unexpected.h"
 
-/* See vigil.h. */
+/* See sender_watch.h. */
 struct weft_sender_watch {
 	uint64_t due; /* 0 only while no receive is directed */
 	uint8_t round;
@@ -45,7 +41,7 @@ struct weft_arrival {
 	struct weft_peer *peer; /* NULL once it is lost, or has taken its RTS back */
 	const struct weft_name *name;
 	uint64_t source;
-	struct weft_rts rts; /* an eager one fills the head and the length */
+	struct weft_rts rts; /* an eager one fills the header and the length */
 	const void *payload;
 };
 
@@ -65,52 +61,26 @@ static inline void weft_recv_free(struct weft_recv *receive)
 	weft_pool_put(&receive->rxq->receives, receive);
 }
 
-static inline uint64_t weft_recv_flags(const struct weft_hdr *hdr)
+static inline struct weft_matcher *weft_matcher_of(struct weft_rxq *rxq,
+						   const struct weft_recv_request *request)
 {
-	return FI_RECV | (hdr->flags & WEFT_IS_TAGGED ? FI_TAGGED : FI_MSG) |
-	       (hdr->flags & WEFT_HAS_DATA ? FI_REMOTE_CQ_DATA : 0);
+	return weft_matcher_for(rxq, request->flags & FI_TAGGED);
 }
 
-/* inbox.c */
+/* It matches no more messages. */
+static inline void weft_recv_retire(struct weft_recv *receive)
+{
+	receive->retired = true;
+	weft_posted_remove(weft_matcher_of(receive->rxq, &receive->request), &receive->posted);
+}
+
 void weft_rxq_join(struct weft_rxq *rxq, struct weft_ep_state *ep);
 /* Drops the messages that came through it. Later ones are dropped as they arrive. */
 void weft_rxq_leave(struct weft_ep_state *ep);
 /* Without completions. */
 void weft_rxq_drop_posted(struct weft_rxq *rxq);
-/* Its only sender is gone: receives that no kept message matches are cancelled, now and later. */
-void weft_rxq_disconnect(struct weft_rxq *rxq);
-/* For an entry that concerns no message: the first endpoint with a queue, else any, else NULL. */
-struct weft_ep_state *weft_rxq_reporter(struct weft_rxq *rxq);
-/* Ends a multi-receive buffer's matching. */
-void weft_recv_retire(struct weft_recv *receive);
-/* Ends a posted receive that has no gets. The peer may be NULL. False if memory has run out. */
-bool weft_recv_fail(struct weft_recv *receive, const struct weft_peer *peer,
-		    struct weft_error error);
-
-/* arrive.c */
-void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t length);
 /*
- * For an eager message whose payload is still arriving. If a receive waits that holds it all, that
- * becomes a get, and the head says so.
+ * Its only sender is gone: receives that no unexpected message matches are cancelled, now and
+ * later.
  */
-void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t length);
-/* That get, if it lacks just so many bytes. Else NULL. */
-struct weft_op *weft_eager_pull(struct weft_peer *peer, const struct weft_eager *eager,
-				size_t length);
-void weft_rts_arrived(struct weft_peer *peer, const void *message, size_t length);
-
-/* deliver.c. The first two give false, with nothing changed, when memory has run out. */
-bool weft_deliver(const struct weft_arrival *arrival, const struct weft_recv_request *request);
-/* Into the next part of a posted buffer, which this may retire and free. */
-bool weft_deliver_multi(const struct weft_arrival *arrival, struct weft_recv *multi);
-/* A get that asks for nothing, since its payload is on its way. NULL when memory has run out. */
-struct weft_op *weft_deliver_later(const struct weft_arrival *arrival,
-				   const struct weft_recv_request *request);
-/* The entry of a peek, which ends a claim on the CQ. */
-void weft_report_found(const struct weft_arrival *arrival, void *context);
-/* Tells the sender that its message was matched, if it asked. */
-void weft_acknowledge_match(const struct weft_arrival *arrival);
-void weft_pull_report(struct weft_op *op, struct weft_error error);
-/* FI_ADDR_NOTAVAIL unless the endpoint has FI_SOURCE and the sender is in its AV table. */
-fi_addr_t weft_sender_address(struct weft_ep_state *ep, uint64_t source,
-			      const struct weft_name *name);
+void weft_rxq_disconnect(struct weft_rxq *rxq);

@@ -1,15 +1,33 @@
-/* The sender's side of messages. */
+/*
+ * The sender's side of messages. One goes eagerly if it fits one active message and the credit, and
+ * else by rendezvous. Either way the receiver meets messages in the order of their posting.
+ */
 #pragma once
 
-#include "credit.h"
 #include "proto/core/op.h"
+#include "proto/core/order.h"
+#include "credit.h"
 
 #define WEFT_ARRIVAL_LEVELS (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)
 
+/* Chooses how a send that has started goes, and sends it if it can. */
 enum weft_step weft_send_emit(struct weft_op *op);
-/* For a send that fits the link's payload, and that nothing holds up. False if it needs an operation. */
+/* For a send that has no operation before it. False, with nothing done, if it needs one itself. */
 bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *request);
-void weft_get_arrived(struct weft_peer *peer, const void *message, size_t length);
+/* The operations before its FI_FENCE have ended. */
+void weft_send_pass_fence(struct weft_op *op);
+/* A send behind a fence may have two replies, which come in either order. */
+void weft_send_take_fenced_reply(struct weft_op *op, const struct weft_hdr *reply);
+
+static inline bool weft_send_has_two_replies(const struct weft_op *op)
+{
+	return op->is.msg.after_matches;
+}
+
+static inline unsigned int weft_fence_flag(const struct weft_op *op)
+{
+	return weft_send_has_two_replies(op) ? WEFT_AFTER_MATCHES : 0;
+}
 
 WEFT_INLINE struct weft_eager weft_envelope(enum weft_opcode opcode, uint64_t request_flags,
 					    uint64_t tag, uint64_t data, struct weft_hdr hdr)
@@ -19,6 +37,14 @@ WEFT_INLINE struct weft_eager weft_envelope(enum weft_opcode opcode, uint64_t re
 
 	hdr.flags |= (has_data ? WEFT_HAS_DATA : 0) | (tagged ? WEFT_IS_TAGGED : 0);
 	return (struct weft_eager){ hdr, tagged ? tag : 0, has_data ? data : 0 };
+}
+
+static inline struct weft_eager weft_envelope_of(const struct weft_request *request, uint32_t id,
+						 unsigned int type, unsigned int flags)
+{
+	struct weft_hdr hdr = { .type = (uint8_t)type, .flags = (uint8_t)flags, .id = id };
+
+	return weft_envelope(request->opcode, request->flags, request->tag, request->data, hdr);
 }
 
 /*
@@ -50,11 +76,36 @@ static inline bool weft_may_go_eager(const struct weft_peer *peer, size_t length
 /* One that is not answered has completed, and has had an ack in place of its id. */
 WEFT_INLINE void weft_note_eager(struct weft_peer *peer, size_t length, bool answered)
 {
-	peer->credit -= weft_credit_cost(length);
+	peer->msg.credit -= weft_credit_cost(length);
 	peer->sends++;
 	if (!answered) {
 		peer->sends_completed = peer->sends;
-		peer->acked = peer->received;
+		peer->msg.acked = peer->msg.received;
 	}
-	weft_count(&peer->worker->stats, send_eager);
+	weft_count(weft_peer_stats(peer), send_eager);
+}
+
+/* Whether an eager send with these fields may leave now, and is complete when it has. */
+WEFT_INLINE bool weft_send_needs_no_op(const struct weft_peer *peer, enum weft_opcode opcode,
+				       uint64_t flags, uint64_t counter, size_t length)
+{
+	return weft_message_may_start(peer, opcode) &&
+	       weft_credit_cost(length) <= peer->msg.credit &&
+	       !weft_reply_wanted(peer->ep, flags, counter);
+}
+
+/* weft_send_at_once() for a small request, but for the report. */
+WEFT_INLINE bool weft_send_small(struct weft_peer *peer, enum weft_opcode opcode,
+				 const struct weft_small_request *small)
+{
+	struct weft_eager hdr;
+
+	if (unlikely(!weft_send_needs_no_op(peer, opcode, small->flags, 0, small->length)))
+		return false;
+	hdr = weft_envelope(opcode, small->flags, small->tag, small->data,
+			    (struct weft_hdr){ .type = (uint8_t)opcode, .id = peer->msg.received });
+	if (unlikely(!weft_peer_send_short(peer, &hdr, sizeof(hdr), small->buffer, small->length)))
+		return false;
+	weft_note_eager(peer, small->length, false);
+	return true;
 }

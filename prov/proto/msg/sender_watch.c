@@ -1,7 +1,8 @@
 #include <weft/proto/av_table.h>
+#include "recv_complete.h"
 #include "sender_watch.h"
 
-/* With the time that a call may take, this makes up the timeout. */
+/* With the time that connecting may take, this makes up the timeout. */
 enum {
 	ROUNDS_PER_TIMEOUT = 8
 };
@@ -30,7 +31,7 @@ void weft_sender_watch_start(struct weft_rxq *rxq)
 
 static void await(struct weft_channel *channel, uint8_t round)
 {
-	weft_peer_of(channel)->watched_in = round;
+	weft_peer_of(channel)->msg.watched_in = round;
 	weft_channel_keepalive(channel);
 }
 
@@ -50,7 +51,7 @@ static bool await_sender(struct weft_rxq *rxq, uint64_t source)
 }
 
 /* The receive's address may have been removed since, and then nobody can be asked. */
-static void call_sender(struct weft_rxq *rxq, const struct weft_recv_request *request)
+static void connect_to_sender(struct weft_rxq *rxq, const struct weft_recv_request *request)
 {
 	struct weft_ep_state *ep;
 	struct weft_name name;
@@ -81,7 +82,7 @@ static bool make_round(struct weft_rxq *rxq)
 				continue;
 			last = receive->posted.source;
 			if (!await_sender(rxq, last))
-				call_sender(rxq, &receive->request);
+				connect_to_sender(rxq, &receive->request);
 		}
 	}
 	return last;
@@ -107,7 +108,7 @@ void weft_sender_watch_tick(struct weft_worker *worker)
  */
 static bool has_run(struct weft_peer *peer)
 {
-	struct weft_worker *worker = peer->worker;
+	struct weft_worker *worker = weft_worker_of(peer);
 	const struct weft_channel *channel = &peer->channel;
 	void *id = (void *)(uintptr_t)channel->name_id;
 	fi_addr_t index;
@@ -116,13 +117,13 @@ static bool has_run(struct weft_peer *peer)
 		return true;
 	index = weft_av_table_find(worker->av, &channel->name);
 	if (channel->opened && index != FI_ADDR_NOTAVAIL)
-		weft_map_put(&worker->departed, index, id);
-	return channel->opened || weft_map_get(&worker->departed, index) == id;
+		weft_map_put(&worker->msg.departed, index, id);
+	return channel->opened || weft_map_get(&worker->msg.departed, index) == id;
 }
 
 /*
  * Another connection to that endpoint may still bring its last messages, or it has restarted. No
- * round would find one to another lane, so these are awaited from now on.
+ * round would find one to another context, so these are awaited from now on.
  */
 static bool is_still_heard(struct weft_rxq *rxq, uint64_t source)
 {
@@ -149,9 +150,10 @@ bool weft_sender_watch_peer_lost(struct weft_peer *peer)
 	struct weft_recv *receive, *next;
 	bool first = true;
 
-	if (peer->ep->closing || !peer->worker->av || !has_run(peer) || !rxq->sender_watch.due)
+	if (peer->ep->closing || !weft_worker_of(peer)->av || !has_run(peer) ||
+	    !rxq->sender_watch.due)
 		return false;
-	if (peer->said_disconnect || !weft_channel_lost_endpoint(channel)) {
+	if (peer->msg.said_disconnect || !weft_channel_lost_endpoint(channel)) {
 		if (channel->opened)
 			schedule(rxq, 1);
 		return false;

@@ -1,7 +1,7 @@
 /*
- * Directed receives whose sender is gone. Nothing is owed to such a receive that a link would miss,
- * so while there are any their senders are looked over from time to time: one that is connected is
- * probed by its link, and one that is not is called.
+ * Detects the death of a sender that a directed receive waits for. A link probes only peers with
+ * traffic outstanding, and a posted receive is not traffic. So such senders are checked in rounds:
+ * by keepalive if they are connected, else by connecting. If one is dead, its receives fail.
  *
  * Locking: the receive queue's.
  */
@@ -23,6 +23,6 @@ static inline bool weft_peer_is_watched(const struct weft_peer *peer)
 {
 	const struct weft_sender_watch *sender_watch = &peer->ep->rxq->sender_watch;
 
-	return sender_watch->due &&
-	       (peer->watched_in == sender_watch->round || peer->watched_in == WEFT_EVERY_ROUND);
+	return sender_watch->due && (peer->msg.watched_in == sender_watch->round ||
+				     peer->msg.watched_in == WEFT_EVERY_ROUND);
 }

@@ -1,8 +1,7 @@
 #include <weft/base/alloc.h>
-#include "aliases.h"
-#include "credit.h"
-#include "rxq.h"
 #include "proto/core/ctrl_queue.h"
+#include "aliases.h"
+#include "unexpected.h"
 
 #define NONE UINT32_MAX
 
@@ -244,7 +243,7 @@ static struct weft_sender *new_sender(struct weft_unexpected_queue *unexpected,
 	sender->name = *(peer->ep->peer_name ?: &peer->channel.name);
 	sender->link = weft_channel_link(&peer->channel);
 	sender->messages = 0;
-	peer->active->sender = sender;
+	peer->active->msg.sender = sender;
 	return sender;
 }
 
@@ -261,11 +260,11 @@ static void release_sender(struct weft_unexpected_queue *unexpected, struct weft
 
 	if (sender->messages)
 		return;
-	if (peer && peer->active->fenced_sender == sender) {
-		peer->active->fenced_sender = NULL;
+	if (peer && peer->active->msg.fenced_sender == sender) {
+		peer->active->msg.fenced_sender = NULL;
 		answer_fence(peer, sender->fence_id);
 	} else if (peer) {
-		peer->active->sender = NULL;
+		peer->active->msg.sender = NULL;
 	} else if (sender->aliased) {
 		weft_aliases_release(sender->ep->rxq, sender->aliased);
 	}
@@ -277,7 +276,7 @@ static void count_payload(struct weft_worker *worker, const struct weft_unexpect
 			  int64_t sign)
 {
 	if (msg->charged)
-		worker->budget -= sign * weft_credit_cost(msg->length);
+		worker->msg.budget -= sign * weft_credit_cost(msg->length);
 	weft_stats_add(&worker->stats, WEFT_STAT_unexpected_bytes, sign * msg->length);
 }
 
@@ -286,7 +285,7 @@ bool weft_unexpected_add(struct weft_unexpected_queue *unexpected,
 {
 	const struct weft_eager *eager = &arrival->rts.eager;
 	struct weft_peer *peer = arrival->peer;
-	struct weft_sender *sender = peer->active->sender ?: new_sender(unexpected, peer);
+	struct weft_sender *sender = peer->active->msg.sender ?: new_sender(unexpected, peer);
 	struct weft_unexpected *msg = sender ? weft_pool_get(&unexpected->records) : NULL;
 	bool rndv = weft_arrival_is_rts(arrival);
 
@@ -307,14 +306,14 @@ bool weft_unexpected_add(struct weft_unexpected_queue *unexpected,
 		return false;
 	}
 	/* A map that lacks one is made again when it is needed. */
-	if (rndv && peer->active->rts_by_id.count &&
-	    weft_map_put_dense(&peer->active->rts_by_id, msg->id, msg))
-		weft_map_clear(&peer->active->rts_by_id);
+	if (rndv && peer->active->msg.rts_by_id.count &&
+	    weft_map_put_dense(&peer->active->msg.rts_by_id, msg->id, msg))
+		weft_map_clear(&peer->active->msg.rts_by_id);
 	sender->messages++;
 	unexpected->count++;
 	enlist(unexpected, msg);
-	count_payload(peer->worker, msg, 1);
-	weft_count(&peer->worker->stats, unexpected);
+	count_payload(weft_worker_of(peer), msg, 1);
+	weft_count(weft_peer_stats(peer), unexpected);
 	return true;
 }
 
@@ -357,8 +356,8 @@ bool weft_unexpected_claim(struct weft_unexpected_queue *unexpected, struct weft
 
 static void forget_offer(struct weft_peer *peer, const struct weft_unexpected *msg)
 {
-	if (peer && weft_map_get(&peer->active->rts_by_id, msg->id) == msg)
-		weft_map_remove(&peer->active->rts_by_id, msg->id);
+	if (peer && weft_map_get(&peer->active->msg.rts_by_id, msg->id) == msg)
+		weft_map_remove(&peer->active->msg.rts_by_id, msg->id);
 }
 
 void weft_unexpected_free(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
@@ -415,7 +414,7 @@ static int list_offer(struct weft_unexpected_queue *unexpected, struct weft_peer
 {
 	if (!msg->rndv || msg->orphaned || sender_of(unexpected, msg)->peer != peer)
 		return 0;
-	return weft_map_put_dense(&peer->active->rts_by_id, msg->id, msg);
+	return weft_map_put_dense(&peer->active->msg.rts_by_id, msg->id, msg);
 }
 
 /* Few senders ever ask about their rendezvous sends, so these are listed only then. */
@@ -436,13 +435,13 @@ static int list_offers(struct weft_unexpected_queue *unexpected, struct weft_pee
 
 struct weft_unexpected *weft_unexpected_find_rts(struct weft_peer *peer, uint32_t id)
 {
-	if (!peer->active->sender && !peer->active->fenced_sender)
+	if (!peer->active->msg.sender && !peer->active->msg.fenced_sender)
 		return NULL;
-	if (!peer->active->rts_by_id.count && list_offers(&peer->ep->rxq->unexpected, peer)) {
+	if (!peer->active->msg.rts_by_id.count && list_offers(&peer->ep->rxq->unexpected, peer)) {
 		weft_peer_out_of_memory(peer);
 		return NULL;
 	}
-	return weft_map_get(&peer->active->rts_by_id, id);
+	return weft_map_get(&peer->active->msg.rts_by_id, id);
 }
 
 bool weft_unexpected_fill(struct weft_peer *peer, struct weft_unexpected *msg, const void *payload,
@@ -454,7 +453,7 @@ bool weft_unexpected_fill(struct weft_peer *peer, struct weft_unexpected *msg, c
 	msg->rndv = false;
 	msg->flags &= WEFT_IS_TAGGED | WEFT_HAS_DATA;
 	msg->length = length;
-	count_payload(peer->worker, msg, 1);
+	count_payload(weft_worker_of(peer), msg, 1);
 	return true;
 }
 
@@ -467,14 +466,14 @@ void weft_unexpected_orphan(struct weft_peer *peer, struct weft_unexpected *msg)
 /* A fenced send starts only when the one before has ended. Later messages get a new sender. */
 void weft_unexpected_fence(struct weft_peer *peer, uint32_t id)
 {
-	struct weft_sender *sender = peer->active->sender;
+	struct weft_sender *sender = peer->active->msg.sender;
 
-	if (peer->active->fenced_sender) {
+	if (peer->active->msg.fenced_sender) {
 		weft_peer_reject(peer);
 	} else if (sender) {
 		sender->fence_id = id;
-		peer->active->fenced_sender = sender;
-		peer->active->sender = NULL;
+		peer->active->msg.fenced_sender = sender;
+		peer->active->msg.sender = NULL;
 	} else {
 		answer_fence(peer, id);
 	}
@@ -492,10 +491,10 @@ void weft_unexpected_forget_peer(struct weft_peer *peer)
 {
 	struct weft_peer_active *active = peer->active;
 
-	if (!active->sender && !active->fenced_sender)
+	if (!active->msg.sender && !active->msg.fenced_sender)
 		return;
-	outlive_peer(active->sender);
-	outlive_peer(active->fenced_sender);
-	active->sender = active->fenced_sender = NULL;
-	weft_map_clear(&active->rts_by_id);
+	outlive_peer(active->msg.sender);
+	outlive_peer(active->msg.fenced_sender);
+	active->msg.sender = active->msg.fenced_sender = NULL;
+	weft_map_clear(&active->msg.rts_by_id);
 }

@@ -1,18 +1,73 @@
-/* What the general path and the express one share in handing an access to the NIC. */
+/* The initiator's side of RMA and atomics on the NIC, and the NIC's reads for a rendezvous. */
 #pragma once
 
-#include "rkey_export.h"
+#include "proto/atomic/arbiter.h"
+#include "path.h"
 
-static inline uint64_t weft_iova_of(const struct weft_remote_mr *mr, const struct weft_range *range)
+/* The first starts an RMA or atomic operation. The second posts what it can, from op->sent on. */
+void weft_nic_start(struct weft_op *op, const struct weft_choice *choice);
+enum weft_step weft_nic_emit(struct weft_op *op);
+/* The links' event. */
+void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_offload_status status);
+
+/* The result may be NULL. */
+WEFT_INLINE void weft_offload_atomic(struct weft_offload *offload, struct weft_word_update update,
+				     void *result)
 {
-	return mr->iova + (range->address - mr->origin);
+	offload->kind = update.swap ? WEFT_OFFLOAD_SWAP : WEFT_OFFLOAD_ADD;
+	offload->local = result;
+	offload->length = sizeof(uint64_t);
+	offload->operand = update.operand;
+	offload->compare = update.compare;
 }
 
-/* For the last offload of a write or plain atomic. A counter promises delivery, whatever the flags say. */
-static inline unsigned int weft_modify_flags(const struct weft_ep_state *ep, uint64_t flags,
-					     bool counted)
+static inline unsigned int weft_offload_pin_access(enum weft_opcode opcode)
 {
-	if (counted || flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))
+	return opcode == WEFT_OP_READ ? WEFT_PIN_LOCAL_WRITE : 0;
+}
+
+/* The flags are the request's, and the region is the buffer's descriptor. */
+WEFT_INLINE void weft_offload_transfer(struct weft_offload *offload, const struct weft_peer *peer,
+				       unsigned int rail, enum weft_opcode opcode, uint64_t flags,
+				       struct iovec local, const struct weft_region *region)
+{
+	/* Copying a few bytes costs less than checking a descriptor. */
+	bool copied =
+		local.iov_len <= WEFT_CACHE_LINE || (opcode != WEFT_OP_READ && flags & FI_INJECT);
+
+	offload->kind = opcode == WEFT_OP_READ ? WEFT_OFFLOAD_READ : WEFT_OFFLOAD_WRITE;
+	offload->local = local.iov_base;
+	offload->length = local.iov_len;
+	offload->pin =
+		copied ? NULL :
+			 weft_region_pin(region, weft_worker_of(peer)->md, rail, local.iov_base,
+					 local.iov_len, weft_offload_pin_access(opcode));
+}
+
+/* For a request's last offload. A counter promises delivery, whatever the request's flags say. */
+WEFT_INLINE unsigned int weft_offload_last_flags(const struct weft_ep_state *ep,
+						 enum weft_opcode opcode, uint64_t flags,
+						 uint64_t counter)
+{
+	if (weft_opcode_has_result(opcode))
+		return WEFT_SIGNALED;
+	if (counter || ep->counters[WEFT_EVENT_WRITE] ||
+	    flags & (FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE))
 		return WEFT_SIGNALED | WEFT_REMOTE_FLUSH;
 	return weft_cq_wants(&ep->cqs[WEFT_TX], flags) ? WEFT_SIGNALED : 0;
+}
+
+/* The offload has all but its target. The mr is used only for an atomic. False for back-pressure. */
+WEFT_INLINE bool weft_offload_post(struct weft_peer *peer, struct weft_offload *offload,
+				   struct weft_rkey target, enum weft_opcode opcode,
+				   struct weft_remote_mr *mr)
+{
+	offload->iova = target.iova;
+	offload->rkey = target.rkey;
+	if (unlikely(!weft_channel_offload(&peer->channel, offload)))
+		return false;
+	peer->active->offloads++;
+	if (weft_opcode_is_atomic(opcode))
+		mr->uses++;
+	return true;
 }

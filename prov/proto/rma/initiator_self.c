@@ -1,7 +1,6 @@
-/* RMA and atomics on this lane's own memory, inside the call. */
 #include <weft/base/iov.h>
-#include "proto/worker/schedule.h"
-#include "target.h"
+#include "proto/core/op.h"
+#include "initiator_self.h"
 
 static enum weft_status transfer(const struct weft_target *target, const struct weft_buffers *local,
 				 bool write)
@@ -18,23 +17,10 @@ static enum weft_status transfer(const struct weft_target *target, const struct 
 	return status;
 }
 
-static inline const char *stage(char *copy, const struct weft_buffers *buffers, size_t offset,
-				size_t length)
+/* The owner of that memory uses atomic instructions too, and this process has lent none of it. */
+static inline enum weft_status update_mapped(struct weft_update *update, char *bytes, size_t length)
 {
-	struct iovec parts[WEFT_IOV_MAX];
-
-	if (!buffers->count)
-		return NULL;
-	if (buffers->count == 1)
-		return (const char *)buffers->iov->iov_base + offset;
-	weft_iov_gather(copy, parts, weft_iov_slice(parts, buffers->iov, offset, length));
-	return copy;
-}
-
-/* The window's owner uses atomic instructions too, and this process has lent none of it. */
-static inline enum weft_status update_window(struct weft_update *update, char *map, size_t length)
-{
-	update->target = map;
+	update->target = bytes;
 	update->writable = true;
 	return weft_update_shared(update, length == update->size ? 1 : length / update->size) ?
 		       WEFT_ARBITER_FAILED :
@@ -42,8 +28,8 @@ static inline enum weft_status update_window(struct weft_update *update, char *m
 }
 
 /* The caller's lists are cut in different places, and its result may be its operand. */
-enum weft_status weft_update_directly(const struct weft_target *target, char *map,
-				      const struct weft_request *request)
+enum weft_status weft_update_request(const struct weft_target *target, char *map,
+				     const struct weft_request *request)
 {
 	struct weft_update update =
 		weft_update_for(request->opcode, request->datatype, request->op);
@@ -55,13 +41,13 @@ enum weft_status weft_update_directly(const struct weft_target *target, char *ma
 	for (size_t offset = 0; offset < request->length && !status; offset += step) {
 		size_t length = weft_min(request->length - offset, step);
 
-		update.operand = stage(operand, &request->source, offset, length);
-		update.compare = stage(compare, &request->compare, offset, length);
+		update.operand = weft_buffers_view(&request->source, offset, length, operand);
+		update.compare = weft_buffers_view(&request->compare, offset, length, compare);
 		update.result = request->result.count ? result : NULL;
 		status = target ? weft_target_update(target, &update, offset, length) :
-				  update_window(&update, map + offset, length);
+				  update_mapped(&update, map + offset, length);
 		if (request->result.count && !status)
-			weft_iov_scatter(request->result.iov, offset, result, length);
+			weft_buffers_write(&request->result, offset, result, length);
 	}
 	return status;
 }
@@ -70,15 +56,14 @@ static enum weft_status update_own(struct weft_target *target, const struct weft
 {
 	enum weft_status status =
 		weft_target_latch(target, weft_datatype_size(request->datatype)) ?:
-			weft_update_directly(target, NULL, request);
+			weft_update_request(target, NULL, request);
 
 	weft_target_unlatch(target);
 	return status;
 }
 
-struct weft_error weft_self_access(struct weft_peer *peer, const struct weft_request *request)
+static enum weft_status access_own(struct weft_peer *peer, const struct weft_request *request)
 {
-	struct weft_worker *worker = peer->worker;
 	struct weft_cq_producer *cq = &peer->ep->cqs[WEFT_RX];
 	bool atomic = weft_opcode_is_atomic(request->opcode);
 	bool has_data = request->flags & FI_REMOTE_CQ_DATA && request->opcode != WEFT_OP_READ;
@@ -86,12 +71,12 @@ struct weft_error weft_self_access(struct weft_peer *peer, const struct weft_req
 	struct weft_target target;
 	enum weft_status status;
 
-	weft_stats_add(&worker->stats, atomic ? WEFT_STAT_atomic_direct : WEFT_STAT_rma_direct, 1);
+	weft_count_path(peer, request->opcode, WEFT_PATH_SELF);
 	status = weft_target_find(&target, peer->ep, request->range, request->range_count, access);
 	if (unlikely(status))
-		return weft_error_of(status);
+		return status;
 	if (has_data && !weft_cq_reserve(cq))
-		return weft_error_of(WEFT_NO_MEMORY);
+		return WEFT_NO_MEMORY;
 
 	if (atomic)
 		status = update_own(&target, request);
@@ -105,7 +90,15 @@ struct weft_error weft_self_access(struct weft_peer *peer, const struct weft_req
 				   has_data ? &request->data : NULL);
 	else if (has_data)
 		weft_cq_unreserve(cq);
+	return status;
+}
+
+bool weft_self_access(struct weft_peer *peer, const struct weft_request *request)
+{
+	enum weft_status status = access_own(peer, request);
+
 	if (unlikely(status == WEFT_LATCHED))
-		return (struct weft_error){ .code = FI_EAGAIN };
-	return weft_error_of(status);
+		return false;
+	weft_request_report(peer, request, weft_error_of(status));
+	return true;
 }

@@ -1,7 +1,7 @@
 #include <weft/base/alloc.h>
 #include <weft/base/file.h>
-#include "rkey_export.h"
 #include "postpone.h"
+#include "rkey_cache.h"
 
 /* Past this, what is in the way fails: at once if it has waited longer than a holder lacks a CPU. */
 #define BYTES_MAX (64 << 20)
@@ -46,7 +46,7 @@ static bool replay_first(struct weft_peer *peer, struct weft_postponed *postpone
 	postponed->stuck = false;
 	postponed->replaying = parked;
 	if (!postponed->failed)
-		weft_peer_events.receive(&peer->channel, parked->message, parked->length);
+		peer->channel.set->events->receive(&peer->channel, parked->message, parked->length);
 	postponed->replaying = NULL;
 	if (postponed->stuck) {
 		weft_list_add_tail(postponed->messages.next, &parked->node);
@@ -59,8 +59,8 @@ static bool replay_first(struct weft_peer *peer, struct weft_postponed *postpone
 
 static void replay(struct weft_peer *peer, bool forced)
 {
-	struct weft_postponed *postponed = peer->active->postponed;
-	struct weft_worker *worker = peer->worker;
+	struct weft_postponed *postponed = peer->active->rma.postponed;
+	struct weft_worker *worker = weft_worker_of(peer);
 
 	postponed->forced = forced;
 	while (replay_first(peer, postponed))
@@ -69,8 +69,8 @@ static void replay(struct weft_peer *peer, bool forced)
 	if (!weft_list_empty(&postponed->messages))
 		return;
 	free(postponed);
-	peer->active->postponed = NULL;
-	worker->postponing--;
+	peer->active->rma.postponed = NULL;
+	worker->rma.postponing--;
 }
 
 static void remind(struct weft_worker *worker)
@@ -90,7 +90,7 @@ static void mark_answered(struct parked *parked)
 
 bool weft_postpone(struct weft_peer *peer, const void *message, size_t length)
 {
-	struct weft_postponed *postponed = peer->active->postponed;
+	struct weft_postponed *postponed = peer->active->rma.postponed;
 	struct parked *parked;
 
 	if (postponed) {
@@ -109,14 +109,14 @@ bool weft_postpone(struct weft_peer *peer, const void *message, size_t length)
 	}
 	mark_answered(parked);
 	postponed->since = weft_now();
-	peer->active->postponed = postponed;
-	peer->worker->postponing++;
-	remind(peer->worker);
+	peer->active->rma.postponed = postponed;
+	weft_worker_of(peer)->rma.postponing++;
+	remind(weft_worker_of(peer));
 	return true;
 }
 
 /* Its sender counts on no later offload completing without notice. */
-static void heed_if_withdrawal(struct weft_peer *peer, const void *message, size_t length)
+static void heed_if_revocation(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct weft_ctrl_msg ctrl;
 
@@ -129,17 +129,17 @@ static void heed_if_withdrawal(struct weft_peer *peer, const void *message, size
 
 bool weft_postpone_behind(struct weft_peer *peer, const void *message, size_t length)
 {
-	struct weft_postponed *postponed = peer->active->postponed;
+	struct weft_postponed *postponed = peer->active->rma.postponed;
 	unsigned int rounds = 0;
 
 	if (postponed->replaying)
 		return false;
-	while ((postponed = peer->active->postponed) && postponed->bytes > BYTES_MAX) {
+	while ((postponed = peer->active->rma.postponed) && postponed->bytes > BYTES_MAX) {
 		replay(peer, weft_now() - postponed->since > PATIENCE);
 		weft_back_off(&rounds);
 	}
 	if (postponed && keep(postponed, message, length)) {
-		heed_if_withdrawal(peer, message, length);
+		heed_if_revocation(peer, message, length);
 		return true;
 	}
 	weft_postponed_flush(peer);
@@ -150,20 +150,20 @@ void weft_postponed_tick(struct weft_worker *worker)
 {
 	struct weft_peer_active *active;
 
-	if (!worker->postponing)
+	if (!worker->rma.postponing)
 		return;
-	/* A handler may have idle records swept, but not this one. */
-	weft_list_for_each(active, &worker->node_active, node_active) {
-		if (active->postponed)
+	/* A handler may have unused active states swept, but not this one. */
+	weft_list_for_each(active, &worker->active_peers, node) {
+		if (active->rma.postponed)
 			replay(active->peer, false);
 	}
-	if (worker->postponing)
+	if (worker->rma.postponing)
 		remind(worker);
 }
 
 void weft_postponed_flush(struct weft_peer *peer)
 {
-	if (peer->active->postponed)
+	if (peer->active->rma.postponed)
 		replay(peer, true);
 }
 
@@ -171,15 +171,10 @@ void weft_postponed_fail(struct weft_peer *peer)
 {
 	char name[WEFT_NAME_TEXT_MAX];
 
-	if (!peer->active->postponed || !peer->channel.error)
+	if (!peer->active->rma.postponed || !peer->channel.error)
 		return;
-	peer->active->postponed->failed = true;
+	peer->active->rma.postponed->failed = true;
 	weft_print_stderr(
 		"peer %s has gone: an atomic of its has failed, and what it sent later is dropped",
 		weft_name_text(&peer->channel.name, name));
-}
-
-bool weft_has_postponed(struct weft_channel *channel)
-{
-	return weft_peer_of(channel)->active->postponed;
 }

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proto/core/worker.h"
+#include "proto/core/peer.h"
 
 /* From the handler of a message that has changed nothing. False if it cannot wait, and has to fail. */
 bool weft_postpone(struct weft_peer *peer, const void *message, size_t length);
@@ -15,4 +15,13 @@ void weft_postponed_tick(struct weft_worker *worker);
 void weft_postponed_flush(struct weft_peer *peer);
 /* An atomic of the peer's has failed. If that cannot be told, nothing later passes it. */
 void weft_postponed_fail(struct weft_peer *peer);
-bool weft_has_postponed(struct weft_channel *channel);
+
+static inline bool weft_peer_has_postponed(const struct weft_peer *peer)
+{
+	return peer->active->rma.postponed;
+}
+
+static inline bool weft_worker_has_postponed(const struct weft_worker *worker)
+{
+	return worker->rma.postponing;
+}

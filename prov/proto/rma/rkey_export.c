@@ -1,56 +1,41 @@
-/* Giving rkeys of this side's regions, and taking them back. */
-#include <weft/base/clock.h>
-#include "rkey_export.h"
-#include "proto/core/ctrl_queue.h"
-#include "target.h"
-
-/*
- * That a peer has had the rkey of a key, and may still be acting on it. A key's are in a ring, so
- * a revocation meets no others.
- */
-struct export
-{
-	struct weft_list ring;
-	struct weft_peer *peer;
-};
-
-void weft_exports_init(struct weft_worker *worker)
-{
-	weft_pool_init(&worker->export_pool, sizeof(struct export), WEFT_POOL_NO_INDEX);
-}
-
 /* It is out of its peer's map, or about to be. */
-static void let_go(struct export *export, uint64_t key)
+#include "proto/core/ctrl_queue.h"
+#include "rkey_cache.h"
+#include "rkey_export.h"
+#include "target.h"
+#include "target_shm.h"
+
+static void drop_export(struct weft_export *export, uint64_t key)
 {
-	struct weft_worker *worker = export->peer->worker;
+	struct weft_worker *worker = weft_worker_of(export->peer);
 
 	if (weft_list_linked(&export->ring))
-		weft_map_put(&worker->exports, key,
-			     weft_container(export->ring.next, struct export, ring));
+		weft_map_put(&worker->rma.exports, key,
+			     weft_container(export->ring.next, struct weft_export, ring));
 	else
-		weft_map_remove(&worker->exports, key);
+		weft_map_remove(&worker->rma.exports, key);
 	weft_list_remove(&export->ring);
-	weft_pool_put(&worker->export_pool, export);
+	weft_pool_put(&worker->rma.export_pool, export);
 }
 
 /* False when memory has run out. */
-static bool hold(struct weft_peer *peer, uint64_t key)
+static bool add_export(struct weft_peer *peer, uint64_t key)
 {
-	struct weft_worker *worker = peer->worker;
-	struct export *export, *other = weft_map_get(&worker->exports, key);
+	struct weft_worker *worker = weft_worker_of(peer);
+	struct weft_export *export, *other = weft_map_get(&worker->rma.exports, key);
 
-	if (weft_map_get(&peer->active->told, key))
+	if (weft_map_get(&peer->active->rma.exports, key))
 		return true;
-	export = weft_peer_activate(peer) ? weft_pool_get(&worker->export_pool) : NULL;
+	export = weft_peer_activate(peer) ? weft_pool_get(&worker->rma.export_pool) : NULL;
 	if (!export)
 		return false;
-	*export = (struct export){ WEFT_LIST_INIT(export->ring), peer };
+	*export = (struct weft_export){ WEFT_LIST_INIT(export->ring), peer };
 	if (other)
 		weft_list_add_tail(&other->ring, &export->ring);
-	if (!weft_map_put(&worker->exports, key, export) &&
-	    !weft_map_put(&peer->active->told, key, export))
+	if (!weft_map_put(&worker->rma.exports, key, export) &&
+	    !weft_map_put(&peer->active->rma.exports, key, export))
 		return true;
-	let_go(export, key);
+	drop_export(export, key);
 	return false;
 }
 
@@ -58,18 +43,17 @@ void weft_exports_forget(struct weft_peer *peer)
 {
 	struct weft_map_slot *slot;
 
-	if (!peer->active->told.count)
-		return;
-	weft_map_for_each(slot, &peer->active->told)
-		let_go(slot->value, slot->key);
-	weft_map_clear(&peer->active->told);
+	weft_map_for_each(slot, &peer->active->rma.exports)
+		drop_export(slot->value, slot->key);
+	weft_map_clear(&peer->active->rma.exports);
 }
 
-/* The holder does not tell one atomic of a opcode from another. */
+/* The holder does not tell one atomic of an opcode from another. */
 static bool allows(const struct weft_ep_state *ep, const struct weft_region *region,
 		   enum weft_opcode opcode)
 {
-	return weft_access_is_allowed(ep, region, weft_access_needed(opcode, FI_SUM));
+	return !weft_target_check(ep, region, region->attr.origin, region->attr.length,
+				  weft_access_needed(opcode, FI_SUM));
 }
 
 /* What must be counted here cannot go past this side's CPU without notice. */
@@ -92,32 +76,34 @@ static uint32_t rights_of(const struct weft_ep_state *ep, struct weft_region *re
 	return rights;
 }
 
-static void describe_to_nic(struct weft_rkey_info *info, struct weft_peer *peer,
-			    struct weft_region *region, unsigned int wants)
+static void fill_for_nic(struct weft_rkey_info *info, struct weft_peer *peer,
+			 struct weft_region *region, unsigned int wants)
 {
-	enum weft_loan_state credit = WEFT_NO_LOAN;
+	const struct weft_pin *pin = &region->pins[weft_peer_rail(peer)];
+	enum weft_loan_state loan = WEFT_NO_LOAN;
 
-	if (!region->pin.handle)
+	if (!pin->handle)
 		return;
 	/* A loan that no borrower could use would only slow everyone down. */
 	if (rights_of(peer->ep, region, true) & WEFT_MAY_ADD)
-		credit = weft_loan_consider(peer, region, wants & WEFT_WANT_LOAN);
-	info->rights = rights_of(peer->ep, region, credit == WEFT_LOAN_GRANTED) |
-		       (credit == WEFT_LOAN_LATER ? WEFT_MAY_ASK_LOAN : 0);
+		loan = weft_loan_consider(peer, region, wants & WEFT_WANT_LOAN);
+	info->rights = rights_of(peer->ep, region, loan == WEFT_LOAN_GRANTED) |
+		       (loan == WEFT_LOAN_LATER ? WEFT_MAY_ASK_LOAN : 0);
 	if (!info->rights)
 		return;
-	info->iova = region->pin.iova;
-	info->rkey = region->pin.rkey;
+	info->iova = pin->iova;
+	info->rkey = pin->rkey;
 }
 
-/* A single copy goes by address, so it also suits pages that may change. A window does not. */
-static void describe_to_neighbour(struct weft_rkey_info *info, struct weft_ep_state *ep,
-				  struct weft_region *region)
+/* A single copy goes by address, so it also suits pages that may change. A mapping does not. */
+static void fill_for_neighbour(struct weft_rkey_info *info, struct weft_ep_state *ep,
+			       struct weft_region *region)
 {
 	const struct weft_mem_domain *md = ep->worker->md;
 	const struct weft_region_attr *attr = &region->attr;
 	/* Only that policy ever takes shared memory from the CPUs. */
-	uint32_t rights = rights_of(ep, region, md->policy != WEFT_ATOMICS_NIC || !md->nic);
+	uint32_t rights =
+		rights_of(ep, region, md->policy != WEFT_ATOMICS_NIC || !md->nics[WEFT_HOME_RAIL]);
 	enum weft_vma_kind mapping = md->remaps ? weft_vma_examine(attr->base, attr->length,
 								   attr->access & FI_REMOTE_WRITE) :
 						  weft_region_mapping(region);
@@ -133,25 +119,26 @@ static void describe_to_neighbour(struct weft_rkey_info *info, struct weft_ep_st
 	info->rights = rights;
 }
 
-static void describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
+static void send_rkey(struct weft_peer *peer, uint64_t key, unsigned int wants)
 {
-	struct weft_worker *worker = peer->worker;
+	struct weft_worker *worker = weft_worker_of(peer);
 	bool serves = peer->ep->attr.caps & (FI_REMOTE_READ | FI_REMOTE_WRITE);
-	struct weft_region *region = serves ? weft_region_lookup(worker, key) : NULL;
+	struct weft_region *region = serves ? weft_target_region(worker, key) : NULL;
 	struct weft_rkey_info info = {
 		.hdr = { .type = WEFT_TYPE_RKEY, .status = WEFT_NO_KEY },
 		.key = key,
 	};
 
-	if (region && weft_peer_uses_rkeys(peer) && hold(peer, key)) {
+	if (region && weft_channel_caps(&peer->channel) & (WEFT_CAP_SHM | WEFT_CAP_OFFLOAD) &&
+	    add_export(peer, key)) {
 		info.hdr.status = WEFT_OK;
 		info.origin = region->attr.origin;
 		info.length = region->attr.length;
 		if (weft_channel_is_neighbour(&peer->channel)) {
-			describe_to_neighbour(&info, peer->ep, region);
-			weft_expose(peer);
+			fill_for_neighbour(&info, peer->ep, region);
+			weft_shm_expose(peer);
 		} else {
-			describe_to_nic(&info, peer, region, wants);
+			fill_for_nic(&info, peer, region, wants);
 		}
 		weft_count(&worker->stats, descriptions);
 	}
@@ -159,9 +146,9 @@ static void describe(struct weft_peer *peer, uint64_t key, unsigned int wants)
 }
 
 /* An atomic that the loan would not let the NIC do is no reason to lend. */
-static bool wins_plea(struct weft_peer *peer, uint64_t key, enum weft_opcode opcode)
+static bool wins_loan(struct weft_peer *peer, uint64_t key, enum weft_opcode opcode)
 {
-	struct weft_region *region = weft_region_lookup(peer->worker, key);
+	struct weft_region *region = weft_target_region(weft_worker_of(peer), key);
 
 	return region && rights_of(peer->ep, region, true) & weft_right_for(opcode) &&
 	       weft_loan_request(peer, key);
@@ -170,16 +157,16 @@ static bool wins_plea(struct weft_peer *peer, uint64_t key, enum weft_opcode opc
 void weft_rkey_export(struct weft_peer *peer, uint64_t key, enum weft_opcode opcode,
 		      unsigned int wants)
 {
-	if (wants & WEFT_WANT_RKEY || wins_plea(peer, key, opcode))
-		describe(peer, key, wants);
+	if (wants & WEFT_WANT_RKEY || wins_loan(peer, key, opcode))
+		send_rkey(peer, key, wants);
 }
 
 void weft_rkey_request_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	describe(peer, ((const struct weft_ctrl_msg *)message)->value, 0);
+	send_rkey(peer, ((const struct weft_ctrl_msg *)message)->value, 0);
 }
 
-static void send_withdrawal(struct weft_peer *peer, unsigned int flags, uint64_t key)
+static void send_revoke(struct weft_peer *peer, unsigned int flags, uint64_t key)
 {
 	struct weft_ctrl_msg ctrl = { .hdr = { .type = WEFT_TYPE_REVOKE, .flags = (uint8_t)flags },
 				      .value = key };
@@ -189,63 +176,65 @@ static void send_withdrawal(struct weft_peer *peer, unsigned int flags, uint64_t
 	/* A neighbour does not know yet that this side has given it up. */
 	if (peer->channel.error)
 		return;
-	peer->active->revokes++;
-	weft_count(&peer->worker->stats, withdrawals);
+	peer->active->rma.revokes++;
+	weft_count(weft_peer_stats(peer), withdrawals);
 	weft_channel_force_signal(&peer->channel);
 	weft_ctrl_send(peer, &ctrl, sizeof(ctrl), WEFT_URGENT);
-	weft_progress_wake(&peer->worker->links);
+	weft_progress_wake(peer->channel.set);
 }
 
 /* NULL after the last. */
-static struct export *next_export(const struct export *export, const struct export *first)
+static struct weft_export *next_export(const struct weft_export *export,
+				       const struct weft_export *first)
 {
-	struct export *next = weft_container(export->ring.next, struct export, ring);
+	struct weft_export *next = weft_container(export->ring.next, struct weft_export, ring);
 
 	return next == first ? NULL : next;
 }
 
 void weft_rkey_revoke(struct weft_worker *worker, uint64_t key, unsigned int flags)
 {
-	struct export *first = weft_map_get(&worker->exports, key);
+	struct weft_export *first = weft_map_get(&worker->rma.exports, key);
 
-	for (struct export *export = first; export; export = next_export(export, first))
-		send_withdrawal(export->peer, flags, key);
+	for (struct weft_export *export = first; export; export = next_export(export, first))
+		send_revoke(export->peer, flags, key);
 }
 
 void weft_rkey_revoke_all(struct weft_ep_state *ep, unsigned int flags)
 {
 	struct weft_peer_active *active;
 
-	weft_list_for_each(active, &ep->worker->node_active, node_active) {
-		if (active->told.count && active->peer->ep == ep)
-			send_withdrawal(active->peer, WEFT_EVERY_KEY | flags, 0);
+	weft_list_for_each(active, &ep->worker->active_peers, node) {
+		if (active->rma.exports.count && active->peer->ep == ep)
+			send_revoke(active->peer, WEFT_EVERY_KEY | flags, 0);
 	}
 }
 
 /*
- * A neighbour may be in the middle of a visit. Any other peer that has not read the revocation may
- * break the queue pair once the region is unpinned. It knows the fate of its own offloads, but this
- * side would not. So this side waits for those, and starts no more until the release.
+ * A neighbour may be in the middle of an access. Any other peer that has not read the revocation
+ * may break the queue pair once the region is unpinned. It knows the status of its own offloads,
+ * but this side would not. So this side waits for those, and starts no more until the revocation is
+ * acknowledged.
  */
-static bool stands_in_the_way(struct weft_peer *peer)
+static bool may_still_use(struct weft_peer *peer)
 {
 	struct weft_channel *channel = &peer->channel;
 
 	if (weft_channel_is_neighbour(channel))
-		return (peer->active->revokes || channel->error) &&
+		return (peer->active->rma.revokes || channel->error) &&
 		       weft_neighbour_is_accessing(channel->conn);
-	return peer->active->revokes && peer->active->offloads && !channel->error;
+	return peer->active->rma.revokes && peer->active->offloads && !channel->error;
 }
 
 bool weft_exports_end(struct weft_worker *worker, uint64_t key)
 {
-	struct export *export;
+	struct weft_export *export;
 
-	while ((export = weft_map_get(&worker->exports, key))) {
-		if (stands_in_the_way(export->peer))
+	while ((export = weft_map_get(&worker->rma.exports, key))) {
+		if (may_still_use(export->peer))
 			return false;
-		weft_map_remove(&export->peer->active->told, key);
-		let_go(export, key);
+		weft_map_remove(&export->peer->active->rma.exports, key);
+		drop_export(export, key);
 	}
 	return true;
 }
@@ -254,7 +243,7 @@ bool weft_exports_end(struct weft_worker *worker, uint64_t key)
  * A revocation that has reached the peer's host is read before the completion of any later offload, and
  * the peer then notifies of that offload. So this needs only its NIC. A neighbour sees the revocation.
  */
-static bool is_told(struct weft_peer *peer)
+static bool knows_revocation(struct weft_peer *peer)
 {
 	struct weft_channel *channel = &peer->channel;
 
@@ -263,7 +252,7 @@ static bool is_told(struct weft_peer *peer)
 	/* Until it is lost, its queue pair may live. */
 	if (channel->error)
 		return false;
-	if (!peer->active->revokes)
+	if (!peer->active->rma.revokes)
 		return true;
 	/* One that is on ud moves back to rc only after it has read all. */
 	return channel->up && weft_list_empty(&peer->active->ctrl) &&
@@ -272,11 +261,11 @@ static bool is_told(struct weft_peer *peer)
 
 bool weft_revoke_is_known(struct weft_worker *worker, uint64_t key)
 {
-	struct export *first = weft_map_get(&worker->exports, key);
+	struct weft_export *first = weft_map_get(&worker->rma.exports, key);
 	bool told = true;
 
-	for (struct export *export = first; export; export = next_export(export, first))
-		told &= is_told(export->peer);
+	for (struct weft_export *export = first; export; export = next_export(export, first))
+		told &= knows_revocation(export->peer);
 	return told;
 }
 
@@ -285,9 +274,9 @@ bool weft_revoke_all_is_known(struct weft_ep_state *ep)
 	struct weft_peer_active *active;
 	bool told = true;
 
-	weft_list_for_each(active, &ep->worker->node_active, node_active) {
-		if (active->told.count && active->peer->ep == ep)
-			told &= is_told(active->peer);
+	weft_list_for_each(active, &ep->worker->active_peers, node) {
+		if (active->rma.exports.count && active->peer->ep == ep)
+			told &= knows_revocation(active->peer);
 	}
 	return told;
 }
@@ -300,8 +289,8 @@ uint64_t weft_revoke_deadline(const struct weft_mem_domain *md)
 
 void weft_revoke_ack_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	if (peer->active->revokes)
-		peer->active->revokes--;
+	if (peer->active->rma.revokes)
+		peer->active->rma.revokes--;
 	else
 		weft_peer_reject(peer);
 }

@@ -1,22 +1,26 @@
 /*
  * This side's memory as the target of an access. Every byte that the CPU reads or writes for an
- * initiator, this lane included, is checked and reached through here.
+ * initiator, this worker included, is checked and reached through here.
  */
 #pragma once
 
+#include "proto/atomic/arbiter.h"
 #include "proto/atomic/latch.h"
-#include "proto/core/op.h"
+#include "proto/atomic/loan.h"
 
 /* Valid until the lock is dropped. */
 struct weft_target {
 	struct weft_worker *worker;
-	size_t count, length;
+	size_t length;
 	bool sparse; /* some of its pages may be missing, so only the calls below touch it */
 	bool latched;
-	struct iovec iov[WEFT_IOV_MAX];
-	struct weft_region *regions[WEFT_IOV_MAX];
+	struct weft_buffers buffers;
 };
 
+/* Valid until the lock is dropped. NULL for a key that is not in use. */
+struct weft_region *weft_target_region(struct weft_worker *worker, uint64_t key);
+/* The worker no longer finds a region that is closing. */
+void weft_target_forget_region(struct weft_worker *worker, const struct weft_region *region);
 /*
  * Checks all of an operation's ranges, so that one bad range keeps the others untouched. The access
  * is a weft_access_needed().
@@ -43,14 +47,9 @@ static inline void weft_target_unlatch(const struct weft_target *target)
 /* The update has all but its target, its count and what concerns the memory. */
 enum weft_status weft_target_update(const struct weft_target *target, struct weft_update *update,
 				    size_t offset, size_t length);
-/* Does a whole atomic request on a target, or without one on a neighbour's window. */
-enum weft_status weft_update_directly(const struct weft_target *target, char *map,
-				      const struct weft_request *request);
-/* Counts a finished access. With data it also gives an entry, and ends a claim on the CQ. */
+/* Counts a finished access. With data it also gives an entry, which the caller has reserved. */
 void weft_target_report(const struct weft_target *target, struct weft_peer *peer,
 			enum weft_opcode opcode, uint64_t access, const uint64_t *data);
-
-void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length);
 
 /* The capabilities that the endpoint must have. The region must have the remote rights among them. */
 static inline uint64_t weft_access_needed(enum weft_opcode opcode, unsigned int op)
@@ -64,10 +63,29 @@ static inline uint64_t weft_access_needed(enum weft_opcode opcode, unsigned int 
 	return class | FI_REMOTE_READ | FI_REMOTE_WRITE;
 }
 
-static inline bool weft_access_is_allowed(const struct weft_ep_state *ep,
-					  const struct weft_region *region, uint64_t access)
+/*
+ * The one check of a target's rights and bounds. What a NIC or a neighbour may do without asking is
+ * checked here too, when its rkey is given.
+ */
+static inline enum weft_status weft_target_check(const struct weft_ep_state *ep,
+						 const struct weft_region *region, uint64_t address,
+						 size_t length, uint64_t access)
 {
-	return (ep->attr.caps & (region->attr.access | FI_RMA | FI_ATOMIC) & access) == access;
+	if (unlikely(!region))
+		return WEFT_NO_KEY;
+	if (unlikely((ep->attr.caps & (region->attr.access | FI_RMA | FI_ATOMIC) & access) !=
+		     access))
+		return WEFT_NO_RIGHT;
+	if (unlikely(!weft_within(address, length, region->attr.origin, region->attr.length)))
+		return WEFT_OUT_OF_RANGE;
+	return WEFT_OK;
+}
+
+static inline void weft_target_count(struct weft_ep_state *ep, enum weft_opcode opcode)
+{
+	bool writes = weft_opcode_event(opcode) == WEFT_EVENT_WRITE;
+
+	weft_count_event(ep, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, 0, false);
 }
 
 static inline struct weft_update weft_update_for(enum weft_opcode opcode, uint8_t datatype,
@@ -85,51 +103,47 @@ static inline struct weft_update weft_update_for(enum weft_opcode opcode, uint8_
  * The fast path past all the above, for one range that is accessed whole. It declines whatever is
  * wrong or unusual, and leaves the explanation to the general path.
  */
-struct weft_spot {
+struct weft_resolved {
 	struct weft_region *region; /* NULL if it declines */
 	char *bytes;
 };
 
-WEFT_INLINE struct weft_spot weft_spot_at(const struct weft_peer *peer,
-					  const struct weft_range *range, uint64_t access)
+WEFT_INLINE struct weft_resolved weft_resolve_small(const struct weft_peer *peer,
+						    const struct weft_range *range, uint64_t access)
 {
-	struct weft_worker *worker = peer->worker;
-	struct weft_region *region = weft_map_get_cached(&worker->regions, range->key);
+	struct weft_worker *worker = weft_worker_of(peer);
+	struct weft_region *region = weft_map_get_cached(&worker->rma.regions, range->key);
 	enum weft_vma_kind mapping;
 
-	if (unlikely(!region || !weft_access_is_allowed(peer->ep, region, access) ||
-		     !weft_within(range->address, range->length, region->attr.origin,
-				  region->attr.length)))
-		return (struct weft_spot){ 0 };
+	if (unlikely(weft_target_check(peer->ep, region, range->address, range->length, access)))
+		return (struct weft_resolved){ 0 };
 	mapping = load_relaxed(&region->mapping);
 	if (unlikely(mapping != WEFT_VMA_PRIVATE) &&
 	    (mapping != WEFT_VMA_SHARED || worker->md->policy == WEFT_ATOMICS_NIC))
-		return (struct weft_spot){ 0 };
-	return (struct weft_spot){ region, (char *)region->attr.base +
-						   (range->address - region->attr.origin) };
+		return (struct weft_resolved){ 0 };
+	return (struct weft_resolved){ region, weft_region_at(region, range->address) };
 }
 
-WEFT_INLINE struct weft_word_result weft_spot_update(struct weft_spot spot,
-						     struct weft_word_update update)
+WEFT_INLINE struct weft_word_result weft_resolved_update(struct weft_resolved resolved,
+							 struct weft_word_update update)
 {
-	bool shared = load_relaxed(&spot.region->mapping) != WEFT_VMA_PRIVATE;
-	uint64_t *word = (void *)spot.bytes;
+	bool shared = load_relaxed(&resolved.region->mapping) != WEFT_VMA_PRIVATE;
+	uint64_t *word = (void *)resolved.bytes;
 
 	if (unlikely((uintptr_t)word % sizeof(*word)))
 		return (struct weft_word_result){ 0 };
-	weft_loan_note_work(&spot.region->policy, sizeof(*word), 1);
+	weft_loan_note_work(resolved.region, sizeof(*word), 1);
 	return update.swap ? weft_arbiter_swap(word, shared, update.operand, update.compare) :
 			     weft_arbiter_add(word, shared, update.operand);
 }
 
-WEFT_INLINE void weft_spot_count(struct weft_spot spot, struct weft_ep_state *ep,
-				 enum weft_opcode opcode)
+WEFT_INLINE void weft_resolved_count(struct weft_resolved resolved, struct weft_ep_state *ep,
+				     enum weft_opcode opcode)
 {
 	struct weft_counter *counter =
-		opcode == WEFT_OP_READ ? NULL : atomic_load(&spot.region->counter);
-	bool writes = weft_opcode_event(opcode) == WEFT_EVENT_WRITE;
+		opcode == WEFT_OP_READ ? NULL : atomic_load(&resolved.region->counter);
 
 	if (unlikely(counter))
 		weft_counter_count(counter, false);
-	weft_count_event(ep, writes ? WEFT_EVENT_REMOTE_WRITE : WEFT_EVENT_REMOTE_READ, 0, false);
+	weft_target_count(ep, opcode);
 }

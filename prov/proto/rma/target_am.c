@@ -1,10 +1,10 @@
-/* The target's side of RMA and atomics by active message. */
 #include <float.h>
 #include <weft/base/iov.h>
-#include "rkey_export.h"
-#include "postpone.h"
 #include "proto/core/ctrl_queue.h"
+#include "postpone.h"
+#include "rkey_export.h"
 #include "target.h"
+#include "target_am.h"
 
 struct fragment {
 	struct weft_hdr hdr;
@@ -100,7 +100,7 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 }
 
 /* Nothing but the application's reading holds these back, so they need a limit of their own. */
-static inline bool claim_entry(struct weft_cq_producer *cq)
+static inline bool reserve_entry(struct weft_cq_producer *cq)
 {
 	return (!cq->ring || weft_cq_ring_length(cq->ring) < WEFT_RX_SIZE_MAX) &&
 	       weft_cq_reserve(cq);
@@ -117,7 +117,7 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 	status = weft_target_find(&target, peer->ep, fragment->ranges, fragment->hdr.count, access);
 	if (unlikely(status))
 		return status;
-	if (fragment->data && !claim_entry(cq))
+	if (fragment->data && !reserve_entry(cq))
 		return WEFT_NO_MEMORY;
 
 	if (atomic)
@@ -131,6 +131,51 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 	else if (fragment->data)
 		weft_cq_unreserve(cq);
 	return status;
+}
+
+/* The ranges are checked afresh for each fragment, since their regions may close meanwhile. */
+static enum weft_step stream_ranges(struct weft_peer *peer, struct weft_stream *stream,
+				    size_t length)
+{
+	struct weft_target target;
+	enum weft_status status = weft_target_find(&target, peer->ep, stream->ranges, stream->count,
+						   weft_access_needed(WEFT_OP_READ, 0));
+	/* Whoever counts a read may reuse the memory at once. */
+	bool zcopy = !status && !target.sparse && !peer->ep->counters[WEFT_EVENT_REMOTE_READ];
+	enum weft_step step;
+
+	if (!status && target.sparse)
+		status = weft_target_stage(&target, stream->offset, length);
+	step = weft_stream_send(peer, stream, &target.buffers, length, status,
+				zcopy ? WEFT_ZCOPY_REVOCABLE : 0);
+	if (step == WEFT_STEP_DONE && !status)
+		weft_target_count(peer->ep, WEFT_OP_READ);
+	return step;
+}
+
+static void start_read(struct weft_peer *peer, const struct fragment *fragment)
+{
+	struct weft_stream *stream =
+		weft_stream_open(peer, fragment->hdr.id, fragment->offset, 0, stream_ranges);
+
+	if (!stream)
+		return;
+	stream->count = fragment->hdr.count;
+	for (size_t i = 0; i < stream->count; i++) {
+		stream->ranges[i] = fragment->ranges[i];
+		stream->end += fragment->ranges[i].length;
+	}
+}
+
+/* Once a fragment has failed, the rest must not reach a new region with the same key. */
+static void note_status(struct weft_peer *peer, enum weft_status status)
+{
+	if (likely(status == peer->active->rma.inbound_status))
+		return;
+	if (weft_peer_activate(peer))
+		peer->active->rma.inbound_status = status;
+	else
+		weft_peer_out_of_memory(peer);
 }
 
 static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *message, size_t length)
@@ -149,12 +194,11 @@ static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *mes
 	if (unlikely(hdr->flags & (WEFT_WANT_RKEY | WEFT_WANT_LOAN)))
 		weft_rkey_export(peer, fragment.ranges->key, fragment.opcode, hdr->flags);
 	if (fragment.opcode == WEFT_OP_READ) {
-		weft_reply_ranges(peer, hdr->id, fragment.ranges, hdr->count, fragment.offset);
+		start_read(peer, &fragment);
 		return;
 	}
 
-	/* Once a fragment has failed, the rest must not reach a new region with the same key. */
-	status = peer->inbound_status ? peer->inbound_status : apply(peer, &fragment);
+	status = peer->active->rma.inbound_status ?: apply(peer, &fragment);
 	if (unlikely(status == WEFT_LATCHED)) {
 		if (weft_postpone(peer, message, length))
 			return;
@@ -162,15 +206,15 @@ static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *mes
 	}
 	if (unlikely(status == WEFT_ARBITER_FAILED))
 		weft_postponed_fail(peer);
-	peer->inbound_status = last ? WEFT_OK : status;
+	note_status(peer, last ? WEFT_OK : status);
 	if (!weft_opcode_fetches(fragment.opcode)) {
 		if (last && likely(!status))
 			weft_reply_modified(peer, hdr);
 		else if (last)
 			weft_reply_done(peer, hdr->id, status);
 	} else if (likely(!status)) {
-		weft_reply(peer, hdr->id, last, status, fragment.offset, peer->worker->results,
-			   fragment.length);
+		weft_reply(peer, hdr->id, last, status, fragment.offset,
+			   weft_worker_of(peer)->rma.results, fragment.length);
 	} else {
 		weft_reply(peer, hdr->id, last, status, fragment.offset + fragment.length, NULL, 0);
 	}
@@ -182,23 +226,23 @@ WEFT_INLINE bool serve_word(struct weft_peer *peer, const struct weft_small_acce
 	struct weft_word_update update = { .swap = opcode == WEFT_OP_COMPARE };
 	const struct weft_access *access = &request->access;
 	struct weft_word_result result;
-	struct weft_spot spot;
+	struct weft_resolved resolved;
 
 	if (!weft_is_word_op((enum weft_atomic_family)(opcode - WEFT_OP_ATOMIC), access->datatype,
 			     access->op) ||
 	    request->range.length != sizeof(uint64_t) ||
 	    length != (1 + update.swap) * sizeof(uint64_t))
 		return false;
-	spot = weft_spot_at(peer, &request->range, weft_access_needed(opcode, FI_SUM));
-	if (unlikely(!spot.region))
+	resolved = weft_resolve_small(peer, &request->range, weft_access_needed(opcode, FI_SUM));
+	if (unlikely(!resolved.region))
 		return false;
 	memcpy(&update.operand, payload, sizeof(uint64_t));
 	if (update.swap)
 		memcpy(&update.compare, payload + sizeof(uint64_t), sizeof(uint64_t));
-	result = weft_spot_update(spot, update);
+	result = weft_resolved_update(resolved, update);
 	if (unlikely(!result.applied))
 		return false;
-	weft_spot_count(spot, peer->ep, opcode);
+	weft_resolved_count(resolved, peer->ep, opcode);
 	if (opcode == WEFT_OP_ATOMIC)
 		weft_reply_modified(peer, &access->hdr);
 	else if (!(access->hdr.flags & WEFT_ALONE) ||
@@ -210,13 +254,13 @@ WEFT_INLINE bool serve_word(struct weft_peer *peer, const struct weft_small_acce
 static inline bool serve_write(struct weft_peer *peer, const struct weft_small_access *request,
 			       const char *payload, size_t length)
 {
-	struct weft_spot spot =
-		weft_spot_at(peer, &request->range, weft_access_needed(WEFT_OP_WRITE, 0));
+	struct weft_resolved resolved =
+		weft_resolve_small(peer, &request->range, weft_access_needed(WEFT_OP_WRITE, 0));
 
-	if (unlikely(!spot.region || length != request->range.length))
+	if (unlikely(!resolved.region || length != request->range.length))
 		return false;
-	weft_copy(spot.bytes, payload, length);
-	weft_spot_count(spot, peer->ep, WEFT_OP_WRITE);
+	weft_host_copy(resolved.bytes, payload, length);
+	weft_resolved_count(resolved, peer->ep, WEFT_OP_WRITE);
 	weft_reply_modified(peer, &request->access.hdr);
 	return true;
 }
@@ -225,19 +269,22 @@ static inline bool serve_write(struct weft_peer *peer, const struct weft_small_a
 static inline bool serve_read(struct weft_peer *peer, const struct weft_small_access *request,
 			      size_t length)
 {
-	struct weft_spot spot =
-		weft_spot_at(peer, &request->range, weft_access_needed(WEFT_OP_READ, 0));
+	struct weft_resolved resolved =
+		weft_resolve_small(peer, &request->range, weft_access_needed(WEFT_OP_READ, 0));
 
-	if (unlikely(!spot.region || length || request->range.length > WEFT_SMALL_MAX ||
-		     !weft_reply_now(peer, request->access.hdr.id, spot.bytes,
+	if (unlikely(!resolved.region || length || request->range.length > WEFT_SMALL_MAX ||
+		     !weft_reply_now(peer, request->access.hdr.id, resolved.bytes,
 				     request->range.length)))
 		return false;
-	weft_spot_count(spot, peer->ep, WEFT_OP_READ);
+	weft_resolved_count(resolved, peer->ep, WEFT_OP_READ);
 	return true;
 }
 
-/* The fast path for a whole access in one message. False, with nothing done, for all that is unusual. */
-WEFT_INLINE bool serve_whole(struct weft_peer *peer, const void *message, size_t length)
+/*
+ * The fast path for a whole access in one message. False, with nothing done, for all that is
+ * unusual.
+ */
+WEFT_INLINE bool serve_small(struct weft_peer *peer, const void *message, size_t length)
 {
 	const char *payload = (const char *)message + sizeof(struct weft_small_access);
 	struct weft_small_access request;
@@ -249,7 +296,7 @@ WEFT_INLINE bool serve_whole(struct weft_peer *peer, const void *message, size_t
 	length -= sizeof(request);
 	if (unlikely((hdr->flags & ~WEFT_ALONE) != WEFT_LAST || hdr->count != 1 ||
 		     request.access.offset_low || request.access.offset_high ||
-		     peer->inbound_status))
+		     peer->active->rma.inbound_status))
 		return false;
 	switch (hdr->type) {
 	case WEFT_OP_WRITE:
@@ -269,6 +316,37 @@ WEFT_INLINE bool serve_whole(struct weft_peer *peer, const void *message, size_t
 
 void weft_access_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	if (!serve_whole(peer, message, length))
+	if (unlikely(weft_no_fast_path) || !serve_small(peer, message, length))
 		serve_fragment(peer, message, length);
+}
+
+/*
+ * A fragment with completion data is applied only if its entry has room. A link that met a hole could
+ * not go on with its stream.
+ */
+bool weft_write_in_place(struct weft_peer *peer, const struct weft_access *access, size_t length,
+			 struct weft_recv_iov *place)
+{
+	const struct weft_range *ranges = (const void *)(access + 1);
+	size_t count = access->hdr.count, offset = weft_access_offset(access), total = 0;
+	struct weft_target target;
+
+	if (peer->active->rma.inbound_status || access->hdr.flags & WEFT_HAS_DATA ||
+	    count > WEFT_IOV_MAX)
+		return false;
+	for (size_t i = 0; i < count; i++) {
+		if (ranges[i].length > WEFT_TRANSFER_MAX)
+			return false;
+		total += ranges[i].length;
+	}
+	place->hdr_length = sizeof(*access) + count * sizeof(*ranges);
+	length -= place->hdr_length;
+	/* The offset of what is left must fit the header. */
+	if (!weft_within(offset, length, 0, weft_min(total, WEFT_TRANSFER_MAX - 1)) ||
+	    weft_target_find(&target, peer->ep, ranges, count,
+			     weft_access_needed(WEFT_OP_WRITE, 0)) ||
+	    target.sparse)
+		return false;
+	place->count = weft_buffers_slice(place->pieces, &target.buffers, offset, length);
+	return true;
 }

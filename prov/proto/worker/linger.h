@@ -4,13 +4,14 @@
  */
 #pragma once
 
-#include "proto/core/worker.h"
+#include "proto/core/peer.h"
 
 /* One wait. Start it with weft_linger_begin(). */
 struct weft_linger {
 	uint64_t deadline; /* for what is not owed */
-	uint64_t next_call, pause;
-	bool calling; /* in this step, the peers that are waited for are roused */
+	uint64_t next_wake, pause;
+	bool waking;  /* in this step, the peers that are waited for are woken */
+	bool at_exit; /* the waiter is an outsider */
 	unsigned int rounds;
 };
 
@@ -21,5 +22,5 @@ bool weft_linger_on(const struct weft_linger *linger, struct weft_peer *peer);
 void weft_linger_step(struct weft_linger *linger, struct weft_link_set *links);
 
 /* An exit waits for a worker between these two, which take the lock. The second is its close's wait. */
-void weft_linger_enrol(struct weft_worker *worker);
+void weft_linger_register(struct weft_worker *worker);
 void weft_linger_close(struct weft_worker *worker);

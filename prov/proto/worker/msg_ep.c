@@ -6,10 +6,15 @@
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include <weft/proto/msg_ep.h>
-#include "proto/msg/credit.h"
-#include "linger.h"
 #include "proto/msg/ack.h"
-#include "proto/msg/rxq.h"
+#include "proto/msg/held.h"
+#include "proto/rma/postpone.h"
+#include "proto/rma/rkey_export.h"
+#include "dispatch.h"
+#include "ep.h"
+#include "events.h"
+#include "linger.h"
+#include "recv_in_place.h"
 
 struct weft_msg_ep {
 	struct weft_ep_state ep;
@@ -29,11 +34,12 @@ static struct weft_msg_ep *msg_ep_of(struct weft_channel *channel)
 {
 	struct weft_peer *peer = weft_peer_of(channel);
 
-	return peer->ep == &peer->worker->ep ? NULL :
-					       weft_container(peer->ep, struct weft_msg_ep, ep);
+	return peer->ep == &weft_worker_of(peer)->ep ?
+		       NULL :
+		       weft_container(peer->ep, struct weft_msg_ep, ep);
 }
 
-static void announce(struct weft_msg_ep *msg_ep)
+static void report_opened(struct weft_msg_ep *msg_ep)
 {
 	msg_ep->opened = true;
 	if (!msg_ep->ep.closing)
@@ -44,20 +50,20 @@ static void opened(struct weft_channel *channel)
 {
 	struct weft_msg_ep *msg_ep = msg_ep_of(channel);
 
-	msg_ep->peer->credit += msg_ep->params.received.credit;
-	announce(msg_ep);
+	weft_credit_add(msg_ep->peer, msg_ep->params.received.credit);
+	report_opened(msg_ep);
 }
 
 static void receive(struct weft_channel *channel, const void *message, size_t length)
 {
 	if (likely(msg_ep_of(channel)))
-		weft_peer_events.receive(channel, message, length);
+		weft_dispatch(channel, message, length);
 }
 
-static bool locate(struct weft_channel *channel, void *hdr, size_t length,
-		   struct weft_recv_iov *landing)
+static bool get_recv_iov(struct weft_channel *channel, void *hdr, size_t length,
+			 struct weft_recv_iov *place)
 {
-	return msg_ep_of(channel) && weft_peer_events.get_recv_iov(channel, hdr, length, landing);
+	return msg_ep_of(channel) && weft_recv_in_place(channel, hdr, length, place);
 }
 
 static void finish(struct weft_msg_ep *msg_ep, struct weft_error error, const char *text)
@@ -81,31 +87,39 @@ static void lost(struct weft_channel *channel)
 	struct weft_error error = { channel->error, channel->cause };
 	char *text = NULL;
 
-	/* On a opcodes link, messages and a farewell can be here before the handshake's last step. */
+	/* On a verbs link, messages and a FIN can be here before the handshake's last step. */
 	if (msg_ep && !msg_ep->opened && channel->traffic)
-		announce(msg_ep);
+		report_opened(msg_ep);
 	if (msg_ep && !msg_ep->opened)
 		text = weft_error_detail(weft_peer_of(channel), error);
-	weft_peer_events.lost(channel);
+	weft_worker_events.lost(channel);
 	if (msg_ep)
 		finish(msg_ep, error, text);
 	free(text);
+}
+
+/* Written only as the library loads. */
+static struct weft_link_events link_events;
+
+__attribute__((constructor)) static void override_events(void)
+{
+	link_events = weft_worker_events;
+	link_events.opened = opened;
+	link_events.receive = receive;
+	link_events.get_recv_iov = get_recv_iov;
+	link_events.lost = lost;
 }
 
 int weft_worker_open_shared(struct weft_mem_domain *md, struct weft_rxq *rxq,
 			    struct weft_worker **made)
 {
 	struct weft_worker *worker;
-	int err = weft_worker_open(md, &(struct weft_worker_attr){ .background = true }, &worker);
+	int err = weft_worker_open(
+		md, &(struct weft_worker_attr){ .background = true, .events = &link_events },
+		&worker);
 
 	if (err)
 		return err;
-	worker->shared_events = weft_peer_events;
-	worker->shared_events.opened = opened;
-	worker->shared_events.receive = receive;
-	worker->shared_events.get_recv_iov = locate;
-	worker->shared_events.lost = lost;
-	worker->links.events = &worker->shared_events;
 	weft_cm_use_conn_requests(&worker->links);
 	if (rxq)
 		weft_worker_share_rxq(worker, rxq);
@@ -116,9 +130,9 @@ int weft_worker_open_shared(struct weft_mem_domain *md, struct weft_rxq *rxq,
 	return 0;
 }
 
-void weft_worker_visit(struct weft_worker *worker, enum weft_cm_poll visit)
+void weft_worker_visit(struct weft_worker *worker, enum weft_cm_poll how)
 {
-	weft_cm_progress(&worker->links, visit);
+	weft_cm_progress(&worker->links, how);
 }
 
 int weft_msg_ep_open(struct weft_worker *worker, const struct weft_ep_state_attr *attr,
@@ -154,15 +168,15 @@ struct weft_ep_state *weft_msg_ep_state(struct weft_msg_ep *msg_ep)
 	return &msg_ep->ep;
 }
 
-static struct weft_channel *meet(struct weft_msg_ep *msg_ep, const struct weft_name *name,
-				 const struct weft_private_data *parcel)
+static struct weft_channel *new_channel(struct weft_msg_ep *msg_ep, const struct weft_name *name,
+					const struct weft_private_data *data)
 {
 	struct weft_channel *channel = weft_cm_new_channel(&msg_ep->ep.worker->links, name);
 
 	if (!channel)
 		return NULL;
 	msg_ep->peer_name = *name;
-	msg_ep->params.sent = *parcel;
+	msg_ep->params.sent = *data;
 	msg_ep->peer = msg_ep->ep.peer = weft_peer_of(channel);
 	msg_ep->peer->ep = &msg_ep->ep;
 	if (msg_ep->ep.attr.caps & (FI_MSG | FI_TAGGED))
@@ -171,7 +185,7 @@ static struct weft_channel *meet(struct weft_msg_ep *msg_ep, const struct weft_n
 }
 
 int weft_msg_ep_request(struct weft_msg_ep *msg_ep, const struct weft_name *source,
-			const struct weft_name *destination, const struct weft_private_data *parcel)
+			const struct weft_name *destination, const struct weft_private_data *data)
 {
 	struct weft_link_set *links = &msg_ep->ep.worker->links;
 	struct weft_channel *channel;
@@ -179,26 +193,26 @@ int weft_msg_ep_request(struct weft_msg_ep *msg_ep, const struct weft_name *sour
 	weft_owner_enter(links->lock);
 	msg_ep->params.source = *source;
 	msg_ep->params.fixed = source->port;
-	channel = meet(msg_ep, destination, parcel);
+	channel = new_channel(msg_ep, destination, data);
 	if (channel)
 		weft_channel_request(channel, &msg_ep->params);
 	weft_owner_exit(links->lock);
 	return channel ? 0 : -FI_ENOMEM;
 }
 
-int weft_msg_ep_accept(struct weft_msg_ep *msg_ep, struct weft_conn_request *call,
-		       const struct weft_private_data *parcel)
+int weft_msg_ep_accept(struct weft_msg_ep *msg_ep, struct weft_conn_request *request,
+		       const struct weft_private_data *data)
 {
 	struct weft_link_set *links = &msg_ep->ep.worker->links;
 	struct weft_channel *channel;
 
 	weft_owner_enter(links->lock);
-	msg_ep->params.received.credit = call->private_data->credit;
-	channel = meet(msg_ep, &call->remote, parcel);
+	msg_ep->params.received.credit = request->private_data->credit;
+	channel = new_channel(msg_ep, &request->remote, data);
 	if (channel)
-		weft_channel_accept(channel, call, &msg_ep->params);
+		weft_channel_accept(channel, request, &msg_ep->params);
 	else
-		weft_conn_request_reject(call, WEFT_NO_ROOM, NULL);
+		weft_conn_request_reject(request, WEFT_NO_ROOM, NULL);
 	weft_owner_exit(links->lock);
 	return channel ? 0 : -FI_ENOMEM;
 }
@@ -206,12 +220,12 @@ int weft_msg_ep_accept(struct weft_msg_ep *msg_ep, struct weft_conn_request *cal
 uint16_t weft_msg_ep_source_port(struct weft_msg_ep *msg_ep)
 {
 	struct weft_owner_lock *lock = msg_ep->ep.worker->links.lock;
-	uint16_t ep;
+	uint16_t port;
 
 	weft_owner_enter(lock);
-	ep = msg_ep->params.source.port;
+	port = msg_ep->params.source.port;
 	weft_owner_exit(lock);
-	return ep;
+	return port;
 }
 
 static bool is_sending(const struct weft_peer *peer)
@@ -225,8 +239,8 @@ static bool may_be_orphaned(const struct weft_peer *peer)
 	const struct weft_peer_active *active = peer->active;
 
 	return peer->channel.opened && !weft_list_linked(&active->backlog) &&
-	       weft_list_empty(&active->awaiting) && !active->held.count && !active->told.count &&
-	       !active->postponed && !active->revokes;
+	       weft_list_empty(&active->awaiting) && !weft_peer_has_held(peer) &&
+	       !weft_peer_has_exports(peer) && !weft_peer_has_postponed(peer);
 }
 
 static bool is_waited_for(const struct weft_linger *linger, struct weft_peer *peer)

@@ -1,5 +1,5 @@
 /* Getting neighbours out of this process's memory, while a close can still be refused. */
-#include "post.h"
+#include "proto/core/av_cache.h"
 
 static bool has_work(const struct weft_peer_active *active)
 {
@@ -30,15 +30,15 @@ static bool have_left(struct weft_list *channels)
 	return left;
 }
 
-static bool is_vacant(struct weft_ep_state *ep, bool whole)
+static bool is_quiescent(struct weft_ep_state *ep, bool whole)
 {
 	struct weft_link_set *links = &ep->worker->links;
 	bool vacant;
 
 	weft_owner_enter(links->lock);
-	ep->solo = true;
+	ep->copies_alone = true;
 	ep->quiesced |= whole;
-	if (weft_ep_has_one_peer(ep))
+	if (weft_ep_is_connected_type(ep))
 		vacant = !ep->peer || has_left(&ep->peer->channel);
 	else
 		vacant = have_left(&links->channels) && have_left(&links->ending);
@@ -51,7 +51,7 @@ int weft_ep_quiesce(struct weft_ep_state *ep, bool whole)
 	uint64_t deadline = weft_now() + ep->worker->links.config.timeout;
 	unsigned int rounds = 0;
 
-	while (!is_vacant(ep, whole)) {
+	while (!is_quiescent(ep, whole)) {
 		if (weft_now() > deadline)
 			return -FI_EBUSY;
 		if (!weft_progress_poll(&ep->worker->links))

@@ -1,8 +1,6 @@
-/* The hub's locate and landed events. */
+/* The links' get_recv_iov and recv_advance events. */
 #pragma once
 
-#include "proto/core/worker.h"
-
-bool weft_landing_locate(struct weft_channel *channel, void *hdr, size_t length,
-			 struct weft_recv_iov *landing);
-void weft_landing_advance(struct weft_channel *channel, void *hdr, size_t length);
+bool weft_recv_in_place(struct weft_channel *channel, void *hdr, size_t length,
+			struct weft_recv_iov *place);
+void weft_recv_in_place_advance(struct weft_channel *channel, void *hdr, size_t length);

@@ -1,83 +1,92 @@
-/* Starting the operations that wait in a peer's lists, each on its path. */
-#include "proto/core/order.h"
-#include "schedule.h"
+#include "proto/core/ctrl_queue.h"
+#include "proto/msg/rndv.h"
 #include "proto/msg/send.h"
+#include "proto/rma/initiator_am.h"
+#include "proto/rma/initiator_nic.h"
+#include "proto/rma/initiator_shm.h"
+#include "schedule.h"
 
 /* A stream that began as messages pauses after this many, so that it gets back to the NIC. */
 enum {
 	FOLLOWERS_MAX = 64
 };
 
-static inline void start(struct weft_op *op, enum weft_path path)
+static inline void start_am(struct weft_op *op)
 {
-	enum weft_opcode opcode = op->request.opcode;
-
-	weft_op_start(op, path);
-	if (!weft_opcode_is_send(opcode) && !op->is.placed)
-		weft_count_path(op->peer->worker, opcode, path);
+	weft_op_start(op, WEFT_PATH_AM);
+	if (!weft_opcode_is_send(op->request.opcode) && !weft_op_only_notifies(op))
+		weft_count_path(op->peer, op->request.opcode, WEFT_PATH_AM);
 }
 
 static inline bool pass_fence(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
 	const uint32_t *messages = peer->active->started[WEFT_PATH_AM];
-	uint32_t forsaken =
+	uint32_t ignored =
 		peer->active->ignores_sends ? messages[WEFT_OP_SEND] + messages[WEFT_OP_TSEND] : 0;
 
-	if (peer->active->unfinished != forsaken)
+	if (peer->active->unfinished != ignored)
 		return false;
 	peer->sends_fenced = peer->sends;
-	/* Earlier sends have completed at their own level, and must meet this one's. */
-	op->is.after_matches = !forsaken && weft_opcode_is_send(op->request.opcode) &&
-			       op->request.flags & FI_MATCH_COMPLETE;
+	if (!ignored && weft_opcode_is_send(op->request.opcode))
+		weft_send_pass_fence(op);
 	op->request.flags &= ~FI_FENCE;
 	return true;
 }
 
-static inline enum weft_verdict choose_path(struct weft_op *op)
+static inline struct weft_choice choose(struct weft_op *op)
 {
-	if (weft_opcode_is_send(op->request.opcode) || op->is.am_only)
-		return WEFT_USE_MESSAGE;
-	if (weft_channel_is_neighbour(&op->peer->channel))
-		return weft_visit_verdict(op);
-	return weft_peer_may_offload(op->peer) ? weft_offload_verdict(op) : WEFT_USE_MESSAGE;
+	struct weft_choice choice = { .path = WEFT_PATH_AM };
+
+	if (op->is.copying)
+		choice.path = WEFT_PATH_SINGLE_COPY;
+	else if (!weft_opcode_is_send(op->request.opcode) && !op->is.am_only)
+		choice = weft_choose_path(op->peer, weft_channel_caps(&op->peer->channel),
+					  weft_access_attr_of(&op->request));
+	/* An access to this worker's own memory has an operation only because it has to wait. */
+	if (choice.path == WEFT_PATH_SELF)
+		choice.path = WEFT_PATH_AM;
+	return choice;
 }
 
 /* On a neighbour, starting may be all that it takes. */
+static inline bool start_one_sided(struct weft_op *op, const struct weft_choice *choice)
+{
+	enum weft_shm_result result;
+
+	op->peer->active->followers = 0;
+	if (choice->path == WEFT_PATH_NIC) {
+		weft_nic_start(op, choice);
+		return true;
+	}
+	result = weft_shm_step(op, choice);
+	if (result == WEFT_SHM_BY_MESSAGE)
+		start_am(op);
+	return result != WEFT_SHM_LATER;
+}
+
 static inline bool try_start(struct weft_op *op)
 {
 	enum weft_opcode opcode = op->request.opcode;
 	struct weft_peer *peer = op->peer;
-	enum weft_verdict verdict;
+	struct weft_choice choice;
+	bool follows;
 
 	if (unlikely(op->request.flags & FI_FENCE) && !pass_fence(op))
 		return false;
-	verdict = choose_path(op);
-	if (verdict == WEFT_WAIT)
+	choice = choose(op);
+	if (choice.lacks_rkey && weft_rkey_await(op))
 		return false;
-
-	if (verdict == WEFT_USE_NIC && !weft_behind_messages(peer, opcode)) {
-		op->is.fenced = weft_needs_fence(peer, opcode);
-		peer->active->followers = 0;
-		start(op, WEFT_PATH_NIC);
-		return true;
-	}
-	if (verdict == WEFT_USE_CPU && !weft_behind_messages(peer, opcode)) {
-		peer->active->followers = 0;
-		if (weft_visit_for(op))
-			return true;
-		if (op->is.stalled)
-			return false;
-		start(op, WEFT_PATH_AM);
-		return true;
-	}
-	if (verdict != WEFT_USE_MESSAGE && peer->active->followers >= FOLLOWERS_MAX &&
+	follows = choice.path != WEFT_PATH_AM;
+	if (follows && !weft_behind_messages(peer, opcode))
+		return start_one_sided(op, &choice);
+	if (follows && peer->active->followers >= FOLLOWERS_MAX &&
 	    weft_ahead(peer, opcode, WEFT_PATH_AM))
 		return false;
 	if (!weft_message_may_start(peer, opcode))
 		return false;
-	peer->active->followers = verdict != WEFT_USE_MESSAGE ? peer->active->followers + 1 : 0;
-	start(op, WEFT_PATH_AM);
+	peer->active->followers = follows ? peer->active->followers + 1 : 0;
+	start_am(op);
 	return true;
 }
 
@@ -99,19 +108,19 @@ enum weft_step weft_op_step(struct weft_op *op)
 }
 
 /* These are older than all that is queued or on the NIC, so none of that holds them up. */
-static enum weft_step step_again(struct weft_op *op)
+static enum weft_step step_retry(struct weft_op *op)
 {
 	if (!op->peer->channel.up)
 		return WEFT_STEP_BLOCKED;
 	if (!op->is.path) {
 		if (weft_behind_streamed_read(op->peer, op->request.opcode))
 			return WEFT_STEP_BLOCKED;
-		start(op, WEFT_PATH_AM);
+		start_am(op);
 	}
 	return weft_am_emit(op);
 }
 
-bool weft_ops_drain(struct weft_peer *peer)
+static bool drain_ops(struct weft_peer *peer)
 {
 	enum weft_step result = WEFT_STEP_DONE;
 	bool moved = false;
@@ -123,7 +132,7 @@ bool weft_ops_drain(struct weft_peer *peer)
 
 		/* The fragments of two accesses never mix. */
 		if (retry && !(queued && queued->is.path == WEFT_PATH_AM))
-			result = step_again(retry);
+			result = step_retry(retry);
 		else if (queued)
 			result = weft_op_step(queued);
 		else
@@ -131,4 +140,39 @@ bool weft_ops_drain(struct weft_peer *peer)
 		moved |= result != WEFT_STEP_BLOCKED;
 	}
 	return moved;
+}
+
+static bool drain_peer(struct weft_peer *peer)
+{
+	bool moved = weft_rndv_drain(peer);
+
+	/* In turns, or a long stream of one would keep the link's room from the other. */
+	peer->active->ctrl_first = !peer->active->ctrl_first;
+	if (peer->active->ctrl_first)
+		moved |= weft_ctrl_drain(peer);
+	moved |= drain_ops(peer);
+	if (!peer->active->ctrl_first)
+		moved |= weft_ctrl_drain(peer);
+	return moved;
+}
+
+unsigned int weft_backlog_drain(struct weft_link_set *links)
+{
+	struct weft_worker *worker = weft_worker_of_links(links);
+	struct weft_peer_active *active, *next;
+	unsigned int work = 0;
+
+	if (weft_list_empty(&worker->backlog)) {
+		weft_progress_set_backlog(links, false);
+		return 0;
+	}
+	/* Peers share the link's buffers, so they take turns at being first. */
+	weft_list_move_tail(&worker->backlog, worker->backlog.next);
+	weft_list_for_each_safe(active, next, &worker->backlog, backlog) {
+		if (active->peer->channel.up)
+			work += drain_peer(active->peer);
+		if (!weft_peer_has_unsent(active->peer))
+			weft_list_remove(&active->backlog);
+	}
+	return work;
 }

@@ -1,9 +1,9 @@
-/* Reading a simple request. Where a opcode is passed beside one, it is that request's. */
+/* Reading a small request. Where an opcode is passed beside one, it is that request's. */
 #pragma once
 
 #include <weft/proto/post_fast.h>
 #include "proto/atomic/arbiter.h"
-#include "proto/core/op.h"
+#include "proto/rma/path.h"
 
 WEFT_INLINE size_t weft_small_length(const struct weft_small_request *small,
 				     enum weft_opcode opcode)
@@ -19,20 +19,14 @@ WEFT_INLINE void *weft_small_result(const struct weft_small_request *small, enum
 	return weft_opcode_fetches(opcode) ? small->result : NULL;
 }
 
-WEFT_INLINE struct weft_range weft_small_range(const struct weft_small_request *small,
-					       enum weft_opcode opcode)
-{
-	return (struct weft_range){ small->address, weft_small_length(small, opcode), small->key };
-}
-
 WEFT_INLINE struct weft_word_update weft_small_update(const struct weft_small_request *small,
 						      enum weft_opcode opcode)
 {
 	struct weft_word_update update = { .swap = opcode == WEFT_OP_COMPARE };
 
-	memcpy(&update.operand, small->buffer, sizeof(uint64_t));
+	weft_host_copy(&update.operand, small->buffer, sizeof(uint64_t));
 	if (update.swap)
-		memcpy(&update.compare, small->compare, sizeof(uint64_t));
+		weft_host_copy(&update.compare, small->compare, sizeof(uint64_t));
 	return update;
 }
 
@@ -42,6 +36,22 @@ WEFT_INLINE struct weft_word_update weft_small_update(const struct weft_small_re
 WEFT_INLINE uint8_t weft_small_op(enum weft_opcode opcode)
 {
 	return opcode == WEFT_OP_COMPARE ? FI_CSWAP : FI_SUM;
+}
+
+WEFT_INLINE struct weft_access_attr weft_small_attr(const struct weft_small_request *small,
+						    enum weft_opcode opcode)
+{
+	size_t length = weft_small_length(small, opcode);
+
+	if (length > WEFT_SMALL_MAX)
+		__builtin_unreachable();
+	return (struct weft_access_attr){
+		.opcode = opcode,
+		.datatype = WEFT_SMALL_DATATYPE,
+		.op = weft_small_op(opcode),
+		.contiguous = true,
+		.range = { small->address, length, small->key },
+	};
 }
 
 WEFT_INLINE void weft_small_list(struct weft_buffers *list, bool used, void *buffer, size_t length,
@@ -88,7 +98,7 @@ WEFT_INLINE void weft_small_detail(struct weft_request *request,
 		request->tag = small->tag;
 		request->data = small->data;
 	} else {
-		request->range[0] = weft_small_range(small, opcode);
+		request->range[0] = weft_small_attr(small, opcode).range;
 	}
 	weft_small_list(&request->source, opcode != WEFT_OP_READ, small->buffer, length,
 			weft_small_region(small, opcode));

@@ -1,16 +1,56 @@
-/* Opening, driving and closing a worker. */
+/* Opening and closing a worker, and the calls on all workers of a domain. */
 #include <weft/base/alloc.h>
-#include "proto/rma/rkey_export.h"
-#include "linger.h"
-#include "proto/msg/rxq.h"
+#include "proto/atomic/loan.h"
 #include "proto/core/ctrl_queue.h"
+#include "proto/msg/disconnect.h"
+#include "proto/msg/protocol.h"
+#include "proto/rma/protocol.h"
+#include "ep.h"
+#include "events.h"
+#include "linger.h"
+
+static const struct weft_protocol *const protocols[] = { &weft_rma_protocol, &weft_atomic_protocol,
+							 &weft_msg_protocol, NULL };
+
+/* Allocates nothing. */
+static void init(struct weft_worker *worker, struct weft_mem_domain *md)
+{
+	const struct weft_protocol *protocol;
+
+	*worker = (struct weft_worker){ .md = md, .protocols = protocols };
+	weft_pool_init(&worker->ops, sizeof(struct weft_op), offsetof(struct weft_op, id));
+	weft_pool_init(&worker->inject_copies, (size_t)2 * WEFT_INJECT_MAX, WEFT_POOL_NO_INDEX);
+	weft_ctrl_pool_init(&worker->ctrl);
+	weft_pool_init(&worker->peers, sizeof(struct weft_peer), WEFT_POOL_NO_INDEX);
+	weft_pool_init(&worker->active_pool, sizeof(struct weft_peer_active), WEFT_POOL_NO_INDEX);
+	weft_list_init(&worker->active_peers);
+	weft_list_init(&worker->backlog);
+	weft_for_each_protocol(protocol, worker, init)
+		protocol->init(worker);
+}
+
+static void fini(struct weft_worker *worker)
+{
+	const struct weft_protocol *protocol;
+
+	weft_for_each_protocol(protocol, worker, fini)
+		protocol->fini(worker);
+	weft_pool_fini(&worker->ops);
+	weft_pool_fini(&worker->inject_copies);
+	weft_pool_fini(&worker->ctrl);
+	weft_pool_fini(&worker->peers);
+	weft_pool_fini(&worker->active_pool);
+	weft_map_clear(&worker->av_cache.peers_by_dest);
+	weft_map_clear(&worker->av_cache.senders);
+	weft_map_clear(&worker->gaps.entries);
+}
 
 int weft_worker_open(struct weft_mem_domain *md, const struct weft_worker_attr *attr,
 		     struct weft_worker **opened)
 {
 	struct weft_worker *worker = weft_alloc_lines(sizeof(*worker));
-	struct weft_link_set_attr links_attr = { .events = &weft_peer_events,
-						 .nic = md->nic,
+	struct weft_link_set_attr links_attr = { .events = attr->events ?: &weft_worker_events,
+						 .nic = md->nics[WEFT_HOME_RAIL],
 						 .links = md->links,
 						 .single_copy = md->single_copy,
 						 .timeout = md->timeout,
@@ -20,19 +60,8 @@ int weft_worker_open(struct weft_mem_domain *md, const struct weft_worker_attr *
 
 	if (!worker)
 		return -FI_ENOMEM;
-	*worker = (struct weft_worker){ .md = md, .budget = md->unexpected_limit };
+	init(worker, md);
 	weft_ep_state_init(&worker->ep, worker, &attr->ep);
-	weft_pool_init(&worker->ops, sizeof(struct weft_op), offsetof(struct weft_op, id));
-	weft_pool_init(&worker->copies, (size_t)2 * WEFT_INJECT_MAX, WEFT_POOL_NO_INDEX);
-	weft_ctrl_pool_init(&worker->ctrl);
-	weft_pool_init(&worker->peers, sizeof(struct weft_peer), WEFT_POOL_NO_INDEX);
-	weft_pool_init(&worker->active_pool, sizeof(struct weft_peer_active), WEFT_POOL_NO_INDEX);
-	weft_exports_init(worker);
-	weft_list_init(&worker->queries);
-	weft_list_init(&worker->node_active);
-	weft_list_init(&worker->backlog);
-	weft_list_init(&worker->holders);
-
 	err = weft_rxq_open(&worker->own_rxq);
 	if (err)
 		goto free_worker;
@@ -65,7 +94,7 @@ int weft_worker_start(struct weft_worker *worker, struct weft_listener *listener
 		weft_list_add_tail(&md->workers, &worker->node);
 	pthread_mutex_unlock(&md->mutex);
 	if (!err)
-		weft_linger_enrol(worker);
+		weft_linger_register(worker);
 	return err;
 }
 
@@ -93,18 +122,6 @@ void weft_worker_share_rxq(struct weft_worker *worker, struct weft_rxq *rxq)
 	weft_owner_exit(rxq->lock);
 }
 
-void weft_drive_while(struct weft_worker *worker, bool (*condition)(struct weft_worker *worker),
-		      uint64_t time)
-{
-	uint64_t deadline = weft_now() + time;
-	unsigned int rounds = 0;
-
-	while (condition(worker) && weft_now() < deadline) {
-		if (!weft_progress_poll_locked(&worker->links))
-			weft_back_off(&rounds);
-	}
-}
-
 void weft_worker_close(struct weft_worker *worker)
 {
 	struct weft_mem_domain *md = worker->md;
@@ -121,34 +138,45 @@ void weft_worker_close(struct weft_worker *worker)
 	}
 
 	weft_rxq_close(worker->own_rxq);
-	weft_pool_fini(&worker->ops);
-	weft_pool_fini(&worker->copies);
-	weft_pool_fini(&worker->ctrl);
-	weft_pool_fini(&worker->peers);
-	weft_pool_fini(&worker->active_pool);
-	weft_pool_fini(&worker->export_pool);
-	weft_map_clear(&worker->exports);
-	weft_map_clear(&worker->peers_by_dest);
-	weft_map_clear(&worker->senders);
-	weft_map_clear(&worker->regions);
-	weft_map_clear(&worker->departed);
-	weft_map_clear(&worker->in_review);
-	weft_map_clear(&worker->gaps);
-	free(worker->results);
+	fini(worker);
 	free(worker);
 }
 
-void weft_worker_progress(struct weft_worker *worker)
+int weft_worker_attach(struct weft_worker *worker, struct weft_wait *wait)
 {
-	weft_progress_poll(&worker->links);
+	return weft_wait_attach(wait, &worker->links, weft_progress_fd(&worker->links));
 }
 
-int weft_worker_arm(struct weft_worker *worker)
+void weft_worker_detach(struct weft_worker *worker, struct weft_wait *wait)
 {
-	return weft_progress_arm(&worker->links) ? 0 : -FI_EAGAIN;
+	weft_wait_detach(wait, &worker->links);
 }
 
-int weft_worker_fd(const struct weft_worker *worker)
+void weft_md_stats(struct weft_mem_domain *md, struct weft_stats *stats)
 {
-	return weft_progress_fd(&worker->links);
+	struct weft_worker *worker;
+
+	*stats = (struct weft_stats){ 0 };
+	pthread_mutex_lock(&md->mutex);
+	weft_stats_merge(stats, &md->stats);
+	weft_list_for_each(worker, &md->workers, node)
+		weft_stats_merge(stats, &worker->stats);
+	pthread_mutex_unlock(&md->mutex);
+}
+
+void weft_md_forget_name(struct weft_mem_domain *md, const struct weft_av_table *av,
+			 const struct weft_name *name)
+{
+	struct weft_worker *worker;
+
+	pthread_mutex_lock(&md->mutex);
+	weft_list_for_each(worker, &md->workers, node) {
+		if (worker->av != av)
+			continue;
+		weft_outsider_enter(worker->links.lock);
+		if (!worker->links.closing)
+			weft_disconnect_name(worker, name);
+		weft_outsider_exit(worker->links.lock);
+	}
+	pthread_mutex_unlock(&md->mutex);
 }

@@ -1,11 +1,9 @@
-/* Binding an endpoint, and reporting through it. */
 #include <stdio.h>
 #include <weft/base/alloc.h>
 #include <weft/base/clock.h>
-#include "proto/rma/rkey_export.h"
 #include "proto/core/order.h"
-#include "post.h"
-#include "proto/msg/rxq.h"
+#include "proto/rma/rkey_export.h"
+#include "ep.h"
 
 void weft_ep_state_init(struct weft_ep_state *ep, struct weft_worker *worker,
 			const struct weft_ep_state_attr *attr)
@@ -84,19 +82,19 @@ void weft_ep_set_caps(struct weft_ep_state *ep, uint64_t caps)
 
 int weft_ep_reserve_entry(struct weft_ep_state *ep, enum weft_side side)
 {
-	bool claimed;
+	bool reserved;
 
-	weft_owner_enter(ep->worker->links.lock);
-	claimed = weft_cq_reserve(&ep->cqs[side]);
-	weft_owner_exit(ep->worker->links.lock);
-	return claimed ? 0 : -FI_ENOMEM;
+	weft_outsider_enter(ep->worker->links.lock);
+	reserved = weft_cq_reserve(&ep->cqs[side]);
+	weft_outsider_exit(ep->worker->links.lock);
+	return reserved ? 0 : -FI_ENOMEM;
 }
 
 void weft_ep_unreserve_entry(struct weft_ep_state *ep, enum weft_side side)
 {
-	weft_owner_enter(ep->worker->links.lock);
+	weft_outsider_enter(ep->worker->links.lock);
 	weft_cq_unreserve(&ep->cqs[side]);
-	weft_owner_exit(ep->worker->links.lock);
+	weft_outsider_exit(ep->worker->links.lock);
 }
 
 /* No peer has had a part in it yet. */
@@ -123,9 +121,9 @@ void weft_ep_report_error(struct weft_ep_state *ep, enum weft_side side, void *c
 		.detail = explain(side, error),
 	};
 
-	weft_owner_enter(ep->worker->links.lock);
+	weft_outsider_enter(ep->worker->links.lock);
 	weft_cq_push(&ep->cqs[side], &completion);
-	weft_owner_exit(ep->worker->links.lock);
+	weft_outsider_exit(ep->worker->links.lock);
 }
 
 size_t weft_ep_tx_left(struct weft_ep_state *ep)

@@ -1,0 +1,34 @@
+/* A memory domain as the protocols see it. */
+#pragma once
+
+#include <pthread.h>
+#include <weft/base/list.h>
+#include <weft/base/lock.h>
+#include <weft/base/map.h>
+#include <weft/link/nic.h>
+#include <weft/proto/mem_domain.h>
+
+/* A rail is a NIC port that a domain uses. Its own port is the home rail, and so far the only one. */
+#define WEFT_RAILS_MAX 1
+#define WEFT_HOME_RAIL 0
+
+struct weft_mem_domain {
+	struct weft_nic *nics[WEFT_RAILS_MAX]; /* or NULL */
+	bool remaps;
+	pid_t pid;
+	unsigned int links;
+	enum weft_atomics_policy policy;
+	enum weft_single_copy single_copy;
+	size_t unexpected_limit;
+	uint64_t timeout;
+	unsigned int max_qps;
+
+	/* Guards the next two. It is taken before any worker's lock. */
+	pthread_mutex_t mutex;
+	struct weft_list workers;
+	struct weft_stats stats; /* its own, and those of closed workers */
+
+	/* A leaf, for the table, a region's seen and closing, and the workers' loan queries. */
+	struct weft_lock lock;
+	struct weft_map regions;
+};

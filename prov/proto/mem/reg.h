@@ -1,0 +1,46 @@
+/* Registering a caller's memory with the NICs. The protocols pin it nowhere else. */
+#pragma once
+
+#include "region.h"
+
+/* Below this, copying through the link's buffers is faster than a registration for one operation. */
+#define WEFT_PIN_MIN (256 << 10)
+
+/* What the NIC of one rail needs to reach a peer's memory. For a neighbour, the iova is its address. */
+struct weft_rkey {
+	uint64_t iova;
+	uint32_t rkey;
+};
+
+int weft_pin_buffer(struct weft_mem_domain *md, unsigned int rail, const void *base, size_t length,
+		    unsigned int access, struct weft_pin *pin);
+/* Where its pages cannot change. One that is not pinned works by messages. */
+void weft_pin_region(struct weft_region *region);
+
+/* Takes one pin for each rail. On return no NIC touches the memory. */
+static inline void weft_unpin_all(struct weft_pin *pins)
+{
+	for (unsigned int rail = 0; rail < WEFT_RAILS_MAX; rail++) {
+		if (unlikely(pins[rail].handle))
+			weft_nic_unpin(&pins[rail]);
+	}
+}
+
+static inline bool weft_pin_covers(const struct weft_pin *pin, const void *buffer, size_t length,
+				   unsigned int access)
+{
+	return pin->handle && (pin->access & access) == access &&
+	       weft_within((uintptr_t)buffer, length, (uintptr_t)pin->base, pin->length);
+}
+
+/* The pin of a caller's descriptor, if it holds the buffer and allows the access. */
+static inline const struct weft_pin *weft_region_pin(const struct weft_region *region,
+						     const struct weft_mem_domain *md,
+						     unsigned int rail, const void *buffer,
+						     size_t length, unsigned int access)
+{
+	if (!region || region->md != md ||
+	    !weft_pin_covers(&region->pins[rail], buffer, length, access))
+		return NULL;
+	return &region->pins[rail];
+}

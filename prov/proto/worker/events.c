@@ -1,0 +1,143 @@
+#include <stdio.h>
+#include <weft/base/log.h>
+#include "proto/core/av_cache.h"
+#include "proto/core/ctrl_queue.h"
+#include "proto/msg/aliases.h"
+#include "proto/msg/protocol.h"
+#include "proto/rma/initiator_nic.h"
+#include "proto/rma/postpone.h"
+#include "dispatch.h"
+#include "events.h"
+#include "gap.h"
+#include "recv_in_place.h"
+#include "schedule.h"
+
+static struct weft_channel *create(struct weft_link_set *links)
+{
+	struct weft_worker *worker = weft_worker_of_links(links);
+	struct weft_peer *peer = weft_pool_get(&worker->peers);
+
+	if (!peer)
+		return NULL;
+	weft_unpoison(peer, sizeof(*peer));
+	memset(peer, 0, sizeof(*peer));
+	peer->ep = &worker->ep;
+	peer->active = (struct weft_peer_active *)&weft_peer_idle;
+	weft_msg_peer_init(peer);
+	return &peer->channel;
+}
+
+static void opened(struct weft_channel *channel)
+{
+	weft_msg_peer_opened(weft_peer_of(channel));
+}
+
+static bool expects(struct weft_channel *channel)
+{
+	const struct weft_peer *peer = weft_peer_of(channel);
+	const struct weft_protocol *protocol;
+	bool expected = !weft_list_empty(&peer->active->awaiting) ||
+			weft_list_linked(&peer->active->backlog);
+
+	weft_for_each_protocol(protocol, weft_worker_of(peer), peer_is_expected)
+		expected = expected || protocol->peer_is_expected(peer);
+	return expected;
+}
+
+static bool has_unhandled(struct weft_channel *channel)
+{
+	return weft_peer_has_postponed(weft_peer_of(channel));
+}
+
+static void tick(struct weft_link_set *links)
+{
+	struct weft_worker *worker = weft_worker_of_links(links);
+	const struct weft_protocol *protocol;
+
+	weft_for_each_protocol(protocol, worker, tick)
+		protocol->tick(worker);
+}
+
+static bool needs_polling(struct weft_link_set *links)
+{
+	const struct weft_worker *worker = weft_worker_of_links(links);
+	const struct weft_protocol *protocol;
+	bool needs = worker->injects_held;
+
+	weft_for_each_protocol(protocol, worker, needs_polling)
+		needs = needs || protocol->needs_polling(worker);
+	return needs;
+}
+
+static bool fail_all(struct weft_list *ops, struct weft_error error)
+{
+	bool any = !weft_list_empty(ops);
+	struct weft_op *op;
+
+	while ((op = weft_list_first(ops, struct weft_op, node)))
+		weft_op_finish(op, error);
+	return any;
+}
+
+/* Returns whether that has put an error into the transmit CQ. */
+static bool fail_operations(struct weft_peer *peer)
+{
+	struct weft_error error = { peer->channel.error, peer->channel.cause };
+	size_t pending = peer->ep->cqs[WEFT_TX].pending;
+	char name[WEFT_NAME_TEXT_MAX];
+	bool failed;
+
+	failed = fail_all(&peer->active->awaiting, error);
+	failed |= fail_all(&peer->active->gets, error);
+	failed |= fail_all(&peer->active->retry, error);
+	failed |= fail_all(&peer->active->queue, error);
+	weft_name_text(&peer->channel.name, name);
+	if (failed && !peer->ep->closing)
+		weft_warn(EP_DATA, "lost %s with operations under way: %s", name, error.cause);
+	else
+		weft_info(EP_CTRL, "done with %s: %s", name, error.cause);
+	return peer->ep->cqs[WEFT_TX].pending != pending;
+}
+
+static void lost(struct weft_channel *channel)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+	char cause[WEFT_DETAIL_MAX];
+	bool gap, told;
+
+	weft_postponed_flush(peer);
+	gap = weft_gap_exists(peer);
+	if (gap) {
+		snprintf(cause, sizeof(cause), "%s; sends that had completed may not have arrived",
+			 channel->cause);
+		channel->cause = cause;
+	}
+	weft_ctrl_drop(peer);
+	told = weft_msg_peer_lost(peer, fail_operations(peer));
+	if (gap)
+		weft_gap_report(peer, told);
+	channel->cause = NULL;
+	weft_peer_deactivate(peer);
+	weft_av_cache_forget(peer);
+	weft_pool_put(&weft_worker_of(peer)->peers, peer);
+	weft_poison(&peer->channel.conn, sizeof(*peer) - offsetof(struct weft_peer, channel.conn));
+}
+
+const struct weft_link_events weft_worker_events = {
+	.create = create,
+	.choose_alias = weft_aliases_choose_name,
+	.learn_aliases = weft_aliases_learn,
+	.opened = opened,
+	.receive = weft_dispatch,
+	.get_recv_iov = weft_recv_in_place,
+	.recv_advance = weft_recv_in_place_advance,
+	.offloaded = weft_offload_done,
+	.expects = expects,
+	.needs_polling = needs_polling,
+	.unlisted = weft_gap_unlisted,
+	.has_unhandled = has_unhandled,
+	.lost = lost,
+	.tick = tick,
+	.slow_tick = weft_msg_slow_tick,
+	.drain_backlog = weft_backlog_drain,
+};
