@@ -9,8 +9,6 @@
 #include "link/ud/send.h"
 #include "unit/unit.h"
 
-#define weft_ud_flow_check weft_ud_flow_probe
-#define weft_ud_flow_watch weft_ud_flow_keepalive
 #define SIM_FLOW_TIMEOUT (5 * WEFT_SECOND)
 /* Room for the runs by hand. One for all suites, since Criterion leaks when they differ. */
 #define SIM_TIMEOUT (10 * UNIT_TIMEOUT)
