@@ -39,7 +39,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/core/link_impl.h \
 	prov/link/core/link_set.c \
 	prov/link/core/progress.c \
-	prov/link/host/discovery.c \
+	prov/link/discovery.c \
 	prov/link/host/netif.c \
 	prov/link/host/netif.h \
 	prov/link/host/sysfs.c \

@@ -5,8 +5,8 @@
 #include <rdma/fi_errno.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
-#include "netif.h"
-#include "sysfs.h"
+#include "link/host/netif.h"
+#include "link/host/sysfs.h"
 #include "link/verbs/numa.h"
 #include "link/verbs/port.h"
 
