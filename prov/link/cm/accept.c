@@ -304,7 +304,7 @@ void weft_channel_accept(struct weft_channel *channel, struct weft_conn_request 
 	weft_channel_rename(channel, &client->io.msg.name);
 	err = take_over(channel->set, client, &handshake);
 	if (err) {
-		weft_channel_fail(channel, -err, "the request's socket could not be watched");
+		weft_channel_fail(channel, -err, "the request could not be accepted");
 		return;
 	}
 	weft_handshake_bind(handshake, channel);
