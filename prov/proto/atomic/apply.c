@@ -42,6 +42,9 @@ static void store_result(const struct weft_update *update, size_t index, const v
 
 #define BLOCK_BYTES 2048
 
+/* The compiler must not read the target in place of this copy: it may have changed. */
+#define barrier_on(copy) __asm__ volatile("" : : "r"(copy) : "memory")
+
 #define load_whole(element) __atomic_load_n(element, __ATOMIC_SEQ_CST)
 
 DEFINE_SWAP_LOOP(swap_loop_1, uint8_t, load_whole, __sync_val_compare_and_swap)
@@ -91,8 +94,7 @@ static void swap_block(const struct weft_update *update, size_t bytes)
 	size_t each = sizeof(widest) / update->size;
 
 	memcpy(before, parts, bytes);
-	/* The compiler must not take the second copy from the target, which may have changed. */
-	__asm__ volatile("" : : "r"(before) : "memory");
+	barrier_on(before);
 	memcpy(after, before, bytes);
 	update->kernel(after, update->operand, update->compare, bytes / update->size);
 	if (update->result)
@@ -120,10 +122,76 @@ static void swap_array(struct weft_update rest)
 	swap_loops[rest.size](&rest, rest.count);
 }
 
+static bool swap_part(void *part, const char *before, const char *after, size_t size)
+{
+	widest old = 0, new = 0;
+
+	memcpy(&old, before, size);
+	memcpy(&new, after, size);
+	switch (size) {
+	case 1:
+		return __sync_bool_compare_and_swap((uint8_t *)part, old, new);
+	case 2:
+		return __sync_bool_compare_and_swap((uint16_t *)part, old, new);
+	case 4:
+		return __sync_bool_compare_and_swap((uint32_t *)part, old, new);
+	case 8:
+		return __sync_bool_compare_and_swap((uint64_t *)part, old, new);
+	default:
+		return swap_widest((widest *)part, old, new) == old;
+	}
+}
+
+/*
+ * Swaps in the aligned parts that differ, so that it overwrites nothing of a process that has overruled
+ * the latch. -FI_EAGAIN if it has met such a change before its first swap, and -FI_EIO if after.
+ */
+static int swap_parts(char *element, const char *before, const char *after, size_t size)
+{
+	bool begun = false;
+
+	if (memcmp(element, before, size) != 0)
+		return -FI_EAGAIN;
+	for (size_t at = 0, part; at < size; at += part) {
+		part = sizeof(widest);
+		while (part > size - at || (uintptr_t)(element + at) & (part - 1))
+			part /= 2;
+		if (!memcmp(before + at, after + at, part))
+			continue;
+		if (!swap_part(element + at, before + at, after + at, part))
+			return begun ? -FI_EIO : -FI_EAGAIN;
+		begun = true;
+	}
+	/* Within the latch's time, a change can only be the program's own store, after this update. */
+	return begun && memcmp(element, after, size) != 0 && weft_latch_is_overdue() ? -FI_EIO : 0;
+}
+
+static int update_latched(const struct weft_update *update, size_t count)
+{
+	_Alignas(widest) char before[WEFT_ELEMENT_MAX], after[WEFT_ELEMENT_MAX];
+	int err = 0;
+
+	for (size_t i = 0; i < count && !err; i++) {
+		char *element = update->target + i * update->size;
+
+		do {
+			memcpy(before, element, update->size);
+			barrier_on(before);
+			memcpy(after, before, update->size);
+			weft_update_compute(update, i, after);
+			err = swap_parts(element, before, after, update->size);
+		} while (err == -FI_EAGAIN);
+		store_result(update, i, before, update->size);
+	}
+	return err;
+}
+
 int weft_update_shared(const struct weft_update *update, size_t count)
 {
-	/* The caller has the latch. */
 	if (weft_needs_latch(update->target, update->size)) {
+		/* The caller has taken the latch, unless the pages have turned out to be private. */
+		if (weft_latch_is_held())
+			return update_latched(update, count);
 		weft_update_alone(update, count);
 	} else if (count < sizeof(widest) || update->op == FI_ATOMIC_READ) {
 		swap_loops[update->size](update, count);

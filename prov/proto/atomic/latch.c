@@ -3,6 +3,9 @@
  * lock, which dies with its holder, and not while that is stopped. It is set on the files of the
  * process's namespaces, one of which containers share even if they share no directory. Nobody can
  * open those for writing, so nobody can keep a flag from being raised.
+ *
+ * Anybody can imitate a flag, and a stopped process cannot prove that it shares the pages. So a flag
+ * that is not known to be this user's is overruled in the end, and a holder writes by compare-swap.
  */
 #include <fcntl.h>
 #include <pthread.h>
@@ -38,7 +41,7 @@ static const char *const boards[] = { "/proc/self/ns/net", "/proc/self/ns/user",
 /* Who is in the way, the weightiest last. */
 enum rival {
 	NOBODY,
-	OTHER_USER,
+	OTHER_USER, /* or a process that is out of sight, in another PID namespace */
 	SAME_USER,
 };
 
@@ -51,6 +54,7 @@ static struct {
 		uint32_t latch;
 		bool told, overruled;
 		uint64_t first, last;
+		uint64_t binding; /* since then, each try has met a flag of this user */
 	} refusals[32];
 } own;
 
@@ -83,27 +87,23 @@ static bool is_flag_for(const struct flock *lock, uint32_t latch)
 	return lock->l_start > FIRST_BYTE && lock->l_start < FIRST_BYTE + ALL_BYTES;
 }
 
-/* A process of another PID namespace has the number 0. Root may signal anyone. */
-static bool may_be_same_user(pid_t pid)
+/* A process that is out of sight has the number 0. /proc may be missing, or hide it. */
+static bool is_same_user(pid_t pid)
 {
 	struct stat status;
 	char path[32];
 
 	if (!pid)
-		return true;
-	if (kill(pid, 0))
 		return false;
 	snprintf(path, sizeof(path), "/proc/%d", pid);
-	return geteuid() || stat(path, &status) || !status.st_uid;
+	return stat(path, &status) ? !kill(pid, 0) : status.st_uid == geteuid();
 }
 
 static enum rival judge(const struct flock *lock, uint32_t latch)
 {
 	if (lock->l_pid < 0 || !is_flag_for(lock, latch))
 		return NOBODY;
-	if (may_be_same_user(lock->l_pid))
-		return SAME_USER;
-	return OTHER_USER;
+	return is_same_user(lock->l_pid) ? SAME_USER : OTHER_USER;
 }
 
 /* A line reads like "7: POSIX  ADVISORY  READ 4711 00:04:4026531840 100 100". */
@@ -130,24 +130,36 @@ static bool sees_every_process(void)
 	return !stat("/proc/self/ns/pid", &status) && status.st_ino == FIRST_PID_NAMESPACE;
 }
 
+/* The number that /proc has for it. That is not getpid()'s if /proc is an outer namespace's. */
+static pid_t own_listed_pid(void)
+{
+	FILE *status = weft_fopen("/proc/self/stat");
+	pid_t pid = getpid();
+	char text[16];
+
+	if (status && fgets(text, sizeof(text), status))
+		pid = (pid_t)strtol(text, NULL, 10);
+	if (status)
+		fclose(status);
+	return pid;
+}
+
 /*
  * The kernel names only the first lock in the way. If that does not count, it may hide one that does.
  * The list lacks the locks of processes that are out of sight.
  */
 static int search_all_locks(uint32_t latch)
 {
-	enum rival rival = NOBODY;
+	enum rival rival = sees_every_process() ? NOBODY : OTHER_USER;
+	pid_t self = own_listed_pid();
+	FILE *locks = weft_fopen("/proc/locks");
 	struct flock lock;
 	char line[256];
-	FILE *locks;
 
-	if (!sees_every_process())
-		return SAME_USER;
-	locks = weft_fopen("/proc/locks");
 	if (!locks)
-		return weft_errno();
+		return errno == ENOENT ? OTHER_USER : weft_errno();
 	while (rival != SAME_USER && fgets(line, sizeof(line), locks)) {
-		if (parse_lock(line, &lock) && lock.l_pid != getpid()) {
+		if (parse_lock(line, &lock) && lock.l_pid != self) {
 			enum rival found = judge(&lock, latch);
 
 			rival = weft_max(rival, found);
@@ -157,11 +169,12 @@ static int search_all_locks(uint32_t latch)
 	return (int)rival;
 }
 
-/* These two return a rival, or an error. */
-static int raise_flag(const char *board, uint32_t latch)
+/* These two return a rival, or an error. The search is slow, and left out if the caller waits anyway. */
+static int raise_flag(const char *board, uint32_t latch, bool overrules)
 {
 	struct flock flag = flag_of(latch, F_RDLCK), other = flag_of(latch, F_WRLCK);
 	int fd = open(board, O_RDONLY | O_CLOEXEC);
+	enum rival rival;
 
 	if (fd < 0)
 		return errno == ENOENT ? NOBODY : weft_errno();
@@ -170,24 +183,25 @@ static int raise_flag(const char *board, uint32_t latch)
 		return weft_errno();
 	if (other.l_type == F_UNLCK)
 		return NOBODY;
-	if (judge(&other, latch) == SAME_USER)
-		return SAME_USER;
+	rival = judge(&other, latch);
+	if (rival == SAME_USER || (rival == OTHER_USER && !overrules))
+		return (int)rival;
 	return search_all_locks(latch);
 }
 
-static int raise_flags(uint32_t latch)
+static int raise_flags(uint32_t latch, bool overrules)
 {
 	int rival = NOBODY;
 
 	for (size_t i = 0; i < ARRAY_SIZE(boards) && rival != SAME_USER; i++) {
-		int found = raise_flag(boards[i], latch);
+		int found = raise_flag(boards[i], latch, overrules);
 
 		if (found < 0)
 			return found;
 		rival = weft_max(rival, found);
 	}
 	/* There is no /proc. Nobody can open a directory for writing either. */
-	return rival || own.count ? rival : raise_flag("/", latch);
+	return rival || own.count ? rival : raise_flag("/", latch, overrules);
 }
 
 static void lower_flags(void)
@@ -224,28 +238,31 @@ static int give_up(struct refusal *refusal)
 	return -FI_ETIMEDOUT;
 }
 
-static int contend(uint32_t latch, struct refusal *refusal, uint64_t timeout)
+static int contend(uint32_t latch, struct refusal *refusal, uint64_t now, uint64_t timeout)
 {
+	bool overrules =
+		refusal->latch && (refusal->overruled || now - refusal->first > COURTESY_TIME);
 	unsigned int rounds = 0;
 	int rival;
 
-	while ((rival = raise_flags(latch)) > 0) {
-		uint64_t now = weft_now();
-
+	while ((rival = raise_flags(latch, overrules)) > 0) {
+		now = weft_now();
 		if (!refusal->latch)
-			*refusal = (struct refusal){ .latch = latch, .first = now };
+			*refusal = (struct refusal){ .latch = latch, .first = now, .binding = now };
 		refusal->last = now;
-		if (rival == OTHER_USER &&
-		    (refusal->overruled ||
-		     now - refusal->first > weft_min(COURTESY_TIME, timeout / 2))) {
+		if (rival == OTHER_USER)
+			refusal->binding = now;
+		if (rival == OTHER_USER && overrules) {
 			/* The record stays, so the next update does not wait again. */
 			refusal->overruled = true;
 			refusal->first = now;
 			return 0;
 		}
 		lower_flags();
+		if (now - refusal->binding > timeout)
+			return give_up(refusal);
 		if (now - refusal->first > SPIN_TIME)
-			return now - refusal->first > timeout ? give_up(refusal) : -FI_EAGAIN;
+			return -FI_EAGAIN;
 		weft_back_off(&rounds);
 	}
 	if (refusal->latch == latch)
@@ -264,7 +281,7 @@ int weft_latch_take(uint32_t latch, uint64_t timeout)
 	refusal = refusal_for(latch, now);
 	/* Each poll asks again, and a try takes several system calls. */
 	if (refusal->latch != latch || refusal->overruled || now - refusal->last > PAUSE_TIME)
-		err = contend(latch, refusal, timeout);
+		err = contend(latch, refusal, now, timeout);
 	if (err)
 		weft_latch_drop();
 	else
