@@ -64,7 +64,10 @@ size_t ledger_await_last_letters(int rank)
 		     tag = ledger->letters[tag].previous) {
 			const struct letter *letter = &ledger->letters[tag];
 
-			/* The target may have been stopped all through the first wait. */
+			/*
+			 * The target may have been stopped all through the first wait, and its first
+			 * poll afterwards may come before its service thread has seen to the caller.
+			 */
 			await_letter(rank, letter);
 			await_letter(rank, letter);
 			if (!is_owed(rank, letter))
