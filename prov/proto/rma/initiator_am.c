@@ -40,7 +40,7 @@ static inline unsigned int rkey_wanted(struct weft_op *op, struct weft_remote_mr
 	struct weft_choice choice = { .rail = weft_peer_rail(peer) };
 	unsigned int caps = weft_channel_caps(&peer->channel);
 
-	if (caps & (WEFT_CAP_SHM | WEFT_CAP_OFFLOAD) && access.contiguous)
+	if (access.contiguous)
 		*mr = choice.mr = weft_rkey_cache_add(peer, access.range.key);
 	return choice.mr ? weft_rkey_wanted(peer, caps, &choice, access) : 0;
 }
@@ -63,7 +63,7 @@ static inline bool send_fragment(struct weft_op *op, size_t length)
 		count += weft_buffers_slice(pieces + count, &request->compare, op->sent, length);
 		payload += length;
 	}
-	if (!op->sent)
+	if (weft_channel_caps(&op->peer->channel) & WEFT_RKEY_CAPS && !op->sent)
 		wants = rkey_wanted(op, &mr);
 
 	if (!weft_peer_send(op->peer, &hdr, build_hdr(&hdr, op, flags | wants, length), pieces,

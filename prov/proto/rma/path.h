@@ -7,6 +7,9 @@
 #include <weft/proto/kernels.h>
 #include "rkey_cache.h"
 
+/* The links on which an rkey opens another path than messages. */
+#define WEFT_RKEY_CAPS (WEFT_CAP_SHM | WEFT_CAP_OFFLOAD)
+
 /* Below this, a system call and pinning the pages cost more than the second copy. */
 #define WEFT_SINGLE_COPY_MIN (16 << 10)
 /* A write that the target must hear of takes a second round trip on the NIC. */
@@ -93,7 +96,7 @@ WEFT_INLINE struct weft_choice weft_choose_path(struct weft_peer *peer, unsigned
 
 	if (caps & WEFT_CAP_SELF)
 		choice.path = WEFT_PATH_SELF;
-	if (!(caps & (WEFT_CAP_SHM | WEFT_CAP_OFFLOAD)) || !access.contiguous)
+	if (!(caps & WEFT_RKEY_CAPS) || !access.contiguous)
 		return choice;
 	mr = choice.mr = weft_rkey_cache_find(peer, access.range.key);
 	if (caps & WEFT_CAP_OFFLOAD &&

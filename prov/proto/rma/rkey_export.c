@@ -129,8 +129,7 @@ static void send_rkey(struct weft_peer *peer, uint64_t key, unsigned int wants)
 		.key = key,
 	};
 
-	if (region && weft_channel_caps(&peer->channel) & (WEFT_CAP_SHM | WEFT_CAP_OFFLOAD) &&
-	    add_export(peer, key)) {
+	if (region && weft_channel_caps(&peer->channel) & WEFT_RKEY_CAPS && add_export(peer, key)) {
 		info.hdr.status = WEFT_OK;
 		info.origin = region->attr.origin;
 		info.length = region->attr.length;

@@ -8,13 +8,11 @@ _Static_assert(WEFT_OP_FETCH - WEFT_OP_ATOMIC == WEFT_FAMILY_FETCH &&
 		       WEFT_OP_COMPARE - WEFT_OP_ATOMIC == WEFT_FAMILY_COMPARE,
 	       "opcodes map onto families");
 
-struct weft_region *weft_target_region(struct weft_worker *worker, uint64_t key)
+struct weft_region *weft_target_region_slow(struct weft_worker *worker, uint64_t key)
 {
-	struct weft_region *region = weft_map_get(&worker->rma.regions, key);
+	struct weft_region *region =
+		weft_region_find(worker->md, key, weft_cm_secret(&worker->links));
 
-	if (likely(region))
-		return region;
-	region = weft_region_find(worker->md, key, weft_cm_secret(&worker->links));
 	/* Without memory for that, the next access looks again. */
 	if (region)
 		weft_map_put(&worker->rma.regions, key, region);

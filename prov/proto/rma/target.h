@@ -17,8 +17,7 @@ struct weft_target {
 	struct weft_buffers buffers;
 };
 
-/* Valid until the lock is dropped. NULL for a key that is not in use. */
-struct weft_region *weft_target_region(struct weft_worker *worker, uint64_t key);
+WEFT_COLD struct weft_region *weft_target_region_slow(struct weft_worker *worker, uint64_t key);
 /* The worker no longer finds a region that is closing. */
 void weft_target_forget_region(struct weft_worker *worker, const struct weft_region *region);
 /*
@@ -50,6 +49,13 @@ enum weft_status weft_target_update(const struct weft_target *target, struct wef
 /* Counts a finished access. With data it also gives an entry, which the caller has reserved. */
 void weft_target_report(const struct weft_target *target, struct weft_peer *peer,
 			enum weft_opcode opcode, uint64_t access, const uint64_t *data);
+
+/* Valid until the lock is dropped. NULL for a key that is not in use. */
+static inline struct weft_region *weft_target_region(struct weft_worker *worker, uint64_t key)
+{
+	return weft_map_get_cached(&worker->rma.regions, key) ?:
+								weft_target_region_slow(worker, key);
+}
 
 /* The capabilities that the endpoint must have. The region must have the remote rights among them. */
 static inline uint64_t weft_access_needed(enum weft_opcode opcode, unsigned int op)

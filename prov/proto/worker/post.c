@@ -48,9 +48,9 @@ static inline bool access_at_once(struct weft_peer *peer, const struct weft_requ
 
 	if (!(caps & (WEFT_CAP_SELF | WEFT_CAP_SHM)) || weft_behind_messages(peer, request->opcode))
 		return false;
-	choice = weft_choose_path(peer, caps, weft_access_attr_of(request));
-	if (choice.path == WEFT_PATH_SELF)
+	if (caps & WEFT_CAP_SELF)
 		return weft_self_access(peer, request);
+	choice = weft_choose_path(peer, WEFT_CAP_SHM, weft_access_attr_of(request));
 	return choice.path == WEFT_PATH_MAPPED && !choice.notifies &&
 	       weft_shm_access(peer, request, &choice);
 }

@@ -34,19 +34,16 @@ static inline bool pass_fence(struct weft_op *op)
 	return true;
 }
 
+/* An access to this worker's own memory has an operation only because it has to wait as a message. */
 static inline struct weft_choice choose(struct weft_op *op)
 {
-	struct weft_choice choice = { .path = WEFT_PATH_AM };
+	unsigned int caps = weft_channel_caps(&op->peer->channel) & WEFT_RKEY_CAPS;
 
 	if (op->is.copying)
-		choice.path = WEFT_PATH_SINGLE_COPY;
-	else if (!weft_opcode_is_send(op->request.opcode) && !op->is.am_only)
-		choice = weft_choose_path(op->peer, weft_channel_caps(&op->peer->channel),
-					  weft_access_attr_of(&op->request));
-	/* An access to this worker's own memory has an operation only because it has to wait. */
-	if (choice.path == WEFT_PATH_SELF)
-		choice.path = WEFT_PATH_AM;
-	return choice;
+		return (struct weft_choice){ .path = WEFT_PATH_SINGLE_COPY };
+	if (!caps || weft_opcode_is_send(op->request.opcode) || op->is.am_only)
+		return (struct weft_choice){ .path = WEFT_PATH_AM };
+	return weft_choose_path(op->peer, caps, weft_access_attr_of(&op->request));
 }
 
 /* On a neighbour, starting may be all that it takes. */
