@@ -1,4 +1,7 @@
-/* A message past 4 GiB, in little memory, and a great many counters. The VM is too slow for these. */
+/*
+ * A message past 4 GiB, in little memory, and a great many counters. On rc the message
+ * takes five minutes, so it is run there by hand, with WEFT_TEST_PATIENCE=600.
+ */
 #include <sys/mman.h>
 #include <rdma/fi_trigger.h>
 #include "rig/group.h"

@@ -1,4 +1,8 @@
-/* Two threads on two endpoints of one domain write no cache line that the other uses. A lock is one. */
+/*
+ * Two threads on two endpoints, or two contexts, of one domain write no cache line that the other
+ * uses, which rules out a common lock. Nor do they write to a heap block that is not made of whole
+ * lines. This does not hold on ud, whose endpoints share a timer.
+ */
 #include "rig/threads.h"
 #include "rig/trace.h"
 

@@ -1,4 +1,24 @@
-/* Eight ranks trade messages and atomics, while a supervisor harms them: see docs/testing.md. */
+/*
+ * Eight ranks send each other injects, eager and rendezvous messages, atomics, writes and reads,
+ * while a supervisor harms them. faults.c lists the faults. A run fails unless all of this holds:
+ *
+ * - No message arrives twice or damaged. One that was reported delivered has arrived, unless its
+ *   receiver ended before its next look at its queue.
+ * - No message passes one that had completed and is lost, unless the sender read an error for that
+ *   peer in between. Each rank sends one other only such sends, so that no other failure can hide
+ *   a loss.
+ * - What had completed before fi_close() or exit() reaches every rank that was alive and reachable
+ *   all along.
+ * - An access to a remapped region reaches the pages that are mapped at the time, and fails with
+ *   FI_EFAULT exactly at a hole.
+ * - Each word holds exactly the effect of the operations that succeeded on it, and of one that
+ *   failed at most once. Every fetch checks that, and so does a last audit of all words but those
+ *   in the private memory of a killed rank.
+ * - Each operation ends once, within 15 timeouts.
+ * - An operation fails only if its own target ended or its own cable was out for long, and then
+ *   only until the first failure or answer afterwards. On rc a write or add may also end in FI_EIO
+ *   after a queue pair error.
+ */
 #pragma once
 
 #include <netinet/in.h>

@@ -1,4 +1,22 @@
-/* The faults. Several are under way at once, each kind in its own thread with its own seed. */
+/*
+ * The faults. Several are under way at once, each kind in its own thread with its own seed. A run
+ * goes on until each kind that its link has was felt, as follows:
+ *
+ * - SIGKILL or fi_close() with work in flight, then a restart at the same address: operations
+ *   failed, peers_lost rose, and the rank is reached again.
+ * - exit() with work in flight, then a life that injects to every rank and exits without a poll:
+ *   the same, and those last sends have arrived.
+ * - New pages, or a hole, under a region without FI_MR_ALLOCATED: accesses reached the new pages,
+ *   or failed with FI_EFAULT.
+ * - A stop for longer than the timeout: an operation outlasted the timeout and succeeded.
+ *
+ * And except on shm:
+ *
+ * - A rank resets its connections or breaks its queue pairs: reconnects rose, or qp_resets on ud.
+ * - The cable is pulled for up to a sixth of the timeout: an operation posted meanwhile succeeded.
+ * - The cable is pulled for longer than the timeout: operations failed while it was out, a send
+ *   that completes at once went into it, and peers_lost rose.
+ */
 #include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>

@@ -11,6 +11,8 @@ command_suite() {
 stage_command() {
 	build plain sanitized
 	command_suite command "$sanitized" across one_host usage counters
-	RXE_VM_NODES=2 check command-scenes in_vm "$root/fabtests/command/scenes" "$plain" "$results/scenes"
+	vm_nodes=2
+	vm_check command-scenes "$root/fabtests/command/scenes" "$plain" "$results/scenes"
+	run_vm_queue
 	command_suite command-lab "$plain" verbs
 }

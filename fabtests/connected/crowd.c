@@ -1,4 +1,7 @@
-/* A server outlives a crowd of clients, each a process, and ends with what it began with. */
+/*
+ * A server outlives WEFT_TEST_CLIENTS clients, each a process, which meet their fates in turn. Each
+ * receive must end, and the server must hold no more than before, with its domain still open.
+ */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>

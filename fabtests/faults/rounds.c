@@ -1,4 +1,4 @@
-/* Connecting, transferring and closing over and over leaves nothing behind. */
+/* Connecting, transferring and closing, WEFT_TEST_ROUNDS times, leaves nothing behind. */
 #include <stdio.h>
 #include "rig/census.h"
 

@@ -11,7 +11,7 @@
 
 #define KEY "a secret that must never be on the wire"
 #define VERSION_OFFSET 4
-/* docs/limits.md */
+/* The most callers that a listener holds before they prove the key, and the heap for each. */
 #define CALLERS_MAX 1024
 #define CALLER_BYTES 2048
 

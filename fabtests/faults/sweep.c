@@ -1,4 +1,16 @@
-/* Fails each allocation, system call and verbs call of the plugin in turn. */
+/*
+ * Fails each allocation, system call and verbs call of the plugin in turn. Each operation must then
+ * end once, with an error or the right data, and work when it is made again. A call in a loop, such
+ * as a poll, is failed only the first few times in each step.
+ *
+ *	sweep			getinfo, open, connect, each protocol and close
+ *	burst_sweep		the same, and the next three allocations fail too
+ *	object_sweep		every kind of object, triggers and a sleep
+ *	connection_sweep	listening, a rejection, a connection and its shutdown
+ *	verbs_sweep		as sweep, but each verbs call, through the interposer, in the VM
+ *
+ * WEFT_TEST_LIST=1 prints each failed call, with an offset for addr2line.
+ */
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/mman.h>

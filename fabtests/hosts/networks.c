@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include "rig/census.h"
 #include "rig/peers.h"
 
 #define PORT 7471
@@ -277,4 +278,47 @@ RIG_TEST(networks, include_all_of_loopback, ALONE, .timeout = 30)
 	rig_equal(rig_counter(&eps[1], rig_peers_counter(rig->link)), 1);
 	rig_ep_close(&eps[0]);
 	rig_ep_close(&eps[1]);
+}
+
+/* The message is received by an alias, after its sender has closed. */
+static void hear_last_word(struct rig_ep *ep, int port)
+{
+	size_t descriptors = count_descriptors();
+	struct rig_ep sender;
+	fi_addr_t address;
+	char service[8];
+
+	open_on_all(&sender, port);
+	rig_equal(fi_av_insertsvc(sender.av, "127.0.0.1", "7471", &address, 0, NULL), 1);
+	send_word(&sender, address, 1);
+	rig_ep_close(&sender);
+	rig_await(count_descriptors() <= descriptors);
+	snprintf(service, sizeof(service), "%d", port);
+	rig_equal(fi_av_insertsvc(ep->av, "10.1.0.9", service, &address, 0, NULL), 1);
+	receive_word(ep, address, 1);
+	rig_ok(fi_av_remove(ep->av, &address, 1, 0));
+}
+
+RIG_TEST(networks, of_a_lost_sender_go_with_its_last_message, ALONE, .timeout = 30)
+{
+	struct rig_ep ep, stayer;
+	struct census before;
+	int port = PORT;
+
+	become_root();
+	become_host();
+	shell("for i in $(seq 12); do ip address add 10.1.0.$i/32 dev lo; done");
+	open_on_all(&ep, port++);
+	open_at(&stayer, NULL, NULL, 0);
+	send_word(&stayer, rig_insert(&stayer, ep.name), 2);
+	rig_await(rig_counter(&ep, "unexpected"));
+	while (port < PORT + 8)
+		hear_last_word(&ep, port++);
+	before = census_take();
+	while (port < PORT + 72)
+		hear_last_word(&ep, port++);
+	/* Their aliases took 64 KiB and more. */
+	census_expect(&before, 16 * KIB);
+	rig_ep_close(&stayer);
+	rig_ep_close(&ep);
 }

@@ -1,4 +1,7 @@
-/* Every kind of initiator adds to one word at once. */
+/*
+ * Every kind of initiator adds to one word at once. Soft-RoCE's atomics are not atomic with the
+ * CPU's, so one test switches the loopback off, and passes only once it has seen an update lost.
+ */
 #include <sched.h>
 #include <sys/mman.h>
 #include "rig/lab.h"

@@ -2,19 +2,21 @@
 # How fabtests/run, whose variables and functions this uses, runs programs in the VM.
 #
 # A boot takes nine seconds. So vm_suite and vm_check only queue a program, and run_vm_queue runs all
-# of those in turn in one VM. A program that may leave the cable or a device changed, that needs
-# another machine or that counts the kernel's objects takes a VM of its own through in_vm.
+# of those in turn in one VM. After a program that leaves the cable or a device changed, its stage calls
+# run_vm_queue.
 
 vm_timeout=${RXE_VM_TIMEOUT:-${WEFT_TEST_DEADLINE:-600}}
 vm_script=
 vm_queue=()
-declare -A vm_suites
+vm_nodes=1
+declare -A vm_only vm_but
 
 # The guest's writes are kept only under the current folder, and it reads all others faster.
-# libfabric's own verbs provider would probe both devices in every process.
+# libfabric's own verbs provider would open both devices and make 2,000 calls on them in every
+# process. A size that it refuses makes it withdraw before that.
 in_vm() {
-	(cd "$results" && FI_VERBS_DEVICE_NAME=none RXE_VM_TIMEOUT=$vm_timeout \
-		in_system_libfabric "$root/fabtests/lab/rxe-vm" "$@")
+	(cd "$results" && FI_VERBS_TX_SIZE=-1 RXE_VM_NODES=$vm_nodes RXE_VM_TIMEOUT=$vm_timeout \
+		LD_LIBRARY_PATH=$system_libraries "$root/fabtests/lab/rxe-vm" "$@")
 }
 
 # vm_check NAME COMMAND...: like check.
@@ -29,9 +31,11 @@ vm_check() {
 
 # vm_suite NAME COMMAND...: like suite.
 vm_suite() {
+	local filter
+	filter=$(filter_option)
 	: >"$results/$1.tap"
-	vm_suites[$1]=${only_suites:-}
-	vm_check "$@" "--tap=$results/$1.tap"
+	vm_only[$1]=${only_suites:-} vm_but[$1]=${but_suites:-}
+	vm_check "$@" ${filter:+"$filter"} "--tap=$results/$1.tap"
 }
 
 # The guest ends a program that hangs. This deadline is for a guest that hangs itself.
@@ -60,12 +64,13 @@ run_vm_queue() {
 			cat "$results/vm.log" >>"$results/$name.log"
 		fi
 		((status != 124 && status != 137)) || echo "HUNG: $name was killed after $seconds s" >>"$results/$name.log"
-		if [[ -v vm_suites[$name] ]]; then
-			only_suites=${vm_suites[$name]} judge_suite "$name" "$status" "$seconds"
+		if [[ -v vm_only[$name] ]]; then
+			only_suites=${vm_only[$name]} but_suites=${vm_but[$name]} judge_suite "$name" "$status" "$seconds"
 		else
 			record "$name" $((!status)) $((!!status)) "$seconds"
 		fi
 	done
 	vm_script=
 	vm_queue=()
+	vm_nodes=1
 }

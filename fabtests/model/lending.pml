@@ -1,6 +1,6 @@
 /*
  * One word, its owner, an rc borrower and a message peer: lending, loopback, recall, reconnection
- * and the close of a region, as docs/architecture.md and docs/atomics.md give them. Each inline
+ * and the close of a region, as docs/wire.md and docs/atomics.md give them. Each inline
  * names the code that it stands for.
  *
  * Every operation adds 1. The CPU and the NIC each read and then write, so they can lose each

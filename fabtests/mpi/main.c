@@ -1,4 +1,7 @@
-/* Runs the cases whose names start with one of the arguments, or all. Rank 0 prints each verdict. */
+/*
+ * Runs the cases whose names start with one of the arguments, or all. Rank 0 prints each verdict.
+ * Each case checks its data exactly, and reads weft's counters to assert the link and the path.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

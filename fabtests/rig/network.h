@@ -7,7 +7,7 @@
 /* The first bytes of a handshake. */
 #define GREETING_SIZE 24
 
-/* As docs/wire.md has it. */
+/* As include/weft/base/name.h has it. */
 struct opaque_name {
 	uint16_t magic, family, port, zero;
 	uint8_t ip[16];

@@ -12,6 +12,13 @@
 #define GUARD ((size_t)64)
 #define GUARD_BYTE 0xa5
 
+/* ThreadSanitizer is slow at arithmetic, and the threads do the same for every datatype. */
+#ifdef __SANITIZE_THREAD__
+#define LARGE_STRIDE 5
+#else
+#define LARGE_STRIDE 1
+#endif
+
 struct shape {
 	enum op_form form;
 	size_t count; /* in elements, or else */
@@ -182,7 +189,8 @@ static void check_trials(struct batch *batch)
 	free(found);
 }
 
-static void try_every_pair(struct rig *rig, const struct shape *shapes, size_t shape_count)
+static void try_every_pair(struct rig *rig, const struct shape *shapes, size_t shape_count,
+			   int stride)
 {
 	struct batch batch = {
 		.rig = rig,
@@ -193,7 +201,7 @@ static void try_every_pair(struct rig *rig, const struct shape *shapes, size_t s
 	};
 	size_t total = 0;
 
-	for (batch.datatype = 0; batch.datatype < REF_DATATYPES; batch.datatype++) {
+	for (batch.datatype = 0; batch.datatype < REF_DATATYPES; batch.datatype += stride) {
 		batch.used = batch.count = 0;
 		for (enum ref_family family = 0; family < REF_FAMILIES; family++)
 			for (enum fi_op op = 0; op < REF_OPS; op++)
@@ -205,7 +213,7 @@ static void try_every_pair(struct rig *rig, const struct shape *shapes, size_t s
 		check_trials(&batch);
 		total += batch.count;
 	}
-	rig_equal(total, DEFINED_CALLS * shape_count);
+	rig_true(stride > 1 ? total > 0 : total == DEFINED_CALLS * shape_count);
 	free(batch.trials);
 	free(batch.after);
 	free(batch.before);
@@ -213,10 +221,10 @@ static void try_every_pair(struct rig *rig, const struct shape *shapes, size_t s
 
 void pairs_try_small(struct rig *rig)
 {
-	try_every_pair(rig, small_shapes, RIG_COUNT(small_shapes));
+	try_every_pair(rig, small_shapes, RIG_COUNT(small_shapes), 1);
 }
 
 void pairs_try_large(struct rig *rig)
 {
-	try_every_pair(rig, large_shapes, RIG_COUNT(large_shapes));
+	try_every_pair(rig, large_shapes, RIG_COUNT(large_shapes), LARGE_STRIDE);
 }

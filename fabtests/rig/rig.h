@@ -12,6 +12,7 @@
  *		rig_post(&rig->ep, fi_write(rig->ep.fid, "hi", 2, NULL, to->addr, to->base,
  *					    to->key, rig));
  *		rig_done(&rig->ep, rig);
+ *		op_flush(&rig->ep, to);
  *		rig_expect(rig, to, 0, "hi", 2);
  *	}
  *

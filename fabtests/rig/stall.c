@@ -32,12 +32,12 @@ static void handle_fault(int signal)
 	mprotect(trap, getpagesize(), PROT_READ | PROT_WRITE);
 }
 
-static void set_trap(void *page, void (*stalled)(void))
+void set_trap(void *page, int protection, void (*stalled)(void))
 {
 	on_fault = stalled;
 	trap = page;
 	rig_ok(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = handle_fault }, NULL));
-	rig_ok(mprotect(page, getpagesize(), PROT_NONE));
+	rig_ok(mprotect(page, getpagesize(), protection));
 }
 
 void stall_inside_window(struct rig_ep *ep, const struct rig_remote *mapped, void (*stalled)(void))
@@ -45,7 +45,7 @@ void stall_inside_window(struct rig_ep *ep, const struct rig_remote *mapped, voi
 	struct op op = { OP_READ, .to = mapped, .size = KIB };
 
 	op.result = aligned_alloc(getpagesize(), getpagesize());
-	set_trap(op.result, stalled);
+	set_trap(op.result, PROT_NONE, stalled);
 	op_run(ep, &op);
 	rig_check(!on_fault, "the read met no fault");
 	free(op.result);
@@ -61,7 +61,7 @@ void stall_holding_latch(struct rig *rig, void (*stalled)(void))
 	/* The first access finds out what the region is made of. */
 	op_word(&word, OP_WRITE, own, last_page, 0)->form = FORM_INJECT;
 	op_post(&rig->ep, &word.op);
-	set_trap(own->memory + last_page, stalled);
+	set_trap(own->memory + last_page, PROT_NONE, stalled);
 	op_run(&rig->ep, op_word(&word, OP_FETCH, own, last_page + 1, 1));
 	rig_check(!on_fault, "the add met no fault");
 }

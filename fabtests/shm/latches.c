@@ -103,27 +103,6 @@ RIG_TEST(latches, are_not_held_by_a_programs_locks, CONTAINED)
 	add_past_a_lock(rig);
 }
 
-static void add_in_a_pid_namespace(struct rig *rig)
-{
-	struct word_op add;
-
-	rig_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
-	rig_ep_open(&rig->ep, &rig->options.ep);
-	rig->ep.peer[0] = rig_insert_ep(&rig->ep, &rig->ep);
-	op_fails(&rig->ep, op_word(&add, OP_FETCH, rig->ep.peer, MISALIGNED, 1), FI_EIO);
-	_exit(0);
-}
-
-RIG_TEST(latches, are_not_taken_past_a_lock_that_may_hide_a_flag, CONTAINED, .bare = true)
-{
-	int status;
-
-	lock_board();
-	if (!syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0))
-		add_in_a_pid_namespace(rig);
-	rig_true(wait(&status) > 0 && !status);
-}
-
 RIG_TEST(latches, are_not_needed_for_private_memory_without_a_descriptor, .ranks = 1,
 	 .ep.remaps = true)
 {

@@ -1,6 +1,5 @@
 /* Regions, while something happens in the middle of an access. */
 #include <pthread.h>
-#include <signal.h>
 #include <sys/mman.h>
 #include "rig/stall.h"
 
@@ -12,13 +11,11 @@ enum board {
 };
 
 static _Atomic uint64_t *board;
-static char *trap;
 
-static void stall(int signal)
+static void stall(void)
 {
 	board[STALLED] = true;
 	rig_await_asleep(board[RESUMED]);
-	mprotect(trap, getpagesize(), PROT_READ | PROT_WRITE);
 }
 
 static void read_with_a_stall(struct rig *rig)
@@ -27,8 +24,8 @@ static void read_with_a_stall(struct rig *rig)
 	struct word_op word;
 
 	expect_mapped(&rig->ep, rig->remote, true);
-	read.result = trap = mmap(NULL, KIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	rig_ok(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = stall }, NULL));
+	read.result = mmap(NULL, KIB, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	set_trap(read.result, PROT_NONE, stall);
 	op_run(&rig->ep, &read);
 	op_fails(&rig->ep, op_word(&word, OP_READ, rig->remote, 0, 0), FI_EKEYREJECTED);
 }

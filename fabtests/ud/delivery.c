@@ -1,4 +1,10 @@
-/* Simulated: every message arrives once, in order and in good time, whatever the network does. */
+/*
+ * Simulated: every message arrives once, in order and in good time, whatever the network does.
+ * For larger runs:
+ *
+ *	WEFT_TEST_SEEDS=5000 sim-tests --filter 'delivery/is_exact*'
+ *	WEFT_TEST_PEERS=10000 WEFT_TEST_MESSAGES=20 sim-tests --filter 'delivery/a_crowd*' --verbose
+ */
 #include <stdio.h>
 #include "network.h"
 

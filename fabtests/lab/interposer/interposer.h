@@ -1,7 +1,20 @@
 /*
  * The verbs interposer sits between a program and a real device (LD_PRELOAD, or linked ahead of
  * libibverbs). It ends the process with a message wherever hardware would fail and Soft-RoCE
- * does not, and it can change what the device seems to be:
+ * does not. It models only the classic verbs calls, grants exactly the queue sizes asked for, and
+ * demands that:
+ *
+ * - a slot of a send queue is used again only once its own or a later completion is polled;
+ * - a CQ has room for every outstanding request, unsignalled sends and shared receives included;
+ * - an atomic is of 8 aligned bytes, on a device that reports atomics;
+ * - only sends and writes have inline data, within the cap;
+ * - a receive buffer's iova equals its address, since mlx5 has the CPU copy small receives there;
+ * - a datagram is a send of at most the MTU, whose address handle outlives it;
+ * - thread and parent domains are freed after what was made in them;
+ * - under WEFT_LAB_ORDER, a write or atomic behind an unfinished read or atomic, or a read behind
+ *   an atomic, is fenced if they overlap under one key and queue pair.
+ *
+ * It can also change what the device seems to be:
  *
  *   WEFT_LAB_ATOMIC_CAP=none|hca|glob  what ibv_query_device reports
  *   WEFT_LAB_VENDOR=true|other         whether it can be known for Soft-RoCE
