@@ -66,6 +66,16 @@ RIG_TEST(fast_path, adds_and_swaps_of_a_word_take_it)
 	rig_equal(peek_word(rig, to, WORD), 13);
 }
 
+RIG_TEST(fast_path, an_add_that_the_nic_may_not_do_takes_it_too, .env = "FI_WEFT_ATOMICS=cpu")
+{
+	struct word_op word;
+
+	op_works(&rig->ep, rig->remote);
+	goes(rig, op_word(&word, OP_FETCH, rig->remote, WORD, 2), true);
+	rig_equal(peek_word(rig, rig->remote, WORD), 2);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic"), 0);
+}
+
 RIG_TEST(fast_path, a_small_send_takes_it_once_there_is_credit, .senders = 1)
 {
 	uint64_t before;

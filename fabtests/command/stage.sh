@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2154,SC2034
 # The command stage of fabtests/run, whose variables and functions this uses.
 
 # command_suite NAME BUILD MODULE...

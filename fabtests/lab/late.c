@@ -78,12 +78,47 @@ RIG_TEST_ALL(late, offloads_of_its_owner_keep_a_region_pinned, .env = SHORT_TIME
 	rig->ep.window.mr = NULL;
 }
 
+/* Neither call polls the endpoint, so the service thread must find the add's end. */
+RIG_TEST_ALL(late, polls_of_its_owner_hold_up_neither_a_bind_nor_a_close_of_a_region, COUNTED)
+{
+	struct lab_word word = { &rig->ep, &rig->ep.peer[!rig->rank], 0 };
+	uint64_t fetched, events;
+
+	counter = cntr_open(&rig->ep, FI_WAIT_UNSPEC);
+	for (int closes = 0; closes < 2; closes++) {
+		struct rig_region region;
+		struct rig_remote others;
+
+		rig_region_open(&region, &rig->ep,
+				(struct rig_region_options){ 4096, .key = 1 + closes });
+		/* Both ranks use the same key. */
+		others = rig_region_describe(&region);
+		others.addr = word.region->addr;
+		rig_barrier(rig);
+		lab_borrow(rig->rank ? (struct lab_word){ &rig->ep, &others, 0 } : word);
+		rig_barrier(rig);
+		if (rig->rank == 0) {
+			events = rig_counter(&rig->ep, "background_events");
+			lab_post_add_one(word, &fetched);
+			if (closes)
+				rig_region_close(&region);
+			else
+				rig_ok(fi_mr_bind(region.mr, &counter->fid, FI_REMOTE_WRITE));
+			rig_true(rig_counter(&rig->ep, "background_events") > events);
+			rig_done(&rig->ep, &fetched);
+		}
+		rig_barrier(rig);
+		rig_region_close(&region);
+	}
+	close_fid(counter);
+}
+
 static void write_to_rank_0(struct rig *rig, void *unused)
 {
 	lab_write((struct lab_word){ &rig->ep, &rig->ep.peer[0], 0 }, 1);
 }
 
-/* For the same reason, the peer's rkey cannot be made void. The bind may be tried again. */
+/* While its own add is unfinished, a rank cannot take its rkey from the peer. The bind may be tried again. */
 static void bind_behind_an_offload(struct rig *rig)
 {
 	struct lab_word word = { &rig->ep, &rig->ep.peer[!rig->rank], 0 };
