@@ -10,6 +10,8 @@
 
 #define PAUSE_MIN (10 * WEFT_MILLISECOND)
 #define PAUSE_MAX (250 * WEFT_MILLISECOND)
+/* With a nap after each, they take about five seconds. */
+#define EXIT_TRIES 65536
 
 /* The process's workers. The lock comes before any owner lock. */
 static struct weft_lock open_lock;
@@ -168,12 +170,12 @@ void weft_linger_close(struct weft_worker *worker)
 
 /*
  * One step of a wait for a lock. A signal handler may have called exit() while this very thread
- * holds it.
+ * holds it. It counts tries, since time also passes while the process is stopped or gets no CPU.
  */
-static bool keep_trying(struct weft_linger *linger)
+static bool keep_trying(unsigned int *tries)
 {
-	weft_back_off(&linger->rounds);
-	if (weft_now() < linger->deadline)
+	weft_back_off(&(unsigned int){ *tries });
+	if (++*tries < EXIT_TRIES)
 		return true;
 	weft_print_stderr(
 		"exit() was called inside a call, so sends that had completed may be lost");
@@ -189,11 +191,11 @@ static void silence(struct weft_ep_state *ep)
 
 static void finish_at_exit(struct weft_worker *worker)
 {
-	struct weft_linger linger = weft_linger_begin(WEFT_LINGER_TIME);
 	struct weft_channel *channel;
+	unsigned int tries = 0;
 
 	while (!weft_outsider_try_enter(worker->links.lock)) {
-		if (!keep_trying(&linger))
+		if (!keep_trying(&tries))
 			return;
 	}
 	silence(&worker->ep);
@@ -206,11 +208,11 @@ static void finish_at_exit(struct weft_worker *worker)
 
 void weft_workers_at_exit(void)
 {
-	struct weft_linger linger = weft_linger_begin(WEFT_LINGER_TIME);
 	struct weft_worker *worker;
+	unsigned int tries = 0;
 
 	while (!weft_trylock(&open_lock)) {
-		if (!keep_trying(&linger))
+		if (!keep_trying(&tries))
 			return;
 	}
 	weft_list_for_each(worker, &open_workers, open_node)
