@@ -19,7 +19,7 @@
 #include <weft/base/clock.h>
 #include <weft/base/list.h>
 #include <weft/base/lock.h>
-#include <weft/link/link_set.h>
+#include <weft/link/progress.h>
 #include <weft/proto/trigger.h>
 
 struct weft_waiter;

@@ -1,6 +1,6 @@
-/* A map holds no NULL, and FI_ADDR_NOTAVAIL is all ones. */
 #include "av_cache.h"
 
+/* A map holds no NULL, and FI_ADDR_NOTAVAIL is all ones. */
 #define SENDER_BIAS 2
 /* Entries of peers that have gone are dropped with all others, once there are this many extra. */
 #define SENDERS_SLACK 64

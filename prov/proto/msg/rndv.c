@@ -1,4 +1,3 @@
-/* Says in the RTS where the receiver can read the payload itself, if it can. */
 #include "proto/core/ctrl_queue.h"
 #include "proto/rma/initiator_nic.h"
 #include "proto/rma/initiator_shm.h"
@@ -9,6 +8,7 @@
 #include "rndv.h"
 #include "send.h"
 
+/* Says in the RTS where the receiver can read the payload itself, if it can. */
 static void make_readable(struct weft_op *op, struct weft_rts *rts)
 {
 	const struct weft_buffers *source = &op->request.source;

@@ -1,6 +1,6 @@
-/* Returns its length. */
 #include "initiator_am.h"
 
+/* Returns its length. */
 static inline size_t build_hdr(struct weft_access_hdr *hdr, const struct weft_op *op,
 			       unsigned int flags, size_t length)
 {

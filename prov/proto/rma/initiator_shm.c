@@ -1,7 +1,7 @@
-/* False if it has failed, or is not over. */
 #include "initiator_self.h"
 #include "initiator_shm.h"
 
+/* False if it has failed, or is not over. */
 static bool copy(struct weft_op *op, const struct weft_buffers *local,
 		 struct weft_neighbour_range remote, bool write)
 {

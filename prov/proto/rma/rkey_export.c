@@ -1,10 +1,10 @@
-/* It is out of its peer's map, or about to be. */
 #include "proto/core/ctrl_queue.h"
-#include "rkey_cache.h"
+#include "path.h"
 #include "rkey_export.h"
 #include "target.h"
 #include "target_shm.h"
 
+/* It is out of its peer's map, or about to be. */
 static void drop_export(struct weft_export *export, uint64_t key)
 {
 	struct weft_worker *worker = weft_worker_of(export->peer);

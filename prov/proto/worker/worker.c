@@ -118,7 +118,7 @@ void weft_worker_share_rxq(struct weft_worker *worker, struct weft_rxq *rxq)
 	weft_owner_enter(rxq->lock);
 	weft_rxq_leave(&worker->ep);
 	weft_rxq_join(rxq, &worker->ep);
-	worker->links.lock = rxq->lock;
+	weft_link_set_use_lock(&worker->links, rxq->lock);
 	weft_owner_exit(rxq->lock);
 }
 
