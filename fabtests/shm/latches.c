@@ -5,22 +5,22 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include "rig/network.h"
 #include "rig/stall.h"
 
 #define MISALIGNED 61
-#define FIRST_PID_NAMESPACE 0xEFFFFFFCU
 
 enum board {
 	STALLED,
 	RESUMED,
-	FLAG_START
+	FLAG_START,
+	ADDEND
 };
 
 /* The ranks' windows lie in one file. */
@@ -73,19 +73,6 @@ static void enter_container(struct rig *rig)
 
 #define CONTAINED .ranks = 1, .shared_window = true, .timeout = 20, .prepare = enter_container
 
-/* Where some processes are out of sight, a lock on a namespace's file may hide a flag. */
-static void add_past_a_lock(struct rig *rig)
-{
-	struct word_op add;
-	struct stat status;
-
-	rig_ok(stat("/proc/self/ns/pid", &status));
-	if (status.st_ino == FIRST_PID_NAMESPACE)
-		add_wide(rig, rig->remote);
-	else
-		op_fails(&rig->ep, op_word(&add, OP_FETCH, rig->remote, MISALIGNED, 1), FI_EIO);
-}
-
 static int lock_board(void)
 {
 	int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
@@ -100,7 +87,112 @@ RIG_TEST(latches, are_not_held_by_a_programs_locks, CONTAINED)
 	add_wide(rig, rig->remote);
 	memset(rig->ep.window.memory, 0, KIB);
 	lock_board();
-	add_past_a_lock(rig);
+	add_wide(rig, rig->remote);
+}
+
+/* Runs the body in a child, with an endpoint of its own on this rank's window. */
+static void start_outsider(struct rig *rig, bool other_user, void (*body)(struct rig *rig))
+{
+	struct rig own = *rig;
+	int status;
+
+	if (fork())
+		return;
+	rig_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	/* Without root there is no other user to be. A process that is out of sight counts as one. */
+	if (other_user && !geteuid()) {
+		rig_ok(setuid(SOME_USER));
+	} else if (syscall(SYS_clone, CLONE_NEWPID | CLONE_NEWNS | SIGCHLD, 0, 0, 0, 0)) {
+		_exit(wait(&status) < 0 || status);
+	} else {
+		rig_ok(mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL));
+	}
+	rig_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
+	/* The parent's is not to be polled. */
+	rig->ep.cq = NULL;
+	own.options.ep.window_memory = rig->ep.window.memory;
+	rig_ep_open(&own.ep, &own.options.ep);
+	own.ep.peer[0] = rig_insert_ep(&own.ep, &own.ep);
+	own.remote = own.ep.peer;
+	body(&own);
+	_exit(0);
+}
+
+static void join_outsider(void)
+{
+	int status;
+
+	rig_true(wait(&status) > 0 && !status);
+}
+
+static void add_wide_alone(struct rig *rig)
+{
+	add_wide(rig, rig->remote);
+}
+
+RIG_TEST(latches, are_not_held_by_a_lock_from_outside_a_pid_namespace, CONTAINED)
+{
+	lock_board();
+	start_outsider(rig, false, add_wide_alone);
+	join_outsider();
+}
+
+/* Its first byte is the last of a page. */
+#define STRADDLING (getpagesize() - 1)
+
+static void add_past_the_holder(struct rig *rig)
+{
+	struct word_op add;
+
+	rig_await(board[STALLED]);
+	op_run(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, board[ADDEND]));
+	board[RESUMED] = true;
+}
+
+/* This rank adds 1 to the word, and stalls at its first store to that page of the two. */
+static int add_and_be_overruled(struct rig *rig, bool by_other_user, int page, uint64_t word,
+				uint64_t addend)
+{
+	struct word_op add;
+	int err;
+
+	board = rig->board;
+	board[STALLED] = board[RESUMED] = false;
+	board[ADDEND] = addend;
+	op_works(&rig->ep, rig->remote);
+	memcpy(rig->ep.window.memory + STRADDLING, &word, WORD);
+	start_outsider(rig, by_other_user, add_past_the_holder);
+	set_trap(rig->ep.window.memory + (size_t)page * getpagesize(), PROT_READ, stay);
+	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 1));
+	err = rig_next(&rig->ep).err;
+	join_outsider();
+	if (!err)
+		rig_equal(add.result, word + addend);
+	return err;
+}
+
+RIG_TEST(latches, lose_no_update_when_another_user_overrules_them, CONTAINED)
+{
+	rig_equal(add_and_be_overruled(rig, true, 0, 0, 2), 0);
+	rig_equal(peek_word(rig, rig->remote, STRADDLING), 3);
+}
+
+RIG_TEST(latches, lose_no_update_when_overruled_from_a_pid_namespace, CONTAINED)
+{
+	rig_equal(add_and_be_overruled(rig, false, 0, 0, 2), 0);
+	rig_equal(peek_word(rig, rig->remote, STRADDLING), 3);
+}
+
+/* The carry is the second part. */
+RIG_TEST(latches, fail_an_update_that_is_overruled_between_its_parts, CONTAINED)
+{
+	rig_equal(add_and_be_overruled(rig, true, 1, 0xff, 0x200), FI_EIO);
+}
+
+RIG_TEST(latches, fail_an_update_whose_other_parts_have_changed, CONTAINED)
+{
+	rig_equal(add_and_be_overruled(rig, true, 0, 0, 0x200), FI_EIO);
+	rig_equal(peek_word(rig, rig->remote, STRADDLING), 0x201);
 }
 
 RIG_TEST(latches, are_not_needed_for_private_memory_without_a_descriptor, .ranks = 1,
@@ -231,7 +323,7 @@ RIG_TEST(latches, are_not_held_by_another_user_who_imitates_them, CONTAINED)
 	if (!fork())
 		imitate_flag(true);
 	rig_await(board[STALLED]);
-	add_past_a_lock(rig);
+	add_wide(rig, rig->remote);
 	board[RESUMED] = true;
 	rig_true(wait(NULL) > 0);
 }
