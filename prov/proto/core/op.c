@@ -16,8 +16,8 @@ void weft_op_release_buffers(struct weft_op *op)
 		weft_pool_put(&worker->inject_copies, op->inject_copy);
 		op->inject_copy = NULL;
 	}
-	worker->injects_held -= op->is.held;
-	op->is.held = false;
+	worker->injects_pending -= op->is.inject_pending;
+	op->is.inject_pending = false;
 }
 
 static inline void put(struct weft_op *op)

@@ -26,8 +26,8 @@ struct weft_op {
 		bool am_only : 1;		/* no other path may be tried */
 		bool not_done : 1, unknown : 1; /* the worst status of its offloads */
 		bool pin_tried : 1;
-		bool held : 1;	   /* it counts among the worker's injects_held */
-		bool readable : 1; /* the peer may read its source directly */
+		bool inject_pending : 1; /* it counts among the worker's injects_pending */
+		bool readable : 1;	 /* the peer may read its source directly */
 		/* A neighbour may still touch its buffers. It has no path, but cannot be cancelled. */
 		bool copying : 1;
 		/*
@@ -86,7 +86,7 @@ static inline void weft_op_init(struct weft_op *op, struct weft_peer *peer)
 }
 
 /* It has no request yet, and goes into one of the peer's lists next. NULL without memory. */
-static inline struct weft_op *weft_op_get(struct weft_peer *peer)
+static inline struct weft_op *weft_op_alloc(struct weft_peer *peer)
 {
 	struct weft_op *op =
 		weft_peer_activate(peer) ? weft_pool_get(&weft_worker_of(peer)->ops) : NULL;

@@ -69,7 +69,7 @@ struct weft_worker {
 	struct weft_rxq *own_rxq;
 
 	struct weft_pool ops, inject_copies, ctrl, peers, active_pool;
-	size_t injects_held;	  /* unfinished, and not gone at once */
+	size_t injects_pending;	  /* unfinished, and not gone at once */
 	struct weft_list backlog; /* the active peers that have something to send */
 	struct weft_list active_peers;
 	size_t active_count, next_sweep; /* unused states are looked for once that many are out */

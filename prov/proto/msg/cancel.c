@@ -2,8 +2,7 @@
 #include "proto/rma/rkey_cache.h"
 #include "ack.h"
 #include "cancel.h"
-#include "held.h"
-#include "rxq.h"
+#include "rndv.h"
 
 /* A peer that runs has answered by then. */
 #define ANSWER_TIME WEFT_SECOND
@@ -12,17 +11,6 @@ void weft_cancel_stop(struct weft_op *op)
 {
 	op->peer->active->msg.cancels -= op->is.msg.cancelling;
 	op->is.msg.cancelling = false;
-}
-
-void weft_send_done(struct weft_op *op, struct weft_error error)
-{
-	weft_cancel_stop(op);
-	if (likely(!op->is.msg.abandoned))
-		weft_request_report(op->peer, &op->request, error);
-	if (op->is.msg.rndv) {
-		op->peer->active->msg.rndv_count--;
-		weft_held_note_progress(op->peer->active);
-	}
 }
 
 void weft_send_abandon(struct weft_op *op, struct weft_error error)

@@ -20,8 +20,6 @@ void weft_cancel_arrived(struct weft_peer *peer, const void *message, size_t len
 
 /* Reports a send that has left, and gives up its buffers. The peer's reply frees it. */
 void weft_send_abandon(struct weft_op *op, struct weft_error error);
-/* The done callback of such a send, and of a rendezvous. */
-void weft_send_done(struct weft_op *op, struct weft_error error);
 
 /* Whether it is an operation of the caller's that has not been reported. */
 static inline bool weft_op_is_pending(const struct weft_op *op)

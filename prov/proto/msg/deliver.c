@@ -64,7 +64,7 @@ static inline bool prepare(const struct weft_arrival *arrival, size_t room, bool
 	if (unlikely(!weft_cq_cover(cq, cq->pending + 1 + multi)))
 		return false;
 	if (weft_arrival_is_rts(arrival) && arrival->peer && room && arrival->rts.length) {
-		*op = weft_op_get(arrival->peer);
+		*op = weft_op_alloc(arrival->peer);
 		if (!*op)
 			return false;
 	}
@@ -120,7 +120,7 @@ struct weft_op *weft_deliver_later(const struct weft_arrival *arrival,
 
 	if (meets_hole(arrival, request) || !weft_cq_cover(cq, cq->pending + 1))
 		return NULL;
-	op = weft_op_get(arrival->peer);
+	op = weft_op_alloc(arrival->peer);
 	if (!op)
 		return NULL;
 	cq->pending++;

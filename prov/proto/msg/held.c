@@ -32,7 +32,7 @@ uint32_t weft_held_add(struct weft_op *op)
 	held->uncounted = weft_held_counts_late(request);
 	weft_buffers_read(held->bytes, &request->source, 0, request->length);
 	peer->active->msg.rndv_count++;
-	weft_worker_of(peer)->injects_held++;
+	weft_worker_of(peer)->injects_pending++;
 	return id;
 }
 
@@ -43,7 +43,7 @@ void weft_held_remove(struct weft_peer *peer, uint32_t id)
 
 	active->msg.handed_over -= held->handed_over;
 	active->msg.rndv_count--;
-	weft_worker_of(peer)->injects_held--;
+	weft_worker_of(peer)->injects_pending--;
 	free(held);
 }
 
@@ -132,7 +132,7 @@ void weft_held_forget_peer(struct weft_peer *peer, bool told)
 		told |= held->uncounted;
 		free(held);
 	}
-	weft_worker_of(peer)->injects_held -= active->msg.held.count;
+	weft_worker_of(peer)->injects_pending -= active->msg.held.count;
 	weft_map_clear(&active->msg.held);
 }
 

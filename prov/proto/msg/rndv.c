@@ -37,6 +37,17 @@ static void make_readable(struct weft_op *op, struct weft_rts *rts)
 	rts->rkey = pin->rkey;
 }
 
+void weft_send_done(struct weft_op *op, struct weft_error error)
+{
+	weft_cancel_stop(op);
+	if (likely(!op->is.msg.abandoned))
+		weft_request_report(op->peer, &op->request, error);
+	if (op->is.msg.rndv) {
+		op->peer->active->msg.rndv_count--;
+		weft_held_note_progress(op->peer->active);
+	}
+}
+
 static bool send_rts(struct weft_peer *peer, const struct weft_rts *rts)
 {
 	if (!weft_peer_send(peer, rts, sizeof(*rts), NULL, 0, 0, 0))

@@ -11,6 +11,8 @@
 
 /* Sends the RTS. A send that lacks only credit may then be held without its operation: see held.h. */
 enum weft_step weft_rndv_send(struct weft_op *op, bool lacks_credit);
+/* The done callback of such a send, and of one that is abandoned. */
+void weft_send_done(struct weft_op *op, struct weft_error error);
 void weft_get_arrived(struct weft_peer *peer, const void *message, size_t length);
 
 /* Makes a new operation the get of a matched RTS, and starts it. The multi may be NULL. */

@@ -62,7 +62,7 @@ static bool needs_polling(struct weft_link_set *links)
 {
 	const struct weft_worker *worker = weft_worker_of_links(links);
 	const struct weft_protocol *protocol;
-	bool needs = worker->injects_held;
+	bool needs = worker->injects_pending;
 
 	weft_for_each_protocol(protocol, worker, needs_polling)
 		needs = needs || protocol->needs_polling(worker);

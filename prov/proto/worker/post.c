@@ -35,8 +35,8 @@ static inline void keep_injected(struct weft_op *op)
 	}
 	weft_request_keep(request, copy);
 	if (!op->is.left || weft_send_is_rndv(op)) {
-		op->is.held = true;
-		weft_worker_of(op->peer)->injects_held++;
+		op->is.inject_pending = true;
+		weft_worker_of(op->peer)->injects_pending++;
 		weft_progress_poll_later(op->peer->channel.set);
 	}
 }
@@ -81,7 +81,7 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 	if (unlikely(injected && !worker->inject_copies.free) &&
 	    !weft_pool_grow(&worker->inject_copies))
 		return -FI_ENOMEM;
-	op = weft_op_get(peer);
+	op = weft_op_alloc(peer);
 	if (unlikely(!op))
 		return -FI_ENOMEM;
 	copy_request(&op->request, request);
