@@ -13,7 +13,7 @@ fuzz_sources = \
 	fabtests/fuzz/side.c \
 	fabtests/fuzz/side.h \
 	fabtests/fuzz/sockets.c \
-	fabtests/fuzz/steps.c \
+	fabtests/fuzz/handshake.c \
 	fabtests/fuzz/tamper.c \
 	fabtests/fuzz/targets.c \
 	fabtests/fuzz/work.c \

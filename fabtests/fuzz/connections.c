@@ -7,22 +7,22 @@ enum {
 };
 
 /* Its bytes follow from its length. */
-static struct weft_private_data make_parcel(uint16_t length)
+static struct weft_private_data make_data(uint16_t length)
 {
-	struct weft_private_data parcel = { .length = length };
+	struct weft_private_data data = { .length = length };
 
-	memset(parcel.bytes, ~length, length);
-	return parcel;
+	memset(data.bytes, ~length, length);
+	return data;
 }
 
-static void check_parcel(const struct weft_private_data *parcel)
+static void check_data(const struct weft_private_data *data)
 {
 	struct weft_private_data expected;
 
-	require(parcel->length <= WEFT_PRIVATE_DATA_MAX, "a parcel's length fits it");
-	expected = make_parcel(parcel->length);
-	require(!honest || !memcmp(parcel->bytes, expected.bytes, parcel->length),
-		"a parcel arrives as it was sent");
+	require(data->length <= WEFT_PRIVATE_DATA_MAX, "private data's length fits it");
+	expected = make_data(data->length);
+	require(!honest || !memcmp(data->bytes, expected.bytes, data->length),
+		"private data arrives as it was sent");
 }
 
 static void advance(struct side *side, enum phase from, enum phase to)
@@ -33,7 +33,7 @@ static void advance(struct side *side, enum phase from, enum phase to)
 
 static void opened(void *side, const struct weft_private_data *answer)
 {
-	check_parcel(answer);
+	check_data(answer);
 	advance(side, BEGUN, OPENED);
 	tally.sights[SAW_CONNECTION]++;
 }
@@ -46,7 +46,7 @@ static void closed(void *side)
 static void failed(void *side, int error, const char *text, const struct weft_private_data *answer)
 {
 	require(error > 0 && strlen(text), "a failure names its cause");
-	check_parcel(answer);
+	check_data(answer);
 	advance(side, BEGUN, ENDED);
 	tally.sights[SAW_REJECTION] += error == FI_ECONNREFUSED && answer->length;
 }
@@ -56,7 +56,7 @@ static void called(struct weft_conn_handler *conn_handler, struct weft_conn_requ
 	struct side *side = weft_container(conn_handler, struct side, conn_handler);
 
 	require(!setup.keys_differ, "no request is announced without the key");
-	check_parcel(call->private_data);
+	check_data(call->private_data);
 	if (side->call)
 		weft_conn_request_reject(call, WEFT_BACKLOG_FULL, NULL);
 	else
@@ -105,12 +105,12 @@ void connections_open(struct side *side, struct weft_listener_attr attr)
 }
 
 static void refuse(struct side *side, enum weft_reject_reason refusal,
-		   const struct weft_private_data *parcel)
+		   const struct weft_private_data *data)
 {
 	if (!side->call)
 		return;
 	honest = false;
-	weft_conn_request_reject(side->call, refusal, parcel);
+	weft_conn_request_reject(side->call, refusal, data);
 	side->call = NULL;
 }
 
@@ -123,35 +123,35 @@ void connections_close(struct side *side)
 
 void connection_request(struct side *side)
 {
-	struct weft_private_data parcel = make_parcel(WEFT_PRIVATE_DATA_MAX);
+	struct weft_private_data data = make_data(WEFT_PRIVATE_DATA_MAX);
 	struct weft_name source = side->name;
 
 	source.port = 0;
 	begin(side);
-	require(!weft_msg_ep_request(side->connection, &source, &other_side(side)->name, &parcel),
+	require(!weft_msg_ep_request(side->connection, &source, &other_side(side)->name, &data),
 		"a request can be made");
 }
 
 bool connection_accept(struct side *side)
 {
-	struct weft_private_data parcel = make_parcel(5);
+	struct weft_private_data data = make_data(5);
 	struct weft_conn_request *call = side->call;
 
 	if (!call)
 		return false;
 	side->call = NULL;
 	begin(side);
-	require(!weft_msg_ep_accept(side->connection, call, &parcel), "a request can be accepted");
+	require(!weft_msg_ep_accept(side->connection, call, &data), "a request can be accepted");
 	return true;
 }
 
 void connections_visit(struct side *side)
 {
-	static const enum weft_cm_poll visits[] = { WEFT_CM_TRY, WEFT_CM_FINISH, WEFT_CM_SLEEP };
-	enum weft_cm_poll visit = visits[take_below(ARRAY_SIZE(visits))];
+	static const enum weft_cm_poll modes[] = { WEFT_CM_TRY, WEFT_CM_FINISH, WEFT_CM_SLEEP };
+	enum weft_cm_poll mode = modes[take_below(ARRAY_SIZE(modes))];
 
-	weft_listener_progress(side->passive, visit);
-	weft_worker_visit(side->worker, visit);
+	weft_listener_progress(side->passive, mode);
+	weft_worker_visit(side->worker, mode);
 }
 
 void connection_step(struct side *side)
@@ -161,12 +161,12 @@ void connection_step(struct side *side)
 	if (choice == 0) {
 		connection_request(side);
 	} else if (choice == 1) {
-		struct weft_private_data parcel = make_parcel((uint16_t)take_byte());
+		struct weft_private_data data = make_data((uint16_t)take_byte());
 
 		world_serve();
-		refuse(side, WEFT_REJECTED, &parcel);
+		refuse(side, WEFT_REJECTED, &data);
 	} else if (choice == 2) {
-		tamper_plan(AT_PARCEL, 0);
+		tamper_plan(AT_PRIVATE_DATA, 0);
 	} else if (side->phase != UNUSED) {
 		honest = false;
 		weft_msg_ep_shut_down(side->connection);

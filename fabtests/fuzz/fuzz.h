@@ -31,13 +31,13 @@ static inline unsigned int take_below(size_t limit)
 
 /* tamper.c: changes that wait for something to pass a place. */
 enum place {
-	AT_MESSAGE, /* an active message, on its way from the link to the protocols */
-	AT_MIDWAY,  /* the same on shm, while its handler is reading it */
-	AT_STEP,    /* a handshake's step, before it is signed */
-	AT_PARCEL,  /* the application's data with a step, likewise */
-	AT_STREAM,  /* what one recv gives */
-	AT_PACKET,  /* what the verbs device puts in a receive buffer */
-	AT_JOB,	    /* the words of a single copy that two neighbours share */
+	AT_MESSAGE,	 /* an active message, on its way from the link to the protocols */
+	AT_MIDWAY,	 /* the same on shm, while its handler is reading it */
+	AT_CM_MSG,	 /* a handshake message, before it is signed */
+	AT_PRIVATE_DATA, /* the application's data with one, likewise */
+	AT_STREAM,	 /* what one recv gives */
+	AT_PACKET,	 /* what the verbs device puts in a receive buffer */
+	AT_JOB,		 /* the words of a single copy that two neighbours share */
 	PLACES,
 };
 
@@ -48,7 +48,7 @@ enum passage {
 };
 
 void tamper_reset(void);
-/* The next of a kind, or a later one. Only messages and steps have kinds other than 0. */
+/* The next of a kind, or a later one. Only the two sorts of message have kinds other than 0. */
 void tamper_plan(enum place place, unsigned int kind);
 bool tamper_is_planned(enum place place);
 /* The length may grow to the capacity. */
@@ -64,7 +64,7 @@ extern bool honest;
 enum sight {
 	SAW_CONNECTION, /* of connected endpoints, that opened */
 	SAW_REJECTION,
-	SAW_EXPRESS_POST,
+	SAW_FAST_POST,
 	SAW_LONE_ACCESS_CHANGED,
 	SAW_SHARED_REPLY_CHANGED,
 	SAW_SHARED_WORDS_CHANGED,

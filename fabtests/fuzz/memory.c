@@ -231,7 +231,7 @@ bool __wrap_weft_replay_revoke(struct tcp_replay *replay, const void *base, size
 	return copied;
 }
 
-/* The cookie that tries single copy is in no block, nor is a journal's copy. The kernel makes those. */
+/* The cookie that tries single copy is in no block, nor is a replay buffer's copy. The kernel makes those. */
 WRAP(process_vm_readv);
 ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *near, unsigned long count,
 				const struct iovec *far, unsigned long far_count,

@@ -65,15 +65,18 @@ static uint64_t counter(const char *name)
 static bool is_deep(const struct target *target)
 {
 	static const char *const places[PLACES] = {
-		[AT_MESSAGE] = "messages changed",  [AT_MIDWAY] = "messages changed while read",
-		[AT_STEP] = "steps changed",	    [AT_PARCEL] = "parcels changed",
-		[AT_STREAM] = "reads changed",	    [AT_PACKET] = "packets changed",
+		[AT_MESSAGE] = "messages changed",
+		[AT_MIDWAY] = "messages changed while read",
+		[AT_CM_MSG] = "handshake messages changed",
+		[AT_PRIVATE_DATA] = "private data changed",
+		[AT_STREAM] = "reads changed",
+		[AT_PACKET] = "packets changed",
 		[AT_JOB] = "shared copies changed",
 	};
 	static const char *const sights[SIGHTS] = {
 		[SAW_CONNECTION] = "connections opened",
 		[SAW_REJECTION] = "requests rejected",
-		[SAW_EXPRESS_POST] = "express posts",
+		[SAW_FAST_POST] = "fast posts",
 		[SAW_LONE_ACCESS_CHANGED] = "lone accesses changed",
 		[SAW_SHARED_REPLY_CHANGED] = "shared replies changed",
 		[SAW_SHARED_WORDS_CHANGED] = "shared replies with words changed",

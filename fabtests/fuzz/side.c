@@ -47,20 +47,20 @@ static void open_connectionless(struct side *side, struct weft_listener_attr att
 {
 	require(!weft_listener_open(&attr, &side->listener) &&
 			!weft_worker_open(side->md, &setup.attr, &side->worker),
-		"a transport opens");
+		"a worker opens");
 	side->name = *weft_listener_name(side->listener);
 	side_adopt_port(side, weft_worker_ep_state(side->worker));
 }
 
 static void open_connected(struct side *side, struct weft_listener_attr attr)
 {
-	struct weft_listener_attr for_mends = attr;
+	struct weft_listener_attr for_reconnects = attr;
 
-	for_mends.opaque = true;
-	for_mends.ctx_count = 1;
-	require(!weft_listener_open(&for_mends, &side->listener) &&
+	for_reconnects.opaque = true;
+	for_reconnects.ctx_count = 1;
+	require(!weft_listener_open(&for_reconnects, &side->listener) &&
 			!weft_worker_open_shared(side->md, NULL, &side->worker),
-		"a transport opens");
+		"a worker opens");
 	attr.ctx_count = 0;
 	connections_open(side, attr);
 }
@@ -77,7 +77,8 @@ void side_open(struct side *side, unsigned int index)
 	weft_av_table_init(&side->table);
 	weft_cq_ring_init(&side->queue);
 	weft_counter_init(&side->counter, NULL);
-	require(!weft_md_open(&resource, &setup.settings, false, &side->md), "a space opens");
+	require(!weft_md_open(&resource, &setup.settings, false, &side->md),
+		"a memory domain opens");
 	if (setup.connected)
 		open_connected(side, listener_attr(side));
 	else
@@ -85,7 +86,7 @@ void side_open(struct side *side, unsigned int index)
 	messages_intercept(side);
 	require(!weft_worker_start(side->worker, side->listener, 0,
 				   setup.connected ? NULL : &side->table),
-		"a transport starts");
+		"a worker starts");
 }
 
 void side_introduce(struct side *side)

@@ -83,7 +83,7 @@ void connections_close(struct side *side);
 /* Both close the connection before, if there was one. Accepting returns whether anybody had called. */
 void connection_request(struct side *side);
 bool connection_accept(struct side *side);
-/* These do what the input says; a visit is an event queue's. */
+/* These do what the input says; one of them is an event queue's poll. */
 void connections_visit(struct side *side);
 void connection_step(struct side *side);
 
@@ -103,7 +103,7 @@ void work_abandon(const struct side *side);
 /* messages.c: stands between a side's links and its protocols. */
 void messages_intercept(struct side *side);
 void message_forge(struct side *side);
-/* Whether it would send from that memory again, after a mend. */
+/* Whether it would send from that memory again, after a reconnect. */
 bool link_refers_to(struct side *side, const struct block *block);
 /* A handler is part of the way through its message. */
 void message_midway(void);

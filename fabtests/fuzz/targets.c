@@ -77,7 +77,7 @@ static void meddle_with_key(void)
 	else if (choice < 4)
 		move(take_side());
 	else
-		tamper_plan(AT_STEP, WEFT_CM_OFFER + take_below(WEFT_CM_MIGRATE));
+		tamper_plan(AT_CM_MSG, WEFT_CM_OFFER + take_below(WEFT_CM_MIGRATE));
 }
 
 static void meddle_with_requests(void)
@@ -87,7 +87,7 @@ static void meddle_with_requests(void)
 	if (choice < 3)
 		connection_step(take_side());
 	else if (choice < 6)
-		tamper_plan(AT_STEP, WEFT_CM_OFFER + take_below(WEFT_CM_REJECT));
+		tamper_plan(AT_CM_MSG, WEFT_CM_OFFER + take_below(WEFT_CM_REJECT));
 	else if (choice == 6)
 		meddle_without_key();
 	else
@@ -102,7 +102,7 @@ static void meddle_with_ring(void)
 		socket_write_garbage();
 }
 
-/* A broken queue pair is mended by a handshake, whose steps carry the link address. */
+/* A broken queue pair is replaced by a handshake, whose messages carry the link address. */
 static void meddle_with_packets(void)
 {
 	unsigned int choice = take_below(8);
@@ -110,7 +110,7 @@ static void meddle_with_packets(void)
 	if (choice < 2)
 		device_break();
 	else if (choice < 4)
-		tamper_plan(AT_STEP, choice == 2 ? WEFT_CM_OFFER : WEFT_CM_ACCEPT);
+		tamper_plan(AT_CM_MSG, choice == 2 ? WEFT_CM_OFFER : WEFT_CM_ACCEPT);
 	else
 		tamper_plan(AT_PACKET, 0);
 }
@@ -122,9 +122,8 @@ const struct target *const targets[] = {
 		.links = ALL_LINKS,
 		.meddle = meddle_with_messages,
 		.places = 1 << AT_MESSAGE | 1 << AT_MIDWAY,
-		.sights = 1 << SAW_CONNECTION | 1 << SAW_EXPRESS_POST |
-			  1 << SAW_LONE_ACCESS_CHANGED | 1 << SAW_SHARED_REPLY_CHANGED |
-			  1 << SAW_SHARED_WORDS_CHANGED,
+		.sights = 1 << SAW_CONNECTION | 1 << SAW_FAST_POST | 1 << SAW_LONE_ACCESS_CHANGED |
+			  1 << SAW_SHARED_REPLY_CHANGED | 1 << SAW_SHARED_WORDS_CHANGED,
 		.counters =
 			"rma_nic rma_message rma_direct atomic_nic atomic_message atomic_direct "
 			"atomic_loopback loans recalls send_eager sends_held unexpected "
@@ -147,7 +146,7 @@ const struct target *const targets[] = {
 		.links = ALL_LINKS,
 		.starts_apart = true,
 		.meddle = meddle_with_key,
-		.places = 1 << AT_STEP,
+		.places = 1 << AT_CM_MSG,
 		.counters = "peers_shm peers_rc peers_ud peers_tcp reconnects peers_moved",
 	},
 	&(const struct target){
@@ -158,7 +157,7 @@ const struct target *const targets[] = {
 		.keys_may_differ = true,
 		.always_connected = true,
 		.meddle = meddle_with_requests,
-		.places = 1 << AT_STEP | 1 << AT_PARCEL | 1 << AT_STREAM,
+		.places = 1 << AT_CM_MSG | 1 << AT_PRIVATE_DATA | 1 << AT_STREAM,
 		.sights = 1 << SAW_CONNECTION | 1 << SAW_REJECTION,
 		.counters = "peers_shm peers_rc peers_ud peers_tcp reconnects",
 	},
@@ -187,7 +186,7 @@ const struct target *const targets[] = {
 		.run = play,
 		.links = RC,
 		.meddle = meddle_with_packets,
-		.places = 1 << AT_PACKET | 1 << AT_STEP,
+		.places = 1 << AT_PACKET | 1 << AT_CM_MSG,
 		.counters = "rma_nic atomic_nic rendezvous_nic nic_refusals reconnects retransmits",
 	},
 	&(const struct target){
@@ -195,7 +194,7 @@ const struct target *const targets[] = {
 		.run = play,
 		.links = UD,
 		.meddle = meddle_with_packets,
-		.places = 1 << AT_PACKET | 1 << AT_STEP,
+		.places = 1 << AT_PACKET | 1 << AT_CM_MSG,
 		.counters = "rma_message atomic_message send_eager rendezvous_message retransmits",
 	},
 	&(const struct target){ .name = "names", .run = parse_names },

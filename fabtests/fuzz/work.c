@@ -207,7 +207,7 @@ static int post(struct side *side, const struct weft_request *request)
 		small.result = request->result.iov->iov_base;
 		small.compare = request->compare.iov->iov_base;
 	}
-	tally.sights[SAW_EXPRESS_POST]++;
+	tally.sights[SAW_FAST_POST]++;
 	return weft_post_fast(opcode)(side->state, &small);
 }
 

@@ -17,12 +17,7 @@ static inline void weft_batch_cork(struct weft_link_set *set, bool on)
 	set->batch.open = on;
 }
 
-/* These two surround a request that has FI_MORE, or follows one. */
-static inline void weft_batch_open(struct weft_link_set *set)
-{
-	set->batch.open = true;
-}
-
+/* Uncorks after a request that has FI_MORE, or follows one. The latter sends the batch. */
 static inline void weft_batch_close(struct weft_link_set *set, bool more)
 {
 	set->batch.open = false;

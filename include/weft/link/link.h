@@ -192,25 +192,37 @@ struct weft_link_ops {
 	enum weft_link_kind kind;
 	unsigned int caps;
 	enum weft_stat peers_stat; /* counts the channels that come up on it */
+	/*
+	 * From 4 KiB to WEFT_PAYLOAD_MAX, besides the header. A multiple of 64, so that half of it holds
+	 * whole atomic elements.
+	 */
 	size_t max_payload;
 
-	/* A link is opened when a peer first needs it. */
+	/* A link is opened when a peer first needs it. Only close comes without the lock. */
 	int (*open)(struct weft_link_set *set, struct weft_link **link);
 	void (*close)(struct weft_link *link);
 	/* Passes what has arrived to weft_channel_deliver(). Returns how much it did. */
 	unsigned int (*progress)(struct weft_link *link);
 
 	/*
-	 * A connection's life, in this order. Each side's prepare gives an address of at most
-	 * WEFT_LINK_ADDRESS_SIZE bytes, and the other's join takes it; then messages may arrive. The
-	 * server's prepare sees the client's address as offered, and the client's gets NULL. Either may
-	 * give -FI_EAGAIN, and is then called again in a millisecond. After weft_channel_broken(), the
-	 * same connection is prepared, joined and started again, and must go on where it was.
+	 * The handshake calls these in this order: the client's create and prepare, the server's create,
+	 * prepare and join, the client's join and start, and the server's start.
+	 *
+	 * prepare gives an address of at most WEFT_LINK_ADDRESS_SIZE bytes, and the other side's join
+	 * takes it. The server's prepare sees the client's as offered; the client's gets NULL. Messages
+	 * may arrive from the join on. Only the handshake is authenticated, so a link with a way in of
+	 * its own must tie that to the handshake, as by a nonce in its address.
+	 *
+	 * prepare and join may give -FI_EAGAIN, and are then called again in a millisecond. After any
+	 * other error the next link is tried, but an error from start ends the channel.
+	 *
+	 * After weft_channel_broken(), the same connection is prepared, joined and started again, and
+	 * must go on where it was. A link that cannot do that calls weft_channel_fail() instead.
 	 */
 	int (*create)(struct weft_link *link, struct weft_conn **conn);
 	int (*prepare)(struct weft_conn *conn, void *address, const void *offered);
 	int (*join)(struct weft_conn *conn, const void *address);
-	/* From here on messages may leave. Sets *fd to -1 if it keeps the handshake's socket. */
+	/* From here on messages may leave. To keep the handshake's socket, it sets *fd to -1. */
 	int (*start)(struct weft_conn *conn, int *fd);
 	/* False for back-pressure. */
 	bool (*send)(struct weft_conn *conn, const struct weft_message *message);
@@ -220,13 +232,16 @@ struct weft_link_ops {
 
 	/* The following calls are optional. */
 
-	/* False if the link cannot lead to that endpoint, which spares an offer. */
+	/* False if the link cannot lead to that endpoint. Without it, the link is offered to all. */
 	bool (*reaches)(const struct weft_name *name);
 	/* Ends a pass, and sends what was held back. Returns how much it did. */
 	unsigned int (*flush)(struct weft_link *link);
 	/* Sends what was held outside a pass, and raises no event. Returns how much left. */
 	unsigned int (*send_batch)(struct weft_link *link);
-	/* Makes one of the link set's descriptors readable at the next event, or the next urgent one. */
+	/*
+	 * For a link whose descriptor is not readable by itself when something arrives: makes it so for
+	 * the next event, or for the next urgent one.
+	 */
 	void (*arm)(struct weft_link *link, bool urgent_only);
 	/* For timers: see weft_progress_tick_at(). */
 	void (*tick)(struct weft_link *link);
@@ -235,16 +250,22 @@ struct weft_link_ops {
 	 * answers. It is called about every millisecond, with passes in between, until all have passed.
 	 */
 	enum weft_probe_result (*probe)(struct weft_conn *conn);
-	/* The worker has begun to wait for the peer, with no message either way. */
+	/*
+	 * The worker has begun to wait for the peer, with no message either way. For a link that would
+	 * otherwise not notice the peer's death then.
+	 */
 	void (*keepalive)(struct weft_conn *conn);
-	/* Tells the peer that this side is closing. */
+	/* Tells the peer that this side is closing. Without it, a close looks like a death. */
 	void (*send_fin)(struct weft_conn *conn);
 	/*
-	 * Comes before destroy, and stops the connection. True once every cookie is back, and every
-	 * message that was acknowledged to the peer is delivered.
+	 * Stops the connection, for a link that cannot destroy one at once. True when every cookie is
+	 * back, and every message that was acknowledged to the peer is delivered.
 	 */
 	bool (*quiesce)(struct weft_conn *conn);
-	/* Once the connection has ended: whether the peer is known to have read all that was sent. */
+	/*
+	 * Once the connection has ended: whether the peer is known to have read all that was sent.
+	 * Without it, sends that the peer has not acknowledged are reported as perhaps lost.
+	 */
 	bool (*was_read)(struct weft_conn *conn);
 
 	/* Each is filled in whole if the link has its cap, and is otherwise unused. */

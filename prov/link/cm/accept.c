@@ -211,23 +211,16 @@ static void join(struct weft_handshake *handshake)
 		answer(handshake, err);
 }
 
-static bool may_use(const struct weft_handshake *handshake, unsigned int kind)
-{
-	const struct weft_channel *channel = handshake->channel;
-
-	if (handshake->reconnecting)
-		return kind == channel->conn->ops->kind;
-	return weft_channel_may_use(channel, kind);
-}
-
 static void consider(struct weft_handshake *handshake)
 {
+	struct weft_channel *channel = handshake->channel;
 	unsigned int kind = handshake->io.msg.link;
 	int err = -FI_EOPNOTSUPP;
 
 	if (!handshake->reconnecting)
-		handshake->channel->negotiation = WEFT_LINK_UNCHOSEN;
-	if (may_use(handshake, kind))
+		channel->negotiation = WEFT_LINK_UNCHOSEN;
+	if (handshake->reconnecting ? kind == weft_channel_link(channel) :
+				      weft_channel_may_use(channel, kind))
 		err = weft_handshake_propose(handshake, kind);
 	if (err == -FI_EAGAIN)
 		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, consider);

@@ -17,23 +17,23 @@ static void pack(struct weft_private_data *private_data, const struct weft_name 
 int weft_cm_aliases_attach(struct weft_handshake *handshake)
 {
 	const struct weft_listener *listener = handshake->set->listener;
-	const struct weft_wildcard *wildcard = weft_listener_wildcard(listener);
+	const struct weft_identity *id = weft_listener_identity(listener);
 	const struct weft_name *name = weft_listener_name(listener);
 	struct weft_private_data *data = &handshake->io.private_data;
 	struct weft_name source;
 	int err;
 
-	if (handshake->set->config.by_request || !wildcard->family || weft_name_is_opaque(name))
+	if (handshake->set->config.by_request || !id->alias_family || weft_name_is_opaque(name))
 		return 0;
 	err = weft_socket_name(handshake->io.fd, WEFT_LOCAL_END, &source);
 	if (err)
 		return err;
 	*data = (struct weft_private_data){ 0 };
-	if (wildcard->family == AF_INET6 || source.family == AF_INET)
+	if (id->alias_family == AF_INET6 || source.family == AF_INET)
 		pack(data, &source);
 	pack(data, name);
-	for (int i = 0; i < wildcard->count; i++)
-		pack(data, &wildcard->addresses[i]);
+	for (int i = 0; i < id->alias_count; i++)
+		pack(data, &id->aliases[i]);
 	handshake->io.send_data = data;
 	handshake->proposal.flags |= WEFT_CM_ALIASES;
 	return 0;

@@ -126,6 +126,7 @@ void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_ki
 {
 	struct weft_channel *channel = handshake->channel;
 	struct weft_link_set *set = handshake->set;
+	const struct weft_identity *id = weft_listener_identity(set->listener);
 
 	handshake->proposal = (struct weft_cm_msg){
 		.link = kind,
@@ -134,8 +135,8 @@ void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_ki
 		.from_ctx = (uint16_t)set->cm->ctx_index,
 		.to_ctx = channel->ctx_index,
 		.epoch = channel->epoch,
-		.ctx_count = (uint16_t)weft_listener_ctx_count(set->listener),
-		.incarnation = weft_listener_incarnation(set->listener),
+		.ctx_count = (uint16_t)id->ctx_count,
+		.incarnation = id->incarnation,
 		.from_channel = channel->id,
 		.to_channel = handshake->reconnecting || channel->opened ? channel->remote_id : 0,
 		.name = *weft_listener_name(set->listener),

@@ -1,4 +1,13 @@
-/* What a link calls in the core. A link includes this, and nothing of the connection manager. */
+/*
+ * What a link calls in the core. A link includes this, and nothing of the connection manager.
+ *
+ * A link's descriptors go into the link set's data_fds, which wake a thread that sleeps. Under manual
+ * progress nobody watches those, so a link that is left with unsent data calls
+ * weft_progress_poll_later(). Recalls and revocations must be served even then. So a link with
+ * WEFT_CAP_SHM or WEFT_CAP_OFFLOAD also makes a WEFT_URGENT message show in control_fds.
+ *
+ * Sockets are made and closed through weft/base/fork.h, so that a forked child keeps none open.
+ */
 #pragma once
 
 #include <weft/base/fork.h>

@@ -22,7 +22,7 @@ int weft_accept_queue_attach(struct weft_listener *listener, unsigned int ctx_in
 	int err = -FI_EINVAL;
 
 	weft_lock(&listener->lock);
-	if (ctx_index < listener->ctx_count && !listener->queues[ctx_index].set) {
+	if (ctx_index < listener->id.ctx_count && !listener->queues[ctx_index].set) {
 		listener->queues[ctx_index].set = set;
 		listener->queues[ctx_index].closed = false;
 		atomic_fetch_or(&listener->links, set->usable);
@@ -67,7 +67,7 @@ void weft_accept_queue_push(struct weft_listener *listener, struct weft_incoming
 {
 	unsigned int index = client->io.msg.to_ctx;
 	struct weft_accept_queue *queue =
-		index < listener->ctx_count ? &listener->queues[index] : NULL;
+		index < listener->id.ctx_count ? &listener->queues[index] : NULL;
 	bool taken;
 
 	weft_lock(&listener->lock);

@@ -17,12 +17,16 @@ struct weft_incoming {
 	struct weft_cm_io io;
 };
 
-/* The host's addresses, for a listener on all of them. Two more go with them as its aliases. */
-struct weft_wildcard {
-	int family; /* 0 if it has no aliases */
-	int count;
-	struct weft_name addresses[WEFT_ALIASES_MAX - 2];
+/* What an endpoint tells its peers of itself, besides its name. */
+struct weft_identity {
+	uint64_t incarnation;
+	unsigned int ctx_count;
+	/* The host's addresses, if it listens on all of a family's. A handshake adds two more. */
+	int alias_family, alias_count;
+	struct weft_name aliases[WEFT_ALIASES_MAX - 2];
 };
+
+const struct weft_identity *weft_listener_identity(const struct weft_listener *listener);
 
 /* Each context has a queue. These three take the listener's lock, which is a leaf. */
 int weft_accept_queue_attach(struct weft_listener *listener, unsigned int ctx_index,
@@ -35,7 +39,3 @@ struct weft_incoming *weft_accept_queue_pop(struct weft_listener *listener, unsi
 void weft_incoming_close(struct weft_incoming *client);
 /* Frees the request. */
 struct weft_incoming *weft_conn_request_unwrap(struct weft_conn_request *request);
-
-unsigned int weft_listener_ctx_count(const struct weft_listener *listener);
-uint64_t weft_listener_incarnation(const struct weft_listener *listener);
-const struct weft_wildcard *weft_listener_wildcard(const struct weft_listener *listener);

@@ -14,19 +14,9 @@ const struct weft_secret *weft_listener_secret(const struct weft_listener *liste
 	return &listener->secret;
 }
 
-unsigned int weft_listener_ctx_count(const struct weft_listener *listener)
+const struct weft_identity *weft_listener_identity(const struct weft_listener *listener)
 {
-	return listener->ctx_count;
-}
-
-uint64_t weft_listener_incarnation(const struct weft_listener *listener)
-{
-	return listener->incarnation;
-}
-
-const struct weft_wildcard *weft_listener_wildcard(const struct weft_listener *listener)
-{
-	return &listener->wildcard;
+	return &listener->id;
 }
 
 static int cannot(const char *verb, const struct weft_name *address)
@@ -65,7 +55,7 @@ int weft_address_reserve(struct weft_name *address)
 
 static int open_socket(struct weft_listener *listener, const struct weft_listener_attr *attr)
 {
-	struct weft_wildcard *wildcard = &listener->wildcard;
+	struct weft_identity *id = &listener->id;
 	struct weft_name bound = attr->bind;
 
 	listener->fd = open_bound(&bound, "listen on");
@@ -75,17 +65,16 @@ static int open_socket(struct weft_listener *listener, const struct weft_listene
 	listener->name.port = bound.port;
 	if (!weft_name_is_wildcard(&bound) || attr->opaque || !attr->ctx_count)
 		return 0;
-	wildcard->family = bound.family;
-	wildcard->count = weft_host_addresses(bound.family, wildcard->addresses,
-					      ARRAY_SIZE(wildcard->addresses));
-	return wildcard->count < 0 ? wildcard->count : 0;
+	id->alias_family = bound.family;
+	id->alias_count = weft_host_addresses(bound.family, id->aliases, ARRAY_SIZE(id->aliases));
+	return id->alias_count < 0 ? id->alias_count : 0;
 }
 
 static int choose_identity(struct weft_listener *listener, bool opaque)
 {
-	int err = weft_random_id(&listener->incarnation);
+	int err = weft_random_id(&listener->id.incarnation);
 
-	listener->name.incarnation = opaque ? listener->incarnation : 0;
+	listener->name.incarnation = opaque ? listener->id.incarnation : 0;
 	listener->name.token = 0;
 	return err || !opaque ? err : weft_random_id(&listener->name.token);
 }
@@ -114,7 +103,7 @@ static int create(const struct weft_listener_attr *attr, struct weft_listener **
 	listener->secret.length = attr->key_length;
 	if (attr->key_length)
 		memcpy(listener->secret.bytes, attr->key, attr->key_length);
-	listener->ctx_count = attr->ctx_count;
+	listener->id.ctx_count = attr->ctx_count;
 	for (unsigned int i = 0; i < attr->ctx_count; i++)
 		weft_list_init(&listener->queues[i].clients);
 
@@ -178,7 +167,7 @@ void weft_listener_close(struct weft_listener *listener)
 {
 	if (listener->listening)
 		weft_auth_stop(listener);
-	for (unsigned int i = 0; i < listener->ctx_count; i++)
+	for (unsigned int i = 0; i < listener->id.ctx_count; i++)
 		weft_accept_queue_detach(listener, i);
 	if (listener->fd >= 0)
 		weft_close(listener->fd);

@@ -16,9 +16,8 @@ struct weft_accept_queue {
 
 struct weft_listener {
 	struct weft_name name;
-	uint64_t incarnation;
 	struct weft_secret secret;
-	struct weft_wildcard wildcard;
+	struct weft_identity id;
 
 	struct weft_conn_handler *conn_handler; /* of a passive listener, which has no queues */
 	atomic_bool listening;
@@ -38,7 +37,6 @@ struct weft_listener {
 	struct weft_lock lock; /* guards the queues */
 	atomic_uint links;
 	atomic_uint queued; /* clients of contexts that have started */
-	unsigned int ctx_count;
 	struct weft_accept_queue queues[];
 };
 

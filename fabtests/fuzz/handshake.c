@@ -24,14 +24,14 @@ int __wrap_weft_cm_io_send(struct weft_cm_io *io, struct weft_cm_msg *msg)
 {
 	size_t length = offsetof(struct weft_cm_msg, signature);
 	struct weft_cm_msg changed = *msg;
-	enum passage passage = tamper(AT_STEP, msg->kind, &changed, &length, length);
+	enum passage passage = tamper(AT_CM_MSG, msg->kind, &changed, &length, length);
 	struct weft_private_data data;
 	int err = 0;
 
 	if (io->send_data) {
 		data = *io->send_data;
 		length = sizeof(data);
-		tamper(AT_PARCEL, 0, &data, &length, length);
+		tamper(AT_PRIVATE_DATA, 0, &data, &length, length);
 		io->send_data = &data;
 	}
 	if (passage == PASS_TWICE)
@@ -57,6 +57,6 @@ int __wrap_weft_cm_io_recv(struct weft_cm_io *io)
 {
 	int err = __real_weft_cm_io_recv(io);
 
-	require(err || was_sent(&io->msg), "a step that nobody has signed is not heard");
+	require(err || was_sent(&io->msg), "a message that nobody has signed is not received");
 	return err;
 }
