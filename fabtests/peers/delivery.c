@@ -2,7 +2,11 @@
 #include <netinet/in.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include "rig/peers.h"
+#include "rig/stall.h"
 
 #define IMPATIENT .env = SHORT_TIMEOUT, .ep.caps = DIRECTED_CAPS
 #define MAY_BE_LOST "may not have arrived"
@@ -211,6 +215,53 @@ RIG_TEST(delivery, of_a_first_inject_is_waited_for_by_an_exit, IMPATIENT, ALONE,
 RIG_TEST(delivery, of_a_backlog_is_waited_for_by_an_exit, IMPATIENT, ALONE, .arg = &backlog)
 {
 	check_exit(rig);
+}
+
+static _Atomic bool is_inside;
+
+/* Meanwhile the main thread comes to wait for the endpoint, in exit(). */
+static void stop_inside_a_call(void)
+{
+	is_inside = true;
+	usleep(100000);
+	kill(getpid(), SIGSTOP);
+	usleep(100000);
+}
+
+static void *inject_stalled(void *arg)
+{
+	struct rig_ep *ep = arg;
+	void *page = aligned_alloc(getpagesize(), getpagesize());
+
+	set_trap(memset(page, 0, WORD), PROT_NONE, stop_inside_a_call);
+	rig_ok(fi_tinject(ep->fid, page, WORD, ep->peer[0].addr, 0));
+	pause();
+	return NULL;
+}
+
+RIG_TEST(delivery, is_waited_for_by_an_exit_that_is_stopped_behind_another_thread, IMPATIENT, ALONE)
+{
+	static struct rig_ep sender;
+	pthread_t thread;
+	pid_t child;
+	int status;
+
+	rig_ep_open(&rig->ep, &rig->options.ep);
+	child = fork();
+	if (!child) {
+		prctl(PR_SET_PDEATHSIG, SIGKILL);
+		rig->options.ep.domain++;
+		rig_ep_open(&sender, &rig->options.ep);
+		sender.peer[0].addr = rig_insert(&sender, rig->ep.name);
+		rig_ok(pthread_create(&thread, NULL, inject_stalled, &sender));
+		rig_await_asleep(is_inside);
+		exit(EXIT_SUCCESS);
+	}
+	rig_true(waitpid(child, &status, WUNTRACED) == child && WIFSTOPPED(status));
+	sleep(LONG_STOP_SECONDS);
+	rig_ok(kill(child, SIGCONT));
+	rig_true(waitpid(child, &status, 0) == child && !status);
+	receive_series(&rig->ep, (struct series){ 1, WORD });
 }
 
 #define KEEP_LITTLE .env = "FI_WEFT_UNEXPECTED_LIMIT=16K"
