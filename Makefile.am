@@ -24,6 +24,7 @@ if HAVE_CRITERION
 include fabtests/unit/Makefile.inc
 include fabtests/rig/Makefile.inc
 include fabtests/api/Makefile.inc
+include fabtests/link/Makefile.inc
 include fabtests/shm/Makefile.inc
 include fabtests/peers/Makefile.inc
 include fabtests/connected/Makefile.inc
