@@ -29,16 +29,11 @@ static void inject_and_close(struct rig *rig)
 		rig_equal(words[i % 2][i / 2], i / 2);
 }
 
-RIG_TEST_ALL(msg_close, delivers_what_was_just_injected, .ranks = 3, .ep.caps = FI_TAGGED | FI_RMA)
-{
-	inject_and_close(rig);
-}
+RIG_TEST_CASE(msg_close, delivers_what_was_just_injected, inject_and_close, .ranks = 3,
+	      .ep.caps = FI_TAGGED | FI_RMA)
 
-RIG_TEST_ALL(msg_close, delivers_injected_payloads_that_were_held, .ranks = 3,
-	     .ep.caps = FI_TAGGED | FI_RMA, .env = "FI_WEFT_UNEXPECTED_LIMIT=0")
-{
-	inject_and_close(rig);
-}
+RIG_TEST_CASE(msg_close, delivers_injected_payloads_that_were_held, inject_and_close, .ranks = 3,
+	      .ep.caps = FI_TAGGED | FI_RMA, .env = "FI_WEFT_UNEXPECTED_LIMIT=0")
 
 static void check_orphans(bool loss_is_known)
 {

@@ -107,16 +107,10 @@ static void check_secrets(struct rig *rig)
 		op_works(&rig->ep, &rig->ep.peer[1]);
 }
 
-RIG_TEST_ALL(peers, need_the_same_auth_key, .ranks = 4, .prepare = give_auth_key)
-{
-	check_secrets(rig);
-}
+RIG_TEST_CASE(peers, need_the_same_auth_key, check_secrets, .ranks = 4, .prepare = give_auth_key)
 
-RIG_TEST_ALL(peers, need_the_same_key_setting, .ranks = 4, .prepare = set_key,
-	     .ep.addr_format = FI_SOCKADDR_IN)
-{
-	check_secrets(rig);
-}
+RIG_TEST_CASE(peers, need_the_same_key_setting, check_secrets, .ranks = 4, .prepare = set_key,
+	      .ep.addr_format = FI_SOCKADDR_IN)
 
 /* Rank 0 has a connection when it injects, and rank 1 has none. */
 RIG_TEST_ALL(peers, get_what_was_injected_just_before_a_close, .ranks = 3)

@@ -34,10 +34,8 @@ static void work_on_a_sleeper(struct rig *rig)
 	free(buffers);
 }
 
-RIG_TEST_ALL(progress, auto_serves_a_sleeping_target, .ranks = 2, .ep.progress = FI_PROGRESS_AUTO)
-{
-	work_on_a_sleeper(rig);
-}
+RIG_TEST_CASE(progress, auto_serves_a_sleeping_target, work_on_a_sleeper, .ranks = 2,
+	      .ep.progress = FI_PROGRESS_AUTO)
 
 static void ask_by_setting(struct rig *rig)
 {
@@ -45,10 +43,8 @@ static void ask_by_setting(struct rig *rig)
 		setenv("FI_WEFT_PROGRESS", " Auto", 1);
 }
 
-RIG_TEST_ALL(progress, the_setting_overrides_manual, .ranks = 2, .prepare = ask_by_setting)
-{
-	work_on_a_sleeper(rig);
-}
+RIG_TEST_CASE(progress, the_setting_overrides_manual, work_on_a_sleeper, .ranks = 2,
+	      .prepare = ask_by_setting)
 
 RIG_TEST_ALL(progress, auto_takes_over_when_the_target_stops_polling, .ranks = 2,
 	     .ep.progress = FI_PROGRESS_AUTO)
@@ -106,13 +102,7 @@ static void burst_and_sleep(struct rig *rig)
 	rig_barrier_asleep(rig);
 }
 
-RIG_TEST_ALL(progress, a_burst_leaves_although_its_initiator_sleeps, .ranks = 2)
-{
-	burst_and_sleep(rig);
-}
+RIG_TEST_CASE(progress, a_burst_leaves_although_its_initiator_sleeps, burst_and_sleep, .ranks = 2)
 
-RIG_TEST_ALL(progress, auto_sends_a_burst_for_a_sleeping_initiator, .ranks = 2,
-	     .ep.progress = FI_PROGRESS_AUTO)
-{
-	burst_and_sleep(rig);
-}
+RIG_TEST_CASE(progress, auto_sends_a_burst_for_a_sleeping_initiator, burst_and_sleep, .ranks = 2,
+	      .ep.progress = FI_PROGRESS_AUTO)

@@ -109,16 +109,10 @@ static void play(struct rig *rig)
 	close_fid(received);
 }
 
-RIG_TEST_ALL(sleeping, ping_pong_loses_no_wake_up_under_manual_progress, SLEEPY, .ranks = 2)
-{
-	play(rig);
-}
+RIG_TEST_CASE(sleeping, ping_pong_loses_no_wake_up_under_manual_progress, play, SLEEPY, .ranks = 2)
 
-RIG_TEST_ALL(sleeping, ping_pong_loses_no_wake_up_under_automatic_progress, SLEEPY, .ranks = 2,
-	     .ep.progress = FI_PROGRESS_AUTO)
-{
-	play(rig);
-}
+RIG_TEST_CASE(sleeping, ping_pong_loses_no_wake_up_under_automatic_progress, play, SLEEPY,
+	      .ranks = 2, .ep.progress = FI_PROGRESS_AUTO)
 
 struct sleeper {
 	pthread_t thread;

@@ -96,8 +96,8 @@ static void drain(void)
 {
 	uint32_t now = chaos_now();
 
-	/* This takes the endpoint's lock: what the service thread has answered is then queued. */
-	rig_true(self.ep.fid->ops->tx_size_left(self.ep.fid) > 0);
+	/* This only takes the endpoint's lock: what the service thread has answered is then queued. */
+	rig_ok(fi_cancel(&self.ep.fid->fid, &self));
 	while (take_entry(0))
 		;
 	self.own->lives[self.life].drained = now;

@@ -58,10 +58,7 @@ static void send_last_words(struct rig *rig)
 	close_fid(ep);
 }
 
-RIG_TEST_ALL(endings, by_closing_lose_nothing_that_was_sent, CLIENT_SERVER)
-{
-	send_last_words(rig);
-}
+RIG_TEST_CASE(endings, by_closing_lose_nothing_that_was_sent, send_last_words, CLIENT_SERVER)
 
 RIG_TEST_ALL(endings, by_closing_lose_nothing_that_had_no_room, CLIENT_SERVER,
 	     .env = "FI_WEFT_UNEXPECTED_LIMIT=0")

@@ -206,11 +206,8 @@ RIG_TEST_ALL(recall, an_owner_that_is_away_lends_again_under_manual_progress)
 	lend_again_when_away(rig);
 }
 
-RIG_TEST_ALL(recall, an_owner_that_is_away_lends_again_under_automatic_progress,
-	     .ep.progress = FI_PROGRESS_AUTO)
-{
-	lend_again_when_away(rig);
-}
+RIG_TEST_CASE(recall, an_owner_that_is_away_lends_again_under_automatic_progress,
+	      lend_again_when_away, .ep.progress = FI_PROGRESS_AUTO)
 
 RIG_TEST(recall, never_happens_under_the_nic_setting, .env = "FI_WEFT_ATOMICS=nic")
 {

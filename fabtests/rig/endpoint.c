@@ -193,10 +193,11 @@ void rig_sync(void)
 {
 #ifdef __SANITIZE_THREAD__
 	for (const struct rig_ep *ep = open_endpoints; ep; ep = ep->next) {
+		/* No operation has this context. */
 		if (ep->fid)
-			ep->fid->ops->tx_size_left(ep->fid);
+			fi_cancel(&ep->fid->fid, &open_endpoints);
 		if (ep->connection)
-			ep->connection->ops->tx_size_left(ep->connection);
+			fi_cancel(&ep->connection->fid, &open_endpoints);
 	}
 #endif
 }
