@@ -206,8 +206,7 @@ static void finish(void)
 	for (struct side *side = sides; side < sides + SIDES; side++) {
 		work_cancel_receives(side);
 		work_reap(side);
-		require(!side->state->tx_count && !side->state->cqs[WEFT_TX].pending &&
-				!side->state->cqs[WEFT_RX].pending,
+		require(!side->state->cqs[WEFT_TX].pending && !side->state->cqs[WEFT_RX].pending,
 			"every operation ends, the silent ones too");
 		require(side->phase == UNUSED || side->phase == ENDED,
 			"a connection's end is reported");

@@ -22,6 +22,5 @@ void weft_worker_share_rxq(struct weft_worker *worker, struct weft_rxq *rxq);
 int weft_rxq_post(struct weft_rxq *rxq, const struct weft_recv_request *request);
 /* The same from any thread, for a trigger that fires. */
 int weft_rxq_post_triggered(struct weft_rxq *rxq, const struct weft_recv_request *request);
-size_t weft_rxq_left(struct weft_rxq *rxq);
 /* Whether a receive has that context; or -FI_ENOMEM if it stays posted for want of an entry. */
 int weft_rxq_cancel(struct weft_rxq *rxq, void *context);

@@ -21,6 +21,11 @@ int weft_no_ops_set(struct fid *fid, const char *name, uint64_t flags, void *ops
 	return -FI_ENOSYS;
 }
 
+ssize_t weft_no_size_left(struct fid_ep *ep)
+{
+	return -FI_ENOSYS;
+}
+
 int weft_no_getpeer(struct fid_ep *ep, void *address, size_t *size)
 {
 	return -FI_ENOSYS;

@@ -9,6 +9,7 @@ int weft_no_control(struct fid *fid, int command, void *argument);
 int weft_no_ops_open(struct fid *fid, const char *name, uint64_t flags, void **ops, void *context);
 int weft_no_ops_set(struct fid *fid, const char *name, uint64_t flags, void *ops, void *context);
 
+ssize_t weft_no_size_left(struct fid_ep *ep);
 int weft_no_getpeer(struct fid_ep *ep, void *address, size_t *size);
 int weft_no_connect(struct fid_ep *ep, const void *address, const void *data, size_t length);
 int weft_no_listen(struct fid_pep *pep);

@@ -121,24 +121,6 @@ static ssize_t ep_cancel(struct fid *fid, void *user_context)
 	return found < 0 ? found : 0;
 }
 
-static ssize_t rx_size_left(struct fid_ep *fid)
-{
-	struct weft_context *context = weft_ep(fid)->context;
-
-	if (!context->rxq)
-		return weft_context_post_error(context, WEFT_RX);
-	return (ssize_t)weft_rxq_left(context->rxq);
-}
-
-static ssize_t tx_size_left(struct fid_ep *fid)
-{
-	struct weft_context *context = weft_ep(fid)->context;
-
-	if (!context->state)
-		return weft_context_post_error(context, WEFT_TX);
-	return (ssize_t)weft_ep_tx_left(context->state);
-}
-
 static struct fi_ops fid_ops =
 	WEFT_FID_OPS(ep_close, weft_context_bind, ep_control, weft_no_ops_open);
 
@@ -149,8 +131,8 @@ static struct fi_ops_ep ep_ops = {
 	.setopt = weft_option_set,
 	.tx_ctx = weft_tx_context_open,
 	.rx_ctx = weft_rx_context_open,
-	.rx_size_left = rx_size_left,
-	.tx_size_left = tx_size_left,
+	.rx_size_left = weft_no_size_left,
+	.tx_size_left = weft_no_size_left,
 };
 
 void weft_context_init(struct weft_context *context, struct weft_domain *domain, size_t fclass,

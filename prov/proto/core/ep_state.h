@@ -20,7 +20,6 @@ struct weft_ep_state {
 
 	struct weft_cq_producer cqs[WEFT_SIDES];
 	struct weft_counter *counters[WEFT_EVENTS];
-	size_t tx_count;
 	struct weft_rxq *rxq;
 	struct weft_list rxq_node;
 	struct weft_peer *peer;		   /* of a connected endpoint, while it may post */

@@ -103,13 +103,6 @@ static inline void weft_op_put(struct weft_op *op, struct weft_peer *peer)
 	weft_pool_put(&weft_worker_of(peer)->ops, op);
 }
 
-/* Adds to the operations that count against the transmit size. */
-static inline void weft_count_tx(struct weft_peer *peer, int change)
-{
-	peer->active->tx_count += change;
-	peer->ep->tx_count += change;
-}
-
 /* Adds to the operations that later ones may have to stay behind. */
 static inline void weft_count_started(struct weft_peer *peer, enum weft_path path,
 				      enum weft_opcode opcode, int change)
@@ -135,7 +128,7 @@ static inline void weft_count_path(struct weft_peer *peer, enum weft_opcode opco
 static inline void weft_op_park(struct weft_op *op)
 {
 	if (!op->is.parked)
-		weft_count_tx(op->peer, -1);
+		op->peer->active->tx_count--;
 	op->is.parked = true;
 }
 
@@ -203,7 +196,7 @@ WEFT_INLINE void weft_op_finish_fast(struct weft_op *op, struct weft_peer *peer,
 	struct weft_ep_state *ep = peer->ep;
 
 	weft_count_started(peer, path, request->opcode, -1);
-	weft_count_tx(peer, -1);
+	peer->active->tx_count--;
 	weft_op_put(op, peer);
 	weft_report_success(ep, opcode, request->flags, request->context, request->length, 0);
 }

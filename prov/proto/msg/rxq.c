@@ -280,16 +280,6 @@ int weft_rxq_post(struct weft_rxq *rxq, const struct weft_recv_request *request)
 	return 0;
 }
 
-size_t weft_rxq_left(struct weft_rxq *rxq)
-{
-	size_t count;
-
-	weft_owner_enter(rxq->lock);
-	count = rxq->receive_count;
-	weft_owner_exit(rxq->lock);
-	return WEFT_RX_SIZE_MAX - count;
-}
-
 static struct weft_recv *find_posted(struct weft_rxq *rxq, void *context)
 {
 	struct weft_recv *receive;

@@ -125,13 +125,3 @@ void weft_ep_report_error(struct weft_ep_state *ep, enum weft_side side, void *c
 	weft_cq_push(&ep->cqs[side], &completion);
 	weft_outsider_exit(ep->worker->links.lock);
 }
-
-size_t weft_ep_tx_left(struct weft_ep_state *ep)
-{
-	size_t tx_count;
-
-	weft_owner_enter(ep->worker->links.lock);
-	tx_count = ep->tx_count;
-	weft_owner_exit(ep->worker->links.lock);
-	return ep->attr.tx_size - weft_min(tx_count, ep->attr.tx_size);
-}

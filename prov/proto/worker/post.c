@@ -85,7 +85,7 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 	if (unlikely(!op))
 		return -FI_ENOMEM;
 	copy_request(&op->request, request);
-	weft_count_tx(peer, 1);
+	peer->active->tx_count++;
 	weft_list_add_tail(&peer->active->queue, &op->node);
 
 	if (likely(first))

@@ -95,7 +95,7 @@ WEFT_INLINE void await(struct weft_op *op, struct weft_peer *peer,
 	op->sent = weft_small_length(small, opcode);
 	weft_small_outline(&op->request, small, opcode);
 	weft_count_started(peer, path, opcode, 1);
-	weft_count_tx(peer, 1);
+	peer->active->tx_count++;
 	weft_count_path(peer, opcode, path);
 	peer->active->followers = 0;
 }
