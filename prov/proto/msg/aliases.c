@@ -7,7 +7,7 @@ struct weft_aliased {
 	uint32_t incarnation;
 	bool gone;	      /* it stays only while it is held */
 	bool aimed;	      /* a receive may be aimed at it */
-	unsigned int holders; /* the senders of the messages that it has left */
+	unsigned int holders; /* the senders of its unexpected messages */
 	struct weft_aliased *next_gone;
 	size_t count;
 	struct weft_name
@@ -180,6 +180,23 @@ static int add(struct weft_worker *worker, const struct weft_aliases *aliases,
 	return 0;
 }
 
+/* It is connected again, perhaps by another of its addresses. Its messages then take that name. */
+static void revive(struct weft_rxq *rxq, struct weft_aliased *endpoint,
+		   const struct weft_name *name)
+{
+	if (endpoint->source != weft_name_id(name)) {
+		for (size_t i = 1; i < endpoint->count; i++) {
+			if (id_of(&endpoint->addresses[i]) == id_of(name))
+				endpoint->addresses[i] = *endpoint->addresses;
+		}
+		*endpoint->addresses = *name;
+		endpoint->source = weft_name_id(name);
+		weft_unexpected_rename(&rxq->unexpected, endpoint, name);
+	}
+	endpoint->gone = false;
+	aim_again(rxq);
+}
+
 int weft_aliases_learn(struct weft_link_set *links, const struct weft_aliases *aliases,
 		       const struct weft_name *name)
 {
@@ -189,11 +206,11 @@ int weft_aliases_learn(struct weft_link_set *links, const struct weft_aliases *a
 	if (worker->ep.closing)
 		return 0;
 	known = meet(worker->ep.rxq, name, aliases->incarnation);
-	if (known && !known->gone)
-		return 0;
-	if (known)
-		forget(worker->ep.rxq, known);
-	return add(worker, aliases, name);
+	if (!known)
+		return add(worker, aliases, name);
+	if (known->gone)
+		revive(worker->ep.rxq, known, name);
+	return 0;
 }
 
 /* One that is known keeps its name, and with it the order of the messages that it has left. */

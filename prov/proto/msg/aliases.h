@@ -30,7 +30,7 @@ void weft_aliases_peer_opened(struct weft_peer *peer);
 void weft_aliases_peer_lost(struct weft_peer *peer);
 void weft_aliases_ep_left(struct weft_rxq *rxq);
 
-/* Keeps a peer's aliases after its loss, for the messages that it leaves. NULL if it has none. */
+/* Keeps a peer's aliases for its unexpected messages, even after its loss. NULL if it has none. */
 struct weft_aliased *weft_aliases_hold(const struct weft_peer *peer);
 void weft_aliases_release(struct weft_rxq *rxq, struct weft_aliased *endpoint);
 

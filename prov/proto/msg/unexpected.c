@@ -239,6 +239,7 @@ static struct weft_sender *new_sender(struct weft_unexpected_queue *unexpected,
 		return NULL;
 	sender->ep = peer->ep;
 	sender->peer = peer;
+	sender->aliased = unlikely(peer->ep->rxq->aliases.count) ? weft_aliases_hold(peer) : NULL;
 	sender->source = peer->channel.name_id;
 	sender->name = *(peer->ep->peer_name ?: &peer->channel.name);
 	sender->link = weft_channel_link(&peer->channel);
@@ -265,9 +266,9 @@ static void release_sender(struct weft_unexpected_queue *unexpected, struct weft
 		answer_fence(peer, sender->fence_id);
 	} else if (peer) {
 		peer->active->msg.sender = NULL;
-	} else if (sender->aliased) {
-		weft_aliases_release(sender->ep->rxq, sender->aliased);
 	}
+	if (unlikely(sender->aliased))
+		weft_aliases_release(sender->ep->rxq, sender->aliased);
 	weft_pool_put(&unexpected->senders, sender);
 }
 
@@ -392,6 +393,30 @@ static void drop_claimed(struct weft_unexpected_queue *unexpected, const struct 
 	}
 }
 
+static void rename_sender(struct weft_sender *sender, const struct weft_aliased *aliased,
+			  const struct weft_name *name)
+{
+	if (sender->aliased != aliased)
+		return;
+	sender->name = *name;
+	sender->source = weft_name_id(name);
+}
+
+void weft_unexpected_rename(struct weft_unexpected_queue *unexpected,
+			    const struct weft_aliased *aliased, const struct weft_name *name)
+{
+	struct weft_unexpected *msg;
+	struct weft_map_slot *slot;
+
+	for (size_t i = 0; i < ARRAY_SIZE(unexpected->unmatched); i++) {
+		drop_index(&unexpected->unmatched[i]);
+		for_each_in_ring(msg, unexpected, unexpected->unmatched[i].oldest, WEFT_BY_AGE)
+			rename_sender(sender_of(unexpected, msg), aliased, name);
+	}
+	weft_map_for_each(slot, &unexpected->claimed)
+		rename_sender(sender_of(unexpected, slot->value), aliased, name);
+}
+
 void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected,
 			     const struct weft_ep_state *ep)
 {
@@ -479,22 +504,16 @@ void weft_unexpected_fence(struct weft_peer *peer, uint32_t id)
 	}
 }
 
-static void outlive_peer(struct weft_sender *sender)
-{
-	if (!sender)
-		return;
-	sender->aliased = weft_aliases_hold(sender->peer);
-	sender->peer = NULL;
-}
-
 void weft_unexpected_forget_peer(struct weft_peer *peer)
 {
 	struct weft_peer_active *active = peer->active;
 
 	if (!active->msg.sender && !active->msg.fenced_sender)
 		return;
-	outlive_peer(active->msg.sender);
-	outlive_peer(active->msg.fenced_sender);
+	if (active->msg.sender)
+		active->msg.sender->peer = NULL;
+	if (active->msg.fenced_sender)
+		active->msg.fenced_sender->peer = NULL;
 	active->msg.sender = active->msg.fenced_sender = NULL;
 	weft_map_clear(&active->msg.rts_by_id);
 }

@@ -16,7 +16,7 @@ struct weft_arrival;
 struct weft_sender {
 	struct weft_ep_state *ep;
 	struct weft_peer *peer;	      /* NULL once it is lost */
-	struct weft_aliased *aliased; /* set then: its aliases, which it holds, or NULL */
+	struct weft_aliased *aliased; /* its aliases, which it holds, or NULL */
 	uint64_t source;
 	struct weft_name name;
 	enum weft_link_kind link;
@@ -84,6 +84,9 @@ bool weft_unexpected_claim(struct weft_unexpected_queue *unexpected, struct weft
 			   uint64_t key);
 /* The caller takes a claimed one out of that map. */
 void weft_unexpected_free(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg);
+/* The messages whose senders hold those aliases are from that name now. */
+void weft_unexpected_rename(struct weft_unexpected_queue *unexpected,
+			    const struct weft_aliased *aliased, const struct weft_name *name);
 void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected,
 			     const struct weft_ep_state *ep);
 
