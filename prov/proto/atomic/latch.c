@@ -238,6 +238,21 @@ static int give_up(struct refusal *refusal)
 	return -FI_ETIMEDOUT;
 }
 
+/*
+ * While these flags are up nobody takes the latch afresh, unless it overrules too. So after this wait
+ * each holder is overdue, this one included, and checks what it has written.
+ */
+static void overrule(struct refusal *refusal, uint64_t now)
+{
+	unsigned int rounds = 0;
+
+	/* The record stays, so the next update waits only here. */
+	refusal->overruled = true;
+	refusal->first = now;
+	while (weft_now() - now <= SPIN_TIME)
+		weft_back_off(&rounds);
+}
+
 static int contend(uint32_t latch, struct refusal *refusal, uint64_t now, uint64_t timeout)
 {
 	bool overrules =
@@ -253,9 +268,7 @@ static int contend(uint32_t latch, struct refusal *refusal, uint64_t now, uint64
 		if (rival == OTHER_USER)
 			refusal->binding = now;
 		if (rival == OTHER_USER && overrules) {
-			/* The record stays, so the next update does not wait again. */
-			refusal->overruled = true;
-			refusal->first = now;
+			overrule(refusal, now);
 			return 0;
 		}
 		lower_flags();
@@ -301,10 +314,9 @@ bool weft_latch_is_held(void)
 	return load_relaxed(&own.taken);
 }
 
-/* A rival's wait may have begun with the holder before. */
 bool weft_latch_is_overdue(void)
 {
 	uint64_t taken = load_relaxed(&own.taken);
 
-	return taken && weft_now() - taken > COURTESY_TIME / 2;
+	return taken && weft_now() - taken > SPIN_TIME;
 }

@@ -39,5 +39,5 @@ int weft_latch_take(uint32_t latch, uint64_t timeout);
 void weft_latch_drop(void);
 /* Whether any thread of this process has one. */
 bool weft_latch_is_held(void);
-/* Whether it has had it for so long that another user's process may have gone ahead. */
+/* Whether it has had it for so long that another process may have it too. */
 bool weft_latch_is_overdue(void);
