@@ -10,7 +10,7 @@
 
 #define PAUSE_MIN (10 * WEFT_MILLISECOND)
 #define PAUSE_MAX (250 * WEFT_MILLISECOND)
-/* With a nap after each, they take about five seconds. */
+/* With a nap after each, they take one to five seconds. */
 #define EXIT_TRIES 65536
 
 /* The process's workers. The lock comes before any owner lock. */
@@ -170,12 +170,12 @@ void weft_linger_close(struct weft_worker *worker)
 
 /*
  * One step of a wait for a lock. A signal handler may have called exit() while this very thread
- * holds it. It counts tries, since time also passes while the process is stopped or gets no CPU.
+ * holds it. It counts tries as well, since time also passes while the process is stopped or gets no CPU.
  */
-static bool keep_trying(unsigned int *tries)
+static bool keep_trying(unsigned int *tries, uint64_t start)
 {
 	weft_back_off(&(unsigned int){ *tries });
-	if (++*tries < EXIT_TRIES)
+	if (++*tries < EXIT_TRIES || weft_now() - start < WEFT_LINGER_TIME)
 		return true;
 	weft_print_stderr(
 		"exit() was called inside a call, so sends that had completed may be lost");
@@ -192,10 +192,11 @@ static void silence(struct weft_ep_state *ep)
 static void finish_at_exit(struct weft_worker *worker)
 {
 	struct weft_channel *channel;
+	uint64_t start = weft_now();
 	unsigned int tries = 0;
 
 	while (!weft_outsider_try_enter(worker->links.lock)) {
-		if (!keep_trying(&tries))
+		if (!keep_trying(&tries, start))
 			return;
 	}
 	silence(&worker->ep);
@@ -209,10 +210,11 @@ static void finish_at_exit(struct weft_worker *worker)
 void weft_workers_at_exit(void)
 {
 	struct weft_worker *worker;
+	uint64_t start = weft_now();
 	unsigned int tries = 0;
 
 	while (!weft_trylock(&open_lock)) {
-		if (!keep_trying(&tries))
+		if (!keep_trying(&tries, start))
 			return;
 	}
 	weft_list_for_each(worker, &open_workers, open_node)
