@@ -104,9 +104,9 @@ RIG_TEST(fast_path, a_burst_of_fetches_shares_replies_and_each_gets_its_own_resu
 		rig_equal(old, sum);
 		sum += i + 1;
 	}
-	/* The other two have no replies. */
+	/* The other two links have no replies, and only the target's fast path shares them. */
 	rig_equal(receiver_count("replies_shared") > 0,
-		  group.link != RIG_SELF && group.link != RIG_RC);
+		  rig_has_fast_path() && group.link != RIG_SELF && group.link != RIG_RC);
 }
 
 #define STEPS 180
