@@ -322,3 +322,36 @@ RIG_TEST(networks, of_a_lost_sender_go_with_its_last_message, ALONE, .timeout = 
 	rig_ep_close(&stayer);
 	rig_ep_close(&ep);
 }
+
+/* Sends a word over a connection that lasts no longer. */
+static void send_and_part(struct rig_ep *ep, const char *node, const char *service, uint64_t word)
+{
+	size_t descriptors = count_descriptors();
+	fi_addr_t address;
+
+	rig_equal(fi_av_insertsvc(ep->av, node, service, &address, 0, NULL), 1);
+	send_word(ep, address, word);
+	rig_ok(fi_av_remove(ep->av, &address, 1, 0));
+	rig_await(count_descriptors() <= descriptors);
+}
+
+RIG_TEST(networks, of_a_sender_stay_with_its_messages_through_later_connections, ALONE,
+	 .timeout = 30, .env = "FI_WEFT_LINKS=tcp")
+{
+	struct rig_ep ep, sender;
+	fi_addr_t address;
+
+	become_root();
+	become_host();
+	shell("ip address add 10.1.0.1/32 dev lo && ip address add 10.1.0.2/32 dev lo");
+	open_on_all(&ep, PORT);
+	open_on_all(&sender, PORT + 1);
+	send_and_part(&sender, "127.0.0.1", "7471", 1);
+	send_and_part(&sender, "127.0.0.1", "7471", 2);
+	send_and_part(&ep, "10.1.0.1", "7472", 3);
+	rig_equal(fi_av_insertsvc(ep.av, "10.1.0.2", "7472", &address, 0, NULL), 1);
+	receive_word(&ep, address, 2);
+	receive_word(&ep, address, 1);
+	rig_ep_close(&sender);
+	rig_ep_close(&ep);
+}

@@ -195,6 +195,31 @@ RIG_TEST(latches, fail_an_update_whose_other_parts_have_changed, CONTAINED)
 	rig_equal(peek_word(rig, rig->remote, STRADDLING), 0x201);
 }
 
+static void add_twice_past_the_holder(struct rig *rig)
+{
+	add_past_the_holder(rig);
+	rig_await(!board[RESUMED]);
+	add_past_the_holder(rig);
+}
+
+/* The outsider does not wait its second again. */
+RIG_TEST(latches, fail_an_update_that_is_overruled_as_soon_as_it_begins, CONTAINED)
+{
+	struct word_op add;
+
+	board = rig->board;
+	board[ADDEND] = 0x200;
+	op_works(&rig->ep, rig->remote);
+	start_outsider(rig, true, add_twice_past_the_holder);
+	for (int i = 0; i < 2; i++) {
+		board[STALLED] = false;
+		board[RESUMED] = false;
+		set_trap(rig->ep.window.memory, PROT_READ, stay);
+		op_fails(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 1), FI_EIO);
+	}
+	join_outsider();
+}
+
 RIG_TEST(latches, are_not_needed_for_private_memory_without_a_descriptor, .ranks = 1,
 	 .ep.remaps = true)
 {
