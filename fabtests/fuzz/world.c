@@ -194,3 +194,9 @@ void __wrap_weft_back_off(unsigned int *rounds)
 	require(rounds_waited < HANG, "no call waits for ever for a dead peer");
 	world_run_others();
 }
+
+WRAP(weft_nap);
+void __wrap_weft_nap(void)
+{
+	__wrap_weft_back_off(NULL);
+}
