@@ -46,6 +46,7 @@ enum weft_hdr_flags {
 	WEFT_REPLY_ON_MATCH = 1 << 3,
 	WEFT_REPLY_WANTED = WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH,
 	WEFT_IS_TAGGED = 1 << 4,
+	WEFT_SHORT = 1 << 5,	 /* eager: see struct weft_eager */
 	WEFT_READABLE = 1 << 5,	 /* by the NIC, or by a neighbour */
 	WEFT_NO_CREDIT = 1 << 6, /* it would have been eager, given credit */
 	WEFT_MATCHED = 1 << 7,	 /* never sent: it is place, and has the id of its get */
@@ -166,11 +167,17 @@ struct weft_loan_return {
 	uint64_t uses; /* NIC atomics since the last answer */
 };
 
-/* The payload follows. */
+/*
+ * The payload follows. The short form ends before data, and has 16 bits of that in the header's count
+ * and status, which is enough for the rank that MPI puts there. On rc, 8 bytes of payload then make 32
+ * in all, which mlx5 delivers inside the completion.
+ */
 struct weft_eager {
 	struct weft_hdr hdr;
 	uint64_t tag, data;
 };
+
+#define WEFT_SHORT_EAGER_SIZE offsetof(struct weft_eager, data)
 
 /* A message whose payload stays with the sender until it is matched. */
 struct weft_rts {

@@ -131,6 +131,7 @@ static WEFT_NOINLINE void take_eager(struct weft_peer *peer, const struct weft_e
 	arrival.rts.eager = *eager;
 	/* The type that chose this handler may have changed since. */
 	hdr->type = WEFT_OP_SEND;
+	hdr->flags &= ~WEFT_SHORT;
 	arrival.rts.length = length;
 	arrival.payload = payload;
 	if (arrive(peer, &arrival) && (hdr->flags & WEFT_REPLY_WANTED) == WEFT_REPLY_ON_ARRIVAL)
@@ -185,14 +186,30 @@ WEFT_INLINE bool deliver_fast(struct weft_peer *peer, const struct weft_eager *e
 	return true;
 }
 
+/* Reads either form. Returns its size, which may be more than has arrived. */
+static inline size_t read_eager(struct weft_eager *eager, const char *message, size_t length)
+{
+	weft_read_once(eager, message, WEFT_SHORT_EAGER_SIZE);
+	if (likely(eager->hdr.flags & WEFT_SHORT)) {
+		eager->data = eager->hdr.count | eager->hdr.status << 8;
+		return WEFT_SHORT_EAGER_SIZE;
+	}
+	if (likely(length >= sizeof(*eager)))
+		weft_read_once(&eager->data, message + WEFT_SHORT_EAGER_SIZE, sizeof(eager->data));
+	return sizeof(*eager);
+}
+
 void weft_eager_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
-	const char *payload = (const char *)message + sizeof(struct weft_eager);
 	struct weft_eager eager;
-	size_t cost;
+	size_t size = read_eager(&eager, message, length), cost;
+	const char *payload = (const char *)message + size;
 
-	length -= sizeof(eager);
-	weft_read_once(&eager, message, sizeof(eager));
+	if (unlikely(length < size)) {
+		weft_peer_reject(peer);
+		return;
+	}
+	length -= size;
 	/* What was received in place is paid for already. */
 	cost = unlikely(eager.hdr.flags & WEFT_MATCHED) ? WEFT_RECORD_SIZE + length :
 							  weft_credit_cost(length);

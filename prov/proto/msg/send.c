@@ -8,8 +8,10 @@ static inline bool send_payload(struct weft_peer *peer, const struct weft_reques
 {
 	struct weft_eager hdr =
 		weft_envelope_of(request, reply ? id : peer->msg.received, request->opcode, reply);
+	size_t size =
+		weft_eager_shorten(&hdr, request->length) ? WEFT_SHORT_EAGER_SIZE : sizeof(hdr);
 
-	if (unlikely(!weft_peer_send(peer, &hdr, sizeof(hdr), weft_buffers_pieces(&request->source),
+	if (unlikely(!weft_peer_send(peer, &hdr, size, weft_buffers_pieces(&request->source),
 				     request->source.count, request->length, 0)))
 		return false;
 	weft_note_eager(peer, request->length, reply);

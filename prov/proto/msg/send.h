@@ -47,6 +47,17 @@ static inline struct weft_eager weft_envelope_of(const struct weft_request *requ
 	return weft_envelope(request->opcode, request->flags, request->tag, request->data, hdr);
 }
 
+/* Gives it the short form, if it can have that. Receiving in place needs the long one. */
+WEFT_INLINE bool weft_eager_shorten(struct weft_eager *eager, size_t length)
+{
+	if (eager->data > UINT16_MAX || length > WEFT_SMALL_MAX)
+		return false;
+	eager->hdr.flags |= WEFT_SHORT;
+	eager->hdr.count = (uint8_t)eager->data;
+	eager->hdr.status = (uint8_t)(eager->data >> 8);
+	return true;
+}
+
 /*
  * For a send with these fields. Without an answer, a failure could not be reported under its context.
  * An inject has none, so only a counter makes it ask.
@@ -99,12 +110,18 @@ WEFT_INLINE bool weft_send_small(struct weft_peer *peer, enum weft_opcode opcode
 				 const struct weft_small_request *small)
 {
 	struct weft_eager hdr;
+	bool sent;
 
 	if (unlikely(!weft_send_needs_no_op(peer, opcode, small->flags, 0, small->length)))
 		return false;
 	hdr = weft_envelope(opcode, small->flags, small->tag, small->data,
 			    (struct weft_hdr){ .type = (uint8_t)opcode, .id = peer->msg.received });
-	if (unlikely(!weft_peer_send_short(peer, &hdr, sizeof(hdr), small->buffer, small->length)))
+	if (likely(weft_eager_shorten(&hdr, 0)))
+		sent = weft_peer_send_short(peer, &hdr, WEFT_SHORT_EAGER_SIZE, small->buffer,
+					    small->length);
+	else
+		sent = weft_peer_send_short(peer, &hdr, sizeof(hdr), small->buffer, small->length);
+	if (unlikely(!sent))
 		return false;
 	weft_note_eager(peer, small->length, false);
 	return true;

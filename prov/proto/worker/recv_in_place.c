@@ -30,6 +30,8 @@ static bool message_in_place(struct weft_peer *peer, struct weft_eager *eager, s
 {
 	const struct weft_op *op;
 
+	if (eager->hdr.flags & WEFT_SHORT)
+		return false;
 	place->hdr_length = sizeof(*eager);
 	length -= sizeof(*eager);
 	if (!(eager->hdr.flags & WEFT_MATCHED))
