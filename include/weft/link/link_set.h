@@ -66,6 +66,11 @@ struct weft_link_events {
 	bool (*slow_tick)(struct weft_link_set *set);
 	/* See weft_progress_set_backlog(). Returns how much it did. */
 	unsigned int (*drain_backlog)(struct weft_link_set *set);
+	/*
+	 * See weft_progress_work_unlocked(). It comes outside a pass, and may exit the worker and enter it
+	 * again, as its owner or else as an outsider.
+	 */
+	void (*work_unlocked)(struct weft_link_set *set, bool owner);
 };
 
 /* Constant from the start on. */
@@ -90,6 +95,7 @@ struct weft_progress {
 	bool has_backlog;
 	atomic_bool started;
 	atomic_bool tick_wanted;
+	atomic_bool unlocked_wanted; /* see weft_progress_work_unlocked() */
 	atomic_bool polled;    /* by the application, since the service thread last checked */
 	atomic_bool automatic; /* the service thread moves data too */
 	atomic_bool armed;     /* the service thread waits for the links' events, not for a time */

@@ -33,6 +33,12 @@ void weft_progress_slow_tick_later(struct weft_link_set *set);
  */
 void weft_progress_poll_later(struct weft_link_set *set);
 
+/*
+ * The worker has something slow to do without its lock. Has work_unlocked raised at the end of the
+ * application's next poll, or else by the service thread in a millisecond.
+ */
+void weft_progress_work_unlocked(struct weft_link_set *set);
+
 /* There is work that no descriptor will announce. */
 static inline void weft_progress_wake(struct weft_link_set *set)
 {

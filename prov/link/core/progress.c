@@ -77,6 +77,19 @@ void weft_progress_poll_later(struct weft_link_set *set)
 	weft_progress_tick_at(set, weft_now() + weft_max(set->progress.poll_delay, CHECK_MIN));
 }
 
+void weft_progress_work_unlocked(struct weft_link_set *set)
+{
+	if (!atomic_exchange(&set->progress.unlocked_wanted, true))
+		weft_task_wake(&set->progress.task, weft_now() + CHECK_MIN);
+}
+
+static WEFT_COLD unsigned int work_unlocked(struct weft_link_set *set, bool owner)
+{
+	store_relaxed(&set->progress.unlocked_wanted, false);
+	set->events->work_unlocked(set, owner);
+	return 1;
+}
+
 /* These polls get rarer while they achieve nothing, or the application does the work. */
 static void schedule_next_poll(struct weft_link_set *set, unsigned int work)
 {
@@ -177,6 +190,8 @@ unsigned int weft_progress_poll(struct weft_link_set *set)
 	if (unlikely(!atomic_load(&set->progress.started) || !weft_owner_try_enter(set->lock)))
 		return 0;
 	work = poll_once(set);
+	if (unlikely(load_relaxed(&set->progress.unlocked_wanted)))
+		work += work_unlocked(set, true);
 	weft_owner_exit(set->lock);
 	return work;
 }
@@ -194,7 +209,7 @@ bool weft_progress_arm(struct weft_link_set *set)
 		return true;
 	weft_owner_enter(set->lock);
 	arm_links(set, false);
-	idle = !weft_progress_pass(set);
+	idle = !weft_progress_pass(set) && !load_relaxed(&set->progress.unlocked_wanted);
 	if (!idle)
 		weft_progress_wake(set);
 	weft_owner_exit(set->lock);
@@ -251,7 +266,7 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		set->progress.check_interval = 0;
 	}
 
-	if (takes_over || atomic_load(&set->progress.tick_wanted)) {
+	if (takes_over || atomic_load(&set->progress.tick_wanted) || atomic_load(&set->progress.unlocked_wanted)) {
 		if (!weft_outsider_try_enter(set->lock))
 			return now + CHECK_MIN;
 		store_relaxed(&set->progress.armed, false);
@@ -262,6 +277,8 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		if (takes_over && !take_over(set))
 			next = 0;
 		set->progress.in_background = false;
+		if (load_relaxed(&set->progress.unlocked_wanted))
+			work_unlocked(set, false);
 		weft_outsider_exit(set->lock);
 	}
 	return weft_min(next, atomic_load(&set->progress.tick_at));

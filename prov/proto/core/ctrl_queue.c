@@ -23,6 +23,7 @@ struct entry {
 			struct weft_rkey_info first; /* room for the longest header */
 			size_t hdr_length;
 			unsigned int flags;
+			uint32_t invalidate;
 			weft_ctrl_check *is_wanted; /* or NULL */
 			struct iovec bytes;	    /* in small, or from malloc */
 			char small[WEFT_ELEMENT_MAX];
@@ -35,6 +36,8 @@ struct entry {
 		struct weft_stream stream;
 	};
 };
+
+static const struct iovec nothing;
 
 void weft_ctrl_pool_init(struct weft_pool *pool)
 {
@@ -73,10 +76,9 @@ static void release(struct weft_peer *peer, struct entry *entry)
 	weft_pool_put(&weft_worker_of(peer)->ctrl, entry);
 }
 
-static WEFT_COLD void enqueue(struct weft_peer *peer, const void *hdr, size_t hdr_length,
-			      const struct iovec *bytes, unsigned int flags,
-			      weft_ctrl_check *is_wanted)
+static WEFT_COLD void enqueue(struct weft_peer *peer, const struct weft_message *message, weft_ctrl_check *is_wanted)
 {
+	const struct iovec *bytes = message->pieces;
 	struct entry *entry;
 	void *copy;
 
@@ -87,9 +89,10 @@ static WEFT_COLD void enqueue(struct weft_peer *peer, const void *hdr, size_t hd
 	entry = append(peer, ENTRY_MESSAGE);
 	if (!entry)
 		return;
-	memcpy(&entry->message.first, hdr, hdr_length);
-	entry->message.hdr_length = hdr_length;
-	entry->message.flags = flags;
+	memcpy(&entry->message.first, message->hdr, message->hdr_length);
+	entry->message.hdr_length = message->hdr_length;
+	entry->message.flags = message->flags;
+	entry->message.invalidate = message->invalidate;
 	entry->message.is_wanted = is_wanted;
 	copy = bytes->iov_len > sizeof(entry->message.small) ? weft_malloc(bytes->iov_len) :
 							       entry->message.small;
@@ -134,34 +137,49 @@ static bool make_way(struct weft_peer *peer)
 	return true;
 }
 
-static inline void send_or_enqueue(struct weft_peer *peer, const void *hdr, size_t hdr_length,
-				   const void *bytes, size_t length, unsigned int flags,
-				   weft_ctrl_check *is_wanted)
+/* It has one piece, which is counted unless it is empty. */
+static inline void send_or_enqueue(struct weft_peer *peer, const struct weft_message *message, weft_ctrl_check *is_wanted)
 {
-	struct iovec piece = { (void *)bytes, length };
+	if (unlikely((!weft_list_empty(&peer->active->ctrl) && !make_way(peer)) || !weft_channel_send(&peer->channel, message)))
+		enqueue(peer, message, is_wanted);
+}
 
-	if (unlikely((!weft_list_empty(&peer->active->ctrl) && !make_way(peer)) ||
-		     !weft_peer_send(peer, hdr, hdr_length, &piece, length != 0, length, flags)))
-		enqueue(peer, hdr, hdr_length, &piece, flags, is_wanted);
+static inline struct weft_message message_of(const void *hdr, size_t hdr_length, const struct iovec *piece, unsigned int flags, uint32_t invalidate)
+{
+	return (struct weft_message){ hdr, hdr_length, piece, piece->iov_len != 0, piece->iov_len, flags, invalidate };
 }
 
 void weft_ctrl_send(struct weft_peer *peer, const void *hdr, size_t length, unsigned int flags)
 {
-	send_or_enqueue(peer, hdr, length, NULL, 0, flags, NULL);
+	struct weft_message message = message_of(hdr, length, &nothing, flags, 0);
+
+	send_or_enqueue(peer, &message, NULL);
 }
 
 void weft_ctrl_send_if(struct weft_peer *peer, const struct weft_hdr *hdr, unsigned int flags,
 		       weft_ctrl_check *is_wanted)
 {
-	send_or_enqueue(peer, hdr, sizeof(*hdr), NULL, 0, flags, is_wanted);
+	struct weft_message message = message_of(hdr, sizeof(*hdr), &nothing, flags, 0);
+
+	send_or_enqueue(peer, &message, is_wanted);
 }
 
 void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum weft_status status,
 		size_t offset, const void *bytes, size_t length)
 {
 	struct weft_ctrl_msg hdr = reply_hdr(id, flags, status, offset);
+	struct iovec piece = { (void *)bytes, length };
+	struct weft_message message = message_of(&hdr, sizeof(hdr), &piece, 0, 0);
 
-	send_or_enqueue(peer, &hdr, sizeof(hdr), bytes, length, 0, NULL);
+	send_or_enqueue(peer, &message, NULL);
+}
+
+void weft_reply_invalidating(struct weft_peer *peer, uint32_t id, uint32_t rkey)
+{
+	struct weft_ctrl_msg hdr = reply_hdr(id, WEFT_LAST, WEFT_OK, 0);
+	struct weft_message message = message_of(&hdr, sizeof(hdr), &nothing, WEFT_INVALIDATE, rkey);
+
+	send_or_enqueue(peer, &message, NULL);
 }
 
 WEFT_INLINE void add_to_shared(struct weft_peer *peer, uint32_t id, unsigned int flags,
@@ -236,13 +254,12 @@ enum weft_step weft_stream_send(struct weft_peer *peer, struct weft_stream *stre
 
 static bool send_message(struct weft_peer *peer, const struct entry *entry)
 {
-	const struct iovec *bytes = &entry->message.bytes;
+	struct weft_message message = message_of(&entry->message.first, entry->message.hdr_length, &entry->message.bytes, entry->message.flags, entry->message.invalidate);
 
 	if (entry->message.is_wanted &&
 	    !entry->message.is_wanted(peer, entry->message.first.hdr.id))
 		return true;
-	return weft_peer_send(peer, &entry->message.first, entry->message.hdr_length, bytes,
-			      bytes->iov_len != 0, bytes->iov_len, entry->message.flags);
+	return weft_channel_send(&peer->channel, &message);
 }
 
 static enum weft_step send_next(struct weft_peer *peer, struct entry *entry)

@@ -37,6 +37,8 @@ void weft_ctrl_send_if(struct weft_peer *peer, const struct weft_hdr *hdr, unsig
 /* One reply to the operation with that id. The bytes are copied. */
 void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum weft_status status,
 		size_t offset, const void *bytes, size_t length);
+/* A last, successful reply that also invalidates that memory window of the peer's. */
+void weft_reply_invalidating(struct weft_peer *peer, uint32_t id, uint32_t rkey);
 /* A write or plain atomic has succeeded. Those of one pass share replies, which leave at its end. */
 void weft_reply_applied(struct weft_peer *peer, uint32_t id);
 /* The same for an atomic that has fetched one word. */

@@ -11,7 +11,8 @@ void weft_op_release_buffers(struct weft_op *op)
 {
 	struct weft_worker *worker = weft_worker_of(op->peer);
 
-	weft_unpin_all(op->pins);
+	if (unlikely(op->is.pinned))
+		weft_op_unpin(op);
 	if (unlikely(op->inject_copy)) {
 		weft_pool_put(&worker->inject_copies, op->inject_copy);
 		op->inject_copy = NULL;
@@ -44,18 +45,4 @@ void weft_op_free(struct weft_op *op)
 {
 	weft_op_release_buffers(op);
 	put(op);
-}
-
-const struct weft_pin *weft_op_pin(struct weft_op *op, unsigned int rail, void *buffer,
-				   size_t length, unsigned int access)
-{
-	struct weft_worker *worker = weft_worker_of(op->peer);
-	struct weft_pin *pin = &op->pins[rail];
-
-	if (length >= WEFT_PIN_MIN && !op->is.pin_tried) {
-		op->is.pin_tried = true;
-		if (!weft_pin_buffer(worker->md, rail, buffer, length, access, pin))
-			weft_count(&worker->stats, transient_pins);
-	}
-	return weft_pin_covers(pin, buffer, length, access) ? pin : NULL;
 }

@@ -9,6 +9,15 @@
 #include "proto/mem/reg.h"
 #include "report.h"
 
+struct weft_op_pins {
+	struct weft_cached_pin *cached[WEFT_RAILS_MAX][WEFT_IOV_MAX]; /* by buffer, or NULL */
+	uint8_t sought[WEFT_RAILS_MAX];				      /* a bit for each buffer */
+	struct weft_pin_request *request;			      /* while it waits for one */
+	struct weft_rkey exposed; /* what the peer reads a readable source by */
+	struct weft_mw *window;
+	struct weft_region *window_region; /* if that is over a descriptor's pin */
+};
+
 struct weft_op {
 	struct weft_list node;
 	struct weft_peer *peer; /* NULL while it is free */
@@ -25,7 +34,7 @@ struct weft_op {
 		bool get : 1;
 		bool am_only : 1;		/* no other path may be tried */
 		bool not_done : 1, unknown : 1; /* the worst status of its offloads */
-		bool pin_tried : 1;
+		bool pinned : 1; /* see op_pin.h; the fields of that are valid only with this */
 		bool inject_pending : 1; /* it counts among the worker's injects_pending */
 		bool readable : 1;	 /* the peer may read its source directly */
 		/* A neighbour may still touch its buffers. It has no path, but cannot be cancelled. */
@@ -39,11 +48,10 @@ struct weft_op {
 		struct weft_rma_op_flags rma;
 	} is;
 
-	/* These three are empty while it is free. */
+	/* These two are empty while it is free. */
 	void (*done)(struct weft_op *op,
 		     struct weft_error error); /* in place of the usual report */
 	char *inject_copy;
-	struct weft_pin pins[WEFT_RAILS_MAX]; /* of a buffer that came without one */
 
 	struct weft_request request;
 	union {
@@ -51,6 +59,7 @@ struct weft_op {
 		struct weft_rkey remote; /* where a get reads */
 	};
 	struct weft_msg_op msg;
+	struct weft_op_pins pins;
 };
 
 /* How far an attempt to send came. */
@@ -71,9 +80,6 @@ void weft_op_finish(struct weft_op *op, struct weft_error error);
 void weft_op_free(struct weft_op *op);
 /* Gives up its pins and its copy of the caller's buffers. */
 void weft_op_release_buffers(struct weft_op *op);
-/* Pins a large buffer for this operation alone, at most once. NULL: it has to be copied. */
-const struct weft_pin *weft_op_pin(struct weft_op *op, unsigned int rail, void *buffer,
-				   size_t length, unsigned int access);
 
 static inline void weft_op_init(struct weft_op *op, struct weft_peer *peer)
 {

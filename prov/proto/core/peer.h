@@ -136,7 +136,7 @@ static inline bool weft_peer_send(struct weft_peer *peer, const void *hdr, size_
 				  const struct iovec *pieces, size_t count, size_t length,
 				  unsigned int flags)
 {
-	struct weft_message message = { hdr, hdr_length, pieces, count, length, flags };
+	struct weft_message message = { hdr, hdr_length, pieces, count, length, flags, 0 };
 
 	return weft_channel_send(&peer->channel, &message);
 }

@@ -47,6 +47,7 @@ enum weft_hdr_flags {
 	WEFT_REPLY_WANTED = WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH,
 	WEFT_IS_TAGGED = 1 << 4,
 	WEFT_SHORT = 1 << 5,	 /* eager: see struct weft_eager */
+	WEFT_WINDOW = 1 << 2, /* RTS: the rkey is a memory window, which the reply may invalidate */
 	WEFT_READABLE = 1 << 5,	 /* by the NIC, or by a neighbour */
 	WEFT_NO_CREDIT = 1 << 6, /* it would have been eager, given credit */
 	WEFT_MATCHED = 1 << 7,	 /* never sent: it is place, and has the id of its get */

@@ -7,15 +7,16 @@ int weft_pin_buffer(struct weft_mem_domain *md, unsigned int rail, const void *b
 	return weft_nic_pin(md->nics[rail], base, length, access, pin);
 }
 
-static unsigned int pin_access(const struct weft_region *region)
+static unsigned int pin_access(const struct weft_region *region, unsigned int rail)
 {
 	uint64_t access = region->attr.access;
 	unsigned int flags = 0;
 
 	if (access & (FI_READ | FI_RECV))
 		flags |= WEFT_PIN_LOCAL_WRITE;
-	/* A large message is read by its receiver. */
 	if (access & (FI_REMOTE_READ | FI_SEND))
+		flags |= weft_pin_send_access(region->md, rail);
+	if (access & FI_REMOTE_READ)
 		flags |= WEFT_PIN_REMOTE_READ;
 	if (access & FI_REMOTE_WRITE)
 		flags |= WEFT_PIN_REMOTE_WRITE;
@@ -33,7 +34,7 @@ void weft_pin_region(struct weft_region *region)
 	if (md->remaps || !attr->length)
 		return;
 	for (unsigned int rail = 0; rail < WEFT_RAILS_MAX && md->nics[rail] && !err; rail++)
-		err = weft_pin_buffer(md, rail, attr->base, attr->length, pin_access(region),
+		err = weft_pin_buffer(md, rail, attr->base, attr->length, pin_access(region, rail),
 				      &region->pins[rail]);
 	if (!err)
 		return;

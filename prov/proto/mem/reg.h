@@ -3,9 +3,6 @@
 
 #include "region.h"
 
-/* Below this, copying through the link's buffers is faster than a registration for one operation. */
-#define WEFT_PIN_MIN (256 << 10)
-
 /* What the NIC of one rail needs to reach a peer's memory. For a neighbour, the iova is its address. */
 struct weft_rkey {
 	uint64_t iova;
@@ -16,6 +13,12 @@ int weft_pin_buffer(struct weft_mem_domain *md, unsigned int rail, const void *b
 		    unsigned int access, struct weft_pin *pin);
 /* Where its pages cannot change. One that is not pinned works by messages. */
 void weft_pin_region(struct weft_region *region);
+
+/* The right that a pin needs if a large message's receiver is to read it. */
+static inline unsigned int weft_pin_send_access(const struct weft_mem_domain *md, unsigned int rail)
+{
+	return weft_nic_has_windows(md->nics[rail]) ? WEFT_PIN_BIND : WEFT_PIN_REMOTE_READ;
+}
 
 /* Takes one pin for each rail. On return no NIC touches the memory. */
 static inline void weft_unpin_all(struct weft_pin *pins)

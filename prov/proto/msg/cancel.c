@@ -90,7 +90,7 @@ static bool is_out_of_reach(const struct weft_op *op)
 	struct weft_peer *peer = op->peer;
 	struct weft_conn *conn = peer->channel.conn;
 
-	if (!op->is.readable || op->pins[weft_peer_rail(peer)].handle)
+	if (!op->is.readable || weft_op_has_window(op))
 		return true;
 	if (weft_channel_is_neighbour(&peer->channel))
 		return !weft_neighbour_is_accessing(conn);

@@ -8,33 +8,30 @@
 #include "rndv.h"
 #include "send.h"
 
-/* Says in the RTS where the receiver can read the payload itself, if it can. */
-static void make_readable(struct weft_op *op, struct weft_rts *rts)
+bool weft_rndv_prepare(struct weft_op *op)
 {
-	const struct weft_buffers *source = &op->request.source;
-	struct weft_peer *peer = op->peer;
-	unsigned int rail = weft_peer_rail(peer);
-	void *base = source->iov->iov_base;
-	const struct weft_pin *pin;
+	const struct weft_channel *channel = &op->peer->channel;
 
 	/* An injected buffer is about to be copied elsewhere. */
-	if (source->count != 1 || op->request.flags & FI_INJECT)
-		return;
-	if (weft_channel_is_neighbour(&peer->channel) && rts->length > WEFT_INJECT_MAX) {
-		rts->eager.hdr.flags |= WEFT_READABLE;
-		rts->iova = (uintptr_t)base;
-		weft_shm_expose(peer);
+	if (op->request.source.count != 1 || op->request.length <= WEFT_INJECT_MAX)
+		return true;
+	if (weft_channel_has_offloads(channel))
+		return weft_op_expose(op);
+	op->is.readable |= weft_channel_is_neighbour(channel);
+	return true;
+}
+
+/* Says in the RTS where the receiver can read the payload itself. */
+static void make_readable(struct weft_op *op, struct weft_rts *rts)
+{
+	rts->eager.hdr.flags |= WEFT_READABLE | (weft_op_has_window(op) ? WEFT_WINDOW : 0);
+	if (weft_channel_is_neighbour(&op->peer->channel)) {
+		rts->iova = (uintptr_t)op->request.source.iov->iov_base;
+		weft_shm_expose(op->peer);
+	} else {
+		rts->iova = op->pins.exposed.iova;
+		rts->rkey = op->pins.exposed.rkey;
 	}
-	if (!weft_channel_has_offloads(&peer->channel))
-		return;
-	pin = weft_region_pin(source->region[0], weft_worker_of(peer)->md, rail, base, rts->length,
-			      WEFT_PIN_REMOTE_READ);
-	pin = pin ?: weft_op_pin(op, rail, base, rts->length, WEFT_PIN_REMOTE_READ);
-	if (!pin)
-		return;
-	rts->eager.hdr.flags |= WEFT_READABLE;
-	rts->iova = weft_pin_iova(pin, base);
-	rts->rkey = pin->rkey;
 }
 
 void weft_send_done(struct weft_op *op, struct weft_error error)
@@ -92,12 +89,14 @@ enum weft_step weft_rndv_send(struct weft_op *op, bool lacks_credit)
 
 	if (held_id)
 		return send_held(op, held_id);
-	make_readable(op, &rts);
+	if (!weft_rndv_prepare(op))
+		return WEFT_STEP_BLOCKED;
+	if (op->is.readable)
+		make_readable(op, &rts);
 	if (!send_rts(op->peer, &rts))
 		return WEFT_STEP_BLOCKED;
 	op->done = weft_send_done;
 	op->is.msg.rndv = true;
-	op->is.readable = rts.eager.hdr.flags & WEFT_READABLE;
 	op->peer->active->msg.rndv_count++;
 	weft_op_park(op);
 	return weft_op_leave(op);
@@ -165,6 +164,18 @@ void weft_get_arrived(struct weft_peer *peer, const void *message, size_t length
 		answer_get(peer, &get, op);
 }
 
+/* A window that this side's NIC has read through is closed by the reply, at no cost to the sender. */
+static void reply_to_sender(const struct weft_op *op)
+{
+	const struct weft_hdr *hdr = &op->msg.rts;
+	bool rts = hdr->type == WEFT_TYPE_RTS;
+
+	if (rts && hdr->flags & WEFT_WINDOW && op->is.path == WEFT_PATH_NIC)
+		weft_reply_invalidating(op->peer, hdr->id, op->remote.rkey);
+	else if (rts || hdr->flags & WEFT_REPLY_WANTED)
+		weft_reply_done(op->peer, hdr->id, WEFT_OK);
+}
+
 static void get_done(struct weft_op *op, struct weft_error error)
 {
 	const struct weft_request *request = &op->request;
@@ -184,9 +195,8 @@ static void get_done(struct weft_op *op, struct weft_error error)
 	};
 
 	end.completion.lost = op->msg.lost;
-	if (!peer->channel.error &&
-	    (eager.hdr.type == WEFT_TYPE_RTS || eager.hdr.flags & WEFT_REPLY_WANTED))
-		weft_reply_done(peer, eager.hdr.id, WEFT_OK);
+	if (!peer->channel.error)
+		reply_to_sender(op);
 	if (end.multi)
 		end.multi->gets--;
 	weft_recv_report(&end);
@@ -234,6 +244,7 @@ void weft_rndv_expect(struct weft_op *op, const struct weft_arrival *arrival,
 		      const struct weft_recv_request *receive)
 {
 	add_get(op, arrival, receive, NULL);
+	weft_op_note_copied(op, &op->request.result);
 	weft_op_start(op, WEFT_PATH_AM);
 	op->sent = op->request.length;
 	weft_op_leave(op);
@@ -260,6 +271,8 @@ static enum weft_step step_get(struct weft_op *op)
 		bool nic = !op->is.am_only &&
 			   weft_peer_may_offload(peer, weft_channel_caps(&peer->channel));
 
+		if (!nic)
+			weft_op_note_copied(op, &op->request.result);
 		weft_op_start(op, nic ? WEFT_PATH_NIC : WEFT_PATH_AM);
 		weft_stats_add(weft_peer_stats(peer),
 			       nic ? WEFT_STAT_rendezvous_nic : WEFT_STAT_rendezvous_message, 1);

@@ -9,6 +9,8 @@
 #include "proto/core/op.h"
 #include "rxq.h"
 
+/* Makes the payload readable if it can. False while it waits for that. It may be called again. */
+bool weft_rndv_prepare(struct weft_op *op);
 /* Sends the RTS. A send that lacks only credit may then be held without its operation: see held.h. */
 enum weft_step weft_rndv_send(struct weft_op *op, bool lacks_credit);
 /* The done callback of such a send, and of one that is abandoned. */

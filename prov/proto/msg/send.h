@@ -84,6 +84,12 @@ static inline bool weft_may_go_eager(const struct weft_peer *peer, size_t length
 	       weft_zcopy_unacked(conn) <= WEFT_STREAMED_EAGER_MAX;
 }
 
+/* Whether one that could go eagerly is better read by the receiver's NIC, if its buffer is pinned. */
+static inline bool weft_prefers_rndv(const struct weft_peer *peer, size_t length)
+{
+	return length > WEFT_COPY_MAX && weft_channel_has_offloads(&peer->channel);
+}
+
 /* One that is not answered has completed, and has had an ack in place of its id. */
 WEFT_INLINE void weft_note_eager(struct weft_peer *peer, size_t length, bool answered)
 {

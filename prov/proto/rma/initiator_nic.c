@@ -23,8 +23,8 @@ static inline void fill_atomic(struct weft_offload *offload, const struct weft_r
 	weft_offload_atomic(offload, update, result->iov_base);
 }
 
-/* The next contiguous part: all of a pinned buffer, or as much as the link copies at once. */
-static inline void fill_transfer(struct weft_offload *offload, struct weft_op *op,
+/* The next contiguous part: all of a pinned buffer, or as much as the link copies. False while it waits for a pin. */
+static inline bool fill_transfer(struct weft_offload *offload, struct weft_op *op,
 				 unsigned int rail)
 {
 	const struct weft_request *request = &op->request;
@@ -39,13 +39,18 @@ static inline void fill_transfer(struct weft_offload *offload, struct weft_op *o
 
 	weft_offload_transfer(offload, op->peer, rail, request->opcode, request->flags, local,
 			      buffers->region[index]);
-	if (!offload->pin && local.iov_len > most)
-		offload->pin = weft_op_pin(op, rail, local.iov_base, local.iov_len,
-					   weft_offload_pin_access(request->opcode));
+	if (!offload->pin) {
+		struct weft_found_pin found = weft_op_pin(op, rail, index, local, weft_offload_pin_access(request->opcode));
+
+		if (found.later)
+			return false;
+		offload->pin = found.pin;
+	}
 	offload->length = weft_min(local.iov_len, offload->pin ? channel->conn->max_offload : most);
+	return true;
 }
 
-static inline unsigned int last_flags(const struct weft_op *op, unsigned int rail)
+static inline unsigned int last_flags(const struct weft_op *op)
 {
 	const struct weft_request *request = &op->request;
 
@@ -53,7 +58,7 @@ static inline unsigned int last_flags(const struct weft_op *op, unsigned int rai
 		return WEFT_SIGNALED;
 	return weft_offload_last_flags(op->peer->ep, request->opcode, request->flags,
 				       request->counter) |
-	       (op->pins[rail].handle ? WEFT_SIGNALED : 0);
+	       (op->is.pinned ? WEFT_SIGNALED : 0);
 }
 
 /* False if it has to leave the NIC: the rkey may have been revoked since the last part. */
@@ -121,11 +126,11 @@ enum weft_step weft_nic_emit(struct weft_op *op)
 	do {
 		if (weft_opcode_is_atomic(request->opcode))
 			fill_atomic(&offload, request);
-		else
-			fill_transfer(&offload, op, choice.rail);
+		else if (!fill_transfer(&offload, op, choice.rail))
+			return WEFT_STEP_BLOCKED;
 		offload.flags = op->is.rma.fenced ? WEFT_FENCED : 0;
 		if (op->sent + offload.length == request->length)
-			offload.flags |= last_flags(op, choice.rail);
+			offload.flags |= last_flags(op);
 		if (!weft_offload_post(peer, &offload,
 				       (struct weft_rkey){ start.iova + op->sent, start.rkey },
 				       request->opcode, choice.mr))

@@ -69,6 +69,15 @@ static bool needs_polling(struct weft_link_set *links)
 	return needs;
 }
 
+/* It is no pass, so what the links hold back has to be sent here. */
+static void work_unlocked(struct weft_link_set *links, bool owner)
+{
+	weft_make_pins(weft_worker_of_links(links), owner);
+	weft_backlog_drain(links);
+	weft_batch_flush(links);
+	weft_progress_wake(links);
+}
+
 static bool fail_all(struct weft_list *ops, struct weft_error error)
 {
 	bool any = !weft_list_empty(ops);
@@ -139,5 +148,6 @@ const struct weft_link_events weft_worker_events = {
 	.lost = lost,
 	.tick = tick,
 	.slow_tick = weft_msg_slow_tick,
+	.work_unlocked = work_unlocked,
 	.drain_backlog = weft_backlog_drain,
 };

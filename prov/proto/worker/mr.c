@@ -104,13 +104,23 @@ static int retire(struct weft_region *region)
 	return 0;
 }
 
+static bool close_windows(struct weft_region *region, struct weft_worker *worker)
+{
+	weft_close_windows(worker, region);
+	return true;
+}
+
 int weft_region_close(struct weft_region *region)
 {
 	int err = weft_region_is_remote(region) ? retire(region) : 0;
 
-	if (!err)
-		destroy(region);
-	return err;
+	if (err)
+		return err;
+	/* A device releases no pin that has a window. */
+	if (atomic_load(&region->windows))
+		on_each_worker(region, close_windows);
+	destroy(region);
+	return 0;
 }
 
 static bool is_counted(struct weft_region *region, struct weft_worker *worker)

@@ -25,6 +25,7 @@ static void init(struct weft_worker *worker, struct weft_mem_domain *md)
 	weft_pool_init(&worker->active_pool, sizeof(struct weft_peer_active), WEFT_POOL_NO_INDEX);
 	weft_list_init(&worker->active_peers);
 	weft_list_init(&worker->backlog);
+	weft_list_init(&worker->pin_requests);
 	weft_for_each_protocol(protocol, worker, init)
 		protocol->init(worker);
 }
@@ -35,6 +36,8 @@ static void fini(struct weft_worker *worker)
 
 	weft_for_each_protocol(protocol, worker, fini)
 		protocol->fini(worker);
+	/* No operation is left, so this only frees their requests. */
+	weft_make_pins(worker, true);
 	weft_pool_fini(&worker->ops);
 	weft_pool_fini(&worker->inject_copies);
 	weft_pool_fini(&worker->ctrl);

@@ -1,0 +1,35 @@
+/*
+ * Letting the NIC at an operation's buffers. One that has no descriptor gets its pin from the
+ * registration cache. Registering is slow, so it is left to whoever next holds the worker's lock and
+ * can drop it: the caller's post or poll, or else the service thread. The operation waits meanwhile.
+ */
+#pragma once
+
+/* Up to this, copying a buffer costs less than looking it up and a rendezvous. */
+#define WEFT_COPY_MAX (32 << 10)
+
+/* Both are NULL or false if the buffer has to be copied. */
+struct weft_found_pin {
+	const struct weft_pin *pin;
+	bool later;
+};
+
+/* For the buffer at that index of a list of the operation's. Asks the cache at most once. */
+struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer, unsigned int access);
+/* Tells the cache of buffers that are being copied, so that their next use is known as a reuse. */
+void weft_op_note_copied(struct weft_op *op, const struct weft_buffers *buffers);
+/*
+ * Gives the peer's NIC the right to read the one source buffer, until the operation ends. Sets
+ * readable if it can. False if it has to be called again later.
+ */
+bool weft_op_expose(struct weft_op *op);
+void weft_op_unpin(struct weft_op *op);
+/* For a region that closes under sends that use it. */
+void weft_close_windows(struct weft_worker *worker, const struct weft_region *region);
+/* Makes the pins that operations wait for. It exits the worker for each, and enters it again. */
+void weft_make_pins(struct weft_worker *worker, bool owner);
+
+static inline bool weft_op_has_window(const struct weft_op *op)
+{
+	return op->is.pinned && op->pins.window;
+}
