@@ -18,6 +18,9 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/qp_life.c \
 	prov/link/rc/qp_life.h \
 	prov/link/rc/rc.h \
+	prov/link/rc/recv.c \
+	prov/link/rc/recv.h \
+	prov/link/rc/recv_state.h \
 	prov/link/rc/replay.c \
 	prov/link/rc/replay.h \
 	prov/link/rc/send.c \

@@ -61,12 +61,12 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 		.qp = conn->address,
 		.page_iova = link->nic->probe_pin.iova,
 		.page_rkey = link->nic->probe_pin.rkey,
-		.received = conn->received,
-		.window = link->window,
+		.received = conn->credits.received,
+		.window = link->rx.window,
 		.max_offload = own_max_offload(link),
 		.resume_psn = conn->resume_psn,
 	};
-	conn->reported = conn->received;
+	conn->credits.reported = conn->credits.received;
 	memcpy(address, &ours, sizeof(ours));
 	return 0;
 }
@@ -92,7 +92,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	conn->first_rq_psn = theirs.qp.first_psn & WEFT_PSN_MASK;
 	conn->probe_result = WEFT_PROBE_NO_ANSWER;
 	conn->mtu = weft_mtu_bytes((enum ibv_mtu)weft_min(conn->address.mtu, theirs.qp.mtu));
-	conn->window = (uint32_t)weft_min(theirs.window, RC_WINDOW_MAX);
+	conn->credits.window = (uint32_t)weft_min(theirs.window, RC_WINDOW_MAX);
 	conn->page_iova = theirs.page_iova;
 	conn->page_rkey = theirs.page_rkey;
 

@@ -8,12 +8,13 @@
 #include "poll.h"
 #include "probe.h"
 #include "qp_life.h"
+#include "recv.h"
 #include "send.h"
 #include "soft_roce.h"
 #include "sq.h"
 
 enum {
-	/* Each way, in a slab of 3.4 MiB. Fewer serve where the memlock limit or the device says so. */
+	/* Each way, in slabs of 3.4 MiB. Fewer serve where the memlock limit or the device says so. */
 	BUFFERS_MAX = 192,
 	BUFFERS_MIN = 2,
 	DESCS_PER_BUFFER = 8,
@@ -34,7 +35,7 @@ static void size_pools(struct rc_link *link, uint32_t descs, uint32_t buffers)
 static int pin_slab(struct rc_link *link, uint32_t buffers)
 {
 	uint32_t descs = DESCS_PER_BUFFER * buffers + 2 * RC_RESERVE;
-	size_t size = descs * sizeof(struct rc_desc) + 2 * (size_t)buffers * RC_BUFFER_SIZE;
+	size_t size = descs * sizeof(struct rc_desc) + (size_t)buffers * RC_BUFFER_SIZE;
 	int err;
 
 	if (buffers > (uint32_t)link->nic->attr.max_srq_wr ||
@@ -65,26 +66,18 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 		desc->data = i < buffers ? buffer + (size_t)i * RC_BUFFER_SIZE : desc->small;
 		rc_desc_put(link, desc);
 	}
-	link->receive_buffers = buffer + (size_t)buffers * RC_BUFFER_SIZE;
-	link->window = (uint32_t)weft_min(weft_max(buffers / 2, 2), RC_WINDOW_MAX);
 	return 0;
 }
 
 static int open_queues(struct rc_link *link)
 {
-	struct ibv_srq_init_attr srq = { .attr = { .max_wr = link->buffer_count, .max_sge = 1 } };
 	int err = weft_verbs_cq_open(&link->cq, link->link.set,
 				     link->desc_count + link->buffer_count);
 
 	if (err)
 		return err;
 	weft_thread_domain_open(link->nic, &link->domain);
-	link->srq = ibv_create_srq(link->domain.pd, &srq);
-	if (!link->srq)
-		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
-	for (uint32_t i = 0; i < link->buffer_count && !err; i++)
-		err = weft_rc_post_receives(link, &i, 1);
-	return err;
+	return weft_rc_recv_open(link, link->buffer_count);
 }
 
 static void rc_close(struct weft_link *base)
@@ -92,8 +85,7 @@ static void rc_close(struct weft_link *base)
 	struct rc_link *link = rc_link_of(base);
 
 	weft_rc_expire_idle_qps(link, WEFT_NEVER);
-	if (link->srq)
-		ibv_destroy_srq(link->srq);
+	weft_rc_recv_close(link);
 	weft_thread_domain_close(&link->domain);
 	weft_verbs_cq_close(&link->cq);
 	weft_slab_close(&link->pin);

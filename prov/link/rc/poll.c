@@ -6,8 +6,8 @@
 #include "poll.h"
 #include "probe.h"
 #include "qp_life.h"
+#include "recv.h"
 #include "replay.h"
-#include "send.h"
 #include "soft_roce.h"
 #include "sq.h"
 
@@ -15,31 +15,6 @@
 enum {
 	FORCE_SIGNAL_PASSES = 1024
 };
-
-/* A receive's wr_id is its buffer's index with this bit; a send's is its descriptor's id. */
-#define RECEIVE_ID (UINT64_C(1) << 31)
-
-static inline char *receive_buffer(const struct rc_link *link, uint32_t index)
-{
-	return link->receive_buffers + (size_t)index * RC_BUFFER_SIZE;
-}
-
-int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t count)
-{
-	struct ibv_recv_wr wrs[RC_POLL_BATCH], *bad;
-	struct ibv_sge sges[RC_POLL_BATCH];
-
-	for (size_t i = 0; i < count; i++) {
-		sges[i] = (struct ibv_sge){ weft_pin_iova(&link->pin,
-							  receive_buffer(link, indices[i])),
-					    RC_BUFFER_SIZE, link->pin.lkey };
-		wrs[i] = (struct ibv_recv_wr){ .wr_id = RECEIVE_ID | indices[i],
-					       .next = i + 1 < count ? &wrs[i + 1] : NULL,
-					       .sg_list = &sges[i],
-					       .num_sge = 1 };
-	}
-	return ibv_post_srq_recv(link->srq, wrs, &bad) ? -FI_EIO : 0;
-}
 
 /* The descriptor is the first in its queue. */
 WEFT_INLINE void dequeue(struct rc_conn *conn, struct rc_desc *desc, enum rc_desc_kind kind)
@@ -171,58 +146,15 @@ WEFT_INLINE void handle_send(struct rc_link *link, const struct ibv_wc *wc)
 		handle_any_send(conn, desc, wc->status);
 }
 
-static inline bool credits_due(const struct rc_conn *conn)
-{
-	return conn->received - conn->reported >= conn->link->window / 2;
-}
-
-static WEFT_NOINLINE void handle_receive(struct rc_link *link, const struct ibv_wc *wc,
-					 uint32_t index)
-{
-	const struct rc_header *header = (const void *)receive_buffer(link, index);
-	struct rc_conn *conn = weft_map_get(&link->by_qpn, wc->qp_num);
-	struct weft_channel *channel;
-
-	if (unlikely(!conn))
-		return;
-	channel = conn->conn.channel;
-	if (unlikely(wc->status != IBV_WC_SUCCESS)) {
-		weft_rc_break(conn, ibv_wc_status_str(wc->status));
-		return;
-	}
-	if (unlikely(wc->byte_len < sizeof(*header) || header->kind > RC_FIN ||
-		     header->received - conn->credited > conn->sent - conn->credited)) {
-		weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
-		return;
-	}
-
-	weft_channel_path_ok(channel);
-	conn->credited = header->received;
-	if (likely(header->kind == RC_DATA)) {
-		conn->received++;
-		weft_channel_deliver(channel, header + 1, wc->byte_len - sizeof(*header));
-		if (credits_due(conn))
-			rc_defer(conn);
-	} else if (header->kind == RC_FIN) {
-		conn->peer_closed = true;
-		weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
-	}
-}
-
 static WEFT_NOINLINE void handle_batch(struct rc_link *link, const struct ibv_wc *wcs, int count)
 {
-	uint32_t used[RC_POLL_BATCH];
-	size_t used_count = 0;
-
 	for (int i = 0; i < count; i++) {
-		if (wcs[i].wr_id & RECEIVE_ID) {
-			used[used_count] = (uint32_t)(wcs[i].wr_id & ~RECEIVE_ID);
-			handle_receive(link, &wcs[i], used[used_count++]);
-		} else {
+		if (wcs[i].wr_id & RC_RECEIVE_ID)
+			weft_rc_handle_receive(link, &wcs[i]);
+		else
 			handle_send(link, &wcs[i]);
-		}
 	}
-	if (used_count && unlikely(weft_rc_post_receives(link, used, used_count)))
+	if (unlikely(weft_rc_refill(link)))
 		weft_rc_fail_all(link, "the receive queue has failed");
 }
 
@@ -232,7 +164,7 @@ WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 	struct ibv_wc wcs[RC_POLL_BATCH];
 	int count = ibv_poll_cq(link->cq.cq, RC_POLL_BATCH, wcs);
 
-	if (count == 1 && !(wcs->wr_id & RECEIVE_ID)) {
+	if (count == 1 && !(wcs->wr_id & RC_RECEIVE_ID)) {
 		handle_send(link, wcs);
 		return 1;
 	}
@@ -245,19 +177,12 @@ WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 	return 0;
 }
 
-/* A stuck queue takes no more descriptors once the pool is low. */
-static bool return_credits(struct rc_conn *conn)
-{
-	return (rc_pools_high(conn->link, false) || !rc_awaits_completion(conn)) &&
-	       weft_rc_send_control(conn, RC_CREDIT);
-}
-
 /* Returns whether work is left for later. */
 static bool do_deferred(struct rc_conn *conn, bool force_signal)
 {
 	if (conn->state != RC_STARTED)
 		return conn->state == RC_DRAINING;
-	if (credits_due(conn) && !return_credits(conn))
+	if (!weft_rc_return_credits(conn))
 		return true;
 	if (force_signal && conn->state == RC_STARTED)
 		weft_rc_force_signal(&conn->conn);

@@ -6,5 +6,3 @@
 unsigned int weft_rc_progress(struct weft_link *base);
 unsigned int weft_rc_flush(struct weft_link *base);
 void weft_rc_arm(struct weft_link *base, bool urgent_only);
-/* At most RC_POLL_BATCH. */
-int weft_rc_post_receives(struct rc_link *link, const uint32_t *indices, size_t count);

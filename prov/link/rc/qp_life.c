@@ -84,7 +84,7 @@ static int create(struct rc_link *link, struct ibv_qp **qp, struct weft_qp_addre
 	struct weft_qp_attr attr = {
 		.pd = link->domain.pd,
 		.cq = link->cq.cq,
-		.srq = link->srq,
+		.srq = link->rx.srq,
 		.depth = RC_SEND_DEPTH,
 		.max_inline = link->max_inline,
 	};

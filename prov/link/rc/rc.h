@@ -14,6 +14,7 @@
 #include "link/verbs/cq.h"
 #include "link/verbs/path.h"
 #include "link/verbs/thread_domain.h"
+#include "recv_state.h"
 
 enum {
 	RC_MAX_PAYLOAD = 8 << 10,
@@ -24,7 +25,6 @@ enum {
 	/* Send slots and descriptors kept back for credits, drain markers and FINs. */
 	RC_RESERVE = 8,
 	RC_DEPTH = RC_SEND_DEPTH - RC_RESERVE,
-	RC_POLL_BATCH = 16,
 	RC_IDLE_QPS_MAX = 16, /* kept for reuse, since creating a queue pair is slow */
 	RC_WR_BATCH_MAX = 16,
 	RC_WR_BATCH_INLINE = 256,
@@ -145,9 +145,7 @@ struct rc_conn {
 	uint32_t reads;	   /* in flight, of the peer's regions */
 	bool needs_signal; /* an unsignalled request holds a cookie */
 
-	/* Data messages; the counts run free and outlive the queue pair. */
-	uint32_t sent, credited, window;
-	uint32_t received, reported;
+	struct rc_credits credits;
 
 	uint64_t page_iova;
 	uint32_t page_rkey;
@@ -200,18 +198,17 @@ struct rc_link {
 	struct weft_nic *nic;
 	struct weft_thread_domain domain;
 	struct weft_verbs_cq cq;
-	struct ibv_srq *srq;
+	struct rc_link_rx rx;
 
-	/* One pinned slab: the descriptors, the send buffers, then the receive buffers. */
+	/* One pinned slab: the descriptors, then the send buffers. */
 	struct weft_pin pin;
 	struct rc_desc *descs, *free_descs;
 	void *free_buffers;
-	char *receive_buffers;
 	uint32_t desc_count, free_desc_count;
-	uint32_t buffer_count, free_buffer_count; /* as many again receive */
+	uint32_t buffer_count, free_buffer_count;
 	uint32_t low_descs, low_buffers; /* with this few free, they go out one at a time */
 	uint32_t signal_all_descs;	 /* with fewer free, every request is signalled */
-	uint32_t max_inline, window;
+	uint32_t max_inline;
 	bool is_rxe;	 /* the device is Soft-RoCE */
 	uint64_t canary; /* the last one used; it starts at random */
 

@@ -32,13 +32,13 @@ static struct rc_saved_msg *drop(struct rc_saved_msg *saved)
 
 bool weft_rc_drop_acked(struct rc_conn *conn, uint32_t received)
 {
-	uint32_t oldest = conn->unacked ? conn->unacked->sequence : conn->sent;
+	uint32_t oldest = conn->unacked ? conn->unacked->sequence : conn->credits.sent;
 
-	if (received - oldest > conn->sent - oldest)
+	if (received - oldest > conn->credits.sent - oldest)
 		return false;
 	while (conn->unacked && conn->unacked->sequence != received)
 		conn->unacked = drop(conn->unacked);
-	conn->credited = received;
+	conn->credits.credited = received;
 	return true;
 }
 

@@ -14,8 +14,9 @@ WEFT_INLINE bool post_message(struct rc_conn *conn, struct rc_desc *desc, enum r
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
 
-	*(struct rc_header *)(void *)desc->data = (struct rc_header){ conn->received, kind };
-	conn->reported = conn->received;
+	*(struct rc_header *)(void *)desc->data =
+		(struct rc_header){ conn->credits.received, kind };
+	conn->credits.reported = conn->credits.received;
 	desc->flags = flags;
 	rc_enqueue(conn, desc, &wr, flags);
 	wr.opcode = IBV_WR_SEND;
@@ -55,7 +56,7 @@ WEFT_INLINE bool send_data(struct rc_conn *conn, const struct weft_message *mess
 	if (!plain && unlikely(!rc_sq_has_room(conn, 1, length)))
 		return false;
 	desc = rc_desc_get(conn->link, RC_DESC_MESSAGE, length, NULL);
-	desc->sequence = conn->sent++;
+	desc->sequence = conn->credits.sent++;
 	gather(desc->data + sizeof(struct rc_header), message, plain);
 	return post_message(conn, desc, RC_DATA, plain ? 0 : message->flags, plain);
 }
@@ -80,7 +81,7 @@ bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
 	struct rc_conn *conn = rc_conn_of(base);
 	size_t length = sizeof(struct rc_header) + message->hdr_length + message->length;
 
-	if (unlikely(conn->sent - conn->credited >= conn->window))
+	if (unlikely(conn->credits.sent - conn->credits.credited >= conn->credits.window))
 		return false;
 	return likely(is_plain(conn, message, length)) ? send_data(conn, message, length, true) :
 							 send_any(conn, message, length);
