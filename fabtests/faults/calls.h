@@ -80,7 +80,7 @@ static const char *const infallible[] = {
 	"mem[cms][ehmop][mprtvy]*", "str[cl]*", "strn[cl]*", "strerror", "strrchr", "strs*", "strto*",
 	"strverscmp", "explicit_bzero", "*snprintf*", "inet_?to?", "qsort*", "__ctype_*", "nettle_*",
 	"*_strerror", "ibv_*_str", "ibv_get_device_name", "fi_tostr_r", "fi_version", "dirfd", "fileno",
-	"sig*set", "sigismember", "ferror",
+	"sig*set", "sigismember", "ferror", "ibv_qp_to_qp_ex",
 	/* They cannot fail when their arguments are right. */
 	"clock_gettime", "nanosleep", "sched_yield", "eventfd_read", "eventfd_write", "getcpu",
 	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "fi_param_get",

@@ -171,7 +171,7 @@ static bool send_one(struct sim_end *end)
 	size_t cut = (length - hdr) / 3;
 	struct iovec pieces[] = { { (char *)words + hdr, cut },
 				  { (char *)words + hdr + cut, length - hdr - cut } };
-	struct weft_message message = { words, hdr, pieces, 2, length - hdr, 0 };
+	struct weft_message message = { words, hdr, pieces, 2, length - hdr, 0, 0 };
 
 	if (!weft_ud_flow_send(&end->station->engine, &end->flow, &message))
 		return false;

@@ -71,7 +71,7 @@ Test(copy_nt, keeps_trying_the_way_that_has_lost)
 {
 	static _Alignas(WEFT_CACHE_LINE) char source[SHM_FILL_MIN], ring[ROOM];
 	struct iovec piece = { source, sizeof(source) };
-	struct weft_message message = { source, 8, &piece, 1, sizeof(source), 0 };
+	struct weft_message message = { source, 8, &piece, 1, sizeof(source), 0, 0 };
 	struct shm_filler filler = { 0 };
 
 	for (int stretch = 0; stretch < 10; stretch++) {

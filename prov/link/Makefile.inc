@@ -9,6 +9,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/link/link_set.h \
 	include/weft/link/listener.h \
 	include/weft/link/loopback.h \
+	include/weft/link/mw.h \
 	include/weft/link/nic.h \
 	include/weft/link/pin.h \
 	include/weft/link/progress.h \

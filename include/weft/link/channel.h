@@ -153,3 +153,18 @@ static inline void weft_channel_force_signal(struct weft_channel *channel)
 	if (channel->up && weft_channel_caps(channel) & WEFT_CAP_OFFLOAD)
 		channel->conn->ops->offload.force_signal(channel->conn);
 }
+
+/*
+ * Lets the peer read a part of a pin that has WEFT_PIN_BIND, once it has the next message. For a
+ * channel with offloads, on a NIC that has windows. Gives NULL for back-pressure, and then sets
+ * *again, or for want of a window.
+ */
+static inline struct weft_mw *weft_channel_bind(struct weft_channel *channel,
+						const struct weft_pin *pin, const void *base,
+						size_t length, bool *again)
+{
+	*again = true;
+	return channel->up ?
+		       channel->conn->ops->offload.bind(channel->conn, pin, base, length, again) :
+		       NULL;
+}

@@ -11,6 +11,7 @@
 
 #include <sys/uio.h>
 #include <weft/base/stats.h>
+#include <weft/link/mw.h>
 #include <weft/link/nic.h>
 
 struct weft_channel;
@@ -39,6 +40,13 @@ enum weft_send_flags {
 	WEFT_MORE = 1 << 5,
 	/* Of a message: its pieces may be read at any time, until that is revoked. */
 	WEFT_ZCOPY_REVOCABLE = 1 << 6,
+	/* Of a message with no payload: it may end the peer's memory window, and need not. */
+	WEFT_INVALIDATE = 1 << 7,
+	/*
+	 * Of a read: its rkey stays valid unless something has gone wrong, so later writes and atomics
+	 * need no fence. If it is refused after all, those that are in flight end as unknown.
+	 */
+	WEFT_STABLE_RKEY = 1 << 8,
 };
 
 /*
@@ -52,6 +60,7 @@ struct weft_message {
 	size_t count;
 	size_t length; /* of the pieces */
 	unsigned int flags;
+	uint32_t invalidate; /* the rkey, with WEFT_INVALIDATE */
 };
 
 /* Where the payload of a message that is still arriving belongs. Valid until the lock is dropped. */
@@ -154,6 +163,9 @@ struct weft_offload_ops {
 	bool (*post)(struct weft_conn *conn, const struct weft_offload *offload);
 	/* Brings back soon the cookies of offloads that lacked WEFT_SIGNALED. */
 	void (*force_signal)(struct weft_conn *conn);
+	/* See weft_channel_bind(). */
+	struct weft_mw *(*bind)(struct weft_conn *conn, const struct weft_pin *pin,
+				const void *base, size_t length, bool *again);
 };
 
 /* Access to a neighbour's memory. */

@@ -1,6 +1,6 @@
 /*
  * Atomics on this process's memory through its own NIC, which makes them atomic with its peers'.
- * Any thread may call these.
+ * The loopback also shows what the device can really do. Any thread may call these.
  */
 #pragma once
 
@@ -27,3 +27,5 @@ enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic);
 /* Passes a batch through the NIC and waits. After an error, any of it may have been applied. */
 int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin,
 		      struct weft_loopback_op *ops, size_t count);
+/* Whether type 2 memory windows work. The first call tries one, so it is made with no lock held. */
+bool weft_nic_has_windows(struct weft_nic *nic);

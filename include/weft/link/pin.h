@@ -12,6 +12,7 @@ enum weft_pin_access {
 	WEFT_PIN_REMOTE_ATOMIC = 1 << 3, /* dropped if the device has no atomics */
 	/* For a link's own slab, which no peer reaches: its iova is its address, on the NIC's NUMA node. */
 	WEFT_PIN_VIRT_ADDR = 1 << 4,
+	WEFT_PIN_BIND = 1 << 5, /* memory windows may be bound to it */
 };
 
 struct weft_pin {

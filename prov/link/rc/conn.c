@@ -23,6 +23,7 @@ int weft_rc_create(struct weft_link *base, struct weft_conn **created)
 	weft_list_add_tail(&link->conns, &conn->node);
 	link->conn_count++;
 	weft_list_init(&conn->deferred_node);
+	weft_list_init(&conn->windows);
 	*created = &conn->conn;
 	return 0;
 }
@@ -121,7 +122,7 @@ bool weft_rc_drained(struct weft_conn *base)
 
 	if (conn->state == RC_STARTED && conn->unsignalled)
 		weft_rc_post_nop(conn, RC_DESC_CONTROL);
-	return !conn->posted.first && !conn->unacked;
+	return !conn->posted.first && !conn->held.first && !conn->unacked;
 }
 
 void weft_rc_send_fin(struct weft_conn *base)

@@ -8,7 +8,7 @@
 static bool has_offloads(const struct rc_conn *conn)
 {
 	for (const struct rc_desc *desc = conn->posted.first; desc; desc = desc->next) {
-		if (desc->kind == RC_DESC_READ || desc->kind == RC_DESC_MODIFY)
+		if (desc->cookie || desc->kind == RC_DESC_READ)
 			return true;
 	}
 	return false;

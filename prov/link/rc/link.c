@@ -19,7 +19,6 @@ enum {
 	BUFFERS_MIN = 2,
 	DESCS_PER_BUFFER = 8,
 	WANTED_INLINE = 220,
-	SOFT_ROCE_VENDOR = 0xffffff,
 };
 
 static void size_pools(struct rc_link *link, uint32_t descs, uint32_t buffers)
@@ -72,7 +71,7 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 static int open_queues(struct rc_link *link)
 {
 	int err = weft_verbs_cq_open(&link->cq, link->link.set,
-				     link->desc_count + link->buffer_count);
+				     link->desc_count + link->buffer_count, true);
 
 	if (err)
 		return err;
@@ -85,6 +84,7 @@ static void rc_close(struct weft_link *base)
 	struct rc_link *link = rc_link_of(base);
 
 	weft_rc_expire_idle_qps(link, WEFT_NEVER);
+	weft_mw_pool_close(&link->windows);
 	weft_rc_recv_close(link);
 	weft_thread_domain_close(&link->domain);
 	weft_verbs_cq_close(&link->cq);
@@ -104,12 +104,11 @@ static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_li
 	link->max_inline = WANTED_INLINE;
 	weft_list_init(&link->conns);
 	weft_list_init(&link->deferred);
+	weft_mw_pool_open(&link->windows, set);
 	link->conn_ops = weft_rc_link;
-	link->is_rxe = link->nic->attr.vendor_id == SOFT_ROCE_VENDOR;
-	if (link->is_rxe) {
-		link->conn_ops.send = weft_rc_rxe_send;
+	link->is_rxe = weft_nic_is_rxe(link->nic);
+	if (link->is_rxe)
 		link->conn_ops.offload.post = weft_rc_rxe_offload;
-	}
 
 	err = weft_random_id(&link->canary);
 	if (!err)
@@ -173,5 +172,7 @@ const struct weft_link_ops weft_rc_link = {
 	.quiesce = weft_rc_quiesce,
 	.destroy = weft_rc_destroy,
 	.send = weft_rc_send,
-	.offload = { .post = weft_rc_offload, .force_signal = weft_rc_force_signal },
+	.offload = { .post = weft_rc_offload,
+		     .force_signal = weft_rc_force_signal,
+		     .bind = weft_rc_bind },
 };

@@ -4,7 +4,11 @@
 
 enum {
 	/* Behind this many unfinished requests, the caller is taken to be streaming. */
-	STREAM_MIN = 4
+	STREAM_MIN = 4,
+	/* A stream of writes has a flush this often, so that its cookies come back before it stalls. */
+	FLUSH_EVERY = 16,
+	/* Flushes in flight for a caller that waits. More would only cut a stream into small pieces. */
+	WAITING_FLUSHES = 2,
 };
 
 /* Whoever streams requests for results has to poll for them, so they can wait for that. */
@@ -42,7 +46,7 @@ static inline void set_pinned_sge(struct ibv_send_wr *wr, struct ibv_sge *sge,
 WEFT_INLINE bool post(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy, bool plain)
 {
 	if (plain) {
-		rc_post_now(conn, wr);
+		rc_post_plain(conn, wr);
 		return true;
 	}
 	rc_post(conn, wr, lazy);
@@ -53,22 +57,70 @@ WEFT_INLINE bool post(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy, b
 	return true;
 }
 
-/* Adds a small read, which succeeds only after the request before it, and takes over its cookie. */
-static bool post_flushed(struct rc_conn *conn, struct rc_desc *desc, struct ibv_send_wr *wr)
+/* A read of the peer's probe page. */
+static void enqueue_small_read(struct rc_conn *conn, struct rc_desc *desc, struct ibv_send_wr *wr,
+			       struct ibv_sge *sge)
 {
-	struct rc_desc *flush_desc = rc_desc_get(conn->link, desc->kind, 0, desc->cookie);
-	struct ibv_send_wr flush;
+	rc_enqueue(conn, desc, wr, WEFT_SIGNALED);
+	set_rdma(wr, IBV_WR_RDMA_READ, conn->page_iova, conn->page_rkey);
+	rc_set_slab_sge(wr, sge, conn->link, desc->small, sizeof(uint64_t));
+}
+
+/*
+ * The peer's NIC acknowledges a write before its host can see it, but answers a read only after.
+ * Posts that read, behind the write if there is one that is yet to be posted.
+ */
+static void post_flush(struct rc_conn *conn, struct rc_desc *desc, struct ibv_send_wr *write)
+{
+	struct ibv_send_wr wr;
 	struct ibv_sge sge;
 
-	desc->cookie = NULL;
-	conn->reads += desc->kind == RC_DESC_READ;
-	rc_enqueue(conn, flush_desc, &flush, WEFT_SIGNALED);
-	/* Its packet counts as the last of that request, which is not over without it. */
-	flush_desc->psn = conn->psn;
-	set_rdma(&flush, IBV_WR_RDMA_READ, conn->page_iova, conn->page_rkey);
-	rc_set_slab_sge(&flush, &sge, conn->link, flush_desc->small, sizeof(uint64_t));
-	wr->next = &flush;
-	rc_post(conn, wr, false);
+	enqueue_small_read(conn, desc, &wr, &sge);
+	conn->unflushed = conn->unflushed_seen = 0;
+	conn->flushes++;
+	if (write)
+		write->next = &wr;
+	rc_post(conn, write ? write : &wr, false);
+}
+
+/* A flush that has to wait is tried again in each pass. */
+static void flush_now(struct rc_conn *conn)
+{
+	struct rc_desc *desc;
+
+	if (conn->link->is_rxe && rc_fence_in_flight(conn)) {
+		if (conn->unsignalled)
+			weft_rc_post_nop(conn, RC_DESC_CONTROL);
+		return;
+	}
+	desc = weft_rc_control_desc(conn, RC_DESC_FLUSH, 0);
+	if (desc)
+		post_flush(conn, desc, NULL);
+}
+
+/* A caller that has polled twice with no write in between is waiting, and no longer streaming. */
+void weft_rc_flush_if_due(struct rc_conn *conn)
+{
+	bool waiting = conn->unflushed == conn->unflushed_seen;
+
+	conn->unflushed_seen = conn->unflushed;
+	if (conn->flushes < (waiting ? WAITING_FLUSHES : 1))
+		flush_now(conn);
+}
+
+/*
+ * A lone write has its flush at once. Another can leave that to a later pass, since one is either
+ * running or will come for the completion of the flush in flight.
+ */
+static bool post_to_flush(struct rc_conn *conn, struct ibv_send_wr *wr)
+{
+	if (++conn->unflushed >= FLUSH_EVERY ||
+	    (!conn->flushes && !conn->link->link.set->in_pass)) {
+		post_flush(conn, rc_desc_get(conn->link, RC_DESC_FLUSH, 0, NULL), wr);
+	} else {
+		rc_post(conn, wr, false);
+		rc_defer(conn);
+	}
 	return true;
 }
 
@@ -85,7 +137,8 @@ WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *off
 
 	if (!plain && unlikely(!rc_sq_has_room(conn, 1 + flushed, copied)))
 		return false;
-	desc = rc_desc_get(link, RC_DESC_MODIFY, copied, offload->cookie);
+	desc = rc_desc_get(link, flushed ? RC_DESC_WRITE_TO_FLUSH : RC_DESC_WRITE, copied,
+			   offload->cookie);
 	rc_enqueue(conn, desc, &wr, flushed ? flags & WEFT_FENCED : flags);
 	set_rdma(&wr, IBV_WR_RDMA_WRITE, offload->iova, offload->rkey);
 	if (inlined)
@@ -97,8 +150,7 @@ WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *off
 				copied);
 	if (!inlined)
 		rc_count_packets(conn, offload->length);
-	/* The peer's NIC acknowledges a write before its host can see it, but answers a read after. */
-	return flushed ? post_flushed(conn, desc, &wr) : post(conn, &wr, false, plain);
+	return flushed ? post_to_flush(conn, &wr) : post(conn, &wr, false, plain);
 }
 
 /* The response goes to the descriptor, and is copied out when the request completes. */
@@ -110,26 +162,50 @@ WEFT_INLINE void bounce_response(struct rc_link *link, struct rc_desc *desc, str
 	rc_canary_set(link, desc, length);
 }
 
+static inline struct rc_desc *get_read(struct rc_conn *conn, const struct weft_offload *offload,
+				       size_t copied)
+{
+	struct rc_desc *desc = rc_desc_get(conn->link, RC_DESC_READ, copied, offload->cookie);
+
+	desc->flags = offload->flags;
+	conn->reads += !(desc->flags & WEFT_STABLE_RKEY);
+	return desc;
+}
+
+/* The small read succeeds only after the first, and takes over its cookie. */
+static bool post_vouched(struct rc_conn *conn, const struct weft_offload *offload,
+			 struct rc_desc *first, struct ibv_send_wr *first_wr)
+{
+	struct rc_desc *desc = get_read(conn, offload, 0);
+	struct ibv_send_wr wr;
+	struct ibv_sge sge;
+
+	first->cookie = NULL;
+	enqueue_small_read(conn, desc, &wr, &sge);
+	first_wr->next = &wr;
+	rc_post(conn, first_wr, false);
+	return true;
+}
+
 WEFT_NOINLINE bool weft_rc_post_read(struct rc_conn *conn, const struct weft_offload *offload,
-				     bool flushed)
+				     bool vouched)
 {
 	size_t copied = offload->pin ? 0 : offload->length;
 	struct ibv_send_wr wr;
 	struct rc_desc *desc;
 	struct ibv_sge sge;
 
-	if (unlikely(!rc_sq_has_room(conn, 1 + flushed, copied)))
+	if (unlikely(!rc_sq_has_room(conn, 1 + vouched, copied)))
 		return false;
-	desc = rc_desc_get(conn->link, RC_DESC_READ, copied, offload->cookie);
-	conn->reads++;
-	rc_enqueue(conn, desc, &wr, flushed ? offload->flags & WEFT_FENCED : offload->flags);
+	desc = get_read(conn, offload, copied);
+	rc_enqueue(conn, desc, &wr, vouched ? offload->flags & WEFT_FENCED : offload->flags);
 	rc_count_packets(conn, offload->length);
 	set_rdma(&wr, IBV_WR_RDMA_READ, offload->iova, offload->rkey);
 	if (offload->pin)
 		set_pinned_sge(&wr, &sge, offload);
 	else
 		bounce_response(conn->link, desc, &wr, &sge, offload->local, copied);
-	return flushed ? post_flushed(conn, desc, &wr) :
+	return vouched ? post_vouched(conn, offload, desc, &wr) :
 			 post(conn, &wr, is_streaming(conn, offload), false);
 }
 
@@ -143,7 +219,7 @@ WEFT_INLINE bool post_atomic(struct rc_conn *conn, const struct weft_offload *of
 
 	if (!plain && unlikely(!rc_sq_has_room(conn, 1, sizeof(uint64_t))))
 		return false;
-	desc = rc_desc_get(link, RC_DESC_MODIFY, sizeof(uint64_t), offload->cookie);
+	desc = rc_desc_get(link, RC_DESC_ATOMIC, sizeof(uint64_t), offload->cookie);
 	rc_enqueue(conn, desc, &wr, plain ? WEFT_SIGNALED : modify_flags(conn, offload));
 	wr.opcode = swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
 	wr.wr.atomic.remote_addr = offload->iova;
@@ -186,6 +262,27 @@ void weft_rc_force_signal(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
+	if (conn->unflushed)
+		flush_now(conn);
 	if (conn->needs_signal)
 		weft_rc_post_nop(conn, RC_DESC_CONTROL);
+}
+
+struct weft_mw *weft_rc_bind(struct weft_conn *base, const struct weft_pin *pin, const void *start,
+			     size_t length, bool *again)
+{
+	struct rc_conn *conn = rc_conn_of(base);
+	struct ibv_send_wr wr = { 0 };
+	struct weft_mw *mw;
+
+	*again = !rc_sq_has_room(conn, 1, 0);
+	mw = *again || length > WEFT_MW_MAX ? NULL : weft_mw_get(&conn->link->windows);
+	if (!mw)
+		return NULL;
+	weft_mw_bind(mw, &conn->windows, pin, start, length, &wr);
+	rc_enqueue(conn, rc_desc_get(conn->link, RC_DESC_CONTROL, 0, NULL), &wr, 0);
+	/* It sends no packet. */
+	conn->psn--;
+	weft_rc_post_with_next(conn, &wr);
+	return mw;
 }

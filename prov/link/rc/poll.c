@@ -22,7 +22,8 @@ WEFT_INLINE void dequeue(struct rc_conn *conn, struct rc_desc *desc, enum rc_des
 	conn->posted.first = desc->next;
 	conn->in_flight--;
 	if (kind == RC_DESC_READ)
-		conn->reads--;
+		conn->reads -= !(desc->flags & WEFT_STABLE_RKEY);
+	conn->flushes -= kind == RC_DESC_FLUSH;
 	desc->conn = NULL;
 }
 
@@ -36,6 +37,16 @@ static inline void complete(struct rc_conn *conn, struct rc_desc *desc,
 		weft_channel_offload_done(conn->conn.channel, cookie, status);
 }
 
+static WEFT_NOINLINE void complete_held(struct rc_conn *conn)
+{
+	struct rc_desc *desc;
+
+	while ((desc = conn->held.first)) {
+		conn->held.first = desc->next;
+		complete(conn, desc, desc->status);
+	}
+}
+
 /* Of a request that may have been executed. A read changes nothing, so it can be tried again. */
 static inline enum weft_offload_status lost_status(enum rc_desc_kind kind)
 {
@@ -45,17 +56,24 @@ static inline enum weft_offload_status lost_status(enum rc_desc_kind kind)
 /* The first in its queue has succeeded. Its kind is passed so that it can be a constant. */
 WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc_desc_kind kind)
 {
-	size_t length = kind == RC_DESC_MODIFY ? sizeof(uint64_t) : desc->length;
+	size_t length = kind == RC_DESC_ATOMIC ? sizeof(uint64_t) : desc->length;
 	enum weft_offload_status status = WEFT_OFFLOAD_DONE;
 
 	dequeue(conn, desc, kind);
-	if (desc->destination) {
+	if (kind != RC_DESC_WRITE && desc->destination) {
 		if (unlikely(rc_canary_is_intact(conn->link, desc, length)))
 			status = lost_status(kind);
 		else
 			weft_copy(desc->destination, desc->data, length);
 	}
-	complete(conn, desc, status);
+	if (kind == RC_DESC_FLUSH)
+		complete_held(conn);
+	if (kind == RC_DESC_WRITE_TO_FLUSH || unlikely(conn->held.first && desc->cookie)) {
+		desc->status = status;
+		rc_fifo_push(&conn->held, desc);
+	} else {
+		complete(conn, desc, status);
+	}
 }
 
 /* A completion may post, and reuse a descriptor, so this looks at the queue before each one. */
@@ -76,9 +94,16 @@ static bool has_resume_psn(const struct rc_conn *conn, const struct rc_desc *des
 	       ((conn->drain.resume_psn - desc->psn) & WEFT_PSN_MASK) < end - desc->psn;
 }
 
+/*
+ * No flush will follow the held writes, and they must not be repeated. But the peer's NIC has
+ * acknowledged them, and since then this side's has stopped the queue pair, which takes far longer
+ * than a write takes from a NIC to its memory.
+ */
 static void retire_failed(struct rc_conn *conn)
 {
 	struct rc_desc *desc = conn->posted.first;
+
+	complete_held(conn);
 
 	dequeue(conn, desc, desc->kind);
 	conn->drain.refused |= has_resume_psn(conn, desc);
@@ -98,8 +123,10 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 		conn->drain.failure_seen = true;
 		weft_rc_break(conn, ibv_wc_status_str(status));
 		retire_before(conn, desc);
-		conn->drain.refused = status == IBV_WC_REM_ACCESS_ERR;
-		if (conn->drain.refused) {
+		if (status == IBV_WC_REM_ACCESS_ERR) {
+			/* What was not fenced may have run before a repeat of the read was refused. */
+			conn->drain.refused =
+				desc->kind != RC_DESC_READ || !(desc->flags & WEFT_STABLE_RKEY);
 			weft_count(conn->link->link.set->stats, nic_refusals);
 			/* The refusal crossed the path, so the path works. */
 			weft_channel_path_ok(conn->conn.channel);
@@ -135,24 +162,41 @@ WEFT_INLINE void handle_send(struct rc_link *link, const struct ibv_wc *wc)
 {
 	struct rc_desc *desc = &link->descs[(uint32_t)wc->wr_id];
 	struct rc_conn *conn = desc->conn;
+	bool plain;
 
 	/* Some devices keep the completions of a queue pair that was destroyed. */
 	if (unlikely(!conn || desc->id != wc->wr_id))
 		return;
-	if (likely(wc->status == IBV_WC_SUCCESS && desc->kind == RC_DESC_MODIFY &&
-		   conn->posted.first == desc))
-		send_succeeded(conn, desc, RC_DESC_MODIFY);
+	plain = wc->status == IBV_WC_SUCCESS && conn->posted.first == desc;
+	if (plain && desc->kind == RC_DESC_WRITE)
+		send_succeeded(conn, desc, RC_DESC_WRITE);
+	else if (plain && desc->kind == RC_DESC_ATOMIC)
+		send_succeeded(conn, desc, RC_DESC_ATOMIC);
 	else
 		handle_any_send(conn, desc, wc->status);
+}
+
+/* Before the message is delivered, so that closing the window then costs nothing. */
+static inline void note_invalidation(struct rc_link *link, const struct ibv_wc *wc)
+{
+	struct rc_conn *conn;
+
+	if (likely(wc->status != IBV_WC_SUCCESS || !(wc->wc_flags & IBV_WC_WITH_INV)))
+		return;
+	conn = weft_map_get(&link->by_qpn, wc->qp_num);
+	if (conn)
+		weft_mw_invalidated(&conn->windows, wc->invalidated_rkey);
 }
 
 static WEFT_NOINLINE void handle_batch(struct rc_link *link, const struct ibv_wc *wcs, int count)
 {
 	for (int i = 0; i < count; i++) {
-		if (wcs[i].wr_id & RC_RECEIVE_ID)
+		if (wcs[i].wr_id & RC_RECEIVE_ID) {
+			note_invalidation(link, &wcs[i]);
 			weft_rc_handle_receive(link, &wcs[i]);
-		else
+		} else {
 			handle_send(link, &wcs[i]);
+		}
 	}
 	if (unlikely(weft_rc_refill(link)))
 		weft_rc_fail_all(link, "the receive queue has failed");
@@ -162,7 +206,7 @@ static WEFT_NOINLINE void handle_batch(struct rc_link *link, const struct ibv_wc
 WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 {
 	struct ibv_wc wcs[RC_POLL_BATCH];
-	int count = ibv_poll_cq(link->cq.cq, RC_POLL_BATCH, wcs);
+	int count = weft_verbs_cq_poll(&link->cq, wcs, RC_POLL_BATCH, RC_RECEIVE_ID);
 
 	if (count == 1 && !(wcs->wr_id & RC_RECEIVE_ID)) {
 		handle_send(link, wcs);
@@ -182,11 +226,13 @@ static bool do_deferred(struct rc_conn *conn, bool force_signal)
 {
 	if (conn->state != RC_STARTED)
 		return conn->state == RC_DRAINING;
-	if (!weft_rc_return_credits(conn))
+	if (conn->unflushed)
+		weft_rc_flush_if_due(conn);
+	if (conn->state != RC_STARTED || !weft_rc_return_credits(conn))
 		return true;
 	if (force_signal && conn->state == RC_STARTED)
 		weft_rc_force_signal(&conn->conn);
-	return conn->needs_signal || conn->unacked || conn->rxe.waiter ||
+	return conn->needs_signal || conn->unflushed || conn->unacked || conn->rxe.waiter ||
 	       conn->state == RC_DRAINING;
 }
 
@@ -194,6 +240,7 @@ static bool drain(struct rc_conn *conn)
 {
 	if (!weft_rc_drain(conn, conn->link->was_empty))
 		return false;
+	complete_held(conn);
 	while (conn->posted.first)
 		retire_failed(conn);
 	return true;

@@ -59,8 +59,9 @@ void weft_rc_expire_idle_qps(struct rc_link *link, uint64_t now)
 	}
 }
 
-static struct ibv_qp *reuse(struct rc_link *link, struct weft_qp_address *address)
+static struct ibv_qp *reuse(struct rc_conn *conn)
 {
+	struct rc_link *link = conn->link;
 	uint64_t now = weft_now();
 
 	for (uint32_t i = link->idle_qp_count; i--;) {
@@ -68,8 +69,9 @@ static struct ibv_qp *reuse(struct rc_link *link, struct weft_qp_address *addres
 
 		if (link->idle_qps[i].timewait_end > now)
 			continue;
+		conn->qp_ex = link->idle_qps[i].qp_ex;
 		qp = remove_idle_qp(link, i);
-		if (!weft_qp_to_init(link->nic, qp, address)) {
+		if (!weft_qp_to_init(link->nic, qp, &conn->address)) {
 			count(link, WEFT_STAT_qp_reused, 1);
 			return qp;
 		}
@@ -79,26 +81,30 @@ static struct ibv_qp *reuse(struct rc_link *link, struct weft_qp_address *addres
 }
 
 /* Idle queue pairs that are still in time-wait give way to the cap, and to the device's own limit. */
-static int create(struct rc_link *link, struct ibv_qp **qp, struct weft_qp_address *address)
+static int create(struct rc_conn *conn)
 {
+	struct rc_link *link = conn->link;
 	struct weft_qp_attr attr = {
 		.pd = link->domain.pd,
 		.cq = link->cq.cq,
 		.srq = link->rx.srq,
 		.depth = RC_SEND_DEPTH,
 		.max_inline = link->max_inline,
+		.extended = true,
 	};
 	int err;
 
 	while (link->idle_qp_count &&
 	       link->conn_count + link->idle_qp_count > link->link.set->config.max_qps)
 		destroy(link, remove_idle_qp(link, 0));
-	while ((err = weft_qp_create_rc(link->nic, &attr, qp, address)) && link->idle_qp_count)
+	while ((err = weft_qp_create_rc(link->nic, &attr, &conn->qp, &conn->address)) &&
+	       link->idle_qp_count)
 		destroy(link, remove_idle_qp(link, 0));
 	if (err)
 		return err;
 	count(link, WEFT_STAT_qp_created, 1);
 	link->max_inline = attr.max_inline;
+	conn->qp_ex = attr.ex;
 	return 0;
 }
 
@@ -109,6 +115,7 @@ static void release(struct rc_conn *conn, uint64_t timewait_end)
 	struct ibv_qp *qp = conn->qp;
 
 	count(link, conn->state == RC_DRAINING ? WEFT_STAT_qp_dead : WEFT_STAT_qp_active, -1);
+	weft_mw_revoke_all(&conn->windows);
 	weft_map_remove(&link->by_qpn, qp->qp_num);
 	weft_qp_set_handler(link->nic, qp, NULL);
 	atomic_store(&conn->events, 0);
@@ -120,7 +127,8 @@ static void release(struct rc_conn *conn, uint64_t timewait_end)
 		destroy(link, qp);
 		return;
 	}
-	link->idle_qps[link->idle_qp_count++] = (struct rc_idle_qp){ qp, timewait_end };
+	link->idle_qps[link->idle_qp_count++] =
+		(struct rc_idle_qp){ qp, conn->qp_ex, timewait_end };
 	count(link, WEFT_STAT_qp_dead, 1);
 	weft_progress_tick_at(link->link.set, expiry(link, timewait_end));
 }
@@ -130,13 +138,14 @@ int weft_rc_take_qp(struct rc_conn *conn)
 	struct rc_link *link = conn->link;
 	int err;
 
-	conn->qp = reuse(link, &conn->address);
-	err = conn->qp ? 0 : create(link, &conn->qp, &conn->address);
+	conn->qp = reuse(conn);
+	err = conn->qp ? 0 : create(conn);
 	if (err)
 		return err;
 	count(link, WEFT_STAT_qp_active, 1);
 	conn->state = RC_PREPARED;
 	conn->unsignalled = 0;
+	conn->unflushed = conn->unflushed_seen = 0;
 	conn->psn = conn->address.first_psn;
 	conn->depth = RC_DEPTH;
 	conn->rxe.waiter = NULL;

@@ -12,6 +12,7 @@
 
 #include "link/core/link_impl.h"
 #include "link/verbs/cq.h"
+#include "link/verbs/mw.h"
 #include "link/verbs/path.h"
 #include "link/verbs/thread_domain.h"
 #include "recv_state.h"
@@ -66,8 +67,11 @@ enum rc_desc_kind {
 	RC_DESC_CONTROL, /* nothing depends on its result */
 	RC_DESC_MESSAGE,
 	RC_DESC_READ,
-	RC_DESC_MODIFY, /* a write or an atomic */
-	RC_DESC_MARKER, /* the last request of a queue pair that is draining */
+	RC_DESC_WRITE,
+	RC_DESC_ATOMIC,
+	RC_DESC_WRITE_TO_FLUSH, /* a write that is done only once a flush behind it has succeeded */
+	RC_DESC_FLUSH,		/* a small read, which makes all writes before it visible */
+	RC_DESC_MARKER,		/* the last request of a queue pair that is draining */
 };
 
 /* A free one has small for its data, and no destination. */
@@ -84,7 +88,8 @@ struct rc_desc {
 	uint32_t sequence; /* of a message */
 	uint32_t psn;	   /* of its first packet, in the low 24 bits */
 	enum rc_desc_kind kind;
-	unsigned int flags;
+	unsigned int flags;		 /* of a message or a read */
+	enum weft_offload_status status; /* while it is held */
 
 	_Alignas(64) char small[RC_SMALL_SIZE];
 };
@@ -101,10 +106,10 @@ struct rc_saved_msg {
 	char data[];
 };
 
-/* What soft_roce.c knows of a send queue. The last two are ids of descriptors. */
+/* What soft_roce.c knows of a send queue. */
 struct rc_rxe {
-	const void *waiter; /* the cookie of an offload that waits for the queue to empty */
-	uint64_t last_atomic, last_fenced;
+	const void *waiter;   /* the cookie of an offload that waits for the queue to empty */
+	uint64_t last_fenced; /* the id of a descriptor */
 };
 
 enum rc_state {
@@ -136,14 +141,21 @@ struct rc_conn {
 	struct weft_conn conn;
 	struct rc_link *link;
 	struct ibv_qp *qp;
+	struct ibv_qp_ex *qp_ex; /* NULL if the device has only the classic calls */
 	enum rc_state state;
 
 	struct rc_fifo posted;
 	uint32_t in_flight, unsignalled;
 	uint32_t depth;	   /* how many may be in flight; 0 while each must ask for room */
 	uint32_t psn;	   /* of the next packet */
-	uint32_t reads;	   /* in flight, of the peer's regions */
+	uint32_t reads;	   /* in flight, that a write or atomic must not pass */
 	bool needs_signal; /* an unsignalled request holds a cookie */
+
+	/* Completed offloads whose cookies wait for a flush: a write, and all that follow it. */
+	struct rc_fifo held;
+	uint32_t flushes; /* in flight */
+	uint32_t unflushed,
+		unflushed_seen; /* writes that no flush follows yet; now, and at the last pass */
 
 	struct rc_credits credits;
 
@@ -154,6 +166,7 @@ struct rc_conn {
 	struct rc_connector *connector; /* while a thread connects the queue pair */
 	uint64_t oldest_seen;		/* the id of the first request at the last eviction, or 0 */
 	struct rc_rxe rxe;
+	struct weft_list windows; /* those that are bound */
 
 	/* For probes and keepalives. */
 	uint32_t mtu;	     /* in bytes */
@@ -173,6 +186,7 @@ struct rc_conn {
 /* A queue pair that was reset, and is reused once no packet of its last connection can come. */
 struct rc_idle_qp {
 	struct ibv_qp *qp;
+	struct ibv_qp_ex *qp_ex;
 	uint64_t timewait_end;
 };
 
@@ -212,10 +226,11 @@ struct rc_link {
 	bool is_rxe;	 /* the device is Soft-RoCE */
 	uint64_t canary; /* the last one used; it starts at random */
 
+	struct weft_mw_pool windows;
 	struct weft_map by_qpn;
 	struct weft_list conns;
 	uint32_t conn_count;
-	/* Connections that may owe credits, a signal or a replay, or are draining. */
+	/* Connections that may owe credits, a signal, a flush or a replay, or are draining. */
 	struct weft_list deferred;
 	unsigned int passes;
 	bool was_empty; /* this pass reached the end of the completion queue */
@@ -239,6 +254,16 @@ static inline struct rc_link *rc_link_of(struct weft_link *link)
 static inline struct rc_conn *rc_conn_of(struct weft_conn *conn)
 {
 	return weft_container(conn, struct rc_conn, conn);
+}
+
+static inline void rc_fifo_push(struct rc_fifo *fifo, struct rc_desc *desc)
+{
+	desc->next = NULL;
+	if (fifo->first)
+		fifo->last->next = desc;
+	else
+		fifo->first = desc;
+	fifo->last = desc;
 }
 
 static inline void rc_want_flush(struct rc_link *link)

@@ -9,7 +9,7 @@ enum {
 
 /* The descriptor holds the message, with room for the header, which returns credits. */
 WEFT_INLINE bool post_message(struct rc_conn *conn, struct rc_desc *desc, enum rc_message_kind kind,
-			      unsigned int flags, bool plain)
+			      unsigned int flags, uint32_t invalidate, bool plain)
 {
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
@@ -19,7 +19,8 @@ WEFT_INLINE bool post_message(struct rc_conn *conn, struct rc_desc *desc, enum r
 	conn->credits.reported = conn->credits.received;
 	desc->flags = flags;
 	rc_enqueue(conn, desc, &wr, flags);
-	wr.opcode = IBV_WR_SEND;
+	wr.opcode = flags & WEFT_INVALIDATE ? IBV_WR_SEND_WITH_INV : IBV_WR_SEND;
+	wr.invalidate_rkey = invalidate;
 	if (flags & WEFT_URGENT)
 		wr.send_flags |= IBV_SEND_SOLICITED;
 	if (plain || desc->length <= conn->link->max_inline) {
@@ -29,7 +30,7 @@ WEFT_INLINE bool post_message(struct rc_conn *conn, struct rc_desc *desc, enum r
 		rc_set_slab_sge(&wr, &sge, conn->link, desc->data, desc->length);
 	}
 	if (plain)
-		rc_post_now(conn, &wr);
+		rc_post_plain(conn, &wr);
 	else
 		rc_post(conn, &wr, false);
 	return true;
@@ -58,7 +59,8 @@ WEFT_INLINE bool send_data(struct rc_conn *conn, const struct weft_message *mess
 	desc = rc_desc_get(conn->link, RC_DESC_MESSAGE, length, NULL);
 	desc->sequence = conn->credits.sent++;
 	gather(desc->data + sizeof(struct rc_header), message, plain);
-	return post_message(conn, desc, RC_DATA, plain ? 0 : message->flags, plain);
+	return post_message(conn, desc, RC_DATA, plain ? 0 : message->flags, message->invalidate,
+			    plain);
 }
 
 static WEFT_NOINLINE bool send_any(struct rc_conn *conn, const struct weft_message *message,
@@ -72,7 +74,7 @@ static inline bool is_plain(const struct rc_conn *conn, const struct weft_messag
 			    size_t length)
 {
 	return length <= PLAIN_MAX && length <= conn->link->max_inline && message->count <= 1 &&
-	       !(message->flags & (WEFT_URGENT | WEFT_FENCED | WEFT_SIGNALED)) &&
+	       !(message->flags & (WEFT_URGENT | WEFT_FENCED | WEFT_SIGNALED | WEFT_INVALIDATE)) &&
 	       rc_sq_is_clear(conn);
 }
 
@@ -89,8 +91,8 @@ bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
 
 bool weft_rc_resend(struct rc_conn *conn, const struct rc_saved_msg *saved)
 {
-	/* What it was fenced behind has ended with the old queue pair. */
-	unsigned int flags = (saved->flags & ~WEFT_FENCED) | WEFT_SIGNALED;
+	/* What it was fenced behind, or would invalidate, has ended with the old queue pair. */
+	unsigned int flags = (saved->flags & ~(WEFT_FENCED | WEFT_INVALIDATE)) | WEFT_SIGNALED;
 	struct rc_desc *desc;
 
 	if (!rc_sq_has_room(conn, 1, saved->length))
@@ -98,7 +100,7 @@ bool weft_rc_resend(struct rc_conn *conn, const struct rc_saved_msg *saved)
 	desc = rc_desc_get(conn->link, RC_DESC_MESSAGE, saved->length, NULL);
 	desc->sequence = saved->sequence;
 	memcpy(desc->data, saved->data, saved->length);
-	return post_message(conn, desc, RC_DATA, flags, false);
+	return post_message(conn, desc, RC_DATA, flags, 0, false);
 }
 
 bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind)
@@ -107,5 +109,5 @@ bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind)
 		weft_rc_control_desc(conn, RC_DESC_CONTROL, sizeof(struct rc_header));
 	unsigned int flags = kind == RC_FIN ? WEFT_SIGNALED | WEFT_URGENT : WEFT_SIGNALED;
 
-	return desc && post_message(conn, desc, kind, flags, false);
+	return desc && post_message(conn, desc, kind, flags, 0, false);
 }

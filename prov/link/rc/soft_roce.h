@@ -11,13 +11,12 @@
  * behind it has succeeded.
  *
  * A fenced request that is repeated waits for ever if it, or a later one, is a read or atomic that
- * has started. So those wait here instead.
+ * has started. So those wait here instead, and so does a flush.
  */
 #pragma once
 
 #include "rc.h"
 
-bool weft_rc_rxe_send(struct weft_conn *base, const struct weft_message *message);
 bool weft_rc_rxe_offload(struct weft_conn *base, const struct weft_offload *offload);
 /* At the end of a pass, by when the request that waited has had its turn. False if it is too soon. */
 bool weft_rc_rxe_end_wait(struct rc_conn *conn);

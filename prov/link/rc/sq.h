@@ -54,6 +54,14 @@ static inline bool rc_awaits_completion(const struct rc_conn *conn)
 	return conn->in_flight > conn->unsignalled;
 }
 
+/* See soft_roce.h for why this matters there. */
+static inline bool rc_fence_in_flight(const struct rc_conn *conn)
+{
+	const struct rc_desc *desc = &conn->link->descs[(uint32_t)conn->rxe.last_fenced];
+
+	return desc->conn == conn && desc->id == conn->rxe.last_fenced;
+}
+
 static inline bool rc_pools_high(const struct rc_link *link, bool buffered)
 {
 	return link->free_desc_count > link->low_descs &&
@@ -100,14 +108,11 @@ WEFT_INLINE void rc_enqueue(struct rc_conn *conn, struct rc_desc *desc, struct i
 	} else {
 		conn->unsignalled++;
 	}
+	if (flags & WEFT_FENCED)
+		conn->rxe.last_fenced = desc->id;
 	desc->conn = conn;
 	desc->psn = conn->psn++;
-	desc->next = NULL;
-	if (conn->posted.first)
-		conn->posted.last->next = desc;
-	else
-		conn->posted.first = desc;
-	conn->posted.last = desc;
+	rc_fifo_push(&conn->posted, desc);
 	conn->in_flight++;
 }
 
@@ -154,7 +159,7 @@ static inline void rc_post(struct rc_conn *conn, struct ibv_send_wr *wr, bool la
 }
 
 /*
- * Whether one small request has room, and rc_post() would come down to rc_post_now().
+ * Whether one small request has room, and can leave at once through rc_post_plain().
  *
  * The functions that post have a constant argument, plain, for the most common request in this
  * state. So each is written once and compiled twice, and the plain copy has no tests or spills.
@@ -162,5 +167,35 @@ static inline void rc_post(struct rc_conn *conn, struct ibv_send_wr *wr, bool la
 static inline bool rc_sq_is_clear(const struct rc_conn *conn)
 {
 	return rc_sq_fits(conn, 1, false) && !rc_is_batching(conn->link) &&
-	       conn->link->keepalive.wanted;
+	       conn->link->keepalive.wanted && conn->qp_ex;
+}
+
+/*
+ * Posts one inline send or write, or one atomic, by the extended calls. The request is a local
+ * variable with a known opcode, so the compiler neither builds it nor tests that.
+ */
+WEFT_INLINE void rc_post_plain(struct rc_conn *conn, const struct ibv_send_wr *wr)
+{
+	const struct ibv_sge *sge = wr->sg_list;
+	struct ibv_qp_ex *qp = conn->qp_ex;
+
+	qp->wr_id = wr->wr_id;
+	qp->wr_flags = wr->send_flags;
+	ibv_wr_start(qp);
+	if (wr->opcode == IBV_WR_SEND)
+		ibv_wr_send(qp);
+	else if (wr->opcode == IBV_WR_RDMA_WRITE)
+		ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
+	else if (wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
+		ibv_wr_atomic_fetch_add(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+					wr->wr.atomic.compare_add);
+	else
+		ibv_wr_atomic_cmp_swp(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
+				      wr->wr.atomic.compare_add, wr->wr.atomic.swap);
+	if (wr->send_flags & IBV_SEND_INLINE)
+		ibv_wr_set_inline_data(qp, (void *)(uintptr_t)sge->addr, sge->length);
+	else
+		ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
+	if (unlikely(ibv_wr_complete(qp)))
+		weft_rc_post_failed(conn);
 }

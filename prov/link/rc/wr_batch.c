@@ -84,3 +84,14 @@ void weft_rc_post_batched(struct rc_conn *conn, struct ibv_send_wr *wr, bool laz
 		rc_post_now(conn, wr);
 	}
 }
+
+void weft_rc_post_with_next(struct rc_conn *conn, struct ibv_send_wr *wr)
+{
+	struct rc_link *link = conn->link;
+
+	if (link->batch.conn != conn || link->batch.count == RC_WR_BATCH_MAX)
+		weft_rc_send_batch(&link->link);
+	link->batch.conn = conn;
+	append(&link->batch, wr);
+	rc_want_flush(link);
+}

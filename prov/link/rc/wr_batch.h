@@ -8,6 +8,8 @@
 
 /* Posts one or two linked requests, now or with others. */
 void weft_rc_post_batched(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy);
+/* For a request that is of no use before the next one, and so needs no timer. */
+void weft_rc_post_with_next(struct rc_conn *conn, struct ibv_send_wr *wr);
 unsigned int weft_rc_send_batch(struct weft_link *base);
 WEFT_COLD void weft_rc_post_failed(struct rc_conn *conn);
 

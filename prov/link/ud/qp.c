@@ -38,7 +38,8 @@ static int pin_buffers(struct ud_qp *qp, uint32_t receives)
 
 static int create_qp(struct ud_qp *qp, struct weft_qp_handler *handler)
 {
-	struct ibv_qp_init_attr init = {
+	struct ibv_qp_ex *unused;
+	struct ibv_qp_init_attr_ex init = {
 		.qp_context = handler,
 		.send_cq = qp->sends,
 		.recv_cq = qp->receives.cq,
@@ -47,10 +48,11 @@ static int create_qp(struct ud_qp *qp, struct weft_qp_handler *handler)
 			 .max_recv_wr = qp->receive_count,
 			 .max_send_sge = 1,
 			 .max_recv_sge = 1 },
+		.pd = qp->domain.pd,
 	};
 
 	qp->max_inline = WANTED_INLINE;
-	qp->qp = weft_qp_create(qp->domain.pd, &init, &qp->max_inline);
+	qp->qp = weft_qp_create(&init, &qp->max_inline, &unused);
 	return qp->qp ? 0 : weft_verbs_alloc_error(WEFT_LIMIT_QUEUE_PAIRS);
 }
 
@@ -98,7 +100,7 @@ static int open_with(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp
 	int err = pin_buffers(qp, receives);
 
 	if (!err)
-		err = weft_verbs_cq_open(&qp->receives, set, qp->receive_count);
+		err = weft_verbs_cq_open(&qp->receives, set, qp->receive_count, false);
 	if (err)
 		return err;
 	qp->sends = ibv_create_cq(qp->nic->context, (int)qp->send_count, NULL, NULL, 0);

@@ -8,6 +8,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/gid_select.c \
 	prov/link/verbs/gid_select.h \
 	prov/link/verbs/loopback.c \
+	prov/link/verbs/mw.c \
+	prov/link/verbs/mw.h \
 	prov/link/verbs/nic.c \
 	prov/link/verbs/nic_impl.h \
 	prov/link/verbs/numa.c \

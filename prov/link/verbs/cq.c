@@ -1,7 +1,32 @@
 #include <fcntl.h>
 #include "cq.h"
 
-int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint32_t size)
+/*
+ * Only the extended calls can do without the driver's lock. Soft-RoCE's, in rdma-core 44, unlock
+ * twice and skip a completion when a poll reaches the end of the queue.
+ */
+static struct ibv_cq *create(struct weft_verbs_cq *cq, const struct weft_nic *nic, uint32_t size,
+			     bool extended)
+{
+	struct ibv_cq_init_attr_ex attr = {
+		.cqe = size,
+		.channel = cq->comp_channel,
+		.wc_flags = IBV_WC_EX_WITH_BYTE_LEN | IBV_WC_EX_WITH_IMM | IBV_WC_EX_WITH_QP_NUM,
+		.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS,
+		.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+	};
+
+	if (extended && !weft_nic_is_rxe(nic)) {
+		errno = 0;
+		cq->ex = ibv_create_cq_ex(nic->context, &attr);
+		if (cq->ex || errno == ENOMEM)
+			return ibv_cq_ex_to_cq(cq->ex);
+	}
+	return ibv_create_cq(nic->context, (int)size, NULL, cq->comp_channel, 0);
+}
+
+int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint32_t size,
+		       bool extended)
 {
 	struct ibv_context *context = set->config.nic->context;
 	int err;
@@ -10,7 +35,7 @@ int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint
 	cq->comp_channel = ibv_create_comp_channel(context);
 	if (!cq->comp_channel || fcntl(cq->comp_channel->fd, F_SETFL, O_NONBLOCK))
 		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
-	cq->cq = ibv_create_cq(context, (int)size, NULL, cq->comp_channel, 0);
+	cq->cq = create(cq, set->config.nic, size, extended);
 	if (!cq->cq)
 		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
 	err = weft_poller_add(&set->data_fds, cq->comp_channel->fd, EPOLLIN, NULL);
@@ -59,4 +84,30 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 		ibv_ack_cq_events(notified, 1);
 	if (ibv_req_notify_cq(cq->cq, urgent_only))
 		weft_progress_tick_at(cq->set, weft_now() + WEFT_MILLISECOND);
+}
+
+static inline void read_receive(struct ibv_cq_ex *ex, struct ibv_wc *wc)
+{
+	wc->qp_num = ibv_wc_read_qp_num(ex);
+	if (unlikely(ex->status != IBV_WC_SUCCESS))
+		return;
+	wc->byte_len = ibv_wc_read_byte_len(ex);
+	wc->wc_flags = ibv_wc_read_wc_flags(ex);
+	if (wc->wc_flags & IBV_WC_WITH_INV)
+		wc->invalidated_rkey = ibv_wc_read_invalidated_rkey(ex);
+}
+
+/* An error of the queue itself shows again at the next start. */
+int weft_verbs_cq_read(struct ibv_cq_ex *ex, struct ibv_wc *wcs, int most, uint64_t receive_bit)
+{
+	int count = 0;
+
+	do {
+		wcs[count].wr_id = ex->wr_id;
+		wcs[count].status = ex->status;
+		if (ex->wr_id & receive_bit)
+			read_receive(ex, &wcs[count]);
+	} while (++count < most && !ibv_next_poll(ex));
+	ibv_end_poll(ex);
+	return count;
 }

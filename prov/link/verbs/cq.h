@@ -11,12 +11,34 @@
 struct weft_verbs_cq {
 	struct weft_link_set *set;
 	struct ibv_cq *cq;
+	struct ibv_cq_ex *ex; /* the same queue, if it has the extended calls; else NULL */
 	struct ibv_comp_channel *comp_channel;
 	bool wakes_control; /* the channel's descriptor is among the set's control_fds too */
 };
 
 /* The object is zeroed. Close it after a failure too. */
-int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint32_t size);
+int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint32_t size,
+		       bool extended);
 void weft_verbs_cq_close(struct weft_verbs_cq *cq);
 /* For a link's arm call, which is also where the descriptor of a lost device is dropped. */
 void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only);
+/* Goes on from a successful ibv_start_poll(), and ends the poll. */
+int weft_verbs_cq_read(struct ibv_cq_ex *ex, struct ibv_wc *wcs, int most, uint64_t receive_bit);
+
+/*
+ * As ibv_poll_cq(). It need give only wr_id and status, and for a receive, which has that bit in its
+ * wr_id, also qp_num, byte_len, wc_flags and invalidated_rkey.
+ */
+WEFT_INLINE int weft_verbs_cq_poll(struct weft_verbs_cq *cq, struct ibv_wc *wcs, int most,
+				   uint64_t receive_bit)
+{
+	static const struct ibv_poll_cq_attr attr;
+	int err;
+
+	if (!cq->ex)
+		return ibv_poll_cq(cq->cq, most, wcs);
+	err = ibv_start_poll(cq->ex, (struct ibv_poll_cq_attr *)&attr);
+	if (err)
+		return err == ENOENT ? 0 : -1;
+	return weft_verbs_cq_read(cq->ex, wcs, most, receive_bit);
+}

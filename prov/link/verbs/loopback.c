@@ -1,4 +1,5 @@
 #include <weft/base/log.h>
+#include "mw.h"
 #include "qp.h"
 
 /* Longer than the queue pair's own retries, so only a device that has hung meets it. */
@@ -63,15 +64,14 @@ static int post(struct weft_nic *nic, const struct weft_pin *pin,
 	return ibv_post_send(nic->loopback.qp, wrs, &bad) ? -FI_EIO : 0;
 }
 
-static int await(struct weft_nic *nic)
+static int await(struct weft_nic *nic, struct ibv_wc *wc)
 {
 	struct ibv_cq *cq = nic->loopback.cq;
 	unsigned int rounds = 0;
 	uint64_t deadline = 0;
-	struct ibv_wc wc;
 	int polled;
 
-	for (unsigned int spins = 0; !(polled = ibv_poll_cq(cq, 1, &wc)); spins++) {
+	for (unsigned int spins = 0; !(polled = ibv_poll_cq(cq, 1, wc)); spins++) {
 		if (spins < SPINS)
 			continue;
 		if (atomic_load(&nic->failed))
@@ -80,32 +80,38 @@ static int await(struct weft_nic *nic)
 			deadline = weft_now() + LOOPBACK_TIME;
 		/* Time may have passed with this process stopped: look once more. */
 		if (weft_now() > deadline) {
-			polled = ibv_poll_cq(cq, 1, &wc);
+			polled = ibv_poll_cq(cq, 1, wc);
 			break;
 		}
 		weft_back_off(&rounds);
 	}
 	if (!polled)
 		return -FI_ETIMEDOUT;
-	return polled > 0 && wc.status == IBV_WC_SUCCESS ? 0 : -FI_EIO;
+	return polled > 0 && wc->status == IBV_WC_SUCCESS ? 0 : -FI_EIO;
 }
 
-/*
- * A failed queue pair is thrown away, and the next batch makes a new one. So is one from before a
- * change of the port, since a batch that fails cannot be tried again.
- */
-static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct weft_loopback_op *ops,
-		     size_t count)
+/* One from before a change of the port is thrown away, since a batch cannot be tried again. */
+static int reconnect(struct weft_nic *nic)
 {
 	int err;
 
 	if (load_relaxed(&nic->loopback.stale) && atomic_exchange(&nic->loopback.stale, false))
 		disconnect(&nic->loopback);
 	err = nic->loopback.qp ? 0 : connect_to_self(nic);
+	return err || nic->loopback.qp ? err : -FI_EIO;
+}
+
+/* A failed queue pair is thrown away, and the next batch makes a new one. */
+static int run_batch(struct weft_nic *nic, const struct weft_pin *pin, struct weft_loopback_op *ops,
+		     size_t count)
+{
+	struct ibv_wc wc;
+	int err = reconnect(nic);
+
 	if (!err)
-		err = nic->loopback.qp ? post(nic, pin, ops, count) : -FI_EIO;
+		err = post(nic, pin, ops, count);
 	if (!err)
-		err = await(nic);
+		err = await(nic, &wc);
 	if (err) {
 		disconnect(&nic->loopback);
 		return err;
@@ -174,6 +180,110 @@ enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic)
 	works = loopback->works;
 	weft_unlock(&loopback->lock);
 	return works ? WEFT_NIC_ATOMICS_HCA : WEFT_NIC_ATOMICS_NONE;
+}
+
+static int post_and_await(struct weft_nic *nic, struct ibv_send_wr *wr, struct ibv_wc *wc)
+{
+	struct ibv_send_wr *bad;
+
+	return ibv_post_send(nic->loopback.qp, wr, &bad) ? -FI_EIO : await(nic, wc);
+}
+
+/* Binds the window to the test word, and reads that through it. */
+static int read_through(struct weft_nic *nic, const struct weft_pin *pin, struct ibv_mw *mw)
+{
+	struct weft_nic_scratch *scratch = nic->scratch;
+	struct ibv_sge sge = { weft_pin_iova(pin, scratch->result), sizeof(uint64_t), pin->lkey };
+	struct ibv_send_wr bind = { .send_flags = IBV_SEND_SIGNALED }, read = bind;
+	struct ibv_wc wc;
+	int err;
+
+	scratch->test_word = ~scratch->result[0];
+	weft_mw_set_bind_wr(&bind, mw, pin, &scratch->test_word, sizeof(uint64_t));
+	err = post_and_await(nic, &bind, &wc);
+	if (err)
+		return err;
+	mw->rkey = bind.bind_mw.rkey;
+	read.opcode = IBV_WR_RDMA_READ;
+	read.sg_list = &sge;
+	read.num_sge = 1;
+	read.wr.rdma.remote_addr = bind.bind_mw.bind_info.addr;
+	read.wr.rdma.rkey = mw->rkey;
+	err = post_and_await(nic, &read, &wc);
+	return err || scratch->result[0] == scratch->test_word ? err : -FI_EIO;
+}
+
+static int invalidate(struct weft_nic *nic, uint32_t rkey)
+{
+	struct ibv_send_wr send = { .opcode = IBV_WR_SEND_WITH_INV,
+				    .send_flags = IBV_SEND_SIGNALED,
+				    .invalidate_rkey = rkey };
+	struct ibv_recv_wr receive = { .wr_id = 1 }, *bad;
+	struct ibv_wc wcs[2], *received;
+	int err = ibv_post_recv(nic->loopback.qp, &receive, &bad) ? -FI_EIO : 0;
+
+	if (!err)
+		err = post_and_await(nic, &send, &wcs[0]);
+	if (!err)
+		err = await(nic, &wcs[1]);
+	if (err)
+		return err;
+	received = &wcs[wcs[0].wr_id != receive.wr_id];
+	return received->wc_flags & IBV_WC_WITH_INV && received->invalidated_rkey == rkey ? 0 :
+											    -FI_EIO;
+}
+
+/* The second bind shows that the invalidation has freed the window. */
+static int probe_windows(struct weft_nic *nic, const struct weft_pin *pin)
+{
+	struct ibv_mw *mw = ibv_alloc_mw(nic->pd, IBV_MW_TYPE_2);
+	bool was_connected = nic->loopback.qp;
+	int err;
+
+	if (!mw)
+		return weft_verbs_error();
+	err = reconnect(nic);
+	if (!err)
+		err = read_through(nic, pin, mw);
+	if (!err)
+		err = invalidate(nic, mw->rkey);
+	if (!err)
+		err = read_through(nic, pin, mw);
+	ibv_dealloc_mw(mw);
+	if (err || !was_connected)
+		disconnect(&nic->loopback);
+	return err;
+}
+
+static bool try_windows(struct weft_nic *nic)
+{
+	uint64_t *word = &nic->scratch->test_word;
+	struct weft_pin pin;
+	int err = weft_nic_pin(nic, word, sizeof(*word) + sizeof(nic->scratch->result),
+			       WEFT_PIN_LOCAL_WRITE | WEFT_PIN_BIND, &pin);
+
+	if (!err)
+		err = probe_windows(nic, &pin);
+	weft_nic_unpin(&pin);
+	if (err)
+		weft_warn(DOMAIN, "%s has no working memory windows (%s): large sends are copied",
+			  nic->name, fi_strerror(-err));
+	return !err;
+}
+
+bool weft_nic_has_windows(struct weft_nic *nic)
+{
+	struct weft_loopback *loopback = &nic->loopback;
+
+	if (likely(atomic_load(&loopback->windows_probed)))
+		return loopback->windows_work;
+	weft_lock(&loopback->lock);
+	if (!atomic_load(&loopback->windows_probed)) {
+		loopback->windows_work = weft_nic_claims_windows(nic) && try_windows(nic);
+		atomic_store(&loopback->windows_probed, true);
+	}
+	weft_unlock(&loopback->lock);
+	return loopback->windows_work;
 }
 
 void weft_loopback_close(struct weft_nic *nic)

@@ -25,6 +25,8 @@ struct weft_loopback {
 	atomic_bool stale;     /* the port has changed since the queue pair was connected */
 	struct weft_lock lock; /* guards the rest; a leaf */
 	bool probed, works;
+	atomic_bool windows_probed; /* after which the next may be read without the lock */
+	bool windows_work;
 	struct ibv_cq *cq;
 	struct ibv_qp *qp;
 	struct weft_pin pin; /* of test_word and result */
@@ -62,6 +64,17 @@ void weft_loopback_close(struct weft_nic *nic);
 static inline bool weft_nic_has_rc(const struct weft_nic *nic)
 {
 	return nic->attr.max_srq && nic->attr.max_qp_rd_atom;
+}
+
+/* A type 2B window serves only the queue pair and protection domain that it was bound in. */
+static inline bool weft_nic_claims_windows(const struct weft_nic *nic)
+{
+	return nic->attr.device_cap_flags & IBV_DEVICE_MEM_WINDOW_TYPE_2B;
+}
+
+static inline bool weft_nic_is_rxe(const struct weft_nic *nic)
+{
+	return nic->attr.vendor_id == 0xffffff;
 }
 
 /* Most verbs calls set errno when they fail; none may pass for a success or for back-pressure. */

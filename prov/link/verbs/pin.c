@@ -31,6 +31,11 @@ static unsigned int verbs_access(unsigned int access)
 		flags |= IBV_ACCESS_REMOTE_WRITE;
 	if (access & WEFT_PIN_REMOTE_ATOMIC)
 		flags |= IBV_ACCESS_REMOTE_ATOMIC;
+	if (access & WEFT_PIN_BIND)
+		flags |= IBV_ACCESS_MW_BIND;
+	/* Peers rely on the order of their accesses. This side relies only on completions. */
+	if (!(access & (WEFT_PIN_REMOTE_READ | WEFT_PIN_REMOTE_WRITE | WEFT_PIN_REMOTE_ATOMIC)))
+		flags |= IBV_ACCESS_RELAXED_ORDERING;
 	return flags;
 }
 

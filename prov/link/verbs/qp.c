@@ -35,27 +35,57 @@ int weft_qp_to_init(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_addr
 	return err ? err : weft_qp_get_address(nic, qp, address);
 }
 
-/* No query gives the inline limit, so this asks for less until the device agrees. */
-struct ibv_qp *weft_qp_create(struct ibv_pd *pd, const struct ibv_qp_init_attr *wanted,
-			      uint32_t *max_inline)
+static struct ibv_qp *create(struct ibv_qp_init_attr_ex *attr, struct ibv_qp_ex **ex)
+{
+	struct ibv_qp *qp;
+
+	errno = 0;
+	qp = attr->send_ops_flags ? ibv_create_qp_ex(attr->pd->context, attr) : NULL;
+	*ex = qp ? ibv_qp_to_qp_ex(qp) : NULL;
+	if (qp || errno == ENOMEM)
+		return qp;
+	errno = 0;
+	/* The classic attributes are the first of the extended ones. */
+	return ibv_create_qp(attr->pd, (struct ibv_qp_init_attr *)(void *)attr);
+}
+
+/*
+ * No query gives the inline limit, so this asks for less until the device agrees. A shortage says
+ * nothing about that limit, and must not lower it for the queue pairs to come.
+ */
+struct ibv_qp *weft_qp_create(const struct ibv_qp_init_attr_ex *wanted, uint32_t *max_inline,
+			      struct ibv_qp_ex **ex)
 {
 	for (uint32_t size = *max_inline;; size = size > 32 ? size / 2 : 0) {
-		struct ibv_qp_init_attr init = *wanted;
+		struct ibv_qp_init_attr_ex attr = *wanted;
 		struct ibv_qp *qp;
 
-		init.cap.max_inline_data = size;
-		qp = ibv_create_qp(pd, &init);
+		attr.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+		attr.cap.max_inline_data = size;
+		qp = create(&attr, ex);
 		if (qp)
-			*max_inline = size;
-		if (qp || !size)
+			*max_inline = (uint32_t)weft_min(*max_inline, attr.cap.max_inline_data);
+		if (qp || !size || errno == ENOMEM)
 			return qp;
 	}
+}
+
+/* All that is posted by either kind of call, since mlx5 sizes the queue's entries by these. */
+static uint64_t rc_send_ops(const struct weft_nic *nic)
+{
+	uint64_t ops = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ;
+
+	if (nic->attr.atomic_cap != IBV_ATOMIC_NONE)
+		ops |= IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP;
+	if (weft_nic_claims_windows(nic))
+		ops |= IBV_QP_EX_WITH_BIND_MW | IBV_QP_EX_WITH_SEND_WITH_INV;
+	return ops;
 }
 
 int weft_qp_create_rc(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
 		      struct weft_qp_address *address)
 {
-	struct ibv_qp_init_attr init = {
+	struct ibv_qp_init_attr_ex init = {
 		.send_cq = attr->cq,
 		.recv_cq = attr->cq,
 		.srq = attr->srq,
@@ -64,8 +94,10 @@ int weft_qp_create_rc(struct weft_nic *nic, struct weft_qp_attr *attr, struct ib
 			 .max_send_sge = 1,
 			 .max_recv_wr = !attr->srq,
 			 .max_recv_sge = !attr->srq },
+		.pd = attr->pd,
+		.send_ops_flags = attr->extended ? rc_send_ops(nic) : 0,
 	};
-	struct ibv_qp *qp = weft_qp_create(attr->pd, &init, &attr->max_inline);
+	struct ibv_qp *qp = weft_qp_create(&init, &attr->max_inline, &attr->ex);
 	int err;
 
 	if (!qp)

@@ -8,12 +8,17 @@ struct weft_qp_attr {
 	struct ibv_cq *cq;
 	struct ibv_srq *srq; /* NULL: it receives nothing */
 	uint32_t depth;
-	uint32_t max_inline; /* wanted; lowered to what the device grants */
+	uint32_t max_inline;  /* wanted; lowered to what the device grants */
+	bool extended;	      /* ibv_wr_*() are wanted */
+	struct ibv_qp_ex *ex; /* set to the handle for those, or NULL */
 };
 
-/* As ibv_create_qp, for any type. Lowers *max_inline to what the device grants. */
-struct ibv_qp *weft_qp_create(struct ibv_pd *pd, const struct ibv_qp_init_attr *wanted,
-			      uint32_t *max_inline);
+/*
+ * For any type. Lowers *max_inline to what the device grants. Sets *ex to NULL if no send_ops_flags
+ * are wanted, or the device has only the classic calls.
+ */
+struct ibv_qp *weft_qp_create(const struct ibv_qp_init_attr_ex *wanted, uint32_t *max_inline,
+			      struct ibv_qp_ex **ex);
 
 /* These two leave a reliable one in INIT. The second takes one that was reset. */
 int weft_qp_create_rc(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
