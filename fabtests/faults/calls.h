@@ -60,6 +60,8 @@
 	X(fstat, -1, ENOMEM, EACH, NULL, NULL) \
 	X(fstatat, -1, ENOMEM, FEW, NULL, NULL) \
 	X(readdir, 0, ENOMEM, FEW, NULL, NULL) \
+	X(readlinkat, -1, ENOMEM, FEW, NULL, NULL) \
+	X(mincore, -1, EAGAIN, FEW, NULL, NULL) \
 	X(fgets, 0, ENOMEM, FEW, NULL, NULL) \
 	X(getline, -1, ENOMEM, FEW, NULL, NULL) \
 	X(__getdelim, -1, ENOMEM, FEW, NULL, NULL) \
@@ -83,12 +85,12 @@ static const char *const infallible[] = {
 	"sig*set", "sigismember", "ferror", "ibv_qp_to_qp_ex",
 	/* They cannot fail when their arguments are right. */
 	"clock_gettime", "nanosleep", "sched_yield", "eventfd_read", "eventfd_write", "getcpu",
-	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "fi_param_get",
+	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "getrusage", "fi_param_get",
 	"pthread_cond_*", "pthread_mutex*", "pthread_self", "pthread_sigmask", "__errno_location",
 	"*environ", "sigpending", "sigtimedwait", "dl_iterate_phdr", "pthread_attr_*",
 	/* It only asks whose a process is. */
 	"kill",
-	/* It only asks for a NUMA node, for short time slices, or whether a page is there. */
+	/* It only asks for a NUMA node, for short time slices, whether a page is there, or for a userfaultfd. */
 	"syscall",
 	/* They only tell somebody. */
 	"fi_log*", "fprintf", "fput?", "fwrite", "stderr", "pthread_setname_np",

@@ -27,6 +27,8 @@ static void take_setup(const struct target *target)
 
 	read_settings(&setup.settings);
 	setup.settings.links = take_links(target);
+	/* The cache needs a thread of its own. Without it, each buffer is pinned for one use. */
+	setup.settings.pin_cache = 0;
 	setup.settings.unexpected_limit = limits[choices % ARRAY_SIZE(limits)];
 	setup.settings.single_copy =
 		(choices & 12) == 12 ? WEFT_SINGLE_COPY_OFF : WEFT_SINGLE_COPY_AUTO;

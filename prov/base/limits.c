@@ -68,6 +68,23 @@ void weft_limit_check_errno(void)
 		weft_limit_hit(WEFT_LIMIT_HOST_DESCRIPTORS);
 }
 
+static bool (*_Atomic reclaimer)(void);
+
+void weft_set_reclaim(bool (*reclaim)(void))
+{
+	reclaimer = reclaim;
+}
+
+bool weft_reclaim(void)
+{
+	bool (*reclaim)(void) = reclaimer;
+	int saved = errno;
+	bool any = reclaim && reclaim();
+
+	errno = saved;
+	return any;
+}
+
 FILE *weft_fopen(const char *path)
 {
 	FILE *file = fopen(path, "re");

@@ -14,6 +14,7 @@
 #define HIDDEN "(hidden)"
 #define LINK_SEPARATORS "," WEFT_SPACES
 #define UNEXPECTED_LIMIT_DEFAULT ((size_t)64 << 20)
+#define PIN_CACHE_DEFAULT ((size_t)4 << 30)
 #define TIMEOUT_DEFAULT (10 * WEFT_SECOND)
 /* The kernel counts keep-alive times in whole seconds, and at most nine hours of them. */
 #define TIMEOUT_MIN (2 * WEFT_SECOND)
@@ -49,6 +50,7 @@ static const char *const copy_words[] = {
 static const struct weft_settings defaults = {
 	.links = WEFT_ALL_LINKS,
 	.unexpected_limit = UNEXPECTED_LIMIT_DEFAULT,
+	.pin_cache = PIN_CACHE_DEFAULT,
 	.timeout = TIMEOUT_DEFAULT,
 	.max_qps = MAX_QPS_DEFAULT,
 	.gid_index = WEFT_UNSET,
@@ -173,6 +175,11 @@ static bool parse_unexpected_limit(const char *text, struct weft_settings *setti
 	return weft_parse_size(text, &settings->unexpected_limit);
 }
 
+static bool parse_pin_cache(const char *text, struct weft_settings *settings)
+{
+	return weft_parse_size(text, &settings->pin_cache);
+}
+
 static bool parse_timeout(const char *text, struct weft_settings *settings)
 {
 	double seconds, time;
@@ -228,6 +235,7 @@ SHOW(pkey, settings->pkey != WEFT_UNSET, "0x%04x", settings->pkey)
 SHOW(service_level, true, "%d", settings->service_level)
 SHOW(traffic_class, true, "%d", settings->traffic_class)
 SHOW(unexpected_limit, true, "%zu", settings->unexpected_limit)
+SHOW(pin_cache, true, "%zu", settings->pin_cache)
 SHOW(timeout, true, "%jums", (uintmax_t)(settings->timeout / WEFT_MILLISECOND))
 SHOW(max_qps, true, "%d", settings->max_qps)
 
@@ -263,6 +271,8 @@ static const struct setting table[] = {
 	{ "unexpected_limit", "The memory that an endpoint spends on unmatched messages",
 	  "a size such as 65536, 64K or 1.5GiB", "64MiB", parse_unexpected_limit,
 	  show_unexpected_limit, false },
+	{ "pin_cache", "The memory that the registration cache may keep pinned",
+	  "a size such as 0, 64M or 1.5GiB", "4GiB", parse_pin_cache, show_pin_cache, false },
 	{ "timeout", "How soon a peer that is cut off is given up",
 	  "a time from 2s to 24h, such as 30, 2.5s or 5min", "10s", parse_timeout, show_timeout,
 	  false },

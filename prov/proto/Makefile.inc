@@ -8,6 +8,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/limits.h \
 	include/weft/proto/mem_domain.h \
 	include/weft/proto/msg_ep.h \
+	include/weft/proto/pin_cache_info.h \
 	include/weft/proto/post_fast.h \
 	include/weft/proto/request.h \
 	include/weft/proto/rxq.h \
@@ -54,14 +55,22 @@ prov_libweft_la_SOURCES += \
 	prov/proto/mem/copy.h \
 	prov/proto/mem/file_map.c \
 	prov/proto/mem/file_map.h \
+	prov/proto/mem/grace.c \
+	prov/proto/mem/grace.h \
 	prov/proto/mem/mem_domain.c \
 	prov/proto/mem/mem_domain.h \
 	prov/proto/mem/peer_map.c \
 	prov/proto/mem/peer_map.h \
+	prov/proto/mem/pin_cache.c \
+	prov/proto/mem/pin_cache.h \
+	prov/proto/mem/pin_cost.c \
+	prov/proto/mem/pin_cost.h \
 	prov/proto/mem/reg.c \
 	prov/proto/mem/reg.h \
 	prov/proto/mem/region.c \
 	prov/proto/mem/region.h \
+	prov/proto/mem/uffd.c \
+	prov/proto/mem/uffd.h \
 	prov/proto/mem/vma.c \
 	prov/proto/mem/vma.h \
 	prov/proto/msg/ack.c \

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <errno.h>
+#include <stdbool.h>
 #include <stdio.h>
 
 enum weft_limit {
@@ -26,6 +27,11 @@ enum weft_limit {
 void weft_limit_hit(enum weft_limit limit);
 /* The same for what errno says, if that is a lack of memory or descriptors. */
 void weft_limit_check_errno(void);
+
+/* Names the call that gives up pinned memory which is only being cached. */
+void weft_set_reclaim(bool (*reclaim)(void));
+/* Makes that call, which deregisters. Returns whether to try again, and keeps errno. */
+bool weft_reclaim(void);
 
 /* Returns -errno after a failed call, and reports the limit if it hit one. */
 static inline int weft_errno(void)

@@ -61,6 +61,7 @@ struct weft_settings {
 	bool background_progress;
 	bool manual_progress;	 /* for a consumer that leaves it open */
 	size_t unexpected_limit; /* bytes of payload an endpoint keeps for unmatched messages */
+	size_t pin_cache;	 /* bytes that the registration cache may keep pinned */
 	uint64_t timeout;	 /* nanoseconds within which a lost peer is noticed */
 	int max_qps;		 /* rc queue pairs of one worker */
 	int gid_index, pkey;	 /* or WEFT_UNSET */

@@ -3,6 +3,7 @@
 #include <rdma/fi_ext_weft.h>
 #include <weft/base/limits.h>
 #include <weft/link/nic.h>
+#include <weft/proto/pin_cache_info.h>
 #include "json.h"
 #include "host_report.h"
 
@@ -209,6 +210,17 @@ static void print_resources(FILE *out, struct weft_resource *resources, int coun
 	fputc(']', out);
 }
 
+static void add_pin_cache(FILE *out, const struct weft_settings *settings)
+{
+	struct weft_pin_cache_info info;
+
+	weft_pin_cache_query(settings, &info);
+	fprintf(out, ",\"pin_cache\":{\"limit\":%jd", (intmax_t)weft_min(info.limit, INT64_MAX));
+	add_text(out, "obstacle", info.obstacle);
+	add_bool(out, "until_fault", info.until_fault);
+	fputc('}', out);
+}
+
 static int print_report(FILE *out)
 {
 	struct weft_resource *resources = NULL;
@@ -228,6 +240,8 @@ static int print_report(FILE *out)
 	else if (count < 0)
 		return count;
 	print_resources(out, resources, count, &settings);
+	if (!problem)
+		add_pin_cache(out, &settings);
 	add_text(out, "problem", problem);
 	fputc('}', out);
 	free(resources);

@@ -63,6 +63,8 @@ int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned
 	else
 		weft_numa_place(nic->context->device, base, length);
 	mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
+	if (!mr && errno == ENOMEM && weft_reclaim())
+		mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
 	if (!mr)
 		return weft_verbs_alloc_error(likely_limit());
 	*pin = (struct weft_pin){ mr, base, length, iova, mr->lkey, mr->rkey, access };

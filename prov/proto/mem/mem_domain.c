@@ -3,6 +3,23 @@
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "mem_domain.h"
+#include "pin_cache.h"
+
+static int open_rail(struct weft_mem_domain *md, unsigned int rail,
+		     const struct weft_resource *resource, const struct weft_settings *settings)
+{
+	struct weft_nic *nic;
+	int err = weft_nic_get(resource, settings, &nic);
+
+	if (err)
+		return err;
+	err = weft_pin_cache_open(nic, settings, &md->pin_caches[rail]);
+	if (err)
+		weft_nic_put(nic);
+	else
+		md->nics[rail] = nic;
+	return err;
+}
 
 int weft_md_open(const struct weft_resource *resource, const struct weft_settings *settings,
 		 bool remaps, struct weft_mem_domain **opened)
@@ -24,7 +41,7 @@ int weft_md_open(const struct weft_resource *resource, const struct weft_setting
 	weft_list_init(&md->workers);
 
 	if (resource->device[0]) {
-		err = weft_nic_get(resource, settings, &md->nics[WEFT_HOME_RAIL]);
+		err = open_rail(md, WEFT_HOME_RAIL, resource, settings);
 		if (err)
 			weft_warn(DOMAIN, "%s cannot be opened (%s), so its peers get another link",
 				  resource->name, fi_strerror(-err));
@@ -35,8 +52,10 @@ int weft_md_open(const struct weft_resource *resource, const struct weft_setting
 
 void weft_md_close(struct weft_mem_domain *md)
 {
-	if (md->nics[WEFT_HOME_RAIL])
+	if (md->nics[WEFT_HOME_RAIL]) {
+		weft_pin_cache_close(md->pin_caches[WEFT_HOME_RAIL]);
 		weft_nic_put(md->nics[WEFT_HOME_RAIL]);
+	}
 	weft_map_clear(&md->regions);
 	pthread_mutex_destroy(&md->mutex);
 	free(md);

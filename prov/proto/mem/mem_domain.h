@@ -13,7 +13,8 @@
 #define WEFT_HOME_RAIL 0
 
 struct weft_mem_domain {
-	struct weft_nic *nics[WEFT_RAILS_MAX]; /* or NULL */
+	struct weft_nic *nics[WEFT_RAILS_MAX];		   /* or NULL */
+	struct weft_pin_cache *pin_caches[WEFT_RAILS_MAX]; /* one for each of those */
 	bool remaps;
 	pid_t pid;
 	unsigned int links;
