@@ -37,6 +37,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/core/error.h \
 	prov/proto/core/op.c \
 	prov/proto/core/op.h \
+	prov/proto/core/op_pin.c \
+	prov/proto/core/op_pin.h \
 	prov/proto/core/order.c \
 	prov/proto/core/order.h \
 	prov/proto/core/peer.c \

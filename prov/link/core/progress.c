@@ -266,7 +266,8 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		set->progress.check_interval = 0;
 	}
 
-	if (takes_over || atomic_load(&set->progress.tick_wanted) || atomic_load(&set->progress.unlocked_wanted)) {
+	if (takes_over || atomic_load(&set->progress.tick_wanted) ||
+	    atomic_load(&set->progress.unlocked_wanted)) {
 		if (!weft_outsider_try_enter(set->lock))
 			return now + CHECK_MIN;
 		store_relaxed(&set->progress.armed, false);

@@ -23,7 +23,7 @@ struct entry {
 			struct weft_rkey_info first; /* room for the longest header */
 			size_t hdr_length;
 			unsigned int flags;
-			uint32_t invalidate;
+			uint32_t invalidate, epoch; /* a window dies with its epoch */
 			weft_ctrl_check *is_wanted; /* or NULL */
 			struct iovec bytes;	    /* in small, or from malloc */
 			char small[WEFT_ELEMENT_MAX];
@@ -76,7 +76,8 @@ static void release(struct weft_peer *peer, struct entry *entry)
 	weft_pool_put(&weft_worker_of(peer)->ctrl, entry);
 }
 
-static WEFT_COLD void enqueue(struct weft_peer *peer, const struct weft_message *message, weft_ctrl_check *is_wanted)
+static WEFT_COLD void enqueue(struct weft_peer *peer, const struct weft_message *message,
+			      weft_ctrl_check *is_wanted)
 {
 	const struct iovec *bytes = message->pieces;
 	struct entry *entry;
@@ -93,6 +94,7 @@ static WEFT_COLD void enqueue(struct weft_peer *peer, const struct weft_message 
 	entry->message.hdr_length = message->hdr_length;
 	entry->message.flags = message->flags;
 	entry->message.invalidate = message->invalidate;
+	entry->message.epoch = peer->channel.epoch;
 	entry->message.is_wanted = is_wanted;
 	copy = bytes->iov_len > sizeof(entry->message.small) ? weft_malloc(bytes->iov_len) :
 							       entry->message.small;
@@ -138,15 +140,20 @@ static bool make_way(struct weft_peer *peer)
 }
 
 /* It has one piece, which is counted unless it is empty. */
-static inline void send_or_enqueue(struct weft_peer *peer, const struct weft_message *message, weft_ctrl_check *is_wanted)
+static inline void send_or_enqueue(struct weft_peer *peer, const struct weft_message *message,
+				   weft_ctrl_check *is_wanted)
 {
-	if (unlikely((!weft_list_empty(&peer->active->ctrl) && !make_way(peer)) || !weft_channel_send(&peer->channel, message)))
+	if (unlikely((!weft_list_empty(&peer->active->ctrl) && !make_way(peer)) ||
+		     !weft_channel_send(&peer->channel, message)))
 		enqueue(peer, message, is_wanted);
 }
 
-static inline struct weft_message message_of(const void *hdr, size_t hdr_length, const struct iovec *piece, unsigned int flags, uint32_t invalidate)
+static inline struct weft_message message_of(const void *hdr, size_t hdr_length,
+					     const struct iovec *piece, unsigned int flags,
+					     uint32_t invalidate)
 {
-	return (struct weft_message){ hdr, hdr_length, piece, piece->iov_len != 0, piece->iov_len, flags, invalidate };
+	return (struct weft_message){ hdr,   hdr_length, piece, piece->iov_len != 0, piece->iov_len,
+				      flags, invalidate };
 }
 
 void weft_ctrl_send(struct weft_peer *peer, const void *hdr, size_t length, unsigned int flags)
@@ -177,7 +184,8 @@ void weft_reply(struct weft_peer *peer, uint32_t id, unsigned int flags, enum we
 void weft_reply_invalidating(struct weft_peer *peer, uint32_t id, uint32_t rkey)
 {
 	struct weft_ctrl_msg hdr = reply_hdr(id, WEFT_LAST, WEFT_OK, 0);
-	struct weft_message message = message_of(&hdr, sizeof(hdr), &nothing, WEFT_INVALIDATE, rkey);
+	struct weft_message message =
+		message_of(&hdr, sizeof(hdr), &nothing, WEFT_INVALIDATE, rkey);
 
 	send_or_enqueue(peer, &message, NULL);
 }
@@ -254,8 +262,12 @@ enum weft_step weft_stream_send(struct weft_peer *peer, struct weft_stream *stre
 
 static bool send_message(struct weft_peer *peer, const struct entry *entry)
 {
-	struct weft_message message = message_of(&entry->message.first, entry->message.hdr_length, &entry->message.bytes, entry->message.flags, entry->message.invalidate);
+	struct weft_message message =
+		message_of(&entry->message.first, entry->message.hdr_length, &entry->message.bytes,
+			   entry->message.flags, entry->message.invalidate);
 
+	if (entry->message.epoch != peer->channel.epoch)
+		message.flags &= ~WEFT_INVALIDATE;
 	if (entry->message.is_wanted &&
 	    !entry->message.is_wanted(peer, entry->message.first.hdr.id))
 		return true;

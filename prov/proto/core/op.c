@@ -1,4 +1,5 @@
 #include "op.h"
+#include "op_pin.h"
 
 struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
 {

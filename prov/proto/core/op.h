@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "proto/mem/pin_cache.h"
 #include "proto/mem/reg.h"
 #include "report.h"
 
@@ -15,6 +16,7 @@ struct weft_op_pins {
 	struct weft_pin_request *request;			      /* while it waits for one */
 	struct weft_rkey exposed; /* what the peer reads a readable source by */
 	struct weft_mw *window;
+	uint32_t window_epoch;
 	struct weft_region *window_region; /* if that is over a descriptor's pin */
 };
 
@@ -55,8 +57,13 @@ struct weft_op {
 
 	struct weft_request request;
 	union {
-		uint64_t small_copy[4];	 /* of injected data */
-		struct weft_rkey remote; /* where a get reads */
+		uint64_t small_copy[4]; /* of injected data */
+		/* Where a get reads. A window serves only in that epoch of the channel. */
+		struct {
+			struct weft_rkey remote;
+			bool is_window;
+			uint32_t epoch;
+		};
 	};
 	struct weft_msg_op msg;
 	struct weft_op_pins pins;
@@ -166,6 +173,12 @@ static inline enum weft_step weft_op_leave(struct weft_op *op)
 	weft_list_unlink(&op->node);
 	weft_op_await(op, op->peer);
 	return WEFT_STEP_DONE;
+}
+
+/* Of a get. Using a window that has died with its queue pair would break the new one. */
+static inline bool weft_op_remote_is_valid(const struct weft_op *op)
+{
+	return !op->is_window || op->epoch == op->peer->channel.epoch;
 }
 
 /* Whether nothing of it has been sent or copied. */

@@ -1,4 +1,5 @@
 #include <weft/base/alloc.h>
+#include "op_pin.h"
 
 /* Ownership: the worker's list's, and then the thread's that makes the pin. */
 struct weft_pin_request {
@@ -18,7 +19,8 @@ static struct weft_op_pins *pins_of(struct weft_op *op)
 }
 
 /* Without memory for the request, the buffer is copied. */
-static void seek(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer, unsigned int access)
+static void seek(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer,
+		 unsigned int access)
 {
 	struct weft_worker *worker = weft_worker_of(op->peer);
 	struct weft_op_pins *pins = &op->pins;
@@ -26,7 +28,8 @@ static void seek(struct weft_op *op, unsigned int rail, size_t index, struct iov
 	/* One pin then serves a buffer that is received into and sent from. */
 	access |= weft_pin_send_access(worker->md, rail) & WEFT_PIN_BIND;
 	pins->sought[rail] |= 1U << index;
-	pins->cached[rail][index] = weft_pin_cache_find(worker->md, rail, buffer.iov_base, buffer.iov_len, access);
+	pins->cached[rail][index] =
+		weft_pin_cache_find(worker->md, rail, buffer.iov_base, buffer.iov_len, access);
 	if (pins->cached[rail][index]) {
 		weft_count(&worker->stats, pin_hits);
 		return;
@@ -36,12 +39,15 @@ static void seek(struct weft_op *op, unsigned int rail, size_t index, struct iov
 		pins->request = weft_malloc(sizeof(*pins->request));
 	if (!pins->request)
 		return;
-	*pins->request = (struct weft_pin_request){ .op = op, .rail = rail, .access = access, .index = index, .buffer = buffer };
+	*pins->request = (struct weft_pin_request){
+		.op = op, .rail = rail, .access = access, .index = index, .buffer = buffer
+	};
 	weft_list_add_tail(&worker->pin_requests, &pins->request->node);
 	weft_progress_work_unlocked(&worker->links);
 }
 
-struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer, unsigned int access)
+struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t index,
+				  struct iovec buffer, unsigned int access)
 {
 	struct weft_op_pins *pins;
 
@@ -51,7 +57,8 @@ struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t 
 	pins = pins_of(op);
 	if (!pins->request && !(pins->sought[rail] & 1U << index) && buffer.iov_len > WEFT_COPY_MAX)
 		seek(op, rail, index, buffer, access);
-	if (pins->cached[rail][index] && weft_pin_covers(&pins->cached[rail][index]->pin, buffer.iov_base, buffer.iov_len, access))
+	if (pins->cached[rail][index] && weft_pin_covers(&pins->cached[rail][index]->pin,
+							 buffer.iov_base, buffer.iov_len, access))
 		return (struct weft_found_pin){ .pin = &pins->cached[rail][index]->pin };
 	return (struct weft_found_pin){ .later = pins->request };
 }
@@ -60,11 +67,14 @@ void weft_op_note_copied(struct weft_op *op, const struct weft_buffers *buffers)
 {
 	size_t left = op->request.length;
 
-	for (size_t i = 0; i < buffers->count && weft_channel_has_offloads(&op->peer->channel); i++) {
+	for (size_t i = 0; i < buffers->count && weft_channel_has_offloads(&op->peer->channel);
+	     i++) {
 		size_t length = weft_min(left, buffers->iov[i].iov_len);
 
 		if (length > WEFT_COPY_MAX)
-			weft_pin_cache_is_worth(weft_worker_of(op->peer)->md, weft_peer_rail(op->peer), buffers->iov[i].iov_base, length);
+			weft_pin_cache_is_worth(weft_worker_of(op->peer)->md,
+						weft_peer_rail(op->peer), buffers->iov[i].iov_base,
+						length);
 		left -= length;
 	}
 }
@@ -75,10 +85,12 @@ static bool open_window(struct weft_op *op, const struct weft_pin *pin, struct w
 	struct weft_op_pins *pins = pins_of(op);
 	bool again = false;
 
-	pins->window = weft_channel_bind(&op->peer->channel, pin, buffer->iov_base, buffer->iov_len, &again);
+	pins->window = weft_channel_bind(&op->peer->channel, pin, buffer->iov_base, buffer->iov_len,
+					 &again);
 	if (!pins->window)
 		return !again;
 	pins->exposed = (struct weft_rkey){ pins->window->iova, pins->window->rkey };
+	pins->window_epoch = op->peer->channel.epoch;
 	pins->window_region = region;
 	if (region)
 		atomic_fetch_add(&region->windows, 1);
@@ -104,7 +116,8 @@ bool weft_op_expose(struct weft_op *op)
 	struct weft_region *region = op->request.source.region[0];
 	struct iovec buffer = *op->request.source.iov;
 	unsigned int rail = weft_peer_rail(op->peer), access = weft_pin_send_access(md, rail);
-	const struct weft_pin *pin = weft_region_pin(region, md, rail, buffer.iov_base, buffer.iov_len, access);
+	const struct weft_pin *pin =
+		weft_region_pin(region, md, rail, buffer.iov_base, buffer.iov_len, access);
 	struct weft_found_pin found;
 
 	if (op->is.readable)
@@ -112,7 +125,9 @@ bool weft_op_expose(struct weft_op *op)
 	if (access != WEFT_PIN_BIND) {
 		op->is.readable = pin;
 		if (pin)
-			pins_of(op)->exposed = (struct weft_rkey){ weft_pin_iova(pin, buffer.iov_base), pin->rkey };
+			pins_of(op)->exposed =
+				(struct weft_rkey){ weft_pin_iova(pin, buffer.iov_base),
+						    pin->rkey };
 		return true;
 	}
 	if (pin)
@@ -159,12 +174,14 @@ void weft_close_windows(struct weft_worker *worker, const struct weft_region *re
 }
 
 /* If the operation ends meanwhile, whatever is mapped there by then is pinned for nothing. */
-static struct weft_cached_pin *make_pin(struct weft_worker *worker, const struct weft_pin_request *request, bool owner)
+static struct weft_cached_pin *make_pin(struct weft_worker *worker,
+					const struct weft_pin_request *request, bool owner)
 {
 	struct weft_cached_pin *pin;
 
 	(owner ? weft_owner_exit : weft_outsider_exit)(worker->links.lock);
-	pin = weft_pin_cache_add(worker->md, request->rail, request->buffer.iov_base, request->buffer.iov_len, request->access);
+	pin = weft_pin_cache_add(worker->md, request->rail, request->buffer.iov_base,
+				 request->buffer.iov_len, request->access);
 	(owner ? weft_owner_enter : weft_outsider_enter)(worker->links.lock);
 	weft_stats_add(&worker->stats, WEFT_STAT_transient_pins, pin != NULL);
 	return pin;

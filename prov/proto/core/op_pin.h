@@ -5,6 +5,8 @@
  */
 #pragma once
 
+#include "op.h"
+
 /* Up to this, copying a buffer costs less than looking it up and a rendezvous. */
 #define WEFT_COPY_MAX (32 << 10)
 
@@ -15,7 +17,8 @@ struct weft_found_pin {
 };
 
 /* For the buffer at that index of a list of the operation's. Asks the cache at most once. */
-struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer, unsigned int access);
+struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t index,
+				  struct iovec buffer, unsigned int access);
 /* Tells the cache of buffers that are being copied, so that their next use is known as a reuse. */
 void weft_op_note_copied(struct weft_op *op, const struct weft_buffers *buffers);
 /*

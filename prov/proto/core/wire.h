@@ -46,7 +46,7 @@ enum weft_hdr_flags {
 	WEFT_REPLY_ON_MATCH = 1 << 3,
 	WEFT_REPLY_WANTED = WEFT_REPLY_ON_ARRIVAL | WEFT_REPLY_ON_MATCH,
 	WEFT_IS_TAGGED = 1 << 4,
-	WEFT_SHORT = 1 << 5,	 /* eager: see struct weft_eager */
+	WEFT_SHORT = 1 << 5,  /* eager: see struct weft_eager */
 	WEFT_WINDOW = 1 << 2, /* RTS: the rkey is a memory window, which the reply may invalidate */
 	WEFT_READABLE = 1 << 5,	 /* by the NIC, or by a neighbour */
 	WEFT_NO_CREDIT = 1 << 6, /* it would have been eager, given credit */
@@ -184,7 +184,8 @@ struct weft_eager {
 struct weft_rts {
 	struct weft_eager eager;
 	uint64_t length, iova;
-	uint32_t rkey, zero;
+	uint32_t rkey;
+	uint32_t epoch; /* of the connection that a window is bound to, and dies with */
 };
 
 /* Asks for an RTS's bytes from offset to end, as replies. */

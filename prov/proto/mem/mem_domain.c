@@ -14,11 +14,15 @@ static int open_rail(struct weft_mem_domain *md, unsigned int rail,
 	if (err)
 		return err;
 	err = weft_pin_cache_open(nic, settings, &md->pin_caches[rail]);
-	if (err)
+	if (err) {
 		weft_nic_put(nic);
-	else
-		md->nics[rail] = nic;
-	return err;
+		return err;
+	}
+	md->nics[rail] = nic;
+	/* The trial is slow, so it must not be left to a holder of a worker's lock. */
+	md->has_windows[rail] =
+		md->links & WEFT_LINK_BIT(WEFT_LINK_RC) && weft_nic_has_windows(nic);
+	return 0;
 }
 
 int weft_md_open(const struct weft_resource *resource, const struct weft_settings *settings,

@@ -17,7 +17,7 @@ void weft_pin_region(struct weft_region *region);
 /* The right that a pin needs if a large message's receiver is to read it. */
 static inline unsigned int weft_pin_send_access(const struct weft_mem_domain *md, unsigned int rail)
 {
-	return weft_nic_has_windows(md->nics[rail]) ? WEFT_PIN_BIND : WEFT_PIN_REMOTE_READ;
+	return md->has_windows[rail] ? WEFT_PIN_BIND : WEFT_PIN_REMOTE_READ;
 }
 
 /* Takes one pin for each rail. On return no NIC touches the memory. */

@@ -17,7 +17,7 @@ struct weft_region {
 	_Atomic(enum weft_vma_kind) mapping;
 	_Atomic(struct weft_counter *) counter;
 	atomic_size_t windows; /* over its pins, for sends that are under way */
-	bool seen; /* by a worker */
+	bool seen;	       /* by a worker */
 	bool closing;
 	struct weft_atomic_region atomic;
 };

@@ -1,4 +1,5 @@
 #include "proto/core/ctrl_queue.h"
+#include "proto/core/op_pin.h"
 #include "proto/rma/rkey_cache.h"
 #include "ack.h"
 #include "cancel.h"

@@ -75,8 +75,8 @@ void weft_eager_match(struct weft_peer *peer, struct weft_eager *eager, size_t l
 	 * A receive is tied to its sender from here on, and fails with it. That is worth it where the
 	 * message might have been a rendezvous, or would have to be put together from fragments.
 	 */
-	if ((length <= WEFT_STREAMED_EAGER_MAX && !weft_channel_has_offloads(&peer->channel)) || peer->ep->closing ||
-	    weft_credit_cost(length) > peer->msg.granted)
+	if ((length <= WEFT_STREAMED_EAGER_MAX && !weft_channel_has_offloads(&peer->channel)) ||
+	    peer->ep->closing || weft_credit_cost(length) > peer->msg.granted)
 		return;
 	matcher = note_sender(peer, &arrival);
 	posted = weft_posted_find(matcher, arrival.source, arrival.rts.eager.tag);

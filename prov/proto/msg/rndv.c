@@ -31,6 +31,7 @@ static void make_readable(struct weft_op *op, struct weft_rts *rts)
 	} else {
 		rts->iova = op->pins.exposed.iova;
 		rts->rkey = op->pins.exposed.rkey;
+		rts->epoch = op->pins.window_epoch;
 	}
 }
 
@@ -165,14 +166,13 @@ void weft_get_arrived(struct weft_peer *peer, const void *message, size_t length
 }
 
 /* A window that this side's NIC has read through is closed by the reply, at no cost to the sender. */
-static void reply_to_sender(const struct weft_op *op)
+static void reply_to_sender(const struct weft_op *op, bool failed)
 {
 	const struct weft_hdr *hdr = &op->msg.rts;
-	bool rts = hdr->type == WEFT_TYPE_RTS;
 
-	if (rts && hdr->flags & WEFT_WINDOW && op->is.path == WEFT_PATH_NIC)
+	if (op->is_window && op->is.path == WEFT_PATH_NIC && !failed && weft_op_remote_is_valid(op))
 		weft_reply_invalidating(op->peer, hdr->id, op->remote.rkey);
-	else if (rts || hdr->flags & WEFT_REPLY_WANTED)
+	else if (hdr->type == WEFT_TYPE_RTS || hdr->flags & WEFT_REPLY_WANTED)
 		weft_reply_done(op->peer, hdr->id, WEFT_OK);
 }
 
@@ -196,7 +196,7 @@ static void get_done(struct weft_op *op, struct weft_error error)
 
 	end.completion.lost = op->msg.lost;
 	if (!peer->channel.error)
-		reply_to_sender(op);
+		reply_to_sender(op, error.code);
 	if (end.multi)
 		end.multi->gets--;
 	weft_recv_report(&end);
@@ -221,6 +221,8 @@ static void add_get(struct weft_op *op, const struct weft_arrival *arrival,
 	op->is.am_only = !(rts->eager.hdr.flags & WEFT_READABLE);
 	op->msg.multi = multi;
 	op->remote = (struct weft_rkey){ rts->iova, rts->rkey };
+	op->is_window = weft_arrival_is_rts(arrival) && rts->eager.hdr.flags & WEFT_WINDOW;
+	op->epoch = rts->epoch;
 	op->msg.lost = rts->length - request->length;
 	op->msg.rts = rts->eager.hdr;
 	if (multi)
@@ -268,7 +270,7 @@ static enum weft_step step_get(struct weft_op *op)
 	if (op->is.copying)
 		return WEFT_STEP_BLOCKED;
 	if (!op->is.path) {
-		bool nic = !op->is.am_only &&
+		bool nic = !op->is.am_only && weft_op_remote_is_valid(op) &&
 			   weft_peer_may_offload(peer, weft_channel_caps(&peer->channel));
 
 		if (!nic)

@@ -20,7 +20,8 @@ static inline bool send_payload(struct weft_peer *peer, const struct weft_reques
 
 bool weft_send_at_once(struct weft_peer *peer, const struct weft_request *request)
 {
-	if (unlikely(!weft_may_go_eager(peer, request->length) || weft_prefers_rndv(peer, request->length) ||
+	if (unlikely(!weft_may_go_eager(peer, request->length) ||
+		     weft_prefers_rndv(peer, request->length) ||
 		     !weft_send_needs_no_op(peer, request->opcode, request->flags, request->counter,
 					    request->length) ||
 		     !send_payload(peer, request, 0, 0)))
@@ -54,7 +55,8 @@ enum weft_step weft_send_emit(struct weft_op *op)
 
 	if (weft_prefers_rndv(peer, length) && !weft_rndv_prepare(op))
 		return WEFT_STEP_BLOCKED;
-	if (!weft_may_go_eager(peer, length) || (op->is.readable && weft_prefers_rndv(peer, length)))
+	if (!weft_may_go_eager(peer, length) ||
+	    (op->is.readable && weft_prefers_rndv(peer, length)))
 		return weft_rndv_send(op, false);
 	if (likely(weft_credit_cost(length) <= peer->msg.credit))
 		return send_eager(op);

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "proto/core/op.h"
+#include "proto/core/op_pin.h"
 #include "proto/core/order.h"
 #include "credit.h"
 

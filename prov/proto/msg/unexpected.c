@@ -13,7 +13,7 @@ enum {
 /* Where the payload of a readable RTS is. */
 struct remote_buffer {
 	uint64_t length, iova;
-	uint32_t rkey;
+	uint32_t rkey, epoch;
 };
 
 _Static_assert(sizeof(struct weft_unexpected) == WEFT_RECORD_SIZE,
@@ -225,7 +225,8 @@ static bool attach_arrival(struct weft_unexpected_queue *unexpected, struct weft
 	}
 	msg->rts_length = rts->length;
 	return !(msg->flags & WEFT_READABLE) ||
-	       attach(unexpected, msg, &(struct remote_buffer){ rts->length, rts->iova, rts->rkey },
+	       attach(unexpected, msg,
+		      &(struct remote_buffer){ rts->length, rts->iova, rts->rkey, rts->epoch },
 		      sizeof(struct remote_buffer));
 }
 
@@ -342,6 +343,7 @@ void weft_unexpected_view(const struct weft_unexpected_queue *unexpected,
 		arrival->rts.length = remote_buffer->length;
 		arrival->rts.iova = remote_buffer->iova;
 		arrival->rts.rkey = remote_buffer->rkey;
+		arrival->rts.epoch = remote_buffer->epoch;
 	}
 }
 

@@ -1,3 +1,4 @@
+#include "proto/core/op_pin.h"
 #include "proto/core/order.h"
 #include "initiator_nic.h"
 
@@ -40,7 +41,8 @@ static inline bool fill_transfer(struct weft_offload *offload, struct weft_op *o
 	weft_offload_transfer(offload, op->peer, rail, request->opcode, request->flags, local,
 			      buffers->region[index]);
 	if (!offload->pin) {
-		struct weft_found_pin found = weft_op_pin(op, rail, index, local, weft_offload_pin_access(request->opcode));
+		struct weft_found_pin found = weft_op_pin(op, rail, index, local,
+							  weft_offload_pin_access(request->opcode));
 
 		if (found.later)
 			return false;
@@ -72,7 +74,7 @@ static inline bool find_target(const struct weft_op *op, struct weft_choice *cho
 	if (op->is.get) {
 		*choice = (struct weft_choice){ .rail = weft_peer_rail(op->peer) };
 		*target = op->remote;
-		return weft_peer_may_offload(op->peer, caps);
+		return weft_op_remote_is_valid(op) && weft_peer_may_offload(op->peer, caps);
 	}
 	*choice = weft_choose_path(op->peer, caps, weft_access_attr_of(&op->request));
 	if (unlikely(choice->path != WEFT_PATH_NIC))

@@ -2,6 +2,7 @@
 #include <weft/base/log.h>
 #include "proto/core/av_cache.h"
 #include "proto/core/ctrl_queue.h"
+#include "proto/core/op_pin.h"
 #include "proto/msg/aliases.h"
 #include "proto/msg/protocol.h"
 #include "proto/rma/initiator_nic.h"

@@ -1,4 +1,5 @@
 #include <weft/base/file.h>
+#include "proto/core/op_pin.h"
 #include "proto/msg/ack.h"
 #include "proto/msg/cancel.h"
 #include "proto/msg/disconnect.h"

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
-#include "proto/mem/reg.h"
+#include "proto/core/op_pin.h"
 #include "proto/rma/rkey_export.h"
 #include "proto/rma/target.h"
 

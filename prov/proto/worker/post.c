@@ -199,7 +199,8 @@ int weft_post_general(struct weft_ep_state *ep, const struct weft_request *reque
 	 * A caller that only retries, or only waits for the loopback, would keep the service thread
 	 * from the lock, and so a recall from its end. A poll also makes the pins that are wanted.
 	 */
-	bool polls = err == -FI_EAGAIN || count_looped(links) != looped || !weft_list_empty(&ep->worker->pin_requests);
+	bool polls = err == -FI_EAGAIN || count_looped(links) != looped ||
+		     !weft_list_empty(&ep->worker->pin_requests);
 
 	weft_owner_exit(links->lock);
 	if (unlikely(polls))

@@ -2,6 +2,7 @@
 #include <weft/base/alloc.h>
 #include "proto/atomic/loan.h"
 #include "proto/core/ctrl_queue.h"
+#include "proto/core/op_pin.h"
 #include "proto/msg/disconnect.h"
 #include "proto/msg/protocol.h"
 #include "proto/rma/protocol.h"
