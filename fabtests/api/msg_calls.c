@@ -79,6 +79,16 @@ RIG_TEST(msg_calls, truncate_at_every_size_and_leave_the_endpoint_usable, .sende
 	}
 }
 
+static void *map_at(void *address, size_t size)
+{
+	void *memory = mmap(address, size, PROT_READ | PROT_WRITE,
+			    MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
+
+	rig_true(memory != MAP_FAILED);
+	return memory;
+}
+
+/* The buffers stay mapped, so that none is at an address that weft has seen before. */
 static void check_path(size_t size, bool registered, const char *receiver_path)
 {
 	static const char *const paths[] = { "rendezvous_nic", "rendezvous_message",
@@ -87,10 +97,13 @@ static void check_path(size_t size, bool registered, const char *receiver_path)
 	uint64_t before[] = { receiver_count(paths[0]), receiver_count(paths[1]),
 			      receiver_count(paths[2]) };
 	uint64_t sends = sender_count(sender_path);
-	struct msg spec = { .size = size, .registered = registered };
+	struct msg send = { .size = size, .registered = registered }, receive = send;
 
 	rig_note("%zu bytes, registered: %d", size, registered);
-	exchange(spec, spec, false);
+	send.bytes = map_at(NULL, size + MSG_GUARD);
+	receive.bytes = map_at(NULL, size + MSG_GUARD);
+	rig_fill(send.bytes, size, size);
+	exchange(send, receive, false);
 	rig_equal(sender_count(sender_path) - sends, 1);
 	for (size_t i = 0; i < RIG_COUNT(paths); i++)
 		rig_equal(receiver_count(paths[i]) - before[i],
@@ -129,15 +142,6 @@ RIG_TEST(msg_calls, take_empty_lists_and_null_buffers, .senders = 1)
 	msg_expect(first, sent);
 	msg_expect(second, sent);
 	msg_done(sent);
-}
-
-static void *map_at(void *address, size_t size)
-{
-	void *memory = mmap(address, size, PROT_READ | PROT_WRITE,
-			    MAP_PRIVATE | MAP_ANONYMOUS | (address ? MAP_FIXED : 0), -1, 0);
-
-	rig_true(memory != MAP_FAILED);
-	return memory;
 }
 
 RIG_TEST(msg_calls, use_the_new_pages_of_a_remapped_buffer, .senders = 1)
