@@ -26,8 +26,10 @@ fabtests_bench_peer_cost_LDADD = $(FABRIC_LIBS)
 fabtests_bench_peer_names_SOURCES = fabtests/bench/peer_names.c fabtests/bench/peer_usage.h
 fabtests_bench_peer_names_LDADD = $(FABRIC_LIBS)
 
-# Only for the linter: its script compiles it, since it needs valgrind's headers.
-EXTRA_PROGRAMS = fabtests/bench/counted
+# Only for the linter. Their scripts compile them, since they need valgrind's headers, UCX or x86-64.
+EXTRA_PROGRAMS = fabtests/bench/counted fabtests/bench/ledger/selftest fabtests/bench/ledger/workload
+fabtests_bench_ledger_selftest_SOURCES = fabtests/bench/ledger/selftest.c fabtests/bench/ledger/meter.c
+fabtests_bench_ledger_workload_SOURCES = fabtests/bench/ledger/workload.c
 fabtests_bench_counted_SOURCES = fabtests/bench/counted.c
 fabtests_bench_counted_LDADD = $(FABRIC_LIBS)
 

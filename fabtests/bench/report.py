@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import ledger
 import plot
 import ucx
 from rounds import Contender, Results, Sample, Track
@@ -89,6 +90,7 @@ class Bench:
     track: Track
     perftest: Path | None
     folder: Path
+    cases: str
 
     def ucx(self, link: str, cases: list[ucx.Case], share: float = 1) -> dict[str, Contender]:
         if not self.perftest or link not in ucx.SETTINGS:
@@ -157,6 +159,14 @@ class Bench:
         rows.append(self.on_each_link("8 peers on one word: fetch-adds, each", ["crowd", "8"], 2))
         return table(rows)
 
+    def ledger(self) -> str:
+        """Of a whole run, only the chief rows. All are left in a file."""
+        prefix = self.perftest.parents[1] if self.perftest else None
+        head, *rows = ledger.measure(self.cases, self.track.alone, prefix)
+        (self.folder / "ledger-all.md").write_text(table([head, *rows]))
+        shown = [row for row in rows if self.cases or re.search(ledger.SHOWN, row[0])]
+        return f"{table([head, *shown])}\n{ledger.MODEL}"
+
     def in_vm(self, link: str) -> str:
         """The emulated CPU is slow to start a program, and needs longer for a steady figure."""
         track = self.track
@@ -190,6 +200,7 @@ PARTS: dict[str, Callable[[Bench], str]] = {
     "rc": lambda bench: bench.in_vm("rc"),
     "ud": lambda bench: bench.in_vm("ud"),
     "instructions": lambda bench: subprocess.check_output([Path(__file__).with_name("instructions")], text=True),
+    "ledger": Bench.ledger,
 }
 HOST_PARTS = ["shm", "mapped", "tcp", "sizes", "modes"]
 
@@ -205,6 +216,13 @@ def put_in_manual(part: str, figures: str, folder: Path) -> None:
         page.with_name(PLOT).write_text((folder / PLOT).read_text())
 
 
+def pattern(text: str) -> str:
+    try:
+        return re.compile(text).pattern
+    except re.error as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="bench", usage="see fabtests/bench/run --help", allow_abbrev=False)
     parser.add_argument("parts", nargs="*")
@@ -213,6 +231,7 @@ def main() -> None:
     parser.add_argument("--ucx", type=Path)
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--seconds", type=float)
+    parser.add_argument("--cases", type=pattern)
     for flag in ["--quick", "--alone", "--manual", "--in-vm"]:
         parser.add_argument(flag, action="store_true")
     options = parser.parse_intermixed_args()
@@ -226,7 +245,7 @@ def main() -> None:
 
     options.into.mkdir(parents=True, exist_ok=True)
     track = Track(options.programs, rounds, seconds, options.alone, options.in_vm)
-    bench = Bench(track, options.ucx, options.into)
+    bench = Bench(track, options.ucx, options.into, options.cases or (ledger.QUICK if options.quick else ""))
     for part in options.parts or HOST_PARTS:
         print(f"## {part}\n", flush=True)
         figures = PARTS[part](bench)
