@@ -42,11 +42,6 @@ enum weft_send_flags {
 	WEFT_ZCOPY_REVOCABLE = 1 << 6,
 	/* Of a message with no payload: it may end the peer's memory window, and need not. */
 	WEFT_INVALIDATE = 1 << 7,
-	/*
-	 * Of a read: its rkey stays valid unless something has gone wrong, so later writes and atomics
-	 * need no fence. If it is refused after all, those that are in flight end as unknown.
-	 */
-	WEFT_STABLE_RKEY = 1 << 8,
 };
 
 /*

@@ -162,25 +162,15 @@ WEFT_INLINE void bounce_response(struct rc_link *link, struct rc_desc *desc, str
 	rc_canary_set(link, desc, length);
 }
 
-static inline struct rc_desc *get_read(struct rc_conn *conn, const struct weft_offload *offload,
-				       size_t copied)
-{
-	struct rc_desc *desc = rc_desc_get(conn->link, RC_DESC_READ, copied, offload->cookie);
-
-	desc->flags = offload->flags;
-	conn->reads += !(desc->flags & WEFT_STABLE_RKEY);
-	return desc;
-}
-
 /* The small read succeeds only after the first, and takes over its cookie. */
-static bool post_vouched(struct rc_conn *conn, const struct weft_offload *offload,
-			 struct rc_desc *first, struct ibv_send_wr *first_wr)
+static bool post_vouched(struct rc_conn *conn, struct rc_desc *first, struct ibv_send_wr *first_wr)
 {
-	struct rc_desc *desc = get_read(conn, offload, 0);
+	struct rc_desc *desc = rc_desc_get(conn->link, RC_DESC_READ, 0, first->cookie);
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
 
 	first->cookie = NULL;
+	conn->reads++;
 	enqueue_small_read(conn, desc, &wr, &sge);
 	first_wr->next = &wr;
 	rc_post(conn, first_wr, false);
@@ -197,7 +187,8 @@ WEFT_NOINLINE bool weft_rc_post_read(struct rc_conn *conn, const struct weft_off
 
 	if (unlikely(!rc_sq_has_room(conn, 1 + vouched, copied)))
 		return false;
-	desc = get_read(conn, offload, copied);
+	desc = rc_desc_get(conn->link, RC_DESC_READ, copied, offload->cookie);
+	conn->reads++;
 	rc_enqueue(conn, desc, &wr, vouched ? offload->flags & WEFT_FENCED : offload->flags);
 	rc_count_packets(conn, offload->length);
 	set_rdma(&wr, IBV_WR_RDMA_READ, offload->iova, offload->rkey);
@@ -205,7 +196,7 @@ WEFT_NOINLINE bool weft_rc_post_read(struct rc_conn *conn, const struct weft_off
 		set_pinned_sge(&wr, &sge, offload);
 	else
 		bounce_response(conn->link, desc, &wr, &sge, offload->local, copied);
-	return vouched ? post_vouched(conn, offload, desc, &wr) :
+	return vouched ? post_vouched(conn, desc, &wr) :
 			 post(conn, &wr, is_streaming(conn, offload), false);
 }
 

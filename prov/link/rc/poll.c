@@ -22,7 +22,7 @@ WEFT_INLINE void dequeue(struct rc_conn *conn, struct rc_desc *desc, enum rc_des
 	conn->posted.first = desc->next;
 	conn->in_flight--;
 	if (kind == RC_DESC_READ)
-		conn->reads -= !(desc->flags & WEFT_STABLE_RKEY);
+		conn->reads--;
 	conn->flushes -= kind == RC_DESC_FLUSH;
 	desc->conn = NULL;
 }
@@ -123,10 +123,8 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 		conn->drain.failure_seen = true;
 		weft_rc_break(conn, ibv_wc_status_str(status));
 		retire_before(conn, desc);
-		if (status == IBV_WC_REM_ACCESS_ERR) {
-			/* What was not fenced may have run before a repeat of the read was refused. */
-			conn->drain.refused =
-				desc->kind != RC_DESC_READ || !(desc->flags & WEFT_STABLE_RKEY);
+		conn->drain.refused = status == IBV_WC_REM_ACCESS_ERR;
+		if (conn->drain.refused) {
 			weft_count(conn->link->link.set->stats, nic_refusals);
 			/* The refusal crossed the path, so the path works. */
 			weft_channel_path_ok(conn->conn.channel);
@@ -181,7 +179,7 @@ static inline void note_invalidation(struct rc_link *link, const struct ibv_wc *
 {
 	struct rc_conn *conn;
 
-	if (likely(wc->status != IBV_WC_SUCCESS || !(wc->wc_flags & IBV_WC_WITH_INV)))
+	if (likely(wc->status != IBV_WC_SUCCESS || !weft_wc_invalidates(link->nic, wc)))
 		return;
 	conn = weft_map_get(&link->by_qpn, wc->qp_num);
 	if (conn)

@@ -88,7 +88,7 @@ struct rc_desc {
 	uint32_t sequence; /* of a message */
 	uint32_t psn;	   /* of its first packet, in the low 24 bits */
 	enum rc_desc_kind kind;
-	unsigned int flags;		 /* of a message or a read */
+	unsigned int flags;		 /* of a message */
 	enum weft_offload_status status; /* while it is held */
 
 	_Alignas(64) char small[RC_SMALL_SIZE];
@@ -148,7 +148,7 @@ struct rc_conn {
 	uint32_t in_flight, unsignalled;
 	uint32_t depth;	   /* how many may be in flight; 0 while each must ask for room */
 	uint32_t psn;	   /* of the next packet */
-	uint32_t reads;	   /* in flight, that a write or atomic must not pass */
+	uint32_t reads;	   /* in flight, of the peer's memory */
 	bool needs_signal; /* an unsignalled request holds a cookie */
 
 	/* Completed offloads whose cookies wait for a flush: a write, and all that follow it. */

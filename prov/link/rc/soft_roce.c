@@ -35,8 +35,6 @@ static bool await_empty_queue(struct rc_conn *conn, const void *cookie)
 
 static bool post_read(struct rc_conn *conn, struct weft_offload *read)
 {
-	/* A read may break the queue pair, which would leave an unfenced write behind it in doubt. */
-	read->flags &= ~WEFT_STABLE_RKEY;
 	/* A copy costs less than a second read. */
 	if (read->length <= RC_SMALL_SIZE)
 		read->pin = NULL;

@@ -229,8 +229,8 @@ static int invalidate(struct weft_nic *nic, uint32_t rkey)
 	if (err)
 		return err;
 	received = &wcs[wcs[0].wr_id != receive.wr_id];
-	return received->wc_flags & IBV_WC_WITH_INV && received->invalidated_rkey == rkey ? 0 :
-											    -FI_EIO;
+	return weft_wc_invalidates(nic, received) && received->invalidated_rkey == rkey ? 0 :
+											  -FI_EIO;
 }
 
 /* The second bind shows that the invalidation has freed the window. */

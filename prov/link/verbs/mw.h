@@ -29,6 +29,13 @@ void weft_mw_invalidated(struct weft_list *bound, uint32_t rkey);
 /* Before their queue pair is reset or destroyed. They still have to be closed. */
 void weft_mw_revoke_all(struct weft_list *bound);
 
+/* Of a receive that has succeeded. Soft-RoCE passes on the kernel's flag, which is another bit. */
+static inline bool weft_wc_invalidates(const struct weft_nic *nic, const struct ibv_wc *wc)
+{
+	return wc->wc_flags & IBV_WC_WITH_INV ||
+	       (wc->wc_flags & IBV_WC_IP_CSUM_OK && weft_nic_is_rxe(nic));
+}
+
 /* The handle has the window's last rkey, and the request gets the next. */
 static inline void weft_mw_set_bind_wr(struct ibv_send_wr *wr, struct ibv_mw *handle,
 				       const struct weft_pin *pin, const void *base, size_t length)

@@ -63,6 +63,9 @@ struct ibv_qp *weft_qp_create(const struct ibv_qp_init_attr_ex *wanted, uint32_t
 		attr.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
 		attr.cap.max_inline_data = size;
 		qp = create(&attr, ex);
+		/* mlx5 counts a queue's memory against the memlock limit. */
+		if (!qp && errno == ENOMEM && weft_reclaim())
+			qp = create(&attr, ex);
 		if (qp)
 			*max_inline = (uint32_t)weft_min(*max_inline, attr.cap.max_inline_data);
 		if (qp || !size || errno == ENOMEM)
