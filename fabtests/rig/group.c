@@ -108,11 +108,11 @@ void group_open(const struct rig *rig)
 {
 	const struct rig_options *options = &rig->options;
 	static const size_t eager_kib[] = {
-		[RIG_SELF] = 16, [RIG_SHM] = 32, [RIG_TCP] = 64, [RIG_RC] = 8, [RIG_UD] = 8,
+		[RIG_SELF] = 16, [RIG_SHM] = 32, [RIG_TCP] = 64, [RIG_RC] = 32, [RIG_UD] = 8,
 	};
 	enum rig_link link = rig->link;
 	size_t eager_max = eager_kib[link] << 10;
-	size_t rndv_min = (link == RIG_TCP ? 256 << 10 : eager_max) + 1;
+	size_t rndv_min = (link == RIG_TCP ? 256 << 10 : link == RIG_RC ? 64 << 10 : eager_max) + 1;
 
 	/* MSG_STREAMED depends on it. */
 	group.link = link;

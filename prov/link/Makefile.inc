@@ -40,6 +40,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/core/link_impl.h \
 	prov/link/core/link_set.c \
 	prov/link/core/progress.c \
+	prov/link/core/reassembly.c \
+	prov/link/core/reassembly.h \
 	prov/link/discovery.c \
 	prov/link/host/netif.c \
 	prov/link/host/netif.h \

@@ -135,6 +135,12 @@ static inline size_t weft_channel_max_payload(const struct weft_channel *channel
 	return channel->conn->ops->max_payload;
 }
 
+/* Of a channel that has offloads. */
+static inline size_t weft_channel_max_offload_copy(const struct weft_channel *channel)
+{
+	return channel->conn->ops->offload.max_copy;
+}
+
 /* For messages to the user. To choose a path, ask for the caps. */
 static inline enum weft_link_kind weft_channel_link(const struct weft_channel *channel)
 {

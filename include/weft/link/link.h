@@ -22,6 +22,8 @@ struct weft_link_set;
 #define WEFT_PIECES_MAX 8
 /* No link's payload is larger. */
 #define WEFT_PAYLOAD_MAX (256 << 10)
+/* A channel that migrates may be left with no more than this. */
+#define WEFT_PAYLOAD_MIGRATED (8 << 10)
 #define WEFT_TX_SLOT_SIZE 56
 #define WEFT_LINK_ADDRESS_SIZE 64
 
@@ -81,7 +83,7 @@ struct weft_offload {
 	/* The data, or where an atomic's old value goes (NULL: nowhere). */
 	void *local;
 	size_t length;
-	/* Holds local. Without one the link copies, at most max_payload bytes. */
+	/* Holds local. Without one the link copies, at most max_copy bytes. */
 	const struct weft_pin *pin;
 	uint64_t operand, compare;
 };
@@ -154,6 +156,7 @@ enum weft_link_caps {
 
 /* RMA and atomics that the NIC does without the target's CPU. */
 struct weft_offload_ops {
+	size_t max_copy; /* the longest offload without a pin; at least 4 KiB */
 	/* False for back-pressure. The cookie goes back through weft_channel_offload_done(). */
 	bool (*post)(struct weft_conn *conn, const struct weft_offload *offload);
 	/* Brings back soon the cookies of offloads that lacked WEFT_SIGNALED. */

@@ -4,6 +4,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/conn.h \
 	prov/link/rc/connector.c \
 	prov/link/rc/connector.h \
+	prov/link/rc/credit.c \
+	prov/link/rc/credit.h \
 	prov/link/rc/evict.c \
 	prov/link/rc/evict.h \
 	prov/link/rc/keepalive.c \

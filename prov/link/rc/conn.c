@@ -1,9 +1,9 @@
 #include <weft/base/alloc.h>
 #include "conn.h"
 #include "connector.h"
+#include "credit.h"
 #include "qp_life.h"
 #include "replay.h"
-#include "send.h"
 #include "sq.h"
 
 enum {
@@ -33,6 +33,19 @@ static uint32_t own_max_offload(const struct rc_link *link)
 	return (uint32_t)weft_min(link->nic->port.max_message, OFFLOAD_MAX);
 }
 
+static uint32_t own_fragment_size(const struct rc_link *link)
+{
+	return link->buffer_size - RC_BUFFER_SURPLUS;
+}
+
+/* Saved messages are cut to size already. */
+static bool is_valid(const struct rc_conn *conn, const struct rc_address *theirs)
+{
+	return theirs->window && theirs->window <= RC_WINDOW_MAX &&
+	       theirs->max_offload >= RC_FRAGMENT_MAX &&
+	       theirs->fragment_size >= (conn->unacked ? conn->fragment_size : RC_FRAGMENT_MIN);
+}
+
 /* The join comes too late for it: by then the requests of the old queue pair have completed. */
 static void note_resume_psn(struct rc_conn *conn, const void *offered)
 {
@@ -47,27 +60,33 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 	struct rc_conn *conn = rc_conn_of(base);
 	struct rc_link *link = conn->link;
 	struct rc_address ours;
+	int err;
 
 	if (atomic_load(&link->nic->failed))
 		return -FI_ENODEV;
 	if (offered)
 		note_resume_psn(conn, offered);
 	if (conn->state != RC_PREPARED || conn->connector) {
-		int err = weft_rc_quiesce(base) ? weft_rc_take_qp(conn) : -FI_EAGAIN;
-
+		if (!weft_rc_quiesce(base))
+			return -FI_EAGAIN;
+		weft_rc_credits_close(conn);
+		err = weft_rc_take_qp(conn);
 		if (err)
 			return err;
 	}
+	err = weft_rc_credits_open(conn);
+	if (err)
+		return err;
 	ours = (struct rc_address){
 		.qp = conn->address,
 		.page_iova = link->nic->probe_pin.iova,
 		.page_rkey = link->nic->probe_pin.rkey,
 		.received = conn->credits.received,
-		.window = link->rx.window,
+		.window = conn->credits.window,
 		.max_offload = own_max_offload(link),
 		.resume_psn = conn->resume_psn,
+		.fragment_size = own_fragment_size(link),
 	};
-	conn->credits.reported = conn->credits.received;
 	memcpy(address, &ours, sizeof(ours));
 	return 0;
 }
@@ -79,8 +98,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	int err;
 
 	memcpy(&theirs, address, sizeof(theirs));
-	if (!theirs.window || theirs.max_offload < RC_MAX_PAYLOAD ||
-	    !weft_rc_drop_acked(conn, theirs.received))
+	if (!is_valid(conn, &theirs) || !weft_rc_drop_acked(conn, theirs.received))
 		return -FI_EINVAL;
 	err = weft_rc_connect(conn, &theirs.qp);
 	if (err == -FI_EAGAIN)
@@ -93,7 +111,9 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	conn->first_rq_psn = theirs.qp.first_psn & WEFT_PSN_MASK;
 	conn->probe_result = WEFT_PROBE_NO_ANSWER;
 	conn->mtu = weft_mtu_bytes((enum ibv_mtu)weft_min(conn->address.mtu, theirs.qp.mtu));
-	conn->credits.window = (uint32_t)weft_min(theirs.window, RC_WINDOW_MAX);
+	conn->fragment_size =
+		(uint32_t)weft_min(theirs.fragment_size, own_fragment_size(conn->link));
+	weft_rc_credits_join(conn, theirs.window);
 	conn->page_iova = theirs.page_iova;
 	conn->page_rkey = theirs.page_rkey;
 
@@ -110,7 +130,7 @@ int weft_rc_start(struct weft_conn *base, int *fd)
 		return -FI_EIO;
 	conn->state = RC_STARTED;
 	weft_rc_replay(conn);
-	/* Credits may be owed for what came before the start. */
+	/* An answer may be owed for what came before the start. */
 	rc_defer(conn);
 	weft_rc_keepalive_arm(conn->link);
 	return conn->state == RC_STARTED ? 0 : -FI_EIO;
@@ -122,12 +142,8 @@ bool weft_rc_drained(struct weft_conn *base)
 
 	if (conn->state == RC_STARTED && conn->unsignalled)
 		weft_rc_post_nop(conn, RC_DESC_CONTROL);
-	return !conn->posted.first && !conn->held.first && !conn->unacked;
-}
-
-void weft_rc_send_fin(struct weft_conn *base)
-{
-	weft_rc_send_control(rc_conn_of(base), RC_FIN);
+	return !conn->posted.first && !conn->held.first && !conn->unacked &&
+	       !(conn->credits.fin_waits && conn->state == RC_STARTED);
 }
 
 void weft_rc_destroy(struct weft_conn *base)
@@ -135,6 +151,8 @@ void weft_rc_destroy(struct weft_conn *base)
 	struct rc_conn *conn = rc_conn_of(base);
 
 	weft_rc_drop_unacked(conn);
+	weft_rc_credits_close(conn);
+	free(conn->reassembly);
 	weft_list_remove(&conn->node);
 	conn->link->conn_count--;
 	weft_list_remove(&conn->deferred_node);

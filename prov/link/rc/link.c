@@ -3,6 +3,7 @@
 #include <weft/base/random.h>
 #include "link/verbs/slab.h"
 #include "conn.h"
+#include "credit.h"
 #include "evict.h"
 #include "offload.h"
 #include "poll.h"
@@ -14,10 +15,12 @@
 #include "sq.h"
 
 enum {
-	/* Each way, in slabs of 3.4 MiB. Fewer serve where the memlock limit or the device says so. */
-	BUFFERS_MAX = 192,
+	/* Each way at first, 3.3 MiB in all. Fewer serve where the memlock limit or the device says so. */
+	BUFFERS_MAX = 96,
+	/* With fewer than this, they are smaller too. */
+	BUFFERS_LARGE = 12,
 	BUFFERS_MIN = 2,
-	DESCS_PER_BUFFER = 8,
+	DESCS_PER_BUFFER = 16,
 	WANTED_INLINE = 220,
 };
 
@@ -33,8 +36,10 @@ static void size_pools(struct rc_link *link, uint32_t descs, uint32_t buffers)
 
 static int pin_slab(struct rc_link *link, uint32_t buffers)
 {
-	uint32_t descs = DESCS_PER_BUFFER * buffers + 2 * RC_RESERVE;
-	size_t size = descs * sizeof(struct rc_desc) + (size_t)buffers * RC_BUFFER_SIZE;
+	uint32_t descs =
+		buffers * (buffers >= BUFFERS_LARGE ? DESCS_PER_BUFFER : DESCS_PER_BUFFER / 2) +
+		2 * RC_RESERVE;
+	size_t size = descs * sizeof(struct rc_desc) + (size_t)buffers * link->buffer_size;
 	int err;
 
 	if (buffers > (uint32_t)link->nic->attr.max_srq_wr ||
@@ -62,7 +67,7 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 		struct rc_desc *desc = &link->descs[i];
 
 		desc->id = i;
-		desc->data = i < buffers ? buffer + (size_t)i * RC_BUFFER_SIZE : desc->small;
+		desc->data = i < buffers ? buffer + (size_t)i * link->buffer_size : desc->small;
 		rc_desc_put(link, desc);
 	}
 	return 0;
@@ -70,13 +75,18 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 
 static int open_queues(struct rc_link *link)
 {
-	int err = weft_verbs_cq_open(&link->cq, link->link.set,
-				     link->desc_count + link->buffer_count, true);
+	uint32_t receives = link->buffer_count;
+	int err;
 
+	/* A link that has had to start small stays so. */
+	if (receives == BUFFERS_MAX)
+		receives =
+			(uint32_t)weft_max(receives, weft_rc_recv_capacity(link, link->desc_count));
+	err = weft_verbs_cq_open(&link->cq, link->link.set, link->desc_count + receives, true);
 	if (err)
 		return err;
 	weft_thread_domain_open(link->nic, &link->domain);
-	return weft_rc_recv_open(link, link->buffer_count);
+	return weft_rc_recv_open(link, link->buffer_count, receives);
 }
 
 static void rc_close(struct weft_link *base)
@@ -95,6 +105,7 @@ static void rc_close(struct weft_link *base)
 
 static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_link **opened)
 {
+	uint32_t fragment_size = buffers >= BUFFERS_LARGE ? RC_FRAGMENT_MAX : RC_FRAGMENT_MIN;
 	struct rc_link *link = weft_alloc_lines(sizeof(*link));
 	int err;
 
@@ -105,7 +116,9 @@ static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_li
 	weft_list_init(&link->conns);
 	weft_list_init(&link->deferred);
 	weft_mw_pool_open(&link->windows, set);
+	link->buffer_size = fragment_size + RC_BUFFER_SURPLUS;
 	link->conn_ops = weft_rc_link;
+	link->conn_ops.offload.max_copy = fragment_size;
 	link->is_rxe = weft_nic_is_rxe(link->nic);
 	if (link->is_rxe)
 		link->conn_ops.offload.post = weft_rc_rxe_offload;
@@ -146,6 +159,7 @@ static void rc_tick(struct weft_link *base)
 	if (atomic_load(&link->nic->failed))
 		weft_rc_fail_all(link, "the device has failed");
 	weft_rc_expire_idle_qps(link, now);
+	weft_rc_recv_tick(link);
 	weft_rc_plan_eviction(link, now);
 	weft_rc_keepalive_tick(link, now);
 }

@@ -1,6 +1,7 @@
 #include <weft/base/iov.h>
 #include "canary.h"
 #include "conn.h"
+#include "credit.h"
 #include "evict.h"
 #include "offload.h"
 #include "poll.h"
@@ -196,8 +197,6 @@ static WEFT_NOINLINE void handle_batch(struct rc_link *link, const struct ibv_wc
 			handle_send(link, &wcs[i]);
 		}
 	}
-	if (unlikely(weft_rc_refill(link)))
-		weft_rc_fail_all(link, "the receive queue has failed");
 }
 
 /* Returns how many completions it took. */

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "link/core/link_impl.h"
+#include "link/core/reassembly.h"
 #include "link/verbs/cq.h"
 #include "link/verbs/mw.h"
 #include "link/verbs/path.h"
@@ -18,11 +19,14 @@
 #include "recv_state.h"
 
 enum {
-	RC_MAX_PAYLOAD = 8 << 10,
-	RC_BUFFER_SIZE = RC_MAX_PAYLOAD + 192,
+	RC_MAX_PAYLOAD = 64 << 10,
+	/* A buffer holds a fragment, and the surplus for headers. */
+	RC_FRAGMENT_MAX = 16 << 10,
+	RC_FRAGMENT_MIN = 4 << 10,
+	RC_BUFFER_SURPLUS = 192,
 	RC_SMALL_SIZE = 128, /* what a descriptor holds without a send buffer */
 	RC_SEND_DEPTH = 128,
-	RC_WINDOW_MAX = 64,
+	RC_WINDOW_MAX = 128,
 	/* Send slots and descriptors kept back for credits, drain markers and FINs. */
 	RC_RESERVE = 8,
 	RC_DEPTH = RC_SEND_DEPTH - RC_RESERVE,
@@ -31,31 +35,20 @@ enum {
 	RC_WR_BATCH_INLINE = 256,
 };
 
-enum rc_message_kind {
-	RC_DATA, /* the only kind that is numbered, and needs a credit */
-	RC_CREDIT,
-	RC_FIN,
-};
-
-/* Starts every message on the wire. */
-struct rc_header {
-	uint32_t received; /* data messages, which returns their credits */
-	uint32_t kind;	   /* enum rc_message_kind */
-};
-
-_Static_assert(sizeof(struct rc_header) + WEFT_HDR_MAX + RC_MAX_PAYLOAD <= RC_BUFFER_SIZE,
-	       "the largest message fits a buffer");
+_Static_assert(RC_BUFFER_SURPLUS >=
+		       WEFT_HDR_MAX + RC_MAX_PAYLOAD / RC_FRAGMENT_MAX * sizeof(struct rc_header),
+	       "headers cost no further fragment");
 
 /* What each side tells the other in the handshake. */
 struct rc_address {
 	struct weft_qp_address qp;
 	uint64_t page_iova; /* of its probe page */
 	uint32_t page_rkey;
-	uint32_t received;    /* data messages so far; the peer replays from here */
-	uint32_t window;      /* data messages that it takes without returning credits */
+	uint32_t received;    /* numbered messages so far; the peer replays from here */
+	uint32_t window;      /* the first credits */
 	uint32_t max_offload; /* in bytes */
 	uint32_t resume_psn;  /* after an eviction, the first that it has not executed; else 0 */
-	uint32_t unused;
+	uint32_t fragment_size;
 };
 
 _Static_assert(sizeof(struct rc_address) == 64, "addresses are on the wire");
@@ -98,12 +91,13 @@ struct rc_fifo {
 	struct rc_desc *first, *last;
 };
 
-/* A message that waits for a reconnect, with room for its header. */
+/* A message or fragment that waits to be posted, with its header. */
 struct rc_saved_msg {
 	struct rc_saved_msg *next;
 	uint32_t sequence, length;
 	unsigned int flags;
-	char data[];
+	bool was_posted;
+	_Alignas(8) char data[];
 };
 
 /* What soft_roce.c knows of a send queue. */
@@ -158,6 +152,8 @@ struct rc_conn {
 		unflushed_seen; /* writes that no flush follows yet; now, and at the last pass */
 
 	struct rc_credits credits;
+	uint32_t fragment_size; /* the smaller of the two sides' */
+	struct weft_reassembly *reassembly;
 
 	uint64_t page_iova;
 	uint32_t page_rkey;
@@ -179,7 +175,7 @@ struct rc_conn {
 	struct weft_qp_address address;
 	struct weft_qp_handler handler;
 	atomic_uint events;
-	struct rc_saved_msg *unacked; /* in order; those that are yet to be sent again */
+	struct rc_saved_msg *unacked; /* in order; those that are yet to be posted */
 	struct rc_drain drain;
 };
 
@@ -219,6 +215,7 @@ struct rc_link {
 	struct rc_desc *descs, *free_descs;
 	void *free_buffers;
 	uint32_t desc_count, free_desc_count;
+	uint32_t buffer_size; /* of receives too */
 	uint32_t buffer_count, free_buffer_count;
 	uint32_t low_descs, low_buffers; /* with this few free, they go out one at a time */
 	uint32_t signal_all_descs;	 /* with fewer free, every request is signalled */
@@ -237,7 +234,7 @@ struct rc_link {
 	atomic_bool has_events;
 	bool replaying; /* a connection has saved messages left to send */
 	bool starved;	/* a request has found a pool empty since the last eviction */
-	uint64_t next_eviction;
+	uint64_t next_eviction, last_replay;
 	struct rc_keepalive keepalive;
 
 	uint32_t idle_qp_count;

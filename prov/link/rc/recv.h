@@ -1,4 +1,7 @@
-/* The shared receive queue, what arrives through it, and the credits that go back. */
+/*
+ * The shared receive queue, and what arrives through it. Its buffers are in slabs, to which a thread
+ * adds as credit.c asks. They stay until the link is closed.
+ */
 #pragma once
 
 #include "rc.h"
@@ -6,12 +9,19 @@
 /* A receive's wr_id has this bit; a send's is its descriptor's id. */
 #define RC_RECEIVE_ID (UINT64_C(1) << 31)
 
+/* The most receives that a link may grow to, beside that many other completions. */
+uint32_t weft_rc_recv_capacity(const struct rc_link *link, uint32_t others);
 /* After the thread domain. Close it after a failure too. */
-int weft_rc_recv_open(struct rc_link *link, uint32_t buffers);
+int weft_rc_recv_open(struct rc_link *link, uint32_t buffers, uint32_t capacity);
 void weft_rc_recv_close(struct rc_link *link);
 
-/* At most RC_POLL_BATCH of these come between two refills. */
+/* Starts on a further slab, or posts the one that is ready. It never waits. */
+void weft_rc_recv_grow(struct rc_link *link);
+void weft_rc_recv_tick(struct rc_link *link);
+
 void weft_rc_handle_receive(struct rc_link *link, const struct ibv_wc *wc);
-int weft_rc_refill(struct rc_link *link);
-/* At the end of a pass. False if credits are due and could not be sent. */
-bool weft_rc_return_credits(struct rc_conn *conn);
+
+static inline bool rc_recv_can_grow(const struct rc_link_rx *rx)
+{
+	return rx->count < rx->limit;
+}

@@ -1,23 +1,89 @@
 /* What rc.h embeds for receiving and for credits. Types only. */
 #pragma once
 
+#include <pthread.h>
+#include <weft/base/freelist.h>
 #include <weft/link/pin.h>
 
 enum {
-	RC_POLL_BATCH = 16
+	RC_POLL_BATCH = 16,
+	RC_RECV_SLABS_MAX = 32,
+};
+
+enum rc_message_kind {
+	/* These three are numbered, and are sent again after a reconnect. */
+	RC_DATA,
+	RC_FIRST_FRAGMENT, /* value: the length of the whole message */
+	RC_NEXT_FRAGMENT,
+	RC_RECLAIM, /* asks an idle peer for its credits */
+	RC_RETURN,  /* value: the credits given back, with the one that this takes */
+	RC_FIN,
+	RC_CREDIT, /* an answer on its own, which takes no credit */
+};
+
+enum rc_header_flags {
+	RC_ASK = 1 << 0,    /* for credits; the sender has set a receive aside for the answer */
+	RC_ANSWER = 1 << 1, /* brings at least one credit, and the window */
+	RC_WAKE = 1 << 2,   /* of an ask: the answer has to be urgent */
+	RC_MORE = 1 << 3,   /* of an ask: further fragments are waiting */
+};
+
+/* Starts every message on the wire. */
+struct rc_header {
+	uint8_t credits; /* newly granted */
+	uint8_t window;
+	uint8_t flags;
+	uint8_t kind;
+	uint32_t value;
+};
+
+/* A slab that a thread is registering. Its fields are the thread's until it is done. */
+struct rc_growth {
+	pthread_t thread;
+	struct weft_nic *nic;
+	size_t size; /* 0: there is no thread */
+	struct weft_pin pin;
+	int error;
+	atomic_bool done;
 };
 
 struct rc_link_rx {
 	struct ibv_srq *srq;
-	struct weft_pin pin; /* of the receive buffers */
-	uint32_t count;
-	uint32_t window; /* what each peer is granted */
-	uint32_t used_count;
-	uint32_t used[RC_POLL_BATCH]; /* buffers to post again */
+	uint32_t count;	   /* of buffers */
+	uint32_t capacity; /* what the queues have room for */
+	uint32_t limit;	   /* the same, or just count for a while after a failure to grow */
+	uint32_t slack;	   /* so many may wait to be posted again, and back no credit */
+	uint32_t used_count, slab_count;
+	uint64_t used[RC_POLL_BATCH];
+
+	/* The receives that are spoken for. */
+	uint32_t floors;  /* one for each peer */
+	uint32_t answers; /* one for each ask of this side's */
+	uint32_t extra;	  /* the rest of the windows */
+	uint32_t expired; /* the part of that which silent peers have not given back */
+
+	uint64_t next_review, next_growth, fin_deadline;
+	struct weft_freelist reassemblies;
+	struct rc_growth growth;
+	struct weft_pin slabs[RC_RECV_SLABS_MAX];
 };
 
-/* Counts of data messages. They run free, and outlive the queue pair. */
 struct rc_credits {
-	uint32_t sent, credited, window;
-	uint32_t received, reported;
+	/* Of the next message to the peer: the credits that it is owed, and any answer. */
+	struct rc_header header;
+	/* Numbered messages. These two run free, and outlive the queue pair. */
+	uint32_t sent, received;
+
+	/* As a sender. */
+	uint32_t held;
+	uint8_t low; /* a message that leaves fewer has to ask, or to wake the peer */
+	uint8_t peer_window;
+	bool asking, fin_waits;
+
+	/* As a receiver. The window is 0 until a queue pair is prepared. */
+	uint8_t window;
+	uint8_t asks; /* since the peer was last idle, up to a few */
+	uint8_t idle_reviews;
+	bool reclaiming, expired;
+	uint32_t reviewed; /* what had been received at the last review */
 };

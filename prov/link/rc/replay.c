@@ -3,11 +3,23 @@
 #include "send.h"
 
 /* The application has no reason to poll for a send that has completed. */
-#define REPLAY_POLL_TIME (16 * WEFT_MILLISECOND)
+#define POLL_TIME_MIN WEFT_MILLISECOND
+#define POLL_TIME_MAX (16 * WEFT_MILLISECOND)
+
+struct rc_saved_msg *weft_rc_new_saved(uint32_t sequence, size_t length, unsigned int flags)
+{
+	struct rc_saved_msg *saved = weft_malloc(sizeof(*saved) + length);
+
+	if (saved)
+		*saved = (struct rc_saved_msg){ NULL, sequence, (uint32_t)length, flags, false };
+	return saved;
+}
 
 void weft_rc_save_msg(struct rc_conn *conn, const struct rc_desc *desc)
 {
-	struct rc_saved_msg *saved = weft_malloc(sizeof(*saved) + desc->length);
+	/* What it was fenced behind, or would invalidate, ends with this queue pair. */
+	struct rc_saved_msg *saved =
+		weft_rc_new_saved(desc->sequence, desc->length, desc->flags & WEFT_URGENT);
 	struct rc_saved_msg **place = &conn->unacked;
 
 	if (!saved) {
@@ -17,7 +29,8 @@ void weft_rc_save_msg(struct rc_conn *conn, const struct rc_desc *desc)
 	/* It goes before those that the last replay had yet to send. */
 	while (*place && (int32_t)((*place)->sequence - desc->sequence) < 0)
 		place = &(*place)->next;
-	*saved = (struct rc_saved_msg){ *place, desc->sequence, desc->length, desc->flags };
+	saved->next = *place;
+	saved->was_posted = true;
 	memcpy(saved->data, desc->data, desc->length);
 	*place = saved;
 }
@@ -38,7 +51,6 @@ bool weft_rc_drop_acked(struct rc_conn *conn, uint32_t received)
 		return false;
 	while (conn->unacked && conn->unacked->sequence != received)
 		conn->unacked = drop(conn->unacked);
-	conn->credits.credited = received;
 	return true;
 }
 
@@ -48,22 +60,38 @@ void weft_rc_drop_unacked(struct rc_conn *conn)
 		conn->unacked = drop(conn->unacked);
 }
 
+/* These polls get rarer while nothing moves. */
+static void poll_later(struct rc_link *link, bool moved)
+{
+	uint64_t now = weft_now();
+
+	if (moved)
+		link->last_replay = now;
+	weft_progress_tick_at(
+		link->link.set,
+		now + weft_min(POLL_TIME_MIN + now - link->last_replay, POLL_TIME_MAX));
+}
+
 void weft_rc_replay(struct rc_conn *conn)
 {
 	struct rc_saved_msg *saved = conn->unacked;
 	struct rc_link *link = conn->link;
+	bool moved = false;
 
 	/* weft_rc_find_room() admits nothing while this list is set. */
 	conn->unacked = NULL;
 	for (; saved && conn->state == RC_STARTED && weft_rc_resend(conn, saved);
-	     saved = drop(saved))
-		weft_count(link->link.set->stats, retransmits);
+	     saved = drop(saved)) {
+		weft_stats_add(link->link.set->stats, WEFT_STAT_retransmits, saved->was_posted);
+		moved = true;
+	}
 	conn->unacked = saved;
 	if (!saved)
 		return;
 	conn->depth = 0;
 	link->replaying = true;
-	weft_progress_tick_at(link->link.set, weft_now() + REPLAY_POLL_TIME);
+	rc_defer(conn);
+	poll_later(link, moved);
 }
 
 void weft_rc_replay_all(struct rc_link *link)

@@ -6,4 +6,6 @@
 bool weft_rc_send(struct weft_conn *base, const struct weft_message *message);
 /* These two are signalled. */
 bool weft_rc_resend(struct rc_conn *conn, const struct rc_saved_msg *saved);
-bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind);
+/* Only a RECLAIM spends a credit here. */
+bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind, uint32_t value,
+			  unsigned int flags);

@@ -7,9 +7,9 @@ enum {
 	TRY_EXPONENT_MAX = 31,
 	TRIES_MIN = 4,
 	TRIES_MAX = 7,
-	/* A receiver without buffers is waited for, and asked again every 0.64 ms. */
+	/* A receiver without buffers is waited for, and asked again every 0.04 ms. */
 	RNR_FOR_EVER = 7,
-	RNR_TIMER = 12,
+	RNR_TIMER = 4,
 };
 
 static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)

@@ -117,7 +117,8 @@ void weft_credit_request_arrived(struct weft_peer *peer, const void *message, si
 	size_t need = weft_ctrl_msg_in(message).value;
 	size_t lacks = need - weft_min(need, peer->msg.granted);
 
-	if (need > weft_credit_cost(weft_channel_max_payload(&peer->channel))) {
+	/* It may have been queued for another link. */
+	if (need > weft_credit_cost(WEFT_PAYLOAD_MAX)) {
 		weft_peer_reject(peer);
 		return;
 	}

@@ -33,7 +33,7 @@ static inline bool fill_transfer(struct weft_offload *offload, struct weft_op *o
 		request->opcode == WEFT_OP_READ ? &request->result : &request->source;
 	struct weft_channel *channel = &op->peer->channel;
 	size_t offset = op->sent, index = weft_iov_seek(buffers->iov, &offset);
-	size_t most = weft_channel_max_payload(channel);
+	size_t most = weft_channel_max_offload_copy(channel);
 	struct iovec local = { (char *)buffers->iov[index].iov_base + offset,
 			       weft_min(buffers->iov[index].iov_len - offset,
 					request->length - op->sent) };

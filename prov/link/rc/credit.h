@@ -1,0 +1,52 @@
+/*
+ * Flow control for the shared receive queue. A credit stands for a posted receive, and a peer's
+ * window is the credits that it holds, has used, or is owed. An idle peer's window is one.
+ *
+ * Any message returns the credits that are owed. A sender that has used half of its window asks, and
+ * only then gets a message of their own. That answer takes no credit: the asker has set a receive
+ * aside for it. Each answer also resizes the window.
+ *
+ * Two rules keep a sender from waiting for ever, whether the receiver polls or not. Either it holds a
+ * credit, or it is asking. And the message that takes its last credit is urgent.
+ *
+ * Credits outnumber the receives only once those cannot grow: then every peer keeps its one credit,
+ * and what stopped peers hold is granted again.
+ */
+#pragma once
+
+#include "rc.h"
+
+/* Gives the peer of a new queue pair its first window. -FI_EAGAIN while the receives grow. */
+int weft_rc_credits_open(struct rc_conn *conn);
+/* Nothing more can arrive on the old queue pair. */
+void weft_rc_credits_close(struct rc_conn *conn);
+void weft_rc_credits_join(struct rc_conn *conn, uint32_t peer_window);
+
+/* How many messages may be sent now. Some keep the last credit for an urgent one. */
+uint32_t weft_rc_credits_usable(struct rc_conn *conn, bool urgent);
+/* Takes one that is usable. Returns flags for the message. */
+unsigned int weft_rc_credits_spend(struct rc_conn *conn, bool more);
+
+/* Before and after the payload of what has arrived. False if the peer has broken the rules. */
+bool weft_rc_credits_take(struct rc_conn *conn, struct rc_header header);
+bool weft_rc_credits_account(struct rc_conn *conn, struct rc_header header);
+
+/* At the end of a pass. False if an answer or a FIN is left to send. */
+bool weft_rc_return_credits(struct rc_conn *conn);
+/* The FIN waits a while for a credit. */
+void weft_rc_send_fin(struct weft_conn *base);
+
+/* Whether that many messages need do no more than count down the credits. */
+static inline bool rc_credits_are_ample(const struct rc_credits *credits, uint32_t count)
+{
+	return credits->held >= credits->low + count;
+}
+
+/* For a message whose receive is free again. False if the peer had no credit for it. */
+static inline bool rc_credits_owe_one(struct rc_credits *credits)
+{
+	if (unlikely(credits->header.credits >= credits->window))
+		return false;
+	credits->header.credits++;
+	return true;
+}
