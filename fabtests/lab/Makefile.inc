@@ -3,6 +3,7 @@ check_LTLIBRARIES += fabtests/lab/libinterposer.la
 fabtests_lab_libinterposer_la_SOURCES = \
 	fabtests/lab/interposer/devices.c \
 	fabtests/lab/interposer/domains.c \
+	fabtests/lab/interposer/extended.c \
 	fabtests/lab/interposer/faults.c \
 	fabtests/lab/interposer/hooks.c \
 	fabtests/lab/interposer/interposer.h \
@@ -11,7 +12,8 @@ fabtests_lab_libinterposer_la_SOURCES = \
 	fabtests/lab/interposer/queues.c \
 	fabtests/lab/interposer/regions.c \
 	fabtests/lab/interposer/settings.c \
-	fabtests/lab/interposer/violation.c
+	fabtests/lab/interposer/violation.c \
+	fabtests/lab/interposer/windows.c
 fabtests_lab_libinterposer_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
 fabtests_lab_libinterposer_la_LDFLAGS = -rpath $(libdir) -avoid-version \
 	-export-symbols-regex '^(_?ibv|interposer)_'
@@ -42,7 +44,8 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/setup.c \
 	fabtests/lab/shortage.c \
 	fabtests/lab/stale.c \
-	fabtests/lab/stopped.c
+	fabtests/lab/stopped.c \
+	fabtests/lab/windows.c
 fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_lab_lab_tests_LDFLAGS = -no-install
 fabtests_lab_lab_tests_LDADD = fabtests/librig.la fabtests/lab/libinterposer.la

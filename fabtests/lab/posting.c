@@ -70,6 +70,117 @@ RIG_TEST(posting, a_delivery_complete_write_waits_for_a_read_behind_it)
 	free(bytes);
 }
 
+enum {
+	STREAM = 64
+};
+
+static void post_delivered_writes(struct rig *rig, uint64_t *values, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		values[i] = i + 1;
+		lab_post_write(lab_word(rig, 8 * (i + 1)), &values[i], 8, FI_DELIVERY_COMPLETE);
+	}
+}
+
+RIG_TEST(posting, one_read_vouches_for_the_writes_before_it)
+{
+	struct interposer_counts before, after;
+	uint64_t values[STREAM], fetched;
+
+	lab_borrow(lab_word(rig, 0));
+	before = interposer_peer_counts();
+	interposer_hold_completions(true);
+	post_delivered_writes(rig, values, 1);
+	rig_equal(interposer_peer_counts().reads - before.reads, 1);
+	post_delivered_writes(rig, values, STREAM - 1);
+	lab_post_add_one(lab_word(rig, 0), &fetched);
+	interposer_hold_completions(false);
+	for (uint64_t done = 1; done <= STREAM; done++) {
+		rig_done(&rig->ep, &values[done > 1 ? done - 2 : 0]);
+		rig_true(interposer_peer_counts().writes_delivered - before.writes_delivered >=
+			 done);
+	}
+	rig_done(&rig->ep, &fetched);
+	after = interposer_peer_counts();
+	rig_equal(after.writes - before.writes, STREAM);
+	rig_true(after.reads - before.reads <= STREAM / 8);
+	rig_expect(rig, rig->remote, 8, values, 8 * (STREAM - 1));
+}
+
+/* A repeat could undo a newer store, and an error would hit the innocent. */
+RIG_TEST(posting, writes_that_wait_for_their_read_outlive_a_refusal,
+	 .ep.progress = FI_PROGRESS_MANUAL)
+{
+	struct rig_remote closed =
+		rig_remote_open(rig, rig->target, (struct rig_region_options){ .size = 4096 });
+	struct lab_word stale = { &rig->ep, &closed, 0 };
+	uint64_t values[4], refused = 0, by_message;
+
+	lab_borrow(lab_word(rig, 0));
+	lab_borrow(stale);
+	by_message = rig_counter(&rig->ep, "rma_message");
+	interposer_hold_completions(true);
+	rig_remote_close(rig, &closed);
+	post_delivered_writes(rig, values, RIG_COUNT(values));
+	lab_post_write(stale, &refused, sizeof(refused), FI_TRANSMIT_COMPLETE);
+	interposer_hold_completions(false);
+	for (size_t i = 0; i < RIG_COUNT(values); i++)
+		rig_done(&rig->ep, &values[i]);
+	rig_failed(&rig->ep, &refused, FI_EKEYREJECTED);
+	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 1);
+	rig_true(rig_counter(&rig->ep, "rma_message") - by_message <= 1);
+	rig_expect(rig, rig->remote, 8, values, sizeof(values));
+}
+
+/* Returns how many of four small requests went by the extended calls. */
+static uint64_t post_each_small_request(struct rig *rig)
+{
+	struct lab_word word = lab_word(rig, 0);
+	const uint64_t value = 42;
+	uint64_t before;
+	uint32_t narrow;
+
+	lab_borrow(word);
+	before = interposer_peer_counts().extended;
+	lab_post_write(word, &value, sizeof(value), FI_TRANSMIT_COMPLETE);
+	rig_done(&rig->ep, &value);
+	rig_equal(lab_fetch(word, FI_SUM, 1), value);
+	rig_equal(lab_swap(word, value + 1, 7), value + 1);
+	lab_post_add_one32(lab_word(rig, 8), &narrow);
+	rig_done(&rig->ep, &narrow);
+	rig_equal(lab_read(word), 7);
+	return interposer_peer_counts().extended - before;
+}
+
+/* The first request after a keepalive round takes the general path, to start the next. */
+RIG_TEST(posting, the_extended_calls_and_relaxed_ordering_are_used, .env = "WEFT_LAB_ORDER=yes")
+{
+	rig_while(post_each_small_request(rig) < 3)
+		;
+	rig_true(interposer_totals().lockless_completions > 0);
+	rig_true(interposer_totals().relaxed_registrations > 0);
+}
+
+RIG_TEST(posting, the_classic_calls_do_where_there_are_no_others, .env = "WEFT_LAB_EXTENDED=no")
+{
+	rig_equal(post_each_small_request(rig), 0);
+	rig_equal(interposer_totals().lockless_completions, 0);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
+}
+
+/* As on bnxt_re, where the first size that is not refused is 55. */
+RIG_TEST(posting, all_the_inline_data_that_was_granted_is_used, .env = "WEFT_LAB_MAX_INLINE=96")
+{
+	static const char bytes[96];
+	uint64_t before;
+
+	lab_borrow(lab_word(rig, 0));
+	before = interposer_peer_counts().inlined;
+	lab_post_write(lab_word(rig, 8), bytes, sizeof(bytes), FI_TRANSMIT_COMPLETE);
+	rig_true(interposer_peer_counts().inlined > before);
+	rig_done(&rig->ep, bytes);
+}
+
 RIG_TEST_ALL(posting, a_flood_in_both_directions_overruns_no_queue)
 {
 	enum {

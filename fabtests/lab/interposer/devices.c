@@ -22,8 +22,7 @@ struct driver {
 	struct driver *next;
 	struct ibv_context *context;
 	struct ibv_context_ops ops;
-	int (*query_port)(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
-			  size_t size);
+	struct verbs_context extended;
 	int device_fd, raised_fd, set_fd; /* the last two are -1 without WEFT_LAB_EVENTS */
 	struct ibv_async_event raised[RAISED_MAX];
 	unsigned int raised_count, taken_count;
@@ -56,6 +55,11 @@ static struct driver *driver_of(const struct ibv_context *context)
 const struct ibv_context_ops *model_real_ops(const struct ibv_context *context)
 {
 	return &(*find_driver(context))->ops;
+}
+
+const struct verbs_context *model_real_context(const struct ibv_context *context)
+{
+	return &(*find_driver(context))->extended;
 }
 
 void model_enter_device(struct ibv_context *context)
@@ -112,7 +116,7 @@ void ibv_free_device_list(struct ibv_device **list)
 
 int model_query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr)
 {
-	return driver_of(context)->query_port(context, number, attr, sizeof(*attr));
+	return driver_of(context)->extended.query_port(context, number, attr, sizeof(*attr));
 }
 
 static int query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr,
@@ -122,7 +126,7 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 
 	if (model_fails("ibv_query_port", EIO))
 		return errno;
-	err = driver_of(context)->query_port(context, number, attr, size);
+	err = driver_of(context)->extended.query_port(context, number, attr, size);
 	if (!err && ports_down)
 		attr->state = IBV_PORT_DOWN;
 	return err;
@@ -175,7 +179,7 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 	driver = model_allocate(sizeof(*driver));
 	driver->context = context;
 	driver->ops = context->ops;
-	driver->query_port = verbs_get_ctx(context)->query_port;
+	driver->extended = *verbs_get_ctx(context);
 	if (!open_event_set(driver)) {
 		int err = errno;
 
@@ -187,6 +191,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
 		context->async_fd = driver->set_fd;
 	verbs_get_ctx(context)->query_port = query_port;
 	model_hook_data_calls(&context->ops);
+	model_hook_windows(&context->ops);
+	model_hook_queues(verbs_get_ctx(context));
 	model_hook_domains(verbs_get_ctx(context));
 
 	pthread_mutex_lock(&model_lock);
@@ -225,6 +231,9 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		device_attr->atomic_cap = cap;
 	if (model_setting("WEFT_LAB_VENDOR", (const char *const[]){ "true", "other", NULL }) > 0)
 		device_attr->vendor_id = 0;
+	if (model_lacks_windows())
+		device_attr->device_cap_flags &=
+			~(IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B);
 	if (max_srq_wr >= 0)
 		device_attr->max_srq_wr = (int)max_srq_wr;
 	if (model_lacks_rc(context)) {

@@ -73,6 +73,7 @@ const char *interposer_object_name(enum interposer_object kind)
 		[INTERPOSER_SRQS] = "shared receive queues",
 		[INTERPOSER_QPS] = "queue pairs",
 		[INTERPOSER_AHS] = "address handles",
+		[INTERPOSER_MWS] = "memory windows",
 	};
 
 	return names[kind];

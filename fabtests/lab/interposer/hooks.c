@@ -1,7 +1,4 @@
-/*
- * The calls on queues that the interposer stands in for. Objects made by the extended calls are not
- * modelled, and pass through.
- */
+/* The calls on queues that the interposer stands in for. */
 #include <errno.h>
 #include <string.h>
 
@@ -36,9 +33,14 @@ static int loopback_setting(void)
 	return model_setting("WEFT_LAB_LOOPBACK", (const char *const[]){ "refuse", "fail", NULL });
 }
 
-static bool order_setting(void)
+bool model_demands_order(void)
 {
 	return model_setting("WEFT_LAB_ORDER", (const char *const[]){ "no", "yes", NULL }) == 1;
+}
+
+static bool rnr_is_fatal(void)
+{
+	return !model_setting("WEFT_LAB_RNR", (const char *const[]){ "fatal", NULL });
 }
 
 static int post_one_send(struct ibv_qp *qp, struct model_queue *queue, const struct ibv_send_wr *wr)
@@ -196,6 +198,7 @@ static void empty_queue(struct ibv_qp *qp, enum model_kind kind)
 	queue->datagram = old->datagram;
 	queue->mtu = old->mtu;
 	queue->max_inline = old->max_inline;
+	queue->send_ops = old->send_ops;
 	queue->signal_all = old->signal_all;
 	model_abandon_queue(old);
 }
@@ -210,7 +213,8 @@ static void model_transition(struct ibv_qp *qp, enum ibv_qp_state state, bool lo
 		sends->loopback = loopback;
 		sends->failing = loopback && loopback_setting() == LOOPBACK_FAIL;
 		/* The order that a caller asks for says nothing about the target's own loops. */
-		sends->ordered = !loopback && order_setting();
+		sends->ordered = !loopback && model_demands_order();
+		sends->rnr_is_fatal = rnr_is_fatal();
 		sends->no_atomics = model_atomic_cap() == IBV_ATOMIC_NONE;
 	}
 	if (state == IBV_QPS_RESET) {
@@ -223,6 +227,7 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
 	bool loopback = (attr_mask & IBV_QP_DEST_QPN) && connects_to_itself(qp, attr);
 	struct ibv_port_attr port = { 0 };
+	struct ibv_qp_attr own = *attr;
 	struct model_queue *sends;
 	int err;
 
@@ -232,7 +237,14 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 		model_query_port(qp->context, attr->port_num, &port);
 	if (loopback && loopback_setting() == LOOPBACK_REFUSE)
 		return errno = ENETUNREACH;
-	err = REAL(ibv_modify_qp)(qp, attr, attr_mask);
+	if (rnr_is_fatal())
+		own.rnr_retry = 0;
+	pthread_mutex_lock(&model_lock);
+	err = attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET ?
+		      model_check_unbound(qp, "queue pair reset") :
+		      0;
+	pthread_mutex_unlock(&model_lock);
+	err = err ?: REAL(ibv_modify_qp)(qp, &own, attr_mask);
 	if (err || !(attr_mask & IBV_QP_STATE))
 		return err;
 	pthread_mutex_lock(&model_lock);
@@ -303,4 +315,14 @@ struct interposer_counts interposer_peer_counts(void)
 struct interposer_counts interposer_loopback_counts(void)
 {
 	return snapshot(&model_loopback_counts);
+}
+
+struct interposer_totals interposer_totals(void)
+{
+	struct interposer_totals copy;
+
+	pthread_mutex_lock(&model_lock);
+	copy = model_totals;
+	pthread_mutex_unlock(&model_lock);
+	return copy;
 }

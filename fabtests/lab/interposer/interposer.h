@@ -1,8 +1,7 @@
 /*
  * The verbs interposer sits between a program and a real device (LD_PRELOAD, or linked ahead of
  * libibverbs). It ends the process with a message wherever hardware would fail and Soft-RoCE
- * does not. It models only the classic verbs calls, grants exactly the queue sizes asked for, and
- * demands that:
+ * does not. It grants exactly the queue sizes asked for, and demands that:
  *
  * - a slot of a send queue is used again only once its own or a later completion is polled;
  * - a CQ has room for every outstanding request, unsignalled sends and shared receives included;
@@ -10,6 +9,11 @@
  * - only sends and writes have inline data, within the cap;
  * - a receive buffer's iova equals its address, since mlx5 has the CPU copy small receives there;
  * - a datagram is a send of at most the MTU, whose address handle outlives it;
+ * - a queue pair from ibv_create_qp_ex() gets only the operations that it was made for;
+ * - an extended poll ends once, if it started, and reads only valid fields that were asked for;
+ * - a memory window is bound only while it is free, under a new rkey and to at most 2 GiB, and is
+ *   not bound when its queue pair is reset or destroyed, or its region deregistered;
+ * - under WEFT_LAB_ORDER, no region that peers write has relaxed ordering;
  * - thread and parent domains are freed after what was made in them;
  * - under WEFT_LAB_ORDER, a write or atomic behind an unfinished read or atomic, or a read behind
  *   an atomic, is fenced if they overlap under one key and queue pair.
@@ -25,7 +29,12 @@
  *   WEFT_LAB_MAX_SRQ_WR=N              the longest shared receive queue that it reports
  *   WEFT_LAB_NO_RC=DEVICE|all          it has datagrams only, and no shared receive queue
  *   WEFT_LAB_NO_OPEN=DEVICE|all        it cannot be opened
- *   WEFT_LAB_EVENTS=yes                interposer_raise() reaches it; it then has no extended queues
+ *   WEFT_LAB_EVENTS=yes                interposer_raise() reaches it
+ *   WEFT_LAB_EXTENDED=no               it has only the classic calls for posting and polling
+ *   WEFT_LAB_MAX_INLINE=N              it refuses more inline data, and grants N to whoever asks less
+ *   WEFT_LAB_WINDOWS=none|fail         it has no memory windows, or only claims to
+ *   WEFT_LAB_RNR=fatal                 a send that finds no receive is a violation
+ *   WEFT_LAB_REGISTRATION_US=N         each registration takes N microseconds more
  *
  * A setting is read by the call that it affects, so a test may set it for its own process. Any
  * thread may call the functions below.
@@ -47,12 +56,23 @@ struct interposer_counts {
 	uint64_t inlined;
 	uint64_t signalled;
 	uint64_t fenced;
+	uint64_t binds, invalidations;
+	uint64_t extended; /* posted by ibv_wr_*() */
 	/* Writes behind which a non-empty read on the same queue pair was seen to succeed. */
 	uint64_t writes_delivered;
 };
 
 struct interposer_counts interposer_peer_counts(void);
 struct interposer_counts interposer_loopback_counts(void);
+
+/* Of this process, so far. */
+struct interposer_totals {
+	uint64_t registrations, relaxed_registrations;
+	uint64_t windows;	       /* allocated */
+	uint64_t lockless_completions; /* taken by the extended calls from a single-threaded CQ */
+};
+
+struct interposer_totals interposer_totals(void);
 
 /* Forces every RC queue pair that can send to a peer into the error state. Returns how many. */
 int interposer_break_peers(void);
@@ -92,6 +112,7 @@ enum interposer_object {
 	INTERPOSER_SRQS,
 	INTERPOSER_QPS,
 	INTERPOSER_AHS,
+	INTERPOSER_MWS,
 	INTERPOSER_OBJECT_KINDS,
 };
 

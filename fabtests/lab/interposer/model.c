@@ -6,6 +6,7 @@
 
 struct model_queue *model_queues;
 struct interposer_counts model_peer_counts, model_loopback_counts;
+struct interposer_totals model_totals;
 static struct model_cq *cqs;
 
 void model_add_cq(struct ibv_cq *cq, uint32_t depth)
@@ -230,6 +231,12 @@ int model_check_unused(const struct ibv_ah *ah)
 	return 0;
 }
 
+static bool is_declared(const struct model_queue *queue, enum ibv_wr_opcode opcode)
+{
+	/* The flags are numbered like the opcodes. */
+	return !queue->send_ops || queue->send_ops >> opcode & 1;
+}
+
 int model_check_send(const struct model_queue *queue, const struct ibv_send_wr *wr)
 {
 	struct model_slot request;
@@ -241,6 +248,10 @@ int model_check_send(const struct model_queue *queue, const struct ibv_send_wr *
 	err = queue->datagram ? check_datagram(queue, &request) : 0;
 	if (err)
 		return err;
+	if (!is_declared(queue, wr->opcode))
+		return model_violation("opcode %d is not among the send_ops_flags", wr->opcode);
+	if (wr->opcode == IBV_WR_BIND_MW)
+		return model_check_bind(wr);
 	if (is_atomic(wr->opcode) && queue->no_atomics)
 		return model_violation("atomic on a device that has none");
 	if (is_atomic(wr->opcode) && (request.address % 8 || request.length != 8))
@@ -276,7 +287,8 @@ void model_posted_send(struct model_queue *queue, const struct ibv_send_wr *wr)
 	describe(slot, wr);
 	slot->ah = queue->datagram ? wr->wr.ud.ah : NULL;
 	counts->posted++;
-	counts->sends += wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM;
+	counts->sends += wr->opcode == IBV_WR_SEND || wr->opcode == IBV_WR_SEND_WITH_IMM ||
+			 wr->opcode == IBV_WR_SEND_WITH_INV;
 	counts->writes += is_write(wr->opcode) && slot->length;
 	counts->reads += is_read(wr->opcode);
 	counts->fetch_adds += wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD;
@@ -284,6 +296,10 @@ void model_posted_send(struct model_queue *queue, const struct ibv_send_wr *wr)
 	counts->inlined += !!(wr->send_flags & IBV_SEND_INLINE);
 	counts->signalled += queue->signal_all || (wr->send_flags & IBV_SEND_SIGNALED);
 	counts->fenced += slot->fenced;
+	counts->binds += wr->opcode == IBV_WR_BIND_MW;
+	counts->invalidations += wr->opcode == IBV_WR_SEND_WITH_INV;
+	if (wr->opcode == IBV_WR_BIND_MW)
+		model_posted_bind(queue->owner, wr);
 }
 
 void model_posted_receive(struct model_queue *queue, const struct ibv_recv_wr *wr)
@@ -320,9 +336,16 @@ void model_polled(struct ibv_wc *wc)
 	struct model_queue *queue = slot->queue;
 
 	wc->wr_id = slot->wr_id;
+	if (wc->status == IBV_WC_RNR_RETRY_EXC_ERR && queue->rnr_is_fatal)
+		model_violation("a send has found no receive");
 	if (queue->kind == MODEL_SEND) {
 		retire_sends(queue, slot, wc->status == IBV_WC_SUCCESS);
 	} else {
+		/* Soft-RoCE passes on the kernel's flag for an invalidation, which is another bit. */
+		if (wc->wc_flags & IBV_WC_IP_CSUM_OK)
+			wc->wc_flags ^= IBV_WC_IP_CSUM_OK | IBV_WC_WITH_INV;
+		if (wc->status == IBV_WC_SUCCESS && wc->wc_flags & IBV_WC_WITH_INV)
+			model_invalidated(queue->cq->cq->context, wc->invalidated_rkey);
 		slot->next_free = queue->free;
 		queue->free = slot;
 		queue->used--;

@@ -18,6 +18,8 @@ struct model_cq {
 	struct model_cq *next;
 	struct ibv_cq *cq;
 	uint32_t depth;
+	uint64_t wc_flags; /* these two are of an extended one */
+	bool single_threaded;
 	bool idle; /* the last poll brought nothing */
 };
 
@@ -51,6 +53,7 @@ struct model_queue {
 
 	uint32_t oldest;
 	uint32_t max_inline;
+	uint64_t send_ops; /* 0 unless it was made by ibv_create_qp_ex() */
 	uint64_t undelivered_writes;
 	uint32_t mtu; /* in bytes */
 	bool datagram;
@@ -60,6 +63,7 @@ struct model_queue {
 	bool failing;
 	bool ordered;
 	bool no_atomics;
+	bool rnr_is_fatal;
 
 	struct model_slot slots[];
 };
@@ -71,6 +75,7 @@ static inline bool model_reaches_peer(const struct model_queue *queue)
 
 extern struct model_queue *model_queues;
 extern struct interposer_counts model_peer_counts, model_loopback_counts;
+extern struct interposer_totals model_totals;
 
 void model_add_cq(struct ibv_cq *cq, uint32_t depth);
 struct model_cq *model_find_cq(const struct ibv_cq *cq);
@@ -96,6 +101,7 @@ void model_polled(struct ibv_wc *wc);
 /* In hooks.c. The lock is held across the device's data calls, so the model sees them in order. */
 extern pthread_mutex_t model_lock;
 void model_hook_data_calls(struct ibv_context_ops *ops);
+bool model_demands_order(void);
 
 /* In devices.c. Of these four, the first wants the lock held and the last wants it free. */
 const struct ibv_context_ops *model_real_ops(const struct ibv_context *context);
@@ -106,6 +112,25 @@ int model_query_port(struct ibv_context *context, uint8_t number, struct ibv_por
 /* These take and drop the lock. In between async_fd is the device's, which new queues are told. */
 void model_enter_device(struct ibv_context *context);
 void model_leave_device(struct ibv_context *context);
+
+/* The extended calls that the device had. The lock is held. */
+const struct verbs_context *model_real_context(const struct ibv_context *context);
+
+/* In queues.c */
+void model_hook_queues(struct verbs_context *context);
+
+/* In extended.c: these put the extended calls on top of the classic ones, which are modelled. */
+void model_extend_qp(struct ibv_qp_ex *qp);
+void model_extend_cq(struct ibv_cq_ex *cq);
+
+/* In windows.c. The lock is held for all but the first two. */
+void model_hook_windows(struct ibv_context_ops *ops);
+bool model_lacks_windows(void);
+int model_check_bind(const struct ibv_send_wr *wr);
+void model_posted_bind(const void *qp, const struct ibv_send_wr *wr);
+void model_invalidated(const struct ibv_context *context, uint32_t rkey);
+/* For a queue pair or a region. */
+int model_check_unbound(const void *object, const char *what);
 
 /* In domains.c */
 void model_hook_domains(struct verbs_context *context);

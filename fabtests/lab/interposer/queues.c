@@ -23,6 +23,23 @@ int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void 
 }
 
 /* Devices round sizes up, each in its own way. This one grants just what was asked for. */
+static void *model_cq(struct ibv_cq *cq, const struct ibv_cq_init_attr_ex *attr)
+{
+	struct model_cq *model;
+
+	if (!cq)
+		return NULL;
+	cq->cqe = (int)attr->cqe;
+	pthread_mutex_lock(&model_lock);
+	model_add_cq(cq, attr->cqe);
+	model = model_find_cq(cq);
+	model->wc_flags = attr->wc_flags;
+	model->single_threaded = attr->comp_mask & IBV_CQ_INIT_ATTR_MASK_FLAGS &&
+				 attr->flags & IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+	pthread_mutex_unlock(&model_lock);
+	return model_made(INTERPOSER_CQS, cq);
+}
+
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_context,
 			     struct ibv_comp_channel *channel, int comp_vector)
 {
@@ -33,13 +50,29 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 	model_enter_device(context);
 	cq = REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
 	model_leave_device(context);
-	if (!cq)
+	return model_cq(cq, &(struct ibv_cq_init_attr_ex){ .cqe = (uint32_t)cqe });
+}
+
+static bool lacks_extended_calls(void)
+{
+	if (model_setting("WEFT_LAB_EXTENDED", (const char *const[]){ "no", "yes", NULL }))
+		return false;
+	errno = EOPNOTSUPP;
+	return true;
+}
+
+static struct ibv_cq_ex *create_cq_ex(struct ibv_context *context, struct ibv_cq_init_attr_ex *attr)
+{
+	struct ibv_cq_ex *cq;
+
+	if (lacks_extended_calls() || model_fails("ibv_create_cq", ENOMEM))
 		return NULL;
-	cq->cqe = cqe;
-	pthread_mutex_lock(&model_lock);
-	model_add_cq(cq, cqe);
-	pthread_mutex_unlock(&model_lock);
-	return model_made(INTERPOSER_CQS, cq);
+	model_enter_device(context);
+	cq = model_real_context(context)->create_cq_ex(context, attr);
+	model_leave_device(context);
+	if (cq)
+		model_extend_cq(cq);
+	return model_cq(ibv_cq_ex_to_cq(cq), attr);
 }
 
 /*
@@ -126,38 +159,88 @@ static int attach_srq(const struct ibv_qp_init_attr *attr)
 	srq = model_find_queue(attr->srq, MODEL_RECEIVE);
 	cq = model_find_cq(attr->recv_cq);
 	if (!srq != !cq)
-		model_fatal(
-			"a classic and an extended object on one receive path are not modelled");
+		model_fatal("an extended shared receive queue is not modelled");
 	if (srq)
 		err = model_attach_srq(srq, cq);
 	pthread_mutex_unlock(&model_lock);
 	return err;
 }
 
-struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+static bool grant_inline(struct ibv_qp_cap *cap)
 {
-	struct ibv_qp_cap asked = qp_init_attr->cap;
+	long most = model_number_setting("WEFT_LAB_MAX_INLINE");
+
+	if (most < 0)
+		return true;
+	errno = EINVAL;
+	if (cap->max_inline_data > most)
+		return false;
+	cap->max_inline_data = (uint32_t)most;
+	return true;
+}
+
+/* The attributes are the first of the extended ones, if there are such. */
+static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr,
+				struct ibv_qp_init_attr_ex *extended)
+{
 	struct ibv_pd *real_pd = model_real_pd(pd);
+	struct ibv_qp_cap granted;
 	struct ibv_qp *qp;
 
-	if (model_fails(__func__, ENOMEM) ||
-	    (qp_init_attr->qp_type == IBV_QPT_RC && model_lacks_rc(pd->context)) ||
-	    model_exhausted(INTERPOSER_QPS, "WEFT_LAB_MAX_QPS"))
+	if (model_fails("ibv_create_qp", ENOMEM) ||
+	    (attr->qp_type == IBV_QPT_RC && model_lacks_rc(pd->context)) ||
+	    model_exhausted(INTERPOSER_QPS, "WEFT_LAB_MAX_QPS") || !grant_inline(&attr->cap))
 		return NULL;
-	if (qp_init_attr->srq && attach_srq(qp_init_attr)) {
+	if (attr->srq && attach_srq(attr)) {
 		errno = EINVAL;
 		return NULL;
 	}
+	granted = attr->cap;
 	model_enter_device(pd->context);
-	qp = REAL(ibv_create_qp)(real_pd, qp_init_attr);
+	if (extended) {
+		extended->pd = real_pd;
+		qp = model_real_context(pd->context)->create_qp_ex(pd->context, extended);
+		extended->pd = pd;
+	} else {
+		qp = REAL(ibv_create_qp)(real_pd, attr);
+	}
 	model_leave_device(pd->context);
 	if (!qp)
 		return NULL;
-	qp_init_attr->cap = asked;
+	attr->cap = granted;
 	pthread_mutex_lock(&model_lock);
-	model_qp(qp, pd, qp_init_attr);
+	model_qp(qp, pd, attr);
 	pthread_mutex_unlock(&model_lock);
 	return model_made(INTERPOSER_QPS, qp);
+}
+
+struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *qp_init_attr)
+{
+	return create_qp(pd, qp_init_attr, NULL);
+}
+
+static struct ibv_qp *create_qp_ex(struct ibv_context *context, struct ibv_qp_init_attr_ex *attr)
+{
+	struct ibv_qp *qp;
+
+	if (lacks_extended_calls())
+		return NULL;
+	if (!(attr->comp_mask & IBV_QP_INIT_ATTR_PD))
+		model_fatal("a queue pair without a protection domain is not modelled");
+	qp = create_qp(attr->pd, (void *)attr, attr);
+	if (!qp || !(attr->comp_mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS))
+		return qp;
+	model_extend_qp(ibv_qp_to_qp_ex(qp));
+	pthread_mutex_lock(&model_lock);
+	model_find_queue(qp, MODEL_SEND)->send_ops = attr->send_ops_flags;
+	pthread_mutex_unlock(&model_lock);
+	return qp;
+}
+
+void model_hook_queues(struct verbs_context *context)
+{
+	context->create_cq_ex = create_cq_ex;
+	context->create_qp_ex = create_qp_ex;
 }
 
 int ibv_destroy_qp(struct ibv_qp *qp)
@@ -168,10 +251,11 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	pthread_mutex_lock(&model_lock);
 	sends = model_find_queue(qp, MODEL_SEND);
 	receives = model_find_queue(qp, MODEL_RECEIVE);
-	if (sends)
+	err = model_check_unbound(qp, "queue pair destroyed");
+	if (sends && !err)
 		sends->ready = false;
 	pthread_mutex_unlock(&model_lock);
-	err = REAL(ibv_destroy_qp)(qp);
+	err = err ?: REAL(ibv_destroy_qp)(qp);
 	pthread_mutex_lock(&model_lock);
 	if (!err) {
 		model_abandon_queue(sends);

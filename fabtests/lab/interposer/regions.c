@@ -1,10 +1,11 @@
 /*
- * Registrations whose iova is not their address. mlx5 delivers a small receive inside its
- * completion, and the CPU then copies it to the request's address as if that were a pointer.
+ * Registrations. Those whose iova is not their address are listed, since mlx5 delivers a small
+ * receive inside its completion, and the CPU then copies it to the iova as if that were a pointer.
  */
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "model.h"
 
@@ -19,13 +20,29 @@ struct moved {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct moved *moved;
 
+static int charge(unsigned int access)
+{
+	long delay = model_number_setting("WEFT_LAB_REGISTRATION_US");
+	bool relaxed = access & IBV_ACCESS_RELAXED_ORDERING;
+
+	if (relaxed && access & IBV_ACCESS_REMOTE_WRITE && model_demands_order())
+		return errno = model_violation("relaxed ordering on a region that peers write");
+	if (delay > 0)
+		usleep((useconds_t)delay);
+	pthread_mutex_lock(&model_lock);
+	model_totals.registrations++;
+	model_totals.relaxed_registrations += relaxed;
+	pthread_mutex_unlock(&model_lock);
+	return 0;
+}
+
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				unsigned int access)
 {
 	struct moved *record;
 	struct ibv_mr *mr;
 
-	if (model_fails("ibv_reg_mr", ENOMEM))
+	if (model_fails("ibv_reg_mr", ENOMEM) || charge(access))
 		return NULL;
 	mr = REAL_SINCE(ibv_reg_mr_iova2, "IBVERBS_1.8")(model_real_pd(pd), addr, length, iova,
 							 access);
@@ -56,6 +73,11 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	struct moved **link = &moved, *record;
 	int err;
 
+	pthread_mutex_lock(&model_lock);
+	err = model_check_unbound(mr, "region deregistered");
+	pthread_mutex_unlock(&model_lock);
+	if (err)
+		return err;
 	pthread_mutex_lock(&lock);
 	while (*link && (*link)->mr != mr)
 		link = &(*link)->next;

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
 #include <infiniband/verbs.h>
@@ -505,4 +506,124 @@ Test(interposer, raises_events_and_reports_a_port_down)
 	cr_assert_eq(event.event_type, IBV_EVENT_PORT_ERR);
 	ibv_ack_async_event(&event);
 	cr_assert(!ibv_query_port(context, PORT, &port) && port.state == IBV_PORT_DOWN);
+}
+
+static void connect_extended_pair(void)
+{
+	struct ibv_cq_init_attr_ex cq_attr = { .cqe = ROOMY, .wc_flags = IBV_WC_EX_WITH_QP_NUM };
+	struct ibv_qp_init_attr_ex attr = {
+		.qp_type = IBV_QPT_RC,
+		.cap = { .max_send_wr = DEPTH, .max_send_sge = 1, .max_inline_data = MAX_INLINE },
+		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+		.pd = pd,
+		.send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE,
+	};
+
+	attr.send_cq = attr.recv_cq = cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(context, &cq_attr));
+	qp = ibv_create_qp_ex(context, &attr);
+	other = create_qp();
+	cr_assert(qp && other && !connect_to(qp, other) && !connect_to(other, qp));
+}
+
+static int write_extended(size_t length)
+{
+	struct ibv_qp_ex *extended = ibv_qp_to_qp_ex(qp);
+
+	ibv_wr_start(extended);
+	extended->wr_id = ++last_id;
+	extended->wr_flags = IBV_SEND_SIGNALED;
+	ibv_wr_rdma_write(extended, remote_mr->rkey, (uintptr_t)remote);
+	ibv_wr_set_inline_data(extended, local, length);
+	return ibv_wr_complete(extended);
+}
+
+Test(interposer, holds_the_extended_calls_to_their_rules)
+{
+	struct ibv_poll_cq_attr attr = { 0 };
+	struct ibv_cq_ex *extended;
+
+	connect_extended_pair();
+	extended = (struct ibv_cq_ex *)cq;
+	assert_violation(post(READ, 0, 0), "send_ops_flags");
+	assert_violation(write_extended(MAX_INLINE + 1), "above the cap");
+	assert_violation(ibv_next_poll(extended), "no poll");
+	local[0] = 5;
+	cr_assert_eq(write_extended(8), 0);
+	while (ibv_start_poll(extended, &attr) == ENOENT)
+		;
+	cr_assert(extended->wr_id == last_id && remote[0] == 5);
+	cr_assert_eq(ibv_wc_read_qp_num(extended), qp->qp_num);
+	assert_violation((ibv_wc_read_byte_len(extended), EINVAL), "not valid");
+	assert_violation(ibv_start_poll(extended, &attr), "not ended");
+	ibv_end_poll(extended);
+	cr_assert_eq(interposer_peer_counts().extended, 1);
+}
+
+static int post_bind(struct ibv_mw *mw, struct ibv_mr *region, uint32_t rkey, uint64_t length)
+{
+	struct ibv_send_wr wr = { .opcode = IBV_WR_BIND_MW,
+				  .send_flags = IBV_SEND_SIGNALED,
+				  .bind_mw = { mw,
+					       rkey,
+					       { region, (uintptr_t)remote, length,
+						 IBV_ACCESS_REMOTE_READ } } };
+	struct ibv_send_wr *bad;
+	int err = ibv_post_send(qp, &wr, &bad);
+
+	if (err)
+		return err;
+	cr_assert_eq(next_completion().status, IBV_WC_SUCCESS);
+	mw->rkey = rkey;
+	return 0;
+}
+
+Test(interposer, holds_memory_windows_to_their_rules)
+{
+	struct ibv_mr *region = ibv_reg_mr(pd, remote, sizeof(remote), IBV_ACCESS_MW_BIND);
+	struct ibv_send_wr invalidate = { .opcode = IBV_WR_SEND_WITH_INV }, *bad;
+	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
+	struct ibv_mw *mw = ibv_alloc_mw(pd, IBV_MW_TYPE_2);
+
+	connect_pair(ROOMY);
+	cr_assert(region && mw);
+	assert_violation(post_bind(mw, region, mw->rkey, 8), "a new one");
+	assert_violation(post_bind(mw, region, ibv_inc_rkey(mw->rkey), 3UL << 30), "2 GiB");
+	cr_assert_eq(post_bind(mw, region, ibv_inc_rkey(mw->rkey), 8), 0);
+	assert_violation(post_bind(mw, region, ibv_inc_rkey(mw->rkey), 8), "not free");
+	assert_violation(ibv_modify_qp(qp, &reset, IBV_QP_STATE), "reset with a window");
+	assert_violation(ibv_destroy_qp(qp), "destroyed with a window");
+	assert_violation(ibv_dereg_mr(region), "deregistered with a window");
+
+	invalidate.invalidate_rkey = mw->rkey;
+	cr_assert(!post_receive(1) && !ibv_post_send(other, &invalidate, &bad));
+	cr_assert_eq(next_completion().invalidated_rkey, mw->rkey);
+	cr_assert_eq(post_bind(mw, region, ibv_inc_rkey(mw->rkey), 8), 0);
+	cr_assert(!ibv_dealloc_mw(mw) && !ibv_dereg_mr(region));
+}
+
+Test(interposer, can_make_a_send_without_a_receive_a_violation)
+{
+	setenv("WEFT_LAB_RNR", "fatal", 1);
+	connect_pair(ROOMY);
+	cr_assert_eq(post(IBV_WR_SEND, 0, IBV_SEND_SIGNALED), 0);
+	assert_violation((next_completion(), EINVAL), "no receive");
+}
+
+Test(interposer, charges_for_registrations_and_refuses_relaxed_order_where_order_is_promised)
+{
+	const unsigned int relaxed = ACCESS | IBV_ACCESS_RELAXED_ORDERING;
+	uint64_t before = interposer_totals().registrations;
+	struct timespec start, end;
+
+	setenv("WEFT_LAB_REGISTRATION_US", "200000", 1);
+	clock_gettime(CLOCK_MONOTONIC, &start);
+	cr_assert_eq(ibv_dereg_mr(ibv_reg_mr_iova2(pd, local, 8, (uintptr_t)local, relaxed)), 0);
+	clock_gettime(CLOCK_MONOTONIC, &end);
+	cr_assert_geq((end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec,
+		      200000000);
+	cr_assert_eq(interposer_totals().registrations, before + 1);
+	cr_assert_eq(interposer_totals().relaxed_registrations, 1);
+	setenv("WEFT_LAB_ORDER", "yes", 1);
+	assert_violation(ibv_reg_mr_iova2(pd, local, 8, (uintptr_t)local, relaxed) ? 0 : errno,
+			 "relaxed");
 }

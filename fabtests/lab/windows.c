@@ -1,0 +1,114 @@
+/* The memory windows through which a receiver reads a large message. */
+#include "rig/lab.h"
+
+#define MESSAGES .ep.caps = FI_MSG
+
+enum {
+	SIZE = 256 << 10,
+	/* By then the buffers are known to be reused, and are pinned. */
+	WARM_ROUNDS = 3,
+	ROUNDS = 5,
+};
+
+static _Alignas(4096) char buffer[SIZE], expected[SIZE];
+
+static void post_send(struct rig *rig, uint64_t seed)
+{
+	rig_fill(buffer, SIZE, seed);
+	rig_post(&rig->ep, fi_send(rig->ep.fid, buffer, SIZE, NULL, rig->ep.peer[1].addr, buffer));
+}
+
+static void receive(struct rig *rig, uint64_t seed)
+{
+	rig_post(&rig->ep, fi_recv(rig->ep.fid, buffer, SIZE, NULL, FI_ADDR_UNSPEC, buffer));
+	rig_done(&rig->ep, buffer);
+	rig_fill(expected, SIZE, seed);
+	rig_same(buffer, expected, SIZE);
+}
+
+static void transfer(struct rig *rig, uint64_t rounds)
+{
+	for (uint64_t seed = 1; seed <= rounds; seed++) {
+		if (rig->rank == 0) {
+			post_send(rig, seed);
+			rig_done(&rig->ep, buffer);
+		} else {
+			receive(rig, seed);
+		}
+	}
+	rig_barrier(rig);
+}
+
+RIG_TEST_ALL(windows, each_message_binds_one_that_its_receiver_invalidates, MESSAGES)
+{
+	struct interposer_counts before, after;
+	uint64_t allocated;
+
+	transfer(rig, WARM_ROUNDS);
+	before = interposer_peer_counts();
+	allocated = interposer_totals().windows;
+	rig_barrier(rig);
+	transfer(rig, ROUNDS);
+	after = interposer_peer_counts();
+	rig_equal(after.binds - before.binds, rig->rank == 0 ? ROUNDS : 0);
+	rig_equal(after.invalidations - before.invalidations, rig->rank == 0 ? 0 : ROUNDS);
+	rig_equal(interposer_totals().windows, allocated);
+	rig_equal(rig_counter(&rig->ep, "reconnects"), 0);
+}
+
+static void leave_a_window_open(struct rig *rig)
+{
+	uint64_t binds;
+
+	transfer(rig, WARM_ROUNDS);
+	binds = interposer_peer_counts().binds;
+	if (rig->rank == 0) {
+		post_send(rig, 0);
+		rig_await(interposer_peer_counts().binds > binds);
+	}
+	rig_barrier(rig);
+}
+
+RIG_TEST_ALL(windows, a_message_outlives_its_window_when_the_queue_pair_breaks, MESSAGES)
+{
+	uint64_t binds;
+
+	leave_a_window_open(rig);
+	if (rig->rank == 0)
+		rig_equal(interposer_break_peers(), 1);
+	rig_await(rig_counter(&rig->ep, "reconnects"));
+	rig_equal(interposer_alive(INTERPOSER_MWS), 0);
+	rig_barrier(rig);
+	if (rig->rank == 0)
+		rig_done(&rig->ep, buffer);
+	else
+		receive(rig, 0);
+
+	binds = interposer_peer_counts().binds;
+	transfer(rig, 1);
+	rig_equal(interposer_peer_counts().binds - binds, rig->rank == 0);
+	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 0);
+}
+
+/* The interposer would end the process if the queue pair or the pin went first. */
+RIG_TEST_ALL(windows, an_endpoint_closes_with_one_open, MESSAGES)
+{
+	leave_a_window_open(rig);
+	if (rig->rank == 0) {
+		rig_equal(interposer_alive(INTERPOSER_MWS), 1);
+		rig_ep_close(&rig->ep);
+		rig_equal(interposer_alive(INTERPOSER_MWS), 0);
+	}
+}
+
+static void send_without_windows(struct rig *rig)
+{
+	transfer(rig, WARM_ROUNDS + 1);
+	rig_equal(interposer_peer_counts().binds, 0);
+	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
+}
+
+RIG_TEST_CASE(windows, a_device_that_has_none_still_sends, send_without_windows, MESSAGES,
+	      .env = "WEFT_LAB_WINDOWS=none")
+RIG_TEST_CASE(windows, a_device_that_only_claims_them_still_sends, send_without_windows, MESSAGES,
+	      .env = "WEFT_LAB_WINDOWS=fail")
