@@ -153,12 +153,20 @@ static int post_send(struct ibv_qp *qp, struct ibv_send_wr *first, struct ibv_se
 	return err;
 }
 
+/* Soft-RoCE passes on the kernel's flag for an invalidation, which libibverbs takes for another. */
+static unsigned int as_on_a_nic(unsigned int flags)
+{
+	return flags & IBV_WC_IP_CSUM_OK ? flags ^ (IBV_WC_IP_CSUM_OK | IBV_WC_WITH_INV) : flags;
+}
+
 static int poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *wc)
 {
 	int polled = is_hidden() ? 0 : real_ops.poll_cq(cq, entries, wc);
 
-	for (int i = 0; i < polled; i++)
+	for (int i = 0; i < polled; i++) {
 		count_completion(wc[i].opcode);
+		wc[i].wc_flags = as_on_a_nic(wc[i].wc_flags);
+	}
 	return polled;
 }
 
@@ -264,14 +272,19 @@ static int next_poll(struct ibv_cq_ex *cq)
 	return count_current(cq, real_cq.next_poll(cq));
 }
 
+static unsigned int read_wc_flags(struct ibv_cq_ex *cq)
+{
+	return as_on_a_nic(real_cq.read_wc_flags(cq));
+}
+
 MEMBER(start_poll, start_poll);
 MEMBER(next_poll, next_poll);
+MEMBER(read_wc_flags, read_wc_flags);
 MEMBER(end_poll, NULL);
 MEMBER(read_opcode, NULL);
 MEMBER(read_byte_len, NULL);
 MEMBER(read_imm_data, NULL);
 MEMBER(read_qp_num, NULL);
-MEMBER(read_wc_flags, NULL);
 
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
