@@ -45,15 +45,14 @@ static inline void set_pinned_sge(struct ibv_send_wr *wr, struct ibv_sge *sge,
 
 WEFT_INLINE bool post(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy, bool plain)
 {
-	if (plain) {
-		rc_post_plain(conn, wr);
-		return true;
-	}
-	rc_post(conn, wr, lazy);
 	if (!(wr->send_flags & IBV_SEND_SIGNALED)) {
 		conn->needs_signal = true;
 		rc_defer(conn);
 	}
+	if (plain)
+		rc_post_plain(conn, wr);
+	else
+		rc_post(conn, wr, lazy);
 	return true;
 }
 
@@ -112,22 +111,31 @@ void weft_rc_flush_if_due(struct rc_conn *conn)
  * A lone write has its flush at once. Another can leave that to a later pass, since one is either
  * running or will come for the completion of the flush in flight.
  */
-static bool post_to_flush(struct rc_conn *conn, struct ibv_send_wr *wr)
+static inline bool flush_can_wait(const struct rc_conn *conn)
 {
-	if (++conn->unflushed >= FLUSH_EVERY ||
-	    (!conn->flushes && !conn->link->link.set->in_pass)) {
+	return conn->unflushed + 1 < FLUSH_EVERY &&
+	       (conn->flushes || conn->link->link.set->in_pass);
+}
+
+WEFT_INLINE bool post_to_flush(struct rc_conn *conn, struct ibv_send_wr *wr, bool plain)
+{
+	if (!plain && !flush_can_wait(conn)) {
 		post_flush(conn, rc_desc_get(conn->link, RC_DESC_FLUSH, 0, NULL), wr);
-	} else {
-		rc_post(conn, wr, false);
-		rc_defer(conn);
+		return true;
 	}
+	if (!conn->unflushed++)
+		rc_defer(conn);
+	if (plain)
+		rc_post_plain(conn, wr);
+	else
+		rc_post(conn, wr, false);
 	return true;
 }
 
-WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *offload, bool plain)
+WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *offload,
+			    unsigned int flags, bool plain)
 {
 	struct rc_link *link = conn->link;
-	unsigned int flags = plain ? WEFT_SIGNALED : modify_flags(conn, offload);
 	bool inlined = plain || offload->length <= link->max_inline;
 	bool flushed = flags & WEFT_REMOTE_FLUSH;
 	size_t copied = inlined || offload->pin ? 0 : offload->length;
@@ -150,7 +158,7 @@ WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *off
 				copied);
 	if (!inlined)
 		rc_count_packets(conn, offload->length);
-	return flushed ? post_to_flush(conn, &wr) : post(conn, &wr, false, plain);
+	return flushed ? post_to_flush(conn, &wr, plain) : post(conn, &wr, false, plain);
 }
 
 /* The response goes to the descriptor, and is copied out when the request completes. */
@@ -223,30 +231,57 @@ WEFT_INLINE bool post_atomic(struct rc_conn *conn, const struct weft_offload *of
 
 static WEFT_NOINLINE bool post_any(struct rc_conn *conn, const struct weft_offload *offload)
 {
-	if (offload->kind == WEFT_OFFLOAD_READ)
-		return weft_rc_post_read(conn, offload, false);
-	return offload->kind == WEFT_OFFLOAD_WRITE ? post_write(conn, offload, false) :
-						     post_atomic(conn, offload, false);
+	return offload->kind == WEFT_OFFLOAD_WRITE ?
+		       post_write(conn, offload, modify_flags(conn, offload), false) :
+		       post_atomic(conn, offload, false);
 }
 
-/* Signalled and unfenced, and either an inline write or an atomic that is not part of a stream. */
-static inline bool is_plain(const struct rc_conn *conn, const struct weft_offload *offload)
+/* These have a frame each, so that the choice between them needs none. */
+static WEFT_NOINLINE bool post_plain_write(struct rc_conn *conn, const struct weft_offload *offload)
 {
-	if (offload->flags != WEFT_SIGNALED || conn->reads || !rc_sq_is_clear(conn))
-		return false;
-	if (offload->kind == WEFT_OFFLOAD_WRITE)
-		return offload->length <= conn->link->max_inline;
-	return offload->kind != WEFT_OFFLOAD_READ && conn->in_flight <= STREAM_MIN;
+	return post_write(conn, offload, WEFT_SIGNALED, true);
 }
 
+static WEFT_NOINLINE bool post_plain_inject(struct rc_conn *conn,
+					    const struct weft_offload *offload)
+{
+	return post_write(conn, offload, 0, true);
+}
+
+static WEFT_NOINLINE bool post_plain_to_flush(struct rc_conn *conn,
+					      const struct weft_offload *offload)
+{
+	return post_write(conn, offload, WEFT_REMOTE_FLUSH, true);
+}
+
+static WEFT_NOINLINE bool post_plain_atomic(struct rc_conn *conn,
+					    const struct weft_offload *offload)
+{
+	return post_atomic(conn, offload, true);
+}
+
+/* Plain is unfenced, and either an inline write alone, or a signalled atomic outside a stream. */
 bool weft_rc_offload(struct weft_conn *base, const struct weft_offload *offload)
 {
 	struct rc_conn *conn = rc_conn_of(base);
+	unsigned int flags = offload->flags;
 
-	if (unlikely(!is_plain(conn, offload)))
+	if (offload->kind == WEFT_OFFLOAD_READ)
+		return weft_rc_post_read(conn, offload, false);
+	if (unlikely(conn->reads || !rc_sq_is_clear(conn)))
 		return post_any(conn, offload);
-	return offload->kind == WEFT_OFFLOAD_WRITE ? post_write(conn, offload, true) :
-						     post_atomic(conn, offload, true);
+	if (offload->kind != WEFT_OFFLOAD_WRITE) {
+		if (likely(flags == WEFT_SIGNALED && conn->in_flight <= STREAM_MIN))
+			return post_plain_atomic(conn, offload);
+	} else if (likely(offload->length <= conn->link->max_inline)) {
+		if (flags == WEFT_SIGNALED)
+			return post_plain_write(conn, offload);
+		if (!flags)
+			return post_plain_inject(conn, offload);
+		if (flags == (WEFT_SIGNALED | WEFT_REMOTE_FLUSH) && flush_can_wait(conn))
+			return post_plain_to_flush(conn, offload);
+	}
+	return post_any(conn, offload);
 }
 
 void weft_rc_force_signal(struct weft_conn *base)

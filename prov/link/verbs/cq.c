@@ -86,7 +86,7 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 		weft_progress_tick_at(cq->set, weft_now() + WEFT_MILLISECOND);
 }
 
-static inline void read_receive(struct ibv_cq_ex *ex, struct ibv_wc *wc)
+void weft_verbs_cq_read_receive(struct ibv_cq_ex *ex, struct ibv_wc *wc)
 {
 	wc->qp_num = ibv_wc_read_qp_num(ex);
 	if (unlikely(ex->status != IBV_WC_SUCCESS))
@@ -95,19 +95,4 @@ static inline void read_receive(struct ibv_cq_ex *ex, struct ibv_wc *wc)
 	wc->wc_flags = ibv_wc_read_wc_flags(ex);
 	if (wc->wc_flags & IBV_WC_WITH_INV)
 		wc->invalidated_rkey = ibv_wc_read_invalidated_rkey(ex);
-}
-
-/* An error of the queue itself shows again at the next start. */
-int weft_verbs_cq_read(struct ibv_cq_ex *ex, struct ibv_wc *wcs, int most, uint64_t receive_bit)
-{
-	int count = 0;
-
-	do {
-		wcs[count].wr_id = ex->wr_id;
-		wcs[count].status = ex->status;
-		if (ex->wr_id & receive_bit)
-			read_receive(ex, &wcs[count]);
-	} while (++count < most && !ibv_next_poll(ex));
-	ibv_end_poll(ex);
-	return count;
 }

@@ -22,8 +22,7 @@ int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint
 void weft_verbs_cq_close(struct weft_verbs_cq *cq);
 /* For a link's arm call, which is also where the descriptor of a lost device is dropped. */
 void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only);
-/* Goes on from a successful ibv_start_poll(), and ends the poll. */
-int weft_verbs_cq_read(struct ibv_cq_ex *ex, struct ibv_wc *wcs, int most, uint64_t receive_bit);
+void weft_verbs_cq_read_receive(struct ibv_cq_ex *ex, struct ibv_wc *wc);
 
 /*
  * As ibv_poll_cq(). It need give only wr_id and status, and for a receive, which has that bit in its
@@ -32,13 +31,22 @@ int weft_verbs_cq_read(struct ibv_cq_ex *ex, struct ibv_wc *wcs, int most, uint6
 WEFT_INLINE int weft_verbs_cq_poll(struct weft_verbs_cq *cq, struct ibv_wc *wcs, int most,
 				   uint64_t receive_bit)
 {
-	static const struct ibv_poll_cq_attr attr;
-	int err;
+	struct ibv_poll_cq_attr attr = { 0 };
+	struct ibv_cq_ex *ex = cq->ex;
+	int err, count = 0;
 
-	if (!cq->ex)
+	if (!ex)
 		return ibv_poll_cq(cq->cq, most, wcs);
-	err = ibv_start_poll(cq->ex, (struct ibv_poll_cq_attr *)&attr);
+	err = ibv_start_poll(ex, &attr);
 	if (err)
 		return err == ENOENT ? 0 : -1;
-	return weft_verbs_cq_read(cq->ex, wcs, most, receive_bit);
+	/* A failure of the queue itself shows again at the next start. */
+	do {
+		wcs[count].wr_id = ex->wr_id;
+		wcs[count].status = ex->status;
+		if (ex->wr_id & receive_bit)
+			weft_verbs_cq_read_receive(ex, &wcs[count]);
+	} while (++count < most && !ibv_next_poll(ex));
+	ibv_end_poll(ex);
+	return count;
 }
