@@ -201,8 +201,10 @@ static int execute(struct mock_qp *from, const struct request *request)
 	if (!to)
 		return datagram ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR;
 	if (opcode == IBV_WR_SEND) {
-		if (!datagram && weft_list_empty(buffers_of(to)))
+		if (!datagram && weft_list_empty(buffers_of(to))) {
+			require(!honest, "an honest send finds a receive");
 			return NOT_READY;
+		}
 		while (arrive(from, to, request))
 			;
 		return IBV_WC_SUCCESS;

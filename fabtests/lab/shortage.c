@@ -95,12 +95,12 @@ RIG_TEST(shortage, each_context_has_its_own_thread_domain_until_they_run_out, AL
 }
 
 /*
- * Rank 0 has 6 send buffers. The three ranks that stop have 2 each for receiving, which a further
- * endpoint fills. From then on a message to them keeps its buffer, and their credits allow 6.
+ * Each rank has 6 buffers each way. As many further endpoints fill the receives of the three ranks
+ * that stop. From then on a message to them keeps its buffer, and their credits allow 6.
  */
 static void few_buffers(struct rig *rig)
 {
-	setenv("WEFT_LAB_MAX_SRQ_WR", rig->rank ? "2" : "6", 1);
+	setenv("WEFT_LAB_MAX_SRQ_WR", "6", 1);
 	setenv("FI_WEFT_TIMEOUT", "1h", 1);
 }
 
@@ -109,25 +109,29 @@ RIG_TEST(shortage, stuck_peers_leave_buffers_for_the_others, .ranks = 5, .prepar
 {
 	enum {
 		STUCK = 3,
+		FILLERS = 6,
 		ADDS = 4,
 		COUNT = 256
 	};
-	static uint32_t ones[COUNT], results[STUCK][ADDS][COUNT], small[STUCK][ADDS], last[COUNT];
-	struct rig_remote fillers[STUCK];
-	struct rig_ep filler;
+	static uint32_t ones[COUNT], results[STUCK][ADDS][COUNT], small[STUCK][FILLERS],
+		last[COUNT];
+	struct rig_remote filled[STUCK][FILLERS];
+	struct rig_ep fillers[FILLERS];
 
-	lab_open(&filler, 0);
-	for (int i = 0; i < STUCK; i++) {
-		fillers[i] = rig_insert_rank(&filler, 1 + i);
-		lab_read((struct lab_word){ &filler, &fillers[i], 0 });
+	for (int i = 0; i < STUCK; i++)
 		lab_read((struct lab_word){ &rig->ep, &rig->ep.peer[1 + i], 0 });
+	for (int j = 0; j < FILLERS; j++) {
+		lab_open(&fillers[j], 0);
+		for (int i = 0; i < STUCK; i++) {
+			filled[i][j] = rig_insert_rank(&fillers[j], 1 + i);
+			lab_read((struct lab_word){ &fillers[j], &filled[i][j], 0 });
+		}
 	}
 	for (int i = 0; i < STUCK; i++) {
-		struct lab_word word = { &filler, &fillers[i], 0 };
-
 		rig_stop(rig, 1 + i);
-		for (int j = 0; j < ADDS; j++)
-			lab_post_add_one32(word, &small[i][j]);
+		for (int j = 0; j < FILLERS; j++)
+			lab_post_add_one32((struct lab_word){ &fillers[j], &filled[i][j], 0 },
+					   &small[i][j]);
 	}
 	for (int i = 0; i < STUCK; i++) {
 		struct lab_word word = { &rig->ep, &rig->ep.peer[1 + i], 8 };
@@ -143,7 +147,9 @@ RIG_TEST(shortage, stuck_peers_leave_buffers_for_the_others, .ranks = 5, .prepar
 	for (int i = 0; i < STUCK; i++)
 		rig_resume(rig, 1 + i);
 	rig_drain(&rig->ep, (size_t)STUCK * ADDS);
-	rig_drain(&filler, (size_t)STUCK * ADDS);
+	for (int j = 0; j < FILLERS; j++) {
+		rig_drain(&fillers[j], STUCK);
+		rig_ep_close(&fillers[j]);
+	}
 	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
-	rig_ep_close(&filler);
 }

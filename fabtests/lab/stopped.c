@@ -1,6 +1,7 @@
 /*
  * More stopped peers than a sender has records or buffers. Rank 1 has all their endpoints, with two
- * receive buffers each, which rank 2 fills. A message from rank 0 then stays in its send queue.
+ * receive buffers each, which two endpoints of rank 2 fill with their one credit. A message from rank
+ * 0 then stays in its send queue.
  *
  * Rank 0 may lock 64 KiB. With WEFT_TEST_PEERS there are that many peers, and it has no limit.
  */
@@ -29,6 +30,8 @@ static struct card {
 	struct rig_remote window;
 } cards[PEERS_MAX];
 
+static struct rig_ep fillers[FILLS];
+static struct rig_remote filled[FILLS][PEERS_MAX];
 static size_t peers = 26;
 
 static void prepare(struct rig *rig)
@@ -71,18 +74,46 @@ static void meet_crowd(struct rig *rig, void *argument)
 	rig_drain(&rig->ep, peers);
 }
 
+static void post_fills(size_t offset)
+{
+	for (size_t i = 0; i < FILLS; i++) {
+		for (size_t j = 0; j < peers; j++)
+			lab_post_add_one32((struct lab_word){ &fillers[i], &filled[i][j], offset },
+					   &members[j].fills[i]);
+	}
+}
+
+static void await_fills(void)
+{
+	for (size_t i = 0; i < FILLS; i++)
+		rig_drain(&fillers[i], peers);
+}
+
+static void open_fillers(struct rig *rig, void *argument)
+{
+	const struct card *card = argument;
+
+	for (size_t i = 0; i < FILLS; i++) {
+		lab_open(&fillers[i], 0);
+		for (size_t j = 0; j < peers; j++) {
+			filled[i][j] = card[j].window;
+			filled[i][j].addr = rig_insert(&fillers[i], card[j].name);
+		}
+	}
+	post_fills(WORD + sizeof(uint32_t));
+	await_fills();
+}
+
 static void fill_crowd(struct rig *rig, void *unused)
 {
-	for (struct member *member = members; member < members + peers; member++) {
-		for (size_t i = 0; i < FILLS; i++)
-			lab_post_add_one32((struct lab_word){ &rig->ep, &member->window, WORD },
-					   &member->fills[i]);
-	}
+	post_fills(WORD);
 }
 
 static void drain_fills(struct rig *rig, void *unused)
 {
-	rig_drain(&rig->ep, peers * FILLS);
+	await_fills();
+	for (size_t i = 0; i < FILLS; i++)
+		rig_ep_close(&fillers[i]);
 }
 
 static void post_to_sender(struct rig *rig, void *name)
@@ -108,7 +139,7 @@ static void check_and_close_crowd(struct rig *rig, void *unused)
 	for (struct member *member = members; member < members + peers; member++) {
 		const uint32_t *words = (const void *)member->ep.window.memory;
 
-		rig_equal(words[0], 3);
+		rig_equal(words[0], 2);
 		rig_equal(words[2], FILLS + 1);
 		for (size_t i = 0; i < COUNT; i++)
 			rig_equal(words[4 + i], i);
@@ -142,7 +173,7 @@ static void pass_stopped_crowd(struct rig *rig)
 	for (uint32_t i = 0; i < COUNT; i++)
 		operands[i] = i;
 	rig_call(rig, CROWD, open_crowd, cards, sizeof(cards));
-	rig_call(rig, OTHER, meet_crowd, cards, sizeof(cards));
+	rig_call(rig, OTHER, open_fillers, cards, sizeof(cards));
 	meet_crowd(rig, cards);
 	rig_call(rig, CROWD, post_to_sender, rig->ep.name, sizeof(rig->ep.name));
 	rig_await(rig_watch_word(rig->ep.window.memory) == peers);
@@ -168,7 +199,7 @@ static void pass_stopped_crowd(struct rig *rig)
 	rig_equal(rig_watch_word(rig->ep.window.memory), 2 * peers);
 	rig_call(rig, OTHER, drain_fills, NULL, 0);
 	for (size_t i = 0; i < peers; i++)
-		rig_equal(members[i].wide, 2);
+		rig_equal(members[i].wide, 1);
 	rig_equal(rig_counter(&rig->ep, "peers_lost"), 0);
 	rig_call(rig, CROWD, check_and_close_crowd, NULL, 0);
 }
