@@ -19,6 +19,8 @@ enum {
 };
 
 #define REVIEW_TIME (100 * WEFT_MILLISECOND)
+#define POLL_TIME_MIN WEFT_MILLISECOND
+#define POLL_TIME_MAX (16 * WEFT_MILLISECOND)
 
 static uint32_t less(size_t amount, size_t part)
 {
@@ -109,7 +111,7 @@ static void reclaim(struct rc_conn *conn)
 		count_reclaimed(conn, owed);
 	}
 	if (credits->window > 1 && !credits->reclaiming && conn->conn.channel->up &&
-	    weft_rc_credits_usable(conn, true))
+	    weft_rc_credits_usable(conn, 1, true))
 		credits->reclaiming = weft_rc_send_control(conn, RC_RECLAIM, 0, WEFT_URGENT);
 }
 
@@ -190,14 +192,24 @@ void weft_rc_credits_join(struct rc_conn *conn, uint32_t peer_window)
 	set_peer_window(&conn->credits, peer_window);
 }
 
-uint32_t weft_rc_credits_usable(struct rc_conn *conn, bool urgent)
+void weft_rc_poll_later(struct rc_link *link)
+{
+	uint64_t now = weft_now(), delay = POLL_TIME_MIN + now - link->rx.last_move;
+
+	weft_progress_tick_at(link->link.set, now + weft_min(delay, POLL_TIME_MAX));
+}
+
+/* Neither an urgent message nor a small window may make a sender depend on a program's polls. */
+uint32_t weft_rc_credits_usable(struct rc_conn *conn, uint32_t wanted, bool urgent)
 {
 	const struct rc_credits *credits = &conn->credits;
+	bool wakes = urgent || credits->peer_window < QUIET_WINDOW;
+	bool takes_all = credits->asking ? wakes : has_spare(conn->link);
+	uint32_t usable = takes_all ? credits->held : less(credits->held, credits->low);
 
-	if (!credits->asking)
-		return has_spare(conn->link) ? credits->held : less(credits->held, credits->low);
-	return urgent || credits->peer_window < QUIET_WINDOW ? credits->held :
-							       less(credits->held, 1);
+	if (usable < wanted && wakes)
+		weft_rc_poll_later(conn->link);
+	return (uint32_t)weft_min(usable, wanted);
 }
 
 /* An answer that no receive backs must not lie in the queue, where it could keep urgent ones out. */
@@ -212,6 +224,7 @@ static void ask(struct rc_conn *conn, bool more)
 	if (spare(rx) <= 0)
 		credits->header.flags |= RC_WAKE;
 	rx->answers++;
+	rx->last_move = weft_now();
 	credits->asking = true;
 	credits->low = 1;
 }

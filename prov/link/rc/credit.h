@@ -22,10 +22,13 @@ int weft_rc_credits_open(struct rc_conn *conn);
 void weft_rc_credits_close(struct rc_conn *conn);
 void weft_rc_credits_join(struct rc_conn *conn, uint32_t peer_window);
 
-/* How many messages may be sent now. Some keep the last credit for an urgent one. */
-uint32_t weft_rc_credits_usable(struct rc_conn *conn, bool urgent);
+/* How many of the wanted messages may be sent now. Some keep the last credit for an urgent one. */
+uint32_t weft_rc_credits_usable(struct rc_conn *conn, uint32_t wanted, bool urgent);
 /* Takes one that is usable. Returns flags for the message. */
 unsigned int weft_rc_credits_spend(struct rc_conn *conn, bool more);
+
+/* Has the service thread make a pass soon. These get rarer while nothing moves. */
+void weft_rc_poll_later(struct rc_link *link);
 
 /* Before and after the payload of what has arrived. False if the peer has broken the rules. */
 bool weft_rc_credits_take(struct rc_conn *conn, struct rc_header header);

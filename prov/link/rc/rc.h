@@ -234,7 +234,7 @@ struct rc_link {
 	atomic_bool has_events;
 	bool replaying; /* a connection has saved messages left to send */
 	bool starved;	/* a request has found a pool empty since the last eviction */
-	uint64_t next_eviction, last_replay;
+	uint64_t next_eviction;
 	struct rc_keepalive keepalive;
 
 	uint32_t idle_qp_count;

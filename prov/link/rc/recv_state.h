@@ -62,6 +62,7 @@ struct rc_link_rx {
 	uint32_t extra;	  /* the rest of the windows */
 	uint32_t expired; /* the part of that which silent peers have not given back */
 
+	uint64_t last_move; /* when this side last asked, or posted a saved message */
 	uint64_t next_review, next_growth, fin_deadline;
 	struct weft_freelist reassemblies;
 	struct rc_growth growth;

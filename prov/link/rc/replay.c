@@ -1,10 +1,7 @@
 #include <weft/base/alloc.h>
+#include "credit.h"
 #include "replay.h"
 #include "send.h"
-
-/* The application has no reason to poll for a send that has completed. */
-#define POLL_TIME_MIN WEFT_MILLISECOND
-#define POLL_TIME_MAX (16 * WEFT_MILLISECOND)
 
 struct rc_saved_msg *weft_rc_new_saved(uint32_t sequence, size_t length, unsigned int flags)
 {
@@ -60,30 +57,17 @@ void weft_rc_drop_unacked(struct rc_conn *conn)
 		conn->unacked = drop(conn->unacked);
 }
 
-/* These polls get rarer while nothing moves. */
-static void poll_later(struct rc_link *link, bool moved)
-{
-	uint64_t now = weft_now();
-
-	if (moved)
-		link->last_replay = now;
-	weft_progress_tick_at(
-		link->link.set,
-		now + weft_min(POLL_TIME_MIN + now - link->last_replay, POLL_TIME_MAX));
-}
-
 void weft_rc_replay(struct rc_conn *conn)
 {
 	struct rc_saved_msg *saved = conn->unacked;
 	struct rc_link *link = conn->link;
-	bool moved = false;
 
 	/* weft_rc_find_room() admits nothing while this list is set. */
 	conn->unacked = NULL;
 	for (; saved && conn->state == RC_STARTED && weft_rc_resend(conn, saved);
 	     saved = drop(saved)) {
 		weft_stats_add(link->link.set->stats, WEFT_STAT_retransmits, saved->was_posted);
-		moved = true;
+		link->rx.last_move = weft_now();
 	}
 	conn->unacked = saved;
 	if (!saved)
@@ -91,7 +75,8 @@ void weft_rc_replay(struct rc_conn *conn)
 	conn->depth = 0;
 	link->replaying = true;
 	rc_defer(conn);
-	poll_later(link, moved);
+	/* The application has no reason to poll for a send that has completed. */
+	weft_rc_poll_later(link);
 }
 
 void weft_rc_replay_all(struct rc_link *link)

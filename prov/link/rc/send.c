@@ -9,9 +9,6 @@ enum {
 	PLAIN_MAX = sizeof(struct rc_header) + 64
 };
 
-/* Nobody may be polling for the credits that an urgent message waits for. */
-#define URGENT_POLL_TIME (4 * WEFT_MILLISECOND)
-
 /* Every header takes along what the peer is owed. */
 WEFT_INLINE void write_header(struct rc_conn *conn, struct rc_desc *desc, enum rc_message_kind kind,
 			      uint32_t value)
@@ -72,14 +69,9 @@ static inline unsigned int spend(struct rc_conn *conn)
 static inline uint32_t usable_credits(struct rc_conn *conn, const struct weft_message *message,
 				      uint32_t count)
 {
-	uint32_t usable;
-
 	if (likely(rc_credits_are_ample(&conn->credits, count)))
 		return count;
-	usable = weft_rc_credits_usable(conn, message->flags & WEFT_URGENT);
-	if (usable < count && message->flags & WEFT_URGENT)
-		weft_progress_tick_at(conn->link->link.set, weft_now() + URGENT_POLL_TIME);
-	return usable;
+	return weft_rc_credits_usable(conn, count, message->flags & WEFT_URGENT);
 }
 
 /* One part of a message. The offset and the length count the message's header, and not rc's. */
@@ -287,7 +279,7 @@ bool weft_rc_resend(struct rc_conn *conn, const struct rc_saved_msg *saved)
 	struct rc_desc *desc;
 	unsigned int flags;
 
-	if (!weft_rc_credits_usable(conn, true) || !rc_sq_has_room(conn, 1, saved->length))
+	if (!weft_rc_credits_usable(conn, 1, true) || !rc_sq_has_room(conn, 1, saved->length))
 		return false;
 	desc = rc_desc_get(conn->link, RC_DESC_MESSAGE, saved->length, NULL);
 	desc->sequence = saved->sequence;
