@@ -24,6 +24,7 @@ struct entry {
 	struct weft_cached_pin public;
 	struct weft_pin_cache *cache;
 	struct weft_pages range;
+	size_t length; /* as it was asked for, by which costs are looked up */
 	struct weft_watch watch;
 	atomic_uint references; /* one is the index's */
 	atomic_bool listed;	/* in the index, and so not known to be stale */
@@ -49,29 +50,29 @@ struct weft_pin_cache {
 };
 
 static struct {
-	/* Orders opening and closing. The task never takes it. */
-	pthread_mutex_t life;
-	struct weft_task task;
-	unsigned int generation;
-	size_t page;
-	atomic_size_t setting, limit;
-	atomic_bool impossible;
-
-	/* Guards the watch and the next three. It is not held while a caller's memory is pinned. */
-	pthread_mutex_t watch_lock;
-	bool may_keep_pins;
-	atomic_bool watching;
-	uint64_t last_watch;
-
-	/* A lookup takes one, by its thread. A change to the indexes or the next four takes all. */
+	/* A lookup takes one, by its thread. A change to the indexes or the next five takes all. */
 	struct {
 		_Alignas(WEFT_CACHE_LINE) struct weft_lock lock;
 	} locks[1 << LOCK_BITS];
-	_Alignas(WEFT_CACHE_LINE) _Atomic uint64_t applied; /* changes of the watch's log */
-	struct weft_list caches, entries;		    /* the next to be evicted is first */
+	_Atomic uint64_t applied;	  /* changes of the watch's log */
+	struct weft_list caches, entries; /* the next to be evicted is first */
 	size_t count, bytes;
 
+	/* Guards the watch and the next three. It is not held while a caller's memory is pinned. */
+	pthread_mutex_t watch_lock;
+	uint64_t last_watch;
+	bool may_keep_pins;
+	atomic_bool watching;
+
+	atomic_bool impossible;
+	unsigned int generation;
+	size_t page;
+	atomic_size_t setting, limit;
 	_Atomic(struct entry *) dead;
+
+	/* Orders opening and closing. The task never takes it. */
+	pthread_mutex_t life;
+	struct weft_task task;
 	uint64_t next_ageing; /* the task's */
 } all;
 
@@ -152,8 +153,7 @@ static bool collect(void)
 		next = entry->next_dead;
 		if (entry->public.pin.handle) {
 			weft_nic_unpin(&entry->public.pin);
-			weft_cost_unpinned(&cache->cost, entry->public.pin.length,
-					   weft_now() - start);
+			weft_cost_unpinned(&cache->cost, entry->length, weft_now() - start);
 			any = true;
 		}
 		free(entry);
@@ -496,7 +496,7 @@ static bool pin_timed(struct weft_mem_domain *md, unsigned int rail, struct entr
 	int err = weft_pin_buffer(md, rail, base, length, access, &entry->public.pin);
 
 	if (!err || err == -FI_ENOMEM)
-		weft_cost_pinned(&entry->cache->cost, length,
+		weft_cost_pinned(&entry->cache->cost, entry->length,
 				 err ? WEFT_NEVER : weft_now() - start);
 	return !err;
 }
@@ -539,9 +539,10 @@ struct weft_cached_pin *weft_pin_cache_add(struct weft_mem_domain *md, unsigned 
 		return NULL;
 	entry->cache = cache;
 	entry->range = range;
+	entry->length = length;
 	entry->references = 1;
 	cache->alive++;
-	if (cacheable && !weft_cost_is_wasteful(&cache->cost, range.start) &&
+	if (cacheable && weft_cost_may_keep(&cache->cost, range.start) &&
 	    watch_and_insert(md, rail, entry))
 		pinned = pin_listed(md, rail, entry, access);
 	else

@@ -5,14 +5,17 @@
 #define COPY_TIME_PER_MIB (95 * WEFT_MICROSECOND)
 /* Below this, no device is likely enough to win that a fresh buffer should be spent on a trial. */
 #define TRIAL_MIN (256 << 10)
+#define TIME_MAX (1000 * WEFT_SECOND)
 
 enum {
 	FIRST_TRIALS = 2,
 	TRIAL_PERIOD = 256,
-	/* A sighting is a page's address, with two counts in its low bits. */
-	WAIT_MASK = 0xff,   /* sightings for which it still counts as fresh */
+	BETS_MAX = 8,
+	/* A sighting is a page's address, with these in its low bits. */
+	WAIT_MASK = 0x3f, /* sightings for which it still counts as fresh */
+	SEEN_AGAIN = 0x40,
 	WASTE_UNIT = 0x100, /* pins in a row that had no hit */
-	WASTE_MAX = 8,
+	WASTE_MAX = 6,
 	COUNTS_MASK = 0xfff,
 };
 
@@ -24,7 +27,7 @@ static struct weft_size_cost *size_cost(struct weft_pin_cost *cost, size_t lengt
 /* Noise only ever adds time. So the estimate falls at once, and rises slowly. */
 static void estimate(_Atomic uint64_t *known, size_t length, uint64_t time)
 {
-	uint64_t old = load_relaxed(known), sample = (weft_min(time, WEFT_SECOND) << 20) / length;
+	uint64_t old = load_relaxed(known), sample = (weft_min(time, TIME_MAX) << 20) / length;
 
 	if (old && sample > old && time != WEFT_NEVER)
 		sample = old + weft_min(sample - old, old) / 8;
@@ -92,18 +95,25 @@ bool weft_cost_is_reused(struct weft_pin_cost *cost, uintptr_t page)
 	uint64_t sighting;
 	_Atomic uint64_t *place = look_up(cost, page, &sighting);
 
-	if (!place)
+	if (!place) {
 		remember(cost, page);
-	else if (sighting & WAIT_MASK)
-		store_relaxed(place, --sighting);
-	return place && !(sighting & WAIT_MASK);
+		return false;
+	}
+	if (sighting & WAIT_MASK)
+		sighting--;
+	store_relaxed(place, sighting | SEEN_AGAIN);
+	return !(sighting & WAIT_MASK);
 }
 
-bool weft_cost_is_wasteful(struct weft_pin_cost *cost, uintptr_t page)
+bool weft_cost_may_keep(struct weft_pin_cost *cost, uintptr_t page)
 {
 	uint64_t sighting;
 
-	return look_up(cost, page, &sighting) && sighting & WAIT_MASK;
+	if (!look_up(cost, page, &sighting))
+		return true;
+	if (sighting & SEEN_AGAIN)
+		return !(sighting & WAIT_MASK);
+	return load_relaxed(&cost->bets) < BETS_MAX && ++cost->bets <= BETS_MAX;
 }
 
 /* One waste is forgiven, and each further one doubles the wait. */
@@ -112,8 +122,11 @@ void weft_cost_paid_off(struct weft_pin_cost *cost, uintptr_t page, bool paid)
 	uint64_t sighting, wastes;
 	_Atomic uint64_t *place = look_up(cost, page, &sighting);
 
+	if (paid)
+		store_relaxed(&cost->bets, 0);
 	if (!place)
 		return;
 	wastes = paid ? 0 : weft_min((sighting & COUNTS_MASK) / WASTE_UNIT + 1, WASTE_MAX);
-	store_relaxed(place, page | wastes * WASTE_UNIT | ((UINT64_C(1) << wastes) - 1));
+	store_relaxed(place,
+		      page | SEEN_AGAIN | wastes * WASTE_UNIT | ((UINT64_C(1) << wastes) - 1));
 }

@@ -17,6 +17,7 @@ struct weft_pin_cost {
 		_Atomic uint64_t pin, unpin;
 		atomic_uint samples, refusals;
 	} sizes[64];
+	atomic_uint bets; /* pins kept on first sight since any pin had its first hit */
 	_Atomic uint64_t sightings[WEFT_SIGHTING_SETS][WEFT_SIGHTING_WAYS];
 };
 
@@ -28,7 +29,7 @@ bool weft_cost_beats_copy(struct weft_pin_cost *cost, size_t length);
 
 /* Notes a sighting. Returns whether the buffer has been seen before, and does not count as fresh. */
 bool weft_cost_is_reused(struct weft_pin_cost *cost, uintptr_t page);
-/* Whether its pins keep going to waste, so that it counts as fresh for a while. */
-bool weft_cost_is_wasteful(struct weft_pin_cost *cost, uintptr_t page);
+/* Once for each pin. Whether it is likely enough to have a hit that its pages should be watched. */
+bool weft_cost_may_keep(struct weft_pin_cost *cost, uintptr_t page);
 /* Its pin has had its first hit, or has ended without one. */
 void weft_cost_paid_off(struct weft_pin_cost *cost, uintptr_t page, bool paid);

@@ -25,6 +25,7 @@
 #define UNSHARE_TABLE (1U << 1)
 #define USER_MODE_ONLY 1
 #define FEATURE_WP_SHMEM (1U << 12)
+#define MOVE_FROM_HOLES (1U << 1)
 #define ADVICE_GUARD_INSTALL 102
 
 struct continue_request {
@@ -47,6 +48,9 @@ struct move_request {
 #define FEATURES                                                                                \
 	(UFFD_FEATURE_PAGEFAULT_FLAG_WP | UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMAP | \
 	 UFFD_FEATURE_EVENT_REMOVE | FEATURE_WP_SHMEM)
+
+/* A part that is no longer than this is checked by one system call, and not two. */
+#define HOLE_SIZE ((size_t)512 << 10)
 
 enum {
 	LOG_SIZE = 1024,
@@ -225,16 +229,19 @@ static enum weft_watch_state probe(struct weft_pages range)
 }
 
 /*
- * Some kernels let another userfaultfd take a mapping away. UFFDIO_MOVE, of Linux 6.8, gives EINVAL
- * for one that is not this one's or not writable. Otherwise it finds that it has nothing to move.
+ * Some kernels let another userfaultfd take a mapping away, which that probe does not notice.
+ * UFFDIO_MOVE, of Linux 6.8, checks as much, and also that the mapping is this one's and writable.
+ * Only then does it find a page in the way. It covers no more of the range than the hole's size.
  */
 static enum weft_watch_state probe_owner(struct weft_pages range)
 {
-	struct move_request request = { range.start, (uintptr_t)uffd.hole, uffd.page, 0, 0 };
+	struct move_request request = { range.start, (uintptr_t)uffd.hole,
+					weft_min(range.end - range.start, HOLE_SIZE),
+					MOVE_FROM_HOLES, 0 };
 
 	if (ioctl(uffd.fd, MOVE, &request) && errno == EAGAIN)
 		return WEFT_WATCH_BUSY;
-	return request.result && request.result != -EINVAL ? WEFT_WATCH_INTACT : WEFT_WATCH_BROKEN;
+	return request.result == -EEXIST ? WEFT_WATCH_INTACT : WEFT_WATCH_BROKEN;
 }
 
 static enum weft_watch_state patiently(enum weft_watch_state (*ask)(struct weft_pages range),
@@ -346,30 +353,30 @@ static void close_descriptor(void)
 }
 
 /* A child that is forked in between must not unmap something else. */
-static void unmap_page(char **address)
+static void unmap(char **address, size_t size)
 {
-	char *page = *address;
+	char *memory = *address;
 
 	*address = NULL;
-	if (page)
-		munmap(page, uffd.page);
+	if (memory)
+		munmap(memory, size);
 }
 
-static int map_page(char **address, int protection, int sharing)
+static int map(char **address, size_t size, int protection, int sharing)
 {
-	char *page = mmap(NULL, uffd.page, protection, sharing | MAP_ANONYMOUS, -1, 0);
+	char *memory = mmap(NULL, size, protection, sharing | MAP_ANONYMOUS, -1, 0);
 
-	if (page == MAP_FAILED)
+	if (memory == MAP_FAILED)
 		return weft_errno();
-	*address = page;
+	*address = memory;
 	return 0;
 }
 
 void weft_uffd_forget(void)
 {
 	close_descriptor();
-	unmap_page(&uffd.doorbell);
-	unmap_page(&uffd.hole);
+	unmap(&uffd.doorbell, uffd.page);
+	unmap(&uffd.hole, HOLE_SIZE);
 	memset(&uffd, 0, sizeof(uffd));
 	uffd.fd = -1;
 	changes.reads = 0;
@@ -389,13 +396,12 @@ static int prepare(void)
 	uffd.inode = file.st_ino;
 	uffd.page = (size_t)getpagesize();
 	uffd.counts_faults = weft_uffd_counts_faults();
-	uffd.settled = uffd.settling = changes.count;
 	/* A shared page merges with no other mapping, so unmapping it cannot fail. */
-	err = map_page(&uffd.doorbell, PROT_READ, MAP_SHARED) ?:
-		      map_page(&uffd.hole, PROT_READ | PROT_WRITE, MAP_PRIVATE);
+	err = map(&uffd.doorbell, uffd.page, PROT_READ, MAP_SHARED) ?:
+		      map(&uffd.hole, HOLE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE);
 	if (err)
 		return err;
-	madvise(uffd.hole, uffd.page, MADV_NOHUGEPAGE);
+	madvise(uffd.hole, HOLE_SIZE, MADV_NOHUGEPAGE);
 	/* A kernel that refused the probe out of hand would make all memory seem watched. */
 	if (probe(page_at(uffd.hole)) != WEFT_WATCH_BROKEN)
 		return -FI_ENOSYS;
@@ -495,7 +501,7 @@ void weft_uffd_stop(void)
 		return;
 	weft_uffd_unwatch_all();
 	close_descriptor();
-	unmap_page(&uffd.doorbell);
+	unmap(&uffd.doorbell, uffd.page);
 	pthread_join(uffd.reader, NULL);
 	weft_grace_end(&uffd.grace);
 	weft_uffd_forget();
@@ -608,7 +614,7 @@ static bool watch_part(struct weft_pages part, struct weft_pages mapping,
 bool weft_uffd_watch(struct weft_pages range, void (*forget)(struct weft_pages range),
 		     struct weft_watch *watch)
 {
-	struct weft_pages mappings[WEFT_WATCH_PARTS];
+	struct weft_pages mappings[WEFT_WATCH_PARTS] = { 0 };
 
 	await_reader();
 	*watch = (struct weft_watch){ .since = changes.count };
@@ -644,12 +650,14 @@ enum weft_watch_state weft_uffd_check(const struct weft_watch *watch, struct wef
 	for (unsigned int i = 0; i < watch->parts && state == WEFT_WATCH_INTACT; i++) {
 		struct weft_pages part = { weft_max(watch->bounds[i], range.start),
 					   weft_min(watch->bounds[i + 1], range.end) };
+		bool owned = watch->owned & 1U << i;
 
 		if (part.start >= part.end)
 			continue;
-		state = probe(part);
-		if (state == WEFT_WATCH_INTACT && watch->owned & 1U << i)
+		if (owned)
 			state = probe_owner(part);
+		if (state == WEFT_WATCH_INTACT && (!owned || part.end - part.start > HOLE_SIZE))
+			state = probe(part);
 	}
 	await_reader();
 	return state;
