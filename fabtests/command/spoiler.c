@@ -1,12 +1,17 @@
 /*
  * Preloaded into the weft command, it spoils what WEFT_TEST_SPOIL names. With "data", transfers lose
- * their last element and atomics get another operand. With "copies", single copies are forbidden.
+ * their last element and atomics get another operand. With "copies", single copies are forbidden, and
+ * with "userfaultfd" that call is.
  */
 #include <dlfcn.h>
 #include <errno.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
 #include <unistd.h>
@@ -28,6 +33,20 @@ static struct tables {
 static bool spoils(const char *what)
 {
 	return !strcmp(getenv("WEFT_TEST_SPOIL") ?: "", what);
+}
+
+__attribute__((constructor)) static void forbid_userfaultfd(void)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+	};
+	struct sock_fprog filter = { sizeof(steps) / sizeof(*steps), steps };
+
+	if (spoils("userfaultfd") && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+		prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter);
 }
 
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */

@@ -45,6 +45,7 @@ def test_check_tries_both_links_on_both_devices(_: Path) -> None:
         assert counters["atomic_nic"] and counters["rma_nic"]
         assert outcome.finds("ok", "ud", device)["counters"]["peers_ud"] == 1
     outcome.finds("ok", "memlock")
+    outcome.finds("ok", "cache", "4194304 KiB")
 
 
 def test_bench_uses_the_nic(_: Path) -> None:
@@ -54,10 +55,11 @@ def test_bench_uses_the_nic(_: Path) -> None:
     assert scene("bench-listener").ends(0).json["results"] == report["results"]
 
 
-def test_a_low_memlock_limit_and_yama_draw_warnings(_: Path) -> None:
+def test_a_low_memlock_limit_yama_and_seccomp_draw_warnings(_: Path) -> None:
     outcome = scene("confined").ends(0)
     outcome.finds("warning", "single-copy", "FI_WEFT_SINGLE_COPY=open")
     outcome.finds("warning", "memlock", "128 KiB", "limits.conf")
+    outcome.finds("warning", "cache", "userfaultfd is forbidden", "for every transfer", "seccomp")
     assert outcome.finds("ok", "rc", "no RMA")["counters"]["regions_unpinned"]
 
 

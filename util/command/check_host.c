@@ -238,6 +238,36 @@ static void check_memlock(struct check *check, bool matters)
 	}
 }
 
+static void check_pin_cache(struct check *check)
+{
+	static const char cost[] =
+		"so a large buffer without a descriptor is registered or copied for every transfer, which on a fast NIC can take several times as long";
+	const json_t *cache = get_object(check->survey, "pin_cache");
+	const char *variable = getenv("RDMAV_FORK_SAFE") ? "RDMAV_FORK_SAFE" : "IBV_FORK_SAFE";
+	const char *obstacle = get_text(cache, "obstacle");
+	long long kibibytes = get_number(cache, "limit") / 1024;
+
+	if (*obstacle) {
+		find(check, LEVEL_WARNING, "cache",
+		     "there is no registration cache, because %s; %s", obstacle, cost);
+		advise(check,
+		       "use Linux 5.19 or later, and let the container's seccomp profile allow userfaultfd and close_range; no sysctl is needed");
+	} else if (!kibibytes) {
+		find(check, LEVEL_NOTE, "cache", "the registration cache has no room, %s", cost);
+		advise(check, "unset FI_WEFT_PIN_CACHE, and raise `ulimit -l`");
+	} else if (getenv(variable)) {
+		find(check, LEVEL_WARNING, "cache", "%s may turn the registration cache off, %s",
+		     variable, cost);
+		advise(check, "unset it: this kernel makes forks safe by itself");
+	} else {
+		find(check, LEVEL_OK, "cache", "reused buffers stay registered, up to %lld KiB%s",
+		     kibibytes,
+		     get_truth(cache, "until_fault") ?
+			     ", but on this kernel only until the process's next page fault" :
+			     "");
+	}
+}
+
 static void check_reach(struct check *check, const json_t *domain)
 {
 	const json_t *links = json_object_get(domain, "links");
@@ -261,6 +291,7 @@ static void check_reach(struct check *check, const json_t *domain)
 
 bool check_host(struct check *check)
 {
+	bool has_port;
 	char *error;
 
 	progress_show("asking the provider");
@@ -276,8 +307,11 @@ bool check_host(struct check *check)
 	check_settings(check);
 	if (*get_text(check->survey, "problem"))
 		return false;
-	check_memlock(check, check_ports(check) ||
-				     json_array_size(json_object_get(check->survey, "left_out")));
+	has_port = check_ports(check);
+	check_memlock(check,
+		      has_port || json_array_size(json_object_get(check->survey, "left_out")));
+	if (has_port)
+		check_pin_cache(check);
 	check_reach(check, check_domain(check));
 	return true;
 }

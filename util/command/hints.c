@@ -101,9 +101,10 @@ static void hint_at_messages(json_t *hints, const json_t *totals, bool mostly_rc
 	else if (mostly_rc)
 		add_if_most(
 			hints,
-			(struct hint){ "rendezvous", streamed, large,
-				       "large messages were copied, not read by the NIC",
-				       "send from one registered buffer, and see to `ulimit -l`" });
+			(struct hint){
+				"rendezvous", streamed, large,
+				"large messages were copied, not read by the NIC",
+				"send from one buffer that is reused or registered; `weft check` says whether the registration cache works" });
 }
 
 json_t *hints_for(const json_t *totals)
