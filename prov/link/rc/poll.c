@@ -67,7 +67,7 @@ WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc
 		else
 			weft_copy(desc->destination, desc->data, length);
 	}
-	if (kind == RC_DESC_FLUSH)
+	if (kind == RC_DESC_FLUSH && conn->held.first)
 		complete_held(conn);
 	if (kind == RC_DESC_WRITE_TO_FLUSH || unlikely(conn->held.first && desc->cookie)) {
 		desc->status = status;
@@ -80,10 +80,17 @@ WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc
 /* A completion may post, and reuse a descriptor, so this looks at the queue before each one. */
 static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_desc *desc)
 {
+	bool flushed = desc->kind == RC_DESC_FLUSH;
 	struct rc_desc *first;
 
-	while ((first = conn->posted.first) != desc)
-		retire_done(conn, first, first->kind);
+	if (flushed && conn->held.first)
+		complete_held(conn);
+	while ((first = conn->posted.first) != desc) {
+		if (flushed && first->kind == RC_DESC_WRITE_TO_FLUSH)
+			retire_done(conn, first, RC_DESC_WRITE);
+		else
+			retire_done(conn, first, first->kind);
+	}
 }
 
 /* Whether the PSN at which the peer stopped lies in that request, which has just left the queue. */
