@@ -40,6 +40,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/posting.c \
 	fabtests/lab/probing.c \
 	fabtests/lab/recall.c \
+	fabtests/lab/receives.c \
 	fabtests/lab/reuse.c \
 	fabtests/lab/setup.c \
 	fabtests/lab/shortage.c \
