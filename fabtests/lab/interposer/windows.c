@@ -98,6 +98,8 @@ void model_posted_bind(const void *qp, const struct ibv_send_wr *wr)
 {
 	struct window *window = *find(wr->bind_mw.mw);
 
+	if (!window)
+		model_fatal("a bind was posted unchecked");
 	window->rkey = wr->bind_mw.rkey;
 	window->qp = qp;
 	window->mr = wr->bind_mw.bind_info.mr;
