@@ -9,7 +9,8 @@
 
 static struct weft_link_events events, inner;
 static struct weft_link_ops checked[WEFT_LINK_KINDS];
-static const struct weft_link_ops *originals[WEFT_LINK_KINDS];
+/* Copies, since a table may be a link's own, and end with one side. */
+static struct weft_link_ops originals[WEFT_LINK_KINDS];
 
 /* The message that a neighbour could change right now, or NULL. */
 static struct iovec *in_ring;
@@ -24,7 +25,7 @@ static bool send_checked(struct weft_conn *conn, const struct weft_message *mess
 	for (size_t i = 0; i < message->count; i++)
 		length += message->pieces[i].iov_len;
 	require(length == message->length, "a message is as long as its pieces");
-	return originals[conn->ops->kind]->send(conn, message);
+	return originals[conn->ops->kind].send(conn, message);
 }
 
 static void opened(struct weft_channel *channel)
@@ -32,8 +33,7 @@ static void opened(struct weft_channel *channel)
 	enum weft_link_kind kind = channel->conn->ops->kind;
 
 	require(!setup.keys_differ, "nobody connects without the key");
-	originals[kind] = channel->conn->ops;
-	checked[kind] = *originals[kind];
+	checked[kind] = originals[kind] = *channel->conn->ops;
 	checked[kind].send = send_checked;
 	channel->conn->ops = &checked[kind];
 	inner.opened(channel);
