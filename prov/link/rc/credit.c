@@ -183,7 +183,7 @@ void weft_rc_credits_close(struct rc_conn *conn)
 static void set_peer_window(struct rc_credits *credits, uint32_t window)
 {
 	credits->peer_window = (uint8_t)window;
-	credits->low = (uint8_t)(credits->asking ? 1 : window / 2 + 1);
+	credits->low = credits->asking ? 1 : window / 2 + 1;
 }
 
 void weft_rc_credits_join(struct rc_conn *conn, uint32_t peer_window)

@@ -42,7 +42,7 @@ void weft_rc_send_fin(struct weft_conn *base);
 /* Whether that many messages need do no more than count down the credits. */
 static inline bool rc_credits_are_ample(const struct rc_credits *credits, uint32_t count)
 {
-	return credits->held >= credits->low + count;
+	return credits->held > credits->low + (count - 1);
 }
 
 /* For a message whose receive is free again. False if the peer had no credit for it. */

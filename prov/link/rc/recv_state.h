@@ -77,7 +77,7 @@ struct rc_credits {
 
 	/* As a sender. */
 	uint32_t held;
-	uint8_t low; /* a message that leaves fewer has to ask, or to wake the peer */
+	uint32_t low; /* a message that leaves fewer has to ask, or to wake the peer */
 	uint8_t peer_window;
 	bool asking, fin_waits;
 

@@ -248,21 +248,15 @@ static inline bool is_plain(const struct rc_conn *conn, const struct weft_messag
 	       rc_credits_are_ample(&conn->credits, 1) && rc_sq_is_clear(conn);
 }
 
-bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
+WEFT_INLINE bool send_plain(struct rc_conn *conn, const struct weft_message *message, size_t length)
 {
-	struct rc_conn *conn = rc_conn_of(base);
-	size_t length = sizeof(struct rc_header) + total_length(message);
+	struct rc_desc *desc = get_numbered(conn, length);
+	char *to = desc->small + sizeof(struct rc_header);
 	struct ibv_send_wr wr;
-	struct rc_desc *desc;
 	struct ibv_sge sge;
-	char *to;
 
-	if (unlikely(!is_plain(conn, message, length)))
-		return send_any(conn, message);
 	conn->credits.held--;
-	desc = get_numbered(conn, length);
 	write_header(conn, desc, RC_DATA, 0);
-	to = desc->small + sizeof(struct rc_header);
 	weft_copy_short(to, message->hdr, message->hdr_length);
 	if (message->count)
 		weft_copy_short(to + message->hdr_length, message->pieces->iov_base,
@@ -270,6 +264,15 @@ bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
 	build_send(conn, desc, &wr, &sge, 0, true);
 	rc_post_plain(conn, &wr);
 	return true;
+}
+
+bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
+{
+	struct rc_conn *conn = rc_conn_of(base);
+	size_t length = sizeof(struct rc_header) + total_length(message);
+
+	return likely(is_plain(conn, message, length)) ? send_plain(conn, message, length) :
+							 send_any(conn, message);
 }
 
 /* An urgent message may be waiting behind it, so it may take the last credit. */
