@@ -20,6 +20,13 @@
 #define LOCK_BITS 4
 #define ADD_RETRIES 20
 
+/* After ibv_fork_init, libibverbs hides what is pinned from children. */
+enum pin_effect {
+	PIN_UNTRIED,
+	PIN_HARMLESS,
+	PIN_HIDES,
+};
+
 struct entry {
 	struct weft_cached_pin public;
 	struct weft_pin_cache *cache;
@@ -61,7 +68,7 @@ static struct {
 	/* Guards the watch and the next three. It is not held while a caller's memory is pinned. */
 	pthread_mutex_t watch_lock;
 	uint64_t last_watch;
-	bool may_keep_pins;
+	_Atomic enum pin_effect pin_effect;
 	atomic_bool watching;
 
 	atomic_bool impossible;
@@ -346,6 +353,8 @@ bool weft_pin_cache_is_worth(struct weft_mem_domain *md, unsigned int rail, cons
 	struct weft_pin_cache *cache = md->pin_caches[rail];
 	struct weft_pages range = pages_of(base, length);
 
+	if (load_relaxed(&all.pin_effect) == PIN_HIDES)
+		return false;
 	return (may_cache(cache, range, length) &&
 		weft_cost_is_reused(&cache->cost, range.start)) ||
 	       weft_cost_beats_copy(&cache->cost, length);
@@ -424,56 +433,62 @@ static size_t limit_under(size_t setting)
 	return getrlimit(RLIMIT_MEMLOCK, &memlock) ? 0 : weft_min(setting, memlock.rlim_cur / 2);
 }
 
-/*
- * After ibv_fork_init, libibverbs hides what is pinned from children, which must not outlast a
- * transfer. It does not say whether it does so, but it splits the mapping.
- */
-static int try_keeping_pins(struct weft_mem_domain *md, unsigned int rail)
+/* libibverbs does not say whether it hides pins, but that splits the mapping. */
+static enum pin_effect try_pin(struct weft_mem_domain *md, unsigned int rail)
 {
 	char *pages = mmap(NULL, 2 * all.page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
 			   -1, 0);
+	enum pin_effect effect = PIN_UNTRIED;
 	struct weft_vma_reader reader;
 	struct weft_vma vma;
 	struct weft_pin pin;
-	int err;
 
-	if (pages == MAP_FAILED)
-		return weft_errno();
-	err = weft_pin_buffer(md, rail, pages, all.page, WEFT_PIN_LOCAL_WRITE, &pin);
-	if (!err) {
+	if (pages == MAP_FAILED) {
+		weft_limit_check_errno();
+		return effect;
+	}
+	if (!weft_pin_buffer(md, rail, pages, all.page, WEFT_PIN_LOCAL_WRITE, &pin)) {
 		weft_vma_open(&reader);
-		if (!weft_vma_find(&reader, (uintptr_t)pages, &vma))
-			err = -FI_EIO;
-		else if (vma.end == (uintptr_t)pages + all.page)
-			err = -FI_ENOSYS;
+		if (weft_vma_find(&reader, (uintptr_t)pages, &vma))
+			effect = vma.end == (uintptr_t)pages + all.page ? PIN_HIDES : PIN_HARMLESS;
 		weft_vma_close(&reader);
 		weft_nic_unpin(&pin);
 	}
 	munmap(pages, 2 * all.page);
-	all.may_keep_pins = !err;
-	return err;
+	if (effect == PIN_HIDES)
+		weft_info(MR, "buffers without a descriptor are copied, because of ibv_fork_init");
+	return effect;
 }
 
-static bool start_watch(struct weft_mem_domain *md, unsigned int rail)
+/* Even a pin for one use outlasts its transfer, and a child forked then must have the buffer. */
+static bool may_pin(struct weft_mem_domain *md, unsigned int rail)
 {
-	int err = all.may_keep_pins ? 0 : try_keeping_pins(md, rail);
+	if (all.pin_effect == PIN_UNTRIED) {
+		pthread_mutex_lock(&all.watch_lock);
+		if (all.pin_effect == PIN_UNTRIED)
+			all.pin_effect = try_pin(md, rail);
+		pthread_mutex_unlock(&all.watch_lock);
+	}
+	return all.pin_effect == PIN_HARMLESS;
+}
 
-	if (!err)
-		err = weft_uffd_start(all.task.fds[0]);
+static bool start_watch(void)
+{
+	int err = weft_uffd_start(all.task.fds[0]);
+
 	if (err == -FI_ENOSYS && !atomic_exchange(&all.impossible, true))
 		weft_info(MR, "there is no registration cache, because %s",
-			  all.may_keep_pins ? weft_uffd_obstacle() ?: "the watch does not work" :
-					      "ibv_fork_init is in effect");
+			  weft_uffd_obstacle() ?: "the watch does not work");
 	return !err;
 }
 
-static bool watch_and_insert(struct weft_mem_domain *md, unsigned int rail, struct entry *entry)
+static bool watch_and_insert(struct entry *entry)
 {
 	uint64_t now = weft_now();
 	bool listed = false;
 
 	pthread_mutex_lock(&all.watch_lock);
-	if (start_watch(md, rail)) {
+	if (start_watch()) {
 		all.last_watch = now;
 		if (!atomic_exchange(&all.watching, true))
 			weft_task_wake(&all.task, now + AGEING_PERIOD);
@@ -525,7 +540,7 @@ struct weft_cached_pin *weft_pin_cache_add(struct weft_mem_domain *md, unsigned 
 	bool cacheable, pinned;
 	struct entry *entry;
 
-	if (is_inherited(cache) || !length)
+	if (is_inherited(cache) || !length || !may_pin(md, rail))
 		return NULL;
 	store_relaxed(&all.limit, limit_under(all.setting));
 	cacheable = may_cache(cache, range, length);
@@ -542,8 +557,7 @@ struct weft_cached_pin *weft_pin_cache_add(struct weft_mem_domain *md, unsigned 
 	entry->length = length;
 	entry->references = 1;
 	cache->alive++;
-	if (cacheable && weft_cost_may_keep(&cache->cost, range.start) &&
-	    watch_and_insert(md, rail, entry))
+	if (cacheable && weft_cost_may_keep(&cache->cost, range.start) && watch_and_insert(entry))
 		pinned = pin_listed(md, rail, entry, access);
 	else
 		pinned = pin_timed(md, rail, entry, base, length, access);

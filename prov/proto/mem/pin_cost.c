@@ -12,10 +12,10 @@ enum {
 	TRIAL_PERIOD = 256,
 	BETS_MAX = 8,
 	/* A sighting is a page's address, with these in its low bits. */
-	WAIT_MASK = 0x3f, /* sightings for which it still counts as fresh */
+	WAIT_MASK = 0xf, /* sightings for which it still counts as fresh */
 	SEEN_AGAIN = 0x40,
 	WASTE_UNIT = 0x100, /* pins in a row that had no hit */
-	WASTE_MAX = 6,
+	WASTE_MAX = 4,
 	COUNTS_MASK = 0xfff,
 };
 

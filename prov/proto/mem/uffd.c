@@ -597,6 +597,44 @@ static struct weft_pages part_of(const struct weft_watch *watch, unsigned int in
 	return (struct weft_pages){ watch->bounds[index], watch->bounds[index + 1] };
 }
 
+/* The anonymous mappings that end where a range starts, and that start where it ends; else zeroes. */
+static void find_neighbours(struct weft_pages range, struct weft_pages neighbours[2])
+{
+	struct weft_vma_reader reader;
+	struct weft_vma vma;
+
+	for (int above = 0; above < 2; above++) {
+		neighbours[above] = (struct weft_pages){ 0 };
+		weft_vma_open(&reader);
+		if (weft_vma_find(&reader, above ? range.end : range.start - 1, &vma) &&
+		    is_anonymous(&vma) && (above ? vma.start == range.end : vma.end == range.start))
+			neighbours[above] = (struct weft_pages){ vma.start, vma.end };
+		weft_vma_close(&reader);
+	}
+}
+
+/*
+ * Another thread may have grown the mapping since it was looked up, and registering then splits it.
+ * The piece shows as a new neighbour, and merges again once it is watched too.
+ */
+static bool watch_mapping(struct weft_pages mapping, void (*forget)(struct weft_pages range))
+{
+	struct weft_pages before[2], after[2];
+
+	find_neighbours(mapping, before);
+	forget(mapping);
+	if (!register_range(mapping))
+		return false;
+	find_neighbours(mapping, after);
+	for (int i = 0; i < 2; i++) {
+		if (after[i].end && memcmp(&after[i], &before[i], sizeof(*after)) != 0) {
+			forget(after[i]);
+			register_range(after[i]);
+		}
+	}
+	return true;
+}
+
 /* To watch less than a whole mapping would split it, and the program's mremap would then fail. */
 static bool watch_part(struct weft_pages part, struct weft_pages mapping,
 		       void (*forget)(struct weft_pages range))
@@ -605,10 +643,7 @@ static bool watch_part(struct weft_pages part, struct weft_pages mapping,
 
 	if (state != WEFT_WATCH_BROKEN)
 		return state == WEFT_WATCH_INTACT && register_range(part);
-	if (has_rival(true))
-		return false;
-	forget(mapping);
-	return register_range(mapping);
+	return !has_rival(true) && watch_mapping(mapping, forget);
 }
 
 bool weft_uffd_watch(struct weft_pages range, void (*forget)(struct weft_pages range),
