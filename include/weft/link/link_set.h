@@ -67,10 +67,10 @@ struct weft_link_events {
 	/* See weft_progress_set_backlog(). Returns how much it did. */
 	unsigned int (*drain_backlog)(struct weft_link_set *set);
 	/*
-	 * See weft_progress_work_unlocked(). It comes outside a pass, and may exit the worker and enter it
-	 * again, as its owner or else as an outsider.
+	 * See weft_progress_work_unlocked(). It comes outside a pass. For the owner it may exit
+	 * the worker and enter it again. For the service thread it may only exit, and returns whether it has.
 	 */
-	void (*work_unlocked)(struct weft_link_set *set, bool owner);
+	bool (*work_unlocked)(struct weft_link_set *set, bool owner);
 };
 
 /* Constant from the start on. */

@@ -35,7 +35,7 @@ void weft_progress_poll_later(struct weft_link_set *set);
 
 /*
  * The worker has something slow to do without its lock. Has work_unlocked raised at the end of the
- * application's next poll, or else by the service thread in a millisecond.
+ * application's next poll, or else by the service thread in a millisecond. It needs no lock.
  */
 void weft_progress_work_unlocked(struct weft_link_set *set);
 

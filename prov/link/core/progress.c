@@ -83,11 +83,10 @@ void weft_progress_work_unlocked(struct weft_link_set *set)
 		weft_task_wake(&set->progress.task, weft_now() + CHECK_MIN);
 }
 
-static WEFT_COLD unsigned int work_unlocked(struct weft_link_set *set, bool owner)
+static WEFT_COLD bool work_unlocked(struct weft_link_set *set, bool owner)
 {
-	store_relaxed(&set->progress.unlocked_wanted, false);
-	set->events->work_unlocked(set, owner);
-	return 1;
+	atomic_exchange(&set->progress.unlocked_wanted, false);
+	return set->events->work_unlocked(set, owner);
 }
 
 /* These polls get rarer while they achieve nothing, or the application does the work. */
@@ -190,8 +189,10 @@ unsigned int weft_progress_poll(struct weft_link_set *set)
 	if (unlikely(!atomic_load(&set->progress.started) || !weft_owner_try_enter(set->lock)))
 		return 0;
 	work = poll_once(set);
-	if (unlikely(load_relaxed(&set->progress.unlocked_wanted)))
-		work += work_unlocked(set, true);
+	if (unlikely(load_relaxed(&set->progress.unlocked_wanted))) {
+		work_unlocked(set, true);
+		work++;
+	}
 	weft_owner_exit(set->lock);
 	return work;
 }
@@ -278,8 +279,8 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		if (takes_over && !take_over(set))
 			next = 0;
 		set->progress.in_background = false;
-		if (load_relaxed(&set->progress.unlocked_wanted))
-			work_unlocked(set, false);
+		if (load_relaxed(&set->progress.unlocked_wanted) && work_unlocked(set, false))
+			return 0;
 		weft_outsider_exit(set->lock);
 	}
 	return weft_min(next, atomic_load(&set->progress.tick_at));

@@ -8,6 +8,7 @@ struct weft_pin_request {
 	unsigned int rail, access;
 	size_t index;
 	struct iovec buffer;
+	struct weft_cached_pin *pin;
 };
 
 static struct weft_op_pins *pins_of(struct weft_op *op)
@@ -116,12 +117,12 @@ bool weft_op_expose(struct weft_op *op)
 	struct weft_region *region = op->request.source.region[0];
 	struct iovec buffer = *op->request.source.iov;
 	unsigned int rail = weft_peer_rail(op->peer), access = weft_pin_send_access(md, rail);
-	const struct weft_pin *pin =
-		weft_region_pin(region, md, rail, buffer.iov_base, buffer.iov_len, access);
+	const struct weft_pin *pin;
 	struct weft_found_pin found;
 
 	if (op->is.readable)
 		return true;
+	pin = weft_region_pin(region, md, rail, buffer.iov_base, buffer.iov_len, access);
 	if (access != WEFT_PIN_BIND) {
 		op->is.readable = pin;
 		if (pin)
@@ -158,8 +159,11 @@ static void close_windows_in(struct weft_list *ops, const struct weft_region *re
 	struct weft_op *op;
 
 	weft_list_for_each(op, ops, node) {
-		if (weft_op_has_window(op) && op->pins.window_region == region)
-			close_window(&op->pins);
+		if (!weft_op_has_window(op) || op->pins.window_region != region)
+			continue;
+		close_window(&op->pins);
+		op->is.readable = false;
+		op->request.source.region[0] = NULL;
 	}
 }
 
@@ -173,33 +177,75 @@ void weft_close_windows(struct weft_worker *worker, const struct weft_region *re
 	}
 }
 
-/* If the operation ends meanwhile, whatever is mapped there by then is pinned for nothing. */
-static struct weft_cached_pin *make_pin(struct weft_worker *worker,
-					const struct weft_pin_request *request, bool owner)
+/* Without the lock. If the operation ends meanwhile, whatever is mapped there by then is pinned for nothing. */
+static void make_pin(struct weft_worker *worker, struct weft_pin_request *request)
 {
-	struct weft_cached_pin *pin;
-
-	(owner ? weft_owner_exit : weft_outsider_exit)(worker->links.lock);
-	pin = weft_pin_cache_add(worker->md, request->rail, request->buffer.iov_base,
-				 request->buffer.iov_len, request->access);
-	(owner ? weft_owner_enter : weft_outsider_enter)(worker->links.lock);
-	weft_stats_add(&worker->stats, WEFT_STAT_transient_pins, pin != NULL);
-	return pin;
+	request->pin = weft_pin_cache_add(worker->md, request->rail, request->buffer.iov_base,
+					  request->buffer.iov_len, request->access);
 }
 
-void weft_make_pins(struct weft_worker *worker, bool owner)
+static void finish_request(struct weft_worker *worker, struct weft_pin_request *request)
+{
+	weft_stats_add(&worker->stats, WEFT_STAT_transient_pins, request->pin != NULL);
+	if (request->op) {
+		request->op->pins.cached[request->rail][request->index] = request->pin;
+		request->op->pins.request = NULL;
+	} else if (request->pin) {
+		weft_pin_cache_put(request->pin);
+	}
+	free(request);
+}
+
+/* The next whose operation still waits, or NULL. */
+static struct weft_pin_request *next_request(struct weft_worker *worker)
 {
 	struct weft_pin_request *request;
 
-	while ((request = weft_list_pop(&worker->pin_requests, struct weft_pin_request, node))) {
-		struct weft_cached_pin *pin = request->op ? make_pin(worker, request, owner) : NULL;
-
-		if (request->op) {
-			request->op->pins.cached[request->rail][request->index] = pin;
-			request->op->pins.request = NULL;
-		} else if (pin) {
-			weft_pin_cache_put(pin);
-		}
+	while ((request = weft_list_pop(&worker->pin_requests, struct weft_pin_request, node)) &&
+	       !request->op)
 		free(request);
+	return request;
+}
+
+void weft_pins_collect(struct weft_worker *worker)
+{
+	struct weft_pin_request *request = atomic_exchange(&worker->pin_made, NULL);
+
+	if (request)
+		finish_request(worker, request);
+}
+
+void weft_pins_make(struct weft_worker *worker)
+{
+	struct weft_pin_request *request;
+
+	weft_pins_collect(worker);
+	while ((request = next_request(worker))) {
+		weft_owner_exit(worker->links.lock);
+		make_pin(worker, request);
+		weft_owner_enter(worker->links.lock);
+		finish_request(worker, request);
 	}
+}
+
+bool weft_pins_exit_and_make(struct weft_worker *worker)
+{
+	struct weft_pin_request *request = next_request(worker);
+
+	if (!request)
+		return false;
+	weft_outsider_exit(worker->links.lock);
+	make_pin(worker, request);
+	atomic_store(&worker->pin_made, request);
+	weft_progress_work_unlocked(&worker->links);
+	return true;
+}
+
+void weft_pins_refuse(struct weft_worker *worker)
+{
+	struct weft_pin_request *request;
+
+	weft_pins_collect(worker);
+	while ((request = next_request(worker)))
+		finish_request(worker, request);
 }

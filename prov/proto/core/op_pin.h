@@ -29,8 +29,17 @@ bool weft_op_expose(struct weft_op *op);
 void weft_op_unpin(struct weft_op *op);
 /* For a region that closes under sends that use it. */
 void weft_close_windows(struct weft_worker *worker, const struct weft_region *region);
-/* Makes the pins that operations wait for. It exits the worker for each, and enters it again. */
-void weft_make_pins(struct weft_worker *worker, bool owner);
+
+/* For the owner: makes the pins that operations wait for. It exits the worker for each, and enters again. */
+void weft_pins_make(struct weft_worker *worker);
+/*
+ * For the service thread, which must not wait to enter again: if a pin is wanted, exits the worker, makes
+ * it, and returns true. That pin waits to be collected, which has to come before the next such call.
+ */
+bool weft_pins_exit_and_make(struct weft_worker *worker);
+void weft_pins_collect(struct weft_worker *worker);
+/* For a close or exit(): the operations that wait for a pin are copied. */
+void weft_pins_refuse(struct weft_worker *worker);
 
 static inline bool weft_op_has_window(const struct weft_op *op)
 {

@@ -75,6 +75,7 @@ struct weft_worker {
 	size_t active_count, next_sweep; /* unused states are looked for once that many are out */
 	struct weft_gaps gaps;
 	struct weft_list pin_requests; /* see op_pin.h */
+	_Atomic(struct weft_pin_request *) pin_made;
 
 	const struct weft_protocol *const *protocols; /* up to a NULL */
 	struct weft_msg_worker msg;

@@ -71,12 +71,18 @@ static bool needs_polling(struct weft_link_set *links)
 }
 
 /* It is no pass, so what the links hold back has to be sent here. */
-static void work_unlocked(struct weft_link_set *links, bool owner)
+static bool work_unlocked(struct weft_link_set *links, bool owner)
 {
-	weft_make_pins(weft_worker_of_links(links), owner);
+	struct weft_worker *worker = weft_worker_of_links(links);
+
+	if (owner)
+		weft_pins_make(worker);
+	else
+		weft_pins_collect(worker);
 	weft_backlog_drain(links);
 	weft_batch_flush(links);
 	weft_progress_wake(links);
+	return !owner && weft_pins_exit_and_make(worker);
 }
 
 static bool fail_all(struct weft_list *ops, struct weft_error error)

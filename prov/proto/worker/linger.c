@@ -42,7 +42,7 @@ void weft_linger_step(struct weft_linger *linger, struct weft_link_set *links)
 	unsigned int work = weft_progress_poll_locked(links);
 	uint64_t now = weft_now();
 
-	weft_make_pins(weft_worker_of_links(links), !linger->at_exit);
+	weft_pins_refuse(weft_worker_of_links(links));
 	weft_cm_check_disconnects(links);
 	linger->waking = now >= linger->next_wake;
 	if (linger->waking) {

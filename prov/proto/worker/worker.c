@@ -37,8 +37,7 @@ static void fini(struct weft_worker *worker)
 
 	weft_for_each_protocol(protocol, worker, fini)
 		protocol->fini(worker);
-	/* No operation is left, so this only frees their requests. */
-	weft_make_pins(worker, true);
+	weft_pins_refuse(worker);
 	weft_pool_fini(&worker->ops);
 	weft_pool_fini(&worker->inject_copies);
 	weft_pool_fini(&worker->ctrl);
