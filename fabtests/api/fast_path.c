@@ -238,7 +238,7 @@ static void record(struct rig *rig)
 			transcript->slow_accesses += step_access(outcome, regions, &seed);
 		else
 			transcript->slow_sends += step_message(outcome, &seed);
-		outcome->window = hash(regions->memory, AREA);
+		outcome->window = hash(group.receiver->window.memory, AREA);
 	}
 	rig_region_close(&readable);
 }

@@ -48,9 +48,13 @@ void rig_begin(const char *text)
 
 void rig_describe(const struct rig_report *report, const char *fate, char *text, size_t size)
 {
-	snprintf(text, size, "%s [%s] (reached %s:%d; its last call or wait was %s)",
-		 report->failure[0] ? report->failure : fate, report->note, report->file ?: "",
-		 report->line, report->begun ?: "none");
+	char place[256] = "";
+
+	if (report->file)
+		snprintf(place, sizeof(place), ", after %s:%d", report->file, report->line);
+	snprintf(text, size, "%s [%s] (last call or wait: %s%s)",
+		 report->failure[0] ? report->failure : fate, report->note, report->begun ?: "none",
+		 place);
 }
 
 void rig_note(const char *format, ...)

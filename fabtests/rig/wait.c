@@ -4,7 +4,7 @@
 
 unsigned int rig_patience = RIG_PATIENCE;
 
-bool rig_wait_goes_on(struct rig_wait *wait)
+void rig_wait_turn(struct rig_wait *wait)
 {
 	uint64_t now = rig_now();
 
@@ -13,7 +13,6 @@ bool rig_wait_goes_on(struct rig_wait *wait)
 		wait->deadline = now + rig_patience * RIG_SECOND;
 	if (now > wait->deadline)
 		rig_fail_at(wait->file, wait->line, "waited %u s for %s", rig_patience, wait->what);
-	return true;
 }
 
 void rig_nap(void)

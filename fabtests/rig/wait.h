@@ -19,13 +19,13 @@ struct rig_wait {
 	uint64_t deadline; /* 0 until the first turn */
 };
 
-/* Returns true, unless the time is up. */
-bool rig_wait_goes_on(struct rig_wait *wait);
+/* Fails once the time is up. */
+void rig_wait_turn(struct rig_wait *wait);
 
 #define RIG_JOIN(a, b) a##b
 #define RIG_WAIT(number, text, condition)                                               \
 	for (struct rig_wait RIG_JOIN(wait_, number) = { text, __FILE__, __LINE__, 0 }; \
-	     (condition) && rig_wait_goes_on(&RIG_JOIN(wait_, number));)
+	     (condition) && (rig_wait_turn(&RIG_JOIN(wait_, number)), true);)
 
 /* These two stand for `while`. The first is told in words what it waits for. */
 #define rig_wait_for(what, condition) RIG_WAIT(__COUNTER__, what, condition)
