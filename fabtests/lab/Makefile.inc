@@ -37,6 +37,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/late.c \
 	fabtests/lab/memlock.c \
 	fabtests/lab/offload.c \
+	fabtests/lab/pin_cache.c \
 	fabtests/lab/posting.c \
 	fabtests/lab/probing.c \
 	fabtests/lab/recall.c \

@@ -19,6 +19,7 @@ fabtests_librig_la_SOURCES = \
 	fabtests/rig/network.c \
 	fabtests/rig/objects.c \
 	fabtests/rig/op.c \
+	fabtests/rig/page_changes.c \
 	fabtests/rig/pairs.c \
 	fabtests/rig/peers.c \
 	fabtests/rig/process.c \

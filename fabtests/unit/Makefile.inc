@@ -29,3 +29,19 @@ check_PROGRAMS += fabtests/unit/waiting-tests
 fabtests_unit_waiting_tests_SOURCES = fabtests/rig/runner.c fabtests/rig/tsan.c fabtests/unit/wait.c
 fabtests_unit_waiting_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS)
 fabtests_unit_waiting_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)
+
+# Likewise, because it stands in for the NIC.
+check_PROGRAMS += fabtests/unit/cache-tests
+fabtests_unit_cache_tests_SOURCES = \
+	fabtests/rig/page_changes.c \
+	fabtests/rig/page_changes.h \
+	fabtests/rig/runner.c \
+	fabtests/rig/tsan.c \
+	fabtests/unit/pin_cache.c \
+	fabtests/unit/pin_nic.c \
+	fabtests/unit/pin_nic.h \
+	fabtests/unit/pin_stale.c
+fabtests_unit_cache_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS) -I$(srcdir)/fabtests
+fabtests_unit_cache_tests_LDFLAGS = -Wl,--wrap=weft_nic_pin,--wrap=weft_nic_unpin \
+	-Wl,--wrap=madvise,--wrap=clock_gettime,--wrap=getrlimit,--wrap=syscall
+fabtests_unit_cache_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)
