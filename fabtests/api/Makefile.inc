@@ -61,7 +61,8 @@ fabtests_api_lines_tests_SOURCES = fabtests/api/threads_lines.c fabtests/rig/run
 fabtests_api_lines_tests_CPPFLAGS = $(RIG_CPPFLAGS) \
 	-DTRACED_PROVIDER_PATH='"$(abs_builddir)/fabtests/traced/.libs"'
 fabtests_api_lines_tests_CFLAGS = $(filter-out -fsanitize=thread,$(AM_CFLAGS))
-fabtests_api_lines_tests_LDFLAGS = -export-dynamic
+# libc comes first, or malloc() would bring the sanitizer's runner.c out of the rig's archive.
+fabtests_api_lines_tests_LDFLAGS = -export-dynamic -Wl,--push-state,--no-as-needed,-lc,--pop-state
 fabtests_api_lines_tests_LDADD = fabtests/librig.la -ldl
 
 check_LTLIBRARIES += fabtests/traced/libweft-fi.la
