@@ -173,6 +173,7 @@ static bool step_access(struct outcome *outcome, const struct rig_remote regions
 	rig_fill(source, op.size, *seed);
 	if (op.offset < AREA / 2 && rig_random(seed) % 2)
 		memcpy(compare, group.receiver->window.memory + op.offset, WORD);
+	rig_sync();
 	op_post(ep, &op);
 	slow = sender_count("slow_posts") - slow;
 
