@@ -132,6 +132,23 @@ RIG_TEST(posting, writes_that_wait_for_their_read_outlive_a_refusal,
 	rig_expect(rig, rig->remote, 8, values, sizeof(values));
 }
 
+RIG_TEST(posting, a_write_whose_read_fails_is_not_reported_as_delivered,
+	 .ep.progress = FI_PROGRESS_MANUAL)
+{
+	uint64_t values[2];
+
+	lab_borrow(lab_word(rig, 0));
+	interposer_hold_completions(true);
+	post_delivered_writes(rig, values, RIG_COUNT(values));
+	rig_while(peek_word(rig, rig->remote, 16) != values[1])
+		;
+	rig_equal(interposer_break_peers(), 1);
+	interposer_hold_completions(false);
+	/* The first has its own read, which may have been in time. */
+	rig_true(rig_next(&rig->ep).op_context == &values[0]);
+	rig_failed(&rig->ep, &values[1], FI_EIO);
+}
+
 /* Returns how many of four small requests went by the extended calls. */
 static uint64_t post_each_small_request(struct rig *rig)
 {

@@ -101,6 +101,28 @@ RIG_TEST_ALL(windows, an_endpoint_closes_with_one_open, MESSAGES)
 	}
 }
 
+RIG_TEST_ALL(windows, one_that_closes_before_its_bind_completes_stops_the_queue_pair, MESSAGES)
+{
+	struct rig_ep *ep = &rig->ep;
+	struct fid_mr *mr;
+	uint64_t binds;
+
+	transfer(rig, 1);
+	if (rig->rank != 0)
+		return;
+	rig_ok(fi_mr_reg(ep->domain, buffer, SIZE, FI_SEND, 0, 77, 0, &mr, NULL));
+	binds = interposer_peer_counts().binds;
+	interposer_hold_completions(true);
+	rig_post(ep, fi_send(ep->fid, buffer, SIZE, fi_mr_desc(mr), ep->peer[1].addr, buffer));
+	rig_await(interposer_peer_counts().binds > binds);
+	rig_close(mr);
+	rig_equal(interposer_alive(INTERPOSER_MWS), 0);
+	rig_equal(interposer_break_peers(), 0);
+	interposer_hold_completions(false);
+	rig_await(rig_counter(ep, "reconnects"));
+	rig_ep_close(ep);
+}
+
 static void send_without_windows(struct rig *rig)
 {
 	transfer(rig, WARM_ROUNDS + 1);

@@ -24,10 +24,12 @@ struct weft_mw {
 	void *handle;	       /* NULL once the window is gone */
 	struct weft_list node; /* among its connection's while bound, or the pool's while free */
 	struct weft_mw_pool *pool;
+	uint64_t bind_id; /* the wr_id of its last bind */
 };
 
 /*
  * On return the peer cannot read through it, and the pin may go. The channel may be in any state.
- * It makes a system call unless the peer has invalidated it.
+ * It makes a system call unless the peer has invalidated it. If the bind has not completed, the
+ * channel reconnects.
  */
 void weft_mw_close(struct weft_mw *mw);

@@ -53,6 +53,7 @@ static void note_resume_psn(struct rc_conn *conn, const void *offered)
 
 	memcpy(&theirs, offered, sizeof(theirs));
 	conn->drain.resume_psn = theirs.resume_psn;
+	conn->drain.offered = true;
 }
 
 int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)

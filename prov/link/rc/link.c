@@ -115,7 +115,7 @@ static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_li
 	link->max_inline = WANTED_INLINE;
 	weft_list_init(&link->conns);
 	weft_list_init(&link->deferred);
-	weft_mw_pool_open(&link->windows, set);
+	weft_mw_pool_open(&link->windows, link->nic, weft_rc_abort_bind);
 	link->buffer_size = fragment_size + RC_BUFFER_SURPLUS;
 	link->conn_ops = weft_rc_link;
 	link->conn_ops.offload.max_copy = fragment_size;

@@ -1,5 +1,6 @@
 #include "canary.h"
 #include "offload.h"
+#include "qp_life.h"
 #include "sq.h"
 
 enum {
@@ -306,9 +307,22 @@ struct weft_mw *weft_rc_bind(struct weft_conn *base, const struct weft_pin *pin,
 	if (!mw)
 		return NULL;
 	weft_mw_bind(mw, &conn->windows, pin, start, length, &wr);
-	rc_enqueue(conn, rc_desc_get(conn->link, RC_DESC_CONTROL, 0, NULL), &wr, 0);
-	/* It sends no packet. */
+	/* Signalled, so that a window which the peer has not invalidated can close without a break. */
+	rc_enqueue(conn, rc_desc_get(conn->link, RC_DESC_BIND, 0, NULL), &wr, WEFT_SIGNALED);
 	conn->psn--;
+	mw->bind_id = wr.wr_id;
 	weft_rc_post_with_next(conn, &wr);
 	return mw;
+}
+
+void weft_rc_abort_bind(struct weft_mw_pool *pool, uint64_t id)
+{
+	struct rc_link *link = weft_container(pool, struct rc_link, windows);
+	struct rc_conn *conn = rc_posted_on(link, id);
+
+	if (!conn)
+		return;
+	/* A request that waits for its doorbell points to the window and the pin. */
+	weft_rc_send_batch(&link->link);
+	weft_rc_break(conn, "a message was withdrawn before its memory window was bound");
 }

@@ -11,3 +11,5 @@ void weft_rc_force_signal(struct weft_conn *base);
 void weft_rc_flush_if_due(struct rc_conn *conn);
 struct weft_mw *weft_rc_bind(struct weft_conn *base, const struct weft_pin *pin, const void *start,
 			     size_t length, bool *again);
+/* The window pool's abort_bind. */
+void weft_rc_abort_bind(struct weft_mw_pool *pool, uint64_t id);

@@ -38,13 +38,15 @@ static inline void complete(struct rc_conn *conn, struct rc_desc *desc,
 		weft_channel_offload_done(conn->conn.channel, cookie, status);
 }
 
-static WEFT_NOINLINE void complete_held(struct rc_conn *conn)
+static WEFT_NOINLINE void complete_held(struct rc_conn *conn, bool visible)
 {
 	struct rc_desc *desc;
 
 	while ((desc = conn->held.first)) {
 		conn->held.first = desc->next;
-		complete(conn, desc, desc->status);
+		complete(conn, desc,
+			 visible || desc->kind != RC_DESC_WRITE_TO_FLUSH ? desc->status :
+									   WEFT_OFFLOAD_UNKNOWN);
 	}
 }
 
@@ -68,7 +70,7 @@ WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc
 			weft_copy(desc->destination, desc->data, length);
 	}
 	if (kind == RC_DESC_FLUSH && conn->held.first)
-		complete_held(conn);
+		complete_held(conn, true);
 	if (kind == RC_DESC_WRITE_TO_FLUSH || unlikely(conn->held.first && desc->cookie)) {
 		desc->status = status;
 		rc_fifo_push(&conn->held, desc);
@@ -78,13 +80,13 @@ WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc
 }
 
 /* A completion may post, and reuse a descriptor, so this looks at the queue before each one. */
-static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_desc *desc)
+static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_desc *desc,
+					bool flushed)
 {
-	bool flushed = desc->kind == RC_DESC_FLUSH;
 	struct rc_desc *first;
 
 	if (flushed && conn->held.first)
-		complete_held(conn);
+		complete_held(conn, true);
 	while ((first = conn->posted.first) != desc) {
 		if (flushed && first->kind == RC_DESC_WRITE_TO_FLUSH)
 			retire_done(conn, first, RC_DESC_WRITE);
@@ -103,15 +105,23 @@ static bool has_resume_psn(const struct rc_conn *conn, const struct rc_desc *des
 }
 
 /*
- * No flush will follow the held writes, and they must not be repeated. But the peer's NIC has
- * acknowledged them, and since then this side's has stopped the queue pair, which takes far longer
- * than a write takes from a NIC to its memory.
+ * No flush will follow the held writes, which the peer's NIC has acknowledged. They count as visible
+ * only if nothing is wrong with the peer: it has refused a later request, closed or reconnected, or
+ * was evicted. Stopping the queue pair has then taken far longer than a write takes to land.
  */
+static void end_held(struct rc_conn *conn)
+{
+	const struct rc_drain *drain = &conn->drain;
+
+	complete_held(conn,
+		      drain->refused || drain->evicted || drain->offered || conn->peer_closed);
+}
+
 static void retire_failed(struct rc_conn *conn)
 {
 	struct rc_desc *desc = conn->posted.first;
 
-	complete_held(conn);
+	end_held(conn);
 
 	dequeue(conn, desc, desc->kind);
 	conn->drain.refused |= has_resume_psn(conn, desc);
@@ -130,7 +140,7 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 	if (!conn->drain.failure_seen) {
 		conn->drain.failure_seen = true;
 		weft_rc_break(conn, ibv_wc_status_str(status));
-		retire_before(conn, desc);
+		retire_before(conn, desc, false);
 		conn->drain.refused = status == IBV_WC_REM_ACCESS_ERR;
 		if (conn->drain.refused) {
 			weft_count(conn->link->link.set->stats, nic_refusals);
@@ -145,9 +155,10 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 /* A signalled completion also stands for the unsignalled requests before it. */
 WEFT_INLINE void send_succeeded(struct rc_conn *conn, struct rc_desc *desc, enum rc_desc_kind kind)
 {
-	weft_channel_path_ok(conn->conn.channel);
+	if (kind != RC_DESC_BIND)
+		weft_channel_path_ok(conn->conn.channel);
 	if (conn->posted.first != desc)
-		retire_before(conn, desc);
+		retire_before(conn, desc, kind == RC_DESC_FLUSH);
 	retire_done(conn, desc, kind);
 }
 
@@ -244,7 +255,7 @@ static bool drain(struct rc_conn *conn)
 {
 	if (!weft_rc_drain(conn, conn->link->was_empty))
 		return false;
-	complete_held(conn);
+	end_held(conn);
 	while (conn->posted.first)
 		retire_failed(conn);
 	return true;

@@ -64,6 +64,7 @@ enum rc_desc_kind {
 	RC_DESC_ATOMIC,
 	RC_DESC_WRITE_TO_FLUSH, /* a write that is done only once a flush behind it has succeeded */
 	RC_DESC_FLUSH,		/* a small read, which makes all writes before it visible */
+	RC_DESC_BIND,		/* of a memory window; it sends no packet */
 	RC_DESC_MARKER,		/* the last request of a queue pair that is draining */
 };
 
@@ -124,6 +125,7 @@ struct rc_drain {
 	bool suspect; /* it was joined, and never started */
 	bool refused; /* the peer's NIC has executed none of the requests that are left */
 	bool evicted;
+	bool offered;	     /* the peer has asked to reconnect */
 	uint32_t resume_psn; /* the peer's, or 0 */
 	bool marker_posted, marker_back, marker_refused;
 	bool confirmed;	 /* the marker and the last-WQE event had come when the sweeps began */

@@ -54,12 +54,18 @@ static inline bool rc_awaits_completion(const struct rc_conn *conn)
 	return conn->in_flight > conn->unsignalled;
 }
 
+/* The connection in whose send queue the request with that id is, or NULL. */
+static inline struct rc_conn *rc_posted_on(const struct rc_link *link, uint64_t id)
+{
+	const struct rc_desc *desc = &link->descs[(uint32_t)id];
+
+	return desc->id == id ? desc->conn : NULL;
+}
+
 /* See soft_roce.h for why this matters there. */
 static inline bool rc_fence_in_flight(const struct rc_conn *conn)
 {
-	const struct rc_desc *desc = &conn->link->descs[(uint32_t)conn->rxe.last_fenced];
-
-	return desc->conn == conn && desc->id == conn->rxe.last_fenced;
+	return rc_posted_on(conn->link, conn->rxe.last_fenced) == conn;
 }
 
 static inline bool rc_pools_high(const struct rc_link *link, bool buffered)

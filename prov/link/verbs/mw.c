@@ -6,9 +6,10 @@ enum {
 	WINDOWS_MAX = 1024
 };
 
-void weft_mw_pool_open(struct weft_mw_pool *pool, struct weft_link_set *set)
+void weft_mw_pool_open(struct weft_mw_pool *pool, struct weft_nic *nic,
+		       weft_abort_bind_fn *abort_bind)
 {
-	*pool = (struct weft_mw_pool){ .set = set };
+	*pool = (struct weft_mw_pool){ .nic = nic, .abort_bind = abort_bind };
 	weft_list_init(&pool->free);
 }
 
@@ -43,7 +44,7 @@ struct weft_mw *weft_mw_get(struct weft_mw_pool *pool)
 	if (likely(mw) || pool->count == WINDOWS_MAX)
 		return mw;
 	mw = weft_malloc(sizeof(*mw));
-	handle = mw ? ibv_alloc_mw(pool->set->config.nic->pd, IBV_MW_TYPE_2) : NULL;
+	handle = mw ? ibv_alloc_mw(pool->nic->pd, IBV_MW_TYPE_2) : NULL;
 	if (!handle) {
 		free(mw);
 		return NULL;
@@ -92,11 +93,8 @@ void weft_mw_revoke_all(struct weft_list *bound)
 void weft_mw_close(struct weft_mw *mw)
 {
 	if (unlikely(mw->bound)) {
-		/*
-		 * A bind that waits for a doorbell points to the window and the pin. One that the NIC has
-		 * not reached yet will fail, and the channel reconnects.
-		 */
-		weft_batch_flush(mw->pool->set);
+		/* A bind that ran later would name keys which the device may have given out again. */
+		mw->pool->abort_bind(mw->pool, mw->bind_id);
 		dealloc(mw);
 	}
 	if (mw->handle)

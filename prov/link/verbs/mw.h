@@ -6,16 +6,21 @@
  */
 #pragma once
 
-#include "link/core/link_impl.h"
+#include <weft/link/mw.h>
 #include "nic_impl.h"
 
+/* On return the bind with that wr_id has either completed, or will never run. */
+typedef void weft_abort_bind_fn(struct weft_mw_pool *pool, uint64_t id);
+
 struct weft_mw_pool {
-	struct weft_link_set *set;
+	struct weft_nic *nic;
+	weft_abort_bind_fn *abort_bind;
 	struct weft_list free;
 	uint32_t count; /* free or not */
 };
 
-void weft_mw_pool_open(struct weft_mw_pool *pool, struct weft_link_set *set);
+void weft_mw_pool_open(struct weft_mw_pool *pool, struct weft_nic *nic,
+		       weft_abort_bind_fn *abort_bind);
 /* Every window has been closed. */
 void weft_mw_pool_close(struct weft_mw_pool *pool);
 
