@@ -2,23 +2,45 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include "rig/census.h"
-#include "rig/group.h"
 #include "rig/lab.h"
 #include "rig/page_changes.h"
 
 #define SIZE PAGES_BUFFER
 
+/* Any page fault makes a miss, so a test waits for its hits, and a transfer allocates nothing. */
+static struct rig_ep sender, receiver;
+static fi_addr_t to_receiver;
+
+static void open_ends(void)
+{
+	rig_ep_open(&sender, &(struct rig_ep_options){ .caps = FI_TAGGED, .window_size = 4096 });
+	rig_ep_open(&receiver, &(struct rig_ep_options){
+				       .caps = FI_TAGGED, .window_size = 4096, .domain = 1 });
+	to_receiver = rig_insert(&sender, receiver.name);
+}
+
+static void close_ends(void)
+{
+	rig_ep_close(&sender);
+	rig_ep_close(&receiver);
+}
+
+static uint64_t count(const char *name)
+{
+	return rig_counter(&sender, name) + rig_counter(&receiver, name);
+}
+
 /* Returns whether both ends had a hit. */
 static bool transfer(char *from, char *to)
 {
-	uint64_t sent = sender_count("pin_hits"), received = receiver_count("pin_hits");
-	struct msg *receive = RECEIVE(.size = SIZE, .bytes = to);
-	struct msg *send = SEND(.size = SIZE, .bytes = from);
+	uint64_t hits = count("pin_hits");
 
-	msg_done(receive);
-	msg_done(send);
+	rig_post(&receiver, fi_trecv(receiver.fid, to, SIZE, NULL, FI_ADDR_UNSPEC, 0, 0, to));
+	rig_post(&sender, fi_tsend(sender.fid, from, SIZE, NULL, to_receiver, 0, from));
+	rig_done(&receiver, to);
+	rig_done(&sender, from);
 	rig_same(to, from, SIZE);
-	return sender_count("pin_hits") > sent && receiver_count("pin_hits") > received;
+	return count("pin_hits") == hits + 2;
 }
 
 static bool transfer_news(char *from, char *to)
@@ -29,22 +51,28 @@ static bool transfer_news(char *from, char *to)
 	return transfer(from, to);
 }
 
-RIG_TEST(pin_cache, a_reused_buffer_is_neither_registered_again_nor_copied, .senders = 1)
+RIG_TEST(pin_cache, a_reused_buffer_is_neither_registered_again_nor_copied, ALONE)
 {
 	char *from = pages_map(), *to = pages_map();
-	uint64_t misses, by_nic;
+	uint64_t pins = 0, by_nic = 0;
 
-	rig_await(transfer_news(from, to));
-	misses = sender_count("pin_misses") + receiver_count("pin_misses");
-	by_nic = receiver_count("rendezvous_nic");
-	for (int i = 0; i < 5; i++)
-		rig_true(transfer_news(from, to));
-	rig_equal(sender_count("pin_misses") + receiver_count("pin_misses"), misses);
-	rig_equal(receiver_count("rendezvous_nic"), by_nic + 5);
+	open_ends();
+	for (int in_a_row = 0; in_a_row < 8;) {
+		rig_await(in_a_row || transfer_news(from, to));
+		if (!in_a_row) {
+			pins = count("transient_pins");
+			by_nic = rig_counter(&receiver, "rendezvous_nic");
+		}
+		in_a_row = transfer_news(from, to) ? in_a_row + 1 : 0;
+	}
+	rig_equal(count("transient_pins"), pins);
+	rig_equal(rig_counter(&receiver, "rendezvous_nic"), by_nic + 8);
+	close_ends();
 }
 
-RIG_TEST(pin_cache, the_new_pages_are_sent_and_filled_after_any_change, .senders = 1)
+RIG_TEST(pin_cache, the_new_pages_are_sent_and_filled_after_any_change, ALONE)
 {
+	open_ends();
 	for (const struct page_change *change = page_changes; change->name; change++) {
 		char *from = pages_map(), *to = pages_map();
 		bool replaced;
@@ -55,14 +83,17 @@ RIG_TEST(pin_cache, the_new_pages_are_sent_and_filled_after_any_change, .senders
 		pages_unmap(from);
 		pages_unmap(to);
 	}
+	close_ends();
 }
 
-RIG_TEST(pin_cache, a_buffer_that_was_sent_untouched_is_sent_as_written, .senders = 1)
+RIG_TEST(pin_cache, a_buffer_that_was_sent_untouched_is_sent_as_written, ALONE)
 {
 	char *from = pages_map(), *to = pages_map();
 
+	open_ends();
 	rig_await(transfer(from, to));
-	rig_true(transfer_news(from, to));
+	rig_await(transfer_news(from, to));
+	close_ends();
 }
 
 static void limit_to_16_mib(struct rig *rig)
@@ -70,19 +101,24 @@ static void limit_to_16_mib(struct rig *rig)
 	lab_limit_locked_memory(16 << 20);
 }
 
-RIG_TEST(pin_cache, gives_way_to_regions, .senders = 1, .prepare = limit_to_16_mib)
+RIG_TEST(pin_cache, gives_way_to_regions, ALONE, .prepare = limit_to_16_mib)
 {
 	static struct rig_region regions[64];
 	char *from = pages_map(), *to = pages_map();
-	size_t count = 0;
+	size_t opened = 0;
+	long others;
 
+	open_ends();
 	rig_await(transfer_news(from, to));
-	while (!receiver_count("regions_unpinned"))
-		rig_region_open(&regions[count++], group.receiver,
+	others = interposer_alive(INTERPOSER_MRS) - 2;
+	while (!count("regions_unpinned"))
+		rig_region_open(&regions[opened++], &receiver,
 				(struct rig_region_options){ .size = 512 << 10 });
-	while (count)
-		rig_region_close(&regions[--count]);
-	rig_true(!transfer_news(from, to));
+	/* What is left are the regions that could be pinned. */
+	rig_equal(interposer_alive(INTERPOSER_MRS), others + (long)opened - 1);
+	while (opened)
+		rig_region_close(&regions[--opened]);
+	close_ends();
 }
 
 static bool child_can_read(const char *buffer)
@@ -95,43 +131,36 @@ static bool child_can_read(const char *buffer)
 	return waitpid(child, &status, 0) == child && !status;
 }
 
-RIG_TEST(pin_cache, hides_nothing_from_a_child_under_ibv_fork_init, .senders = 1,
+RIG_TEST(pin_cache, hides_nothing_from_a_child_under_ibv_fork_init, ALONE,
 	 .env = "RDMAV_FORK_SAFE=1")
 {
 	char *from = pages_map(), *to = pages_map();
 
+	open_ends();
 	for (int i = 0; i < 4; i++) {
 		transfer_news(from, to);
 		rig_true(child_can_read(from) && child_can_read(to));
 	}
+	close_ends();
 }
 
-static void write_until_hit(char *buffer)
+static void transfer_until_hit(char *from, char *to)
 {
-	struct rig_ep near, far;
-	struct rig_remote window;
-
-	rig_ep_open(&near, &(struct rig_ep_options){ .window_size = 4096 });
-	rig_ep_open(&far, &(struct rig_ep_options){ .window_size = SIZE, .domain = 1 });
-	window = rig_insert_ep(&near, &far);
-	rig_while(!rig_counter(&near, "pin_hits")) {
-		lab_post_write((struct lab_word){ &near, &window, 0 }, buffer, SIZE, 0);
-		rig_done(&near, buffer);
-	}
-	rig_ep_close(&near);
-	rig_ep_close(&far);
+	open_ends();
+	rig_await(transfer_news(from, to));
+	close_ends();
 }
 
 RIG_TEST(pin_cache, leaves_nothing_after_the_last_domain, ALONE)
 {
 	struct census before;
 	long alive[INTERPOSER_OBJECT_KINDS];
-	char *buffer = pages_map();
+	char *from = pages_map(), *to = pages_map();
 
-	write_until_hit(buffer);
+	transfer_until_hit(from, to);
 	lab_read_objects(alive);
 	before = census_take();
-	write_until_hit(buffer);
+	transfer_until_hit(from, to);
 	lab_expect_objects(alive);
 	census_compare(&before, 0);
 }

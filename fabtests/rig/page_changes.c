@@ -210,7 +210,7 @@ static bool drop_by_ring(char *buffer)
 							     .fadvise_advice = MADV_DONTNEED });
 }
 
-bool pages_guard(char *buffer)
+static bool guard(char *buffer)
 {
 	return advise(middle(buffer), PAGE, GUARD_INSTALL) &&
 	       advise(middle(buffer), PAGE, GUARD_REMOVE);
@@ -230,6 +230,17 @@ bool pages_attach_and_detach(char *buffer)
 	attach(buffer);
 	must(raw(shmdt, middle(buffer), 0, 0, 0, 0));
 	pages_replace(middle(buffer), PAGE);
+	return true;
+}
+
+static bool attach_and_regrow(char *buffer)
+{
+	long id = must(raw(shmget, IPC_PRIVATE, PAGES_BUFFER, 0600, 0, 0));
+
+	must(raw(shmat, id, buffer, SHM_REMAP, 0, 0));
+	must(raw(shmctl, id, IPC_RMID, 0, 0, 0));
+	must(raw(shmdt, buffer, 0, 0, 0, 0));
+	must(raw(mremap, mapping_of(buffer), PAGES_MAPPING - PAGES_BUFFER, PAGES_MAPPING, 0, 0));
 	return true;
 }
 
@@ -314,8 +325,10 @@ static bool fork_and_write(char *buffer)
 
 	protect(buffer, PROT_READ);
 	child = (pid_t)must(raw(clone, SIGCHLD, 0, 0, 0, 0));
-	while (!child)
-		raw(ppoll, 0, 0, 0, 0, 0);
+	if (!child) {
+		for (;;)
+			raw(ppoll, 0, 0, 0, 0, 0);
+	}
 	protect(buffer, RW);
 	memset(buffer, 5, PAGES_BUFFER);
 	kill(child, SIGKILL);
@@ -362,30 +375,31 @@ static bool move_by_userfaultfd(char *buffer)
 }
 
 const struct page_change page_changes[] = {
-	{ "munmap", unmap_all, true },
-	{ "munmap of one page", unmap_one, true },
-	{ "MAP_FIXED", map_over_last, true },
-	{ "mremap away", move_away, true },
-	{ "MREMAP_DONTUNMAP", move_without_unmapping, true },
-	{ "mremap of another mapping onto it", move_stranger_onto, true },
-	{ "mremap of its own mapping onto it", pages_move_onto, true },
-	{ "mremap that shrinks and grows", shrink_and_grow, true },
-	{ "mremap that moves and grows", move_and_grow, true },
-	{ "MADV_DONTNEED", pages_drop, true },
-	{ "MADV_DONTNEED_LOCKED", drop_locked, true },
-	{ "process_madvise", drop_by_pidfd, true },
-	{ "io_uring's madvise", drop_by_ring, true },
-	{ "MADV_GUARD_INSTALL", pages_guard, true },
-	{ "SHM_REMAP", attach, true },
-	{ "SHM_REMAP and shmdt", pages_attach_and_detach, true },
-	{ "MADV_FREE", free_lazily, false },
-	{ "MADV_PAGEOUT", page_out, false },
-	{ "MADV_REMOVE", punch, false },
-	{ "MADV_COLLAPSE", collapse, false },
-	{ "MADV_MERGEABLE", merge, false },
-	{ "mprotect", protect_and_write, false },
-	{ "fork", fork_and_write, false },
-	{ "MADV_WIPEONFORK", wipe_on_fork, false },
-	{ "UFFDIO_MOVE", move_by_userfaultfd, false },
+	{ "munmap", unmap_all, true, false },
+	{ "munmap of one page", unmap_one, true, false },
+	{ "MAP_FIXED", map_over_last, true, false },
+	{ "mremap away", move_away, true, false },
+	{ "MREMAP_DONTUNMAP", move_without_unmapping, true, false },
+	{ "mremap of another mapping onto it", move_stranger_onto, true, false },
+	{ "mremap of its own mapping onto it", pages_move_onto, true, false },
+	{ "mremap that shrinks and grows", shrink_and_grow, true, false },
+	{ "mremap that moves and grows", move_and_grow, true, false },
+	{ "MADV_DONTNEED", pages_drop, true, false },
+	{ "MADV_DONTNEED_LOCKED", drop_locked, true, false },
+	{ "process_madvise", drop_by_pidfd, true, false },
+	{ "io_uring's madvise", drop_by_ring, true, false },
+	{ "MADV_GUARD_INSTALL", guard, true, true },
+	{ "SHM_REMAP", attach, true, false },
+	{ "SHM_REMAP and shmdt", pages_attach_and_detach, true, false },
+	{ "SHM_REMAP, shmdt and mremap", attach_and_regrow, true, true },
+	{ "MADV_FREE", free_lazily, false, false },
+	{ "MADV_PAGEOUT", page_out, false, false },
+	{ "MADV_REMOVE", punch, false, false },
+	{ "MADV_COLLAPSE", collapse, false, false },
+	{ "MADV_MERGEABLE", merge, false, false },
+	{ "mprotect", protect_and_write, false, false },
+	{ "fork", fork_and_write, false, false },
+	{ "MADV_WIPEONFORK", wipe_on_fork, false, false },
+	{ "UFFDIO_MOVE", move_by_userfaultfd, false, false },
 	{ 0 },
 };

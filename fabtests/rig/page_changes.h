@@ -15,7 +15,8 @@ struct page_change {
 	const char *name;
 	/* Takes a buffer from pages_map(), and leaves it writable. False if Linux lacks the call. */
 	bool (*apply)(char *buffer);
-	bool replaces; /* a pin from before no longer holds the buffer */
+	bool replaces;	/* a pin from before no longer holds the buffer */
+	bool traceless; /* only page faults show it */
 };
 
 /* The last has no name. */
@@ -31,7 +32,6 @@ bool pages_move_onto(char *buffer);
 bool pages_drop(char *buffer);
 /* Replaces a page by way of shmat, which sends no event. */
 bool pages_attach_and_detach(char *buffer);
-bool pages_guard(char *buffer);
 /* Opens a userfaultfd. The features are those to ask for, and then those that Linux has. */
 int pages_userfaultfd(unsigned long long *features);
 /* Returns 0 or an errno. */

@@ -43,5 +43,5 @@ fabtests_unit_cache_tests_SOURCES = \
 	fabtests/unit/pin_stale.c
 fabtests_unit_cache_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS) -I$(srcdir)/fabtests
 fabtests_unit_cache_tests_LDFLAGS = -Wl,--wrap=weft_nic_pin,--wrap=weft_nic_unpin \
-	-Wl,--wrap=madvise,--wrap=clock_gettime,--wrap=getrlimit,--wrap=syscall
+	-Wl,--wrap=mincore,--wrap=getrusage,--wrap=clock_gettime,--wrap=getrlimit,--wrap=syscall
 fabtests_unit_cache_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)

@@ -7,7 +7,6 @@
 #include "pin_nic.h"
 
 #define SLOTS 256
-#define GUARD_INSTALL 102
 
 struct stand_in stand_in;
 struct weft_mem_domain md;
@@ -20,8 +19,10 @@ static int file;
 int __wrap_weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned int access,
 			struct weft_pin *pin);
 void __wrap_weft_nic_unpin(struct weft_pin *pin);
-int __wrap_madvise(void *address, size_t length, int advice);
-int __real_madvise(void *address, size_t length, int advice);
+int __wrap_mincore(void *address, size_t length, unsigned char *pages);
+int __real_mincore(void *address, size_t length, unsigned char *pages);
+int __wrap_getrusage(int who, struct rusage *usage);
+int __real_getrusage(int who, struct rusage *usage);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time);
 int __real_clock_gettime(clockid_t clock, struct timespec *time);
 int __wrap_getrlimit(int resource, struct rlimit *limit);
@@ -85,12 +86,16 @@ void __wrap_weft_nic_unpin(struct weft_pin *pin)
 	stand_in.alive--;
 }
 
-int __wrap_madvise(void *address, size_t length, int advice)
+int __wrap_mincore(void *address, size_t length, unsigned char *pages)
 {
-	if (advice != GUARD_INSTALL || stand_in.shows_guards)
-		return __real_madvise(address, length, advice);
-	errno = EINVAL;
-	return -1;
+	memset(pages, 1, length / (size_t)getpagesize());
+	return stand_in.shows_faults ? __real_mincore(address, length, pages) : 0;
+}
+
+int __wrap_getrusage(int who, struct rusage *usage)
+{
+	*usage = (struct rusage){ 0 };
+	return stand_in.shows_faults ? __real_getrusage(who, usage) : 0;
 }
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time)

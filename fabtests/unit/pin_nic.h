@@ -26,8 +26,8 @@ extern struct stand_in {
 	bool hides_from_forks; /* as after ibv_fork_init */
 	bool locks_freely;     /* the cache is told that there is no memlock limit */
 	bool forbids_userfaultfd;
-	/* Else the cache is told that Linux has no guard regions, whose defence would mask the others. */
-	bool shows_guards;
+	/* Else the cache sees no page fault or absent page, which would mask its other defences. */
+	bool shows_faults;
 	bool (*after_pin)(char *buffer); /* called once */
 	_Atomic enum gate gate;
 	atomic_bool at_gate;

@@ -6,7 +6,6 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/shm.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <weft/base/service.h>
@@ -59,21 +58,21 @@ static void try_change(const struct page_change *change, bool touch)
 static void try_changes(void)
 {
 	for (const struct page_change *change = page_changes; change->name; change++) {
-		if (change->apply == pages_guard && !stand_in.shows_guards)
+		if (change->traceless && !stand_in.shows_faults)
 			continue;
 		try_change(change, true);
 		try_change(change, false);
 	}
 }
 
-Test(stale, never_after_any_change)
+Test(stale, never_after_a_change_that_leaves_a_trace)
 {
 	try_changes();
 }
 
-Test(stale, never_where_linux_may_have_guard_regions)
+Test(stale, never_after_any_change)
 {
-	stand_in.shows_guards = true;
+	stand_in.shows_faults = true;
 	try_changes();
 }
 
@@ -120,33 +119,6 @@ Test(stale, never_after_a_silent_change_to_a_long_or_locked_buffer)
 	use_until_hit(locked, SIZE);
 	pages_attach_and_detach(locked);
 	cr_assert_not(use(locked, SIZE));
-}
-
-/* This leaves no trace but page faults. The manual lists it among the limits. */
-static void regrow_over_a_silent_hole(void)
-{
-	char *buffer = pages_map(), *mapping = buffer + SIZE - PAGES_MAPPING;
-	int id = shmget(IPC_PRIVATE, SIZE, 0600);
-	struct weft_cached_pin *pin;
-
-	use_until_hit(buffer, SIZE);
-	cr_assert_eq(shmat(id, buffer, SHM_REMAP), buffer);
-	cr_assert(!shmctl(id, IPC_RMID, NULL) && !shmdt(buffer));
-	cr_assert_eq(syscall(SYS_mremap, mapping, PAGES_MAPPING - SIZE, PAGES_MAPPING, 0L),
-		     (long)mapping);
-	memset(buffer, 7, SIZE);
-	pin = weft_pin_cache_add(&md, 0, buffer, SIZE, 0);
-	cr_expect_eq(holds(pin, buffer, SIZE), weft_uffd_counts_faults());
-	weft_pin_cache_put(pin);
-}
-
-Test(stale, after_shmdt_and_regrowth_unless_faults_are_counted)
-{
-	regrow_over_a_silent_hole();
-	close_cache();
-	stand_in.shows_guards = true;
-	open_cache_of(&md, 1, SIZE);
-	regrow_over_a_silent_hole();
 }
 
 Test(stale, never_once_a_silently_replaced_page_is_watched_again)

@@ -260,11 +260,9 @@ static void check_pin_cache(struct check *check)
 		     variable, cost);
 		advise(check, "unset it: this kernel makes forks safe by itself");
 	} else {
-		find(check, LEVEL_OK, "cache", "reused buffers stay registered, up to %lld KiB%s",
-		     kibibytes,
-		     get_truth(cache, "until_fault") ?
-			     ", but on this kernel only until the process's next page fault" :
-			     "");
+		find(check, LEVEL_OK, "cache",
+		     "up to %lld KiB of reused buffers stay registered between page faults",
+		     kibibytes);
 	}
 }
 

@@ -6,7 +6,6 @@
 struct weft_pin_cache_info {
 	size_t limit;	      /* in bytes */
 	const char *obstacle; /* why nothing can be cached, or NULL; a constant */
-	bool until_fault;     /* an entry lasts only until the process's next page fault */
 };
 
 void weft_pin_cache_query(const struct weft_settings *settings, struct weft_pin_cache_info *info);

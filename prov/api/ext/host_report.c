@@ -217,7 +217,6 @@ static void add_pin_cache(FILE *out, const struct weft_settings *settings)
 	weft_pin_cache_query(settings, &info);
 	fprintf(out, ",\"pin_cache\":{\"limit\":%jd", (intmax_t)weft_min(info.limit, INT64_MAX));
 	add_text(out, "obstacle", info.obstacle);
-	add_bool(out, "until_fault", info.until_fault);
 	fputc('}', out);
 }
 

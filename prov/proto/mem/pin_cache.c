@@ -720,8 +720,7 @@ void weft_pin_cache_close(struct weft_pin_cache *cache)
 
 void weft_pin_cache_query(const struct weft_settings *settings, struct weft_pin_cache_info *info)
 {
-	*info = (struct weft_pin_cache_info){ .limit = limit_under(settings->pin_cache),
-					      .until_fault = weft_uffd_counts_faults() };
+	*info = (struct weft_pin_cache_info){ .limit = limit_under(settings->pin_cache) };
 	if (settings->pin_cache)
 		info->obstacle = weft_uffd_obstacle();
 }

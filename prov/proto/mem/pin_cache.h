@@ -29,7 +29,7 @@ void weft_pin_cache_close(struct weft_pin_cache *cache);
  * either. The access is 0 or WEFT_PIN_LOCAL_WRITE, perhaps with WEFT_PIN_BIND.
  */
 
-/* A hit, with a reference; or NULL. Proving a hit takes one to four system calls. */
+/* A hit, with a reference; or NULL. Proving a hit takes three or four system calls. */
 struct weft_cached_pin *weft_pin_cache_find(struct weft_mem_domain *md, unsigned int rail,
 					    const void *base, size_t length, unsigned int access);
 /*

@@ -26,7 +26,6 @@
 #define USER_MODE_ONLY 1
 #define FEATURE_WP_SHMEM (1U << 12)
 #define MOVE_FROM_HOLES (1U << 1)
-#define ADVICE_GUARD_INSTALL 102
 
 struct continue_request {
 	uint64_t start, length, mode;
@@ -65,7 +64,6 @@ static struct {
 	/* Constant while it runs. */
 	int fd, wake_fd;
 	ino_t inode;
-	bool counts_faults;
 	size_t page;
 	char *doorbell; /* watched, and unmapped to end the reader */
 	char *hole;	/* never touched */
@@ -310,14 +308,9 @@ const char *weft_uffd_obstacle(void)
 }
 
 /*
- * MADV_GUARD_INSTALL, of Linux 6.13, drops pages with no event, and leaves no trace that is cheap to
- * find. But each such page is then either absent, or has been faulted in again.
+ * Some changes send no event and leave the mapping as it was: MADV_GUARD_INSTALL, or shmat and shmdt
+ * and then an mremap over the hole. But each new page is then either absent, or has been faulted in.
  */
-bool weft_uffd_counts_faults(void)
-{
-	return !madvise(NULL, 0, ADVICE_GUARD_INSTALL) || errno != EINVAL;
-}
-
 static uint64_t count_faults(void)
 {
 	struct rusage usage;
@@ -395,7 +388,6 @@ static int prepare(void)
 	}
 	uffd.inode = file.st_ino;
 	uffd.page = (size_t)getpagesize();
-	uffd.counts_faults = weft_uffd_counts_faults();
 	/* A shared page merges with no other mapping, so unmapping it cannot fail. */
 	err = map(&uffd.doorbell, uffd.page, PROT_READ, MAP_SHARED) ?:
 		      map(&uffd.hole, HOLE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE);
@@ -659,7 +651,7 @@ bool weft_uffd_watch(struct weft_pages range, void (*forget)(struct weft_pages r
 		if (!watch_part(part_of(watch, i), mappings[i], forget))
 			return false;
 	}
-	watch->faults = uffd.counts_faults ? count_faults() : 0;
+	watch->faults = count_faults();
 	return watch->faults != UINT64_MAX;
 }
 
@@ -680,7 +672,7 @@ enum weft_watch_state weft_uffd_check(const struct weft_watch *watch, struct wef
 {
 	enum weft_watch_state state = WEFT_WATCH_INTACT;
 
-	if (uffd.counts_faults && (!is_present(range) || count_faults() != watch->faults))
+	if (!is_present(range) || count_faults() != watch->faults)
 		return WEFT_WATCH_BROKEN;
 	for (unsigned int i = 0; i < watch->parts && state == WEFT_WATCH_INTACT; i++) {
 		struct weft_pages part = { weft_max(watch->bounds[i], range.start),

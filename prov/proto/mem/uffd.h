@@ -23,9 +23,9 @@ struct weft_watch {
 	uintptr_t bounds[WEFT_WATCH_PARTS + 1];
 	unsigned int parts;
 	unsigned int
-		owned;	/* a bit for each part of which Linux will say whose watch it is under */
-	uint64_t since; /* changes from this one on are news to it */
-	uint64_t faults;
+		owned;	 /* a bit for each part of which Linux will say whose watch it is under */
+	uint64_t since;	 /* changes from this one on are news to it */
+	uint64_t faults; /* the process's; one more breaks it */
 };
 
 enum weft_watch_state {
@@ -55,8 +55,6 @@ bool weft_uffd_has_rival(void);
 
 /* Why there can be no watch in this process, or NULL. It starts nothing. */
 const char *weft_uffd_obstacle(void);
-/* Whether a watch lasts only until the process's next page fault. */
-bool weft_uffd_counts_faults(void);
 /* To be called once the range is pinned, and before it is checked. */
 bool weft_uffd_complete(struct weft_watch *watch);
 /* After INTACT, this part of the watch has the same pages as before, or else the log says otherwise. */
