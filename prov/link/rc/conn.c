@@ -144,7 +144,7 @@ bool weft_rc_drained(struct weft_conn *base)
 	if (conn->state == RC_STARTED && conn->unsignalled)
 		weft_rc_post_nop(conn, RC_DESC_CONTROL);
 	return !conn->posted.first && !conn->held.first && !conn->unacked &&
-	       !(conn->credits.fin_waits && conn->state == RC_STARTED);
+	       !(conn->credits.fin_deadline && conn->state == RC_STARTED);
 }
 
 void weft_rc_destroy(struct weft_conn *base)

@@ -242,10 +242,12 @@ bool weft_rc_credits_take(struct rc_conn *conn, struct rc_header header)
 {
 	struct rc_credits *credits = &conn->credits;
 
+	if (!rc_credits_may_take(credits, header.credits))
+		return false;
 	credits->held += header.credits;
 	if (!(header.flags & RC_ANSWER))
 		return header.kind != RC_CREDIT;
-	if (!credits->asking || !header.credits)
+	if (!credits->asking || !header.credits || !header.window || header.window > RC_WINDOW_MAX)
 		return false;
 	conn->link->rx.answers--;
 	credits->asking = false;
@@ -270,27 +272,57 @@ static void adjust_window(struct rc_conn *conn, bool more)
 	target = (uint32_t)weft_min(target, window + grantable(&link->rx));
 	/* The answer brings at least one credit. */
 	resize(conn, (uint32_t)weft_max(target, window + 1 - credits->header.credits));
-	credits->header.window = credits->window;
-	credits->header.flags |= RC_ANSWER;
 	if (target < wanted)
 		review(link);
 }
 
-/* A stuck queue takes no more descriptors once the pool is low. */
-static bool send_answer(struct rc_conn *conn, unsigned int flags)
+static bool send_urgent_answer(struct rc_conn *conn)
 {
-	return !(conn->credits.header.flags & RC_ANSWER) ||
-	       ((rc_pools_high(conn->link, false) || !rc_awaits_completion(conn)) &&
-		weft_rc_send_control(conn, RC_CREDIT, 0, flags));
+	struct rc_credits *credits = &conn->credits;
+	struct rc_header former = credits->header;
+
+	credits->header.credits++;
+	credits->header.window = credits->window;
+	credits->header.flags |= RC_ANSWER;
+	if (!weft_rc_send_control(conn, RC_CREDIT, 0, WEFT_URGENT)) {
+		credits->header = former;
+		return false;
+	}
+	credits->answer_wakes = false;
+	return true;
 }
 
-/* Mostly the answer waits for the end of the pass, since it may yet ride on a reply. */
+/* A stuck queue takes no more descriptors once the pool is low. The peer waits meanwhile. */
+static bool send_answer(struct rc_conn *conn)
+{
+	const struct rc_credits *credits = &conn->credits;
+
+	if (!credits->answer_wakes && !(credits->header.flags & RC_ANSWER))
+		return true;
+	if ((rc_pools_high(conn->link, false) || !rc_awaits_completion(conn)) &&
+	    (credits->answer_wakes ? send_urgent_answer(conn) :
+				     weft_rc_send_control(conn, RC_CREDIT, 0, 0)))
+		return true;
+	weft_rc_poll_later(conn->link);
+	return false;
+}
+
+/* An answer waits for the end of the pass, since it may yet ride on a reply. An urgent one cannot. */
 static void answer(struct rc_conn *conn, unsigned int flags)
 {
+	struct rc_credits *credits = &conn->credits;
+
 	adjust_window(conn, flags & RC_MORE);
-	if (flags & RC_WAKE && conn->state == RC_STARTED)
-		send_answer(conn, WEFT_URGENT);
 	rc_defer(conn);
+	if (!(flags & RC_WAKE)) {
+		credits->header.window = credits->window;
+		credits->header.flags |= RC_ANSWER;
+		return;
+	}
+	credits->header.credits--;
+	credits->answer_wakes = true;
+	if (conn->state == RC_STARTED)
+		send_answer(conn);
 }
 
 /* With less than two credits, or fragments to send, this side is not idle after all. */
@@ -333,16 +365,19 @@ bool weft_rc_credits_account(struct rc_conn *conn, struct rc_header header)
 	return true;
 }
 
-/* A peer that is stopped grants nothing. It is still better told, if it has any receive left. */
+/*
+ * A peer that is stopped grants nothing, and is still better told. But a FIN never passes a message
+ * that is left to send: without one, the peer sees a failure.
+ */
 static bool try_fin(struct rc_conn *conn)
 {
 	struct rc_credits *credits = &conn->credits;
 
-	if (!credits->held && weft_now() < conn->link->rx.fin_deadline)
+	if (conn->unacked || (!credits->held && weft_now() < credits->fin_deadline) ||
+	    !weft_rc_send_control(conn, RC_FIN, 0, WEFT_URGENT))
 		return false;
 	credits->held = less(credits->held, 1);
-	credits->fin_waits = false;
-	weft_rc_send_control(conn, RC_FIN, 0, WEFT_URGENT);
+	credits->fin_deadline = 0;
 	return true;
 }
 
@@ -350,15 +385,15 @@ void weft_rc_send_fin(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
-	conn->link->rx.fin_deadline = weft_now() + WEFT_FIN_TIME / 2;
-	conn->credits.fin_waits = true;
+	conn->credits.fin_deadline = weft_now() + WEFT_FIN_TIME / 2;
 	if (!try_fin(conn))
 		rc_defer(conn);
 }
 
 bool weft_rc_return_credits(struct rc_conn *conn)
 {
-	bool answered = send_answer(conn, 0);
+	bool answered = send_answer(conn);
 
-	return (!conn->credits.fin_waits || conn->state != RC_STARTED || try_fin(conn)) && answered;
+	return (!conn->credits.fin_deadline || conn->state != RC_STARTED || try_fin(conn)) &&
+	       answered;
 }

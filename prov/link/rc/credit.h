@@ -36,13 +36,18 @@ bool weft_rc_credits_account(struct rc_conn *conn, struct rc_header header);
 
 /* At the end of a pass. False if an answer or a FIN is left to send. */
 bool weft_rc_return_credits(struct rc_conn *conn);
-/* The FIN waits a while for a credit. */
+/* The FIN waits for all messages, and a while for a credit. */
 void weft_rc_send_fin(struct weft_conn *base);
 
 /* Whether that many messages need do no more than count down the credits. */
 static inline bool rc_credits_are_ample(const struct rc_credits *credits, uint32_t count)
 {
 	return credits->held > credits->low + (count - 1);
+}
+
+static inline bool rc_credits_may_take(const struct rc_credits *credits, uint32_t granted)
+{
+	return credits->held + granted <= RC_WINDOW_MAX;
 }
 
 /* For a message whose receive is free again. False if the peer had no credit for it. */

@@ -208,6 +208,8 @@ static bool take_payload(struct rc_conn *conn, struct rc_header header, const vo
 {
 	switch (header.kind) {
 	case RC_DATA:
+		if (conn->reassembly)
+			return false;
 		conn->credits.received++;
 		weft_channel_deliver(conn->conn.channel, bytes, length);
 		return true;
@@ -257,7 +259,8 @@ void weft_rc_handle_receive(struct rc_link *link, const struct ibv_wc *wc)
 		return;
 	}
 	weft_channel_path_ok(conn->conn.channel);
-	if (unlikely(header->flags || header->kind != RC_DATA)) {
+	if (unlikely(header->flags || header->kind != RC_DATA || conn->reassembly ||
+		     !rc_credits_may_take(&conn->credits, header->credits))) {
 		handle_any(conn, wc->wr_id, wc->byte_len - sizeof(*header));
 		return;
 	}

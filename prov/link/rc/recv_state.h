@@ -63,7 +63,7 @@ struct rc_link_rx {
 	uint32_t expired; /* the part of that which silent peers have not given back */
 
 	uint64_t last_move; /* when this side last asked, or posted a saved message */
-	uint64_t next_review, next_growth, fin_deadline;
+	uint64_t next_review, next_growth;
 	struct weft_freelist reassemblies;
 	struct rc_growth growth;
 	struct weft_pin slabs[RC_RECV_SLABS_MAX];
@@ -79,12 +79,15 @@ struct rc_credits {
 	uint32_t held;
 	uint32_t low; /* a message that leaves fewer has to ask, or to wake the peer */
 	uint8_t peer_window;
-	bool asking, fin_waits;
+	bool asking;
 
 	/* As a receiver. The window is 0 until a queue pair is prepared. */
 	uint8_t window;
 	uint8_t asks; /* since the peer was last idle, up to a few */
 	uint8_t idle_reviews;
 	bool reclaiming, expired;
+	bool answer_wakes; /* an urgent answer is due; it and one credit are kept out of header */
 	uint32_t reviewed; /* what had been received at the last review */
+
+	uint64_t fin_deadline; /* 0 unless a FIN is waiting */
 };

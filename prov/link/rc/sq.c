@@ -1,5 +1,9 @@
 #include "sq.h"
 
+enum {
+	MARKER_RESERVE = 2
+};
+
 static void starve(struct rc_link *link)
 {
 	link->starved = true;
@@ -29,11 +33,15 @@ bool weft_rc_find_room(struct rc_conn *conn, uint32_t wrs, bool buffered)
 	return true;
 }
 
-/* The last slot of all is the drain marker's. */
+/* The last slot of all is the drain marker's, and so are the last descriptors. */
 struct rc_desc *weft_rc_control_desc(struct rc_conn *conn, enum rc_desc_kind kind, size_t length)
 {
-	if (conn->in_flight + (kind != RC_DESC_MARKER) >= RC_SEND_DEPTH || !conn->link->free_descs)
+	if (conn->in_flight + (kind != RC_DESC_MARKER) >= RC_SEND_DEPTH)
 		return NULL;
+	if (conn->link->free_desc_count <= (kind == RC_DESC_MARKER ? 0 : MARKER_RESERVE)) {
+		starve(conn->link);
+		return NULL;
+	}
 	return rc_desc_get(conn->link, kind, length, NULL);
 }
 
