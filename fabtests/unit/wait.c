@@ -38,7 +38,7 @@ static struct weft_cq_ring queue;
 static char history[16];
 static sem_t finished;
 
-unsigned int weft_progress_poll(struct weft_link_set *links)
+unsigned int weft_progress_poll(struct weft_link_set *set)
 {
 	eventfd_t arrived;
 

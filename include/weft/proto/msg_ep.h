@@ -28,7 +28,7 @@ struct weft_msg_ep_events {
 int weft_worker_open_shared(struct weft_mem_domain *md, struct weft_rxq *rxq,
 			    struct weft_worker **made);
 /* For an event queue. */
-void weft_worker_visit(struct weft_worker *worker, enum weft_cm_poll visit);
+void weft_worker_visit(struct weft_worker *worker, enum weft_cm_poll how);
 
 int weft_msg_ep_open(struct weft_worker *worker, const struct weft_ep_state_attr *attr,
 		     const struct weft_msg_ep_events *events, void *owner,
@@ -37,11 +37,10 @@ struct weft_ep_state *weft_msg_ep_state(struct weft_msg_ep *msg_ep);
 
 /* One of these two, once. After 0, events tell the rest. A source's port of 0 is any. */
 int weft_msg_ep_request(struct weft_msg_ep *msg_ep, const struct weft_name *source,
-			const struct weft_name *destination,
-			const struct weft_private_data *parcel);
+			const struct weft_name *destination, const struct weft_private_data *data);
 /* Takes the request also when it fails. */
-int weft_msg_ep_accept(struct weft_msg_ep *msg_ep, struct weft_conn_request *call,
-		       const struct weft_private_data *parcel);
+int weft_msg_ep_accept(struct weft_msg_ep *msg_ep, struct weft_conn_request *request,
+		       const struct weft_private_data *data);
 /* Of a request, in network order. */
 uint16_t weft_msg_ep_source_port(struct weft_msg_ep *msg_ep);
 

@@ -7,6 +7,7 @@
 #include <nettle/memops.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/clock.h>
+#include <weft/base/limits.h>
 #include <weft/base/random.h>
 #include "cm_io.h"
 
@@ -79,7 +80,7 @@ int weft_socket_name(int fd, enum weft_socket_end end, struct weft_name *name)
 
 	if (end == WEFT_LOCAL_END ? getsockname(fd, &address.any, &length) :
 				    getpeername(fd, &address.any, &length))
-		return errno == ENOTCONN ? -FI_ECONNRESET : -errno;
+		return errno == ENOTCONN ? -FI_ECONNRESET : weft_errno();
 	return weft_name_from_sockaddr(name, &address);
 }
 

@@ -135,7 +135,7 @@ enum weft_step weft_nic_emit(struct weft_op *op)
 			offload.flags |= last_flags(op);
 		if (!weft_offload_post(peer, &offload,
 				       (struct weft_rkey){ start.iova + op->sent, start.rkey },
-				       request->opcode, choice.mr))
+				       weft_opcode_is_atomic(request->opcode) ? choice.mr : NULL))
 			return WEFT_STEP_BLOCKED;
 		op->is.rma.fenced = false;
 		op->offloads++;

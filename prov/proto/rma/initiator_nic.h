@@ -57,17 +57,16 @@ WEFT_INLINE unsigned int weft_offload_last_flags(const struct weft_ep_state *ep,
 	return weft_cq_wants(&ep->cqs[WEFT_TX], flags) ? WEFT_SIGNALED : 0;
 }
 
-/* The offload has all but its target. The mr is used only for an atomic. False for back-pressure. */
+/* The offload has all but its target. Only an atomic has a lent mr. False for back-pressure. */
 WEFT_INLINE bool weft_offload_post(struct weft_peer *peer, struct weft_offload *offload,
-				   struct weft_rkey target, enum weft_opcode opcode,
-				   struct weft_remote_mr *mr)
+				   struct weft_rkey target, struct weft_remote_mr *lent)
 {
 	offload->iova = target.iova;
 	offload->rkey = target.rkey;
 	if (unlikely(!weft_channel_offload(&peer->channel, offload)))
 		return false;
 	peer->active->offloads++;
-	if (weft_opcode_is_atomic(opcode))
-		mr->uses++;
+	if (lent)
+		lent->uses++;
 	return true;
 }

@@ -156,7 +156,7 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, const struct weft_choice *choice
 				      small->region);
 	if (unlikely(!weft_offload_post(peer, &offload,
 					weft_rkey_at(choice->mr, choice->rail, small->address),
-					opcode, choice->mr)))
+					weft_opcode_is_atomic(opcode) ? choice->mr : NULL)))
 		return false;
 	await(op, peer, small, opcode, WEFT_PATH_NIC);
 
