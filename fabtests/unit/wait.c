@@ -54,7 +54,7 @@ unsigned int weft_progress_poll(struct weft_link_set *set)
 	return 0;
 }
 
-bool weft_progress_arm(struct weft_link_set *links)
+bool weft_progress_arm(struct weft_link_set *set)
 {
 	feeder.arms++;
 	return true;
