@@ -26,8 +26,8 @@ GATHERS = [(8, 64), (9 * KIB, 64), (65 * KIB, 8)]  # the size, and the messages 
 UCX_SETTINGS = {"UCX_TLS": "rc_verbs,ud_verbs:aux", "UCX_MODULES": "ib", "UCX_BUILTIN_MEMCPY_MIN": "inf"}
 QUICK = r"^(send|delivered|read|fetch-add) (8 B (alone|stream)|65 KiB alone)"
 SHOWN = (
-    r"^(send|write|delivered|read|fetch-add) 8 B alone|^(send|delivered) 8 B stream|^gather (8 B|9 KiB)"
-    r"|^send (9 KiB|65 KiB|1 MiB) (alone|stream)|^(delivered|read) 1 MiB alone|^cases"
+    r"^(send|write|read|fetch-add) 8 B alone|^(send|delivered) 8 B stream|^send (9|65) KiB alone$"
+    r"|^send 1 MiB (alone|stream$)|^read 1 MiB alone$|^gather 9|^cases"
 )
 MARGIN = 1.02
 
