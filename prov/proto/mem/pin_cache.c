@@ -4,6 +4,7 @@
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/alloc.h>
+#include <weft/base/pool.h>
 #include <weft/base/service.h>
 #include <weft/proto/pin_cache_info.h>
 #include "pin_cache.h"
@@ -47,6 +48,9 @@ struct weft_pin_cache {
 	struct weft_nic *nic;
 	unsigned int users, generation;
 	atomic_size_t alive; /* entries that are not freed yet */
+	/* With malloc, each add could fault in a page, and so end the entries before it. */
+	struct weft_pool pool;
+	struct weft_lock pool_lock;
 	struct weft_pin_cost cost;
 	/* The index. No entry lies within another, so both their starts and their ends rise. */
 	size_t count;
@@ -137,6 +141,31 @@ static void unlock_all(void)
 		weft_unlock(&all.locks[i].lock);
 }
 
+static struct entry *new_entry(struct weft_pin_cache *cache, struct weft_pages range, size_t length)
+{
+	struct entry *entry;
+
+	weft_lock(&cache->pool_lock);
+	entry = weft_pool_get(&cache->pool);
+	weft_unlock(&cache->pool_lock);
+	if (!entry)
+		return NULL;
+	*entry =
+		(struct entry){ .cache = cache, .range = range, .length = length, .references = 1 };
+	cache->alive++;
+	return entry;
+}
+
+static void free_entry(struct entry *entry)
+{
+	struct weft_pin_cache *cache = entry->cache;
+
+	weft_lock(&cache->pool_lock);
+	weft_pool_put(&cache->pool, entry);
+	weft_unlock(&cache->pool_lock);
+	cache->alive--;
+}
+
 static void release(struct entry *entry)
 {
 	if (--entry->references)
@@ -163,8 +192,7 @@ static bool collect(void)
 			weft_cost_unpinned(&cache->cost, entry->length, weft_now() - start);
 			any = true;
 		}
-		free(entry);
-		cache->alive--;
+		free_entry(entry);
 	}
 	return any;
 }
@@ -549,14 +577,9 @@ struct weft_cached_pin *weft_pin_cache_add(struct weft_mem_domain *md, unsigned 
 		return &entry->public;
 
 	collect();
-	entry = weft_calloc(1, sizeof(*entry));
+	entry = new_entry(cache, range, length);
 	if (!entry)
 		return NULL;
-	entry->cache = cache;
-	entry->range = range;
-	entry->length = length;
-	entry->references = 1;
-	cache->alive++;
 	if (cacheable && weft_cost_may_keep(&cache->cost, range.start) && watch_and_insert(entry))
 		pinned = pin_listed(md, rail, entry, access);
 	else
@@ -658,6 +681,7 @@ static int create(struct weft_nic *nic, struct weft_pin_cache **created)
 		return err;
 	}
 	cache->nic = nic;
+	weft_pool_init(&cache->pool, sizeof(struct entry), WEFT_POOL_NO_INDEX);
 	cache->generation = all.generation;
 	lock_all();
 	weft_list_add_tail(&all.caches, &cache->node);
@@ -699,6 +723,7 @@ static void destroy(struct weft_pin_cache *cache)
 	/* Another thread may be deregistering some of them. */
 	for (collect(); cache->alive; collect())
 		weft_nap();
+	weft_pool_fini(&cache->pool);
 	munmap(cache, sizeof(*cache));
 	if (!weft_list_empty(&all.caches))
 		return;
