@@ -207,7 +207,7 @@ static void run_round(struct series *series, int number)
 	for (int slot = 0; slot < slots(series); slot++)
 		check(series, slot);
 	meet();
-	if (!me && number >= -1)
+	if (!me && (number >= -1 || series->round == 1))
 		meter_devices(shared->counts);
 	if (!me && number >= 0)
 		print_counts(series);
@@ -226,7 +226,7 @@ static void run_case(const char *text)
 	series.is_fresh = rest[1] == '1';
 	/* Large buffers share no page, so that no registration covers two. */
 	series.stride = series.size < LINE ? LINE : (series.size + PAGE - 1) / PAGE * PAGE;
-	warm_ups = series.size < PAGE ? 8 : series.is_fresh ? 2 : 3;
+	warm_ups = series.size < PAGE ? 8 : series.is_fresh ? 2 : 6;
 	rounds = series.size < PAGE ? 5 : 3;
 
 	for (int round = -warm_ups; round < rounds; round++) {
@@ -240,6 +240,11 @@ static void run_case(const char *text)
 
 static void rank(void)
 {
+	static char output[1 << 16];
+
+	/* A page fault between two rounds would end weft's cached pins. */
+	setvbuf(stdout, memset(output, 1, sizeof(output)), _IOFBF, sizeof(output));
+	snprintf(output, sizeof(output), "%d %s %c%lu", me, "", ' ', (unsigned long)me);
 	meter_side = me > 0;
 	library_open();
 	meter_hide_completions();
