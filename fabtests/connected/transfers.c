@@ -37,10 +37,14 @@ RIG_TEST_ALL(transfers, of_messages_go_whole_or_by_rendezvous_both_ways, CLIENT_
 {
 	static const size_t sizes[] = { 0, 1, 5000, LARGE };
 	struct fid_ep *ep = cm_establish(rig);
+	uint64_t by_nic;
 
 	for (size_t i = 0; i < 4 * RIG_COUNT(sizes); i++)
 		pass_bytes(rig, ep, i & 1, i & 2, sizes[i / 4]);
-	rig_equal(rig_counter(&rig->ep, "rendezvous_nic"), rig->link == RIG_RC ? 2 : 0);
+	/* The first fresh buffer is pinned, to learn the cost. The second may be cheaper to copy. */
+	by_nic = rig_counter(&rig->ep, "rendezvous_nic");
+	rig_equal(by_nic > 0, rig->link == RIG_RC);
+	rig_equal(by_nic + rig_counter(&rig->ep, "rendezvous_message"), rig->single_copy ? 0 : 2);
 	rig_equal(rig_counter(&rig->ep, "rendezvous_direct"), rig->single_copy ? 2 : 0);
 	cm_disconnect(rig, ep);
 }

@@ -110,11 +110,16 @@ void expect_rendezvous(long count)
 {
 	static const char *const fetched[] = { [LINK_SHM] = "rendezvous_direct",
 					       [LINK_TCP] = "rendezvous_message",
-					       [LINK_RC] = "rendezvous_nic",
 					       [LINK_UD] = "rendezvous_message" };
 
 	expect_counted("send_rendezvous", count);
-	expect_counted(fetched[job.link], count);
+	if (job.link != LINK_RC) {
+		expect_counted(fetched[job.link], count);
+		return;
+	}
+	/* The first fresh buffer is pinned, to learn the cost. Later ones may be cheaper to copy. */
+	expect_counted("rendezvous_nic", 1);
+	check_equal(counted("rendezvous_nic") + counted("rendezvous_message"), count);
 }
 
 /* On rc, accesses go as messages until the region is described, so only some reach the NIC. */
