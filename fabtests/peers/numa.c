@@ -12,7 +12,7 @@
 enum {
 	NO_NODE = -1,
 	ABSENT_NODE = 7,
-	/* Less than either link's slab. */
+	/* Less than either link's slabs together, and more than one of rc's. */
 	SLAB_PAGES = 512,
 };
 
@@ -140,10 +140,10 @@ static struct placed connect_over(struct rig *rig, const char *link, const char 
 	return placed;
 }
 
-static void expect_on_node_1(struct placed placed)
+static void expect_on_node_1(struct placed placed, int slabs)
 {
-	/* The slab, and the page that peers probe. */
-	rig_equal(placed.mappings, 2);
+	/* The page that peers probe, and the slabs, which Linux may merge. */
+	rig_true(placed.mappings >= 2 && placed.mappings <= 1 + slabs);
 	rig_equal(placed.pages[0], 0);
 	rig_true(placed.pages[1] > SLAB_PAGES);
 }
@@ -151,8 +151,8 @@ static void expect_on_node_1(struct placed placed)
 RIG_TEST(numa, places_buffers_on_the_node_of_the_device, ALONE)
 {
 	set_nodes(1, ABSENT_NODE);
-	expect_on_node_1(connect_over(rig, "rc", "peers_rc"));
-	expect_on_node_1(connect_over(rig, "ud", "peers_ud"));
+	expect_on_node_1(connect_over(rig, "rc", "peers_rc"), 2);
+	expect_on_node_1(connect_over(rig, "ud", "peers_ud"), 1);
 }
 
 RIG_TEST(numa, leaves_a_policy_of_the_program_alone, ALONE)
