@@ -105,7 +105,9 @@ RIG_TEST_ALL(rounds, with_fresh_endpoints_leave_nothing, TWO_SIDES)
 	run_rounds(rig, false);
 }
 
-RIG_TEST_ALL(rounds, with_one_side_that_stays_leave_nothing, TWO_SIDES)
+/* An open domain's cache may hold a pin of either buffer, or not. The test above covers its pins. */
+RIG_TEST_ALL(rounds, with_one_side_that_stays_leave_nothing, TWO_SIDES,
+	     .env = "FI_WEFT_PIN_CACHE=0")
 {
 	run_rounds(rig, rig->rank == rig->target);
 }

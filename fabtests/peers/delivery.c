@@ -389,7 +389,7 @@ static void cancel_while_stopped(struct rig *rig, void *desc)
 	rig_call(rig, 1, post_large_receive, NULL, 0);
 	rig_stop(rig, 1);
 	rig_post(ep, fi_tsend(ep->fid, ep->window.memory, LARGE, desc, rig->remote->addr, 1, ep));
-	rig_equal(rig_counter(ep, "send_rendezvous"), 1);
+	rig_await(rig_counter(ep, "send_rendezvous") == 1);
 	rig_ok(fi_cancel(&ep->fid->fid, ep));
 	rig_equal(await_error(ep, ep, "cancelled"), FI_ECANCELED);
 	memset(ep->window.memory, 0xff, LARGE);

@@ -77,7 +77,8 @@ RIG_TEST(loss, ends_a_rendezvous_whose_receiver_is_killed, IMPATIENT, .ranks = 2
 
 	rig_post(ep, fi_tsend(ep->fid, ep->window.memory, LARGE, NULL, rig->remote->addr, 0, ep));
 	rig_await(rig_remote_counter(rig, 1, "unexpected"));
-	rig_equal(rig_counter(ep, "send_rendezvous"), 1);
+	/* weft's thread may have sent it, and counts only afterwards. */
+	rig_await(rig_counter(ep, "send_rendezvous") == 1);
 	rig_kill(rig, 1);
 	rig_equal(await_error(ep, ep, "closed or died"), FI_ECONNRESET);
 }
