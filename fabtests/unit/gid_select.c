@@ -1,4 +1,4 @@
-#include "link/verbs/gid_select.h"
+#include "link/port/gid_select.h"
 #include "unit.h"
 
 static struct ibv_gid_entry table[16];

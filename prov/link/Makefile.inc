@@ -42,7 +42,6 @@ prov_libweft_la_SOURCES += \
 	prov/link/core/progress.c \
 	prov/link/core/reassembly.c \
 	prov/link/core/reassembly.h \
-	prov/link/discovery.c \
 	prov/link/host/netif.c \
 	prov/link/host/netif.h \
 	prov/link/host/sysfs.c \
@@ -57,6 +56,13 @@ prov_libweft_la_SOURCES += \
 	prov/link/listener/conn_request.c \
 	prov/link/listener/listener.c \
 	prov/link/listener/listener_impl.h \
+	prov/link/port/discovery.c \
+	prov/link/port/gid_select.c \
+	prov/link/port/gid_select.h \
+	prov/link/port/numa.c \
+	prov/link/port/numa.h \
+	prov/link/port/port.c \
+	prov/link/port/port.h \
 	prov/link/self/self.c \
 	prov/link/shm/cma.c \
 	prov/link/shm/connect.c \

@@ -5,19 +5,15 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/cq.h \
 	prov/link/verbs/fork.c \
 	prov/link/verbs/fork.h \
-	prov/link/verbs/gid_select.c \
-	prov/link/verbs/gid_select.h \
 	prov/link/verbs/loopback.c \
 	prov/link/verbs/mw.c \
 	prov/link/verbs/mw.h \
 	prov/link/verbs/nic.c \
 	prov/link/verbs/nic_impl.h \
-	prov/link/verbs/numa.c \
 	prov/link/verbs/numa.h \
 	prov/link/verbs/path.c \
 	prov/link/verbs/path.h \
 	prov/link/verbs/pin.c \
-	prov/link/verbs/port.c \
 	prov/link/verbs/port.h \
 	prov/link/verbs/qp.c \
 	prov/link/verbs/qp.h \

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <weft/base/alloc.h>
 #include "nic_impl.h"
-#include "numa.h"
+#include "link/port/numa.h"
 #include "path.h"
 #include "thread_domain.h"
 

@@ -9,7 +9,7 @@
 #include <weft/base/limits.h>
 #include "link/host/sysfs.h"
 #include "gid_select.h"
-#include "link/verbs/port.h"
+#include "port.h"
 
 static int unusable(struct ibv_context *context, struct weft_nic_port *port, const char *reason,
 		    const char *remedy)

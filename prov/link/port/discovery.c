@@ -7,8 +7,8 @@
 #include <weft/base/log.h>
 #include "link/host/netif.h"
 #include "link/host/sysfs.h"
-#include "link/verbs/numa.h"
-#include "link/verbs/port.h"
+#include "numa.h"
+#include "port.h"
 
 struct resource_list {
 	const struct weft_settings *settings;
