@@ -1,9 +1,6 @@
 prov_libweft_la_SOURCES += \
 	prov/link/rc/canary.h \
-	prov/link/rc/conn.c \
 	prov/link/rc/conn.h \
-	prov/link/rc/connector.c \
-	prov/link/rc/connector.h \
 	prov/link/rc/credit.c \
 	prov/link/rc/credit.h \
 	prov/link/rc/evict.c \
@@ -15,9 +12,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/offload.h \
 	prov/link/rc/poll.c \
 	prov/link/rc/poll.h \
-	prov/link/rc/probe.c \
 	prov/link/rc/probe.h \
-	prov/link/rc/qp_life.c \
 	prov/link/rc/qp_life.h \
 	prov/link/rc/rc.h \
 	prov/link/rc/recv.c \
@@ -27,6 +22,14 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/replay.h \
 	prov/link/rc/send.c \
 	prov/link/rc/send.h \
+	prov/link/rc/setup/conn.c \
+	prov/link/rc/setup/conn.h \
+	prov/link/rc/setup/connector.c \
+	prov/link/rc/setup/connector.h \
+	prov/link/rc/setup/probe.c \
+	prov/link/rc/setup/probe.h \
+	prov/link/rc/setup/qp_life.c \
+	prov/link/rc/setup/qp_life.h \
 	prov/link/rc/soft_roce.c \
 	prov/link/rc/soft_roce.h \
 	prov/link/rc/sq.c \

@@ -1,5 +1,5 @@
 #include "evict.h"
-#include "qp_life.h"
+#include "link/rc/setup/qp_life.h"
 #include "sq.h"
 
 /* While a pool is empty, a queue that has not moved for this long is evicted. */

@@ -2,13 +2,13 @@
 #include <weft/base/alloc.h>
 #include <weft/base/random.h>
 #include "link/verbs/slab.h"
-#include "conn.h"
+#include "link/rc/setup/conn.h"
 #include "credit.h"
 #include "evict.h"
 #include "offload.h"
 #include "poll.h"
-#include "probe.h"
-#include "qp_life.h"
+#include "link/rc/setup/probe.h"
+#include "link/rc/setup/qp_life.h"
 #include "recv.h"
 #include "send.h"
 #include "soft_roce.h"

@@ -1,5 +1,5 @@
 #include "probe.h"
-#include "sq.h"
+#include "link/rc/sq.h"
 
 /* A write and a read of the path's MTU, between the two probe pages. */
 static void post_full_packets(struct rc_conn *conn)

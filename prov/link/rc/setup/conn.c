@@ -1,10 +1,10 @@
 #include <weft/base/alloc.h>
 #include "conn.h"
 #include "connector.h"
-#include "credit.h"
+#include "link/rc/credit.h"
 #include "qp_life.h"
-#include "replay.h"
-#include "sq.h"
+#include "link/rc/replay.h"
+#include "link/rc/sq.h"
 
 enum {
 	OFFLOAD_MAX = 1 << 30

@@ -1,7 +1,7 @@
 #include "link/verbs/qp.h"
 #include "connector.h"
 #include "qp_life.h"
-#include "sq.h"
+#include "link/rc/sq.h"
 
 /* Some devices never raise the last-WQE event; a dead one never returns the marker. */
 #define LAST_RECEIVE_TIME (100 * WEFT_MILLISECOND)

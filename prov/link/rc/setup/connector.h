@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "rc.h"
+#include "link/rc/rc.h"
 
 /* Gives -FI_EAGAIN while a thread is at it, and is then called again with the same address. */
 int weft_rc_connect(struct rc_conn *conn, const struct weft_qp_address *to);

@@ -2,7 +2,7 @@
 #include "link/verbs/qp.h"
 #include "link/verbs/resolver.h"
 #include "connector.h"
-#include "keepalive.h"
+#include "link/rc/keepalive.h"
 
 /* Enough for a port that the kernel knows, which then costs no further round of the handshake. */
 #define FIRST_WAIT_TIME WEFT_MILLISECOND
