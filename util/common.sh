@@ -45,7 +45,7 @@ install_packages() {
 
 install_build_packages() {
 	install_packages gcc libc6-dev make autoconf automake libtool pkgconf \
-		libfabric-dev libibverbs-dev ibverbs-providers nettle-dev libjansson-dev "$@"
+		libfabric-dev libibverbs-dev librdmacm-dev ibverbs-providers nettle-dev libjansson-dev "$@"
 }
 
 generate_configure() {

@@ -145,6 +145,6 @@ stage_aarch64() {
 	local emulate=("$root/fabtests/package/aarch64" run) tests=$root/build/aarch64/fabtests/unit
 	build aarch64
 	# qemu-user has no set_robust_list(2), so there a lock dies with its holder.
-	but_test=av_shared/outlives_a_process_that_is_killed_anywhere suite aarch64-unit "${emulate[@]}" "$tests/unit-tests"
+	but_tests=av_shared/outlives_a_process_that_is_killed_anywhere suite aarch64-unit "${emulate[@]}" "$tests/unit-tests"
 	suite aarch64-waiting "${emulate[@]}" "$tests/waiting-tests"
 }
