@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
-#include "link/verbs/port.h"
+#include "link/port/port.h"
 #include "device.h"
 
 #undef ibv_query_port

@@ -7,7 +7,7 @@
 #include <weft/base/limits.h>
 #include <weft/link/nic.h>
 #include "fork.h"
-#include "port.h"
+#include "link/port/port.h"
 
 /* The largest MTU. */
 #define WEFT_PROBE_PAGE_SIZE 4096

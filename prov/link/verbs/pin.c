@@ -2,7 +2,7 @@
 #include <weft/base/log.h>
 #include <weft/base/limits.h>
 #include "nic_impl.h"
-#include "numa.h"
+#include "link/port/numa.h"
 
 /* An iova must keep the offset in the page; keeping more lets the device use huge pages. */
 #define IOVA_GRAIN (UINT64_C(2) << 20)
