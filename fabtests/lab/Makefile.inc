@@ -3,6 +3,7 @@ check_LTLIBRARIES += fabtests/lab/libinterposer.la
 fabtests_lab_libinterposer_la_SOURCES = \
 	fabtests/lab/interposer/devices.c \
 	fabtests/lab/interposer/domains.c \
+	fabtests/lab/interposer/drivers.c \
 	fabtests/lab/interposer/extended.c \
 	fabtests/lab/interposer/faults.c \
 	fabtests/lab/interposer/hooks.c \

@@ -229,6 +229,10 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		return err;
 	if (cap >= 0)
 		device_attr->atomic_cap = cap;
+	if (model_driver()->name)
+		device_attr->vendor_id = model_driver()->vendor;
+	if (model_driver()->no_srq)
+		device_attr->max_srq = device_attr->max_srq_wr = 0;
 	if (model_setting("WEFT_LAB_VENDOR", (const char *const[]){ "true", "other", NULL }) > 0)
 		device_attr->vendor_id = 0;
 	if (model_lacks_windows())
@@ -279,19 +283,29 @@ static int take_event(struct driver *driver, struct ibv_async_event *event)
 	return result;
 }
 
-int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+static int next_event(struct ibv_context *context, struct ibv_async_event *event)
 {
 	struct driver *driver = driver_of(context);
 	struct pollfd set = { .fd = driver->set_fd, .events = POLLIN };
 	int result;
 
-	if (model_fails(__func__, EIO))
-		return -1;
 	if (set.fd < 0)
 		return REAL(ibv_get_async_event)(context, event);
 	while ((result = take_event(driver, event)) && errno == EAGAIN &&
 	       !(fcntl(set.fd, F_GETFL) & O_NONBLOCK))
 		poll(&set, 1, -1);
+	return result;
+}
+
+int ibv_get_async_event(struct ibv_context *context, struct ibv_async_event *event)
+{
+	int result;
+
+	if (model_fails(__func__, EIO))
+		return -1;
+	while (!(result = next_event(context, event)) && model_driver()->no_last_wqe &&
+	       event->event_type == IBV_EVENT_QP_LAST_WQE_REACHED)
+		ibv_ack_async_event(event);
 	return result;
 }
 

@@ -43,11 +43,29 @@ static bool rnr_is_fatal(void)
 	return !model_setting("WEFT_LAB_RNR", (const char *const[]){ "fatal", NULL });
 }
 
+static void set_rules(struct model_queue *sends, bool loopback)
+{
+	sends->loopback = loopback;
+	sends->failing = loopback && loopback_setting() == LOOPBACK_FAIL;
+	/* The order that a caller asks for says nothing about the target's own loops. */
+	sends->ordered = !loopback && model_demands_order();
+	sends->rnr_is_fatal = rnr_is_fatal();
+	sends->no_atomics = model_atomic_cap() == IBV_ATOMIC_NONE;
+}
+
 static int post_one_send(struct ibv_qp *qp, struct model_queue *queue, const struct ibv_send_wr *wr)
 {
 	struct ibv_send_wr copy = *wr, *bad;
-	int err = model_check_send(queue, wr);
+	int err;
 
+	/* There the kernel takes a queue pair to RTS, so its first request is the only sign. */
+	if (queue->iwarp && !queue->ready && !queue->failed) {
+		set_rules(queue, false);
+		queue->ready = true;
+	}
+	err = model_check_send(queue, wr);
+	if (!err && queue->iwarp && wr->opcode == IBV_WR_RDMA_READ)
+		err = model_check_sink(qp->pd, wr);
 	if (err)
 		return err;
 	if (model_fails("ibv_post_send", EIO))
@@ -110,7 +128,9 @@ static int post_receives(void *owner, bool shared, struct ibv_recv_wr *wr, struc
 		err = model_check_room(queue) ?: model_check_receive(pd, wr);
 		if (!err && model_fails(shared ? "ibv_post_srq_recv" : "ibv_post_recv", EIO))
 			err = errno;
-		if (!err)
+		if (!err && queue->to_lose)
+			queue->to_lose--;
+		else if (!err)
 			err = real_post_receive(owner, shared, &copy, bad);
 		if (err)
 			*bad = wr;
@@ -138,6 +158,7 @@ static int poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *wc)
 
 	pthread_mutex_lock(&model_lock);
 	model = model_find_cq(cq);
+	model_check_poll(model);
 	if (model && !model->idle && model_fails("ibv_poll_cq", EIO))
 		polled = -1;
 	else if (!holding)
@@ -195,6 +216,7 @@ static void empty_queue(struct ibv_qp *qp, enum model_kind kind)
 		return;
 	queue = model_add_queue(qp, kind, old->cq, old->depth);
 	queue->pd = old->pd;
+	queue->iwarp = old->iwarp;
 	queue->datagram = old->datagram;
 	queue->mtu = old->mtu;
 	queue->max_inline = old->max_inline;
@@ -209,14 +231,10 @@ static void model_transition(struct ibv_qp *qp, enum ibv_qp_state state, bool lo
 
 	if (sends)
 		sends->ready = state == IBV_QPS_RTS;
-	if (sends && state == IBV_QPS_RTR) {
-		sends->loopback = loopback;
-		sends->failing = loopback && loopback_setting() == LOOPBACK_FAIL;
-		/* The order that a caller asks for says nothing about the target's own loops. */
-		sends->ordered = !loopback && model_demands_order();
-		sends->rnr_is_fatal = rnr_is_fatal();
-		sends->no_atomics = model_atomic_cap() == IBV_ATOMIC_NONE;
-	}
+	if (sends && state == IBV_QPS_RTR)
+		set_rules(sends, loopback);
+	if (sends && state == IBV_QPS_ERR)
+		model_qp_failed(sends);
 	if (state == IBV_QPS_RESET) {
 		empty_queue(qp, MODEL_SEND);
 		empty_queue(qp, MODEL_RECEIVE);
@@ -284,6 +302,7 @@ int interposer_break_peers(void)
 		if (REAL(ibv_modify_qp)(queue->owner, &attr, IBV_QP_STATE))
 			model_fatal("a queue pair would not enter the error state");
 		queue->ready = false;
+		model_qp_failed(queue);
 		broken++;
 	}
 	pthread_mutex_unlock(&model_lock);

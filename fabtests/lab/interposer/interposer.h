@@ -14,6 +14,7 @@
  * - a memory window is bound only while it is free, under a new rkey and to at most 2 GiB, and is
  *   not bound when its queue pair is reset or destroyed, or its region deregistered;
  * - under WEFT_LAB_ORDER, no region that peers write has relaxed ordering;
+ * - on iWARP, a read's sink has remote write rights;
  * - thread and parent domains are freed after what was made in them;
  * - under WEFT_LAB_ORDER, a write or atomic behind an unfinished read or atomic, or a read behind
  *   an atomic, is fenced if they overlap under one key and queue pair.
@@ -21,7 +22,8 @@
  * It can also change what the device seems to be:
  *
  *   WEFT_LAB_ATOMIC_CAP=none|hca|glob  what ibv_query_device reports
- *   WEFT_LAB_VENDOR=true|other         whether it can be known for Soft-RoCE
+ *   WEFT_LAB_VENDOR=true|other         whether its vendor can be known
+ *   WEFT_LAB_DRIVER=NAME               it has that driver's vendor and faults; drivers.c lists them
  *   WEFT_LAB_LOOPBACK=refuse|fail      a queue pair cannot connect to itself, or its requests fail
  *   WEFT_LAB_ORDER=yes                 order was asked for, so a missing fence is a violation
  *   WEFT_LAB_THREAD_DOMAINS=N          the process may have N thread domains at once

@@ -339,6 +339,8 @@ void model_polled(struct ibv_wc *wc)
 	if (wc->status == IBV_WC_RNR_RETRY_EXC_ERR && queue->rnr_is_fatal)
 		model_violation("a send has found no receive");
 	if (queue->kind == MODEL_SEND) {
+		if (wc->status != IBV_WC_SUCCESS)
+			model_qp_failed(queue);
 		retire_sends(queue, slot, wc->status == IBV_WC_SUCCESS);
 	} else {
 		/* Soft-RoCE passes on the kernel's flag for an invalidation, which is another bit. */

@@ -50,6 +50,7 @@ struct model_queue {
 	uint32_t depth;
 	uint32_t used;
 	struct model_slot *free;
+	uint32_t to_lose; /* so many of the next receives never reach the device */
 
 	uint32_t oldest;
 	uint32_t max_inline;
@@ -59,6 +60,8 @@ struct model_queue {
 	bool datagram;
 	bool signal_all;
 	bool ready;
+	bool failed; /* it is in the error state */
+	bool iwarp;
 	bool loopback;
 	bool failing;
 	bool ordered;
@@ -71,6 +74,11 @@ struct model_queue {
 static inline bool model_reaches_peer(const struct model_queue *queue)
 {
 	return queue->ready && !queue->loopback && !queue->datagram;
+}
+
+static inline bool model_is_iwarp(const struct ibv_context *context)
+{
+	return context->device->transport_type == IBV_TRANSPORT_IWARP;
 }
 
 extern struct model_queue *model_queues;
@@ -116,6 +124,17 @@ void model_leave_device(struct ibv_context *context);
 /* The extended calls that the device had. The lock is held. */
 const struct verbs_context *model_real_context(const struct ibv_context *context);
 
+/* In drivers.c. The lock is held for all but the first. */
+struct model_driver {
+	const char *name; /* NULL for the real one */
+	uint32_t vendor;
+	bool no_srq, srq_crashes, srq_loses, no_last_wqe;
+};
+
+const struct model_driver *model_driver(void);
+void model_qp_failed(struct model_queue *sends);
+void model_check_poll(const struct model_cq *cq);
+
 /* In queues.c */
 void model_hook_queues(struct verbs_context *context);
 
@@ -155,6 +174,7 @@ bool model_names_device(const char *name, const struct ibv_device *device);
 
 /* In regions.c, which has its own lock */
 int model_check_receive(const struct ibv_pd *pd, const struct ibv_recv_wr *wr);
+int model_check_sink(const struct ibv_pd *pd, const struct ibv_send_wr *wr);
 
 /* In violation.c */
 void *model_real_symbol(const char *name, const char *version);

@@ -103,6 +103,10 @@ struct ibv_srq *ibv_create_srq(struct ibv_pd *pd, struct ibv_srq_init_attr *srq_
 
 	if (model_fails(__func__, ENOMEM) || model_lacks_rc(pd->context))
 		return NULL;
+	if (model_driver()->no_srq) {
+		errno = EOPNOTSUPP;
+		return NULL;
+	}
 	model_enter_device(pd->context);
 	srq = REAL(ibv_create_srq)(real_pd, srq_init_attr);
 	model_leave_device(pd->context);
@@ -141,6 +145,7 @@ static void model_qp(struct ibv_qp *qp, struct ibv_pd *pd, const struct ibv_qp_i
 			model_add_queue(qp, MODEL_SEND, send_cq, attr->cap.max_send_wr);
 
 		sends->pd = pd;
+		sends->iwarp = model_is_iwarp(qp->context);
 		sends->datagram = attr->qp_type == IBV_QPT_UD;
 		sends->max_inline = attr->cap.max_inline_data;
 		sends->signal_all = attr->sq_sig_all;

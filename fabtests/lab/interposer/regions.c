@@ -1,6 +1,7 @@
 /*
- * Registrations. Those whose iova is not their address are listed, since mlx5 delivers a small
- * receive inside its completion, and the CPU then copies it to the iova as if that were a pointer.
+ * Registrations. Some are listed, since they cannot serve every request. mlx5 delivers a small receive
+ * inside its completion, and the CPU then copies it to the iova as if that were a pointer. On iWARP
+ * the answer to a read arrives as a write, which siw alone lets into any writable region.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -12,13 +13,15 @@
 #undef ibv_reg_mr
 #undef ibv_reg_mr_iova
 
-struct moved {
-	struct moved *next;
+struct region {
+	struct region *next;
 	const struct ibv_mr *mr;
+	bool moved; /* its iova is not its address */
+	bool no_sink;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct moved *moved;
+static struct region *regions;
 
 static int charge(unsigned int access)
 {
@@ -39,7 +42,9 @@ static int charge(unsigned int access)
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, uint64_t iova,
 				unsigned int access)
 {
-	struct moved *record;
+	bool no_sink = model_is_iwarp(pd->context) && !(access & IBV_ACCESS_REMOTE_WRITE);
+	bool moved = iova != (uintptr_t)addr;
+	struct region *record;
 	struct ibv_mr *mr;
 
 	if (model_fails("ibv_reg_mr", ENOMEM) || charge(access))
@@ -47,12 +52,12 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 	mr = REAL_SINCE(ibv_reg_mr_iova2, "IBVERBS_1.8")(model_real_pd(pd), addr, length, iova,
 							 access);
 	model_made(INTERPOSER_MRS, mr);
-	if (!mr || iova == (uintptr_t)addr)
+	if (!mr || (!moved && !no_sink))
 		return mr;
 	record = model_allocate(sizeof(*record));
 	pthread_mutex_lock(&lock);
-	*record = (struct moved){ moved, mr };
-	moved = record;
+	*record = (struct region){ regions, mr, moved, no_sink };
+	regions = record;
 	pthread_mutex_unlock(&lock);
 	return mr;
 }
@@ -70,7 +75,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *addr, size_t length, int acce
 
 int ibv_dereg_mr(struct ibv_mr *mr)
 {
-	struct moved **link = &moved, *record;
+	struct region **link = &regions, *record;
 	int err;
 
 	pthread_mutex_lock(&model_lock);
@@ -91,15 +96,34 @@ int ibv_dereg_mr(struct ibv_mr *mr)
 	return model_released(INTERPOSER_MRS, __func__, err);
 }
 
-int model_check_receive(const struct ibv_pd *pd, const struct ibv_recv_wr *wr)
+/* What is listed of the regions of those buffers, taken together. */
+static struct region look_up(const struct ibv_pd *pd, const struct ibv_sge *sges, int count)
 {
-	bool found = false;
+	struct region found = { 0 };
 
 	pthread_mutex_lock(&lock);
-	for (const struct moved *record = moved; record; record = record->next) {
-		for (int i = 0; i < wr->num_sge; i++)
-			found |= record->mr->pd == pd && record->mr->lkey == wr->sg_list[i].lkey;
+	for (const struct region *record = regions; record; record = record->next) {
+		for (int i = 0; i < count; i++) {
+			if (record->mr->pd != pd || record->mr->lkey != sges[i].lkey)
+				continue;
+			found.moved |= record->moved;
+			found.no_sink |= record->no_sink && sges[i].length;
+		}
 	}
 	pthread_mutex_unlock(&lock);
-	return found ? model_violation("a receive buffer's iova is not its address") : 0;
+	return found;
+}
+
+int model_check_receive(const struct ibv_pd *pd, const struct ibv_recv_wr *wr)
+{
+	if (look_up(pd, wr->sg_list, wr->num_sge).moved)
+		return model_violation("a receive buffer's iova is not its address");
+	return 0;
+}
+
+int model_check_sink(const struct ibv_pd *pd, const struct ibv_send_wr *wr)
+{
+	if (look_up(pd, wr->sg_list, wr->num_sge).no_sink)
+		return model_violation("on iWARP, a read's sink lacks remote write rights");
+	return 0;
 }

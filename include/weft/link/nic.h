@@ -11,6 +11,8 @@
 
 /* What the host report tells of an open port. The texts that it points to are constants. */
 struct weft_nic_info {
+	const char *family;
+	const char *quirks[8]; /* a sentence for each, and then NULL */
 	bool ethernet, has_rc, thread_domains;
 	unsigned int mtu, lid, pkey, gid_index;
 	char gid[INET6_ADDRSTRLEN];

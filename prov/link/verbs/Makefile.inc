@@ -17,6 +17,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/port.h \
 	prov/link/verbs/qp.c \
 	prov/link/verbs/qp.h \
+	prov/link/verbs/quirks.c \
+	prov/link/verbs/quirks.h \
 	prov/link/verbs/resolver.c \
 	prov/link/verbs/resolver.h \
 	prov/link/verbs/slab.c \

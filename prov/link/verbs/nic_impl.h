@@ -8,6 +8,7 @@
 #include <weft/link/nic.h>
 #include "fork.h"
 #include "link/port/port.h"
+#include "quirks.h"
 
 /* The largest MTU. */
 #define WEFT_PROBE_PAGE_SIZE 4096
@@ -43,7 +44,9 @@ struct weft_nic {
 	struct ibv_context *context;
 	struct ibv_pd *pd;
 	struct ibv_device_attr attr;
-	struct weft_nic_port port;
+	const char *family;
+	unsigned int quirks;	   /* of enum weft_quirk */
+	struct weft_nic_port port; /* as it was at first; see port_watch.h for its addresses */
 	struct weft_nic_scratch *scratch;
 	struct weft_pin probe_pin;
 
@@ -52,6 +55,10 @@ struct weft_nic {
 	struct weft_task events;
 	struct weft_lock handlers_lock; /* guards each queue pair's qp_context */
 	struct weft_loopback loopback;
+
+	struct weft_lock port_lock; /* guards these two; a leaf */
+	struct weft_nic_port port_now;
+	struct weft_list port_watches;
 };
 
 /* A queue pair's qp_context, or NULL. The event comes on the service thread, and may take no lock. */
@@ -64,6 +71,16 @@ void weft_loopback_close(struct weft_nic *nic);
 static inline bool weft_nic_has_rc(const struct weft_nic *nic)
 {
 	return nic->attr.max_srq && nic->attr.max_qp_rd_atom;
+}
+
+static inline bool weft_nic_has_srq(const struct weft_nic *nic)
+{
+	return !(nic->quirks & WEFT_QUIRK_NO_SRQ);
+}
+
+static inline bool weft_nic_is_iwarp(const struct weft_nic *nic)
+{
+	return nic->quirks & WEFT_QUIRK_IWARP;
 }
 
 /* A type 2B window serves only the queue pair and protection domain that it was bound in. */

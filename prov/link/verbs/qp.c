@@ -95,7 +95,7 @@ int weft_qp_create_rc(struct weft_nic *nic, struct weft_qp_attr *attr, struct ib
 		.qp_type = IBV_QPT_RC,
 		.cap = { .max_send_wr = attr->depth,
 			 .max_send_sge = 1,
-			 .max_recv_wr = !attr->srq,
+			 .max_recv_wr = attr->srq ? 0 : (uint32_t)weft_max(attr->recv_depth, 1),
 			 .max_recv_sge = !attr->srq },
 		.pd = attr->pd,
 		.send_ops_flags = attr->extended ? rc_send_ops(nic) : 0,

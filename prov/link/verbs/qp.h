@@ -6,8 +6,9 @@
 struct weft_qp_attr {
 	struct ibv_pd *pd;
 	struct ibv_cq *cq;
-	struct ibv_srq *srq; /* NULL: it receives nothing */
+	struct ibv_srq *srq;
 	uint32_t depth;
+	uint32_t recv_depth;  /* of its own receive queue, if srq is NULL */
 	uint32_t max_inline;  /* wanted; lowered to what the device grants */
 	bool extended;	      /* ibv_wr_*() are wanted */
 	struct ibv_qp_ex *ex; /* set to the handle for those, or NULL */
