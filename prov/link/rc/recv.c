@@ -1,8 +1,8 @@
 #include <sys/resource.h>
 #include "link/verbs/slab.h"
-#include "conn.h"
+#include "link/rc/setup/conn.h"
 #include "credit.h"
-#include "qp_life.h"
+#include "link/rc/setup/qp_life.h"
 #include "recv.h"
 
 enum {
