@@ -152,6 +152,16 @@ static void review(struct rc_link *link)
 	}
 }
 
+int weft_rc_credits_admit(struct rc_conn *conn)
+{
+	return 0;
+}
+
+void weft_rc_credits_leave(struct rc_conn *conn)
+{
+	weft_rc_credits_close(conn);
+}
+
 int weft_rc_credits_open(struct rc_conn *conn)
 {
 	struct rc_link_rx *rx = &conn->link->rx;

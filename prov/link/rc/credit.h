@@ -16,6 +16,9 @@
 
 #include "rc.h"
 
+/* Backs the peer's first credit, for as long as the connection lasts. */
+int weft_rc_credits_admit(struct rc_conn *conn);
+void weft_rc_credits_leave(struct rc_conn *conn);
 /* Gives the peer of a new queue pair its first window. -FI_EAGAIN while the receives grow. */
 int weft_rc_credits_open(struct rc_conn *conn);
 /* Nothing more can arrive on the old queue pair. */
@@ -38,6 +41,11 @@ bool weft_rc_credits_account(struct rc_conn *conn, struct rc_header header);
 bool weft_rc_return_credits(struct rc_conn *conn);
 /* The FIN waits for all messages, and a while for a credit. */
 void weft_rc_send_fin(struct weft_conn *base);
+
+static inline bool rc_fin_waits(const struct rc_conn *conn)
+{
+	return conn->credits.fin_deadline && conn->state == RC_STARTED;
+}
 
 /* Whether that many messages need do no more than count down the credits. */
 static inline bool rc_credits_are_ample(const struct rc_credits *credits, uint32_t count)

@@ -65,6 +65,8 @@ uint32_t weft_rc_recv_capacity(const struct rc_link *link, uint32_t others)
 	uint64_t most = CAPACITY_BASE + (uint64_t)link->link.set->config.max_qps;
 	struct rlimit memlock;
 
+	if (others < 1024)
+		return 0;
 	if (!getrlimit(RLIMIT_MEMLOCK, &memlock))
 		most = weft_min(most, memlock.rlim_cur / MEMLOCK_SHARE / link->buffer_size);
 	most = weft_min(most, (uint32_t)attr->max_srq_wr);

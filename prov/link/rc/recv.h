@@ -21,6 +21,18 @@ void weft_rc_recv_tick(struct rc_link *link);
 
 void weft_rc_handle_receive(struct rc_link *link, const struct ibv_wc *wc);
 
+/* The most receives that the device lets a link have. */
+static inline uint32_t rc_recv_most(const struct weft_nic *nic)
+{
+	return (uint32_t)nic->attr.max_srq_wr;
+}
+
+/* Of a draining queue pair: whether none of its receives is left to complete. */
+static inline bool rc_recv_is_flushed(const struct rc_conn *conn)
+{
+	return atomic_load(&conn->events) & RC_EVENT_LAST_RECEIVE;
+}
+
 static inline bool rc_recv_can_grow(const struct rc_link_rx *rx)
 {
 	return rx->count < rx->limit;

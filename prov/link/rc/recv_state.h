@@ -8,6 +8,8 @@
 enum {
 	RC_POLL_BATCH = 16,
 	RC_RECV_SLABS_MAX = 32,
+	/* Of a queue pair's own receive queue. */
+	RC_RECV_DEPTH = 128,
 };
 
 enum rc_message_kind {
