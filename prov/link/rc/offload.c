@@ -1,6 +1,6 @@
 #include "canary.h"
 #include "offload.h"
-#include "qp_life.h"
+#include "link/rc/setup/qp_life.h"
 #include "sq.h"
 
 enum {

@@ -1,4 +1,4 @@
-#include "qp_life.h"
+#include "link/rc/setup/qp_life.h"
 #include "wr_batch.h"
 
 enum {
