@@ -10,11 +10,9 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/mw.h \
 	prov/link/verbs/nic.c \
 	prov/link/verbs/nic_impl.h \
-	prov/link/verbs/numa.h \
 	prov/link/verbs/path.c \
 	prov/link/verbs/path.h \
 	prov/link/verbs/pin.c \
-	prov/link/verbs/port.h \
 	prov/link/verbs/qp.c \
 	prov/link/verbs/qp.h \
 	prov/link/verbs/quirks.c \

@@ -129,6 +129,7 @@ static int open_nic(struct weft_nic *nic, const struct weft_resource *resource,
 		err = weft_port_query(nic->context, resource->port, settings, &nic->port);
 	if (err)
 		return err;
+	nic->quirks = weft_quirks_of(nic->context->device, &nic->attr, &nic->family);
 	weft_numa_place(nic->context->device, nic->scratch, sizeof(*nic->scratch));
 	nic->pd = ibv_alloc_pd(nic->context);
 	if (!nic->pd)
@@ -191,6 +192,7 @@ void weft_nic_query(struct weft_nic *nic, struct weft_nic_info *info)
 
 	weft_thread_domain_open(nic, &domain);
 	*info = (struct weft_nic_info){
+		.family = nic->family,
 		.ethernet = port->ethernet,
 		.has_rc = weft_nic_has_rc(nic),
 		.thread_domains = domain.td != NULL,
@@ -204,5 +206,6 @@ void weft_nic_query(struct weft_nic *nic, struct weft_nic_info *info)
 		.atomics = weft_nic_atomics(nic),
 	};
 	weft_thread_domain_close(&domain);
+	weft_quirks_describe(nic->quirks, info->quirks, ARRAY_SIZE(info->quirks) - 1);
 	inet_ntop(AF_INET6, port->gid.raw, info->gid, sizeof(info->gid));
 }

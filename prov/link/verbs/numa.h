@@ -1,1 +1,0 @@
-#include "link/port/numa.h"

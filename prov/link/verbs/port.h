@@ -1,1 +1,0 @@
-#include "link/port/port.h"
