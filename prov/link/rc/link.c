@@ -42,7 +42,7 @@ static int pin_slab(struct rc_link *link, uint32_t buffers)
 	size_t size = descs * sizeof(struct rc_desc) + (size_t)buffers * link->buffer_size;
 	int err;
 
-	if (buffers > (uint32_t)link->nic->attr.max_srq_wr ||
+	if (buffers > rc_recv_most(link->nic) ||
 	    descs + buffers > (uint32_t)link->nic->attr.max_cqe)
 		return -FI_ENOMEM;
 	err = weft_slab_open(link->nic, size, &link->pin);
@@ -75,13 +75,10 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 
 static int open_queues(struct rc_link *link)
 {
-	uint32_t receives = link->buffer_count;
+	uint32_t receives = (uint32_t)weft_max(link->buffer_count,
+					       weft_rc_recv_capacity(link, link->desc_count));
 	int err;
 
-	/* A link that has had to start small stays so. */
-	if (receives == BUFFERS_MAX)
-		receives =
-			(uint32_t)weft_max(receives, weft_rc_recv_capacity(link, link->desc_count));
 	err = weft_verbs_cq_open(&link->cq, link->link.set, link->desc_count + receives, true);
 	if (err)
 		return err;

@@ -1,6 +1,6 @@
 /*
- * The rc link's state: a reliable queue pair for each peer, all on one completion queue and one
- * shared receive queue.
+ * The rc link's state: a reliable queue pair for each peer, all on one completion queue. Their
+ * receives come from one pool, through a shared receive queue or a queue of their own.
  *
  * Every request in a send queue has a descriptor. The descriptors are one pool, and the completion
  * queue has room for all of them and all receives, so it cannot overrun. A message is kept until

@@ -65,7 +65,11 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 
 	if (atomic_load(&link->nic->failed))
 		return -FI_ENODEV;
-	if (offered)
+	err = weft_rc_credits_admit(conn);
+	if (err)
+		return err;
+	/* A queue pair that is prepared is the new one already. */
+	if (offered && conn->state != RC_PREPARED)
 		note_resume_psn(conn, offered);
 	if (conn->state != RC_PREPARED || conn->connector) {
 		if (!weft_rc_quiesce(base))
@@ -143,8 +147,7 @@ bool weft_rc_drained(struct weft_conn *base)
 
 	if (conn->state == RC_STARTED && conn->unsignalled)
 		weft_rc_post_nop(conn, RC_DESC_CONTROL);
-	return !conn->posted.first && !conn->held.first && !conn->unacked &&
-	       !(conn->credits.fin_deadline && conn->state == RC_STARTED);
+	return !conn->posted.first && !conn->held.first && !conn->unacked && !rc_fin_waits(conn);
 }
 
 void weft_rc_destroy(struct weft_conn *base)
@@ -152,7 +155,7 @@ void weft_rc_destroy(struct weft_conn *base)
 	struct rc_conn *conn = rc_conn_of(base);
 
 	weft_rc_drop_unacked(conn);
-	weft_rc_credits_close(conn);
+	weft_rc_credits_leave(conn);
 	free(conn->reassembly);
 	weft_list_remove(&conn->node);
 	conn->link->conn_count--;

@@ -1,6 +1,7 @@
 #include "link/verbs/qp.h"
 #include "connector.h"
 #include "qp_life.h"
+#include "link/rc/recv.h"
 #include "link/rc/sq.h"
 
 /* Some devices never raise the last-WQE event; a dead one never returns the marker. */
@@ -89,6 +90,7 @@ static int create(struct rc_conn *conn)
 		.cq = link->cq.cq,
 		.srq = link->rx.srq,
 		.depth = RC_SEND_DEPTH,
+		.recv_depth = RC_RECV_DEPTH,
 		.max_inline = link->max_inline,
 		.extended = true,
 	};
@@ -248,8 +250,7 @@ bool weft_rc_drain(struct rc_conn *conn, bool queue_empty)
 	if (drain->marker_back || drain->marker_refused || atomic_load(&conn->link->nic->failed))
 		drain->deadline = weft_min(drain->deadline, now + LAST_RECEIVE_TIME);
 	if (!drain->sweeps)
-		drain->confirmed =
-			drain->marker_back && atomic_load(&conn->events) & RC_EVENT_LAST_RECEIVE;
+		drain->confirmed = drain->marker_back && rc_recv_is_flushed(conn);
 	if (now > drain->deadline || drain->confirmed)
 		drain->sweeps++;
 	weft_progress_tick_at(conn->link->link.set, now + DRAIN_STEP_TIME);
