@@ -116,6 +116,8 @@ const char *rig_peers_counter(enum rig_link link);
 void rig_forbid_single_copy(void);
 /* Likewise for the query on /proc/self/maps, which Linux lacks before 6.11. */
 void rig_forbid_mapping_query(void);
+/* As Docker does by default. */
+void rig_forbid_io_uring(void);
 
 /* Waits for every rank, polling this thread's endpoints and serving rig_call(). */
 void rig_barrier(struct rig *rig);

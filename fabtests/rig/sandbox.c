@@ -50,3 +50,16 @@ void rig_forbid_mapping_query(void)
 	install(steps, RIG_COUNT(steps));
 	rig_true(ioctl(-1, PROCMAP_QUERY_REQUEST, NULL) < 0 && errno == ENOTTY);
 }
+
+void rig_forbid_io_uring(void)
+{
+	struct sock_filter steps[] = {
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_io_uring_setup, 1, 0),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+	};
+
+	install(steps, RIG_COUNT(steps));
+	rig_true(syscall(SYS_io_uring_setup, 0, NULL) < 0 && errno == EPERM);
+}

@@ -51,7 +51,7 @@ void stall_inside_window(struct rig_ep *ep, const struct rig_remote *mapped, voi
 	free(op.result);
 }
 
-/* No instruction fits a misaligned word, so in shared memory it takes the latch. */
+/* No instruction fits a word that crosses 16 bytes, so in shared memory it takes the latch. */
 void stall_holding_latch(struct rig *rig, void (*stalled)(void))
 {
 	const struct rig_remote *own = &rig->ep.peer[rig->rank];
@@ -62,7 +62,7 @@ void stall_holding_latch(struct rig *rig, void (*stalled)(void))
 	op_word(&word, OP_WRITE, own, last_page, 0)->form = FORM_INJECT;
 	op_post(&rig->ep, &word.op);
 	set_trap(own->memory + last_page, PROT_NONE, stalled);
-	op_run(&rig->ep, op_word(&word, OP_FETCH, own, last_page + 1, 1));
+	op_run(&rig->ep, op_word(&word, OP_FETCH, own, last_page + 13, 1));
 	rig_check(!on_fault, "the add met no fault");
 }
 
