@@ -74,6 +74,7 @@ WRAP(ibv_query_device);
 int __wrap_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	*attr = (struct ibv_device_attr){
+		.vendor_id = 0x02c9, /* mlx5, which has no quirks */
 		.max_mr_size = UINT64_MAX,
 		.max_qp = 1 << 16,
 		.max_qp_wr = 128,

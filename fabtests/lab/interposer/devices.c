@@ -229,12 +229,9 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *device
 		return err;
 	if (cap >= 0)
 		device_attr->atomic_cap = cap;
-	if (model_driver()->name)
-		device_attr->vendor_id = model_driver()->vendor;
+	model_set_vendor(device_attr);
 	if (model_driver()->no_srq)
 		device_attr->max_srq = device_attr->max_srq_wr = 0;
-	if (model_setting("WEFT_LAB_VENDOR", (const char *const[]){ "true", "other", NULL }) > 0)
-		device_attr->vendor_id = 0;
 	if (model_lacks_windows())
 		device_attr->device_cap_flags &=
 			~(IBV_DEVICE_MEM_WINDOW | IBV_DEVICE_MEM_WINDOW_TYPE_2B);

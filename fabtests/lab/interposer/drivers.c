@@ -4,8 +4,10 @@
 
 #include "model.h"
 
+#define SOFT_ROCE 0xffffff
+
 static const struct model_driver drivers[] = {
-	{ "mlx5", .vendor = 0x02c9 },
+	{ "mlx5", .vendor = 0x02c9, .part = 0x101b },
 	/* rdma-core 44. */
 	{ "bnxt_re", .vendor = 0x14e4, .srq_crashes = true, .srq_loses = true },
 	{ "bnxt_re-64", .vendor = 0x14e4, .srq_loses = true },
@@ -26,6 +28,28 @@ const struct model_driver *model_driver(void)
 			return &drivers[i];
 	}
 	model_fatal("WEFT_LAB_DRIVER cannot be \"%s\"", name);
+}
+
+void model_set_vendor(struct ibv_device_attr *attr)
+{
+	enum {
+		TRUE,
+		OTHER,
+		UNKNOWN
+	};
+	int vendor = model_setting("WEFT_LAB_VENDOR",
+				   (const char *const[]){ "true", "other", "unknown", NULL });
+	const struct model_driver *driver = model_driver();
+
+	/* What weft knows of siw is needed to run on it at all. */
+	if (!driver->name && vendor == OTHER && attr->vendor_id == SOFT_ROCE)
+		driver = &drivers[0];
+	if (driver->name) {
+		attr->vendor_id = driver->vendor;
+		attr->vendor_part_id = driver->part;
+	}
+	if (vendor == UNKNOWN)
+		attr->vendor_id = 0;
 }
 
 void model_qp_failed(struct model_queue *sends)

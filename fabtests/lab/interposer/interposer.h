@@ -22,7 +22,7 @@
  * It can also change what the device seems to be:
  *
  *   WEFT_LAB_ATOMIC_CAP=none|hca|glob  what ibv_query_device reports
- *   WEFT_LAB_VENDOR=true|other         whether its vendor can be known
+ *   WEFT_LAB_VENDOR=true|other|unknown Soft-RoCE passes for mlx5; or it has no known vendor
  *   WEFT_LAB_DRIVER=NAME               it has that driver's vendor and faults; drivers.c lists them
  *   WEFT_LAB_LOOPBACK=refuse|fail      a queue pair cannot connect to itself, or its requests fail
  *   WEFT_LAB_ORDER=yes                 order was asked for, so a missing fence is a violation

@@ -124,14 +124,15 @@ void model_leave_device(struct ibv_context *context);
 /* The extended calls that the device had. The lock is held. */
 const struct verbs_context *model_real_context(const struct ibv_context *context);
 
-/* In drivers.c. The lock is held for all but the first. */
+/* In drivers.c. The lock is held for all but the first two. */
 struct model_driver {
 	const char *name; /* NULL for the real one */
-	uint32_t vendor;
+	uint32_t vendor, part;
 	bool no_srq, srq_crashes, srq_loses, no_last_wqe;
 };
 
 const struct model_driver *model_driver(void);
+void model_set_vendor(struct ibv_device_attr *attr);
 void model_qp_failed(struct model_queue *sends);
 void model_check_poll(const struct model_cq *cq);
 

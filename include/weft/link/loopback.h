@@ -29,3 +29,5 @@ int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin,
 		      struct weft_loopback_op *ops, size_t count);
 /* Whether type 2 memory windows work. The first call tries one, so it is made with no lock held. */
 bool weft_nic_has_windows(struct weft_nic *nic);
+/* Whether a window lets a peer read all of its pin. That trial shows it too. */
+bool weft_nic_windows_leak(struct weft_nic *nic);

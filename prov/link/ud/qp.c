@@ -118,7 +118,7 @@ int weft_ud_qp_open(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp_
 {
 	uint32_t mtu = weft_mtu_bytes(set->config.nic->port.mtu);
 
-	if (mtu < UD_MTU_MIN || mtu > UD_MTU_MAX)
+	if (set->config.nic->quirks & WEFT_QUIRK_NO_UD || mtu < UD_MTU_MIN || mtu > UD_MTU_MAX)
 		return -FI_EOPNOTSUPP;
 	for (uint32_t receives = (uint32_t)weft_min(RECEIVE_BYTES / mtu, UD_WINDOW);;
 	     receives /= 2) {

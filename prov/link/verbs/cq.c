@@ -1,10 +1,7 @@
 #include <fcntl.h>
 #include "cq.h"
 
-/*
- * Only the extended calls can do without the driver's lock. Soft-RoCE's, in rdma-core 44, unlock
- * twice and skip a completion when a poll reaches the end of the queue.
- */
+/* Only the extended calls can do without the driver's lock. */
 static struct ibv_cq *create(struct weft_verbs_cq *cq, const struct weft_nic *nic, uint32_t size,
 			     bool extended)
 {
@@ -16,7 +13,7 @@ static struct ibv_cq *create(struct weft_verbs_cq *cq, const struct weft_nic *ni
 		.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
 	};
 
-	if (extended && !weft_nic_is_rxe(nic)) {
+	if (extended && !(nic->quirks & WEFT_QUIRK_NO_CQ_EX)) {
 		errno = 0;
 		cq->ex = ibv_create_cq_ex(nic->context, &attr);
 		if (cq->ex || errno == ENOMEM)

@@ -189,12 +189,24 @@ static int post_and_await(struct weft_nic *nic, struct ibv_send_wr *wr, struct i
 	return ibv_post_send(nic->loopback.qp, wr, &bad) ? -FI_EIO : await(nic, wc);
 }
 
+static int read_word(struct weft_nic *nic, const struct weft_pin *pin, const uint64_t *word,
+		     uint32_t rkey, struct ibv_wc *wc)
+{
+	struct ibv_sge sge = { weft_pin_iova(pin, nic->scratch->result), sizeof(*word), pin->lkey };
+	struct ibv_send_wr read = { .sg_list = &sge,
+				    .num_sge = 1,
+				    .opcode = IBV_WR_RDMA_READ,
+				    .send_flags = IBV_SEND_SIGNALED,
+				    .wr.rdma = { weft_pin_iova(pin, word), rkey } };
+
+	return post_and_await(nic, &read, wc);
+}
+
 /* Binds the window to the test word, and reads that through it. */
 static int read_through(struct weft_nic *nic, const struct weft_pin *pin, struct ibv_mw *mw)
 {
 	struct weft_nic_scratch *scratch = nic->scratch;
-	struct ibv_sge sge = { weft_pin_iova(pin, scratch->result), sizeof(uint64_t), pin->lkey };
-	struct ibv_send_wr bind = { .send_flags = IBV_SEND_SIGNALED }, read = bind;
+	struct ibv_send_wr bind = { .send_flags = IBV_SEND_SIGNALED };
 	struct ibv_wc wc;
 	int err;
 
@@ -204,12 +216,7 @@ static int read_through(struct weft_nic *nic, const struct weft_pin *pin, struct
 	if (err)
 		return err;
 	mw->rkey = bind.bind_mw.rkey;
-	read.opcode = IBV_WR_RDMA_READ;
-	read.sg_list = &sge;
-	read.num_sge = 1;
-	read.wr.rdma.remote_addr = bind.bind_mw.bind_info.addr;
-	read.wr.rdma.rkey = mw->rkey;
-	err = post_and_await(nic, &read, &wc);
+	err = read_word(nic, pin, &scratch->test_word, mw->rkey, &wc);
 	return err || scratch->result[0] == scratch->test_word ? err : -FI_EIO;
 }
 
@@ -233,6 +240,21 @@ static int invalidate(struct weft_nic *nic, uint32_t rkey)
 											  -FI_EIO;
 }
 
+/*
+ * Soft-RoCE checks a read against the window's pin alone. Hardware is not tried, since it counts a
+ * refusal among the errors that a site watches. A refusal ends the queue pair.
+ */
+static bool reads_past(struct weft_nic *nic, const struct weft_pin *pin, const struct ibv_mw *mw)
+{
+	struct ibv_wc wc = { .status = IBV_WC_SUCCESS };
+
+	if (!(nic->quirks & WEFT_QUIRK_WINDOWS_MAY_LEAK))
+		return false;
+	if (read_word(nic, pin, &nic->scratch->result[1], mw->rkey, &wc))
+		atomic_store(&nic->loopback.stale, true);
+	return wc.status != IBV_WC_REM_ACCESS_ERR;
+}
+
 /* The second bind shows that the invalidation has freed the window. */
 static int probe_windows(struct weft_nic *nic, const struct weft_pin *pin)
 {
@@ -249,6 +271,8 @@ static int probe_windows(struct weft_nic *nic, const struct weft_pin *pin)
 		err = invalidate(nic, mw->rkey);
 	if (!err)
 		err = read_through(nic, pin, mw);
+	if (!err)
+		nic->loopback.windows_leak = reads_past(nic, pin, mw);
 	ibv_dealloc_mw(mw);
 	if (err || !was_connected)
 		disconnect(&nic->loopback);
@@ -284,6 +308,11 @@ bool weft_nic_has_windows(struct weft_nic *nic)
 	}
 	weft_unlock(&loopback->lock);
 	return loopback->windows_work;
+}
+
+bool weft_nic_windows_leak(struct weft_nic *nic)
+{
+	return weft_nic_has_windows(nic) && nic->loopback.windows_leak;
 }
 
 void weft_loopback_close(struct weft_nic *nic)

@@ -26,8 +26,8 @@ struct weft_loopback {
 	atomic_bool stale;     /* the port has changed since the queue pair was connected */
 	struct weft_lock lock; /* guards the rest; a leaf */
 	bool probed, works;
-	atomic_bool windows_probed; /* after which the next may be read without the lock */
-	bool windows_work;
+	atomic_bool windows_probed; /* after which the next two may be read without the lock */
+	bool windows_work, windows_leak;
 	struct ibv_cq *cq;
 	struct ibv_qp *qp;
 	struct weft_pin pin; /* of test_word and result */
@@ -67,10 +67,12 @@ struct weft_qp_handler {
 };
 
 void weft_loopback_close(struct weft_nic *nic);
+/* The first pin of a port. */
+int weft_nic_pin_probe_page(struct weft_nic *nic);
 
 static inline bool weft_nic_has_rc(const struct weft_nic *nic)
 {
-	return nic->attr.max_srq && nic->attr.max_qp_rd_atom;
+	return !(nic->quirks & (WEFT_QUIRK_NO_RC | WEFT_QUIRK_NO_SRQ));
 }
 
 static inline bool weft_nic_has_srq(const struct weft_nic *nic)
@@ -91,7 +93,7 @@ static inline bool weft_nic_claims_windows(const struct weft_nic *nic)
 
 static inline bool weft_nic_is_rxe(const struct weft_nic *nic)
 {
-	return nic->attr.vendor_id == 0xffffff;
+	return nic->quirks & WEFT_QUIRK_LOOSE_ACKS;
 }
 
 /* Most verbs calls set errno when they fail; none may pass for a success or for back-pressure. */

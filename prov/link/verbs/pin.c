@@ -6,6 +6,7 @@
 
 /* An iova must keep the offset in the page; keeping more lets the device use huge pages. */
 #define IOVA_GRAIN (UINT64_C(2) << 20)
+#define IOVA_LARGE_GRAIN (UINT64_C(2) << 30)
 /* Far above any memory, so only a made-up length is refused, and iovas never wrap. */
 #define PIN_MAX (UINT64_C(1) << 46)
 #define IOVA_END (UINT64_C(1) << 63)
@@ -19,7 +20,7 @@ static enum weft_limit likely_limit(void)
 		       WEFT_LIMIT_DEVICE;
 }
 
-static unsigned int verbs_access(unsigned int access)
+static unsigned int verbs_access(const struct weft_nic *nic, unsigned int access)
 {
 	unsigned int flags = 0;
 
@@ -36,16 +37,30 @@ static unsigned int verbs_access(unsigned int access)
 	/* Peers rely on the order of their accesses. This side relies only on completions. */
 	if (!(access & (WEFT_PIN_REMOTE_READ | WEFT_PIN_REMOTE_WRITE | WEFT_PIN_REMOTE_ATOMIC)))
 		flags |= IBV_ACCESS_RELAXED_ORDERING;
+	/* There no region that peers write is pinned, and reads need no order among themselves. */
+	if (nic->quirks & WEFT_QUIRK_RELAXED_ONLY)
+		flags |= IBV_ACCESS_RELAXED_ORDERING;
 	return flags;
 }
 
-int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned int access,
-		 struct weft_pin *pin)
+/* Rkeys come round again; with an iova of its own, a stale one still reaches nothing. */
+static uint64_t take_iova(struct weft_nic *nic, uintptr_t address, size_t length)
 {
-	uint64_t offset = (uintptr_t)base % IOVA_GRAIN, iova = (uintptr_t)base;
+	bool large = nic->quirks & WEFT_QUIRK_PAGES_BY_ADDRESS || length >= IOVA_LARGE_GRAIN / 2;
+	uint64_t next = load_relaxed(&nic->next_iova), iova;
+
+	do
+		iova = next + (address - next) % (large ? IOVA_LARGE_GRAIN : IOVA_GRAIN);
+	while (!atomic_compare_exchange_weak(&nic->next_iova, &next, iova + length));
+	return iova;
+}
+
+static int register_memory(struct weft_nic *nic, const void *base, size_t length,
+			   unsigned int access, struct weft_pin *pin)
+{
+	uint64_t iova = (uintptr_t)base;
 	struct ibv_mr *mr;
 
-	pin->handle = NULL;
 	if (!length || length > weft_min(PIN_MAX, nic->attr.max_mr_size))
 		return -FI_EINVAL;
 	if (load_relaxed(&nic->next_iova) > IOVA_END)
@@ -55,20 +70,42 @@ int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned
 	if (access & (WEFT_PIN_REMOTE_WRITE | WEFT_PIN_REMOTE_ATOMIC))
 		access |= WEFT_PIN_LOCAL_WRITE;
 
-	/* Rkeys come round again; with an iova of its own, a stale one still reaches nothing. */
-	if (!(access & WEFT_PIN_VIRT_ADDR))
-		iova = atomic_fetch_add(&nic->next_iova,
-					weft_align_up(offset + length, IOVA_GRAIN)) +
-		       offset;
-	else
+	if (access & WEFT_PIN_VIRT_ADDR)
 		weft_numa_place(nic->context->device, base, length);
-	mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
+	else if (!(nic->quirks & WEFT_QUIRK_IGNORES_IOVA))
+		iova = take_iova(nic, iova, length);
+	mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(nic, access));
 	if (!mr && errno == ENOMEM && weft_reclaim())
-		mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova, verbs_access(access));
+		mr = ibv_reg_mr_iova2(nic->pd, (void *)base, length, iova,
+				      verbs_access(nic, access));
 	if (!mr)
 		return weft_verbs_alloc_error(likely_limit());
 	*pin = (struct weft_pin){ mr, base, length, iova, mr->lkey, mr->rkey, access };
 	return 0;
+}
+
+int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned int access,
+		 struct weft_pin *pin)
+{
+	pin->handle = NULL;
+	if (nic->quirks & WEFT_QUIRK_RELAXED_ONLY &&
+	    access & (WEFT_PIN_REMOTE_WRITE | WEFT_PIN_REMOTE_ATOMIC))
+		return -FI_EOPNOTSUPP;
+	return register_memory(nic, base, length, access, pin);
+}
+
+/* Nobody reads what peers write there, so it can do without order. */
+int weft_nic_pin_probe_page(struct weft_nic *nic)
+{
+	const unsigned int access = WEFT_PIN_REMOTE_READ | WEFT_PIN_REMOTE_WRITE;
+	const char *page = nic->scratch->probe_page;
+	int err = register_memory(nic, page, WEFT_PROBE_PAGE_SIZE, access, &nic->probe_pin);
+
+	if (err != -FI_EOPNOTSUPP)
+		return err;
+	nic->quirks |= WEFT_QUIRK_RELAXED_ONLY;
+	nic->attr.atomic_cap = IBV_ATOMIC_NONE;
+	return register_memory(nic, page, WEFT_PROBE_PAGE_SIZE, access, &nic->probe_pin);
 }
 
 void weft_nic_unpin(struct weft_pin *pin)

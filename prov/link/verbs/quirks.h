@@ -5,7 +5,7 @@
 
 enum weft_quirk {
 	/*
-	 * It connects only through rdma_cm, and has no datagrams. A send that finds no receive ends
+	 * It connects only through rdma_cm, so it has no loopback. A send that finds no receive ends
 	 * the connection, and a read's sink needs remote write rights.
 	 */
 	WEFT_QUIRK_IWARP = 1 << 0,
@@ -18,14 +18,32 @@ enum weft_quirk {
 	WEFT_QUIRK_BLAMES_EARLIER = 1 << 4,
 	/* One acknowledgement may be taken for another; see rc/soft_roce.h. */
 	WEFT_QUIRK_LOOSE_ACKS = 1 << 5,
-	/* The extended poll unlocks twice, and skips a completion at the end of the queue. */
+	/* Its extended poll is faulty. */
 	WEFT_QUIRK_NO_CQ_EX = 1 << 6,
 	/* A receive reports an invalidation by the kernel's flag, which is IBV_WC_IP_CSUM_OK. */
 	WEFT_QUIRK_KERNEL_WC_FLAGS = 1 << 7,
+	WEFT_QUIRK_NO_UD = 1 << 8,
+	/* A registration's iova is its address, whatever was asked for. */
+	WEFT_QUIRK_IGNORES_IOVA = 1 << 9,
+	/* It chooses a registration's page size, of up to 2 GiB, without regard to the iova. */
+	WEFT_QUIRK_PAGES_BY_ADDRESS = 1 << 10,
+	/* A solicited receive wakes only those who wait for any completion. */
+	WEFT_QUIRK_NO_SOLICITED = 1 << 11,
+	/* Although it is iWARP, a read's sink needs only local write rights. */
+	WEFT_QUIRK_LOCAL_SINK = 1 << 12,
+	/* It may read a large unsignalled request's buffer after a later request has completed. */
+	WEFT_QUIRK_SENDS_BY_REFERENCE = 1 << 13,
+	/* It registers memory only with relaxed ordering. The first registration shows that. */
+	WEFT_QUIRK_RELAXED_ONLY = 1 << 14,
+	/* A read may pass the end of a memory window, which is worth a trial. */
+	WEFT_QUIRK_WINDOWS_MAY_LEAK = 1 << 15,
 };
 
-/* Gives the device's quirks, and the name of its family, which is a constant. */
-unsigned int weft_quirks_of(const struct ibv_device *device, const struct ibv_device_attr *attr,
+/*
+ * Gives the device's quirks, and the name of its family, which is a constant. Clears in attr what
+ * weft cannot use on it.
+ */
+unsigned int weft_quirks_of(const struct ibv_device *device, struct ibv_device_attr *attr,
 			    const char **family);
 /* For people: a constant sentence for each of at most that many quirks, and then NULL. */
 void weft_quirks_describe(unsigned int quirks, const char **texts, size_t most);
