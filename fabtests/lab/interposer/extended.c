@@ -52,6 +52,12 @@ static void wr_rdma_write(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
 	wr->wr.rdma.rkey = rkey;
 }
 
+static void wr_rdma_read(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address)
+{
+	wr_rdma_write(qp, rkey, address);
+	posting.wr.opcode = IBV_WR_RDMA_READ;
+}
+
 static void wr_atomic_cmp_swp(struct ibv_qp_ex *qp, uint32_t rkey, uint64_t address,
 			      uint64_t compare, uint64_t swap)
 {
@@ -105,6 +111,7 @@ void model_extend_qp(struct ibv_qp_ex *qp)
 	qp->wr_start = wr_start;
 	qp->wr_send = wr_send;
 	qp->wr_rdma_write = wr_rdma_write;
+	qp->wr_rdma_read = wr_rdma_read;
 	qp->wr_atomic_cmp_swp = wr_atomic_cmp_swp;
 	qp->wr_atomic_fetch_add = wr_atomic_fetch_add;
 	qp->wr_set_sge = wr_set_sge;

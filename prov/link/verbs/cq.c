@@ -83,13 +83,13 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 		weft_progress_tick_at(cq->set, weft_now() + WEFT_MILLISECOND);
 }
 
-void weft_verbs_cq_read_receive(struct ibv_cq_ex *ex, struct ibv_wc *wc)
+int weft_verbs_cq_poll_on(struct ibv_cq_ex *ex, struct ibv_wc *wcs, int most, uint64_t receive_bit)
 {
-	wc->qp_num = ibv_wc_read_qp_num(ex);
-	if (unlikely(ex->status != IBV_WC_SUCCESS))
-		return;
-	wc->byte_len = ibv_wc_read_byte_len(ex);
-	wc->wc_flags = ibv_wc_read_wc_flags(ex);
-	if (wc->wc_flags & IBV_WC_WITH_INV)
-		wc->invalidated_rkey = ibv_wc_read_invalidated_rkey(ex);
+	struct ibv_wc *wc = wcs + 1, *end = wcs + most;
+
+	do
+		weft_verbs_cq_read(ex, wc, receive_bit);
+	while (++wc != end && !ibv_next_poll(ex));
+	ibv_end_poll(ex);
+	return (int)(wc - wcs);
 }
