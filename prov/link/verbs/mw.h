@@ -38,7 +38,7 @@ void weft_mw_revoke_all(struct weft_list *bound);
 static inline bool weft_wc_invalidates(const struct weft_nic *nic, const struct ibv_wc *wc)
 {
 	return wc->wc_flags & IBV_WC_WITH_INV ||
-	       (wc->wc_flags & IBV_WC_IP_CSUM_OK && weft_nic_is_rxe(nic));
+	       (wc->wc_flags & IBV_WC_IP_CSUM_OK && nic->quirks & WEFT_QUIRK_KERNEL_WC_FLAGS);
 }
 
 /* The handle has the window's last rkey, and the request gets the next. */
