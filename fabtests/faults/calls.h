@@ -95,6 +95,7 @@ static const char *const infallible[] = {
 	/* They only tell somebody. */
 	"fi_log*", "fprintf", "fput?", "fwrite", "stderr", "pthread_setname_np",
 	/* They run as the plugin loads, or belong to the compiler. */
+	"ibv_fork_init", "ibv_is_fork_initialized",
 	"fi_param_define", "__register_atfork", "__cxa_*", "__gmon_start__", "_ITM_*", "__*san_*",
 	"__sanitizer_*", "__stack_chk_*", "__tls_get_addr",
 };
