@@ -357,7 +357,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	int err = REAL(ibv_query_device, "IBVERBS_1.1")(context, attr);
 
-	attr->vendor_id = 0;
+	attr->vendor_id = 0x02c9; /* mlx5 */
 	return err;
 }
 

@@ -141,8 +141,9 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 		conn->drain.failure_seen = true;
 		weft_rc_break(conn, ibv_wc_status_str(status));
 		retire_before(conn, desc, false);
-		conn->drain.refused = status == IBV_WC_REM_ACCESS_ERR;
-		if (conn->drain.refused) {
+		if (status == IBV_WC_REM_ACCESS_ERR) {
+			conn->drain.refused =
+				!(conn->link->nic->quirks & WEFT_QUIRK_BLAMES_EARLIER);
 			weft_count(conn->link->link.set->stats, nic_refusals);
 			/* The refusal crossed the path, so the path works. */
 			weft_channel_path_ok(conn->conn.channel);
