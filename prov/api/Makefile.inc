@@ -52,6 +52,8 @@ prov_libweft_la_SOURCES += \
 	prov/api/ep/name.h \
 	prov/api/ep/options.c \
 	prov/api/ep/options.h \
+	prov/api/ext/domain_report.c \
+	prov/api/ext/domain_report.h \
 	prov/api/ext/host_report.c \
 	prov/api/ext/host_report.h \
 	prov/api/ext/json.c \
@@ -66,6 +68,8 @@ prov_libweft_la_SOURCES += \
 	prov/api/info/fill.h \
 	prov/api/info/getinfo.c \
 	prov/api/info/getinfo.h \
+	prov/api/info/nic_attr.c \
+	prov/api/info/nic_attr.h \
 	prov/api/info/selection.c \
 	prov/api/info/selection.h \
 	prov/api/mr.c \

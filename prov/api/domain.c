@@ -128,6 +128,7 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 		return err;
 
 	domain->format = info->addr_format;
+	domain->tclass = attr->tclass;
 	domain->serialised = attr->threading == FI_THREAD_DOMAIN;
 	domain->background = attr->data_progress == FI_PROGRESS_AUTO ||
 			     attr->data_progress == FI_PROGRESS_UNSPEC ||

@@ -19,6 +19,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/base/service.h \
 	include/weft/base/settings.h \
 	include/weft/base/stats.h \
+	include/weft/base/tclass.h \
 	prov/base/file.c \
 	prov/base/fork.c \
 	prov/base/limits.c \

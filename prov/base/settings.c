@@ -13,6 +13,7 @@
 #define PREFIX "FI_WEFT_"
 #define HIDDEN "(hidden)"
 #define LINK_SEPARATORS "," WEFT_SPACES
+#define DEVICE_SEPARATORS ",;" WEFT_SPACES
 #define UNEXPECTED_LIMIT_DEFAULT ((size_t)64 << 20)
 #define PIN_CACHE_DEFAULT ((size_t)4 << 30)
 #define TIMEOUT_DEFAULT (10 * WEFT_SECOND)
@@ -55,6 +56,7 @@ static const struct weft_settings defaults = {
 	.max_qps = MAX_QPS_DEFAULT,
 	.gid_index = WEFT_UNSET,
 	.pkey = WEFT_UNSET,
+	.traffic_class = WEFT_UNSET,
 };
 
 const char *weft_link_name(enum weft_link_kind kind)
@@ -104,6 +106,34 @@ static bool parse_links(const char *text, struct weft_settings *settings)
 static bool parse_iface(const char *text, struct weft_settings *settings)
 {
 	return copy_text(text, settings->iface, sizeof(settings->iface));
+}
+
+static bool is_listed(const char *list, const char *name, size_t length)
+{
+	for (; *list; list += strcspn(list, ","), list += *list == ',') {
+		if (strcspn(list, ",") == length && !strncasecmp(list, name, length))
+			return true;
+	}
+	return false;
+}
+
+/* Whether each name is a port's is for discovery to say, which can list those that there are. */
+static bool parse_devices(const char *text, struct weft_settings *settings)
+{
+	char *list = settings->devices;
+	size_t used = 0;
+
+	if (strlen(text) > WEFT_DEVICES_MAX)
+		return false;
+	while (*(text += strspn(text, DEVICE_SEPARATORS))) {
+		size_t length = strcspn(text, DEVICE_SEPARATORS);
+
+		if (!is_listed(list, text, length))
+			used += (size_t)snprintf(list + used, sizeof(settings->devices) - used,
+						 "%s%.*s", used ? "," : "", (int)length, text);
+		text += length;
+	}
+	return true;
 }
 
 static bool parse_atomics(const char *text, struct weft_settings *settings)
@@ -221,6 +251,7 @@ static void show_links(const struct weft_settings *settings, char *text)
 			snprintf(text, PATH_MAX, format, value);                  \
 	}
 
+SHOW(devices, true, "%s", settings->devices)
 SHOW(iface, true, "%s", settings->iface)
 SHOW(atomics, true, "%s", atomics_words[settings->atomics])
 SHOW(progress, true, "%s",
@@ -233,7 +264,7 @@ SHOW(stats, true, "%s", settings->stats_path)
 SHOW(gid_index, settings->gid_index != WEFT_UNSET, "%d", settings->gid_index)
 SHOW(pkey, settings->pkey != WEFT_UNSET, "0x%04x", settings->pkey)
 SHOW(service_level, true, "%d", settings->service_level)
-SHOW(traffic_class, true, "%d", settings->traffic_class)
+SHOW(traffic_class, settings->traffic_class != WEFT_UNSET, "%d", settings->traffic_class)
 SHOW(unexpected_limit, true, "%zu", settings->unexpected_limit)
 SHOW(pin_cache, true, "%zu", settings->pin_cache)
 SHOW(timeout, true, "%jums", (uintmax_t)(settings->timeout / WEFT_MILLISECOND))
@@ -242,6 +273,9 @@ SHOW(max_qps, true, "%d", settings->max_qps)
 static const struct setting table[] = {
 	{ "links", "The links that may be used", "a list out of self, shm, rc, ud and tcp", "all",
 	  parse_links, show_links, false },
+	{ "devices", "The verbs ports to use, best first",
+	  "a list of device or device:port, of at most 1024 bytes", "the fastest ports",
+	  parse_devices, show_devices, false },
 	{ "iface", "Where endpoints listen", "the name of a network interface, of at most 15 bytes",
 	  "the verbs port's interface, else the default route's, else the likeliest", parse_iface,
 	  show_iface, false },
@@ -266,8 +300,8 @@ static const struct setting table[] = {
 	  "the first with full membership", parse_pkey, show_pkey, false },
 	{ "service_level", "The service level of verbs traffic", "a number from 0 to 15", "0",
 	  parse_service_level, show_service_level, false },
-	{ "traffic_class", "The traffic class of verbs traffic", "a number from 0 to 255", "0",
-	  parse_traffic_class, show_traffic_class, false },
+	{ "traffic_class", "The traffic class of verbs traffic", "a number from 0 to 255",
+	  "the port's own", parse_traffic_class, show_traffic_class, false },
 	{ "unexpected_limit", "The memory that an endpoint spends on unmatched messages",
 	  "a size such as 65536, 64K or 1.5GiB", "64MiB", parse_unexpected_limit,
 	  show_unexpected_limit, false },

@@ -44,6 +44,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/core/reassembly.h \
 	prov/link/host/netif.c \
 	prov/link/host/netif.h \
+	prov/link/host/route.c \
+	prov/link/host/route.h \
 	prov/link/host/sysfs.c \
 	prov/link/host/sysfs.h \
 	prov/link/links.c \
@@ -56,13 +58,21 @@ prov_libweft_la_SOURCES += \
 	prov/link/listener/conn_request.c \
 	prov/link/listener/listener.c \
 	prov/link/listener/listener_impl.h \
+	prov/link/port/describe.c \
+	prov/link/port/describe.h \
 	prov/link/port/discovery.c \
 	prov/link/port/gid_select.c \
 	prov/link/port/gid_select.h \
+	prov/link/port/gid_table.c \
+	prov/link/port/gid_table.h \
 	prov/link/port/numa.c \
 	prov/link/port/numa.h \
+	prov/link/port/order.c \
+	prov/link/port/order.h \
 	prov/link/port/port.c \
 	prov/link/port/port.h \
+	prov/link/port/traffic_class.c \
+	prov/link/port/traffic_class.h \
 	prov/link/self/self.c \
 	prov/link/shm/cma.c \
 	prov/link/shm/connect.c \

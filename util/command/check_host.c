@@ -110,10 +110,13 @@ static void check_settings(struct check *check)
 		advise(check, "unset it, or give it %s", get_text(setting, "takes"));
 	}
 	if (*problem && json_array_size(check->findings) == before) {
-		find(check, LEVEL_FAILURE, "interface",
+		bool port = strstr(problem, PREFIX "DEVICES");
+
+		find(check, LEVEL_FAILURE, port ? "port" : "interface",
 		     "weft offers nothing (error -61), because %s", problem);
-		advise(check,
-		       "unset FI_WEFT_IFACE, or name an interface that `ip -brief address` shows as up");
+		advise(check, "%s",
+		       port ? "unset FI_WEFT_DEVICES, or name only those ports" :
+			      "unset FI_WEFT_IFACE, or name an interface that `ip -brief address` shows as up");
 	}
 	check_unknown_names(check, settings);
 	if (*stats)
@@ -125,15 +128,58 @@ static void check_settings(struct check *check)
 
 static void check_port(struct check *check, const char *name, const json_t *verbs)
 {
-	const char *kind = get_text(verbs, "gid_kind");
+	const char *kind = get_text(verbs, "gid_kind"), *reason = get_text(verbs, "order_reason");
 	bool local = strstr(kind, "link-local") || strstr(kind, "v1");
 
+	if (get_truth(verbs, "on_request")) {
+		find(check, LEVEL_NOTE, "port", "%s is passed over, because %s", name, reason);
+		advise(check, "to use it, name it in FI_WEFT_DEVICES");
+		return;
+	}
 	find(check, local ? LEVEL_WARNING : LEVEL_OK, "port",
-	     "%s is active, with MTU %lld and GID %s (%s)%s", name, get_number(verbs, "mtu"),
-	     get_text(verbs, "gid"), kind, local ? ", which no router passes" : "");
+	     "%s is chosen, because %s; it has MTU %lld and GID %s (%s)%s", name, reason,
+	     get_number(verbs, "mtu"), get_text(verbs, "gid"), kind,
+	     local ? ", which no router passes" : "");
 	if (local)
 		advise(check,
 		       "give the port's interface an IP address, and leave FI_WEFT_GID_INDEX unset");
+	if (get_truth(verbs, "apart")) {
+		find(check, LEVEL_WARNING, "port",
+		     "%s seems to be on another network than the first port, so ranks that take different ones may fall back to tcp",
+		     name);
+		advise(check,
+		       "name only ports of one network in FI_WEFT_DEVICES, or add routes between them");
+	}
+	find(check, LEVEL_OK, "class", "%s sends in traffic class %lld (DSCP %lld), because %s",
+	     name, get_number(verbs, "traffic_class"), get_number(verbs, "traffic_class") / 4,
+	     get_text(verbs, "class_reason"));
+}
+
+static void check_offloads(struct check *check, const json_t *domain)
+{
+	static const char *const offloads[][2] = {
+		{ "rma", "RMA by the NIC" },
+		{ "windows", "memory windows" },
+		{ "atomics", "atomics by the NIC" },
+	};
+	const char *name = get_text(domain, "name");
+	const json_t *missing;
+	size_t i;
+
+	json_array_foreach(json_object_get(domain, "missing_links"), i, missing) {
+		const char *link = get_text(missing, "name");
+
+		if (!strcmp(link, "rc") || !strcmp(link, "ud"))
+			find(check, LEVEL_NOTE, "offload", "%s has no %s link, because %s", name,
+			     link, get_text(missing, "reason"));
+	}
+	for (i = 0; i < sizeof(offloads) / sizeof(offloads[0]); i++) {
+		const json_t *offload = get_object(domain, offloads[i][0]);
+
+		if (!get_truth(offload, "nic") && !json_array_size(json_object_get(offload, "nic")))
+			find(check, LEVEL_NOTE, "offload", "%s has no %s, because %s", name,
+			     offloads[i][1], get_text(offload, "reason"));
+	}
 }
 
 static bool is_surveyed(const struct check *check, const char *device)
@@ -186,14 +232,19 @@ static bool check_ports(struct check *check)
 	bool any = false;
 
 	json_array_foreach(json_object_get(check->survey, "domains"), i, entry) {
-		if (get_object(entry, "verbs")) {
-			check_port(check, get_text(entry, "name"), get_object(entry, "verbs"));
-			any = true;
-		}
+		const json_t *verbs = get_object(entry, "verbs");
+
+		if (!verbs)
+			continue;
+		check_port(check, get_text(entry, "name"), verbs);
+		if (!get_truth(verbs, "on_request"))
+			check_offloads(check, entry);
+		any = true;
 	}
 	json_array_foreach(json_object_get(check->survey, "left_out"), i, entry) {
-		find(check, LEVEL_WARNING, "port", "%s is left out, because %s",
-		     get_text(entry, "name"), get_text(entry, "reason"));
+		find(check, get_truth(entry, "by_choice") ? LEVEL_NOTE : LEVEL_WARNING, "port",
+		     "%s is left out, because %s", get_text(entry, "name"),
+		     get_text(entry, "reason"));
 		advise(check, "%s", get_text(entry, "remedy"));
 	}
 	check_unseen_devices(check);

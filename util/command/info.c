@@ -6,16 +6,22 @@
 
 #define ROW "  %-15s "
 
-static void show_port(const json_t *verbs)
+static void show_device(const json_t *verbs)
 {
+	const json_t *quirk;
+	size_t i;
+
 	show(ROW "%s port %lld, %s, MTU %lld, partition 0x%04llx", "device",
 	     get_text(verbs, "device"), get_number(verbs, "port"), get_text(verbs, "link_layer"),
 	     get_number(verbs, "mtu"), get_number(verbs, "pkey"));
-	if (json_is_integer(json_object_get(verbs, "lid")))
-		show(ROW "%lld", "LID", get_number(verbs, "lid"));
-	show(ROW "%s, index %lld (%s)", "GID", get_text(verbs, "gid"),
-	     get_number(verbs, "gid_index"), get_text(verbs, "gid_kind"));
-	show(ROW "because %s", "", get_text(verbs, "gid_reason"));
+	if (get_number(verbs, "speed"))
+		show(ROW "%g Gb/s", "speed", (double)get_number(verbs, "speed") / 1e9);
+	if (*get_text(verbs, "pci"))
+		show(ROW "%s, driver %s, firmware %s", "PCI", get_text(verbs, "pci"),
+		     get_text(verbs, "driver"), get_text(verbs, "firmware"));
+	show(ROW "%s", "family", get_text(verbs, "family"));
+	json_array_foreach(json_object_get(verbs, "quirks"), i, quirk)
+		show(ROW "%s", "", json_string_value(quirk));
 	if (json_is_integer(json_object_get(verbs, "numa_distance")))
 		show(ROW "node %lld, at distance %lld from this CPU", "NUMA",
 		     get_number(verbs, "numa_node"), get_number(verbs, "numa_distance"));
@@ -26,11 +32,40 @@ static void show_port(const json_t *verbs)
 						  "no: endpoints may share a doorbell");
 }
 
+static void show_port(const json_t *verbs)
+{
+	long long class = get_number(verbs, "traffic_class");
+
+	show(ROW "%s", "offered",
+	     get_truth(verbs, "on_request") ?
+		     "only to a program that names it, or by FI_WEFT_DEVICES" :
+		     "to every program");
+	show(ROW "because %s", "", get_text(verbs, "order_reason"));
+	show_device(verbs);
+	if (json_is_integer(json_object_get(verbs, "lid")))
+		show(ROW "%lld", "LID", get_number(verbs, "lid"));
+	show(ROW "%s, index %lld (%s)", "GID", get_text(verbs, "gid"),
+	     get_number(verbs, "gid_index"), get_text(verbs, "gid_kind"));
+	show(ROW "because %s", "", get_text(verbs, "gid_reason"));
+	show(ROW "%lld (DSCP %lld), at service level %lld", "traffic class", class, class / 4,
+	     get_number(verbs, "service_level"));
+	show(ROW "because %s", "", get_text(verbs, "class_reason"));
+}
+
+static void show_offload(const json_t *offload, const char *title, const char *with,
+			 const char *without)
+{
+	show(ROW "%s", title, get_truth(offload, "nic") ? with : without);
+	if (!get_truth(offload, "nic"))
+		show(ROW "because %s", "", get_text(offload, "reason"));
+}
+
 static void show_domain(const json_t *domain, bool first)
 {
 	const json_t *atomics = get_object(domain, "atomics"),
-		     *nic = json_object_get(atomics, "nic");
+		     *nic = json_object_get(atomics, "nic"), *missing;
 	char *links = join_texts(json_object_get(domain, "links")), *operations = join_texts(nic);
+	size_t i;
 
 	show("%s", "");
 	show("domain %s%s", get_text(domain, "name"), first ? " (the default)" : "");
@@ -39,6 +74,13 @@ static void show_domain(const json_t *domain, bool first)
 	show(ROW "%s, %s", "interface", get_text(domain, "interface"), get_text(domain, "address"));
 	show(ROW "because %s", "", get_text(domain, "interface_reason"));
 	show(ROW "%s", "links", links);
+	json_array_foreach(json_object_get(domain, "missing_links"), i, missing)
+		show(ROW "no %s, because %s", "", get_text(missing, "name"),
+		     get_text(missing, "reason"));
+	show_offload(get_object(domain, "rma"), "NIC RMA", "reads and writes of pinned regions",
+		     "none; another host's CPU takes part in each access");
+	show_offload(get_object(domain, "windows"), "memory windows",
+		     "yes: the receiver's NIC reads a large message through one", "none");
 	if (json_array_size(nic))
 		show(ROW "%s of one 8-byte word, on %s memory", "NIC atomics", operations,
 		     get_text(atomics, "memory"));

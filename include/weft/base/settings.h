@@ -49,6 +49,7 @@ enum weft_single_copy {
 };
 
 #define WEFT_KEY_MAX 256
+#define WEFT_DEVICES_MAX 1024
 #define WEFT_VARIABLE_MAX 64
 #define WEFT_UNSET (-1)
 /* Names the partition; the bit above tells full from limited membership. */
@@ -64,9 +65,10 @@ struct weft_settings {
 	size_t pin_cache;	 /* bytes that the registration cache may keep pinned */
 	uint64_t timeout;	 /* nanoseconds within which a lost peer is noticed */
 	int max_qps;		 /* rc queue pairs of one worker */
-	int gid_index, pkey;	 /* or WEFT_UNSET */
-	int service_level, traffic_class;
-	char iface[IF_NAMESIZE]; /* empty when unset, like the two below */
+	int gid_index, pkey, traffic_class; /* or WEFT_UNSET */
+	int service_level;
+	char iface[IF_NAMESIZE];	    /* empty when unset, like those below */
+	char devices[WEFT_DEVICES_MAX + 1]; /* distinct names, with a comma between each two */
 	char key[WEFT_KEY_MAX + 1];
 	char stats_path[PATH_MAX];
 };

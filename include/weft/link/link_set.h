@@ -13,6 +13,7 @@
 #include <weft/base/service.h>
 #include <weft/link/busy_poll.h>
 #include <weft/link/link.h>
+#include <weft/link/nic.h>
 
 /* How long a close waits for its FINs to arrive. A peer that is closing too may never take one. */
 #define WEFT_FIN_TIME (100 * WEFT_MILLISECOND)
@@ -126,6 +127,9 @@ struct weft_link_set {
 
 	struct weft_progress progress;
 	struct weft_link_config config;
+	uint32_t tclass; /* of the connections that are made from now on */
+	struct weft_nic_watch port_watch;
+	atomic_bool port_moved; /* the service thread sets this without the lock */
 
 	/* These are NULL until weft_cm_start(), and the manager is NULL again after the close. */
 	struct weft_listener *listener;

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <weft/base/list.h>
 #include <weft/link/discovery.h>
 #include <weft/link/loopback.h>
 
@@ -13,16 +14,29 @@
 struct weft_nic_info {
 	const char *family;
 	const char *quirks[8]; /* a sentence for each, and then NULL */
-	bool ethernet, has_rc, thread_domains;
-	unsigned int mtu, lid, pkey, gid_index;
+	bool has_rc, has_ud, claims_windows, has_windows, thread_domains;
+	unsigned int lid, pkey, gid_index, traffic_class, service_level;
 	char gid[INET6_ADDRSTRLEN];
-	const char *gid_kind, *gid_reason;
+	const char *gid_kind, *gid_reason, *class_reason;
 	bool claims_atomics;
 	enum weft_nic_atomics atomics;
+};
+
+/*
+ * Learns that the port works again under another GID, LID or index, which no connection survives.
+ * The call comes on the service thread, and may take no lock.
+ */
+struct weft_nic_watch {
+	void (*moved)(struct weft_nic_watch *watch);
+	struct weft_list node;
 };
 
 int weft_nic_get(const struct weft_resource *resource, const struct weft_settings *settings,
 		 struct weft_nic **found);
 void weft_nic_put(struct weft_nic *nic);
-/* Tries the loopback and a thread domain for real. */
+void weft_nic_watch(struct weft_nic *nic, struct weft_nic_watch *watch);
+/* On return it is not being called, and will not be. */
+void weft_nic_unwatch(struct weft_nic *nic, struct weft_nic_watch *watch);
+bool weft_nic_has_ud(const struct weft_nic *nic);
+/* Tries the loopback, a memory window and a thread domain for real. */
 void weft_nic_query(struct weft_nic *nic, struct weft_nic_info *info);

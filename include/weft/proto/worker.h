@@ -27,7 +27,8 @@ int weft_worker_open(struct weft_mem_domain *md, const struct weft_worker_attr *
 		     struct weft_worker **opened);
 /* The one that all its peers share. */
 struct weft_ep_state *weft_worker_ep_state(struct weft_worker *worker);
-/* For peers that it meets from now on. */
+/* These two are for peers that it meets from now on. */
+void weft_worker_set_tclass(struct weft_worker *worker, uint32_t tclass);
 void weft_worker_permit_shared_memory(struct weft_worker *worker, bool permitted);
 /* From here on it posts, and peers reach it. A shared one has no AV table. */
 int weft_worker_start(struct weft_worker *worker, struct weft_listener *listener,

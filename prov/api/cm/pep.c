@@ -9,6 +9,7 @@
 #include "api/core/resource.h"
 #include "api/cq/eq.h"
 #include "api/info/check.h"
+#include "api/info/nic_attr.h"
 #include "connreq_fid.h"
 #include "pep.h"
 
@@ -57,12 +58,13 @@ static const struct weft_resource *resource_at(const struct pep *pep, const stru
 static struct fi_info *info_for_request(const struct pep *pep,
 					const struct weft_conn_request *request)
 {
+	const struct weft_resource *resource = resource_at(pep, &request->local);
 	struct fi_info *info = weft_allocated(fi_dupinfo(pep->info));
 
 	if (!info)
 		return NULL;
-	info->domain_attr->name = weft_allocated(strdup(resource_at(pep, &request->local)->name));
-	if (info->domain_attr->name &&
+	info->domain_attr->name = weft_allocated(strdup(resource->name));
+	if (info->domain_attr->name && weft_info_set_nic(info, resource) &&
 	    weft_address_duplicate(info->addr_format, &request->local, &info->src_addr,
 				   &info->src_addrlen) &&
 	    weft_address_duplicate(info->addr_format, &request->remote, &info->dest_addr,
@@ -301,6 +303,7 @@ static int keep_info(struct pep *pep, const struct fi_info *info)
 	struct fi_ep_attr endpoint = { 0 };
 	struct fi_info blank = *info;
 
+	blank.nic = NULL;
 	blank.src_addr = blank.dest_addr = NULL;
 	blank.src_addrlen = blank.dest_addrlen = 0;
 	blank.domain_attr = info->domain_attr ?: &domain;

@@ -14,7 +14,7 @@ static bool suits(const struct shared_worker *shared, const struct weft_shared_w
 {
 	return weft_name_has_ip(&shared->attr.address, &attr->address) &&
 	       shared->attr.rxq == attr->rxq && shared->attr.shared_memory == attr->shared_memory &&
-	       weft_secret_equals(&shared->key, attr->key);
+	       shared->attr.tclass == attr->tclass && weft_secret_equals(&shared->key, attr->key);
 }
 
 static void destroy(struct shared_worker *shared)
@@ -41,6 +41,7 @@ static int start(struct shared_worker *shared, struct weft_domain *domain)
 		err = weft_worker_open_shared(domain->md, shared->attr.rxq, &shared->worker);
 	if (err)
 		return err;
+	weft_worker_set_tclass(shared->worker, shared->attr.tclass);
 	weft_worker_permit_shared_memory(shared->worker, shared->attr.shared_memory);
 	return weft_worker_start(shared->worker, shared->listener, 0, NULL);
 }

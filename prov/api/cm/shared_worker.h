@@ -15,6 +15,7 @@ struct weft_shared_worker_attr {
 	struct weft_name address; /* only its IP counts */
 	struct weft_rxq *rxq;	  /* of a shared receive context, or NULL */
 	const struct weft_secret *key;
+	uint32_t tclass;
 	bool shared_memory;
 };
 

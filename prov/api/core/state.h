@@ -26,7 +26,7 @@ struct weft_domain {
 	atomic_size_t users;
 	unsigned int generation; /* of the process that opened it */
 
-	uint32_t format;
+	uint32_t format, tclass;
 	bool serialised; /* FI_THREAD_DOMAIN */
 	bool background, provider_keys, virtual_addresses;
 	bool remaps; /* the program has not granted FI_MR_ALLOCATED */

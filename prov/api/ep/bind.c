@@ -39,6 +39,7 @@ static int bind_shared(struct weft_context *context, struct weft_context *shared
 		weft_context_set_directed(
 			shared, load_relaxed(&context->directed) |
 					(shared->undecided ? 0 : load_relaxed(&shared->directed)));
+	context->tclass = shared->tclass ?: context->tclass;
 	shared->undecided = false;
 	context->shared[side] = shared;
 	shared->users++;
@@ -117,6 +118,9 @@ static int run_rdm(struct weft_context *context)
 
 	if (shared_rx && shared_rx->av && shared_rx->av != endpoint->av)
 		return -FI_EINVAL;
+	/* A receive context may start the worker, but its transmit context has the say. */
+	if (context->sides & WEFT_SIDE_BIT(WEFT_TX) || !bindings->started)
+		weft_worker_set_tclass(bindings->worker, context->tclass);
 	err = take_key(endpoint);
 	if (!err)
 		err = weft_bindings_run(bindings, endpoint->listener,

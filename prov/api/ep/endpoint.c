@@ -51,6 +51,7 @@ static int configure(struct weft_endpoint *endpoint, const struct fi_info *info)
 	set_caps(own, info);
 	endpoint->attr.ep.caps = own->caps[WEFT_RX];
 	endpoint->attr.ep.triggers = &own->domain->triggers;
+	own->tclass = WEFT_HINT(info, tx_attr, tclass) ?: own->domain->tclass;
 	endpoint->attr.background = own->domain->background;
 
 	endpoint->format = info->addr_format;
@@ -173,6 +174,7 @@ static int open_context(struct weft_context *scalable, enum weft_side side, int 
 	context->caps[side] = weft_caps_narrow(scalable->caps[side], caps);
 	weft_context_set_directed(context, caps ?: scalable->caps[WEFT_RX]);
 	context->options = scalable->options;
+	context->tclass = scalable->tclass;
 	err = claim_bindings(context, (size_t)index, WEFT_SIDE_BIT(side));
 	if (err) {
 		free(context);
@@ -205,6 +207,7 @@ int weft_tx_context_open(struct fid_ep *scalable, int index, struct fi_tx_attr *
 	if (err || !attr)
 		return err;
 	set_op_flags(weft_ep(*opened)->context, WEFT_TX, attr->op_flags);
+	weft_ep(*opened)->context->tclass = attr->tclass ?: parent->tclass;
 	attr->size = parent->endpoint->attr.ep.tx_size;
 	return 0;
 }
@@ -238,6 +241,7 @@ int weft_shared_tx_open(struct fid_domain *domain, struct fi_tx_attr *attr, stru
 	if (!context)
 		return -FI_ENOMEM;
 	set_op_flags(context, WEFT_TX, attr ? attr->op_flags : 0);
+	context->tclass = attr ? attr->tclass : FI_TC_UNSPEC;
 	context->domain->users++;
 	/* A struct fid_stx is the start of a struct fid_ep. */
 	*opened = weft_container(&context->ep.fid.fid, struct fid_stx, fid);

@@ -68,6 +68,7 @@ int weft_msg_cm_enable(struct weft_endpoint *endpoint)
 	struct weft_shared_worker_attr attr = { .address = cm->local,
 						.rxq = shared_rx ? shared_rx->rxq : NULL,
 						.key = &endpoint->key,
+						.tclass = own->tclass,
 						.shared_memory = cm->shared_memory };
 	struct weft_msg_ep *connection;
 	struct weft_worker *worker;

@@ -41,3 +41,31 @@ void weft_json_string(FILE *stream, const char *text)
 	}
 	fputc('"', stream);
 }
+
+void weft_json_add_text(FILE *out, const char *name, const char *text)
+{
+	fprintf(out, ",\"%s\":", name);
+	if (text && *text)
+		weft_json_string(out, text);
+	else
+		fputs("null", out);
+}
+
+void weft_json_add_number(FILE *out, const char *name, long number)
+{
+	if (number < 0)
+		weft_json_add_text(out, name, NULL);
+	else
+		fprintf(out, ",\"%s\":%ld", name, number);
+}
+
+void weft_json_add_bool(FILE *out, const char *name, bool value)
+{
+	fprintf(out, ",\"%s\":%s", name, value ? "true" : "false");
+}
+
+void weft_json_begin_named(FILE *out, bool first, const char *name)
+{
+	fputs(first ? "{\"name\":" : ",{\"name\":", out);
+	weft_json_string(out, name);
+}

@@ -2,6 +2,7 @@
 #include <string.h>
 #include <weft/base/file.h>
 #include <weft/base/log.h>
+#include <weft/base/tclass.h>
 #include <weft/link/listener.h>
 #include <weft/proto/limits.h>
 #include <weft/proto/cq_ring.h>
@@ -45,18 +46,25 @@ static uint64_t known_caps(uint32_t api_version)
 		       WEFT_CAPS;
 }
 
+static bool tclass_fits(uint32_t tclass)
+{
+	return require(weft_tclass_is_valid(tclass),
+		       "tclass is neither an FI_TC_ label nor fi_tc_dscp_set() of 0 to 63");
+}
+
 /* Consumers copy an info's whole caps into each context, so the other direction's bits pass. */
 int weft_tx_attr_check(uint32_t api_version, const struct fi_tx_attr *tx_attr)
 {
-	bool fits = !tx_attr || (ONLY(tx_attr->caps, known_caps(api_version), FI_TYPE_CAPS) &&
-				 ONLY(tx_attr->op_flags, WEFT_TX_OP_FLAGS, FI_TYPE_OP_FLAGS) &&
-				 ONLY(tx_attr->msg_order, WEFT_MSG_ORDER, FI_TYPE_MSG_ORDER) &&
-				 require(!tx_attr->comp_order,
-					 "tx_attr->comp_order is set, and weft has none") &&
-				 AT_MOST(tx_attr->inject_size, WEFT_INJECT_MAX) &&
-				 AT_MOST(tx_attr->size, WEFT_TX_SIZE_MAX) &&
-				 AT_MOST(tx_attr->iov_limit, WEFT_IOV_MAX) &&
-				 AT_MOST(tx_attr->rma_iov_limit, WEFT_IOV_MAX));
+	bool fits =
+		!tx_attr ||
+		(ONLY(tx_attr->caps, known_caps(api_version), FI_TYPE_CAPS) &&
+		 ONLY(tx_attr->op_flags, WEFT_TX_OP_FLAGS, FI_TYPE_OP_FLAGS) &&
+		 ONLY(tx_attr->msg_order, WEFT_MSG_ORDER, FI_TYPE_MSG_ORDER) &&
+		 require(!tx_attr->comp_order, "tx_attr->comp_order is set, and weft has none") &&
+		 AT_MOST(tx_attr->inject_size, WEFT_INJECT_MAX) &&
+		 AT_MOST(tx_attr->size, WEFT_TX_SIZE_MAX) &&
+		 AT_MOST(tx_attr->iov_limit, WEFT_IOV_MAX) &&
+		 AT_MOST(tx_attr->rma_iov_limit, WEFT_IOV_MAX) && tclass_fits(tx_attr->tclass));
 
 	return fits ? 0 : -FI_EINVAL;
 }
@@ -98,7 +106,7 @@ static bool domain_models_fit(uint32_t api_version, const struct fi_domain_attr 
 	       AT_MOST(domain_attr->control_progress, FI_PROGRESS_CONTROL_UNIFIED) &&
 	       AT_MOST(domain_attr->data_progress, FI_PROGRESS_CONTROL_UNIFIED) &&
 	       AT_MOST(domain_attr->resource_mgmt, FI_RM_ENABLED) &&
-	       AT_MOST(domain_attr->av_type, FI_AV_TABLE);
+	       AT_MOST(domain_attr->av_type, FI_AV_TABLE) && tclass_fits(domain_attr->tclass);
 }
 
 static bool domain_limits_fit(const struct fi_domain_attr *domain_attr)

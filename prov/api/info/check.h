@@ -20,6 +20,12 @@ bool weft_info_suits_type(const struct fi_info *info, enum fi_ep_type type);
 /* Whether its endpoint can take its key from an address vector, as under FI_AV_AUTH_KEY. */
 bool weft_info_suits_av_keys(const struct fi_info *info);
 
+/* No program can work under every mode, undefined ones too. Such hints only filter a listing. */
+static inline bool weft_info_only_lists(const struct fi_info *hints)
+{
+	return !hints || hints->mode == UINT64_MAX;
+}
+
 /* The same check for the attributes of one context, which may be NULL. */
 int weft_tx_attr_check(uint32_t api_version, const struct fi_tx_attr *attr);
 int weft_rx_attr_check(uint32_t api_version, const struct fi_rx_attr *attr);

@@ -8,6 +8,7 @@
 #include "api/core/state.h"
 #include "fill.h"
 #include "getinfo.h"
+#include "nic_attr.h"
 
 /* libfabric's private flag on the calls of a utility provider that looks for one to run over. */
 #define CORE_PROVIDERS_ONLY (1ULL << 59)
@@ -151,15 +152,28 @@ static bool choose_source(const struct query *query, const struct weft_resource 
 	return true;
 }
 
+static bool has_source(const struct query *query, const struct weft_resource *resource)
+{
+	return resource->iface_is_own && query->source.family &&
+	       weft_resource_has_address(resource, &query->source);
+}
+
 static bool resource_is_wanted(const struct query *query, const struct weft_resource *resource)
 {
 	const struct fi_domain_attr *attr = query->hints ? query->hints->domain_attr : NULL;
+	struct fid_domain *domain = attr ? attr->domain : NULL;
+	const char *name = attr ? attr->name : NULL;
 
-	if (!attr ||
-	    ((!attr->name || !strcmp(attr->name, resource->name)) &&
-	     (!attr->domain || !strcmp(weft_domain(attr->domain)->resource.name, resource->name))))
+	if ((name && strcmp(name, resource->name) != 0) ||
+	    (domain && strcmp(weft_domain(domain)->resource.name, resource->name) != 0)) {
+		weft_info(CORE, "the hints ask for another domain than %s", resource->name);
+		return false;
+	}
+	if (!resource->on_request || name || domain || weft_info_only_lists(query->hints) ||
+	    has_source(query, resource))
 		return true;
-	weft_info(CORE, "the hints ask for another domain than %s", resource->name);
+	weft_info(CORE, "%s is offered only on request, because %s", resource->name,
+		  resource->order_reason);
 	return false;
 }
 
@@ -191,7 +205,7 @@ static int describe_resource(const struct query *query, const struct weft_resour
 	if (type == FI_EP_MSG && query->hints && is_open_pep(query->hints->handle))
 		info->handle = query->hints->handle;
 	info->domain_attr->name = weft_allocated(strdup(resource->name));
-	if (!info->domain_attr->name ||
+	if (!info->domain_attr->name || !weft_info_set_nic(info, resource) ||
 	    !weft_address_duplicate(format, &source, &info->src_addr, &info->src_addrlen) ||
 	    !weft_address_duplicate(query->plain_destination ? format ?: FI_SOCKADDR : format,
 				    &query->destination, &info->dest_addr, &info->dest_addrlen))
@@ -199,14 +213,13 @@ static int describe_resource(const struct query *query, const struct weft_resour
 	return 0;
 }
 
-/* Moves the resources whose interface has the address to the front, keeping the order otherwise. */
-static void promote_owners(struct weft_resource *resources, int count,
-			   const struct weft_name *address)
+/* Moves the resources whose own interface has the source to the front, keeping the order otherwise. */
+static void promote_owners(const struct query *query, struct weft_resource *resources, int count)
 {
 	for (int i = 0, owners = 0; i < count; i++) {
 		struct weft_resource resource = resources[i];
 
-		if (!weft_resource_has_address(&resource, address))
+		if (!has_source(query, &resource))
 			continue;
 		memmove(&resources[owners + 1], &resources[owners],
 			(size_t)(i - owners) * sizeof(resource));
@@ -224,8 +237,7 @@ static int describe_resources(const struct query *query, struct fi_info **info)
 
 	if (count < 0)
 		return count;
-	if (count > 1 && query->source.family)
-		promote_owners(resources, count, &query->source);
+	promote_owners(query, resources, count);
 	for (size_t t = 0; t < ARRAY_SIZE(types); t++) {
 		if (!weft_info_suits_type(query->hints, types[t]))
 			continue;

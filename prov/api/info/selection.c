@@ -50,12 +50,6 @@ static bool asks_for_weft(const struct fi_info *hints)
 	       WEFT_HINT(hints, ep_attr, protocol) == WEFT_PROTOCOL;
 }
 
-/* No program can work under every mode, undefined ones too. Such hints only filter a listing. */
-static bool only_lists(const struct fi_info *hints)
-{
-	return !hints || hints->mode == UINT64_MAX;
-}
-
 /*
  * A listing may leave out secondary capabilities that it was not asked for. Without this one, those
  * that rank the entries find weft unfit.
@@ -77,7 +71,7 @@ int weft_select(uint32_t api_version, const char *node, const char *service, uin
 
 	if (in_filter || (hints && asks_for_weft(hints)))
 		return weft_getinfo(api_version, node, service, flags, hints, info);
-	if (!only_lists(hints)) {
+	if (!weft_info_only_lists(hints)) {
 		weft_info(CORE, "neither FI_PROVIDER nor the hints name weft");
 		return -FI_ENODATA;
 	}

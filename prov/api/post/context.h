@@ -66,6 +66,7 @@ struct weft_context {
 	struct weft_bindings *bindings;
 	unsigned int sides;
 	uint64_t caps[WEFT_SIDES];
+	uint32_t tclass;
 	bool undecided; /* a shared receive context with no caps of its own, and no endpoint yet */
 	bool enabled;
 	atomic_bool connected; /* it is a connected endpoint, or has been shared by one */

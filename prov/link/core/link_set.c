@@ -29,6 +29,22 @@ int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops,
 	return 0;
 }
 
+static unsigned int usable_links(const struct weft_link_set_attr *attr)
+{
+	if (!attr->nic)
+		return attr->links & ~WEFT_VERBS_LINKS;
+	return weft_nic_has_ud(attr->nic) ? attr->links :
+					    attr->links & ~WEFT_LINK_BIT(WEFT_LINK_UD);
+}
+
+static void port_moved(struct weft_nic_watch *watch)
+{
+	struct weft_link_set *set = weft_container(watch, struct weft_link_set, port_watch);
+
+	atomic_store(&set->port_moved, true);
+	weft_progress_tick_soon(set);
+}
+
 int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_attr *attr)
 {
 	int err;
@@ -37,11 +53,12 @@ int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_att
 		.lock = attr->lock,
 		.events = attr->events,
 		.stats = attr->stats,
-		.usable = attr->nic ? attr->links : attr->links & ~WEFT_VERBS_LINKS,
+		.usable = usable_links(attr),
 		.config.nic = attr->nic,
 		.config.single_copy = attr->single_copy,
 		.config.timeout = attr->timeout,
 		.config.max_qps = attr->max_qps,
+		.port_watch.moved = port_moved,
 		.progress.automatic = attr->background,
 		.progress.tick_at = WEFT_NEVER,
 		.progress.slow_tick_at = WEFT_NEVER,
@@ -58,6 +75,8 @@ int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_att
 	err = weft_progress_open(set);
 	if (err)
 		goto close_data;
+	if (attr->nic)
+		weft_nic_watch(attr->nic, &set->port_watch);
 	return 0;
 
 close_data:
@@ -112,6 +131,8 @@ void weft_link_set_close(struct weft_link_set *set)
 		set->cm_ops->close(set);
 	weft_owner_exit(set->lock);
 
+	if (set->config.nic)
+		weft_nic_unwatch(set->config.nic, &set->port_watch);
 	weft_task_stop(&set->progress.task);
 	for (struct weft_link **link = set->links; *link; link++)
 		(*link)->ops->close(*link);

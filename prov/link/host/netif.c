@@ -209,8 +209,9 @@ static int adopt_unaided(const struct ifaddrs *all, uint32_t own_ifindex,
 {
 	char iface[IF_NAMESIZE];
 
-	if (own_ifindex && if_indextoname(own_ifindex, iface) &&
-	    adopt(all, iface, "it is the port's own", resource))
+	resource->iface_is_own = own_ifindex && if_indextoname(own_ifindex, iface) &&
+				 adopt(all, iface, "it is the port's own", resource);
+	if (resource->iface_is_own)
 		return 0;
 	for (size_t i = 0; i < ARRAY_SIZE(route_tables); i++) {
 		int err = default_route(&route_tables[i], iface);

@@ -4,52 +4,74 @@
 
 #define PKEY_FULL_MEMBER 0x8000
 
-enum scope {
-	SCOPE_LINK_LOCAL,
-	SCOPE_IPV6,
-	SCOPE_IPV4,
-	SCOPES,
-};
-
-static enum scope scope_of(const struct in6_addr *ip)
+enum weft_gid_scope weft_gid_scope(const union ibv_gid *gid)
 {
 	static const uint8_t ipv4_link_local[] = { 169, 254 };
+	struct in6_addr ip;
 
-	if (!IN6_IS_ADDR_V4MAPPED(ip))
-		return IN6_IS_ADDR_LINKLOCAL(ip) ? SCOPE_LINK_LOCAL : SCOPE_IPV6;
-	if (!memcmp(&ip->s6_addr32[3], ipv4_link_local, sizeof(ipv4_link_local)))
-		return SCOPE_LINK_LOCAL;
-	return SCOPE_IPV4;
+	memcpy(&ip, gid->raw, sizeof(ip));
+	if (!IN6_IS_ADDR_V4MAPPED(&ip))
+		return IN6_IS_ADDR_LINKLOCAL(&ip) ? WEFT_GID_LINK_LOCAL : WEFT_GID_IPV6;
+	if (!memcmp(&ip.s6_addr32[3], ipv4_link_local, sizeof(ipv4_link_local)))
+		return WEFT_GID_LINK_LOCAL;
+	return WEFT_GID_IPV4;
+}
+
+/* An address handle has eight bits for the index. */
+static bool is_usable(const struct ibv_gid_entry *entry, uint32_t port)
+{
+	return entry->port_num == port && entry->gid_index <= UINT8_MAX &&
+	       (entry->gid.global.subnet_prefix || entry->gid.global.interface_id);
 }
 
 /* Higher is better, and 0 is unusable. */
-static unsigned int gid_score(const struct ibv_gid_entry *entry, const struct weft_gid_hints *hints)
+static unsigned int first_score(const struct ibv_gid_entry *entry, const void *argument)
 {
-	struct in6_addr ip;
-	unsigned int rank;
+	const struct weft_gid_hints *hints = argument;
+	unsigned int scope = weft_gid_scope(&entry->gid);
+	bool named = entry->ndev_ifindex == hints->ifindex;
 
-	memcpy(&ip, entry->gid.raw, sizeof(ip));
-	/* An address handle has eight bits for the index. */
-	if (entry->port_num != hints->port || entry->gid_index > UINT8_MAX ||
-	    IN6_IS_ADDR_UNSPECIFIED(&ip))
+	if (!is_usable(entry, hints->port))
 		return 0;
 	if (hints->index != WEFT_UNSET)
 		return entry->gid_index == (uint32_t)hints->index;
 	if (entry->gid_type == IBV_GID_TYPE_IB)
 		return 1;
-
-	rank = scope_of(&ip) + (entry->gid_type == IBV_GID_TYPE_ROCE_V2 ? SCOPES : 0);
-	return 1 + 2 * rank + (hints->ifindex && entry->ndev_ifindex == hints->ifindex);
+	if (!entry->ndev_ifindex)
+		return 0;
+	return 1 + ((unsigned int)(entry->gid_type == IBV_GID_TYPE_ROCE_V2) << 4 |
+		    (unsigned int)(scope != WEFT_GID_LINK_LOCAL) << 3 | (unsigned int)named << 2 |
+		    scope);
 }
 
-const struct ibv_gid_entry *weft_gid_select(const struct ibv_gid_entry *table, size_t count,
-					    const struct weft_gid_hints *hints)
+/* Another interface may be on another network, so only the very same address is followed there. */
+static unsigned int later_score(const struct ibv_gid_entry *entry, const void *argument)
+{
+	const struct ibv_gid_entry *former = argument;
+	bool same_interface = entry->ndev_ifindex == former->ndev_ifindex;
+
+	if (!is_usable(entry, former->port_num) || entry->gid_type != former->gid_type ||
+	    !entry->ndev_ifindex != !former->ndev_ifindex)
+		return 0;
+	if (!memcmp(entry->gid.raw, former->gid.raw, sizeof(entry->gid.raw)))
+		return 3 + same_interface;
+	/* A subnet manager may change the prefix. */
+	if (entry->gid_type == IBV_GID_TYPE_IB)
+		return entry->gid_index == former->gid_index;
+	if (!same_interface || !entry->ndev_ifindex)
+		return 0;
+	return 1 + (weft_gid_scope(&entry->gid) == weft_gid_scope(&former->gid));
+}
+
+static const struct ibv_gid_entry *
+best_of(const struct ibv_gid_entry *table, size_t count,
+	unsigned int (*score_of)(const struct ibv_gid_entry *, const void *), const void *argument)
 {
 	const struct ibv_gid_entry *best = NULL;
 	unsigned int best_score = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		unsigned int score = gid_score(&table[i], hints);
+		unsigned int score = score_of(&table[i], argument);
 
 		if (score > best_score) {
 			best = &table[i];
@@ -59,18 +81,28 @@ const struct ibv_gid_entry *weft_gid_select(const struct ibv_gid_entry *table, s
 	return best;
 }
 
+const struct ibv_gid_entry *weft_gid_select(const struct ibv_gid_entry *table, size_t count,
+					    const struct weft_gid_hints *hints)
+{
+	return best_of(table, count, first_score, hints);
+}
+
+const struct ibv_gid_entry *weft_gid_find_again(const struct ibv_gid_entry *table, size_t count,
+						const struct ibv_gid_entry *former)
+{
+	return best_of(table, count, later_score, former);
+}
+
 const char *weft_gid_kind(const struct ibv_gid_entry *entry)
 {
-	static const char *const kinds[][SCOPES] = {
+	static const char *const kinds[][WEFT_GID_SCOPES] = {
 		{ "RoCE v1, link-local", "RoCE v1, IPv6", "RoCE v1, IPv4" },
 		{ "RoCE v2, link-local", "RoCE v2, IPv6", "RoCE v2, IPv4" },
 	};
-	struct in6_addr ip;
 
 	if (entry->gid_type == IBV_GID_TYPE_IB)
 		return "InfiniBand";
-	memcpy(&ip, entry->gid.raw, sizeof(ip));
-	return kinds[entry->gid_type == IBV_GID_TYPE_ROCE_V2][scope_of(&ip)];
+	return kinds[entry->gid_type == IBV_GID_TYPE_ROCE_V2][weft_gid_scope(&entry->gid)];
 }
 
 const char *weft_gid_reason(const struct ibv_gid_entry *entry, const struct weft_gid_hints *hints)
@@ -80,8 +112,8 @@ const char *weft_gid_reason(const struct ibv_gid_entry *entry, const struct weft
 	if (entry->gid_type == IBV_GID_TYPE_IB)
 		return "it is the port's first";
 	if (hints->ifindex && entry->ndev_ifindex == hints->ifindex)
-		return "it is of the port's best kind, and on FI_WEFT_IFACE";
-	return "it is the first of the port's best kind: v2 before v1, then IPv4, IPv6, link-local";
+		return "it is the best on FI_WEFT_IFACE";
+	return "it is the first of the port's best kind in this network namespace: v2 before v1, then IPv4, IPv6, link-local";
 }
 
 int weft_pkey_select(const uint16_t *table, size_t count, int wanted)

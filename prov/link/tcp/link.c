@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 #include <weft/base/alloc.h>
+#include <weft/base/tclass.h>
 #include "tcp.h"
 
 enum {
@@ -148,6 +149,17 @@ static int tcp_join(struct weft_conn *base, const void *address)
 	return 0;
 }
 
+/* An IPv6 socket may carry IPv4. An IPv4 socket refuses the second option. */
+static void set_class(int fd, uint32_t tclass)
+{
+	int dscp = weft_tclass_dscp(tclass), class = dscp * (1 << WEFT_ECN_BITS);
+
+	if (dscp < 0)
+		return;
+	setsockopt(fd, IPPROTO_IP, IP_TOS, &class, sizeof(class));
+	setsockopt(fd, IPPROTO_IPV6, IPV6_TCLASS, &class, sizeof(class));
+}
+
 static int tcp_start(struct weft_conn *base, int *fd)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
@@ -159,6 +171,7 @@ static int tcp_start(struct weft_conn *base, int *fd)
 		weft_channel_broken(base->channel, "its socket could not be watched");
 		return 0;
 	}
+	set_class(*fd, link->link.set->tclass);
 	conn->fd = *fd;
 	conn->write_closed = false;
 	conn->was_read = false;

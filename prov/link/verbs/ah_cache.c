@@ -36,6 +36,11 @@ static bool leads_to(const struct weft_ah *ah, const struct weft_qp_address *to)
 	return ah && ah->lid == to->lid && !memcmp(ah->gid, to->gid, sizeof(to->gid));
 }
 
+static bool leads_from(const struct weft_ah *ah, const struct weft_nic_port *from)
+{
+	return ah->generation == from->generation && ah->traffic_class == from->traffic_class;
+}
+
 static void stop_sharing(struct weft_ah_cache *cache, struct weft_ah *ah)
 {
 	if (ah->shared)
@@ -62,8 +67,9 @@ static bool collect(struct weft_ah_cache *cache, struct weft_ah *ah, bool wait)
 	return true;
 }
 
-static int create(struct weft_ah_cache *cache, const struct weft_qp_address *to,
-		  const struct ibv_ah_attr *path, struct weft_ah **created)
+static int create(struct weft_ah_cache *cache, const struct weft_nic_port *from,
+		  const struct weft_qp_address *to, const struct ibv_ah_attr *path,
+		  struct weft_ah **created)
 {
 	uint64_t key = port_key(to->gid, to->lid);
 	struct weft_ah *ah = weft_calloc(1, sizeof(*ah));
@@ -82,6 +88,8 @@ static int create(struct weft_ah_cache *cache, const struct weft_qp_address *to,
 	}
 	cache->resolvers++;
 	ah->request = request;
+	ah->generation = from->generation;
+	ah->traffic_class = from->traffic_class;
 	ah->lid = to->lid;
 	memcpy(ah->gid, to->gid, sizeof(to->gid));
 	weft_list_init(&ah->node);
@@ -92,29 +100,34 @@ static int create(struct weft_ah_cache *cache, const struct weft_qp_address *to,
 }
 
 /* Its users may have stopped asking, so its thread may have failed unseen. */
-static struct weft_ah *find(struct weft_ah_cache *cache, const struct weft_qp_address *to)
+static struct weft_ah *find(struct weft_ah_cache *cache, const struct weft_nic_port *from,
+			    const struct weft_qp_address *to)
 {
 	struct weft_ah *ah = weft_map_get(&cache->by_port, port_key(to->gid, to->lid));
 
 	if (!leads_to(ah, to))
 		return NULL;
 	collect(cache, ah, false);
+	if (!leads_from(ah, from))
+		stop_sharing(cache, ah);
 	return ah->shared ? ah : NULL;
 }
 
 int weft_ah_get(struct weft_ah_cache *cache, const struct weft_qp_address *to, struct weft_ah **ah)
 {
+	const struct weft_nic_port from = weft_path_source(cache->nic, cache->tclass);
 	struct ibv_ah_attr path;
-	int err = weft_path_ah_attr(&cache->nic->port, to, &path);
+	int err = weft_path_ah_attr(&from, to, &path);
 
 	if (err)
 		return err;
-	if (!leads_to(*ah, to)) {
-		struct weft_ah *found = find(cache, to);
+	if (!leads_to(*ah, to) || !leads_from(*ah, &from)) {
+		struct weft_ah *found = find(cache, &from, to);
 
 		if (!found)
-			err = cache->resolvers < RESOLVERS_MAX ? create(cache, to, &path, &found) :
-								 -FI_EAGAIN;
+			err = cache->resolvers < RESOLVERS_MAX ?
+				      create(cache, &from, to, &path, &found) :
+				      -FI_EAGAIN;
 		if (err)
 			return err;
 		weft_ah_put(cache, ah);

@@ -16,6 +16,8 @@ struct weft_ah {
 	int error;
 	uint8_t gid[16];
 	uint16_t lid;
+	uint8_t traffic_class;
+	unsigned int generation;	 /* of the own port */
 	bool shared;			 /* it is in by_port */
 	struct weft_ah_request *request; /* NULL once its thread has been joined */
 	struct weft_list node;		 /* among the unused */
@@ -25,6 +27,7 @@ struct weft_ah_cache {
 	struct weft_nic *nic;
 	struct weft_stats *stats;
 	uint64_t timeout; /* for trying again to make a handle */
+	uint32_t tclass;  /* of the handles that it gives from now on */
 	struct weft_map by_port;
 	struct weft_list unused;
 	uint32_t resolvers;

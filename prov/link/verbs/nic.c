@@ -5,9 +5,10 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <weft/base/alloc.h>
+#include <weft/link/mw.h>
 #include "nic_impl.h"
 #include "link/port/numa.h"
-#include "path.h"
+#include "port_watch.h"
 #include "thread_domain.h"
 
 /* Far from 0, so that a stray zero address is never valid. */
@@ -55,6 +56,9 @@ static void dispatch(struct weft_nic *nic, const struct ibv_async_event *event)
 	case IBV_EVENT_GID_CHANGE:
 	case IBV_EVENT_LID_CHANGE:
 	case IBV_EVENT_PKEY_CHANGE:
+	case IBV_EVENT_SM_CHANGE:
+	case IBV_EVENT_CLIENT_REREGISTER:
+		weft_nic_port_outdate(nic);
 		atomic_store(&nic->loopback.stale, true);
 		break;
 	default:
@@ -77,7 +81,7 @@ static uint64_t read_events(struct weft_task *task, unsigned int fired)
 		weft_task_watch(task, 0);
 	else
 		atomic_store(&nic->failed, true);
-	return WEFT_NEVER;
+	return weft_nic_port_update(nic);
 }
 
 static int open_context(struct weft_nic *nic, const char *name)
@@ -129,13 +133,14 @@ static int open_nic(struct weft_nic *nic, const struct weft_resource *resource,
 		err = weft_port_query(nic->context, resource->port, settings, &nic->port);
 	if (err)
 		return err;
+	nic->port_now = nic->port;
+	weft_list_init(&nic->port_watches);
 	nic->quirks = weft_quirks_of(nic->context->device, &nic->attr, &nic->family);
 	weft_numa_place(nic->context->device, nic->scratch, sizeof(*nic->scratch));
 	nic->pd = ibv_alloc_pd(nic->context);
 	if (!nic->pd)
 		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
-	err = weft_nic_pin(nic, nic->scratch->probe_page, WEFT_PROBE_PAGE_SIZE,
-			   WEFT_PIN_REMOTE_READ | WEFT_PIN_REMOTE_WRITE, &nic->probe_pin);
+	err = weft_nic_pin_probe_page(nic);
 	if (err)
 		return err;
 
@@ -185,23 +190,32 @@ void weft_nic_put(struct weft_nic *nic)
 	pthread_mutex_unlock(&nics_lock);
 }
 
+bool weft_nic_has_ud(const struct weft_nic *nic)
+{
+	return !weft_nic_is_iwarp(nic);
+}
+
 void weft_nic_query(struct weft_nic *nic, struct weft_nic_info *info)
 {
-	const struct weft_nic_port *port = &nic->port;
+	const struct weft_nic_port now = weft_nic_port_now(nic), *port = &now;
 	struct weft_thread_domain domain;
 
 	weft_thread_domain_open(nic, &domain);
 	*info = (struct weft_nic_info){
 		.family = nic->family,
-		.ethernet = port->ethernet,
 		.has_rc = weft_nic_has_rc(nic),
+		.has_ud = weft_nic_has_ud(nic),
+		.has_windows = weft_nic_has_rc(nic) && weft_nic_has_windows(nic),
+		.claims_windows = weft_nic_claims_windows(nic),
 		.thread_domains = domain.td != NULL,
-		.mtu = weft_mtu_bytes(port->mtu),
 		.lid = port->lid,
 		.pkey = port->pkey,
 		.gid_index = port->gid_index,
 		.gid_kind = port->gid_kind,
 		.gid_reason = port->gid_reason,
+		.traffic_class = port->traffic_class,
+		.service_level = port->service_level,
+		.class_reason = port->class_reason,
 		.claims_atomics = nic->attr.atomic_cap != IBV_ATOMIC_NONE,
 		.atomics = weft_nic_atomics(nic),
 	};

@@ -101,6 +101,13 @@ int weft_worker_start(struct weft_worker *worker, struct weft_listener *listener
 	return err;
 }
 
+void weft_worker_set_tclass(struct weft_worker *worker, uint32_t tclass)
+{
+	weft_owner_enter(worker->links.lock);
+	worker->links.tclass = tclass;
+	weft_owner_exit(worker->links.lock);
+}
+
 void weft_worker_permit_shared_memory(struct weft_worker *worker, bool permitted)
 {
 	unsigned int bit = worker->md->links & WEFT_LINK_BIT(WEFT_LINK_SHM);
