@@ -60,6 +60,7 @@
 	X(fstat, -1, ENOMEM, EACH, NULL, NULL) \
 	X(fstatat, -1, ENOMEM, FEW, NULL, NULL) \
 	X(readdir, 0, ENOMEM, FEW, NULL, NULL) \
+	X(realpath, 0, ENOMEM, EACH, NULL, NULL) \
 	X(readlinkat, -1, ENOMEM, FEW, NULL, NULL) \
 	X(mincore, -1, EAGAIN, FEW, NULL, NULL) \
 	X(fgets, 0, ENOMEM, FEW, NULL, NULL) \
