@@ -86,8 +86,10 @@ static int ud_prepare(struct weft_conn *base, void *address, const void *offered
 
 	/* A handshake is rare enough to be worth a reset at once. */
 	link->next_reset = 0;
+	link->qp.failed |= link->qp.pkey_index != weft_nic_port_now(link->qp.nic).pkey_index;
 	if (atomic_load(&link->link.set->config.nic->failed) || !weft_ud_recover(link))
 		return -FI_EIO;
+	weft_qp_update_address(link->qp.nic, &ours.qp);
 	weft_ud_flow_prepare(ud_engine_now(link), &conn->flow, &ours.flow);
 	memcpy(address, &ours, sizeof(ours));
 	return 0;
@@ -103,6 +105,7 @@ static int ud_join(struct weft_conn *base, const void *address)
 	/* 0 and 1 are the management queue pairs, and the last is for multicast. */
 	if (theirs.qp.qpn < 2 || theirs.qp.qpn >= QPN_MAX)
 		return -FI_EINVAL;
+	conn->link->ah_cache.tclass = conn->link->link.set->tclass;
 	err = weft_ah_get(&conn->link->ah_cache, &theirs.qp, &conn->ah);
 	if (err)
 		return err;

@@ -76,7 +76,7 @@ void weft_ud_qp_refill(struct ud_qp *qp, const struct ibv_wc *wcs, int count)
 static bool modify(struct ud_qp *qp, enum ibv_qp_state state, int mask)
 {
 	struct ibv_qp_attr attr = { .qp_state = state,
-				    .pkey_index = qp->nic->port.pkey_index,
+				    .pkey_index = qp->pkey_index,
 				    .port_num = qp->nic->port.number,
 				    .qkey = UD_QKEY,
 				    .sq_psn = qp->address.first_psn };
@@ -86,6 +86,7 @@ static bool modify(struct ud_qp *qp, enum ibv_qp_state state, int mask)
 
 static int bring_up(struct ud_qp *qp)
 {
+	qp->pkey_index = weft_nic_port_now(qp->nic).pkey_index;
 	qp->failed = !modify(qp, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY);
 	for (uint32_t i = 0; i < qp->receive_count && !qp->failed; i++)
 		weft_ud_qp_refill(qp, &(struct ibv_wc){ .wr_id = i }, 1);

@@ -37,6 +37,7 @@ struct ud_qp {
 
 	struct weft_thread_domain domain;
 	struct weft_qp_address address;
+	uint16_t pkey_index; /* that it was brought up with */
 };
 
 /* It is zeroed. Close it after a failure too. */

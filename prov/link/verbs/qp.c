@@ -23,7 +23,7 @@ int weft_qp_to_init(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_addr
 {
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_INIT,
-		.pkey_index = nic->port.pkey_index,
+		.pkey_index = weft_nic_port_now(nic).pkey_index,
 		.port_num = nic->port.number,
 		.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE,
 	};
@@ -124,9 +124,10 @@ static void set_retries(struct ibv_qp_attr *attr, uint64_t retry_time)
 	attr->retry_cnt = (uint8_t)(weft_min(units >> attr->timeout, TRIES_MAX) - 1);
 }
 
-int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
-		    const struct weft_qp_address *remote, uint64_t retry_time)
+int weft_qp_to_rts(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
+		   const struct weft_qp_address *remote, uint64_t retry_time, uint32_t tclass)
 {
+	const struct weft_nic_port from = weft_path_source(nic, tclass);
 	struct ibv_qp_attr attr = {
 		.qp_state = IBV_QPS_RTR,
 		.path_mtu = (enum ibv_mtu)weft_min(local->mtu, remote->mtu),
@@ -143,7 +144,7 @@ int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_q
 
 	if (!attr.max_rd_atomic)
 		return -FI_EINVAL;
-	err = weft_path_ah_attr(&nic->port, remote, &attr.ah_attr);
+	err = weft_path_ah_attr(&from, remote, &attr.ah_attr);
 	if (err)
 		return err;
 	err = modify(qp, &attr,

@@ -29,8 +29,17 @@ int weft_qp_to_init(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_addr
  * Takes it to RTS. The remote address is checked here. A request that gets no answer fails after
  * at most retry_time, and at least four fifths of it.
  */
-int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
-		    const struct weft_qp_address *remote, uint64_t retry_time);
+int weft_qp_to_rts(struct weft_nic *nic, struct ibv_qp *qp, const struct weft_qp_address *local,
+		   const struct weft_qp_address *remote, uint64_t retry_time, uint32_t tclass);
+
+/* In the port's default class. */
+static inline int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp,
+				  const struct weft_qp_address *local,
+				  const struct weft_qp_address *remote, uint64_t retry_time)
+{
+	return weft_qp_to_rts(nic, qp, local, remote, retry_time, FI_TC_UNSPEC);
+}
+
 void weft_qp_to_error(struct ibv_qp *qp);
 int weft_qp_to_reset(struct ibv_qp *qp);
 /* The PSN of the next packet that it would take from its peer. */
