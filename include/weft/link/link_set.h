@@ -79,8 +79,8 @@ struct weft_link_config {
 	struct weft_nic *nic; /* or NULL */
 	enum weft_single_copy single_copy;
 	uint64_t timeout;
-	unsigned int max_qps;
-	bool by_request; /* channels are made by connection requests, and none is listed */
+	unsigned int max_qps; /* but rc lowers this to the peers that its receives can serve */
+	bool by_request;      /* channels are made by connection requests, and none is listed */
 };
 
 /* batch.c's state. */
@@ -130,6 +130,7 @@ struct weft_link_set {
 	uint32_t tclass; /* of the connections that are made from now on */
 	struct weft_nic_watch port_watch;
 	atomic_bool port_moved; /* the service thread sets this without the lock */
+	struct weft_link_opening *openings[WEFT_LINK_KINDS]; /* by kind, or NULL */
 
 	/* These are NULL until weft_cm_start(), and the manager is NULL again after the close. */
 	struct weft_listener *listener;
@@ -174,6 +175,12 @@ static inline void weft_link_set_permit(struct weft_link_set *set, unsigned int 
 					bool permitted)
 {
 	set->usable = permitted ? set->usable | links : set->usable & ~links;
+}
+
+/* Links are listed best first, and those after rc reach any host. */
+static inline bool weft_link_is_last(const struct weft_link_set *set, enum weft_link_kind kind)
+{
+	return !(set->usable >> (kind + 1));
 }
 
 static inline bool weft_link_set_is_started(const struct weft_link_set *set)

@@ -1,6 +1,83 @@
 /* Opening and closing a link set and its links. */
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "core.h"
+
+/* A link that a thread is opening. The last three fields are the thread's until it is done. */
+struct weft_link_opening {
+	const struct weft_link_ops *ops;
+	struct weft_link_set *set;
+	pthread_t thread;
+	struct weft_link *link;
+	int error;
+	atomic_bool done;
+};
+
+static void *run_open(void *argument)
+{
+	struct weft_link_opening *opening = argument;
+
+	opening->error = opening->ops->open(opening->set, &opening->link);
+	atomic_store(&opening->done, true);
+	return NULL;
+}
+
+static int start_opening(struct weft_link_set *set, const struct weft_link_ops *ops)
+{
+	struct weft_link_opening *opening = weft_malloc(sizeof(*opening));
+	int err;
+
+	if (!opening)
+		return -FI_ENOMEM;
+	*opening = (struct weft_link_opening){ .ops = ops, .set = set };
+	err = weft_thread_start(&opening->thread, run_open, opening);
+	if (err)
+		free(opening);
+	else
+		set->openings[ops->kind] = opening;
+	return err;
+}
+
+static int end_opening(struct weft_link_opening **slot, struct weft_link **link)
+{
+	struct weft_link_opening *opening = *slot;
+	int err;
+
+	pthread_join(opening->thread, NULL);
+	err = opening->error;
+	*link = opening->link;
+	*slot = NULL;
+	free(opening);
+	return err;
+}
+
+/* A verbs link registers megabytes, which would keep the worker's other peers waiting. */
+static int open_link(struct weft_link_set *set, const struct weft_link_ops *ops,
+		     struct weft_link **link)
+{
+	struct weft_link_opening **slot = &set->openings[ops->kind];
+	int err;
+
+	if (!(WEFT_LINK_BIT(ops->kind) & WEFT_VERBS_LINKS))
+		return ops->open(set, link);
+	err = *slot ? 0 : start_opening(set, ops);
+	if (err)
+		return err;
+	return atomic_load(&(*slot)->done) ? end_opening(slot, link) : -FI_EAGAIN;
+}
+
+/* Those that no peer has come back for. */
+static void close_openings(struct weft_link_set *set)
+{
+	for (size_t kind = 0; kind < WEFT_LINK_KINDS; kind++) {
+		const struct weft_link_ops *ops =
+			set->openings[kind] ? set->openings[kind]->ops : NULL;
+		struct weft_link *link;
+
+		if (ops && !end_opening(&set->openings[kind], &link))
+			ops->close(link);
+	}
+}
 
 int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops,
 		  struct weft_link **link)
@@ -13,7 +90,9 @@ int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops,
 	*link = *slot;
 	if (*link)
 		return 0;
-	err = ops->open(set, link);
+	err = open_link(set, ops, link);
+	if (err == -FI_EAGAIN)
+		return err;
 	if (err) {
 		weft_warn(EP_CTRL, "the %s link cannot be opened: %s", weft_link_name(ops->kind),
 			  fi_strerror(-err));
@@ -133,6 +212,7 @@ void weft_link_set_close(struct weft_link_set *set)
 
 	if (set->config.nic)
 		weft_nic_unwatch(set->config.nic, &set->port_watch);
+	close_openings(set);
 	weft_task_stop(&set->progress.task);
 	for (struct weft_link **link = set->links; *link; link++)
 		(*link)->ops->close(*link);
