@@ -105,16 +105,17 @@ static bool has_resume_psn(const struct rc_conn *conn, const struct rc_desc *des
 }
 
 /*
- * No flush will follow the held writes, which the peer's NIC has acknowledged. They count as visible
- * only if nothing is wrong with the peer: it has refused a later request, closed or reconnected, or
- * was evicted. Stopping the queue pair has then taken far longer than a write takes to land.
+ * No flush will follow the held writes. On InfiniBand and RoCE the peer's NIC has acknowledged them.
+ * They count as visible only if that NIC has since refused a later request, or the peer has closed
+ * or reconnected: it then stops its queue pair before its program can look. On iWARP a completed
+ * write may not even have left this host.
  */
 static void end_held(struct rc_conn *conn)
 {
 	const struct rc_drain *drain = &conn->drain;
 
-	complete_held(conn,
-		      drain->refused || drain->evicted || drain->offered || conn->peer_closed);
+	complete_held(conn, !weft_nic_is_iwarp(conn->link->nic) &&
+				    (drain->refused || drain->offered || conn->peer_closed));
 }
 
 static void retire_failed(struct rc_conn *conn)
