@@ -110,6 +110,19 @@ static int real_post_receive(void *owner, bool shared, struct ibv_recv_wr *wr,
 	return model_real_ops(qp->context)->post_recv(qp, wr, bad);
 }
 
+/* Whether the next receive is kept from the device. */
+static bool loses_receive(struct model_queue *queue, bool shared)
+{
+	long holds = shared ? model_number_setting("WEFT_LAB_SRQ_HOLDS") : -1;
+
+	if (queue->to_lose)
+		queue->to_lose--;
+	else if (holds < 0 || queue->used - queue->lost < holds)
+		return false;
+	queue->lost++;
+	return true;
+}
+
 static int post_receives(void *owner, bool shared, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
 	struct ibv_pd *pd = shared ? ((struct ibv_srq *)owner)->pd : ((struct ibv_qp *)owner)->pd;
@@ -128,9 +141,7 @@ static int post_receives(void *owner, bool shared, struct ibv_recv_wr *wr, struc
 		err = model_check_room(queue) ?: model_check_receive(pd, wr);
 		if (!err && model_fails(shared ? "ibv_post_srq_recv" : "ibv_post_recv", EIO))
 			err = errno;
-		if (!err && queue->to_lose)
-			queue->to_lose--;
-		else if (!err)
+		if (!err && !loses_receive(queue, shared))
 			err = real_post_receive(owner, shared, &copy, bad);
 		if (err)
 			*bad = wr;

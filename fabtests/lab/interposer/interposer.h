@@ -29,6 +29,7 @@
  *   WEFT_LAB_THREAD_DOMAINS=N          the process may have N thread domains at once
  *   WEFT_LAB_MAX_QPS=N                 the process may have N queue pairs at once
  *   WEFT_LAB_MAX_SRQ_WR=N              the longest shared receive queue that it reports
+ *   WEFT_LAB_SRQ_HOLDS=N               such a queue loses what is posted beyond N, so sends to it stick
  *   WEFT_LAB_NO_RC=DEVICE|all          it has datagrams only, and no shared receive queue
  *   WEFT_LAB_NO_OPEN=DEVICE|all        it cannot be opened
  *   WEFT_LAB_EVENTS=yes                interposer_raise() reaches it

@@ -51,6 +51,7 @@ struct model_queue {
 	uint32_t used;
 	struct model_slot *free;
 	uint32_t to_lose; /* so many of the next receives never reach the device */
+	uint32_t lost;	  /* the part of used that has not */
 
 	uint32_t oldest;
 	uint32_t max_inline;
