@@ -106,11 +106,27 @@ static void accept_clients(struct weft_link_set *set)
 	weft_progress_tick_soon(set);
 }
 
+/* Otherwise each would find out by its next operation, which would wait out its retries or fail. */
+static void follow_port(struct weft_link_set *set)
+{
+	struct weft_channel *channel, *next;
+
+	weft_list_for_each_safe(channel, next, &set->channels, node) {
+		if (!channel->up || !(WEFT_LINK_BIT(weft_channel_link(channel)) & WEFT_VERBS_LINKS))
+			continue;
+		/* This is no sign of a path that keeps breaking. */
+		weft_channel_path_ok(channel);
+		weft_channel_broken(channel, "the port's address has changed");
+	}
+}
+
 static void tick(struct weft_link_set *set)
 {
 	struct weft_channel *migrant;
 	enum weft_link_kind to;
 
+	if (atomic_exchange(&set->port_moved, false))
+		follow_port(set);
 	weft_poller_dispatch(&set->control_fds);
 	accept_clients(set);
 	weft_handshakes_run_timers(set);

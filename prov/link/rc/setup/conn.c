@@ -82,6 +82,7 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 	err = weft_rc_credits_open(conn);
 	if (err)
 		return err;
+	weft_qp_update_address(link->nic, &conn->address);
 	ours = (struct rc_address){
 		.qp = conn->address,
 		.page_iova = link->nic->probe_pin.iova,

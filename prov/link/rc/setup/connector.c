@@ -13,14 +13,15 @@ struct rc_connector {
 	struct ibv_qp *qp;
 	struct weft_qp_address local, remote;
 	uint64_t retry_time;
+	uint32_t tclass;
 };
 
 static int connect_qp(struct weft_resolver *resolver)
 {
 	struct rc_connector *connector = weft_container(resolver, struct rc_connector, resolver);
 
-	return weft_qp_connect(connector->nic, connector->qp, &connector->local, &connector->remote,
-			       connector->retry_time);
+	return weft_qp_to_rts(connector->nic, connector->qp, &connector->local, &connector->remote,
+			      connector->retry_time, connector->tclass);
 }
 
 static int start(struct rc_conn *conn, const struct weft_qp_address *to)
@@ -39,6 +40,7 @@ static int start(struct rc_conn *conn, const struct weft_qp_address *to)
 		.local = conn->address,
 		.remote = *to,
 		.retry_time = weft_rc_retry_time(link),
+		.tclass = link->link.set->tclass,
 	};
 	err = weft_resolver_start(&connector->resolver, connect_qp,
 				  weft_link_timeout(link->link.set) / 2);
@@ -73,8 +75,8 @@ int weft_rc_connect(struct rc_conn *conn, const struct weft_qp_address *to)
 	if (conn->connector)
 		return collect(conn);
 	if (!link->nic->port.ethernet || !memcmp(to->gid, conn->address.gid, sizeof(to->gid)))
-		return weft_qp_connect(link->nic, conn->qp, &conn->address, to,
-				       weft_rc_retry_time(link));
+		return weft_qp_to_rts(link->nic, conn->qp, &conn->address, to,
+				      weft_rc_retry_time(link), link->link.set->tclass);
 	err = start(conn, to);
 	return err ? err : collect(conn);
 }
