@@ -138,7 +138,11 @@ struct weft_conn {
 		struct weft_revoke_guard *revoke_guard; /* of a neighbour's memory */
 	};
 	char *tx_slot;	   /* where the next message may be written in place; or NULL */
-	pid_t pid;	   /* of a neighbour; 0 if it is in another PID namespace */
+	union {
+		pid_t pid; /* of a neighbour; 0 if it is in another PID namespace */
+		/* The peer's NIC cannot tell which of its offloads this side has refused. */
+		bool blames_earlier;
+	};
 	bool atomics;	   /* this side's NIC can send them */
 	bool single_copy;  /* shm.copy works */
 	bool copy_pending; /* the neighbour has yet to finish its share of the last copy */

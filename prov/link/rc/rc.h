@@ -48,7 +48,8 @@ struct rc_address {
 	uint32_t window;      /* the first credits */
 	uint32_t max_offload; /* in bytes */
 	uint32_t resume_psn;  /* after an eviction, the first that it has not executed; else 0 */
-	uint32_t fragment_size;
+	uint16_t fragment_size;
+	uint16_t blames_earlier; /* 1 if its device has that quirk */
 };
 
 _Static_assert(sizeof(struct rc_address) == 64, "addresses are on the wire");

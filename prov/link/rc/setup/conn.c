@@ -91,7 +91,8 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 		.window = conn->credits.window,
 		.max_offload = own_max_offload(link),
 		.resume_psn = conn->resume_psn,
-		.fragment_size = own_fragment_size(link),
+		.fragment_size = (uint16_t)own_fragment_size(link),
+		.blames_earlier = !!(link->nic->quirks & WEFT_QUIRK_BLAMES_EARLIER),
 	};
 	memcpy(address, &ours, sizeof(ours));
 	return 0;
@@ -124,6 +125,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	conn->page_rkey = theirs.page_rkey;
 
 	base->ops = &conn->link->conn_ops;
+	base->blames_earlier = theirs.blames_earlier;
 	base->max_offload = weft_min(theirs.max_offload, own_max_offload(conn->link));
 	return 0;
 }

@@ -125,6 +125,7 @@ static void release(struct rc_conn *conn, uint64_t timewait_end)
 	conn->state = RC_NO_QP;
 
 	if (timewait_end == WEFT_NEVER || link->link.set->closing ||
+	    link->nic->quirks & WEFT_QUIRK_NO_RESET ||
 	    link->idle_qp_count == RC_IDLE_QPS_MAX || weft_qp_to_reset(qp)) {
 		destroy(link, qp);
 		return;
