@@ -52,7 +52,7 @@ static void note_resume_psn(struct rc_conn *conn, const void *offered)
 	struct rc_address theirs;
 
 	memcpy(&theirs, offered, sizeof(theirs));
-	conn->drain.resume_psn = theirs.resume_psn;
+	conn->drain.resume_psn = theirs.resume_psn & RC_PSN_VALID ? theirs.resume_psn : 0;
 	conn->drain.offered = true;
 }
 
@@ -121,6 +121,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	conn->fragment_size =
 		(uint32_t)weft_min(theirs.fragment_size, own_fragment_size(conn->link));
 	weft_rc_credits_join(conn, theirs.window);
+	conn->doubt.resume_psn = theirs.resume_psn;
 	conn->page_iova = theirs.page_iova;
 	conn->page_rkey = theirs.page_rkey;
 

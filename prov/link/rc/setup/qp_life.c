@@ -225,10 +225,10 @@ static uint32_t resume_psn(const struct rc_conn *conn)
 {
 	uint32_t psn;
 
-	if (!conn->drain.evicted || weft_qp_query_rq_psn(conn->qp, &psn) ||
-	    psn == conn->first_rq_psn)
+	if (conn->peer_closed || conn->link->link.set->closing || weft_nic_is_iwarp(conn->link->nic) ||
+	    weft_qp_query_rq_psn(conn->qp, &psn) || psn == conn->first_rq_psn)
 		return 0;
-	return RC_PSN_VALID | psn;
+	return (conn->drain.evicted ? RC_PSN_VALID : RC_PSN_STOPPED) | psn;
 }
 
 /*
