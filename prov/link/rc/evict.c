@@ -11,7 +11,7 @@ static bool has_offloads(const struct rc_conn *conn)
 		if (desc->cookie || desc->kind == RC_DESC_READ)
 			return true;
 	}
-	return false;
+	return conn->held.first;
 }
 
 static bool is_stuck(struct rc_conn *conn)

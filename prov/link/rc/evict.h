@@ -1,8 +1,8 @@
 /*
  * Breaking the queue pairs that keep an empty pool from the others.
  *
- * A peer that is stopped runs out of receive buffers, and a message to it then stays in its send
- * queue with all behind it. Breaking the queue pair frees those, and the reconnect waits for the
+ * A message to a peer that is cut off stays in its send queue with all behind it, until the NIC
+ * gives up. Breaking the queue pair frees those, and the reconnect waits for the
  * peer. A queue that holds an offload is left alone, since the offload's result would be unknown.
  *
  * The peer may post offloads of its own before it hears of the break. So the reconnect tells it the
