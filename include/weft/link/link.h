@@ -137,7 +137,7 @@ struct weft_conn {
 		size_t max_offload;			/* bytes of pinned memory in one offload */
 		struct weft_revoke_guard *revoke_guard; /* of a neighbour's memory */
 	};
-	char *tx_slot;	   /* where the next message may be written in place; or NULL */
+	char *tx_slot; /* where the next message may be written in place; or NULL */
 	union {
 		pid_t pid; /* of a neighbour; 0 if it is in another PID namespace */
 		/* The peer's NIC cannot tell which of its offloads this side has refused. */

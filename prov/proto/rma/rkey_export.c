@@ -234,7 +234,7 @@ static bool may_still_use(struct weft_peer *peer)
 		return (peer->active->rma.revokes || channel->error) &&
 		       weft_neighbour_is_accessing(channel->conn);
 	return peer->active->rma.revokes && !channel->error &&
- (peer->active->offloads || must_not_be_refused(peer));
+	       (peer->active->offloads || must_not_be_refused(peer));
 }
 
 bool weft_exports_end(struct weft_worker *worker, uint64_t key)

@@ -21,7 +21,7 @@ struct weft_rma_active {
 	/* As target. */
 	struct weft_postponed *postponed; /* or NULL */
 	struct weft_map exports;	  /* by key */
-	uint64_t revoked_at; /* when the first of the next was sent */
+	uint64_t revoked_at;		  /* when the first of the next was sent */
 	uint32_t revokes;		  /* that it has not answered */
 	uint8_t inbound_status;		  /* of the access whose fragments are arriving */
 };

@@ -125,8 +125,8 @@ static void release(struct rc_conn *conn, uint64_t timewait_end)
 	conn->state = RC_NO_QP;
 
 	if (timewait_end == WEFT_NEVER || link->link.set->closing ||
-	    link->nic->quirks & WEFT_QUIRK_NO_RESET ||
-	    link->idle_qp_count == RC_IDLE_QPS_MAX || weft_qp_to_reset(qp)) {
+	    link->nic->quirks & WEFT_QUIRK_NO_RESET || link->idle_qp_count == RC_IDLE_QPS_MAX ||
+	    weft_qp_to_reset(qp)) {
 		destroy(link, qp);
 		return;
 	}
@@ -225,8 +225,9 @@ static uint32_t resume_psn(const struct rc_conn *conn)
 {
 	uint32_t psn;
 
-	if (conn->peer_closed || conn->link->link.set->closing || weft_nic_is_iwarp(conn->link->nic) ||
-	    weft_qp_query_rq_psn(conn->qp, &psn) || psn == conn->first_rq_psn)
+	if (conn->peer_closed || conn->link->link.set->closing ||
+	    weft_nic_is_iwarp(conn->link->nic) || weft_qp_query_rq_psn(conn->qp, &psn) ||
+	    psn == conn->first_rq_psn)
 		return 0;
 	return (conn->drain.evicted ? RC_PSN_VALID : RC_PSN_STOPPED) | psn;
 }
