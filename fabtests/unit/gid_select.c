@@ -74,6 +74,33 @@ Test(gid, named_by_the_setting_is_the_only_choice)
 	cr_assert_null(choose(2, 0));
 }
 
+Test(gid, of_another_namespace_is_taken_only_by_its_index)
+{
+	add_gid(IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.0.1")->ndev_ifindex = 0;
+	cr_assert_null(choose(WEFT_UNSET, 0));
+	add_gid(IBV_GID_TYPE_ROCE_V1, "fe80::1");
+	cr_assert_eq(choose(WEFT_UNSET, 0), &table[1]);
+	cr_assert_eq(choose(0, 0), &table[0]);
+}
+
+Test(gid, is_found_again_by_its_value_or_else_on_its_interface)
+{
+	const struct ibv_gid_entry former = *add_gid(IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.0.1"),
+				   *best;
+
+	/* A container has taken the address over, and the others are of a wrong version or VLAN. */
+	table[0].ndev_ifindex = 0;
+	add_gid(IBV_GID_TYPE_ROCE_V1, "::ffff:10.0.0.1");
+	add_gid(IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.1.1")->ndev_ifindex = 7;
+	cr_assert_null(weft_gid_find_again(table, count, &former));
+	best = add_gid(IBV_GID_TYPE_ROCE_V2, "fe80::1");
+	cr_assert_eq(weft_gid_find_again(table, count, &former), best);
+	best = add_gid(IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.0.2");
+	cr_assert_eq(weft_gid_find_again(table, count, &former), best);
+	add_gid(IBV_GID_TYPE_ROCE_V2, "::ffff:10.0.0.1")->ndev_ifindex = 8;
+	cr_assert_eq(weft_gid_find_again(table, count, &former), &table[count - 1]);
+}
+
 static const uint16_t pkeys[] = { 0, 0x8000, 0x7fff, 0x0002, 0x8001, 0x8002 };
 
 Test(pkey, is_the_first_full_member_else_the_first_limited_one)
