@@ -162,6 +162,29 @@ static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv
 	return post_receives(srq, true, wr, bad);
 }
 
+static bool refusing_read;
+static uint32_t refused_qpn;
+
+void interposer_refuse_read_late(void)
+{
+	pthread_mutex_lock(&model_lock);
+	refusing_read = true;
+	pthread_mutex_unlock(&model_lock);
+}
+
+static void refuse_late(struct ibv_wc *wc)
+{
+	if (wc->status != IBV_WC_SUCCESS || wc->opcode & IBV_WC_RECV)
+		return;
+	if (wc->qp_num == refused_qpn) {
+		wc->status = IBV_WC_WR_FLUSH_ERR;
+	} else if (refusing_read && wc->opcode == IBV_WC_RDMA_READ) {
+		wc->status = IBV_WC_REM_ACCESS_ERR;
+		refused_qpn = wc->qp_num;
+		refusing_read = false;
+	}
+}
+
 static int poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *wc)
 {
 	struct model_cq *model;
@@ -176,6 +199,8 @@ static int poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *wc)
 		polled = model_real_ops(cq->context)->poll_cq(cq, entries, wc);
 	for (int i = 0; model && i < polled; i++)
 		model_polled(&wc[i]);
+	for (int i = 0; i < polled; i++)
+		refuse_late(&wc[i]);
 	if (model)
 		model->idle = !polled;
 	pthread_mutex_unlock(&model_lock);

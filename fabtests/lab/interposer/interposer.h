@@ -80,6 +80,12 @@ struct interposer_totals interposer_totals(void);
 /* Forces every RC queue pair that can send to a peer into the error state. Returns how many. */
 int interposer_break_peers(void);
 
+/*
+ * The next read that succeeds is reported as refused, and the later requests of its queue pair as
+ * flushed. So a NIC does if the region ends between a lost response and the repeat.
+ */
+void interposer_refuse_read_late(void);
+
 /* While held, every CQ of the process seems empty, as if its completions were still on the way. */
 void interposer_hold_completions(bool hold);
 
