@@ -175,7 +175,8 @@ static void send_revoke(struct weft_peer *peer, unsigned int flags, uint64_t key
 	/* A neighbour does not know yet that this side has given it up. */
 	if (peer->channel.error)
 		return;
-	peer->active->rma.revokes++;
+	if (!peer->active->rma.revokes++)
+		peer->active->rma.revoked_at = weft_now();
 	weft_count(weft_peer_stats(peer), withdrawals);
 	weft_channel_force_signal(&peer->channel);
 	weft_ctrl_send(peer, &ctrl, sizeof(ctrl), WEFT_URGENT);
@@ -210,6 +211,16 @@ void weft_rkey_revoke_all(struct weft_ep_state *ep, unsigned int flags)
 }
 
 /*
+ * A refusal would leave all of such a peer's offloads with an unknown fate, so it gets time to read the
+ * revocation. One that is stopped delays only the first close.
+ */
+static bool must_not_be_refused(struct weft_peer *peer)
+{
+	return weft_channel_has_offloads(&peer->channel) && peer->channel.conn->blames_earlier &&
+	       weft_now() - peer->active->rma.revoked_at < weft_worker_of(peer)->md->timeout / 8;
+}
+
+/*
  * A neighbour may be in the middle of an access. Any other peer that has not read the revocation
  * may break the queue pair once the region is unpinned. It knows the status of its own offloads,
  * but this side would not. So this side waits for those, and starts no more until the revocation is
@@ -222,7 +233,8 @@ static bool may_still_use(struct weft_peer *peer)
 	if (weft_channel_is_neighbour(channel))
 		return (peer->active->rma.revokes || channel->error) &&
 		       weft_neighbour_is_accessing(channel->conn);
-	return peer->active->rma.revokes && peer->active->offloads && !channel->error;
+	return peer->active->rma.revokes && !channel->error &&
+	       (peer->active->offloads || must_not_be_refused(peer));
 }
 
 bool weft_exports_end(struct weft_worker *worker, uint64_t key)
