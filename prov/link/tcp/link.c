@@ -17,6 +17,8 @@ enum {
 	SPARE_BUFFERS = 8,
 };
 
+#define ACK_REQUEST_DELAY (5 * WEFT_MILLISECOND)
+
 static int tcp_open(struct weft_link_set *set, struct weft_link **opened)
 {
 	struct tcp_link *link = weft_calloc(1, sizeof(*link));
@@ -192,6 +194,25 @@ bool weft_tcp_has_left(const struct tcp_conn *conn)
 }
 
 /*
+ * A peer that takes its last message and calls _exit() would leave an earlier request unread. Its
+ * kernel then resets the connection, and nothing shows that the message was read.
+ */
+static void ask_for_ack(struct tcp_conn *conn)
+{
+	uint64_t now = weft_now();
+
+	if (!conn->ack_request_due)
+		conn->ack_request_due = now + ACK_REQUEST_DELAY;
+	if (now < conn->ack_request_due) {
+		weft_progress_tick_at(conn->link->link.set, conn->ack_request_due);
+		return;
+	}
+	weft_tcp_send_control(conn, TCP_ACK_REQUEST);
+	conn->ack_request_end = conn->out.end;
+	conn->ack_request_due = 0;
+}
+
+/*
  * Closing with unread input resets the connection, and drops what is not yet acknowledged. The
  * peer's kernel may put that off for 40 ms, so the peer is asked too. Control frames are not worth
  * a wait: a peer that misses the FIN reconnects, and is refused.
@@ -200,14 +221,14 @@ static bool tcp_drained(struct weft_conn *base)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
 
-	if (conn->out.acknowledged >= conn->messages_end || weft_tcp_has_left(conn))
+	if (conn->out.acknowledged >= conn->messages_end || weft_tcp_has_left(conn)) {
+		conn->ack_request_due = 0;
 		return true;
+	}
 	if (conn->fd < 0 || conn->write_closed || conn->out.written < conn->messages_end)
 		return false;
-	if (conn->ack_request_end < conn->messages_end) {
-		weft_tcp_send_control(conn, TCP_ACK_REQUEST);
-		conn->ack_request_end = conn->out.end;
-	}
+	if (conn->ack_request_end < conn->messages_end)
+		ask_for_ack(conn);
 	return false;
 }
 

@@ -72,6 +72,7 @@ struct tcp_conn {
 	struct tcp_replay out;
 	/* Where in it the last message ends, the last revocable one, and the last TCP_ACK_REQUEST. */
 	uint64_t messages_end, revocable_end, ack_request_end;
+	uint64_t ack_request_due; /* or 0 */
 	struct tcp_buffer *in;
 	uint64_t received, reported;
 	struct weft_watch watch;
