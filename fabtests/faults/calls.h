@@ -67,6 +67,7 @@
 	X(getline, -1, ENOMEM, FEW, NULL, NULL) \
 	X(__getdelim, -1, ENOMEM, FEW, NULL, NULL) \
 	X(read, -1, EIO, FEW, NULL, NULL) \
+	X(pread, -1, ENOMEM, FEW, NULL, NULL) \
 	X(write, -1, ENOSPC, EACH, NULL, is_no_complaint) \
 	X(getrandom, -1, ENOSYS, EACH, NULL, NULL) \
 	X(prctl, -1, EINVAL, EACH, NULL, NULL) \

@@ -123,9 +123,52 @@ RIG_TEST_ALL(windows, one_that_closes_before_its_bind_completes_stops_the_queue_
 	rig_ep_close(ep);
 }
 
+/* Returns how many pins the sender made. The region is larger than the message, and so is the cached pin. */
+static uint64_t send_a_part(struct rig *rig, bool described)
+{
+	struct rig_ep *ep = &rig->ep;
+	uint64_t pins = rig_counter(ep, "transient_pins");
+	struct fid_mr *mr;
+
+	rig_ok(fi_mr_reg(ep->domain, buffer, SIZE, FI_SEND, 0, 77, 0, &mr, NULL));
+	if (rig->rank == 0)
+		rig_post(ep, fi_send(ep->fid, buffer, SIZE - 1 - described,
+				     described ? fi_mr_desc(mr) : NULL, ep->peer[1].addr, buffer));
+	else
+		rig_post(ep, fi_recv(ep->fid, buffer, SIZE, NULL, FI_ADDR_UNSPEC, buffer));
+	rig_done(ep, buffer);
+	rig_close(mr);
+	return rig_counter(ep, "transient_pins") - pins;
+}
+
+RIG_TEST_ALL(windows, on_soft_roce_each_has_a_pin_of_just_its_message, MESSAGES,
+	     .env = "WEFT_LAB_VENDOR=true")
+{
+	uint64_t pins;
+
+	transfer(rig, WARM_ROUNDS + 2);
+	pins = send_a_part(rig, false);
+	pins += send_a_part(rig, true);
+	if (rig->rank == 0)
+		rig_equal(pins, 2);
+}
+
 static void send_without_windows(struct rig *rig)
 {
+	uint64_t pins, by_nic;
+	long alive;
+
 	transfer(rig, WARM_ROUNDS + 1);
+	alive = interposer_alive(INTERPOSER_MRS);
+	/* The region's own key would outlive the send. */
+	by_nic = rig_counter(&rig->ep, "rendezvous_nic");
+	pins = send_a_part(rig, true);
+	if (rig->rank == 0) {
+		rig_equal(pins, 1);
+		rig_equal(interposer_alive(INTERPOSER_MRS), alive);
+	} else {
+		rig_equal(rig_counter(&rig->ep, "rendezvous_nic"), by_nic + 1);
+	}
 	rig_equal(interposer_peer_counts().binds, 0);
 	rig_equal(rig_counter(&rig->ep, "peers_rc"), 1);
 }

@@ -1,5 +1,6 @@
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/userfaultfd.h>
 #include <signal.h>
 #include <stdint.h>
@@ -233,7 +234,7 @@ bool pages_attach_and_detach(char *buffer)
 	return true;
 }
 
-static bool attach_and_regrow(char *buffer)
+bool pages_attach_and_regrow(char *buffer)
 {
 	long id = must(raw(shmget, IPC_PRIVATE, PAGES_BUFFER, 0600, 0, 0));
 
@@ -341,6 +342,34 @@ static bool wipe_on_fork(char *buffer)
 	return advise(mapping_of(buffer), PAGES_MAPPING, MADV_WIPEONFORK) && fork_and_write(buffer);
 }
 
+void pages_fault(void)
+{
+	volatile char *page = (char *)must(raw(mmap, 0, PAGE, RW, PRIVATE, -1));
+
+	*page = 1;
+	must(raw(munmap, page, PAGE, 0, 0, 0));
+}
+
+bool pages_show_frames(void)
+{
+	int fd = (int)must(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC));
+	uint64_t entry = 0;
+
+	must(raw(pread64, fd, &entry, sizeof(entry), (uintptr_t)&entry / PAGE * sizeof(entry), 0));
+	close(fd);
+	return entry & ((UINT64_C(1) << 55) - 1);
+}
+
+void pages_hide_frames(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct caps[_LINUX_CAPABILITY_U32S_3] = { { 0 } };
+
+	must(raw(capget, &header, caps, 0, 0, 0));
+	caps[CAP_TO_INDEX(CAP_SYS_ADMIN)].effective &= ~CAP_TO_MASK(CAP_SYS_ADMIN);
+	must(raw(capset, &header, caps, 0, 0, 0));
+}
+
 int pages_userfaultfd(unsigned long long *features)
 {
 	int fd = (int)must(raw(userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY, 0, 0, 0, 0));
@@ -391,7 +420,7 @@ const struct page_change page_changes[] = {
 	{ "MADV_GUARD_INSTALL", guard, true, true },
 	{ "SHM_REMAP", attach, true, false },
 	{ "SHM_REMAP and shmdt", pages_attach_and_detach, true, false },
-	{ "SHM_REMAP, shmdt and mremap", attach_and_regrow, true, true },
+	{ "SHM_REMAP, shmdt and mremap", pages_attach_and_regrow, true, true },
 	{ "MADV_FREE", free_lazily, false, false },
 	{ "MADV_PAGEOUT", page_out, false, false },
 	{ "MADV_REMOVE", punch, false, false },

@@ -32,6 +32,13 @@ bool pages_move_onto(char *buffer);
 bool pages_drop(char *buffer);
 /* Replaces a page by way of shmat, which sends no event. */
 bool pages_attach_and_detach(char *buffer);
+/* Replaces every page, with no event, in a mapping that ends up as it was. */
+bool pages_attach_and_regrow(char *buffer);
+/* A page fault that has nothing to do with any buffer. */
+void pages_fault(void);
+/* Whether Linux shows page frames to this thread. Hiding them also holds for the threads that it starts. */
+bool pages_show_frames(void);
+void pages_hide_frames(void);
 /* Opens a userfaultfd. The features are those to ask for, and then those that Linux has. */
 int pages_userfaultfd(unsigned long long *features);
 /* Returns 0 or an errno. */

@@ -5,6 +5,7 @@
 #include <weft/base/limits.h>
 #include <weft/proto/pin_cache_info.h>
 #include "pin_nic.h"
+#include "proto/mem/cache/cache.h"
 
 #define SIZE PAGES_BUFFER
 #define PAGE ((size_t)getpagesize())
@@ -53,6 +54,46 @@ Test(cache, pins_again_for_a_right_that_it_lacks)
 	weft_pin_cache_put(weft_pin_cache_add(&md, 0, buffer, SIZE, further));
 	cr_assert(use(buffer, SIZE));
 	await(stand_in.alive == 1);
+}
+
+Test(cache, gives_a_window_that_leaks_no_byte_beyond_its_message)
+{
+	char *buffer = pages_map();
+
+	md.has_windows[0] = md.windows_leak[0] = true;
+	for (size_t margin = 0; margin < 3; margin++) {
+		size_t length = SIZE - 2 * margin;
+		struct weft_cached_pin *pin;
+
+		cr_assert_null(weft_pin_cache_find(&md, 0, buffer + margin, length, WEFT_PIN_BIND));
+		pin = weft_pin_cache_add(&md, 0, buffer + margin, length, WEFT_PIN_BIND);
+		cr_assert(pin->pin.base == buffer + margin && pin->pin.length == length);
+		weft_pin_cache_put(pin);
+		cr_assert(is_cached(buffer + PAGE, PAGE));
+		cr_assert_eq(is_cached(buffer, SIZE), !margin);
+		pin = weft_pin_cache_find(&md, 0, buffer + margin, length, WEFT_PIN_BIND);
+		cr_assert(pin);
+		weft_pin_cache_put(pin);
+	}
+}
+
+Test(cache, takes_its_entries_from_a_pool_that_grows_only_with_those_in_use)
+{
+	struct weft_cached_pin *held[WEFT_POOL_CHUNK + 1];
+	char *buffer = pages_map();
+
+	limit_to(0);
+	for (size_t i = 0; i < ARRAY_SIZE(held); i++)
+		held[i] = weft_pin_cache_add(&md, 0, buffer + i, SIZE / 2, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(held); i++) {
+		cr_assert_eq(held[i]->pin.base, buffer + i);
+		weft_pin_cache_put(held[i]);
+	}
+	cr_assert_eq(md.pin_caches[0]->pool.capacity, 2 * WEFT_POOL_CHUNK);
+	await(!md.pin_caches[0]->alive);
+	for (int i = 0; i < 1000; i++)
+		weft_pin_cache_put(weft_pin_cache_add(&md, 0, buffer, SIZE, 0));
+	cr_assert_eq(md.pin_caches[0]->pool.capacity, 2 * WEFT_POOL_CHUNK);
 }
 
 Test(cache, is_shared_by_the_domains_of_one_nic_until_the_last_closes)

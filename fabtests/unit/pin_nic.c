@@ -89,7 +89,9 @@ void __wrap_weft_nic_unpin(struct weft_pin *pin)
 int __wrap_mincore(void *address, size_t length, unsigned char *pages)
 {
 	memset(pages, 1, length / (size_t)getpagesize());
-	return stand_in.shows_faults ? __real_mincore(address, length, pages) : 0;
+	return stand_in.shows_faults || stand_in.shows_absence ?
+		       __real_mincore(address, length, pages) :
+		       0;
 }
 
 int __wrap_getrusage(int who, struct rusage *usage)
@@ -150,7 +152,7 @@ void open_cache_of(struct weft_mem_domain *domain, uintptr_t nic, size_t limit)
 	cr_assert_eq(weft_pin_cache_open(domain->nics[0], &settings, &domain->pin_caches[0]), 0);
 }
 
-void open_cache(void)
+void open_cache_with_privileges(void)
 {
 	struct io_uring_rsrc_register table = { .nr = SLOTS, .flags = IORING_RSRC_REGISTER_SPARSE };
 
@@ -160,6 +162,12 @@ void open_cache(void)
 		     0);
 	file = memfd_create("through a pin", MFD_CLOEXEC);
 	open_cache_of(&md, 1, (size_t)1 << 30);
+}
+
+void open_cache(void)
+{
+	pages_hide_frames();
+	open_cache_with_privileges();
 }
 
 void close_cache(void)

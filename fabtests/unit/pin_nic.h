@@ -28,6 +28,7 @@ extern struct stand_in {
 	bool forbids_userfaultfd;
 	/* Else the cache sees no page fault or absent page, which would mask its other defences. */
 	bool shows_faults;
+	bool shows_absence;		 /* absent pages alone */
 	bool (*after_pin)(char *buffer); /* called once */
 	_Atomic enum gate gate;
 	atomic_bool at_gate;
@@ -40,7 +41,9 @@ extern struct weft_mem_domain md;
 	usleep(200)
 
 void open_cache_of(struct weft_mem_domain *domain, uintptr_t nic, size_t limit);
+/* The first gives up the privilege to see page frames, as most users lack it. */
 void open_cache(void);
+void open_cache_with_privileges(void);
 /* Checks that no pin is left. */
 void close_cache(void);
 

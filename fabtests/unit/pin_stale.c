@@ -10,13 +10,16 @@
 #include <sys/wait.h>
 #include <weft/base/service.h>
 #include "pin_nic.h"
-#include "proto/mem/uffd.h"
+#include "proto/mem/cache/changes.h"
+#include "proto/mem/cache/watch.h"
+#include "proto/mem/stamp.h"
 
 #define SIZE PAGES_BUFFER
 #define PAGE ((size_t)getpagesize())
 #define RW (PROT_READ | PROT_WRITE)
 
 TestSuite(stale, .init = open_cache, .fini = close_cache, .timeout = UNIT_TIMEOUT);
+TestSuite(frames, .init = open_cache_with_privileges, .fini = close_cache, .timeout = UNIT_TIMEOUT);
 TestSuite(watch, .init = open_cache, .fini = close_cache, .timeout = UNIT_TIMEOUT);
 
 static char *cached_buffer(void)
@@ -58,7 +61,7 @@ static void try_change(const struct page_change *change, bool touch)
 static void try_changes(void)
 {
 	for (const struct page_change *change = page_changes; change->name; change++) {
-		if (change->traceless && !stand_in.shows_faults)
+		if (change->traceless && !stand_in.shows_faults && !pages_show_frames())
 			continue;
 		try_change(change, true);
 		try_change(change, false);
@@ -74,6 +77,132 @@ Test(stale, never_after_any_change)
 {
 	stand_in.shows_faults = true;
 	try_changes();
+}
+
+/* Where they show, this hides the faults as if another process had caused them. */
+Test(frames, show_any_change_and_need_no_count_of_faults)
+{
+	char *buffer;
+
+	try_changes();
+	stand_in.shows_faults = true;
+	buffer = cached_buffer();
+	pages_fault();
+	cr_assert_eq(is_cached(buffer, SIZE), pages_show_frames());
+}
+
+#define STAMPED (WEFT_PIN_LOCAL_WRITE | WEFT_CACHE_STAMPS)
+
+static struct weft_cached_pin *find_for_stamps(char *buffer)
+{
+	return weft_pin_cache_find(&md, 0, buffer, SIZE, STAMPED);
+}
+
+/* The NIC must never write to old pages that the program still has. Only silent changes free them all. */
+Test(stale, a_hit_for_stamps_survives_faults_and_no_change_that_leaves_a_trace)
+{
+	stand_in.shows_faults = true;
+	for (const struct page_change *change = page_changes; change->name; change++) {
+		char *buffer = cached_buffer();
+		struct weft_cached_pin *pin;
+		bool replaced;
+
+		pages_fault();
+		cr_assert_not(is_cached(buffer, SIZE));
+		pin = find_for_stamps(buffer);
+		cr_assert(pin);
+		weft_pin_cache_put(pin);
+		replaced = change->apply(buffer) && change->replaces;
+		pin = find_for_stamps(buffer);
+		cr_expect_not(pin && replaced && !change->traceless, "a hit after %s",
+			      change->name);
+		if (pin) {
+			weft_pin_cache_refute(pin);
+			weft_pin_cache_put(pin);
+			cr_assert_null(find_for_stamps(buffer));
+		}
+		pages_unmap(buffer);
+	}
+}
+
+Test(stale, an_add_for_stamps_needs_none)
+{
+	char *buffer = cached_buffer();
+	struct weft_cached_pin *pin;
+
+	pages_attach_and_regrow(buffer);
+	pin = weft_pin_cache_add(&md, 0, buffer, SIZE, STAMPED);
+	cr_assert(holds(pin, buffer, SIZE));
+	weft_pin_cache_put(pin);
+}
+
+/* Fills each page but one as the NIC would. Returns whether any of that one was the NIC's to fill. */
+static bool fill_but(struct iovec buffer, const char *left_out)
+{
+	bool missed = false;
+
+	for (struct iovec part; buffer.iov_len; buffer.iov_len -= part.iov_len) {
+		char *start = buffer.iov_base;
+		bool by_nic;
+
+		part = buffer;
+		by_nic = weft_stamp_cut(&part);
+		buffer.iov_base = start + part.iov_len;
+		for (size_t i = 0; i < part.iov_len; i++) {
+			if (by_nic && (size_t)(start + i - left_out) < PAGE)
+				missed = true;
+			else
+				start[i] = 0;
+		}
+		cr_assert(by_nic || part.iov_len < sizeof(uint64_t));
+	}
+	return missed;
+}
+
+Test(stale, a_stamp_is_left_in_any_page_that_the_nic_misses)
+{
+	static const size_t edges[] = { 0, 1, 7, 8, 9 };
+	static const char zeroes[4 << 16];
+	char *pages = map_private(4 * PAGE);
+
+	for (size_t i = 0; i < ARRAY_SIZE(edges) * ARRAY_SIZE(edges) * 5; i++) {
+		size_t head = edges[i % 5], tail = edges[i / 5 % 5];
+		struct iovec buffer = { pages + PAGE - head, head + 2 * PAGE + tail };
+		uint64_t stamp = weft_stamp_new();
+		bool missed;
+
+		weft_stamp_set(buffer, stamp);
+		missed = fill_but(buffer, pages + i / 25 * PAGE);
+		cr_assert_eq(weft_stamp_is_left(buffer, stamp), missed);
+		memset(buffer.iov_base, 0, buffer.iov_len);
+		cr_assert_eq(memcmp(pages, zeroes, 4 * PAGE), 0);
+	}
+}
+
+/* Its faults are not counted here, just as the stand-in shows none. */
+Test(stale, never_after_a_neighbour_has_faulted_in_the_new_pages)
+{
+	struct weft_shared_range shared = { 0 };
+	char *buffer = cached_buffer();
+
+	stand_in.shows_absence = true;
+	weft_pin_cache_share(buffer, SIZE);
+	cr_assert(use(buffer, SIZE));
+	pages_attach_and_regrow(buffer);
+	weft_pin_cache_share(buffer, SIZE);
+	memset(buffer, 7, SIZE);
+	cr_assert_not(use(buffer, SIZE));
+
+	for (int i = 0; i < 3; i++) {
+		weft_pin_cache_share_always(&shared, buffer + PAGE, 1);
+		for (int j = 0; j < 20; j++) {
+			pages_attach_and_regrow(buffer);
+			memset(buffer, 7, SIZE);
+			cr_assert_not(use(buffer, SIZE));
+		}
+	}
+	weft_pin_cache_unshare(&shared);
+	use_until_hit(buffer, SIZE);
 }
 
 Test(stale, never_after_brk)
@@ -134,10 +263,10 @@ Test(stale, never_once_a_silently_replaced_page_is_watched_again)
 /* The lookup takes the change out of the log. */
 static bool drop_and_look(char *buffer)
 {
-	uint64_t changes = weft_uffd_changes();
+	uint64_t changes = weft_changes_count();
 
 	pages_drop(buffer);
-	await(weft_uffd_changes() > changes);
+	await(weft_changes_count() > changes);
 	return is_cached(buffer, SIZE);
 }
 
@@ -456,7 +585,7 @@ Test(watch, leaves_a_mapping_whole_that_grows_while_it_is_being_watched)
 	cached_buffer();
 	cr_assert_eq(munmap(buffer + SIZE, 2 * SIZE), 0);
 	growing = buffer;
-	cr_assert(weft_uffd_watch(range, grow_once, &watch) && !growing);
+	cr_assert(weft_watch_begin(range, grow_once, &watch) && !growing);
 	cr_assert_eq(syscall(SYS_mremap, buffer, 2 * SIZE, 3 * SIZE, 0L), (long)buffer);
 }
 
@@ -503,6 +632,18 @@ Test(watch, gives_way_to_a_userfaultfd_that_comes_later)
 	cr_assert_not(use(buffer, SIZE));
 	close_cache();
 	cr_assert_eq(pages_register(second, own, SIZE), EBUSY);
+}
+
+/* Until then the new piece does not merge with the rest. */
+Test(watch, leaves_a_mapping_once_it_holds_no_cached_buffer)
+{
+	char *kept = cached_buffer(), *buffer = cached_buffer(), *mapping = buffer - 2 * SIZE;
+
+	cr_assert_eq(munmap(buffer, SIZE), 0);
+	pages_replace(buffer, SIZE);
+	await((use(kept, SIZE),
+	       syscall(SYS_mremap, mapping, 3 * SIZE, 4 * SIZE, (long)MREMAP_MAYMOVE) != -1));
+	cr_assert(use(kept, SIZE));
 }
 
 Test(watch, survives_the_loss_of_its_descriptor)

@@ -53,26 +53,47 @@ prov_libweft_la_SOURCES += \
 	prov/proto/cq/cq_ring.c \
 	prov/proto/cq/trigger.c \
 	prov/proto/cq/wait.c \
+	prov/proto/mem/cache/cache.h \
+	prov/proto/mem/cache/changes.c \
+	prov/proto/mem/cache/changes.h \
+	prov/proto/mem/cache/cost.c \
+	prov/proto/mem/cache/cost.h \
+	prov/proto/mem/cache/entry.c \
+	prov/proto/mem/cache/evict.c \
+	prov/proto/mem/cache/grace.c \
+	prov/proto/mem/cache/grace.h \
+	prov/proto/mem/cache/index.c \
+	prov/proto/mem/cache/life.c \
+	prov/proto/mem/cache/own_fd.h \
+	prov/proto/mem/cache/pages.h \
+	prov/proto/mem/cache/reader.c \
+	prov/proto/mem/cache/reader.h \
+	prov/proto/mem/cache/rival.c \
+	prov/proto/mem/cache/rival.h \
+	prov/proto/mem/cache/shared.c \
+	prov/proto/mem/cache/silent.c \
+	prov/proto/mem/cache/silent.h \
+	prov/proto/mem/cache/task.c \
+	prov/proto/mem/cache/uffd.c \
+	prov/proto/mem/cache/uffd.h \
+	prov/proto/mem/cache/watch.c \
+	prov/proto/mem/cache/watch.h \
 	prov/proto/mem/copy.c \
 	prov/proto/mem/copy.h \
 	prov/proto/mem/file_map.c \
 	prov/proto/mem/file_map.h \
-	prov/proto/mem/grace.c \
-	prov/proto/mem/grace.h \
 	prov/proto/mem/mem_domain.c \
 	prov/proto/mem/mem_domain.h \
 	prov/proto/mem/peer_map.c \
 	prov/proto/mem/peer_map.h \
 	prov/proto/mem/pin_cache.c \
 	prov/proto/mem/pin_cache.h \
-	prov/proto/mem/pin_cost.c \
-	prov/proto/mem/pin_cost.h \
 	prov/proto/mem/reg.c \
 	prov/proto/mem/reg.h \
 	prov/proto/mem/region.c \
 	prov/proto/mem/region.h \
-	prov/proto/mem/uffd.c \
-	prov/proto/mem/uffd.h \
+	prov/proto/mem/stamp.c \
+	prov/proto/mem/stamp.h \
 	prov/proto/mem/vma.c \
 	prov/proto/mem/vma.h \
 	prov/proto/msg/ack.c \

@@ -11,10 +11,13 @@
 #include "report.h"
 
 struct weft_op_pins {
-	struct weft_cached_pin *cached[WEFT_RAILS_MAX][WEFT_IOV_MAX]; /* by buffer, or NULL */
-	uint8_t sought[WEFT_RAILS_MAX];				      /* a bit for each buffer */
-	struct weft_pin_request *request;			      /* while it waits for one */
-	struct weft_rkey exposed; /* what the peer reads a readable source by */
+	/* These three go by buffer, or by piece. The two masks have a bit for each. */
+	struct weft_cached_pin *cached[WEFT_RAILS_MAX][WEFT_IOV_MAX];
+	uint8_t sought[WEFT_RAILS_MAX], stamped[WEFT_RAILS_MAX];
+	uint8_t pieces;			  /* in which its one buffer is pinned, or 0 */
+	uint64_t stamp;			  /* 0 until a buffer has been stamped */
+	struct weft_pin_request *request; /* while it waits for one */
+	struct weft_rkey exposed;	  /* what the peer reads a readable source by */
 	struct weft_mw *window;
 	uint32_t window_epoch;
 	struct weft_region *window_region; /* if that is over a descriptor's pin */
@@ -181,10 +184,15 @@ static inline bool weft_op_remote_is_valid(const struct weft_op *op)
 	return !op->is_window || op->epoch == op->peer->channel.epoch;
 }
 
-/* Whether nothing of it has been sent or copied. */
+static inline bool weft_op_has_stamps(const struct weft_op *op)
+{
+	return op->is.pinned && op->pins.stamp;
+}
+
+/* Whether nothing of it has been sent, copied or stamped. */
 static inline bool weft_op_is_untouched(const struct weft_op *op)
 {
-	return !op->sent && !op->offloads && !op->is.copying;
+	return !op->sent && !op->offloads && !op->is.copying && !weft_op_has_stamps(op);
 }
 
 /* The operation may be NULL, or a free one. */

@@ -1,5 +1,10 @@
 #include <weft/base/alloc.h>
+#include "proto/mem/stamp.h"
 #include "op_pin.h"
+#include "order.h"
+
+/* A further registration costs about as much as moving half of this. */
+#define PIECE_MIN (1 << 20)
 
 /* Ownership: the worker's list's, and then the thread's that makes the pin. */
 struct weft_pin_request {
@@ -8,6 +13,7 @@ struct weft_pin_request {
 	unsigned int rail, access;
 	size_t index;
 	struct iovec buffer;
+	size_t whole; /* 0 if the pin may be kept; else the length of which that is a piece, or all */
 	struct weft_cached_pin *pin;
 };
 
@@ -20,47 +26,158 @@ static struct weft_op_pins *pins_of(struct weft_op *op)
 }
 
 /* Without memory for the request, the buffer is copied. */
+static void request_pin(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer,
+			unsigned int access)
+{
+	struct weft_worker *worker = weft_worker_of(op->peer);
+	struct weft_pin_request *request = weft_malloc(sizeof(*request));
+	bool once = op->pins.pieces || access & WEFT_PIN_REMOTE_READ;
+
+	op->pins.sought[rail] |= 1U << index;
+	op->pins.request = request;
+	if (!request)
+		return;
+	*request = (struct weft_pin_request){ .op = op,
+					      .rail = rail,
+					      .access = access,
+					      .index = index,
+					      .buffer = buffer,
+					      .whole = once ? op->request.length : 0 };
+	weft_list_add_tail(&worker->pin_requests, &request->node);
+	weft_progress_work_unlocked(&worker->links);
+}
+
+/* A read whose stamps are left is repeated, by when later operations may have passed it. */
+static bool may_stamp(const struct weft_op *op)
+{
+	unsigned int followed = 0;
+
+	if (op->request.opcode != WEFT_OP_READ)
+		return false;
+	for (enum weft_opcode opcode = 0; opcode < WEFT_OPCODES && !op->is.get; opcode++)
+		followed |= op->peer->ep->follows[opcode];
+	return !(followed & WEFT_RMA_READS);
+}
+
+static void stamp(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer)
+{
+	op->pins.stamp = op->pins.stamp ?: weft_stamp_new();
+	op->pins.stamped[rail] |= 1U << index;
+	weft_stamp_set(buffer, op->pins.stamp);
+}
+
+bool weft_op_check_stamps(struct weft_op *op)
+{
+	struct weft_stats *stats = weft_peer_stats(op->peer);
+	unsigned int rail = weft_peer_rail(op->peer);
+	size_t left = op->request.length;
+	bool filled = true;
+
+	for (size_t i = 0; i < op->request.result.count; i++) {
+		struct iovec buffer = op->request.result.iov[i];
+
+		buffer.iov_len = weft_min(buffer.iov_len, left);
+		left -= buffer.iov_len;
+		if (!(op->pins.stamped[rail] & 1U << i))
+			continue;
+		if (likely(!weft_stamp_is_left(buffer, op->pins.stamp))) {
+			weft_count(stats, pin_hits);
+			continue;
+		}
+		weft_count(stats, pin_misses);
+		weft_pin_cache_refute(op->pins.cached[rail][i]);
+		filled = false;
+	}
+	return filled;
+}
+
+/*
+ * Each piece moves while the next is pinned. That gains nothing while an earlier transfer keeps the
+ * wire busy, and a window or a pin that is kept has to be whole.
+ */
+static unsigned int count_pieces(const struct weft_op *op, unsigned int rail, struct iovec buffer,
+				 unsigned int access)
+{
+	size_t pieces = weft_min(buffer.iov_len / PIECE_MIN, WEFT_IOV_MAX);
+
+	if (pieces < 2 || buffer.iov_len != op->request.length || access & WEFT_PIN_BIND ||
+	    op->peer->active->offloads ||
+	    weft_pin_cache_would_keep(weft_worker_of(op->peer)->md, rail, buffer.iov_base,
+				      buffer.iov_len))
+		return 0;
+	return (unsigned int)pieces;
+}
+
+/* A buffer that has a descriptor is meant to be used again. */
+static bool is_worth_a_pin(const struct weft_op *op, unsigned int rail, struct iovec buffer,
+			   unsigned int access)
+{
+	struct weft_mem_domain *md = weft_worker_of(op->peer)->md;
+
+	return weft_pin_cache_is_worth(md, rail, buffer.iov_base, buffer.iov_len) ||
+	       (access & WEFT_PIN_BIND && weft_region_pin(op->request.source.region[0], md, rail,
+							  buffer.iov_base, buffer.iov_len, access));
+}
+
 static void seek(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer,
 		 unsigned int access)
 {
 	struct weft_worker *worker = weft_worker_of(op->peer);
 	struct weft_op_pins *pins = &op->pins;
 
-	/* One pin then serves a buffer that is received into and sent from. */
-	access |= weft_pin_send_access(worker->md, rail) & WEFT_PIN_BIND;
+	access |= may_stamp(op) ? WEFT_CACHE_STAMPS : 0;
 	pins->sought[rail] |= 1U << index;
 	pins->cached[rail][index] =
 		weft_pin_cache_find(worker->md, rail, buffer.iov_base, buffer.iov_len, access);
 	if (pins->cached[rail][index]) {
-		weft_count(&worker->stats, pin_hits);
+		if (access & WEFT_CACHE_STAMPS)
+			stamp(op, rail, index, buffer);
+		else
+			weft_count(&worker->stats, pin_hits);
 		return;
 	}
 	weft_count(&worker->stats, pin_misses);
-	if (weft_pin_cache_is_worth(worker->md, rail, buffer.iov_base, buffer.iov_len))
-		pins->request = weft_malloc(sizeof(*pins->request));
-	if (!pins->request)
+	if (!is_worth_a_pin(op, rail, buffer, access))
 		return;
-	*pins->request = (struct weft_pin_request){
-		.op = op, .rail = rail, .access = access, .index = index, .buffer = buffer
-	};
-	weft_list_add_tail(&worker->pin_requests, &pins->request->node);
-	weft_progress_work_unlocked(&worker->links);
+	pins->pieces = (uint8_t)count_pieces(op, rail, buffer, access);
+	if (pins->pieces)
+		pins->sought[rail] = 0;
+	else
+		request_pin(op, rail, index, buffer, access);
+}
+
+/* Cuts what is left of the buffer at the end of its piece, and returns that one's index. */
+static size_t seek_piece(struct weft_op *op, unsigned int rail, struct iovec *buffer,
+			 unsigned int access)
+{
+	size_t size = (op->request.length - 1) / op->pins.pieces + 1, index = op->sent / size;
+
+	buffer->iov_len = weft_min(buffer->iov_len, size - op->sent % size);
+	if (!(op->pins.sought[rail] & 1U << index))
+		request_pin(op, rail, index, *buffer, access);
+	return index;
 }
 
 struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t index,
-				  struct iovec buffer, unsigned int access)
+				  struct iovec *buffer, unsigned int access)
 {
+	const struct weft_cached_pin *cached;
 	struct weft_op_pins *pins;
 
 	/* What is left of a pinned buffer may be short. */
-	if (buffer.iov_len <= WEFT_COPY_MAX && !op->is.pinned)
+	if (buffer->iov_len <= WEFT_COPY_MAX && !op->is.pinned)
 		return (struct weft_found_pin){ 0 };
 	pins = pins_of(op);
-	if (!pins->request && !(pins->sought[rail] & 1U << index) && buffer.iov_len > WEFT_COPY_MAX)
-		seek(op, rail, index, buffer, access);
-	if (pins->cached[rail][index] && weft_pin_covers(&pins->cached[rail][index]->pin,
-							 buffer.iov_base, buffer.iov_len, access))
-		return (struct weft_found_pin){ .pin = &pins->cached[rail][index]->pin };
+	if (!pins->request && !pins->pieces && !(pins->sought[rail] & 1U << index) &&
+	    buffer->iov_len > WEFT_COPY_MAX)
+		seek(op, rail, index, *buffer, access);
+	if (pins->pieces)
+		index = seek_piece(op, rail, buffer, access);
+	if (pins->stamped[rail] & 1U << index && !weft_stamp_cut(buffer))
+		return (struct weft_found_pin){ 0 };
+	cached = pins->cached[rail][index];
+	if (cached && weft_pin_covers(&cached->pin, buffer->iov_base, buffer->iov_len, access))
+		return (struct weft_found_pin){ .pin = &cached->pin };
 	return (struct weft_found_pin){ .later = pins->request };
 }
 
@@ -107,10 +224,32 @@ static void close_window(struct weft_op_pins *pins)
 	pins->window = NULL;
 }
 
-/*
- * A pin outlives the operation, so the peer gets a memory window over it. On a device that has none, a
- * descriptor's own rkey has to do, and any other buffer is copied.
- */
+/* Without windows, the peer gets the key of a pin that ends with the operation. */
+static bool expose_own_pin(struct weft_op *op, unsigned int rail, bool described)
+{
+	struct weft_mem_domain *md = weft_worker_of(op->peer)->md;
+	struct iovec buffer = *op->request.source.iov;
+	const struct weft_cached_pin *own;
+	struct weft_op_pins *pins;
+
+	if (buffer.iov_len <= WEFT_COPY_MAX)
+		return true;
+	pins = pins_of(op);
+	if (!pins->sought[rail]) {
+		pins->sought[rail] = 1;
+		weft_count(weft_peer_stats(op->peer), pin_misses);
+		if (weft_pin_cache_is_worth_once(md, rail, buffer.iov_len) ||
+		    (described && buffer.iov_len > weft_channel_max_payload(&op->peer->channel)))
+			request_pin(op, rail, 0, buffer, WEFT_PIN_REMOTE_READ);
+	}
+	own = pins->cached[rail][0];
+	op->is.readable = own;
+	if (own)
+		pins->exposed = (struct weft_rkey){ own->pin.iova, own->pin.rkey };
+	return !pins->request;
+}
+
+/* A pin that outlives the operation is shown to the peer only through a memory window. */
 bool weft_op_expose(struct weft_op *op)
 {
 	struct weft_mem_domain *md = weft_worker_of(op->peer)->md;
@@ -123,17 +262,11 @@ bool weft_op_expose(struct weft_op *op)
 	if (op->is.readable)
 		return true;
 	pin = weft_region_pin(region, md, rail, buffer.iov_base, buffer.iov_len, access);
-	if (access != WEFT_PIN_BIND) {
-		op->is.readable = pin;
-		if (pin)
-			pins_of(op)->exposed =
-				(struct weft_rkey){ weft_pin_iova(pin, buffer.iov_base),
-						    pin->rkey };
-		return true;
-	}
-	if (pin)
+	if (!access)
+		return expose_own_pin(op, rail, pin);
+	if (pin && weft_pin_suits(pin, md, rail, buffer.iov_base, buffer.iov_len, access))
 		return open_window(op, pin, region);
-	found = weft_op_pin(op, rail, 0, buffer, access);
+	found = weft_op_pin(op, rail, 0, &buffer, access);
 	return found.pin ? open_window(op, found.pin, NULL) : !found.later;
 }
 
@@ -180,8 +313,13 @@ void weft_close_windows(struct weft_worker *worker, const struct weft_region *re
 /* Without the lock. If the operation ends meanwhile, whatever is mapped there by then is pinned for nothing. */
 static void make_pin(struct weft_worker *worker, struct weft_pin_request *request)
 {
-	request->pin = weft_pin_cache_add(worker->md, request->rail, request->buffer.iov_base,
-					  request->buffer.iov_len, request->access);
+	if (request->whole)
+		request->pin = weft_pin_cache_add_once(worker->md, request->rail, request->buffer,
+						       request->whole, request->access);
+	else
+		request->pin =
+			weft_pin_cache_add(worker->md, request->rail, request->buffer.iov_base,
+					   request->buffer.iov_len, request->access);
 }
 
 static void finish_request(struct weft_worker *worker, struct weft_pin_request *request)

@@ -22,6 +22,7 @@ static int open_rail(struct weft_mem_domain *md, unsigned int rail,
 	/* The trial is slow, so it must not be left to a holder of a worker's lock. */
 	md->has_windows[rail] =
 		md->links & WEFT_LINK_BIT(WEFT_LINK_RC) && weft_nic_has_windows(nic);
+	md->windows_leak[rail] = md->has_windows[rail] && weft_nic_windows_leak(nic);
 	return 0;
 }
 

@@ -15,7 +15,7 @@
 struct weft_mem_domain {
 	struct weft_nic *nics[WEFT_RAILS_MAX];		   /* or NULL */
 	struct weft_pin_cache *pin_caches[WEFT_RAILS_MAX]; /* one for each of those */
-	bool has_windows[WEFT_RAILS_MAX];
+	bool has_windows[WEFT_RAILS_MAX], windows_leak[WEFT_RAILS_MAX];
 	bool remaps;
 	pid_t pid;
 	unsigned int links;

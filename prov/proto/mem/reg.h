@@ -14,10 +14,10 @@ int weft_pin_buffer(struct weft_mem_domain *md, unsigned int rail, const void *b
 /* Where its pages cannot change. One that is not pinned works by messages. */
 void weft_pin_region(struct weft_region *region);
 
-/* The right that a pin needs if a large message's receiver is to read it. */
+/* The right that a pin needs if a large message's receiver is to read it through a window. */
 static inline unsigned int weft_pin_send_access(const struct weft_mem_domain *md, unsigned int rail)
 {
-	return md->has_windows[rail] ? WEFT_PIN_BIND : WEFT_PIN_REMOTE_READ;
+	return md->has_windows[rail] ? WEFT_PIN_BIND : 0;
 }
 
 /* Takes one pin for each rail. On return no NIC touches the memory. */
@@ -34,6 +34,15 @@ static inline bool weft_pin_covers(const struct weft_pin *pin, const void *buffe
 {
 	return pin->handle && (pin->access & access) == access &&
 	       weft_within((uintptr_t)buffer, length, (uintptr_t)pin->base, pin->length);
+}
+
+/* Where a window shows all of its pin, that may have no byte beyond the message. */
+static inline bool weft_pin_suits(const struct weft_pin *pin, const struct weft_mem_domain *md,
+				  unsigned int rail, const void *buffer, size_t length,
+				  unsigned int access)
+{
+	return weft_pin_covers(pin, buffer, length, access) &&
+	       (!(access & WEFT_PIN_BIND) || !md->windows_leak[rail] || pin->length == length);
 }
 
 /* The pin of a caller's descriptor, if it holds the buffer and allows the access. */

@@ -8,6 +8,7 @@
 
 #include "proto/atomic/state.h"
 #include "mem_domain.h"
+#include "pin_cache.h"
 #include "vma.h"
 
 struct weft_region {
@@ -17,7 +18,8 @@ struct weft_region {
 	_Atomic(enum weft_vma_kind) mapping;
 	_Atomic(struct weft_counter *) counter;
 	atomic_size_t windows; /* over its pins, for sends that are under way */
-	bool seen;	       /* by a worker */
+	struct weft_shared_range shared;
+	bool seen; /* by a worker */
 	bool closing;
 	struct weft_atomic_region atomic;
 };

@@ -82,23 +82,16 @@ void weft_cancel_rndv(struct weft_peer *peer)
 		request_cancel(op, WEFT_KEEP_PLACE);
 }
 
-/*
- * Whether the peer can no longer take the buffer's bytes for the message. A NIC may still read them
- * through a region's key, but its owner meets the revocation before that read's completion.
- */
+/* A NIC's right to read the buffer ends as the send does. A neighbour has to leave it by itself. */
 static bool is_out_of_reach(const struct weft_op *op)
 {
-	struct weft_peer *peer = op->peer;
-	struct weft_conn *conn = peer->channel.conn;
+	const struct weft_channel *channel = &op->peer->channel;
 
-	if (!op->is.readable || weft_op_has_window(op))
-		return true;
-	if (weft_channel_is_neighbour(&peer->channel))
-		return !weft_neighbour_is_accessing(conn);
-	return peer->channel.up && weft_list_empty(&peer->active->ctrl) && weft_conn_drained(conn);
+	return !op->is.readable || !weft_channel_is_neighbour(channel) ||
+	       !weft_neighbour_is_accessing(channel->conn);
 }
 
-static void take_back(struct weft_op *op, uint64_t waited)
+static void take_back(struct weft_op *op)
 {
 	struct weft_channel *channel = &op->peer->channel;
 
@@ -110,9 +103,6 @@ static void take_back(struct weft_op *op, uint64_t waited)
 	}
 	if (is_out_of_reach(op))
 		weft_send_abandon(op, WEFT_CANCELLED_OP);
-	else if (waited >= channel->set->config.timeout && !weft_channel_is_neighbour(channel))
-		weft_channel_fail(channel, FI_ETIMEDOUT,
-				  "the peer could not be told that a send was cancelled");
 }
 
 void weft_cancel_tick(struct weft_peer *peer)
@@ -123,7 +113,7 @@ void weft_cancel_tick(struct weft_peer *peer)
 	weft_channel_wake_peer(&peer->channel);
 	weft_list_for_each(op, &peer->active->awaiting, node) {
 		if (op->is.msg.cancelling && now - op->msg.cancelled_at >= ANSWER_TIME)
-			take_back(op, now - op->msg.cancelled_at);
+			take_back(op);
 	}
 }
 

@@ -27,6 +27,7 @@ static void make_readable(struct weft_op *op, struct weft_rts *rts)
 	rts->eager.hdr.flags |= WEFT_READABLE | (weft_op_has_window(op) ? WEFT_WINDOW : 0);
 	if (weft_channel_is_neighbour(&op->peer->channel)) {
 		rts->iova = (uintptr_t)op->request.source.iov->iov_base;
+		weft_pin_cache_share(op->request.source.iov->iov_base, op->request.length);
 		weft_shm_expose(op->peer);
 	} else {
 		rts->iova = op->pins.exposed.iova;

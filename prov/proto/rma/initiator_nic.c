@@ -41,7 +41,7 @@ static inline bool fill_transfer(struct weft_offload *offload, struct weft_op *o
 	weft_offload_transfer(offload, op->peer, rail, request->opcode, request->flags, local,
 			      buffers->region[index]);
 	if (!offload->pin) {
-		struct weft_found_pin found = weft_op_pin(op, rail, index, local,
+		struct weft_found_pin found = weft_op_pin(op, rail, index, &local,
 							  weft_offload_pin_access(request->opcode));
 
 		if (found.later)
@@ -95,7 +95,7 @@ static void fall_back(struct weft_op *op)
 		weft_op_finish(op, unknown);
 		return;
 	}
-	if (op->is.not_done)
+	if (op->is.not_done || weft_op_has_stamps(op))
 		op->sent = 0;
 	op->received = op->request.result.count ? op->sent : 0;
 	op->is.am_only = true;
@@ -161,6 +161,8 @@ static WEFT_NOINLINE void take_status(struct weft_peer *peer, struct weft_op *op
 	if (--op->offloads || !op->is.left)
 		return;
 
+	if (weft_op_has_stamps(op) && !op->is.not_done && !op->is.unknown)
+		op->is.not_done = !weft_op_check_stamps(op);
 	if (likely(!op->is.not_done && !op->is.unknown && !op->is.rma.notifies)) {
 		weft_op_finish(op, WEFT_SUCCESS);
 		return;

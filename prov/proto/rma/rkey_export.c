@@ -115,6 +115,10 @@ static void fill_for_neighbour(struct weft_rkey_info *info, struct weft_ep_state
 	if (mapping == WEFT_VMA_SHARED && !md->remaps &&
 	    weft_peer_map_locate(attr->base, attr->length, &file))
 		info->file = file;
+	if (md->remaps)
+		weft_pin_cache_share_always(&region->shared, attr->base, attr->length);
+	else
+		weft_pin_cache_share(attr->base, attr->length);
 	info->iova = (uintptr_t)attr->base;
 	info->rights = rights;
 }

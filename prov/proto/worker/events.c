@@ -74,13 +74,17 @@ static bool needs_polling(struct weft_link_set *links)
 static bool work_unlocked(struct weft_link_set *links, bool owner)
 {
 	struct weft_worker *worker = weft_worker_of_links(links);
+	unsigned int pieces = 0;
 
-	if (owner)
-		weft_pins_make(worker);
-	else
-		weft_pins_collect(worker);
-	weft_backlog_drain(links);
-	weft_batch_flush(links);
+	/* Each piece of a buffer leaves before the next is pinned. */
+	do {
+		if (owner)
+			weft_pins_make(worker);
+		else
+			weft_pins_collect(worker);
+		weft_backlog_drain(links);
+		weft_batch_flush(links);
+	} while (owner && !weft_list_empty(&worker->pin_requests) && ++pieces < WEFT_IOV_MAX);
 	weft_progress_wake(links);
 	return !owner && weft_pins_exit_and_make(worker);
 }

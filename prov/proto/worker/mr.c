@@ -14,6 +14,7 @@
 static void destroy(struct weft_region *region)
 {
 	weft_loan_fini(region);
+	weft_pin_cache_unshare(&region->shared);
 	weft_unpin_all(region->pins);
 	free(region);
 }

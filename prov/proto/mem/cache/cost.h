@@ -21,15 +21,16 @@ struct weft_pin_cost {
 	_Atomic uint64_t sightings[WEFT_SIGHTING_SETS][WEFT_SIGHTING_WAYS];
 };
 
-/* WEFT_NEVER is the time of a pin for which there was no room. */
-void weft_cost_pinned(struct weft_pin_cost *cost, size_t length, uint64_t time);
-void weft_cost_unpinned(struct weft_pin_cost *cost, size_t length, uint64_t time);
+/* For a piece of a whole buffer, or all of it. WEFT_NEVER is the time if there was no room. */
+void weft_cost_pinned(struct weft_pin_cost *cost, size_t whole, size_t length, uint64_t time);
+void weft_cost_unpinned(struct weft_pin_cost *cost, size_t whole, size_t length, uint64_t time);
 /* For one use. It also says so now and then in order to get a measurement. */
 bool weft_cost_beats_copy(struct weft_pin_cost *cost, size_t length);
 
 /* Notes a sighting. Returns whether the buffer has been seen before, and does not count as fresh. */
 bool weft_cost_is_reused(struct weft_pin_cost *cost, uintptr_t page);
-/* Once for each pin. Whether it is likely enough to have a hit that its pages should be watched. */
+/* Whether a pin is likely enough to have a hit that its pages should be watched. */
 bool weft_cost_may_keep(struct weft_pin_cost *cost, uintptr_t page);
+void weft_cost_kept(struct weft_pin_cost *cost, uintptr_t page);
 /* Its pin has had its first hit, or has ended without one. */
 void weft_cost_paid_off(struct weft_pin_cost *cost, uintptr_t page, bool paid);

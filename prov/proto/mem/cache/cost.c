@@ -1,5 +1,5 @@
 #include <weft/base/clock.h>
-#include "pin_cost.h"
+#include "cost.h"
 
 /* One core copies about 11 GB/s from memory that is not in its caches. */
 #define COPY_TIME_PER_MIB (95 * WEFT_MICROSECOND)
@@ -34,17 +34,17 @@ static void estimate(_Atomic uint64_t *known, size_t length, uint64_t time)
 	store_relaxed(known, sample);
 }
 
-void weft_cost_pinned(struct weft_pin_cost *cost, size_t length, uint64_t time)
+void weft_cost_pinned(struct weft_pin_cost *cost, size_t whole, size_t length, uint64_t time)
 {
-	struct weft_size_cost *size = size_cost(cost, length);
+	struct weft_size_cost *size = size_cost(cost, whole);
 
 	estimate(&size->pin, length, time);
 	store_relaxed(&size->samples, weft_min(load_relaxed(&size->samples) + 1, FIRST_TRIALS));
 }
 
-void weft_cost_unpinned(struct weft_pin_cost *cost, size_t length, uint64_t time)
+void weft_cost_unpinned(struct weft_pin_cost *cost, size_t whole, size_t length, uint64_t time)
 {
-	estimate(&size_cost(cost, length)->unpin, length, time);
+	estimate(&size_cost(cost, whole)->unpin, length, time);
 }
 
 bool weft_cost_beats_copy(struct weft_pin_cost *cost, size_t length)
@@ -113,7 +113,15 @@ bool weft_cost_may_keep(struct weft_pin_cost *cost, uintptr_t page)
 		return true;
 	if (sighting & SEEN_AGAIN)
 		return !(sighting & WAIT_MASK);
-	return load_relaxed(&cost->bets) < BETS_MAX && ++cost->bets <= BETS_MAX;
+	return load_relaxed(&cost->bets) < BETS_MAX;
+}
+
+void weft_cost_kept(struct weft_pin_cost *cost, uintptr_t page)
+{
+	uint64_t sighting;
+
+	if (look_up(cost, page, &sighting) && !(sighting & SEEN_AGAIN))
+		cost->bets++;
 }
 
 /* One waste is forgiven, and each further one doubles the wait. */
