@@ -127,7 +127,8 @@ enum weft_vma_kind __wrap_weft_vma_examine(const void *base, size_t length, bool
 
 /* Latches are other programs' too. */
 WRAP(weft_latch_take);
-int __wrap_weft_latch_take(uint32_t latch, uint64_t timeout)
+int __wrap_weft_latch_take(uint32_t latch, const struct iovec *ranges, size_t count,
+			   uint64_t timeout)
 {
 	return 0;
 }

@@ -1,9 +1,13 @@
 /* The lock between processes, for elements of shared memory that no instruction fits. */
 #include <complex.h>
 #include <fcntl.h>
+#include <linux/futex.h>
+#include <linux/io_uring.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
@@ -20,7 +24,9 @@ enum board {
 	STALLED,
 	RESUMED,
 	FLAG_START,
-	ADDEND
+	ADDEND,
+	HOLDER_PID,
+	OVERRULED
 };
 
 /* The ranks' windows lie in one file. */
@@ -73,6 +79,16 @@ static void enter_container(struct rig *rig)
 
 #define CONTAINED .ranks = 1, .shared_window = true, .timeout = 20, .prepare = enter_container
 
+/* Where io_uring is forbidden, a holder cannot show that it shares the pages. */
+static void enter_strict_container(struct rig *rig)
+{
+	enter_container(rig);
+	rig_forbid_io_uring();
+}
+
+#define WITHOUT_CLAIMS \
+	.ranks = 1, .shared_window = true, .timeout = 20, .prepare = enter_strict_container
+
 static int lock_board(void)
 {
 	int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
@@ -90,21 +106,47 @@ RIG_TEST(latches, are_not_held_by_a_programs_locks, CONTAINED)
 	add_wide(rig, rig->remote);
 }
 
+enum outsider {
+	OTHER_USER,
+	OUT_OF_SIGHT,
+	NOTHING_SHARED
+};
+
+static void go_on_in_child(long flags)
+{
+	int status;
+
+	if (syscall(SYS_clone, flags | SIGCHLD, 0, 0, 0, 0))
+		_exit(wait(&status) < 0 || status);
+}
+
+static void leave_every_namespace(void)
+{
+	uid_t user = geteuid();
+
+	rig_ok(unshare(CLONE_NEWUSER | CLONE_NEWNET));
+	write_file("/proc/self/uid_map", "%u %u 1", user, user);
+	set_loopback(true);
+	/* Older kernels have none to share. */
+	rig_true(!unshare(CLONE_NEWTIME) || errno == EINVAL);
+	go_on_in_child(0);
+}
+
 /* Runs the body in a child, with an endpoint of its own on this rank's window. */
-static void start_outsider(struct rig *rig, bool other_user, void (*body)(struct rig *rig))
+static void start_outsider(struct rig *rig, enum outsider kind, void (*body)(struct rig *rig))
 {
 	struct rig own = *rig;
-	int status;
 
 	if (fork())
 		return;
 	rig_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
 	/* Without root there is no other user to be. A process that is out of sight counts as one. */
-	if (other_user && !geteuid()) {
+	if (kind == OTHER_USER && !geteuid()) {
 		rig_ok(setuid(SOME_USER));
-	} else if (syscall(SYS_clone, CLONE_NEWPID | CLONE_NEWNS | SIGCHLD, 0, 0, 0, 0)) {
-		_exit(wait(&status) < 0 || status);
+	} else if (kind == NOTHING_SHARED) {
+		leave_every_namespace();
 	} else {
+		go_on_in_child(CLONE_NEWPID | CLONE_NEWNS);
 		rig_ok(mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL));
 	}
 	rig_ok(prctl(PR_SET_PDEATHSIG, SIGKILL));
@@ -133,7 +175,7 @@ static void add_wide_alone(struct rig *rig)
 RIG_TEST(latches, are_not_held_by_a_lock_from_outside_a_pid_namespace, CONTAINED)
 {
 	lock_board();
-	start_outsider(rig, false, add_wide_alone);
+	start_outsider(rig, OUT_OF_SIGHT, add_wide_alone);
 	join_outsider();
 }
 
@@ -150,7 +192,7 @@ static void add_past_the_holder(struct rig *rig)
 }
 
 /* This rank adds 1 to the word, and stalls at its first store to that page of the two. */
-static int add_and_be_overruled(struct rig *rig, bool by_other_user, int page, uint64_t word,
+static int add_and_be_overruled(struct rig *rig, enum outsider by, int page, uint64_t word,
 				uint64_t addend)
 {
 	struct word_op add;
@@ -161,7 +203,7 @@ static int add_and_be_overruled(struct rig *rig, bool by_other_user, int page, u
 	board[ADDEND] = addend;
 	op_works(&rig->ep, rig->remote);
 	memcpy(rig->ep.window.memory + STRADDLING, &word, WORD);
-	start_outsider(rig, by_other_user, add_past_the_holder);
+	start_outsider(rig, by, add_past_the_holder);
 	set_trap(rig->ep.window.memory + (size_t)page * getpagesize(), PROT_READ, stay);
 	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 1));
 	err = rig_next(&rig->ep).err;
@@ -171,27 +213,27 @@ static int add_and_be_overruled(struct rig *rig, bool by_other_user, int page, u
 	return err;
 }
 
-RIG_TEST(latches, lose_no_update_when_another_user_overrules_them, CONTAINED)
+RIG_TEST(latches, lose_no_update_when_another_user_overrules_them, WITHOUT_CLAIMS)
 {
-	rig_equal(add_and_be_overruled(rig, true, 0, 0, 2), 0);
+	rig_equal(add_and_be_overruled(rig, OTHER_USER, 0, 0, 2), 0);
 	rig_equal(peek_word(rig, rig->remote, STRADDLING), 3);
 }
 
-RIG_TEST(latches, lose_no_update_when_overruled_from_a_pid_namespace, CONTAINED)
+RIG_TEST(latches, lose_no_update_when_overruled_from_a_pid_namespace, WITHOUT_CLAIMS)
 {
-	rig_equal(add_and_be_overruled(rig, false, 0, 0, 2), 0);
+	rig_equal(add_and_be_overruled(rig, OUT_OF_SIGHT, 0, 0, 2), 0);
 	rig_equal(peek_word(rig, rig->remote, STRADDLING), 3);
 }
 
 /* The carry is the second part. */
-RIG_TEST(latches, fail_an_update_that_is_overruled_between_its_parts, CONTAINED)
+RIG_TEST(latches, fail_an_update_that_is_overruled_between_its_parts, WITHOUT_CLAIMS)
 {
-	rig_equal(add_and_be_overruled(rig, true, 1, 0xff, 0x200), FI_EIO);
+	rig_equal(add_and_be_overruled(rig, OTHER_USER, 1, 0xff, 0x200), FI_EIO);
 }
 
-RIG_TEST(latches, fail_an_update_whose_other_parts_have_changed, CONTAINED)
+RIG_TEST(latches, fail_an_update_whose_other_parts_have_changed, WITHOUT_CLAIMS)
 {
-	rig_equal(add_and_be_overruled(rig, true, 0, 0, 0x200), FI_EIO);
+	rig_equal(add_and_be_overruled(rig, OTHER_USER, 0, 0, 0x200), FI_EIO);
 	rig_equal(peek_word(rig, rig->remote, STRADDLING), 0x201);
 }
 
@@ -203,14 +245,14 @@ static void add_twice_past_the_holder(struct rig *rig)
 }
 
 /* The outsider does not wait its second again. */
-RIG_TEST(latches, fail_an_update_that_is_overruled_as_soon_as_it_begins, CONTAINED)
+RIG_TEST(latches, fail_an_update_that_is_overruled_as_soon_as_it_begins, WITHOUT_CLAIMS)
 {
 	struct word_op add;
 
 	board = rig->board;
 	board[ADDEND] = 0x200;
 	op_works(&rig->ep, rig->remote);
-	start_outsider(rig, true, add_twice_past_the_holder);
+	start_outsider(rig, OTHER_USER, add_twice_past_the_holder);
 	for (int i = 0; i < 2; i++) {
 		board[STALLED] = false;
 		board[RESUMED] = false;
@@ -218,6 +260,173 @@ RIG_TEST(latches, fail_an_update_that_is_overruled_as_soon_as_it_begins, CONTAIN
 		op_fails(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 1), FI_EIO);
 	}
 	join_outsider();
+}
+
+static void add_behind_the_holder(struct rig *rig)
+{
+	struct word_op add;
+
+	rig_await(board[STALLED]);
+	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 2));
+	expect_no_entry(&rig->ep);
+	board[RESUMED] = true;
+	rig_done(&rig->ep, &add);
+}
+
+RIG_TEST(latches, are_shared_by_processes_with_no_namespace_in_common, WITHOUT_CLAIMS)
+{
+	struct word_op add;
+
+	board = rig->board;
+	op_works(&rig->ep, rig->remote);
+	start_outsider(rig, NOTHING_SHARED, add_behind_the_holder);
+	set_trap(rig->ep.window.memory, PROT_READ, stay);
+	op_run(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 1));
+	join_outsider();
+	rig_equal(peek_word(rig, rig->remote, STRADDLING), 3);
+}
+
+/* Whether io_uring is allowed here, and has the futex wait of Linux 6.7. */
+static bool has_claims(void)
+{
+	struct io_uring_params params = { 0 };
+	struct io_uring_probe probe = { 0 };
+	int ring = (int)syscall(SYS_io_uring_setup, 1, &params);
+
+	syscall(SYS_io_uring_register, ring, IORING_REGISTER_PROBE, &probe, 0);
+	close(ring);
+	return probe.last_op >= 51;
+}
+
+static void stop_until_resumed(void)
+{
+	board[STALLED] = true;
+	raise(SIGSTOP);
+	rig_await_asleep(board[RESUMED]);
+}
+
+static void stop_and_add(struct rig *rig)
+{
+	struct word_op add;
+
+	op_works(&rig->ep, rig->remote);
+	board[HOLDER_PID] = (uint64_t)getpid();
+	set_trap(rig->ep.window.memory + getpagesize(), PROT_READ, stop_until_resumed);
+	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 1));
+	rig_equal(rig_next(&rig->ep).err, has_claims() ? 0 : FI_EIO);
+}
+
+/*
+ * The outsider is stopped at its store to the second page, to which its sum carries. This rank tries
+ * for longer than the second after which it would overrule. Without claims, it does.
+ */
+static void outwait_a_stopped_outsider(struct rig *rig)
+{
+	char *bytes = rig->ep.window.memory + STRADDLING;
+	uint64_t word = 0xff;
+	struct word_op add;
+
+	memcpy(bytes, &word, WORD);
+	start_outsider(rig, geteuid() ? NOTHING_SHARED : OTHER_USER, stop_and_add);
+	rig_await(board[STALLED]);
+	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 0x200));
+	for (int i = 0; i < 24 && has_claims(); i++) {
+		expect_no_entry(&rig->ep);
+		rig_same(bytes, &word, WORD);
+	}
+	if (!has_claims())
+		rig_done(&rig->ep, &add);
+	board[RESUMED] = true;
+	rig_ok(kill((pid_t)board[HOLDER_PID], SIGCONT));
+	if (has_claims()) {
+		rig_done(&rig->ep, &add);
+		rig_equal(add.result, 0x100);
+		rig_equal(peek_word(rig, rig->remote, STRADDLING), 0x300);
+	}
+	join_outsider();
+}
+
+static void enter_patient_container(struct rig *rig)
+{
+	enter_container(rig);
+	unsetenv("FI_WEFT_TIMEOUT");
+}
+
+#define PATIENT .ranks = 1, .shared_window = true, .timeout = 20, .prepare = enter_patient_container
+
+RIG_TEST(latches, are_kept_by_a_stopped_holder_of_another_user, PATIENT)
+{
+	board = rig->board;
+	outwait_a_stopped_outsider(rig);
+}
+
+static void note_flag(void)
+{
+	board[FLAG_START] = (uint64_t)held_latch();
+}
+
+/* A write lock on the anonymous inode, which keeps others' flags from being raised there. */
+static int block_flag(struct rig *rig)
+{
+	struct flock flag = { .l_type = F_WRLCK, .l_len = 1 };
+	int fd = eventfd(0, EFD_CLOEXEC);
+
+	stall_holding_latch(rig, note_flag);
+	flag.l_start = (off_t)board[FLAG_START];
+	rig_ok(fcntl(fd, F_OFD_SETLKW, &flag));
+	return fd;
+}
+
+static void overrule_and_add(struct rig *rig)
+{
+	struct word_op add;
+
+	op_run(&rig->ep, op_word(&add, OP_FETCH, rig->remote, MISALIGNED, 1));
+	board[OVERRULED] = true;
+	rig_await(board[STALLED]);
+	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 2));
+	if (has_claims())
+		expect_no_entry(&rig->ep);
+	else
+		rig_done(&rig->ep, &add);
+	board[RESUMED] = true;
+	if (has_claims())
+		rig_done(&rig->ep, &add);
+}
+
+RIG_TEST(latches, keep_overrulers_apart_while_they_are_imitated, PATIENT)
+{
+	struct word_op add;
+
+	board = rig->board;
+	block_flag(rig);
+	start_outsider(rig, NOTHING_SHARED, overrule_and_add);
+	/* The trap needs an update that happens inside its call, as those after the first do. */
+	for (bool last = false; !last;) {
+		last = board[OVERRULED];
+		op_run(&rig->ep, op_word(&add, OP_FETCH, rig->remote, MISALIGNED, 1));
+	}
+	set_trap(rig->ep.window.memory + getpagesize(), PROT_NONE, stay);
+	op_run(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 1));
+	join_outsider();
+	rig_equal(peek_word(rig, rig->remote, STRADDLING), 3);
+}
+
+static void *sleep_on(void *word)
+{
+	return (void *)syscall(SYS_futex, word, FUTEX_WAIT, 0, NULL, NULL, 0);
+}
+
+RIG_TEST(latches, leave_a_thread_alone_that_sleeps_on_a_futex_in_the_page, CONTAINED)
+{
+	char *word = rig->ep.window.memory + 4096 - sizeof(uint32_t);
+	pthread_t thread;
+
+	rig_ok(pthread_create(&thread, NULL, sleep_on, word));
+	rig_await_asleep(syscall(SYS_futex, word, FUTEX_REQUEUE, 0, 1, word, 0) == 1);
+	add_wide(rig, rig->remote);
+	rig_equal(syscall(SYS_futex, word, FUTEX_WAKE, 1, NULL, NULL, 0), 1);
+	rig_ok(pthread_join(thread, NULL));
 }
 
 RIG_TEST(latches, are_not_needed_for_private_memory_without_a_descriptor, .ranks = 1,
@@ -308,6 +517,26 @@ RIG_TEST_ALL(latches, hold_up_no_other_peer_of_a_target, STOPPED_HOLDER, .prepar
 		rig_equal(rig_counter(&rig->ep, "peers_tcp"), 1);
 }
 
+RIG_TEST_ALL(latches, are_not_needed_within_an_aligned_word, STOPPED_HOLDER)
+{
+	struct op add = { OP_ATOMIC,
+			  .to = rig->remote,
+			  .offset = 1,
+			  .size = sizeof(uint32_t),
+			  &(uint32_t){ 0x01020304 },
+			  .datatype = FI_UINT32,
+			  .op = FI_SUM };
+
+	if (!is_waiter(rig))
+		return;
+	op_run(&rig->ep, &add);
+	add.to = &rig->ep.peer[WAITER];
+	op_run(&rig->ep, &add);
+	rig_equal(peek_word(rig, rig->remote, 0), 0x0102030400);
+	rig_equal(peek_word(rig, add.to, 0), 0x0102030400);
+	board[RESUMED] = true;
+}
+
 RIG_TEST_ALL(latches, fail_an_update_after_the_timeout, STOPPED_HOLDER, .env = SHORT_TIMEOUT)
 {
 	struct word_op adds[2];
@@ -320,11 +549,6 @@ RIG_TEST_ALL(latches, fail_an_update_after_the_timeout, STOPPED_HOLDER, .env = S
 		rig_equal(rig_next(&rig->ep).err, FI_EIO);
 	board[RESUMED] = true;
 	rig_equal(peek_word(rig, rig->remote, MISALIGNED), 0);
-}
-
-static void note_flag(void)
-{
-	board[FLAG_START] = (uint64_t)held_latch();
 }
 
 /* Without root there is no other user to be, and it sets a kind of lock that has no process. */

@@ -25,7 +25,7 @@ static pid_t stop_a_holder(uint32_t latch)
 
 	if (!child) {
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
-		_exit(weft_latch_take(latch, TIMEOUT) || raise(SIGSTOP));
+		_exit(weft_latch_take(latch, NULL, 0, TIMEOUT) || raise(SIGSTOP));
 	}
 	cr_assert_eq(waitpid(child, &status, WUNTRACED), child);
 	cr_assert(WIFSTOPPED(status));
@@ -40,7 +40,7 @@ Test(latch, times_out_while_others_are_refused_by_turns)
 	for (size_t i = 0; i < LATCHES; i++)
 		holders[i] = stop_a_holder(nth_latch(i));
 	for (size_t i = 0; timed_out != (UINT64_C(1) << LATCHES) - 1; i = (i + 1) % LATCHES) {
-		int err = weft_latch_take(nth_latch(i), TIMEOUT);
+		int err = weft_latch_take(nth_latch(i), NULL, 0, TIMEOUT);
 
 		cr_assert(err == -FI_EAGAIN || err == -FI_ETIMEDOUT);
 		timed_out |= (uint64_t)(err == -FI_ETIMEDOUT) << i;

@@ -1,6 +1,7 @@
 #include <pthread.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -101,6 +102,18 @@ int weft_socket_pair(int *other)
 		return mark_and_unlock(-1);
 	mark(*other = ends[1]);
 	return mark_and_unlock(ends[0]);
+}
+
+int weft_eventfd(void)
+{
+	pthread_mutex_lock(&lock);
+	return mark_and_unlock(eventfd(0, EFD_CLOEXEC));
+}
+
+int weft_io_uring(unsigned int entries, struct io_uring_params *params)
+{
+	pthread_mutex_lock(&lock);
+	return mark_and_unlock((int)syscall(SYS_io_uring_setup, entries, params));
 }
 
 int weft_receive_descriptors(int fd, struct msghdr *message, int *descriptors)

@@ -16,8 +16,11 @@ prov_libweft_la_SOURCES += \
 	include/weft/proto/wait.h \
 	include/weft/proto/worker.h \
 	prov/proto/atomic/apply.c \
+	prov/proto/atomic/apply_unaligned.c \
 	prov/proto/atomic/arbiter.c \
 	prov/proto/atomic/arbiter.h \
+	prov/proto/atomic/claim.c \
+	prov/proto/atomic/claim.h \
 	prov/proto/atomic/kernels.c \
 	prov/proto/atomic/latch.c \
 	prov/proto/atomic/latch.h \
@@ -26,6 +29,9 @@ prov_libweft_la_SOURCES += \
 	prov/proto/atomic/region_latch.c \
 	prov/proto/atomic/region_latch.h \
 	prov/proto/atomic/state.h \
+	prov/proto/atomic/waiter.c \
+	prov/proto/atomic/waiter.h \
+	prov/proto/atomic/widest.h \
 	prov/proto/av/av_shared.c \
 	prov/proto/av/av_table.c \
 	prov/proto/core/av_cache.c \

@@ -6,6 +6,7 @@
 
 #include <stdbool.h>
 
+struct io_uring_params;
 struct msghdr;
 
 /* These give -1 and set errno on failure. Sockets are non-blocking, and streams unless said. */
@@ -13,6 +14,8 @@ int weft_socket(int family);
 int weft_accept(int listener);
 int weft_datagram_socket(void);
 int weft_socket_pair(int *other);
+int weft_eventfd(void);
+int weft_io_uring(unsigned int entries, struct io_uring_params *params);
 /* Returns how many came. The array is as large as the message's control buffer. */
 int weft_receive_descriptors(int fd, struct msghdr *message, int *descriptors);
 void weft_close(int fd);

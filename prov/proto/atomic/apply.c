@@ -2,7 +2,7 @@
 #include <string.h>
 #include <weft/base/iov.h>
 #include "arbiter.h"
-#include "latch.h"
+#include "widest.h"
 
 void weft_update_alone(const struct weft_update *update, size_t count)
 {
@@ -42,9 +42,6 @@ static void store_result(const struct weft_update *update, size_t index, const v
 
 #define BLOCK_BYTES 2048
 
-/* The compiler must not read the target in place of this copy: it may have changed. */
-#define barrier_on(copy) __asm__ volatile("" : : "r"(copy) : "memory")
-
 #define load_whole(element) __atomic_load_n(element, __ATOMIC_SEQ_CST)
 
 DEFINE_SWAP_LOOP(swap_loop_1, uint8_t, load_whole, __sync_val_compare_and_swap)
@@ -53,29 +50,9 @@ DEFINE_SWAP_LOOP(swap_loop_4, uint32_t, load_whole, __sync_val_compare_and_swap)
 DEFINE_SWAP_LOOP(swap_loop_8, uint64_t, load_whole, __sync_val_compare_and_swap)
 
 #ifdef __GCC_HAVE_SYNC_COMPARE_AND_SWAP_16
-/* One vector load: whole on processors with AVX or LSE2, and all that read-only memory allows. */
-static unsigned __int128 load_wide(const unsigned __int128 *element)
-{
-	typedef uint64_t vector __attribute__((vector_size(16), may_alias));
-	vector value = *(const volatile vector *)element;
-
-	return (unsigned __int128)value[1] << 64 | value[0];
-}
-
-typedef unsigned __int128 widest;
-
-/* ThreadSanitizer would do this under a lock of its own, which other processes do not take. */
-__attribute__((no_sanitize_thread)) static widest swap_widest(widest *part, widest expected,
-							      widest next)
-{
-	return __sync_val_compare_and_swap(part, expected, next);
-}
-
-DEFINE_SWAP_LOOP(swap_loop_16, widest, load_wide, swap_widest)
+DEFINE_SWAP_LOOP(swap_loop_16, weft_widest, weft_load_widest, weft_swap_widest)
 #else
 #define swap_loop_16 NULL
-#define swap_widest __sync_val_compare_and_swap
-typedef uint64_t widest;
 #endif
 
 static void (*const swap_loops[WEFT_ELEMENT_MAX + 1])(const struct weft_update *, size_t) = {
@@ -89,18 +66,18 @@ static void (*const swap_loops[WEFT_ELEMENT_MAX + 1])(const struct weft_update *
  */
 static void swap_block(const struct weft_update *update, size_t bytes)
 {
-	widest *parts = (void *)update->target;
-	widest before[BLOCK_BYTES / sizeof(widest)], after[ARRAY_SIZE(before)];
-	size_t each = sizeof(widest) / update->size;
+	weft_widest *parts = (void *)update->target;
+	weft_widest before[BLOCK_BYTES / sizeof(weft_widest)], after[ARRAY_SIZE(before)];
+	size_t each = sizeof(weft_widest) / update->size;
 
 	memcpy(before, parts, bytes);
-	barrier_on(before);
+	weft_barrier_on(before);
 	memcpy(after, before, bytes);
 	update->kernel(after, update->operand, update->compare, bytes / update->size);
 	if (update->result)
 		memcpy(update->result, before, bytes);
-	for (size_t i = 0; i < bytes / sizeof(widest); i++) {
-		if (unlikely(swap_widest(&parts[i], before[i], after[i]) != before[i])) {
+	for (size_t i = 0; i < bytes / sizeof(weft_widest); i++) {
+		if (unlikely(weft_swap_widest(&parts[i], before[i], after[i]) != before[i])) {
 			struct weft_update part = *update;
 
 			weft_update_advance(&part, i * each);
@@ -111,89 +88,22 @@ static void swap_block(const struct weft_update *update, size_t bytes)
 
 static void swap_array(struct weft_update rest)
 {
-	size_t lead = -(uintptr_t)rest.target % sizeof(widest) / rest.size, bytes;
+	size_t lead = -(uintptr_t)rest.target % sizeof(weft_widest) / rest.size, bytes;
 
 	swap_loops[rest.size](&rest, lead);
 	weft_update_advance(&rest, lead);
-	while ((bytes = weft_min(rest.count * rest.size, BLOCK_BYTES) & -sizeof(widest))) {
+	while ((bytes = weft_min(rest.count * rest.size, BLOCK_BYTES) & -sizeof(weft_widest))) {
 		swap_block(&rest, bytes);
 		weft_update_advance(&rest, bytes / rest.size);
 	}
 	swap_loops[rest.size](&rest, rest.count);
 }
 
-static bool swap_part(void *part, const char *before, const char *after, size_t size)
-{
-	widest old = 0, new = 0;
-
-	memcpy(&old, before, size);
-	memcpy(&new, after, size);
-	switch (size) {
-	case 1:
-		return __sync_bool_compare_and_swap((uint8_t *)part, old, new);
-	case 2:
-		return __sync_bool_compare_and_swap((uint16_t *)part, old, new);
-	case 4:
-		return __sync_bool_compare_and_swap((uint32_t *)part, old, new);
-	case 8:
-		return __sync_bool_compare_and_swap((uint64_t *)part, old, new);
-	default:
-		return swap_widest((widest *)part, old, new) == old;
-	}
-}
-
-/*
- * Swaps in the aligned parts that differ, so that it overwrites nothing of a process that has overruled
- * the latch. -FI_EAGAIN if it has met such a change before its first swap, and -FI_EIO if after.
- */
-static int swap_parts(char *element, const char *before, const char *after, size_t size)
-{
-	bool begun = false;
-
-	if (memcmp(element, before, size) != 0)
-		return -FI_EAGAIN;
-	for (size_t at = 0, part; at < size; at += part) {
-		part = sizeof(widest);
-		while (part > size - at || (uintptr_t)(element + at) & (part - 1))
-			part /= 2;
-		if (!memcmp(before + at, after + at, part))
-			continue;
-		if (!swap_part(element + at, before + at, after + at, part))
-			return begun ? -FI_EIO : -FI_EAGAIN;
-		begun = true;
-	}
-	/* Within the latch's time, a change can only be the program's own store, after this update. */
-	return begun && memcmp(element, after, size) != 0 && weft_latch_is_overdue() ? -FI_EIO : 0;
-}
-
-static int update_latched(const struct weft_update *update, size_t count)
-{
-	_Alignas(widest) char before[WEFT_ELEMENT_MAX], after[WEFT_ELEMENT_MAX];
-	int err = 0;
-
-	for (size_t i = 0; i < count && !err; i++) {
-		char *element = update->target + i * update->size;
-
-		do {
-			memcpy(before, element, update->size);
-			barrier_on(before);
-			memcpy(after, before, update->size);
-			weft_update_compute(update, i, after);
-			err = swap_parts(element, before, after, update->size);
-		} while (err == -FI_EAGAIN);
-		store_result(update, i, before, update->size);
-	}
-	return err;
-}
-
 int weft_update_shared(const struct weft_update *update, size_t count)
 {
-	if (weft_needs_latch(update->target, update->size)) {
-		/* The caller has taken the latch, unless the pages have turned out to be private. */
-		if (weft_latch_is_held())
-			return update_latched(update, count);
-		weft_update_alone(update, count);
-	} else if (count < sizeof(widest) || update->op == FI_ATOMIC_READ) {
+	if (!weft_is_aligned_word(update->target, update->size))
+		return weft_update_unaligned(update, count);
+	if (count < sizeof(weft_widest) || update->op == FI_ATOMIC_READ) {
 		swap_loops[update->size](update, count);
 	} else {
 		struct weft_update array = *update;

@@ -86,3 +86,5 @@ void weft_update_alone(const struct weft_update *update, size_t count);
 int weft_update_shared(const struct weft_update *update, size_t count);
 int weft_update_through_nic(const struct weft_update *update, size_t count,
 			    const struct weft_loan *loan);
+/* The part of the second that is for elements which are no aligned words. */
+int weft_update_unaligned(const struct weft_update *update, size_t count);

@@ -1,11 +1,12 @@
 /*
- * A process raises a flag, and has the latch if it then sees nobody else's. A flag is a POSIX read
- * lock, which dies with its holder, and not while that is stopped. It is set on the files of the
- * process's namespaces, one of which containers share even if they share no directory. Nobody can
- * open those for writing, so nobody can keep a flag from being raised.
+ * A process raises a flag, and has the latch if it then sees nobody else's. A flag is a read lock,
+ * which dies with its holder, and not while that is stopped. It is set on the kernel's one anonymous
+ * inode, which every process reaches through an eventfd. It is also set on the files of the process's
+ * namespaces: there it tells whose it is, and nobody can keep it from being raised.
  *
- * Anybody can imitate a flag, and a stopped process cannot prove that it shares the pages. So a flag
- * that is not known to be this user's is overruled in the end, and a holder writes by compare-swap.
+ * Anybody can imitate a flag. So one that is not known to be this user's is overruled in the end,
+ * unless a claim shows that somebody is at work in the pages. A holder whose kernel lets it make no
+ * claim writes by compare-swap.
  */
 #include <fcntl.h>
 #include <pthread.h>
@@ -17,9 +18,12 @@
 #include <rdma/fi_errno.h>
 #include <weft/base/clock.h>
 #include <weft/base/file.h>
+#include <weft/base/fork.h>
 #include <weft/base/lock.h>
 #include <weft/base/limits.h>
+#include "claim.h"
 #include "latch.h"
+#include "waiter.h"
 
 /* "weft", far from any byte that a program would lock. */
 #define FIRST_BYTE (INT64_C(0x77656674) << 32)
@@ -35,32 +39,38 @@
 /* Tries that are further apart say nothing about the time between them. */
 #define GAP_MAX WEFT_SECOND
 
+/* The last serves only where there is no /proc. Nobody can open any of them for writing. */
 static const char *const boards[] = { "/proc/self/ns/net", "/proc/self/ns/user",
-				      "/proc/self/ns/time" };
+				      "/proc/self/ns/time", "/" };
 
 /* Who is in the way, the weightiest last. */
 enum rival {
 	NOBODY,
 	OTHER_USER, /* or a process that is out of sight, in another PID namespace */
-	SAME_USER,
+	SAME_USER,  /* or one that has a claim on the pages */
 };
 
 static struct {
 	struct weft_lock lock; /* held with the latch: threads share their flags */
 	int fds[ARRAY_SIZE(boards)];
 	size_t count;
-	_Atomic uint64_t taken; /* when, or 0 */
+	int anonymous; /* or -1 */
+	uint32_t latch;
+	_Atomic uintptr_t holder; /* the thread, or 0 */
+	uint64_t taken;		  /* when */
+	bool overrules;
 	struct refusal {
 		uint32_t latch;
 		bool told, overruled;
 		uint64_t first, last;
 		uint64_t binding; /* since then, each try has met a flag of this user */
 	} refusals[32];
-} own;
+} own = { .anonymous = -1 };
 
 static void forget_in_child(void)
 {
 	memset(&own, 0, sizeof(own));
+	own.anonymous = -1;
 }
 
 __attribute__((constructor)) static void watch_forks(void)
@@ -189,23 +199,57 @@ static int raise_flag(const char *board, uint32_t latch, bool overrules)
 	return search_all_locks(latch);
 }
 
+static bool has_anonymous_rival(uint32_t latch)
+{
+	struct flock other = flag_of(latch, F_WRLCK);
+
+	return fcntl(own.anonymous, F_OFD_GETLK, &other) || other.l_type != F_UNLCK;
+}
+
+/* A POSIX lock would fall when the program closes any eventfd or epoll descriptor. */
+static int raise_anonymous_flag(uint32_t latch)
+{
+	struct flock flag = flag_of(latch, F_RDLCK);
+
+	own.anonymous = weft_eventfd();
+	if (own.anonymous < 0)
+		return weft_errno();
+	if (!fcntl(own.anonymous, F_OFD_SETLK, &flag))
+		return has_anonymous_rival(latch) ? OTHER_USER : NOBODY;
+	if (errno == EAGAIN || errno == EACCES)
+		return OTHER_USER;
+	/* A sandbox that imitates Linux may have no locks on it. */
+	return errno == EINVAL || errno == EBADF ? NOBODY : weft_errno();
+}
+
 static int raise_flags(uint32_t latch, bool overrules)
 {
-	int rival = NOBODY;
+	int rival = raise_anonymous_flag(latch);
 
+	if (rival < 0)
+		return rival;
 	for (size_t i = 0; i < ARRAY_SIZE(boards) && rival != SAME_USER; i++) {
-		int found = raise_flag(boards[i], latch, overrules);
+		int found = i + 1 == ARRAY_SIZE(boards) && own.count ?
+				    NOBODY :
+				    raise_flag(boards[i], latch, overrules);
 
 		if (found < 0)
 			return found;
 		rival = weft_max(rival, found);
 	}
-	/* There is no /proc. Nobody can open a directory for writing either. */
-	return rival || own.count ? rival : raise_flag("/", latch, overrules);
+	return rival;
 }
 
 static void lower_flags(void)
 {
+	struct flock none = flag_of(WEFT_LATCH_ALL, F_UNLCK);
+
+	/* A child that is about to exec may still have the descriptor. */
+	if (own.anonymous >= 0) {
+		fcntl(own.anonymous, F_OFD_SETLK, &none);
+		weft_close(own.anonymous);
+	}
+	own.anonymous = -1;
 	while (own.count)
 		close(own.fds[--own.count]);
 }
@@ -247,20 +291,24 @@ static void overrule(struct refusal *refusal, uint64_t now)
 	unsigned int rounds = 0;
 
 	/* The record stays, so the next update waits only here. */
-	refusal->overruled = true;
+	own.overrules = refusal->overruled = true;
 	refusal->first = now;
 	while (weft_now() - now <= SPIN_TIME)
 		weft_back_off(&rounds);
 }
 
-static int contend(uint32_t latch, struct refusal *refusal, uint64_t now, uint64_t timeout)
+static int contend(struct refusal *refusal, const struct iovec *ranges, size_t count, uint64_t now,
+		   uint64_t timeout)
 {
+	uint32_t latch = own.latch;
 	bool overrules =
 		refusal->latch && (refusal->overruled || now - refusal->first > COURTESY_TIME);
 	unsigned int rounds = 0;
 	int rival;
 
 	while ((rival = raise_flags(latch, overrules)) > 0) {
+		if (rival == OTHER_USER && overrules && weft_is_claimed(ranges, count))
+			rival = SAME_USER;
 		now = weft_now();
 		if (!refusal->latch)
 			*refusal = (struct refusal){ .latch = latch, .first = now, .binding = now };
@@ -283,40 +331,61 @@ static int contend(uint32_t latch, struct refusal *refusal, uint64_t now, uint64
 	return rival;
 }
 
-int weft_latch_take(uint32_t latch, uint64_t timeout)
+int weft_latch_take(uint32_t latch, const struct iovec *ranges, size_t count, uint64_t timeout)
 {
 	struct refusal *refusal;
 	int err = -FI_EAGAIN;
 	uint64_t now;
 
 	weft_lock(&own.lock);
+	own.latch = latch;
+	own.overrules = false;
 	now = weft_now();
 	refusal = refusal_for(latch, now);
 	/* Each poll asks again, and a try takes several system calls. */
 	if (refusal->latch != latch || refusal->overruled || now - refusal->last > PAUSE_TIME)
-		err = contend(latch, refusal, now, timeout);
+		err = contend(refusal, ranges, count, now, timeout);
+	own.taken = now;
 	if (err)
 		weft_latch_drop();
 	else
-		store_relaxed(&own.taken, now);
+		store_relaxed(&own.holder, weft_thread_id());
 	return err;
 }
 
 void weft_latch_drop(void)
 {
-	store_relaxed(&own.taken, 0);
+	store_relaxed(&own.holder, 0);
+	weft_waiters_remove();
 	lower_flags();
 	weft_unlock(&own.lock);
 }
 
 bool weft_latch_is_held(void)
 {
-	return load_relaxed(&own.taken);
+	return load_relaxed(&own.holder) == weft_thread_id();
+}
+
+bool weft_latch_overrules(void)
+{
+	return own.overrules;
 }
 
 bool weft_latch_is_overdue(void)
 {
-	uint64_t taken = load_relaxed(&own.taken);
+	return weft_now() - own.taken > SPIN_TIME;
+}
 
-	return taken && weft_now() - taken > SPIN_TIME;
+bool weft_latch_is_contested(void)
+{
+	return weft_latch_is_overdue() && has_anonymous_rival(own.latch);
+}
+
+/* Whoever holds the lock has a worker, which is yet to close. */
+void weft_latch_trim(void)
+{
+	if (!weft_trylock(&own.lock))
+		return;
+	weft_waiters_close();
+	weft_unlock(&own.lock);
 }

@@ -6,6 +6,7 @@
 #include <weft/base/alloc.h>
 #include "proto/core/ctrl_queue.h"
 #include "arbiter.h"
+#include "latch.h"
 #include "loan.h"
 
 enum {
@@ -378,8 +379,14 @@ static bool peer_is_active(const struct weft_peer *peer)
 	return peer->active->atomic.clients.count;
 }
 
+static void fini(struct weft_worker *worker)
+{
+	weft_latch_trim();
+}
+
 const struct weft_protocol weft_atomic_protocol = {
 	.init = init,
+	.fini = fini,
 	.tick = tick,
 	.needs_polling = needs_polling,
 	.peer_is_active = peer_is_active,

@@ -55,7 +55,7 @@ enum weft_status weft_update_request(const struct weft_target *target, char *map
 static enum weft_status update_own(struct weft_target *target, const struct weft_request *request)
 {
 	enum weft_status status =
-		weft_target_latch(target, weft_datatype_size(request->datatype)) ?:
+		weft_target_latch(target, weft_datatype_size(request->datatype), 0, request->length) ?:
 			weft_update_request(target, NULL, request);
 
 	weft_target_unlatch(target);

@@ -47,12 +47,19 @@ static inline bool access_mapped(struct weft_peer *peer, const struct weft_remot
 	return true;
 }
 
+static inline struct iovec mapped_range(const struct weft_remote_mr *mr,
+					const struct weft_request *request)
+{
+	return (struct iovec){ weft_rkey_mapped_at(mr, request->range->address), request->length };
+}
+
 static inline bool update_under_latch(struct weft_peer *peer, const struct weft_remote_mr *mr,
 				      const struct weft_request *request, enum weft_status *status)
 {
 	struct weft_link_set *links = peer->channel.set;
 	const struct weft_file *file = &mr->map.file_map->file;
-	int err = weft_latch_take(weft_latch_of_file(file->device, file->inode),
+	struct iovec range = mapped_range(mr, request);
+	int err = weft_latch_take(weft_latch_of_file(file->device, file->inode), &range, 1,
 				  links->config.timeout);
 	bool done;
 
@@ -75,8 +82,8 @@ static inline bool access_or_latch(struct weft_peer *peer, const struct weft_rem
 				   const struct weft_request *request, enum weft_status *status)
 {
 	if (unlikely(weft_opcode_is_atomic(request->opcode) &&
-		     weft_needs_latch(weft_rkey_mapped_at(mr, request->range->address),
-				      weft_datatype_size(request->datatype))))
+		     weft_range_needs_latch(mapped_range(mr, request),
+					    weft_datatype_size(request->datatype))))
 		return update_under_latch(peer, mr, request, status);
 	return access_mapped(peer, mr, request, status);
 }

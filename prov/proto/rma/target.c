@@ -115,21 +115,28 @@ enum weft_status weft_target_stage(struct weft_target *target, size_t offset, si
 	return status;
 }
 
-enum weft_status weft_target_latch(struct weft_target *target, size_t size)
+enum weft_status weft_target_latch(struct weft_target *target, size_t size, size_t offset,
+				   size_t length)
 {
+	struct iovec part[WEFT_IOV_MAX];
 	uint32_t latch = 0;
 	int err;
 
 	for (size_t i = 0; i < target->buffers.count; i++) {
 		struct weft_region *region = target->buffers.region[i];
 
-		if (unlikely(weft_needs_latch(target->buffers.iov[i].iov_base, size)) &&
+		if (unlikely(weft_range_needs_latch(target->buffers.iov[i], size)) &&
 		    load_relaxed(&region->mapping) != WEFT_VMA_PRIVATE)
 			latch = weft_latch_join(latch,
 						weft_region_latch(region, &target->buffers.iov[i]));
 	}
-	err = latch ? weft_latch_take(latch, target->worker->links.config.timeout) : 0;
-	target->latched = latch && !err;
+	target->latched = false;
+	if (likely(!latch))
+		return WEFT_OK;
+	err = weft_latch_take(latch, part,
+			      weft_buffers_slice(part, &target->buffers, offset, length),
+			      target->worker->links.config.timeout);
+	target->latched = !err;
 	if (err)
 		return err == -FI_EAGAIN ? WEFT_LATCHED : WEFT_ARBITER_FAILED;
 	return WEFT_OK;

@@ -35,7 +35,8 @@ enum weft_status weft_target_stage(struct weft_target *target, size_t offset, si
 /* Room for one fragment on its way into a reply. NULL without memory. */
 char *weft_target_results(struct weft_worker *worker);
 /* These two go around an update of elements of that size. The first may give WEFT_LATCHED. */
-enum weft_status weft_target_latch(struct weft_target *target, size_t size);
+enum weft_status weft_target_latch(struct weft_target *target, size_t size, size_t offset,
+				   size_t length);
 
 static inline void weft_target_unlatch(const struct weft_target *target)
 {

@@ -95,9 +95,10 @@ static inline enum weft_status update(struct weft_target *target, struct fragmen
 		if (unlikely(!fragment->update.result))
 			return WEFT_NO_MEMORY;
 	}
-	status = weft_target_latch(target, fragment->update.size) ?:
-			 weft_target_update(target, &fragment->update, fragment->offset,
-					    fragment->length);
+	status =
+		weft_target_latch(target, fragment->update.size, fragment->offset, fragment->length) ?:
+			weft_target_update(target, &fragment->update, fragment->offset,
+					   fragment->length);
 	weft_target_unlatch(target);
 	return status;
 }
