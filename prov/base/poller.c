@@ -46,7 +46,7 @@ int weft_poller_change(struct weft_poller *poller, int fd, uint32_t events,
 void weft_poller_remove(struct weft_poller *poller, int fd, struct weft_watch *watch)
 {
 	control(poller, EPOLL_CTL_DEL, fd, 0, NULL);
-	for (int i = 0; i < poller->pending; i++) {
+	for (int i = 0; watch && i < poller->pending; i++) {
 		if (poller->batch[i].data.ptr == watch)
 			poller->batch[i].data.ptr = NULL;
 	}

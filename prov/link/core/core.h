@@ -15,7 +15,10 @@ struct weft_cm_ops {
 	void (*close)(struct weft_link_set *set);
 };
 
-/* Opens the link if need be. One that fails to open is tried again only after a shortage. */
+/*
+ * Opens the link if need be, and gives -FI_EAGAIN meanwhile. One that fails to open is tried again
+ * only after a shortage.
+ */
 int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops,
 		  struct weft_link **link);
 
