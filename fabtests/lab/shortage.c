@@ -5,7 +5,7 @@
 static void allow_tcp(struct rig *rig)
 {
 	setenv("FI_WEFT_LINKS", "rc,tcp", 1);
-	setenv("WEFT_LAB_MAX_SRQ_WR", "8", 1);
+	setenv("WEFT_LAB_MAX_SRQ_WR", "23", 1);
 	keep_stderr();
 }
 
@@ -95,12 +95,14 @@ RIG_TEST(shortage, each_context_has_its_own_thread_domain_until_they_run_out, AL
 }
 
 /*
- * Each rank has 6 buffers each way. As many further endpoints fill the receives of the three ranks
- * that stop. From then on a message to them keeps its buffer, and their credits allow 6.
+ * Rank 0 has 6 send buffers. The devices of the three ranks that stop hold 6 receives, which as many
+ * further endpoints fill. From then on a message to them keeps its buffer.
  */
 static void few_buffers(struct rig *rig)
 {
-	setenv("WEFT_LAB_MAX_SRQ_WR", "6", 1);
+	setenv("WEFT_LAB_MAX_SRQ_WR", rig->rank ? "48" : "11", 1);
+	if (rig->rank && rig->rank != rig->target)
+		setenv("WEFT_LAB_SRQ_HOLDS", "6", 1);
 	setenv("FI_WEFT_TIMEOUT", "1h", 1);
 }
 
@@ -118,6 +120,7 @@ RIG_TEST(shortage, stuck_peers_leave_buffers_for_the_others, .ranks = 5, .prepar
 	struct rig_remote filled[STUCK][FILLERS];
 	struct rig_ep fillers[FILLERS];
 
+	lab_read(lab_word(rig, 0));
 	for (int i = 0; i < STUCK; i++)
 		lab_read((struct lab_word){ &rig->ep, &rig->ep.peer[1 + i], 0 });
 	for (int j = 0; j < FILLERS; j++) {

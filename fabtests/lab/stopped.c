@@ -1,9 +1,10 @@
 /*
- * More stopped peers than a sender has records or buffers. Rank 1 has all their endpoints, with two
- * receive buffers each, which two endpoints of rank 2 fill with their one credit. A message from rank
- * 0 then stays in its send queue.
+ * More stuck peers than a sender has records or buffers. Rank 1 has all their endpoints, whose device
+ * holds only two receives each. Rank 1 stops, and two endpoints of rank 2 fill those. A message from
+ * rank 0 then stays in its send queue, as it would behind a cut cable.
  *
- * Rank 0 may lock 64 KiB. With WEFT_TEST_PEERS there are that many peers, and it has no limit.
+ * Rank 0 has 64 KiB left to lock when its link opens. With WEFT_TEST_PEERS there are that many peers,
+ * and it has no limit.
  */
 #include <signal.h>
 #include "rig/lab.h"
@@ -33,6 +34,29 @@ static struct card {
 static struct rig_ep fillers[FILLS];
 static struct rig_remote filled[FILLS][PEERS_MAX];
 static size_t peers = 26;
+static struct ibv_mr *ballast;
+
+/* Takes all of the limit but 64 KiB. */
+static void pin_ballast(void)
+{
+	static _Alignas(4096) char memory[MIB - 64 * KIB];
+	struct ibv_device **devices = ibv_get_device_list(NULL);
+	struct ibv_context *context = ibv_open_device(devices[0]);
+
+	ibv_free_device_list(devices);
+	lab_limit_locked_memory(MIB);
+	ballast = ibv_reg_mr(ibv_alloc_pd(context), memory, sizeof(memory), 0);
+	rig_true(ballast);
+}
+
+/* The link stays small, but can add receives for its peers. */
+static void drop_ballast(void)
+{
+	struct ibv_context *context = ballast->context;
+	struct ibv_pd *pd = ballast->pd;
+
+	rig_ok(ibv_dereg_mr(ballast) || ibv_dealloc_pd(pd) || ibv_close_device(context));
+}
 
 static void prepare(struct rig *rig)
 {
@@ -42,13 +66,15 @@ static void prepare(struct rig *rig)
 	if (wanted)
 		peers = strtoul(wanted, NULL, 10);
 	else if (rig->rank == SENDER)
-		lab_limit_locked_memory(64 * KIB);
+		pin_ballast();
 	/* It serves the crowd while it waits for a call. */
 	if (rig->rank == SENDER)
 		rig->options.ep.progress = FI_PROGRESS_AUTO;
 	rig_true(peers <= PEERS_MAX);
-	if (rig->rank == CROWD)
-		setenv("WEFT_LAB_MAX_SRQ_WR", "2", 1);
+	if (rig->rank != CROWD)
+		return;
+	setenv("WEFT_LAB_MAX_SRQ_WR", "11", 1);
+	setenv("WEFT_LAB_SRQ_HOLDS", "2", 1);
 }
 
 static void open_crowd(struct rig *rig, void *argument)
@@ -172,13 +198,15 @@ static void pass_stopped_crowd(struct rig *rig)
 
 	for (uint32_t i = 0; i < COUNT; i++)
 		operands[i] = i;
+	lab_read(other);
+	if (ballast)
+		drop_ballast();
 	rig_call(rig, CROWD, open_crowd, cards, sizeof(cards));
 	rig_call(rig, OTHER, open_fillers, cards, sizeof(cards));
 	meet_crowd(rig, cards);
 	rig_call(rig, CROWD, post_to_sender, rig->ep.name, sizeof(rig->ep.name));
 	rig_await(rig_watch_word(rig->ep.window.memory) == peers);
 	rig_call(rig, CROWD, drain_crowd, NULL, 0);
-	lab_read(other);
 	rig_stop(rig, CROWD);
 	rig_call(rig, OTHER, fill_crowd, NULL, 0);
 	for (size_t i = 0; i < peers; i++)

@@ -1,4 +1,8 @@
+#include <linux/capability.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <weft/base/compiler.h>
 #include <weft/base/file.h>
@@ -92,4 +96,28 @@ FILE *weft_fopen(const char *path)
 	if (!file)
 		weft_limit_check_errno();
 	return file;
+}
+
+/* Linux gives the first user namespace this inode on every host. */
+#define FIRST_USER_NAMESPACE 0xeffffffdU
+
+/* Containers often have this right and a low limit. It counts only in the first user namespace. */
+static bool may_lock_any_amount(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct rights[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct stat status;
+
+	return !syscall(SYS_capget, &header, rights) && rights[0].effective & 1U << CAP_IPC_LOCK &&
+	       !stat("/proc/self/ns/user", &status) && status.st_ino == FIRST_USER_NAMESPACE;
+}
+
+uint64_t weft_memlock_limit(void)
+{
+	struct rlimit limit;
+
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || limit.rlim_cur == RLIM_INFINITY ||
+	    may_lock_any_amount())
+		return WEFT_NO_MEMLOCK_LIMIT;
+	return limit.rlim_cur;
 }

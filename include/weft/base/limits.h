@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
 enum weft_limit {
@@ -27,6 +28,11 @@ enum weft_limit {
 void weft_limit_hit(enum weft_limit limit);
 /* The same for what errno says, if that is a lack of memory or descriptors. */
 void weft_limit_check_errno(void);
+
+#define WEFT_NO_MEMLOCK_LIMIT UINT64_MAX
+
+/* The bytes that this thread may have pinned, or WEFT_NO_MEMLOCK_LIMIT. */
+uint64_t weft_memlock_limit(void);
 
 /* Names the call that gives up pinned memory which is only being cached. */
 void weft_set_reclaim(bool (*reclaim)(void));

@@ -17,6 +17,12 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/rc.h \
 	prov/link/rc/recv.c \
 	prov/link/rc/recv.h \
+	prov/link/rc/recv_budget.c \
+	prov/link/rc/recv_budget.h \
+	prov/link/rc/recv_own.c \
+	prov/link/rc/recv_own.h \
+	prov/link/rc/recv_pool.c \
+	prov/link/rc/recv_pool.h \
 	prov/link/rc/recv_state.h \
 	prov/link/rc/replay.c \
 	prov/link/rc/replay.h \

@@ -1,5 +1,7 @@
 #include "credit.h"
-#include "recv.h"
+#include "recv_budget.h"
+#include "recv_own.h"
+#include "recv_pool.h"
 #include "send.h"
 #include "sq.h"
 
@@ -10,11 +12,9 @@ enum {
 	FIRST_WINDOW_MAX = 64,
 	/* A sender that runs out of a smaller window wakes its peer, which may then widen it. */
 	QUIET_WINDOW = 32,
-	/* All windows together: enough to fill any wire, and a little for each peer. */
-	EXTRA_BASE = 1024,
-	EXTRA_PER_PEER = 3,
-	/* A peer that has asked this often is worth further receives. */
+	/* A peer that has asked this often is worth further receives. The others share these few. */
 	BUSY_ASKS = 8,
+	CALM_EXTRA = 96,
 	EXPIRY_REVIEWS = 5,
 };
 
@@ -22,53 +22,10 @@ enum {
 #define POLL_TIME_MIN WEFT_MILLISECOND
 #define POLL_TIME_MAX (16 * WEFT_MILLISECOND)
 
-static uint32_t less(size_t amount, size_t part)
+/* An own queue has to hold the answer's receive too. */
+static uint32_t window_max(const struct rc_link *link)
 {
-	return (uint32_t)(amount - weft_min(amount, part));
-}
-
-/* The receives that are spoken for by nobody; negative if credits outnumber them. */
-static int64_t spare(const struct rc_link_rx *rx)
-{
-	return (int64_t)rx->count - rx->slack - rx->floors - rx->answers - rx->extra;
-}
-
-/*
- * What the windows may take beyond their floors, out of that many receives. An eighth is kept for
- * answers and new peers. Where idle peers would take all, a quarter still goes to the busy ones.
- */
-static uint32_t extra_room(const struct rc_link_rx *rx, uint32_t receives)
-{
-	size_t kept = rx->floors + weft_max(rx->answers, receives / 8 + 1);
-
-	if (receives == rx->limit)
-		kept = weft_min(kept, receives * 3 / 4);
-	return less(receives - rx->slack, kept);
-}
-
-static uint32_t grantable(const struct rc_link_rx *rx)
-{
-	return less(extra_room(rx, rx->count),
-		    rc_recv_can_grow(rx) ? rx->extra : rx->extra - rx->expired);
-}
-
-/* Two thirds of what the others leave. So busy peers converge on equal shares, and some is left. */
-static uint32_t fair_window(const struct rc_conn *conn)
-{
-	const struct rc_link_rx *rx = &conn->link->rx;
-	uint32_t others = rx->extra - rx->expired - (conn->credits.window - 1U);
-	size_t budget =
-		weft_min(extra_room(rx, rx->limit), EXTRA_BASE + EXTRA_PER_PEER * rx->floors);
-
-	return 1 + less(budget, others) * 2 / 3;
-}
-
-/* Whether a receive may be spoken for now. The pool grows a little ahead of the need. */
-static bool has_spare(struct rc_link *link)
-{
-	if (spare(&link->rx) <= link->rx.count / 16)
-		weft_rc_recv_grow(link);
-	return spare(&link->rx) > 0 || !rc_recv_can_grow(&link->rx);
+	return link->rx.srq ? RC_WINDOW_MAX : RC_RECV_DEPTH - 1;
 }
 
 static void set_expired(struct rc_conn *conn, bool expired)
@@ -86,6 +43,7 @@ static void set_window(struct rc_conn *conn, uint32_t window)
 	set_expired(conn, false);
 	conn->link->rx.extra += window - conn->credits.window;
 	conn->credits.window = (uint8_t)window;
+	weft_rc_own_fill(conn);
 }
 
 /* The change comes out of what the peer is owed, or adds to that. */
@@ -101,18 +59,22 @@ static void count_reclaimed(struct rc_conn *conn, uint32_t count)
 	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_credits_reclaimed, count);
 }
 
+/* An own queue's receives come back only as they are used, so the peer is to use them all. */
 static void reclaim(struct rc_conn *conn)
 {
 	struct rc_credits *credits = &conn->credits;
 	uint32_t owed = (uint32_t)weft_min(credits->header.credits, credits->window - 1U);
+	bool singly = !conn->link->rx.srq;
 
-	if (owed && !(credits->header.flags & RC_ANSWER)) {
+	if (singly) {
+		resize(conn, rc_own_backed(conn));
+	} else if (owed && !(credits->header.flags & RC_ANSWER)) {
 		resize(conn, credits->window - owed);
 		count_reclaimed(conn, owed);
 	}
 	if (credits->window > 1 && !credits->reclaiming && conn->conn.channel->up &&
 	    weft_rc_credits_usable(conn, 1, true))
-		credits->reclaiming = weft_rc_send_control(conn, RC_RECLAIM, 0, WEFT_URGENT);
+		credits->reclaiming = weft_rc_send_control(conn, RC_RECLAIM, singly, WEFT_URGENT);
 }
 
 static void review_peer(struct rc_conn *conn)
@@ -147,47 +109,97 @@ static void review(struct rc_link *link)
 		return;
 	link->rx.next_review = now + REVIEW_TIME;
 	weft_list_for_each(conn, &link->conns, node) {
-		if (conn->credits.window > 1)
+		if (rc_own_backed(conn) > 1)
 			review_peer(conn);
 	}
 }
 
+/* Further peers are then past the cap, and a busy one can take the place of an idle one. */
+static void cap_peers(struct rc_link *link)
+{
+	struct weft_link_config *config = &link->link.set->config;
+
+	if (link->rx.peers_max > config->max_qps)
+		return;
+	config->max_qps = link->rx.peers_max;
+	if (link->rx.floors == config->max_qps && link->rx.peers_by_memlock)
+		weft_limit_hit(WEFT_LIMIT_MEMLOCK);
+}
+
+/* A peer that has no other link to take is kept waiting longer, since the holders may only be slow. */
+static uint64_t admit_time(const struct weft_link_set *set)
+{
+	return weft_link_is_last(set, WEFT_LINK_RC) ? weft_link_timeout(set) / 2 :
+						      EXPIRY_REVIEWS * REVIEW_TIME;
+}
+
+static int await_room(struct rc_conn *conn, enum rc_room room)
+{
+	struct rc_credits *credits = &conn->credits;
+	uint64_t now = weft_now();
+
+	if (room == RC_ROOM_GROWING)
+		return -FI_EAGAIN;
+	if (!credits->admit_deadline)
+		credits->admit_deadline = now + admit_time(conn->link->link.set);
+	if (room == RC_ROOM_IN_WINDOWS && now < credits->admit_deadline)
+		return -FI_EAGAIN;
+	weft_count(conn->link->link.set->stats, peers_declined);
+	return -FI_ENOMEM;
+}
+
 int weft_rc_credits_admit(struct rc_conn *conn)
 {
+	struct rc_link *link = conn->link;
+	enum rc_room room;
+
+	if (conn->credits.window)
+		return 0;
+	room = weft_rc_budget_floor(link);
+	if (room != RC_ROOM_NOW || !weft_rc_budget_grantable(&link->rx))
+		review(link);
+	if (room != RC_ROOM_NOW)
+		return await_room(conn, room);
+	conn->credits.window = 1;
+	link->rx.floors++;
+	weft_rc_own_fill(conn);
+	cap_peers(link);
 	return 0;
 }
 
 void weft_rc_credits_leave(struct rc_conn *conn)
 {
 	weft_rc_credits_close(conn);
+	weft_rc_own_trim(conn, 0);
+	conn->link->rx.floors -= conn->credits.window;
 }
 
 int weft_rc_credits_open(struct rc_conn *conn)
 {
-	struct rc_link_rx *rx = &conn->link->rx;
+	const struct rc_link_rx *rx = &conn->link->rx;
 
-	if (conn->credits.window)
-		return 0;
-	if (!grantable(rx))
-		review(conn->link);
-	if (!has_spare(conn->link))
-		return -FI_EAGAIN;
-	conn->credits.window = 1;
-	if (++rx->floors <= FIRST_PEERS)
-		set_window(conn, (uint32_t)weft_min(1 + grantable(rx) / 2, FIRST_WINDOW_MAX));
-	return 0;
+	if (!conn->credits.announced && rx->floors <= FIRST_PEERS) {
+		size_t window = weft_min(1 + weft_rc_budget_grantable(rx) / 2, FIRST_WINDOW_MAX);
+
+		set_window(conn, (uint32_t)weft_min(window, weft_rc_budget_window(conn)));
+	}
+	conn->credits.announced = true;
+	return weft_rc_own_post(conn);
 }
 
 void weft_rc_credits_close(struct rc_conn *conn)
 {
 	struct rc_credits *credits = &conn->credits;
 
-	if (credits->window) {
-		set_window(conn, 1);
-		conn->link->rx.floors--;
-	}
+	if (!credits->window)
+		return;
+	set_window(conn, 1);
+	weft_rc_own_trim(conn, RC_FLOOR);
 	conn->link->rx.answers -= credits->asking;
-	*credits = (struct rc_credits){ .sent = credits->sent, .received = credits->received };
+	*credits = (struct rc_credits){ .sent = credits->sent,
+					.received = credits->received,
+					.window = 1,
+					.own = credits->own };
 }
 
 static void set_peer_window(struct rc_credits *credits, uint32_t window)
@@ -214,15 +226,14 @@ uint32_t weft_rc_credits_usable(struct rc_conn *conn, uint32_t wanted, bool urge
 {
 	const struct rc_credits *credits = &conn->credits;
 	bool wakes = urgent || credits->peer_window < QUIET_WINDOW;
-	bool takes_all = credits->asking ? wakes : has_spare(conn->link);
-	uint32_t usable = takes_all ? credits->held : less(credits->held, credits->low);
+	bool takes_all = credits->asking ? wakes : weft_rc_budget_answer(conn->link);
+	uint32_t usable = takes_all ? credits->held : rc_less(credits->held, credits->low);
 
 	if (usable < wanted && wakes)
 		weft_rc_poll_later(conn->link);
 	return (uint32_t)weft_min(usable, wanted);
 }
 
-/* An answer that no receive backs must not lie in the queue, where it could keep urgent ones out. */
 static void ask(struct rc_conn *conn, bool more)
 {
 	struct rc_credits *credits = &conn->credits;
@@ -231,8 +242,6 @@ static void ask(struct rc_conn *conn, bool more)
 	credits->header.flags |= RC_ASK;
 	if (more)
 		credits->header.flags |= RC_MORE | RC_WAKE;
-	if (spare(rx) <= 0)
-		credits->header.flags |= RC_WAKE;
 	rx->answers++;
 	rx->last_move = weft_now();
 	credits->asking = true;
@@ -248,11 +257,27 @@ unsigned int weft_rc_credits_spend(struct rc_conn *conn, bool more)
 	return credits->held ? 0 : WEFT_URGENT;
 }
 
+static bool take_back(struct rc_conn *conn, uint32_t count)
+{
+	struct rc_credits *credits = &conn->credits;
+
+	if (count >= rc_less(credits->window, credits->header.credits))
+		return false;
+	set_window(conn, credits->window - count);
+	count_reclaimed(conn, count);
+	credits->reclaiming = false;
+	credits->idle_reviews = 0;
+	return true;
+}
+
+/* A RETURN counts here too, so that an own queue does not get its buffer again. */
 bool weft_rc_credits_take(struct rc_conn *conn, struct rc_header header)
 {
 	struct rc_credits *credits = &conn->credits;
 
 	if (!rc_credits_may_take(credits, header.credits))
+		return false;
+	if (header.kind == RC_RETURN && !take_back(conn, header.value))
 		return false;
 	credits->held += header.credits;
 	if (!(header.flags & RC_ANSWER))
@@ -265,25 +290,35 @@ bool weft_rc_credits_take(struct rc_conn *conn, struct rc_header header)
 	return true;
 }
 
-/* A peer that asks once has only sent a message, and need not be busy. */
-static void adjust_window(struct rc_conn *conn, bool more)
+/* What a window may grow by. Only a busy peer makes the pool grow. */
+static uint32_t find_extra(struct rc_link *link, uint32_t wanted, bool busy)
+{
+	const struct rc_link_rx *rx = &link->rx;
+
+	if (!busy)
+		wanted = (uint32_t)weft_min(wanted, rc_less(CALM_EXTRA, rx->extra));
+	else if (wanted > weft_rc_budget_grantable(rx))
+		weft_rc_recv_grow(link);
+	return (uint32_t)weft_min(wanted, weft_rc_budget_grantable(rx));
+}
+
+/* A peer that asks once has only sent a message, and need not be busy. False if credit is short. */
+static bool adjust_window(struct rc_conn *conn, bool more)
 {
 	struct rc_credits *credits = &conn->credits;
-	struct rc_link *link = conn->link;
 	uint32_t window = credits->window, wanted = window, target;
 
 	set_expired(conn, false);
 	if (credits->asks || more)
-		wanted = (uint32_t)weft_min(GROWTH_FACTOR * window, RC_WINDOW_MAX);
+		wanted = (uint32_t)weft_min(GROWTH_FACTOR * window, window_max(conn->link));
 	credits->asks += credits->asks < BUSY_ASKS;
-	target = (uint32_t)weft_min(wanted, fair_window(conn));
-	if (target > window + grantable(&link->rx) && (more || credits->asks == BUSY_ASKS))
-		weft_rc_recv_grow(link);
-	target = (uint32_t)weft_min(target, window + grantable(&link->rx));
+	target = (uint32_t)weft_min(wanted, weft_rc_budget_window(conn));
+	if (target > window)
+		target = window + find_extra(conn->link, target - window,
+					     more || credits->asks == BUSY_ASKS);
 	/* The answer brings at least one credit. */
 	resize(conn, (uint32_t)weft_max(target, window + 1 - credits->header.credits));
-	if (target < wanted)
-		review(link);
+	return target == wanted;
 }
 
 static bool send_urgent_answer(struct rc_conn *conn)
@@ -321,73 +356,63 @@ static bool send_answer(struct rc_conn *conn)
 static void answer(struct rc_conn *conn, unsigned int flags)
 {
 	struct rc_credits *credits = &conn->credits;
+	bool ample = adjust_window(conn, flags & RC_MORE);
 
-	adjust_window(conn, flags & RC_MORE);
 	rc_defer(conn);
-	if (!(flags & RC_WAKE)) {
+	if (flags & RC_WAKE) {
+		credits->header.credits--;
+		credits->answer_wakes = true;
+		if (conn->state == RC_STARTED)
+			send_answer(conn);
+	} else {
 		credits->header.window = credits->window;
 		credits->header.flags |= RC_ANSWER;
-		return;
 	}
-	credits->header.credits--;
-	credits->answer_wakes = true;
-	if (conn->state == RC_STARTED)
-		send_answer(conn);
+	/* Only now: a review may take this peer's credits too, and must leave the answer's. */
+	if (!ample)
+		review(conn->link);
 }
 
 /* With less than two credits, or fragments to send, this side is not idle after all. */
-static void give_back(struct rc_conn *conn)
+static void give_back(struct rc_conn *conn, bool singly)
 {
 	struct rc_credits *credits = &conn->credits;
 
-	if (conn->state != RC_STARTED || credits->held < 2 || conn->unacked ||
-	    !weft_rc_send_control(conn, RC_RETURN, credits->held - 1, 0))
-		return;
-	credits->held = 1;
-	set_peer_window(credits, 1);
-}
+	while (conn->state == RC_STARTED && credits->held > 1 && !conn->unacked) {
+		uint32_t count = singly ? 1 : credits->held - 1;
 
-static bool take_back(struct rc_conn *conn, uint32_t count)
-{
-	struct rc_credits *credits = &conn->credits;
-
-	if (count >= less(credits->window, credits->header.credits))
-		return false;
-	set_window(conn, credits->window - count);
-	count_reclaimed(conn, count);
-	credits->reclaiming = false;
-	credits->idle_reviews = 0;
-	return true;
+		if (!weft_rc_send_control(conn, RC_RETURN, count, 0))
+			return;
+		credits->held -= count;
+		set_peer_window(credits, 1);
+		/* The peer asks again for the rest. */
+		if (!rc_sq_fits(conn, 1, false))
+			return;
+	}
 }
 
 bool weft_rc_credits_account(struct rc_conn *conn, struct rc_header header)
 {
-	if (header.kind == RC_CREDIT || header.kind == RC_FIN)
+	if (header.kind == RC_CREDIT || header.kind == RC_FIN || header.kind == RC_RETURN)
 		return true;
-	if (header.kind == RC_RETURN)
-		return take_back(conn, header.value);
 	if (!rc_credits_owe_one(&conn->credits))
 		return false;
 	if (header.flags & RC_ASK)
 		answer(conn, header.flags);
 	if (header.kind == RC_RECLAIM)
-		give_back(conn);
+		give_back(conn, header.value);
 	return true;
 }
 
-/*
- * A peer that is stopped grants nothing, and is still better told. But a FIN never passes a message
- * that is left to send: without one, the peer sees a failure.
- */
+/* A sender with no credit has asked for one, and has woken the peer. */
 static bool try_fin(struct rc_conn *conn)
 {
 	struct rc_credits *credits = &conn->credits;
 
-	if (conn->unacked || (!credits->held && weft_now() < credits->fin_deadline) ||
-	    !weft_rc_send_control(conn, RC_FIN, 0, WEFT_URGENT))
+	if (conn->unacked || !credits->held || !weft_rc_send_control(conn, RC_FIN, 0, WEFT_URGENT))
 		return false;
-	credits->held = less(credits->held, 1);
-	credits->fin_deadline = 0;
+	credits->held = 0;
+	credits->fin_waits = false;
 	return true;
 }
 
@@ -395,7 +420,7 @@ void weft_rc_send_fin(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
-	conn->credits.fin_deadline = weft_now() + WEFT_FIN_TIME / 2;
+	conn->credits.fin_waits = true;
 	if (!try_fin(conn))
 		rc_defer(conn);
 }
@@ -404,6 +429,5 @@ bool weft_rc_return_credits(struct rc_conn *conn)
 {
 	bool answered = send_answer(conn);
 
-	return (!conn->credits.fin_deadline || conn->state != RC_STARTED || try_fin(conn)) &&
-	       answered;
+	return (!rc_fin_waits(conn) || try_fin(conn)) && answered;
 }

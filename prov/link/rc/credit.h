@@ -1,5 +1,5 @@
 /*
- * Flow control for the shared receive queue. A credit stands for a posted receive, and a peer's
+ * Flow control for the receives. A credit stands for a posted receive, and a peer's
  * window is the credits that it holds, has used, or is owed. An idle peer's window is one.
  *
  * Any message returns the credits that are owed. A sender that has used half of its window asks, and
@@ -9,19 +9,23 @@
  * Two rules keep a sender from waiting for ever, whether the receiver polls or not. Either it holds a
  * credit, or it is asking. And the message that takes its last credit is urgent.
  *
- * Credits outnumber the receives only once those cannot grow: then every peer keeps its one credit,
- * and what stopped peers hold is granted again.
+ * Nothing is sent without a credit or a receive that was set aside, not even a FIN: on iWARP, a send
+ * that finds no receive ends the connection. recv_budget.h says who gets the receives.
  */
 #pragma once
 
 #include "rc.h"
 
-/* Backs the peer's first credit, for as long as the connection lasts. */
+/*
+ * Gives the peer its floor, for as long as the connection lasts, so a reconnect never lacks it.
+ * -FI_EAGAIN while the receives grow or others give some back, and -FI_ENOMEM if there are none.
+ */
 int weft_rc_credits_admit(struct rc_conn *conn);
+/* The connection has no queue pair, and will get none. */
 void weft_rc_credits_leave(struct rc_conn *conn);
-/* Gives the peer of a new queue pair its first window. -FI_EAGAIN while the receives grow. */
+/* Gives the peer of a new queue pair its first window, whose receives are then posted. */
 int weft_rc_credits_open(struct rc_conn *conn);
-/* Nothing more can arrive on the old queue pair. */
+/* The old queue pair is reset or destroyed. */
 void weft_rc_credits_close(struct rc_conn *conn);
 void weft_rc_credits_join(struct rc_conn *conn, uint32_t peer_window);
 
@@ -39,12 +43,12 @@ bool weft_rc_credits_account(struct rc_conn *conn, struct rc_header header);
 
 /* At the end of a pass. False if an answer or a FIN is left to send. */
 bool weft_rc_return_credits(struct rc_conn *conn);
-/* The FIN waits for all messages, and a while for a credit. */
+/* The FIN waits for all messages, and for a credit. A peer that gets none sees a failure. */
 void weft_rc_send_fin(struct weft_conn *base);
 
 static inline bool rc_fin_waits(const struct rc_conn *conn)
 {
-	return conn->credits.fin_deadline && conn->state == RC_STARTED;
+	return conn->credits.fin_waits && conn->state == RC_STARTED;
 }
 
 /* Whether that many messages need do no more than count down the credits. */
