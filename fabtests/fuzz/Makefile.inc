@@ -1,5 +1,10 @@
 fuzz_sources = \
 	fabtests/fuzz/connections.c \
+	fabtests/fuzz/crowd/cases.c \
+	fabtests/fuzz/crowd/crowd.h \
+	fabtests/fuzz/crowd/nodes.c \
+	fabtests/fuzz/crowd/pairs.c \
+	fabtests/fuzz/crowd/play.c \
 	fabtests/fuzz/device.c \
 	fabtests/fuzz/device.h \
 	fabtests/fuzz/fuzz.h \
@@ -19,7 +24,8 @@ fuzz_sources = \
 	fabtests/fuzz/work.c \
 	fabtests/fuzz/world.c \
 	fabtests/fuzz/world.h
-fuzz_wraps = $(shell sed -n 's/^WRAP.\(.*\).;$$/-Wl,--wrap=\1/p' $(srcdir)/fabtests/fuzz/*.c)
+fuzz_wraps = $(shell sed -n 's/^WRAP.\(.*\).;$$/-Wl,--wrap=\1/p' $(srcdir)/fabtests/fuzz/*.c \
+	$(srcdir)/fabtests/fuzz/crowd/*.c)
 
 check_PROGRAMS += fabtests/fuzz/replay
 fabtests_fuzz_replay_SOURCES = $(fuzz_sources) fabtests/fuzz/replay.c

@@ -27,6 +27,7 @@ struct mock_cq {
 	struct ibv_cq cq;
 	struct weft_list completions;
 	int count;
+	bool solicited; /* an urgent message or an error has come; whoever looks clears this */
 };
 
 struct mock_receives {
@@ -41,11 +42,16 @@ struct mock_qp {
 	struct mock_receives own;
 	unsigned int events; /* that are still to be read, a bit for each type */
 	bool doomed;	     /* its next request is done, and then fails */
+	bool stuck;	     /* its requests get no answer */
 };
 
 extern struct weft_list mock_mrs, mock_qps;
 extern const struct ibv_context_ops mock_ops;
+/* Whether a reliable queue pair that fails completes its own receives. Not every device does. */
+extern bool mock_flushes_receives;
 
+/* Does what has been posted, as a poll does. */
+void mock_work(void);
 /* Puts it in the error state. */
 void mock_qp_fail(struct mock_qp *qp);
 /* Frees what was posted, without completions. */

@@ -70,6 +70,7 @@ enum sight {
 	SAW_SHARED_WORDS_CHANGED,
 	SAW_BATON_CHANGED,
 	SAW_LOOK_AHEAD_CHANGED, /* what tcp reads behind a payload that it receives in place */
+	SAW_CROWD,		/* a link with at least 200 peers */
 	SIGHTS,
 };
 
@@ -90,6 +91,7 @@ struct target {
 };
 
 void play(const struct target *target);
+void play_crowd(const struct target *target);
 void parse_names(const struct target *target);
 /* weft's defaults. */
 void read_settings(struct weft_settings *settings);

@@ -82,6 +82,7 @@ static bool is_deep(const struct target *target)
 		[SAW_SHARED_WORDS_CHANGED] = "shared replies with words changed",
 		[SAW_BATON_CHANGED] = "batons changed",
 		[SAW_LOOK_AHEAD_CHANGED] = "reads changed behind a payload in place",
+		[SAW_CROWD] = "checks with 200 peers",
 	};
 	char name[64];
 	bool deep = true;

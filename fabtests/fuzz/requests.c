@@ -7,7 +7,8 @@ enum {
 	PIECES_MAX = 4,
 	INLINE_MAX = 256,
 	DATAGRAM_MAX = 2048,
-	/* Not a status: the receiver has no buffer yet. */
+	OWN_RECEIVES_MAX = 128,
+	/* Not a status: the receiver has no buffer yet, or cannot be reached. */
 	NOT_READY = -1,
 };
 
@@ -24,6 +25,8 @@ struct buffer {
 	uint64_t id;
 	struct ibv_sge piece;
 };
+
+bool mock_flushes_receives;
 
 static void *allocate(size_t size)
 {
@@ -73,7 +76,20 @@ static void complete(struct ibv_cq *base, const struct ibv_wc *wc)
 
 	require(cq->count++ < base->cqe, "a completion queue does not overrun");
 	completion->wc = *wc;
+	cq->solicited |= wc->status != IBV_WC_SUCCESS;
 	weft_list_add_tail(&cq->completions, &completion->node);
+}
+
+static void flush_receives(struct mock_qp *qp)
+{
+	struct buffer *buffer;
+
+	while ((buffer = weft_list_pop(&qp->own.buffers, struct buffer, node))) {
+		complete(qp->qp.recv_cq, &(struct ibv_wc){ .wr_id = buffer->id,
+							   .status = IBV_WC_WR_FLUSH_ERR,
+							   .qp_num = qp->qp.qp_num });
+		free(buffer);
+	}
 }
 
 void mock_qp_fail(struct mock_qp *qp)
@@ -84,6 +100,8 @@ void mock_qp_fail(struct mock_qp *qp)
 	if (qp->qp.srq) {
 		qp->events |= 1U << IBV_EVENT_QP_LAST_WQE_REACHED;
 		eventfd_write(qp->qp.context->async_fd, 1);
+	} else if (qp->qp.qp_type == IBV_QPT_RC && mock_flushes_receives) {
+		flush_receives(qp);
 	}
 }
 
@@ -103,7 +121,7 @@ void mock_qp_clear(struct mock_qp *qp)
 		free(request);
 	mock_receives_clear(&qp->own);
 	qp->sending = 0;
-	qp->doomed = false;
+	qp->doomed = qp->stuck = false;
 }
 
 static struct weft_list *buffers_of(struct mock_qp *qp)
@@ -135,6 +153,8 @@ static bool arrive(struct mock_qp *from, struct mock_qp *to, const struct reques
 						   .qp_num = to->qp.qp_num,
 						   .src_qp = from->qp.qp_num,
 						   .slid = 1 });
+	if (request->wr.send_flags & IBV_SEND_SOLICITED)
+		((struct mock_cq *)to->qp.recv_cq)->solicited = true;
 	free(weft_list_pop(buffers_of(to), struct buffer, node));
 	return passage == PASS_TWICE;
 }
@@ -198,6 +218,8 @@ static int execute(struct mock_qp *from, const struct request *request)
 	enum ibv_wr_opcode opcode = request->wr.opcode;
 	enum ibv_wc_status status;
 
+	if (from->stuck)
+		return NOT_READY;
 	if (!to)
 		return datagram ? IBV_WC_SUCCESS : IBV_WC_RETRY_EXC_ERR;
 	if (opcode == IBV_WR_SEND) {
@@ -242,14 +264,20 @@ static void work(struct mock_qp *qp)
 	}
 }
 
-static int poll_cq(struct ibv_cq *base, int most, struct ibv_wc *taken)
+void mock_work(void)
 {
-	struct mock_cq *cq = (struct mock_cq *)base;
 	struct mock_qp *qp;
-	int count;
 
 	weft_list_for_each(qp, &mock_qps, node)
 		work(qp);
+}
+
+static int poll_cq(struct ibv_cq *base, int most, struct ibv_wc *taken)
+{
+	struct mock_cq *cq = (struct mock_cq *)base;
+	int count;
+
+	mock_work();
 	for (count = 0; count < most && cq->count; count++, cq->count--) {
 		struct mock_completion *completion =
 			weft_list_pop(&cq->completions, struct mock_completion, node);
@@ -299,7 +327,17 @@ static int post_buffers(struct mock_receives *receives, const struct ibv_recv_wr
 
 static int post_recv(struct ibv_qp *qp, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)
 {
-	return post_buffers(&((struct mock_qp *)qp)->own, wr);
+	struct mock_receives *own = &((struct mock_qp *)qp)->own;
+	const struct buffer *buffer;
+	size_t count = 0;
+
+	post_buffers(own, wr);
+	if (qp->qp_type != IBV_QPT_RC)
+		return 0;
+	weft_list_for_each(buffer, &own->buffers, node)
+		count++;
+	require(!qp->srq && count <= OWN_RECEIVES_MAX, "a receive queue does not overrun");
+	return 0;
 }
 
 static int post_srq_recv(struct ibv_srq *srq, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad)

@@ -197,6 +197,13 @@ const struct target *const targets[] = {
 		.places = 1 << AT_PACKET | 1 << AT_CM_MSG,
 		.counters = "rma_message atomic_message send_eager rendezvous_message retransmits",
 	},
+	&(const struct target){
+		.name = "crowd",
+		.run = play_crowd,
+		.sights = 1 << SAW_CROWD,
+		.counters = "receives_added credits_reclaimed credits_expired peers_declined "
+			    "fragments_queued reconnects retransmits",
+	},
 	&(const struct target){ .name = "names", .run = parse_names },
 	NULL,
 };

@@ -14,7 +14,7 @@ enum {
 #define ROUND_TIME (20 * WEFT_MILLISECOND)
 
 static uint64_t now, draws;
-static unsigned int rounds_waited;
+static unsigned int rounds_waited, threads;
 static struct slot {
 	struct weft_task *task;
 	unsigned int watched;
@@ -63,8 +63,15 @@ int __wrap_weft_random(void *buffer, size_t length)
 WRAP(weft_thread_start);
 int __wrap_weft_thread_start(pthread_t *thread, void *(*run)(void *argument), void *argument)
 {
+	threads++;
 	run(argument);
+	threads--;
 	return 0;
+}
+
+bool world_is_in_thread(void)
+{
+	return threads;
 }
 
 WRAP(pthread_join);

@@ -7,6 +7,8 @@
 /* world.c */
 void world_reset(void);
 void world_wait(uint64_t time);
+/* Whether this runs for a short-lived thread, which would hold no lock. */
+bool world_is_in_thread(void);
 /* One round of the service thread. Returns whether any task ran. */
 bool world_serve(void);
 /* What the other threads and processes would do while a call waits. */

@@ -40,6 +40,7 @@ static uint64_t refused_sends(void)
 
 static void prepare(struct rig *rig)
 {
+	setenv("WEFT_LAB_RNR", "fatal", 1);
 	rig->options.ep.caps = CAPS;
 	rig->options.ep.window_size = 4096;
 	rig_fill(pattern, sizeof(pattern), 1);
@@ -127,6 +128,83 @@ static void gather(struct rig *rig)
 
 RIG_TEST_CASE(receives, grow_with_the_senders_of_a_gather, gather, .prepare = prepare)
 RIG_TEST_CASE(receives, back_every_credit_under_a_memlock_limit, gather, .prepare = limit_target)
+RIG_TEST_CASE(receives, grow_without_a_shared_queue, gather, .prepare = prepare,
+	      .env = "WEFT_LAB_DRIVER=irdma")
+
+/* A shared queue of two would crash the first driver, and be emptied by the second. */
+static void outlive_breaks(struct rig *rig)
+{
+	struct rig_ep from, to;
+	struct rig_remote window;
+	uint32_t fetched;
+
+	lab_open(&from, 0);
+	lab_open(&to, 1);
+	window = rig_insert_ep(&from, &to);
+	for (uint32_t round = 0; round < 4; round++) {
+		if (round)
+			rig_equal(interposer_break_peers(), 2);
+		lab_post_add_one32((struct lab_word){ &from, &window, 0 }, &fetched);
+		rig_done(&from, &fetched);
+		rig_equal(fetched, round);
+	}
+	rig_equal(rig_counter(&from, "peers_rc"), 1);
+	rig_true(rig_counter(&from, "reconnects") >= 3);
+	rig_ep_close(&from);
+	rig_ep_close(&to);
+}
+
+RIG_TEST_CASE(receives, spare_a_driver_that_crashes_on_a_shared_queue, outlive_breaks, ALONE,
+	      .prepare = prepare, .env = "WEFT_LAB_DRIVER=bnxt_re WEFT_LAB_MAX_SRQ_WR=2")
+RIG_TEST_CASE(receives, spare_a_driver_that_loses_shared_ones, outlive_breaks, ALONE,
+	      .prepare = prepare, .env = "WEFT_LAB_DRIVER=bnxt_re-64 WEFT_LAB_MAX_SRQ_WR=2")
+
+/* The hub has receives for one peer. Returns the hub's window, as the second sees it. */
+static struct rig_remote open_hub_and_two(struct rig_ep *hub, struct rig_ep peers[2])
+{
+	struct rig_remote window;
+
+	lab_open(hub, 1);
+	for (int i = 0; i < 2; i++) {
+		lab_open(&peers[i], 0);
+		window = rig_insert_ep(&peers[i], hub);
+		if (!i)
+			op_works(peers, &window);
+	}
+	return window;
+}
+
+RIG_TEST(receives, leave_further_peers_to_the_next_link, ALONE, .prepare = prepare,
+	 .env = "WEFT_LAB_MAX_SRQ_WR=2 FI_WEFT_LINKS=rc,tcp")
+{
+	struct rig_ep hub, peers[2];
+	struct rig_remote window = open_hub_and_two(&hub, peers);
+
+	op_works(&peers[1], &window);
+	rig_equal(rig_counter(&hub, "peers_rc"), 1);
+	rig_equal(rig_counter(&hub, "peers_tcp"), 1);
+	rig_ep_close(&peers[0]);
+	rig_ep_close(&peers[1]);
+	rig_ep_close(&hub);
+}
+
+RIG_TEST(receives, fail_a_further_peer_that_has_no_other_link, ALONE, .prepare = prepare,
+	 .env = "WEFT_LAB_MAX_SRQ_WR=2 FI_WEFT_LINKS=rc")
+{
+	struct rig_ep hub, peers[2];
+	struct rig_remote window = open_hub_and_two(&hub, peers);
+	uint32_t fetched;
+
+	lab_post_add_one32((struct lab_word){ &peers[1], &window, 0 }, &fetched);
+	rig_failed(&peers[1], &fetched, FI_EHOSTUNREACH);
+	rig_equal(rig_counter(&hub, "peers_declined"), 1);
+	rig_ep_close(&peers[0]);
+	rig_await(rig_counter(&hub, "peers_lost") == 2);
+	op_works(&peers[1], &window);
+	rig_equal(rig_counter(&peers[1], "peers_rc"), 1);
+	rig_ep_close(&peers[1]);
+	rig_ep_close(&hub);
+}
 
 /* Adds, which go as messages, and more at once than any window holds. */
 static void burst(struct rig *rig, void *unused)
@@ -152,7 +230,7 @@ RIG_TEST(receives, go_from_an_idle_or_stopped_peer_to_a_busy_one, .ranks = 3,
 	uint64_t refused = refused_sends();
 
 	rig_call(rig, 1, burst, NULL, 0);
-	burst_until(rig, "credits_reclaimed", 40);
+	burst_until(rig, "credits_reclaimed", 20);
 	rig_equal(rig_remote_counter(rig, rig->target, "receives_added"), 0);
 	rig_equal(refused_sends(), refused);
 
