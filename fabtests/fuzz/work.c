@@ -208,7 +208,7 @@ static int post(struct side *side, const struct weft_request *request)
 		small.compare = request->compare.iov->iov_base;
 	}
 	tally.sights[SAW_FAST_POST]++;
-	return weft_post_fast(opcode)(side->state, &small);
+	return (int)weft_post_fast(opcode)(side->state, &small);
 }
 
 void work_post(struct side *side, enum weft_opcode opcode)

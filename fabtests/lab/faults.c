@@ -46,8 +46,9 @@ RIG_TEST(faults, order_holds_when_a_full_send_queue_is_refused,
 	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 1);
 }
 
-/* If the read were refused after they had passed it, they would be done again. */
-RIG_TEST(faults, nothing_that_modifies_memory_passes_a_read)
+/* After a loss, their acknowledgement could be taken for the read's answer. */
+RIG_TEST(faults, on_soft_roce_nothing_that_modifies_memory_passes_a_read,
+	 .env = "WEFT_LAB_VENDOR=true")
 {
 	const uint64_t value = 1;
 	uint64_t seen, fetched;

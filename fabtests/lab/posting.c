@@ -291,3 +291,113 @@ RIG_TEST(posting, nothing_is_fenced_unless_order_is_asked_for)
 {
 	rig_equal(write_behind_an_add(rig, 8, 0), 0);
 }
+
+static const uint64_t nine = 9;
+
+/* Of the words at 8 and 16, while the read is unfinished. Returns how many were fenced. */
+static uint64_t modify_behind_a_read(struct rig *rig, struct lab_word read, size_t size,
+				     uint64_t *seen, uint64_t *fetched)
+{
+	uint64_t before = interposer_peer_counts().fenced;
+
+	lab_post_read(read, seen, size);
+	lab_post_write(lab_word(rig, 8), &nine, sizeof(nine), FI_TRANSMIT_COMPLETE);
+	lab_post_add_one(lab_word(rig, 16), fetched);
+	return interposer_peer_counts().fenced - before;
+}
+
+static uint64_t fences_behind_a_read(struct rig *rig, struct lab_word read, size_t size)
+{
+	uint64_t seen[4], fetched, fences, on_nic = rig_counter(&rig->ep, "rma_nic");
+
+	interposer_hold_completions(true);
+	fences = modify_behind_a_read(rig, read, size, seen, &fetched);
+	interposer_hold_completions(false);
+	rig_drain(&rig->ep, 3);
+	rig_equal(rig_counter(&rig->ep, "rma_nic") - on_nic, 2);
+	return fences;
+}
+
+RIG_TEST(posting, a_read_fences_nothing_unless_order_is_asked_for)
+{
+	lab_borrow(lab_word(rig, 0));
+	rig_equal(fences_behind_a_read(rig, lab_word(rig, 0), 32), 0);
+}
+
+RIG_TEST(posting, an_ordered_read_fences_what_may_overlap_it, .ep.order = FI_ORDER_WAR)
+{
+	struct rig_remote other =
+		rig_remote_open(rig, rig->target, (struct rig_region_options){ .size = 4096 });
+	struct lab_word elsewhere = { &rig->ep, &other, 1024 };
+
+	lab_borrow(lab_word(rig, 0));
+	lab_borrow(elsewhere);
+	rig_equal(fences_behind_a_read(rig, lab_word(rig, 0), 8), 0);
+	rig_equal(fences_behind_a_read(rig, lab_word(rig, 24), 8), 0);
+	rig_equal(fences_behind_a_read(rig, lab_word(rig, 0), 9), 1);
+	rig_equal(fences_behind_a_read(rig, lab_word(rig, 23), 8), 1);
+	rig_equal(fences_behind_a_read(rig, lab_word(rig, 15), 2), 2);
+	rig_equal(fences_behind_a_read(rig, elsewhere, 8), 2);
+	rig_remote_close(rig, &other);
+}
+
+RIG_TEST(posting, what_follows_a_read_that_was_refused_at_once_is_done_once,
+	 .ep.progress = FI_PROGRESS_MANUAL)
+{
+	struct rig_remote closed =
+		rig_remote_open(rig, rig->target, (struct rig_region_options){ .size = 4096 });
+	struct lab_word stale = { &rig->ep, &closed, 0 };
+	uint64_t seen, fetched;
+
+	lab_borrow(lab_word(rig, 0));
+	lab_borrow(stale);
+	interposer_hold_completions(true);
+	rig_remote_close(rig, &closed);
+	rig_equal(modify_behind_a_read(rig, stale, sizeof(seen), &seen, &fetched), 0);
+	interposer_hold_completions(false);
+	rig_failed(&rig->ep, &seen, FI_EKEYREJECTED);
+	rig_done(&rig->ep, &nine);
+	rig_done(&rig->ep, &fetched);
+	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 1);
+	rig_equal(fetched, 0);
+	rig_equal(lab_read(lab_word(rig, 8)), nine);
+	rig_equal(lab_read(lab_word(rig, 16)), 1);
+}
+
+RIG_TEST(posting, what_has_passed_a_refused_read_is_not_done_again,
+	 .ep.progress = FI_PROGRESS_MANUAL)
+{
+	uint64_t seen, fetched;
+
+	lab_borrow(lab_word(rig, 0));
+	interposer_hold_completions(true);
+	interposer_refuse_read_late();
+	modify_behind_a_read(rig, lab_word(rig, 0), sizeof(seen), &seen, &fetched);
+	rig_while(peek_word(rig, rig->remote, 16) != 1)
+		;
+	interposer_hold_completions(false);
+	rig_failed(&rig->ep, &nine, FI_EIO);
+	rig_failed(&rig->ep, &fetched, FI_EIO);
+	rig_done(&rig->ep, &seen);
+	rig_equal(lab_read(lab_word(rig, 16)), 1);
+}
+
+RIG_TEST(posting, a_stream_of_small_reads_and_atomics_shares_doorbells)
+{
+	uint64_t seen[STREAM / 2], fetched[STREAM / 2], values[STREAM / 2], batched;
+
+	lab_borrow(lab_word(rig, 0));
+	post_delivered_writes(rig, values, RIG_COUNT(values));
+	rig_drain(&rig->ep, RIG_COUNT(values));
+	batched = rig_counter(&rig->ep, "batched");
+	interposer_hold_completions(true);
+	for (size_t i = 0; i < RIG_COUNT(seen); i++) {
+		lab_post_read(lab_word(rig, 8 * (i + 1)), &seen[i], sizeof(*seen));
+		lab_post_add_one(lab_word(rig, 0), &fetched[i]);
+	}
+	interposer_hold_completions(false);
+	rig_drain(&rig->ep, STREAM);
+	rig_same(seen, values, sizeof(seen));
+	lab_expect_each_once(fetched, RIG_COUNT(fetched), 0);
+	rig_true(rig_counter(&rig->ep, "batched") > batched);
+}

@@ -80,6 +80,7 @@ prov_libweft_la_SOURCES += \
 	prov/api/post/deferred.c \
 	prov/api/post/deferred.h \
 	prov/api/post/msg.c \
+	prov/api/post/post.c \
 	prov/api/post/post.h \
 	prov/api/post/rma.c \
 	prov/api/provider.c

@@ -27,6 +27,7 @@ static inline int put(struct weft_map *map, uint64_t key, void *value, size_t mo
 	if (map->count >= most && !weft_map_get(map, key) && grow(map))
 		return -FI_ENOMEM;
 	slot = weft_map_probe(map, key);
+	map->recent.value = NULL;
 	map->count += !slot->value;
 	*slot = (struct weft_map_slot){ key, value };
 	return 0;
@@ -66,6 +67,7 @@ void *weft_map_remove(struct weft_map *map, uint64_t key)
 		}
 	}
 	map->slots[hole].value = NULL;
+	map->recent.value = NULL;
 	map->count--;
 	return value;
 }

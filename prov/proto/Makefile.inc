@@ -182,5 +182,7 @@ prov_libweft_la_SOURCES += \
 	prov/proto/worker/reply.h \
 	prov/proto/worker/schedule.c \
 	prov/proto/worker/schedule.h \
+	prov/proto/worker/small_offload.c \
+	prov/proto/worker/small_offload.h \
 	prov/proto/worker/small_request.h \
 	prov/proto/worker/worker.c

@@ -16,16 +16,18 @@ WEFT_INLINE void weft_copy_ends(char *to, const char *from, size_t length, size_
 	memcpy(to + length - unit, last, unit);
 }
 
-/* At most 64 bytes, which do not overlap, and never with a call. */
+#define WEFT_COPY_SHORT_MAX 64
+
+/* At most that many bytes, which do not overlap, and never with a call. */
 WEFT_INLINE void weft_copy_short(char *to, const char *from, size_t length)
 {
-	if (length > 32) {
+	if (likely(length >= 8 && length <= 16)) {
+		weft_copy_ends(to, from, length, 8);
+	} else if (length > 32) {
 		weft_copy_ends(to, from, 32, 16);
 		weft_copy_ends(to + length - 32, from + length - 32, 32, 16);
 	} else if (length > 16) {
 		weft_copy_ends(to, from, length, 16);
-	} else if (length >= 8) {
-		weft_copy_ends(to, from, length, 8);
 	} else if (length >= 4) {
 		weft_copy_ends(to, from, length, 4);
 	} else if (length) {

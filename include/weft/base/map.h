@@ -16,7 +16,7 @@ struct weft_map {
 	struct weft_map_slot *slots;
 	size_t capacity; /* a power of two, above count */
 	size_t count;
-	struct weft_map_slot *recent; /* any of the slots, or NULL */
+	struct weft_map_slot recent; /* the last result of weft_map_get_cached(), or no value */
 };
 
 static inline uint64_t weft_hash(uint64_t key)
@@ -48,17 +48,18 @@ static inline void *weft_map_get(const struct weft_map *map, uint64_t key)
 	return likely(map->count) ? weft_map_probe(map, key)->value : NULL;
 }
 
-/* The same, faster when one key is looked up many times in a row. It writes to the map, unless that is empty. */
+/*
+ * The same, faster when one key is looked up many times in a row. It writes to the map, unless that is
+ * empty. The values of such a map may change only by the functions below.
+ */
 static inline void *weft_map_get_cached(struct weft_map *map, uint64_t key)
 {
-	struct weft_map_slot *slot = map->recent;
-
-	if (likely(slot && slot->key == key && slot->value))
-		return slot->value;
+	if (likely(map->recent.key == key && map->recent.value))
+		return map->recent.value;
 	if (!map->count)
 		return NULL;
-	map->recent = weft_map_probe(map, key);
-	return map->recent->value;
+	map->recent = (struct weft_map_slot){ key, weft_map_probe(map, key)->value };
+	return map->recent.value;
 }
 
 /* Adds or replaces. Replacing cannot fail; adding can, with -FI_ENOMEM. */

@@ -154,6 +154,28 @@ static inline bool weft_channel_offload(struct weft_channel *channel,
 	return likely(channel->up) && channel->conn->ops->offload.post(channel->conn, offload);
 }
 
+/* These two are for a channel that is up, and has offloads. So it wants no queue pair. */
+static inline bool weft_channel_offload_small(struct weft_channel *channel,
+					      const struct weft_offload *offload)
+{
+	channel->traffic++;
+	return channel->conn->ops->offload.post_small[offload->kind](channel->conn, offload);
+}
+
+static inline bool weft_channel_send_short(struct weft_channel *channel, struct weft_short_hdr hdr,
+					   const void *bytes, size_t length)
+{
+	channel->traffic++;
+	return channel->conn->ops->offload.send_short(channel->conn, hdr, bytes, length);
+}
+
+/* Of a channel that is up. One that has left the link cannot tell. */
+static inline bool weft_channel_doubt_is_cleared(struct weft_channel *channel)
+{
+	return weft_channel_has_offloads(channel) &&
+	       channel->conn->ops->offload.doubt_is_cleared(channel->conn);
+}
+
 static inline void weft_channel_force_signal(struct weft_channel *channel)
 {
 	if (channel->up && weft_channel_caps(channel) & WEFT_CAP_OFFLOAD)

@@ -60,6 +60,13 @@ struct weft_message {
 	uint32_t invalidate; /* the rkey, with WEFT_INVALIDATE */
 };
 
+/* A header that is passed in registers, and the most that may follow it. */
+struct weft_short_hdr {
+	uint64_t first, second;
+};
+
+#define WEFT_SHORT_PAYLOAD_MAX 2048
+
 /* Where the payload of a message that is still arriving belongs. Valid until the lock is dropped. */
 struct weft_recv_iov {
 	size_t hdr_length;
@@ -72,6 +79,7 @@ enum weft_offload_kind {
 	WEFT_OFFLOAD_READ,
 	WEFT_OFFLOAD_ADD,
 	WEFT_OFFLOAD_SWAP,
+	WEFT_OFFLOAD_KINDS,
 };
 
 struct weft_offload {
@@ -92,6 +100,7 @@ enum weft_offload_status {
 	WEFT_OFFLOAD_DONE,
 	WEFT_OFFLOAD_NOT_DONE, /* the target's memory is unchanged, and it may be tried again */
 	WEFT_OFFLOAD_UNKNOWN,
+	WEFT_OFFLOAD_IN_DOUBT, /* one of the last two, as doubt_is_cleared will tell */
 };
 
 /* What has crossed a path and been answered. */
@@ -163,6 +172,16 @@ struct weft_offload_ops {
 	size_t max_copy; /* the longest offload without a pin; at least 4 KiB */
 	/* False for back-pressure. The cookie goes back through weft_channel_offload_done(). */
 	bool (*post)(struct weft_conn *conn, const struct weft_offload *offload);
+	/*
+	 * For the fast path, which is neither in a pass nor corked: cheaper forms of post, by kind, and
+	 * of send for a message with no flags.
+	 */
+	bool (*post_small[WEFT_OFFLOAD_KINDS])(struct weft_conn *conn,
+					       const struct weft_offload *offload);
+	bool (*send_short)(struct weft_conn *conn, struct weft_short_hdr hdr, const void *bytes,
+			   size_t length);
+	/* Once the channel is up again: whether the offloads that were last in doubt were not done. */
+	bool (*doubt_is_cleared)(struct weft_conn *conn);
 	/* Brings back soon the cookies of offloads that lacked WEFT_SIGNALED. */
 	void (*force_signal)(struct weft_conn *conn);
 	/* See weft_channel_bind(). */

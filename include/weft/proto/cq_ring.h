@@ -114,31 +114,39 @@ WEFT_INLINE void weft_cq_ring_put(struct weft_cq_ring *ring,
 	atomic_store_explicit(&ring->pushed, load_relaxed(&ring->pushed) + 1, memory_order_release);
 }
 
-/* weft_cq_ring_read() for the only reader. */
-WEFT_INLINE ssize_t weft_cq_ring_take(struct weft_cq_ring *ring, void *entries, size_t entry_size,
-				      size_t count, fi_addr_t *sources)
+/* For the only reader, who wants at least one of the entries that it has seen to be there. */
+WEFT_INLINE ssize_t weft_cq_ring_take_some(struct weft_cq_ring *ring, void *entries,
+					   size_t entry_size, size_t count, fi_addr_t *sources)
 {
-	size_t length = weft_cq_ring_length(ring), taken = 0;
-	struct weft_cq_slot *entry;
+	struct weft_cq_slot *entry = ring->head;
+	size_t taken = 0;
 
-	if (!length)
-		return -FI_EAGAIN;
-	entry = ring->head;
 	if (unlikely(entry->completion.error))
 		return -FI_EAVAIL;
-	while (taken < count) {
+	do {
 		weft_copy_words((char *)entries + taken * entry_size, &entry->completion,
 				entry_size);
 		if (sources)
 			sources[taken] = entry->completion.source;
 		entry = entry->next;
-		if (++taken == length || unlikely(entry->completion.error))
-			break;
-	}
+	} while (++taken < count && likely(!entry->completion.error));
 	ring->head = entry;
 	atomic_store_explicit(&ring->taken, load_relaxed(&ring->taken) + taken,
 			      memory_order_release);
 	return (ssize_t)taken;
+}
+
+/* weft_cq_ring_read() for the only reader. */
+WEFT_INLINE ssize_t weft_cq_ring_take(struct weft_cq_ring *ring, void *entries, size_t entry_size,
+				      size_t count, fi_addr_t *sources)
+{
+	size_t length = weft_cq_ring_length(ring);
+
+	if (!length)
+		return -FI_EAGAIN;
+	if (unlikely(!count))
+		return ring->head->completion.error ? -FI_EAVAIL : 0;
+	return weft_cq_ring_take_some(ring, entries, entry_size, weft_min(count, length), sources);
 }
 
 ssize_t weft_cq_ring_take_locked(struct weft_cq_ring *ring, void *entries, size_t entry_size,

@@ -11,6 +11,7 @@
 
 /* What an address that no AV table holds is passed as. */
 #define WEFT_NO_DEST UINT64_MAX
+#define WEFT_DEST_INDEX_BITS 48
 #define WEFT_DEST_CTX_BITS 8
 
 /*
@@ -41,7 +42,7 @@ struct weft_small_request {
 	};
 };
 
-typedef int weft_post_fast_fn(struct weft_ep_state *ep, const struct weft_small_request *small);
+typedef ssize_t weft_post_fast_fn(struct weft_ep_state *ep, const struct weft_small_request *small);
 weft_post_fast_fn weft_fast_write, weft_fast_read, weft_fast_add, weft_fast_fetch_add,
 	weft_fast_swap, weft_fast_send, weft_fast_send_tagged;
 
@@ -65,7 +66,7 @@ WEFT_INLINE uint64_t weft_slow_flags(enum weft_opcode opcode)
 /* An index into the AV table and a context index, as one number. */
 static inline uint64_t weft_dest_key(fi_addr_t index, uint64_t ctx_index)
 {
-	if (unlikely(index >> 48 || ctx_index >> WEFT_DEST_CTX_BITS))
+	if (unlikely(index >> WEFT_DEST_INDEX_BITS || ctx_index >> WEFT_DEST_CTX_BITS))
 		return WEFT_NO_DEST;
 	return index << WEFT_DEST_CTX_BITS | ctx_index;
 }

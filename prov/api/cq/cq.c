@@ -20,32 +20,46 @@ static struct weft_cq *cq_from(struct fid_cq *fid)
 	return weft_container(fid, struct weft_cq, fid);
 }
 
-static inline bool needs_progress(struct weft_cq *cq)
+static inline bool progress_is_due(struct weft_cq *cq)
 {
-	unsigned int served;
+	unsigned int served = load_relaxed(&cq->reads_served) + 1;
 
-	if (!weft_cq_ring_length(&cq->ring))
-		return true;
-	served = load_relaxed(&cq->reads_served) + 1;
 	store_relaxed(&cq->reads_served, served);
 	return served % READS_PER_PROGRESS == 0;
 }
 
-WEFT_INLINE ssize_t take(struct fid_cq *fid, void *entries, size_t entry_size, size_t count,
-			 fi_addr_t *sources)
+/* Whether a read can do without progress, and is not a wrong one. The length is the queue's. */
+WEFT_INLINE bool can_serve(struct weft_cq *cq, size_t length, const void *entries, size_t count)
 {
-	struct weft_cq *cq = cq_from(fid);
+	return length && likely(count && entries && !progress_is_due(cq));
+}
 
+WEFT_INLINE ssize_t poll_and_take(struct weft_cq *cq, void *entries, size_t entry_size,
+				  size_t count, fi_addr_t *sources)
+{
 	if (unlikely(!entries && count))
 		return -FI_EINVAL;
-	if (unlikely(!count) || needs_progress(cq))
-		weft_wait_progress(&cq->ring.wait);
+	weft_wait_progress(&cq->ring.wait);
 	return weft_cq_ring_read(&cq->ring, entries, entry_size, count, sources);
+}
+
+WEFT_INLINE ssize_t take(struct weft_cq *cq, size_t length, void *entries, size_t entry_size,
+			 size_t count, fi_addr_t *sources)
+{
+	if (unlikely(!cq->ring.wait.serialised))
+		return weft_cq_ring_take_locked(&cq->ring, entries, entry_size, count, sources);
+	return weft_cq_ring_take_some(&cq->ring, entries, entry_size, weft_min(count, length),
+				      sources);
 }
 
 static ssize_t cq_readfrom(struct fid_cq *fid, void *entries, size_t count, fi_addr_t *sources)
 {
-	return take(fid, entries, cq_from(fid)->entry_size, count, sources);
+	struct weft_cq *cq = cq_from(fid);
+	size_t length = weft_cq_ring_length(&cq->ring);
+
+	return can_serve(cq, length, entries, count) ?
+		       take(cq, length, entries, cq->entry_size, count, sources) :
+		       poll_and_take(cq, entries, cq->entry_size, count, sources);
 }
 
 /*
@@ -185,11 +199,24 @@ static int cq_control(struct fid *fid, int command, void *argument)
 
 static struct fi_ops fid_ops = WEFT_FID_OPS(cq_close, weft_no_bind, cq_control, weft_no_ops_open);
 
-/* Each format has its own plain read, which copies entries of a constant size. */
+/*
+ * Each format has its own plain read, which copies entries of a constant size. Progress has a function
+ * of its own, so that a read without it saves no registers.
+ */
 #define DEFINE_FORMAT(name, read, entry)                                                         \
+	static WEFT_NOINLINE ssize_t poll_and_##read(struct weft_cq *cq, void *entries,          \
+						     size_t count)                               \
+	{                                                                                        \
+		return poll_and_take(cq, entries, sizeof(entry), count, NULL);                   \
+	}                                                                                        \
 	static ssize_t read(struct fid_cq *fid, void *entries, size_t count)                     \
 	{                                                                                        \
-		return take(fid, entries, sizeof(entry), count, NULL);                           \
+		struct weft_cq *cq = cq_from(fid);                                               \
+		size_t length = weft_cq_ring_length(&cq->ring);                                  \
+                                                                                                 \
+		return can_serve(cq, length, entries, count) ?                                   \
+			       take(cq, length, entries, sizeof(entry), count, NULL) :           \
+			       poll_and_##read(cq, entries, count);                              \
 	}                                                                                        \
 	static struct format name = { sizeof(entry),                                             \
 				      { sizeof(struct fi_ops_cq), read, cq_readfrom, cq_readerr, \

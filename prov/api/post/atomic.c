@@ -115,29 +115,26 @@ struct buffers {
 WEFT_INLINE bool is_small(struct fid_ep *ep, enum weft_atomic_family family, struct buffers buffers,
 			  enum fi_datatype datatype, enum fi_op op, uint64_t flags)
 {
-	return weft_is_word_op(family, datatype, op) && buffers.source.base &&
-	       (family == WEFT_FAMILY_PLAIN || buffers.result.base) &&
-	       (family != WEFT_FAMILY_COMPARE || buffers.compare.base) &&
+	return likely(weft_is_word_op(family, datatype, op)) && likely(buffers.source.base) &&
+	       likely(family == WEFT_FAMILY_PLAIN || buffers.result.base) &&
+	       likely(family != WEFT_FAMILY_COMPARE || buffers.compare.base) &&
 	       weft_is_small(ep, opcodes[family], WEFT_CLASS_ATOMIC, flags, sizeof(uint64_t),
 			     buffers.source.desc || buffers.result.desc || buffers.compare.desc);
 }
 
-WEFT_INLINE ssize_t post_small(struct fid_ep *ep, enum weft_atomic_family family,
-			       struct buffers buffers, fi_addr_t peer, uint64_t address,
-			       uint64_t key, void *context, uint64_t flags)
+WEFT_INLINE void fill_small(struct weft_small_request *small, enum weft_atomic_family family,
+			    struct buffers buffers, uint64_t address, uint64_t key, void *context,
+			    uint64_t flags)
 {
-	struct weft_small_request small;
-
-	small.flags = flags;
-	small.context = context;
-	small.buffer = (void *)buffers.source.base;
-	small.address = address;
-	small.key = key;
+	small->flags = flags;
+	small->context = context;
+	small->buffer = (void *)buffers.source.base;
+	small->address = address;
+	small->key = key;
 	if (family != WEFT_FAMILY_PLAIN)
-		small.result = (void *)buffers.result.base;
+		small->result = (void *)buffers.result.base;
 	if (family == WEFT_FAMILY_COMPARE)
-		small.compare = (void *)buffers.compare.base;
-	return weft_small_submit(ep, opcodes[family], &small, peer);
+		small->compare = (void *)buffers.compare.base;
 }
 
 /* Its base is NULL unless the list is one element. */
@@ -160,9 +157,13 @@ WEFT_INLINE ssize_t post(struct fid_ep *ep, const struct fi_msg_atomic *msg, boo
 	struct args copy;
 
 	if (likely(msg->rma_iov_count == 1 && range && (!listed || range->count) &&
-		   is_small(ep, args->family, buffers, msg->datatype, msg->op, args->flags)))
-		return post_small(ep, args->family, buffers, msg->addr, range->addr, range->key,
-				  msg->context, args->flags);
+		   is_small(ep, args->family, buffers, msg->datatype, msg->op, args->flags))) {
+		struct weft_small_request small;
+
+		fill_small(&small, args->family, buffers, range->addr, range->key, msg->context,
+			   args->flags);
+		return weft_small_submit(ep, opcodes[args->family], &small, msg->addr);
+	}
 	/* A copy, so that the fast path can keep the arguments in registers. */
 	copy = *args;
 	return post_general(ep, msg, listed, &copy);
@@ -189,22 +190,53 @@ WEFT_INLINE ssize_t post_msg(struct fid_ep *ep, const struct fi_msg_atomic *msg,
 	return post(ep, msg, true, args);
 }
 
-/* A list of one buffer, which lasts as long as the block that names it. */
-#define ONE(buffer, count)                                                      \
-	((struct elements){ &(struct fi_ioc){ (void *)(buffer).base, (count) }, \
-			    (void *[]){ (buffer).desc }, 1 })
+/* The arguments of a call with one buffer in each list. They lie in memory before they are checked. */
+struct call {
+	struct weft_small_request small; /* its dest is the caller's address */
+	void *descs[3];			 /* of the source, the result and the compare value */
+	size_t count;
+	enum fi_datatype datatype;
+	enum fi_op op;
+};
+
+static WEFT_NOINLINE ssize_t post_call(struct fid_ep *ep, enum weft_atomic_family family,
+				       struct call *call)
+{
+	const struct weft_small_request *small = &call->small;
+	struct fi_ioc source = { small->buffer, call->count }, result = { NULL, call->count },
+		      compare = result;
+	struct args args = { family,
+			     { &result, &call->descs[1], 1 },
+			     { &compare, &call->descs[2], 1 },
+			     small->flags };
+
+	if (family != WEFT_FAMILY_PLAIN)
+		result.addr = small->result;
+	if (family == WEFT_FAMILY_COMPARE)
+		compare.addr = small->compare;
+	return post_vector(ep, (struct elements){ &source, call->descs, 1 }, small->dest,
+			   small->address, small->key, call->datatype, call->op, small->context,
+			   &args);
+}
 
 WEFT_INLINE ssize_t post_buffers(struct fid_ep *ep, enum weft_atomic_family family,
 				 struct buffers buffers, size_t count, fi_addr_t peer,
 				 uint64_t address, uint64_t key, enum fi_datatype datatype,
 				 enum fi_op op, void *context, uint64_t flags)
 {
+	struct call call;
+
+	fill_small(&call.small, family, buffers, address, key, context, flags);
 	if (likely(count == 1 && is_small(ep, family, buffers, datatype, op, flags)))
-		return post_small(ep, family, buffers, peer, address, key, context, flags);
-	return post_vector(ep, ONE(buffers.source, count), peer, address, key, datatype, op,
-			   context,
-			   &(struct args){ family, ONE(buffers.result, count),
-					   ONE(buffers.compare, count), flags });
+		return weft_small_submit(ep, opcodes[family], &call.small, peer);
+	call.small.dest = peer;
+	call.descs[0] = buffers.source.desc;
+	call.descs[1] = buffers.result.desc;
+	call.descs[2] = buffers.compare.desc;
+	call.count = count;
+	call.datatype = datatype;
+	call.op = op;
+	return post_call(ep, family, &call);
 }
 
 static ssize_t plain(struct fid_ep *ep, const void *buffer, size_t count, void *desc,

@@ -18,8 +18,8 @@ WEFT_INLINE enum weft_opcode opcode_of(enum weft_class class)
 	return class == WEFT_CLASS_TAGGED ? WEFT_OP_TSEND : WEFT_OP_SEND;
 }
 
-static WEFT_NOINLINE ssize_t send_general(struct fid_ep *ep, enum weft_class class,
-					  const struct fi_msg_tagged *msg, uint64_t flags)
+WEFT_INLINE ssize_t send_list(struct fid_ep *ep, enum weft_class class,
+			      const struct fi_msg_tagged *msg, uint64_t flags)
 {
 	struct weft_request request;
 	ssize_t length;
@@ -33,19 +33,31 @@ static WEFT_NOINLINE ssize_t send_general(struct fid_ep *ep, enum weft_class cla
 	return weft_request_submit(ep, &request, class, msg->addr);
 }
 
+static WEFT_NOINLINE ssize_t send_general(struct fid_ep *ep, enum weft_class class,
+					  const struct fi_msg_tagged *msg, uint64_t flags)
+{
+	return send_list(ep, class, msg, flags);
+}
+
+/* For one buffer that is not small after all. Its dest is the caller's address. */
+static WEFT_NOINLINE ssize_t send_one(struct fid_ep *ep, enum weft_class class,
+				      const struct weft_small_request *one)
+{
+	struct iovec iov = { one->buffer, one->length };
+	void *descs[] = { one->region };
+	struct fi_msg_tagged msg = {
+		&iov, descs, 1, one->dest, one->tag, 0, one->context, one->data
+	};
+
+	return send_list(ep, class, &msg, one->flags);
+}
+
 WEFT_INLINE ssize_t send_buffer(struct fid_ep *ep, enum weft_class class, const void *buffer,
 				size_t length, void *desc, fi_addr_t peer, uint64_t tag,
 				void *context, uint64_t data, uint64_t flags)
 {
 	struct weft_small_request small;
 
-	if (unlikely(!buffer || !weft_is_small(ep, opcode_of(class), class, flags, length, desc))) {
-		struct iovec iov = { (void *)buffer, length };
-		void *descs[] = { desc };
-		struct fi_msg_tagged msg = { &iov, descs, 1, peer, tag, 0, context, data };
-
-		return send_general(ep, class, &msg, flags);
-	}
 	small.flags = flags;
 	small.context = context;
 	small.buffer = (void *)buffer;
@@ -53,7 +65,10 @@ WEFT_INLINE ssize_t send_buffer(struct fid_ep *ep, enum weft_class class, const 
 	small.region = desc;
 	small.tag = tag;
 	small.data = data;
-	return weft_small_submit(ep, opcode_of(class), &small, peer);
+	if (likely(buffer && weft_is_small(ep, opcode_of(class), class, flags, length, desc)))
+		return weft_small_submit(ep, opcode_of(class), &small, peer);
+	small.dest = peer;
+	return send_one(ep, class, &small);
 }
 
 WEFT_INLINE ssize_t post_send(struct fid_ep *ep, enum weft_class class, struct fi_msg_tagged msg,

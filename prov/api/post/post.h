@@ -27,6 +27,10 @@ extern struct fi_ops_atomic weft_atomic_ops;
 int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,
 		      struct fi_atomic_attr *attr, uint64_t flags);
 
+/* weft_small_submit() for an address that may name a context, or be a wrong one. */
+ssize_t weft_small_submit_any(const struct weft_context *context, enum weft_opcode opcode,
+			      struct weft_small_request *small, fi_addr_t address);
+
 WEFT_INLINE uint64_t weft_tx_flags(struct fid_ep *fid)
 {
 	return weft_ep(fid)->op_flags[WEFT_TX];
@@ -137,11 +141,10 @@ WEFT_INLINE ssize_t weft_small_submit(struct fid_ep *fid, enum weft_opcode opcod
 				      struct weft_small_request *small, fi_addr_t address)
 {
 	const struct weft_context *context = weft_ep(fid)->context;
-	unsigned int bits = context->rx_ctx_bits;
 
-	small->dest = likely(!bits) ? weft_dest_key(address, 0) :
-				      weft_dest_key(weft_av_index(bits, address),
-						    weft_av_ctx_index(bits, address));
+	if (unlikely(context->rx_ctx_bits || address >> WEFT_DEST_INDEX_BITS))
+		return weft_small_submit_any(context, opcode, small, address);
+	small->dest = weft_dest_key(address, 0);
 	return weft_post_fast(opcode)(context->state, small);
 }
 

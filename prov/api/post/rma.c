@@ -46,15 +46,21 @@ WEFT_INLINE ssize_t post_list(struct fid_ep *ep, enum weft_opcode opcode, const 
 	return post_general(ep, opcode, &msg, false, flags);
 }
 
+/* For one buffer that is not small after all. Its dest is the caller's address. */
+static WEFT_NOINLINE ssize_t post_one(struct fid_ep *ep, enum weft_opcode opcode,
+				      const struct weft_small_request *one, uint64_t data)
+{
+	return post_list(ep, opcode, &(struct iovec){ one->buffer, one->length },
+			 (void *[]){ one->region }, 1, one->dest, one->address, one->key,
+			 one->context, data, one->flags);
+}
+
 WEFT_INLINE ssize_t post_buffer(struct fid_ep *ep, enum weft_opcode opcode, const void *buffer,
 				size_t length, void *desc, fi_addr_t peer, uint64_t address,
 				uint64_t key, void *context, uint64_t data, uint64_t flags)
 {
 	struct weft_small_request small;
 
-	if (unlikely(!buffer || !weft_is_small(ep, opcode, WEFT_CLASS_RMA, flags, length, desc)))
-		return post_list(ep, opcode, &(struct iovec){ (void *)buffer, length },
-				 (void *[]){ desc }, 1, peer, address, key, context, data, flags);
 	small.flags = flags_for(opcode, flags);
 	small.context = context;
 	small.buffer = (void *)buffer;
@@ -62,7 +68,10 @@ WEFT_INLINE ssize_t post_buffer(struct fid_ep *ep, enum weft_opcode opcode, cons
 	small.region = desc;
 	small.address = address;
 	small.key = key;
-	return weft_small_submit(ep, opcode, &small, peer);
+	if (likely(buffer && weft_is_small(ep, opcode, WEFT_CLASS_RMA, flags, length, desc)))
+		return weft_small_submit(ep, opcode, &small, peer);
+	small.dest = peer;
+	return post_one(ep, opcode, &small, data);
 }
 
 WEFT_INLINE ssize_t post_vector(struct fid_ep *ep, enum weft_opcode opcode, const struct iovec *iov,

@@ -102,14 +102,21 @@ static void schedule_next_poll(struct weft_link_set *set, unsigned int work)
 		weft_progress_poll_later(set);
 }
 
-WEFT_INLINE unsigned int make_pass(struct weft_link_set *set)
+WEFT_INLINE unsigned int poll_links(struct weft_link_set *set)
 {
 	unsigned int work = 0;
 
 	set->in_pass = true;
 	for (struct weft_link **link = set->links; *link; link++)
 		work += (*link)->ops->progress(*link);
-	if (set->progress.has_backlog)
+	return work;
+}
+
+WEFT_INLINE unsigned int end_pass(struct weft_link_set *set)
+{
+	unsigned int work = 0;
+
+	if (unlikely(set->progress.has_backlog))
 		work += set->events->drain_backlog(set);
 	set->in_pass = false;
 	for (struct weft_link **link = set->links; set->flushing && *link; link++) {
@@ -119,6 +126,13 @@ WEFT_INLINE unsigned int make_pass(struct weft_link_set *set)
 	if (unlikely(!weft_list_empty(&set->ending)))
 		work += set->cm_ops->reap(set);
 	return work;
+}
+
+WEFT_INLINE unsigned int make_pass(struct weft_link_set *set)
+{
+	unsigned int work = poll_links(set);
+
+	return work + end_pass(set);
 }
 
 unsigned int weft_progress_pass(struct weft_link_set *set)
@@ -165,18 +179,33 @@ static WEFT_COLD unsigned int tick(struct weft_link_set *set)
 	return work;
 }
 
-WEFT_INLINE unsigned int poll_once(struct weft_link_set *set)
+static inline bool may_need_tick(const struct weft_link_set *set)
+{
+	return load_relaxed(&set->progress.tick_wanted) || set->progress.handshakes;
+}
+
+WEFT_NOINLINE unsigned int weft_progress_poll_locked(struct weft_link_set *set)
 {
 	weft_progress_wake(set);
-	if (unlikely(load_relaxed(&set->progress.tick_wanted) ||
-		     (set->progress.handshakes && ++set->progress.polls % HANDSHAKE_POLLS == 0)))
+	if (may_need_tick(set) && (load_relaxed(&set->progress.tick_wanted) ||
+				   ++set->progress.polls % HANDSHAKE_POLLS == 0))
 		return tick(set);
 	return make_pass(set);
 }
 
-unsigned int weft_progress_poll_locked(struct weft_link_set *set)
+WEFT_INLINE unsigned int end_poll(struct weft_link_set *set, unsigned int work)
 {
-	return poll_once(set);
+	if (unlikely(load_relaxed(&set->progress.unlocked_wanted))) {
+		work_unlocked(set, true);
+		work++;
+	}
+	weft_owner_exit(set->lock);
+	return work;
+}
+
+static WEFT_NOINLINE unsigned int end_pass_and_poll(struct weft_link_set *set, unsigned int work)
+{
+	return end_poll(set, work + end_pass(set));
 }
 
 unsigned int weft_progress_poll(struct weft_link_set *set)
@@ -188,13 +217,13 @@ unsigned int weft_progress_poll(struct weft_link_set *set)
 	/* Until the start, the lock may yet be swapped. */
 	if (unlikely(!atomic_load(&set->progress.started) || !weft_owner_try_enter(set->lock)))
 		return 0;
-	work = poll_once(set);
-	if (unlikely(load_relaxed(&set->progress.unlocked_wanted))) {
-		work_unlocked(set, true);
-		work++;
-	}
-	weft_owner_exit(set->lock);
-	return work;
+	if (unlikely(load_relaxed(&set->progress.armed) || may_need_tick(set)))
+		return end_poll(set, weft_progress_poll_locked(set));
+	work = poll_links(set);
+	if (set->progress.has_backlog || set->flushing || !weft_list_empty(&set->ending))
+		return end_pass_and_poll(set, work);
+	set->in_pass = false;
+	return end_poll(set, work);
 }
 
 bool weft_progress_arm(struct weft_link_set *set)

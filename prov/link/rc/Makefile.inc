@@ -10,6 +10,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/link.c \
 	prov/link/rc/offload.c \
 	prov/link/rc/offload.h \
+	prov/link/rc/offload_impl.h \
+	prov/link/rc/offload_small.c \
 	prov/link/rc/poll.c \
 	prov/link/rc/poll.h \
 	prov/link/rc/probe.h \
@@ -24,6 +26,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/recv_pool.c \
 	prov/link/rc/recv_pool.h \
 	prov/link/rc/recv_state.h \
+	prov/link/rc/refusal.c \
+	prov/link/rc/refusal.h \
 	prov/link/rc/replay.c \
 	prov/link/rc/replay.h \
 	prov/link/rc/send.c \

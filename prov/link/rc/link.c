@@ -10,6 +10,7 @@
 #include "link/rc/setup/probe.h"
 #include "link/rc/setup/qp_life.h"
 #include "recv.h"
+#include "refusal.h"
 #include "send.h"
 #include "soft_roce.h"
 #include "sq.h"
@@ -118,7 +119,7 @@ static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_li
 	link->conn_ops.offload.max_copy = fragment_size;
 	link->is_rxe = weft_nic_is_rxe(link->nic);
 	if (link->is_rxe)
-		link->conn_ops.offload.post = weft_rc_rxe_offload;
+		weft_rc_rxe_set_ops(&link->conn_ops.offload);
 
 	err = weft_random_id(&link->canary);
 	if (!err)
@@ -184,6 +185,12 @@ const struct weft_link_ops weft_rc_link = {
 	.destroy = weft_rc_destroy,
 	.send = weft_rc_send,
 	.offload = { .post = weft_rc_offload,
+		     .post_small = { [WEFT_OFFLOAD_WRITE] = weft_rc_write_small,
+				     [WEFT_OFFLOAD_READ] = weft_rc_read_small,
+				     [WEFT_OFFLOAD_ADD] = weft_rc_add_small,
+				     [WEFT_OFFLOAD_SWAP] = weft_rc_swap_small },
+		     .doubt_is_cleared = weft_rc_doubt_is_cleared,
+		     .send_short = weft_rc_send_short,
 		     .force_signal = weft_rc_force_signal,
 		     .bind = weft_rc_bind },
 };

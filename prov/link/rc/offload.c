@@ -1,40 +1,13 @@
-#include "canary.h"
 #include "offload.h"
 #include "link/rc/setup/qp_life.h"
-#include "sq.h"
+#include "offload_impl.h"
 
 enum {
-	/* Behind this many unfinished requests, the caller is taken to be streaming. */
-	STREAM_MIN = 4,
-	/* A stream of writes has a flush this often, so that its cookies come back before it stalls. */
-	FLUSH_EVERY = 16,
 	/* Flushes in flight for a caller that waits. More would only cut a stream into small pieces. */
 	WAITING_FLUSHES = 2,
+	/* So many writes are no small piece. */
+	WORTH_A_FLUSH = 8,
 };
-
-/* Whoever streams requests for results has to poll for them, so they can wait for that. */
-static inline bool is_streaming(const struct rc_conn *conn, const struct weft_offload *offload)
-{
-	return offload->local && conn->in_flight - conn->unsignalled > STREAM_MIN;
-}
-
-/*
- * What follows a refused request counts as not done, and is tried again. But a read can be refused
- * half way, or when it is repeated after a loss, so nothing that modifies memory may pass one.
- */
-static inline unsigned int modify_flags(const struct rc_conn *conn,
-					const struct weft_offload *offload)
-{
-	return offload->flags | (conn->reads ? WEFT_FENCED : 0);
-}
-
-static inline void set_rdma(struct ibv_send_wr *wr, enum ibv_wr_opcode opcode, uint64_t iova,
-			    uint32_t rkey)
-{
-	wr->opcode = opcode;
-	wr->wr.rdma.remote_addr = iova;
-	wr->wr.rdma.rkey = rkey;
-}
 
 static inline void set_pinned_sge(struct ibv_send_wr *wr, struct ibv_sge *sge,
 				  const struct weft_offload *offload)
@@ -44,16 +17,10 @@ static inline void set_pinned_sge(struct ibv_send_wr *wr, struct ibv_sge *sge,
 	rc_set_sge(wr, sge, weft_pin_iova(pin, offload->local), offload->length, pin->lkey);
 }
 
-WEFT_INLINE bool post(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy, bool plain)
+WEFT_INLINE bool post(struct rc_conn *conn, struct ibv_send_wr *wr, bool lazy)
 {
-	if (!(wr->send_flags & IBV_SEND_SIGNALED)) {
-		conn->needs_signal = true;
-		rc_defer(conn);
-	}
-	if (plain)
-		rc_post_plain(conn, wr);
-	else
-		rc_post(conn, wr, lazy);
+	want_signal(conn);
+	rc_post(conn, wr, lazy);
 	return true;
 }
 
@@ -104,47 +71,33 @@ void weft_rc_flush_if_due(struct rc_conn *conn)
 	bool waiting = conn->unflushed == conn->unflushed_seen;
 
 	conn->unflushed_seen = conn->unflushed;
-	if (conn->flushes < (waiting ? WAITING_FLUSHES : 1))
+	if (conn->flushes < (waiting ? WAITING_FLUSHES : 1) ||
+	    (waiting && conn->unflushed >= WORTH_A_FLUSH))
 		flush_now(conn);
 }
 
-/*
- * A lone write has its flush at once. Another can leave that to a later pass, since one is either
- * running or will come for the completion of the flush in flight.
- */
-static inline bool flush_can_wait(const struct rc_conn *conn)
+static inline bool post_to_flush(struct rc_conn *conn, struct ibv_send_wr *wr)
 {
-	return conn->unflushed + 1 < FLUSH_EVERY &&
-	       (conn->flushes || conn->link->link.set->in_pass);
-}
-
-WEFT_INLINE bool post_to_flush(struct rc_conn *conn, struct ibv_send_wr *wr, bool plain)
-{
-	if (!plain && !flush_can_wait(conn)) {
-		post_flush(conn, rc_desc_get(conn->link, RC_DESC_FLUSH, 0, NULL), wr);
-		return true;
-	}
-	if (!conn->unflushed++)
-		rc_defer(conn);
-	if (plain)
-		rc_post_plain(conn, wr);
-	else
+	if (flush_can_wait(conn)) {
+		want_flush(conn);
 		rc_post(conn, wr, false);
+	} else {
+		post_flush(conn, rc_desc_get(conn->link, RC_DESC_FLUSH, 0, NULL), wr);
+	}
 	return true;
 }
 
-WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *offload,
-			    unsigned int flags, bool plain)
+static WEFT_NOINLINE bool post_write(struct rc_conn *conn, const struct weft_offload *offload)
 {
 	struct rc_link *link = conn->link;
-	bool inlined = plain || offload->length <= link->max_inline;
-	bool flushed = flags & WEFT_REMOTE_FLUSH;
+	unsigned int flags = offload->flags;
+	bool inlined = offload->length <= link->max_inline, flushed = flags & WEFT_REMOTE_FLUSH;
 	size_t copied = inlined || offload->pin ? 0 : offload->length;
 	struct ibv_send_wr wr;
 	struct rc_desc *desc;
 	struct ibv_sge sge;
 
-	if (!plain && unlikely(!rc_sq_has_room(conn, 1 + flushed, copied)))
+	if (unlikely(!rc_sq_has_room(conn, 1 + flushed, copied)))
 		return false;
 	desc = rc_desc_get(link, flushed ? RC_DESC_WRITE_TO_FLUSH : RC_DESC_WRITE, copied,
 			   offload->cookie);
@@ -159,16 +112,7 @@ WEFT_INLINE bool post_write(struct rc_conn *conn, const struct weft_offload *off
 				copied);
 	if (!inlined)
 		rc_count_packets(conn, offload->length);
-	return flushed ? post_to_flush(conn, &wr, plain) : post(conn, &wr, false, plain);
-}
-
-/* The response goes to the descriptor, and is copied out when the request completes. */
-WEFT_INLINE void bounce_response(struct rc_link *link, struct rc_desc *desc, struct ibv_send_wr *wr,
-				 struct ibv_sge *sge, void *destination, size_t length)
-{
-	desc->destination = destination;
-	rc_set_slab_sge(wr, sge, link, desc->data, length);
-	rc_canary_set(link, desc, length);
+	return flushed ? post_to_flush(conn, &wr) : post(conn, &wr, false);
 }
 
 /* The small read succeeds only after the first, and takes over its cookie. */
@@ -189,100 +133,50 @@ static bool post_vouched(struct rc_conn *conn, struct rc_desc *first, struct ibv
 WEFT_NOINLINE bool weft_rc_post_read(struct rc_conn *conn, const struct weft_offload *offload,
 				     bool vouched)
 {
-	size_t copied = offload->pin ? 0 : offload->length;
 	struct ibv_send_wr wr;
 	struct rc_desc *desc;
 	struct ibv_sge sge;
 
-	if (unlikely(!rc_sq_has_room(conn, 1 + vouched, copied)))
+	if (unlikely(!rc_sq_has_room(conn, 1 + vouched, offload->pin ? 0 : offload->length)))
 		return false;
-	desc = rc_desc_get(conn->link, RC_DESC_READ, copied, offload->cookie);
-	conn->reads++;
+	if (offload->pin) {
+		desc = rc_desc_get(conn->link, RC_DESC_READ, 0, offload->cookie);
+		conn->reads++;
+		set_pinned_sge(&wr, &sge, offload);
+	} else {
+		desc = get_bounce(conn, RC_DESC_READ, offload, offload->length);
+		rc_set_slab_sge(&wr, &sge, conn->link, desc->data, offload->length);
+	}
 	rc_enqueue(conn, desc, &wr, vouched ? offload->flags & WEFT_FENCED : offload->flags);
 	rc_count_packets(conn, offload->length);
 	set_rdma(&wr, IBV_WR_RDMA_READ, offload->iova, offload->rkey);
-	if (offload->pin)
-		set_pinned_sge(&wr, &sge, offload);
-	else
-		bounce_response(conn->link, desc, &wr, &sge, offload->local, copied);
 	return vouched ? post_vouched(conn, desc, &wr) :
-			 post(conn, &wr, is_streaming(conn, offload), false);
+			 post(conn, &wr, is_streaming(conn, offload));
 }
 
-WEFT_INLINE bool post_atomic(struct rc_conn *conn, const struct weft_offload *offload, bool plain)
+static WEFT_NOINLINE bool post_atomic(struct rc_conn *conn, const struct weft_offload *offload)
 {
-	bool swap = offload->kind == WEFT_OFFLOAD_SWAP;
-	struct rc_link *link = conn->link;
 	struct ibv_send_wr wr;
 	struct rc_desc *desc;
 	struct ibv_sge sge;
 
-	if (!plain && unlikely(!rc_sq_has_room(conn, 1, sizeof(uint64_t))))
+	if (unlikely(!rc_sq_has_room(conn, 1, sizeof(uint64_t))))
 		return false;
-	desc = rc_desc_get(link, RC_DESC_ATOMIC, sizeof(uint64_t), offload->cookie);
-	rc_enqueue(conn, desc, &wr, plain ? WEFT_SIGNALED : modify_flags(conn, offload));
-	wr.opcode = swap ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
-	wr.wr.atomic.remote_addr = offload->iova;
-	wr.wr.atomic.rkey = offload->rkey;
-	wr.wr.atomic.compare_add = swap ? offload->compare : offload->operand;
-	wr.wr.atomic.swap = offload->operand;
-	bounce_response(link, desc, &wr, &sge, offload->local, sizeof(uint64_t));
-	return post(conn, &wr, is_streaming(conn, offload), plain);
+	desc = get_bounce(conn, RC_DESC_ATOMIC, offload, sizeof(uint64_t));
+	rc_enqueue(conn, desc, &wr, offload->flags);
+	set_atomic(&wr, offload);
+	rc_set_slab_sge(&wr, &sge, conn->link, desc->small, sizeof(uint64_t));
+	return post(conn, &wr, is_streaming(conn, offload));
 }
 
-static WEFT_NOINLINE bool post_any(struct rc_conn *conn, const struct weft_offload *offload)
-{
-	return offload->kind == WEFT_OFFLOAD_WRITE ?
-		       post_write(conn, offload, modify_flags(conn, offload), false) :
-		       post_atomic(conn, offload, false);
-}
-
-/* These have a frame each, so that the choice between them needs none. */
-static WEFT_NOINLINE bool post_plain_write(struct rc_conn *conn, const struct weft_offload *offload)
-{
-	return post_write(conn, offload, WEFT_SIGNALED, true);
-}
-
-static WEFT_NOINLINE bool post_plain_inject(struct rc_conn *conn,
-					    const struct weft_offload *offload)
-{
-	return post_write(conn, offload, 0, true);
-}
-
-static WEFT_NOINLINE bool post_plain_to_flush(struct rc_conn *conn,
-					      const struct weft_offload *offload)
-{
-	return post_write(conn, offload, WEFT_REMOTE_FLUSH, true);
-}
-
-static WEFT_NOINLINE bool post_plain_atomic(struct rc_conn *conn,
-					    const struct weft_offload *offload)
-{
-	return post_atomic(conn, offload, true);
-}
-
-/* Plain is unfenced, and either an inline write alone, or a signalled atomic outside a stream. */
 bool weft_rc_offload(struct weft_conn *base, const struct weft_offload *offload)
 {
 	struct rc_conn *conn = rc_conn_of(base);
-	unsigned int flags = offload->flags;
 
 	if (offload->kind == WEFT_OFFLOAD_READ)
 		return weft_rc_post_read(conn, offload, false);
-	if (unlikely(conn->reads || !rc_sq_is_clear(conn)))
-		return post_any(conn, offload);
-	if (offload->kind != WEFT_OFFLOAD_WRITE) {
-		if (likely(flags == WEFT_SIGNALED && conn->in_flight <= STREAM_MIN))
-			return post_plain_atomic(conn, offload);
-	} else if (likely(offload->length <= conn->link->max_inline)) {
-		if (flags == WEFT_SIGNALED)
-			return post_plain_write(conn, offload);
-		if (!flags)
-			return post_plain_inject(conn, offload);
-		if (flags == (WEFT_SIGNALED | WEFT_REMOTE_FLUSH) && flush_can_wait(conn))
-			return post_plain_to_flush(conn, offload);
-	}
-	return post_any(conn, offload);
+	return offload->kind == WEFT_OFFLOAD_WRITE ? post_write(conn, offload) :
+						     post_atomic(conn, offload);
 }
 
 void weft_rc_force_signal(struct weft_conn *base)

@@ -4,6 +4,11 @@
 #include "rc.h"
 
 bool weft_rc_offload(struct weft_conn *base, const struct weft_offload *offload);
+/* These four are in offload_small.c. */
+bool weft_rc_write_small(struct weft_conn *base, const struct weft_offload *offload);
+bool weft_rc_read_small(struct weft_conn *base, const struct weft_offload *offload);
+bool weft_rc_add_small(struct weft_conn *base, const struct weft_offload *offload);
+bool weft_rc_swap_small(struct weft_conn *base, const struct weft_offload *offload);
 /* The cookie of a vouched read comes back with a small read that follows it. */
 bool weft_rc_post_read(struct rc_conn *conn, const struct weft_offload *offload, bool vouched);
 void weft_rc_force_signal(struct weft_conn *base);

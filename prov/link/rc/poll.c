@@ -8,6 +8,7 @@
 #include "link/rc/setup/probe.h"
 #include "link/rc/setup/qp_life.h"
 #include "recv.h"
+#include "refusal.h"
 #include "replay.h"
 #include "soft_roce.h"
 #include "sq.h"
@@ -63,7 +64,11 @@ WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc
 	enum weft_offload_status status = WEFT_OFFLOAD_DONE;
 
 	dequeue(conn, desc, kind);
-	if (kind != RC_DESC_WRITE && desc->destination) {
+	if (kind == RC_DESC_MESSAGE) {
+		rc_desc_put(conn->link, desc);
+		return;
+	}
+	if ((kind == RC_DESC_READ || kind == RC_DESC_ATOMIC) && likely(desc->destination)) {
 		if (unlikely(rc_canary_is_intact(conn->link, desc, length)))
 			status = lost_status(kind);
 		else
@@ -88,7 +93,10 @@ static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_de
 	if (flushed && conn->held.first)
 		complete_held(conn, true);
 	while ((first = conn->posted.first) != desc) {
-		if (flushed && first->kind == RC_DESC_WRITE_TO_FLUSH)
+		if (first->kind == RC_DESC_MESSAGE)
+			retire_done(conn, first, RC_DESC_MESSAGE);
+		else if (first->kind == RC_DESC_WRITE ||
+			 (flushed && first->kind == RC_DESC_WRITE_TO_FLUSH))
 			retire_done(conn, first, RC_DESC_WRITE);
 		else
 			retire_done(conn, first, first->kind);
@@ -118,6 +126,14 @@ static void end_held(struct rc_conn *conn)
 				    (drain->refused || drain->offered || conn->peer_closed));
 }
 
+static enum weft_offload_status failed_status(const struct rc_conn *conn, enum rc_desc_kind kind)
+{
+	if (!conn->drain.refused)
+		return lost_status(kind);
+	return conn->drain.in_doubt && rc_kind_modifies(kind) ? WEFT_OFFLOAD_IN_DOUBT :
+								WEFT_OFFLOAD_NOT_DONE;
+}
+
 static void retire_failed(struct rc_conn *conn)
 {
 	struct rc_desc *desc = conn->posted.first;
@@ -130,8 +146,7 @@ static void retire_failed(struct rc_conn *conn)
 		weft_rc_save_msg(conn, desc);
 	if (desc->kind == RC_DESC_MARKER)
 		conn->drain.marker_back = true;
-	/* A responder works in order and stops at a refusal, so it has not seen what follows. */
-	complete(conn, desc, conn->drain.refused ? WEFT_OFFLOAD_NOT_DONE : lost_status(desc->kind));
+	complete(conn, desc, failed_status(conn, desc->kind));
 }
 
 /* An unsignalled request that fails has a completion, so all before the first failure succeeded. */
@@ -142,13 +157,8 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 		conn->drain.failure_seen = true;
 		weft_rc_break(conn, ibv_wc_status_str(status));
 		retire_before(conn, desc, false);
-		if (status == IBV_WC_REM_ACCESS_ERR) {
-			conn->drain.refused =
-				!(conn->link->nic->quirks & WEFT_QUIRK_BLAMES_EARLIER);
-			weft_count(conn->link->link.set->stats, nic_refusals);
-			/* The refusal crossed the path, so the path works. */
-			weft_channel_path_ok(conn->conn.channel);
-		}
+		if (status == IBV_WC_REM_ACCESS_ERR)
+			weft_rc_note_refusal(conn, desc);
 	}
 	while (desc->conn)
 		retire_failed(conn);
@@ -191,6 +201,8 @@ WEFT_INLINE void handle_send(struct rc_link *link, const struct ibv_wc *wc)
 		send_succeeded(conn, desc, RC_DESC_WRITE);
 	else if (plain && desc->kind == RC_DESC_ATOMIC)
 		send_succeeded(conn, desc, RC_DESC_ATOMIC);
+	else if (plain && desc->kind == RC_DESC_READ)
+		send_succeeded(conn, desc, RC_DESC_READ);
 	else
 		handle_any_send(conn, desc, wc->status);
 }
@@ -225,7 +237,7 @@ WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 	struct ibv_wc wcs[RC_POLL_BATCH];
 	int count = weft_verbs_cq_poll(&link->cq, wcs, RC_POLL_BATCH, RC_RECEIVE_ID);
 
-	if (count == 1 && !(wcs->wr_id & RC_RECEIVE_ID)) {
+	if (likely(count == 1) && !(wcs->wr_id & RC_RECEIVE_ID)) {
 		handle_send(link, wcs);
 		return 1;
 	}

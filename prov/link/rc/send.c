@@ -4,16 +4,16 @@
 #include "send.h"
 #include "sq.h"
 
-enum {
-	/* What weft_copy_short() takes. */
-	PLAIN_MAX = sizeof(struct rc_header) + 64
-};
+_Static_assert(sizeof(struct rc_header) + sizeof(struct weft_short_hdr) + WEFT_COPY_SHORT_MAX <=
+		       RC_SMALL_SIZE,
+	       "a plain message needs no send buffer");
+_Static_assert(WEFT_SHORT_PAYLOAD_MAX <= RC_FRAGMENT_MIN, "a short message needs no fragments");
 
 /* Every header takes along what the peer is owed. */
-WEFT_INLINE void write_header(struct rc_conn *conn, struct rc_desc *desc, enum rc_message_kind kind,
+WEFT_INLINE void write_header(struct rc_conn *conn, void *start, enum rc_message_kind kind,
 			      uint32_t value)
 {
-	struct rc_header *header = (void *)desc->data;
+	struct rc_header *header = start;
 
 	*header = conn->credits.header;
 	conn->credits.header = (struct rc_header){ 0 };
@@ -25,14 +25,14 @@ WEFT_INLINE void write_header(struct rc_conn *conn, struct rc_desc *desc, enum r
 
 /* The descriptor holds the whole message. */
 WEFT_INLINE void build_send(struct rc_conn *conn, struct rc_desc *desc, struct ibv_send_wr *wr,
-			    struct ibv_sge *sge, unsigned int flags, bool plain)
+			    struct ibv_sge *sge, unsigned int flags)
 {
 	desc->flags = flags;
 	rc_enqueue(conn, desc, wr, flags);
 	wr->opcode = IBV_WR_SEND;
 	if (flags & WEFT_URGENT)
 		wr->send_flags |= IBV_SEND_SOLICITED;
-	if (plain || desc->length <= conn->link->max_inline) {
+	if (desc->length <= conn->link->max_inline) {
 		rc_set_inline(wr, sge, desc->data, desc->length);
 	} else {
 		rc_count_packets(conn, desc->length);
@@ -45,7 +45,7 @@ static bool post_message(struct rc_conn *conn, struct rc_desc *desc, unsigned in
 	struct ibv_send_wr wr;
 	struct ibv_sge sge;
 
-	build_send(conn, desc, &wr, &sge, flags, false);
+	build_send(conn, desc, &wr, &sge, flags);
 	rc_post(conn, &wr, false);
 	return true;
 }
@@ -140,9 +140,9 @@ static void post_fragments(struct rc_conn *conn, const struct weft_message *mess
 			get_numbered(conn, sizeof(struct rc_header) + fragment.length);
 		unsigned int flags = fragment.flags | spend(conn);
 
-		write_header(conn, desc, fragment.kind, (uint32_t)total_length(message));
+		write_header(conn, desc->data, fragment.kind, (uint32_t)total_length(message));
 		copy_fragment(desc->data, message, &fragment);
-		build_send(conn, desc, &wrs[count], &sges[count], flags, false);
+		build_send(conn, desc, &wrs[count], &sges[count], flags);
 		if (count++)
 			wrs[0].next = &wrs[1];
 		if (count < together && !(flags & WEFT_SIGNALED))
@@ -211,7 +211,8 @@ static WEFT_NOINLINE bool send_fragments(struct rc_conn *conn, const struct weft
 	return true;
 }
 
-static WEFT_NOINLINE bool send_any(struct rc_conn *conn, const struct weft_message *message)
+/* One that needs no fragments. */
+WEFT_INLINE bool send_whole(struct rc_conn *conn, const struct weft_message *message)
 {
 	size_t length = sizeof(struct rc_header) + total_length(message);
 	struct rc_desc *desc;
@@ -220,17 +221,15 @@ static WEFT_NOINLINE bool send_any(struct rc_conn *conn, const struct weft_messa
 	struct ibv_sge sge;
 	char *payload;
 
-	if (total_length(message) > last_fragment_max(conn))
-		return send_fragments(conn, message);
 	if (unlikely(!usable_credits(conn, message, 1) || !rc_sq_has_room(conn, 1, length)))
 		return false;
 	desc = get_numbered(conn, length);
 	flags = message->flags | spend(conn);
-	write_header(conn, desc, RC_DATA, 0);
+	write_header(conn, desc->data, RC_DATA, 0);
 	payload =
 		weft_copy(desc->data + sizeof(struct rc_header), message->hdr, message->hdr_length);
 	weft_iov_gather(payload, message->pieces, message->count);
-	build_send(conn, desc, &wr, &sge, flags, false);
+	build_send(conn, desc, &wr, &sge, flags);
 	if (flags & WEFT_INVALIDATE) {
 		wr.opcode = IBV_WR_SEND_WITH_INV;
 		wr.invalidate_rkey = message->invalidate;
@@ -239,40 +238,83 @@ static WEFT_NOINLINE bool send_any(struct rc_conn *conn, const struct weft_messa
 	return true;
 }
 
-/* Inline, with at most one piece, and with no flag that counts here. */
-static inline bool is_plain(const struct rc_conn *conn, const struct weft_message *message,
-			    size_t length)
+static WEFT_NOINLINE bool send_any(struct rc_conn *conn, const struct weft_message *message)
 {
-	return length <= PLAIN_MAX && length <= conn->link->max_inline && message->count <= 1 &&
-	       !(message->flags & (WEFT_URGENT | WEFT_FENCED | WEFT_SIGNALED | WEFT_INVALIDATE)) &&
+	return total_length(message) > last_fragment_max(conn) ? send_fragments(conn, message) :
+								 send_whole(conn, message);
+}
+
+/* Inline, and with no need to ask for credit. */
+static inline bool can_be_plain(const struct rc_conn *conn, size_t length)
+{
+	return sizeof(struct rc_header) + length <= conn->link->max_inline &&
 	       rc_credits_are_ample(&conn->credits, 1) && rc_sq_is_clear(conn);
 }
 
-WEFT_INLINE bool send_plain(struct rc_conn *conn, const struct weft_message *message, size_t length)
+/* The caller copies the message to just behind the header. */
+WEFT_INLINE struct rc_desc *get_plain(struct rc_conn *conn, size_t length)
 {
-	struct rc_desc *desc = get_numbered(conn, length);
-	char *to = desc->small + sizeof(struct rc_header);
-	struct ibv_send_wr wr;
-	struct ibv_sge sge;
+	struct rc_desc *desc = get_numbered(conn, sizeof(struct rc_header) + length);
 
 	conn->credits.held--;
-	write_header(conn, desc, RC_DATA, 0);
-	weft_copy_short(to, message->hdr, message->hdr_length);
-	if (message->count)
-		weft_copy_short(to + message->hdr_length, message->pieces->iov_base,
-				message->length);
-	build_send(conn, desc, &wr, &sge, 0, true);
-	rc_post_plain(conn, &wr);
-	return true;
+	desc->flags = 0;
+	write_header(conn, desc->small, RC_DATA, 0);
+	return desc;
+}
+
+WEFT_INLINE bool post_plain(struct rc_conn *conn, struct rc_desc *desc)
+{
+	struct ibv_qp_ex *qp = rc_plain_start(conn, desc, false, IBV_SEND_INLINE);
+
+	ibv_wr_send(qp);
+	ibv_wr_set_inline_data(qp, desc->small, desc->length);
+	return rc_plain_complete(conn, qp);
 }
 
 bool weft_rc_send(struct weft_conn *base, const struct weft_message *message)
 {
 	struct rc_conn *conn = rc_conn_of(base);
-	size_t length = sizeof(struct rc_header) + total_length(message);
+	size_t length = total_length(message);
+	struct rc_desc *desc;
+	char *to;
 
-	return likely(is_plain(conn, message, length)) ? send_plain(conn, message, length) :
-							 send_any(conn, message);
+	if (length > WEFT_COPY_SHORT_MAX || message->count > 1 ||
+	    message->flags & (WEFT_URGENT | WEFT_FENCED | WEFT_SIGNALED | WEFT_INVALIDATE) ||
+	    weft_batch_is_open(conn->link->link.set) || !can_be_plain(conn, length))
+		return send_any(conn, message);
+	desc = get_plain(conn, length);
+	to = desc->small + sizeof(struct rc_header);
+	weft_copy_short(to, message->hdr, message->hdr_length);
+	if (message->count)
+		weft_copy_short(to + message->hdr_length, message->pieces->iov_base,
+				message->length);
+	return post_plain(conn, desc);
+}
+
+static WEFT_NOINLINE bool send_any_short(struct rc_conn *conn, struct weft_short_hdr hdr,
+					 const void *bytes, size_t length)
+{
+	struct iovec piece = { (void *)bytes, length };
+
+	return send_whole(conn,
+			  &(struct weft_message){ &hdr, sizeof(hdr), &piece, 1, length, 0, 0 });
+}
+
+bool weft_rc_send_short(struct weft_conn *base, struct weft_short_hdr hdr, const void *bytes,
+			size_t length)
+{
+	struct rc_conn *conn = rc_conn_of(base);
+	struct rc_desc *desc;
+	char *to;
+
+	if (unlikely(length > WEFT_COPY_SHORT_MAX || !can_be_plain(conn, sizeof(hdr) + length)))
+		return send_any_short(conn, hdr, bytes, length);
+	desc = get_plain(conn, sizeof(hdr) + length);
+	to = desc->small + sizeof(struct rc_header);
+	memcpy(to, &hdr.first, sizeof(hdr.first));
+	memcpy(to + sizeof(hdr.first), &hdr.second, sizeof(hdr.second));
+	weft_copy_short(to + sizeof(hdr), bytes, length);
+	return post_plain(conn, desc);
 }
 
 /* An urgent message may be waiting behind it, so it may take the last credit. */
@@ -289,7 +331,7 @@ bool weft_rc_resend(struct rc_conn *conn, const struct rc_saved_msg *saved)
 	flags = saved->flags | WEFT_SIGNALED | weft_rc_credits_spend(conn, saved->next);
 	memcpy(&header, saved->data, sizeof(header));
 	memcpy(desc->data, saved->data, saved->length);
-	write_header(conn, desc, header.kind, header.value);
+	write_header(conn, desc->data, header.kind, header.value);
 	return post_message(conn, desc, flags);
 }
 
@@ -303,6 +345,6 @@ bool weft_rc_send_control(struct rc_conn *conn, enum rc_message_kind kind, uint3
 		return false;
 	if (kind == RC_RECLAIM)
 		flags |= spend(conn);
-	write_header(conn, desc, kind, value);
+	write_header(conn, desc->data, kind, value);
 	return post_message(conn, desc, flags | WEFT_SIGNALED);
 }

@@ -7,11 +7,6 @@ static bool is_atomic(const struct weft_offload *offload)
 	return offload->kind == WEFT_OFFLOAD_ADD || offload->kind == WEFT_OFFLOAD_SWAP;
 }
 
-static bool needs_fence(const struct rc_conn *conn, const struct weft_offload *offload)
-{
-	return offload->flags & WEFT_FENCED || (conn->reads && offload->kind != WEFT_OFFLOAD_READ);
-}
-
 /* Of a queue that is not empty. */
 static bool must_wait(const struct rc_conn *conn, const struct weft_offload *offload)
 {
@@ -19,7 +14,7 @@ static bool must_wait(const struct rc_conn *conn, const struct weft_offload *off
 		return false;
 	if (is_atomic(offload) && conn->posted.last->kind != RC_DESC_ATOMIC)
 		return true;
-	return needs_fence(conn, offload) || rc_fence_in_flight(conn);
+	return offload->flags & WEFT_FENCED || rc_fence_in_flight(conn);
 }
 
 /* Nothing else has room meanwhile, or the queue might never empty. */
@@ -42,29 +37,46 @@ static bool post_read(struct rc_conn *conn, struct weft_offload *read)
 	return weft_rc_post_read(conn, read, read->pin || read->length % sizeof(uint64_t));
 }
 
-static WEFT_NOINLINE bool post_any(struct rc_conn *conn, const struct weft_offload *offload)
+bool weft_rc_rxe_offload(struct weft_conn *base, const struct weft_offload *offload)
 {
+	struct rc_conn *conn = rc_conn_of(base);
 	struct weft_offload own = *offload;
 
 	if (conn->rxe.waiter && conn->rxe.waiter != offload->cookie)
 		return false;
+	if (conn->reads && own.kind != WEFT_OFFLOAD_READ)
+		own.flags |= WEFT_FENCED;
 	if (!conn->posted.first)
 		own.flags &= ~WEFT_FENCED;
-	else if (must_wait(conn, offload))
+	else if (must_wait(conn, &own))
 		return await_empty_queue(conn, offload->cookie);
 	conn->rxe.waiter = NULL;
 	return own.kind == WEFT_OFFLOAD_READ ? post_read(conn, &own) :
 					       weft_rc_offload(&conn->conn, &own);
 }
 
-bool weft_rc_rxe_offload(struct weft_conn *base, const struct weft_offload *offload)
-{
-	struct rc_conn *conn = rc_conn_of(base);
+/* With an empty queue, only a read or a fence needs care. */
+#define DEFINE_SMALL(name, usual)                                                           \
+	static bool name(struct weft_conn *base, const struct weft_offload *offload)        \
+	{                                                                                   \
+		const struct rc_conn *conn = rc_conn_of(base);                              \
+                                                                                            \
+		if (conn->posted.first || conn->rxe.waiter || offload->flags & WEFT_FENCED) \
+			return weft_rc_rxe_offload(base, offload);                          \
+		return usual(base, offload);                                                \
+	}
 
-	if (conn->posted.first || conn->rxe.waiter || offload->flags & WEFT_FENCED ||
-	    offload->kind == WEFT_OFFLOAD_READ)
-		return post_any(conn, offload);
-	return weft_rc_offload(base, offload);
+DEFINE_SMALL(write_small, weft_rc_write_small)
+DEFINE_SMALL(add_small, weft_rc_add_small)
+DEFINE_SMALL(swap_small, weft_rc_swap_small)
+
+void weft_rc_rxe_set_ops(struct weft_offload_ops *ops)
+{
+	ops->post = weft_rc_rxe_offload;
+	ops->post_small[WEFT_OFFLOAD_WRITE] = write_small;
+	ops->post_small[WEFT_OFFLOAD_READ] = weft_rc_rxe_offload;
+	ops->post_small[WEFT_OFFLOAD_ADD] = add_small;
+	ops->post_small[WEFT_OFFLOAD_SWAP] = swap_small;
 }
 
 bool weft_rc_rxe_end_wait(struct rc_conn *conn)

@@ -100,26 +100,34 @@ static inline bool rc_signal_due(const struct rc_conn *conn)
 	       link->free_buffer_count < link->buffer_count / 2;
 }
 
-/* Accounts for a request that is about to be posted, and fills in what all have in common. */
-WEFT_INLINE void rc_enqueue(struct rc_conn *conn, struct rc_desc *desc, struct ibv_send_wr *wr,
-			    unsigned int flags)
+/* Accounts for a request that is about to be posted. Returns its wr_id. */
+WEFT_INLINE uint64_t rc_sq_push(struct rc_conn *conn, struct rc_desc *desc, bool signalled)
 {
-	wr->wr_id = desc->id += UINT64_C(1) << 32;
-	wr->next = NULL;
-	wr->send_flags = flags & WEFT_FENCED ? IBV_SEND_FENCE : 0;
-	if (likely(flags & WEFT_SIGNALED) || rc_signal_due(conn)) {
-		wr->send_flags |= IBV_SEND_SIGNALED;
+	if (signalled) {
 		conn->unsignalled = 0;
 		conn->needs_signal = false;
 	} else {
 		conn->unsignalled++;
 	}
-	if (flags & WEFT_FENCED)
-		conn->rxe.last_fenced = desc->id;
 	desc->conn = conn;
 	desc->psn = conn->psn++;
 	rc_fifo_push(&conn->posted, desc);
 	conn->in_flight++;
+	return desc->id += UINT64_C(1) << 32;
+}
+
+/* The same, and fills in what all requests have in common. */
+WEFT_INLINE void rc_enqueue(struct rc_conn *conn, struct rc_desc *desc, struct ibv_send_wr *wr,
+			    unsigned int flags)
+{
+	bool signalled = likely(flags & WEFT_SIGNALED) || rc_signal_due(conn);
+
+	wr->wr_id = rc_sq_push(conn, desc, signalled);
+	wr->next = NULL;
+	wr->send_flags =
+		(signalled ? IBV_SEND_SIGNALED : 0) | (flags & WEFT_FENCED ? IBV_SEND_FENCE : 0);
+	if (flags & WEFT_FENCED)
+		conn->rxe.last_fenced = desc->id;
 }
 
 /* After rc_enqueue(), for data that is not inline. A read takes a PSN for each packet of its response. */
@@ -165,43 +173,38 @@ static inline void rc_post(struct rc_conn *conn, struct ibv_send_wr *wr, bool la
 }
 
 /*
- * Whether one small request has room, and can leave at once through rc_post_plain().
- *
- * The functions that post have a constant argument, plain, for the most common request in this
- * state. So each is written once and compiled twice, and the plain copy has no tests or spills.
+ * A plain request is unfenced, needs no send buffer, and leaves at once by the extended calls, so no
+ * struct ibv_send_wr is built for it. This says whether one may be posted by a caller who is neither
+ * in a pass nor corking.
  */
 static inline bool rc_sq_is_clear(const struct rc_conn *conn)
 {
-	return rc_sq_fits(conn, 1, false) && !rc_is_batching(conn->link) &&
-	       conn->link->keepalive.wanted && conn->qp_ex;
+	const struct rc_link *link = conn->link;
+
+	return conn->in_flight < conn->depth && link->free_desc_count > link->signal_all_descs &&
+	       !link->batch.count && link->keepalive.wanted && conn->qp_ex;
 }
 
-/*
- * Posts one inline send or write, or one atomic, by the extended calls. The request is a local
- * variable with a known opcode, so the compiler neither builds it nor tests that.
- */
-WEFT_INLINE void rc_post_plain(struct rc_conn *conn, const struct ibv_send_wr *wr)
+/* The caller then gives the operation and its data, and completes it. */
+WEFT_INLINE struct ibv_qp_ex *rc_plain_start(struct rc_conn *conn, struct rc_desc *desc,
+					     bool signalled, unsigned int send_flags)
 {
-	const struct ibv_sge *sge = wr->sg_list;
 	struct ibv_qp_ex *qp = conn->qp_ex;
 
-	qp->wr_id = wr->wr_id;
-	qp->wr_flags = wr->send_flags;
+	if (signalled || unlikely(conn->unsignalled >= RC_SIGNAL_EVERY)) {
+		qp->wr_id = rc_sq_push(conn, desc, true);
+		qp->wr_flags = send_flags | IBV_SEND_SIGNALED;
+	} else {
+		qp->wr_id = rc_sq_push(conn, desc, false);
+		qp->wr_flags = send_flags;
+	}
 	ibv_wr_start(qp);
-	if (wr->opcode == IBV_WR_SEND)
-		ibv_wr_send(qp);
-	else if (wr->opcode == IBV_WR_RDMA_WRITE)
-		ibv_wr_rdma_write(qp, wr->wr.rdma.rkey, wr->wr.rdma.remote_addr);
-	else if (wr->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
-		ibv_wr_atomic_fetch_add(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
-					wr->wr.atomic.compare_add);
-	else
-		ibv_wr_atomic_cmp_swp(qp, wr->wr.atomic.rkey, wr->wr.atomic.remote_addr,
-				      wr->wr.atomic.compare_add, wr->wr.atomic.swap);
-	if (wr->send_flags & IBV_SEND_INLINE)
-		ibv_wr_set_inline_data(qp, (void *)(uintptr_t)sge->addr, sge->length);
-	else
-		ibv_wr_set_sge(qp, sge->lkey, sge->addr, sge->length);
+	return qp;
+}
+
+WEFT_INLINE bool rc_plain_complete(struct rc_conn *conn, struct ibv_qp_ex *qp)
+{
 	if (unlikely(ibv_wr_complete(qp)))
 		weft_rc_post_failed(conn);
+	return true;
 }

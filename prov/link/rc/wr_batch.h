@@ -18,6 +18,24 @@ static inline bool rc_is_batching(const struct rc_link *link)
 	return link->batch.count || weft_batch_is_open(link->link.set);
 }
 
+/* Whether a small request can join those that are waiting already. Another may bring a second along. */
+static inline bool rc_batch_has_room(const struct rc_conn *conn)
+{
+	const struct rc_wr_batch *batch = &conn->link->batch;
+
+	return batch->count && batch->count + 2 <= RC_WR_BATCH_MAX && batch->conn == conn;
+}
+
+/* The place in which to build that request, which has its own sg_list. */
+static inline struct ibv_send_wr *rc_batch_add(struct rc_link *link)
+{
+	uint32_t index = link->batch.count++;
+
+	weft_count(link->link.set->stats, batched);
+	link->batch.wrs[index].sg_list = &link->batch.sges[index];
+	return &link->batch.wrs[index];
+}
+
 static inline void rc_post_now(struct rc_conn *conn, struct ibv_send_wr *wrs)
 {
 	struct ibv_send_wr *bad;

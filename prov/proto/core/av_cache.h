@@ -22,12 +22,13 @@ static inline bool weft_ep_is_connected_type(const struct weft_ep_state *ep)
 }
 
 /* The peer of a weft_dest_key(), unless it has to be looked up in the AV table, or there is none. */
-static inline struct weft_peer *weft_av_cache_peer(struct weft_ep_state *ep, uint64_t dest)
+WEFT_INLINE struct weft_peer *weft_av_cache_peer(struct weft_ep_state *ep, uint64_t dest)
 {
 	struct weft_worker *worker = ep->worker;
 	struct weft_peer *peer;
 
-	if (weft_ep_is_connected_type(ep))
+	/* A worker of connected endpoints has nothing in its cache. */
+	if (ep->peer)
 		return ep->peer;
 	peer = weft_map_get_cached(&worker->av_cache.peers_by_dest, dest);
 	if (unlikely(!peer || !peer->channel.listed ||

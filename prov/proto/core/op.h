@@ -46,7 +46,8 @@ struct weft_op {
 		bool copying : 1;
 		/*
 		 * It has left in one piece, and holds nothing that must be freed. As a message, it has
-		 * only those fields of its request that taking a reply and reporting need.
+		 * only those fields of its request that taking a reply and reporting need. On the NIC it
+		 * has only what worker/small_offload.h says, its node, its peer and these flags.
 		 */
 		bool fast : 1;
 		struct weft_msg_op_flags msg;

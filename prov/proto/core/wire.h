@@ -89,15 +89,18 @@ struct weft_hdr {
 	uint32_t id;	/* the initiator's, which the reply repeats; where none comes, an ack */
 };
 
-/*
- * Copies whole words that start with a header. Left to itself, gcc would store that header's fields
- * one by one, and then wait to load them together.
- */
+/* Left to itself, gcc would store a header's fields one by one, and then wait to load them together. */
+WEFT_INLINE uint64_t weft_hdr_word(const struct weft_hdr *hdr)
+{
+	return hdr->type | (uint64_t)hdr->flags << 8 | (uint64_t)hdr->count << 16 |
+	       (uint64_t)hdr->status << 24 | (uint64_t)hdr->id << 32;
+}
+
+/* Copies whole words that start with a header. */
 WEFT_INLINE void weft_put_hdr(char *to, const void *words, size_t length)
 {
 	const struct weft_hdr *hdr = words;
-	uint64_t first = hdr->type | (uint64_t)hdr->flags << 8 | (uint64_t)hdr->count << 16 |
-			 (uint64_t)hdr->status << 24 | (uint64_t)hdr->id << 32;
+	uint64_t first = weft_hdr_word(hdr);
 
 	memcpy(to, &first, sizeof(first));
 	weft_copy_words(to + sizeof(first), hdr + 1, length - sizeof(first));

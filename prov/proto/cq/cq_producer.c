@@ -33,6 +33,7 @@ void weft_cq_producer_bind(struct weft_cq_producer *cq, struct weft_cq_ring *rin
 	if (ring)
 		weft_cq_ring_join(ring, owner_lock);
 	cq->ring = ring;
-	cq->implied = ring ? WEFT_CQ_BOUND | (selective ? 0 : FI_COMPLETION) : 0;
+	cq->wanted = !ring || selective ? FI_COMPLETION : 0;
+	cq->mask = ring ? cq->wanted | WEFT_SILENT : 0;
 	cq->reserved = 0;
 }

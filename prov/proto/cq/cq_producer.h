@@ -9,12 +9,9 @@
 #include <weft/proto/cq_ring.h>
 #include <weft/proto/request.h>
 
-/* No request has this flag. */
-#define WEFT_CQ_BOUND (UINT64_C(1) << 62)
-
 struct weft_cq_producer {
 	struct weft_cq_ring *ring; /* or NULL: entries are dropped */
-	uint64_t implied; /* WEFT_CQ_BOUND with a queue, and FI_COMPLETION unless it is selective */
+	uint64_t mask, wanted;	   /* of a request's flags; see weft_cq_wants() */
 	size_t pending, reserved;
 };
 
@@ -74,11 +71,10 @@ WEFT_INLINE void weft_cq_push(struct weft_cq_producer *cq, const struct weft_com
 /* Whether success gives an entry. */
 static inline bool weft_cq_wants(const struct weft_cq_producer *cq, uint64_t flags)
 {
-	return ((flags | cq->implied) & (WEFT_CQ_BOUND | FI_COMPLETION | WEFT_SILENT)) ==
-	       (WEFT_CQ_BOUND | FI_COMPLETION);
+	return (flags & cq->mask) == cq->wanted;
 }
 
-/* The lock is the one held. */
+/* The lock is the one held. A new producer is zeroed, and then unbound. */
 void weft_cq_producer_bind(struct weft_cq_producer *cq, struct weft_cq_ring *ring, bool selective,
 			   struct weft_owner_lock *const *owner_lock);
 

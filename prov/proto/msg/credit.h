@@ -15,8 +15,9 @@
 /* What a message of that length takes of credit. */
 static inline size_t weft_credit_cost(size_t length)
 {
-	return WEFT_RECORD_SIZE +
-	       (length <= WEFT_RECORD_BYTES ? 0 : weft_max(length, WEFT_RECORD_SIZE));
+	if (likely(length <= WEFT_RECORD_BYTES))
+		return WEFT_RECORD_SIZE;
+	return WEFT_RECORD_SIZE + weft_max(length, WEFT_RECORD_SIZE);
 }
 
 /* The sender's side: asks for at least that much. The answer is a grant, or sets denied. */

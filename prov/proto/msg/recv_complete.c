@@ -103,7 +103,7 @@ static void push_multi(struct weft_recv_end *end, bool wanted)
 	else
 		weft_cq_unreserve(cq);
 	/* A shared buffer outlives an endpoint that closes while it fills a part. */
-	if (released && end->ep->closing && !(cq->implied & WEFT_CQ_BOUND))
+	if (released && end->ep->closing && !cq->ring)
 		reporter = weft_rxq_reporter(multi->rxq);
 	if (reporter && weft_cq_reserve(&reporter->cqs[WEFT_RX]))
 		weft_cq_push(&reporter->cqs[WEFT_RX], &release);

@@ -91,15 +91,20 @@ static inline bool weft_prefers_rndv(const struct weft_peer *peer, size_t length
 }
 
 /* One that is not answered has completed, and has had an ack in place of its id. */
-WEFT_INLINE void weft_note_eager(struct weft_peer *peer, size_t length, bool answered)
+WEFT_INLINE void weft_spend_on_eager(struct weft_peer *peer, size_t cost, bool answered)
 {
-	peer->msg.credit -= weft_credit_cost(length);
+	peer->msg.credit -= cost;
 	peer->sends++;
 	if (!answered) {
 		peer->sends_completed = peer->sends;
 		peer->msg.acked = peer->msg.received;
 	}
 	weft_count(weft_peer_stats(peer), send_eager);
+}
+
+WEFT_INLINE void weft_note_eager(struct weft_peer *peer, size_t length, bool answered)
+{
+	weft_spend_on_eager(peer, weft_credit_cost(length), answered);
 }
 
 /* Whether an eager send with these fields may leave now, and is complete when it has. */
@@ -111,10 +116,15 @@ WEFT_INLINE bool weft_send_needs_no_op(const struct weft_peer *peer, enum weft_o
 	       !weft_reply_wanted(peer->ep, flags, counter);
 }
 
-/* weft_send_at_once() for a small request, but for the report. */
+_Static_assert(WEFT_SHORT_EAGER_SIZE == sizeof(struct weft_short_hdr) &&
+		       WEFT_SMALL_MAX <= WEFT_SHORT_PAYLOAD_MAX,
+	       "a small send suits weft_channel_send_short()");
+
+/* weft_send_at_once() for a small request, but for the report. The caps are a constant. */
 WEFT_INLINE bool weft_send_small(struct weft_peer *peer, enum weft_opcode opcode,
-				 const struct weft_small_request *small)
+				 const struct weft_small_request *small, unsigned int caps)
 {
+	size_t cost = weft_credit_cost(small->length);
 	struct weft_eager hdr;
 	bool sent;
 
@@ -122,13 +132,17 @@ WEFT_INLINE bool weft_send_small(struct weft_peer *peer, enum weft_opcode opcode
 		return false;
 	hdr = weft_envelope(opcode, small->flags, small->tag, small->data,
 			    (struct weft_hdr){ .type = (uint8_t)opcode, .id = peer->msg.received });
-	if (likely(weft_eager_shorten(&hdr, 0)))
+	if (unlikely(!weft_eager_shorten(&hdr, 0)))
+		sent = weft_peer_send_short(peer, &hdr, sizeof(hdr), small->buffer, small->length);
+	else if (caps & WEFT_CAP_OFFLOAD)
+		sent = weft_channel_send_short(
+			&peer->channel, (struct weft_short_hdr){ weft_hdr_word(&hdr.hdr), hdr.tag },
+			small->buffer, small->length);
+	else
 		sent = weft_peer_send_short(peer, &hdr, WEFT_SHORT_EAGER_SIZE, small->buffer,
 					    small->length);
-	else
-		sent = weft_peer_send_short(peer, &hdr, sizeof(hdr), small->buffer, small->length);
 	if (unlikely(!sent))
 		return false;
-	weft_note_eager(peer, small->length, false);
+	weft_spend_on_eager(peer, cost, false);
 	return true;
 }

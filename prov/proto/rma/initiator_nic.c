@@ -5,7 +5,7 @@
 void weft_nic_start(struct weft_op *op, const struct weft_choice *choice)
 {
 	op->is.rma.notifies = choice->notifies;
-	op->is.rma.fenced = weft_needs_fence(op->peer, op->request.opcode);
+	op->is.rma.fenced = weft_needs_fence(op->peer, op->request.opcode, op->request.range);
 	weft_op_start(op, WEFT_PATH_NIC);
 	weft_count_path(op->peer, op->request.opcode, WEFT_PATH_NIC);
 }
@@ -144,9 +144,9 @@ enum weft_step weft_nic_emit(struct weft_op *op)
 	return weft_op_leave(op);
 }
 
-static WEFT_NOINLINE void take_status(struct weft_peer *peer, struct weft_op *op,
-				      enum weft_offload_status status)
+void weft_offload_done(struct weft_peer *peer, struct weft_op *op, enum weft_offload_status status)
 {
+	peer->active->offloads--;
 	if (unlikely(status != WEFT_OFFLOAD_DONE)) {
 		struct weft_op *next = weft_list_first(&peer->active->queue, struct weft_op, node);
 
@@ -169,16 +169,4 @@ static WEFT_NOINLINE void take_status(struct weft_peer *peer, struct weft_op *op
 	}
 	op->is.rma.placed = !op->is.not_done;
 	fall_back(op);
-}
-
-void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_offload_status status)
-{
-	struct weft_peer *peer = weft_peer_of(channel);
-	struct weft_op *op = cookie;
-
-	peer->active->offloads--;
-	if (likely(op->is.fast && status == WEFT_OFFLOAD_DONE))
-		weft_op_finish_fast(op, peer, WEFT_PATH_NIC, op->request.opcode);
-	else
-		take_status(peer, op, status);
 }

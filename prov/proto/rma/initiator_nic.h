@@ -7,8 +7,8 @@
 /* The first starts an RMA or atomic operation. The second posts what it can, from op->sent on. */
 void weft_nic_start(struct weft_op *op, const struct weft_choice *choice);
 enum weft_step weft_nic_emit(struct weft_op *op);
-/* The links' event. */
-void weft_offload_done(struct weft_channel *channel, void *cookie, enum weft_offload_status status);
+/* For an operation that is not fast, and a status that is not in doubt. */
+void weft_offload_done(struct weft_peer *peer, struct weft_op *op, enum weft_offload_status status);
 
 /* The result may be NULL. */
 WEFT_INLINE void weft_offload_atomic(struct weft_offload *offload, struct weft_word_update update,
@@ -57,7 +57,15 @@ WEFT_INLINE unsigned int weft_offload_last_flags(const struct weft_ep_state *ep,
 	return weft_cq_wants(&ep->cqs[WEFT_TX], flags) ? WEFT_SIGNALED : 0;
 }
 
-/* The offload has all but its target. Only an atomic has a lent mr. False for back-pressure. */
+/* For one that the link has taken. Only an atomic has a lent mr. */
+WEFT_INLINE void weft_offload_note(struct weft_peer *peer, struct weft_remote_mr *lent)
+{
+	peer->active->offloads++;
+	if (lent)
+		lent->uses++;
+}
+
+/* The offload has all but its target. False for back-pressure. */
 WEFT_INLINE bool weft_offload_post(struct weft_peer *peer, struct weft_offload *offload,
 				   struct weft_rkey target, struct weft_remote_mr *lent)
 {
@@ -65,8 +73,6 @@ WEFT_INLINE bool weft_offload_post(struct weft_peer *peer, struct weft_offload *
 	offload->rkey = target.rkey;
 	if (unlikely(!weft_channel_offload(&peer->channel, offload)))
 		return false;
-	peer->active->offloads++;
-	if (lent)
-		lent->uses++;
+	weft_offload_note(peer, lent);
 	return true;
 }

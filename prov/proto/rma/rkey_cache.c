@@ -96,7 +96,6 @@ static void notify_of_offloads(struct weft_peer *peer, struct weft_ctrl_msg ctrl
 		    (!(ctrl.hdr.flags & WEFT_EVERY_KEY) && op->request.range->key != ctrl.value))
 			continue;
 		op->is.rma.notifies = true;
-		op->is.fast = false;
 	}
 	weft_channel_force_signal(&peer->channel);
 }

@@ -45,7 +45,9 @@ static inline uint32_t weft_right_for(enum weft_opcode opcode)
 /* One that does not cover an access may be that of an earlier region with the same key. */
 static inline bool weft_rkey_covers(const struct weft_remote_mr *mr, struct weft_range range)
 {
-	return weft_within(range.address, range.length, mr->origin, mr->length);
+	uint64_t offset = range.address - mr->origin;
+
+	return offset <= mr->length && range.length <= mr->length - offset;
 }
 
 static inline struct weft_remote_mr *weft_rkey_cache_find(struct weft_peer *peer, uint64_t key)

@@ -9,6 +9,8 @@ void weft_ep_state_init(struct weft_ep_state *ep, struct weft_worker *worker,
 			const struct weft_ep_state_attr *attr)
 {
 	*ep = (struct weft_ep_state){ .worker = worker, .attr = *attr };
+	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
+		weft_cq_producer_unbind(&ep->cqs[side]);
 	weft_order_init(ep);
 }
 

@@ -5,13 +5,13 @@
 #include "proto/core/op_pin.h"
 #include "proto/msg/aliases.h"
 #include "proto/msg/protocol.h"
-#include "proto/rma/initiator_nic.h"
 #include "proto/rma/postpone.h"
 #include "dispatch.h"
 #include "events.h"
 #include "gap.h"
 #include "recv_in_place.h"
 #include "schedule.h"
+#include "small_offload.h"
 
 static struct weft_channel *create(struct weft_link_set *links)
 {
@@ -151,7 +151,7 @@ const struct weft_link_events weft_worker_events = {
 	.receive = weft_dispatch,
 	.get_recv_iov = weft_recv_in_place,
 	.recv_advance = weft_recv_in_place_advance,
-	.offloaded = weft_offload_done,
+	.offloaded = weft_offload_arrived,
 	.expects = expects,
 	.needs_polling = needs_polling,
 	.unlisted = weft_gap_unlisted,

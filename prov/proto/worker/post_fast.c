@@ -10,7 +10,7 @@
 #include "proto/rma/initiator_shm.h"
 #include "proto/rma/target.h"
 #include "post.h"
-#include "small_request.h"
+#include "small_offload.h"
 
 bool weft_no_fast_path;
 
@@ -30,8 +30,11 @@ WEFT_INLINE void copy(const struct weft_small_request *small, enum weft_opcode o
 WEFT_INLINE bool report(struct weft_peer *peer, const struct weft_small_request *small,
 			enum weft_opcode opcode)
 {
-	weft_report_success(peer->ep, opcode, small->flags, small->context,
-			    weft_small_length(small, opcode), 0);
+	uint64_t flags = small->flags;
+	size_t length = weft_small_length(small, opcode);
+
+	peer->ep->cqs[WEFT_TX].pending++;
+	weft_report_success(peer->ep, opcode, flags, small->context, length, 0);
 	return true;
 }
 
@@ -82,22 +85,20 @@ WEFT_INLINE bool on_mapped(struct weft_peer *peer, const struct weft_remote_mr *
 }
 
 /* Takes the pool's next operation, for a request that has left under its name. */
-WEFT_INLINE void await(struct weft_op *op, struct weft_peer *peer,
-		       const struct weft_small_request *small, enum weft_opcode opcode,
+WEFT_INLINE void await(struct weft_op *op, struct weft_peer *peer, enum weft_opcode opcode,
 		       enum weft_path path)
 {
-	weft_pool_take(&weft_worker_of(peer)->ops, op);
-	weft_op_init(op, peer);
-	op->is.path = path;
-	op->is.fast = true;
-	weft_op_await(op, peer);
-	op->offloads = path == WEFT_PATH_NIC;
-	op->sent = weft_small_length(small, opcode);
-	weft_small_outline(&op->request, small, opcode);
+	struct weft_peer_active *active = peer->active;
+
+	op->is = (struct weft_op_flags){ .path = path, .left = true, .fast = true };
 	weft_count_started(peer, path, opcode, 1);
-	peer->active->tx_count++;
+	active->tx_count++;
+	active->followers = 0;
+	weft_pool_take(&weft_worker_of(peer)->ops, op);
+	op->peer = peer;
+	weft_list_add_tail(&active->awaiting, &op->node);
+	peer->ep->cqs[WEFT_TX].pending++;
 	weft_count_path(peer, opcode, path);
-	peer->active->followers = 0;
 }
 
 WEFT_INLINE bool by_am(struct weft_peer *peer, const struct weft_small_request *small,
@@ -128,24 +129,27 @@ WEFT_INLINE bool by_am(struct weft_peer *peer, const struct weft_small_request *
 		    peer, &message, sizeof(message.hdr) + words * sizeof(uint64_t), small->buffer,
 		    opcode == WEFT_OP_WRITE ? small->length : 0)))
 		return false;
-	await(op, peer, small, opcode, WEFT_PATH_AM);
+	op->offloads = 0;
+	op->sent = weft_small_length(small, opcode);
+	op->received = 0;
+	op->mark = 0;
+	op->sends_before = peer->sends;
+	weft_small_outline(&op->request, small, opcode);
+	await(op, peer, opcode, WEFT_PATH_AM);
 	peer->active->fetching += fetched;
 	return true;
 }
 
-WEFT_INLINE bool on_nic(struct weft_peer *peer, const struct weft_choice *choice,
-			const struct weft_small_request *small, enum weft_opcode opcode)
+WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_op *op,
+			const struct weft_choice *choice, const struct weft_small_request *small,
+			enum weft_opcode opcode)
 {
-	bool injected = opcode != WEFT_OP_READ && small->flags & FI_INJECT;
-	struct weft_op *op = weft_worker_of(peer)->ops.free;
+	struct weft_rkey target = weft_rkey_at(choice->mr, choice->rail, small->address);
 	struct weft_offload offload;
 
-	if (unlikely(!op ||
-		     (injected && weft_small_length(small, opcode) > sizeof(op->small_copy))))
-		return false;
 	offload.cookie = op;
 	offload.flags = weft_offload_last_flags(peer->ep, opcode, small->flags, 0);
-	if (unlikely(weft_needs_fence(peer, opcode)))
+	if (unlikely(weft_needs_fence(peer, opcode, op->request.range)))
 		offload.flags |= WEFT_FENCED;
 	if (weft_opcode_is_atomic(opcode))
 		weft_offload_atomic(&offload, weft_small_update(small, opcode),
@@ -154,17 +158,12 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, const struct weft_choice *choice
 		weft_offload_transfer(&offload, peer, choice->rail, opcode, small->flags,
 				      (struct iovec){ small->buffer, small->length },
 				      small->region);
-	if (unlikely(!weft_offload_post(peer, &offload,
-					weft_rkey_at(choice->mr, choice->rail, small->address),
-					weft_opcode_is_atomic(opcode) ? choice->mr : NULL)))
+	offload.iova = target.iova;
+	offload.rkey = target.rkey;
+	if (unlikely(!weft_channel_offload_small(&peer->channel, &offload)))
 		return false;
-	await(op, peer, small, opcode, WEFT_PATH_NIC);
-
-	/* It may have to go again. */
-	weft_small_detail(&op->request, small, opcode);
-	if (injected)
-		weft_buffers_keep(&op->request.compare,
-				  weft_buffers_keep(&op->request.source, (char *)op->small_copy));
+	weft_offload_note(peer, weft_opcode_is_atomic(opcode) ? choice->mr : NULL);
+	await(op, peer, opcode, WEFT_PATH_NIC);
 	return true;
 }
 
@@ -175,10 +174,14 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, const struct weft_choice *choice
 WEFT_INLINE bool try_fast(struct weft_peer *peer, const struct weft_small_request *small,
 			  enum weft_opcode opcode, unsigned int caps)
 {
+	struct weft_op *op = weft_worker_of(peer)->ops.free;
 	struct weft_choice choice;
 
 	if (weft_opcode_is_send(opcode))
-		return weft_send_small(peer, opcode, small) && report(peer, small, opcode);
+		return weft_send_small(peer, opcode, small, caps) && report(peer, small, opcode);
+	/* This comes first, so that the request's fields need no registers afterwards. */
+	if (caps & WEFT_CAP_OFFLOAD && unlikely(!op || !weft_small_keep(op, small, opcode)))
+		return false;
 	choice = weft_choose_path(peer, caps, weft_small_attr(small, opcode));
 	if (choice.path == WEFT_PATH_AM) {
 		if (caps &&
@@ -191,13 +194,13 @@ WEFT_INLINE bool try_fast(struct weft_peer *peer, const struct weft_small_reques
 		return false;
 	if (choice.path == WEFT_PATH_SELF)
 		return on_self(peer, small, opcode);
-	return choice.path == WEFT_PATH_NIC ? on_nic(peer, &choice, small, opcode) :
+	return choice.path == WEFT_PATH_NIC ? on_nic(peer, op, &choice, small, opcode) :
 					      on_mapped(peer, choice.mr, small, opcode);
 }
 
-static WEFT_NOINLINE int post_general(struct weft_ep_state *ep,
-				      const struct weft_small_request *small,
-				      enum weft_opcode opcode)
+static WEFT_NOINLINE ssize_t post_general(struct weft_ep_state *ep,
+					  const struct weft_small_request *small,
+					  enum weft_opcode opcode)
 {
 	struct weft_request request;
 
@@ -209,29 +212,18 @@ static WEFT_NOINLINE int post_general(struct weft_ep_state *ep,
 	return weft_post_general(ep, &request);
 }
 
-static WEFT_COLD int unreserve_and_post(struct weft_ep_state *ep,
-					const struct weft_small_request *small,
-					enum weft_opcode opcode)
-{
-	weft_cq_unreserve(&ep->cqs[WEFT_TX]);
-	return post_general(ep, small, opcode);
-}
-
-/* Ends a post that has entered the worker, and whose CQ has room. */
-typedef int post_fn(struct weft_ep_state *ep, const struct weft_small_request *small,
-		    struct weft_peer *peer);
+/* Ends a post that has entered the worker, and whose CQ has room for it to reserve. */
+typedef ssize_t post_fn(struct weft_peer *peer, const struct weft_small_request *small);
 
 /* Each is a function of its own, so that none saves registers for another. */
-#define DEFINE_POST(name, opcode, caps)                                       \
-	static WEFT_NOINLINE int name(struct weft_ep_state *ep,               \
-				      const struct weft_small_request *small, \
-				      struct weft_peer *peer)                 \
-	{                                                                     \
-		ep->cqs[WEFT_TX].pending++;                                   \
-		if (unlikely(!try_fast(peer, small, opcode, caps)))           \
-			return unreserve_and_post(peer->ep, small, opcode);   \
-		weft_owner_exit(peer->channel.set->lock);                     \
-		return 0;                                                     \
+#define DEFINE_POST(name, opcode, caps)                                           \
+	static WEFT_NOINLINE ssize_t name(struct weft_peer *peer,                 \
+					  const struct weft_small_request *small) \
+	{                                                                         \
+		if (unlikely(!try_fast(peer, small, opcode, caps)))               \
+			return post_general(peer->ep, small, opcode);             \
+		weft_owner_exit(peer->channel.set->lock);                         \
+		return 0;                                                         \
 	}
 
 /* A link has at most one of these. */
@@ -254,35 +246,41 @@ DEFINE_POSTS(fetch_adds, WEFT_OP_FETCH, fetch_add_am, fetch_add_self, fetch_add_
 DEFINE_POSTS(swaps, WEFT_OP_COMPARE, swap_am, swap_self, swap_shm, swap_nic)
 DEFINE_POST(send_eager, WEFT_OP_SEND, 0)
 DEFINE_POST(tsend_eager, WEFT_OP_TSEND, 0)
+DEFINE_POST(send_nic, WEFT_OP_SEND, WEFT_CAP_OFFLOAD)
+DEFINE_POST(tsend_nic, WEFT_OP_TSEND, WEFT_CAP_OFFLOAD)
 
-WEFT_INLINE post_fn *post_for(const struct weft_peer *peer, enum weft_opcode opcode)
+WEFT_INLINE post_fn *access_post(const struct weft_peer *peer, enum weft_opcode opcode)
 {
 	static post_fn *const *const accesses[] = {
 		[WEFT_OP_WRITE] = writes,     [WEFT_OP_READ] = reads,	 [WEFT_OP_ATOMIC] = adds,
 		[WEFT_OP_FETCH] = fetch_adds, [WEFT_OP_COMPARE] = swaps,
 	};
 
-	if (weft_opcode_is_send(opcode))
-		return opcode == WEFT_OP_SEND ? send_eager : tsend_eager;
 	return accesses[opcode][weft_channel_caps(&peer->channel) & PATH_CAPS];
 }
 
-WEFT_INLINE int post_with_room(struct weft_ep_state *ep, const struct weft_small_request *small,
-			       enum weft_opcode opcode)
+WEFT_INLINE ssize_t post_with_room(struct weft_ep_state *ep, const struct weft_small_request *small,
+				   enum weft_opcode opcode)
 {
-	struct weft_peer *peer = weft_av_cache_peer(ep, small->dest);
+	struct weft_peer *peer;
 
-	if (unlikely(!peer || weft_no_fast_path || weft_batch_expects_more(&ep->worker->links) ||
-		     !peer->channel.up || weft_list_linked(&peer->active->backlog) ||
+	if (unlikely(weft_no_fast_path || weft_batch_expects_more(&ep->worker->links)))
+		return post_general(ep, small, opcode);
+	peer = weft_av_cache_peer(ep, small->dest);
+	if (unlikely(!peer || !peer->channel.up || weft_list_linked(&peer->active->backlog) ||
 		     weft_peer_is_full(peer, ep)))
 		return post_general(ep, small, opcode);
-	return post_for(peer, opcode)(ep, small, peer);
+	if (!weft_opcode_is_send(opcode))
+		return access_post(peer, opcode)(peer, small);
+	if (weft_channel_has_offloads(&peer->channel))
+		return opcode == WEFT_OP_SEND ? send_nic(peer, small) : tsend_nic(peer, small);
+	return opcode == WEFT_OP_SEND ? send_eager(peer, small) : tsend_eager(peer, small);
 }
 
 /* For all opcodes: has the calls that waiting for the lock and making room take. */
-static WEFT_NOINLINE int prepare_and_post(struct weft_ep_state *ep,
-					  const struct weft_small_request *small,
-					  enum weft_opcode opcode, bool entered)
+static WEFT_NOINLINE ssize_t prepare_and_post(struct weft_ep_state *ep,
+					      const struct weft_small_request *small,
+					      enum weft_opcode opcode, bool entered)
 {
 	struct weft_cq_producer *cq = &ep->cqs[WEFT_TX];
 
@@ -293,8 +291,8 @@ static WEFT_NOINLINE int prepare_and_post(struct weft_ep_state *ep,
 	return post_with_room(ep, small, opcode);
 }
 
-WEFT_INLINE int post(struct weft_ep_state *ep, const struct weft_small_request *small,
-		     enum weft_opcode opcode)
+WEFT_INLINE ssize_t post(struct weft_ep_state *ep, const struct weft_small_request *small,
+			 enum weft_opcode opcode)
 {
 	const struct weft_cq_producer *cq = &ep->cqs[WEFT_TX];
 
@@ -305,10 +303,10 @@ WEFT_INLINE int post(struct weft_ep_state *ep, const struct weft_small_request *
 	return post_with_room(ep, small, opcode);
 }
 
-#define DEFINE_ENTRY(name, opcode)                                                 \
-	int name(struct weft_ep_state *ep, const struct weft_small_request *small) \
-	{                                                                          \
-		return post(ep, small, opcode);                                    \
+#define DEFINE_ENTRY(name, opcode)                                                     \
+	ssize_t name(struct weft_ep_state *ep, const struct weft_small_request *small) \
+	{                                                                              \
+		return post(ep, small, opcode);                                        \
 	}
 
 DEFINE_ENTRY(weft_fast_write, WEFT_OP_WRITE)
