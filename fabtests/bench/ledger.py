@@ -173,7 +173,9 @@ def count(cases: list[Case], libraries: list[str], ucx: Path | None) -> dict[Cas
     script = "\n".join(["./selftest", *(command_of(library, group) for library in libraries for group in groups)])
     with tempfile.TemporaryDirectory() as folder:
         compile_programs(folder, ucx if "UCX" in libraries else None)
-        vm = [str(ROOT / "fabtests/lab/rxe-vm"), "bash", "-ec", script]
+        # As for most users, Linux then hides page frames.
+        unprivileged = ["setpriv", "--bounding-set=-sys_admin", "--inh-caps=-sys_admin"]
+        vm = [str(ROOT / "fabtests/lab/rxe-vm"), *unprivileged, "bash", "-ec", script]
         settings = os.environ | {"RXE_VM_ICOUNT": "1"}
         run = subprocess.run(vm, cwd=folder, env=settings, stdout=subprocess.PIPE, text=True, check=False)
     if run.returncode:
