@@ -72,7 +72,7 @@ int weft_nic_pin_probe_page(struct weft_nic *nic);
 
 static inline bool weft_nic_has_rc(const struct weft_nic *nic)
 {
-	return !(nic->quirks & (WEFT_QUIRK_NO_RC | WEFT_QUIRK_NO_SRQ));
+	return !(nic->quirks & WEFT_QUIRK_NO_RC);
 }
 
 static inline bool weft_nic_has_srq(const struct weft_nic *nic)
