@@ -82,14 +82,16 @@ static int ud_prepare(struct weft_conn *base, void *address, const void *offered
 {
 	struct ud_conn *conn = ud_conn_of(base);
 	struct ud_link *link = conn->link;
-	struct ud_address ours = { .qp = link->qp.address };
+	struct ud_address ours;
 
 	/* A handshake is rare enough to be worth a reset at once. */
 	link->next_reset = 0;
 	link->qp.failed |= link->qp.pkey_index != weft_nic_port_now(link->qp.nic).pkey_index;
 	if (atomic_load(&link->link.set->config.nic->failed) || !weft_ud_recover(link))
 		return -FI_EIO;
+	ours.qp = link->qp.address;
 	weft_qp_update_address(link->qp.nic, &ours.qp);
+	conn->stale = false;
 	weft_ud_flow_prepare(ud_engine_now(link), &conn->flow, &ours.flow);
 	memcpy(address, &ours, sizeof(ours));
 	return 0;

@@ -80,6 +80,38 @@ const struct ud_events weft_ud_events = {
 	.error = fail,
 };
 
+/* This may run inside a handshake, so the next tick starts those that follow from it. */
+static int replace_qp(struct ud_link *link)
+{
+	int err = weft_ud_qp_replace(&link->qp);
+	struct ud_conn *conn;
+
+	/* An event of the former one must not end this one. */
+	atomic_store(&link->has_event, false);
+	if (err)
+		return err;
+	for (uint32_t slot = 0; (conn = weft_pool_at(&link->conns, slot)); slot++) {
+		if (conn->link)
+			conn->stale = true;
+	}
+	link->moved = true;
+	return 0;
+}
+
+static void reconnect_stale(struct ud_link *link)
+{
+	struct ud_conn *conn;
+
+	link->moved = false;
+	for (uint32_t slot = 0; (conn = weft_pool_at(&link->conns, slot)); slot++) {
+		if (!conn->link || !conn->stale)
+			continue;
+		conn->stale = false;
+		if (conn->flow.state == UD_STARTED || conn->conn.channel->handshake)
+			weft_channel_broken(conn->conn.channel, "the datagram queue pair is new");
+	}
+}
+
 /* While it stays broken nothing is sent, so the peers seem silent and their channels end. */
 bool weft_ud_recover(struct ud_link *link)
 {
@@ -87,8 +119,8 @@ bool weft_ud_recover(struct ud_link *link)
 
 	if (!link->qp.failed || link->device_lost || weft_now() < link->next_reset)
 		return !link->qp.failed;
-	if (!weft_ud_qp_reset(&link->qp)) {
-		weft_info(EP_CTRL, "the datagram queue pair had failed, and was reset");
+	if (!weft_ud_qp_reset(&link->qp) || !replace_qp(link)) {
+		weft_info(EP_CTRL, "the datagram queue pair had failed, and works again");
 		weft_count(set->stats, qp_resets);
 		/* The reset may have swallowed the completion that somebody is waiting for. */
 		weft_progress_tick_soon(set);
@@ -215,6 +247,8 @@ void weft_ud_tick(struct weft_link *base)
 		link->qp.failed = true;
 	if (atomic_load(&base->set->config.nic->failed) && !link->device_lost)
 		lose_device(link);
+	if (link->moved)
+		reconnect_stale(link);
 	if (!weft_list_empty(&link->ah_cache.unused))
 		sweep_ah_cache(link);
 }

@@ -36,11 +36,11 @@ static int pin_buffers(struct ud_qp *qp, uint32_t receives)
 	return 0;
 }
 
-static int create_qp(struct ud_qp *qp, struct weft_qp_handler *handler)
+static int create_qp(struct ud_qp *qp)
 {
 	struct ibv_qp_ex *unused;
 	struct ibv_qp_init_attr_ex init = {
-		.qp_context = handler,
+		.qp_context = qp->handler,
 		.send_cq = qp->sends,
 		.recv_cq = qp->receives.cq,
 		.qp_type = IBV_QPT_UD,
@@ -53,7 +53,8 @@ static int create_qp(struct ud_qp *qp, struct weft_qp_handler *handler)
 
 	qp->max_inline = WANTED_INLINE;
 	qp->qp = weft_qp_create(&init, &qp->max_inline, &unused);
-	return qp->qp ? 0 : weft_verbs_alloc_error(WEFT_LIMIT_QUEUE_PAIRS);
+	return qp->qp ? weft_qp_get_address(qp->nic, qp->qp, &qp->address) :
+			weft_qp_create_error(qp->nic);
 }
 
 void weft_ud_qp_refill(struct ud_qp *qp, const struct ibv_wc *wcs, int count)
@@ -95,8 +96,7 @@ static int bring_up(struct ud_qp *qp)
 	return qp->failed ? -FI_EIO : 0;
 }
 
-static int open_with(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp_handler *handler,
-		     uint32_t receives)
+static int open_with(struct ud_qp *qp, struct weft_link_set *set, uint32_t receives)
 {
 	int err = pin_buffers(qp, receives);
 
@@ -108,9 +108,7 @@ static int open_with(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp
 	if (!qp->sends)
 		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
 	weft_thread_domain_open(qp->nic, &qp->domain);
-	err = create_qp(qp, handler);
-	if (!err)
-		err = weft_qp_get_address(qp->nic, qp->qp, &qp->address);
+	err = create_qp(qp);
 	return err ? err : bring_up(qp);
 }
 
@@ -125,8 +123,8 @@ int weft_ud_qp_open(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp_
 	     receives /= 2) {
 		int err;
 
-		*qp = (struct ud_qp){ .nic = set->config.nic, .mtu = mtu };
-		err = open_with(qp, set, handler, receives);
+		*qp = (struct ud_qp){ .nic = set->config.nic, .handler = handler, .mtu = mtu };
+		err = open_with(qp, set, receives);
 		if (err != -FI_ENOMEM || receives <= BUFFERS_MIN)
 			return err;
 		weft_ud_qp_close(qp);
@@ -167,14 +165,31 @@ static bool drain_cq(struct ibv_cq *cq)
 	return !count;
 }
 
+/* The queue pair has been reset or destroyed, so nothing more completes. */
+static bool forget_requests(struct ud_qp *qp)
+{
+	qp->posted = qp->signalled = qp->completed = qp->staged;
+	return drain_cq(qp->sends) && drain_cq(qp->receives.cq);
+}
+
 int weft_ud_qp_reset(struct ud_qp *qp)
 {
-	qp->failed = true;
+	if (!qp->qp || qp->nic->quirks & WEFT_QUIRK_NO_RESET)
+		return -FI_EOPNOTSUPP;
 	weft_qp_to_error(qp->qp);
-	if (!modify(qp, IBV_QPS_RESET, 0) || !drain_cq(qp->sends) || !drain_cq(qp->receives.cq))
-		return -FI_EIO;
-	qp->posted = qp->signalled = qp->completed = qp->staged;
-	return bring_up(qp);
+	return modify(qp, IBV_QPS_RESET, 0) && forget_requests(qp) ? bring_up(qp) : -FI_EIO;
+}
+
+int weft_ud_qp_replace(struct ud_qp *qp)
+{
+	int err;
+
+	/* First, since the device may have no other to give. */
+	if (qp->qp)
+		ibv_destroy_qp(qp->qp);
+	qp->qp = NULL;
+	err = forget_requests(qp) ? create_qp(qp) : -FI_EIO;
+	return err ? err : bring_up(qp);
 }
 
 void weft_ud_qp_post(struct ud_qp *qp)

@@ -19,10 +19,11 @@ enum {
 
 struct ud_qp {
 	struct weft_nic *nic;
-	struct ibv_qp *qp;
+	struct weft_qp_handler *handler;
+	struct ibv_qp *qp; /* NULL only while it has failed */
 	struct ibv_cq *sends;
 	struct weft_verbs_cq receives;
-	bool failed; /* until it is reset */
+	bool failed; /* until it is reset or replaced */
 
 	/* One slab: a ring of send buffers, then the receive buffers. */
 	struct weft_pin pin;
@@ -43,8 +44,10 @@ struct ud_qp {
 /* It is zeroed. Close it after a failure too. */
 int weft_ud_qp_open(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp_handler *handler);
 void weft_ud_qp_close(struct ud_qp *qp);
-/* Empties it and takes it to RTS again. It keeps its number, so peers notice only losses. */
+/* Empties one that has failed, and takes it to RTS again. It keeps its number, so peers notice only losses. */
 int weft_ud_qp_reset(struct ud_qp *qp);
+/* Where that does not work. Even after a failure, it has lost its address. */
+int weft_ud_qp_replace(struct ud_qp *qp);
 
 /* Posts the staged sends. */
 void weft_ud_qp_post(struct ud_qp *qp);

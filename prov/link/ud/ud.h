@@ -21,8 +21,9 @@ struct ud_conn {
 	struct weft_conn conn;
 	struct ud_link *link; /* NULL while it is in the pool */
 	struct weft_ah *ah;
-	uint32_t qpn;  /* of the peer's queue pair */
-	uint32_t slot; /* in the pool */
+	uint32_t qpn : 24;  /* of the peer's queue pair */
+	uint32_t stale : 1; /* the peer knows an address that this side no longer has */
+	uint32_t slot;	    /* in the pool */
 	struct ud_flow flow;
 };
 
@@ -38,6 +39,7 @@ struct ud_link {
 	uint64_t slack; /* how late the service thread may be for a timer */
 	uint64_t next_reset;
 	bool device_lost;
+	bool moved; /* some connection may be stale */
 	struct weft_qp_handler handler;
 	atomic_bool has_event;
 };

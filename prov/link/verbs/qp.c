@@ -1,5 +1,7 @@
+#include <stdlib.h>
 #include <rdma/fi_errno.h>
 #include "qp.h"
+#include "slab.h"
 
 enum {
 	/* A try lasts the unit times two to an exponent. Soft-RoCE takes 7 retries as for ever. */
@@ -10,11 +12,14 @@ enum {
 	/* A receiver without buffers is waited for, and asked again every 0.04 ms. */
 	RNR_FOR_EVER = 7,
 	RNR_TIMER = 4,
+	/* What mlx5 pins for the queues of a reliable queue pair. */
+	QUEUE_BYTES = 64 << 10,
 };
 
 static int modify(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
-	int err = ibv_modify_qp(qp, attr, IBV_QP_STATE | mask);
+	/* qedr gives some errors as negative numbers. */
+	int err = abs(ibv_modify_qp(qp, attr, IBV_QP_STATE | mask));
 
 	return err == EAGAIN ? -FI_EIO : -err;
 }
@@ -49,6 +54,12 @@ static struct ibv_qp *create(struct ibv_qp_init_attr_ex *attr, struct ibv_qp_ex 
 	return ibv_create_qp(attr->pd, (struct ibv_qp_init_attr *)(void *)attr);
 }
 
+/* bnxt_re, irdma and erdma all take 96 bytes, and the last two grant no more than is asked. */
+static uint32_t smaller_inline(uint32_t size)
+{
+	return size > 96 ? 96 : size > 32 ? size / 2 : 0;
+}
+
 /*
  * No query gives the inline limit, so this asks for less until the device agrees. A shortage says
  * nothing about that limit, and must not lower it for the queue pairs to come.
@@ -56,7 +67,7 @@ static struct ibv_qp *create(struct ibv_qp_init_attr_ex *attr, struct ibv_qp_ex 
 struct ibv_qp *weft_qp_create(const struct ibv_qp_init_attr_ex *wanted, uint32_t *max_inline,
 			      struct ibv_qp_ex **ex)
 {
-	for (uint32_t size = *max_inline;; size = size > 32 ? size / 2 : 0) {
+	for (uint32_t size = *max_inline;; size = smaller_inline(size)) {
 		struct ibv_qp_init_attr_ex attr = *wanted;
 		struct ibv_qp *qp;
 
@@ -71,6 +82,21 @@ struct ibv_qp *weft_qp_create(const struct ibv_qp_init_attr_ex *wanted, uint32_t
 		if (qp || !size || errno == ENOMEM)
 			return qp;
 	}
+}
+
+/* A device at its own limit gives the same error as one that may pin no more, so this tries a pin. */
+int weft_qp_create_error(struct weft_nic *nic)
+{
+	struct weft_pin trial;
+	int error = errno;
+
+	if (error == ENOMEM) {
+		if (weft_slab_open(nic, QUEUE_BYTES, &trial))
+			return -FI_ENOMEM;
+		weft_slab_close(&trial);
+	}
+	errno = error;
+	return weft_verbs_alloc_error(WEFT_LIMIT_QUEUE_PAIRS);
 }
 
 /* All that is posted by either kind of call, since mlx5 sizes the queue's entries by these. */
@@ -104,7 +130,7 @@ int weft_qp_create_rc(struct weft_nic *nic, struct weft_qp_attr *attr, struct ib
 	int err;
 
 	if (!qp)
-		return weft_verbs_alloc_error(WEFT_LIMIT_QUEUE_PAIRS);
+		return weft_qp_create_error(nic);
 	err = weft_qp_to_init(nic, qp, address);
 	if (err) {
 		ibv_destroy_qp(qp);

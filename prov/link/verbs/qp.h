@@ -21,6 +21,9 @@ struct weft_qp_attr {
 struct ibv_qp *weft_qp_create(const struct ibv_qp_init_attr_ex *wanted, uint32_t *max_inline,
 			      struct ibv_qp_ex **ex);
 
+/* Turns errno into the result of a call above that has failed, and says which limit it met. */
+int weft_qp_create_error(struct weft_nic *nic);
+
 /* These two leave a reliable one in INIT. The second takes one that was reset. */
 int weft_qp_create_rc(struct weft_nic *nic, struct weft_qp_attr *attr, struct ibv_qp **created,
 		      struct weft_qp_address *address);
