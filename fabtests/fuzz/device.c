@@ -70,6 +70,12 @@ int __wrap_ibv_close_device(struct ibv_context *context)
 	return destroy(context);
 }
 
+WRAP(ibv_is_fork_initialized);
+enum ibv_fork_status __wrap_ibv_is_fork_initialized(void)
+{
+	return IBV_FORK_UNNEEDED;
+}
+
 WRAP(ibv_query_device);
 int __wrap_ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {

@@ -1,7 +1,8 @@
-/* The plugin's entry point. It runs in every libfabric process, so it opens nothing. */
+/* The plugin's entry point. It runs in every libfabric process, so it opens no device. */
 #include <weft/base/log.h>
 #include <weft/base/service.h>
 #include <weft/base/settings.h>
+#include <weft/link/pin.h>
 #include <weft/proto/worker.h>
 #include "api/ext/stats.h"
 #include "api/fabric.h"
@@ -28,5 +29,6 @@ __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void)
 	weft_provider.cleanup = cleanup;
 	weft_settings_define();
 	weft_selection_init();
+	weft_nic_guard_forks();
 	return &weft_provider;
 }

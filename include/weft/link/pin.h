@@ -24,6 +24,9 @@ struct weft_pin {
 	unsigned int access;
 };
 
+/* For the plugin's start: on an old kernel it works only before anybody in the process has used verbs. */
+void weft_nic_guard_forks(void);
+
 int weft_nic_pin(struct weft_nic *nic, const void *base, size_t length, unsigned int access,
 		 struct weft_pin *pin);
 /* On return the NIC no longer touches the memory. Harmless if nothing is pinned. */

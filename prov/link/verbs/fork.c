@@ -2,8 +2,12 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #include <weft/base/alloc.h>
+#include <weft/base/file.h>
+#include <weft/base/log.h>
+#include <weft/link/pin.h>
 #include "fork.h"
 
 struct weft_device_mapping {
@@ -121,11 +125,51 @@ __attribute__((constructor)) static void watch_forks(void)
 	pthread_atfork(before_fork, in_parent, in_child);
 }
 
+/*
+ * Before Linux 5.12 a fork shares pinned pages with the child, and a parent that writes to one gets a
+ * page that the NIC does not know. The drivers' own queues are among them, which only libibverbs can
+ * hide. Its query takes a socket, and so is not repeated.
+ */
+static bool make_forks_safe(void)
+{
+	static atomic_bool safe;
+
+	if (!safe && (ibv_is_fork_initialized() != IBV_FORK_DISABLED || !ibv_fork_init()))
+		safe = true;
+	return safe;
+}
+
+void weft_nic_guard_forks(void)
+{
+	const char *providers = getenv("FI_PROVIDER");
+	struct stat folder;
+
+	/* It affects every user of verbs in the process, so it is not done where weft is ruled out. */
+	if (providers && *providers && (*providers == '^') == !!strcasestr(providers, "weft"))
+		return;
+	if (!fstatat(AT_FDCWD, "/dev/infiniband", &folder, 0))
+		make_forks_safe();
+}
+
+static struct ibv_context *refuse_unsafe(const struct ibv_device *device)
+{
+	static atomic_bool told;
+
+	if (weft_log_once(&told))
+		weft_print_stderr(
+			"leaving out %s: on this kernel a fork would corrupt transfers, and another library has used verbs unguarded; set RDMAV_FORK_SAFE=1",
+			device->name);
+	errno = EOPNOTSUPP;
+	return NULL;
+}
+
 struct ibv_context *weft_verbs_open(struct weft_verbs_context *record, struct ibv_device *device)
 {
 	int error;
 
 	*record = (struct weft_verbs_context){ 0 };
+	if (!make_forks_safe())
+		return refuse_unsafe(device);
 	for_each_mapping(record, device, note_foreign);
 	pthread_mutex_lock(&lock);
 	record->context = ibv_open_device(device);
