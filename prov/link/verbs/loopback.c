@@ -160,12 +160,10 @@ static int probe(struct weft_nic *nic)
 enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic)
 {
 	struct weft_loopback *loopback = &nic->loopback;
-	bool works;
+	bool coherent = nic->attr.atomic_cap == IBV_ATOMIC_GLOB, works;
 
 	if (nic->attr.atomic_cap == IBV_ATOMIC_NONE)
 		return WEFT_NIC_ATOMICS_NONE;
-	if (nic->attr.atomic_cap == IBV_ATOMIC_GLOB)
-		return WEFT_NIC_ATOMICS_GLOB;
 
 	weft_lock(&loopback->lock);
 	if (!loopback->probed) {
@@ -173,13 +171,17 @@ enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic)
 
 		loopback->probed = true;
 		loopback->works = !err;
+		if (coherent)
+			disconnect(loopback);
 		if (err)
 			weft_warn(DOMAIN, "%s has no working loopback (%s): atomics go as messages",
 				  nic->name, fi_strerror(-err));
 	}
 	works = loopback->works;
 	weft_unlock(&loopback->lock);
-	return works ? WEFT_NIC_ATOMICS_HCA : WEFT_NIC_ATOMICS_NONE;
+	if (!works)
+		return WEFT_NIC_ATOMICS_NONE;
+	return coherent ? WEFT_NIC_ATOMICS_GLOB : WEFT_NIC_ATOMICS_HCA;
 }
 
 static int post_and_await(struct weft_nic *nic, struct ibv_send_wr *wr, struct ibv_wc *wc)
