@@ -6,6 +6,7 @@ fabtests_lab_libinterposer_la_SOURCES = \
 	fabtests/lab/interposer/drivers.c \
 	fabtests/lab/interposer/extended.c \
 	fabtests/lab/interposer/faults.c \
+	fabtests/lab/interposer/fork.c \
 	fabtests/lab/interposer/hooks.c \
 	fabtests/lab/interposer/interposer.h \
 	fabtests/lab/interposer/model.c \
@@ -13,6 +14,7 @@ fabtests_lab_libinterposer_la_SOURCES = \
 	fabtests/lab/interposer/queues.c \
 	fabtests/lab/interposer/regions.c \
 	fabtests/lab/interposer/settings.c \
+	fabtests/lab/interposer/subnet.c \
 	fabtests/lab/interposer/violation.c \
 	fabtests/lab/interposer/windows.c
 fabtests_lab_libinterposer_la_CPPFLAGS = $(AM_CPPFLAGS) $(VERBS_CFLAGS)
@@ -34,6 +36,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/closing.c \
 	fabtests/lab/connection.c \
 	fabtests/lab/contention.c \
+	fabtests/lab/drivers.c \
 	fabtests/lab/faults.c \
 	fabtests/lab/late.c \
 	fabtests/lab/memlock.c \

@@ -127,6 +127,8 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 	if (model_fails("ibv_query_port", EIO))
 		return errno;
 	err = driver_of(context)->extended.query_port(context, number, attr, size);
+	if (!err)
+		model_subnet_port(context, attr);
 	if (!err && ports_down)
 		attr->state = IBV_PORT_DOWN;
 	return err;
@@ -253,14 +255,23 @@ ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_entry *
 {
 	if (model_fails("ibv_query_gid_table", EIO))
 		return -errno;
-	return REAL_SINCE(_ibv_query_gid_table, "IBVERBS_1.11")(context, entries, max_entries,
-								flags, entry_size);
+	return model_subnet_gids(context, entries,
+				 REAL_SINCE(_ibv_query_gid_table, "IBVERBS_1.11")(
+					 context, entries, max_entries, flags, entry_size));
+}
+
+int ibv_query_gid(struct ibv_context *context, uint8_t port_num, int index, union ibv_gid *gid)
+{
+	return model_fails(__func__, EIO) ? -1 : REAL(ibv_query_gid)(context, port_num, index, gid);
 }
 
 int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
 {
-	return model_fails(__func__, EIO) ? -1 :
-					    REAL(ibv_query_pkey)(context, port_num, index, pkey);
+	if (model_fails(__func__, EIO))
+		return -1;
+	return model_subnet_pkey(index, pkey) ?
+		       0 :
+		       REAL(ibv_query_pkey)(context, port_num, index, pkey);
 }
 
 static int take_event(struct driver *driver, struct ibv_async_event *event)

@@ -155,9 +155,14 @@ struct interposer_sharing interposer_thread_domains(void)
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
+	struct ibv_ah_attr own = *attr;
+
 	if (model_fails(__func__, ENOMEM))
 		return NULL;
-	return model_made(INTERPOSER_AHS, REAL(ibv_create_ah)(model_real_pd(pd), attr));
+	errno = model_subnet_path(pd->context, &own);
+	if (errno)
+		return NULL;
+	return model_made(INTERPOSER_AHS, REAL(ibv_create_ah)(model_real_pd(pd), &own));
 }
 
 int ibv_destroy_ah(struct ibv_ah *ah)

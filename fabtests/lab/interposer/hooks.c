@@ -196,7 +196,8 @@ static int poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *wc)
 	if (model && !model->idle && model_fails("ibv_poll_cq", EIO))
 		polled = -1;
 	else if (!holding)
-		polled = model_real_ops(cq->context)->poll_cq(cq, entries, wc);
+		polled = model ? model_poll_device(model, entries, wc) :
+				 model_real_ops(cq->context)->poll_cq(cq, entries, wc);
 	for (int i = 0; model && i < polled; i++)
 		model_polled(&wc[i]);
 	for (int i = 0; i < polled; i++)
@@ -209,12 +210,19 @@ static int poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *wc)
 
 static int req_notify_cq(struct ibv_cq *cq, int solicited_only)
 {
+	struct model_cq *model;
 	int err;
 
 	if (model_fails("ibv_req_notify_cq", EIO))
 		return errno;
 	pthread_mutex_lock(&model_lock);
-	err = model_real_ops(cq->context)->req_notify_cq(cq, solicited_only);
+	model = model_find_cq(cq);
+	if (model && model->armed_for_all && solicited_only)
+		err = model_violation("arming for solicited events may undo the arming for all");
+	else
+		err = model_real_ops(cq->context)->req_notify_cq(cq, solicited_only);
+	if (model && !err)
+		model->armed_for_all = !solicited_only;
 	pthread_mutex_unlock(&model_lock);
 	return err;
 }
@@ -253,6 +261,8 @@ static void empty_queue(struct ibv_qp *qp, enum model_kind kind)
 	queue = model_add_queue(qp, kind, old->cq, old->depth);
 	queue->pd = old->pd;
 	queue->iwarp = old->iwarp;
+	queue->pin = old->pin;
+	queue->was_reset = true;
 	queue->datagram = old->datagram;
 	queue->mtu = old->mtu;
 	queue->max_inline = old->max_inline;
@@ -277,27 +287,44 @@ static void model_transition(struct ibv_qp *qp, enum ibv_qp_state state, bool lo
 	}
 }
 
+static int check_transition(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+	const struct model_queue *sends;
+	int err = 0;
+
+	pthread_mutex_lock(&model_lock);
+	sends = model_find_queue(qp, MODEL_SEND);
+	if (state == IBV_QPS_RESET)
+		err = model_check_unbound(qp, "queue pair reset");
+	else if (sends && sends->was_reset && model_driver()->reset_is_final)
+		err = errno = EINVAL;
+	else if (sends && sends->was_reset && model_driver()->reset_spoils)
+		err = model_violation("bnxt_re cannot use a queue pair after a reset");
+	pthread_mutex_unlock(&model_lock);
+	return err;
+}
+
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 {
-	bool loopback = (attr_mask & IBV_QP_DEST_QPN) && connects_to_itself(qp, attr);
 	struct ibv_port_attr port = { 0 };
 	struct ibv_qp_attr own = *attr;
 	struct model_queue *sends;
+	bool loopback;
 	int err;
 
 	if (model_fails(__func__, EIO))
 		return errno;
+	err = model_subnet_qp(qp->context, &own, attr_mask);
+	if (err)
+		return errno = err;
+	loopback = (attr_mask & IBV_QP_DEST_QPN) && connects_to_itself(qp, &own);
 	if (attr_mask & IBV_QP_PORT)
 		model_query_port(qp->context, attr->port_num, &port);
 	if (loopback && loopback_setting() == LOOPBACK_REFUSE)
 		return errno = ENETUNREACH;
 	if (rnr_is_fatal())
 		own.rnr_retry = 0;
-	pthread_mutex_lock(&model_lock);
-	err = attr_mask & IBV_QP_STATE && attr->qp_state == IBV_QPS_RESET ?
-		      model_check_unbound(qp, "queue pair reset") :
-		      0;
-	pthread_mutex_unlock(&model_lock);
+	err = attr_mask & IBV_QP_STATE ? check_transition(qp, attr->qp_state) : 0;
 	err = err ?: REAL(ibv_modify_qp)(qp, &own, attr_mask);
 	if (err || !(attr_mask & IBV_QP_STATE))
 		return err;
@@ -326,14 +353,14 @@ uint64_t interposer_retry_time(void)
 	return retry_time;
 }
 
-int interposer_break_peers(void)
+static int break_queue_pairs(bool datagram)
 {
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 	int broken = 0;
 
 	pthread_mutex_lock(&model_lock);
 	for (struct model_queue *queue = model_queues; queue; queue = queue->next) {
-		if (!model_reaches_peer(queue))
+		if (datagram ? !queue->ready || !queue->datagram : !model_reaches_peer(queue))
 			continue;
 		if (REAL(ibv_modify_qp)(queue->owner, &attr, IBV_QP_STATE))
 			model_fatal("a queue pair would not enter the error state");
@@ -343,6 +370,16 @@ int interposer_break_peers(void)
 	}
 	pthread_mutex_unlock(&model_lock);
 	return broken;
+}
+
+int interposer_break_peers(void)
+{
+	return break_queue_pairs(false);
+}
+
+int interposer_break_datagrams(void)
+{
+	return break_queue_pairs(true);
 }
 
 void interposer_hold_completions(bool hold)

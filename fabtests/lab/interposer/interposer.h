@@ -15,6 +15,7 @@
  *   not bound when its queue pair is reset or destroyed, or its region deregistered;
  * - under WEFT_LAB_ORDER, no region that peers write has relaxed ordering;
  * - on iWARP, a read's sink has remote write rights;
+ * - a CQ is not armed for solicited events while it is armed for all;
  * - thread and parent domains are freed after what was made in them;
  * - under WEFT_LAB_ORDER, a write or atomic behind an unfinished read or atomic, or a read behind
  *   an atomic, is fenced if they overlap under one key and queue pair.
@@ -24,6 +25,7 @@
  *   WEFT_LAB_ATOMIC_CAP=none|hca|glob  what ibv_query_device reports
  *   WEFT_LAB_VENDOR=true|other|unknown Soft-RoCE passes for mlx5; or it has no known vendor
  *   WEFT_LAB_DRIVER=NAME               it has that driver's vendor and faults; drivers.c lists them
+ *   WEFT_LAB_FORK=old                  the kernel does not copy pinned pages at a fork
  *   WEFT_LAB_LOOPBACK=refuse|fail      a queue pair cannot connect to itself, or its requests fail
  *   WEFT_LAB_ORDER=yes                 order was asked for, so a missing fence is a violation
  *   WEFT_LAB_THREAD_DOMAINS=N          the process may have N thread domains at once
@@ -79,6 +81,8 @@ struct interposer_totals interposer_totals(void);
 
 /* Forces every RC queue pair that can send to a peer into the error state. Returns how many. */
 int interposer_break_peers(void);
+/* The same for datagram queue pairs. */
+int interposer_break_datagrams(void);
 
 /*
  * The next read that succeeds is reported as refused, and the later requests of its queue pair as
@@ -96,6 +100,19 @@ void interposer_hold_completions(bool hold);
 void interposer_raise(enum ibv_event_type type);
 /* The same for each RC queue pair that can send to a peer. Returns once all are acknowledged. */
 void interposer_raise_on_peers(enum ibv_event_type type);
+
+/*
+ * From now on the first two devices are InfiniBand ports with that LID and the next, and have their
+ * one full partition at that index. Other LIDs and indices are refused. It raises no event.
+ */
+void interposer_set_subnet(unsigned int lid, unsigned int index);
+
+/* How many were made with the right values since then. */
+struct interposer_subnet_uses {
+	unsigned int queue_pairs, paths;
+};
+
+struct interposer_subnet_uses interposer_subnet_uses(void);
 
 /* Nanoseconds for which the RC queue pair that was last connected to a peer retries. */
 uint64_t interposer_retry_time(void);

@@ -20,7 +20,8 @@ struct model_cq {
 	uint32_t depth;
 	uint64_t wc_flags; /* these two are of an extended one */
 	bool single_threaded;
-	bool idle; /* the last poll brought nothing */
+	bool armed_for_all; /* and no event has been taken since */
+	bool idle;	    /* the last poll brought nothing */
 };
 
 struct model_slot {
@@ -57,7 +58,10 @@ struct model_queue {
 	uint32_t max_inline;
 	uint64_t send_ops; /* 0 unless it was made by ibv_create_qp_ex() */
 	uint64_t undelivered_writes;
-	uint32_t mtu; /* in bytes */
+	struct ibv_mr *pin;    /* where the driver pins its queues */
+	struct ibv_wc failure; /* not yet reported in full, unless its wr_id is 0 */
+	uint32_t mtu;	       /* in bytes */
+	bool was_reset;
 	bool datagram;
 	bool signal_all;
 	bool ready;
@@ -117,6 +121,14 @@ const struct ibv_context_ops *model_real_ops(const struct ibv_context *context);
 int model_atomic_cap(void);
 /* Sets errno if so. */
 bool model_lacks_rc(const struct ibv_context *context);
+/* These change what passes through them once interposer_set_subnet() has been called. */
+void model_subnet_port(const struct ibv_context *context, struct ibv_port_attr *attr);
+ssize_t model_subnet_gids(const struct ibv_context *context, struct ibv_gid_entry *entries,
+			  ssize_t count);
+bool model_subnet_pkey(int index, __be16 *pkey);
+int model_subnet_path(const struct ibv_context *context, struct ibv_ah_attr *path);
+int model_subnet_qp(const struct ibv_context *context, struct ibv_qp_attr *attr, int mask);
+
 int model_query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr);
 /* These take and drop the lock. In between async_fd is the device's, which new queues are told. */
 void model_enter_device(struct ibv_context *context);
@@ -125,17 +137,32 @@ void model_leave_device(struct ibv_context *context);
 /* The extended calls that the device had. The lock is held. */
 const struct verbs_context *model_real_context(const struct ibv_context *context);
 
-/* In drivers.c. The lock is held for all but the first two. */
+/* In drivers.c. The lock is held for the last three. */
 struct model_driver {
 	const char *name; /* NULL for the real one */
 	uint32_t vendor, part;
 	bool no_srq, srq_crashes, srq_loses, no_last_wqe;
+	bool blames_oldest;
+	bool reset_is_final; /* it then refuses INIT */
+	bool reset_spoils;   /* it then seems to work, but its rings are out of step */
+	bool relaxed_only, pages_by_address;
+	bool pins_queues; /* they count against the memlock limit */
+	bool limits_inline, grants_inline;
+	uint32_t max_inline;
 };
 
 const struct model_driver *model_driver(void);
 void model_set_vendor(struct ibv_device_attr *attr);
+bool model_grant_inline(struct ibv_qp_cap *cap);
+int model_check_keys(const void *address, uint64_t iova, unsigned int access);
+struct ibv_mr *model_pin_queue(struct ibv_pd *pd, const struct ibv_qp_cap *cap);
+void model_unpin_queue(struct ibv_mr *mr);
+int model_poll_device(const struct model_cq *cq, int entries, struct ibv_wc *wc);
 void model_qp_failed(struct model_queue *sends);
 void model_check_poll(const struct model_cq *cq);
+
+/* In fork.c. Something is being pinned, or a queue made. */
+void model_note_pin(void);
 
 /* In queues.c */
 void model_hook_queues(struct verbs_context *context);

@@ -19,7 +19,16 @@ int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
 
 int ibv_get_cq_event(struct ibv_comp_channel *channel, struct ibv_cq **cq, void **cq_context)
 {
-	return model_fails(__func__, EIO) ? -1 : REAL(ibv_get_cq_event)(channel, cq, cq_context);
+	struct model_cq *model;
+
+	if (model_fails(__func__, EIO) || REAL(ibv_get_cq_event)(channel, cq, cq_context))
+		return -1;
+	pthread_mutex_lock(&model_lock);
+	model = model_find_cq(*cq);
+	if (model)
+		model->armed_for_all = false;
+	pthread_mutex_unlock(&model_lock);
+	return 0;
 }
 
 /* Devices round sizes up, each in its own way. This one grants just what was asked for. */
@@ -30,6 +39,7 @@ static void *model_cq(struct ibv_cq *cq, const struct ibv_cq_init_attr_ex *attr)
 	if (!cq)
 		return NULL;
 	cq->cqe = (int)attr->cqe;
+	model_note_pin();
 	pthread_mutex_lock(&model_lock);
 	model_add_cq(cq, attr->cqe);
 	model = model_find_cq(cq);
@@ -176,7 +186,7 @@ static bool grant_inline(struct ibv_qp_cap *cap)
 	long most = model_number_setting("WEFT_LAB_MAX_INLINE");
 
 	if (most < 0)
-		return true;
+		return model_grant_inline(cap);
 	errno = EINVAL;
 	if (cap->max_inline_data > most)
 		return false;
@@ -190,6 +200,7 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
 {
 	struct ibv_pd *real_pd = model_real_pd(pd);
 	struct ibv_qp_cap granted;
+	struct ibv_mr *pin = NULL;
 	struct ibv_qp *qp;
 
 	if (model_fails("ibv_create_qp", ENOMEM) ||
@@ -201,6 +212,8 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
 		return NULL;
 	}
 	granted = attr->cap;
+	if (model_driver()->pins_queues && !(pin = model_pin_queue(real_pd, &granted)))
+		return NULL;
 	model_enter_device(pd->context);
 	if (extended) {
 		extended->pd = real_pd;
@@ -210,11 +223,15 @@ static struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr
 		qp = REAL(ibv_create_qp)(real_pd, attr);
 	}
 	model_leave_device(pd->context);
+	if (!qp && pin)
+		model_unpin_queue(pin);
 	if (!qp)
 		return NULL;
 	attr->cap = granted;
 	pthread_mutex_lock(&model_lock);
 	model_qp(qp, pd, attr);
+	if (pin)
+		model_find_queue(qp, MODEL_SEND)->pin = pin;
 	pthread_mutex_unlock(&model_lock);
 	return model_made(INTERPOSER_QPS, qp);
 }
@@ -263,6 +280,8 @@ int ibv_destroy_qp(struct ibv_qp *qp)
 	err = err ?: REAL(ibv_destroy_qp)(qp);
 	pthread_mutex_lock(&model_lock);
 	if (!err) {
+		if (sends && sends->pin)
+			model_unpin_queue(sends->pin);
 		model_abandon_queue(sends);
 		model_abandon_queue(receives);
 	}

@@ -47,8 +47,10 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *addr, size_t length, ui
 	struct region *record;
 	struct ibv_mr *mr;
 
-	if (model_fails("ibv_reg_mr", ENOMEM) || charge(access))
+	if (model_fails("ibv_reg_mr", ENOMEM) || model_check_keys(addr, iova, access) ||
+	    charge(access))
 		return NULL;
+	model_note_pin();
 	mr = REAL_SINCE(ibv_reg_mr_iova2, "IBVERBS_1.8")(model_real_pd(pd), addr, length, iova,
 							 access);
 	model_made(INTERPOSER_MRS, mr);
