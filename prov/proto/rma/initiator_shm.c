@@ -10,6 +10,8 @@ static bool copy(struct weft_op *op, const struct weft_buffers *local,
 
 	if (conn->copy_pending || !weft_shm_begin(op->peer))
 		return false;
+	for (size_t i = 0; i < local->count; i++)
+		weft_pin_cache_share(local->iov[i].iov_base, local->iov[i].iov_len);
 	conn->copy_alone = op->peer->ep->copies_alone;
 	done = weft_neighbour_copy(conn, weft_buffers_pieces(local), remote, op->request.length,
 				   write);
