@@ -69,6 +69,7 @@ def test_check_names_each_bad_setting(folder: Path) -> None:
     outcome.ends(1).finds("failure", "settings", "FI_WEFT_TIMEOUT='soon'", "a time")
     outcome.finds("warning", "settings", "FI_WEFT_LINK is no setting")
     outcome.finds("warning", "settings", "cannot be written")
+    weft("check", "--json", FI_WEFT_DEVICES="none0").ends(1).finds("failure", "port", "'none0'", "it has none")
     weft("check", "--json", FI_WEFT_IFACE="none0").ends(1).finds("failure", "interface", "FI_WEFT_IFACE")
     weft("check", "--domain", "none0").ends(3, "no domain 'none0'")
 

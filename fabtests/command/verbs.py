@@ -20,7 +20,10 @@ def test_info_gives_each_ports_choices(_: Path) -> None:
         assert (verbs["gid"], verbs["gid_kind"]) == (f"::ffff:10.77.0.{end + 1}", "RoCE v2, IPv4")
         assert (verbs["mtu"], verbs["thread_domains"]) == (4096, False) and "best kind" in verbs["gid_reason"]
         assert (domain["interface"], domain["interface_reason"]) == (f"cable{end}", "it is the port's own")
-        assert domain["links"] == ["self", "shm", "rc", "ud", "tcp"]
+        assert (verbs["on_request"], verbs["order_reason"]) == (False, "no port is better")
+        assert (verbs["family"], verbs["speed"], verbs["traffic_class"]) == ("rxe", 10**10, 106) and verbs["quirks"]
+        assert (domain["links"], domain["missing_links"]) == (["self", "shm", "rc", "ud", "tcp"], [])
+        assert domain["rma"]["nic"] and domain["windows"]["nic"]
         assert (domain["atomics"]["nic"], domain["atomics"]["memory"]) == (["add", "compare-swap", "read"], "private")
     assert [(domain["verbs"]["numa_node"], domain["verbs"]["numa_distance"]) for domain in domains] == [
         (1, 20),
@@ -34,13 +37,16 @@ def test_info_follows_what_the_device_can_do(_: Path) -> None:
     report = scene("worse").ends(0).json
     ((worse,), (closed,)) = report["domains"], report["left_out"]
     assert worse["atomics"]["nic"] == [] and "loopback" in worse["atomics"]["reason"]
+    assert worse["windows"] == {"nic": False, "reason": "the device's memory windows fail their trial"}
+    assert worse["missing_links"] == [{"name": "ud", "reason": "FI_WEFT_LINKS leaves it out"}]
     assert (closed["name"], closed["reason"]) == ("rxe1", "it cannot be opened")
 
 
 def test_check_tries_both_links_on_both_devices(_: Path) -> None:
     outcome = scene("healthy").ends(0)
     for device in "rxe0", "rxe1":
-        outcome.finds("ok", "port", device)
+        outcome.finds("ok", "port", device, "chosen, because no port is better")
+        outcome.finds("ok", "class", device, "DSCP 26", "none configured")
         counters = outcome.finds("ok", "rc", device, "the NIC does RMA and atomics")["counters"]
         assert counters["atomic_nic"] and counters["rma_nic"]
         assert outcome.finds("ok", "ud", device)["counters"]["peers_ud"] == 1
@@ -57,6 +63,8 @@ def test_bench_uses_the_nic(_: Path) -> None:
 
 def test_a_low_memlock_limit_yama_and_seccomp_draw_warnings(_: Path) -> None:
     outcome = scene("confined").ends(0)
+    outcome.finds("note", "port", "rxe0", "passed over", "FI_WEFT_IFACE")
+    outcome.finds("note", "offload", "rxe1 has no ud link", "FI_WEFT_LINKS")
     outcome.finds("warning", "single-copy", "FI_WEFT_SINGLE_COPY=open")
     outcome.finds("warning", "memlock", "128 KiB", "limits.conf")
     outcome.finds("warning", "cache", "userfaultfd is forbidden", "for every transfer", "seccomp")

@@ -90,4 +90,7 @@ stage_mpi_rc() {
 		mpi_command "$library" rc 2 mpi-tests
 		vm_check "$library-rc" env WEFT_TEST_AMO=1 FI_WEFT_ATOMICS=nic "${command[@]}"
 	done
+	[[ ${WEFT_TEST_FULL:-} && ${mpi_prefix[mpich]:-} ]] || return 0
+	mpi_command mpich rc 4 ring
+	vm_check mpich-two-nics "$root/fabtests/mpi/two-nics" "${command[@]}"
 }

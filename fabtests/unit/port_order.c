@@ -24,6 +24,12 @@ static struct weft_resource *add(const char *name, unsigned int gigabits, long d
 	return port;
 }
 
+static bool share_a_manager(const struct weft_resource *a, const struct weft_resource *b,
+			    const void *unused)
+{
+	return a->info.sm_lid == b->info.sm_lid;
+}
+
 /* A port that is offered only on request is in brackets. */
 static const char *order(const char *devices)
 {
@@ -36,7 +42,7 @@ static const char *order(const char *devices)
 	cr_assert_eq(weft_settings_read(&settings), 0);
 	if (!weft_ports_select(settings.devices, ports, count, refusal))
 		return refusal;
-	weft_ports_order(ports, count);
+	weft_ports_order(ports, count, share_a_manager, NULL);
 	for (size_t i = 0; i < count && !ports[i].obstacle.reason; i++)
 		used += snprintf(text + used, sizeof(text) - (size_t)used,
 				 ports[i].on_request ? "%s[%s]" : "%s%s", i ? " " : "",
@@ -72,13 +78,15 @@ Test(port_order, prefers_the_port_of_the_named_interface)
 	cr_assert_str_eq(order(""), "b [a]");
 }
 
-Test(port_order, keeps_to_one_subnet_however_near_another_is)
+Test(port_order, keeps_to_the_largest_fabric_however_near_another_is)
 {
-	add("a", 200, 20);
-	add("b", 200, 10)->info.sm_lid = 7;
-	add("c", 200, 10)->info.gid.s6_addr[7] = 1;
-	add("d", 200, 20)->info.gid.s6_addr[15] = 1;
-	cr_assert_str_eq(order(""), "a d [b] [c]");
+	add("a", 200, 10)->info.sm_lid = 7;
+	add("b", 200, 20);
+	add("c", 200, 10)->info.sm_lid = 8;
+	add("d", 200, 20);
+	add("e", 200, 10)->info.sm_lid = 8;
+	add("f", 100, 10)->info.sm_lid = 8;
+	cr_assert_str_eq(order(""), "b d [a] [c] [e] [f]");
 }
 
 Test(port_order, is_that_of_the_setting_as_people_type_it)

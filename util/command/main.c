@@ -37,8 +37,8 @@ static const struct command {
 	int least, most; /* operands */
 	enum status (*run)(const struct options *options);
 } commands[] = {
-	{ "info", "", "Show the devices, what weft chose and why, and the settings in force", INFO,
-	  0, 0, info_main },
+	{ "info", "", "Show which ports, GIDs, classes and links weft chose, and why", INFO, 0, 0,
+	  info_main },
 	{ "check", " [HOST[:PORT]]", "Try this host, or the path to another, and say what to mend",
 	  CHECK, 0, 1, check_main },
 	{ "bench", " [HOST[:PORT]]", "Measure latency, rate and bandwidth, on one host or two",

@@ -62,9 +62,10 @@ struct weft_resource {
 	struct weft_name ipv4, ipv6;
 
 	size_t place;		       /* in FI_WEFT_DEVICES, from 1; or 0 */
+	size_t group;		       /* the same for equal ports that reach each other */
 	long numa_node, numa_distance; /* negative where unknown */
 	/* For the host report. The texts are constants. */
-	bool apart; /* no path is known between it and the first port */
+	bool apart; /* no path is known between it and the first of those offered */
 	const char *iface_reason, *order_reason;
 	struct weft_obstacle obstacle; /* its reason is NULL unless this is left out */
 };

@@ -7,7 +7,9 @@
 #include <weft/base/file.h>
 #include <weft/base/log.h>
 #include "link/host/netif.h"
+#include "link/host/route.h"
 #include "link/host/sysfs.h"
+#include "link/verbs/port_trial.h"
 #include "describe.h"
 #include "numa.h"
 #include "order.h"
@@ -15,6 +17,7 @@
 /* A port that cannot be used is no error: there may be others, and there is always TCP. */
 struct resource_list {
 	const struct weft_settings *settings;
+	bool surveys;
 	unsigned int own_node;
 	struct weft_resource *resources;
 	size_t count, usable; /* once they are in order, the usable ones come first */
@@ -115,6 +118,25 @@ static int add_devices(struct resource_list *list)
 	return err;
 }
 
+/* Two InfiniBand fabrics often agree in their prefix, and in the LID of their subnet manager. */
+static bool are_joined(const struct weft_resource *one, const struct weft_resource *other,
+		       const void *argument)
+{
+	const struct weft_port_info *a = &one->info, *b = &other->info;
+	const struct resource_list *list = argument;
+
+	/* Named ports are offered anyway, and a program that has not asked for weft gets no trial. */
+	if ((one->place && !list->surveys) || weft_log_is_muted())
+		return true;
+	if (a->network != b->network)
+		return false;
+	if (a->network == WEFT_INFINIBAND)
+		return a->sm_lid == b->sm_lid && !memcmp(&a->gid, &b->gid, sizeof(a->gid) / 2) &&
+		       !weft_ports_fail_trial(one, other, list->settings);
+	return a->ifindex == b->ifindex || (weft_route_exists(a->ifindex, &a->gid, &b->gid) &&
+					    weft_route_exists(b->ifindex, &b->gid, &a->gid));
+}
+
 static void tell_of(const struct weft_resource *port, bool any_left)
 {
 	const struct weft_obstacle *obstacle = &port->obstacle;
@@ -141,7 +163,7 @@ static int add_ports(struct resource_list *list, char refusal[WEFT_REFUSAL_MAX])
 			weft_print_stderr("%s", refusal);
 		return -FI_ENODATA;
 	}
-	weft_ports_order(list->resources, list->count);
+	weft_ports_order(list->resources, list->count, are_joined, list);
 	for (size_t i = 0; i < list->count; i++) {
 		if (list->resources[i].obstacle.reason)
 			tell_of(&list->resources[i], list->usable);
@@ -201,7 +223,7 @@ int weft_resources_list(const struct weft_settings *settings, struct weft_resour
 int weft_resources_survey(const struct weft_settings *settings, struct weft_resource **resources,
 			  char refusal[WEFT_REFUSAL_MAX])
 {
-	struct resource_list list = { .settings = settings };
+	struct resource_list list = { .settings = settings, .surveys = true };
 	int err = fill_list(&list, refusal);
 
 	*resources = list.resources;

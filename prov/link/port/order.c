@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <strings.h>
 #include <weft/base/log.h>
-#include "link/host/route.h"
 #include "order.h"
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
@@ -131,28 +130,48 @@ static int best_then_nearest(const void *left, const void *right)
 		       by_name(a, b);
 }
 
-/* As far as this host can tell. Two InfiniBand subnets may agree in prefix and manager. */
-static bool share_a_network(const struct weft_port_info *a, const struct weft_port_info *b)
+/* Ports that reach each other form a group, which goes by the index of its first. */
+static void find_groups(struct weft_resource *ports, size_t count, weft_ports_joined *joined,
+			const void *argument)
 {
-	if (a->network != b->network)
-		return false;
-	if (a->network == WEFT_INFINIBAND)
-		return a->sm_lid == b->sm_lid && !memcmp(&a->gid, &b->gid, sizeof(a->gid) / 2);
-	return a->ifindex == b->ifindex || (weft_route_exists(a->ifindex, &a->gid, &b->gid) &&
-					    weft_route_exists(b->ifindex, &b->gid, &a->gid));
+	for (size_t i = 0; i < count; i++) {
+		size_t first = 0;
+
+		while (first < i &&
+		       !(ports[first].group == first && joined(&ports[first], &ports[i], argument)))
+			first++;
+		ports[i].group = first;
+	}
 }
 
-static void judge(struct weft_resource *port, const struct weft_resource *first)
+/* A host's few storage ports may be as fast as its many others. */
+static size_t largest_group(const struct weft_resource *ports, size_t count)
 {
-	port->apart = port != first && !share_a_network(&first->info, &port->info);
+	size_t largest = 0, most = 0;
+
+	for (size_t group = 0; group < count; group++) {
+		size_t members = 0;
+
+		for (size_t i = 0; i < count; i++)
+			members += ports[i].group == group;
+		if (members > most) {
+			most = members;
+			largest = group;
+		}
+	}
+	return largest;
+}
+
+static void judge(struct weft_resource *port, const struct weft_resource *best, size_t group)
+{
 	if (port->place) {
+		port->apart = port->group != 0;
 		port->order_reason = "FI_WEFT_DEVICES names it";
-	} else if (compare_merit(&first->info, &port->info, &port->order_reason)) {
+	} else if (compare_merit(&best->info, &port->info, &port->order_reason)) {
 		port->on_request = true;
-	} else if (port->apart) {
-		port->on_request = true;
-		port->order_reason =
-			"it seems to be on another network than an equal port with an earlier name";
+	} else if (port->group != group) {
+		port->on_request = port->apart = true;
+		port->order_reason = "no path is known between it and the ports that are offered";
 	} else {
 		port->order_reason = port->info.on_named_iface ? "FI_WEFT_IFACE is its interface" :
 								 "no port is better";
@@ -160,12 +179,20 @@ static void judge(struct weft_resource *port, const struct weft_resource *first)
 }
 
 /* All of a job's ranks must come to the same set of ports, so only the order goes by distance. */
-void weft_ports_order(struct weft_resource *ports, size_t count)
+void weft_ports_order(struct weft_resource *ports, size_t count, weft_ports_joined *joined,
+		      const void *argument)
 {
+	size_t rivals = 0, group;
+
 	if (!count)
 		return;
 	qsort(ports, count, sizeof(*ports), best_then_by_name);
+	while (rivals < count && !ports[rivals].obstacle.reason &&
+	       (ports[rivals].place || !compare_standing(&ports[rivals], &ports[0])))
+		rivals++;
+	find_groups(ports, rivals, joined, argument);
+	group = largest_group(ports, rivals);
 	for (size_t i = 0; i < count && !ports[i].obstacle.reason; i++)
-		judge(&ports[i], &ports[0]);
+		judge(&ports[i], &ports[0], group);
 	qsort(ports, count, sizeof(*ports), best_then_nearest);
 }

@@ -13,6 +13,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/path.c \
 	prov/link/verbs/path.h \
 	prov/link/verbs/pin.c \
+	prov/link/verbs/port_trial.c \
+	prov/link/verbs/port_trial.h \
 	prov/link/verbs/port_watch.c \
 	prov/link/verbs/port_watch.h \
 	prov/link/verbs/qp.c \
