@@ -65,12 +65,17 @@ static void add_wide(struct rig *rig, const struct rig_remote *to)
 static void enter_container(struct rig *rig)
 {
 	uid_t user = geteuid();
+	gid_t group = getegid();
 
 	rig_check(!unshare((user ? CLONE_NEWUSER : 0) | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWNET),
 		  "this test needs namespaces: %m");
 
-	if (user)
+	if (user) {
 		write_file("/proc/self/uid_map", "%u %u 1", user, user);
+		/* Without a group it could make no further user namespace. */
+		write_file("/proc/self/setgroups", "deny");
+		write_file("/proc/self/gid_map", "%u %u 1", group, group);
+	}
 	rig_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
 	rig_ok(mount("none", "/dev/shm", "tmpfs", 0, NULL));
 	set_loopback(true);
@@ -273,17 +278,22 @@ static void add_behind_the_holder(struct rig *rig)
 	rig_done(&rig->ep, &add);
 }
 
-RIG_TEST(latches, are_shared_by_processes_with_no_namespace_in_common, WITHOUT_CLAIMS)
+static void hold_up_an_outsider(struct rig *rig, enum outsider kind)
 {
 	struct word_op add;
 
 	board = rig->board;
 	op_works(&rig->ep, rig->remote);
-	start_outsider(rig, NOTHING_SHARED, add_behind_the_holder);
+	start_outsider(rig, kind, add_behind_the_holder);
 	set_trap(rig->ep.window.memory, PROT_READ, stay);
 	op_run(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 1));
 	join_outsider();
 	rig_equal(peek_word(rig, rig->remote, STRADDLING), 3);
+}
+
+RIG_TEST(latches, are_shared_by_processes_with_no_namespace_in_common, WITHOUT_CLAIMS)
+{
+	hold_up_an_outsider(rig, NOTHING_SHARED);
 }
 
 /* Whether io_uring is allowed here, and has the futex wait of Linux 6.7. */
@@ -552,13 +562,12 @@ RIG_TEST_ALL(latches, fail_an_update_after_the_timeout, STOPPED_HOLDER, .env = S
 }
 
 /* Without root there is no other user to be, and it sets a kind of lock that has no process. */
-static void imitate_flag(bool as_stranger)
+static void imitate_flag(void)
 {
 	struct flock flag = { .l_type = F_RDLCK, .l_start = (off_t)board[FLAG_START], .l_len = 1 };
 	int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
 
-	if (!fcntl(fd, !as_stranger || (!geteuid() && !setuid(SOME_USER)) ? F_SETLK : F_OFD_SETLK,
-		   &flag) &&
+	if (!fcntl(fd, !geteuid() && !setuid(SOME_USER) ? F_SETLK : F_OFD_SETLK, &flag) &&
 	    !prctl(PR_SET_PDEATHSIG, SIGKILL))
 		stay();
 	_exit(0);
@@ -570,7 +579,7 @@ RIG_TEST(latches, are_not_held_by_another_user_who_imitates_them, CONTAINED)
 	stall_holding_latch(rig, note_flag);
 	rig_true(board[FLAG_START]);
 	if (!fork())
-		imitate_flag(true);
+		imitate_flag();
 	rig_await(board[STALLED]);
 	add_wide(rig, rig->remote);
 	board[RESUMED] = true;
@@ -578,23 +587,10 @@ RIG_TEST(latches, are_not_held_by_another_user_who_imitates_them, CONTAINED)
 }
 
 /* The kernel would name that lock, and not the flag behind it. */
-RIG_TEST(latches, are_seen_behind_a_programs_lock, CONTAINED)
+RIG_TEST(latches, are_seen_behind_a_programs_lock, WITHOUT_CLAIMS)
 {
-	struct word_op add;
-	int fd;
-
-	board = rig->board;
-	stall_holding_latch(rig, note_flag);
-	fd = lock_board();
-	if (!fork())
-		imitate_flag(false);
-	rig_await(board[STALLED]);
-	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, MISALIGNED, 1));
-	expect_no_entry(&rig->ep);
-	board[RESUMED] = true;
-	rig_true(wait(NULL) > 0);
-	close(fd);
-	rig_done(&rig->ep, &add);
+	lock_board();
+	hold_up_an_outsider(rig, OUT_OF_SIGHT);
 }
 
 static void inject_add_and_write(struct rig *rig, const struct rig_remote *to)

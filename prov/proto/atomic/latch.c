@@ -29,9 +29,6 @@
 #define FIRST_BYTE (INT64_C(0x77656674) << 32)
 #define ALL_BYTES (INT64_C(1) << 32)
 
-/* Its inode is fixed. */
-#define FIRST_PID_NAMESPACE 0xEFFFFFFCU
-
 #define SPIN_TIME WEFT_MILLISECOND
 #define PAUSE_TIME (200 * WEFT_MICROSECOND)
 /* Another user may share the pages, but must not be able to hold this process up for longer. */
@@ -133,13 +130,6 @@ static bool parse_lock(const char *line, struct flock *lock)
 	return true;
 }
 
-static bool sees_every_process(void)
-{
-	struct stat status;
-
-	return !stat("/proc/self/ns/pid", &status) && status.st_ino == FIRST_PID_NAMESPACE;
-}
-
 /* The number that /proc has for it. That is not getpid()'s if /proc is an outer namespace's. */
 static pid_t own_listed_pid(void)
 {
@@ -154,20 +144,17 @@ static pid_t own_listed_pid(void)
 	return pid;
 }
 
-/*
- * The kernel names only the first lock in the way. If that does not count, it may hide one that does.
- * The list lacks the locks of processes that are out of sight.
- */
+/* The kernel names only the first lock in the way, which may hide a flag of this user. */
 static int search_all_locks(uint32_t latch)
 {
-	enum rival rival = sees_every_process() ? NOBODY : OTHER_USER;
+	enum rival rival = NOBODY;
 	pid_t self = own_listed_pid();
 	FILE *locks = weft_fopen("/proc/locks");
 	struct flock lock;
 	char line[256];
 
 	if (!locks)
-		return errno == ENOENT ? OTHER_USER : weft_errno();
+		return errno == ENOENT ? NOBODY : weft_errno();
 	while (rival != SAME_USER && fgets(line, sizeof(line), locks)) {
 		if (parse_lock(line, &lock) && lock.l_pid != self) {
 			enum rival found = judge(&lock, latch);
@@ -179,7 +166,7 @@ static int search_all_locks(uint32_t latch)
 	return (int)rival;
 }
 
-/* These two return a rival, or an error. The search is slow, and left out if the caller waits anyway. */
+/* These return a rival, or an error. The search is slow, and only an overruler needs it. */
 static int raise_flag(const char *board, uint32_t latch, bool overrules)
 {
 	struct flock flag = flag_of(latch, F_RDLCK), other = flag_of(latch, F_WRLCK);
@@ -194,9 +181,9 @@ static int raise_flag(const char *board, uint32_t latch, bool overrules)
 	if (other.l_type == F_UNLCK)
 		return NOBODY;
 	rival = judge(&other, latch);
-	if (rival == SAME_USER || (rival == OTHER_USER && !overrules))
+	if (rival == SAME_USER || !overrules)
 		return (int)rival;
-	return search_all_locks(latch);
+	return search_all_locks(latch) ?: (int)rival;
 }
 
 static bool has_anonymous_rival(uint32_t latch)
