@@ -37,7 +37,60 @@ static void refuse_behind_silent_adds(struct rig *rig)
 }
 
 RIG_TEST_CASE(drivers, no_add_is_repeated_on_the_word_of_an_unknown_one, refuse_behind_silent_adds,
-	      ON("bnxt_re-64", "WEFT_LAB_VENDOR=unknown " SHORT_TIMEOUT))
+	      ON("irdma", "WEFT_LAB_VENDOR=unknown " SHORT_TIMEOUT))
+RIG_TEST_CASE(drivers, no_add_is_repeated_on_the_word_of_bnxt_re, refuse_behind_silent_adds,
+	      ON("bnxt_re", SHORT_TIMEOUT))
+
+RIG_TEST_ALL(drivers, a_region_closes_only_after_irdma_has_heard_of_it,
+	     ON("irdma", "FI_WEFT_TIMEOUT=1h"))
+{
+	enum {
+		BASE,
+		CLOSING,
+		CLOSED,
+		KEY = 77
+	};
+	struct rig_remote to = *rig->remote;
+	struct rig_region region;
+	uint64_t fetched;
+
+	if (rig->rank) {
+		rig_region_open(&region, &rig->ep, (struct rig_region_options){ 4096, .key = KEY });
+		rig->board[BASE] = region.base;
+		rig_barrier(rig);
+		rig_barrier(rig);
+		rig->board[CLOSING] = true;
+		rig_region_close(&region);
+		rig->board[CLOSED] = true;
+		return;
+	}
+	rig_barrier(rig);
+	to.base = rig->board[BASE];
+	to.key = KEY;
+	lab_borrow((struct lab_word){ &rig->ep, &to, 0 });
+	interposer_hold_completions(true);
+	rig_barrier(rig);
+	rig_await(rig->board[CLOSING]);
+	/* Time for a close that does not wait. */
+	usleep(100000);
+	lab_post_add_one((struct lab_word){ &rig->ep, &to, 0 }, &fetched);
+	rig_true(!rig->board[CLOSED]);
+	interposer_hold_completions(false);
+	rig_done(&rig->ep, &fetched);
+	rig_await(rig->board[CLOSED]);
+	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 0);
+}
+
+RIG_TEST(drivers, rc_keeps_no_queue_pair_of_bnxt_re_for_reuse, ON("bnxt_re", "FI_WEFT_TIMEOUT=1h"))
+{
+	uint32_t fetched;
+
+	lab_read(lab_word(rig, 0));
+	rig_equal(interposer_break_peers(), 1);
+	lab_post_add_one32(lab_word(rig, 0), &fetched);
+	rig_done(&rig->ep, &fetched);
+	rig_equal(rig_counter(&rig->ep, "qp_destroyed"), 1);
+}
 
 static void break_datagrams(struct rig *rig, void *unused)
 {
@@ -110,6 +163,11 @@ static uint64_t inline_writes(struct rig *rig, size_t size)
 	count = interposer_peer_counts().inlined - before;
 	rig_done(&rig->ep, bytes);
 	return count;
+}
+
+RIG_TEST(drivers, irdma_sends_96_bytes_inline, ON("irdma", ""))
+{
+	rig_true(inline_writes(rig, 96) > 0);
 }
 
 RIG_TEST(drivers, hfi1_works_without_inline_data, ON("hfi1", "WEFT_LAB_ATOMIC_CAP=glob"))

@@ -22,6 +22,8 @@ static const struct model_driver drivers[] = {
 	{ "irdma", .vendor = 0x8086, .no_srq = true, .blames_oldest = true, .reset_is_final = true,
 	  .limits_inline = true, .max_inline = 101 },
 	{ "qedr", .vendor = 0x1077, .no_last_wqe = true },
+	/* For siw, which keeps its own vendor. */
+	{ "cxgb4", .loose_writes = true },
 	{ "hfi1", .vendor = 0x1175, .grants_inline = true },
 };
 
@@ -53,7 +55,7 @@ void model_set_vendor(struct ibv_device_attr *attr)
 	/* What weft knows of siw is needed to run on it at all. */
 	if (!driver->name && vendor == OTHER && attr->vendor_id == SOFT_ROCE)
 		driver = &drivers[0];
-	if (driver->name) {
+	if (driver->vendor) {
 		attr->vendor_id = driver->vendor;
 		attr->vendor_part_id = driver->part;
 	}
@@ -106,6 +108,23 @@ int model_check_keys(const void *address, uint64_t iova, unsigned int access)
 	/* Its pages are as large as the address and the physical one happen to allow. */
 	if (driver->pages_by_address && (iova - (uintptr_t)address) % (UINT64_C(1) << 31))
 		return errno = model_violation("mlx4 would take a wrong offset from this iova");
+	return 0;
+}
+
+/* Both are in c4iw_post_send(). */
+int model_check_chain(const struct ibv_send_wr *wrs)
+{
+	const struct ibv_send_wr *second = wrs->next;
+
+	if (!model_driver()->loose_writes)
+		return 0;
+	if (wrs->opcode == IBV_WR_RDMA_WRITE && second && !second->next &&
+	    second->opcode == IBV_WR_SEND && second->sg_list->length == 16)
+		return model_violation("cxgb4 merges a write and a send, and drops their flags");
+	for (; wrs; wrs = wrs->next) {
+		if (wrs->opcode == IBV_WR_RDMA_WRITE && wrs->send_flags & IBV_SEND_FENCE)
+			return model_violation("cxgb4 ignores the fence of a write");
+	}
 	return 0;
 }
 

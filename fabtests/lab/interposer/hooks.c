@@ -83,9 +83,13 @@ static int post_one_send(struct ibv_qp *qp, struct model_queue *queue, const str
 
 static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad)
 {
+	int err = model_check_chain(wr);
 	struct model_queue *queue;
-	int err = 0;
 
+	if (err) {
+		*bad = wr;
+		return err;
+	}
 	pthread_mutex_lock(&model_lock);
 	queue = model_find_queue(qp, MODEL_SEND);
 	if (!queue)

@@ -142,7 +142,7 @@ struct model_driver {
 	const char *name; /* NULL for the real one */
 	uint32_t vendor, part;
 	bool no_srq, srq_crashes, srq_loses, no_last_wqe;
-	bool blames_oldest;
+	bool blames_oldest, loose_writes;
 	bool reset_is_final; /* it then refuses INIT */
 	bool reset_spoils;   /* it then seems to work, but its rings are out of step */
 	bool relaxed_only, pages_by_address;
@@ -155,6 +155,7 @@ const struct model_driver *model_driver(void);
 void model_set_vendor(struct ibv_device_attr *attr);
 bool model_grant_inline(struct ibv_qp_cap *cap);
 int model_check_keys(const void *address, uint64_t iova, unsigned int access);
+int model_check_chain(const struct ibv_send_wr *wrs);
 struct ibv_mr *model_pin_queue(struct ibv_pd *pd, const struct ibv_qp_cap *cap);
 void model_unpin_queue(struct ibv_mr *mr);
 int model_poll_device(const struct model_cq *cq, int entries, struct ibv_wc *wc);
