@@ -104,6 +104,7 @@ void interposer_raise_on_peers(enum ibv_event_type type);
 /*
  * From now on the first two devices are InfiniBand ports with that LID and the next, and have their
  * one full partition at that index. Other LIDs and indices are refused. It raises no event.
+ * Under WEFT_LAB_FABRICS=2, no packet of a reliable connection passes between the two.
  */
 void interposer_set_subnet(unsigned int lid, unsigned int index);
 

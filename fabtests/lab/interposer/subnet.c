@@ -103,5 +103,9 @@ int model_subnet_qp(const struct ibv_context *context, struct ibv_qp_attr *attr,
 		attr->pkey_index = 0;
 		inits++;
 	}
+	/* No queue pair has that number, so nothing answers. */
+	if (first_lid && mask & IBV_QP_AV && model_number_setting("WEFT_LAB_FABRICS") == 2 &&
+	    attr->ah_attr.dlid - first_lid != number_of(context))
+		attr->dest_qp_num ^= 1 << 23;
 	return mask & IBV_QP_AV ? model_subnet_path(context, &attr->ah_attr) : 0;
 }
