@@ -88,8 +88,10 @@ static const char *const infallible[] = {
 	/* They cannot fail when their arguments are right. */
 	"clock_gettime", "nanosleep", "sched_yield", "eventfd_read", "eventfd_write", "getcpu",
 	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "getrusage", "fi_param_get",
-	"pthread_cond_*", "pthread_mutex*", "pthread_self", "pthread_sigmask", "__errno_location",
+	"pthread_cond_*", "pthread_mutex*", "pthread_rwlock_*", "pthread_once", "pthread_self", "pthread_sigmask", "__errno_location",
 	"*environ", "sigpending", "sigtimedwait", "dl_iterate_phdr", "pthread_attr_*",
+	/* Only iWARP uses them. */
+	"rdma_*",
 	/* It only asks whose a process is. */
 	"kill",
 	/* It only asks for a NUMA node, for short time slices, whether a page is there, or for a userfaultfd. */
