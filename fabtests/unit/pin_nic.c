@@ -207,7 +207,7 @@ static bool transfer(char *buffer, size_t length, bool always)
 	struct weft_cached_pin *hit = weft_pin_cache_find(&md, 0, buffer, length, 0), *pin = hit;
 	bool current;
 
-	if (!hit && !weft_pin_cache_is_worth(&md, 0, buffer, length) && !always)
+	if (!hit && !weft_pin_cache_is_worth(&md, 0, buffer, length, true) && !always)
 		return false;
 	if (!hit)
 		pin = weft_pin_cache_add(&md, 0, buffer, length, 0);

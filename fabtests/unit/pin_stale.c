@@ -10,8 +10,8 @@
 #include <sys/wait.h>
 #include <weft/base/service.h>
 #include "pin_nic.h"
+#include "proto/mem/cache/cache.h"
 #include "proto/mem/cache/changes.h"
-#include "proto/mem/cache/watch.h"
 #include "proto/mem/stamp.h"
 
 #define SIZE PAGES_BUFFER
@@ -39,7 +39,7 @@ static pthread_t start(void *(*run)(void *argument), void *argument)
 }
 
 /* A send has touched its buffer by the time of the lookup, and a receive may not have. */
-static void try_change(const struct page_change *change, bool touch)
+static void try_change(const struct page_change *change, bool touch, bool by_find)
 {
 	char *buffer = cached_buffer();
 	struct weft_cached_pin *old = weft_pin_cache_add(&md, 0, buffer, SIZE, 0), *pin;
@@ -49,7 +49,9 @@ static void try_change(const struct page_change *change, bool touch)
 	done = change->apply(buffer);
 	if (touch)
 		memset(buffer, 7, SIZE);
-	pin = weft_pin_cache_add(&md, 0, buffer, SIZE, 0);
+	pin = by_find ? weft_pin_cache_find(&md, 0, buffer, SIZE, 0) : NULL;
+	if (!pin)
+		pin = weft_pin_cache_add(&md, 0, buffer, SIZE, 0);
 	cr_expect(holds(pin, buffer, SIZE), "stale after %s", change->name);
 	cr_expect_eq(holds(old, buffer, SIZE), !(done && change->replaces),
 		     "%s did not do what it should", change->name);
@@ -63,8 +65,9 @@ static void try_changes(void)
 	for (const struct page_change *change = page_changes; change->name; change++) {
 		if (change->traceless && !stand_in.shows_faults && !pages_show_frames())
 			continue;
-		try_change(change, true);
-		try_change(change, false);
+		try_change(change, true, true);
+		try_change(change, false, true);
+		try_change(change, false, false);
 	}
 }
 
@@ -585,7 +588,9 @@ Test(watch, leaves_a_mapping_whole_that_grows_while_it_is_being_watched)
 	cached_buffer();
 	cr_assert_eq(munmap(buffer + SIZE, 2 * SIZE), 0);
 	growing = buffer;
-	cr_assert(weft_watch_begin(range, grow_once, &watch) && !growing);
+	pthread_mutex_lock(&weft_caches.watch_lock);
+	cr_expect(weft_watch_begin(range, grow_once, &watch) && !growing);
+	pthread_mutex_unlock(&weft_caches.watch_lock);
 	cr_assert_eq(syscall(SYS_mremap, buffer, 2 * SIZE, 3 * SIZE, 0L), (long)buffer);
 }
 

@@ -91,21 +91,30 @@ bool weft_op_check_stamps(struct weft_op *op)
 	return filled;
 }
 
-/*
- * Each piece moves while the next is pinned. That gains nothing while an earlier transfer keeps the
- * wire busy, and a window or a pin that is kept has to be whole.
- */
-static unsigned int count_pieces(const struct weft_op *op, unsigned int rail, struct iovec buffer,
-				 unsigned int access)
+/* Each moves while the next is pinned. 0 where it has to be whole, as for a window. */
+static unsigned int most_pieces(const struct weft_op *op, struct iovec buffer, unsigned int access)
 {
 	size_t pieces = weft_min(buffer.iov_len / PIECE_MIN, WEFT_IOV_MAX);
 
-	if (pieces < 2 || buffer.iov_len != op->request.length || access & WEFT_PIN_BIND ||
-	    op->peer->active->offloads ||
+	if (pieces < 2 || buffer.iov_len != op->request.length || access & WEFT_PIN_BIND)
+		return 0;
+	return (unsigned int)pieces;
+}
+
+/* They gain nothing while an earlier transfer keeps the wire busy, and a pin that is kept is whole. */
+static unsigned int count_pieces(const struct weft_op *op, unsigned int rail, struct iovec buffer,
+				 unsigned int access)
+{
+	if (op->peer->active->offloads ||
 	    weft_pin_cache_would_keep(weft_worker_of(op->peer)->md, rail, buffer.iov_base,
 				      buffer.iov_len))
 		return 0;
-	return (unsigned int)pieces;
+	return most_pieces(op, buffer, access);
+}
+
+static bool is_in_a_stream(const struct weft_op *op)
+{
+	return !weft_list_empty(&op->peer->active->awaiting);
 }
 
 /* A buffer that has a descriptor is meant to be used again. */
@@ -114,7 +123,8 @@ static bool is_worth_a_pin(const struct weft_op *op, unsigned int rail, struct i
 {
 	struct weft_mem_domain *md = weft_worker_of(op->peer)->md;
 
-	return weft_pin_cache_is_worth(md, rail, buffer.iov_base, buffer.iov_len) ||
+	return weft_pin_cache_is_worth(md, rail, buffer.iov_base, buffer.iov_len,
+				       is_in_a_stream(op) || most_pieces(op, buffer, access)) ||
 	       (access & WEFT_PIN_BIND && weft_region_pin(op->request.source.region[0], md, rail,
 							  buffer.iov_base, buffer.iov_len, access));
 }
@@ -192,7 +202,7 @@ void weft_op_note_copied(struct weft_op *op, const struct weft_buffers *buffers)
 		if (length > WEFT_COPY_MAX)
 			weft_pin_cache_is_worth(weft_worker_of(op->peer)->md,
 						weft_peer_rail(op->peer), buffers->iov[i].iov_base,
-						length);
+						length, false);
 		left -= length;
 	}
 }
@@ -238,7 +248,7 @@ static bool expose_own_pin(struct weft_op *op, unsigned int rail, bool described
 	if (!pins->sought[rail]) {
 		pins->sought[rail] = 1;
 		weft_count(weft_peer_stats(op->peer), pin_misses);
-		if (weft_pin_cache_is_worth_once(md, rail, buffer.iov_len) ||
+		if (weft_pin_cache_is_worth_once(md, rail, buffer.iov_len, is_in_a_stream(op)) ||
 		    (described && buffer.iov_len > weft_channel_max_payload(&op->peer->channel)))
 			request_pin(op, rail, 0, buffer, WEFT_PIN_REMOTE_READ);
 	}

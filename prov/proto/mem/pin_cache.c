@@ -17,19 +17,20 @@ struct use {
 	size_t length;
 	unsigned int access;
 	bool stamps;
+	bool may_read; /* an operation still has the buffer */
 	struct weft_pages range;
 };
 
 static struct use use_of(struct weft_mem_domain *md, unsigned int rail, const void *base,
 			 size_t length, unsigned int access)
 {
-	return (struct use){ md,
-			     rail,
-			     base,
-			     length,
-			     access & ~WEFT_CACHE_STAMPS,
-			     access & WEFT_CACHE_STAMPS,
-			     weft_pages_of(base, length) };
+	return (struct use){ .md = md,
+			     .rail = rail,
+			     .base = base,
+			     .length = length,
+			     .access = access & ~WEFT_CACHE_STAMPS,
+			     .stamps = access & WEFT_CACHE_STAMPS,
+			     .range = weft_pages_of(base, length) };
 }
 
 static struct weft_pin_cache *cache_of(const struct use *use)
@@ -45,21 +46,25 @@ static struct weft_cache_entry *entry_of(struct weft_cached_pin *pin)
 /*
  * Stamps show whether the pin had the buffer's pages. They need the watch all the same, since the
  * NIC must not write to pages that have moved elsewhere. Frames need it only to show that the buffer
- * is writable. The log is read last: the check waits until it has every change that is over.
+ * is writable. The log is read after the check, which waits until it has every change that is over.
  */
 static enum weft_watch_state prove(struct weft_cache_entry *entry, const struct use *use)
 {
 	enum weft_watch_state state = WEFT_WATCH_INTACT;
 
-	/* It stays listed for those who stamp. */
-	if (!use->stamps && !weft_evidence_check(&entry->evidence, entry->range.start, use->range))
-		return WEFT_WATCH_BROKEN;
 	if (use->stamps || !entry->evidence.frames || use->access & WEFT_PIN_LOCAL_WRITE)
 		state = weft_watch_check(&entry->watch, use->range);
 	weft_index_catch_up();
 	if (state == WEFT_WATCH_BROKEN)
 		weft_index_discard(entry);
-	return entry->listed ? state : WEFT_WATCH_BROKEN;
+	if (!entry->listed)
+		return WEFT_WATCH_BROKEN;
+	/* Without evidence it stays listed, for those who stamp. */
+	if (state == WEFT_WATCH_INTACT && !use->stamps &&
+	    !weft_evidence_check(&entry->evidence, entry->range.start, use->range,
+				 use->may_read ? use->base : NULL))
+		return WEFT_WATCH_BROKEN;
+	return state;
 }
 
 /* A pin that was made for a send has not paid off while only receives hit it. */
@@ -82,7 +87,8 @@ static struct weft_cache_entry *find(const struct use *use, unsigned int retries
 	entry = weft_index_look_up(cache_of(use), use->range);
 	if (!entry)
 		return NULL;
-	if (weft_pin_suits(&entry->public.pin, use->md, use->rail, use->base, use->length,
+	if ((use->stamps || load_relaxed(&entry->evidence.holds)) &&
+	    weft_pin_suits(&entry->public.pin, use->md, use->rail, use->base, use->length,
 			   use->access)) {
 		while ((state = prove(entry, use)) == WEFT_WATCH_BUSY && retries--)
 			weft_nap();
@@ -108,8 +114,10 @@ struct weft_cached_pin *weft_pin_cache_find(struct weft_mem_domain *md, unsigned
 					    const void *base, size_t length, unsigned int access)
 {
 	struct use use = use_of(md, rail, base, length, access);
-	struct weft_cache_entry *entry = may_cache(&use) ? find(&use, 0) : NULL;
+	struct weft_cache_entry *entry;
 
+	use.may_read = true;
+	entry = may_cache(&use) ? find(&use, 0) : NULL;
 	return entry ? &entry->public : NULL;
 }
 
@@ -118,19 +126,20 @@ static bool pins_hide(void)
 	return load_relaxed(&weft_caches.pin_effect) == WEFT_PIN_HIDES;
 }
 
-bool weft_pin_cache_is_worth_once(struct weft_mem_domain *md, unsigned int rail, size_t length)
+bool weft_pin_cache_is_worth_once(struct weft_mem_domain *md, unsigned int rail, size_t length,
+				  bool overlaps)
 {
-	return !pins_hide() && weft_cost_beats_copy(&md->pin_caches[rail]->cost, length);
+	return !pins_hide() && weft_cost_beats_copy(&md->pin_caches[rail]->cost, length, overlaps);
 }
 
 bool weft_pin_cache_is_worth(struct weft_mem_domain *md, unsigned int rail, const void *base,
-			     size_t length)
+			     size_t length, bool overlaps)
 {
 	struct use use = use_of(md, rail, base, length, 0);
 
 	return (!pins_hide() && may_cache(&use) &&
 		weft_cost_is_reused(&cache_of(&use)->cost, use.range.start)) ||
-	       weft_pin_cache_is_worth_once(md, rail, length);
+	       weft_pin_cache_is_worth_once(md, rail, length, overlaps);
 }
 
 static bool may_keep(const struct use *use)

@@ -45,16 +45,18 @@ void weft_pin_cache_close(struct weft_pin_cache *cache);
  * The access is 0, WEFT_PIN_LOCAL_WRITE or WEFT_PIN_BIND.
  */
 
-/* A hit, with a reference; or NULL. Proving a hit takes one to four system calls. */
+/* A hit, with a reference; or NULL. Proving a hit takes one to three system calls, and may read the buffer. */
 struct weft_cached_pin *weft_pin_cache_find(struct weft_mem_domain *md, unsigned int rail,
 					    const void *base, size_t length, unsigned int access);
 /*
  * Once for an operation that missed. Notes that the buffer was seen, and says whether it is being
- * reused, or else whether pinning it once is cheaper than copying it.
+ * reused, or else whether pinning it once is cheaper than copying it. It overlaps if the wire has
+ * other bytes to move while it is pinned.
  */
 bool weft_pin_cache_is_worth(struct weft_mem_domain *md, unsigned int rail, const void *base,
-			     size_t length);
-bool weft_pin_cache_is_worth_once(struct weft_mem_domain *md, unsigned int rail, size_t length);
+			     size_t length, bool overlaps);
+bool weft_pin_cache_is_worth_once(struct weft_mem_domain *md, unsigned int rail, size_t length,
+				  bool overlaps);
 /* Whether an add would now try to keep its pin for later uses. */
 bool weft_pin_cache_would_keep(struct weft_mem_domain *md, unsigned int rail, const void *base,
 			       size_t length);

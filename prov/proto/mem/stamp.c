@@ -30,25 +30,35 @@ bool weft_stamp_cut(struct iovec *buffer)
 	return head >= WORD;
 }
 
+/* The pages after its first that hold a word of it. */
+static size_t later_pages(struct iovec buffer, size_t page)
+{
+	return (buffer.iov_len + page - WORD - second_page(buffer, page)) / page;
+}
+
 void weft_stamp_set(struct iovec buffer, uint64_t stamp)
 {
-	size_t page = (size_t)getpagesize();
+	size_t page = (size_t)getpagesize(), second = second_page(buffer, page);
+	size_t count = later_pages(buffer, page);
 	char *bytes = buffer.iov_base;
 
-	if (second_page(buffer, page) >= WORD)
+	if (second >= WORD)
 		memcpy(bytes, &stamp, WORD);
-	for (size_t at = second_page(buffer, page); at + WORD <= buffer.iov_len; at += page)
-		memcpy(bytes + at, &stamp, WORD);
+#pragma GCC unroll 8
+	for (size_t i = 0; i < count; i++)
+		memcpy(bytes + second + i * page, &stamp, WORD);
 }
 
 bool weft_stamp_is_left(struct iovec buffer, uint64_t stamp)
 {
-	size_t page = (size_t)getpagesize();
+	size_t page = (size_t)getpagesize(), second = second_page(buffer, page);
+	size_t count = later_pages(buffer, page);
 	const char *bytes = buffer.iov_base;
 
-	for (size_t at = second_page(buffer, page); at + WORD <= buffer.iov_len; at += page) {
-		if (!memcmp(bytes + at, &stamp, WORD))
+#pragma GCC unroll 8
+	for (size_t i = 0; i < count; i++) {
+		if (!memcmp(bytes + second + i * page, &stamp, WORD))
 			return true;
 	}
-	return second_page(buffer, page) >= WORD && !memcmp(bytes, &stamp, WORD);
+	return second >= WORD && !memcmp(bytes, &stamp, WORD);
 }

@@ -3,6 +3,8 @@
 
 /* One core copies about 11 GB/s from memory that is not in its caches. */
 #define COPY_TIME_PER_MIB (95 * WEFT_MICROSECOND)
+/* At 200 Gb/s. A copy moves while it is made, and a slower wire only favours that. */
+#define WIRE_TIME_PER_MIB (42 * WEFT_MICROSECOND)
 /* Below this, no device is likely enough to win that a fresh buffer should be spent on a trial. */
 #define TRIAL_MIN (256 << 10)
 #define TIME_MAX (1000 * WEFT_SECOND)
@@ -47,13 +49,14 @@ void weft_cost_unpinned(struct weft_pin_cost *cost, size_t whole, size_t length,
 	estimate(&size_cost(cost, whole)->unpin, length, time);
 }
 
-bool weft_cost_beats_copy(struct weft_pin_cost *cost, size_t length)
+bool weft_cost_beats_copy(struct weft_pin_cost *cost, size_t length, bool overlaps)
 {
 	struct weft_size_cost *size = size_cost(cost, length);
+	uint64_t wire = overlaps ? 0 : WIRE_TIME_PER_MIB;
 
 	if (load_relaxed(&size->samples) < FIRST_TRIALS)
 		return length >= TRIAL_MIN;
-	if (load_relaxed(&size->pin) + load_relaxed(&size->unpin) < COPY_TIME_PER_MIB)
+	if (load_relaxed(&size->pin) + load_relaxed(&size->unpin) + wire < COPY_TIME_PER_MIB)
 		return true;
 	return length >= TRIAL_MIN && ++size->refusals % TRIAL_PERIOD == 0;
 }

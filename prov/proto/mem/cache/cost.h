@@ -25,7 +25,7 @@ struct weft_pin_cost {
 void weft_cost_pinned(struct weft_pin_cost *cost, size_t whole, size_t length, uint64_t time);
 void weft_cost_unpinned(struct weft_pin_cost *cost, size_t whole, size_t length, uint64_t time);
 /* For one use. It also says so now and then in order to get a measurement. */
-bool weft_cost_beats_copy(struct weft_pin_cost *cost, size_t length);
+bool weft_cost_beats_copy(struct weft_pin_cost *cost, size_t length, bool overlaps);
 
 /* Notes a sighting. Returns whether the buffer has been seen before, and does not count as fresh. */
 bool weft_cost_is_reused(struct weft_pin_cost *cost, uintptr_t page);

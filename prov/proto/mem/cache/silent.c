@@ -116,16 +116,29 @@ void weft_evidence_complete(struct weft_evidence *evidence, struct weft_pages ra
 		evidence->holds = false;
 }
 
-/* The faults are counted last, since an absent page could come in between. */
-bool weft_evidence_check(struct weft_evidence *evidence, uintptr_t start, struct weft_pages part)
+/* Reading an absent page is a fault too, and costs less than asking. So the faults are counted last. */
+static bool has_no_fault(const struct weft_evidence *evidence, struct weft_pages part,
+			 const char *buffer)
 {
-	if (!load_relaxed(&evidence->holds))
+	size_t page = (size_t)getpagesize();
+
+	if (buffer) {
+		(void)*(const volatile char *)buffer;
+		for (uintptr_t at = part.start + page; at < part.end; at += page)
+			(void)*(const volatile char *)at;
+	} else if (!weft_pages_are_present(part)) {
 		return false;
-	if (evidence->frames ? has_frames(part, evidence->frames + pages_in(part.start - start)) :
-			       weft_pages_are_present(part) && count_faults() == evidence->faults)
-		return true;
-	evidence->holds = false;
-	return false;
+	}
+	return count_faults() == evidence->faults;
+}
+
+bool weft_evidence_check(struct weft_evidence *evidence, uintptr_t start, struct weft_pages part,
+			 const char *buffer)
+{
+	if (evidence->frames ? !has_frames(part, evidence->frames + pages_in(part.start - start)) :
+			       !has_no_fault(evidence, part, buffer))
+		evidence->holds = false;
+	return evidence->holds;
 }
 
 void weft_evidence_end(struct weft_evidence *evidence)

@@ -22,11 +22,12 @@ struct weft_evidence {
 void weft_frames_open(void);
 void weft_frames_close(void);
 
-/* Before and after the range is pinned. Shared is a range where a neighbour may fault at any time. */
+/* Before and after the range is pinned. It is shared if a neighbour may fault in it at any time. */
 void weft_evidence_begin(struct weft_evidence *evidence, struct weft_pages range);
 void weft_evidence_complete(struct weft_evidence *evidence, struct weft_pages range, bool shared);
-/* For a part of the range that begins at start. */
-bool weft_evidence_check(struct weft_evidence *evidence, uintptr_t start, struct weft_pages part);
+/* For a part of the range that begins at start. Given a buffer that starts in its first page, it may read that. */
+bool weft_evidence_check(struct weft_evidence *evidence, uintptr_t start, struct weft_pages part,
+			 const char *buffer);
 void weft_evidence_end(struct weft_evidence *evidence);
 
 bool weft_pages_are_present(struct weft_pages range);
