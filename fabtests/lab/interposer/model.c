@@ -309,11 +309,25 @@ void model_posted_receive(struct model_queue *queue, const struct ibv_recv_wr *w
 	queue->used++;
 }
 
+/* Soft-iWARP completes a send or write ahead of an earlier read. */
+static bool passes_a_read(const struct model_queue *queue, const struct model_slot *last)
+{
+	if (!queue->iwarp || is_read(last->opcode))
+		return false;
+	for (uint32_t i = 0; i < queue->used && &queue->slots[ring_index(queue, i)] != last; i++) {
+		if (is_read(queue->slots[ring_index(queue, i)].opcode))
+			return true;
+	}
+	return false;
+}
+
 /* A completion frees its own slot and those of the unsignalled requests before it. */
 static void retire_sends(struct model_queue *queue, const struct model_slot *last, bool succeeded)
 {
 	const struct model_slot *slot = NULL;
 
+	if (passes_a_read(queue, last))
+		return;
 	while (slot != last) {
 		if (!queue->used)
 			model_fatal("the device completed a send request twice");

@@ -1,6 +1,8 @@
 #include <fcntl.h>
 #include "cq.h"
 
+#define POLL_CHECK_TIME (8 * WEFT_MILLISECOND)
+
 /* Only the extended calls can do without the driver's lock. */
 static struct ibv_cq *create(struct weft_verbs_cq *cq, const struct weft_nic *nic, uint32_t size,
 			     bool extended)
@@ -79,6 +81,14 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 	}
 	while (!ibv_get_cq_event(cq->comp_channel, &notified, &context))
 		ibv_ack_cq_events(notified, 1);
+	if (urgent_only && cq->set->config.nic->quirks & WEFT_QUIRK_NO_SOLICITED) {
+		/* Each completion would wake the service thread, so it only looks in while the program polls. */
+		if (atomic_exchange(&cq->set->progress.polled, false)) {
+			weft_progress_tick_at(cq->set, weft_now() + POLL_CHECK_TIME);
+			return;
+		}
+		urgent_only = false;
+	}
 	if (ibv_req_notify_cq(cq->cq, urgent_only))
 		weft_progress_tick_at(cq->set, weft_now() + WEFT_MILLISECOND);
 }
