@@ -292,8 +292,10 @@ static bool try_windows(struct weft_nic *nic)
 		err = probe_windows(nic, &pin);
 	weft_nic_unpin(&pin);
 	if (err)
-		weft_warn(DOMAIN, "%s has no working memory windows (%s): large sends are copied",
-			  nic->name, fi_strerror(-err));
+		weft_warn(
+			DOMAIN,
+			"%s has no working memory windows (%s): each large send is pinned or copied",
+			nic->name, fi_strerror(-err));
 	return !err;
 }
 
