@@ -42,6 +42,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/memlock.c \
 	fabtests/lab/offload.c \
 	fabtests/lab/pin_cache.c \
+	fabtests/lab/ports.c \
 	fabtests/lab/posting.c \
 	fabtests/lab/probing.c \
 	fabtests/lab/recall.c \

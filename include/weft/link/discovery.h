@@ -75,8 +75,10 @@ struct weft_resource {
  * listed only if the settings allow a verbs link. Nothing stays open.
  */
 int weft_resources_list(const struct weft_settings *settings, struct weft_resource **resources);
+/* The same with no trial of the paths between ports, for a program that has not asked for weft. */
+int weft_resources_peek(const struct weft_settings *settings, struct weft_resource **resources);
 /*
- * The same, and then the ports that are left out. A device that is left out whole has port 0. If
+ * The same as the first, and then the ports that are left out. A device that is left out whole has port 0. If
  * FI_WEFT_DEVICES names what is not there, this gives -FI_ENODATA and fills in the refusal.
  */
 int weft_resources_survey(const struct weft_settings *settings, struct weft_resource **resources,

@@ -233,7 +233,9 @@ static int describe_resources(const struct query *query, struct fi_info **info)
 	static const enum fi_ep_type types[] = { FI_EP_RDM, FI_EP_MSG };
 	struct fi_info *head = NULL, **tail = &head;
 	struct weft_resource *resources;
-	int err = 0, count = weft_resources_list(&query->settings, &resources);
+	bool unasked = weft_info_only_lists(query->hints) && weft_log_is_muted();
+	int err = 0, count = (unasked ? weft_resources_peek : weft_resources_list)(&query->settings,
+										   &resources);
 
 	if (count < 0)
 		return count;

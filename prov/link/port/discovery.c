@@ -14,10 +14,16 @@
 #include "numa.h"
 #include "order.h"
 
+enum purpose {
+	TO_USE,
+	TO_PEEK,
+	TO_SURVEY,
+};
+
 /* A port that cannot be used is no error: there may be others, and there is always TCP. */
 struct resource_list {
 	const struct weft_settings *settings;
-	bool surveys;
+	enum purpose purpose;
 	unsigned int own_node;
 	struct weft_resource *resources;
 	size_t count, usable; /* once they are in order, the usable ones come first */
@@ -125,8 +131,8 @@ static bool are_joined(const struct weft_resource *one, const struct weft_resour
 	const struct weft_port_info *a = &one->info, *b = &other->info;
 	const struct resource_list *list = argument;
 
-	/* Named ports are offered anyway, and a program that has not asked for weft gets no trial. */
-	if ((one->place && !list->surveys) || weft_log_is_muted())
+	/* Named ports are offered anyway. */
+	if (list->purpose == TO_PEEK || (list->purpose == TO_USE && one->place))
 		return true;
 	if (a->network != b->network)
 		return false;
@@ -195,37 +201,36 @@ static int choose_interface(const struct weft_settings *settings, struct weft_re
 	return err;
 }
 
-static int fill_list(struct resource_list *list, char refusal[WEFT_REFUSAL_MAX])
+static int list_resources(const struct weft_settings *settings, enum purpose purpose,
+			  struct weft_resource **resources, char refusal[WEFT_REFUSAL_MAX])
 {
-	int err = list->settings->links & WEFT_VERBS_LINKS ? add_ports(list, refusal) : 0;
+	struct resource_list list = { .settings = settings, .purpose = purpose };
+	int err = settings->links & WEFT_VERBS_LINKS ? add_ports(&list, refusal) : 0;
 
-	if (!err && !list->usable)
-		err = add_plain(list);
-	for (size_t i = 0; i < list->usable && !err; i++)
-		err = choose_interface(list->settings, &list->resources[i]);
+	if (!err && !list.usable)
+		err = add_plain(&list);
+	for (size_t i = 0; i < list.usable && !err; i++)
+		err = choose_interface(settings, &list.resources[i]);
 	if (err) {
-		free(list->resources);
-		list->resources = NULL;
+		free(list.resources);
+		return err;
 	}
-	return err;
+	*resources = list.resources;
+	return (int)(purpose == TO_SURVEY ? list.count : list.usable);
 }
 
 int weft_resources_list(const struct weft_settings *settings, struct weft_resource **resources)
 {
-	struct resource_list list = { .settings = settings };
-	char refusal[WEFT_REFUSAL_MAX];
-	int err = fill_list(&list, refusal);
+	return list_resources(settings, TO_USE, resources, (char[WEFT_REFUSAL_MAX]){ 0 });
+}
 
-	*resources = list.resources;
-	return err ?: (int)list.usable;
+int weft_resources_peek(const struct weft_settings *settings, struct weft_resource **resources)
+{
+	return list_resources(settings, TO_PEEK, resources, (char[WEFT_REFUSAL_MAX]){ 0 });
 }
 
 int weft_resources_survey(const struct weft_settings *settings, struct weft_resource **resources,
 			  char refusal[WEFT_REFUSAL_MAX])
 {
-	struct resource_list list = { .settings = settings, .surveys = true };
-	int err = fill_list(&list, refusal);
-
-	*resources = list.resources;
-	return err ?: (int)list.count;
+	return list_resources(settings, TO_SURVEY, resources, refusal);
 }
