@@ -3,10 +3,9 @@
 #include "port_trial.h"
 #include "qp.h"
 
-/* The NIC keeps this time, so a busy CPU does not change the verdict. */
-#define RETRY_TIME (150 * WEFT_MILLISECOND)
-/* Only a device that has hung meets this. */
-#define GIVE_UP_TIME (5 * WEFT_SECOND)
+#define TRIAL_TIME (150 * WEFT_MILLISECOND)
+/* Longer gaps between polls are this side's own delay, and say nothing of the path. */
+#define POLL_GAP_MAX (5 * WEFT_MILLISECOND)
 
 enum {
 	VERDICTS = 256,
@@ -49,27 +48,35 @@ static void close_end(struct end *end)
 		weft_nic_put(end->nic);
 }
 
+/* Some NICs stretch their retries to seconds, so silence counts as their end. */
+static int await_answer(struct ibv_cq *cq)
+{
+	uint64_t spent = 0, last = weft_now();
+	unsigned int rounds = 0;
+	struct ibv_wc wc;
+	int polled;
+
+	while (!(polled = ibv_poll_cq(cq, 1, &wc)) && spent < TRIAL_TIME) {
+		uint64_t now = weft_now();
+
+		spent += weft_min(now - last, POLL_GAP_MAX);
+		last = now;
+		weft_back_off(&rounds);
+	}
+	if (!polled || (polled > 0 && wc.status == IBV_WC_RETRY_EXC_ERR))
+		return -FI_ENETUNREACH;
+	return polled > 0 && wc.status == IBV_WC_SUCCESS ? 0 : -FI_EIO;
+}
+
 /* A stranger that has the same LID drops it, since it is not from that one's own peer. */
 static int write_nothing(struct end *from, const struct end *to)
 {
 	struct ibv_send_wr wr = { .opcode = IBV_WR_RDMA_WRITE,
 				  .send_flags = IBV_SEND_SIGNALED,
 				  .wr.rdma = { to->nic->probe_pin.iova, to->nic->probe_pin.rkey } };
-	uint64_t deadline = weft_now() + GIVE_UP_TIME;
 	struct ibv_send_wr *bad;
-	unsigned int rounds = 0;
-	struct ibv_wc wc;
-	int polled;
 
-	if (ibv_post_send(from->qp, &wr, &bad))
-		return -FI_EIO;
-	while (!(polled = ibv_poll_cq(from->cq, 1, &wc)) && weft_now() < deadline)
-		weft_back_off(&rounds);
-	if (polled <= 0)
-		return -FI_EIO;
-	if (wc.status == IBV_WC_RETRY_EXC_ERR)
-		return -FI_ENETUNREACH;
-	return wc.status == IBV_WC_SUCCESS ? 0 : -FI_EIO;
+	return ibv_post_send(from->qp, &wr, &bad) ? -FI_EIO : await_answer(from->cq);
 }
 
 /* -FI_ENETUNREACH if there is no path. Any other error says nothing. */
@@ -81,7 +88,7 @@ static int try_path(const struct weft_resource *a, const struct weft_resource *b
 
 	for (int i = 0; i < 2 && !err; i++)
 		err = weft_qp_connect(ends[i].nic, ends[i].qp, &ends[i].address, &ends[!i].address,
-				      RETRY_TIME);
+				      TRIAL_TIME);
 	if (!err)
 		err = write_nothing(&ends[0], &ends[1]);
 	for (int i = 0; i < 2; i++)
