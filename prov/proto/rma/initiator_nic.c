@@ -95,7 +95,7 @@ static void fall_back(struct weft_op *op)
 		weft_op_finish(op, unknown);
 		return;
 	}
-	if (op->is.not_done || weft_op_has_stamps(op))
+	if (op->is.not_done || (weft_op_has_stamps(op) && !op->is.rma.placed))
 		op->sent = 0;
 	op->received = op->request.result.count ? op->sent : 0;
 	op->is.am_only = true;
