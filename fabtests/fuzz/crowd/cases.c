@@ -127,9 +127,12 @@ static void expect_rejection(struct end *from, struct rc_header header, uint32_t
 {
 	conn_of(from)->credits.header = header;
 	require(weft_rc_send_control(conn_of(from), header.kind, value, 0), "there is room");
+	/* Its next frame could be out of place for that alone. */
+	from->node->mode = STOPPED;
 	require(crowd_await(other_end(from)->channel.error, SOON) &&
 			other_end(from)->channel.error == FI_EIO,
 		"a bad frame ends the connection");
+	from->node->mode = POLLING;
 }
 
 static void bad_frames_are_rejected(void)
@@ -251,6 +254,44 @@ static void an_own_queue_gives_back_what_its_idle_peer_held(void)
 	require(buffers->count == RC_FLOOR, "an idle peer is left with its floor");
 }
 
+/* The ask rides on a RECLAIM, so its sender seems idle to the review that the answer starts. */
+static void a_review_leaves_an_answer_its_credit(void)
+{
+	struct end *from = connect_new(usual, (struct node_attr){ .max_srq_wr = 6 });
+	struct rc_credits *credits = &conn_of(other_end(from))->credits;
+
+	credits->asks = credits->idle_reviews = 1;
+	other_end(from)->node->link->rx.next_review = 0;
+	require(credits->window == 3 && weft_rc_send_control(conn_of(from), RC_RECLAIM, 0, 0) &&
+			weft_rc_send_control(conn_of(from), RC_RECLAIM, 0, 0) &&
+			conn_of(from)->credits.asking,
+		"a sender asks in time");
+	require(crowd_await(from->channel.error || !conn_of(from)->credits.asking, SOON) &&
+			!from->channel.error,
+		"an answer brings a credit");
+}
+
+/* Without a memlock limit, receives for answers are added only as they are needed. */
+static void asks_wait_while_registration_fails(void)
+{
+	struct node *hub = node_open(usual), *others = node_open(usual);
+	struct pair *end_of_pairs = pairs + 200;
+	uint64_t taken;
+
+	while (end_of_pairs[-1].step != UP)
+		connect_nodes(hub, others);
+	taken = hub->attr.taken;
+	hub->attr.taken = WEFT_NO_MEMLOCK_LIMIT;
+	others->mode = STOPPED;
+	for (struct pair *pair = pairs; pair < end_of_pairs; pair++)
+		end_queue(pair->ends, 1, 8, false);
+	pass_time(SOON);
+	require(end_of_pairs[-1].ends->plain, "an ask needs a receive for its answer");
+	hub->attr.taken = taken;
+	require(crowd_await(!end_of_pairs[-1].ends->plain, 60 * WEFT_SECOND),
+		"the pool grows again later");
+}
+
 void (*const crowd_cases[])(void) = {
 	an_answer_that_has_to_wait_stays_urgent,
 	answers_to_peers_that_are_cut_off_hold_up_no_other,
@@ -262,5 +303,7 @@ void (*const crowd_cases[])(void) = {
 	an_old_offer_vouches_for_no_write,
 	a_quiet_peer_costs_one_receive,
 	an_own_queue_gives_back_what_its_idle_peer_held,
+	a_review_leaves_an_answer_its_credit,
+	asks_wait_while_registration_fails,
 };
 const size_t crowd_case_count = ARRAY_SIZE(crowd_cases);

@@ -25,7 +25,7 @@ WRAP(weft_slab_open);
 int __wrap_weft_slab_open(struct weft_nic *device, size_t size, struct weft_pin *pin)
 {
 	require(world_is_in_thread(), "no slab is registered under a worker's lock");
-	if (current && current->attr.taken + size > weft_memlock_limit())
+	if (current && size > weft_memlock_limit() - current->attr.taken)
 		return -FI_ENOMEM;
 	if (current)
 		current->attr.taken += size;
@@ -85,6 +85,7 @@ unsigned int node_run(struct node *node)
 {
 	struct mock_cq *cq = (struct mock_cq *)node->link->cq.cq;
 	struct weft_progress *progress = &node->set.progress;
+	const struct rc_link_rx *rx = &node->link->rx;
 	struct node *former = current;
 	unsigned int work;
 
@@ -100,6 +101,8 @@ unsigned int node_run(struct node *node)
 	work = weft_progress_poll_locked(&node->set);
 	node_enter(former);
 	node->running = false;
+	require(rx->slack + rx->floors + rx->answers + rx->extra <= rx->count,
+		"no receive is promised twice");
 	return work;
 }
 

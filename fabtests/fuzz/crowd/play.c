@@ -29,8 +29,7 @@ static struct node_attr take_node(void)
 		{ .memlock = MIB },
 		{ .memlock = 64 * MIB },
 		{ .memlock = 64 * MIB, .taken = 60 * MIB },
-		/* No limit is set, but registration fails all the same. */
-		{ .taken = UINT64_MAX - 5 * MIB },
+		{ .max_srq_wr = 400 },
 		{ .max_srq_wr = 40 },
 	};
 	unsigned int choice = take_byte();
