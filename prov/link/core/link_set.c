@@ -3,13 +3,14 @@
 #include <weft/base/log.h>
 #include "core.h"
 
-/* A link that a thread is opening. The last three fields are the thread's until it is done. */
+/* A link that a thread is opening. The last four fields are the thread's until it is done. */
 struct weft_link_opening {
 	const struct weft_link_ops *ops;
 	struct weft_link_set *set;
 	pthread_t thread;
 	struct weft_link *link;
 	int error;
+	uint64_t ended;
 	atomic_bool done;
 };
 
@@ -18,6 +19,7 @@ static void *run_open(void *argument)
 	struct weft_link_opening *opening = argument;
 
 	opening->error = opening->ops->open(opening->set, &opening->link);
+	opening->ended = weft_now();
 	atomic_store(&opening->done, true);
 	return NULL;
 }
@@ -56,14 +58,18 @@ static int open_link(struct weft_link_set *set, const struct weft_link_ops *ops,
 		     struct weft_link **link)
 {
 	struct weft_link_opening **slot = &set->openings[ops->kind];
+	bool old;
 	int err;
 
-	if (!(WEFT_LINK_BIT(ops->kind) & WEFT_VERBS_LINKS))
+	/* Without a thread, a pause is still better than a slower link. */
+	if (!(WEFT_LINK_BIT(ops->kind) & WEFT_VERBS_LINKS) || (!*slot && start_opening(set, ops)))
 		return ops->open(set, link);
-	err = *slot ? 0 : start_opening(set, ops);
-	if (err)
-		return err;
-	return atomic_load(&(*slot)->done) ? end_opening(slot, link) : -FI_EAGAIN;
+	if (!atomic_load(&(*slot)->done))
+		return -FI_EAGAIN;
+	/* The peer that it was for may have gone, and a shortage may be over. */
+	old = weft_now() > (*slot)->ended + WEFT_SECOND;
+	err = end_opening(slot, link);
+	return weft_is_shortage(err) && old ? -FI_EAGAIN : err;
 }
 
 /* Those that no peer has come back for. */
