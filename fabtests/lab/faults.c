@@ -51,14 +51,18 @@ RIG_TEST(faults, on_soft_roce_nothing_that_modifies_memory_passes_a_read,
 	 .env = "WEFT_LAB_VENDOR=true")
 {
 	const uint64_t value = 1;
-	uint64_t seen, fetched;
+	uint64_t seen, fetched, adds;
 
 	lab_borrow(lab_word(rig, 0));
 	interposer_hold_completions(true);
 	lab_post_read(lab_word(rig, 0), &seen, sizeof(seen));
 	lab_post_write(lab_word(rig, 8), &value, sizeof(value), 0);
+	adds = interposer_peer_counts().fetch_adds;
 	lab_post_add_one(lab_word(rig, 16), &fetched);
+	/* The write is fenced, and the add waits in weft. */
+	rig_equal(interposer_peer_counts().fenced, 1);
+	rig_equal(interposer_peer_counts().fetch_adds, adds);
 	interposer_hold_completions(false);
 	rig_drain(&rig->ep, 3);
-	rig_equal(interposer_peer_counts().fenced, 2);
+	rig_equal(interposer_peer_counts().fetch_adds, adds + 1);
 }
