@@ -131,6 +131,17 @@ RIG_TEST_CASE(drivers, ud_replaces_a_queue_pair_that_refuses_to_start_again,
 RIG_TEST_CASE(drivers, ud_resets_no_queue_pair_of_bnxt_re, replace_each_datagram_queue_pair,
 	      ON("bnxt_re", "FI_WEFT_TIMEOUT=1h " ONLY_UD))
 
+/* The reset fails, then the start of a new queue pair, and then a reset of that works. */
+RIG_TEST(drivers, ud_tells_its_peers_of_a_queue_pair_that_started_late,
+	 .env = "FI_WEFT_TIMEOUT=1h " ONLY_UD, .ep.window_size = 4096)
+{
+	lab_write(lab_word(rig, 0), 1);
+	interposer_refuse_inits(2);
+	break_datagrams(rig, NULL);
+	rig_equal(lab_read(lab_word(rig, 0)), 1);
+	rig_true(rig_counter(&rig->ep, "reconnects") > 0);
+}
+
 RIG_TEST(drivers, with_only_relaxed_keys_peers_write_by_messages, ON("mlx5-relaxed", ""))
 {
 	struct rig_remote readable = rig_remote_open(

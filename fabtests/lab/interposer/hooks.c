@@ -291,6 +291,15 @@ static void model_transition(struct ibv_qp *qp, enum ibv_qp_state state, bool lo
 	}
 }
 
+static unsigned int inits_to_refuse;
+
+void interposer_refuse_inits(unsigned int count)
+{
+	pthread_mutex_lock(&model_lock);
+	inits_to_refuse = count;
+	pthread_mutex_unlock(&model_lock);
+}
+
 static int check_transition(struct ibv_qp *qp, enum ibv_qp_state state)
 {
 	const struct model_queue *sends;
@@ -300,6 +309,8 @@ static int check_transition(struct ibv_qp *qp, enum ibv_qp_state state)
 	sends = model_find_queue(qp, MODEL_SEND);
 	if (state == IBV_QPS_RESET)
 		err = model_check_unbound(qp, "queue pair reset");
+	else if (state == IBV_QPS_INIT && inits_to_refuse && inits_to_refuse--)
+		err = errno = EIO;
 	else if (sends && sends->was_reset && model_driver()->reset_is_final)
 		err = errno = EINVAL;
 	else if (sends && sends->was_reset && model_driver()->reset_spoils)

@@ -83,6 +83,8 @@ struct interposer_totals interposer_totals(void);
 int interposer_break_peers(void);
 /* The same for datagram queue pairs. */
 int interposer_break_datagrams(void);
+/* That many of the next changes to INIT fail. */
+void interposer_refuse_inits(unsigned int count);
 
 /*
  * The next read that succeeds is reported as refused, and the later requests of its queue pair as

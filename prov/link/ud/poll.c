@@ -88,14 +88,12 @@ static int replace_qp(struct ud_link *link)
 
 	/* An event of the former one must not end this one. */
 	atomic_store(&link->has_event, false);
-	if (err)
-		return err;
 	for (uint32_t slot = 0; (conn = weft_pool_at(&link->conns, slot)); slot++) {
 		if (conn->link)
 			conn->stale = true;
 	}
 	link->moved = true;
-	return 0;
+	return err;
 }
 
 static void reconnect_stale(struct ud_link *link)
@@ -247,7 +245,7 @@ void weft_ud_tick(struct weft_link *base)
 		link->qp.failed = true;
 	if (atomic_load(&base->set->config.nic->failed) && !link->device_lost)
 		lose_device(link);
-	if (link->moved)
+	if (link->moved && !link->qp.failed)
 		reconnect_stale(link);
 	if (!weft_list_empty(&link->ah_cache.unused))
 		sweep_ah_cache(link);
