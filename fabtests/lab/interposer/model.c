@@ -309,16 +309,24 @@ void model_posted_receive(struct model_queue *queue, const struct ibv_recv_wr *w
 	queue->used++;
 }
 
-/* Soft-iWARP completes a send or write ahead of an earlier read. */
-static bool passes_a_read(const struct model_queue *queue, const struct model_slot *last)
+/*
+ * Soft-iWARP completes a send or write ahead of an earlier read. Its flush may come to a request
+ * after a later one, or twice.
+ */
+static bool is_out_of_order(const struct model_queue *queue, const struct model_slot *last,
+			    bool succeeded)
 {
-	if (!queue->iwarp || is_read(last->opcode))
+	if (!queue->iwarp)
 		return false;
-	for (uint32_t i = 0; i < queue->used && &queue->slots[ring_index(queue, i)] != last; i++) {
-		if (is_read(queue->slots[ring_index(queue, i)].opcode))
+	for (uint32_t i = 0; i < queue->used; i++) {
+		const struct model_slot *slot = &queue->slots[ring_index(queue, i)];
+
+		if (slot == last)
+			return false;
+		if (is_read(slot->opcode) && !is_read(last->opcode))
 			return true;
 	}
-	return false;
+	return !succeeded;
 }
 
 /* A completion frees its own slot and those of the unsignalled requests before it. */
@@ -326,7 +334,7 @@ static void retire_sends(struct model_queue *queue, const struct model_slot *las
 {
 	const struct model_slot *slot = NULL;
 
-	if (passes_a_read(queue, last))
+	if (is_out_of_order(queue, last, succeeded))
 		return;
 	while (slot != last) {
 		if (!queue->used)
