@@ -129,7 +129,7 @@ static void leave_every_namespace(void)
 {
 	uid_t user = geteuid();
 
-	rig_ok(unshare(CLONE_NEWUSER | CLONE_NEWNET));
+	go_on_in_child(CLONE_NEWUSER | CLONE_NEWNET);
 	write_file("/proc/self/uid_map", "%u %u 1", user, user);
 	set_loopback(true);
 	/* Older kernels have none to share. */
