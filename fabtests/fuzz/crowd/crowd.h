@@ -28,11 +28,11 @@ struct node_attr {
 
 struct node {
 	struct weft_link_set set;
-	struct weft_owner_lock lock;
 	struct weft_stats stats;
 	struct node_attr attr;
 	struct rc_link *link;
 	enum mode mode;
+	struct weft_owner_lock lock;
 	bool running;
 	struct weft_list busy; /* its ends that have something to send */
 };
