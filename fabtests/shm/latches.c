@@ -326,6 +326,12 @@ static void stop_and_add(struct rig *rig)
 	rig_equal(rig_next(&rig->ep).err, has_claims() ? 0 : FI_EIO);
 }
 
+/* The service thread may be the one to change it later. */
+__attribute__((no_sanitize_thread, noinline)) static uint8_t watch_byte(const char *byte)
+{
+	return *(const volatile uint8_t *)byte;
+}
+
 /*
  * The outsider is stopped at its store to the second page, to which its sum carries. This rank tries
  * for longer than the second after which it would overrule. Without claims, it does.
@@ -342,7 +348,7 @@ static void outwait_a_stopped_outsider(struct rig *rig)
 	op_post(&rig->ep, op_word(&add, OP_FETCH, rig->remote, STRADDLING, 0x200));
 	for (int i = 0; i < 24 && has_claims(); i++) {
 		expect_no_entry(&rig->ep);
-		rig_same(bytes, &word, WORD);
+		rig_equal(watch_byte(bytes), 0xff);
 	}
 	if (!has_claims())
 		rig_done(&rig->ep, &add);

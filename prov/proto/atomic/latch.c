@@ -166,7 +166,7 @@ static int search_all_locks(uint32_t latch)
 	return (int)rival;
 }
 
-/* These return a rival, or an error. The search is slow, and only an overruler needs it. */
+/* These return a rival, or an error. The search is slow, and left out if the caller waits anyway. */
 static int raise_flag(const char *board, uint32_t latch, bool overrules)
 {
 	struct flock flag = flag_of(latch, F_RDLCK), other = flag_of(latch, F_WRLCK);
@@ -181,7 +181,7 @@ static int raise_flag(const char *board, uint32_t latch, bool overrules)
 	if (other.l_type == F_UNLCK)
 		return NOBODY;
 	rival = judge(&other, latch);
-	if (rival == SAME_USER || !overrules)
+	if (rival == SAME_USER || (rival == OTHER_USER && !overrules))
 		return (int)rival;
 	return search_all_locks(latch) ?: (int)rival;
 }
