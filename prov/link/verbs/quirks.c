@@ -50,9 +50,9 @@ static const struct family families[] = {
 	{ "rxe", 0xffffff,
 	  .quirks = WEFT_QUIRK_LOOSE_ACKS | WEFT_QUIRK_NO_CQ_EX | WEFT_QUIRK_KERNEL_WC_FLAGS |
 		    WEFT_QUIRK_WINDOWS_MAY_LEAK },
-	/* Linux siw_reg_user_mr(), siw_rqe_complete(), siw_proc_rresp() and siw_prepare_fpdu(). */
+	/* Linux siw_reg_user_mr(), siw_rqe_complete() and siw_prepare_fpdu(). */
 	{ "siw", 0x626d74,
-	  .quirks = WEFT_QUIRK_IGNORES_IOVA | WEFT_QUIRK_NO_SOLICITED | WEFT_QUIRK_LOCAL_SINK |
+	  .quirks = WEFT_QUIRK_IGNORES_IOVA | WEFT_QUIRK_NO_SOLICITED |
 		    WEFT_QUIRK_SENDS_BY_REFERENCE },
 };
 

@@ -29,14 +29,12 @@ enum weft_quirk {
 	WEFT_QUIRK_PAGES_BY_ADDRESS = 1 << 10,
 	/* A solicited receive wakes only those who wait for any completion. */
 	WEFT_QUIRK_NO_SOLICITED = 1 << 11,
-	/* Although it is iWARP, a read's sink needs only local write rights. */
-	WEFT_QUIRK_LOCAL_SINK = 1 << 12,
 	/* It may read a large unsignalled request's buffer after a later request has completed. */
-	WEFT_QUIRK_SENDS_BY_REFERENCE = 1 << 13,
+	WEFT_QUIRK_SENDS_BY_REFERENCE = 1 << 12,
 	/* It registers memory only with relaxed ordering. The first registration shows that. */
-	WEFT_QUIRK_RELAXED_ONLY = 1 << 14,
+	WEFT_QUIRK_RELAXED_ONLY = 1 << 13,
 	/* A read may pass the end of a memory window, which is worth a trial. */
-	WEFT_QUIRK_WINDOWS_MAY_LEAK = 1 << 15,
+	WEFT_QUIRK_WINDOWS_MAY_LEAK = 1 << 14,
 };
 
 /*
