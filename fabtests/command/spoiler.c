@@ -1,7 +1,7 @@
 /*
  * Preloaded into the weft command, it spoils what WEFT_TEST_SPOIL names. With "data", transfers lose
  * their last element and atomics get another operand. With "copies", single copies are forbidden, and
- * with "userfaultfd" that call is.
+ * with "userfaultfd" that call and get_mempolicy are, as in Docker.
  */
 #include <dlfcn.h>
 #include <errno.h>
@@ -39,6 +39,7 @@ __attribute__((constructor)) static void forbid_userfaultfd(void)
 {
 	struct sock_filter steps[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_get_mempolicy, 2, 0),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 1, 0),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),

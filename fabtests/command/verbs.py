@@ -65,7 +65,8 @@ def test_a_low_memlock_limit_yama_and_seccomp_draw_warnings(_: Path) -> None:
     outcome = scene("confined").ends(0)
     outcome.finds("note", "port", "rxe0", "passed over", "FI_WEFT_IFACE")
     outcome.finds("note", "offload", "rxe1 has no ud link", "FI_WEFT_LINKS")
-    outcome.finds("warning", "single-copy", "FI_WEFT_SINGLE_COPY=open")
+    outcome.finds("warning", "single-copy", "FI_WEFT_SINGLE_COPY=open", "needs the target's CPU")
+    outcome.finds("note", "numa", "rxe0", "get_mempolicy")
     outcome.finds("warning", "memlock", "128 KiB", "limits.conf")
     outcome.finds("warning", "cache", "userfaultfd is forbidden", "for every transfer", "seccomp")
     assert outcome.finds("ok", "rc", "no RMA")["counters"]["regions_unpinned"]

@@ -155,6 +155,19 @@ static void check_port(struct check *check, const char *name, const json_t *verb
 	     get_text(verbs, "class_reason"));
 }
 
+/* Docker's profile allows the calls only with CAP_SYS_NICE. */
+static void check_placement(struct check *check, const char *name, const json_t *verbs)
+{
+	if (!json_is_integer(json_object_get(verbs, "numa_node")) ||
+	    !syscall(SYS_get_mempolicy, NULL, NULL, 0UL, NULL, 0UL) || errno != EPERM)
+		return;
+	find(check, LEVEL_NOTE, "numa",
+	     "the buffers of %s may lie on another node than the device, because get_mempolicy is forbidden; that adds latency to each message",
+	     name);
+	advise(check,
+	       "bind ranks to the device's node, or allow get_mempolicy and mbind in the container's seccomp profile");
+}
+
 static void check_offloads(struct check *check, const json_t *domain)
 {
 	static const char *const offloads[][2] = {
@@ -237,6 +250,7 @@ static bool check_ports(struct check *check)
 		if (!verbs)
 			continue;
 		check_port(check, get_text(entry, "name"), verbs);
+		check_placement(check, get_text(entry, "name"), verbs);
 		if (!get_truth(verbs, "on_request"))
 			check_offloads(check, entry);
 		any = true;

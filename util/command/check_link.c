@@ -98,7 +98,7 @@ static void check_single_copy(struct check *check, const json_t *counters)
 		return;
 	}
 	find(check, LEVEL_WARNING, "single-copy",
-	     "a process may not read its neighbour's memory, so large transfers are copied twice");
+	     "a process may not read its neighbour's memory, so large transfers are copied twice, and RMA on private memory needs the target's CPU");
 	if (scope == 1 && strcmp(setting, "open") != 0)
 		advise(check,
 		       "set FI_WEFT_SINGLE_COPY=open, or kernel.yama.ptrace_scope to 0; either lets your processes ptrace each other");
