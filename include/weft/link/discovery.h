@@ -49,13 +49,14 @@ struct weft_port_info {
 struct weft_resource {
 	char name[WEFT_RESOURCE_NAME_MAX];   /* the domain's */
 	char device[WEFT_RESOURCE_NAME_MAX]; /* empty without a verbs port */
-	uint8_t port;
 	struct weft_port_info info;
+	uint8_t port;
 	/*
 	 * MPI libraries spread their ranks over whatever is offered. So a port that is worse than
 	 * others, or may not reach them, is offered only to those who ask for it.
 	 */
 	bool on_request;
+	bool apart; /* no path is known between it and the first of those offered */
 	char iface[IF_NAMESIZE];
 	bool iface_is_own; /* the port's */
 	/* The interface's addresses, with port 0. One of them may be missing: its family is 0. */
@@ -65,7 +66,6 @@ struct weft_resource {
 	size_t group;		       /* the same for equal ports that reach each other */
 	long numa_node, numa_distance; /* negative where unknown */
 	/* For the host report. The texts are constants. */
-	bool apart; /* no path is known between it and the first of those offered */
 	const char *iface_reason, *order_reason;
 	struct weft_obstacle obstacle; /* its reason is NULL unless this is left out */
 };
