@@ -19,7 +19,8 @@ static void hide_frames(struct rig *rig)
 	pages_hide_frames();
 }
 
-#define UNPRIVILEGED ALONE, .prepare = hide_frames
+#define BY_FAULTS .prepare = hide_frames, .env = "FI_WEFT_PIN_PROOF=faults"
+#define UNPRIVILEGED ALONE, BY_FAULTS
 
 static void open_ends_with(struct rig_ep_options options)
 {
@@ -161,8 +162,7 @@ RIG_TEST(pin_cache, frames_show_new_pages_that_another_process_faulted_in, WITH_
 	close_ends();
 }
 
-RIG_TEST(pin_cache, stamps_show_new_pages_that_another_process_faulted_in, WITH_OUTSIDER,
-	 .prepare = hide_frames)
+RIG_TEST(pin_cache, stamps_show_new_pages_that_another_process_faulted_in, WITH_OUTSIDER, BY_FAULTS)
 {
 	char *from = pages_map(), *to = pages_map();
 
@@ -196,6 +196,25 @@ static bool access_window(char *buffer, size_t size, bool write)
 	rig_done(&sender, buffer);
 	rig_same(buffer, window.memory, size);
 	return count("pin_hits") > hits;
+}
+
+RIG_TEST(pin_cache, by_default_only_what_has_an_exact_proof_hits, WITH_OUTSIDER,
+	 .prepare = hide_frames)
+{
+	char *from = pages_map(), *to = pages_map();
+
+	open_ends();
+	for (int i = 0; i < 3; i++) {
+		for (int j = 0; j < 4; j++)
+			transfer_news(from, to);
+		change_unseen(rig, from);
+		transfer(from, to);
+		rig_true(!access_window(from, SIZE, true));
+	}
+	rig_equal(rig_counter(&sender, "pin_hits"), 0);
+	rig_await(access_window(to, SIZE, false));
+	rig_true(!access_window(to, SIZE, true));
+	close_ends();
 }
 
 /* The buffer's first and last page have no room for a stamp. */

@@ -223,7 +223,7 @@ static void expect_no_cache(void)
 	for (int i = 0; i < 3; i++)
 		cr_assert_not(use(buffer, SIZE));
 	for (int i = 0; i < 300; i++)
-		cr_assert_not(weft_pin_cache_is_worth(&md, 0, buffer, PAGE, true));
+		cr_assert_not(weft_pin_cache_is_worth(&md, 0, buffer, PAGE, 0, true));
 	await(!stand_in.alive);
 }
 
@@ -253,7 +253,7 @@ Test(cache, pins_nothing_where_that_hides_memory_from_children)
 	limit_to(0);
 	stand_in.hides_from_forks = true;
 	cr_assert_null(weft_pin_cache_add(&md, 0, buffer, SIZE, 0));
-	cr_assert_not(weft_pin_cache_is_worth(&md, 0, buffer, LARGE, true));
+	cr_assert_not(weft_pin_cache_is_worth(&md, 0, buffer, LARGE, 0, true));
 }
 
 Test(worth, a_buffer_is_pinned_when_it_comes_back)
@@ -317,7 +317,7 @@ Test(worth, a_trial_counts_for_the_length_that_was_asked_for)
 	stand_in.pin_time = WEFT_MILLISECOND;
 	offer(buffers, 4 * SIZE - 1);
 	offer(buffers + 8 * SIZE, 4 * SIZE - 1);
-	cr_assert_not(weft_pin_cache_is_worth(&md, 0, buffers + 16 * SIZE, 4 * SIZE - 1, true));
+	cr_assert_not(weft_pin_cache_is_worth(&md, 0, buffers + 16 * SIZE, 4 * SIZE - 1, 0, true));
 }
 
 Test(worth, a_device_that_seemed_slow_is_tried_again)
@@ -327,7 +327,7 @@ Test(worth, a_device_that_seemed_slow_is_tried_again)
 	cr_assert_eq(pins_of_fresh_buffers(50 * WEFT_MILLISECOND, 2), 2);
 	stand_in.pin_time = 0;
 	await((offer(buffer, LARGE), stand_in.pins > 2));
-	cr_assert(weft_pin_cache_is_worth(&md, 0, buffer, LARGE, true));
+	cr_assert(weft_pin_cache_is_worth(&md, 0, buffer, LARGE, 0, true));
 }
 
 Test(worth, an_address_that_is_always_mapped_anew_counts_as_fresh_until_that_stops)

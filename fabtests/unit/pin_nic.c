@@ -146,7 +146,7 @@ long __wrap_syscall(long number, long a, long b, long c, long d, long e, long f)
 
 void open_cache_of(struct weft_mem_domain *domain, uintptr_t nic, size_t limit)
 {
-	const struct weft_settings settings = { .pin_cache = limit };
+	const struct weft_settings settings = { .pin_cache = limit, .pin_proof_by_faults = true };
 
 	domain->nics[0] = (void *)nic;
 	cr_assert_eq(weft_pin_cache_open(domain->nics[0], &settings, &domain->pin_caches[0]), 0);
@@ -207,7 +207,7 @@ static bool transfer(char *buffer, size_t length, bool always)
 	struct weft_cached_pin *hit = weft_pin_cache_find(&md, 0, buffer, length, 0), *pin = hit;
 	bool current;
 
-	if (!hit && !weft_pin_cache_is_worth(&md, 0, buffer, length, true) && !always)
+	if (!hit && !weft_pin_cache_is_worth(&md, 0, buffer, length, 0, true) && !always)
 		return false;
 	if (!hit)
 		pin = weft_pin_cache_add(&md, 0, buffer, length, 0);

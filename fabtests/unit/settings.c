@@ -154,6 +154,7 @@ Test(settings, refuse_what_they_cannot_mean)
 		{ "FI_WEFT_TIMEOUT", "5 days" },
 		{ "FI_WEFT_MAX_QPS", "-1" },
 		{ "FI_WEFT_MAX_QPS", "17M" },
+		{ "FI_WEFT_PIN_PROOF", "fault" },
 		{ "FI_WEFT_UNEXPECTED_LIMIT", "64Q" },
 		{ "FI_WEFT_UNEXPECTED_LIMIT", "1.5" },
 		{ "FI_WEFT_UNEXPECTED_LIMIT", "16777216T" },

@@ -210,6 +210,12 @@ static bool parse_pin_cache(const char *text, struct weft_settings *settings)
 	return weft_parse_size(text, &settings->pin_cache);
 }
 
+static bool parse_pin_proof(const char *text, struct weft_settings *settings)
+{
+	settings->pin_proof_by_faults = !strcasecmp(text, "faults");
+	return settings->pin_proof_by_faults || !strcasecmp(text, "exact");
+}
+
 static bool parse_timeout(const char *text, struct weft_settings *settings)
 {
 	double seconds, time;
@@ -267,6 +273,7 @@ SHOW(service_level, true, "%d", settings->service_level)
 SHOW(traffic_class, settings->traffic_class != WEFT_UNSET, "%d", settings->traffic_class)
 SHOW(unexpected_limit, true, "%zu", settings->unexpected_limit)
 SHOW(pin_cache, true, "%zu", settings->pin_cache)
+SHOW(pin_proof, true, "%s", settings->pin_proof_by_faults ? "faults" : "exact")
 SHOW(timeout, true, "%jums", (uintmax_t)(settings->timeout / WEFT_MILLISECOND))
 SHOW(max_qps, true, "%d", settings->max_qps)
 
@@ -307,6 +314,9 @@ static const struct setting table[] = {
 	  show_unexpected_limit, false },
 	{ "pin_cache", "The memory that the registration cache may keep pinned",
 	  "a size such as 0, 64M or 1.5GiB", "4GiB", parse_pin_cache, show_pin_cache, false },
+	{ "pin_proof",
+	  "faults also caches the buffers of sends and writes without CAP_SYS_ADMIN, by a proof that is not exact",
+	  "exact or faults", "exact", parse_pin_proof, show_pin_proof, false },
 	{ "timeout", "How soon a peer that is cut off is given up",
 	  "a time from 2s to 24h, such as 30, 2.5s or 5min", "10s", parse_timeout, show_timeout,
 	  false },

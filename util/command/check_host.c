@@ -324,9 +324,13 @@ static void check_pin_cache(struct check *check)
 		find(check, LEVEL_WARNING, "cache", "%s may turn the registration cache off, %s",
 		     variable, cost);
 		advise(check, "unset it: this kernel makes forks safe by itself");
+	} else if (!json_is_true(json_object_get(cache, "sources"))) {
+		find(check, LEVEL_NOTE, "cache",
+		     "only the buffers of receives and reads stay registered, so a large send or write without a descriptor can take twice as long on a fast NIC");
+		advise(check,
+		       "FI_WEFT_PIN_PROOF=faults caches those too; fi_weft(7) says which programs must not set it");
 	} else {
-		find(check, LEVEL_OK, "cache",
-		     "up to %lld KiB of reused buffers stay registered between page faults",
+		find(check, LEVEL_OK, "cache", "up to %lld KiB of reused buffers stay registered",
 		     kibibytes);
 	}
 }

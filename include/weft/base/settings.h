@@ -60,11 +60,12 @@ struct weft_settings {
 	enum weft_atomics_policy atomics;
 	enum weft_single_copy single_copy;
 	bool background_progress;
-	bool manual_progress;	 /* for a consumer that leaves it open */
-	size_t unexpected_limit; /* bytes of payload an endpoint keeps for unmatched messages */
-	size_t pin_cache;	 /* bytes that the registration cache may keep pinned */
-	uint64_t timeout;	 /* nanoseconds within which a lost peer is noticed */
-	int max_qps;		 /* rc queue pairs of one worker */
+	bool manual_progress;	  /* for a consumer that leaves it open */
+	size_t unexpected_limit;  /* bytes of payload an endpoint keeps for unmatched messages */
+	size_t pin_cache;	  /* bytes that the registration cache may keep pinned */
+	bool pin_proof_by_faults; /* it may go by page faults where it has no exact proof */
+	uint64_t timeout;	  /* nanoseconds within which a lost peer is noticed */
+	int max_qps;		  /* rc queue pairs of one worker */
 	int gid_index, pkey, traffic_class; /* or WEFT_UNSET */
 	int service_level;
 	char iface[IF_NAMESIZE];	    /* empty when unset, like those below */

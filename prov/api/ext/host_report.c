@@ -56,6 +56,7 @@ static void add_pin_cache(FILE *out, const struct weft_settings *settings)
 	weft_pin_cache_query(settings, &info);
 	fprintf(out, ",\"pin_cache\":{\"limit\":%jd", (intmax_t)weft_min(info.limit, INT64_MAX));
 	weft_json_add_text(out, "obstacle", info.obstacle);
+	weft_json_add_bool(out, "sources", info.sources);
 	fputc('}', out);
 }
 

@@ -107,7 +107,7 @@ static unsigned int count_pieces(const struct weft_op *op, unsigned int rail, st
 {
 	if (op->peer->active->offloads ||
 	    weft_pin_cache_would_keep(weft_worker_of(op->peer)->md, rail, buffer.iov_base,
-				      buffer.iov_len))
+				      buffer.iov_len, access))
 		return 0;
 	return most_pieces(op, buffer, access);
 }
@@ -123,7 +123,7 @@ static bool is_worth_a_pin(const struct weft_op *op, unsigned int rail, struct i
 {
 	struct weft_mem_domain *md = weft_worker_of(op->peer)->md;
 
-	return weft_pin_cache_is_worth(md, rail, buffer.iov_base, buffer.iov_len,
+	return weft_pin_cache_is_worth(md, rail, buffer.iov_base, buffer.iov_len, access,
 				       is_in_a_stream(op) || most_pieces(op, buffer, access)) ||
 	       (access & WEFT_PIN_BIND && weft_region_pin(op->request.source.region[0], md, rail,
 							  buffer.iov_base, buffer.iov_len, access));
@@ -202,7 +202,7 @@ void weft_op_note_copied(struct weft_op *op, const struct weft_buffers *buffers)
 		if (length > WEFT_COPY_MAX)
 			weft_pin_cache_is_worth(weft_worker_of(op->peer)->md,
 						weft_peer_rail(op->peer), buffers->iov[i].iov_base,
-						length, false);
+						length, WEFT_CACHE_STAMPS, false);
 		left -= length;
 	}
 }

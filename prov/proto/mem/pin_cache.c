@@ -101,11 +101,16 @@ static struct weft_cache_entry *find(const struct use *use, unsigned int retries
 	return entry;
 }
 
+static bool has_proof(const struct use *use)
+{
+	return use->stamps || weft_frames_show() || load_relaxed(&weft_caches.by_faults);
+}
+
 static bool may_cache(const struct use *use)
 {
 	size_t limit = load_relaxed(&weft_caches.limit);
 
-	return use->length <= limit && use->range.start < use->range.end &&
+	return has_proof(use) && use->length <= limit && use->range.start < use->range.end &&
 	       weft_pages_size(use->range) <= limit && !load_relaxed(&weft_caches.impossible) &&
 	       !weft_cache_is_inherited(cache_of(use));
 }
@@ -133,9 +138,9 @@ bool weft_pin_cache_is_worth_once(struct weft_mem_domain *md, unsigned int rail,
 }
 
 bool weft_pin_cache_is_worth(struct weft_mem_domain *md, unsigned int rail, const void *base,
-			     size_t length, bool overlaps)
+			     size_t length, unsigned int access, bool overlaps)
 {
-	struct use use = use_of(md, rail, base, length, 0);
+	struct use use = use_of(md, rail, base, length, access);
 
 	return (!pins_hide() && may_cache(&use) &&
 		weft_cost_is_reused(&cache_of(&use)->cost, use.range.start)) ||
@@ -148,9 +153,9 @@ static bool may_keep(const struct use *use)
 }
 
 bool weft_pin_cache_would_keep(struct weft_mem_domain *md, unsigned int rail, const void *base,
-			       size_t length)
+			       size_t length, unsigned int access)
 {
-	struct use use = use_of(md, rail, base, length, 0);
+	struct use use = use_of(md, rail, base, length, access);
 
 	return may_keep(&use);
 }
@@ -230,7 +235,6 @@ static bool watch_and_insert(struct weft_cache_entry *entry)
 	weft_cost_kept(&entry->cache->cost, entry->range.start);
 	pthread_mutex_lock(&weft_caches.watch_lock);
 	if (start_watch()) {
-		weft_frames_open();
 		weft_cache_task_note_watch(now);
 		if (weft_watch_begin(entry->range, weft_index_forget, &entry->watch)) {
 			weft_index_lock();

@@ -1,7 +1,7 @@
 /*
  * The registration cache: weft's own pins of buffers that have no descriptor. Those that it keeps
- * have local rights only. A hit is proved current as it is handed out, and memory for which that cannot be done is
- * not cached.
+ * have local rights only. A hit is proved current as it is handed out, and memory for which
+ * that cannot be done is not cached.
  *
  * Ownership: one for each NIC, shared by its domains. The bounds are the process's.
  * Locking: any thread may call these. Its locks come after a worker's.
@@ -54,12 +54,12 @@ struct weft_cached_pin *weft_pin_cache_find(struct weft_mem_domain *md, unsigned
  * other bytes to move while it is pinned.
  */
 bool weft_pin_cache_is_worth(struct weft_mem_domain *md, unsigned int rail, const void *base,
-			     size_t length, bool overlaps);
+			     size_t length, unsigned int access, bool overlaps);
 bool weft_pin_cache_is_worth_once(struct weft_mem_domain *md, unsigned int rail, size_t length,
 				  bool overlaps);
 /* Whether an add would now try to keep its pin for later uses. */
 bool weft_pin_cache_would_keep(struct weft_mem_domain *md, unsigned int rail, const void *base,
-			       size_t length);
+			       size_t length, unsigned int access);
 /*
  * What this leaves to deregister is collected soon, by the next add or by the service thread. Only a
  * pin whose key a peer may have is deregistered at once.

@@ -79,6 +79,7 @@ struct weft_caches {
 	unsigned int generation;
 	size_t page;
 	atomic_size_t setting, limit;
+	atomic_bool by_faults; /* page faults count as evidence */
 	_Atomic(struct weft_cache_entry *) dead;
 
 	/* Orders opening and closing. The task never takes it. */

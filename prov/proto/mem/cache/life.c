@@ -52,6 +52,8 @@ static int create(struct weft_nic *nic, struct weft_pin_cache **created)
 		munmap(cache, sizeof(*cache));
 		return err;
 	}
+	if (weft_list_empty(&weft_caches.list))
+		weft_frames_open();
 	cache->nic = nic;
 	weft_pool_init(&cache->pool, sizeof(struct weft_cache_entry), WEFT_POOL_NO_INDEX);
 	cache->generation = weft_caches.generation;
@@ -79,6 +81,7 @@ int weft_pin_cache_open(struct weft_nic *nic, const struct weft_settings *settin
 	if (cache) {
 		cache->users++;
 		weft_caches.setting = settings->pin_cache;
+		weft_caches.by_faults = settings->pin_proof_by_faults;
 		weft_caches.limit = weft_evict_limit(settings->pin_cache);
 		*opened = cache;
 	}
@@ -113,4 +116,5 @@ void weft_pin_cache_query(const struct weft_settings *settings, struct weft_pin_
 	*info = (struct weft_pin_cache_info){ .limit = weft_evict_limit(settings->pin_cache) };
 	if (settings->pin_cache)
 		info->obstacle = weft_uffd_obstacle();
+	info->sources = settings->pin_proof_by_faults || weft_frames_would_show();
 }

@@ -10,10 +10,7 @@
 #define PRESENT (UINT64_C(1) << 63)
 #define FRAME ((UINT64_C(1) << 55) - 1)
 
-static struct {
-	struct weft_own_fd own; /* open only if it shows frames */
-	bool tried;
-} pagemap = { .own.fd = -1 };
+static struct weft_own_fd pagemap = { .fd = -1 };
 
 static size_t pages_in(size_t bytes)
 {
@@ -28,29 +25,47 @@ static bool read_entries(int fd, uintptr_t start, uint64_t *entries, size_t coun
 	       (ssize_t)size;
 }
 
-void weft_frames_open(void)
+/* Returns -1 unless it shows frames. */
+static int open_pagemap(void)
 {
+	int fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 	uint64_t entry = 0;
-	int fd;
 
-	if (pagemap.tried)
-		return;
-	fd = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
 	if (fd < 0) {
 		weft_limit_check_errno();
-		return;
+		return -1;
 	}
-	pagemap.tried = true;
 	if (read_entries(fd, (uintptr_t)&entry, &entry, 1) && entry & PRESENT && entry & FRAME)
-		weft_own_fd_take(&pagemap.own, fd);
-	else
+		return fd;
+	close(fd);
+	return -1;
+}
+
+bool weft_frames_would_show(void)
+{
+	int fd = open_pagemap();
+
+	if (fd >= 0)
 		close(fd);
+	return fd >= 0;
+}
+
+void weft_frames_open(void)
+{
+	int fd = open_pagemap();
+
+	if (fd >= 0)
+		weft_own_fd_take(&pagemap, fd);
 }
 
 void weft_frames_close(void)
 {
-	weft_own_fd_close(&pagemap.own);
-	pagemap.tried = false;
+	weft_own_fd_close(&pagemap);
+}
+
+bool weft_frames_show(void)
+{
+	return pagemap.fd >= 0;
 }
 
 /* Linux sets other bits as it likes. */
@@ -60,7 +75,7 @@ static bool has_frames(struct weft_pages range, const uint64_t *frames)
 
 	for (size_t left = pages_in(weft_pages_size(range)), count; left; left -= count) {
 		count = weft_min(left, ARRAY_SIZE(entries));
-		if (!read_entries(pagemap.own.fd, range.end - left * (size_t)getpagesize(), entries,
+		if (!read_entries(pagemap.fd, range.end - left * (size_t)getpagesize(), entries,
 				  count))
 			return false;
 		for (size_t i = 0; i < count; i++) {
@@ -99,14 +114,14 @@ void weft_evidence_begin(struct weft_evidence *evidence, struct weft_pages range
 {
 	size_t count = pages_in(weft_pages_size(range));
 
-	if (pagemap.own.fd < 0) {
+	if (!weft_frames_show()) {
 		evidence->faults = count_faults();
 		evidence->holds = evidence->faults != UINT64_MAX;
 		return;
 	}
 	evidence->frames = weft_calloc(count, sizeof(*evidence->frames));
-	evidence->holds = evidence->frames && weft_own_fd_is_open(&pagemap.own) &&
-			  read_entries(pagemap.own.fd, range.start, evidence->frames, count);
+	evidence->holds = evidence->frames && weft_own_fd_is_open(&pagemap) &&
+			  read_entries(pagemap.fd, range.start, evidence->frames, count);
 }
 
 /* Pinning may itself bring in or move a page, and nothing tells which frame it got. */

@@ -4,9 +4,9 @@
  *
  * Where Linux shows page frames, they are the evidence, and it is exact: a pinned frame is never
  * used again. Elsewhere it is that each page is present and the process has had no page fault. That
- * misses pages which another process has faulted in.
+ * misses pages which another process has faulted in, so it counts only if the user asks for it.
  *
- * Locking: the caller makes the first two calls one at a time, and before the others.
+ * Locking: frames are opened before the first cache, and closed after the last.
  */
 #pragma once
 
@@ -18,9 +18,11 @@ struct weft_evidence {
 	atomic_bool holds; /* until it is found not to */
 };
 
-/* Finds out whether Linux shows frames to this process. Harmless if that is known. */
 void weft_frames_open(void);
 void weft_frames_close(void);
+/* Whether Linux shows frames to this process. The second needs no opening. */
+bool weft_frames_show(void);
+bool weft_frames_would_show(void);
 
 /* Before and after the range is pinned. It is shared if a neighbour may fault in it at any time. */
 void weft_evidence_begin(struct weft_evidence *evidence, struct weft_pages range);
