@@ -52,6 +52,7 @@ def test_check_tries_both_links_on_both_devices(_: Path) -> None:
         assert outcome.finds("ok", "ud", device)["counters"]["peers_ud"] == 1
     outcome.finds("ok", "memlock")
     outcome.finds("ok", "cache", "4194304 KiB")
+    scene("unprivileged").ends(0).finds("note", "cache", "only the buffers of receives", "FI_WEFT_PIN_PROOF=faults")
 
 
 def test_bench_uses_the_nic(_: Path) -> None:

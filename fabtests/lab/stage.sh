@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2154
 # How fabtests/run, whose variables and functions this uses, runs programs in the VM.
 #
-# A boot takes nine seconds. So vm_suite and vm_check only queue a program, and run_vm_queue runs all
+# A boot takes some seconds. So vm_suite and vm_check only queue a program, and run_vm_queue runs all
 # of those in turn in one VM. After a program that leaves the cable or a device changed, its stage calls
 # run_vm_queue.
 
@@ -9,14 +9,15 @@ vm_timeout=${RXE_VM_TIMEOUT:-${WEFT_TEST_DEADLINE:-600}}
 vm_script=
 vm_queue=()
 vm_nodes=1
+vm_driver=rxe
 declare -A vm_only vm_but
 
 # The guest's writes are kept only under the current folder, and it reads all others faster.
 # libfabric's own verbs provider would open both devices and make 2,000 calls on them in every
 # process. A size that it refuses makes it withdraw before that.
 in_vm() {
-	(cd "$results" && FI_VERBS_TX_SIZE=-1 RXE_VM_NODES=$vm_nodes RXE_VM_TIMEOUT=$vm_timeout \
-		LD_LIBRARY_PATH=$system_libraries "$root/fabtests/lab/rxe-vm" "$@")
+	(cd "$results" && FI_VERBS_TX_SIZE=-1 RXE_VM_NODES=$vm_nodes RXE_VM_DRIVER=$vm_driver \
+		RXE_VM_TIMEOUT=$vm_timeout LD_LIBRARY_PATH=$system_libraries "$root/fabtests/lab/rxe-vm" "$@")
 }
 
 # vm_check NAME COMMAND...: like check.
@@ -73,4 +74,5 @@ run_vm_queue() {
 	vm_script=
 	vm_queue=()
 	vm_nodes=1
+	vm_driver=rxe
 }
