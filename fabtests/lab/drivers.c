@@ -279,6 +279,17 @@ RIG_TEST(drivers, an_old_kernel_is_guarded_before_other_providers_start, ALONE,
 	rig_true(pins_of_an_endpoint() > 0);
 }
 
+RIG_TEST(drivers, an_old_kernel_is_left_alone_unless_weft_is_asked_for, ALONE,
+	 .env = "WEFT_LAB_FORK=old")
+{
+	struct fi_info *info;
+
+	unsetenv("FI_PROVIDER");
+	rig_ok(fi_getinfo(RIG_API_VERSION, NULL, NULL, 0, NULL, &info));
+	fi_freeinfo(info);
+	rig_equal(ibv_is_fork_initialized(), IBV_FORK_DISABLED);
+}
+
 RIG_TEST(drivers, an_old_kernel_gets_no_verbs_when_it_is_too_late, ALONE,
 	 .env = "WEFT_LAB_FORK=old FI_WEFT_LINKS=rc,tcp")
 {

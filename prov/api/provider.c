@@ -28,7 +28,8 @@ __attribute__((visibility("default"))) struct fi_provider *fi_prov_ini(void)
 	weft_provider.fabric = weft_fabric_open;
 	weft_provider.cleanup = cleanup;
 	weft_settings_define();
-	weft_selection_init();
-	weft_nic_guard_forks();
+	/* It affects every user of verbs in the process, so only a job that asks for weft gets it. */
+	if (weft_selection_init())
+		weft_nic_guard_forks();
 	return &weft_provider;
 }

@@ -30,12 +30,13 @@ static bool names_weft(const char *list)
 	return false;
 }
 
-void weft_selection_init(void)
+bool weft_selection_init(void)
 {
 	char *filter = NULL;
 
 	fi_param_get_str(NULL, "provider", &filter);
 	in_filter = names_weft(filter);
+	return in_filter;
 }
 
 /* By its name, or by anything else that only weft has. */

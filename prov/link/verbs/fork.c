@@ -141,12 +141,8 @@ static bool make_forks_safe(void)
 
 void weft_nic_guard_forks(void)
 {
-	const char *providers = getenv("FI_PROVIDER");
 	struct stat folder;
 
-	/* It affects every user of verbs in the process, so it is not done where weft is ruled out. */
-	if (providers && *providers && (*providers == '^') == !!strcasestr(providers, "weft"))
-		return;
 	if (!fstatat(AT_FDCWD, "/dev/infiniband", &folder, 0))
 		make_forks_safe();
 }
