@@ -12,7 +12,7 @@ LT_INIT([disable-static])
 
 PKG_CHECK_MODULES([FABRIC], [libfabric >= 1.17])
 PKG_CHECK_VAR([FABRIC_LIBDIR], [libfabric], [libdir])
-PKG_CHECK_MODULES([VERBS], [libibverbs])
+PKG_CHECK_MODULES([VERBS], [libibverbs >= 1.13 librdmacm])
 PKG_CHECK_MODULES([NETTLE], [nettle])
 PKG_CHECK_MODULES([JANSSON], [jansson >= 2.11])
 PKG_CHECK_MODULES([CRITERION], [criterion], [have_criterion=yes], [have_criterion=no])

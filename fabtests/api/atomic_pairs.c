@@ -26,7 +26,7 @@ RIG_TEST(atomic_pairs, match_the_reference_in_shared_memory, .ep.window_size = P
 RIG_TEST(atomic_pairs, match_the_reference_in_memory_that_rc_has_borrowed,
 	 .ep.window_size = PAIRS_WINDOW_SIZE, .env = "FI_WEFT_ATOMICS=nic")
 {
-	bool lent = rig->link == RIG_RC;
+	bool lent = rig_lends(rig->link);
 
 	op_works(&rig->ep, rig->remote);
 	rig_equal(rig_remote_counter(rig, rig->target, "loans"), lent);

@@ -161,7 +161,7 @@ static uint64_t fetch_stream(struct rig *rig, uint64_t added, uint64_t *replies)
 
 RIG_TEST(batching, a_stream_of_fetches_and_its_replies_are_batched)
 {
-	bool batches = rig->link == RIG_TCP || rig->link == RIG_RC;
+	bool batches = rig->link == RIG_TCP || rig_lends(rig->link);
 	uint64_t replies, added = 0;
 
 	op_works(&rig->ep, rig->remote);

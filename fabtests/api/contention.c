@@ -132,7 +132,7 @@ static void work_in_every_rank(struct rig *rig)
 /* So that the NIC and the loopback contend to the end. */
 static void never_recall(struct rig *rig)
 {
-	if (rig->link == RIG_RC)
+	if (rig_lends(rig->link))
 		setenv("FI_WEFT_ATOMICS", "nic", 1);
 }
 
@@ -144,7 +144,7 @@ RIG_TEST_ALL(contention, ranks_and_the_owner_lose_no_update, .ranks = 4, DELIVER
 	work_in_every_rank(rig);
 	rig_true(rig_counter(&rig->ep, is_owner ? "atomic_direct" : "atomic_message") >= ROUNDS);
 	rig_equal(rig_counter(&rig->ep, is_owner ? "atomic_loopback" : "atomic_nic") >= ROUNDS,
-		  rig->link == RIG_RC);
+		  rig_lends(rig->link));
 }
 
 RIG_TEST_ALL(contention, ranks_lose_no_update_in_shared_memory, .ranks = 3, .shared_window = true,

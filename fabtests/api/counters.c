@@ -214,7 +214,7 @@ static void bind_late(struct rig *rig, enum event event)
 			op_works(&rig->ep, rig->remote);
 		if (rig->link == RIG_RC)
 			rig_true(rig_counter(&rig->ep, "rma_nic") &&
-				 rig_counter(&rig->ep, "atomic_nic"));
+				 !!rig_counter(&rig->ep, "atomic_nic") == rig_lends(rig->link));
 		rig_call(rig, rig->target, bind_counter, &event, sizeof(event));
 
 		for (int i = 0; i < 3 * OP_KINDS; i++) {

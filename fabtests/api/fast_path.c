@@ -3,14 +3,26 @@
 #include "rig/group.h"
 
 #define SMALL_MAX (2 * KIB)
+#define NIC_SMALL_MAX (16 * KIB)
 
-static void check_way(struct rig *rig, struct op *op, bool fast)
+static uint64_t slow_posts_of(struct rig *rig, struct op *op)
 {
 	uint64_t before = rig_counter(&rig->ep, "slow_posts");
 
 	op_complete(&rig->ep, op);
+	return rig_counter(&rig->ep, "slow_posts") - before;
+}
+
+static void check_way(struct rig *rig, struct op *op, bool fast)
+{
+	bool slow = !fast || !rig_has_fast_path();
+
 	rig_note("kind %d, form %d, %zu bytes", op->kind, op->form, op->size);
-	rig_equal(rig_counter(&rig->ep, "slow_posts") - before, !fast || !rig_has_fast_path());
+	/* On iWARP, RMA after a pause waits for a poll. */
+	if (!slow && op->kind < OP_ATOMIC && rig->link == RIG_RC && rig_on_iwarp())
+		rig_await(!slow_posts_of(rig, op));
+	else
+		rig_equal(slow_posts_of(rig, op), slow);
 }
 
 #define goes(...) RIG_HERE(check_way(__VA_ARGS__))
@@ -22,10 +34,13 @@ RIG_TEST(fast_path, rma_of_one_small_buffer_takes_it)
 		uint64_t flags;
 		bool fast;
 	} shapes[] = {
-		{ 1, 0, 0, true },     { SMALL_MAX, 0, 0, true },    { SMALL_MAX + 1, 0, 0, false },
-		{ WORD, 2, 0, false }, { WORD, 0, FI_FENCE, false },
+		{ 1, 0, 0, true },
+		{ SMALL_MAX, 0, 0, true },
+		{ NIC_SMALL_MAX + 1, 0, 0, false },
+		{ WORD, 2, 0, false },
+		{ WORD, 0, FI_FENCE, false },
 	};
-	char source[SMALL_MAX + 1], result[SMALL_MAX + 1];
+	char source[NIC_SMALL_MAX + 1], result[NIC_SMALL_MAX + 1];
 
 	op_works(&rig->ep, rig->remote);
 	for (size_t i = 0; i < RIG_COUNT(shapes); i++) {
@@ -106,7 +121,7 @@ RIG_TEST(fast_path, a_burst_of_fetches_shares_replies_and_each_gets_its_own_resu
 	}
 	/* The other two links have no replies, and only the target's fast path shares them. */
 	rig_equal(receiver_count("replies_shared") > 0,
-		  rig_has_fast_path() && group.link != RIG_SELF && group.link != RIG_RC);
+		  rig_has_fast_path() && group.link != RIG_SELF && !rig_lends(group.link));
 }
 
 #define STEPS 180

@@ -114,6 +114,8 @@ RIG_TEST(msg_calls, go_eagerly_when_small_and_by_the_nic_when_pinned, .senders =
 {
 	const char *unpinned = group.single_copy ? "rendezvous_direct" : "rendezvous_message";
 	const char *readable = group.link == RIG_RC ? "rendezvous_nic" : unpinned;
+	/* Without memory windows, even a send with a descriptor gets a pin of its own. */
+	uint64_t own_pins = group.link == RIG_RC && rig_on_iwarp();
 
 	check_path(0, false, NULL);
 	check_path(group.eager_max, false, NULL);
@@ -121,10 +123,10 @@ RIG_TEST(msg_calls, go_eagerly_when_small_and_by_the_nic_when_pinned, .senders =
 	check_path(group.rndv_min, true, readable);
 	if (group.link != RIG_TCP)
 		check_path((256 << 10) - 1, false, unpinned);
-	rig_equal(sender_count("transient_pins"), 0);
+	rig_equal(sender_count("transient_pins"), own_pins);
 	check_path(256 << 10, false, group.link == RIG_TCP ? NULL : readable);
 	check_path((5 << 20) + 3, false, readable);
-	rig_equal(sender_count("transient_pins"), group.link == RIG_RC ? 2 : 0);
+	rig_equal(sender_count("transient_pins"), group.link == RIG_RC ? 2 + own_pins : 0);
 	rig_equal(sender_count("sends_held"), 0);
 }
 

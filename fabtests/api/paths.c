@@ -21,7 +21,8 @@ static void check_path(struct rig *rig, struct op *op, enum path on_rc)
 	const enum path by_link[] = { [RIG_SELF] = DIRECT,
 				      [RIG_SHM] = copied ? DIRECT : MESSAGE,
 				      [RIG_TCP] = MESSAGE,
-				      [RIG_RC] = on_rc,
+				      [RIG_RC] = op->kind >= OP_ATOMIC && rig_on_iwarp() ? MESSAGE :
+											   on_rc,
 				      [RIG_UD] = MESSAGE };
 	const char *const *names = counters[op->kind >= OP_ATOMIC];
 	uint64_t before[PATHS];
@@ -29,6 +30,10 @@ static void check_path(struct rig *rig, struct op *op, enum path on_rc)
 	for (enum path path = 0; path < PATHS; path++)
 		before[path] = rig_counter(&rig->ep, names[path]);
 	op_complete(&rig->ep, op);
+	/* On iWARP a silent one may wait for a poll, behind a write that followed a pause. */
+	if (rig_on_iwarp())
+		rig_await(rig_counter(&rig->ep, names[by_link[rig->link]]) >
+			  before[by_link[rig->link]]);
 	for (enum path path = 0; path < PATHS; path++) {
 		rig_note("%s, kind %d, form %d, %zu bytes", names[path], op->kind, op->form,
 			 op->size);
@@ -103,7 +108,7 @@ RIG_TEST(paths, adds_swaps_and_reads_of_a_word_go_to_the_nic_once_it_is_lent)
 	uint64_t looped;
 
 	takes(rig, op_word(&word, OP_FETCH, to, 0, 1), MESSAGE);
-	rig_equal(rig_remote_counter(rig, rig->target, "loans"), rig->link == RIG_RC);
+	rig_equal(rig_remote_counter(rig, rig->target, "loans"), rig_lends(rig->link));
 	/* The add that brought the loan may itself have gone through the loopback. */
 	looped = rig_remote_counter(rig, rig->target, "atomic_loopback");
 	for (enum op_kind kind = OP_ATOMIC; kind < OP_KINDS; kind++) {
@@ -123,7 +128,7 @@ RIG_TEST(paths, adds_swaps_and_reads_of_a_word_go_to_the_nic_once_it_is_lent)
 	op_word(&word, OP_FETCH, to, 0, 1)->op = FI_BXOR;
 	takes(rig, &word.op, MESSAGE);
 	rig_equal(rig_remote_counter(rig, rig->target, "atomic_loopback") - looped,
-		  rig->link == RIG_RC);
+		  rig_lends(rig->link));
 	op_word(&word, OP_FETCH, to, 0, 1)->datatype = FI_DOUBLE;
 	takes(rig, &word.op, MESSAGE);
 	op_word(&word, OP_COMPARE, to, 0, 1)->op = FI_CSWAP_NE;

@@ -65,7 +65,9 @@ RIG_TEST(rights, an_endpoint_serves_only_what_its_capabilities_name, .ranks = 2)
 		FI_RMA | REMOTE_ACCESS,
 		FI_ATOMIC | REMOTE_ACCESS,
 	};
-	bool bypasses = rig->link == RIG_SHM || rig->link == RIG_RC;
+	uint64_t bypassing = rig->link == RIG_SHM || rig_lends(rig->link) ? FI_RMA | FI_ATOMIC :
+			     rig->link == RIG_RC			  ? FI_RMA :
+									    0;
 	/* A neighbour maps what is shared, and the NIC borrows what is private. */
 	char *memory =
 		mmap(NULL, LARGE, PROT_READ | PROT_WRITE,
@@ -80,7 +82,8 @@ RIG_TEST(rights, an_endpoint_serves_only_what_its_capabilities_name, .ranks = 2)
 							       .window_size = LARGE, memory });
 		to = rig_insert_ep(&rig->ep, &target);
 		try_each_kind(&rig->ep, &to, cases[i]);
-		rig_equal(count_bypasses(&rig->ep) > before, bypasses && cases[i] & REMOTE_ACCESS);
+		rig_equal(count_bypasses(&rig->ep) > before,
+			  cases[i] & bypassing && cases[i] & REMOTE_ACCESS);
 		rig_ep_close(&target);
 	}
 }

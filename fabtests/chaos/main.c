@@ -14,6 +14,7 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#include "rig/rig.h"
 #include "chaos.h"
 
 #define LEAST_TIMEOUT 2
@@ -169,7 +170,7 @@ static void direct(void)
 static bool should_count(enum counter counter)
 {
 	if (counter == COUNTER_ATOMIC_NIC || counter == COUNTER_ATOMIC_LOOPBACK)
-		return chaos.is_rc;
+		return chaos.is_rc && !rig_on_iwarp();
 	if (counter == COUNTER_RECONNECTS)
 		return !chaos.is_shm;
 	return counter != COUNTER_RETRANSMITS;

@@ -240,6 +240,7 @@ RIG_TEST_ALL(endings, do_not_come_of_a_reset_socket, CLIENT_SERVER)
 RIG_TEST_ALL(endings, leave_their_queue_pairs_to_later_connections, CLIENT_SERVER)
 {
 	bool rc = rig->link == RIG_RC;
+	bool reuses = rc && !rig_on_iwarp();
 	const uint64_t rounds = 4;
 
 	for (uint64_t round = 0; round < rounds; round++) {
@@ -249,11 +250,11 @@ RIG_TEST_ALL(endings, leave_their_queue_pairs_to_later_connections, CLIENT_SERVE
 		rig_equal(rig_counter(&rig->ep, "qp_active"), rc);
 		cm_disconnect(rig, ep);
 		/* A spare queue pair rests for a quarter of a second. */
-		usleep(rc ? 400000 : 0);
+		usleep(reuses ? 400000 : 0);
 	}
 	/* That of the side which closes first hears no FIN, and rests for a whole timeout. */
 	if (rig->rank == SERVER)
-		rig_equal(rig_counter(&rig->ep, "qp_reused") > 0, rc);
+		rig_equal(rig_counter(&rig->ep, "qp_reused") > 0, reuses);
 	rig_equal(rig_counter(&rig->ep, "qp_reused") + rig_counter(&rig->ep, "qp_created"),
 		  rc * rounds);
 }

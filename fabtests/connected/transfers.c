@@ -80,7 +80,8 @@ static void access_the_other(struct rig *rig, struct rig_ep *ep)
 	struct word_op word;
 
 	take_path(ep, op_word(&word, OP_FETCH, to, 0, 5), "atomic_message");
-	take_path(ep, op_word(&word, OP_FETCH, to, 0, 2), nic ? "atomic_nic" : "atomic_message");
+	take_path(ep, op_word(&word, OP_FETCH, to, 0, 2),
+		  rig_lends(rig->link) ? "atomic_nic" : "atomic_message");
 	rig_equal(word.result, 5);
 	op_word(&word, OP_FETCH, to, 0, 1)->op = FI_BXOR;
 	take_path(ep, &word.op, "atomic_message");

@@ -38,6 +38,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/contention.c \
 	fabtests/lab/drivers.c \
 	fabtests/lab/faults.c \
+	fabtests/lab/iwarp.c \
 	fabtests/lab/late.c \
 	fabtests/lab/memlock.c \
 	fabtests/lab/offload.c \

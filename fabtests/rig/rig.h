@@ -108,6 +108,10 @@ void rig_setenv(const char *settings);
 
 /* The link that WEFT_TEST_LINK names. Unlike the rest, this is for use outside the ranks. */
 enum rig_link rig_link(void);
+/* Whether the verbs devices are iWARP, where rc has neither NIC atomics nor memory windows. */
+bool rig_on_iwarp(void);
+/* Whether the link does atomics on the NIC. */
+bool rig_lends(enum rig_link link);
 /* False under WEFT_TEST_FAST_PATH=off, where the ranks load a plugin without fast paths. */
 bool rig_has_fast_path(void);
 /* The counter of a link's peers. */

@@ -75,6 +75,16 @@ static bool have_verbs_device(void)
 	return true;
 }
 
+bool rig_on_iwarp(void)
+{
+	return !access("/sys/class/infiniband/siw0", F_OK);
+}
+
+bool rig_lends(enum rig_link link)
+{
+	return link == RIG_RC && !rig_on_iwarp();
+}
+
 void rig_setenv(const char *settings)
 {
 	char name[64], value[128];

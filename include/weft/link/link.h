@@ -231,7 +231,10 @@ struct weft_link_ops {
 	 */
 	size_t max_payload;
 
-	/* A link is opened when a peer first needs it. Only close comes without the lock. */
+	/*
+	 * A link is opened when a peer first needs it. Close comes without the lock. So does the open of
+	 * a verbs link, on a thread, which may use only the set's config and add to its pollers.
+	 */
 	int (*open)(struct weft_link_set *set, struct weft_link **link);
 	void (*close)(struct weft_link *link);
 	/* Passes what has arrived to weft_channel_deliver(). Returns how much it did. */

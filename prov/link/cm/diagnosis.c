@@ -80,6 +80,10 @@ void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind k
 		diagnose(handshake, kind,
 			 "no route to the GID; check the cable and FI_WEFT_GID_INDEX");
 		break;
+	case FI_ENOMEM:
+		diagnose(handshake, kind,
+			 "out of memory to pin for another peer; check `ulimit -l`");
+		break;
 	default:
 		diagnose(handshake, kind, fi_strerror(-err));
 	}
@@ -88,6 +92,11 @@ void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind k
 void weft_diagnose_path(struct weft_handshake *handshake, enum weft_link_kind kind,
 			enum weft_probe_result result)
 {
+	const struct weft_nic *nic = handshake->set->config.nic;
+
+	if (result == WEFT_PROBE_NO_ANSWER && nic && weft_nic_is_iwarp(nic))
+		diagnose(handshake, kind,
+			 "rdma_cm does not connect; likely no route, or a firewall");
 	diagnose(handshake, kind,
 		 result == WEFT_PROBE_NO_ANSWER ?
 			 "no packet crosses; likely no route, or a wrong GID or partition" :

@@ -1,10 +1,27 @@
 prov_libweft_la_SOURCES += \
 	prov/link/rc/canary.h \
-	prov/link/rc/conn.h \
 	prov/link/rc/credit.c \
 	prov/link/rc/credit.h \
 	prov/link/rc/evict.c \
 	prov/link/rc/evict.h \
+	prov/link/rc/iwarp/active.c \
+	prov/link/rc/iwarp/active.h \
+	prov/link/rc/iwarp/cm.c \
+	prov/link/rc/iwarp/cm.h \
+	prov/link/rc/iwarp/cm_id.c \
+	prov/link/rc/iwarp/cm_id.h \
+	prov/link/rc/iwarp/event_channel.c \
+	prov/link/rc/iwarp/event_channel.h \
+	prov/link/rc/iwarp/fin.c \
+	prov/link/rc/iwarp/fin.h \
+	prov/link/rc/iwarp/passive.c \
+	prov/link/rc/iwarp/passive.h \
+	prov/link/rc/iwarp/post.c \
+	prov/link/rc/iwarp/post.h \
+	prov/link/rc/iwarp/rma.c \
+	prov/link/rc/iwarp/rma.h \
+	prov/link/rc/iwarp/sink.c \
+	prov/link/rc/iwarp/sink.h \
 	prov/link/rc/keepalive.c \
 	prov/link/rc/keepalive.h \
 	prov/link/rc/link.c \
@@ -14,8 +31,6 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/offload_small.c \
 	prov/link/rc/poll.c \
 	prov/link/rc/poll.h \
-	prov/link/rc/probe.h \
-	prov/link/rc/qp_life.h \
 	prov/link/rc/rc.h \
 	prov/link/rc/recv.c \
 	prov/link/rc/recv.h \

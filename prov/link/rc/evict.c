@@ -4,6 +4,8 @@
 
 /* While a pool is empty, a queue that has not moved for this long is evicted. */
 #define STUCK_TIME (100 * WEFT_MILLISECOND)
+/* TCP may take 200 ms over one lost packet, and a break leaves the peer's writes in doubt. */
+#define IWARP_STUCK_TIME WEFT_SECOND
 
 static bool has_offloads(const struct rc_conn *conn)
 {
@@ -30,7 +32,7 @@ void weft_rc_evict(struct rc_link *link)
 	if (!link->starved || now < link->next_eviction || link->link.set->closing)
 		return;
 	link->starved = false;
-	link->next_eviction = now + STUCK_TIME;
+	link->next_eviction = now + (rc_is_iwarp(link) ? IWARP_STUCK_TIME : STUCK_TIME);
 	weft_list_for_each(conn, &link->conns, node) {
 		struct weft_channel *channel = conn->conn.channel;
 

@@ -1,4 +1,5 @@
 #include "keepalive.h"
+#include "setup/qp_life.h"
 #include "sq.h"
 
 /*
@@ -8,6 +9,7 @@
  */
 enum {
 	ROUNDS_PER_TIMEOUT = 10,
+	STALLED_ROUNDS = 7,
 	SLICE = 128,
 };
 
@@ -33,6 +35,18 @@ void weft_rc_keepalive_arm(struct rc_link *link)
 	if (!keepalive->left && keepalive->next_slice < now)
 		keepalive->next_slice = now + slice_time(link);
 	weft_progress_tick_at(link->link.set, keepalive->next_slice);
+}
+
+/* iWARP's TCP retries for minutes. Rounds are counted, since this process may have been stopped. */
+static void limit_retries(struct rc_conn *conn)
+{
+	uint64_t oldest = rc_awaits_completion(conn) ? conn->posted.first->id : 0;
+
+	conn->stalled_rounds = oldest && oldest == conn->stalled_id ? conn->stalled_rounds + 1 : 0;
+	conn->stalled_id = oldest;
+	conn->link->keepalive.wanted |= oldest != 0;
+	if (conn->stalled_rounds >= STALLED_ROUNDS)
+		weft_rc_break(conn, "the peer's NIC does not answer");
 }
 
 /* A request that is under way is as good as a keepalive. Idle peers leave half of the pool free. */
@@ -72,6 +86,8 @@ static void run_slice(struct rc_link *link, uint64_t now)
 
 		weft_list_move_tail(&link->conns, &conn->node);
 		keep_alive(conn);
+		if (rc_is_iwarp(link) && conn->state == RC_STARTED)
+			limit_retries(conn);
 	}
 }
 

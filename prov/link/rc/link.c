@@ -5,6 +5,10 @@
 #include "link/rc/setup/conn.h"
 #include "credit.h"
 #include "evict.h"
+#include "iwarp/cm.h"
+#include "iwarp/fin.h"
+#include "iwarp/post.h"
+#include "iwarp/rma.h"
 #include "offload.h"
 #include "poll.h"
 #include "link/rc/setup/probe.h"
@@ -44,7 +48,7 @@ static int pin_slab(struct rc_link *link, uint32_t buffers)
 	int err;
 
 	if (buffers > rc_recv_most(link->nic) ||
-	    descs + buffers > (uint32_t)link->nic->attr.max_cqe)
+	    descs * rc_wrs_per_desc(link) + buffers > (uint32_t)link->nic->attr.max_cqe)
 		return -FI_ENOMEM;
 	err = weft_slab_open(link->nic, size, &link->pin);
 	if (err)
@@ -76,11 +80,12 @@ static int open_slab(struct rc_link *link, uint32_t buffers)
 
 static int open_queues(struct rc_link *link)
 {
-	uint32_t receives = (uint32_t)weft_max(link->buffer_count,
-					       weft_rc_recv_capacity(link, link->desc_count));
+	uint32_t sends = link->desc_count * rc_wrs_per_desc(link);
+	uint32_t receives =
+		(uint32_t)weft_max(link->buffer_count, weft_rc_recv_capacity(link, sends));
 	int err;
 
-	err = weft_verbs_cq_open(&link->cq, link->link.set, link->desc_count + receives, true);
+	err = weft_verbs_cq_open(&link->cq, link->link.set, sends + receives, true);
 	if (err)
 		return err;
 	weft_thread_domain_open(link->nic, &link->domain);
@@ -92,6 +97,7 @@ static void rc_close(struct weft_link *base)
 	struct rc_link *link = rc_link_of(base);
 
 	weft_rc_expire_idle_qps(link, WEFT_NEVER);
+	weft_rc_cm_close(link);
 	weft_mw_pool_close(&link->windows);
 	weft_rc_recv_close(link);
 	weft_thread_domain_close(&link->domain);
@@ -120,8 +126,16 @@ static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_li
 	link->is_rxe = weft_nic_is_rxe(link->nic);
 	if (link->is_rxe)
 		weft_rc_rxe_set_ops(&link->conn_ops.offload);
+	link->post_send = link->nic->context->ops.post_send;
+	if (weft_nic_is_iwarp(link->nic)) {
+		link->post_send = weft_rc_iwarp_post;
+		weft_rc_iwarp_set_ops(&link->conn_ops.offload);
+		link->conn_ops.send_fin = weft_rc_iwarp_send_fin;
+	}
 
 	err = weft_random_id(&link->canary);
+	if (!err)
+		err = weft_rc_cm_open(link);
 	if (!err)
 		err = open_slab(link, buffers);
 	if (!err)
@@ -157,6 +171,7 @@ static void rc_tick(struct weft_link *base)
 	if (atomic_load(&link->nic->failed))
 		weft_rc_fail_all(link, "the device has failed");
 	weft_rc_expire_idle_qps(link, now);
+	weft_rc_cm_tick(link);
 	weft_rc_recv_tick(link);
 	weft_rc_plan_eviction(link, now);
 	weft_rc_keepalive_tick(link, now);

@@ -3,6 +3,7 @@
 #include "link/rc/setup/conn.h"
 #include "credit.h"
 #include "evict.h"
+#include "iwarp/sink.h"
 #include "offload.h"
 #include "poll.h"
 #include "link/rc/setup/probe.h"
@@ -74,6 +75,9 @@ WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc
 		else
 			weft_copy(desc->destination, desc->data, length);
 	}
+	if (kind == RC_DESC_READ && unlikely(rc_is_iwarp(conn->link)) &&
+	    !weft_rc_sink_finish(conn, desc, true))
+		status = WEFT_OFFLOAD_NOT_DONE;
 	if (kind == RC_DESC_FLUSH && conn->held.first)
 		complete_held(conn, true);
 	if (kind == RC_DESC_WRITE_TO_FLUSH || unlikely(conn->held.first && desc->cookie)) {
@@ -144,6 +148,8 @@ static void retire_failed(struct rc_conn *conn)
 	conn->drain.refused |= has_resume_psn(conn, desc);
 	if (desc->kind == RC_DESC_MESSAGE)
 		weft_rc_save_msg(conn, desc);
+	if (desc->kind == RC_DESC_READ)
+		weft_rc_sink_finish(conn, desc, false);
 	if (desc->kind == RC_DESC_MARKER)
 		conn->drain.marker_back = true;
 	complete(conn, desc, failed_status(conn, desc->kind));
@@ -153,7 +159,10 @@ static void retire_failed(struct rc_conn *conn)
 static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 				  enum ibv_wc_status status)
 {
-	if (!conn->drain.failure_seen) {
+	if (rc_is_iwarp(conn->link)) {
+		/* There nothing is known of a request that no read has confirmed. */
+		weft_rc_break(conn, ibv_wc_status_str(status));
+	} else if (!conn->drain.failure_seen) {
 		conn->drain.failure_seen = true;
 		weft_rc_break(conn, ibv_wc_status_str(status));
 		retire_before(conn, desc, false);

@@ -31,6 +31,7 @@ enum {
 	RC_RESERVE = 8,
 	RC_DEPTH = RC_SEND_DEPTH - RC_RESERVE,
 	RC_IDLE_QPS_MAX = 16, /* kept for reuse, since creating a queue pair is slow */
+	RC_IWARP_READS = 32,  /* in flight each way; some NICs share a pool of those among all */
 	RC_WR_BATCH_MAX = 16,
 	RC_WR_BATCH_INLINE = 256,
 };
@@ -128,6 +129,7 @@ struct rc_drain {
 	bool refused;  /* the peer's NIC has executed none of the requests that are left */
 	bool in_doubt; /* the same, unless they have passed the read that was refused */
 	bool evicted;
+	bool fin_sent;
 	bool offered;	     /* the peer has asked to reconnect */
 	uint32_t resume_psn; /* the peer's, or 0 */
 	bool marker_posted, marker_back, marker_refused;
@@ -139,7 +141,8 @@ struct rc_drain {
 /* Of the last read that was refused with a write or atomic behind it; see refusal.h. */
 struct rc_doubt {
 	uint32_t read_psn, modify_psn; /* where it began, and where the first of those did */
-	uint32_t resume_psn;	       /* the peer's, at the last join */
+	uint32_t resume_psn;	       /* the peer's, at the first join since */
+	bool has_joined;
 };
 
 struct rc_conn {
@@ -174,6 +177,12 @@ struct rc_conn {
 	uint64_t oldest_seen;		/* the id of the first request at the last eviction, or 0 */
 	struct rc_rxe rxe;
 	struct weft_list windows; /* those that are bound */
+
+	/* On iWARP. */
+	struct rc_cm_id *cm_id; /* while it has a queue pair */
+	struct rc_sinks *sinks; /* from its first read on */
+	uint64_t stalled_id;	/* the first request at the last round of keepalives, or 0 */
+	uint32_t stalled_rounds;
 
 	/* For probes and keepalives. */
 	uint32_t mtu;	     /* in bytes */
@@ -220,6 +229,7 @@ struct rc_link {
 	struct weft_nic *nic;
 	struct weft_thread_domain domain;
 	struct weft_verbs_cq cq;
+	int (*post_send)(struct ibv_qp *qp, struct ibv_send_wr *wrs, struct ibv_send_wr **bad);
 	struct rc_link_rx rx;
 
 	/* One pinned slab: the descriptors, then the send buffers. */
@@ -249,6 +259,9 @@ struct rc_link {
 	uint64_t next_eviction;
 	struct rc_keepalive keepalive;
 
+	struct rc_cm *cm;   /* NULL unless the device is iWARP */
+	uint64_t lease_end; /* see iwarp/rma.c */
+
 	uint32_t idle_qp_count;
 	struct rc_idle_qp idle_qps[RC_IDLE_QPS_MAX];
 	struct rc_wr_batch batch;
@@ -263,6 +276,17 @@ static inline struct rc_link *rc_link_of(struct weft_link *link)
 static inline struct rc_conn *rc_conn_of(struct weft_conn *conn)
 {
 	return weft_container(conn, struct rc_conn, conn);
+}
+
+static inline bool rc_is_iwarp(const struct rc_link *link)
+{
+	return link->cm;
+}
+
+/* On iWARP a read may follow each request. */
+static inline uint32_t rc_wrs_per_desc(const struct rc_link *link)
+{
+	return weft_nic_is_iwarp(link->nic) ? 2 : 1;
 }
 
 static inline void rc_fifo_push(struct rc_fifo *fifo, struct rc_desc *desc)

@@ -40,6 +40,6 @@ static inline void rc_post_now(struct rc_conn *conn, struct ibv_send_wr *wrs)
 {
 	struct ibv_send_wr *bad;
 
-	if (unlikely(ibv_post_send(conn->qp, wrs, &bad)))
+	if (unlikely(conn->link->post_send(conn->qp, wrs, &bad)))
 		weft_rc_post_failed(conn);
 }

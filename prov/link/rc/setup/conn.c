@@ -3,11 +3,16 @@
 #include "connector.h"
 #include "link/rc/credit.h"
 #include "qp_life.h"
+#include "link/rc/iwarp/cm.h"
+#include "link/rc/iwarp/fin.h"
+#include "link/rc/iwarp/sink.h"
 #include "link/rc/replay.h"
 #include "link/rc/sq.h"
 
 enum {
-	OFFLOAD_MAX = 1 << 30
+	OFFLOAD_MAX = 1 << 30,
+	/* There only completions tell a slow connection from a dead one. */
+	IWARP_OFFLOAD_MAX = 1 << 20,
 };
 
 int weft_rc_create(struct weft_link *base, struct weft_conn **created)
@@ -30,7 +35,8 @@ int weft_rc_create(struct weft_link *base, struct weft_conn **created)
 
 static uint32_t own_max_offload(const struct rc_link *link)
 {
-	return (uint32_t)weft_min(link->nic->port.max_message, OFFLOAD_MAX);
+	return (uint32_t)weft_min(link->nic->port.max_message,
+				  rc_is_iwarp(link) ? IWARP_OFFLOAD_MAX : OFFLOAD_MAX);
 }
 
 static uint32_t own_fragment_size(const struct rc_link *link)
@@ -94,8 +100,9 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 		.fragment_size = (uint16_t)own_fragment_size(link),
 		.blames_earlier = !!(link->nic->quirks & WEFT_QUIRK_BLAMES_EARLIER),
 	};
+	err = rc_is_iwarp(link) ? weft_rc_cm_prepare(conn, offered, &ours.qp) : 0;
 	memcpy(address, &ours, sizeof(ours));
-	return 0;
+	return err;
 }
 
 int weft_rc_join(struct weft_conn *base, const void *address)
@@ -107,7 +114,8 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	memcpy(&theirs, address, sizeof(theirs));
 	if (!is_valid(conn, &theirs) || !weft_rc_drop_acked(conn, theirs.received))
 		return -FI_EINVAL;
-	err = weft_rc_connect(conn, &theirs.qp);
+	err = rc_is_iwarp(conn->link) ? weft_rc_cm_join(conn, &theirs.qp) :
+					weft_rc_connect(conn, &theirs.qp);
 	if (err == -FI_EAGAIN)
 		return err;
 	if (err) {
@@ -121,7 +129,9 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	conn->fragment_size =
 		(uint32_t)weft_min(theirs.fragment_size, own_fragment_size(conn->link));
 	weft_rc_credits_join(conn, theirs.window);
-	conn->doubt.resume_psn = theirs.resume_psn;
+	if (!conn->doubt.has_joined)
+		conn->doubt.resume_psn = theirs.resume_psn;
+	conn->doubt.has_joined = true;
 	conn->page_iova = theirs.page_iova;
 	conn->page_rkey = theirs.page_rkey;
 
@@ -151,7 +161,8 @@ bool weft_rc_drained(struct weft_conn *base)
 
 	if (conn->state == RC_STARTED && conn->unsignalled)
 		weft_rc_post_nop(conn, RC_DESC_CONTROL);
-	return !conn->posted.first && !conn->held.first && !conn->unacked && !rc_fin_waits(conn);
+	return !conn->posted.first && !conn->held.first && !conn->unacked && !rc_fin_waits(conn) &&
+	       !rc_iwarp_awaits_disconnect(conn);
 }
 
 void weft_rc_destroy(struct weft_conn *base)
@@ -160,6 +171,7 @@ void weft_rc_destroy(struct weft_conn *base)
 
 	weft_rc_drop_unacked(conn);
 	weft_rc_credits_leave(conn);
+	weft_rc_sinks_close(conn);
 	free(conn->reassembly);
 	weft_list_remove(&conn->node);
 	conn->link->conn_count--;

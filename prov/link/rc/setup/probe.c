@@ -1,4 +1,5 @@
 #include "probe.h"
+#include "link/rc/iwarp/cm.h"
 #include "link/rc/sq.h"
 
 /* A write and a read of the path's MTU, between the two probe pages. */
@@ -17,8 +18,9 @@ static void post_full_packets(struct rc_conn *conn)
 	read.opcode = IBV_WR_RDMA_READ;
 	rc_enqueue(conn, rc_desc_get(link, RC_DESC_CONTROL, 0, NULL), &write, WEFT_SIGNALED);
 	rc_enqueue(conn, rc_desc_get(link, RC_DESC_CONTROL, 0, NULL), &read, WEFT_SIGNALED);
-	write.next = &read;
+	/* Apart, since on iWARP requests that are posted together share a completion. */
 	rc_post(conn, &write, false);
+	rc_post(conn, &read, false);
 }
 
 /* The large ones wait for the small one, whose answer their failure could cut off. */
@@ -26,7 +28,8 @@ enum weft_probe_result weft_rc_probe(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
-	if (conn->state != RC_JOINED || conn->in_flight)
+	if (conn->state != RC_JOINED || conn->in_flight ||
+	    (rc_is_iwarp(conn->link) && !weft_rc_cm_is_connected(conn)))
 		return conn->probe_result;
 	if (conn->probe_result == WEFT_PROBE_NO_ANSWER)
 		weft_rc_post_nop(conn, RC_DESC_CONTROL);

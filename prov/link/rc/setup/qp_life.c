@@ -1,6 +1,9 @@
 #include "link/verbs/qp.h"
 #include "connector.h"
 #include "qp_life.h"
+#include "link/rc/iwarp/cm.h"
+#include "link/rc/iwarp/fin.h"
+#include "link/rc/iwarp/rma.h"
 #include "link/rc/recv.h"
 #include "link/rc/sq.h"
 
@@ -89,10 +92,10 @@ static int create(struct rc_conn *conn)
 		.pd = link->domain.pd,
 		.cq = link->cq.cq,
 		.srq = link->rx.srq,
-		.depth = RC_SEND_DEPTH,
+		.depth = RC_SEND_DEPTH * rc_wrs_per_desc(link),
 		.recv_depth = RC_RECV_DEPTH,
 		.max_inline = link->max_inline,
-		.extended = true,
+		.extended = !rc_is_iwarp(link),
 	};
 	int err;
 
@@ -124,6 +127,8 @@ static void release(struct rc_conn *conn, uint64_t timewait_end)
 	conn->qp = NULL;
 	conn->state = RC_NO_QP;
 
+	if (!weft_rc_cm_release(conn))
+		return;
 	if (timewait_end == WEFT_NEVER || link->link.set->closing ||
 	    link->nic->quirks & WEFT_QUIRK_NO_RESET || link->idle_qp_count == RC_IDLE_QPS_MAX ||
 	    weft_qp_to_reset(qp)) {
@@ -196,13 +201,15 @@ void weft_rc_handle_events(struct rc_link *link)
 	struct rc_conn *conn;
 
 	atomic_exchange(&link->has_events, false);
+	if (rc_is_iwarp(link))
+		weft_rc_iwarp_renew_lease(link);
 	weft_list_for_each(conn, &link->conns, node) {
 		unsigned int events;
 
 		if (!load_relaxed(&conn->events) || conn->state == RC_DRAINING)
 			continue;
 		events = atomic_exchange(&conn->events, 0);
-		if (!is_connected(conn) || !weft_qp_has_failed(conn->qp))
+		if (!is_connected(conn) || (!rc_is_iwarp(link) && !weft_qp_has_failed(conn->qp)))
 			continue;
 		atomic_fetch_or(&conn->events, events);
 		weft_rc_break(conn, "the queue pair has failed");
@@ -236,6 +243,25 @@ static uint32_t resume_psn(const struct rc_conn *conn)
  * The marker comes back after every send, and after every message that this side has acknowledged.
  * A receive that was half done may follow it, and its buffer would be lost with the queue pair.
  */
+static void await_marker(struct rc_conn *conn, uint64_t now)
+{
+	struct rc_drain *drain = &conn->drain;
+
+	if (!drain->marker_posted)
+		drain->marker_posted = weft_rc_post_nop(conn, RC_DESC_MARKER);
+	if (drain->marker_back || drain->marker_refused || atomic_load(&conn->link->nic->failed))
+		drain->deadline = weft_min(drain->deadline, now + LAST_RECEIVE_TIME);
+	if (!drain->sweeps)
+		drain->confirmed = drain->marker_back && rc_recv_is_flushed(conn);
+}
+
+/* Soft-iWARP never completes what is posted in the error state, so no marker would come back. */
+static void await_disconnect(struct rc_conn *conn, uint64_t now)
+{
+	conn->drain.deadline = weft_min(conn->drain.deadline, now + LAST_RECEIVE_TIME);
+	conn->drain.confirmed = weft_rc_cm_is_over(conn);
+}
+
 bool weft_rc_drain(struct rc_conn *conn, bool queue_empty)
 {
 	struct rc_drain *drain = &conn->drain;
@@ -247,12 +273,10 @@ bool weft_rc_drain(struct rc_conn *conn, bool queue_empty)
 		release(conn, timewait_end(conn, now));
 		return true;
 	}
-	if (!drain->marker_posted)
-		drain->marker_posted = weft_rc_post_nop(conn, RC_DESC_MARKER);
-	if (drain->marker_back || drain->marker_refused || atomic_load(&conn->link->nic->failed))
-		drain->deadline = weft_min(drain->deadline, now + LAST_RECEIVE_TIME);
-	if (!drain->sweeps)
-		drain->confirmed = drain->marker_back && rc_recv_is_flushed(conn);
+	if (rc_is_iwarp(conn->link))
+		await_disconnect(conn, now);
+	else
+		await_marker(conn, now);
 	if (now > drain->deadline || drain->confirmed)
 		drain->sweeps++;
 	weft_progress_tick_at(conn->link->link.set, now + DRAIN_STEP_TIME);
@@ -263,7 +287,7 @@ bool weft_rc_quiesce(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
-	if (!weft_rc_stop_connecting(conn))
+	if (!weft_rc_stop_connecting(conn) || weft_rc_iwarp_lingers(conn))
 		return false;
 	/* No peer sends before it has heard that this side has joined, so it needs no time-wait. */
 	if (conn->state == RC_PREPARED)

@@ -1,1 +1,0 @@
-#include "link/rc/setup/conn.h"
