@@ -2,8 +2,6 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/canary.h \
 	prov/link/rc/credit.c \
 	prov/link/rc/credit.h \
-	prov/link/rc/evict.c \
-	prov/link/rc/evict.h \
 	prov/link/rc/iwarp/active.c \
 	prov/link/rc/iwarp/active.h \
 	prov/link/rc/iwarp/cm.c \
@@ -51,8 +49,12 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/setup/conn.h \
 	prov/link/rc/setup/connector.c \
 	prov/link/rc/setup/connector.h \
+	prov/link/rc/setup/evict.c \
+	prov/link/rc/setup/evict.h \
 	prov/link/rc/setup/probe.c \
 	prov/link/rc/setup/probe.h \
+	prov/link/rc/setup/qp_break.c \
+	prov/link/rc/setup/qp_break.h \
 	prov/link/rc/setup/qp_life.c \
 	prov/link/rc/setup/qp_life.h \
 	prov/link/rc/soft_roce.c \

@@ -1,5 +1,5 @@
 #include "keepalive.h"
-#include "setup/qp_life.h"
+#include "setup/qp_break.h"
 #include "sq.h"
 
 /*

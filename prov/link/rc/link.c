@@ -4,7 +4,7 @@
 #include "link/verbs/slab.h"
 #include "link/rc/setup/conn.h"
 #include "credit.h"
-#include "evict.h"
+#include "link/rc/setup/evict.h"
 #include "iwarp/cm.h"
 #include "iwarp/fin.h"
 #include "iwarp/post.h"

@@ -2,7 +2,7 @@
 #include "canary.h"
 #include "link/rc/setup/conn.h"
 #include "credit.h"
-#include "evict.h"
+#include "link/rc/setup/evict.h"
 #include "iwarp/sink.h"
 #include "offload.h"
 #include "poll.h"

@@ -7,9 +7,8 @@
 #include "link/rc/recv.h"
 #include "link/rc/sq.h"
 
-/* Some devices never raise the last-WQE event; a dead one never returns the marker. */
+/* Some devices never raise the last-WQE event. */
 #define LAST_RECEIVE_TIME (100 * WEFT_MILLISECOND)
-#define MARKER_TIME (5 * WEFT_SECOND)
 #define DRAIN_STEP_TIME WEFT_MILLISECOND
 /* Outlasts the queue pair of a peer that has sent a FIN. */
 #define SHORT_TIMEWAIT (250 * WEFT_MILLISECOND)
@@ -167,34 +166,6 @@ int weft_rc_take_qp(struct rc_conn *conn)
 	return err;
 }
 
-static bool is_connected(const struct rc_conn *conn)
-{
-	return conn->state == RC_JOINED || conn->state == RC_STARTED;
-}
-
-/* One that never got to start may be spoilt by an earlier use, so the next try gets a new one. */
-static void start_drain(struct rc_conn *conn)
-{
-	conn->drain.suspect = conn->state == RC_JOINED;
-	if (conn->drain.suspect)
-		weft_rc_expire_idle_qps(conn->link, WEFT_NEVER);
-	count(conn->link, WEFT_STAT_qp_active, -1);
-	count(conn->link, WEFT_STAT_qp_dead, 1);
-	conn->state = RC_DRAINING;
-	conn->drain.deadline = weft_now() + MARKER_TIME;
-	weft_qp_to_error(conn->qp);
-	rc_defer(conn);
-	weft_progress_tick_soon(conn->link->link.set);
-}
-
-void weft_rc_break(struct rc_conn *conn, const char *cause)
-{
-	if (!is_connected(conn))
-		return;
-	start_drain(conn);
-	weft_channel_broken(conn->conn.channel, cause);
-}
-
 /* An event may be late, and concern the queue pair's last connection, so the device is asked. */
 void weft_rc_handle_events(struct rc_link *link)
 {
@@ -209,7 +180,7 @@ void weft_rc_handle_events(struct rc_link *link)
 		if (!load_relaxed(&conn->events) || conn->state == RC_DRAINING)
 			continue;
 		events = atomic_exchange(&conn->events, 0);
-		if (!is_connected(conn) || (!rc_is_iwarp(link) && !weft_qp_has_failed(conn->qp)))
+		if (!rc_is_connected(conn) || (!rc_is_iwarp(link) && !weft_qp_has_failed(conn->qp)))
 			continue;
 		atomic_fetch_or(&conn->events, events);
 		weft_rc_break(conn, "the queue pair has failed");
@@ -270,6 +241,9 @@ bool weft_rc_drain(struct rc_conn *conn, bool queue_empty)
 	/* A queue that is never empty has still been swept once as much as it holds has been taken. */
 	if (drain->sweeps && (queue_empty || drain->sweeps > conn->link->desc_count)) {
 		conn->resume_psn = resume_psn(conn);
+		/* One that never got to start may be spoilt by an earlier use, so the next try gets a new one. */
+		if (drain->suspect)
+			weft_rc_expire_idle_qps(conn->link, WEFT_NEVER);
 		release(conn, timewait_end(conn, now));
 		return true;
 	}
@@ -292,7 +266,7 @@ bool weft_rc_quiesce(struct weft_conn *base)
 	/* No peer sends before it has heard that this side has joined, so it needs no time-wait. */
 	if (conn->state == RC_PREPARED)
 		release(conn, weft_now());
-	else if (is_connected(conn))
-		start_drain(conn);
+	else if (rc_is_connected(conn))
+		weft_rc_start_drain(conn);
 	return conn->state == RC_NO_QP;
 }

@@ -1,15 +1,13 @@
 /*
- * The whole life of a queue pair. A dead one is stopped, drained, and then reset for reuse or
+ * The whole life of a queue pair. A dead one is drained, and then reset for reuse or
  * destroyed, here and nowhere else.
  */
 #pragma once
 
-#include "link/rc/rc.h"
+#include "qp_break.h"
 
 /* Gives the connection a queue pair in INIT. */
 int weft_rc_take_qp(struct rc_conn *conn);
-/* Starts to drain the queue pair, and has the channel reconnect. */
-void weft_rc_break(struct rc_conn *conn, const char *cause);
 bool weft_rc_quiesce(struct weft_conn *base);
 /* Breaks the queue pairs that the device has reported as failed. */
 void weft_rc_handle_events(struct rc_link *link);

@@ -1,6 +1,6 @@
 #include "evict.h"
-#include "link/rc/setup/qp_life.h"
-#include "sq.h"
+#include "qp_life.h"
+#include "link/rc/sq.h"
 
 /* While a pool is empty, a queue that has not moved for this long is evicted. */
 #define STUCK_TIME (100 * WEFT_MILLISECOND)

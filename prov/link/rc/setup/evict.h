@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "rc.h"
+#include "link/rc/rc.h"
 
 /* Evicts, if that is due. For a pass that has emptied the completion queue. */
 void weft_rc_evict(struct rc_link *link);
