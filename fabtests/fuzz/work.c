@@ -177,7 +177,7 @@ static bool is_small(const struct weft_request *request)
 	    request->flags & weft_slow_flags(request->opcode))
 		return false;
 	if (!weft_opcode_is_atomic(request->opcode))
-		return request->length && request->length <= WEFT_SMALL_MAX;
+		return request->length && request->length <= weft_small_max(request->opcode);
 	return request->length == sizeof(uint64_t) &&
 	       weft_is_word_op(request->opcode - WEFT_OP_ATOMIC, request->datatype, request->op);
 }

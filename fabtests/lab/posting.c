@@ -401,3 +401,28 @@ RIG_TEST(posting, a_stream_of_small_reads_and_atomics_shares_doorbells)
 	lab_expect_each_once(fetched, RIG_COUNT(fetched), 0);
 	rig_true(rig_counter(&rig->ep, "batched") > batched);
 }
+
+RIG_TEST(posting, a_transfer_that_one_send_buffer_holds_takes_the_fast_path)
+{
+	enum {
+		SIZE = 16 << 10
+	};
+	char *bytes = rig_alloc(SIZE + 1), *seen = rig_alloc(SIZE + 1);
+
+	lab_borrow(lab_word(rig, 0));
+	for (size_t size = SIZE; size <= SIZE + 1; size++) {
+		uint64_t slow = rig_counter(&rig->ep, "slow_posts");
+		uint64_t on_nic = rig_counter(&rig->ep, "rma_nic");
+
+		rig_fill(bytes, size, size);
+		lab_post_write(lab_word(rig, 8), bytes, size, FI_DELIVERY_COMPLETE);
+		rig_done(&rig->ep, bytes);
+		lab_post_read(lab_word(rig, 8), seen, size);
+		rig_done(&rig->ep, seen);
+		rig_same(seen, bytes, size);
+		rig_equal(rig_counter(&rig->ep, "rma_nic") - on_nic, 2);
+		rig_equal(rig_counter(&rig->ep, "slow_posts") - slow, size > SIZE ? 2 : 0);
+	}
+	free(bytes);
+	free(seen);
+}

@@ -8,6 +8,8 @@
 #include <weft/proto/ep_state.h>
 
 #define WEFT_SMALL_MAX 2048
+/* A write or read up to this is small if the NIC does it, in one offload. */
+#define WEFT_SMALL_RMA_MAX (16 << 10)
 
 /* What an address that no AV table holds is passed as. */
 #define WEFT_NO_DEST UINT64_MAX
@@ -15,7 +17,7 @@
 #define WEFT_DEST_CTX_BITS 8
 
 /*
- * One buffer of 1 to WEFT_SMALL_MAX bytes, or a weft_is_word_op() on one element, with none of the
+ * One buffer of 1 to weft_small_max() bytes, or a weft_is_word_op() on one element, with none of the
  * opcode's weft_slow_flags(). Only the fields that the opcode has are set.
  */
 struct weft_small_request {
@@ -56,6 +58,12 @@ WEFT_INLINE weft_post_fast_fn *weft_post_fast(enum weft_opcode opcode)
 	};
 
 	return calls[opcode];
+}
+
+WEFT_INLINE size_t weft_small_max(enum weft_opcode opcode)
+{
+	return opcode == WEFT_OP_WRITE || opcode == WEFT_OP_READ ? WEFT_SMALL_RMA_MAX :
+								   WEFT_SMALL_MAX;
 }
 
 WEFT_INLINE uint64_t weft_slow_flags(enum weft_opcode opcode)

@@ -132,7 +132,8 @@ WEFT_INLINE bool weft_is_small(struct fid_ep *fid, enum weft_opcode opcode, enum
 	const struct weft_context *context = weft_ep(fid)->context;
 
 	return !(flags & (weft_slow_flags(opcode) | FI_TRIGGER)) && length &&
-	       length <= WEFT_SMALL_MAX && weft_length_fits(context, class, flags, length) &&
+	       length <= weft_small_max(opcode) &&
+	       weft_length_fits(context, class, flags, length) &&
 	       (likely(weft_context_may(context, WEFT_MAY_UNCHECKED(WEFT_MAY_POST(opcode)))) ||
 		(!has_desc && weft_context_may(context, WEFT_MAY_POST(opcode))));
 }

@@ -94,8 +94,8 @@ bool weft_rc_write_small(struct weft_conn *base, const struct weft_offload *offl
 
 	if (unlikely(offload->length > conn->link->max_inline || !rc_sq_is_clear(conn)))
 		return weft_rc_offload(base, offload);
-	return offload->flags == WEFT_SIGNALED ? post_signalled_write(conn, offload) :
-						 post_unsignalled_write(conn, offload);
+	return likely(offload->flags == WEFT_SIGNALED) ? post_signalled_write(conn, offload) :
+							 post_unsignalled_write(conn, offload);
 }
 
 WEFT_INLINE bool is_small_fetch(const struct weft_offload *offload, enum weft_offload_kind kind)

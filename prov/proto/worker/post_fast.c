@@ -12,6 +12,9 @@
 #include "post.h"
 #include "small_offload.h"
 
+_Static_assert(WEFT_SMALL_RMA_MAX <= WEFT_COPY_MAX && WEFT_SMALL_RMA_MAX < WEFT_NOTIFIED_NIC_MIN,
+	       "a small offload needs neither the registration cache nor a message behind it");
+
 bool weft_no_fast_path;
 
 /*
@@ -140,6 +143,11 @@ WEFT_INLINE bool by_am(struct weft_peer *peer, const struct weft_small_request *
 	return true;
 }
 
+WEFT_INLINE bool is_for_nic_only(const struct weft_small_request *small, enum weft_opcode opcode)
+{
+	return weft_small_length(small, opcode) > WEFT_SMALL_MAX;
+}
+
 WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_op *op,
 			const struct weft_choice *choice, const struct weft_small_request *small,
 			enum weft_opcode opcode)
@@ -148,6 +156,8 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_op *op,
 	struct weft_offload offload;
 
 	offload.cookie = op;
+	offload.iova = target.iova;
+	offload.rkey = target.rkey;
 	offload.flags = weft_offload_last_flags(peer->ep, opcode, small->flags, 0);
 	if (unlikely(weft_needs_fence(peer, opcode, op->request.range)))
 		offload.flags |= WEFT_FENCED;
@@ -158,8 +168,9 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_op *op,
 		weft_offload_transfer(&offload, peer, choice->rail, opcode, small->flags,
 				      (struct iovec){ small->buffer, small->length },
 				      small->region);
-	offload.iova = target.iova;
-	offload.rkey = target.rkey;
+	if (unlikely(is_for_nic_only(small, opcode)) && !offload.pin &&
+	    offload.length > weft_channel_max_offload_copy(&peer->channel))
+		return false;
 	if (unlikely(!weft_channel_offload_small(&peer->channel, &offload)))
 		return false;
 	weft_offload_note(peer, weft_opcode_is_atomic(opcode) ? choice->mr : NULL);
@@ -179,13 +190,15 @@ WEFT_INLINE bool try_fast(struct weft_peer *peer, const struct weft_small_reques
 
 	if (weft_opcode_is_send(opcode))
 		return weft_send_small(peer, opcode, small, caps) && report(peer, small, opcode);
+	if (!(caps & WEFT_CAP_OFFLOAD) && unlikely(is_for_nic_only(small, opcode)))
+		return false;
 	/* This comes first, so that the request's fields need no registers afterwards. */
 	if (caps & WEFT_CAP_OFFLOAD && unlikely(!op || !weft_small_keep(op, small, opcode)))
 		return false;
 	choice = weft_choose_path(peer, caps, weft_small_attr(small, opcode));
 	if (choice.path == WEFT_PATH_AM) {
 		if (caps &&
-		    unlikely(!choice.mr ||
+		    unlikely(!choice.mr || is_for_nic_only(small, opcode) ||
 			     weft_rkey_wanted(peer, caps, &choice, weft_small_attr(small, opcode))))
 			return false;
 		return by_am(peer, small, opcode);

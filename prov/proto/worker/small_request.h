@@ -43,7 +43,7 @@ WEFT_INLINE struct weft_access_attr weft_small_attr(const struct weft_small_requ
 {
 	size_t length = weft_small_length(small, opcode);
 
-	if (length > WEFT_SMALL_MAX)
+	if (length > WEFT_SMALL_RMA_MAX)
 		__builtin_unreachable();
 	return (struct weft_access_attr){
 		.opcode = opcode,
