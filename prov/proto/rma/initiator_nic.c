@@ -153,7 +153,8 @@ void weft_offload_done(struct weft_peer *peer, struct weft_op *op, enum weft_off
 		/* It chose the NIC behind operations that now go as messages, so it chooses again. */
 		if (next && next->is.path == WEFT_PATH_NIC)
 			next->is.not_done = true;
-		op->is.not_done |= status == WEFT_OFFLOAD_NOT_DONE;
+		op->is.rma.in_doubt |= status == WEFT_OFFLOAD_IN_DOUBT;
+		op->is.not_done |= status != WEFT_OFFLOAD_UNKNOWN;
 		op->is.unknown |= status == WEFT_OFFLOAD_UNKNOWN;
 		/* Any of them may be stale, and each that is would break the connection again. */
 		weft_rkey_cache_clear(peer);
@@ -169,4 +170,18 @@ void weft_offload_done(struct weft_peer *peer, struct weft_op *op, enum weft_off
 	}
 	op->is.rma.placed = !op->is.not_done;
 	fall_back(op);
+}
+
+bool weft_nic_settle_doubt(struct weft_op *op)
+{
+	static const struct weft_error passed = {
+		FI_EIO,
+		"an earlier read was refused, and the operation may or may not have taken effect"
+	};
+
+	op->is.rma.in_doubt = false;
+	if (weft_channel_doubt_is_cleared(&op->peer->channel))
+		return false;
+	weft_op_finish(op, passed);
+	return true;
 }

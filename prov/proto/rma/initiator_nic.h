@@ -7,8 +7,21 @@
 /* The first starts an RMA or atomic operation. The second posts what it can, from op->sent on. */
 void weft_nic_start(struct weft_op *op, const struct weft_choice *choice);
 enum weft_step weft_nic_emit(struct weft_op *op);
-/* For an operation that is not fast, and a status that is not in doubt. */
+/* For an operation that is not fast. */
 void weft_offload_done(struct weft_peer *peer, struct weft_op *op, enum weft_offload_status status);
+
+/* For one in doubt that has left the NIC, once the channel is up again. Returns whether it has ended. */
+WEFT_COLD bool weft_nic_settle_doubt(struct weft_op *op);
+
+static inline bool weft_op_is_in_doubt(const struct weft_op *op)
+{
+	return op->is.rma.in_doubt;
+}
+
+static inline bool weft_op_notifies(const struct weft_op *op)
+{
+	return op->is.rma.notifies;
+}
 
 /* The result may be NULL. */
 WEFT_INLINE void weft_offload_atomic(struct weft_offload *offload, struct weft_word_update update,

@@ -87,28 +87,13 @@ static inline bool try_start(struct weft_op *op)
 	return true;
 }
 
-/* For one that has left the NIC, once the channel is up again. Returns whether it has ended. */
-static WEFT_COLD bool settle_doubt(struct weft_op *op)
-{
-	static const struct weft_error passed = {
-		FI_EIO,
-		"an earlier read was refused, and the operation may or may not have taken effect"
-	};
-
-	op->is.rma.in_doubt = false;
-	if (weft_channel_doubt_is_cleared(&op->peer->channel))
-		return false;
-	weft_op_finish(op, passed);
-	return true;
-}
-
 enum weft_step weft_op_step(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
 
 	if (unlikely(!peer->channel.up))
 		return WEFT_STEP_BLOCKED;
-	if (unlikely(op->is.rma.in_doubt) && !op->is.path && settle_doubt(op))
+	if (unlikely(weft_op_is_in_doubt(op)) && !op->is.path && weft_nic_settle_doubt(op))
 		return WEFT_STEP_DONE;
 	if (!op->is.path && !try_start(op)) {
 		weft_channel_force_signal(&peer->channel);
@@ -126,7 +111,7 @@ static enum weft_step step_retry(struct weft_op *op)
 {
 	if (!op->peer->channel.up)
 		return WEFT_STEP_BLOCKED;
-	if (op->is.rma.in_doubt && settle_doubt(op))
+	if (weft_op_is_in_doubt(op) && weft_nic_settle_doubt(op))
 		return WEFT_STEP_DONE;
 	if (!op->is.path) {
 		if (weft_behind_streamed_read(op->peer, op->request.opcode))

@@ -41,10 +41,6 @@ static WEFT_COLD void take_unusual(struct weft_peer *peer, struct weft_op *op,
 {
 	if (op->is.fast)
 		fill_in(op);
-	if (status == WEFT_OFFLOAD_IN_DOUBT) {
-		op->is.rma.in_doubt = true;
-		status = WEFT_OFFLOAD_NOT_DONE;
-	}
 	weft_offload_done(peer, op, status);
 }
 
@@ -71,7 +67,7 @@ void weft_offload_arrived(struct weft_channel *channel, void *cookie,
 	struct weft_peer *peer = weft_peer_of(channel);
 	struct weft_op *op = cookie;
 
-	if (unlikely(status != WEFT_OFFLOAD_DONE || op->is.rma.notifies))
+	if (unlikely(status != WEFT_OFFLOAD_DONE || weft_op_notifies(op)))
 		take_unusual(peer, op, status);
 	else if (op->is.fast)
 		finish[op->request.opcode](peer, op);
