@@ -324,21 +324,11 @@ RIG_TEST(posting, a_read_fences_nothing_unless_order_is_asked_for)
 	rig_equal(fences_behind_a_read(rig, lab_word(rig, 0), 32), 0);
 }
 
-RIG_TEST(posting, an_ordered_read_fences_what_may_overlap_it, .ep.order = FI_ORDER_WAR)
+RIG_TEST(posting, an_ordered_read_fences_writes_to_any_bytes, .ep.order = FI_ORDER_WAR)
 {
-	struct rig_remote other =
-		rig_remote_open(rig, rig->target, (struct rig_region_options){ .size = 4096 });
-	struct lab_word elsewhere = { &rig->ep, &other, 1024 };
-
 	lab_borrow(lab_word(rig, 0));
-	lab_borrow(elsewhere);
-	rig_equal(fences_behind_a_read(rig, lab_word(rig, 0), 8), 0);
-	rig_equal(fences_behind_a_read(rig, lab_word(rig, 24), 8), 0);
-	rig_equal(fences_behind_a_read(rig, lab_word(rig, 0), 9), 1);
-	rig_equal(fences_behind_a_read(rig, lab_word(rig, 23), 8), 1);
-	rig_equal(fences_behind_a_read(rig, lab_word(rig, 15), 2), 2);
-	rig_equal(fences_behind_a_read(rig, elsewhere, 8), 2);
-	rig_remote_close(rig, &other);
+	rig_equal(fences_behind_a_read(rig, lab_word(rig, 0), 8), 2);
+	rig_equal(fences_behind_a_read(rig, lab_word(rig, 0), 32), 2);
 }
 
 RIG_TEST(posting, what_follows_a_read_that_was_refused_at_once_is_done_once,

@@ -1,4 +1,3 @@
-#include "op.h"
 #include "order.h"
 
 void weft_order_init(struct weft_ep_state *ep)
@@ -33,26 +32,4 @@ void weft_order_init(struct weft_ep_state *ep)
 				ep->follows[opcode] |= rules[i].earlier;
 		}
 	}
-}
-
-/* Two keys may be of the same memory. The NIC's reads are the latest, so the search is short. */
-bool weft_may_overlap_read(const struct weft_peer *peer, const struct weft_range *range)
-{
-	uint32_t left = peer->active->started[WEFT_PATH_NIC][WEFT_OP_READ];
-	struct weft_list *awaiting = &peer->active->awaiting;
-
-	for (struct weft_list *node = awaiting->prev; left && node != awaiting; node = node->prev) {
-		const struct weft_op *op = weft_container(node, struct weft_op, node);
-		const struct weft_range *read = op->request.range;
-
-		if (op->is.path != WEFT_PATH_NIC || op->is.get ||
-		    op->request.opcode != WEFT_OP_READ)
-			continue;
-		if (read->key != range->key ||
-		    range->address - read->address < op->request.length ||
-		    read->address - range->address < range->length)
-			return true;
-		left--;
-	}
-	return left;
 }

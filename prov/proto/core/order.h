@@ -1,6 +1,6 @@
 /*
  * Operations to one peer start in the order of their posting. Messages are then handled in that
- * order, and so are offloads, with a fence after atomics and overlapping reads. Between the two there is no
+ * order, and so are offloads, with a fence after atomics and reads. Between the two there is no
  * order, so an operation that must not pass an unfinished one takes its path, or waits for it.
  */
 #pragma once
@@ -55,15 +55,13 @@ static inline bool weft_message_may_start(const struct weft_peer *peer, enum wef
 	return !weft_ahead(peer, opcode, WEFT_PATH_NIC) && !weft_behind_streamed_read(peer, opcode);
 }
 
-/* Whether an unfinished read on the NIC may be of some of those bytes. */
-bool weft_may_overlap_read(const struct weft_peer *peer, const struct weft_range *range);
-
-/* Whether an offload needs a fence to stay behind the NIC's reads and atomics. */
-static inline bool weft_needs_fence(const struct weft_peer *peer, enum weft_opcode opcode,
-				    const struct weft_range *range)
+/*
+ * Whether an offload needs a fence to stay behind the NIC's reads and atomics. Other bytes count too:
+ * a write may be the flag that lets the target reuse what is being read.
+ */
+static inline bool weft_needs_fence(const struct weft_peer *peer, enum weft_opcode opcode)
 {
 	unsigned int ahead = weft_ahead(peer, opcode, WEFT_PATH_NIC);
 
-	return ahead & WEFT_ATOMIC_WRITES || (ahead & WEFT_RMA_READS && opcode != WEFT_OP_READ &&
-					      weft_may_overlap_read(peer, range));
+	return ahead & WEFT_ATOMIC_WRITES || (ahead & WEFT_RMA_READS && opcode != WEFT_OP_READ);
 }

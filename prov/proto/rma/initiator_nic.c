@@ -5,7 +5,7 @@
 void weft_nic_start(struct weft_op *op, const struct weft_choice *choice)
 {
 	op->is.rma.notifies = choice->notifies;
-	op->is.rma.fenced = weft_needs_fence(op->peer, op->request.opcode, op->request.range);
+	op->is.rma.fenced = weft_needs_fence(op->peer, op->request.opcode);
 	weft_op_start(op, WEFT_PATH_NIC);
 	weft_count_path(op->peer, op->request.opcode, WEFT_PATH_NIC);
 }

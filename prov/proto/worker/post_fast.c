@@ -159,7 +159,7 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_op *op,
 	offload.iova = target.iova;
 	offload.rkey = target.rkey;
 	offload.flags = weft_offload_last_flags(peer->ep, opcode, small->flags, 0);
-	if (unlikely(weft_needs_fence(peer, opcode, op->request.range)))
+	if (unlikely(weft_needs_fence(peer, opcode)))
 		offload.flags |= WEFT_FENCED;
 	if (weft_opcode_is_atomic(opcode))
 		weft_offload_atomic(&offload, weft_small_update(small, opcode),
