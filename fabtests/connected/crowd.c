@@ -184,6 +184,13 @@ static bool await_event(struct rig *rig, uint64_t crowds, struct cm_event *event
 	return false;
 }
 
+/* On iWARP none is kept for reuse, so one that still drains would look like a leak. */
+static void await_queue_pairs(struct rig *rig)
+{
+	if (rig_on_iwarp())
+		rig_await(!rig_counter(&rig->ep, "qp_active") && !rig_counter(&rig->ep, "qp_dead"));
+}
+
 static void serve_crowd(struct rig *rig, uint64_t crowds, unsigned int clients)
 {
 	unsigned int receives = 0;
@@ -200,6 +207,7 @@ static void serve_crowd(struct rig *rig, uint64_t crowds, unsigned int clients)
 		}
 	}
 	rig_equal(receives, 0);
+	await_queue_pairs(rig);
 	for (enum fate fate = 0; fate < FATES; fate++)
 		rig_true(fate == KILLED_ANY_TIME || requests[fate] == share_of(clients, fate));
 }

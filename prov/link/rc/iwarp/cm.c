@@ -100,6 +100,7 @@ static void free_given_up(struct rc_cm_id *id)
 	free_id(id);
 	ibv_destroy_qp(qp);
 	weft_count(stats, qp_destroyed);
+	weft_stats_add(stats, WEFT_STAT_qp_dead, (uint64_t)-1);
 }
 
 void weft_rc_cm_close(struct rc_link *link)
@@ -248,6 +249,7 @@ bool weft_rc_cm_release(struct rc_conn *conn)
 		return true;
 	}
 	weft_list_add_tail(&id->cm->given_up, &id->node);
+	weft_count(conn->link->link.set->stats, qp_dead);
 	weft_progress_tick_at(conn->link->link.set, weft_now() + COLLECT_TIME);
 	return false;
 }
