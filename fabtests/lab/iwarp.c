@@ -90,6 +90,28 @@ RIG_TEST(iwarp, a_read_opens_its_buffer_to_the_peer_only_while_it_lasts,
 	rig_region_close(&local);
 }
 
+/* The read goes by messages in the end, and the second could have gone by the NIC long before. */
+RIG_TEST(iwarp, a_read_that_gets_no_sink_is_not_passed, .prepare = obey_the_memlock_limit,
+	 .ep.order = FI_ORDER_RMA_RAR)
+{
+	struct op first = { OP_READ, FORM_SINGLE, rig->remote, .size = LONG };
+	struct rig_region local;
+	uint64_t word;
+
+	reach(lab_word(rig, 0));
+	rig_region_open(&local, &rig->ep, (struct rig_region_options){ .access = FI_READ });
+	set_limit(RLIMIT_MEMLOCK, 0);
+	first.result = local.memory;
+	first.desc = fi_mr_desc(local.mr);
+	op_post(&rig->ep, &first);
+	lab_post_read(lab_word(rig, 0), &word, WORD);
+	rig_true(rig_next(&rig->ep).op_context == &first);
+	rig_drain(&rig->ep, 1);
+	rig_equal(rig_counter(&rig->ep, "sinks_pinned"), 0);
+	rig_true(rig_counter(&rig->ep, "rma_message") >= 2);
+	rig_region_close(&local);
+}
+
 /* The interposer refuses a fenced write, since cxgb4 would ignore the fence. */
 RIG_TEST(iwarp, a_write_that_must_follow_a_read_waits_for_it, .env = "WEFT_LAB_DRIVER=cxgb4",
 	 .ep.order = FI_ORDER_RMA_WAR)
@@ -194,7 +216,7 @@ static void expect_rejection(unsigned int port, uint8_t length)
 	close(fd);
 }
 
-/* The cut keeps the true request back, so the listener stays open. */
+/* The cut keeps the true request back, so a secret is awaited meanwhile. */
 RIG_TEST(iwarp, a_request_without_the_secret_is_rejected_and_holds_nobody_up)
 {
 	unsigned int port;
@@ -203,7 +225,7 @@ RIG_TEST(iwarp, a_request_without_the_secret_is_rejected_and_holds_nobody_up)
 
 	shell(CUT);
 	lab_post_add_one(lab_word(rig, 0), &fetched);
-	rig_await((port = listening_port()));
+	rig_await(rig_remote_counter(rig, rig->target, "qp_created") && (port = listening_port()));
 	silent = connect_plainly(port);
 	expect_rejection(port, 0);
 	expect_rejection(port, 8);
@@ -211,7 +233,6 @@ RIG_TEST(iwarp, a_request_without_the_secret_is_rejected_and_holds_nobody_up)
 	rig_drain(&rig->ep, 1);
 	rig_equal(rig_remote_counter(rig, rig->target, "rdma_cm_rejected"), 2);
 	rig_equal(rig_remote_counter(rig, rig->target, "qp_created"), 1);
-	rig_equal(listening_port(), 0);
 	close(silent);
 }
 

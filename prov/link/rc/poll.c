@@ -300,6 +300,12 @@ static unsigned int run_deferred(struct rc_link *link, bool force_signal)
 	return count;
 }
 
+/* A queue that is never empty has still been swept once as much as it holds has been taken. */
+static inline bool is_swept(struct rc_link *link)
+{
+	return link->was_empty || ++link->passes_with_events > link->cq.cq->cqe / RC_POLL_BATCH;
+}
+
 unsigned int weft_rc_progress(struct weft_link *base)
 {
 	struct rc_link *link = rc_link_of(base);
@@ -307,7 +313,8 @@ unsigned int weft_rc_progress(struct weft_link *base)
 
 	link->was_empty = count < RC_POLL_BATCH;
 	/* A FIN that is still in the queue explains the failure, and saves a reconnect. */
-	if (unlikely(load_relaxed(&link->has_events)) && link->was_empty) {
+	if (unlikely(load_relaxed(&link->has_events)) && is_swept(link)) {
+		link->passes_with_events = 0;
 		weft_rc_handle_events(link);
 		weft_rc_evict(link);
 	}

@@ -129,7 +129,6 @@ struct rc_drain {
 	bool refused;  /* the peer's NIC has executed none of the requests that are left */
 	bool in_doubt; /* the same, unless they have passed the read that was refused */
 	bool evicted;
-	bool fin_sent;
 	bool offered;	     /* the peer has asked to reconnect */
 	uint32_t resume_psn; /* the peer's, or 0 */
 	bool marker_posted, marker_back, marker_refused;
@@ -254,6 +253,7 @@ struct rc_link {
 	unsigned int passes;
 	bool was_empty; /* this pass reached the end of the completion queue */
 	atomic_bool has_events;
+	int passes_with_events;
 	bool replaying; /* a connection has saved messages left to send */
 	bool starved;	/* a request has found a pool empty since the last eviction */
 	uint64_t next_eviction;

@@ -23,7 +23,7 @@ static int resolve_address(struct rc_cm_id *id)
 
 int weft_rc_active_start(struct rc_cm_id *id)
 {
-	int err = weft_rc_cm_bind(id->cm, id, &id->local, &id->id);
+	int err = weft_rc_cm_bind(id->cm, id, &id->local, id->tos, &id->id);
 
 	if (err)
 		return err;

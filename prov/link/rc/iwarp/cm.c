@@ -61,80 +61,6 @@ static void take_events(struct weft_watch *watch, uint32_t events)
 		;
 }
 
-int weft_rc_cm_open(struct rc_link *link)
-{
-	struct rc_cm *cm;
-	int err;
-
-	if (!weft_nic_is_iwarp(link->nic))
-		return 0;
-	cm = weft_calloc(1, sizeof(*cm));
-	if (!cm)
-		return -FI_ENOMEM;
-	cm->link = link;
-	cm->watch.ready = take_events;
-	weft_list_init(&cm->given_up);
-	err = weft_event_channel_open(&cm->events);
-	if (err) {
-		free(cm);
-		return err;
-	}
-	link->cm = cm;
-	return 0;
-}
-
-static void free_id(struct rc_cm_id *id)
-{
-	weft_rc_active_collect(id, true);
-	weft_rc_passive_leave(id);
-	weft_rc_cm_destroy(&id->id);
-	free(id);
-}
-
-static void free_given_up(struct rc_cm_id *id)
-{
-	struct weft_stats *stats = id->cm->link->link.set->stats;
-	struct ibv_qp *qp = id->qp;
-
-	weft_list_remove(&id->node);
-	free_id(id);
-	ibv_destroy_qp(qp);
-	weft_count(stats, qp_destroyed);
-	weft_stats_add(stats, WEFT_STAT_qp_dead, (uint64_t)-1);
-}
-
-void weft_rc_cm_close(struct rc_link *link)
-{
-	struct rc_cm *cm = link->cm;
-	struct rc_cm_id *id, *next;
-
-	if (!cm)
-		return;
-	weft_list_for_each_safe(id, next, &cm->given_up, node)
-		free_given_up(id);
-	if (cm->watched)
-		weft_poller_remove(&link->link.set->control_fds, cm->events.channel->fd,
-				   &cm->watch);
-	weft_event_channel_close(&cm->events);
-	weft_map_clear(&cm->awaited);
-	free(cm);
-}
-
-void weft_rc_cm_tick(struct rc_link *link)
-{
-	struct rc_cm_id *id, *next;
-
-	if (!link->cm)
-		return;
-	weft_list_for_each_safe(id, next, &link->cm->given_up, node) {
-		weft_rc_active_collect(id, false);
-		if (id->state != RC_CM_CONNECTING)
-			free_given_up(id);
-		else
-			weft_progress_tick_at(link->link.set, weft_now() + COLLECT_TIME);
-	}
-}
-
 /* The GID's place holds the IP address. The interface scopes one that is link-local. */
 static union weft_sockaddr socket_address(const struct rc_link *link, const uint8_t *gid,
 					  uint16_t port)
@@ -156,6 +82,106 @@ static union weft_sockaddr socket_address(const struct rc_link *link, const uint
 	if (IN6_IS_ADDR_LINKLOCAL(&ip))
 		address.in6.sin6_scope_id = link->nic->port.ifindex;
 	return address;
+}
+
+/* A listen may wait for iwpmd, so it is done here, without the lock. A handshake reports a failure. */
+static void listen_early(struct rc_cm *cm)
+{
+	const struct weft_nic_port port = weft_nic_port_now(cm->link->nic);
+	const union weft_sockaddr address = socket_address(cm->link, port.gid.raw, 0);
+
+	weft_rc_passive_listen(cm, &address, weft_port_traffic_class(&port, FI_TC_UNSPEC));
+}
+
+int weft_rc_cm_open(struct rc_link *link)
+{
+	struct rc_cm *cm;
+	int err;
+
+	if (!weft_nic_is_iwarp(link->nic))
+		return 0;
+	cm = weft_calloc(1, sizeof(*cm));
+	if (!cm)
+		return -FI_ENOMEM;
+	cm->link = link;
+	cm->watch.ready = take_events;
+	weft_list_init(&cm->given_up);
+	err = weft_event_channel_open(&cm->events);
+	if (err) {
+		free(cm);
+		return err;
+	}
+	link->cm = cm;
+	listen_early(cm);
+	return 0;
+}
+
+static void free_id(struct rc_cm_id *id)
+{
+	weft_rc_active_collect(id, true);
+	weft_map_remove(&id->cm->awaited, id->secret);
+	weft_rc_cm_destroy(&id->id);
+	free(id);
+}
+
+static void free_given_up(struct rc_cm_id *id)
+{
+	struct weft_stats *stats = id->cm->link->link.set->stats;
+	struct ibv_qp *qp = id->qp;
+
+	weft_list_remove(&id->node);
+	free_id(id);
+	ibv_destroy_qp(qp);
+	weft_count(stats, qp_destroyed);
+	weft_stats_add(stats, WEFT_STAT_qp_dead, (uint64_t)-1);
+}
+
+/* rdma_destroy_id() would wait for it too, but would hold up any fork meanwhile. */
+static void await_verdict(struct rc_cm_id *id)
+{
+	uint64_t deadline;
+
+	weft_rc_active_collect(id, true);
+	deadline = weft_now() + id->cm->link->link.set->config.timeout;
+	while (id->state == RC_CM_CONNECTING && weft_now() < deadline) {
+		if (!take_event(id->cm))
+			weft_nap();
+	}
+}
+
+void weft_rc_cm_close(struct rc_link *link)
+{
+	struct rc_cm *cm = link->cm;
+	struct rc_cm_id *id, *next;
+
+	if (!cm)
+		return;
+	weft_rc_cm_destroy(&cm->listener);
+	weft_list_for_each_safe(id, next, &cm->given_up, node) {
+		await_verdict(id);
+		free_given_up(id);
+	}
+	if (cm->watched)
+		weft_poller_remove(&link->link.set->control_fds, cm->events.channel->fd,
+				   &cm->watch);
+	weft_event_channel_close(&cm->events);
+	weft_map_clear(&cm->awaited);
+	free(cm);
+}
+
+void weft_rc_cm_tick(struct rc_link *link)
+{
+	struct rc_cm_id *id, *next;
+
+	if (!link->cm)
+		return;
+	weft_list_for_each_safe(id, next, &link->cm->given_up, node) {
+		weft_rc_active_collect(id, false);
+		if (id->state != RC_CM_CONNECTING)
+			free_given_up(id);
+		else
+			weft_progress_tick_at(link->link.set, weft_now() + COLLECT_TIME);
+	}
 }
 
 /* Not at the open, which has no lock to keep the callback out. */
@@ -181,6 +207,8 @@ static int make_id(struct rc_conn *conn, bool passive)
 		.conn = conn,
 		.qp = conn->qp,
 		.passive = passive,
+		.tos = weft_port_traffic_class(&conn->link->nic->port,
+					       conn->link->link.set->tclass),
 		.read_depth = (uint8_t)weft_min(
 			weft_min(attr->max_qp_rd_atom, attr->max_qp_init_rd_atom), RC_IWARP_READS),
 		.local = socket_address(conn->link, conn->address.gid, 0),
@@ -192,18 +220,24 @@ static int make_id(struct rc_conn *conn, bool passive)
 /* The secret takes the place of the queue pair's number and first PSN, and the port that of the LID. */
 int weft_rc_cm_prepare(struct rc_conn *conn, bool passive, struct weft_qp_address *ours)
 {
+	struct rc_cm *cm = conn->link->cm;
 	int err;
 
 	weft_rc_cm_release(conn);
 	weft_map_remove(&conn->link->by_qpn, conn->qp->qp_num);
-	err = watch_events(conn->link->cm) ?: make_id(conn, passive);
+	err = watch_events(cm) ?: make_id(conn, passive);
 	if (err)
 		return err;
 	ours->qpn = (uint32_t)conn->cm_id->secret;
 	ours->first_psn = (uint32_t)(conn->cm_id->secret >> 32);
 	ours->rd_atomic_depth = conn->cm_id->read_depth;
 	ours->lid = 0;
-	return passive ? weft_rc_passive_listen(conn->cm_id, &ours->lid) : 0;
+	if (!passive)
+		return 0;
+	err = weft_rc_passive_listen(cm, &conn->cm_id->local, conn->cm_id->tos);
+	if (!err)
+		ours->lid = be16toh(rdma_get_src_port(cm->listener));
+	return err;
 }
 
 int weft_rc_cm_join(struct rc_conn *conn, const struct weft_qp_address *theirs)

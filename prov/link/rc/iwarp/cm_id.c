@@ -2,10 +2,9 @@
 #include "cm_id.h"
 
 /* The kernel looks the queue pair's number up on the id's device, so that has to be the link's. */
-static int bind_id(struct rc_link *link, struct rdma_cm_id *id, union weft_sockaddr *address)
+static int bind_id(struct rc_link *link, struct rdma_cm_id *id, union weft_sockaddr *address,
+		   uint8_t tos)
 {
-	uint8_t tos = weft_port_traffic_class(&link->nic->port, link->link.set->tclass);
-
 	if (rdma_bind_addr(id, &address->any))
 		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
 	if (!id->verbs || strcmp(ibv_get_device_name(id->verbs->device),
@@ -16,7 +15,7 @@ static int bind_id(struct rc_link *link, struct rdma_cm_id *id, union weft_socka
 	return 0;
 }
 
-int weft_rc_cm_bind(struct rc_cm *cm, void *context, union weft_sockaddr *address,
+int weft_rc_cm_bind(struct rc_cm *cm, void *context, union weft_sockaddr *address, uint8_t tos,
 		    struct rdma_cm_id **bound)
 {
 	struct rdma_cm_id *id = NULL;
@@ -26,7 +25,7 @@ int weft_rc_cm_bind(struct rc_cm *cm, void *context, union weft_sockaddr *addres
 	if (rdma_create_id(cm->events.channel, &id, context, RDMA_PS_TCP))
 		err = weft_verbs_alloc_error(WEFT_LIMIT_MEMORY);
 	else
-		err = bind_id(cm->link, id, address);
+		err = bind_id(cm->link, id, address, tos);
 	weft_rdma_cm_exit();
 	if (err)
 		weft_rc_cm_destroy(&id);
@@ -80,6 +79,6 @@ void weft_rc_cm_end(struct rc_cm_id *id, int err)
 	if (id->conn) {
 		atomic_fetch_or(&id->conn->events, RC_EVENT_FAILED);
 		atomic_store(&link->has_events, true);
+		weft_progress_tick_soon(link->link.set);
 	}
-	weft_progress_tick_soon(link->link.set);
 }

@@ -26,7 +26,7 @@ struct rc_cm_id {
 	struct rdma_cm_id *id; /* or NULL */
 	enum rc_cm_state state;
 	bool passive;
-	bool listens; /* it is one of the listener's users */
+	uint8_t tos;
 	uint8_t read_depth;
 	/* Each side shows the other the one that it was told in the handshake. */
 	uint64_t secret, peer_secret;
@@ -46,15 +46,14 @@ struct rc_cm {
 	bool watched;
 	struct weft_list given_up;
 
-	/* The listener is open only while a handshake may need it. */
 	struct rdma_cm_id *listener;
 	union weft_sockaddr address;
-	uint32_t listener_users;
+	uint8_t tos;
 	struct weft_map awaited; /* by secret */
 };
 
 /* Makes an id on the link's device, at that address and a free port. */
-int weft_rc_cm_bind(struct rc_cm *cm, void *context, union weft_sockaddr *address,
+int weft_rc_cm_bind(struct rc_cm *cm, void *context, union weft_sockaddr *address, uint8_t tos,
 		    struct rdma_cm_id **bound);
 /* Harmless for NULL, which it leaves. */
 void weft_rc_cm_destroy(struct rdma_cm_id **id);

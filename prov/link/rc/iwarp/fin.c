@@ -4,7 +4,8 @@
 
 void weft_rc_iwarp_send_fin(struct weft_conn *base)
 {
-	rc_conn_of(base)->drain.fin_sent = true;
+	/* The disconnect that answers it is then no reason to reconnect. */
+	base->channel->fin_sent = true;
 	weft_rc_send_fin(base);
 }
 

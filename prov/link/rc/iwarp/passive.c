@@ -7,7 +7,7 @@ enum {
 
 static int open_listener(struct rc_cm *cm)
 {
-	int err = weft_rc_cm_bind(cm, NULL, &cm->address, &cm->listener);
+	int err = weft_rc_cm_bind(cm, NULL, &cm->address, cm->tos, &cm->listener);
 
 	if (err)
 		return err;
@@ -19,22 +19,18 @@ static int open_listener(struct rc_cm *cm)
 	return err;
 }
 
-int weft_rc_passive_listen(struct rc_cm_id *id, uint16_t *port)
+int weft_rc_passive_listen(struct rc_cm *cm, const union weft_sockaddr *address, uint8_t tos)
 {
-	struct rc_cm *cm = id->cm;
 	int err = -EADDRINUSE;
 
-	if (memcmp(&cm->address, &id->local, sizeof(cm->address)) != 0)
-		weft_rc_cm_destroy(&cm->listener);
-	cm->address = id->local;
-	for (int i = 0; !cm->listener && err == -EADDRINUSE && i < RC_PORT_TRIES; i++)
+	if (cm->listener && cm->tos == tos && !memcmp(&cm->address, address, sizeof(*address)))
+		return 0;
+	weft_rc_cm_destroy(&cm->listener);
+	cm->address = *address;
+	cm->tos = tos;
+	for (int i = 0; err == -EADDRINUSE && i < RC_PORT_TRIES; i++)
 		err = open_listener(cm);
-	if (!cm->listener)
-		return err;
-	*port = be16toh(rdma_get_src_port(cm->listener));
-	id->listens = true;
-	cm->listener_users++;
-	return 0;
+	return err;
 }
 
 int weft_rc_passive_await(struct rc_cm_id *id)
@@ -44,18 +40,6 @@ int weft_rc_passive_await(struct rc_cm_id *id)
 	if (!err)
 		id->state = RC_CM_AWAITED;
 	return err;
-}
-
-void weft_rc_passive_leave(struct rc_cm_id *id)
-{
-	struct rc_cm *cm = id->cm;
-
-	if (!id->listens)
-		return;
-	id->listens = false;
-	weft_map_remove(&cm->awaited, id->secret);
-	if (!--cm->listener_users)
-		weft_rc_cm_destroy(&cm->listener);
 }
 
 static int accept_request(struct rc_cm_id *id)
@@ -82,10 +66,10 @@ void weft_rc_passive_request(struct rc_cm *cm, struct rdma_cm_id *request, uint6
 		weft_rc_cm_destroy(&request);
 		return;
 	}
+	weft_map_remove(&cm->awaited, secret);
 	id->id = request;
 	request->context = id;
 	err = accept_request(id);
 	if (err)
 		weft_rc_cm_end(id, err);
-	weft_rc_passive_leave(id);
 }

@@ -7,6 +7,8 @@
 
 enum {
 	BOUNCE_MAX = RC_FRAGMENT_MAX,
+	/* Of 1 MiB at most. Each costs two calls under the lock, and counts against the memlock limit. */
+	LONG_READS_MAX = 4,
 	AREA_SIZE = 4 * BOUNCE_MAX,
 };
 
@@ -22,6 +24,7 @@ struct rc_sinks {
 	struct weft_pin area;
 	uint32_t area_head;
 	uint32_t head, tail;
+	uint32_t long_reads;
 	struct rc_sink ring[RC_IWARP_READS];
 };
 
@@ -92,7 +95,11 @@ static bool read_nothing(struct rc_conn *conn, struct weft_offload *read)
 	read->length = sizeof(uint64_t);
 	read->iova = conn->page_iova;
 	read->rkey = conn->page_rkey;
-	return weft_rc_offload(&conn->conn, read);
+	if (!weft_rc_offload(&conn->conn, read))
+		return false;
+	/* Nothing may pass it, so the queue admits no more until it is empty. */
+	conn->depth = 0;
+	return true;
 }
 
 /* Each is signalled, so that its room comes back by itself. */
@@ -108,7 +115,8 @@ bool weft_rc_sink_read(struct rc_conn *conn, const struct weft_offload *offload)
 	sinks = conn->sinks = conn->sinks ?: weft_calloc(1, sizeof(*sinks));
 	if (!sinks)
 		return read_nothing(conn, &read);
-	if (sinks->head - sinks->tail == RC_IWARP_READS)
+	if (sinks->head - sinks->tail == RC_IWARP_READS ||
+	    (read.length > BOUNCE_MAX && sinks->long_reads == LONG_READS_MAX))
 		return false;
 	sink = &sinks->ring[sinks->head % RC_IWARP_READS];
 	if (!place(sinks, sink, read.length))
@@ -121,6 +129,7 @@ bool weft_rc_sink_read(struct rc_conn *conn, const struct weft_offload *offload)
 	}
 	sink->id = conn->posted.last->id;
 	sinks->area_head = sink->start + sink->length;
+	sinks->long_reads += sink->pin.handle != NULL;
 	sinks->head++;
 	return true;
 }
@@ -137,6 +146,7 @@ bool weft_rc_sink_finish(struct rc_conn *conn, const struct rc_desc *desc, bool 
 		return false;
 	if (succeeded && sink->length)
 		memcpy(sink->destination, bounce_of(sinks, sink), sink->length);
+	sinks->long_reads -= sink->pin.handle != NULL;
 	weft_nic_unpin(&sink->pin);
 	sinks->tail++;
 	return true;
