@@ -1,7 +1,7 @@
 #include <fcntl.h>
 #include "cq.h"
 
-#define POLL_CHECK_TIME (8 * WEFT_MILLISECOND)
+#define CHECK_TIME_MAX (32 * WEFT_MILLISECOND)
 
 /* Only the extended calls can do without the driver's lock. */
 static struct ibv_cq *create(struct weft_verbs_cq *cq, const struct weft_nic *nic, uint32_t size,
@@ -84,9 +84,12 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 	if (urgent_only && cq->set->config.nic->quirks & WEFT_QUIRK_NO_SOLICITED) {
 		/* Each completion would wake the service thread, so it only looks in while the program polls. */
 		if (atomic_exchange(&cq->set->progress.polled, false)) {
-			weft_progress_tick_at(cq->set, weft_now() + POLL_CHECK_TIME);
+			cq->check_time =
+				weft_min(2 * cq->check_time + WEFT_MILLISECOND, CHECK_TIME_MAX);
+			weft_progress_tick_at(cq->set, weft_now() + cq->check_time);
 			return;
 		}
+		cq->check_time = 0;
 		urgent_only = false;
 	}
 	if (ibv_req_notify_cq(cq->cq, urgent_only))

@@ -13,7 +13,8 @@ struct weft_verbs_cq {
 	struct ibv_cq *cq;
 	struct ibv_cq_ex *ex; /* the same queue, if it has the extended calls; else NULL */
 	struct ibv_comp_channel *comp_channel;
-	bool wakes_control; /* the channel's descriptor is among the set's control_fds too */
+	uint64_t check_time; /* until the next look at a program that polls; see the arm call */
+	bool wakes_control;  /* the channel's descriptor is among the set's control_fds too */
 };
 
 /* The object is zeroed. Close it after a failure too. */
