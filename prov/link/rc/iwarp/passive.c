@@ -23,6 +23,7 @@ int weft_rc_passive_listen(struct rc_cm *cm, const union weft_sockaddr *address,
 {
 	int err = -EADDRINUSE;
 
+	/* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c): both began as zeros. */
 	if (cm->listener && cm->tos == tos && !memcmp(&cm->address, address, sizeof(*address)))
 		return 0;
 	weft_rc_cm_destroy(&cm->listener);

@@ -76,5 +76,5 @@ int weft_rc_iwarp_post(struct ibv_qp *qp, struct ibv_send_wr *wrs, struct ibv_se
 		weft_count(conn->link->link.set->stats, confirming_reads);
 		*place = &read;
 	}
-	return post_chain(qp, wrs, bad);
+	return wrs ? post_chain(qp, wrs, bad) : 0;
 }
