@@ -203,9 +203,10 @@ RIG_TEST(drivers, a_queue_pair_that_cannot_be_pinned_names_the_memlock_limit,
 	lab_post_add_one32(lab_word(rig, 8), &fetched);
 	rig_await(times_said("out of"));
 	rig_equal(times_said("raise ulimit -l"), 1);
+	/* Not later: a try that the rising limit overtakes cannot tell why it failed. */
+	rig_equal(times_said("max_qp"), 0);
 	rig_ok(setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){ 64 * MIB, 64 * MIB }));
 	rig_done(&rig->ep, &fetched);
-	rig_equal(times_said("max_qp"), 0);
 }
 
 RIG_TEST(drivers, a_connection_is_mended_without_a_last_wqe_event,
