@@ -187,8 +187,11 @@ static bool await_event(struct rig *rig, uint64_t crowds, struct cm_event *event
 /* On iWARP none is kept for reuse, so one that still drains would look like a leak. */
 static void await_queue_pairs(struct rig *rig)
 {
-	if (rig_on_iwarp())
-		rig_await(!rig_counter(&rig->ep, "qp_active") && !rig_counter(&rig->ep, "qp_dead"));
+	if (!rig_on_iwarp())
+		return;
+	rig_await(!rig_counter(&rig->ep, "qp_active") && !rig_counter(&rig->ep, "qp_dead"));
+	/* The interposer lets go of a queue at the next poll. */
+	rig_idle();
 }
 
 static void serve_crowd(struct rig *rig, uint64_t crowds, unsigned int clients)
@@ -246,12 +249,25 @@ static void fill_pools(struct cm *cm)
 		close_fid(ends[count]);
 }
 
+/* librdmacm opens a device once, and keeps it. */
+static void connect_once(struct rig *rig)
+{
+	struct cm cm;
+
+	cm_open(&cm, &rig->ep, &rig->options.ep);
+	cm_listen(&cm);
+	fill_pools(&cm);
+	cm_close(&cm);
+}
+
 static void serve(struct rig *rig, unsigned int clients)
 {
 	struct census closed, filled, idle, after;
 
 	/* What libfabric and the C library make on first use and keep. */
 	rig_ep_open(&rig->ep, &rig->options.ep);
+	if (rig_on_iwarp())
+		connect_once(rig);
 	rig_ep_close(&rig->ep);
 	closed = census_take();
 

@@ -208,6 +208,8 @@ static int poll_cq(struct ibv_cq *cq, int entries, struct ibv_wc *wc)
 		refuse_late(&wc[i]);
 	if (model)
 		model->idle = !polled;
+	if (model && !polled && !holding && model_is_iwarp(cq->context))
+		model_forget_abandoned(model);
 	pthread_mutex_unlock(&model_lock);
 	return polled;
 }

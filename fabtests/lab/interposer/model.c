@@ -101,6 +101,15 @@ void model_abandon_queue(struct model_queue *queue)
 	free_unreachable_queues();
 }
 
+void model_forget_abandoned(const struct model_cq *cq)
+{
+	for (struct model_queue *queue = model_queues; queue; queue = queue->next) {
+		if (!queue->owner && queue->cq == cq)
+			queue->used = 0;
+	}
+	free_unreachable_queues();
+}
+
 /* In the error state every request completes, signalled or not, so all of them must fit. */
 static int check_cq(const struct model_cq *cq, uint32_t more)
 {

@@ -98,6 +98,8 @@ struct model_queue *model_add_queue(void *owner, enum model_kind kind, struct mo
 				    uint32_t depth);
 struct model_queue *model_find_queue(const void *owner, enum model_kind kind);
 void model_abandon_queue(struct model_queue *queue);
+/* For a CQ that is empty, on a device that does not flush every request. */
+void model_forget_abandoned(const struct model_cq *cq);
 
 /* Each returns 0, or EINVAL for a violation that a test expects. */
 int model_attach_srq(struct model_queue *srq, struct model_cq *cq);
