@@ -59,7 +59,8 @@ configure_build() {
 	generate_configure || return
 	[[ -f $folder/Makefile && $(cat "$folder/options" 2>/dev/null) == "$*" ]] && return
 	mkdir -p "$folder"
-	(cd "$folder" && ../../configure --quiet "$@" && echo "$*" >options)
+	# libtool runs for every file, and takes half the time in dash that it takes in bash.
+	(cd "$folder" && CONFIG_SHELL=/bin/sh /bin/sh ../../configure --quiet "$@" && echo "$*" >options)
 }
 
 # make_build NAME [TARGET...]
