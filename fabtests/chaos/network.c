@@ -61,6 +61,8 @@ int network_end(int rank)
 
 static void lay_second_cable(void)
 {
+	/* Unasked, weft offers only the ports of one network. */
+	setenv("FI_WEFT_DEVICES", "rxe0,rxe1,rxe2,rxe3", 1);
 	if (if_nametoindex("cable2"))
 		return;
 	shell("set -e; ip link add cable2 up mtu 9000 type veth peer name cable3 mtu 9000; "

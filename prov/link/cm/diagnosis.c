@@ -81,8 +81,7 @@ void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind k
 			 "no route to the GID; check the cable and FI_WEFT_GID_INDEX");
 		break;
 	case FI_ENOMEM:
-		diagnose(handshake, kind,
-			 "out of memory to pin for another peer; check `ulimit -l`");
+		diagnose(handshake, kind, "too little memory for another peer; check `ulimit -l`");
 		break;
 	default:
 		diagnose(handshake, kind, fi_strerror(-err));

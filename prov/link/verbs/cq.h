@@ -33,7 +33,7 @@ WEFT_INLINE void weft_verbs_cq_read(struct ibv_cq_ex *ex, struct ibv_wc *wc, uin
 	if (!(ex->wr_id & receive_bit))
 		return;
 	wc->qp_num = ibv_wc_read_qp_num(ex);
-	if (unlikely(ex->status != IBV_WC_SUCCESS))
+	if (unlikely(wc->status != IBV_WC_SUCCESS))
 		return;
 	wc->byte_len = ibv_wc_read_byte_len(ex);
 	wc->wc_flags = ibv_wc_read_wc_flags(ex);
