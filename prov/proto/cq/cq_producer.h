@@ -41,6 +41,7 @@ void weft_cq_push_locking(struct weft_cq_producer *cq, const struct weft_complet
 /* Whether a push needs no lock and no reservation. */
 static inline bool weft_cq_is_direct(const struct weft_cq_producer *cq)
 {
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): only a ring reserves. */
 	return cq->reserved && cq->ring->has_one_writer;
 }
 
