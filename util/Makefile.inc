@@ -1,25 +1,27 @@
 # The demo starts its processes and opens its endpoints as the command does.
 noinst_LTLIBRARIES += util/libcommand.la
 util_libcommand_la_SOURCES = \
-	util/command/bench.c \
-	util/command/check.c \
-	util/command/check.h \
-	util/command/check_host.c \
-	util/command/check_link.c \
-	util/command/check_mtu.c \
-	util/command/check_path.c \
+	util/command/bench/bench.c \
+	util/command/bench/measure.c \
+	util/command/bench/measure.h \
+	util/command/bench/session.c \
+	util/command/bench/session.h \
+	util/command/bench/workload.c \
+	util/command/bench/workload.h \
+	util/command/check/check.c \
+	util/command/check/check.h \
+	util/command/check/host.c \
+	util/command/check/link.c \
+	util/command/check/mtu.c \
+	util/command/check/path.c \
 	util/command/command.h \
 	util/command/endpoint.c \
 	util/command/endpoint.h \
-	util/command/hints.c \
-	util/command/hints.h \
 	util/command/info.c \
 	util/command/job.c \
 	util/command/job.h \
 	util/command/line.c \
 	util/command/line.h \
-	util/command/measure.c \
-	util/command/measure.h \
 	util/command/oob.c \
 	util/command/oob.h \
 	util/command/output.c \
@@ -28,22 +30,20 @@ util_libcommand_la_SOURCES = \
 	util/command/plugin.h \
 	util/command/quantity.c \
 	util/command/quantity.h \
-	util/command/session.c \
-	util/command/session.h \
-	util/command/stats.c \
+	util/command/stats/hints.c \
+	util/command/stats/hints.h \
+	util/command/stats/stats.c \
 	util/command/value.c \
 	util/command/value.h \
 	util/command/worker.c \
-	util/command/worker.h \
-	util/command/workload.c \
-	util/command/workload.h
-util_libcommand_la_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS) \
+	util/command/worker.h
+util_libcommand_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/util $(JANSSON_CFLAGS) \
 	-DWEFT_BINDIR=\"$(bindir)\" -DWEFT_PROVIDERDIR=\"$(providerdir)\"
 util_libcommand_la_LIBADD = $(FABRIC_LIBS) $(JANSSON_LIBS) -ldl
 
 bin_PROGRAMS = util/weft
 util_weft_SOURCES = util/command/main.c
-util_weft_CPPFLAGS = $(AM_CPPFLAGS) $(JANSSON_CFLAGS)
+util_weft_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/util $(JANSSON_CFLAGS)
 util_weft_LDADD = util/libcommand.la
 dist_man1_MANS = man/weft.1
 

@@ -3,7 +3,7 @@
 #include <strings.h>
 #include "output.h"
 #include "quantity.h"
-#include "workload.h"
+#include "command/bench/workload.h"
 
 #define SPACES " \t"
 #define DIGITS "0123456789"

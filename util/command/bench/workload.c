@@ -4,7 +4,7 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
-#include "command.h"
+#include "command/command.h"
 #include "workload.h"
 
 #define TAG 1

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 #include "check.h"
-#include "output.h"
-#include "session.h"
-#include "job.h"
+#include "command/output.h"
+#include "command/bench/session.h"
+#include "command/job.h"
 
 enum {
 	SMALL = 8,

@@ -1,7 +1,7 @@
 /* `weft check`: the order of its parts, its findings and its verdict. */
 #include <stdlib.h>
 #include "check.h"
-#include "output.h"
+#include "command/output.h"
 
 #define COLUMNS "%-8s %-12s "
 

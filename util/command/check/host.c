@@ -10,8 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 #include "check.h"
-#include "output.h"
-#include "plugin.h"
+#include "command/output.h"
+#include "command/plugin.h"
 
 #define PREFIX "FI_WEFT_"
 /* The kernel gives its first user namespace this number. */

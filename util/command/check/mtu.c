@@ -5,8 +5,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 #include "check.h"
-#include "output.h"
-#include "job.h"
+#include "command/output.h"
+#include "command/job.h"
 
 /* How long a packet may lag behind the word that it was sent. */
 #define LAG_SECONDS 0.15

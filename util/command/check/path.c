@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include "check.h"
-#include "output.h"
-#include "plugin.h"
+#include "command/output.h"
+#include "command/plugin.h"
 
 /* Two sides that met on loopback stay there, unless the user has named an interface. */
 static void stay_on_loopback(struct check *check)

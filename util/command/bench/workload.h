@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "endpoint.h"
+#include "command/endpoint.h"
 
 struct round {
 	const struct workload *workload;

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include "hints.h"
-#include "output.h"
+#include "command/output.h"
 
 enum {
 	LINE_SIZE = 64 << 10,

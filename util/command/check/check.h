@@ -1,8 +1,8 @@
 /* The parts of `weft check`. */
 #pragma once
 
-#include "oob.h"
-#include "endpoint.h"
+#include "command/oob.h"
+#include "command/endpoint.h"
 
 #define PROBE_CAPS (FI_TAGGED | FI_RMA | FI_ATOMIC)
 #define REMEDY_FOR_LOST_HOST "see what became of the other host and its command, and check again"

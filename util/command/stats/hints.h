@@ -1,7 +1,7 @@
 /* Reading a job's counters for the slow paths that carried its load. */
 #pragma once
 
-#include "value.h"
+#include "command/value.h"
 
 /* An array of objects with "topic", "message" and "remedy". The totals are by counter. */
 json_t *hints_for(const json_t *totals);

@@ -1,8 +1,8 @@
 /* The workers of `weft bench`. The leader's notes hold "setup" once, then "doing", "done" and "row". */
 #pragma once
 
-#include "command.h"
-#include "endpoint.h"
+#include "command/command.h"
+#include "command/endpoint.h"
 
 struct bench_plan {
 	struct endpoint_attr attr;

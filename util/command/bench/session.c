@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include "command.h"
+#include "command/command.h"
 #include "session.h"
 
 #define CACHE_LINE 64

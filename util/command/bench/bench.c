@@ -3,9 +3,9 @@
 #include <string.h>
 #include <strings.h>
 #include "measure.h"
-#include "output.h"
-#include "plugin.h"
-#include "job.h"
+#include "command/output.h"
+#include "command/plugin.h"
+#include "command/job.h"
 #include "workload.h"
 
 #define COLUMNS "%-12s %10s %12s %12s %10s"
