@@ -28,6 +28,8 @@ util_libcommand_la_SOURCES = \
 	util/command/output.h \
 	util/command/plugin.c \
 	util/command/plugin.h \
+	util/command/proof.c \
+	util/command/proof.h \
 	util/command/quantity.c \
 	util/command/quantity.h \
 	util/command/stats/hints.c \
@@ -37,9 +39,9 @@ util_libcommand_la_SOURCES = \
 	util/command/value.h \
 	util/command/worker.c \
 	util/command/worker.h
-util_libcommand_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/util $(JANSSON_CFLAGS) \
+util_libcommand_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/util $(JANSSON_CFLAGS) $(NETTLE_CFLAGS) \
 	-DWEFT_BINDIR=\"$(bindir)\" -DWEFT_PROVIDERDIR=\"$(providerdir)\"
-util_libcommand_la_LIBADD = $(FABRIC_LIBS) $(JANSSON_LIBS) -ldl
+util_libcommand_la_LIBADD = $(FABRIC_LIBS) $(JANSSON_LIBS) $(NETTLE_LIBS) -ldl
 
 bin_PROGRAMS = util/weft
 util_weft_SOURCES = util/command/main.c

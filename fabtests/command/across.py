@@ -53,6 +53,21 @@ def test_keys_that_differ_are_named(_: Path) -> None:
             assert "sesame" not in outcome.out + outcome.err
 
 
+def test_a_listener_with_a_key_serves_only_who_has_it(_: Path) -> None:
+    with start("bench", "--listen", "127.0.0.1:0", FI_WEFT_KEY="sesame") as listener:
+        port = listener.port()
+        call = ("bench", f"127.0.0.1:{port}", "--test", "fetch-add", *QUICK)
+        for key in "", "sesam":
+            weft(*call, FI_WEFT_KEY=key).ends(3, "give FI_WEFT_KEY the same value")
+        with socket.create_connection(("127.0.0.1", port)) as stranger, stranger.makefile() as said:
+            greeting = said.readline()
+            assert "sesame" not in greeting
+            stranger.sendall(greeting.encode() + lines({"answer": json.loads(greeting)["challenge"]}))
+            assert [json.loads(line) for line in said] == [{"admitted": False}]
+        weft(*call, FI_WEFT_KEY=" sesame\n").ends(0)
+        listener.finish().ends(0, "ignoring a caller that has another key")
+
+
 def test_a_host_needs_no_default_route(_: Path) -> None:
     with two_hosts() as (east, west):
         east.ip("route del default")

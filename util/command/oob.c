@@ -9,6 +9,7 @@
 #include <unistd.h>
 #include "oob.h"
 #include "output.h"
+#include "proof.h"
 
 enum {
 	PROTOCOL = 1,
@@ -128,9 +129,33 @@ static int connect_to(const struct addrinfo *address, double seconds)
 	return -err;
 }
 
+/* The listener's and the caller's side of the proof. Each gives whether the caller is admitted. */
+static bool admit(struct oob *oob, const char *challenge)
+{
+	json_t *answer;
+	bool right;
+
+	line_await(&oob->line, TURN_SECONDS, &answer);
+	right = proof_is_right(challenge, get_text(answer, "answer"));
+	json_decref(answer);
+	line_send(&oob->line, json_pack("{sb}", "admitted", right));
+	return right;
+}
+
+static bool be_admitted(struct oob *oob, const char *challenge, double timeout)
+{
+	struct proof_text answer = proof_answer(challenge);
+	json_t *verdict = oob_swap(oob, json_pack("{ss}", "answer", answer.text), timeout);
+	bool admitted = get_truth(verdict, "admitted");
+
+	json_decref(verdict);
+	return admitted;
+}
+
 /* Returns NULL, or what is wrong with the other side, to free(). Then the line is closed. */
 static char *greet(struct oob *oob, int fd, const char *command, const struct options *options)
 {
+	struct proof_text challenge = { "" };
 	json_t *theirs;
 	char *wrong = NULL;
 	enum arrival arrival;
@@ -138,9 +163,13 @@ static char *greet(struct oob *oob, int fd, const char *command, const struct op
 	fcntl(fd, F_SETFL, 0);
 	set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
 	line_open(&oob->line, fd, options->timeout);
-	line_send(&oob->line, json_pack("{si ss so}", "weft", PROTOCOL, "command", command, "host",
-					text_value("%s", own_host_name())));
+	if (oob->listens)
+		challenge = proof_challenge();
+	line_send(&oob->line,
+		  json_pack("{si ss so ss}", "weft", PROTOCOL, "command", command, "host",
+			    text_value("%s", own_host_name()), "challenge", challenge.text));
 	arrival = line_await(&oob->line, oob->listens ? TURN_SECONDS : options->timeout, &theirs);
+	snprintf(oob->host, sizeof(oob->host), "%s", get_text(theirs, "host"));
 	if (arrival == NOTHING_YET || arrival == HUNG_UP)
 		wrong = format_text("%s",
 				    arrival == HUNG_UP ? "hung up without a word" : "says nothing");
@@ -151,7 +180,12 @@ static char *greet(struct oob *oob, int fd, const char *command, const struct op
 	else if (strcmp(get_text(theirs, "command"), command) != 0)
 		wrong = format_text("runs `weft %s`, not `weft %s`", get_text(theirs, "command"),
 				    command);
-	snprintf(oob->host, sizeof(oob->host), "%s", get_text(theirs, "host"));
+	else if (oob->listens ?
+			 *challenge.text && !admit(oob, challenge.text) :
+			 *get_text(theirs, "challenge") &&
+				 !be_admitted(oob, get_text(theirs, "challenge"), options->timeout))
+		wrong = format_text(
+			"has another key: give FI_WEFT_KEY the same value on both hosts");
 	json_decref(theirs);
 	if (wrong)
 		line_close(&oob->line);
