@@ -267,7 +267,8 @@ static void check_paths(void)
 	if (trial.single_copy)
 		rig_true(rig_counter(answerer, "single_copies") > 0);
 	if (trial.link == RIG_RC)
-		rig_true(rig_counter(caller, "rma_nic") && rig_counter(caller, "atomic_nic"));
+		rig_true(rig_counter(caller, "rma_nic") &&
+			 (rig_on_iwarp() || rig_counter(caller, "atomic_nic")));
 }
 
 void trial_transfers(void)
