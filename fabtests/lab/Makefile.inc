@@ -57,3 +57,9 @@ fabtests_lab_lab_tests_SOURCES = \
 fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_lab_lab_tests_LDFLAGS = -no-install
 fabtests_lab_lab_tests_LDADD = fabtests/librig.la fabtests/lab/libinterposer.la
+
+check_PROGRAMS += fabtests/lab/cables
+fabtests_lab_cables_SOURCES = fabtests/lab/cables_main.c
+fabtests_lab_cables_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_lab_cables_LDFLAGS = -no-install -Wl,--as-needed
+fabtests_lab_cables_LDADD = fabtests/librig.la

@@ -7,6 +7,7 @@ RIG_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/fabtests $(CRITERION_CFLAGS) $(VERBS_C
 check_LTLIBRARIES += fabtests/librig.la
 fabtests_librig_la_SOURCES = \
 	fabtests/rig/board.c \
+	fabtests/rig/cables.c \
 	fabtests/rig/census.c \
 	fabtests/rig/check.c \
 	fabtests/rig/cm.c \
@@ -16,6 +17,7 @@ fabtests_librig_la_SOURCES = \
 	fabtests/rig/group_msg.c \
 	fabtests/rig/hook.c \
 	fabtests/rig/lab.c \
+	fabtests/rig/netlink.c \
 	fabtests/rig/network.c \
 	fabtests/rig/objects.c \
 	fabtests/rig/op.c \
@@ -33,7 +35,8 @@ fabtests_librig_la_SOURCES = \
 	fabtests/rig/threads.c \
 	fabtests/rig/trial.c \
 	fabtests/rig/tsan.c \
-	fabtests/rig/wait.c
+	fabtests/rig/wait.c \
+	fabtests/rig/wiring.c
 fabtests_librig_la_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_librig_la_LIBADD = $(FABRIC_LIBS) $(CRITERION_LIBS)
 

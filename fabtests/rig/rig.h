@@ -24,6 +24,7 @@
 #include <string.h>
 #include <unistd.h>
 #include <criterion/criterion.h>
+#include "cables.h"
 #include "objects.h"
 #include "op.h"
 #include "process.h"
@@ -58,6 +59,7 @@ struct rig_options {
 	int senders;	    /* not 0: one rank with a receiver and that many senders; see group.h */
 	bool unknown_senders; /* they are left out of the receiver's AV */
 	bool client_server;   /* rank 1 listens for FI_EP_MSG connections; see cm.h */
+	const char *cables;   /* a layout of hosts and their ports; see cables.h */
 	struct rig_ep_options ep;
 	const char *env; /* for rig_setenv(), before libfabric starts */
 	/* Runs in each rank before libfabric does. May set variables and change rig->options.ep. */

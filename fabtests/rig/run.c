@@ -99,6 +99,19 @@ bool rig_has_fast_path(void)
 	return strcmp(getenv("WEFT_TEST_FAST_PATH") ?: "on", "off") != 0;
 }
 
+/* The link under test comes first, and the others are there to fall back on. */
+static void lay_cables(const char *layout, enum rig_link link)
+{
+	const char *failure = cables_lay(layout, rig_on_verbs(link));
+
+	cr_assert_null(failure, "%s", failure);
+	unsetenv("FI_WEFT_IFACE");
+	if (link == RIG_RC)
+		unsetenv("FI_WEFT_LINKS");
+	else if (link == RIG_UD)
+		setenv("FI_WEFT_LINKS", "self,ud,tcp", 1);
+}
+
 static void set_environment(enum rig_link link)
 {
 	setenv("FI_WEFT_LINKS", links[link].allowed, 1);
@@ -119,7 +132,9 @@ __attribute__((noreturn)) static void run_rank(struct run *run, int rank)
 	rig_own_report = &rig_shared->slot[rank].report;
 	rig_shared->slot[rank].pid = getpid();
 	rig->rank = rank;
-	if (rig_on_verbs(rig->link))
+	if (rig->options.cables)
+		cables_enter(rank % cables_hosts());
+	else if (rig_on_verbs(rig->link))
 		ep_options->domain = rank % 2;
 	/* Yama lets a process reach only its descendants. Where there is none, this fails. */
 	if (rig->single_copy)
@@ -248,12 +263,12 @@ static void plan(struct rig *rig, const struct rig_options *options)
 {
 	rig->options = *options;
 	rig->link = rig_link();
-	rig->single_copy = rig->link == RIG_SHM && !is_ring_only();
+	rig->single_copy = rig->link == RIG_SHM && !is_ring_only() && !options->cables;
 	rig->ranks = options->ranks;
 	if (!rig->ranks)
 		rig->ranks = rig->link == RIG_SELF || options->senders ? 1 : 2;
 	cr_assert_leq(rig->ranks, RIG_MAX_RANKS);
-	if (rig->link == RIG_SELF && rig->ranks > 1)
+	if ((rig->link == RIG_SELF && rig->ranks > 1) || (rig->link == RIG_SHM && options->cables))
 		rig->link = RIG_TCP;
 	if (!options->timeout)
 		rig->options.timeout = DEFAULT_TIMEOUT;
@@ -280,9 +295,11 @@ static void run_ranks(const struct rig_options *options, void (*body)(struct rig
 		run.windows = map_shared(windows_size);
 
 	set_environment(run.rig.link);
+	if (options->cables)
+		lay_cables(options->cables, run.rig.link);
 	rig_setenv(options->env ?: "");
 	/* Starting libfabric takes longer than most tests, so ranks inherit a started one. */
-	if (!options->bare && !options->prepare)
+	if (!options->bare && !options->prepare && !options->cables)
 		start_libfabric();
 	fflush(NULL);
 	for (int rank = 0; rank < run.rig.ranks && !trouble; rank++) {
@@ -298,6 +315,8 @@ static void run_ranks(const struct rig_options *options, void (*body)(struct rig
 	if (!trouble)
 		trouble = watch(&run);
 	kill_ranks(&run);
+	if (options->cables)
+		cables_remove();
 	if (trouble)
 		fail_test(&run, trouble);
 
