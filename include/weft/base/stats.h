@@ -17,7 +17,7 @@
 	X(descriptions) X(withdrawals) X(nic_refusals) X(regions_unpinned) X(transient_pins) \
 	X(pin_hits) X(pin_misses) \
 	X(single_copies) X(shared_copies) X(windows_mapped) X(wakeups) \
-	X(peers_self) X(peers_shm) X(peers_rc) X(peers_ud) X(peers_tcp) X(peers_lost) X(peers_removed) X(peers_moved) X(calls_queued) \
+	X(peers_self) X(peers_shm) X(peers_rc) X(peers_ud) X(peers_tcp) X(peers_lost) X(peers_failed) X(peers_removed) X(peers_moved) X(calls_queued) \
 	X(datagrams_refused) X(datagrams_duplicate) X(address_handles) X(qp_resets) \
 	X(reconnects) X(retransmits) X(qp_created) X(qp_destroyed) X(background_events) \
 	X(qp_active) X(qp_dead) X(qp_reused) \
@@ -39,7 +39,12 @@ struct weft_stats {
 
 static inline void weft_stats_add(struct weft_stats *stats, enum weft_stat stat, uint64_t amount)
 {
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+	/* Compilers make three instructions of the other form. */
+	__asm__("addq %1, %0" : "+m"(*(uint64_t *)&stats->value[stat]) : "er"(amount) : "cc");
+#else
 	store_relaxed(&stats->value[stat], load_relaxed(&stats->value[stat]) + amount);
+#endif
 }
 
 #define weft_count(stats, name) weft_stats_add(stats, WEFT_STAT_##name, 1)
@@ -47,3 +52,24 @@ static inline void weft_stats_add(struct weft_stats *stats, enum weft_stat stat,
 /* NULL past the last. */
 const char *weft_stat_name(size_t index);
 void weft_stats_merge(struct weft_stats *total, const struct weft_stats *part);
+
+/* What has gone over a link, for `weft top`. Readers too hold its owner's lock. */
+struct weft_traffic {
+	uint64_t operations;	 /* that this side has started */
+	uint64_t sent, received; /* bytes */
+};
+
+/* Counts one operation. */
+static inline void weft_traffic_add(struct weft_traffic *traffic, size_t sent, size_t received)
+{
+	traffic->operations++;
+	traffic->sent += sent;
+	traffic->received += received;
+}
+
+static inline void weft_traffic_merge(struct weft_traffic *total, const struct weft_traffic *part)
+{
+	total->operations += part->operations;
+	total->sent += part->sent;
+	total->received += part->received;
+}

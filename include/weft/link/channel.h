@@ -33,6 +33,7 @@ struct weft_channel {
 	bool owns_cause : 1;
 	bool disconnecting : 1;
 	bool fin_sent : 1; /* or it has ended while it was about to send one */
+	bool fin_received : 1;
 	uint8_t negotiation : 2;
 	uint8_t reconnects;		/* since it last carried anything */
 	uint16_t traffic, traffic_seen; /* messages and offloads, both ways; they wrap */

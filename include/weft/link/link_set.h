@@ -127,6 +127,8 @@ struct weft_link_set {
 
 	struct weft_progress progress;
 	struct weft_link_config config;
+	/* By kind, what no open link counts: the CPU's own loads and stores, and closed links. */
+	struct weft_traffic traffic[WEFT_LINK_KINDS];
 	uint32_t tclass; /* of the connections that are made from now on */
 	struct weft_nic_watch port_watch;
 	atomic_bool port_moved; /* the service thread sets this without the lock */
@@ -156,6 +158,10 @@ struct weft_link_set_attr {
 /* Callers of these two do not hold the lock. At the close, every channel is lost first. */
 int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_attr *attr);
 void weft_link_set_close(struct weft_link_set *set);
+
+/* Gives all traffic so far, by kind of link. Returns how many peers it had to look at. */
+size_t weft_link_set_traffic(struct weft_link_set *set,
+			     struct weft_traffic totals[WEFT_LINK_KINDS]);
 
 /* Whether everything sent has reached the peers' hosts. */
 bool weft_link_set_drained(struct weft_link_set *set);

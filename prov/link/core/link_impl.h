@@ -44,6 +44,13 @@ static inline void weft_channel_deliver(struct weft_channel *channel, const void
 		channel->set->events->receive(channel, message, length);
 }
 
+/* The peer has ended the connection in good order. */
+static inline void weft_channel_fin_arrived(struct weft_channel *channel)
+{
+	channel->fin_received = true;
+	weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
+}
+
 static inline void weft_channel_offload_done(struct weft_channel *channel, void *cookie,
 					     enum weft_offload_status status)
 {

@@ -171,6 +171,19 @@ close_control:
 	return err;
 }
 
+size_t weft_link_set_traffic(struct weft_link_set *set, struct weft_traffic totals[WEFT_LINK_KINDS])
+{
+	size_t visited = 0;
+
+	memcpy(totals, set->traffic, sizeof(set->traffic));
+	for (struct weft_link **link = set->links; *link; link++) {
+		if ((*link)->ops->update_traffic)
+			visited += (*link)->ops->update_traffic(*link);
+		weft_traffic_merge(&totals[(*link)->ops->kind], &(*link)->traffic);
+	}
+	return visited;
+}
+
 bool weft_link_set_drained(struct weft_link_set *set)
 {
 	struct weft_channel *channel, *next;
@@ -220,8 +233,10 @@ void weft_link_set_close(struct weft_link_set *set)
 		weft_nic_unwatch(set->config.nic, &set->port_watch);
 	close_openings(set);
 	weft_task_stop(&set->progress.task);
-	for (struct weft_link **link = set->links; *link; link++)
+	for (struct weft_link **link = set->links; *link; link++) {
+		weft_traffic_merge(&set->traffic[(*link)->ops->kind], &(*link)->traffic);
 		(*link)->ops->close(*link);
+	}
 	weft_map_clear(&set->by_name);
 	weft_map_clear(&set->by_id);
 	weft_poller_close(&set->data_fds);

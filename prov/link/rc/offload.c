@@ -101,6 +101,7 @@ static WEFT_NOINLINE bool post_write(struct rc_conn *conn, const struct weft_off
 		return false;
 	desc = rc_desc_get(link, flushed ? RC_DESC_WRITE_TO_FLUSH : RC_DESC_WRITE, copied,
 			   offload->cookie);
+	rc_count_traffic(conn, offload->length, 0);
 	rc_enqueue(conn, desc, &wr, flushed ? flags & WEFT_FENCED : flags);
 	set_rdma(&wr, IBV_WR_RDMA_WRITE, offload->iova, offload->rkey);
 	if (inlined)
@@ -147,6 +148,7 @@ WEFT_NOINLINE bool weft_rc_post_read(struct rc_conn *conn, const struct weft_off
 		desc = get_bounce(conn, RC_DESC_READ, offload, offload->length);
 		rc_set_slab_sge(&wr, &sge, conn->link, desc->data, offload->length);
 	}
+	rc_count_traffic(conn, 0, offload->length);
 	rc_enqueue(conn, desc, &wr, vouched ? offload->flags & WEFT_FENCED : offload->flags);
 	rc_count_packets(conn, offload->length);
 	set_rdma(&wr, IBV_WR_RDMA_READ, offload->iova, offload->rkey);
@@ -163,6 +165,7 @@ static WEFT_NOINLINE bool post_atomic(struct rc_conn *conn, const struct weft_of
 	if (unlikely(!rc_sq_has_room(conn, 1, sizeof(uint64_t))))
 		return false;
 	desc = get_bounce(conn, RC_DESC_ATOMIC, offload, sizeof(uint64_t));
+	rc_count_traffic(conn, sizeof(uint64_t), 0);
 	rc_enqueue(conn, desc, &wr, offload->flags);
 	set_atomic(&wr, offload);
 	rc_set_slab_sge(&wr, &sge, conn->link, desc->small, sizeof(uint64_t));

@@ -7,10 +7,11 @@ WEFT_INLINE bool post_plain_write(struct rc_conn *conn, const struct weft_offloa
 				  unsigned int flags)
 {
 	enum rc_desc_kind kind = flags & WEFT_REMOTE_FLUSH ? RC_DESC_WRITE_TO_FLUSH : RC_DESC_WRITE;
-	struct ibv_qp_ex *qp =
-		rc_plain_start(conn, rc_desc_get(conn->link, kind, 0, offload->cookie),
-			       flags == WEFT_SIGNALED, IBV_SEND_INLINE);
+	struct rc_desc *desc = rc_desc_get(conn->link, kind, 0, offload->cookie);
+	struct ibv_qp_ex *qp;
 
+	rc_count_traffic(conn, offload->length, 0);
+	qp = rc_plain_start(conn, desc, flags == WEFT_SIGNALED, IBV_SEND_INLINE);
 	ibv_wr_rdma_write(qp, offload->rkey, offload->iova);
 	ibv_wr_set_inline_data(qp, offload->local, offload->length);
 	if (flags & WEFT_REMOTE_FLUSH)
@@ -33,6 +34,10 @@ WEFT_INLINE struct rc_desc *get_small_bounce(struct rc_conn *conn,
 					     const struct weft_offload *offload,
 					     enum weft_offload_kind kind)
 {
+	if (kind == WEFT_OFFLOAD_READ)
+		rc_count_traffic(conn, 0, offload->length);
+	else
+		rc_count_traffic(conn, sizeof(uint64_t), 0);
 	return get_bounce(conn, kind == WEFT_OFFLOAD_READ ? RC_DESC_READ : RC_DESC_ATOMIC, offload,
 			  response_length(offload, kind));
 }

@@ -67,7 +67,7 @@ static bool take_payload(struct rc_conn *conn, struct rc_header header, const vo
 		return take_fragment(conn, header, bytes, length);
 	case RC_FIN:
 		conn->peer_closed = true;
-		weft_channel_fail(conn->conn.channel, FI_ECONNRESET, "the peer has closed");
+		weft_channel_fin_arrived(conn->conn.channel);
 		return true;
 	default:
 		return header.kind <= RC_CREDIT;
@@ -110,6 +110,7 @@ void weft_rc_handle_receive(struct rc_link *link, const struct ibv_wc *wc)
 		return;
 	}
 	weft_channel_path_ok(conn->conn.channel);
+	link->link.traffic.received += wc->byte_len;
 	if (unlikely(header->flags || header->kind != RC_DATA || conn->reassembly ||
 		     !rc_credits_may_take(&conn->credits, header->credits))) {
 		handle_any(conn, wc->wr_id, wc->byte_len - sizeof(*header));

@@ -55,6 +55,7 @@ WEFT_INLINE struct rc_desc *get_numbered(struct rc_conn *conn, size_t length)
 	struct rc_desc *desc = rc_desc_get(conn->link, RC_DESC_MESSAGE, length, NULL);
 
 	desc->sequence = conn->credits.sent++;
+	rc_count_traffic(conn, length, 0);
 	return desc;
 }
 

@@ -100,6 +100,12 @@ static inline bool rc_signal_due(const struct rc_conn *conn)
 	       link->free_buffer_count < link->buffer_count / 2;
 }
 
+/* For each message, write, read and atomic, but not for what only the link needs. */
+static inline void rc_count_traffic(struct rc_conn *conn, size_t sent, size_t received)
+{
+	weft_traffic_add(&conn->link->link.traffic, sent, received);
+}
+
 /* Accounts for a request that is about to be posted. Returns its wr_id. */
 WEFT_INLINE uint64_t rc_sq_push(struct rc_conn *conn, struct rc_desc *desc, bool signalled)
 {

@@ -63,6 +63,7 @@ static bool self_send(struct weft_conn *conn, const struct weft_message *message
 	weft_iov_gather(weft_copy(frame + 1, message->hdr, message->hdr_length), message->pieces,
 			message->count);
 	buffer->used += words;
+	weft_traffic_add(&link->link.traffic, length, length);
 	weft_progress_wake(link->link.set);
 	return true;
 }

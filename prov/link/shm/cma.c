@@ -251,6 +251,7 @@ bool weft_shm_copy(struct weft_conn *base, const struct iovec *local,
 			return false;
 		}
 	}
+	weft_traffic_add(&conn->link->link.traffic, write ? length : 0, write ? 0 : length);
 	if (!base->copy_pending)
 		weft_count(conn->link->link.set->stats, single_copies);
 	return true;

@@ -65,6 +65,7 @@ struct shm_ring {
 
 	/* For the writer's own loads and stores in the reader's memory. */
 	_Alignas(SHM_APART) struct weft_revoke_guard revoke_guard;
+	_Atomic uint8_t fin; /* the writer's end, when it comes, is in good order */
 
 	_Alignas(SHM_APART) struct shm_job job;
 

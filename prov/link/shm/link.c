@@ -140,6 +140,36 @@ static bool shm_drained(struct weft_conn *conn)
 	return true;
 }
 
+static void shm_send_fin(struct weft_conn *base)
+{
+	atomic_store(&shm_conn_of(base)->out->fin, true);
+}
+
+/* Each message has moved a slot. The rings count them anyway, so the fast path need not. */
+static void count_slots(struct shm_conn *conn)
+{
+	struct weft_traffic *traffic = &conn->link->link.traffic;
+	uint32_t sent = conn->slots_written + conn->shared_written - conn->sent_counted;
+	uint32_t delivered = load_relaxed(&conn->in->delivered) - conn->delivered_counted;
+
+	conn->sent_counted += sent;
+	conn->delivered_counted += delivered;
+	traffic->operations += sent;
+	traffic->sent += sent * sizeof(struct shm_slot);
+	traffic->received += delivered * sizeof(struct shm_slot);
+}
+
+static size_t shm_update_traffic(struct weft_link *base)
+{
+	struct shm_link *link = weft_container(base, struct shm_link, link);
+
+	for (uint32_t bell = 0; bell < link->capacity; bell++) {
+		if (link->conns[bell] && link->conns[bell]->started)
+			count_slots(link->conns[bell]);
+	}
+	return link->capacity;
+}
+
 static void shm_share_copies(struct weft_conn *base, weft_neighbour_check *check)
 {
 	shm_conn_of(base)->may_access = check;
@@ -149,8 +179,10 @@ static void shm_destroy(struct weft_conn *base)
 {
 	struct shm_conn *conn = shm_conn_of(base);
 
-	if (conn->started)
+	if (conn->started) {
+		count_slots(conn);
 		unwatch(conn);
+	}
 	weft_list_remove(&conn->hot);
 	conn->link->conns[conn->own_bell] = NULL;
 	weft_shm_reset(conn);
@@ -173,7 +205,9 @@ const struct weft_link_ops weft_shm_link = {
 	.join = weft_shm_join,
 	.start = shm_start,
 	.drained = shm_drained,
+	.send_fin = shm_send_fin,
 	.was_read = weft_shm_was_read,
+	.update_traffic = shm_update_traffic,
 	.quiesce = weft_shm_quiesce,
 	.destroy = shm_destroy,
 	.send = weft_shm_send,

@@ -58,6 +58,7 @@ static WEFT_NOINLINE void receive_bulk(struct shm_conn *conn, uint32_t position,
 		return;
 	}
 	conn->bulk_read = position + shm_bulk_size(length);
+	conn->link->link.traffic.received += shm_bulk_size(length);
 	/* Otherwise the payload would be fetched only once the header had come. */
 	for (uint32_t at = 0; at < weft_min(length, PREFETCH_READ_MAX); at += WEFT_CACHE_LINE)
 		__builtin_prefetch(message + at);
@@ -134,6 +135,12 @@ bool weft_shm_was_read(struct weft_conn *base)
 	return load_relaxed(&conn->out->delivered) == conn->slots_written + conn->shared_written;
 }
 
+static WEFT_COLD void end_channel(struct shm_conn *conn)
+{
+	conn->conn.channel->fin_received = atomic_load(&conn->in->fin);
+	weft_channel_fail(conn->conn.channel, FI_ECONNRESET, "the peer has closed or died");
+}
+
 static inline unsigned int read_ring(struct shm_conn *conn)
 {
 	const struct shm_slot *slot = next_message(conn);
@@ -150,7 +157,7 @@ static inline unsigned int read_ring(struct shm_conn *conn)
 	if (count)
 		conn->last_active = conn->link->passes;
 	else if (unlikely(conn->hung_up))
-		weft_channel_fail(conn->conn.channel, FI_ECONNRESET, "the peer has closed or died");
+		end_channel(conn);
 	return count;
 }
 

@@ -24,7 +24,8 @@ struct shm_conn {
 	uint32_t urgent_awaited; /* slots_written at the last urgent message that it woke for */
 	uint32_t slots_read, bulk_read;
 	uint32_t slots_published, bulk_published;
-	unsigned int last_active; /* the link's passes at the last receive */
+	uint32_t sent_counted, delivered_counted; /* messages that are in the link's traffic */
+	unsigned int last_active;		  /* the link's passes at the last receive */
 	struct weft_list hot;
 	struct shm_filler filler;
 	weft_neighbour_check *may_access; /* NULL until this side has exposed anything */

@@ -139,6 +139,7 @@ static WEFT_NOINLINE bool send_any(struct shm_conn *conn, const struct weft_mess
 		shm_copy_plainly(bytes, message);
 	if (size) {
 		conn->bulk_written = position + size;
+		conn->link->link.traffic.sent += size;
 		slot->position = position;
 	}
 	publish(conn, slot, length, urgent);

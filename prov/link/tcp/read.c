@@ -86,7 +86,7 @@ static unsigned int deliver(struct tcp_conn *conn)
 		size_t size = tcp_frame_size(length) - in->placed;
 
 		if (unlikely(length == TCP_FIN)) {
-			weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
+			weft_channel_fin_arrived(channel);
 			break;
 		}
 		if (unlikely(length > WEFT_HDR_MAX + TCP_MAX_PAYLOAD ||
@@ -251,6 +251,7 @@ unsigned int weft_tcp_read(struct tcp_conn *conn)
 			break;
 		}
 		conn->received += (size_t)got;
+		conn->link->link.traffic.received += (size_t)got;
 		work += (unsigned int)weft_max(deliver(conn), 1);
 		acknowledge(conn);
 		/* A whole buffer is enough for one pass. */

@@ -253,6 +253,7 @@ static inline bool add(struct tcp_conn *conn, const struct weft_message *message
 	if (unlikely(!record_message(conn, message, size, waits)))
 		return false;
 	conn->messages_end = conn->out.end;
+	weft_traffic_add(&conn->link->link.traffic, size, 0);
 	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_batched, ahead != 0);
 	if (conn->congested)
 		return true;

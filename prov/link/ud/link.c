@@ -142,6 +142,7 @@ static bool ud_send(struct weft_conn *base, const struct weft_message *message)
 
 	if (unlikely(!weft_ud_flow_send(ud_engine_now(link), &conn->flow, message)))
 		return false;
+	link->link.traffic.operations++;
 	if (weft_batch_is_open(set))
 		weft_batch_hold(set);
 	else

@@ -43,6 +43,7 @@ static void transmit(struct ud_engine *engine, struct ud_flow *flow, size_t leng
 		flags |= IBV_SEND_SIGNALED;
 	ud_qp_stage(&link->qp, ah->handle, conn_of(flow)->qpn, length, flags);
 	ah->last_send = link->qp.staged;
+	link->link.traffic.sent += length;
 }
 
 static void deliver(struct ud_flow *flow, const void *message, size_t length)
@@ -64,7 +65,7 @@ static void fail(struct ud_flow *flow, enum ud_error error)
 	if (error == UD_ERR_TIMEOUT)
 		weft_channel_broken(channel, "the peer does not answer datagrams");
 	else if (error == UD_ERR_CLOSED)
-		weft_channel_fail(channel, FI_ECONNRESET, "the peer has closed");
+		weft_channel_fin_arrived(channel);
 	else if (error == UD_ERR_PROTOCOL)
 		weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
 	else
@@ -135,6 +136,7 @@ static inline void handle_receive(struct ud_link *link, const struct ibv_wc *wc)
 		link->qp.failed = true;
 		return;
 	}
+	link->link.traffic.received += wc->byte_len - UD_GRH_SIZE;
 	proven = weft_ud_input(&link->engine, ud_receive_buffer(&link->qp, wc->wr_id) + UD_GRH_SIZE,
 			       wc->byte_len - UD_GRH_SIZE);
 	if (proven)

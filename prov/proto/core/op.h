@@ -50,6 +50,7 @@ struct weft_op {
 		 * has only what worker/small_offload.h says, its node, its peer and these flags.
 		 */
 		bool fast : 1;
+		bool seen : 1; /* by a snapshot, first at seen_at */
 		struct weft_msg_op_flags msg;
 		struct weft_rma_op_flags rma;
 	} is;
@@ -71,6 +72,7 @@ struct weft_op {
 	};
 	struct weft_msg_op msg;
 	struct weft_op_pins pins;
+	uint64_t seen_at;
 };
 
 /* How far an attempt to send came. */
@@ -140,6 +142,15 @@ static inline void weft_count_path(struct weft_peer *peer, enum weft_opcode opco
 	};
 
 	weft_stats_add(weft_peer_stats(peer), stats[path][weft_opcode_is_atomic(opcode)], 1);
+}
+
+/* Adds an access by this side's loads and stores to the traffic of the link that allows it. */
+static inline void weft_count_direct(struct weft_peer *peer, enum weft_link_kind link,
+				     enum weft_opcode opcode, size_t length)
+{
+	bool reads = opcode == WEFT_OP_READ;
+
+	weft_traffic_add(&peer->channel.set->traffic[link], reads ? 0 : length, reads ? length : 0);
 }
 
 static inline void weft_op_park(struct weft_op *op)

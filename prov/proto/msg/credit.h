@@ -46,3 +46,9 @@ static inline void weft_credit_spend(struct weft_peer *peer, size_t length)
 	peer->msg.granted -= length;
 	weft_worker_of(peer)->msg.budget += length;
 }
+
+/* This side has asked for credit, and has had no answer or a refusal. */
+static inline bool weft_peer_lacks_credit(const struct weft_peer *peer)
+{
+	return peer->msg.asked || peer->msg.denied;
+}

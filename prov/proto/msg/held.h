@@ -50,6 +50,7 @@ int weft_held_admit(struct weft_peer *peer, const struct weft_request *request);
 static inline void weft_held_note_progress(struct weft_peer_active *active)
 {
 	active->msg.stalled_since = 0;
+	active->msg.held_seen_at = 0;
 	active->msg.stall_checked = false;
 	if (!active->msg.rndv_count)
 		active->msg.doublings = 0;
@@ -63,4 +64,13 @@ static inline bool weft_peer_is_crowded(const struct weft_peer *peer)
 static inline bool weft_peer_has_held(const struct weft_peer *peer)
 {
 	return peer->active->msg.held.count;
+}
+
+/* For a snapshot of a peer that has some: gives their number, and when they were first seen. */
+static inline size_t weft_held_see(struct weft_peer *peer, uint64_t now, uint64_t *seen_at)
+{
+	struct weft_msg_active *msg = &peer->active->msg;
+
+	*seen_at = msg->held_seen_at = msg->held_seen_at ?: now;
+	return msg->held.count;
 }

@@ -33,6 +33,8 @@ struct weft_recv {
 	size_t used;
 	unsigned int gets;
 	bool retired, cancelled;
+	/* When a snapshot first saw it, if seen_age is its own age and not an earlier receive's. */
+	uint64_t seen_at, seen_age;
 };
 
 /* A message that has arrived. */

@@ -38,6 +38,7 @@ struct weft_msg_active {
 	struct weft_map held;
 	size_t held_cursor;
 	uint64_t stalled_since; /* or 0 */
+	uint64_t held_seen_at;	/* by a snapshot, with no progress since; or 0 */
 
 	/* Of its unexpected messages: the latest, and those that a fenced send waits for. */
 	struct weft_sender *sender, *fenced_sender;

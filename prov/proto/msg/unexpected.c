@@ -148,6 +148,8 @@ static void delist(struct weft_unexpected_queue *unexpected, struct weft_unexpec
 {
 	struct weft_unmatched *kind = kind_of(unexpected, msg);
 
+	if (kind->oldest == msg->index)
+		kind->oldest_seen_at = 0;
 	ring_remove(unexpected, &kind->oldest, msg, WEFT_BY_AGE);
 	if (!--kind->count && kind->buckets)
 		drop_index(kind);

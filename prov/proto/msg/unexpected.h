@@ -59,6 +59,7 @@ struct weft_unmatched {
 	/* Two tables of that size, made when a search needs them; or NULL. */
 	uint32_t *buckets;
 	uint32_t bucket_count;
+	uint64_t oldest_seen_at; /* by a snapshot; or 0 */
 };
 
 struct weft_unexpected_queue {

@@ -72,6 +72,7 @@ static enum weft_status access_own(struct weft_peer *peer, const struct weft_req
 	enum weft_status status;
 
 	weft_count_path(peer, request->opcode, WEFT_PATH_SELF);
+	weft_count_direct(peer, WEFT_LINK_SELF, request->opcode, request->length);
 	status = weft_target_find(&target, peer->ep, request->range, request->range_count, access);
 	if (unlikely(status))
 		return status;

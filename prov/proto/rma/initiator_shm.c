@@ -46,6 +46,7 @@ static inline bool access_mapped(struct weft_peer *peer, const struct weft_remot
 	else
 		weft_buffers_write(&request->result, 0, bytes, request->length);
 	weft_neighbour_access_end(peer->channel.conn);
+	weft_count_direct(peer, WEFT_LINK_SHM, request->opcode, request->length);
 	return true;
 }
 
@@ -122,9 +123,10 @@ enum weft_shm_result weft_shm_step(struct weft_op *op, const struct weft_choice 
 {
 	enum weft_status status = WEFT_OK;
 
-	if (op->is.copying ? !finish_copy(op) : !begin(op, choice, &status))
-		return op->is.copying || status == WEFT_LATCHED ? WEFT_SHM_LATER :
-								  WEFT_SHM_BY_MESSAGE;
+	if (op->is.copying ? !finish_copy(op) : !begin(op, choice, &status)) {
+		op->is.rma.latched = status == WEFT_LATCHED;
+		return op->is.copying || op->is.rma.latched ? WEFT_SHM_LATER : WEFT_SHM_BY_MESSAGE;
+	}
 	weft_count_path(op->peer, op->request.opcode, choice->path);
 	if (!op->is.rma.notifies) {
 		weft_op_finish(op, weft_error_of(status));

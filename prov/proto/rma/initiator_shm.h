@@ -22,3 +22,8 @@ static inline bool weft_shm_begin(struct weft_peer *peer)
 {
 	return weft_neighbour_access_begin(peer->channel.conn, peer->active->rma.revokes_heard);
 }
+
+static inline bool weft_op_awaits_latch(const struct weft_op *op)
+{
+	return !op->is.path && op->is.rma.latched;
+}

@@ -161,6 +161,11 @@ void weft_postponed_tick(struct weft_worker *worker)
 		remind(worker);
 }
 
+uint64_t weft_postponed_since(const struct weft_peer *peer)
+{
+	return peer->active->rma.postponed->since;
+}
+
 void weft_postponed_flush(struct weft_peer *peer)
 {
 	if (peer->active->rma.postponed)

@@ -11,6 +11,8 @@ bool weft_postpone(struct weft_peer *peer, const void *message, size_t length);
 /* For each message of a peer that has some postponed. False if it is to be handled now. */
 bool weft_postpone_behind(struct weft_peer *peer, const void *message, size_t length);
 void weft_postponed_tick(struct weft_worker *worker);
+/* For a peer that has some: since when the first has waited. */
+uint64_t weft_postponed_since(const struct weft_peer *peer);
 /* Handles all of a peer's now. */
 void weft_postponed_flush(struct weft_peer *peer);
 /* An atomic of the peer's has failed. If that cannot be told, nothing later passes it. */

@@ -31,5 +31,6 @@ struct weft_rma_op_flags {
 	bool fenced : 1;   /* its next offload is */
 	bool notifies : 1; /* a message tells the target that its data is placed */
 	bool in_doubt : 1; /* it may go again only if the link says that it was not done */
+	bool latched : 1;  /* another process had its latch at the last try */
 	bool placed : 1;   /* only that message is left: an empty last fragment */
 };

@@ -3,6 +3,7 @@
 #include "proto/core/av_cache.h"
 #include "proto/core/ctrl_queue.h"
 #include "proto/core/op_pin.h"
+#include "proto/msg/ack.h"
 #include "proto/msg/aliases.h"
 #include "proto/msg/protocol.h"
 #include "proto/rma/postpone.h"
@@ -119,6 +120,17 @@ static bool fail_operations(struct weft_peer *peer)
 	return peer->ep->cqs[WEFT_TX].pending != pending;
 }
 
+/* Whether neither side meant it to end. An attempt that only a handshake needed harms nobody. */
+static bool has_failed(const struct weft_peer *peer)
+{
+	const struct weft_channel *channel = &peer->channel;
+
+	if (channel->fin_sent || channel->error == FI_ECANCELED || peer->ep->closing ||
+	    channel->fin_received || weft_peer_is_closing(peer))
+		return false;
+	return channel->opened || !weft_list_empty(&peer->active->queue);
+}
+
 static void lost(struct weft_channel *channel)
 {
 	struct weft_peer *peer = weft_peer_of(channel);
@@ -126,6 +138,7 @@ static void lost(struct weft_channel *channel)
 	bool gap, told;
 
 	weft_postponed_flush(peer);
+	weft_stats_add(weft_peer_stats(peer), WEFT_STAT_peers_failed, has_failed(peer));
 	gap = weft_gap_exists(peer);
 	if (gap) {
 		snprintf(cause, sizeof(cause), "%s; sends that had completed may not have arrived",

@@ -62,6 +62,7 @@ WEFT_INLINE bool on_self(struct weft_peer *peer, const struct weft_small_request
 	}
 	weft_resolved_count(target, peer->ep, opcode);
 	weft_count_path(peer, opcode, WEFT_PATH_SELF);
+	weft_count_direct(peer, WEFT_LINK_SELF, opcode, weft_small_length(small, opcode));
 	return report(peer, small, opcode);
 }
 
@@ -84,6 +85,7 @@ WEFT_INLINE bool on_mapped(struct weft_peer *peer, const struct weft_remote_mr *
 	}
 	weft_neighbour_access_end(conn);
 	weft_count_path(peer, opcode, WEFT_PATH_MAPPED);
+	weft_count_direct(peer, WEFT_LINK_SHM, opcode, weft_small_length(small, opcode));
 	return report(peer, small, opcode);
 }
 
