@@ -20,6 +20,11 @@ check_PROGRAMS += fabtests/bench/recall
 fabtests_bench_recall_SOURCES = fabtests/bench/recall.c fabtests/bench/bench.h
 fabtests_bench_recall_LDADD = $(FABRIC_LIBS)
 
+check_PROGRAMS += fabtests/bench/rails
+fabtests_bench_rails_SOURCES = fabtests/bench/rails.c fabtests/bench/bench.h
+fabtests_bench_rails_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_bench_rails_LDADD = fabtests/librig.la
+
 check_PROGRAMS += fabtests/bench/peer-cost fabtests/bench/peer-names
 fabtests_bench_peer_cost_SOURCES = fabtests/bench/peer_cost.c fabtests/bench/peer_usage.h
 fabtests_bench_peer_cost_LDADD = $(FABRIC_LIBS)
