@@ -1,6 +1,7 @@
 /* fi_getinfo. */
 #include <arpa/inet.h>
 #include <stdio.h>
+#include <rdma/fi_ext_weft.h>
 #include "rig/rig.h"
 
 static struct fi_info *plain_hints(void)
@@ -24,6 +25,7 @@ static void check_attributes(const struct fi_info *info)
 	rig_equal(info->caps & caps, caps);
 	rig_equal(info->mode, 0);
 	rig_equal(info->ep_attr->type, FI_EP_RDM);
+	rig_equal(info->ep_attr->protocol, FI_PROTO_WEFT);
 	rig_equal(info->tx_attr->inject_size, INJECT_SIZE);
 	rig_equal(info->tx_attr->iov_limit, IOV_LIMIT);
 	rig_equal(info->tx_attr->rma_iov_limit, IOV_LIMIT);

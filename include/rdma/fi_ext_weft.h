@@ -1,4 +1,4 @@
-/* What weft offers beyond the libfabric API: its counters, and a survey of the host. */
+/* What weft offers beyond the libfabric API: its protocol, its counters, and a survey of the host. */
 #ifndef FI_EXT_WEFT_H
 #define FI_EXT_WEFT_H
 
@@ -9,6 +9,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+
+/* ep_attr->protocol. The top bit marks it as a provider's own, so as an int it is negative. */
+#define FI_PROTO_WEFT 0xf7656674U
 
 /* fi_open_ops(&domain->fid, FI_WEFT_DOMAIN_OPS, 0, (void **)&ops, NULL) */
 #define FI_WEFT_DOMAIN_OPS "weft_domain_ops"

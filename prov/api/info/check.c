@@ -88,7 +88,7 @@ static bool endpoint_fits(const struct fi_ep_attr *ep_attr)
 	return require(ep_attr->type == FI_EP_UNSPEC || ep_attr->type == FI_EP_RDM ||
 			       ep_attr->type == FI_EP_MSG,
 		       "ep_attr->type is neither FI_EP_RDM nor FI_EP_MSG, the types that weft has") &&
-	       require(!ep_attr->protocol || ep_attr->protocol == WEFT_PROTOCOL,
+	       require(!ep_attr->protocol || ep_attr->protocol == FI_PROTO_WEFT,
 		       "ep_attr->protocol is not weft's") &&
 	       AT_MOST(ep_attr->protocol_version, WEFT_WIRE_VERSION) &&
 	       AT_MOST(ep_attr->max_msg_size, WEFT_TRANSFER_MAX) &&

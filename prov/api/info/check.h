@@ -2,11 +2,10 @@
 #pragma once
 
 #include <stdbool.h>
+#include <rdma/fi_ext_weft.h>
 #include "api/core/caps.h"
 
 #define WEFT_FABRIC_NAME "weft"
-/* The top bit marks a protocol as a provider's own. */
-#define WEFT_PROTOCOL (1U << 31 | 0x77656674)
 
 /*
  * For fi_domain and fi_endpoint: -FI_EINVAL, with the reason in the log, if the info asks for more

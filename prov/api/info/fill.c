@@ -47,7 +47,7 @@ static bool copy_key(uint8_t **key, size_t *size, const uint8_t *asked, size_t a
 
 static bool fill_endpoint(struct fi_ep_attr *ep, const struct fi_ep_attr *asked)
 {
-	ep->protocol = WEFT_PROTOCOL;
+	ep->protocol = FI_PROTO_WEFT;
 	ep->protocol_version = WEFT_WIRE_VERSION;
 	ep->max_msg_size = WEFT_TRANSFER_MAX;
 	ep->max_order_raw_size = SIZE_MAX;

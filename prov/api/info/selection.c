@@ -48,7 +48,7 @@ static bool asks_for_weft(const struct fi_info *hints)
 		       weft_fid_as(fabric->fabric, FI_CLASS_FABRIC)))
 		return true;
 	return weft_fid_as(WEFT_HINT(hints, domain_attr, domain), FI_CLASS_DOMAIN) ||
-	       WEFT_HINT(hints, ep_attr, protocol) == WEFT_PROTOCOL;
+	       WEFT_HINT(hints, ep_attr, protocol) == FI_PROTO_WEFT;
 }
 
 /*
