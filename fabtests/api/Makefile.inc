@@ -4,6 +4,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/addressing.c \
 	fabtests/api/atomic_pairs.c \
 	fabtests/api/av.c \
+	fabtests/api/av_ids.c \
 	fabtests/api/av_keys.c \
 	fabtests/api/batching.c \
 	fabtests/api/capabilities.c \

@@ -58,6 +58,26 @@ static void open_endpoint(void)
 	self = trial_insert(own.av, own.fid);
 }
 
+/* The IDs get their memory with the first insertion, and grow with the table. */
+static void insert_with_ids(void)
+{
+	char name[RIG_NAME_MAX];
+	struct fid_av *av;
+
+	hook_step("user IDs");
+	rig_ok(fi_getname(&own.fid->fid, name, &(size_t){ sizeof(name) }));
+	OPEN(av, fi_av_open(own.domain, &(struct fi_av_attr){ 0 }, &av, NULL));
+	for (size_t i = 0; i < CROWD; i++) {
+		fi_addr_t index = 0;
+		int err = 0;
+
+		INSIST(fi_av_insert(av, name, 1, &index, FI_AV_USER_ID | FI_SYNC_ERR, &err) == 1 ?
+			       0 :
+			       -err);
+		rig_equal(index, i);
+	}
+}
+
 static void open_scalable_endpoint(void)
 {
 	struct fid_ep *scalable, *tx, *rx;
@@ -138,6 +158,7 @@ void trial_objects(void)
 	trial_open_domain(&own, trial_getinfo(&options, NULL, 0));
 	open_queues();
 	open_endpoint();
+	insert_with_ids();
 	open_scalable_endpoint();
 	hook_step("sleep");
 	INSIST(sleep_briefly());

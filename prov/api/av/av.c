@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <weft/base/alloc.h>
+#include <weft/base/log.h>
 #include <weft/proto/worker.h>
 #include "api/core/address.h"
 #include "av.h"
@@ -68,6 +69,22 @@ static const char *av_straddr(struct fid_av *fid, const void *address, char *buf
 	return buffer;
 }
 
+static int av_set_user_id(struct fid_av *fid, fi_addr_t address, fi_addr_t id, uint64_t flags)
+{
+	struct weft_av *av = weft_av(fid);
+
+	if (!(av->flags & FI_AV_USER_ID)) {
+		weft_warn(AV,
+			  "fi_av_set_user_id needs an address vector opened with FI_AV_USER_ID");
+		return -FI_EINVAL;
+	}
+	if (flags == FI_AUTH_KEY && av->domain->keys_in_av)
+		return weft_av_key_set_id(av, address, id);
+	if (flags)
+		return -FI_EBADFLAGS;
+	return weft_av_table_set_id(av->table, weft_av_index(av->rx_ctx_bits, address), id);
+}
+
 static int no_av_set(struct fid_av *fid, struct fi_av_set_attr *attr, struct fid_av_set **set,
 		     void *context)
 {
@@ -99,16 +116,22 @@ static int av_bind(struct fid *fid, struct fid *other, uint64_t flags)
 static struct fi_ops fid_ops = WEFT_FID_OPS(av_close, av_bind, weft_no_control, weft_no_ops_open);
 
 /* The size tells libfabric 2.x that its later calls are missing. */
-static struct fi_ops_av av_ops = {
-	.size = offsetof(struct fi_ops_av, av_set) + sizeof(av_ops.av_set),
-	.insert = weft_av_insert,
-	.insertsvc = weft_av_insert_service,
-	.insertsym = weft_av_insert_range,
-	.remove = av_remove,
-	.lookup = av_lookup,
-	.straddr = av_straddr,
-	.av_set = no_av_set,
-};
+static void init_ops(union weft_av_ops *ops)
+{
+	ops->known = (struct fi_ops_av){
+		.size = sizeof(ops->later),
+		.insert = weft_av_insert,
+		.insertsvc = weft_av_insert_service,
+		.insertsym = weft_av_insert_range,
+		.remove = av_remove,
+		.lookup = av_lookup,
+		.straddr = av_straddr,
+		.av_set = no_av_set,
+	};
+	ops->later.insert_auth_key = weft_av_key_insert;
+	ops->later.lookup_auth_key = weft_av_key_look_up;
+	ops->later.set_user_id = av_set_user_id;
+}
 
 /* Indices mean the same in every process, whatever map_addr each of them gives. */
 static int open_directory(struct weft_av *av, struct fi_av_attr *attr)
@@ -142,8 +165,11 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 	if (!attr || !opened || (size_t)attr->type > FI_AV_TABLE || attr->rx_ctx_bits < 0 ||
 	    attr->rx_ctx_bits > RX_CTX_BITS_MAX || (attr->flags & FI_READ && !attr->name))
 		return -FI_EINVAL;
-	if (attr->flags & ~(FI_EVENT | FI_READ | FI_SYMMETRIC))
+	if (attr->flags &
+	    ~(FI_EVENT | FI_READ | FI_SYMMETRIC | (weft_domain(domain)->caps & FI_AV_USER_ID)))
 		return -FI_EBADFLAGS;
+	if (attr->flags & FI_AV_USER_ID && attr->name)
+		return weft_av_refuse_ids();
 	av = weft_calloc(1, sizeof(*av));
 	if (!av)
 		return -FI_ENOMEM;
@@ -157,8 +183,8 @@ int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_
 	if (attr->type == FI_AV_UNSPEC)
 		attr->type = FI_AV_TABLE;
 	av->fid.fid = weft_fid(FI_CLASS_AV, context, &fid_ops);
-	av->fid.ops = &av_ops;
-	weft_av_key_init(av);
+	init_ops(&av->ops);
+	av->fid.ops = &av->ops.known;
 	av->flags = attr->flags;
 	av->rx_ctx_bits = (unsigned int)attr->rx_ctx_bits;
 	av->domain->users++;

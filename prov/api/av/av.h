@@ -7,6 +7,7 @@
 
 struct weft_av {
 	struct fid_av fid;
+	union weft_av_ops ops;
 	struct weft_domain *domain;
 	atomic_size_t users;
 	uint64_t flags;
@@ -21,6 +22,9 @@ struct weft_av {
 
 int weft_av_open(struct fid_domain *domain, struct fi_av_attr *attr, struct fid_av **opened,
 		 void *context);
+
+/* Says why a named vector is refused user IDs, and returns the error. */
+int weft_av_refuse_ids(void);
 
 int weft_av_insert(struct fid_av *fid, const void *addresses, size_t count, fi_addr_t *indices,
 		   uint64_t flags, void *context);

@@ -12,18 +12,22 @@ int weft_av_key_copy(const struct weft_av *av, struct weft_secret *key)
 	return 0;
 }
 
-static int insert_key(struct fid_av *fid, const void *key, size_t size, fi_addr_t *handle,
-		      uint64_t flags)
+int weft_av_key_insert(struct fid_av *fid, const void *key, size_t size, fi_addr_t *handle,
+		       uint64_t flags)
 {
 	struct weft_av *av = weft_av(fid);
 	int err;
 
+	if (!av->domain->keys_in_av)
+		return -FI_ENOSYS;
 	if (flags)
 		return -FI_EBADFLAGS;
 	if (!size || !handle)
 		return -FI_EINVAL;
 	pthread_mutex_lock(&av->domain->lock);
 	err = av->key.secret.length ? -FI_ENOSPC : weft_secret_set(&av->key.secret, key, size);
+	if (!err && av->flags & FI_AV_USER_ID)
+		atomic_store(&av->table->key_id, FI_ADDR_NOTAVAIL);
 	pthread_mutex_unlock(&av->domain->lock);
 	if (err == -FI_ENOSPC)
 		weft_warn(AV, "an address vector holds one key, as max_ep_auth_key says");
@@ -32,12 +36,14 @@ static int insert_key(struct fid_av *fid, const void *key, size_t size, fi_addr_
 	return err;
 }
 
-static int look_up_key(struct fid_av *fid, fi_addr_t address, void *key, size_t *size)
+int weft_av_key_look_up(struct fid_av *fid, fi_addr_t address, void *key, size_t *size)
 {
 	struct weft_av *av = weft_av(fid);
 	struct weft_secret *secret = &av->key.secret;
 	size_t length;
 
+	if (!av->domain->keys_in_av)
+		return -FI_ENOSYS;
 	if (!size || (*size && !key) ||
 	    (address != WEFT_AUTH_KEY_HANDLE && fi_av_lookup(fid, address, NULL, &(size_t){ 0 })))
 		return -FI_EINVAL;
@@ -81,17 +87,13 @@ int weft_av_key_remove(struct weft_av *av, const fi_addr_t *handles, size_t coun
 	return err;
 }
 
-void weft_av_key_init(struct weft_av *av)
+int weft_av_key_set_id(struct weft_av *av, fi_addr_t handle, fi_addr_t id)
 {
-	union weft_av_ops *ops = &av->key.ops;
+	int err = weft_av_key_check_handles(av, &handle, 1, FI_AUTH_KEY);
 
-	if (!av->domain->keys_in_av)
-		return;
-	ops->known = *av->fid.ops;
-	ops->known.size = sizeof(ops->later);
-	ops->later.insert_auth_key = insert_key;
-	ops->later.lookup_auth_key = look_up_key;
-	av->fid.ops = &ops->known;
+	if (!err)
+		atomic_store(&av->table->key_id, id);
+	return err;
 }
 
 int weft_av_key_of_region(struct weft_domain *domain, const struct fi_mr_attr *attr, uint64_t flags,

@@ -14,11 +14,13 @@ struct weft_domain;
 
 struct weft_av_key {
 	struct weft_secret secret; /* empty until it is inserted */
-	union weft_av_ops ops;
 };
 
-/* Adds the calls for keys to the vector's table, if its domain has FI_AV_AUTH_KEY. */
-void weft_av_key_init(struct weft_av *av);
+/* These two give -FI_ENOSYS unless the domain has FI_AV_AUTH_KEY. */
+int weft_av_key_insert(struct fid_av *fid, const void *key, size_t size, fi_addr_t *handle,
+		       uint64_t flags);
+int weft_av_key_look_up(struct fid_av *fid, fi_addr_t address, void *key, size_t *size);
+int weft_av_key_set_id(struct weft_av *av, fi_addr_t handle, fi_addr_t id);
 /* With FI_AUTH_KEY in flags, an insertion's array for the indices comes in holding key handles. */
 int weft_av_key_check_handles(struct weft_av *av, const fi_addr_t *handles, size_t count,
 			      uint64_t flags);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <weft/base/log.h>
 #include "api/core/address.h"
 #include "av.h"
 #include "api/cq/eq.h"
@@ -20,15 +21,24 @@ struct insertion {
 	int lost_event; /* why the event queue could not be told of a failure */
 };
 
+int weft_av_refuse_ids(void)
+{
+	weft_warn(AV, "a named address vector has no user IDs, since other processes share it");
+	return -FI_EOPNOTSUPP;
+}
+
 static int begin(const struct insertion *insertion, size_t count)
 {
 	struct weft_av *av = insertion->av;
 	uint64_t allowed = FI_MORE | (av->flags & FI_EVENT ? 0 : FI_SYNC_ERR) |
-			   (av->domain->keys_in_av ? FI_AUTH_KEY : 0);
+			   (av->domain->keys_in_av ? FI_AUTH_KEY : ~av->flags & FI_AV_USER_ID);
 
 	if (insertion->flags & ~allowed)
 		return -FI_EBADFLAGS;
-	if (count > INT_MAX || (insertion->flags & FI_SYNC_ERR && !insertion->context) ||
+	if (insertion->flags & FI_AV_USER_ID && av->table->shared)
+		return weft_av_refuse_ids();
+	if (count > INT_MAX || (insertion->flags & FI_AV_USER_ID && count && !insertion->indices) ||
+	    (insertion->flags & FI_SYNC_ERR && !insertion->context) ||
 	    weft_av_key_check_handles(av, insertion->indices, count, insertion->flags))
 		return -FI_EINVAL;
 	if (av->flags & FI_READ)
@@ -54,6 +64,16 @@ static WEFT_COLD int post_failure(const struct insertion *insertion, size_t posi
 				  &(struct weft_eq_error){ .error = error, .text = text });
 }
 
+/* NULL if completions are to report the index. */
+static const fi_addr_t *user_id(const struct insertion *insertion, size_t position)
+{
+	static const fi_addr_t unset = FI_ADDR_NOTAVAIL;
+
+	if (insertion->flags & FI_AV_USER_ID)
+		return &insertion->indices[position];
+	return insertion->av->flags & FI_AV_USER_ID ? &unset : NULL;
+}
+
 /* The name is NULL for an address that could not be read. */
 static void insert_next(struct insertion *insertion, const struct weft_name *name)
 {
@@ -62,7 +82,8 @@ static void insert_next(struct insertion *insertion, const struct weft_name *nam
 	int err = -FI_EADDRNOTAVAIL;
 
 	if (name && name->port && !weft_name_is_wildcard(name))
-		err = weft_av_table_insert(insertion->av->table, name, &index);
+		err = weft_av_table_insert_with_id(insertion->av->table, name,
+						   user_id(insertion, position), &index);
 
 	if (insertion->indices)
 		insertion->indices[position] = index;

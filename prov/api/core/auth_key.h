@@ -4,9 +4,6 @@
 #include <rdma/fabric.h>
 #include <weft/link/listener.h>
 
-/* An address vector holds one key under FI_AV_AUTH_KEY, and this is its handle. */
-#define WEFT_AUTH_KEY_HANDLE 0
-
 /* Leaves the key as it is if the length is 0. */
 int weft_secret_set(struct weft_secret *key, const void *bytes, size_t length);
 /* The info's auth_key for a domain, or else FI_WEFT_KEY. */

@@ -17,13 +17,14 @@
 #define WEFT_RX_CAPS                                                                              \
 	(WEFT_CLASS_CAPS | FI_RECV | WEFT_REMOTE_MODIFIERS | WEFT_DIRECTED_CAPS | FI_MULTI_RECV | \
 	 FI_SOURCE | FI_SOURCE_ERR | FI_RMA_EVENT | FI_TRIGGER)
-#define WEFT_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV)
+#define WEFT_DOMAIN_CAPS (FI_LOCAL_COMM | FI_REMOTE_COMM | FI_SHARED_AV | FI_AV_USER_ID)
 #define WEFT_CAPS (WEFT_TX_CAPS | WEFT_RX_CAPS | WEFT_DOMAIN_CAPS)
 /* FI_SOURCE_ERR and FI_EXACT_DIRECTED_RECV make errors of what works without them. */
 #define WEFT_DEFAULT_CAPS (WEFT_CAPS & ~(FI_SOURCE_ERR | WEFT_CAPS_SINCE_2))
 /* These concern addresses, which a connected endpoint does not use. */
-#define WEFT_RDM_CAPS \
-	(FI_NAMED_RX_CTX | WEFT_DIRECTED_CAPS | FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV)
+#define WEFT_RDM_CAPS                                                                      \
+	(FI_NAMED_RX_CTX | WEFT_DIRECTED_CAPS | FI_SOURCE | FI_SOURCE_ERR | FI_SHARED_AV | \
+	 FI_AV_USER_ID)
 
 #define WEFT_TX_OP_FLAGS                                                         \
 	(FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | \

@@ -68,7 +68,7 @@ struct weft_mr_attr_tail {
 
 #define WEFT_MR_ATTR_TAIL_OFFSET (offsetof(struct fi_mr_attr, device) + sizeof(uint64_t))
 
-/* From 1.20: two more calls of an address vector, struct fi_mr_auth_key, and an error's src_addr. */
+/* From 1.20: three more calls of an address vector, struct fi_mr_auth_key, and an error's src_addr. */
 union weft_av_ops {
 	struct fi_ops_av known;
 	struct {
@@ -77,6 +77,8 @@ union weft_av_ops {
 				       fi_addr_t *handle, uint64_t flags);
 		int (*lookup_auth_key)(struct fid_av *av, fi_addr_t address, void *key,
 				       size_t *size);
+		int (*set_user_id)(struct fid_av *av, fi_addr_t address, fi_addr_t id,
+				   uint64_t flags);
 	} later;
 };
 

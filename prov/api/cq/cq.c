@@ -78,6 +78,15 @@ static size_t write_detail(struct weft_cq *cq, const struct weft_completion *com
 	return strlen(buffer) + 1;
 }
 
+static void write_key_id(const struct weft_domain *domain, struct fi_cq_err_entry *entry,
+			 fi_addr_t id)
+{
+	if (!domain->keys_in_av)
+		id = FI_ADDR_NOTAVAIL;
+	if (weft_min(domain->fabric->fid.api_version, fi_version()) >= FI_VERSION(1, 20))
+		memcpy((char *)entry + WEFT_ERROR_SOURCE_OFFSET, &id, sizeof(id));
+}
+
 /* Writes no field that the caller's API version lacks: its structure may end before that. */
 static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uint64_t flags)
 {
@@ -104,9 +113,8 @@ static ssize_t cq_readerr(struct fid_cq *fid, struct fi_cq_err_entry *entry, uin
 	/* The sign tells fi_cq_strerror whether it can read err_data. */
 	entry->prov_errno = needed && needed <= size ? completion.error : -completion.error;
 	entry->err_data_size = weft_min(needed, size);
-	if (cq->domain->keys_in_av && completion.error == FI_EADDRNOTAVAIL)
-		memcpy((char *)entry + WEFT_ERROR_SOURCE_OFFSET,
-		       &(fi_addr_t){ WEFT_AUTH_KEY_HANDLE }, sizeof(fi_addr_t));
+	if (completion.error == FI_EADDRNOTAVAIL)
+		write_key_id(cq->domain, entry, completion.source);
 	free(completion.detail);
 	return 1;
 }

@@ -20,7 +20,7 @@
 #include <weft/proto/av_shared.h>
 
 /* In the name, so that releases share a vector for as long as they agree on its bytes. */
-#define LAYOUT_VERSION 3
+#define LAYOUT_VERSION 4
 
 #define FOLDER "/dev/shm"
 #define ENDING_LENGTH 16

@@ -109,6 +109,28 @@ static bool populate(void *start, size_t length)
 	return false;
 }
 
+static int resize_ids(struct weft_av_table *av, size_t capacity)
+{
+	fi_addr_t *ids = weft_reallocarray(av->ids, capacity, sizeof(*ids));
+
+	if (!ids)
+		return -FI_ENOMEM;
+	av->ids = ids;
+	return 0;
+}
+
+static int need_ids(struct weft_av_table *av)
+{
+	int err;
+
+	if (av->ids)
+		return 0;
+	err = resize_ids(av, weft_max(FIRST_CAPACITY, av->capacity));
+	for (uint32_t i = 0; !err && i < av->used; i++)
+		av->ids[i] = i;
+	return err;
+}
+
 static int make_room(struct weft_av_table *av, size_t capacity)
 {
 	struct entry *table = entries(av);
@@ -125,7 +147,7 @@ static int make_room(struct weft_av_table *av, size_t capacity)
 	if (!table)
 		return -FI_ENOMEM;
 	av->table = (uintptr_t)table;
-	return 0;
+	return av->ids ? resize_ids(av, capacity) : 0;
 }
 
 /* Only a table without vacancies grows. */
@@ -275,23 +297,27 @@ static void store_name(struct entry *entry, const struct weft_name *name)
 
 void weft_av_table_init(struct weft_av_table *av)
 {
-	*av = (struct weft_av_table){ .vacant = NONE };
+	*av = (struct weft_av_table){ .vacant = NONE, .key_id = WEFT_AUTH_KEY_HANDLE };
 }
 
 void weft_av_table_fini(struct weft_av_table *av)
 {
 	free(entries(av));
+	free(av->ids);
 }
 
-int weft_av_table_insert(struct weft_av_table *av, const struct weft_name *name, fi_addr_t *index)
+int weft_av_table_insert_with_id(struct weft_av_table *av, const struct weft_name *name,
+				 const fi_addr_t *id, fi_addr_t *index)
 {
-	uint32_t taken;
+	uint32_t taken = NONE;
 	int err;
 
 	if (!lock_to_change(av))
 		return -FI_ETIMEDOUT;
-	err = take_index(av, &taken);
+	err = (id ? need_ids(av) : 0) ?: take_index(av, &taken);
 	if (!err) {
+		if (av->ids)
+			av->ids[taken] = id ? *id : taken;
 		store_name(&entries(av)[taken], name);
 		link_name(av, taken);
 		publish(av, taken);
@@ -300,6 +326,11 @@ int weft_av_table_insert(struct weft_av_table *av, const struct weft_name *name,
 	}
 	unlock(av);
 	return err;
+}
+
+int weft_av_table_insert(struct weft_av_table *av, const struct weft_name *name, fi_addr_t *index)
+{
+	return weft_av_table_insert_with_id(av, name, NULL, index);
 }
 
 static void vacate(struct weft_av_table *av, uint32_t index)
@@ -333,6 +364,32 @@ int weft_av_table_get(struct weft_av_table *av, fi_addr_t index, struct weft_nam
 	if (locked)
 		unlock(av);
 	return found ? 0 : -FI_EINVAL;
+}
+
+int weft_av_table_set_id(struct weft_av_table *av, fi_addr_t index, fi_addr_t id)
+{
+	int err;
+
+	weft_lock(&av->lock);
+	err = holds_name(av, index) ? need_ids(av) : -FI_EINVAL;
+	if (!err) {
+		av->ids[index] = id;
+		atomic_fetch_add(&av->changes, 1);
+	}
+	weft_unlock(&av->lock);
+	return err;
+}
+
+fi_addr_t weft_av_table_id(struct weft_av_table *av, fi_addr_t index)
+{
+	fi_addr_t id;
+
+	if (av->shared)
+		return index;
+	weft_lock(&av->lock);
+	id = av->ids ? av->ids[index] : index;
+	weft_unlock(&av->lock);
+	return id;
 }
 
 static uint32_t scan(const struct weft_av_table *av, const struct weft_name *name)
@@ -402,11 +459,11 @@ fi_addr_t weft_av_table_find_any(struct weft_av_table *av, const struct weft_nam
 size_t weft_av_table_footprint(struct weft_av_table *av)
 {
 	bool locked = lock(av, 0);
-	size_t capacity = av->capacity;
+	size_t bytes = av->capacity * (sizeof(struct entry) + (av->ids ? sizeof(*av->ids) : 0));
 
 	if (locked)
 		unlock(av);
-	return capacity * sizeof(struct entry);
+	return bytes;
 }
 
 size_t weft_av_table_shared_size(void)

@@ -1,6 +1,6 @@
 #include "av_cache.h"
 
-/* A map holds no NULL, and FI_ADDR_NOTAVAIL is all ones. */
+/* A map holds no NULL, and FI_ADDR_NOTAVAIL is all ones. The user ID of -2 is not cached. */
 #define SENDER_BIAS 2
 /* Entries of peers that have gone are dropped with all others, once there are this many extra. */
 #define SENDERS_SLACK 64
@@ -39,20 +39,40 @@ void weft_av_cache_add(struct weft_peer *peer, fi_addr_t index)
 	weft_map_put_dense(&weft_worker_of(peer)->av_cache.peers_by_dest, dest_of(peer), peer);
 }
 
+bool weft_sender_look_up(struct weft_worker *worker, const struct weft_name *name,
+			 fi_addr_t *address)
+{
+	fi_addr_t index;
+	uint64_t removals;
+
+	/* After a removal, the index may have another peer's ID. */
+	do {
+		removals = atomic_load(&worker->av->removals);
+		index = weft_av_table_find(worker->av, name);
+		if (index == FI_ADDR_NOTAVAIL)
+			index = worker->av_cache.find_alias(worker, name);
+		if (index == FI_ADDR_NOTAVAIL)
+			return false;
+		*address = weft_av_table_id(worker->av, index);
+	} while (!worker->av->shared && removals != atomic_load(&worker->av->removals));
+	return true;
+}
+
 static WEFT_COLD fi_addr_t find_sender(struct weft_worker *worker, uint64_t source,
 				       const struct weft_name *name)
 {
 	uint64_t changes = atomic_load(&worker->av->changes);
-	fi_addr_t address = weft_av_table_find(worker->av, name);
+	fi_addr_t address;
 
-	if (address == FI_ADDR_NOTAVAIL)
-		address = worker->av_cache.find_alias(worker, name);
+	if (!weft_sender_look_up(worker, name, &address))
+		address = FI_ADDR_NOTAVAIL;
 	if (changes != worker->av_cache.changes ||
 	    worker->av_cache.senders.count > 2 * worker->links.by_id.count + SENDERS_SLACK)
 		weft_map_clear(&worker->av_cache.senders);
 	worker->av_cache.changes = changes;
-	weft_map_put_dense(&worker->av_cache.senders, source,
-			   (void *)(uintptr_t)(address + SENDER_BIAS));
+	if (address + SENDER_BIAS)
+		weft_map_put_dense(&worker->av_cache.senders, source,
+				   (void *)(uintptr_t)(address + SENDER_BIAS));
 	return address;
 }
 

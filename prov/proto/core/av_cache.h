@@ -1,6 +1,6 @@
 /*
  * What a worker remembers of its AV table, whose lock it shares with other threads: the peer at an
- * index, and the index of a sender.
+ * index, and the index or user ID of a sender.
  */
 #pragma once
 
@@ -12,7 +12,13 @@ int weft_av_cache_name(struct weft_worker *worker, fi_addr_t index, struct weft_
 /* Follows the lookup of its name. Without memory, the next post looks again. */
 void weft_av_cache_add(struct weft_peer *peer, fi_addr_t index);
 void weft_av_cache_forget(struct weft_peer *peer);
-/* FI_ADDR_NOTAVAIL unless the endpoint has FI_SOURCE and the sender is in its AV table. */
+/* Asks the AV table itself. False for an unknown sender: a user ID can be FI_ADDR_NOTAVAIL too. */
+bool weft_sender_look_up(struct weft_worker *worker, const struct weft_name *name,
+			 fi_addr_t *address);
+/*
+ * The source in a completion: the sender's user ID, or else its index. FI_ADDR_NOTAVAIL unless the
+ * endpoint has FI_SOURCE and the sender is in its AV table.
+ */
 fi_addr_t weft_sender_address(struct weft_ep_state *ep, uint64_t source,
 			      const struct weft_name *name);
 

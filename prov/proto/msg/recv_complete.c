@@ -71,8 +71,13 @@ static WEFT_COLD void explain(struct weft_recv_end *end)
 
 static WEFT_COLD void name_unknown_sender(struct weft_recv_end *end)
 {
-	struct weft_name *name = weft_malloc(sizeof(*name));
+	struct weft_worker *worker = end->ep->worker;
+	struct weft_name *name;
 
+	if (weft_sender_look_up(worker, end->name, &end->completion.source))
+		return;
+	end->completion.source = atomic_load(&worker->av->key_id);
+	name = weft_malloc(sizeof(*name));
 	if (name)
 		*name = *end->name;
 	end->completion.error = FI_EADDRNOTAVAIL;
