@@ -77,7 +77,8 @@ void side_open(struct side *side, unsigned int index)
 	weft_av_table_init(&side->table);
 	weft_cq_ring_init(&side->queue);
 	weft_counter_init(&side->counter, NULL);
-	require(!weft_md_open(&resource, &setup.settings, false, &side->md),
+	require(!weft_md_open(&(struct weft_rail){ .resource = resource }, !!resource.device[0],
+			      &setup.settings, false, &side->md),
 		"a memory domain opens");
 	if (setup.connected)
 		open_connected(side, listener_attr(side));

@@ -42,7 +42,7 @@ static struct dgram_conn *conn_of(struct weft_conn *conn)
 	return weft_container(conn, struct dgram_conn, conn);
 }
 
-static int dgram_open(struct weft_link_set *set, struct weft_link **opened)
+static int dgram_open(struct weft_link_set *set, struct weft_nic *nic, struct weft_link **opened)
 {
 	struct dgram_link *link = weft_calloc(1, sizeof(*link));
 

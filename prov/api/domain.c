@@ -102,18 +102,27 @@ static struct fi_ops_domain domain_ops = {
 	.endpoint2 = endpoint_with_flags,
 };
 
-static int find_resource(struct weft_domain *domain, const struct fi_info *info)
+static int open_on(struct weft_domain *domain, const struct weft_resource *resources, size_t count,
+		   size_t index)
+{
+	struct weft_rail rails[WEFT_RAILS_MAX];
+
+	domain->resource = resources[index];
+	return weft_md_open(rails, weft_rails_choose(resources, count, index, rails),
+			    &domain->settings, domain->remaps, &domain->md);
+}
+
+static int open_memory_domain(struct weft_domain *domain, const struct fi_info *info)
 {
 	struct weft_resource *resources;
-	int index, count = weft_resources_list(&domain->settings, &resources);
+	int err, index, count = weft_resources_list(&domain->settings, &resources);
 
 	if (count < 0)
 		return count;
 	index = weft_domain_resource(info, resources, count);
-	if (index >= 0)
-		domain->resource = resources[index];
+	err = index < 0 ? index : open_on(domain, resources, (size_t)count, (size_t)index);
 	free(resources);
-	return index < 0 ? index : 0;
+	return err;
 }
 
 static int configure(struct weft_domain *domain, const struct fi_info *info)
@@ -146,7 +155,7 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 	} else {
 		err = weft_domain_key(info, &domain->settings, &domain->key);
 	}
-	return err ? err : find_resource(domain, info);
+	return err;
 }
 
 int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_domain **opened,
@@ -165,8 +174,7 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	domain->fabric = weft_fabric(fabric);
 	err = configure(domain, info);
 	if (!err)
-		err = weft_md_open(&domain->resource, &domain->settings, domain->remaps,
-				   &domain->md);
+		err = open_memory_domain(domain, info);
 	if (err) {
 		free(domain);
 		return err;

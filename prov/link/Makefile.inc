@@ -13,6 +13,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/link/nic.h \
 	include/weft/link/pin.h \
 	include/weft/link/progress.h \
+	include/weft/link/rails.h \
 	prov/link/cm/accept.c \
 	prov/link/cm/accept.h \
 	prov/link/cm/aliases.c \
@@ -31,6 +32,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/cm/migrate.h \
 	prov/link/cm/negotiate.c \
 	prov/link/cm/negotiate.h \
+	prov/link/cm/pairing.c \
+	prov/link/cm/pairing.h \
 	prov/link/cm/qp_budget.c \
 	prov/link/cm/qp_budget.h \
 	prov/link/cm/state.h \
@@ -71,6 +74,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/port/order.h \
 	prov/link/port/port.c \
 	prov/link/port/port.h \
+	prov/link/port/rail_choice.c \
 	prov/link/port/traffic_class.c \
 	prov/link/port/traffic_class.h \
 	prov/link/self/self.c \

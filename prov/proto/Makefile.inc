@@ -88,6 +88,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/mem/copy.h \
 	prov/proto/mem/file_map.c \
 	prov/proto/mem/file_map.h \
+	prov/proto/mem/late_pin.c \
+	prov/proto/mem/late_pin.h \
 	prov/proto/mem/mem_domain.c \
 	prov/proto/mem/mem_domain.h \
 	prov/proto/mem/peer_map.c \

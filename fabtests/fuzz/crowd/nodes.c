@@ -40,6 +40,9 @@ void __wrap_weft_slab_close(struct weft_pin *pin)
 	__real_weft_slab_close(pin);
 }
 
+static struct weft_rail rail;
+static struct weft_rails rails = { .count = 1, .rail = &rail };
+
 void crowd_open(void)
 {
 	struct weft_resource resource = { .port = 1, .device = DEVICE_NAME };
@@ -50,6 +53,7 @@ void crowd_open(void)
 	device_reset();
 	read_settings(&settings);
 	require(!weft_nic_get(&resource, &settings, &nic), "the device opens");
+	rail.nic = nic;
 	node_count = 0;
 	while_delivering = NULL;
 }
@@ -61,7 +65,7 @@ struct node *node_open(struct node_attr attr)
 	struct weft_link_set_attr set_attr = { .lock = &node->lock,
 					       .events = &end_events,
 					       .stats = &node->stats,
-					       .nic = nic,
+					       .rails = &rails,
 					       .links = WEFT_VERBS_LINKS,
 					       .timeout = TIMEOUT,
 					       .max_qps = 1024 };
@@ -73,7 +77,7 @@ struct node *node_open(struct node_attr attr)
 	nic->quirks = attr.own_queues ? WEFT_QUIRK_NO_SRQ : 0;
 	node_enter(node);
 	require(!weft_link_set_open(&node->set, &set_attr) &&
-			!weft_link_get(&node->set, &weft_rc_link, &link),
+			!weft_link_get(&node->set, &weft_rc_link, WEFT_HOME_RAIL, &link),
 		"a link opens");
 	node->set.cm_ops = &end_cm_ops;
 	node->link = rc_link_of(link);

@@ -12,7 +12,7 @@
 #include <sys/uio.h>
 #include <weft/base/stats.h>
 #include <weft/link/mw.h>
-#include <weft/link/nic.h>
+#include <weft/link/rails.h>
 
 struct weft_channel;
 struct weft_link_set;
@@ -136,6 +136,9 @@ struct weft_revoke_guard {
 struct weft_link {
 	const struct weft_link_ops *ops;
 	struct weft_link_set *set;
+	struct weft_nic *nic; /* of a verbs link, of which each rail has its own; else NULL */
+	unsigned int rail;
+	unsigned int bit;	     /* its own in the set's flushing */
 	struct weft_traffic traffic; /* the link counts this itself */
 };
 
@@ -153,10 +156,11 @@ struct weft_conn {
 		/* The peer's NIC cannot tell which of its offloads this side has refused. */
 		bool blames_earlier;
 	};
-	bool atomics;	   /* this side's NIC can send them */
-	bool single_copy;  /* shm.copy works */
-	bool copy_pending; /* the neighbour has yet to finish its share of the last copy */
-	bool copy_alone;   /* the neighbour is not to be asked for a share */
+	struct weft_pair pair; /* the home pair, unless its link is a verbs link */
+	bool atomics;	       /* this side's NIC can send them */
+	bool single_copy : 1;  /* shm.copy works */
+	bool copy_pending : 1; /* the neighbour has yet to finish its share of the last copy */
+	bool copy_alone : 1;   /* the neighbour is not to be asked for a share */
 };
 
 /* What a link can do beyond messages. It has at most one of the first three. */
@@ -234,9 +238,10 @@ struct weft_link_ops {
 
 	/*
 	 * A link is opened when a peer first needs it. Close comes without the lock. So does the open of
-	 * a verbs link, on a thread, which may use only the set's config and add to its pollers.
+	 * a verbs link, on a thread, which may use only the set's config and add to its pollers. Only
+	 * that gets a NIC.
 	 */
-	int (*open)(struct weft_link_set *set, struct weft_link **link);
+	int (*open)(struct weft_link_set *set, struct weft_nic *nic, struct weft_link **link);
 	void (*close)(struct weft_link *link);
 	/* Passes what has arrived to weft_channel_deliver(). Returns how much it did. */
 	unsigned int (*progress)(struct weft_link *link);

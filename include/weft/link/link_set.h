@@ -19,6 +19,8 @@
 #define WEFT_FIN_TIME (100 * WEFT_MILLISECOND)
 
 #define WEFT_ALIASES_MAX 16
+/* Each further rail may have the two verbs links. */
+#define WEFT_LINKS_MAX (WEFT_LINK_KINDS + 2 * (WEFT_RAILS_MAX - 1))
 
 /* The socket addresses of an endpoint that listens on all of its host's. */
 struct weft_aliases {
@@ -76,7 +78,7 @@ struct weft_link_events {
 
 /* Constant from the start on. */
 struct weft_link_config {
-	struct weft_nic *nic; /* or NULL */
+	struct weft_rails *rails;
 	enum weft_single_copy single_copy;
 	uint64_t timeout;
 	unsigned int max_qps; /* but rc lowers this to the peers that its receives can serve */
@@ -111,17 +113,25 @@ struct weft_progress {
 	struct weft_task task;
 };
 
+/* What a link set keeps for each rail. */
+struct weft_set_rail {
+	struct weft_link_set
+		*set; /* NULL until it watches the port, as it does once it has a link there */
+	struct weft_nic_watch watch;
+	unsigned int lacks; /* of WEFT_LINK_BIT(): links that cannot be opened there */
+};
+
 struct weft_link_set {
 	struct weft_owner_lock *lock;
 	const struct weft_link_events *events;
 	struct weft_stats *stats;
-	/* Of WEFT_LINK_BIT(): links that need a flush. One may clear its bit while it has no need. */
+	/* The bits of the links that need a flush. One may clear its bit while it has no need. */
 	unsigned int flushing;
 	bool in_pass; /* a flush is coming, so links may hold messages back */
 	bool closing;
 	struct weft_batch batch;
-	struct weft_link *links[WEFT_LINK_KINDS + 1]; /* the open ones, in no order, then NULL */
-	unsigned int usable;			      /* of WEFT_LINK_BIT() */
+	struct weft_link *links[WEFT_LINKS_MAX + 1]; /* the open ones, in no order, then NULL */
+	unsigned int usable;			     /* of WEFT_LINK_BIT() */
 	struct weft_list channels, ending;
 	struct weft_map by_name, by_id;
 
@@ -130,9 +140,10 @@ struct weft_link_set {
 	/* By kind, what no open link counts: the CPU's own loads and stores, and closed links. */
 	struct weft_traffic traffic[WEFT_LINK_KINDS];
 	uint32_t tclass; /* of the connections that are made from now on */
-	struct weft_nic_watch port_watch;
-	atomic_bool port_moved; /* the service thread sets this without the lock */
-	struct weft_link_opening *openings[WEFT_LINK_KINDS]; /* by kind, or NULL */
+	struct weft_set_rail rails[WEFT_RAILS_MAX];
+	atomic_uint
+		ports_moved; /* a bit for each rail; the service thread sets them without the lock */
+	struct weft_list openings;
 
 	/* These are NULL until weft_cm_start(), and the manager is NULL again after the close. */
 	struct weft_listener *listener;
@@ -147,7 +158,7 @@ struct weft_link_set_attr {
 	struct weft_owner_lock *lock;
 	const struct weft_link_events *events;
 	struct weft_stats *stats;
-	struct weft_nic *nic; /* or NULL */
+	struct weft_rails *rails;
 	unsigned int links;
 	enum weft_single_copy single_copy;
 	uint64_t timeout;

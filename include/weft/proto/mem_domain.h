@@ -8,7 +8,7 @@
 
 #include <rdma/fabric.h>
 #include <weft/base/stats.h>
-#include <weft/link/discovery.h>
+#include <weft/link/rails.h>
 #include <weft/proto/request.h>
 
 struct weft_counter;
@@ -28,10 +28,11 @@ struct weft_region_attr {
 
 /*
  * A device that fails to open costs only its links. A program that remaps may change the pages under
- * an open region, so its regions are reached by address alone.
+ * an open region, so its regions are reached by address alone. The settings outlive it.
  */
-int weft_md_open(const struct weft_resource *resource, const struct weft_settings *settings,
-		 bool remaps, struct weft_mem_domain **opened);
+int weft_md_open(const struct weft_rail *rails, unsigned int rail_count,
+		 const struct weft_settings *settings, bool remaps,
+		 struct weft_mem_domain **opened);
 void weft_md_close(struct weft_mem_domain *md);
 /* Overwrites stats with the sums over all workers, closed ones too. */
 void weft_md_stats(struct weft_mem_domain *md, struct weft_stats *stats);

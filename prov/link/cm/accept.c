@@ -214,14 +214,19 @@ static void join(struct weft_handshake *handshake)
 static void consider(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	unsigned int kind = handshake->io.msg.link;
+	const struct weft_cm_msg *offer = &handshake->io.msg;
+	unsigned int kind = offer->link;
 	int err = -FI_EOPNOTSUPP;
 
 	if (!handshake->reconnecting)
 		channel->negotiation = WEFT_LINK_UNCHOSEN;
-	if (handshake->reconnecting ? kind == weft_channel_link(channel) :
-				      weft_channel_may_use(channel, kind))
+	handshake->pair = (struct weft_pair){ offer->to_rail, offer->from_rail };
+	if (offer->to_rail < WEFT_RAILS_MAX && offer->from_rail < WEFT_RAILS_MAX &&
+	    (handshake->reconnecting ? kind == weft_channel_link(channel) :
+				       weft_channel_may_use(channel, kind)))
 		err = weft_handshake_propose(handshake, kind);
+	else
+		weft_handshake_fill_msg(handshake, WEFT_NO_LINK);
 	if (err == -FI_EAGAIN)
 		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, consider);
 	else if (err)

@@ -31,7 +31,7 @@ static struct weft_channel *connect_to(struct weft_link_set *set, const struct w
 	if (!err && ctx_index == set->cm->ctx_index && is_own_name(set, name) &&
 	    set->usable & WEFT_LINK_BIT(WEFT_LINK_SELF)) {
 		channel->negotiation = WEFT_LINK_AGREED;
-		err = weft_channel_use(channel, WEFT_LINK_SELF);
+		err = weft_channel_use(channel, WEFT_LINK_SELF, WEFT_HOME_PAIR);
 		if (!err)
 			weft_channel_start(channel, &no_socket, false);
 	} else if (!err) {
@@ -107,12 +107,14 @@ static void accept_clients(struct weft_link_set *set)
 }
 
 /* Otherwise each would find out by its next operation, which would wait out its retries or fail. */
-static void follow_port(struct weft_link_set *set)
+static void follow_ports(struct weft_link_set *set, unsigned int rails)
 {
 	struct weft_channel *channel, *next;
 
 	weft_list_for_each_safe(channel, next, &set->channels, node) {
-		if (!channel->up || !(WEFT_LINK_BIT(weft_channel_link(channel)) & WEFT_VERBS_LINKS))
+		if (!channel->up ||
+		    !(WEFT_LINK_BIT(weft_channel_link(channel)) & WEFT_VERBS_LINKS) ||
+		    !(rails & 1U << channel->conn->pair.local))
 			continue;
 		/* This is no sign of a path that keeps breaking. */
 		weft_channel_path_ok(channel);
@@ -122,11 +124,12 @@ static void follow_port(struct weft_link_set *set)
 
 static void tick(struct weft_link_set *set)
 {
+	unsigned int moved = atomic_exchange(&set->ports_moved, 0);
 	struct weft_channel *migrant;
 	enum weft_link_kind to;
 
-	if (atomic_exchange(&set->port_moved, false))
-		follow_port(set);
+	if (moved)
+		follow_ports(set, moved);
 	weft_poller_dispatch(&set->control_fds);
 	accept_clients(set);
 	weft_handshakes_run_timers(set);

@@ -31,7 +31,7 @@ static bool is_quiet(struct weft_conn *conn)
 }
 
 /* The old connection stays until there is a new one, since the worker may ask about its link. */
-int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind)
+int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind, struct weft_pair pair)
 {
 	struct weft_link *link;
 	struct weft_conn *conn;
@@ -42,7 +42,7 @@ int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind)
 	weft_qp_budget_put(channel);
 	err = weft_qp_budget_get(channel, kind);
 	if (!err)
-		err = weft_link_get(channel->set, weft_links[kind], &link);
+		err = weft_link_get(channel->set, weft_links[kind], pair.local, &link);
 	if (!err)
 		err = link->ops->create(link, &conn);
 	if (err) {
@@ -53,6 +53,7 @@ int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind)
 		channel->conn->ops->destroy(channel->conn);
 	conn->ops = link->ops;
 	conn->channel = channel;
+	conn->pair = pair;
 	channel->conn = conn;
 	return 0;
 }

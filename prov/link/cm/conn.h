@@ -11,7 +11,7 @@ unsigned int weft_channel_links(const struct weft_channel *channel);
  * Gives a channel with nothing unacknowledged a new connection on that link. -FI_EAGAIN until the
  * old one is quiet, and -FI_EBUSY past the cap on queue pairs.
  */
-int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind);
+int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind, struct weft_pair pair);
 /* Brings the channel up, or else ends it. */
 void weft_channel_start(struct weft_channel *channel, int *fd, bool reconnected);
 /* Frees an ending channel and its connection, unless either is still at work. */

@@ -27,16 +27,18 @@ const char *weft_reject_cause(unsigned int reason)
 	}
 }
 
-void weft_host_info_get(const struct weft_link_set *set, struct weft_host_info *host_info)
+void weft_host_info_get(const struct weft_link_set *set, unsigned int rail,
+			struct weft_host_info *host_info)
 {
 	char host[HOST_NAME_MAX + 1] = "";
+	const char *name;
 
-	if (!set->config.nic)
+	if (rail >= set->config.rails->count)
 		return;
+	name = set->config.rails->rail[rail].resource.name;
 	gethostname(host, sizeof(host) - 1);
 	memcpy(host_info->host, host, strnlen(host, sizeof(host_info->host)));
-	memcpy(host_info->device, set->config.nic->name,
-	       strnlen(set->config.nic->name, sizeof(host_info->device)));
+	memcpy(host_info->device, name, strnlen(name, sizeof(host_info->device)));
 }
 
 static const char *place_text(const struct weft_host_info *place, char text[PLACE_MAX])
@@ -91,7 +93,8 @@ void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind k
 void weft_diagnose_path(struct weft_handshake *handshake, enum weft_link_kind kind,
 			enum weft_probe_result result)
 {
-	const struct weft_nic *nic = handshake->set->config.nic;
+	const struct weft_nic *nic =
+		weft_rail_nic(handshake->set->config.rails, handshake->pair.local);
 
 	if (result == WEFT_PROBE_NO_ANSWER && nic && weft_nic_is_iwarp(nic))
 		diagnose(handshake, kind,

@@ -44,6 +44,7 @@ void weft_handshake_bind(struct weft_handshake *handshake, struct weft_channel *
 	channel->handshake = handshake;
 	channel->up &= handshake->migrating;
 	handshake->channel = channel;
+	handshake->pair = channel->conn ? channel->conn->pair : WEFT_HOME_PAIR;
 	weft_handshake_set_expiry(handshake);
 }
 
@@ -122,6 +123,11 @@ void weft_handshake_pause(struct weft_handshake *handshake, uint64_t delay,
 	handshake->on_socket = dropped;
 }
 
+static struct weft_pair pair_for(const struct weft_handshake *handshake, enum weft_link_kind kind)
+{
+	return WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS ? handshake->pair : WEFT_HOME_PAIR;
+}
+
 void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_kind kind)
 {
 	struct weft_channel *channel = handshake->channel;
@@ -140,8 +146,11 @@ void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_ki
 		.from_channel = channel->id,
 		.to_channel = handshake->reconnecting || channel->opened ? channel->remote_id : 0,
 		.name = *weft_listener_name(set->listener),
+		.from_rail = pair_for(handshake, kind).local,
+		.to_rail = pair_for(handshake, kind).remote,
 	};
-	weft_host_info_get(set, &handshake->proposal.host_info);
+	weft_pairing_describe(set, &handshake->proposal.rails);
+	weft_host_info_get(set, handshake->proposal.from_rail, &handshake->proposal.host_info);
 }
 
 int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind kind)
@@ -151,7 +160,7 @@ int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind
 
 	weft_handshake_fill_msg(handshake, kind);
 	if (!handshake->reconnecting && !handshake->has_conn) {
-		err = weft_channel_use(channel, kind);
+		err = weft_channel_use(channel, kind, pair_for(handshake, kind));
 		handshake->capped |= err == -FI_EBUSY;
 		if (err)
 			return err;

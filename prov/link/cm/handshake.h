@@ -8,6 +8,7 @@
 #pragma once
 
 #include "link/listener/cm_io.h"
+#include "pairing.h"
 #include "state.h"
 
 typedef void weft_handshake_state(struct weft_handshake *handshake);
@@ -25,6 +26,7 @@ struct weft_handshake {
 
 	/* On the client, those still worth offering. On the server, the one that it has accepted. */
 	unsigned int links;
+	struct weft_pair pair; /* for a verbs link */
 	bool reconnecting;
 	bool migrating;	 /* the old link still works, and nothing is lost by giving up */
 	bool has_conn;	 /* the channel's connection is the one for this offer */
@@ -44,6 +46,7 @@ struct weft_handshake {
 		unsigned int failures;
 		uint8_t reconnects;
 	} probe;
+	struct weft_pairing pairing;
 	char *diagnosis; /* of the first link that did not work */
 };
 

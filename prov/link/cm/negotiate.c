@@ -13,12 +13,24 @@ enum {
 	PROBE_ROUNDS = 2
 };
 
+static bool offers_verbs(const struct weft_handshake *handshake)
+{
+	return WEFT_LINK_BIT(weft_handshake_best_link(handshake)) & WEFT_VERBS_LINKS;
+}
+
+/* There may be many further pairs, so each gets one short round. */
+static bool is_a_guess(const struct weft_handshake *handshake)
+{
+	return !handshake->reconnecting && !weft_pair_equals(handshake->pair, WEFT_HOME_PAIR);
+}
+
 /* The first rounds get their full time. A reconnect's further ones end when it is given up. */
 static bool may_probe_on(const struct weft_handshake *handshake, uint64_t now)
 {
 	const struct weft_path_probe *probe = &handshake->probe;
 
-	return !handshake->conn_broke && probe->spent < handshake->set->config.timeout / 5 &&
+	return !handshake->conn_broke &&
+	       probe->spent < handshake->set->config.timeout / (is_a_guess(handshake) ? 20 : 5) &&
 	       (probe->failures < PROBE_ROUNDS || now < handshake->give_up_at + RETRY_TIME);
 }
 
@@ -31,8 +43,51 @@ static bool was_dropped(struct weft_handshake *handshake)
 	return true;
 }
 
+static void recv_answer(struct weft_handshake *handshake);
+
+static void send_offer(struct weft_handshake *handshake)
+{
+	int err = 0;
+
+	handshake->proposal.kind = WEFT_CM_OFFER;
+	handshake->on_socket = recv_answer;
+	if (!handshake->io.msg_count && !handshake->proposal.to_channel)
+		err = weft_cm_aliases_attach(handshake);
+	if (!err)
+		err = weft_cm_io_send(&handshake->io, &handshake->proposal);
+	if (err)
+		weft_connect_failed(handshake, err);
+}
+
+static void offer_next_link(struct weft_handshake *handshake)
+{
+	handshake->links &= handshake->links - 1;
+	handshake->pair = WEFT_HOME_PAIR;
+	handshake->pairing.tried = 0;
+	weft_handshake_pause(handshake, 0, weft_negotiate);
+}
+
+static void offer_next_pair(struct weft_handshake *handshake)
+{
+	if (!handshake->pairing.knows_theirs && handshake->set->config.rails->count > 1) {
+		weft_handshake_fill_msg(handshake, WEFT_NO_LINK);
+		send_offer(handshake);
+	} else if (weft_pairing_next(handshake->set, &handshake->pairing, &handshake->pair)) {
+		weft_handshake_pause(handshake, 0, weft_negotiate);
+	} else {
+		offer_next_link(handshake);
+	}
+}
+
+/* Other rails do not help against the cap, or against a setting or a shortage on the first. */
+static bool blames_pair(const struct weft_handshake *handshake, int err)
+{
+	return offers_verbs(handshake) && !handshake->reconnecting && err != -FI_EBUSY &&
+	       (is_a_guess(handshake) || (err != -FI_EOPNOTSUPP && !weft_is_shortage(err)));
+}
+
 /* A reconnect has no other link. A port that is down fails it at once, but may be back in time. */
-static void offer_next(struct weft_handshake *handshake, const char *reason)
+static void offer_next(struct weft_handshake *handshake, int err, const char *reason)
 {
 	char text[WEFT_NAME_TEXT_MAX];
 
@@ -45,9 +100,13 @@ static void offer_next(struct weft_handshake *handshake, const char *reason)
 	weft_info(EP_CTRL, "not using %s to %s: %s",
 		  weft_link_name(weft_handshake_best_link(handshake)),
 		  weft_name_text(&handshake->channel->name, text), reason);
-	handshake->links &= handshake->links - 1;
 	handshake->probe.failures = 0;
-	weft_handshake_pause(handshake, 0, weft_negotiate);
+	handshake->has_conn = false;
+	handshake->pairing.tried |= WEFT_PAIR_BIT(handshake->pair);
+	if (blames_pair(handshake, err))
+		offer_next_pair(handshake);
+	else
+		offer_next_link(handshake);
 }
 
 static void ready(struct weft_handshake *handshake)
@@ -74,6 +133,7 @@ static void probe_path(struct weft_handshake *handshake)
 	probe->spent += weft_min(now - probe->last_poll, POLL_GAP_MAX);
 	probe->last_poll = now;
 	if (result == WEFT_PROBE_OK && !handshake->conn_broke) {
+		weft_pairing_note(handshake->set, &handshake->pairing, handshake->pair, true);
 		ready(handshake);
 		return;
 	}
@@ -81,12 +141,14 @@ static void probe_path(struct weft_handshake *handshake)
 		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, probe_path);
 		return;
 	}
-	if (++probe->failures < PROBE_ROUNDS) {
+	if (++probe->failures < PROBE_ROUNDS && !is_a_guess(handshake)) {
 		weft_negotiate(handshake);
 		return;
 	}
 	weft_diagnose_path(handshake, channel->conn->ops->kind, result);
-	offer_next(handshake, "its probes get no answer");
+	if (result == WEFT_PROBE_NO_ANSWER)
+		weft_pairing_note(handshake->set, &handshake->pairing, handshake->pair, false);
+	offer_next(handshake, -FI_EHOSTUNREACH, "its probes get no answer");
 }
 
 static void accepted(struct weft_handshake *handshake)
@@ -97,8 +159,11 @@ static void accepted(struct weft_handshake *handshake)
 	if (err == -FI_EAGAIN) {
 		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, accepted);
 	} else if (err) {
+		if (err == -FI_ETIMEDOUT || err == -FI_EHOSTUNREACH)
+			weft_pairing_note(handshake->set, &handshake->pairing, handshake->pair,
+					  false);
 		weft_diagnose_error(handshake, channel->conn->ops->kind, err);
-		offer_next(handshake, fi_strerror(-err));
+		offer_next(handshake, err, fi_strerror(-err));
 	} else if (channel->conn->ops->probe) {
 		handshake->probe.spent = 0;
 		handshake->probe.last_poll = weft_now();
@@ -113,9 +178,15 @@ static void declined(struct weft_handshake *handshake)
 {
 	int err = -handshake->io.msg.error;
 
+	if (handshake->proposal.link == WEFT_NO_LINK) {
+		offer_next_pair(handshake);
+		return;
+	}
+	if (err == -FI_ETIMEDOUT || err == -FI_EHOSTUNREACH)
+		weft_pairing_note(handshake->set, &handshake->pairing, handshake->pair, false);
 	handshake->capped |= err == -FI_EBUSY;
 	weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
-	offer_next(handshake, "the peer declines it");
+	offer_next(handshake, err, "the peer declines it");
 }
 
 static void gone(struct weft_handshake *handshake)
@@ -155,6 +226,12 @@ static int take_first_answer(struct weft_handshake *handshake)
 	return 0;
 }
 
+static bool is_known_to_fail(const struct weft_handshake *handshake)
+{
+	return blames_pair(handshake, -FI_EHOSTUNREACH) &&
+	       weft_pairing_knows_better(handshake->set, &handshake->pairing, handshake->pair);
+}
+
 static void recv_answer(struct weft_handshake *handshake)
 {
 	int err = weft_cm_io_recv(&handshake->io);
@@ -170,9 +247,14 @@ static void recv_answer(struct weft_handshake *handshake)
 		weft_handshake_failed(handshake, err);
 		return;
 	}
+	weft_pairing_learn(&handshake->pairing, &handshake->io.msg.rails);
 	switch (handshake->io.msg.kind) {
 	case WEFT_CM_ACCEPT:
-		if (!was_dropped(handshake))
+		if (handshake->proposal.link == WEFT_NO_LINK)
+			weft_connect_failed(handshake, -FI_EIO);
+		else if (is_known_to_fail(handshake))
+			offer_next(handshake, -FI_EHOSTUNREACH, "its probes have lately failed");
+		else if (!was_dropped(handshake))
 			accepted(handshake);
 		break;
 	case WEFT_CM_OTHER_LINK:
@@ -209,15 +291,8 @@ void weft_negotiate(struct weft_handshake *handshake)
 		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, weft_negotiate);
 	} else if (err) {
 		weft_diagnose_error(handshake, weft_handshake_best_link(handshake), err);
-		offer_next(handshake, fi_strerror(-err));
+		offer_next(handshake, err, fi_strerror(-err));
 	} else {
-		handshake->proposal.kind = WEFT_CM_OFFER;
-		handshake->on_socket = recv_answer;
-		if (!handshake->io.msg_count && !handshake->proposal.to_channel)
-			err = weft_cm_aliases_attach(handshake);
-		if (!err)
-			err = weft_cm_io_send(&handshake->io, &handshake->proposal);
-		if (err)
-			weft_connect_failed(handshake, err);
+		send_offer(handshake);
 	}
 }

@@ -19,7 +19,7 @@ struct weft_cm_ops {
  * Opens the link if need be, and gives -FI_EAGAIN meanwhile. One that fails to open is tried again
  * only after a shortage.
  */
-int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops,
+int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops, unsigned int rail,
 		  struct weft_link **link);
 
 struct weft_channel *weft_channel_create(struct weft_link_set *set, const struct weft_name *name,

@@ -5,7 +5,9 @@
 
 /* A link that a thread is opening. The last four fields are the thread's until it is done. */
 struct weft_link_opening {
+	struct weft_list node;
 	const struct weft_link_ops *ops;
+	unsigned int rail;
 	struct weft_link_set *set;
 	pthread_t thread;
 	struct weft_link *link;
@@ -14,120 +16,163 @@ struct weft_link_opening {
 	atomic_bool done;
 };
 
+static int open_on_rail(struct weft_link_set *set, const struct weft_link_ops *ops,
+			unsigned int rail, struct weft_link **link)
+{
+	struct weft_nic *nic;
+
+	return weft_rail_open(set->config.rails, rail, &nic) ?: ops->open(set, nic, link);
+}
+
 static void *run_open(void *argument)
 {
 	struct weft_link_opening *opening = argument;
 
-	opening->error = opening->ops->open(opening->set, &opening->link);
+	opening->error = open_on_rail(opening->set, opening->ops, opening->rail, &opening->link);
 	opening->ended = weft_now();
 	atomic_store(&opening->done, true);
 	return NULL;
 }
 
-static int start_opening(struct weft_link_set *set, const struct weft_link_ops *ops)
+/* Starts it if need be. NULL without a thread. */
+static struct weft_link_opening *get_opening(struct weft_link_set *set,
+					     const struct weft_link_ops *ops, unsigned int rail)
 {
-	struct weft_link_opening *opening = weft_malloc(sizeof(*opening));
-	int err;
+	struct weft_link_opening *opening;
 
+	weft_list_for_each(opening, &set->openings, node) {
+		if (opening->ops == ops && opening->rail == rail)
+			return opening;
+	}
+	opening = weft_malloc(sizeof(*opening));
 	if (!opening)
-		return -FI_ENOMEM;
-	*opening = (struct weft_link_opening){ .ops = ops, .set = set };
-	err = weft_thread_start(&opening->thread, run_open, opening);
-	if (err)
+		return NULL;
+	*opening = (struct weft_link_opening){ .ops = ops, .rail = rail, .set = set };
+	if (weft_thread_start(&opening->thread, run_open, opening)) {
 		free(opening);
-	else
-		set->openings[ops->kind] = opening;
-	return err;
+		return NULL;
+	}
+	weft_list_add_tail(&set->openings, &opening->node);
+	return opening;
 }
 
-static int end_opening(struct weft_link_opening **slot, struct weft_link **link)
+static int end_opening(struct weft_link_opening *opening, struct weft_link **link)
 {
-	struct weft_link_opening *opening = *slot;
 	int err;
 
 	pthread_join(opening->thread, NULL);
 	err = opening->error;
 	*link = opening->link;
-	*slot = NULL;
+	weft_list_remove(&opening->node);
 	free(opening);
 	return err;
 }
 
 /* A verbs link registers megabytes, which would keep the worker's other peers waiting. */
-static int open_link(struct weft_link_set *set, const struct weft_link_ops *ops,
-		     struct weft_link **link)
+static int open_verbs_link(struct weft_link_set *set, const struct weft_link_ops *ops,
+			   unsigned int rail, struct weft_link **link)
 {
-	struct weft_link_opening **slot = &set->openings[ops->kind];
+	struct weft_link_opening *opening = get_opening(set, ops, rail);
 	bool old;
 	int err;
 
 	/* Without a thread, a pause is still better than a slower link. */
-	if (!(WEFT_LINK_BIT(ops->kind) & WEFT_VERBS_LINKS) || (!*slot && start_opening(set, ops)))
-		return ops->open(set, link);
-	if (!atomic_load(&(*slot)->done))
+	if (!opening)
+		return open_on_rail(set, ops, rail, link);
+	if (!atomic_load(&opening->done))
 		return -FI_EAGAIN;
-	/* The peer that it was for may have gone, and a shortage may be over. */
-	old = weft_now() > (*slot)->ended + WEFT_SECOND;
-	err = end_opening(slot, link);
-	return weft_is_shortage(err) && old ? -FI_EAGAIN : err;
+	/* The peer that it was for may have gone, a shortage may be over, and a port be back. */
+	old = weft_now() > opening->ended + WEFT_SECOND;
+	err = end_opening(opening, link);
+	return (weft_is_shortage(err) || err == -FI_ENODEV) && old ? -FI_EAGAIN : err;
 }
 
 /* Those that no peer has come back for. */
 static void close_openings(struct weft_link_set *set)
 {
-	for (size_t kind = 0; kind < WEFT_LINK_KINDS; kind++) {
-		const struct weft_link_ops *ops =
-			set->openings[kind] ? set->openings[kind]->ops : NULL;
+	struct weft_link_opening *opening, *next;
+
+	weft_list_for_each_safe(opening, next, &set->openings, node) {
+		const struct weft_link_ops *ops = opening->ops;
 		struct weft_link *link;
 
-		if (ops && !end_opening(&set->openings[kind], &link))
+		if (!end_opening(opening, &link))
 			ops->close(link);
 	}
 }
 
-int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops,
+static void port_moved(struct weft_nic_watch *watch)
+{
+	struct weft_set_rail *rail = weft_container(watch, struct weft_set_rail, watch);
+
+	atomic_fetch_or(&rail->set->ports_moved, 1U << (rail - rail->set->rails));
+	weft_progress_tick_soon(rail->set);
+}
+
+static void watch_port(struct weft_link_set *set, unsigned int index)
+{
+	struct weft_set_rail *rail = &set->rails[index];
+
+	if (rail->set)
+		return;
+	rail->set = set;
+	rail->watch.moved = port_moved;
+	weft_nic_watch(weft_rail_nic(set->config.rails, index), &rail->watch);
+}
+
+/* A port that is down may come back, and the others may stand in for a device that has failed. */
+static void note_failure(struct weft_link_set *set, enum weft_link_kind kind, unsigned int rail,
+			 int err)
+{
+	weft_warn(EP_CTRL, "the %s link cannot be opened: %s", weft_link_name(kind),
+		  fi_strerror(-err));
+	if (weft_is_shortage(err) || (err == -FI_ENODEV && set->config.rails->count > 1))
+		return;
+	if (rail == WEFT_HOME_RAIL)
+		set->usable &= ~WEFT_LINK_BIT(kind);
+	set->rails[rail].lacks |= WEFT_LINK_BIT(kind);
+}
+
+int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops, unsigned int rail,
 		  struct weft_link **link)
 {
+	bool verbs = WEFT_LINK_BIT(ops->kind) & WEFT_VERBS_LINKS;
 	struct weft_link **slot = set->links;
 	int err;
 
-	while (*slot && (*slot)->ops != ops)
+	while (*slot && ((*slot)->ops != ops || (*slot)->rail != rail))
 		slot++;
 	*link = *slot;
 	if (*link)
 		return 0;
-	err = open_link(set, ops, link);
-	if (err == -FI_EAGAIN)
+	if (rail >= (verbs ? set->config.rails->count : 1) ||
+	    set->rails[rail].lacks & WEFT_LINK_BIT(ops->kind))
+		return -FI_EOPNOTSUPP;
+	err = verbs ? open_verbs_link(set, ops, rail, link) : ops->open(set, NULL, link);
+	if (err && err != -FI_EAGAIN)
+		note_failure(set, ops->kind, rail, err);
+	if (err)
 		return err;
-	if (err) {
-		weft_warn(EP_CTRL, "the %s link cannot be opened: %s", weft_link_name(ops->kind),
-			  fi_strerror(-err));
-		if (!weft_is_shortage(err))
-			set->usable &= ~WEFT_LINK_BIT(ops->kind);
-		return err;
-	}
 	(*link)->ops = ops;
 	(*link)->set = set;
+	(*link)->nic = verbs ? weft_rail_nic(set->config.rails, rail) : NULL;
+	(*link)->rail = rail;
+	(*link)->bit = 1U << (slot - set->links);
 	*slot = *link;
 	if (ops->flush)
-		set->flushing |= WEFT_LINK_BIT(ops->kind);
+		set->flushing |= (*link)->bit;
+	if (verbs)
+		watch_port(set, rail);
 	return 0;
 }
 
 static unsigned int usable_links(const struct weft_link_set_attr *attr)
 {
-	if (!attr->nic)
+	const struct weft_nic *nic = weft_rail_nic(attr->rails, WEFT_HOME_RAIL);
+
+	if (!nic)
 		return attr->links & ~WEFT_VERBS_LINKS;
-	return weft_nic_has_ud(attr->nic) ? attr->links :
-					    attr->links & ~WEFT_LINK_BIT(WEFT_LINK_UD);
-}
-
-static void port_moved(struct weft_nic_watch *watch)
-{
-	struct weft_link_set *set = weft_container(watch, struct weft_link_set, port_watch);
-
-	atomic_store(&set->port_moved, true);
-	weft_progress_tick_soon(set);
+	return weft_nic_has_ud(nic) ? attr->links : attr->links & ~WEFT_LINK_BIT(WEFT_LINK_UD);
 }
 
 int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_attr *attr)
@@ -139,17 +184,17 @@ int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_att
 		.events = attr->events,
 		.stats = attr->stats,
 		.usable = usable_links(attr),
-		.config.nic = attr->nic,
+		.config.rails = attr->rails,
 		.config.single_copy = attr->single_copy,
 		.config.timeout = attr->timeout,
 		.config.max_qps = attr->max_qps,
-		.port_watch.moved = port_moved,
 		.progress.automatic = attr->background,
 		.progress.tick_at = WEFT_NEVER,
 		.progress.slow_tick_at = WEFT_NEVER,
 	};
 	weft_list_init(&set->channels);
 	weft_list_init(&set->ending);
+	weft_list_init(&set->openings);
 
 	err = weft_poller_open(&set->control_fds);
 	if (err)
@@ -160,8 +205,6 @@ int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_att
 	err = weft_progress_open(set);
 	if (err)
 		goto close_data;
-	if (attr->nic)
-		weft_nic_watch(attr->nic, &set->port_watch);
 	return 0;
 
 close_data:
@@ -229,8 +272,11 @@ void weft_link_set_close(struct weft_link_set *set)
 		set->cm_ops->close(set);
 	weft_owner_exit(set->lock);
 
-	if (set->config.nic)
-		weft_nic_unwatch(set->config.nic, &set->port_watch);
+	for (unsigned int rail = 0; rail < WEFT_RAILS_MAX; rail++) {
+		if (set->rails[rail].set)
+			weft_nic_unwatch(weft_rail_nic(set->config.rails, rail),
+					 &set->rails[rail].watch);
+	}
 	close_openings(set);
 	weft_task_stop(&set->progress.task);
 	for (struct weft_link **link = set->links; *link; link++) {

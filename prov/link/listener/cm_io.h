@@ -11,6 +11,9 @@
 /* How soon to try again what gave -FI_EAGAIN, or found its lock taken. */
 #define WEFT_CM_RETRY_TIME WEFT_MILLISECOND
 
+/* An offer of this link is always declined, and so only asks for the server's rails. */
+#define WEFT_NO_LINK WEFT_LINK_KINDS
+
 #define WEFT_NONCE_SIZE 12
 #define WEFT_KEY_HINT_SIZE 4
 #define WEFT_SIGNATURE_SIZE 32
@@ -59,6 +62,25 @@ struct weft_host_info {
 	char device[24];
 };
 
+enum weft_cm_rail_flags {
+	WEFT_CM_RAIL_DOWN = 1 << 0,
+	WEFT_CM_RAIL_STRIPES = 1 << 1,
+};
+
+/* What helps to guess which of the peer's ports a port reaches. */
+struct weft_cm_rail {
+	uint8_t gid[16];
+	uint16_t sm_lid;
+	uint16_t name_hash; /* ports of the same name tend to share a switch */
+	uint8_t network;    /* an enum weft_network */
+	uint8_t flags;
+};
+
+struct weft_cm_rails {
+	uint8_t count, zero[5];
+	struct weft_cm_rail rail[WEFT_RAILS_MAX];
+};
+
 struct weft_cm_msg {
 	uint8_t kind;
 	uint8_t link;
@@ -74,11 +96,13 @@ struct weft_cm_msg {
 	struct weft_name name;
 	uint8_t address[WEFT_LINK_ADDRESS_SIZE];
 	struct weft_host_info host_info;
+	uint8_t from_rail, to_rail; /* 0 unless the link is a verbs link */
+	struct weft_cm_rails rails; /* the sender's */
 	uint8_t signature[WEFT_SIGNATURE_SIZE];
 };
 
 _Static_assert(sizeof(struct weft_cm_hello) == 24, "the hello is the same in every version");
-_Static_assert(sizeof(struct weft_cm_msg) == 240, "messages are on the wire");
+_Static_assert(sizeof(struct weft_cm_msg) == 424, "messages are on the wire");
 _Static_assert(sizeof(struct weft_private_data) == 264, "private data is on the wire");
 
 enum weft_cm_role {

@@ -85,7 +85,7 @@ static int open_queues(struct rc_link *link)
 		(uint32_t)weft_max(link->buffer_count, weft_rc_recv_capacity(link, sends));
 	int err;
 
-	err = weft_verbs_cq_open(&link->cq, link->link.set, sends + receives, true);
+	err = weft_verbs_cq_open(&link->cq, link->link.set, link->nic, sends + receives, true);
 	if (err)
 		return err;
 	weft_thread_domain_open(link->nic, &link->domain);
@@ -107,7 +107,8 @@ static void rc_close(struct weft_link *base)
 	free(link);
 }
 
-static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_link **opened)
+static int open_with(struct weft_link_set *set, struct weft_nic *nic, uint32_t buffers,
+		     struct weft_link **opened)
 {
 	uint32_t fragment_size = buffers >= BUFFERS_LARGE ? RC_FRAGMENT_MAX : RC_FRAGMENT_MIN;
 	struct rc_link *link = weft_alloc_lines(sizeof(*link));
@@ -115,7 +116,7 @@ static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_li
 
 	if (!link)
 		return -FI_ENOMEM;
-	*link = (struct rc_link){ .link.set = set, .nic = set->config.nic };
+	*link = (struct rc_link){ .link.set = set, .nic = nic };
 	link->max_inline = WANTED_INLINE;
 	weft_list_init(&link->conns);
 	weft_list_init(&link->deferred);
@@ -149,16 +150,16 @@ static int open_with(struct weft_link_set *set, uint32_t buffers, struct weft_li
 }
 
 /* A NIC's queues count against the memlock limit too, so they shrink with the slab. */
-static int rc_open(struct weft_link_set *set, struct weft_link **opened)
+static int rc_open(struct weft_link_set *set, struct weft_nic *nic, struct weft_link **opened)
 {
 	uint32_t buffers = BUFFERS_MAX;
 	int err;
 
-	if (!weft_nic_has_rc(set->config.nic))
+	if (!weft_nic_has_rc(nic))
 		return -FI_EOPNOTSUPP;
-	if (atomic_load(&set->config.nic->failed))
+	if (atomic_load(&nic->failed))
 		return -FI_ENODEV;
-	while ((err = open_with(set, buffers, opened)) == -FI_ENOMEM && buffers > BUFFERS_MIN)
+	while ((err = open_with(set, nic, buffers, opened)) == -FI_ENOMEM && buffers > BUFFERS_MIN)
 		buffers = (uint32_t)weft_max(buffers / 2, BUFFERS_MIN);
 	return err;
 }

@@ -339,7 +339,7 @@ unsigned int weft_rc_flush(struct weft_link *base)
 
 	if (!weft_list_empty(&link->deferred) || link->batch.count)
 		return end_pass(link);
-	base->set->flushing &= ~WEFT_LINK_BIT(WEFT_LINK_RC);
+	base->set->flushing &= ~base->bit;
 	return 0;
 }
 

@@ -301,7 +301,7 @@ static inline void rc_fifo_push(struct rc_fifo *fifo, struct rc_desc *desc)
 
 static inline void rc_want_flush(struct rc_link *link)
 {
-	link->link.set->flushing |= WEFT_LINK_BIT(WEFT_LINK_RC);
+	link->link.set->flushing |= link->link.bit;
 }
 
 /* The connection has work for the end of a pass. */

@@ -33,7 +33,7 @@ static struct self_link *link_of(struct weft_conn *conn)
 	return weft_container(conn, struct self_conn, conn)->link;
 }
 
-static int self_open(struct weft_link_set *set, struct weft_link **opened)
+static int self_open(struct weft_link_set *set, struct weft_nic *nic, struct weft_link **opened)
 {
 	struct self_link *link = weft_calloc(1, sizeof(*link));
 

@@ -24,7 +24,7 @@ static void shm_close(struct weft_link *base)
 	free(link);
 }
 
-static int shm_open_link(struct weft_link_set *set, struct weft_link **opened)
+static int shm_open_link(struct weft_link_set *set, struct weft_nic *nic, struct weft_link **opened)
 {
 	struct shm_link *link = weft_calloc(1, sizeof(*link));
 	int err = link ? weft_poller_open(&link->bells) : -FI_ENOMEM;

@@ -19,7 +19,7 @@ enum {
 
 #define ACK_REQUEST_DELAY (5 * WEFT_MILLISECOND)
 
-static int tcp_open(struct weft_link_set *set, struct weft_link **opened)
+static int tcp_open(struct weft_link_set *set, struct weft_nic *nic, struct weft_link **opened)
 {
 	struct tcp_link *link = weft_calloc(1, sizeof(*link));
 

@@ -29,7 +29,7 @@ static void ud_close(struct weft_link *base)
 	free(link);
 }
 
-static int ud_open(struct weft_link_set *set, struct weft_link **opened)
+static int ud_open(struct weft_link_set *set, struct weft_nic *nic, struct weft_link **opened)
 {
 	struct ud_link *link = weft_calloc(1, sizeof(*link));
 	int err;
@@ -39,9 +39,8 @@ static int ud_open(struct weft_link_set *set, struct weft_link **opened)
 	link->link.set = set;
 	link->handler.event = qp_event;
 	weft_pool_init(&link->conns, sizeof(struct ud_conn), offsetof(struct ud_conn, slot));
-	weft_ah_cache_open(&link->ah_cache, set->config.nic, set->stats,
-			   weft_link_timeout(set) / 2);
-	err = weft_ud_qp_open(&link->qp, set, &link->handler);
+	weft_ah_cache_open(&link->ah_cache, nic, set->stats, weft_link_timeout(set) / 2);
+	err = weft_ud_qp_open(&link->qp, set, nic, &link->handler);
 	if (err) {
 		ud_close(&link->link);
 		return err;
@@ -87,7 +86,7 @@ static int ud_prepare(struct weft_conn *base, void *address, const void *offered
 	/* A handshake is rare enough to be worth a reset at once. */
 	link->next_reset = 0;
 	link->qp.failed |= link->qp.pkey_index != weft_nic_port_now(link->qp.nic).pkey_index;
-	if (atomic_load(&link->link.set->config.nic->failed) || !weft_ud_recover(link))
+	if (atomic_load(&link->qp.nic->failed) || !weft_ud_recover(link))
 		return -FI_EIO;
 	ours.qp = link->qp.address;
 	weft_qp_update_address(link->qp.nic, &ours.qp);

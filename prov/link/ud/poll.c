@@ -245,7 +245,7 @@ void weft_ud_tick(struct weft_link *base)
 	link->slack = weft_max(link->slack, SLACK_MIN);
 	if (atomic_exchange(&link->has_event, false))
 		link->qp.failed = true;
-	if (atomic_load(&base->set->config.nic->failed) && !link->device_lost)
+	if (atomic_load(&base->nic->failed) && !link->device_lost)
 		lose_device(link);
 	if (link->moved && !link->qp.failed)
 		reconnect_stale(link);

@@ -101,7 +101,7 @@ static int open_with(struct ud_qp *qp, struct weft_link_set *set, uint32_t recei
 	int err = pin_buffers(qp, receives);
 
 	if (!err)
-		err = weft_verbs_cq_open(&qp->receives, set, qp->receive_count, false);
+		err = weft_verbs_cq_open(&qp->receives, set, qp->nic, qp->receive_count, false);
 	if (err)
 		return err;
 	qp->sends = ibv_create_cq(qp->nic->context, (int)qp->send_count, NULL, NULL, 0);
@@ -113,17 +113,18 @@ static int open_with(struct ud_qp *qp, struct weft_link_set *set, uint32_t recei
 }
 
 /* A NIC's queues count against the memlock limit too, so they shrink with the slab. */
-int weft_ud_qp_open(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp_handler *handler)
+int weft_ud_qp_open(struct ud_qp *qp, struct weft_link_set *set, struct weft_nic *nic,
+		    struct weft_qp_handler *handler)
 {
-	uint32_t mtu = weft_mtu_bytes(set->config.nic->port.mtu);
+	uint32_t mtu = weft_mtu_bytes(nic->port.mtu);
 
-	if (set->config.nic->quirks & WEFT_QUIRK_NO_UD || mtu < UD_MTU_MIN || mtu > UD_MTU_MAX)
+	if (nic->quirks & WEFT_QUIRK_NO_UD || mtu < UD_MTU_MIN || mtu > UD_MTU_MAX)
 		return -FI_EOPNOTSUPP;
 	for (uint32_t receives = (uint32_t)weft_min(RECEIVE_BYTES / mtu, UD_WINDOW);;
 	     receives /= 2) {
 		int err;
 
-		*qp = (struct ud_qp){ .nic = set->config.nic, .handler = handler, .mtu = mtu };
+		*qp = (struct ud_qp){ .nic = nic, .handler = handler, .mtu = mtu };
 		err = open_with(qp, set, receives);
 		if (err != -FI_ENOMEM || receives <= BUFFERS_MIN)
 			return err;

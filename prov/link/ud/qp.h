@@ -42,7 +42,8 @@ struct ud_qp {
 };
 
 /* It is zeroed. Close it after a failure too. */
-int weft_ud_qp_open(struct ud_qp *qp, struct weft_link_set *set, struct weft_qp_handler *handler);
+int weft_ud_qp_open(struct ud_qp *qp, struct weft_link_set *set, struct weft_nic *nic,
+		    struct weft_qp_handler *handler);
 void weft_ud_qp_close(struct ud_qp *qp);
 /* Empties one that has failed, and takes it to RTS again. It keeps its number, so peers notice only losses. */
 int weft_ud_qp_reset(struct ud_qp *qp);

@@ -21,6 +21,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/qp.h \
 	prov/link/verbs/quirks.c \
 	prov/link/verbs/quirks.h \
+	prov/link/verbs/rails.c \
 	prov/link/verbs/resolver.c \
 	prov/link/verbs/resolver.h \
 	prov/link/verbs/slab.c \

@@ -24,17 +24,18 @@ static struct ibv_cq *create(struct weft_verbs_cq *cq, const struct weft_nic *ni
 	return ibv_create_cq(nic->context, (int)size, NULL, cq->comp_channel, 0);
 }
 
-int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint32_t size,
-		       bool extended)
+int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, struct weft_nic *nic,
+		       uint32_t size, bool extended)
 {
-	struct ibv_context *context = set->config.nic->context;
+	struct ibv_context *context = nic->context;
 	int err;
 
 	cq->set = set;
+	cq->nic = nic;
 	cq->comp_channel = ibv_create_comp_channel(context);
 	if (!cq->comp_channel || fcntl(cq->comp_channel->fd, F_SETFL, O_NONBLOCK))
 		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
-	cq->cq = create(cq, set->config.nic, size, extended);
+	cq->cq = create(cq, nic, size, extended);
 	if (!cq->cq)
 		return weft_verbs_alloc_error(WEFT_LIMIT_DEVICE);
 	err = weft_poller_add(&set->data_fds, cq->comp_channel->fd, EPOLLIN, NULL);
@@ -71,7 +72,7 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 	void *context;
 
 	/* The descriptor of a device that is gone stays readable. */
-	if (atomic_load(&cq->set->config.nic->failed)) {
+	if (atomic_load(&cq->nic->failed)) {
 		unwatch(cq);
 		return;
 	}
@@ -81,7 +82,7 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 	}
 	while (!ibv_get_cq_event(cq->comp_channel, &notified, &context))
 		ibv_ack_cq_events(notified, 1);
-	if (urgent_only && cq->set->config.nic->quirks & WEFT_QUIRK_NO_SOLICITED) {
+	if (urgent_only && cq->nic->quirks & WEFT_QUIRK_NO_SOLICITED) {
 		/* Each completion would wake the service thread, so it only looks in while the program polls. */
 		if (atomic_exchange(&cq->set->progress.polled, false)) {
 			cq->check_time =

@@ -10,6 +10,7 @@
 
 struct weft_verbs_cq {
 	struct weft_link_set *set;
+	struct weft_nic *nic;
 	struct ibv_cq *cq;
 	struct ibv_cq_ex *ex; /* the same queue, if it has the extended calls; else NULL */
 	struct ibv_comp_channel *comp_channel;
@@ -18,8 +19,8 @@ struct weft_verbs_cq {
 };
 
 /* The object is zeroed. Close it after a failure too. */
-int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, uint32_t size,
-		       bool extended);
+int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, struct weft_nic *nic,
+		       uint32_t size, bool extended);
 void weft_verbs_cq_close(struct weft_verbs_cq *cq);
 /* For a link's arm call, which is also where the descriptor of a lost device is dropped. */
 void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only);

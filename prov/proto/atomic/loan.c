@@ -66,7 +66,7 @@ static void lend(struct weft_region *region, struct weft_stats *stats)
 void weft_loan_init(struct weft_region *region)
 {
 	region->atomic.loan.nic = region->md->nics[WEFT_HOME_RAIL];
-	region->atomic.loan.pin = &region->pins[WEFT_HOME_RAIL];
+	region->atomic.loan.pin = &region->home_pin;
 	weft_list_init(&region->atomic.policy.clients);
 }
 

@@ -12,8 +12,9 @@
 
 struct weft_op_pins {
 	/* These three go by buffer, or by piece. The two masks have a bit for each. */
-	struct weft_cached_pin *cached[WEFT_RAILS_MAX][WEFT_IOV_MAX];
-	uint8_t sought[WEFT_RAILS_MAX], stamped[WEFT_RAILS_MAX];
+	struct weft_cached_pin *cached[WEFT_IOV_MAX];
+	uint8_t sought, stamped;
+	uint8_t rail;			  /* of all of them */
 	uint8_t pieces;			  /* in which its one buffer is pinned, or 0 */
 	uint64_t stamp;			  /* 0 until a buffer has been stamped */
 	struct weft_pin_request *request; /* while it waits for one */

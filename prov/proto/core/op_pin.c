@@ -17,28 +17,33 @@ struct weft_pin_request {
 	struct weft_cached_pin *pin;
 };
 
+/* Whether it has pins of a rail that its channel has left. */
+static bool has_moved(const struct weft_op *op)
+{
+	return op->is.pinned && op->pins.rail != weft_peer_rail(op->peer);
+}
+
 static struct weft_op_pins *pins_of(struct weft_op *op)
 {
 	if (!op->is.pinned)
-		op->pins = (struct weft_op_pins){ 0 };
+		op->pins = (struct weft_op_pins){ .rail = (uint8_t)weft_peer_rail(op->peer) };
 	op->is.pinned = true;
 	return &op->pins;
 }
 
 /* Without memory for the request, the buffer is copied. */
-static void request_pin(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer,
-			unsigned int access)
+static void request_pin(struct weft_op *op, size_t index, struct iovec buffer, unsigned int access)
 {
 	struct weft_worker *worker = weft_worker_of(op->peer);
 	struct weft_pin_request *request = weft_malloc(sizeof(*request));
 	bool once = op->pins.pieces || access & WEFT_PIN_REMOTE_READ;
 
-	op->pins.sought[rail] |= 1U << index;
+	op->pins.sought |= 1U << index;
 	op->pins.request = request;
 	if (!request)
 		return;
 	*request = (struct weft_pin_request){ .op = op,
-					      .rail = rail,
+					      .rail = op->pins.rail,
 					      .access = access,
 					      .index = index,
 					      .buffer = buffer,
@@ -59,17 +64,16 @@ static bool may_stamp(const struct weft_op *op)
 	return !(followed & WEFT_RMA_READS);
 }
 
-static void stamp(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer)
+static void stamp(struct weft_op *op, size_t index, struct iovec buffer)
 {
 	op->pins.stamp = op->pins.stamp ?: weft_stamp_new();
-	op->pins.stamped[rail] |= 1U << index;
+	op->pins.stamped |= 1U << index;
 	weft_stamp_set(buffer, op->pins.stamp);
 }
 
 bool weft_op_check_stamps(struct weft_op *op)
 {
 	struct weft_stats *stats = weft_peer_stats(op->peer);
-	unsigned int rail = weft_peer_rail(op->peer);
 	size_t left = op->request.length;
 	bool filled = true;
 
@@ -78,14 +82,14 @@ bool weft_op_check_stamps(struct weft_op *op)
 
 		buffer.iov_len = weft_min(buffer.iov_len, left);
 		left -= buffer.iov_len;
-		if (!(op->pins.stamped[rail] & 1U << i))
+		if (!(op->pins.stamped & 1U << i))
 			continue;
 		if (likely(!weft_stamp_is_left(buffer, op->pins.stamp))) {
 			weft_count(stats, pin_hits);
 			continue;
 		}
 		weft_count(stats, pin_misses);
-		weft_pin_cache_refute(op->pins.cached[rail][i]);
+		weft_pin_cache_refute(op->pins.cached[i]);
 		filled = false;
 	}
 	return filled;
@@ -102,11 +106,10 @@ static unsigned int most_pieces(const struct weft_op *op, struct iovec buffer, u
 }
 
 /* They gain nothing while an earlier transfer keeps the wire busy, and a pin that is kept is whole. */
-static unsigned int count_pieces(const struct weft_op *op, unsigned int rail, struct iovec buffer,
-				 unsigned int access)
+static unsigned int count_pieces(const struct weft_op *op, struct iovec buffer, unsigned int access)
 {
 	if (op->peer->active->offloads ||
-	    weft_pin_cache_would_keep(weft_worker_of(op->peer)->md, rail, buffer.iov_base,
+	    weft_pin_cache_would_keep(weft_worker_of(op->peer)->md, op->pins.rail, buffer.iov_base,
 				      buffer.iov_len, access))
 		return 0;
 	return most_pieces(op, buffer, access);
@@ -118,10 +121,10 @@ static bool is_in_a_stream(const struct weft_op *op)
 }
 
 /* A buffer that has a descriptor is meant to be used again. */
-static bool is_worth_a_pin(const struct weft_op *op, unsigned int rail, struct iovec buffer,
-			   unsigned int access)
+static bool is_worth_a_pin(const struct weft_op *op, struct iovec buffer, unsigned int access)
 {
 	struct weft_mem_domain *md = weft_worker_of(op->peer)->md;
+	unsigned int rail = op->pins.rail;
 
 	return weft_pin_cache_is_worth(md, rail, buffer.iov_base, buffer.iov_len, access,
 				       is_in_a_stream(op) || most_pieces(op, buffer, access)) ||
@@ -129,47 +132,45 @@ static bool is_worth_a_pin(const struct weft_op *op, unsigned int rail, struct i
 							  buffer.iov_base, buffer.iov_len, access));
 }
 
-static void seek(struct weft_op *op, unsigned int rail, size_t index, struct iovec buffer,
-		 unsigned int access)
+static void seek(struct weft_op *op, size_t index, struct iovec buffer, unsigned int access)
 {
 	struct weft_worker *worker = weft_worker_of(op->peer);
 	struct weft_op_pins *pins = &op->pins;
 
 	access |= may_stamp(op) ? WEFT_CACHE_STAMPS : 0;
-	pins->sought[rail] |= 1U << index;
-	pins->cached[rail][index] =
-		weft_pin_cache_find(worker->md, rail, buffer.iov_base, buffer.iov_len, access);
-	if (pins->cached[rail][index]) {
+	pins->sought |= 1U << index;
+	pins->cached[index] = weft_pin_cache_find(worker->md, pins->rail, buffer.iov_base,
+						  buffer.iov_len, access);
+	if (pins->cached[index]) {
 		if (access & WEFT_CACHE_STAMPS)
-			stamp(op, rail, index, buffer);
+			stamp(op, index, buffer);
 		else
 			weft_count(&worker->stats, pin_hits);
 		return;
 	}
 	weft_count(&worker->stats, pin_misses);
-	if (!is_worth_a_pin(op, rail, buffer, access))
+	if (!is_worth_a_pin(op, buffer, access))
 		return;
-	pins->pieces = (uint8_t)count_pieces(op, rail, buffer, access);
+	pins->pieces = (uint8_t)count_pieces(op, buffer, access);
 	if (pins->pieces)
-		pins->sought[rail] = 0;
+		pins->sought = 0;
 	else
-		request_pin(op, rail, index, buffer, access);
+		request_pin(op, index, buffer, access);
 }
 
 /* Cuts what is left of the buffer at the end of its piece, and returns that one's index. */
-static size_t seek_piece(struct weft_op *op, unsigned int rail, struct iovec *buffer,
-			 unsigned int access)
+static size_t seek_piece(struct weft_op *op, struct iovec *buffer, unsigned int access)
 {
 	size_t size = (op->request.length - 1) / op->pins.pieces + 1, index = op->sent / size;
 
 	buffer->iov_len = weft_min(buffer->iov_len, size - op->sent % size);
-	if (!(op->pins.sought[rail] & 1U << index))
-		request_pin(op, rail, index, *buffer, access);
+	if (!(op->pins.sought & 1U << index))
+		request_pin(op, index, *buffer, access);
 	return index;
 }
 
-struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t index,
-				  struct iovec *buffer, unsigned int access)
+struct weft_found_pin weft_op_pin(struct weft_op *op, size_t index, struct iovec *buffer,
+				  unsigned int access)
 {
 	const struct weft_cached_pin *cached;
 	struct weft_op_pins *pins;
@@ -177,15 +178,18 @@ struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t 
 	/* What is left of a pinned buffer may be short. */
 	if (buffer->iov_len <= WEFT_COPY_MAX && !op->is.pinned)
 		return (struct weft_found_pin){ 0 };
-	pins = pins_of(op);
-	if (!pins->request && !pins->pieces && !(pins->sought[rail] & 1U << index) &&
-	    buffer->iov_len > WEFT_COPY_MAX)
-		seek(op, rail, index, *buffer, access);
-	if (pins->pieces)
-		index = seek_piece(op, rail, buffer, access);
-	if (pins->stamped[rail] & 1U << index && !weft_stamp_cut(buffer))
+	/* The old pins stay, since their stamps are yet to be checked. */
+	if (unlikely(has_moved(op)))
 		return (struct weft_found_pin){ 0 };
-	cached = pins->cached[rail][index];
+	pins = pins_of(op);
+	if (!pins->request && !pins->pieces && !(pins->sought & 1U << index) &&
+	    buffer->iov_len > WEFT_COPY_MAX)
+		seek(op, index, *buffer, access);
+	if (pins->pieces)
+		index = seek_piece(op, buffer, access);
+	if (pins->stamped & 1U << index && !weft_stamp_cut(buffer))
+		return (struct weft_found_pin){ 0 };
+	cached = pins->cached[index];
 	if (cached && weft_pin_covers(&cached->pin, buffer->iov_base, buffer->iov_len, access))
 		return (struct weft_found_pin){ .pin = &cached->pin };
 	return (struct weft_found_pin){ .later = pins->request };
@@ -235,7 +239,7 @@ static void close_window(struct weft_op_pins *pins)
 }
 
 /* Without windows, the peer gets the key of a pin that ends with the operation. */
-static bool expose_own_pin(struct weft_op *op, unsigned int rail, bool described)
+static bool expose_own_pin(struct weft_op *op, bool described)
 {
 	struct weft_mem_domain *md = weft_worker_of(op->peer)->md;
 	struct iovec buffer = *op->request.source.iov;
@@ -245,14 +249,15 @@ static bool expose_own_pin(struct weft_op *op, unsigned int rail, bool described
 	if (buffer.iov_len <= WEFT_COPY_MAX)
 		return true;
 	pins = pins_of(op);
-	if (!pins->sought[rail]) {
-		pins->sought[rail] = 1;
+	if (!pins->sought) {
+		pins->sought = 1;
 		weft_count(weft_peer_stats(op->peer), pin_misses);
-		if (weft_pin_cache_is_worth_once(md, rail, buffer.iov_len, is_in_a_stream(op)) ||
+		if (weft_pin_cache_is_worth_once(md, pins->rail, buffer.iov_len,
+						 is_in_a_stream(op)) ||
 		    (described && buffer.iov_len > weft_channel_max_payload(&op->peer->channel)))
-			request_pin(op, rail, 0, buffer, WEFT_PIN_REMOTE_READ);
+			request_pin(op, 0, buffer, WEFT_PIN_REMOTE_READ);
 	}
-	own = pins->cached[rail][0];
+	own = pins->cached[0];
 	op->is.readable = own;
 	if (own)
 		pins->exposed = (struct weft_rkey){ own->pin.iova, own->pin.rkey };
@@ -269,14 +274,18 @@ bool weft_op_expose(struct weft_op *op)
 	const struct weft_pin *pin;
 	struct weft_found_pin found;
 
+	if (unlikely(has_moved(op))) {
+		weft_op_unpin(op);
+		op->is.readable = false;
+	}
 	if (op->is.readable)
 		return true;
 	pin = weft_region_pin(region, md, rail, buffer.iov_base, buffer.iov_len, access);
 	if (!access)
-		return expose_own_pin(op, rail, pin);
+		return expose_own_pin(op, pin);
 	if (pin && weft_pin_suits(pin, md, rail, buffer.iov_base, buffer.iov_len, access))
 		return open_window(op, pin, region);
-	found = weft_op_pin(op, rail, 0, &buffer, access);
+	found = weft_op_pin(op, 0, &buffer, access);
 	return found.pin ? open_window(op, found.pin, NULL) : !found.later;
 }
 
@@ -289,11 +298,9 @@ void weft_op_unpin(struct weft_op *op)
 		pins->request->op = NULL;
 	if (pins->window)
 		close_window(pins);
-	for (unsigned int rail = 0; rail < WEFT_RAILS_MAX; rail++) {
-		for (size_t i = 0; i < WEFT_IOV_MAX; i++) {
-			if (pins->cached[rail][i])
-				weft_pin_cache_put(pins->cached[rail][i]);
-		}
+	for (size_t i = 0; i < WEFT_IOV_MAX; i++) {
+		if (pins->cached[i])
+			weft_pin_cache_put(pins->cached[i]);
 	}
 }
 
@@ -336,7 +343,7 @@ static void finish_request(struct weft_worker *worker, struct weft_pin_request *
 {
 	weft_stats_add(&worker->stats, WEFT_STAT_transient_pins, request->pin != NULL);
 	if (request->op) {
-		request->op->pins.cached[request->rail][request->index] = request->pin;
+		request->op->pins.cached[request->index] = request->pin;
 		request->op->pins.request = NULL;
 	} else if (request->pin) {
 		weft_pin_cache_put(request->pin);

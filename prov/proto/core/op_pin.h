@@ -20,8 +20,8 @@ struct weft_found_pin {
  * For what is left of the buffer at that index of a list of the operation's. Asks the cache at most
  * once. It shortens a buffer that is pinned in pieces, and may stamp one that is to be read into.
  */
-struct weft_found_pin weft_op_pin(struct weft_op *op, unsigned int rail, size_t index,
-				  struct iovec *buffer, unsigned int access);
+struct weft_found_pin weft_op_pin(struct weft_op *op, size_t index, struct iovec *buffer,
+				  unsigned int access);
 /* For a read with stamps that the NIC has finished. False if it has to be read again, without its pins. */
 bool weft_op_check_stamps(struct weft_op *op);
 /* Tells the cache of buffers that are being copied, so that their next use is known as a reuse. */

@@ -89,10 +89,10 @@ static inline struct weft_stats *weft_peer_stats(const struct weft_peer *peer)
 	return &weft_worker_of(peer)->stats;
 }
 
-/* The rail that carries the peer's messages and atomics. */
+/* The rail that carries the peer's messages and atomics. Its channel has been up, or has received. */
 static inline unsigned int weft_peer_rail(const struct weft_peer *peer)
 {
-	return WEFT_HOME_RAIL;
+	return peer->channel.conn->pair.local;
 }
 
 /* Whether the send that brought the count to that value may yet have to arrive. */

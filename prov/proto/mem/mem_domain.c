@@ -2,22 +2,16 @@
 #include <unistd.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
-#include "mem_domain.h"
+#include "late_pin.h"
 #include "pin_cache.h"
 
-static int open_rail(struct weft_mem_domain *md, unsigned int rail,
-		     const struct weft_resource *resource, const struct weft_settings *settings)
+static int rail_opened(void *owner, unsigned int rail, struct weft_nic *nic)
 {
-	struct weft_nic *nic;
-	int err = weft_nic_get(resource, settings, &nic);
+	struct weft_mem_domain *md = owner;
+	int err = weft_pin_cache_open(nic, md->rails.settings, &md->pin_caches[rail]);
 
 	if (err)
 		return err;
-	err = weft_pin_cache_open(nic, settings, &md->pin_caches[rail]);
-	if (err) {
-		weft_nic_put(nic);
-		return err;
-	}
 	md->nics[rail] = nic;
 	/* The trial is slow, so it must not be left to a holder of a worker's lock. */
 	md->has_windows[rail] =
@@ -26,8 +20,8 @@ static int open_rail(struct weft_mem_domain *md, unsigned int rail,
 	return 0;
 }
 
-int weft_md_open(const struct weft_resource *resource, const struct weft_settings *settings,
-		 bool remaps, struct weft_mem_domain **opened)
+int weft_md_open(const struct weft_rail *rails, unsigned int rail_count,
+		 const struct weft_settings *settings, bool remaps, struct weft_mem_domain **opened)
 {
 	struct weft_mem_domain *md = weft_calloc(1, sizeof(*md));
 	int err;
@@ -44,12 +38,13 @@ int weft_md_open(const struct weft_resource *resource, const struct weft_setting
 	md->max_qps = (unsigned int)settings->max_qps;
 	pthread_mutex_init(&md->mutex, NULL);
 	weft_list_init(&md->workers);
+	weft_list_init(&md->late_pins.queue);
 
-	if (resource->device[0]) {
-		err = open_rail(md, WEFT_HOME_RAIL, resource, settings);
+	if (rail_count) {
+		err = weft_rails_open(&md->rails, rails, rail_count, settings, rail_opened, md);
 		if (err)
 			weft_warn(DOMAIN, "%s cannot be opened (%s), so its peers get another link",
-				  resource->name, fi_strerror(-err));
+				  rails->resource.name, fi_strerror(-err));
 	}
 	*opened = md;
 	return 0;
@@ -57,10 +52,12 @@ int weft_md_open(const struct weft_resource *resource, const struct weft_setting
 
 void weft_md_close(struct weft_mem_domain *md)
 {
-	if (md->nics[WEFT_HOME_RAIL]) {
-		weft_pin_cache_close(md->pin_caches[WEFT_HOME_RAIL]);
-		weft_nic_put(md->nics[WEFT_HOME_RAIL]);
+	weft_late_pins_close(md);
+	for (unsigned int rail = 0; rail < WEFT_RAILS_MAX; rail++) {
+		if (md->nics[rail])
+			weft_pin_cache_close(md->pin_caches[rail]);
 	}
+	weft_rails_close(&md->rails);
 	weft_map_clear(&md->regions);
 	pthread_mutex_destroy(&md->mutex);
 	free(md);

@@ -8,11 +8,17 @@
 #include <weft/link/nic.h>
 #include <weft/proto/mem_domain.h>
 
-/* A rail is a NIC port that a domain uses. Its own port is the home rail, and so far the only one. */
-#define WEFT_RAILS_MAX 1
-#define WEFT_HOME_RAIL 0
+/* late_pin.c's state. */
+struct weft_late_pins {
+	struct weft_list queue;
+	struct weft_region *current;
+	pthread_t thread;
+	bool running, joinable;
+};
 
 struct weft_mem_domain {
+	struct weft_rails rails;
+	/* A rail's are set as it opens, so before any worker has a link on it. */
 	struct weft_nic *nics[WEFT_RAILS_MAX];		   /* or NULL */
 	struct weft_pin_cache *pin_caches[WEFT_RAILS_MAX]; /* one for each of those */
 	bool has_windows[WEFT_RAILS_MAX], windows_leak[WEFT_RAILS_MAX];
@@ -30,7 +36,8 @@ struct weft_mem_domain {
 	struct weft_list workers;
 	struct weft_stats stats; /* its own, and those of closed workers */
 
-	/* A leaf, for the table, a region's seen and closing, and the workers' loan queries. */
+	/* A leaf, for the table, late pins, a region's seen and closing, and the workers' loan queries. */
 	struct weft_lock lock;
 	struct weft_map regions;
+	struct weft_late_pins late_pins;
 };

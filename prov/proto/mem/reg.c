@@ -1,3 +1,5 @@
+#include <rdma/fi_errno.h>
+#include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "reg.h"
 
@@ -25,22 +27,56 @@ static unsigned int pin_access(const struct weft_region *region, unsigned int ra
 	return flags;
 }
 
-void weft_pin_region(struct weft_region *region)
+static const struct weft_pin no_pin;
+
+static int pin_on(struct weft_region *region, unsigned int rail)
+{
+	struct weft_pin *pin =
+		rail == WEFT_HOME_RAIL ? &region->home_pin : weft_malloc(sizeof(*pin));
+	int err = pin ? weft_pin_buffer(region->md, rail, region->attr.base, region->attr.length,
+					pin_access(region, rail), pin) :
+			-FI_ENOMEM;
+
+	if (!err)
+		atomic_store_explicit(&region->pins[rail], pin, memory_order_release);
+	else if (rail != WEFT_HOME_RAIL)
+		free(pin);
+	return err;
+}
+
+void weft_pin_region(struct weft_region *region, unsigned int rail)
 {
 	const struct weft_region_attr *attr = &region->attr;
 	struct weft_mem_domain *md = region->md;
-	int err = 0;
+	int err = md->remaps || !attr->length || !md->nics[rail] ? 0 : pin_on(region, rail);
 
-	if (md->remaps || !attr->length)
-		return;
-	for (unsigned int rail = 0; rail < WEFT_RAILS_MAX && md->nics[rail] && !err; rail++)
-		err = weft_pin_buffer(md, rail, attr->base, attr->length, pin_access(region, rail),
-				      &region->pins[rail]);
 	if (!err)
 		return;
-	weft_info(MR, "%zu bytes at %p are not pinned (%s), and work by messages", attr->length,
-		  attr->base, fi_strerror(-err));
+	weft_info(MR, "%zu bytes at %p are not pinned on %s (%s), and work by messages there",
+		  attr->length, attr->base, md->rails.rail[rail].resource.name, fi_strerror(-err));
 	pthread_mutex_lock(&md->mutex);
 	weft_count(&md->stats, regions_unpinned);
 	pthread_mutex_unlock(&md->mutex);
+}
+
+void weft_region_pins_open(struct weft_region *region)
+{
+	weft_list_init(&region->late.node);
+	for (unsigned int rail = 0; rail < WEFT_RAILS_MAX; rail++)
+		atomic_init(&region->pins[rail], &no_pin);
+	weft_pin_region(region, WEFT_HOME_RAIL);
+}
+
+void weft_region_pins_close(struct weft_region *region)
+{
+	if (region->home_pin.handle)
+		weft_nic_unpin(&region->home_pin);
+	for (unsigned int rail = WEFT_HOME_RAIL + 1; rail < WEFT_RAILS_MAX; rail++) {
+		struct weft_pin *pin = (struct weft_pin *)weft_region_pin_on(region, rail);
+
+		if (pin == &no_pin)
+			continue;
+		weft_nic_unpin(pin);
+		free(pin);
+	}
 }

@@ -12,21 +12,16 @@ struct weft_rkey {
 int weft_pin_buffer(struct weft_mem_domain *md, unsigned int rail, const void *base, size_t length,
 		    unsigned int access, struct weft_pin *pin);
 /* Where its pages cannot change. One that is not pinned works by messages. */
-void weft_pin_region(struct weft_region *region);
+void weft_pin_region(struct weft_region *region, unsigned int rail);
+/* A new region is pinned on the home rail alone; late_pin.h has the others. */
+void weft_region_pins_open(struct weft_region *region);
+/* On return no NIC touches the memory. */
+void weft_region_pins_close(struct weft_region *region);
 
 /* The right that a pin needs if a large message's receiver is to read it through a window. */
 static inline unsigned int weft_pin_send_access(const struct weft_mem_domain *md, unsigned int rail)
 {
 	return md->has_windows[rail] ? WEFT_PIN_BIND : 0;
-}
-
-/* Takes one pin for each rail. On return no NIC touches the memory. */
-static inline void weft_unpin_all(struct weft_pin *pins)
-{
-	for (unsigned int rail = 0; rail < WEFT_RAILS_MAX; rail++) {
-		if (unlikely(pins[rail].handle))
-			weft_nic_unpin(&pins[rail]);
-	}
 }
 
 static inline bool weft_pin_covers(const struct weft_pin *pin, const void *buffer, size_t length,
@@ -51,8 +46,10 @@ static inline const struct weft_pin *weft_region_pin(const struct weft_region *r
 						     unsigned int rail, const void *buffer,
 						     size_t length, unsigned int access)
 {
-	if (!region || region->md != md ||
-	    !weft_pin_covers(&region->pins[rail], buffer, length, access))
+	const struct weft_pin *pin;
+
+	if (!region || region->md != md)
 		return NULL;
-	return &region->pins[rail];
+	pin = weft_region_pin_on(region, rail);
+	return weft_pin_covers(pin, buffer, length, access) ? pin : NULL;
 }

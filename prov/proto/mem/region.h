@@ -14,7 +14,12 @@
 struct weft_region {
 	struct weft_mem_domain *md;
 	struct weft_region_attr attr;
-	struct weft_pin pins[WEFT_RAILS_MAX];
+	_Atomic(const struct weft_pin *) pins[WEFT_RAILS_MAX]; /* see weft_region_pin_on() */
+	struct weft_pin home_pin;
+	struct {
+		atomic_uint wanted, settled; /* a bit for each rail */
+		struct weft_list node;
+	} late; /* see late_pin.h */
 	_Atomic(enum weft_vma_kind) mapping;
 	_Atomic(struct weft_counter *) counter;
 	atomic_size_t windows; /* over its pins, for sends that are under way */
@@ -34,6 +39,13 @@ bool weft_region_hide(struct weft_region *region);
 /* Its key may be used again. */
 void weft_region_unpublish(struct weft_region *region);
 enum weft_vma_kind weft_region_examine(struct weft_region *region);
+
+/* Its handle is NULL while the region is not pinned there. */
+static inline const struct weft_pin *weft_region_pin_on(const struct weft_region *region,
+							unsigned int rail)
+{
+	return atomic_load_explicit(&region->pins[rail], memory_order_acquire);
+}
 
 static inline bool weft_region_is_remote(const struct weft_region *region)
 {

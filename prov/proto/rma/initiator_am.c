@@ -37,7 +37,7 @@ static inline unsigned int rkey_wanted(struct weft_op *op, struct weft_remote_mr
 {
 	struct weft_access_attr access = weft_access_attr_of(&op->request);
 	struct weft_peer *peer = op->peer;
-	struct weft_choice choice = { .rail = weft_peer_rail(peer) };
+	struct weft_choice choice = { 0 };
 	unsigned int caps = weft_channel_caps(&peer->channel);
 
 	if (access.contiguous)

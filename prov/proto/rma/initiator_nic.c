@@ -25,8 +25,7 @@ static inline void fill_atomic(struct weft_offload *offload, const struct weft_r
 }
 
 /* The next contiguous part: all of a pinned buffer, or as much as the link copies. False while it waits for a pin. */
-static inline bool fill_transfer(struct weft_offload *offload, struct weft_op *op,
-				 unsigned int rail)
+static inline bool fill_transfer(struct weft_offload *offload, struct weft_op *op)
 {
 	const struct weft_request *request = &op->request;
 	const struct weft_buffers *buffers =
@@ -38,11 +37,11 @@ static inline bool fill_transfer(struct weft_offload *offload, struct weft_op *o
 			       weft_min(buffers->iov[index].iov_len - offset,
 					request->length - op->sent) };
 
-	weft_offload_transfer(offload, op->peer, rail, request->opcode, request->flags, local,
+	weft_offload_transfer(offload, op->peer, request->opcode, request->flags, local,
 			      buffers->region[index]);
 	if (!offload->pin) {
-		struct weft_found_pin found = weft_op_pin(op, rail, index, &local,
-							  weft_offload_pin_access(request->opcode));
+		struct weft_found_pin found =
+			weft_op_pin(op, index, &local, weft_offload_pin_access(request->opcode));
 
 		if (found.later)
 			return false;
@@ -72,14 +71,14 @@ static inline bool find_target(const struct weft_op *op, struct weft_choice *cho
 	if (unlikely(op->is.not_done || op->is.unknown))
 		return false;
 	if (op->is.get) {
-		*choice = (struct weft_choice){ .rail = weft_peer_rail(op->peer) };
+		*choice = (struct weft_choice){ 0 };
 		*target = op->remote;
 		return weft_op_remote_is_valid(op) && weft_peer_may_offload(op->peer, caps);
 	}
 	*choice = weft_choose_path(op->peer, caps, weft_access_attr_of(&op->request));
 	if (unlikely(choice->path != WEFT_PATH_NIC))
 		return false;
-	*target = weft_rkey_at(choice->mr, choice->rail, op->request.range->address);
+	*target = weft_rkey_at(choice->mr, op->request.range->address);
 	return true;
 }
 
@@ -128,7 +127,7 @@ enum weft_step weft_nic_emit(struct weft_op *op)
 	do {
 		if (weft_opcode_is_atomic(request->opcode))
 			fill_atomic(&offload, request);
-		else if (!fill_transfer(&offload, op, choice.rail))
+		else if (!fill_transfer(&offload, op))
 			return WEFT_STEP_BLOCKED;
 		offload.flags = op->is.rma.fenced ? WEFT_FENCED : 0;
 		if (op->sent + offload.length == request->length)

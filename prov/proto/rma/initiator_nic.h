@@ -41,8 +41,8 @@ static inline unsigned int weft_offload_pin_access(enum weft_opcode opcode)
 
 /* The flags are the request's, and the region is the buffer's descriptor. */
 WEFT_INLINE void weft_offload_transfer(struct weft_offload *offload, const struct weft_peer *peer,
-				       unsigned int rail, enum weft_opcode opcode, uint64_t flags,
-				       struct iovec local, const struct weft_region *region)
+				       enum weft_opcode opcode, uint64_t flags, struct iovec local,
+				       const struct weft_region *region)
 {
 	/* Copying a few bytes costs less than checking a descriptor. */
 	bool copied =
@@ -51,10 +51,10 @@ WEFT_INLINE void weft_offload_transfer(struct weft_offload *offload, const struc
 	offload->kind = opcode == WEFT_OP_READ ? WEFT_OFFLOAD_READ : WEFT_OFFLOAD_WRITE;
 	offload->local = local.iov_base;
 	offload->length = local.iov_len;
-	offload->pin =
-		copied ? NULL :
-			 weft_region_pin(region, weft_worker_of(peer)->md, rail, local.iov_base,
-					 local.iov_len, weft_offload_pin_access(opcode));
+	offload->pin = copied ? NULL :
+				weft_region_pin(region, weft_worker_of(peer)->md,
+						weft_peer_rail(peer), local.iov_base, local.iov_len,
+						weft_offload_pin_access(opcode));
 }
 
 /* For a request's last offload. A counter promises delivery, whatever the request's flags say. */

@@ -107,8 +107,7 @@ static bool begin(struct weft_op *op, const struct weft_choice *choice, enum wef
 {
 	const struct weft_request *request = &op->request;
 	struct weft_neighbour_range remote = {
-		weft_rkey_at(choice->mr, choice->rail, request->range->address).iova,
-		request->range->key, false
+		weft_rkey_at(choice->mr, request->range->address).iova, request->range->key, false
 	};
 	bool writes = request->opcode == WEFT_OP_WRITE;
 

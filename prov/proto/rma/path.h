@@ -26,7 +26,6 @@ struct weft_access_attr {
 
 struct weft_choice {
 	enum weft_path path;
-	unsigned int rail;
 	struct weft_remote_mr *mr; /* or NULL */
 	bool lacks_rkey;	   /* with one, it might not have to go as messages */
 	bool notifies;		   /* if it does not, a message has to follow */
@@ -64,7 +63,7 @@ WEFT_INLINE bool weft_nic_has_atomic(const struct weft_peer *peer, struct weft_a
 
 static inline bool weft_is_nic_aligned(const struct weft_choice *choice, uint64_t address)
 {
-	return !(weft_rkey_at(choice->mr, choice->rail, address).iova % sizeof(uint64_t));
+	return !(weft_rkey_at(choice->mr, address).iova % sizeof(uint64_t));
 }
 
 WEFT_INLINE enum weft_path weft_path_to_neighbour(const struct weft_peer *peer,
@@ -91,7 +90,7 @@ WEFT_INLINE bool weft_suits_nic(const struct weft_choice *choice, struct weft_ac
 WEFT_INLINE struct weft_choice weft_choose_path(struct weft_peer *peer, unsigned int caps,
 						struct weft_access_attr access)
 {
-	struct weft_choice choice = { .path = WEFT_PATH_AM, .rail = weft_peer_rail(peer) };
+	struct weft_choice choice = { .path = WEFT_PATH_AM };
 	const struct weft_remote_mr *mr;
 
 	if (caps & WEFT_CAP_SELF)

@@ -64,7 +64,7 @@ void weft_rkey_arrived(struct weft_peer *peer, const void *message, size_t lengt
 	*mr = (struct weft_remote_mr){
 		.origin = info.origin,
 		.length = info.length,
-		.rails[WEFT_HOME_RAIL] = { info.iova, info.rkey },
+		.start = { info.iova, info.rkey },
 		.uses = mr->uses,
 		.rights = info.rights,
 		.loan_asked = mr->loan_asked,

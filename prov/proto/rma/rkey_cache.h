@@ -10,7 +10,7 @@
 /* A peer's region. It has no rights while its rkey is on the way. */
 struct weft_remote_mr {
 	uint64_t origin, length;
-	struct weft_rkey rails[WEFT_RAILS_MAX];
+	struct weft_rkey start;
 	uint64_t uses; /* NIC atomics that the owner has not been told of */
 	uint32_t rights;
 	bool asking, loan_asked;
@@ -55,12 +55,10 @@ static inline struct weft_remote_mr *weft_rkey_cache_find(struct weft_peer *peer
 	return weft_map_get_cached(&peer->active->rma.rkeys, key);
 }
 
-/* What reaches that remote address on that rail. */
-static inline struct weft_rkey weft_rkey_at(const struct weft_remote_mr *mr, unsigned int rail,
-					    uint64_t address)
+/* What reaches that remote address. */
+static inline struct weft_rkey weft_rkey_at(const struct weft_remote_mr *mr, uint64_t address)
 {
-	return (struct weft_rkey){ mr->rails[rail].iova + (address - mr->origin),
-				   mr->rails[rail].rkey };
+	return (struct weft_rkey){ mr->start.iova + (address - mr->origin), mr->start.rkey };
 }
 
 /* Where a remote address of a mapped region lies here. */

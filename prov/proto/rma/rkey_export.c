@@ -1,4 +1,5 @@
 #include "proto/core/ctrl_queue.h"
+#include "proto/mem/late_pin.h"
 #include "path.h"
 #include "rkey_export.h"
 #include "target.h"
@@ -79,7 +80,7 @@ static uint32_t rights_of(const struct weft_ep_state *ep, struct weft_region *re
 static void fill_for_nic(struct weft_rkey_info *info, struct weft_peer *peer,
 			 struct weft_region *region, unsigned int wants)
 {
-	const struct weft_pin *pin = &region->pins[weft_peer_rail(peer)];
+	const struct weft_pin *pin = weft_region_pin_on(region, weft_peer_rail(peer));
 	enum weft_loan_state loan = WEFT_NO_LOAN;
 
 	if (!pin->handle)
@@ -133,6 +134,10 @@ static void send_rkey(struct weft_peer *peer, uint64_t key, unsigned int wants)
 		.key = key,
 	};
 
+	/* Without a key the peer asks again, by when the region may be pinned on its rail. */
+	if (region && weft_channel_has_offloads(&peer->channel) &&
+	    weft_region_want_pin(region, weft_peer_rail(peer)))
+		region = NULL;
 	if (region && weft_channel_caps(&peer->channel) & WEFT_RKEY_CAPS && add_export(peer, key)) {
 		info.hdr.status = WEFT_OK;
 		info.origin = region->attr.origin;

@@ -8,6 +8,7 @@
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "proto/core/op_pin.h"
+#include "proto/mem/late_pin.h"
 #include "proto/rma/rkey_export.h"
 #include "proto/rma/target.h"
 
@@ -15,7 +16,8 @@ static void destroy(struct weft_region *region)
 {
 	weft_loan_fini(region);
 	weft_pin_cache_unshare(&region->shared);
-	weft_unpin_all(region->pins);
+	weft_late_pins_cancel(region);
+	weft_region_pins_close(region);
 	free(region);
 }
 
@@ -32,7 +34,7 @@ int weft_region_open(struct weft_mem_domain *md, const struct weft_region_attr *
 	if (md->remaps)
 		region->mapping = WEFT_VMA_SPARSE;
 	weft_loan_init(region);
-	weft_pin_region(region);
+	weft_region_pins_open(region);
 	err = weft_region_is_remote(region) ? weft_region_publish(region) : 0;
 	if (err)
 		destroy(region);

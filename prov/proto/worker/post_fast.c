@@ -154,7 +154,7 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_op *op,
 			const struct weft_choice *choice, const struct weft_small_request *small,
 			enum weft_opcode opcode)
 {
-	struct weft_rkey target = weft_rkey_at(choice->mr, choice->rail, small->address);
+	struct weft_rkey target = weft_rkey_at(choice->mr, small->address);
 	struct weft_offload offload;
 
 	offload.cookie = op;
@@ -167,7 +167,7 @@ WEFT_INLINE bool on_nic(struct weft_peer *peer, struct weft_op *op,
 		weft_offload_atomic(&offload, weft_small_update(small, opcode),
 				    weft_small_result(small, opcode));
 	else
-		weft_offload_transfer(&offload, peer, choice->rail, opcode, small->flags,
+		weft_offload_transfer(&offload, peer, opcode, small->flags,
 				      (struct iovec){ small->buffer, small->length },
 				      small->region);
 	if (unlikely(is_for_nic_only(small, opcode)) && !offload.pin &&

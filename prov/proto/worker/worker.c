@@ -53,7 +53,7 @@ int weft_worker_open(struct weft_mem_domain *md, const struct weft_worker_attr *
 {
 	struct weft_worker *worker = weft_alloc_lines(sizeof(*worker));
 	struct weft_link_set_attr links_attr = { .events = attr->events ?: &weft_worker_events,
-						 .nic = md->nics[WEFT_HOME_RAIL],
+						 .rails = &md->rails,
 						 .links = md->links,
 						 .single_copy = md->single_copy,
 						 .timeout = md->timeout,
