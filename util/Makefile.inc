@@ -14,6 +14,7 @@ util_libcommand_la_SOURCES = \
 	util/command/check/link.c \
 	util/command/check/mtu.c \
 	util/command/check/path.c \
+	util/command/check/rails.c \
 	util/command/command.h \
 	util/command/endpoint.c \
 	util/command/endpoint.h \

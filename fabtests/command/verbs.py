@@ -85,6 +85,18 @@ def test_a_path_narrower_than_its_ports_fails(_: Path) -> None:
         scene(name).ends(1).finds("failure", "rc", "only small packets cross", "the same MTU")
 
 
+def test_check_tries_every_pair_of_rails(_: Path) -> None:
+    outcome = scene("rails").ends(0)
+    pairs = outcome.finds("ok", "rails", "2 of 6 pairs")["pairs"]
+    working = [(pair["here"], pair["there"]) for pair in pairs if pair["result"] == "works"]
+    assert working == [("rxe100", "rxe111"), ("rxe101", "rxe110")]
+    outcome.finds("note", "rails", "rxe112", "reaches no port", "FI_WEFT_DEVICES")
+    lines = (Path(os.environ["WEFT_TEST_SCENES"]) / "rails-listener.out").read_text().splitlines()
+    rows = [" ".join(line.split()) for line in lines]
+    table = ["rxe100 rxe101", "rxe110 no path works", "rxe111 works no path", "rxe112 no path no path"]
+    assert rows[rows.index(table[0]) :][:4] == table
+
+
 def test_a_port_that_is_down_is_named(_: Path) -> None:
     outcome = scene("down").ends(1)
     outcome.finds("warning", "port", "rxe1", "it is down", "cable")

@@ -26,6 +26,14 @@ json_t *libfabric_version(void)
 	return text_value("%u.%u", FI_MAJOR(fi_version()), FI_MINOR(fi_version()));
 }
 
+static void set_default(const char *variable, const char *value)
+{
+	const char *given = getenv(variable) ?: "";
+
+	if (value && !given[strspn(given, " \t\r\n")])
+		setenv(variable, value, true);
+}
+
 static void set_environment(const struct endpoint_attr *attr)
 {
 	static const char *const ifaces[] = { "FI_WEFT_IFACE", "FI_TCP_IFACE", "FI_NET_IFACE",
@@ -37,12 +45,11 @@ static void set_environment(const struct endpoint_attr *attr)
 		unsetenv("FI_PROVIDER");
 	if (attr->links)
 		setenv("FI_WEFT_LINKS", attr->links, true);
-	for (size_t i = 0; attr->iface && i < ARRAY_SIZE(ifaces); i++) {
-		const char *value = getenv(ifaces[i]) ?: "";
-
-		if (!value[strspn(value, " \t\r\n")])
-			setenv(ifaces[i], attr->iface, true);
-	}
+	if (attr->one_rail && attr->domain)
+		setenv("FI_WEFT_DEVICES", attr->domain, true);
+	set_default("FI_WEFT_TIMEOUT", attr->timeout);
+	for (size_t i = 0; i < ARRAY_SIZE(ifaces); i++)
+		set_default(ifaces[i], attr->iface);
 }
 
 static struct fi_info *find_provider(const struct endpoint_attr *attr)

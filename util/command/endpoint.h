@@ -9,10 +9,12 @@
 
 struct endpoint_attr {
 	const char *provider;
-	const char *domain; /* or NULL, like the two below */
-	const char *links;  /* for FI_WEFT_LINKS */
-	const char *iface;  /* for the providers whose own variable is not set */
-	uint64_t caps;	    /* those that the provider lacks are dropped */
+	const char *domain;  /* or NULL, like the two below */
+	const char *links;   /* for FI_WEFT_LINKS */
+	const char *iface;   /* for the providers whose own variable is not set */
+	uint64_t caps;	     /* those that the provider lacks are dropped */
+	bool one_rail;	     /* the domain uses no port but its own */
+	const char *timeout; /* for FI_WEFT_TIMEOUT, if that is not set */
 };
 
 struct endpoint {

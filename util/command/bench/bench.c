@@ -156,7 +156,7 @@ static enum status conclude(struct table *table, const struct job *job)
 enum status bench_main(const struct options *options)
 {
 	struct bench_plan plan = { { options->provider, options->domain, options->links, "lo",
-				     caps_of(options) },
+				     .caps = caps_of(options) },
 				   options };
 	struct table table = { .rows = json_array() };
 	struct job job = { .body = measure,

@@ -4,7 +4,6 @@
 #include "check.h"
 #include "command/output.h"
 #include "command/bench/session.h"
-#include "command/job.h"
 
 enum {
 	SMALL = 8,
@@ -46,7 +45,7 @@ static bool is_verbs(const char *link)
 	return !strcmp(link, "rc") || !strcmp(link, "ud");
 }
 
-static const char *remedy_for(const struct check *check, const struct job *job, const char *link)
+const char *remedy_for(const struct check *check, const struct job *job, const char *link)
 {
 	long long size = get_number(job->step, "size");
 
@@ -128,15 +127,22 @@ static void report_success(struct check *check, const struct job *job, const cha
 		check_single_copy(check, counters);
 }
 
+bool probe_link(const struct check *check, const struct endpoint_attr *attr, bool reversed,
+		struct job *job)
+{
+	*job = (struct job){ .body = probe,
+			     .plan = attr,
+			     .timeout = check->options->timeout,
+			     .alone = !strcmp(attr->links, "self"),
+			     .oob = check->oob,
+			     .reversed = reversed };
+	return job_run(job);
+}
+
 bool check_link(struct check *check, const struct endpoint_attr *attr, bool reversed)
 {
 	const char *link = attr->links;
-	struct job job = { .body = probe,
-			   .plan = attr,
-			   .timeout = check->options->timeout,
-			   .alone = !strcmp(link, "self"),
-			   .oob = check->oob,
-			   .reversed = reversed };
+	struct job job;
 	bool works, calls = check->oob && check->oob->listens == reversed;
 	char *where = format_text("%s%s%s%s", attr->domain ? " on " : "", attr->domain ?: "",
 				  !check->oob ? "" :
@@ -145,7 +151,7 @@ bool check_link(struct check *check, const struct endpoint_attr *attr, bool reve
 				  check->oob ? check->oob->host : "");
 
 	progress_show("trying %s%s", link, where);
-	works = job_run(&job);
+	works = probe_link(check, attr, reversed, &job);
 	if (works) {
 		report_success(check, &job, link, where);
 	} else {
@@ -159,8 +165,12 @@ bool check_link(struct check *check, const struct endpoint_attr *attr, bool reve
 
 static void try_locally(struct check *check, const json_t *domain, const char *link)
 {
-	struct endpoint_attr attr = { "weft", is_verbs(link) ? get_text(domain, "name") : NULL,
-				      link, "lo", PROBE_CAPS };
+	struct endpoint_attr attr = { .provider = "weft",
+				      .domain = is_verbs(link) ? get_text(domain, "name") : NULL,
+				      .links = link,
+				      .iface = "lo",
+				      .caps = PROBE_CAPS,
+				      .one_rail = true };
 
 	if (has_text(json_object_get(domain, "links"), link))
 		check_link(check, &attr, false);

@@ -28,8 +28,9 @@ static json_t *own_details(const struct check *check)
 	const json_t *settings = json_object_get(check->survey, "settings");
 
 	return json_pack(
-		"{so so sO sb}", "host", text_value("%s", own_host_name()), "met_on",
-		text_value("%s", check->oob->iface), "domain", check_domain(check), "lends_shared",
+		"{so so sO so sb}", "host", text_value("%s", own_host_name()), "met_on",
+		text_value("%s", check->oob->iface), "domain", check_domain(check), "rails",
+		own_rails(check), "lends_shared",
 		!strcmp(get_text(find_named(settings, "FI_WEFT_ATOMICS"), "value"), "nic"));
 }
 
@@ -68,7 +69,7 @@ static void compare_ports(struct check *check, const json_t *ours, const json_t 
 }
 
 /* A firewall may let calls through one way only, so the first link that works is also called back. */
-static void try_links(struct check *check, const json_t *ours, const json_t *theirs)
+static void try_links(struct check *check, const json_t *ours, const json_t *theirs, bool one_rail)
 {
 	static const char *const links[] = { "tcp", "rc", "ud" };
 	bool tried = false, called_back = false;
@@ -76,7 +77,8 @@ static void try_links(struct check *check, const json_t *ours, const json_t *the
 	for (size_t i = 0; i < ARRAY_SIZE(links) && check->oob->line.fd >= 0; i++) {
 		struct endpoint_attr attr = { .provider = "weft",
 					      .links = links[i],
-					      .caps = PROBE_CAPS };
+					      .caps = PROBE_CAPS,
+					      .one_rail = one_rail };
 
 		if (!has_text(json_object_get(ours, "links"), links[i]) ||
 		    !has_text(json_object_get(theirs, "links"), links[i]))
@@ -84,7 +86,7 @@ static void try_links(struct check *check, const json_t *ours, const json_t *the
 		/* With tcp alone weft would not look at the verbs port, nor take its interface. */
 		if (!strcmp(links[i], "tcp"))
 			attr.iface = get_text(ours, "interface");
-		else
+		else if (one_rail)
 			attr.domain = get_text(ours, "name");
 		tried = true;
 		if (check_link(check, &attr, false) && !called_back) {
@@ -123,8 +125,9 @@ void check_path(struct check *check)
 		     get_text(far, "address"), check->oob->host);
 		compare_ports(check, get_object(near, "verbs"), get_object(far, "verbs"));
 		check_mtu(check, near, far);
-		try_links(check, near, far);
+		try_links(check, near, far, json_array_size(json_object_get(ours, "rails")) < 2);
 	}
+	check_rails(check, json_object_get(ours, "rails"), json_object_get(theirs, "rails"));
 	json_decref(ours);
 	json_decref(theirs);
 }
