@@ -17,6 +17,12 @@ static void have_word_sent(struct rig *rig, int rank, uint64_t word)
 	rig_call(rig, rank, inject_word, &word, sizeof(word));
 }
 
+static void await_unread_error(struct rig_ep *ep)
+{
+	rig_while(fi_cq_read(ep->cq, NULL, 0) != -FI_EAVAIL)
+		rig_idle();
+}
+
 RIG_TEST(loss, ends_the_receives_directed_at_a_killed_peer_and_no_others, IMPATIENT, .ranks = 3)
 {
 	uint64_t doomed[2], from_other = 0, from_any = 0;
@@ -48,6 +54,47 @@ RIG_TEST(loss, ends_a_receive_directed_at_a_peer_that_died_before_any_contact, I
 	post_receive(&rig->ep, &word, WORD, rig->remote->addr, 0);
 	await_error(&rig->ep, &word, "peer ");
 	rig_true(rig_counter(&rig->ep, "peers_lost") > 0);
+}
+
+/* Mercury cancels an RPC's receive when its send fails, and then heeds only FI_ECANCELED. */
+RIG_TEST(loss, gives_way_to_a_cancellation_until_it_is_read, IMPATIENT, .ranks = 2,
+	 .ep.addr_format = FI_SOCKADDR_IN)
+{
+	uint64_t request[2] = { 0 }, reply[2];
+	struct rig_ep *ep = &rig->ep;
+	fi_addr_t server = rig->remote->addr;
+
+	op_works(ep, rig->remote);
+	for (int i = 0; i < 2; i++)
+		post_receive(ep, &reply[i], WORD, server, 0);
+	rig_kill(rig, 1);
+	await_unread_error(ep);
+	rig_ok(fi_cancel(&ep->fid->fid, &reply[1]));
+	rig_equal(await_error(ep, &reply[0], "closed or died"), FI_ECONNRESET);
+	rig_failed(ep, &reply[1], FI_ECANCELED);
+
+	for (int i = 0; i < 2; i++)
+		rig_post(ep, fi_tsend(ep->fid, &request[i], WORD, NULL, server, 0, &request[i]));
+	await_unread_error(ep);
+	rig_ok(fi_cancel(&ep->fid->fid, &request[0]));
+	rig_failed(ep, &request[0], FI_ECANCELED);
+	rig_failed(ep, &request[1], FI_ECONNREFUSED);
+	rig_true(!rig_poll(ep, &(struct fi_cq_err_entry){ 0 }));
+}
+
+RIG_TEST(loss, of_completed_sends_is_not_hidden_by_a_cancellation, IMPATIENT, .ranks = 2)
+{
+	struct rig_ep *ep = &rig->ep;
+	uint64_t word = 0;
+
+	op_works(ep, rig->remote);
+	post_receive(ep, &word, WORD, rig->remote->addr, 0);
+	rig_stop(rig, 1);
+	rig_post(ep, fi_tinject(ep->fid, &word, WORD, rig->remote->addr, 0));
+	rig_kill(rig, 1);
+	await_unread_error(ep);
+	rig_ok(fi_cancel(&ep->fid->fid, &word));
+	rig_equal(await_error(ep, &word, "may not have arrived"), FI_ECONNRESET);
 }
 
 RIG_TEST(loss, keeps_what_a_peer_sent_before_it_closed, IMPATIENT, .ranks = 2,

@@ -23,8 +23,9 @@ struct weft_completion {
 	uint64_t data, tag;
 
 	fi_addr_t source;
-	int error;   /* positive, or 0; the next two are set only with it */
-	size_t lost; /* olen */
+	int error;	  /* positive, or 0; the next three are set only with it */
+	bool cancellable; /* the operation had no effect, and the entry tells of no other's loss */
+	size_t lost;	  /* olen */
 	/*
 	 * From malloc, or NULL, and the queue's once pushed: the sender's struct weft_name for
 	 * FI_EADDRNOTAVAIL, else a line of text that names the peer, the link and the cause.
@@ -46,6 +47,7 @@ WEFT_INLINE void weft_completion_copy(struct weft_completion *to,
 	to->source = from->source;
 	to->error = from->error;
 	if (from->error) {
+		to->cancellable = from->cancellable;
 		to->lost = from->lost;
 		to->detail = from->detail;
 	}
@@ -87,6 +89,11 @@ void weft_cq_ring_unreserve(struct weft_cq_ring *ring, size_t count);
 
 /* False unless an error is first in line. Its detail becomes the caller's. */
 bool weft_cq_ring_read_error(struct weft_cq_ring *ring, struct weft_completion *completion);
+/*
+ * Until its failure has been read, the program takes an operation for pending. Some that cancel it
+ * then wait for FI_ECANCELED alone, so this gives that error to a cancellable entry, if there is one.
+ */
+bool weft_cq_ring_cancel(struct weft_cq_ring *ring, const void *context);
 /* Takes the writers' lock, as a sleeper's last look must. Arming has taken the owner locks. */
 bool weft_cq_ring_is_empty(struct weft_cq_ring *ring);
 /* Counts in signals, and wakes sleepers. */

@@ -10,13 +10,14 @@ void weft_report_entry(struct weft_ep_state *ep, enum weft_opcode opcode, void *
 }
 
 void weft_request_fail(struct weft_ep_state *ep, const struct weft_request *request, int error,
-		       char *detail)
+		       char *detail, bool cancellable)
 {
 	struct weft_completion completion = {
 		.context = request->context,
 		.flags = weft_opcode_flags(request->opcode),
 		.source = FI_ADDR_NOTAVAIL,
 		.error = error,
+		.cancellable = cancellable,
 	};
 
 	completion.detail = detail;
@@ -31,5 +32,6 @@ void weft_request_report(struct weft_peer *peer, const struct weft_request *requ
 		weft_report_success(peer->ep, request->opcode, request->flags, request->context,
 				    request->length, request->counter);
 	else
-		weft_request_fail(peer->ep, request, error.code, weft_error_detail(peer, error));
+		weft_request_fail(peer->ep, request, error.code, weft_error_detail(peer, error),
+				  !peer->channel.opened);
 }

@@ -11,7 +11,7 @@ void weft_request_report(struct weft_peer *peer, const struct weft_request *requ
 			 struct weft_error error);
 /* The detail becomes the CQ's. */
 void weft_request_fail(struct weft_ep_state *ep, const struct weft_request *request, int error,
-		       char *detail);
+		       char *detail, bool cancellable);
 /* weft_report_success() for a request that gives an entry. */
 void weft_report_entry(struct weft_ep_state *ep, enum weft_opcode opcode, void *context,
 		       size_t length, uint64_t counter);

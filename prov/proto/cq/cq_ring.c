@@ -169,6 +169,27 @@ bool weft_cq_ring_read_error(struct weft_cq_ring *ring, struct weft_completion *
 	return found;
 }
 
+bool weft_cq_ring_cancel(struct weft_cq_ring *ring, const void *context)
+{
+	struct weft_cq_slot *entry = NULL;
+	bool found = false;
+
+	weft_lock(&ring->read_lock);
+	for (size_t left = weft_cq_ring_length(ring); left && !found; left--) {
+		entry = entry ? entry->next : ring->head;
+		found = entry->completion.error && entry->completion.cancellable &&
+			entry->completion.context == context;
+	}
+	if (found) {
+		free(entry->completion.detail);
+		entry->completion.detail = NULL;
+		entry->completion.error = FI_ECANCELED;
+		entry->completion.cancellable = false;
+	}
+	weft_unlock(&ring->read_lock);
+	return found;
+}
+
 bool weft_cq_ring_is_empty(struct weft_cq_ring *ring)
 {
 	bool empty;

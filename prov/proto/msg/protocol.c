@@ -79,13 +79,14 @@ void weft_msg_peer_opened(struct weft_peer *peer)
 		weft_credit_top_up(peer);
 }
 
-bool weft_msg_peer_lost(struct weft_peer *peer, bool told)
+bool weft_msg_peer_lost(struct weft_peer *peer, bool told, bool gap)
 {
 	struct weft_msg_worker *msg = &weft_worker_of(peer)->msg;
 	const struct weft_cq_producer *cqs = peer->ep->cqs;
 
 	weft_unexpected_forget_peer(peer);
-	told |= weft_sender_watch_peer_lost(peer) && cqs[WEFT_RX].ring == cqs[WEFT_TX].ring;
+	told |= weft_sender_watch_peer_lost(peer, told || !gap) &&
+		cqs[WEFT_RX].ring == cqs[WEFT_TX].ring;
 	weft_held_forget_peer(peer, told);
 	weft_map_remove(&msg->wants_tick, peer->channel.id);
 	msg->closing_peers -= peer->msg.closing;

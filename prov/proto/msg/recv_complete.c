@@ -14,7 +14,7 @@ struct weft_ep_state *weft_rxq_reporter(struct weft_rxq *rxq)
 }
 
 int weft_recv_report_error(struct weft_rxq *rxq, const struct weft_recv_request *request,
-			   const struct weft_peer *peer, struct weft_error error)
+			   const struct weft_peer *peer, struct weft_error error, bool cancellable)
 {
 	struct weft_completion completion = {
 		.context = request->context,
@@ -22,6 +22,7 @@ int weft_recv_report_error(struct weft_rxq *rxq, const struct weft_recv_request 
 		.tag = request->tag,
 		.source = FI_ADDR_NOTAVAIL,
 		.error = error.code,
+		.cancellable = cancellable,
 	};
 	struct weft_ep_state *ep = weft_rxq_reporter(rxq);
 
@@ -37,9 +38,10 @@ int weft_recv_report_error(struct weft_rxq *rxq, const struct weft_recv_request 
 }
 
 bool weft_recv_fail(struct weft_recv *receive, const struct weft_peer *peer,
-		    struct weft_error error)
+		    struct weft_error error, bool cancellable)
 {
-	if (weft_recv_report_error(receive->rxq, &receive->request, peer, error) == -FI_ENOMEM)
+	if (weft_recv_report_error(receive->rxq, &receive->request, peer, error, cancellable) ==
+	    -FI_ENOMEM)
 		return false;
 	weft_recv_retire(receive);
 	weft_recv_free(receive);

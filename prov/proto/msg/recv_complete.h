@@ -23,10 +23,10 @@ void weft_recv_report(struct weft_recv_end *end);
 void weft_recv_report_peek(const struct weft_arrival *arrival, void *context);
 /* For a request that has met no message. The peer may be NULL. -FI_ENOCQ or -FI_ENOMEM. */
 int weft_recv_report_error(struct weft_rxq *rxq, const struct weft_recv_request *request,
-			   const struct weft_peer *peer, struct weft_error error);
+			   const struct weft_peer *peer, struct weft_error error, bool cancellable);
 /* Ends a posted receive that has no gets in the same way. False if memory has run out. */
 bool weft_recv_fail(struct weft_recv *receive, const struct weft_peer *peer,
-		    struct weft_error error);
+		    struct weft_error error, bool cancellable);
 /* For an entry that concerns no message: the first endpoint with a CQ, else any, else NULL. */
 struct weft_ep_state *weft_rxq_reporter(struct weft_rxq *rxq);
 
@@ -48,6 +48,7 @@ WEFT_INLINE struct weft_completion weft_recv_entry(const struct weft_eager *eage
 		.tag = tagged ? eager->tag : 0,
 		.source = FI_ADDR_NOTAVAIL,
 		.error = 0,
+		.cancellable = false,
 		.lost = 0,
 		.detail = NULL,
 	};

@@ -91,7 +91,7 @@ void weft_rxq_disconnect(struct weft_rxq *rxq)
 	rxq->disconnected = true;
 	for (size_t i = 0; i < ARRAY_SIZE(rxq->matchers); i++) {
 		weft_list_for_each_safe(receive, next, &rxq->matchers[i].posted, posted.by_age)
-			weft_recv_fail(receive, NULL, cancelled);
+			weft_recv_fail(receive, NULL, cancelled, false);
 	}
 }
 
@@ -164,7 +164,7 @@ static int peek(struct weft_rxq *rxq, const struct weft_recv_request *request)
 
 	if (!msg)
 		return weft_recv_report_error(rxq, request, NULL,
-					      (struct weft_error){ FI_ENOMSG, NULL });
+					      (struct weft_error){ FI_ENOMSG, NULL }, false);
 	if (claims && weft_map_get(&rxq->unexpected.claimed, key))
 		return -FI_EINVAL;
 	cq = &arrival.ep->cqs[WEFT_RX];
@@ -293,20 +293,30 @@ static struct weft_recv *find_posted(struct weft_rxq *rxq, void *context)
 	return NULL;
 }
 
+static bool cancel_failed(struct weft_rxq *rxq, const void *context)
+{
+	struct weft_ep_state *ep = weft_rxq_reporter(rxq);
+	struct weft_cq_ring *ring = ep ? ep->cqs[WEFT_RX].ring : NULL;
+
+	return ring && weft_cq_ring_cancel(ring, context);
+}
+
 int weft_rxq_cancel(struct weft_rxq *rxq, void *context)
 {
 	struct weft_recv *receive;
+	bool found;
 	int err = 0;
 
 	weft_owner_enter(rxq->lock);
 	receive = find_posted(rxq, context);
+	found = receive || cancel_failed(rxq, context);
 	if (receive && receive->gets) {
 		/* A buffer that is still being filled is reported when its last get ends. */
 		weft_recv_retire(receive);
 		receive->cancelled = true;
-	} else if (receive && !weft_recv_fail(receive, NULL, cancelled)) {
+	} else if (receive && !weft_recv_fail(receive, NULL, cancelled, false)) {
 		err = -FI_ENOMEM;
 	}
 	weft_owner_exit(rxq->lock);
-	return err ?: receive != NULL;
+	return err ?: found;
 }

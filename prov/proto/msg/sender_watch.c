@@ -142,7 +142,7 @@ static bool is_still_heard(struct weft_rxq *rxq, uint64_t source)
 	return heard;
 }
 
-bool weft_sender_watch_peer_lost(struct weft_peer *peer)
+bool weft_sender_watch_peer_lost(struct weft_peer *peer, bool cancellable)
 {
 	const struct weft_channel *channel = &peer->channel;
 	struct weft_error error = { channel->error, channel->cause };
@@ -165,7 +165,7 @@ bool weft_sender_watch_peer_lost(struct weft_peer *peer)
 			if (first && is_still_heard(rxq, channel->name_id))
 				return false;
 			first = false;
-			weft_recv_fail(receive, peer, error);
+			weft_recv_fail(receive, peer, error, cancellable);
 		}
 	}
 	return !first;

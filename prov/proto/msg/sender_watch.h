@@ -17,7 +17,7 @@ void weft_sender_watch_start(struct weft_rxq *rxq);
 /* Makes the round if it is due. */
 void weft_sender_watch_tick(struct weft_worker *worker);
 /* Ends the receives that only this peer could have matched. Returns whether there were any. */
-bool weft_sender_watch_peer_lost(struct weft_peer *peer);
+bool weft_sender_watch_peer_lost(struct weft_peer *peer, bool cancellable);
 
 static inline bool weft_peer_is_watched(const struct weft_peer *peer)
 {

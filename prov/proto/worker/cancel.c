@@ -35,5 +35,7 @@ void weft_ep_cancel(struct weft_ep_state *ep, void *context)
 		if (active->peer->ep == ep && cancel(active, context))
 			break;
 	}
+	if (!active && ep->cqs[WEFT_TX].ring)
+		weft_cq_ring_cancel(ep->cqs[WEFT_TX].ring, context);
 	weft_owner_exit(ep->worker->links.lock);
 }

@@ -146,7 +146,7 @@ static void lost(struct weft_channel *channel)
 		channel->cause = cause;
 	}
 	weft_ctrl_drop(peer);
-	told = weft_msg_peer_lost(peer, fail_operations(peer));
+	told = weft_msg_peer_lost(peer, fail_operations(peer), gap);
 	if (gap)
 		weft_gap_report(peer, told);
 	channel->cause = NULL;

@@ -93,7 +93,8 @@ int weft_gap_refuse(struct weft_ep_state *ep, const struct weft_request *request
 	weft_request_fail(
 		ep, request, FI_ECONNRESET,
 		weft_format_detail(name, WEFT_LINK_KINDS,
-				   "it would have passed earlier messages that may be lost"));
+				   "it would have passed earlier messages that may be lost"),
+		true);
 	return 1;
 }
 
