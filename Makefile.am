@@ -1,6 +1,6 @@
 ACLOCAL_AMFLAGS = -I build-aux/m4
 
-AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS)
+AM_CPPFLAGS = -D_GNU_SOURCE -I$(srcdir)/include $(FABRIC_CFLAGS) -DWEFT_SYSCONFDIR=\"$(sysconfdir)\"
 AM_CFLAGS = $(WEFT_CFLAGS)
 
 # Each folder's Makefile.inc adds to these.

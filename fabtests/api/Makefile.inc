@@ -36,6 +36,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/rights.c \
 	fabtests/api/selection.c \
 	fabtests/api/sets.c \
+	fabtests/api/quirks.c \
 	fabtests/api/settings.c \
 	fabtests/api/sleeping.c \
 	fabtests/api/stats.c \

@@ -92,6 +92,8 @@ static const char *const infallible[] = {
 	"*environ", "sigpending", "sigtimedwait", "dl_iterate_phdr", "pthread_attr_*",
 	/* Only iWARP uses them. */
 	"rdma_*",
+	/* It only asks whether the site has a file of defaults. */
+	"access",
 	/* It only asks whose a process is. */
 	"kill",
 	/* It only asks for a NUMA node, for short time slices, whether a page is there, or for a userfaultfd. */

@@ -58,6 +58,8 @@ prov_libweft_la_SOURCES += \
 	prov/api/ext/host_report.h \
 	prov/api/ext/json.c \
 	prov/api/ext/json.h \
+	prov/api/ext/run_notice.c \
+	prov/api/ext/run_notice.h \
 	prov/api/ext/stats.c \
 	prov/api/ext/stats.h \
 	prov/api/fabric.c \

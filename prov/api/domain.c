@@ -11,6 +11,7 @@
 #include "api/cq/poll_set.h"
 #include "api/domain.h"
 #include "api/ep/endpoint.h"
+#include "api/ext/run_notice.h"
 #include "api/ext/stats.h"
 #include "api/info/check.h"
 #include "api/mr.h"
@@ -125,6 +126,15 @@ static int open_memory_domain(struct weft_domain *domain, const struct fi_info *
 	return err;
 }
 
+/* MPICH asks for manual progress. So another library of the same job is left alone. */
+static void limit_quirks(struct weft_settings *settings, const struct fi_domain_attr *attr)
+{
+	if (attr->data_progress != FI_PROGRESS_MANUAL)
+		settings->mpich_quirks = false;
+	if (settings->mpich_quirks && settings->atomics == WEFT_ATOMICS_AUTO)
+		settings->atomics = WEFT_ATOMICS_CPU;
+}
+
 static int configure(struct weft_domain *domain, const struct fi_info *info)
 {
 	static const struct fi_domain_attr defaults;
@@ -135,6 +145,7 @@ static int configure(struct weft_domain *domain, const struct fi_info *info)
 	err = weft_settings_read(&domain->settings);
 	if (err)
 		return err;
+	limit_quirks(&domain->settings, attr);
 
 	domain->format = info->addr_format;
 	domain->tclass = attr->tclass;
@@ -191,6 +202,9 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	weft_list_init(&domain->domain_counters);
 	weft_stats_report_register(domain);
 	domain->fabric->users++;
+	if (domain->settings.mpich_quirks)
+		domain->fabric->closes_in_use = true;
+	weft_run_notify();
 	*opened = &domain->fid;
 	return 0;
 }

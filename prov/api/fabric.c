@@ -13,8 +13,9 @@ static int fabric_close(struct fid *fid)
 {
 	struct weft_fabric *fabric = weft_container(fid, struct weft_fabric, fid.fid);
 
+	/* MPICH aborts on this error, which a window that was not freed causes. The memory stays. */
 	if (fabric->users)
-		return -FI_EBUSY;
+		return fabric->closes_in_use ? 0 : -FI_EBUSY;
 	free(fabric);
 	return 0;
 }

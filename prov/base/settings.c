@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
+#include <common/site_file.h>
 #include <weft/base/clock.h>
 #include <weft/base/file.h>
 #include <weft/base/log.h>
@@ -11,6 +12,7 @@
 #include "parse.h"
 
 #define PREFIX "FI_WEFT_"
+#define IN_SITE_FILE " in " WEFT_SITE_FILE
 #define HIDDEN "(hidden)"
 #define LINK_SEPARATORS "," WEFT_SPACES
 #define DEVICE_SEPARATORS ",;" WEFT_SPACES
@@ -216,6 +218,12 @@ static bool parse_pin_proof(const char *text, struct weft_settings *settings)
 	return settings->pin_proof_by_faults || !strcasecmp(text, "exact");
 }
 
+static bool parse_quirks(const char *text, struct weft_settings *settings)
+{
+	settings->mpich_quirks = !strcasecmp(text, "mpich");
+	return settings->mpich_quirks || !strcasecmp(text, "none");
+}
+
 static bool parse_timeout(const char *text, struct weft_settings *settings)
 {
 	double seconds, time;
@@ -274,6 +282,7 @@ SHOW(traffic_class, settings->traffic_class != WEFT_UNSET, "%d", settings->traff
 SHOW(unexpected_limit, true, "%zu", settings->unexpected_limit)
 SHOW(pin_cache, true, "%zu", settings->pin_cache)
 SHOW(pin_proof, true, "%s", settings->pin_proof_by_faults ? "faults" : "exact")
+SHOW(quirks, true, "%s", settings->mpich_quirks ? "mpich" : "none")
 SHOW(timeout, true, "%jums", (uintmax_t)(settings->timeout / WEFT_MILLISECOND))
 SHOW(max_qps, true, "%d", settings->max_qps)
 
@@ -317,6 +326,8 @@ static const struct setting table[] = {
 	{ "pin_proof",
 	  "faults also caches the buffers of sends and writes without CAP_SYS_ADMIN, by a proof that is not exact",
 	  "exact or faults", "exact", parse_pin_proof, show_pin_proof, false },
+	{ "quirks", "Allows for the faults of a library; weft run sets it", "none or mpich", "none",
+	  parse_quirks, show_quirks, false },
 	{ "timeout", "How soon a peer that is cut off is given up",
 	  "a time from 2s to 24h, such as 30, 2.5s or 5min", "10s", parse_timeout, show_timeout,
 	  false },
@@ -334,7 +345,8 @@ void weft_settings_define(void)
 }
 
 /* Once for each setting: one fi_getinfo of the consumer's may read them many times. */
-static void complain(const struct setting *setting, const char *variable, const char *value)
+static void complain(const struct setting *setting, const char *variable, const char *value,
+		     const char *place)
 {
 	static atomic_bool told[ARRAY_SIZE(table)];
 	char text[80];
@@ -342,10 +354,11 @@ static void complain(const struct setting *setting, const char *variable, const 
 	if (!weft_log_once(&told[setting - table]))
 		return;
 	if (setting->secret)
-		weft_print_stderr("%s is not valid: it takes %s", variable, setting->takes);
+		weft_print_stderr("%s%s is not valid: it takes %s", variable, place,
+				  setting->takes);
 	else
-		weft_print_stderr("%s='%s' is not valid: it takes %s", variable,
-				  weft_printable(text, sizeof(text), value), setting->takes);
+		weft_print_stderr("%s='%s'%s is not valid: it takes %s", variable,
+				  weft_printable(text, sizeof(text), value), place, setting->takes);
 }
 
 static bool parse_trimmed(const struct setting *setting, const char *value,
@@ -369,7 +382,7 @@ static const char *variable_of(const struct setting *setting, char variable[WEFT
 	return variable;
 }
 
-/* NULL if it is not set. */
+/* NULL if it is not in the environment. */
 static const char *look_up(const struct setting *setting, char variable[WEFT_VARIABLE_MAX])
 {
 	char *value = NULL;
@@ -383,14 +396,16 @@ static const char *look_up(const struct setting *setting, char variable[WEFT_VAR
 	return value;
 }
 
-static bool read_one(const struct setting *setting, struct weft_settings *settings)
+static bool read_one(const struct setting *setting, const struct weft_site_file *site,
+		     struct weft_settings *settings)
 {
 	char variable[WEFT_VARIABLE_MAX];
-	const char *value = look_up(setting, variable);
+	const char *own = look_up(setting, variable);
+	const char *value = own ?: weft_site_file_get(site, variable);
 
 	if (!value || parse_trimmed(setting, value, settings))
 		return true;
-	complain(setting, variable, value);
+	complain(setting, variable, value, own ? "" : IN_SITE_FILE);
 	return false;
 }
 
@@ -431,7 +446,7 @@ static bool is_unknown(const char *entry)
 	return true;
 }
 
-static void warn_of(const char *entry)
+static void warn_of(const char *entry, const char *place)
 {
 	char name[WEFT_VARIABLE_MAX], text[2 * WEFT_VARIABLE_MAX], variable[WEFT_VARIABLE_MAX];
 	int length = (int)weft_min(strcspn(entry, "="), sizeof(name) - 1);
@@ -440,38 +455,44 @@ static void warn_of(const char *entry)
 	snprintf(name, sizeof(name), "%.*s", length, entry);
 	weft_printable(text, sizeof(text), name);
 	if (meant)
-		weft_print_stderr("%s is not a setting, and is ignored; did you mean %s?", text,
-				  variable_of(meant, variable));
+		weft_print_stderr("%s%s is not a setting, and is ignored; did you mean %s?", text,
+				  place, variable_of(meant, variable));
 	else
-		weft_print_stderr("%s is not a setting, and is ignored; see fi_weft(7)", text);
+		weft_print_stderr("%s%s is not a setting, and is ignored; see fi_weft(7)", text,
+				  place);
 }
 
 /* Once in a process, like the complaints. */
-static void warn_of_unknown_names(void)
+static void warn_of_unknown_names(const struct weft_site_file *site)
 {
 	static atomic_bool told;
 	bool telling = false;
 
 	for (char **entry = environ; entry && *entry; entry++) {
-		if (!is_unknown(*entry))
-			continue;
-		if (!telling && !weft_log_once(&told))
-			return;
-		telling = true;
-		warn_of(*entry);
+		if (is_unknown(*entry) && (telling = telling || weft_log_once(&told)))
+			warn_of(*entry, "");
+	}
+	weft_site_file_for_each(entry, site) {
+		if (is_unknown(entry) && (telling = telling || weft_log_once(&told)))
+			warn_of(entry, IN_SITE_FILE);
 	}
 }
 
 int weft_settings_read(struct weft_settings *settings)
 {
-	int err = 0;
+	static atomic_bool told;
+	struct weft_site_file site;
+	int err = weft_site_file_read(&site, WEFT_SITE_FILE) ? 0 : -FI_EINVAL;
 
-	warn_of_unknown_names();
+	if (err && weft_log_once(&told))
+		weft_print_stderr("%s %s", WEFT_SITE_FILE, site.problem);
+	warn_of_unknown_names(&site);
 	*settings = defaults;
 	for (size_t i = 0; i < ARRAY_SIZE(table); i++) {
-		if (!read_one(&table[i], settings))
+		if (!read_one(&table[i], &site, settings))
 			err = -FI_EINVAL;
 	}
+	free(site.entries);
 	return err;
 }
 
@@ -479,18 +500,23 @@ bool weft_setting_view(size_t index, struct weft_setting_view *view)
 {
 	struct weft_settings settings = defaults;
 	const struct setting *setting;
-	const char *value;
+	struct weft_site_file site;
+	const char *value, *own;
 
 	if (index >= ARRAY_SIZE(table))
 		return false;
 	setting = &table[index];
 	*view = (struct weft_setting_view){ .takes = setting->takes };
-	value = look_up(setting, view->variable);
+	weft_site_file_read(&site, WEFT_SITE_FILE);
+	own = look_up(setting, view->variable);
+	value = own ?: weft_site_file_get(&site, view->variable);
 	view->given = value && value[strspn(value, WEFT_SPACES)];
+	view->by_site = view->given && !own;
 	view->valid = !view->given || parse_trimmed(setting, value, &settings);
 	if (view->valid)
 		setting->show(&settings, view->value);
 	else
 		snprintf(view->value, sizeof(view->value), "%s", setting->secret ? HIDDEN : value);
+	free(site.entries);
 	return true;
 }

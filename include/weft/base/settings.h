@@ -60,7 +60,8 @@ struct weft_settings {
 	enum weft_atomics_policy atomics;
 	enum weft_single_copy single_copy;
 	bool background_progress;
-	bool manual_progress;	  /* for a consumer that leaves it open */
+	bool manual_progress; /* for a consumer that leaves it open */
+	bool mpich_quirks;
 	size_t unexpected_limit;  /* bytes of payload an endpoint keeps for unmatched messages */
 	size_t pin_cache;	  /* bytes that the registration cache may keep pinned */
 	bool pin_proof_by_faults; /* it may go by page faults where it has no exact proof */
@@ -78,13 +79,16 @@ struct weft_settings {
 struct weft_setting_view {
 	char variable[WEFT_VARIABLE_MAX];
 	const char *takes;
-	bool given, valid;
+	bool given, by_site, valid;
 	/* As it was understood, or as given if wrong; empty if there is none. */
 	char value[PATH_MAX];
 };
 
 void weft_settings_define(void);
-/* Reads them afresh. A wrong value is named on standard error, and gives -FI_EINVAL. */
+/*
+ * Reads them afresh, from the environment and else the site's file. A wrong value or line is named on
+ * standard error, and gives -FI_EINVAL.
+ */
 int weft_settings_read(struct weft_settings *settings);
 /* False past the last. It prints nothing, and never shows a secret. */
 bool weft_setting_view(size_t index, struct weft_setting_view *view);

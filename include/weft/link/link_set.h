@@ -102,6 +102,7 @@ struct weft_progress {
 	atomic_bool polled;	     /* by the application, since the service thread last checked */
 	atomic_bool automatic;	     /* the service thread moves data too */
 	atomic_bool armed;  /* the service thread waits for the links' events, not for a time */
+	bool in_service;    /* the service thread is at work */
 	bool in_background; /* the service thread is at work, and the application is away */
 	bool poll_later;
 	unsigned int handshakes; /* under way: the connection manager counts them */

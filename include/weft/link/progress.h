@@ -59,6 +59,17 @@ static inline int weft_progress_fd(const struct weft_link_set *set)
 	return set->data_fds.fd;
 }
 
+static inline bool weft_progress_in_service(const struct weft_link_set *set)
+{
+	return set->progress.in_service;
+}
+
+/* Has the application's next poll make a tick, and wakes nobody. */
+static inline void weft_progress_tick_on_poll(struct weft_link_set *set)
+{
+	atomic_store(&set->progress.tick_wanted, true);
+}
+
 static inline bool weft_progress_in_background(const struct weft_link_set *set)
 {
 	return set->progress.in_background;

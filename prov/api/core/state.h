@@ -17,6 +17,7 @@
 struct weft_fabric {
 	struct fid_fabric fid;
 	atomic_size_t users;
+	atomic_bool closes_in_use;
 };
 
 struct weft_domain {

@@ -1,5 +1,6 @@
 #include <stdlib.h>
 #include <rdma/fi_ext_weft.h>
+#include <common/site_file.h>
 #include <weft/base/limits.h>
 #include <weft/proto/pin_cache_info.h>
 #include "domain_report.h"
@@ -17,6 +18,7 @@ static bool print_settings(FILE *out)
 		weft_json_begin_named(out, !i, view.variable);
 		weft_json_add_text(out, "value", view.value);
 		weft_json_add_bool(out, "given", view.given);
+		weft_json_add_text(out, "file", view.by_site ? WEFT_SITE_FILE : NULL);
 		weft_json_add_bool(out, "valid", view.valid);
 		weft_json_add_text(out, "takes", view.takes);
 		fputc('}', out);

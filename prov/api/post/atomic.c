@@ -358,20 +358,33 @@ static int count_limit(const struct weft_options *options, enum weft_atomic_fami
 	return 0;
 }
 
+/*
+ * MPICH 5 looks operations up under the wrong numbers, and uses no atomics unless pairs such as a
+ * comparing FI_MIN are valid. It never posts those. It takes long double for a float of 128 bits.
+ */
+static int valid(struct fid_ep *ep, enum weft_atomic_family family, enum fi_datatype datatype,
+		 enum fi_op op, size_t *count)
+{
+	const struct weft_context *context = weft_ep(ep)->context;
+
+	if (context->domain->settings.mpich_quirks && datatype != FI_LONG_DOUBLE)
+		family = op >= FI_CSWAP ? WEFT_FAMILY_COMPARE : WEFT_FAMILY_FETCH;
+	return count_limit(&context->options, family, datatype, op, count);
+}
+
 static int plain_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_PLAIN, datatype, op, count);
+	return valid(ep, WEFT_FAMILY_PLAIN, datatype, op, count);
 }
 
 static int fetch_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_FETCH, datatype, op, count);
+	return valid(ep, WEFT_FAMILY_FETCH, datatype, op, count);
 }
 
 static int compare_valid(struct fid_ep *ep, enum fi_datatype datatype, enum fi_op op, size_t *count)
 {
-	return count_limit(&weft_ep(ep)->context->options, WEFT_FAMILY_COMPARE, datatype, op,
-			   count);
+	return valid(ep, WEFT_FAMILY_COMPARE, datatype, op, count);
 }
 
 int weft_atomic_query(struct fid_domain *domain, enum fi_datatype datatype, enum fi_op op,

@@ -301,13 +301,14 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		if (!weft_outsider_try_enter(set->lock))
 			return now + CHECK_MIN;
 		store_relaxed(&set->progress.armed, false);
+		set->progress.in_service = true;
 		set->progress.in_background =
 			background ? takes_over : !load_relaxed(&set->progress.polled);
 		if (atomic_load(&set->progress.tick_wanted))
 			weft_stats_add(set->stats, WEFT_STAT_background_events, tick(set));
 		if (takes_over && !take_over(set))
 			next = 0;
-		set->progress.in_background = false;
+		set->progress.in_service = set->progress.in_background = false;
 		if (load_relaxed(&set->progress.unlocked_wanted) && work_unlocked(set, false))
 			return 0;
 		weft_outsider_exit(set->lock);

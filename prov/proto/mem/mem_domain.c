@@ -32,6 +32,7 @@ int weft_md_open(const struct weft_rail *rails, unsigned int rail_count,
 	md->pid = getpid();
 	md->links = settings->links;
 	md->policy = settings->atomics;
+	md->atomics_in_calls = settings->mpich_quirks && md->policy == WEFT_ATOMICS_CPU;
 	md->single_copy = settings->single_copy;
 	md->unexpected_limit = settings->unexpected_limit;
 	md->timeout = settings->timeout;

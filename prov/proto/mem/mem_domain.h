@@ -26,6 +26,8 @@ struct weft_mem_domain {
 	pid_t pid;
 	unsigned int links;
 	enum weft_atomics_policy policy;
+	/* The program updates the same words itself between its calls, so nothing else may then. */
+	bool atomics_in_calls;
 	enum weft_single_copy single_copy;
 	size_t unexpected_limit;
 	uint64_t timeout;

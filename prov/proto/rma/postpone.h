@@ -1,6 +1,6 @@
 /*
- * An atomic whose latch is taken waits here, with all that its peer sends after it. So that peer's
- * order is kept, and the others go on.
+ * An atomic waits here if its latch is taken, or if it is left to a call of the program. So does all
+ * that its peer sends after it: that peer's order is kept, and the others go on.
  */
 #pragma once
 

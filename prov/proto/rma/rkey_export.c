@@ -103,8 +103,9 @@ static void fill_for_neighbour(struct weft_rkey_info *info, struct weft_ep_state
 	const struct weft_mem_domain *md = ep->worker->md;
 	const struct weft_region_attr *attr = &region->attr;
 	/* Only that policy ever takes shared memory from the CPUs. */
-	uint32_t rights =
-		rights_of(ep, region, md->policy != WEFT_ATOMICS_NIC || !md->nics[WEFT_HOME_RAIL]);
+	uint32_t rights = rights_of(ep, region,
+				    !md->atomics_in_calls && (md->policy != WEFT_ATOMICS_NIC ||
+							      !md->nics[WEFT_HOME_RAIL]));
 	enum weft_vma_kind mapping = md->remaps ? weft_vma_examine(attr->base, attr->length,
 								   attr->access & FI_REMOTE_WRITE) :
 						  weft_region_mapping(region);

@@ -182,6 +182,11 @@ static void note_status(struct weft_peer *peer, enum weft_status status)
 		weft_peer_out_of_memory(peer);
 }
 
+static inline bool atomics_await_a_call(const struct weft_worker *worker)
+{
+	return unlikely(weft_progress_in_service(&worker->links)) && worker->md->atomics_in_calls;
+}
+
 static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct fragment fragment;
@@ -199,6 +204,11 @@ static WEFT_NOINLINE void serve_fragment(struct weft_peer *peer, const void *mes
 		weft_rkey_export(peer, fragment.ranges->key, fragment.opcode, hdr->flags);
 	if (fragment.opcode == WEFT_OP_READ) {
 		start_read(peer, &fragment);
+		return;
+	}
+	if (fragment.opcode != WEFT_OP_WRITE && atomics_await_a_call(weft_worker_of(peer)) &&
+	    weft_postpone(peer, message, length)) {
+		weft_progress_tick_on_poll(&weft_worker_of(peer)->links);
 		return;
 	}
 
@@ -235,7 +245,8 @@ WEFT_INLINE bool serve_word(struct weft_peer *peer, const struct weft_small_acce
 	if (!weft_is_word_op((enum weft_atomic_family)(opcode - WEFT_OP_ATOMIC), access->datatype,
 			     access->op) ||
 	    request->range.length != sizeof(uint64_t) ||
-	    length != (1 + update.swap) * sizeof(uint64_t))
+	    length != (1 + update.swap) * sizeof(uint64_t) ||
+	    atomics_await_a_call(weft_worker_of(peer)))
 		return false;
 	resolved = weft_resolve_small(peer, &request->range, weft_access_needed(opcode, FI_SUM));
 	if (unlikely(!resolved.region))

@@ -1,0 +1,11 @@
+/*
+ * How a process tells `weft run` that it has opened weft. The variable holds a TCP port, some
+ * addresses and the path of an empty file, with a comma after each but the last. The process makes
+ * that file longer if it can see it, and else connects to the port.
+ */
+#pragma once
+
+#define WEFT_NOTICE_VARIABLE "WEFT_RUN_NOTICE"
+/* No file of another name is touched. */
+#define WEFT_NOTICE_FILE "/.weft-run-"
+#define WEFT_NOTICE_ADDRESSES 16
