@@ -89,6 +89,7 @@ void epoch_lock_self(void);
 void epoch_busy_target(void);
 void window_dynamic(void);
 void window_loop(void);
+void cable_pulled(void);
 void threads_put(void);
 void threads_get(void);
 void threads_accumulate(void);

@@ -34,6 +34,7 @@ static const struct {
 	CASE(threads_fetch_and_op),
 	CASE(threads_compare_and_swap),
 	CASE(threads_mixed),
+	CASE(cable_pulled),
 };
 
 static enum link link_under_test(void)
@@ -69,6 +70,9 @@ static void join_job(void)
 
 static bool is_chosen(const char *name, char **prefixes)
 {
+	/* Only this case has, and needs, hosts with cables. */
+	if (!strcmp(name, "cable_pulled") != !!getenv("WEFT_TEST_CABLES"))
+		return false;
 	for (char **prefix = prefixes; *prefix; prefix++)
 		if (!strncmp(name, *prefix, strlen(*prefix)))
 			return true;
@@ -84,7 +88,8 @@ static void run_case(size_t index)
 	counters_restart();
 	MPI_Barrier(MPI_COMM_WORLD);
 	cases[index].run();
-	expect_link();
+	if (cases[index].run != cable_pulled)
+		expect_link();
 	MPI_Barrier(MPI_COMM_WORLD);
 	if (job.rank == 0) {
 		printf("ok %s, %.2f s\n", job.running, MPI_Wtime() - start);
