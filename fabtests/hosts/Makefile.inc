@@ -1,5 +1,6 @@
 check_PROGRAMS += fabtests/hosts/host-tests
 fabtests_hosts_host_tests_SOURCES = \
+	fabtests/hosts/addresses.c \
 	fabtests/hosts/callers.c \
 	fabtests/hosts/limits.c \
 	fabtests/hosts/names.c \

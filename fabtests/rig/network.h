@@ -9,7 +9,7 @@
 
 /* As include/weft/base/name.h has it. */
 struct opaque_name {
-	uint16_t magic, family, port, zero;
+	uint16_t magic, family, port, other_port;
 	uint8_t ip[16];
 	uint64_t incarnation, token;
 };

@@ -50,7 +50,8 @@ Test(name, is_invalid_with_any_stray_field)
 
 	bad[0].magic = 0;
 	bad[1].family = AF_UNIX;
-	bad[2].zero = 1;
+	bad[2] = make_name("127.0.0.1", 1);
+	bad[2].other_port = 1;
 	bad[3].ip[4] = 1;
 	bad[4].token = 0;
 	bad[5].incarnation = 0;

@@ -93,6 +93,13 @@ int weft_datagram_socket(void)
 	return mark_and_unlock(socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
+int weft_netlink_socket(int protocol)
+{
+	pthread_mutex_lock(&lock);
+	return mark_and_unlock(
+		socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, protocol));
+}
+
 int weft_socket_pair(int *other)
 {
 	int ends[2] = { -1, -1 };

@@ -21,10 +21,11 @@ bool weft_name_is_valid(const struct weft_name *name)
 {
 	struct in6_addr ip;
 
-	if (name->magic != WEFT_NAME_MAGIC || name->zero || !name->incarnation != !name->token)
+	if (name->magic != WEFT_NAME_MAGIC || !name->incarnation != !name->token ||
+	    (name->other_port && !weft_name_is_opaque(name)))
 		return false;
 	if (name->family == AF_INET)
-		return zero_from(name, IPV4_SIZE);
+		return name->other_port || zero_from(name, IPV4_SIZE);
 	/* A link-local address means nothing without a scope, and a mapped one has its IPv4 form. */
 	memcpy(&ip, name->ip, sizeof(ip));
 	return name->family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&ip) &&
@@ -33,7 +34,14 @@ bool weft_name_is_valid(const struct weft_name *name)
 
 bool weft_name_is_wildcard(const struct weft_name *name)
 {
-	return zero_from(name, 0);
+	return name->family == AF_INET ? !name->ipv4.s_addr : zero_from(name, 0);
+}
+
+bool weft_name_is_loopback(const struct weft_name *name)
+{
+	struct in6_addr ip = weft_name_to_ipv6(name);
+
+	return weft_name_is_ipv4_loopback(name) || IN6_IS_ADDR_LOOPBACK(&ip);
 }
 
 int weft_name_from_sockaddr(struct weft_name *name, const void *sockaddr)
@@ -86,6 +94,27 @@ struct in6_addr weft_name_to_ipv6(const struct weft_name *name)
 
 	memcpy(ip.s6_addr + IPV6_SIZE - size, name->ip, size);
 	return ip;
+}
+
+struct weft_name weft_name_from_ipv6(const struct in6_addr *ip, uint16_t port)
+{
+	struct sockaddr_in6 address = { .sin6_family = AF_INET6,
+					.sin6_port = port,
+					.sin6_addr = *ip };
+	struct weft_name name;
+
+	weft_name_from_sockaddr(&name, &address);
+	return name;
+}
+
+struct weft_name weft_name_address(const struct weft_name *name)
+{
+	struct weft_name address = { .magic = name->magic,
+				     .family = name->family,
+				     .port = name->port };
+
+	memcpy(address.ip, name->ip, name->family == AF_INET ? IPV4_SIZE : IPV6_SIZE);
+	return address;
 }
 
 uint64_t weft_name_id(const struct weft_name *name)

@@ -45,12 +45,32 @@ prov_libweft_la_SOURCES += \
 	prov/link/core/progress.c \
 	prov/link/core/reassembly.c \
 	prov/link/core/reassembly.h \
+	prov/link/host/doubts.c \
+	prov/link/host/doubts.h \
 	prov/link/host/netif.c \
 	prov/link/host/netif.h \
+	prov/link/host/netif_list.c \
+	prov/link/host/netif_list.h \
 	prov/link/host/route.c \
 	prov/link/host/route.h \
 	prov/link/host/sysfs.c \
 	prov/link/host/sysfs.h \
+	prov/link/ip/detour.c \
+	prov/link/ip/detour.h \
+	prov/link/ip/dial.c \
+	prov/link/ip/dial.h \
+	prov/link/ip/hosts.c \
+	prov/link/ip/hosts.h \
+	prov/link/ip/ip.c \
+	prov/link/ip/ip.h \
+	prov/link/ip/paths.c \
+	prov/link/ip/paths.h \
+	prov/link/ip/race.c \
+	prov/link/ip/race.h \
+	prov/link/ip/report.c \
+	prov/link/ip/report.h \
+	prov/link/ip/rest.h \
+	prov/link/ip/state.h \
 	prov/link/links.c \
 	prov/link/links.h \
 	prov/link/listener/accept_queue.c \
@@ -61,6 +81,7 @@ prov_libweft_la_SOURCES += \
 	prov/link/listener/conn_request.c \
 	prov/link/listener/listener.c \
 	prov/link/listener/listener_impl.h \
+	prov/link/listener/netif_sockets.c \
 	prov/link/port/describe.c \
 	prov/link/port/describe.h \
 	prov/link/port/discovery.c \

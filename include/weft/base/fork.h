@@ -13,6 +13,7 @@ struct msghdr;
 int weft_socket(int family);
 int weft_accept(int listener);
 int weft_datagram_socket(void);
+int weft_netlink_socket(int protocol);
 int weft_socket_pair(int *other);
 int weft_eventfd(void);
 int weft_io_uring(unsigned int entries, struct io_uring_params *params);

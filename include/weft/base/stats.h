@@ -19,7 +19,7 @@
 	X(single_copies) X(shared_copies) X(windows_mapped) X(wakeups) \
 	X(peers_self) X(peers_shm) X(peers_rc) X(peers_ud) X(peers_tcp) X(peers_lost) X(peers_failed) X(peers_removed) X(peers_moved) X(calls_queued) \
 	X(datagrams_refused) X(datagrams_duplicate) X(address_handles) X(qp_resets) \
-	X(reconnects) X(retransmits) X(qp_created) X(qp_destroyed) X(background_events) \
+	X(reconnects) X(failovers) X(rails_restored) X(retransmits) X(qp_created) X(qp_destroyed) X(background_events) \
 	X(qp_active) X(qp_dead) X(qp_reused) \
 	X(receives_added) X(credits_reclaimed) X(credits_expired) X(fragments_queued) X(peers_declined) \
 	X(confirming_reads) X(sinks_pinned) X(rdma_cm_rejected) \

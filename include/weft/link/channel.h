@@ -49,6 +49,12 @@ struct weft_channel {
 	uint64_t id, remote_id;
 	uint32_t remote_incarnation; /* its low half */
 	uint32_t label;		     /* the worker's, in what would be padding */
+
+	/* These belong to prov/link/ip/. The masks have a bit for each of this host's interfaces. */
+	struct weft_host *host; /* or NULL */
+	uint16_t netifs_used, netifs_lost;
+	uint8_t netif; /* on tcp, the place of its socket's, from 1; else 0 */
+	bool on_detour;
 };
 
 /* Stands for a context of an endpoint in tables. */

@@ -35,6 +35,7 @@ struct weft_connect_params {
  */
 struct weft_conn_request {
 	struct weft_name local, remote; /* the ends of its socket */
+	bool unconfined;		/* as its listener is */
 	const struct weft_private_data *private_data;
 	struct weft_secret secret; /* it may outlive its listener */
 	struct weft_incoming *incoming;

@@ -32,6 +32,8 @@ struct weft_listener_attr {
 	struct weft_name bind;	    /* may be a wildcard, and have port 0 */
 	struct weft_name advertise; /* the address for the name, when bind is a wildcard */
 	bool opaque;
+	bool unconfined;     /* the user has not chosen its network: peers may use any interface */
+	uint16_t other_port; /* where to listen on those if it is free, or 0 */
 	unsigned int ctx_count;
 	const void *key; /* copied */
 	size_t key_length;

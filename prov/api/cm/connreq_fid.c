@@ -106,7 +106,7 @@ void weft_pep_backlog_clear(struct weft_pep_backlog *backlog)
 }
 
 struct weft_connreq_fid *weft_connreq_fid_claim(const struct fid *handle, struct weft_name *local,
-						struct weft_name *remote)
+						struct weft_name *remote, bool *unconfined)
 {
 	struct weft_connreq_fid *connreq;
 
@@ -116,6 +116,7 @@ struct weft_connreq_fid *weft_connreq_fid_claim(const struct fid *handle, struct
 		leave_backlog(connreq);
 		*local = connreq->request->local;
 		*remote = connreq->request->remote;
+		*unconfined = connreq->request->unconfined;
 	} else {
 		connreq = NULL;
 	}

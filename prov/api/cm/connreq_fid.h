@@ -28,7 +28,7 @@ void weft_pep_backlog_clear(struct weft_pep_backlog *backlog);
 
 /* NULL unless it is an unclaimed one. Gives the names of the two ends. */
 struct weft_connreq_fid *weft_connreq_fid_claim(const struct fid *handle, struct weft_name *local,
-						struct weft_name *remote);
+						struct weft_name *remote, bool *unconfined);
 /* For accepting it. -FI_EINVAL if it has had its answer, and -FI_EACCES if it was made under another key. */
 int weft_connreq_fid_take(struct weft_connreq_fid *connreq, const struct weft_secret *key,
 			  struct weft_conn_request **request);

@@ -19,7 +19,7 @@ struct pep {
 	unsigned int generation; /* of the process that opened it */
 	struct fi_info *info;	 /* the template for each request's info */
 	struct weft_secret key;
-	unsigned int links;
+	struct weft_settings settings;
 	struct weft_resource *resources, *resource;
 	int resource_count;
 
@@ -104,13 +104,16 @@ static void take_name(struct pep *pep, const struct weft_name *source)
 	weft_handles_unlock();
 }
 
-static int bind_to(struct pep *pep, const struct weft_name *source)
+/* The info is NULL for fi_setname. */
+static int bind_to(struct pep *pep, const struct fi_info *info, const struct weft_name *source)
 {
 	struct weft_listener_attr attr =
 		weft_listener_attr_for(pep->resource, pep->info->addr_format, source, &pep->key);
 	struct weft_listener *listener;
-	int err = weft_listener_open_passive(&attr, &pep->backlog.conn_handler, &listener);
+	int err;
 
+	attr.unconfined = weft_source_is_unconfined(&pep->settings, info, source);
+	err = weft_listener_open_passive(&attr, &pep->backlog.conn_handler, &listener);
 	if (err)
 		return err;
 	if (pep->listener)
@@ -134,7 +137,7 @@ static int set_name(struct fid *fid, void *address, size_t length)
 	else if (weft_name_has_address(&pep->name, &name))
 		take_name(pep, &name);
 	else
-		err = bind_to(pep, &name);
+		err = bind_to(pep, NULL, &name);
 	pthread_mutex_unlock(&pep->lock);
 	return err;
 }
@@ -177,7 +180,7 @@ static int start(struct pep *pep)
 	err = weft_eq_add_source(pep->eq, progress_listener, pep->listener);
 	if (err)
 		return err;
-	err = weft_listener_listen(pep->listener, pep->links);
+	err = weft_listener_listen(pep->listener, pep->settings.links);
 	if (err)
 		weft_eq_drop_source(pep->eq, pep->listener);
 	pep->listening = !err;
@@ -319,25 +322,23 @@ static int keep_info(struct pep *pep, const struct fi_info *info)
 
 static int configure(struct pep *pep, const struct fi_info *info)
 {
-	struct weft_settings settings;
 	struct weft_name source;
-	int index, err = weft_settings_read(&settings);
+	int index, err = weft_settings_read(&pep->settings);
 
 	if (!err)
-		err = weft_domain_key(info, &settings, &pep->key);
+		err = weft_domain_key(info, &pep->settings, &pep->key);
 	if (!err)
 		err = weft_endpoint_key(info, &pep->key) ?: keep_info(pep, info);
 	if (err)
 		return err;
-	pep->links = settings.links;
-	pep->resource_count = weft_resources_list(&settings, &pep->resources);
+	pep->resource_count = weft_resources_list(&pep->settings, &pep->resources);
 	if (pep->resource_count < 0)
 		return pep->resource_count;
 	index = weft_domain_resource(info, pep->resources, pep->resource_count);
 	if (index < 0)
 		return index;
 	pep->resource = &pep->resources[index];
-	return weft_source_of(pep->resource, info, &source) ?: bind_to(pep, &source);
+	return weft_source_of(pep->resource, info, &source) ?: bind_to(pep, info, &source);
 }
 
 int weft_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pep **opened,

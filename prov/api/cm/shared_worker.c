@@ -14,7 +14,8 @@ static bool suits(const struct shared_worker *shared, const struct weft_shared_w
 {
 	return weft_name_has_ip(&shared->attr.address, &attr->address) &&
 	       shared->attr.rxq == attr->rxq && shared->attr.shared_memory == attr->shared_memory &&
-	       shared->attr.tclass == attr->tclass && weft_secret_equals(&shared->key, attr->key);
+	       shared->attr.unconfined == attr->unconfined && shared->attr.tclass == attr->tclass &&
+	       weft_secret_equals(&shared->key, attr->key);
 }
 
 static void destroy(struct shared_worker *shared)
@@ -35,6 +36,7 @@ static int start(struct shared_worker *shared, struct weft_domain *domain)
 	int err;
 
 	attr.bind.port = 0;
+	attr.unconfined = shared->attr.unconfined;
 	attr.ctx_count = 1;
 	err = weft_listener_open(&attr, &shared->listener);
 	if (!err)

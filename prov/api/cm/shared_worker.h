@@ -17,6 +17,7 @@ struct weft_shared_worker_attr {
 	const struct weft_secret *key;
 	uint32_t tclass;
 	bool shared_memory;
+	bool unconfined; /* as in struct weft_listener_attr */
 };
 
 int weft_shared_worker_get(struct weft_domain *domain, const struct weft_shared_worker_attr *attr,

@@ -6,6 +6,7 @@
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include <weft/base/limits.h>
+#include <weft/base/map.h>
 #include "address.h"
 #include "compat.h"
 
@@ -39,6 +40,40 @@ static size_t size_by_family(uint32_t format, uint16_t family)
 	return 0;
 }
 
+/* Each form has two bytes that mean nothing in an address with no token. */
+static size_t mark_offset(const void *address)
+{
+	uint16_t family;
+
+	memcpy(&family, address, sizeof(family));
+	if (family == WEFT_NAME_MAGIC)
+		return offsetof(struct weft_name, other_port);
+	return family == AF_INET ? offsetof(struct sockaddr_in, sin_zero) :
+				   offsetof(struct sockaddr_in6, sin6_flowinfo);
+}
+
+/* It depends on the IP address, so that it does not survive a program's change of that. */
+static uint16_t mark_for(const struct weft_name *name)
+{
+	struct weft_name ip = *name;
+
+	ip.port = 0;
+	return (uint16_t)weft_hash(weft_name_id(&ip)) | 0x8000;
+}
+
+void weft_address_mark(void *address, const struct weft_name *name)
+{
+	memcpy((char *)address + mark_offset(address), &(uint16_t){ mark_for(name) },
+	       sizeof(uint16_t));
+}
+
+bool weft_address_is_marked(const void *address, const struct weft_name *name)
+{
+	return !weft_name_is_opaque(name) &&
+	       !memcmp((const char *)address + mark_offset(address), &(uint16_t){ mark_for(name) },
+		       sizeof(uint16_t));
+}
+
 int weft_address_import(uint32_t format, const void *address, size_t length, struct weft_name *name)
 {
 	uint16_t family;
@@ -55,6 +90,8 @@ int weft_address_import(uint32_t format, const void *address, size_t length, str
 		memcpy(name, address, size);
 	else if (weft_name_from_sockaddr(name, address))
 		return -FI_EINVAL;
+	if (weft_address_is_marked(address, name))
+		name->other_port = 0;
 	return weft_name_is_valid(name) ? (int)size : -FI_EINVAL;
 }
 

@@ -19,6 +19,13 @@ size_t weft_address_size(uint32_t format);
 int weft_address_import(uint32_t format, const void *address, size_t length,
 			struct weft_name *name);
 
+/*
+ * A source address that a program gives confines its endpoint to that network. fi_getinfo fills one
+ * in too, and marks it so that fi_endpoint can tell the two apart. The name is the address's own.
+ */
+void weft_address_mark(void *address, const struct weft_name *name);
+bool weft_address_is_marked(const void *address, const struct weft_name *name);
+
 /* Copies what fits, and returns the full size. An opaque name stays one in every format. */
 size_t weft_address_export(uint32_t format, const struct weft_name *name, void *buffer,
 			   size_t size);

@@ -41,6 +41,15 @@ int weft_source_of(const struct weft_resource *resource, const struct fi_info *i
 	return 0;
 }
 
+bool weft_source_is_unconfined(const struct weft_settings *settings, const struct fi_info *info,
+			       const struct weft_name *source)
+{
+	if (settings->iface[0])
+		return false;
+	return weft_name_is_wildcard(source) || source->other_port ||
+	       (info && (!info->src_addr || weft_address_is_marked(info->src_addr, source)));
+}
+
 uint32_t weft_format_named(uint32_t format, const struct weft_name *name)
 {
 	return format == FI_FORMAT_UNSPEC && name->port && !weft_name_is_opaque(name) ?
@@ -48,20 +57,16 @@ uint32_t weft_format_named(uint32_t format, const struct weft_name *name)
 		       format;
 }
 
-/* Only the address and port count. */
 struct weft_listener_attr weft_listener_attr_for(const struct weft_resource *resource,
 						 uint32_t format, const struct weft_name *source,
 						 const struct weft_secret *key)
 {
-	struct weft_listener_attr attr = {
-		.bind = *source,
+	return (struct weft_listener_attr){
+		.bind = weft_name_address(source),
 		.advertise = *weft_resource_address(resource, source->family),
 		.opaque = weft_format_named(format, source) == FI_FORMAT_UNSPEC,
+		.other_port = source->other_port,
 		.key = key->bytes,
 		.key_length = key->length,
 	};
-
-	attr.bind.incarnation = 0;
-	attr.bind.token = 0;
-	return attr;
 }

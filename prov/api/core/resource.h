@@ -12,6 +12,9 @@ const struct weft_name *weft_resource_address(const struct weft_resource *resour
 /* The info's source address, or else the resource's. -FI_EINVAL for one that cannot be read. */
 int weft_source_of(const struct weft_resource *resource, const struct fi_info *info,
 		   struct weft_name *source);
+/* Whether the user has left the network to weft. The source is the info's, or with none fi_setname's. */
+bool weft_source_is_unconfined(const struct weft_settings *settings, const struct fi_info *info,
+			       const struct weft_name *source);
 /* The format of that name. A consumer that chose none gets socket addresses by giving one with a port. */
 uint32_t weft_format_named(uint32_t format, const struct weft_name *name);
 /* The result points to the key, and has no contexts yet. */

@@ -13,7 +13,7 @@ struct weft_msg_cm {
 	struct weft_name local, remote;
 	int reservation; /* the socket that keeps local's port, or -1 */
 	struct weft_connreq_fid *connreq;
-	bool shared_memory;
+	bool shared_memory, unconfined;
 
 	bool begun; /* it has connected or accepted */
 	struct weft_eq *eq;
@@ -69,7 +69,8 @@ int weft_msg_cm_enable(struct weft_endpoint *endpoint)
 						.rxq = shared_rx ? shared_rx->rxq : NULL,
 						.key = &endpoint->key,
 						.tclass = own->tclass,
-						.shared_memory = cm->shared_memory };
+						.shared_memory = cm->shared_memory,
+						.unconfined = cm->unconfined };
 	struct weft_msg_ep *connection;
 	struct weft_worker *worker;
 	int err;
@@ -119,11 +120,9 @@ static struct weft_name own_address(const struct weft_msg_cm *cm, const struct w
 	const struct weft_resource *resource = &cm->endpoint->own.domain->resource;
 	struct weft_name address = weft_name_is_wildcard(name) ?
 					   *weft_resource_address(resource, name->family) :
-					   *name;
+					   weft_name_address(name);
 
 	address.port = name->port;
-	address.incarnation = 0;
-	address.token = 0;
 	return address;
 }
 
@@ -154,6 +153,9 @@ static int set_name(struct fid *fid, void *address, size_t length)
 	err = reserve(cm, &name);
 	if (!err && weft_name_has_address(&cm->local, &name))
 		cm->local = name;
+	if (!err)
+		cm->unconfined =
+			weft_source_is_unconfined(&cm->endpoint->own.domain->settings, NULL, &name);
 	return unlock_cm(cm, err);
 }
 
@@ -291,7 +293,8 @@ int weft_msg_cm_open(struct weft_endpoint *endpoint, const struct fi_info *info)
 	endpoint->own.ep.fid.cm = &cm_ops;
 
 	if (info->handle) {
-		cm->connreq = weft_connreq_fid_claim(info->handle, &cm->local, &cm->remote);
+		cm->connreq = weft_connreq_fid_claim(info->handle, &cm->local, &cm->remote,
+						     &cm->unconfined);
 		if (cm->connreq)
 			return 0;
 		if (!weft_pep_name(info->handle, &source)) {
@@ -307,6 +310,8 @@ int weft_msg_cm_open(struct weft_endpoint *endpoint, const struct fi_info *info)
 				&cm->remote) < 0)
 		cm->remote = (struct weft_name){ 0 };
 	cm->local = own_address(cm, &source);
+	cm->unconfined = weft_source_is_unconfined(&endpoint->own.domain->settings,
+						   info->handle ? NULL : info, &source);
 	return source.port ? reserve(cm, &source) : 0;
 }
 

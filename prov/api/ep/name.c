@@ -2,13 +2,16 @@
 #include "api/core/resource.h"
 #include "name.h"
 
-static int listen_at(struct weft_endpoint *endpoint, const struct weft_name *source)
+/* The info is NULL for fi_setname. */
+static int listen_at(struct weft_endpoint *endpoint, const struct fi_info *info,
+		     const struct weft_name *source)
 {
 	struct weft_listener_attr attr = weft_listener_attr_for(
 		&endpoint->own.domain->resource, endpoint->format, source, &endpoint->key);
 	struct weft_listener *listener;
 	int err;
 
+	attr.unconfined = weft_source_is_unconfined(&endpoint->own.domain->settings, info, source);
 	attr.ctx_count = endpoint->bindings_count;
 	attr.key_later = endpoint->awaits_key;
 	err = weft_listener_open(&attr, &listener);
@@ -26,7 +29,7 @@ int weft_endpoint_listen(struct weft_endpoint *endpoint, const struct fi_info *i
 	struct weft_name source;
 
 	return weft_source_of(&endpoint->own.domain->resource, info, &source) ?:
-		       listen_at(endpoint, &source);
+		       listen_at(endpoint, info, &source);
 }
 
 static bool has_started(const struct weft_endpoint *endpoint)
@@ -56,7 +59,7 @@ static int set_name(struct fid *fid, void *address, size_t length)
 	else if (weft_name_has_address(weft_listener_name(endpoint->listener), &name))
 		weft_listener_assume(endpoint->listener, &name);
 	else
-		err = listen_at(endpoint, &name);
+		err = listen_at(endpoint, NULL, &name);
 	pthread_mutex_unlock(&context->domain->lock);
 	return err;
 }

@@ -18,6 +18,7 @@ struct query {
 	struct weft_settings settings;
 	uint32_t format;		      /* in the hints */
 	bool plain_source, plain_destination; /* given as a socket address or its parts */
+	bool gives_source;		      /* the program has chosen an IP address */
 	struct weft_name source, destination; /* the family is 0 where there is none */
 };
 
@@ -100,6 +101,9 @@ static int read_addresses(struct query *query, const char *node, const char *ser
 		err = weft_address_resolve(query->format, node, service, flags,
 					   flags & FI_SOURCE ? &query->source :
 							       &query->destination);
+	query->gives_source =
+		query->source.family && !weft_name_is_wildcard(&query->source) &&
+		!(given.src_addr && weft_address_is_marked(given.src_addr, &query->source));
 	query->plain_source = (named && flags & FI_SOURCE) || is_sockaddr(given.src_addr);
 	query->plain_destination = (named && !(flags & FI_SOURCE)) || is_sockaddr(given.dest_addr);
 	return err;
@@ -210,6 +214,9 @@ static int describe_resource(const struct query *query, const struct weft_resour
 	    !weft_address_duplicate(query->plain_destination ? format ?: FI_SOCKADDR : format,
 				    &query->destination, &info->dest_addr, &info->dest_addrlen))
 		return -FI_ENOMEM;
+	if (!query->gives_source && !query->settings.iface[0] && !weft_name_is_wildcard(&source) &&
+	    !weft_name_is_loopback(&source) && !weft_name_is_opaque(&source))
+		weft_address_mark(info->src_addr, &source);
 	return 0;
 }
 

@@ -138,6 +138,7 @@ static void tick(struct weft_link_set *set)
 		weft_connect_to_migrate(migrant, to);
 	weft_cm_check_disconnects(set);
 	weft_connect_start_queued(set);
+	weft_ip_tick(&set->cm->ip);
 }
 
 static void step_handshakes(struct weft_link_set *set)
@@ -212,6 +213,7 @@ static void close_cm(struct weft_link_set *set)
 	}
 	weft_cm_check_disconnects(set);
 	weft_map_clear(&cm->budget.holders);
+	weft_ip_close(&cm->ip);
 	free(cm);
 	set->cm = NULL;
 }
@@ -237,8 +239,10 @@ int weft_cm_start(struct weft_link_set *set, struct weft_listener *listener, uns
 	weft_list_init(&cm->disconnects);
 
 	weft_owner_enter(set->lock);
-	err = weft_accept_queue_attach(listener, ctx_index, set);
+	err = weft_ip_open(&cm->ip, set, listener) ?:
+		      weft_accept_queue_attach(listener, ctx_index, set);
 	if (err) {
+		weft_ip_close(&cm->ip);
 		free(cm);
 	} else {
 		set->listener = listener;

@@ -97,6 +97,7 @@ bool weft_channel_try_free(struct weft_channel *channel)
 	if (!is_quiet(conn) || (!set->closing && set->events->has_unhandled(channel)))
 		return false;
 	weft_qp_budget_put(channel);
+	weft_ip_forget(&set->cm->ip, channel);
 	weft_list_remove(&channel->node);
 	if (!set->closing && !channel->fin_sent)
 		weft_count(set->stats, peers_lost);

@@ -1,5 +1,7 @@
 #include <poll.h>
 #include <weft/base/limits.h>
+#include "link/ip/paths.h"
+#include "link/ip/race.h"
 #include "conn.h"
 #include "connect.h"
 #include "migrate.h"
@@ -81,6 +83,16 @@ static bool others_have_sockets(const struct weft_handshake *handshake)
 	return false;
 }
 
+/* The name has failed. A call that has timed out has given the other addresses their time. */
+static bool may_get_through(const struct weft_handshake *handshake, int err)
+{
+	if (!handshake->race || !is_outage(err))
+		return false;
+	return weft_race_has_host(handshake->race) ||
+	       (err != -FI_ETIMEDOUT && weft_race_has_hope(handshake->race) &&
+		weft_now() < handshake->give_up_at);
+}
+
 static bool is_transient(const struct weft_handshake *handshake, int err)
 {
 	if (weft_now() >= handshake->give_up_at)
@@ -103,7 +115,10 @@ static void fail(struct weft_handshake *handshake, int err)
 
 static void connect_failed(struct weft_handshake *handshake, int err)
 {
-	if (handshake->migrating) {
+	if (may_get_through(handshake, err)) {
+		weft_race_hurry(handshake->race);
+		retry(handshake, 5);
+	} else if (handshake->migrating) {
 		weft_handshake_cancel_migration(handshake);
 	} else if (handshake->outdated) {
 		handshake->outdated = false;
@@ -153,7 +168,7 @@ void weft_connect_crossed(struct weft_handshake *handshake)
 
 static void recv_hello(struct weft_handshake *handshake)
 {
-	int err = weft_cm_io_recv_hello(&handshake->io);
+	int err = handshake->io.got_hello ? 0 : weft_cm_io_recv_hello(&handshake->io);
 	unsigned int theirs = handshake->io.hellos[WEFT_SERVER].links;
 
 	if (err) {
@@ -195,6 +210,7 @@ static void connected(struct weft_handshake *handshake)
 		connect_failed(handshake, err == -EPIPE ? -FI_ECONNRESET : err);
 		return;
 	}
+	weft_handshake_stop_race(handshake);
 	/* Only now: this would also cut short the connect. */
 	weft_cm_socket_tune(fd, handshake->set->config.timeout);
 	handshake->outdated = false;
@@ -258,6 +274,45 @@ static int connect_socket(struct weft_handshake *handshake)
 	return params && !params->fixed ? weft_socket_port(fd, &params->source.port) : 0;
 }
 
+/* Another of the peer's addresses has answered first. */
+static void race_ended(void *owner, struct weft_cm_io *winner)
+{
+	struct weft_handshake *handshake = owner;
+	int err = -FI_ECONNREFUSED;
+
+	handshake->race = NULL;
+	weft_handshake_close_socket(handshake);
+	if (winner) {
+		handshake->io = *winner;
+		err = weft_poller_add(&handshake->set->control_fds, winner->fd, EPOLLIN,
+				      &handshake->watch);
+	}
+	if (handshake->channel->error) {
+		weft_handshake_end(handshake);
+	} else if (err) {
+		connect_failed(handshake, err);
+	} else {
+		handshake->outdated = false;
+		handshake->probe_only = false;
+		recv_hello(handshake);
+	}
+}
+
+/*
+ * False if the name is not to be called: its network is down, so the call would go to whoever is
+ * behind the default route. A request always goes to the name, since the program sees its socket.
+ */
+static bool start_race(struct weft_handshake *handshake)
+{
+	struct weft_channel *channel = handshake->channel;
+	struct weft_ip *ip = &handshake->set->cm->ip;
+
+	if (!handshake->race && !handshake->params && weft_host_has_ways(ip, channel))
+		handshake->race =
+			weft_race_start(ip, channel, WEFT_RACE_ANY, race_ended, handshake);
+	return !handshake->race || !weft_ip_is_cut_off(ip, &channel->name);
+}
+
 static void start_connect(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
@@ -271,7 +326,7 @@ static void start_connect(struct weft_handshake *handshake)
 	handshake->has_conn = false;
 	/* An offer on a socket that was given up may still reach the server. */
 	channel->epoch += channel->negotiation == WEFT_LINK_UNCHOSEN;
-	err = connect_socket(handshake);
+	err = start_race(handshake) ? connect_socket(handshake) : -FI_ENETUNREACH;
 	if (!err)
 		err = weft_poller_add(&set->control_fds, fd, EPOLLOUT, &handshake->watch);
 	if (err == -FI_EAGAIN || (err == -FI_EADDRNOTAVAIL && channel->name.family == AF_INET)) {

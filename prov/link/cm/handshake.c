@@ -1,4 +1,5 @@
 #include <weft/base/alloc.h>
+#include "link/ip/race.h"
 #include "link/listener/accept_queue.h"
 #include "conn.h"
 #include "diagnosis.h"
@@ -57,6 +58,13 @@ void weft_handshake_close_socket(struct weft_handshake *handshake)
 	handshake->io.fd = -1;
 }
 
+void weft_handshake_stop_race(struct weft_handshake *handshake)
+{
+	if (handshake->race)
+		weft_race_stop(handshake->race);
+	handshake->race = NULL;
+}
+
 static void release_slot(struct weft_handshake *handshake)
 {
 	handshake->set->cm->slots_used -= handshake->slot_until != 0;
@@ -66,6 +74,7 @@ static void release_slot(struct weft_handshake *handshake)
 void weft_handshake_end(struct weft_handshake *handshake)
 {
 	weft_handshake_close_socket(handshake);
+	weft_handshake_stop_race(handshake);
 	release_slot(handshake);
 	handshake->set->progress.handshakes--;
 	if (handshake->channel)
@@ -148,6 +157,7 @@ void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_ki
 		.name = *weft_listener_name(set->listener),
 		.from_rail = pair_for(handshake, kind).local,
 		.to_rail = pair_for(handshake, kind).remote,
+		.netifs = id->ways,
 	};
 	weft_pairing_describe(set, &handshake->proposal.rails);
 	weft_host_info_get(set, handshake->proposal.from_rail, &handshake->proposal.host_info);
@@ -184,6 +194,7 @@ int weft_handshake_join(struct weft_handshake *handshake)
 
 	if (err)
 		return err;
+	weft_host_learn(&handshake->set->cm->ip, channel, &msg->netifs);
 	channel->remote_id = msg->from_channel;
 	channel->remote_incarnation = (uint32_t)msg->incarnation;
 	channel->has_other_contexts = msg->ctx_count > 1;
@@ -202,6 +213,7 @@ void weft_handshake_finish(struct weft_handshake *handshake)
 		channel->wants_qp =
 			handshake->capped && weft_channel_link(channel) == WEFT_SHARED_QP_LINK;
 	weft_diagnosis_report(handshake);
+	weft_ip_connected(&handshake->set->cm->ip, channel, &handshake->io);
 	weft_poller_remove(&handshake->set->control_fds, fd, &handshake->watch);
 	handshake->io.fd = -1;
 	weft_handshake_end(handshake);
@@ -213,6 +225,14 @@ void weft_handshake_finish(struct weft_handshake *handshake)
 		weft_channel_start(channel, &fd, reconnected);
 	if (fd >= 0)
 		weft_close(fd);
+}
+
+static bool has_lost_interface(const struct weft_handshake *handshake)
+{
+	const struct weft_ip *ip = &handshake->set->cm->ip;
+
+	return ip->has_news && handshake->channel && handshake->io.fd >= 0 &&
+	       weft_ip_has_lost(ip, handshake->channel, handshake->io.fd);
 }
 
 void weft_handshakes_run_timers(struct weft_link_set *set)
@@ -240,7 +260,9 @@ void weft_handshakes_run_timers(struct weft_link_set *set)
 		}
 		if (handshake->expires)
 			weft_progress_tick_at(set, handshake->expires);
-		if (handshake->deadline <= now) {
+		if (has_lost_interface(handshake)) {
+			weft_handshake_failed(handshake, -FI_ENETDOWN);
+		} else if (handshake->deadline <= now) {
 			handshake->deadline = WEFT_NEVER;
 			handshake->on_time(handshake);
 		} else {

@@ -40,6 +40,7 @@ struct weft_handshake {
 	bool outdated;	     /* something else has since, so a refusal may be older than that */
 	uint64_t slot_until; /* 0 unless it holds one of the slots for first connects */
 	uint64_t give_up_at;
+	struct weft_race *race; /* on the peer's other addresses, until a socket is connected */
 	unsigned int drops, crossings;
 	struct weft_path_probe {
 		uint64_t spent, last_poll;
@@ -56,6 +57,7 @@ struct weft_handshake *weft_handshake_create(struct weft_link_set *set,
 /* Takes the place of any handshake under way. Unless it is migrating, the channel goes down. */
 void weft_handshake_bind(struct weft_handshake *handshake, struct weft_channel *channel);
 void weft_handshake_close_socket(struct weft_handshake *handshake);
+void weft_handshake_stop_race(struct weft_handshake *handshake);
 /* Closes its socket, and frees it. The channel stays. */
 void weft_handshake_end(struct weft_handshake *handshake);
 /* The same for one that is still migrating. Reconnects the channel if it has paused for that. */

@@ -3,6 +3,7 @@
 
 #include <weft/link/cm.h>
 #include "link/core/core.h"
+#include "link/ip/ip.h"
 
 /* The sharing of queue pairs among more peers than may have one. */
 struct weft_qp_budget {
@@ -19,4 +20,5 @@ struct weft_cm {
 	unsigned int slots_used;
 	struct weft_list disconnects;
 	struct weft_qp_budget budget;
+	struct weft_ip ip;
 };

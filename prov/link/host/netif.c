@@ -1,20 +1,15 @@
 #include <ifaddrs.h>
-#include <linux/ethtool.h>
-#include <linux/if_packet.h>
-#include <linux/sockios.h>
-#include <net/if_arp.h>
 #include <net/route.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 #include <rdma/fi_errno.h>
 #include <weft/base/file.h>
 #include <weft/base/log.h>
 #include <weft/base/limits.h>
+#include "doubts.h"
 #include "netif.h"
-#include "sysfs.h"
 
 enum {
 	ROUTE_COLUMNS = 10,
@@ -68,23 +63,6 @@ static bool adopt(const struct ifaddrs *all, const char *iface, const char *reas
 	return true;
 }
 
-static bool is_tunnel(const struct ifaddrs *all, const char *iface)
-{
-	for (; all; all = all->ifa_next) {
-		const struct sockaddr_ll *link = (const void *)all->ifa_addr;
-
-		if (strcmp(all->ifa_name, iface) != 0)
-			continue;
-		if (all->ifa_flags & IFF_POINTOPOINT)
-			return true;
-		if (link && link->sll_family == AF_PACKET && link->sll_hatype != ARPHRD_ETHER &&
-		    link->sll_hatype != ARPHRD_INFINIBAND)
-			return true;
-	}
-	/* A tap passes for Ethernet. */
-	return weft_sysfs_number(0, "/sys/class/net/%s/tun_flags", iface) >= 0;
-}
-
 static bool split_route(char *line, char *columns[ROUTE_COLUMNS])
 {
 	char *rest;
@@ -125,27 +103,6 @@ static int default_route(const struct route_table *table, char iface[IF_NAMESIZE
 	return lowest != UINT64_MAX ? 0 : -FI_ENOENT;
 }
 
-/* A bridge mostly serves this host's containers. /sys may be another network namespace's. */
-static bool is_inward(int fd, const char *iface)
-{
-	struct ethtool_drvinfo info = { .cmd = ETHTOOL_GDRVINFO };
-	struct ifreq request = { .ifr_data = (void *)&info };
-
-	snprintf(request.ifr_name, sizeof(request.ifr_name), "%s", iface);
-	return !ioctl(fd, SIOCETHTOOL, &request) &&
-	       (!strcmp(info.driver, "bridge") || !strcmp(info.driver, "dummy"));
-}
-
-/* What speaks against other hosts reaching an address, the least first. */
-enum doubt {
-	NOT_IPV4 = 1 << 0,
-	INWARD = 1 << 1,
-	SELF_ASSIGNED = 1 << 2,
-	TUNNEL = 1 << 3,
-	NO_CARRIER = 1 << 4,
-	LOOPBACK = 1 << 5,
-};
-
 /* An IPv6 address cannot be bound until its link has shown it to be unique. */
 static bool is_tentative(const struct weft_name *address)
 {
@@ -159,19 +116,6 @@ static bool is_tentative(const struct weft_name *address)
 	return tentative;
 }
 
-static unsigned int doubts_of(int fd, const struct ifaddrs *all, const struct ifaddrs *entry,
-			      const struct weft_name *address)
-{
-	bool ipv4 = address->family == AF_INET;
-
-	if (entry->ifa_flags & IFF_LOOPBACK)
-		return LOOPBACK;
-	return (ipv4 ? 0 : NOT_IPV4) | (is_inward(fd, entry->ifa_name) ? INWARD : 0) |
-	       (ipv4 && address->ip[0] == 169 && address->ip[1] == 254 ? SELF_ASSIGNED : 0) |
-	       (is_tunnel(all, entry->ifa_name) ? TUNNEL : 0) |
-	       (entry->ifa_flags & IFF_RUNNING ? 0 : NO_CARRIER);
-}
-
 static int adopt_likeliest(const struct ifaddrs *all, struct weft_resource *resource)
 {
 	int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
@@ -183,7 +127,7 @@ static int adopt_likeliest(const struct ifaddrs *all, struct weft_resource *reso
 	for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
 		struct weft_name address;
 		unsigned int doubts = usable_address(entry, &address) ?
-					      doubts_of(fd, all, entry, &address) :
+					      weft_doubts_of(fd, all, entry, &address) :
 					      UINT_MAX;
 
 		if (doubts < least && !is_tentative(&address)) {
@@ -197,7 +141,7 @@ static int adopt_likeliest(const struct ifaddrs *all, struct weft_resource *reso
 		return -FI_ENODATA;
 	}
 	adopt(all, best->ifa_name,
-	      least == LOOPBACK ?
+	      least == WEFT_DOUBT_LOOPBACK ?
 		      "there is no default route, and no other interface has an address" :
 		      "it is the likeliest, and no default route says otherwise",
 	      resource);
@@ -216,7 +160,7 @@ static int adopt_unaided(const struct ifaddrs *all, uint32_t own_ifindex,
 	for (size_t i = 0; i < ARRAY_SIZE(route_tables); i++) {
 		int err = default_route(&route_tables[i], iface);
 
-		if (!err && !is_tunnel(all, iface) &&
+		if (!err && !weft_is_tunnel(all, iface) &&
 		    adopt(all, iface, "it has the default route", resource))
 			return 0;
 		/* A guess might give a name that no other host can reach. */

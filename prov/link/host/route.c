@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
+#include <weft/base/fork.h>
 #include <weft/base/limits.h>
 #include "route.h"
 
@@ -62,4 +63,29 @@ bool weft_route_exists(uint32_t ifindex, const struct in6_addr *from, const stru
 		add_attribute(&request, RTA_DST, to, sizeof(*to));
 	}
 	return ask(&request);
+}
+
+int weft_netif_events_open(void)
+{
+	struct sockaddr_nl groups = { .nl_family = AF_NETLINK,
+				      .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR |
+						   RTMGRP_IPV6_IFADDR };
+	int err, fd = weft_netlink_socket(NETLINK_ROUTE);
+
+	if (fd < 0)
+		return -errno;
+	if (!bind(fd, (struct sockaddr *)&groups, sizeof(groups)))
+		return fd;
+	err = weft_errno();
+	weft_close(fd);
+	return err;
+}
+
+/* Events can be lost, so the caller asks the kernel how things stand. */
+void weft_netif_events_drain(int fd)
+{
+	struct nlmsghdr event;
+
+	while (recv(fd, &event, sizeof(event), MSG_DONTWAIT) > 0)
+		;
 }

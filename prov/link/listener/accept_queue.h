@@ -14,6 +14,7 @@ struct weft_incoming {
 	struct weft_watch watch;
 	struct weft_listener *listener;
 	uint64_t deadline;
+	bool needs_token; /* it has not called at the name's socket */
 	struct weft_cm_io io;
 };
 
@@ -24,6 +25,9 @@ struct weft_identity {
 	/* The host's addresses, if it listens on all of a family's. A handshake adds two more. */
 	int alias_family, alias_count;
 	struct weft_name aliases[WEFT_ALIASES_MAX - 2];
+	/* Both are empty if it is confined. The second is the first as peers are told it. */
+	struct weft_netifs netifs;
+	struct weft_cm_netifs ways;
 };
 
 const struct weft_identity *weft_listener_identity(const struct weft_listener *listener);

@@ -62,11 +62,16 @@ static void pass_on(struct weft_listener *listener, struct weft_incoming *client
 
 static int recv_hello(struct weft_incoming *client)
 {
+	struct weft_listener *listener = client->listener;
 	int err = weft_cm_io_recv_hello(&client->io);
 
-	if (client->io.hint_ok) {
+	if (!err && client->io.with_proof)
+		err = weft_cm_io_prove(&client->io, &listener->secret, listener->id.ways.token);
+	else if (!err && client->needs_token)
+		err = -FI_EACCES;
+	if (!err && client->io.hint_ok) {
 		client->deadline = weft_now() + AUTH_TIME;
-		weft_list_move_tail(&client->listener->hinted, &client->node);
+		weft_list_move_tail(&listener->hinted, &client->node);
 	}
 	return err;
 }
@@ -102,8 +107,9 @@ static uint64_t time_in_backlog(int fd)
 	return weft_min(info.tcpi_last_data_sent * WEFT_MILLISECOND, AUTH_TIME_MIN);
 }
 
-static void add_client(struct weft_listener *listener, int fd, bool busy)
+static void add_client(struct weft_listen_socket *socket, int fd, bool busy)
 {
+	struct weft_listener *listener = socket->listener;
 	struct weft_incoming *client = weft_calloc(1, sizeof(*client));
 
 	if (!client) {
@@ -111,6 +117,7 @@ static void add_client(struct weft_listener *listener, int fd, bool busy)
 		return;
 	}
 	client->listener = listener;
+	client->needs_token = socket != listener->sockets;
 	client->watch.ready = client_ready;
 	client->deadline = weft_now() + AUTH_TIME - (busy ? time_in_backlog(fd) : 0);
 	client->io = (struct weft_cm_io){ .fd = fd, .role = WEFT_SERVER };
@@ -151,31 +158,35 @@ static bool drop_slow_client(struct weft_listener *listener)
 	return drop_oldest(listener, list, weft_now() + AUTH_TIME - AUTH_TIME_MIN);
 }
 
-static void set_full(struct weft_listener *listener, bool full)
+static void set_full(struct weft_listen_socket *socket, bool full)
 {
-	if (listener->full != full && !weft_poller_change(&listener->poller, listener->fd,
-							  full ? 0 : EPOLLIN, &listener->watch))
-		listener->full = full;
+	struct weft_listener *listener = socket->listener;
+
+	if (socket->full != full &&
+	    !weft_poller_change(&listener->poller, socket->fd, full ? 0 : EPOLLIN, &socket->watch))
+		socket->full = full;
+	listener->full |= socket->full;
 }
 
 static void accept_clients(struct weft_watch *watch, uint32_t events)
 {
-	struct weft_listener *listener = weft_container(watch, struct weft_listener, watch);
-	struct pollfd backlog = { .fd = listener->fd, .events = POLLIN };
+	struct weft_listen_socket *socket = weft_container(watch, struct weft_listen_socket, watch);
+	struct weft_listener *listener = socket->listener;
+	struct pollfd backlog = { .fd = socket->fd, .events = POLLIN };
 	unsigned int most = clients_max();
 
 	for (int i = 0; i < ACCEPT_BATCH; i++) {
 		bool crowded = count_clients(listener) >= most;
-		int fd = crowded ? -1 : weft_accept(listener->fd);
+		int fd = crowded ? -1 : weft_accept(socket->fd);
 
 		if (fd >= 0) {
-			add_client(listener, fd, count_clients(listener) >= most / 2);
+			add_client(socket, fd, count_clients(listener) >= most / 2);
 			continue;
 		}
 		if ((!crowded && !weft_is_shortage(-errno)) || poll(&backlog, 1, 0) != 1)
 			return;
 		if (!drop_slow_client(listener)) {
-			set_full(listener, true);
+			set_full(socket, true);
 			return;
 		}
 	}
@@ -204,7 +215,9 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 
 	if (!weft_trylock(&listener->socket_lock))
 		return now + WEFT_CM_RETRY_TIME;
-	set_full(listener, false);
+	listener->full = false;
+	for (unsigned int i = 0; i < listener->socket_count; i++)
+		set_full(&listener->sockets[i], false);
 	weft_poller_dispatch(&listener->poller);
 	drop_all(listener, now);
 	next = next_run(listener);
@@ -236,11 +249,16 @@ int weft_auth_start(struct weft_listener *listener)
 
 	if (err)
 		return err;
-	listener->watch.ready = accept_clients;
 	weft_list_init(&listener->unproven);
 	weft_list_init(&listener->hinted);
 	listener->task = (struct weft_task){ .run = run, .fds = { listener->poller.fd, -1 } };
-	err = weft_poller_add(&listener->poller, listener->fd, EPOLLIN, &listener->watch);
+	for (unsigned int i = 0; i < listener->socket_count && !err; i++) {
+		struct weft_listen_socket *socket = &listener->sockets[i];
+
+		socket->listener = listener;
+		socket->watch.ready = accept_clients;
+		err = weft_poller_add(&listener->poller, socket->fd, EPOLLIN, &socket->watch);
+	}
 	if (!err)
 		err = weft_task_start(&listener->task);
 	if (err)

@@ -29,12 +29,13 @@ struct pad {
 static const char magic[4] = { 'w', 'e', 'f', 't' };
 
 /*
- * The socket fails when the peer's kernel has been silent for a little under half the timeout. It
+ * The socket fails when the peer's kernel has been silent for a little under a third of the
+ * timeout. It
  * also fails when a stopped process has taken nothing for that long, and is then reconnected.
  */
 void weft_cm_socket_tune(int fd, uint64_t timeout)
 {
-	int silence = (int)(timeout / WEFT_MILLISECOND * 45 / 100);
+	int silence = (int)(timeout / WEFT_MILLISECOND * 30 / 100);
 	const struct {
 		int level, name, value;
 	} options[] = {
@@ -97,14 +98,15 @@ static void digest(const struct weft_cm_io *io, const void *bytes, size_t length
 /*
  * A token stands for one listener, but a whole job shares a key. So without a token, the server's
  * address goes into the key too. Otherwise whoever took that port could relay the handshake to
- * another member of the job, and own the connection.
+ * another member of the job, and own the connection. So could a stranger who has, on the client's
+ * network, an address that the server has on another.
  */
 static int make_key(struct weft_cm_io *io, const struct weft_secret *secret, uint64_t token)
 {
-	struct weft_name listener = { .token = token };
+	struct weft_name listener = { 0 };
 	struct hmac_sha256_ctx hmac;
 
-	if (secret->length && !token) {
+	if ((secret->length && !token) || io->with_proof) {
 		int err = weft_socket_name(
 			io->fd, io->role == WEFT_CLIENT ? WEFT_REMOTE_END : WEFT_LOCAL_END,
 			&listener);
@@ -112,6 +114,7 @@ static int make_key(struct weft_cm_io *io, const struct weft_secret *secret, uin
 		if (err)
 			return err;
 	}
+	listener.token = token;
 	hmac_sha256_set_key(&hmac, secret->length, secret->bytes);
 	hmac_sha256_update(&hmac, sizeof(listener), (const uint8_t *)&listener);
 	hmac_sha256_digest(&hmac, sizeof(io->key), io->key);
@@ -139,17 +142,28 @@ int weft_cm_io_start(struct weft_cm_io *io, const struct weft_secret *secret, ui
 		return err;
 	memcpy(ours->magic, magic, sizeof(magic));
 	ours->version = WEFT_WIRE_VERSION;
-	ours->links = (uint16_t)links;
+	ours->links = io->with_proof ? WEFT_CM_WANTS_PROOF : (uint16_t)links;
 	if (io->role == WEFT_CLIENT)
 		make_key_hint(io, ours->key_hint);
 	return io->holds_hello ? 0 : weft_cm_io_send_hello(io);
+}
+
+static void make_session_key(struct weft_cm_io *io)
+{
+	uint8_t key_hint[WEFT_KEY_HINT_SIZE];
+
+	if (io->role == WEFT_SERVER) {
+		make_key_hint(io, key_hint);
+		io->hint_ok =
+			memeql_sec(key_hint, io->hellos[WEFT_CLIENT].key_hint, sizeof(key_hint));
+	}
+	digest(io, io->hellos, sizeof(io->hellos), io->key, sizeof(io->key));
 }
 
 int weft_cm_io_recv_hello(struct weft_cm_io *io)
 {
 	struct weft_cm_hello *theirs = &io->hellos[!io->role];
 	int err = fill(io, theirs, sizeof(*theirs));
-	uint8_t key_hint[WEFT_KEY_HINT_SIZE];
 
 	if (err)
 		return err;
@@ -159,13 +173,40 @@ int weft_cm_io_recv_hello(struct weft_cm_io *io)
 		return -FI_ENOPROTOOPT;
 	if (!memcmp(theirs->nonce, io->hellos[io->role].nonce, WEFT_NONCE_SIZE))
 		return -FI_EIO;
-	if (io->role == WEFT_SERVER) {
-		make_key_hint(io, key_hint);
-		io->hint_ok = memeql_sec(key_hint, theirs->key_hint, sizeof(key_hint));
-	}
-	digest(io, io->hellos, sizeof(io->hellos), io->key, sizeof(io->key));
+	make_session_key(io);
+	io->with_proof = io->hellos[WEFT_CLIENT].links == WEFT_CM_WANTS_PROOF;
 	io->got_hello = true;
 	return 0;
+}
+
+static void make_proof(const struct weft_cm_io *io, uint8_t proof[WEFT_SIGNATURE_SIZE])
+{
+	digest(io, magic, sizeof(magic), proof, WEFT_SIGNATURE_SIZE);
+}
+
+int weft_cm_io_prove(struct weft_cm_io *io, const struct weft_secret *secret, uint64_t token)
+{
+	uint8_t proof[WEFT_SIGNATURE_SIZE];
+	int err = token ? make_key(io, secret, token) : -FI_EACCES;
+
+	if (err)
+		return err;
+	make_session_key(io);
+	if (!io->hint_ok)
+		return -FI_EACCES;
+	make_proof(io, proof);
+	return put(io, proof, sizeof(proof));
+}
+
+int weft_cm_io_recv_proof(struct weft_cm_io *io)
+{
+	uint8_t expected[WEFT_SIGNATURE_SIZE];
+	int err = fill(io, io->msg.signature, sizeof(expected));
+
+	if (err)
+		return err;
+	make_proof(io, expected);
+	return memeql_sec(expected, io->msg.signature, sizeof(expected)) ? 0 : -FI_EACCES;
 }
 
 /* The count and the sender tie a message to its place in the handshake. */

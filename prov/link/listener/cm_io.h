@@ -7,6 +7,7 @@
 
 #include <weft/link/conn_request.h>
 #include <weft/link/link.h>
+#include "link/host/netif_list.h"
 
 /* How soon to try again what gave -FI_EAGAIN, or found its lock taken. */
 #define WEFT_CM_RETRY_TIME WEFT_MILLISECOND
@@ -17,6 +18,12 @@
 #define WEFT_NONCE_SIZE 12
 #define WEFT_KEY_HINT_SIZE 4
 #define WEFT_SIGNATURE_SIZE 32
+
+/*
+ * In place of links, in the hello of a client that has dialled one of the server's interfaces, where
+ * a stranger may answer. It has the token of weft_cm_netifs, and waits for the server's proof.
+ */
+#define WEFT_CM_WANTS_PROOF 0x8000
 
 struct weft_cm_hello {
 	char magic[4];
@@ -81,6 +88,20 @@ struct weft_cm_rails {
 	struct weft_cm_rail rail[WEFT_RAILS_MAX];
 };
 
+struct weft_cm_netif {
+	struct in6_addr ip; /* IPv4 comes mapped */
+	uint32_t speed;	    /* as in struct weft_netif */
+};
+
+/* The other ways to an endpoint's handshake. All zeroes if it is confined to its address. */
+struct weft_cm_netifs {
+	uint64_t token; /* that of its name, if the name has one */
+	uint16_t port;	/* in network order */
+	uint16_t count;
+	uint32_t zero;
+	struct weft_cm_netif all[WEFT_NETIFS_MAX];
+};
+
 struct weft_cm_msg {
 	uint8_t kind;
 	uint8_t link;
@@ -98,11 +119,12 @@ struct weft_cm_msg {
 	struct weft_host_info host_info;
 	uint8_t from_rail, to_rail; /* 0 unless the link is a verbs link */
 	struct weft_cm_rails rails; /* the sender's */
+	struct weft_cm_netifs netifs;
 	uint8_t signature[WEFT_SIGNATURE_SIZE];
 };
 
 _Static_assert(sizeof(struct weft_cm_hello) == 24, "the hello is the same in every version");
-_Static_assert(sizeof(struct weft_cm_msg) == 424, "messages are on the wire");
+_Static_assert(sizeof(struct weft_cm_msg) == 680, "messages are on the wire");
 _Static_assert(sizeof(struct weft_private_data) == 264, "private data is on the wire");
 
 enum weft_cm_role {
@@ -117,6 +139,7 @@ struct weft_cm_io {
 	bool holds_hello;		  /* to go with the first message, which saves a packet */
 	bool got_hello;			  /* from the other side */
 	bool hint_ok;			  /* the client seems to have the key */
+	bool with_proof;		  /* the client's hello has WEFT_CM_WANTS_PROOF */
 	uint32_t msg_count;		  /* so far, both ways */
 	size_t filled;
 	bool in_data; /* the message before the private data has been read */
@@ -140,6 +163,9 @@ int weft_cm_io_send_hello(struct weft_cm_io *io);
  */
 int weft_cm_io_recv_hello(struct weft_cm_io *io);
 int weft_cm_io_recv(struct weft_cm_io *io);
+int weft_cm_io_recv_proof(struct weft_cm_io *io);
+/* For a server that has the hello of a client who wants proof. -FI_EACCES if that lacks the token. */
+int weft_cm_io_prove(struct weft_cm_io *io, const struct weft_secret *secret, uint64_t token);
 int weft_cm_io_send(struct weft_cm_io *io, struct weft_cm_msg *msg);
 /* Answers a wrong signature with an unsigned message, which tells the client nothing more. */
 void weft_cm_io_deny(struct weft_cm_io *io);

@@ -32,6 +32,7 @@ void weft_conn_request_raise(struct weft_listener *listener, struct weft_incomin
 	}
 	request->local.incarnation = listener->name.incarnation;
 	request->local.token = listener->name.token;
+	request->unconfined = listener->unconfined;
 	request->private_data = &incoming->io.private_data;
 	request->secret = listener->secret;
 	request->incoming = incoming;

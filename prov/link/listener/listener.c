@@ -57,10 +57,11 @@ static int open_socket(struct weft_listener *listener, const struct weft_listene
 {
 	struct weft_identity *id = &listener->id;
 	struct weft_name bound = attr->bind;
+	int fd = open_bound(&bound, "listen on");
 
-	listener->fd = open_bound(&bound, "listen on");
-	if (listener->fd < 0)
-		return listener->fd;
+	if (fd < 0)
+		return fd;
+	listener->sockets[listener->socket_count++].fd = fd;
 	listener->name = weft_name_is_wildcard(&bound) ? attr->advertise : bound;
 	listener->name.port = bound.port;
 	if (!weft_name_is_wildcard(&bound) || attr->opaque || !attr->ctx_count)
@@ -86,6 +87,8 @@ void weft_listener_assume(struct weft_listener *listener, const struct weft_name
 		return;
 	weft_lock(&listener->socket_lock);
 	listener->name = *name;
+	if (listener->id.ways.token && name->token)
+		listener->id.ways.token = name->token;
 	weft_unlock(&listener->socket_lock);
 }
 
@@ -104,10 +107,13 @@ static int create(const struct weft_listener_attr *attr, struct weft_listener **
 	if (attr->key_length)
 		memcpy(listener->secret.bytes, attr->key, attr->key_length);
 	listener->id.ctx_count = attr->ctx_count;
+	listener->unconfined = attr->unconfined;
 	for (unsigned int i = 0; i < attr->ctx_count; i++)
 		weft_list_init(&listener->queues[i].clients);
 
 	err = open_socket(listener, attr) ?: choose_identity(listener, attr->opaque);
+	if (!err && attr->unconfined && attr->ctx_count)
+		err = weft_netif_sockets_open(listener, attr);
 	if (err)
 		weft_listener_close(listener);
 	else
@@ -117,7 +123,7 @@ static int create(const struct weft_listener_attr *attr, struct weft_listener **
 
 static int open_backlog(struct weft_listener *listener)
 {
-	return listen(listener->fd, INT_MAX) ? cannot("listen on", &listener->name) : 0;
+	return listen(listener->sockets->fd, INT_MAX) ? cannot("listen on", &listener->name) : 0;
 }
 
 int weft_listener_listen(struct weft_listener *listener, unsigned int links)
@@ -169,8 +175,9 @@ void weft_listener_close(struct weft_listener *listener)
 		weft_auth_stop(listener);
 	for (unsigned int i = 0; i < listener->id.ctx_count; i++)
 		weft_accept_queue_detach(listener, i);
-	if (listener->fd >= 0)
-		weft_close(listener->fd);
+	weft_netif_sockets_close(listener);
+	if (listener->socket_count)
+		weft_close(listener->sockets->fd);
 	explicit_bzero(&listener->secret, sizeof(listener->secret));
 	free(listener);
 }
