@@ -19,12 +19,12 @@ prov_libweft_fi_la_LIBADD = prov/libweft.la
 prov_libweft_fi_la_LDFLAGS = -module -avoid-version -shared -rpath $(providerdir) -Wl,-z,nodelete
 
 # Not by libtool, which would add a .la file and advice on linking.
-install-exec-local: prov/libweft-fi.la
+install-exec-local: prov/libweft-fi.la prov/mca_osc_weft.la
 	$(MKDIR_P) '$(DESTDIR)$(providerdir)'
-	$(INSTALL_PROGRAM) prov/.libs/libweft-fi.so '$(DESTDIR)$(providerdir)/libweft-fi.so'
+	$(INSTALL_PROGRAM) prov/.libs/libweft-fi.so prov/.libs/mca_osc_weft.so '$(DESTDIR)$(providerdir)'
 
 uninstall-local:
-	rm -f '$(DESTDIR)$(providerdir)/libweft-fi.so'
+	rm -f '$(DESTDIR)$(providerdir)/libweft-fi.so' '$(DESTDIR)$(providerdir)/mca_osc_weft.so'
 
 install-data-hook:
 	@test -n '$(DESTDIR)' || test '$(providerdir)' -ef '$(FABRIC_LIBDIR)/libfabric' || \

@@ -1,6 +1,7 @@
 # The demo starts its processes and opens its endpoints as the command does.
 noinst_LTLIBRARIES += util/libcommand.la
 util_libcommand_la_SOURCES = \
+	common/site_file.c \
 	util/command/bench/bench.c \
 	util/command/bench/measure.c \
 	util/command/bench/measure.h \
@@ -12,6 +13,7 @@ util_libcommand_la_SOURCES = \
 	util/command/check/check.h \
 	util/command/check/host.c \
 	util/command/check/link.c \
+	util/command/check/mpi.c \
 	util/command/check/mtu.c \
 	util/command/check/path.c \
 	util/command/check/rails.c \
@@ -33,6 +35,24 @@ util_libcommand_la_SOURCES = \
 	util/command/proof.h \
 	util/command/quantity.c \
 	util/command/quantity.h \
+	util/command/run/child.c \
+	util/command/run/child.h \
+	util/command/run/choices.c \
+	util/command/run/dry_run.c \
+	util/command/run/forward.c \
+	util/command/run/identify.c \
+	util/command/run/notice.c \
+	util/command/run/notice.h \
+	util/command/run/options.c \
+	util/command/run/options.h \
+	util/command/run/plan.c \
+	util/command/run/plan.h \
+	util/command/run/program.c \
+	util/command/run/program.h \
+	util/command/run/recipe.c \
+	util/command/run/run.c \
+	util/command/run/words.c \
+	util/command/run/words.h \
 	util/command/stats/hints.c \
 	util/command/stats/hints.h \
 	util/command/stats/stats.c \
@@ -54,3 +74,10 @@ noinst_PROGRAMS += util/demo
 util_demo_SOURCES = util/demo.c
 util_demo_CPPFLAGS = $(util_weft_CPPFLAGS)
 util_demo_LDADD = util/libcommand.la
+
+# It lies beside the plugin, in the build tree too, and is installed with it.
+noinst_LTLIBRARIES += prov/mca_osc_weft.la
+prov_mca_osc_weft_la_SOURCES = util/openmpi/osc_weft.c
+prov_mca_osc_weft_la_LDFLAGS = -module -avoid-version -shared -rpath $(providerdir)
+prov_mca_osc_weft_la_LIBADD = -ldl
+EXTRA_util_weft_DEPENDENCIES = prov/mca_osc_weft.la

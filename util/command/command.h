@@ -26,6 +26,10 @@ struct options {
 	char **operands;
 	int operand_count;
 
+	/* For `weft run`, whose operands end with NULL. */
+	bool dry_run, quiet;
+	const char *library;
+
 	/* What to measure. */
 	const char *provider, *links;
 	unsigned int tests; /* a bit for each workload; 0 for all that the provider has */
@@ -33,6 +37,7 @@ struct options {
 	double time;
 };
 
+enum status run_main(const struct options *options);
 enum status info_main(const struct options *options);
 enum status check_main(const struct options *options);
 enum status bench_main(const struct options *options);

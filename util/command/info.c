@@ -97,6 +97,8 @@ static void show_setting(const json_t *setting)
 
 	if (!get_truth(setting, "valid"))
 		show("  %-25s '%s' is wrong: it takes %s", name, value, get_text(setting, "takes"));
+	else if (*get_text(setting, "file"))
+		show("  %-25s %s  (set in %s)", name, value, get_text(setting, "file"));
 	else
 		show("  %-25s %s%s", name, *value ? value : "-",
 		     get_truth(setting, "given") ? "  (set)" : "");

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
+#include <common/site_file.h>
 #include "oob.h"
 #include "output.h"
 #include "quantity.h"
@@ -18,8 +19,9 @@ enum {
 	CHECK = 1 << 1,
 	BENCH = 1 << 2,
 	STATS = 1 << 3,
-	ALL = INFO | CHECK | BENCH | STATS,
-	CALLER_ONLY = 1 << 4,
+	RUN = 1 << 4,
+	ALL = INFO | CHECK | BENCH | STATS | RUN,
+	CALLER_ONLY = 1 << 16,
 };
 
 /* Those that have no letter. */
@@ -29,6 +31,8 @@ enum {
 	OPTION_WAIT,
 	OPTION_LINK,
 	OPTION_TIME,
+	OPTION_DRY_RUN,
+	OPTION_LIBRARY,
 };
 
 static const struct command {
@@ -37,6 +41,8 @@ static const struct command {
 	int least, most; /* operands */
 	enum status (*run)(const struct options *options);
 } commands[] = {
+	{ "run", " -- COMMAND...", "Run mpirun, mpiexec, oshrun, srun or a program on weft", RUN, 1,
+	  INT_MAX, run_main },
 	{ "info", "", "Show which ports, GIDs, classes and links weft chose, and why", INFO, 0, 0,
 	  info_main },
 	{ "check", " [HOST[:PORT]]", "Try this host, or the path to another, and say what to mend",
@@ -53,6 +59,11 @@ static const struct flag {
 	unsigned int commands;
 	const char *purpose;
 } flags[] = {
+	{ "dry-run", NULL, OPTION_DRY_RUN, RUN,
+	  "print a command that does the same, and run nothing" },
+	{ "library", "NAME", OPTION_LIBRARY, RUN,
+	  "openmpi4, openmpi5, mpich, sos or libfabric (found out)" },
+	{ "quiet", NULL, 'q', RUN, "say nothing of conflicts, or of a job that did not use weft" },
 	{ "listen", NULL, 'l', CHECK | BENCH,
 	  "wait for the other host, on all addresses and port " OOB_PORT " unless given" },
 	{ "domain", "NAME", 'd', CHECK | BENCH, "use this domain" },
@@ -82,7 +93,7 @@ static void print_help(const struct command *command)
 		printf("Usage: weft %s [OPTION...]%s\n%s.\n", command->name, command->operands,
 		       command->purpose);
 	} else {
-		printf("Usage: weft COMMAND [OPTION...]\nExamine and measure weft, the libfabric provider.\n\nCommands:\n");
+		printf("Usage: weft COMMAND [OPTION...]\nRun jobs on weft, the libfabric provider, and examine and measure it.\n\nCommands:\n");
 		for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
 			printf("  %-7s%s\n", commands[i].name, commands[i].purpose);
 	}
@@ -97,7 +108,10 @@ static void print_help(const struct command *command)
 	if (command && command->bit & (CHECK | BENCH))
 		printf("\nFor two hosts, run `weft %s --listen` on one and `weft %s HOST` on the other.\n",
 		       command->name, command->name);
-	printf("\nExit status: 0 fine, 1 a problem was found, 2 wrong usage, 3 could not run.\n%s\n",
+	if (command && command->bit == RUN)
+		printf("\nThe site's defaults are in " WEFT_SITE_FILE ".\n");
+	printf("\nExit status: %s, 2 wrong usage, 3 could not run.\n%s\n",
+	       command && command->bit == RUN ? "the command's" : "0 fine, 1 a problem was found",
 	       command ? "See weft(1)." : "See `weft COMMAND --help` and weft(1).");
 }
 
@@ -146,6 +160,15 @@ static void take_flag(struct options *options, const struct flag *flag, const ch
 	case OPTION_TIME:
 		options->time = parse_seconds(flag->name, value, 0.001, 60);
 		break;
+	case OPTION_DRY_RUN:
+		options->dry_run = true;
+		break;
+	case OPTION_LIBRARY:
+		options->library = value;
+		break;
+	case 'q':
+		options->quiet = true;
+		break;
 	case OPTION_STRICT:
 		options->strict = true;
 		break;
@@ -177,7 +200,22 @@ static int next_option(int argc, char **argv)
 	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
 		names[i] = (struct option){ flags[i].name, flags[i].value != NULL, NULL,
 					    flags[i].key };
-	return getopt_long(argc, argv, "-:ld:p:t:s:w:jhV", names, NULL);
+	return getopt_long(argc, argv, "-:ld:p:t:s:w:qjhV", names, NULL);
+}
+
+/* The words from the command of `weft run` on are that command's, with or without "--". */
+static int count_own_arguments(int argc, char **argv)
+{
+	bool runs = false;
+	int key;
+
+	optind = 0;
+	while ((key = next_option(argc, argv)) != -1) {
+		if (key == 1 && (runs || strcmp(optarg, "run") != 0))
+			break;
+		runs |= key == 1;
+	}
+	return key == 1 && runs ? optind - 1 : argc;
 }
 
 /* Even a complaint about an earlier option is given as JSON. */
@@ -185,6 +223,7 @@ static bool is_given(int wanted, int argc, char **argv)
 {
 	bool given = false;
 
+	argc = count_own_arguments(argc, argv);
 	optind = 0;
 	for (int key; (key = next_option(argc, argv)) != -1;)
 		given |= key == wanted;
@@ -195,9 +234,11 @@ static bool is_given(int wanted, int argc, char **argv)
 /* Returns a bit for each flag that is given. The operands begin with the command. */
 static unsigned int read_arguments(struct options *options, int argc, char **argv)
 {
+	int own = count_own_arguments(argc, argv);
 	unsigned int given = 0;
 
-	for (int key; (key = next_option(argc, argv)) != -1;) {
+	optind = 0;
+	for (int key; (key = next_option(own, argv)) != -1;) {
 		const struct flag *flag = flag_of(key), *misused = flag_of(optopt);
 
 		if (key == 1) {
@@ -227,8 +268,8 @@ static const struct command *command_named(const char *name)
 		if (!strcmp(name, commands[i].name))
 			return &commands[i];
 	}
-	give_up(STATUS_USAGE, "there is no command '%s'; there are info, check, bench and stats",
-		name);
+	give_up(STATUS_USAGE,
+		"there is no command '%s'; there are run, info, check, bench and stats", name);
 }
 
 static void check_usage(const struct command *command, const struct options *options,
@@ -280,7 +321,7 @@ static enum status run(struct options *options, int argc, char **argv)
 	}
 	if (!command)
 		give_up(STATUS_USAGE,
-			"give a command: info, check, bench or stats; try `weft --help`");
+			"give a command: run, info, check, bench or stats; try `weft --help`");
 	check_usage(command, options, given);
 	if (!options->size_count)
 		parse_sizes("8,4K,64K,1M", options);
@@ -291,7 +332,7 @@ static enum status run(struct options *options, int argc, char **argv)
 
 int main(int argc, char **argv)
 {
-	char **operands = allocate((size_t)argc * sizeof(*operands) + 1);
+	char **operands = allocate(((size_t)argc + 1) * sizeof(*operands));
 	struct options options = {
 		.operands = operands, .timeout = 20, .provider = "weft", .window = 64, .time = 0.2
 	};

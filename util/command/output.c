@@ -83,6 +83,12 @@ void show(const char *format, ...)
 	free(text);
 }
 
+void show_verbatim(const char *line)
+{
+	if (!wants_json)
+		puts(line);
+}
+
 void show_json(const json_t *report)
 {
 	if (!wants_json)

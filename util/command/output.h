@@ -14,6 +14,8 @@ enum status output_finish(enum status status);
 /* These two print to standard output: the first without --json, the second with it. */
 PRINTF(1) void show(const char *format, ...);
 void show_json(const json_t *report);
+/* As show(), with nothing escaped: the user's own text, for a shell. */
+void show_verbatim(const char *line);
 
 /* To standard error, after "weft: ". */
 PRINTF(1) void complain(const char *format, ...);

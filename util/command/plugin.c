@@ -76,19 +76,24 @@ static bool try_any_lib(const char *own)
 	return found;
 }
 
-/* The folder that FI_PROVIDER_PATH names for it, else the one beside this program, else NULL. */
-static const char *plugin_folder(void)
+static bool try_own_tree(void)
 {
 	char own[PATH_MAX];
 
-	if (*folder || try_provider_path())
-		return folder;
 	if (!realpath("/proc/self/exe", own))
-		return NULL;
+		return false;
 	*strrchr(own, '/') = '\0';
-	return try_folder("%s/../prov/.libs", own) || try_configured(own) || try_any_lib(own) ?
-		       folder :
-		       NULL;
+	return try_folder("%s/../prov/.libs", own) || try_configured(own) || try_any_lib(own);
+}
+
+const char *plugin_folder(void)
+{
+	return try_provider_path() || try_own_tree() ? folder : NULL;
+}
+
+const char *plugin_own_folder(void)
+{
+	return try_own_tree() ? folder : NULL;
 }
 
 void plugin_select(void)

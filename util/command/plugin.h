@@ -6,6 +6,12 @@
 
 #define PLUGIN_FILE "libweft-fi.so"
 
+/*
+ * The folder that FI_PROVIDER_PATH names for it, else the second: the one that belongs with this
+ * program. NULL if there is none. The text lasts until the next call.
+ */
+const char *plugin_folder(void);
+const char *plugin_own_folder(void);
 /* In a worker, before any call of libfabric: has that load the plugin, and offer nothing else. */
 void plugin_select(void);
 

@@ -76,6 +76,7 @@ enum status check_main(const struct options *options)
 			check_path(&check);
 		} else {
 			check_local_links(&check);
+			check_mpi(&check);
 		}
 	}
 	status = conclude(&check);

@@ -32,6 +32,7 @@ PRINTF(2) void advise(struct check *check, const char *format, ...);
 bool check_host(struct check *check);
 /* The domain of --domain, else the first. Ends the command if there is no such one. */
 json_t *check_domain(const struct check *check);
+void check_mpi(struct check *check);
 void check_local_links(struct check *check);
 void check_path(struct check *check);
 

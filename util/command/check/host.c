@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#include <common/site_file.h>
 #include "check.h"
 #include "command/output.h"
 #include "command/plugin.h"
@@ -61,18 +62,25 @@ static void check_plugin(struct check *check)
 	free(error);
 }
 
-static void check_unknown_names(struct check *check, const json_t *settings)
+static void check_name(struct check *check, const char *entry, const char *place)
 {
-	for (char **entry = environ; *entry; entry++) {
-		char *name = format_text("%.*s", (int)strcspn(*entry, "="), *entry);
+	char *name = format_text("%.*s", (int)strcspn(entry, "="), entry);
 
-		if (!strncmp(name, PREFIX, strlen(PREFIX)) && !find_named(settings, name)) {
-			find(check, LEVEL_WARNING, "settings",
-			     "%s is no setting of weft, and does nothing", name);
-			advise(check, "correct or unset it; `weft info` lists the settings");
-		}
-		free(name);
+	if (!strncmp(name, PREFIX, strlen(PREFIX)) &&
+	    !find_named(json_object_get(check->survey, "settings"), name)) {
+		find(check, LEVEL_WARNING, "settings",
+		     "%s%s is no setting of weft, and does nothing", name, place);
+		advise(check, "correct or unset it; `weft info` lists the settings");
 	}
+	free(name);
+}
+
+static void check_unknown_names(struct check *check, const struct weft_site_file *site)
+{
+	for (char **entry = environ; *entry; entry++)
+		check_name(check, *entry, "");
+	weft_site_file_for_each(entry, site)
+		check_name(check, entry, " in " WEFT_SITE_FILE);
 }
 
 static void check_stats_file(struct check *check, const char *path)
@@ -99,14 +107,22 @@ static void check_settings(struct check *check)
 	const char *stats = get_text(find_named(settings, PREFIX "STATS"), "value");
 	const char *problem = get_text(check->survey, "problem");
 	size_t before = json_array_size(check->findings), given = 0, i;
+	struct weft_site_file site;
 
+	if (!weft_site_file_read(&site, WEFT_SITE_FILE)) {
+		find(check, LEVEL_FAILURE, "settings",
+		     "weft offers nothing (error -61), because " WEFT_SITE_FILE " %s",
+		     site.problem);
+		advise(check, "mend that file; fi_weft(7) gives its form");
+	}
 	json_array_foreach(settings, i, setting) {
 		given += get_truth(setting, "given");
 		if (get_truth(setting, "valid"))
 			continue;
 		find(check, LEVEL_FAILURE, "settings",
-		     "%s='%s' is wrong, so weft offers nothing (error -61)",
-		     get_text(setting, "name"), get_text(setting, "value"));
+		     "%s='%s'%s is wrong, so weft offers nothing (error -61)",
+		     get_text(setting, "name"), get_text(setting, "value"),
+		     *get_text(setting, "file") ? " in " WEFT_SITE_FILE : "");
 		advise(check, "unset it, or give it %s", get_text(setting, "takes"));
 	}
 	if (*problem && json_array_size(check->findings) == before) {
@@ -118,7 +134,8 @@ static void check_settings(struct check *check)
 		       port ? "unset FI_WEFT_DEVICES, or name only those ports" :
 			      "unset FI_WEFT_IFACE, or name an interface that `ip -brief address` shows as up");
 	}
-	check_unknown_names(check, settings);
+	check_unknown_names(check, &site);
+	free(site.entries);
 	if (*stats)
 		check_stats_file(check, stats);
 	if (json_array_size(check->findings) == before)
