@@ -17,7 +17,7 @@ def test_the_version_is_the_projects(_: Path) -> None:
 
 def test_the_help_and_the_manual_page_have_the_same_options(_: Path) -> None:
     helped: set[str] = set()
-    for command in "info", "check", "bench", "stats":
+    for command in "run", "info", "check", "bench", "stats":
         assert command in weft("--help").ends(0).out
         helped |= set(re.findall(r"^ +(?:-\w, )?(--\w+)", weft(command, "--help").ends(0).out, re.MULTILINE))
     page = (ROOT / "man/weft.1").read_text().replace("\\-", "-")
