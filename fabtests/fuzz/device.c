@@ -266,6 +266,10 @@ int __wrap_ibv_modify_qp(struct ibv_qp *base, struct ibv_qp_attr *attr, int mask
 		broken("the device is given a valid MTU");
 	if (mask & IBV_QP_DEST_QPN)
 		qp->peer = attr->dest_qp_num;
+	if (mask & IBV_QP_PATH_MTU)
+		qp->mtu = 128U << attr->path_mtu;
+	if (mask & IBV_QP_RQ_PSN)
+		qp->rq_psn = attr->rq_psn;
 	if (!(mask & IBV_QP_STATE))
 		return 0;
 	if (attr->qp_state == IBV_QPS_RESET)
@@ -282,7 +286,8 @@ WRAP(ibv_query_qp);
 int __wrap_ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 			struct ibv_qp_init_attr *init)
 {
-	*attr = (struct ibv_qp_attr){ .qp_state = qp->state };
+	*attr = (struct ibv_qp_attr){ .qp_state = qp->state,
+				      .rq_psn = ((struct mock_qp *)qp)->rq_psn };
 	return 0;
 }
 

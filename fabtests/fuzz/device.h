@@ -38,6 +38,7 @@ struct mock_receives {
 struct mock_qp {
 	struct ibv_qp qp;
 	uint32_t peer, sending, depth;
+	uint32_t rq_psn, mtu;
 	struct weft_list node, requests;
 	struct mock_receives own;
 	unsigned int events; /* that are still to be read, a bit for each type */

@@ -211,6 +211,13 @@ static struct mock_qp *receiver(const struct mock_qp *from, uint32_t number)
 	return qp;
 }
 
+static enum ibv_wc_status count_packets(struct mock_qp *to, const struct request *request)
+{
+	if (to->mtu)
+		to->rq_psn += request->length ? (uint32_t)((request->length - 1) / to->mtu) + 1 : 1;
+	return IBV_WC_SUCCESS;
+}
+
 static int execute(struct mock_qp *from, const struct request *request)
 {
 	bool datagram = from->qp.qp_type == IBV_QPT_UD;
@@ -229,14 +236,15 @@ static int execute(struct mock_qp *from, const struct request *request)
 		}
 		while (arrive(from, to, request))
 			;
-		return IBV_WC_SUCCESS;
+		return count_packets(to, request);
 	}
 	if (opcode == IBV_WR_RDMA_READ || opcode == IBV_WR_RDMA_WRITE)
 		status = transfer(from, to, request);
 	else
 		status = update(from, to, request);
-	if (status)
-		mock_qp_fail(to);
+	if (!status)
+		return count_packets(to, request);
+	mock_qp_fail(to);
 	return (int)status;
 }
 

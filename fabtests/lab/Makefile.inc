@@ -40,8 +40,10 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/faults.c \
 	fabtests/lab/iwarp.c \
 	fabtests/lab/late.c \
+	fabtests/lab/loopback.c \
 	fabtests/lab/memlock.c \
 	fabtests/lab/offload.c \
+	fabtests/lab/once.c \
 	fabtests/lab/pin_cache.c \
 	fabtests/lab/ports.c \
 	fabtests/lab/posting.c \

@@ -13,7 +13,7 @@ static void refuse_behind_silent_adds(struct rig *rig)
 		ADDS = 4
 	};
 	const struct rig_remote *to = rig->remote;
-	struct fi_cq_err_entry entry;
+	bool tells_psn = rig->options.arg;
 	struct rig_remote closed;
 	uint64_t one = 1, refused;
 
@@ -29,17 +29,17 @@ static void refuse_behind_silent_adds(struct rig *rig)
 						    to->key, FI_UINT64, FI_SUM));
 	lab_post_add_one((struct lab_word){ &rig->ep, &closed, 0 }, &refused);
 	interposer_hold_completions(false);
-	rig_while((entry = rig_next(&rig->ep)).op_context != &refused)
-		rig_equal(entry.err, FI_EIO);
+	for (int i = 0; i < ADDS && !tells_psn; i++)
+		rig_failed(&rig->ep, NULL, FI_EIO);
+	rig_failed(&rig->ep, &refused, tells_psn ? FI_EKEYREJECTED : FI_EIO);
 	rig_equal(lab_fetch(lab_word(rig, 0), FI_SUM, 0), ADDS);
-	rig_equal(entry.err, FI_EIO);
 	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 1);
 }
 
 RIG_TEST_CASE(drivers, no_add_is_repeated_on_the_word_of_an_unknown_one, refuse_behind_silent_adds,
 	      ON("irdma", "WEFT_LAB_VENDOR=unknown " SHORT_TIMEOUT))
 RIG_TEST_CASE(drivers, no_add_is_repeated_on_the_word_of_bnxt_re, refuse_behind_silent_adds,
-	      ON("bnxt_re", SHORT_TIMEOUT))
+	      ON("bnxt_re", SHORT_TIMEOUT), .arg = "it tells its PSN")
 
 RIG_TEST_ALL(drivers, a_region_closes_only_after_irdma_has_heard_of_it,
 	     ON("irdma", "FI_WEFT_TIMEOUT=1h"))

@@ -132,7 +132,7 @@ RIG_TEST(posting, writes_that_wait_for_their_read_outlive_a_refusal,
 	rig_expect(rig, rig->remote, 8, values, sizeof(values));
 }
 
-RIG_TEST(posting, a_write_whose_read_fails_is_not_reported_as_delivered,
+RIG_TEST(posting, a_write_whose_read_fails_is_delivered_once_the_target_has_stopped,
 	 .ep.progress = FI_PROGRESS_MANUAL)
 {
 	uint64_t values[2];
@@ -144,9 +144,10 @@ RIG_TEST(posting, a_write_whose_read_fails_is_not_reported_as_delivered,
 		;
 	rig_equal(interposer_break_peers(), 1);
 	interposer_hold_completions(false);
-	/* The first has its own read, which may have been in time. */
-	rig_true(rig_next(&rig->ep).op_context == &values[0]);
-	rig_failed(&rig->ep, &values[1], FI_EIO);
+	rig_done(&rig->ep, &values[0]);
+	rig_done(&rig->ep, &values[1]);
+	rig_true(rig_counter(&rig->ep, "nic_confirmed") >= 1);
+	rig_equal(rig_counter(&rig->ep, "nic_resent"), 0);
 }
 
 /* Returns how many of four small requests went by the extended calls. */
@@ -366,7 +367,7 @@ RIG_TEST(posting, what_has_passed_a_refused_read_is_not_done_again,
 	rig_while(peek_word(rig, rig->remote, 16) != 1)
 		;
 	interposer_hold_completions(false);
-	rig_failed(&rig->ep, &nine, FI_EIO);
+	rig_done(&rig->ep, &nine);
 	rig_failed(&rig->ep, &fetched, FI_EIO);
 	rig_done(&rig->ep, &seen);
 	rig_equal(lab_read(lab_word(rig, 16)), 1);

@@ -10,6 +10,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/containers.c \
 	fabtests/unit/copy_nt.c \
 	fabtests/unit/cq_ring.c \
+	fabtests/unit/doubt.c \
 	fabtests/unit/getinfo.c \
 	fabtests/unit/gid_select.c \
 	fabtests/unit/kernels.c \

@@ -137,6 +137,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/msg/state.h \
 	prov/proto/msg/unexpected.c \
 	prov/proto/msg/unexpected.h \
+	prov/proto/rma/doubt.c \
+	prov/proto/rma/doubt.h \
 	prov/proto/rma/initiator_am.c \
 	prov/proto/rma/initiator_am.h \
 	prov/proto/rma/initiator_nic.c \

@@ -43,11 +43,11 @@ struct end {
 	struct pair *pair;
 	struct weft_list busy_node;
 	char address[WEFT_LINK_ADDRESS_SIZE];
-	size_t size;				     /* of its messages */
-	uint32_t plain, urgent;			     /* that are yet to be sent */
-	uint32_t sent, received;		     /* messages */
-	uint32_t last_urgent;			     /* how many had been sent with that one */
-	uint32_t offloads[WEFT_OFFLOAD_UNKNOWN + 1]; /* that have ended, by status */
+	size_t size;					/* of its messages */
+	uint32_t plain, urgent;				/* that are yet to be sent */
+	uint32_t sent, received;			/* messages */
+	uint32_t last_urgent;				/* how many had been sent with that one */
+	uint32_t offloads[WEFT_OFFLOAD_UNANSWERED + 1]; /* that have ended, by status */
 	bool broken, saw_fin;
 };
 

@@ -87,6 +87,16 @@ static void offloaded(struct weft_channel *channel, void *cookie, enum weft_offl
 	end_of(channel)->offloads[status]++;
 }
 
+/* Nothing here passes the peer's stop on. */
+static void in_doubt(struct weft_channel *channel, void *cookie, const struct weft_doubt *doubt)
+{
+	offloaded(channel, cookie, doubt->awaits_stop ? WEFT_OFFLOAD_UNKNOWN : doubt->status);
+}
+
+static void qp_stopped(struct weft_channel *channel, const struct weft_stop *stop)
+{
+}
+
 static bool expects(struct weft_channel *channel)
 {
 	return false;
@@ -100,6 +110,8 @@ const struct weft_link_events end_events = {
 	.receive = receive,
 	.get_recv_iov = get_recv_iov,
 	.offloaded = offloaded,
+	.in_doubt = in_doubt,
+	.qp_stopped = qp_stopped,
 	.expects = expects,
 	.tick = tick,
 	.drain_backlog = drain_backlog,

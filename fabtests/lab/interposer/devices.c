@@ -29,7 +29,7 @@ struct driver {
 };
 
 static struct driver *drivers;
-static atomic_bool ports_down;
+atomic_bool model_ports_down;
 static atomic_int unacknowledged; /* of the raised events */
 static _Thread_local bool holds_raised;
 
@@ -129,7 +129,7 @@ static int query_port(struct ibv_context *context, uint8_t number, struct ibv_po
 	err = driver_of(context)->extended.query_port(context, number, attr, size);
 	if (!err)
 		model_subnet_port(context, attr);
-	if (!err && ports_down)
+	if (!err && model_ports_down)
 		attr->state = IBV_PORT_DOWN;
 	return err;
 }
@@ -340,7 +340,7 @@ static void raise_on(struct driver *driver, struct ibv_async_event event)
 void interposer_raise(enum ibv_event_type type)
 {
 	if (type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE)
-		ports_down = type == IBV_EVENT_PORT_ERR;
+		model_ports_down = type == IBV_EVENT_PORT_ERR;
 	pthread_mutex_lock(&model_lock);
 	for (struct driver *driver = drivers; driver; driver = driver->next)
 		raise_on(driver, (struct ibv_async_event){ { .port_num = 1 }, type });

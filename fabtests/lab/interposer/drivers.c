@@ -20,7 +20,7 @@ static const struct model_driver drivers[] = {
 	{ "bnxt_re-64", .vendor = 0x14e4, .srq_loses = true, .blames_oldest = true },
 	/* The E810. */
 	{ "irdma", .vendor = 0x8086, .no_srq = true, .blames_oldest = true, .reset_is_final = true,
-	  .limits_inline = true, .max_inline = 101 },
+	  .first_psn_only = true, .limits_inline = true, .max_inline = 101 },
 	{ "qedr", .vendor = 0x1077, .no_last_wqe = true },
 	/* For siw, which keeps its own vendor. */
 	{ "cxgb4", .loose_writes = true },

@@ -53,9 +53,36 @@ static void set_rules(struct model_queue *sends, bool loopback)
 	sends->no_atomics = model_atomic_cap() == IBV_ATOMIC_NONE;
 }
 
+static struct {
+	bool planned, executes_next;
+	unsigned int answered;
+} cut;
+
+void interposer_cut_loopback(unsigned int answered, bool executes_next)
+{
+	pthread_mutex_lock(&model_lock);
+	cut.planned = true;
+	cut.executes_next = executes_next;
+	cut.answered = answered;
+	pthread_mutex_unlock(&model_lock);
+}
+
+/* Whether the request reaches the device. Soft-RoCE looks at an atomic's own key only for the answer. */
+static bool passes_loopback(struct ibv_send_wr *wr, struct ibv_sge *nowhere)
+{
+	if (!cut.planned || cut.answered--)
+		return !model_ports_down;
+	cut.planned = false;
+	model_ports_down = true;
+	*nowhere = (struct ibv_sge){ .addr = wr->sg_list->addr, .length = wr->sg_list->length };
+	wr->sg_list = nowhere;
+	return cut.executes_next;
+}
+
 static int post_one_send(struct ibv_qp *qp, struct model_queue *queue, const struct ibv_send_wr *wr)
 {
 	struct ibv_send_wr copy = *wr, *bad;
+	struct ibv_sge nowhere;
 	int err;
 
 	/* There the kernel takes a queue pair to RTS, so its first request is the only sign. */
@@ -75,6 +102,8 @@ static int post_one_send(struct ibv_qp *qp, struct model_queue *queue, const str
 	/* No region has the key 0, so the device itself fails the request. */
 	if (queue->failing)
 		memset(&copy.wr, 0, sizeof(copy.wr));
+	if (queue->loopback && !passes_loopback(&copy, &nowhere))
+		return 0;
 	err = model_real_ops(qp->context)->post_send(qp, &copy, &bad);
 	if (!err)
 		model_posted_send(queue, wr);
@@ -352,6 +381,8 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 		retry_time = !attr->timeout || attr->retry_cnt == 7 ?
 				     UINT64_MAX :
 				     (UINT64_C(4096) << attr->timeout) * (attr->retry_cnt + 1);
+	if (sends && attr_mask & IBV_QP_RQ_PSN)
+		sends->first_rq_psn = attr->rq_psn;
 	if (sends && port.active_mtu)
 		sends->mtu = 128U << port.active_mtu;
 	pthread_mutex_unlock(&model_lock);
@@ -361,8 +392,16 @@ int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask)
 int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int attr_mask,
 		 struct ibv_qp_init_attr *init_attr)
 {
-	return model_fails(__func__, EIO) ? errno :
-					    REAL(ibv_query_qp)(qp, attr, attr_mask, init_attr);
+	const struct model_queue *sends;
+	int err = model_fails(__func__, EIO) ? errno :
+					       REAL(ibv_query_qp)(qp, attr, attr_mask, init_attr);
+
+	pthread_mutex_lock(&model_lock);
+	sends = model_find_queue(qp, MODEL_SEND);
+	if (!err && sends && model_driver()->first_psn_only)
+		attr->rq_psn = sends->first_rq_psn;
+	pthread_mutex_unlock(&model_lock);
+	return err;
 }
 
 uint64_t interposer_retry_time(void)

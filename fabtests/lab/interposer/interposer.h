@@ -92,6 +92,12 @@ void interposer_refuse_inits(unsigned int count);
  */
 void interposer_refuse_read_late(void);
 
+/*
+ * The ports go down, without an event, once the loopback has answered that many more requests. The
+ * next one may still be executed, and lose its answer. Later ones vanish. IBV_EVENT_PORT_ACTIVE ends that.
+ */
+void interposer_cut_loopback(unsigned int answered, bool executes_next);
+
 /* While held, every CQ of the process seems empty, as if its completions were still on the way. */
 void interposer_hold_completions(bool hold);
 

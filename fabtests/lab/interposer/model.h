@@ -9,6 +9,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <infiniband/verbs.h>
 
@@ -61,6 +62,7 @@ struct model_queue {
 	struct ibv_mr *pin;    /* where the driver pins its queues */
 	struct ibv_wc failure; /* not yet reported in full, unless its wr_id is 0 */
 	uint32_t mtu;	       /* in bytes */
+	uint32_t first_rq_psn;
 	bool was_reset;
 	bool datagram;
 	bool signal_all;
@@ -131,6 +133,7 @@ bool model_subnet_pkey(int index, __be16 *pkey);
 int model_subnet_path(const struct ibv_context *context, struct ibv_ah_attr *path);
 int model_subnet_qp(const struct ibv_context *context, struct ibv_qp_attr *attr, int mask);
 
+extern atomic_bool model_ports_down;
 int model_query_port(struct ibv_context *context, uint8_t number, struct ibv_port_attr *attr);
 /* These take and drop the lock. In between async_fd is the device's, which new queues are told. */
 void model_enter_device(struct ibv_context *context);
@@ -147,6 +150,7 @@ struct model_driver {
 	bool blames_oldest, loose_writes;
 	bool reset_is_final; /* it then refuses INIT */
 	bool reset_spoils;   /* it then seems to work, but its rings are out of step */
+	bool first_psn_only; /* a query gives the rq_psn that was set */
 	bool relaxed_only, pages_by_address;
 	bool pins_queues; /* they count against the memlock limit */
 	bool limits_inline, grants_inline;

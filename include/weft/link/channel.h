@@ -176,11 +176,10 @@ static inline bool weft_channel_send_short(struct weft_channel *channel, struct 
 	return channel->conn->ops->offload.send_short(channel->conn, hdr, bytes, length);
 }
 
-/* Of a channel that is up. One that has left the link cannot tell. */
-static inline bool weft_channel_doubt_is_cleared(struct weft_channel *channel)
+/* From the join of a link with offloads until its qp_stopped event. */
+static inline bool weft_channel_has_qp(const struct weft_channel *channel)
 {
-	return weft_channel_has_offloads(channel) &&
-	       channel->conn->ops->offload.doubt_is_cleared(channel->conn);
+	return weft_channel_has_offloads(channel) && channel->conn->max_offload;
 }
 
 static inline void weft_channel_force_signal(struct weft_channel *channel)

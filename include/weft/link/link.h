@@ -96,11 +96,24 @@ struct weft_offload {
 	uint64_t operand, compare;
 };
 
-enum weft_offload_status {
-	WEFT_OFFLOAD_DONE,
-	WEFT_OFFLOAD_NOT_DONE, /* the target's memory is unchanged, and it may be tried again */
-	WEFT_OFFLOAD_UNKNOWN,
-	WEFT_OFFLOAD_IN_DOUBT, /* one of the last two, as doubt_is_cleared will tell */
+/* Packet sequence numbers have 24 bits. */
+#define WEFT_PSN_MASK 0xffffffU
+
+/* The end of a queue pair, from which on it executes nothing more for the peer. */
+struct weft_stop {
+	uint32_t psn; /* of the first packet that it has not executed */
+	bool knows_psn;
+};
+
+/* An offload that was in flight when its queue pair broke. The peer's weft_stop may decide its fate. */
+struct weft_doubt {
+	bool awaits_stop;
+	/* Its fate, unless the peer's PSN shows that it was not done, or nothing. */
+	enum weft_offload_status status;
+	uint32_t length; /* of a write or atomic; 0 if the peer's NIC has acknowledged it */
+	uint32_t mtu;
+	/* That many packets from this PSN on are unacknowledged, of which so many precede its own. */
+	uint32_t psn, packets, preceding;
 };
 
 /* What has crossed a path and been answered. */
@@ -147,7 +160,7 @@ struct weft_conn {
 	const struct weft_link_ops *ops;
 	struct weft_channel *channel;
 	union {
-		size_t max_offload;			/* bytes of pinned memory in one offload */
+		size_t max_offload; /* bytes of pinned memory in one; 0 without a queue pair */
 		struct weft_revoke_guard *revoke_guard; /* of a neighbour's memory */
 	};
 	char *tx_slot; /* where the next message may be written in place; or NULL */
@@ -185,8 +198,6 @@ struct weft_offload_ops {
 					       const struct weft_offload *offload);
 	bool (*send_short)(struct weft_conn *conn, struct weft_short_hdr hdr, const void *bytes,
 			   size_t length);
-	/* Once the channel is up again: whether the offloads that were last in doubt were not done. */
-	bool (*doubt_is_cleared)(struct weft_conn *conn);
 	/* Brings back soon the cookies of offloads that lacked WEFT_SIGNALED. */
 	void (*force_signal)(struct weft_conn *conn);
 	/* See weft_channel_bind(). */

@@ -53,6 +53,11 @@ struct weft_link_events {
 	void (*recv_advance)(struct weft_channel *channel, void *hdr, size_t length);
 	void (*offloaded)(struct weft_channel *channel, void *cookie,
 			  enum weft_offload_status status);
+	/* Takes the place of that, for an offload that was in flight when its queue pair broke. */
+	void (*in_doubt)(struct weft_channel *channel, void *cookie,
+			 const struct weft_doubt *doubt);
+	/* A queue pair that had joined is dead. Its cookies are back, and its messages delivered. */
+	void (*qp_stopped)(struct weft_channel *channel, const struct weft_stop *stop);
 	/* Whether the worker waits for anything from the peer. */
 	bool (*expects)(struct weft_channel *channel);
 	/* Whether the worker has work left for which the application has no reason to poll. */

@@ -2,6 +2,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/canary.h \
 	prov/link/rc/credit.c \
 	prov/link/rc/credit.h \
+	prov/link/rc/fate.c \
+	prov/link/rc/fate.h \
 	prov/link/rc/iwarp/active.c \
 	prov/link/rc/iwarp/active.h \
 	prov/link/rc/iwarp/cm.c \
@@ -39,8 +41,6 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/recv_pool.c \
 	prov/link/rc/recv_pool.h \
 	prov/link/rc/recv_state.h \
-	prov/link/rc/refusal.c \
-	prov/link/rc/refusal.h \
 	prov/link/rc/replay.c \
 	prov/link/rc/replay.h \
 	prov/link/rc/send.c \

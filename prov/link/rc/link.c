@@ -14,7 +14,6 @@
 #include "link/rc/setup/probe.h"
 #include "link/rc/setup/qp_life.h"
 #include "recv.h"
-#include "refusal.h"
 #include "send.h"
 #include "soft_roce.h"
 #include "sq.h"
@@ -159,6 +158,7 @@ static int rc_open(struct weft_link_set *set, struct weft_nic *nic, struct weft_
 		return -FI_EOPNOTSUPP;
 	if (atomic_load(&nic->failed))
 		return -FI_ENODEV;
+	weft_nic_try_psn(nic);
 	while ((err = open_with(set, nic, buffers, opened)) == -FI_ENOMEM && buffers > BUFFERS_MIN)
 		buffers = (uint32_t)weft_max(buffers / 2, BUFFERS_MIN);
 	return err;
@@ -205,7 +205,6 @@ const struct weft_link_ops weft_rc_link = {
 				     [WEFT_OFFLOAD_READ] = weft_rc_read_small,
 				     [WEFT_OFFLOAD_ADD] = weft_rc_add_small,
 				     [WEFT_OFFLOAD_SWAP] = weft_rc_swap_small },
-		     .doubt_is_cleared = weft_rc_doubt_is_cleared,
 		     .send_short = weft_rc_send_short,
 		     .force_signal = weft_rc_force_signal,
 		     .bind = weft_rc_bind },

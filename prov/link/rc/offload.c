@@ -7,6 +7,8 @@ enum {
 	WAITING_FLUSHES = 2,
 	/* So many writes are no small piece. */
 	WORTH_A_FLUSH = 8,
+	/* Keeps the unsignalled writes before a failure far from the 2^24 packets at which PSNs repeat. */
+	UNSIGNALLED_MAX = 4 << 20,
 };
 
 static inline void set_pinned_sge(struct ibv_send_wr *wr, struct ibv_sge *sge,
@@ -102,7 +104,11 @@ static WEFT_NOINLINE bool post_write(struct rc_conn *conn, const struct weft_off
 	desc = rc_desc_get(link, flushed ? RC_DESC_WRITE_TO_FLUSH : RC_DESC_WRITE, copied,
 			   offload->cookie);
 	rc_count_traffic(conn, offload->length, 0);
-	rc_enqueue(conn, desc, &wr, flushed ? flags & WEFT_FENCED : flags);
+	desc->length = (uint32_t)offload->length;
+	if (flushed)
+		flags &= WEFT_FENCED;
+	rc_enqueue(conn, desc, &wr,
+		   offload->length > UNSIGNALLED_MAX ? flags | WEFT_SIGNALED : flags);
 	set_rdma(&wr, IBV_WR_RDMA_WRITE, offload->iova, offload->rkey);
 	if (inlined)
 		rc_set_inline(&wr, &sge, offload->local, offload->length);

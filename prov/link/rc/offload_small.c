@@ -11,6 +11,7 @@ WEFT_INLINE bool post_plain_write(struct rc_conn *conn, const struct weft_offloa
 	struct ibv_qp_ex *qp;
 
 	rc_count_traffic(conn, offload->length, 0);
+	desc->length = (uint32_t)offload->length;
 	qp = rc_plain_start(conn, desc, flags == WEFT_SIGNALED, IBV_SEND_INLINE);
 	ibv_wr_rdma_write(qp, offload->rkey, offload->iova);
 	ibv_wr_set_inline_data(qp, offload->local, offload->length);

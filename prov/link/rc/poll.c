@@ -3,13 +3,13 @@
 #include "link/rc/setup/conn.h"
 #include "credit.h"
 #include "link/rc/setup/evict.h"
+#include "fate.h"
 #include "iwarp/sink.h"
 #include "offload.h"
 #include "poll.h"
 #include "link/rc/setup/probe.h"
 #include "link/rc/setup/qp_life.h"
 #include "recv.h"
-#include "refusal.h"
 #include "replay.h"
 #include "soft_roce.h"
 #include "sq.h"
@@ -40,22 +40,14 @@ static inline void complete(struct rc_conn *conn, struct rc_desc *desc,
 		weft_channel_offload_done(conn->conn.channel, cookie, status);
 }
 
-static WEFT_NOINLINE void complete_held(struct rc_conn *conn, bool visible)
+static WEFT_NOINLINE void complete_held(struct rc_conn *conn)
 {
 	struct rc_desc *desc;
 
 	while ((desc = conn->held.first)) {
 		conn->held.first = desc->next;
-		complete(conn, desc,
-			 visible || desc->kind != RC_DESC_WRITE_TO_FLUSH ? desc->status :
-									   WEFT_OFFLOAD_UNKNOWN);
+		complete(conn, desc, desc->status);
 	}
-}
-
-/* Of a request that may have been executed. A read changes nothing, so it can be tried again. */
-static inline enum weft_offload_status lost_status(enum rc_desc_kind kind)
-{
-	return kind == RC_DESC_READ ? WEFT_OFFLOAD_NOT_DONE : WEFT_OFFLOAD_UNKNOWN;
 }
 
 /* The first in its queue has succeeded. Its kind is passed so that it can be a constant. */
@@ -71,7 +63,8 @@ WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc
 	}
 	if ((kind == RC_DESC_READ || kind == RC_DESC_ATOMIC) && likely(desc->destination)) {
 		if (unlikely(rc_canary_is_intact(conn->link, desc, length)))
-			status = lost_status(kind);
+			status = kind == RC_DESC_READ ? WEFT_OFFLOAD_NOT_DONE :
+							WEFT_OFFLOAD_UNANSWERED;
 		else
 			weft_copy(desc->destination, desc->data, length);
 	}
@@ -79,7 +72,7 @@ WEFT_INLINE void retire_done(struct rc_conn *conn, struct rc_desc *desc, enum rc
 	    !weft_rc_sink_finish(conn, desc, true))
 		status = WEFT_OFFLOAD_NOT_DONE;
 	if (kind == RC_DESC_FLUSH && conn->held.first)
-		complete_held(conn, true);
+		complete_held(conn);
 	if (kind == RC_DESC_WRITE_TO_FLUSH || unlikely(conn->held.first && desc->cookie)) {
 		desc->status = status;
 		rc_fifo_push(&conn->held, desc);
@@ -95,7 +88,7 @@ static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_de
 	struct rc_desc *first;
 
 	if (flushed && conn->held.first)
-		complete_held(conn, true);
+		complete_held(conn);
 	while ((first = conn->posted.first) != desc) {
 		if (first->kind == RC_DESC_MESSAGE)
 			retire_done(conn, first, RC_DESC_MESSAGE);
@@ -107,52 +100,20 @@ static WEFT_NOINLINE void retire_before(struct rc_conn *conn, const struct rc_de
 	}
 }
 
-/* Whether the PSN at which the peer stopped lies in that request, which has just left the queue. */
-static bool has_resume_psn(const struct rc_conn *conn, const struct rc_desc *desc)
-{
-	uint32_t end = conn->posted.first ? conn->posted.first->psn : conn->psn;
-
-	return conn->drain.resume_psn &&
-	       ((conn->drain.resume_psn - desc->psn) & WEFT_PSN_MASK) < end - desc->psn;
-}
-
-/*
- * No flush will follow the held writes. On InfiniBand and RoCE the peer's NIC has acknowledged them.
- * They count as visible only if that NIC has since refused a later request, or the peer has closed
- * or reconnected: it then stops its queue pair before its program can look. On iWARP a completed
- * write may not even have left this host.
- */
-static void end_held(struct rc_conn *conn)
-{
-	const struct rc_drain *drain = &conn->drain;
-
-	complete_held(conn, !weft_nic_is_iwarp(conn->link->nic) &&
-				    (drain->refused || drain->offered || conn->peer_closed));
-}
-
-static enum weft_offload_status failed_status(const struct rc_conn *conn, enum rc_desc_kind kind)
-{
-	if (!conn->drain.refused)
-		return lost_status(kind);
-	return conn->drain.in_doubt && rc_kind_modifies(kind) ? WEFT_OFFLOAD_IN_DOUBT :
-								WEFT_OFFLOAD_NOT_DONE;
-}
-
 static void retire_failed(struct rc_conn *conn)
 {
 	struct rc_desc *desc = conn->posted.first;
 
-	end_held(conn);
+	weft_rc_end_held(conn);
 
 	dequeue(conn, desc, desc->kind);
-	conn->drain.refused |= has_resume_psn(conn, desc);
 	if (desc->kind == RC_DESC_MESSAGE)
 		weft_rc_save_msg(conn, desc);
 	if (desc->kind == RC_DESC_READ)
 		weft_rc_sink_finish(conn, desc, false);
 	if (desc->kind == RC_DESC_MARKER)
 		conn->drain.marker_back = true;
-	complete(conn, desc, failed_status(conn, desc->kind));
+	weft_rc_end_failed(conn, desc);
 }
 
 /* An unsignalled request that fails has a completion, so all before the first failure succeeded. */
@@ -278,9 +239,10 @@ static bool drain(struct rc_conn *conn)
 {
 	if (!weft_rc_drain(conn, conn->link->was_empty))
 		return false;
-	end_held(conn);
+	weft_rc_end_held(conn);
 	while (conn->posted.first)
 		retire_failed(conn);
+	weft_rc_report_stop(conn);
 	return true;
 }
 

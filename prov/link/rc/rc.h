@@ -48,16 +48,12 @@ struct rc_address {
 	uint32_t received;    /* numbered messages so far; the peer replays from here */
 	uint32_t window;      /* the first credits */
 	uint32_t max_offload; /* in bytes */
-	uint32_t resume_psn;  /* the first that its last queue pair has not executed; or 0 */
+	uint32_t zero;
 	uint16_t fragment_size;
 	uint16_t blames_earlier; /* 1 if its device has that quirk */
 };
 
 _Static_assert(sizeof(struct rc_address) == 64, "addresses are on the wire");
-
-/* One is set in a resume_psn, since 0 is a PSN too: the first after an eviction, else the second. */
-#define RC_PSN_VALID (UINT32_C(1) << 31)
-#define RC_PSN_STOPPED (UINT32_C(1) << 30)
 
 enum rc_desc_kind {
 	RC_DESC_CONTROL, /* nothing depends on its result */
@@ -125,23 +121,17 @@ enum rc_event {
 
 struct rc_drain {
 	bool failure_seen;
-	bool suspect;  /* it was joined, and never started */
-	bool refused;  /* the peer's NIC has executed none of the requests that are left */
-	bool in_doubt; /* the same, unless they have passed the read that was refused */
-	bool evicted;
-	bool offered;	     /* the peer has asked to reconnect */
-	uint32_t resume_psn; /* the peer's, or 0 */
+	bool suspect;		       /* it was joined, and never started */
+	const struct rc_desc *refused; /* by the peer's NIC, and still in the queue; or NULL */
+	bool was_refused;
+	bool none_ran; /* of the requests that are left */
+	bool has_failed_psn;
+	uint32_t failed_psn; /* of the first request that failed */
+	struct weft_stop stop;
 	bool marker_posted, marker_back, marker_refused;
 	bool confirmed;	 /* the marker and the last-WQE event had come when the sweeps began */
 	uint32_t sweeps; /* passes since then, or since the deadline */
 	uint64_t deadline;
-};
-
-/* Of the last read that was refused with a write or atomic behind it; see refusal.h. */
-struct rc_doubt {
-	uint32_t read_psn, modify_psn; /* where it began, and where the first of those did */
-	uint32_t resume_psn;	       /* the peer's, at the first join since */
-	bool has_joined;
 };
 
 struct rc_conn {
@@ -190,13 +180,11 @@ struct rc_conn {
 
 	/* For the end of a queue pair. */
 	bool peer_closed;
-	uint32_t first_rq_psn, resume_psn; /* of the peer's packets */
 	struct weft_qp_address address;
 	struct weft_qp_handler handler;
 	atomic_uint events;
 	struct rc_saved_msg *unacked; /* in order; those that are yet to be posted */
 	struct rc_drain drain;
-	struct rc_doubt doubt;
 };
 
 /* A queue pair that was reset, and is reused once no packet of its last connection can come. */

@@ -5,7 +5,10 @@ prov_libweft_la_SOURCES += \
 	prov/link/verbs/cq.h \
 	prov/link/verbs/fork.c \
 	prov/link/verbs/fork.h \
-	prov/link/verbs/loopback.c \
+	prov/link/verbs/loopback/atomics.c \
+	prov/link/verbs/loopback/self_qp.c \
+	prov/link/verbs/loopback/self_qp.h \
+	prov/link/verbs/loopback/trials.c \
 	prov/link/verbs/mw.c \
 	prov/link/verbs/mw.h \
 	prov/link/verbs/nic.c \

@@ -135,6 +135,7 @@ static int open_nic(struct weft_nic *nic, const struct weft_resource *resource,
 		return err;
 	nic->port_now = nic->port;
 	weft_list_init(&nic->port_watches);
+	weft_list_init(&nic->joined);
 	nic->quirks = weft_quirks_of(nic->context->device, &nic->attr, &nic->family);
 	weft_numa_place(nic->context->device, nic->scratch, sizeof(*nic->scratch));
 	nic->pd = ibv_alloc_pd(nic->context);

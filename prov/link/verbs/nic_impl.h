@@ -26,10 +26,16 @@ struct weft_loopback {
 	atomic_bool stale;     /* the port has changed since the queue pair was connected */
 	struct weft_lock lock; /* guards the rest; a leaf */
 	bool probed, works;
+	bool failed; /* since it was last probed */
+	uint64_t next_probe;
+	bool psn_probed;
+	atomic_bool tells_psn;	    /* may be read without the lock */
 	atomic_bool windows_probed; /* after which the next two may be read without the lock */
 	bool windows_work, windows_leak;
 	struct ibv_cq *cq;
 	struct ibv_qp *qp;
+	uint32_t psn;	     /* of the next atomic */
+	uint64_t canary;     /* stands where an answer is yet to come */
 	struct weft_pin pin; /* of test_word and result */
 };
 
@@ -53,7 +59,8 @@ struct weft_nic {
 	atomic_bool failed; /* the device is gone, and may never complete anything again */
 	_Atomic uint64_t next_iova;
 	struct weft_task events;
-	struct weft_lock handlers_lock; /* guards each queue pair's qp_context */
+	struct weft_lock handlers_lock; /* guards each queue pair's qp_context, and this list */
+	struct weft_list joined;	/* the handlers of those that peers reach */
 	struct weft_loopback loopback;
 
 	struct weft_lock port_lock; /* guards these two; a leaf */
@@ -64,11 +71,21 @@ struct weft_nic {
 /* A queue pair's qp_context, or NULL. The event comes on the service thread, and may take no lock. */
 struct weft_qp_handler {
 	void (*event)(struct weft_qp_handler *handler, enum ibv_event_type type);
+	struct ibv_qp *joined; /* or NULL */
+	struct weft_list node;
 };
 
 void weft_loopback_close(struct weft_nic *nic);
+/* Finds out weft_nic_tells_psn(), unless that is known. It comes with no lock held, while the port is up. */
+void weft_nic_try_psn(struct weft_nic *nic);
 /* The first pin of a port. */
 int weft_nic_pin_probe_page(struct weft_nic *nic);
+
+/* Whether a queue pair in the error state gives the PSN at which it has stopped. */
+static inline bool weft_nic_tells_psn(const struct weft_nic *nic)
+{
+	return atomic_load(&nic->loopback.tells_psn);
+}
 
 static inline bool weft_nic_has_rc(const struct weft_nic *nic)
 {

@@ -1,9 +1,8 @@
 /* A queue pair's address, and the way to it. */
 #pragma once
 
+#include <weft/link/link.h>
 #include "port_watch.h"
-
-#define WEFT_PSN_MASK 0xffffff
 
 /* What the other end needs to know. This is also the form on the wire. */
 struct weft_qp_address {

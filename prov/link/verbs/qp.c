@@ -199,12 +199,13 @@ int weft_qp_to_reset(struct ibv_qp *qp)
 	return modify(qp, &attr, 0);
 }
 
-int weft_qp_query_rq_psn(struct ibv_qp *qp, uint32_t *psn)
+int weft_qp_query_stop_psn(struct ibv_qp *qp, uint32_t *psn)
 {
 	struct ibv_qp_init_attr init;
 	struct ibv_qp_attr attr = { 0 };
 
-	if (ibv_query_qp(qp, &attr, IBV_QP_RQ_PSN, &init))
+	if (ibv_query_qp(qp, &attr, IBV_QP_STATE | IBV_QP_RQ_PSN, &init) ||
+	    attr.qp_state != IBV_QPS_ERR)
 		return -FI_EIO;
 	*psn = attr.rq_psn & WEFT_PSN_MASK;
 	return 0;
@@ -220,7 +221,37 @@ bool weft_qp_has_failed(struct ibv_qp *qp)
 
 void weft_qp_set_handler(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_handler *handler)
 {
+	struct weft_qp_handler *former;
+
 	weft_lock(&nic->handlers_lock);
+	former = qp->qp_context;
+	if (former && former->joined) {
+		weft_list_remove(&former->node);
+		former->joined = NULL;
+	}
 	qp->qp_context = handler;
+	weft_unlock(&nic->handlers_lock);
+}
+
+void weft_qp_note_joined(struct weft_nic *nic, struct ibv_qp *qp)
+{
+	struct weft_qp_handler *handler = qp->qp_context;
+
+	weft_lock(&nic->handlers_lock);
+	if (!handler->joined)
+		weft_list_add_tail(&nic->joined, &handler->node);
+	handler->joined = qp;
+	weft_unlock(&nic->handlers_lock);
+}
+
+void weft_nic_stop_peers(struct weft_nic *nic)
+{
+	struct weft_qp_handler *handler;
+
+	weft_lock(&nic->handlers_lock);
+	weft_list_for_each(handler, &nic->joined, node) {
+		weft_qp_to_error(handler->joined);
+		handler->event(handler, IBV_EVENT_QP_FATAL);
+	}
 	weft_unlock(&nic->handlers_lock);
 }

@@ -45,8 +45,10 @@ static inline int weft_qp_connect(struct weft_nic *nic, struct ibv_qp *qp,
 
 void weft_qp_to_error(struct ibv_qp *qp);
 int weft_qp_to_reset(struct ibv_qp *qp);
-/* The PSN of the next packet that it would take from its peer. */
-int weft_qp_query_rq_psn(struct ibv_qp *qp, uint32_t *psn);
+/* Of one in the error state: the first packet that it has not executed, if weft_nic_tells_psn(). */
+int weft_qp_query_stop_psn(struct ibv_qp *qp, uint32_t *psn);
 bool weft_qp_has_failed(struct ibv_qp *qp);
 /* On return the former handler is not being called, and will not be. */
 void weft_qp_set_handler(struct weft_nic *nic, struct ibv_qp *qp, struct weft_qp_handler *handler);
+/* A peer can reach it from now on, so weft_nic_stop_peers() stops it, until it loses its handler. */
+void weft_qp_note_joined(struct weft_nic *nic, struct ibv_qp *qp);

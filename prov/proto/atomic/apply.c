@@ -147,41 +147,48 @@ static struct weft_loopback_op word_op(const struct weft_update *update, size_t 
 	return op;
 }
 
-static int loop_back_batch(const struct weft_update *update, size_t first, size_t count,
-			   const struct weft_loan *loan)
+/* Whether the element has had its update. A swap that has lost its answer may have failed. */
+static bool is_applied(const struct weft_update *update, const struct weft_loopback_op *op)
 {
-	const uint64_t *words = (const void *)update->target;
-	struct weft_loopback_op ops[WEFT_LOOPBACK_BATCH];
+	if (op->status == WEFT_OFFLOAD_DONE)
+		return is_native(update) || op->result == op->compare;
+	return op->status == WEFT_OFFLOAD_UNANSWERED && is_native(update) && !update->result;
+}
 
-	for (size_t i = 0; i < count; i++)
-		ops[i] = word_op(update, first + i, load_whole(&words[first + i]));
-	while (count) {
-		int err = weft_nic_loopback(loan->nic, loan->pin, ops, count);
-		size_t again = 0;
-
-		if (err)
-			return err;
-		for (size_t i = 0; i < count; i++) {
-			size_t index = (size_t)((const uint64_t *)ops[i].word - words);
-
-			if (is_native(update) || ops[i].result == ops[i].compare)
-				store_result(update, index, &ops[i].result, sizeof(ops[i].result));
-			else
-				ops[again++] = word_op(update, index, ops[i].result);
-		}
-		count = again;
-	}
-	return 0;
+static bool may_go_again(const struct weft_update *update, const struct weft_loopback_op *op)
+{
+	return op->status == WEFT_OFFLOAD_DONE || op->status == WEFT_OFFLOAD_NOT_DONE ||
+	       update->op == FI_ATOMIC_READ;
 }
 
 int weft_update_through_nic(const struct weft_update *update, size_t count,
-			    const struct weft_loan *loan)
+			    const struct weft_loan *loan, uint32_t *applied)
 {
+	const uint64_t *words = (const void *)update->target;
+	struct weft_loopback_op ops[WEFT_LOOPBACK_BATCH];
 	int err = 0;
 
 	weft_stats_add(update->stats, WEFT_STAT_atomic_loopback, count);
-	for (size_t first = 0; first < count && !err; first += WEFT_LOOPBACK_BATCH)
-		err = loop_back_batch(update, first, weft_min(count - first, WEFT_LOOPBACK_BATCH),
-				      loan);
+	for (size_t i = 0; i < count; i++)
+		ops[i] = word_op(update, i, load_whole(&words[i]));
+	while (count && !err) {
+		size_t again = 0;
+
+		if (weft_nic_loopback(loan->nic, loan->pin, ops, count, loan->fixed))
+			err = -FI_EAGAIN;
+		for (size_t i = 0; i < count; i++) {
+			size_t index = (size_t)((const uint64_t *)ops[i].word - words);
+
+			if (is_applied(update, &ops[i])) {
+				store_result(update, index, &ops[i].result, sizeof(ops[i].result));
+				*applied |= UINT32_C(1) << index;
+			} else if (may_go_again(update, &ops[i])) {
+				ops[again++] = word_op(update, index, ops[i].result);
+			} else {
+				err = -FI_EIO;
+			}
+		}
+		count = again;
+	}
 	return err;
 }

@@ -17,6 +17,8 @@ enum {
 	WORD = sizeof(uint64_t)
 };
 
+_Static_assert(WEFT_LOOPBACK_BATCH <= 32, "each element of a batch has a bit");
+
 static struct {
 	_Alignas(WEFT_CACHE_LINE) struct weft_lock lock;
 } stripes[STRIPES];
@@ -128,6 +130,16 @@ static bool add_loan(struct weft_loan *loan)
 	return true;
 }
 
+static void keep_first(size_t count)
+{
+	loans.count = count;
+	index_loans();
+	if (!count) {
+		free(loans.entries);
+		loans.entries = NULL;
+	}
+}
+
 static void remove_loan(struct weft_loan *loan)
 {
 	size_t kept = 0;
@@ -136,32 +148,52 @@ static void remove_loan(struct weft_loan *loan)
 		if (loans.entries[i].loan != loan)
 			loans.entries[kept++] = loans.entries[i];
 	}
-	loans.count = kept;
 	atomic_store(&loan->active, false);
-	index_loans();
-	if (!kept) {
-		free(loans.entries);
-		loans.entries = NULL;
-	}
+	keep_first(kept);
 }
 
-bool weft_arbiter_lend(struct weft_loan *loan)
+/*
+ * Ends the loans to a NIC whose loopback has failed. No worker can be waited for here, so the borrowers'
+ * queue pairs are broken. That comes last: whoever has seen a loan active had its queue pair by then.
+ * The NIC may have closed if it has no loan.
+ */
+static WEFT_COLD void take_back(struct weft_nic *nic)
 {
-	const struct weft_pin *pin = loan->pin;
-	bool node_active = false;
+	size_t kept = 0;
+
+	lock_all();
+	for (size_t i = 0; i < loans.count; i++) {
+		struct weft_loan *loan = loans.entries[i].loan;
+
+		if (loan->nic != nic || loan->fixed)
+			loans.entries[kept++] = loans.entries[i];
+		else
+			atomic_store(&loan->active, false);
+	}
+	if (kept < loans.count)
+		weft_nic_stop_peers(nic);
+	keep_first(kept);
+	unlock_all();
+}
+
+bool weft_arbiter_lend(struct weft_loan *loan, struct weft_nic *nic, struct weft_pin *pin,
+		       bool fixed)
+{
+	bool lent;
 
 	if (atomic_load(&loan->active))
 		return false;
 	lock_all();
-	if (!atomic_load(&loan->active)) {
-		loan->coherent = weft_nic_atomics(loan->nic) == WEFT_NIC_ATOMICS_GLOB;
-		loan->start = weft_align_up((uintptr_t)pin->base, WORD);
-		loan->end = ((uintptr_t)pin->base + pin->length) / WORD * WORD;
-		node_active = loan->start < loan->end && add_loan(loan);
-		atomic_store(&loan->active, node_active);
-	}
+	loan->nic = nic;
+	loan->pin = pin;
+	loan->fixed = fixed;
+	loan->coherent = weft_nic_atomics(nic) == WEFT_NIC_ATOMICS_GLOB;
+	loan->start = weft_align_up((uintptr_t)pin->base, WORD);
+	loan->end = ((uintptr_t)pin->base + pin->length) / WORD * WORD;
+	lent = loan->start < loan->end && add_loan(loan);
+	atomic_store(&loan->active, lent);
 	unlock_all();
-	return node_active;
+	return lent;
 }
 
 bool weft_arbiter_is_held(const struct weft_loan *loan)
@@ -182,11 +214,17 @@ void weft_arbiter_hold(struct weft_loan *loan)
 	unlock_all();
 }
 
-/* One step: the NIC must be out before the CPU comes in, and the loopback needs the pin until then. */
+/*
+ * One step: the NIC must be out before the CPU comes in, and the loopback needs the pin until then.
+ * A loan that is no longer active may still be in the hands of take_back(), which any lock outwaits.
+ */
 void weft_arbiter_unpin(struct weft_loan *loan)
 {
+	if (!loan->nic)
+		return;
 	if (!atomic_load(&loan->active)) {
-		weft_nic_unpin(loan->pin);
+		weft_lock(&stripes->lock);
+		weft_unlock(&stripes->lock);
 		return;
 	}
 	lock_all();
@@ -203,34 +241,85 @@ static struct weft_lock *lock_of(uintptr_t address)
 	return &stripes[(page + page / STRIPES + page / STRIPES / STRIPES) % STRIPES].lock;
 }
 
+/* Unlocks the page. -FI_EAGAIN if the elements that are not applied can go again, without this loan. */
+static int loop_back(const struct weft_update *update, size_t count, const struct weft_loan *loan,
+		     uint32_t *applied)
+{
+	struct weft_nic *nic = loan->nic;
+	bool fixed = loan->fixed;
+	int err;
+
+	note_loopback((uintptr_t)update->target, count);
+	err = weft_update_through_nic(update, count, loan, applied);
+	weft_unlock(lock_of((uintptr_t)update->target));
+	if (likely(!err))
+		return 0;
+	if (fixed)
+		return -FI_EIO;
+	take_back(nic);
+	return err;
+}
+
+/* For elements that start in one page. Lowers *count to those that have one arbiter. */
+WEFT_INLINE int apply_run(const struct weft_update *update, size_t *count, uint32_t *applied)
+{
+	uintptr_t address = (uintptr_t)update->target;
+	struct weft_lock *lock = lock_of(address);
+	const struct weft_loan *loan = NULL;
+	int err = 0;
+
+	weft_lock(lock);
+	if (loans.count && update->size == WORD && address % WORD == 0)
+		loan = loan_at(address, count);
+	if (loan && !loan->coherent) {
+		*count = weft_min(*count, WEFT_LOOPBACK_BATCH);
+		return loop_back(update, *count, loan, applied);
+	}
+	if (loan || update->shared)
+		err = weft_update_shared(update, *count);
+	else
+		weft_update_alone(update, *count);
+	weft_unlock(lock);
+	return err;
+}
+
+/* After a loopback has failed, the elements that it left go one by one. */
+static WEFT_COLD int apply_rest(struct weft_update *update, size_t count, uint32_t applied)
+{
+	for (size_t i = 0; i < count; i++, weft_update_advance(update, 1)) {
+		uint32_t done = applied >> i & 1;
+		size_t one = 1;
+
+		while (!done) {
+			int err = apply_run(update, &one, &done);
+
+			if (!err)
+				break;
+			if (err != -FI_EAGAIN)
+				return err;
+		}
+	}
+	return 0;
+}
+
 int weft_arbiter_apply(struct weft_update *update)
 {
 	int err = 0;
 
 	while (update->count && !err) {
-		uintptr_t address = (uintptr_t)update->target;
-		struct weft_lock *lock = lock_of(address);
-		const struct weft_loan *loan = NULL;
 		size_t count = update->count;
+		uint32_t applied = 0;
 
 		if (count > 1) {
-			size_t room = STRIPE_BYTES - address % STRIPE_BYTES;
+			size_t room = STRIPE_BYTES - (uintptr_t)update->target % STRIPE_BYTES;
 
 			count = weft_min(count, (room + update->size - 1) / update->size);
 		}
-		weft_lock(lock);
-		if (loans.count && update->size == WORD && address % WORD == 0)
-			loan = loan_at(address, &count);
-		if (loan && !loan->coherent) {
-			note_loopback(address, count);
-			err = weft_update_through_nic(update, count, loan);
-		} else if (loan || update->shared) {
-			err = weft_update_shared(update, count);
-		} else {
-			weft_update_alone(update, count);
-		}
-		weft_unlock(lock);
-		weft_update_advance(update, count);
+		err = apply_run(update, &count, &applied);
+		if (unlikely(err == -FI_EAGAIN))
+			err = apply_rest(update, count, applied);
+		else
+			weft_update_advance(update, count);
 	}
 	return err;
 }

@@ -49,13 +49,17 @@ struct weft_word_result {
 struct weft_word_result weft_arbiter_add(uint64_t *word, bool shared, uint64_t operand);
 struct weft_word_result weft_arbiter_swap(uint64_t *word, bool shared, uint64_t operand,
 					  uint64_t compare);
-/* Lends loan->pin's words to loan->nic, unless another NIC has any. Returns whether this call did. */
-bool weft_arbiter_lend(struct weft_loan *loan);
+/*
+ * Lends the pin's words to its NIC, unless another NIC has any. Returns whether this call did.
+ * Calls for one loan do not overlap. A loan that is not fixed also ends when its loopback fails.
+ */
+bool weft_arbiter_lend(struct weft_loan *loan, struct weft_nic *nic, struct weft_pin *pin,
+		       bool fixed);
 /* Of a loan that has been tried before: whether none of its words is lent, through any region. */
 bool weft_arbiter_is_held(const struct weft_loan *loan);
 /* Holds it again. The NIC must have no more atomics to do through its pin. */
 void weft_arbiter_hold(struct weft_loan *loan);
-/* Unpins, and holds the memory again if it was lent. */
+/* If it is lent: unpins it from that NIC, and holds the memory again. */
 void weft_arbiter_unpin(struct weft_loan *loan);
 
 static inline void weft_update_advance(struct weft_update *update, size_t count)
@@ -84,7 +88,11 @@ static inline void weft_update_compute(const struct weft_update *update, size_t 
 /* The three ways to apply the first count elements, under the arbiter's lock. */
 void weft_update_alone(const struct weft_update *update, size_t count);
 int weft_update_shared(const struct weft_update *update, size_t count);
+/*
+ * For at most one batch of the loopback. Sets a bit in *applied for each that is. If the loopback fails
+ * it gives -FI_EAGAIN, or -FI_EIO if one of the others may have been applied too.
+ */
 int weft_update_through_nic(const struct weft_update *update, size_t count,
-			    const struct weft_loan *loan);
+			    const struct weft_loan *loan, uint32_t *applied);
 /* The part of the second that is for elements which are no aligned words. */
 int weft_update_unaligned(const struct weft_update *update, size_t count);

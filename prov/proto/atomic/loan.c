@@ -1,7 +1,8 @@
 /*
  * The owner cannot see what its NIC does for the borrowers. So after some work through the loopback
  * it asks them for a count, and recalls the loan only if the loopback has done more. Nothing waits
- * for an answer: the loopback serves until the last borrower has returned the loan, or is lost.
+ * for an answer: the loopback serves until the last borrower has returned the loan, or has lost its
+ * queue pair. Only then can the region be lent to another rail.
  */
 #include <weft/base/alloc.h>
 #include "proto/core/ctrl_queue.h"
@@ -40,33 +41,44 @@ struct client {
 	uint32_t epoch;		 /* of the query once it is sent, else 0; under the owner lock */
 };
 
-/* Whether the policy, the device and the kind of memory allow a loan. */
-static bool may_lend(struct weft_region *region)
+/* All owners of such memory use the NIC that their domains are named after, for as long as they have it. */
+static bool is_fixed(struct weft_region *region)
 {
-	struct weft_mem_domain *md = region->md;
-	const struct weft_loan *loan = &region->atomic.loan;
+	return region->md->policy == WEFT_ATOMICS_NIC &&
+	       weft_region_mapping(region) != WEFT_VMA_PRIVATE;
+}
+
+/* Whether the policy, the rail's device and the kind of memory allow a loan. */
+static bool may_lend(struct weft_region *region, unsigned int rail)
+{
+	const struct weft_pin *pin = weft_region_pin_on(region, rail);
 	enum weft_nic_atomics atomics;
 
-	if (!loan->pin->handle || !(loan->pin->access & WEFT_PIN_REMOTE_ATOMIC))
+	if (!pin->handle || !(pin->access & WEFT_PIN_REMOTE_ATOMIC) ||
+	    (rail != WEFT_HOME_RAIL && is_fixed(region)))
 		return false;
-	atomics = weft_nic_atomics(loan->nic);
+	atomics = weft_nic_atomics(region->md->nics[rail]);
 	if (atomics != WEFT_NIC_ATOMICS_HCA)
 		return atomics == WEFT_NIC_ATOMICS_GLOB;
 	/* The other owners of shared memory would go on using their CPUs. */
-	return md->policy == WEFT_ATOMICS_NIC || weft_region_mapping(region) == WEFT_VMA_PRIVATE;
+	return is_fixed(region) || weft_region_mapping(region) == WEFT_VMA_PRIVATE;
 }
 
-/* Lends it to the NIC, if that is so and no other NIC has any of it. */
-static void lend(struct weft_region *region, struct weft_stats *stats)
+/* Under the policy's lock. Lends it to the rail's NIC, if that is so and no other NIC has any of it. */
+static void lend(struct weft_region *region, unsigned int rail, struct weft_stats *stats)
 {
-	if (may_lend(region) && weft_arbiter_lend(&region->atomic.loan))
+	struct weft_nic *nic = region->md->nics[rail];
+	/* The arbiter unpins it at the close. */
+	struct weft_pin *pin = (struct weft_pin *)weft_region_pin_on(region, rail);
+	bool fixed = is_fixed(region);
+
+	if (pin->handle && may_lend(region, rail) && (fixed || weft_nic_loopback_is_sound(nic)) &&
+	    weft_arbiter_lend(&region->atomic.loan, nic, pin, fixed))
 		weft_count(stats, loans);
 }
 
 void weft_loan_init(struct weft_region *region)
 {
-	region->atomic.loan.nic = region->md->nics[WEFT_HOME_RAIL];
-	region->atomic.loan.pin = &region->home_pin;
 	weft_list_init(&region->atomic.policy.clients);
 }
 
@@ -79,14 +91,15 @@ void weft_loan_shared(struct weft_region *region, struct weft_stats *stats)
 {
 	if (atomic_load(&region->atomic.loan_considered))
 		return;
-	lend(region, stats);
+	weft_lock(&region->atomic.policy.lock);
+	lend(region, WEFT_HOME_RAIL, stats);
+	weft_unlock(&region->atomic.policy.lock);
 	atomic_store(&region->atomic.loan_considered, true);
 }
 
-static bool is_permanent(const struct weft_region *region)
+static bool may_recall(const struct weft_region *region)
 {
-	return region->atomic.policy.closing || region->md->policy == WEFT_ATOMICS_NIC ||
-	       region->atomic.loan.coherent;
+	return !region->atomic.policy.closing && region->md->policy != WEFT_ATOMICS_NIC;
 }
 
 /* A query that is still open serves for this round too. */
@@ -121,7 +134,7 @@ void weft_loan_looped(struct weft_loan *loan, size_t count)
 	/* The holder may be waiting for the arbiter. The next update tries again. */
 	if (looped < load_relaxed(&policy->patience) || !weft_trylock(&policy->lock))
 		return;
-	if (!policy->query && !is_permanent(region) &&
+	if (!policy->query && may_recall(region) &&
 	    looped / WORK_PER_BORROWER >= policy->borrowers) {
 		store_relaxed(&policy->looped, 0);
 		policy->counted_work = looped;
@@ -194,7 +207,7 @@ static void close_query(struct client *client, bool stops_borrowing)
 		policy->borrowers--;
 		worker->atomic.waiting_clients++;
 	}
-	if (is_permanent(region))
+	if (policy->closing || region->atomic.loan.fixed)
 		return;
 	if (!policy->borrowers) {
 		weft_arbiter_hold(&region->atomic.loan);
@@ -242,11 +255,12 @@ static void remove_client(struct client *client)
 	free(client);
 }
 
-/* A lost peer's queue pair is dead. */
-static void peer_deactivate(struct weft_peer *peer)
+void weft_loan_forget_peer(struct weft_peer *peer)
 {
 	struct weft_map_slot *slot;
 
+	if (peer->active == &weft_peer_idle)
+		return;
 	weft_map_for_each(slot, &peer->active->atomic.clients) {
 		struct client *client = slot->value;
 		struct weft_loan_policy *policy = &client->region->atomic.policy;
@@ -294,7 +308,7 @@ static struct client *add_client(struct weft_peer *peer, struct weft_region *reg
 }
 
 /* Counts one atomic that wants the loan, and lends once they have reached the threshold. */
-static bool add_demand(struct weft_region *region, struct weft_worker *worker)
+static bool add_demand(struct weft_region *region, unsigned int rail, struct weft_worker *worker)
 {
 	struct weft_loan_policy *policy = &region->atomic.policy;
 	/* Until the memory is held, it may be the loopback that keeps the owner from polling. */
@@ -309,7 +323,7 @@ static bool add_demand(struct weft_region *region, struct weft_worker *worker)
 		return false;
 	}
 	store_relaxed(&policy->demand, 0);
-	lend(region, &worker->stats);
+	lend(region, rail, &worker->stats);
 	if (!atomic_load(&region->atomic.loan.active)) {
 		policy->threshold = (uint32_t)weft_max(policy->threshold, THRESHOLD_MIN);
 		return false;
@@ -322,16 +336,21 @@ static bool add_demand(struct weft_region *region, struct weft_worker *worker)
 	return true;
 }
 
+/* A peer on another rail than the loan's sends messages, until the last borrower is out. */
 static bool grant(struct client *client, bool wanted)
 {
 	struct weft_worker *worker = weft_worker_of(client->peer);
 	struct weft_region *region = client->region;
 	struct weft_loan_policy *policy = &region->atomic.policy;
-	bool is_out, granted;
+	unsigned int rail = weft_peer_rail(client->peer);
+	bool active, elsewhere, is_out, granted;
 
 	weft_lock(&policy->lock);
-	is_out = atomic_load(&region->atomic.loan.active) && policy->query != WEFT_ASKS_RETURN;
-	if (!client->borrows && (is_out || (wanted && add_demand(region, worker)))) {
+	active = atomic_load(&region->atomic.loan.active);
+	elsewhere = active && region->atomic.loan.nic != region->md->nics[rail];
+	is_out = active && policy->query != WEFT_ASKS_RETURN;
+	if (!client->borrows && !elsewhere &&
+	    (is_out || (wanted && add_demand(region, rail, worker)))) {
 		client->borrows = true;
 		policy->borrowers++;
 		worker->atomic.waiting_clients--;
@@ -349,7 +368,8 @@ enum weft_loan_state weft_loan_consider(struct weft_peer *peer, struct weft_regi
 {
 	struct client *client = weft_map_get(&peer->active->atomic.clients, region->attr.key);
 
-	if (!client && (wanted ? may_lend(region) : atomic_load(&region->atomic.loan.active)))
+	if (!client && (wanted ? may_lend(region, weft_peer_rail(peer)) :
+				 atomic_load(&region->atomic.loan.active)))
 		client = add_client(peer, region);
 	/* The key's former region may still be closing, and then revokes this rkey too. */
 	if (!client || client->region != region)
@@ -390,5 +410,5 @@ const struct weft_protocol weft_atomic_protocol = {
 	.tick = tick,
 	.needs_polling = needs_polling,
 	.peer_is_active = peer_is_active,
-	.peer_deactivate = peer_deactivate,
+	.peer_deactivate = weft_loan_forget_peer,
 };

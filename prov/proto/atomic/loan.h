@@ -26,8 +26,11 @@ void weft_loan_init(struct weft_region *region);
  * loan.
  */
 void weft_loan_close(struct weft_region *region, struct weft_worker *worker);
-/* Unpins it, and gives its words back to the CPU. */
+/* Gives its words back to the CPU. Its pins go next. */
 void weft_loan_fini(struct weft_region *region);
+
+/* Its queue pair is dead, so it borrows nothing any more. */
+void weft_loan_forget_peer(struct weft_peer *peer);
 
 /* What an rkey may say of the loan. One that is not wanted is granted only if it is out. */
 enum weft_loan_state weft_loan_consider(struct weft_peer *peer, struct weft_region *region,

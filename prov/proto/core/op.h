@@ -20,7 +20,7 @@ struct weft_op_pins {
 	struct weft_pin_request *request; /* while it waits for one */
 	struct weft_rkey exposed;	  /* what the peer reads a readable source by */
 	struct weft_mw *window;
-	uint32_t window_epoch;
+	uint32_t exposed_epoch;
 	struct weft_region *window_region; /* if that is over a descriptor's pin */
 };
 
@@ -64,7 +64,7 @@ struct weft_op {
 	struct weft_request request;
 	union {
 		uint64_t small_copy[4]; /* of injected data */
-		/* Where a get reads. A window serves only in that epoch of the channel. */
+		/* Where a get reads. That serves only in that epoch of the channel. */
 		struct {
 			struct weft_rkey remote;
 			bool is_window;
@@ -191,10 +191,18 @@ static inline enum weft_step weft_op_leave(struct weft_op *op)
 	return WEFT_STEP_DONE;
 }
 
-/* Of a get. Using a window that has died with its queue pair would break the new one. */
+/* The application takes it for done, and so has no reason to poll until it has left. */
+static inline void weft_op_note_pending_inject(struct weft_op *op)
+{
+	weft_worker_of(op->peer)->injects_pending += !op->is.inject_pending;
+	op->is.inject_pending = true;
+	weft_progress_poll_later(op->peer->channel.set);
+}
+
+/* Of a get. A window has died with its queue pair, and any rkey may be another NIC's. */
 static inline bool weft_op_remote_is_valid(const struct weft_op *op)
 {
-	return !op->is_window || op->epoch == op->peer->channel.epoch;
+	return op->epoch == op->peer->channel.epoch;
 }
 
 static inline bool weft_op_has_stamps(const struct weft_op *op)

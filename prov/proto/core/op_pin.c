@@ -222,7 +222,7 @@ static bool open_window(struct weft_op *op, const struct weft_pin *pin, struct w
 	if (!pins->window)
 		return !again;
 	pins->exposed = (struct weft_rkey){ pins->window->iova, pins->window->rkey };
-	pins->window_epoch = op->peer->channel.epoch;
+	pins->exposed_epoch = op->peer->channel.epoch;
 	pins->window_region = region;
 	if (region)
 		atomic_fetch_add(&region->windows, 1);
@@ -261,6 +261,7 @@ static bool expose_own_pin(struct weft_op *op, bool described)
 	op->is.readable = own;
 	if (own)
 		pins->exposed = (struct weft_rkey){ own->pin.iova, own->pin.rkey };
+	pins->exposed_epoch = op->peer->channel.epoch;
 	return !pins->request;
 }
 

@@ -13,7 +13,8 @@ enum {
 #define EMPTY(state, list) .list = { (void *)&(state).list, (void *)&(state).list }
 #define EMPTY_LISTS(state)                                                                    \
 	EMPTY(state, queue), EMPTY(state, retry), EMPTY(state, gets), EMPTY(state, awaiting), \
-		EMPTY(state, ctrl), EMPTY(state, node), EMPTY(state, backlog)
+		EMPTY(state, doubts), EMPTY(state, ctrl), EMPTY(state, node),                 \
+		EMPTY(state, backlog)
 
 const struct weft_peer_active weft_peer_idle = { EMPTY_LISTS(weft_peer_idle) };
 

@@ -27,6 +27,7 @@ struct weft_peer_active {
 	struct weft_list retry;	   /* the NIC did not finish them, and they go before the queue */
 	struct weft_list gets;	   /* they have not asked for all of their data yet */
 	struct weft_list awaiting; /* they wait for a reply, or for the NIC */
+	struct weft_list doubts;   /* see rma/doubt.h */
 
 	uint32_t tx_count;   /* operations that count against the transmit size */
 	uint32_t unfinished; /* started operations */
@@ -121,7 +122,8 @@ static inline bool weft_peer_has_unsent(const struct weft_peer *peer)
 /* Whether a close has to wait for something of it to leave. */
 static inline bool weft_peer_holds_data(const struct weft_peer *peer)
 {
-	return weft_list_linked(&peer->active->backlog) || peer->active->offloads;
+	return weft_list_linked(&peer->active->backlog) || peer->active->offloads ||
+	       !weft_list_empty(&peer->active->doubts);
 }
 
 /* Has each pass try to send what the peer has waiting. */

@@ -24,6 +24,7 @@ enum weft_type {
 	WEFT_TYPE_ACK,
 	WEFT_TYPE_CANCEL,
 	WEFT_TYPE_PAYLOAD,
+	WEFT_TYPE_STOPPED,
 	WEFT_TYPES,
 };
 
@@ -65,6 +66,8 @@ enum weft_hdr_flags {
 	/* Cancellations. */
 	WEFT_KEEP_PLACE = 1 << 0, /* the RTS is still matched, and fails its receive */
 	WEFT_REVOKED = 1 << 1,	  /* its buffer may change from now on */
+	/* Stops, whose id is the PSN of a struct weft_stop. */
+	WEFT_HAS_PSN = 1 << 0,
 };
 
 enum weft_status {
@@ -153,7 +156,10 @@ enum weft_rights {
 	WEFT_MAY_ASK_LOAN = 1 << 5, /* the loan is for later, if enough atomics want it */
 };
 
-/* To a neighbour, the iova is the region's address. */
+/*
+ * The id is the channel's epoch, since an rkey and a loan serve only the connection that they were
+ * given in. To a neighbour, the iova is the region's address.
+ */
 struct weft_rkey_info {
 	struct weft_hdr hdr;
 	uint64_t key, origin, length, iova;
@@ -188,7 +194,7 @@ struct weft_rts {
 	struct weft_eager eager;
 	uint64_t length, iova;
 	uint32_t rkey;
-	uint32_t epoch; /* of the connection that a window is bound to, and dies with */
+	uint32_t epoch; /* of the connection in which the rkey serves */
 };
 
 /* Asks for an RTS's bytes from offset to end, as replies. */

@@ -32,7 +32,7 @@ static void make_readable(struct weft_op *op, struct weft_rts *rts)
 	} else {
 		rts->iova = op->pins.exposed.iova;
 		rts->rkey = op->pins.exposed.rkey;
-		rts->epoch = op->pins.window_epoch;
+		rts->epoch = op->pins.exposed_epoch;
 	}
 }
 

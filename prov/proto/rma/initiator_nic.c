@@ -68,7 +68,7 @@ static inline bool find_target(const struct weft_op *op, struct weft_choice *cho
 {
 	unsigned int caps = weft_channel_caps(&op->peer->channel);
 
-	if (unlikely(op->is.not_done || op->is.unknown))
+	if (unlikely(op->is.am_only))
 		return false;
 	if (op->is.get) {
 		*choice = (struct weft_choice){ 0 };
@@ -88,10 +88,13 @@ static void fall_back(struct weft_op *op)
 	static const struct weft_error unknown = {
 		FI_EIO, "the connection broke, and the operation may or may not have taken effect"
 	};
+	static const struct weft_error unanswered = {
+		FI_EIO, "the operation was applied, but its result was lost on the way back"
+	};
 	struct weft_peer *peer = op->peer;
 
 	if (op->is.unknown) {
-		weft_op_finish(op, unknown);
+		weft_op_finish(op, op->is.rma.unanswered ? unanswered : unknown);
 		return;
 	}
 	if (op->is.not_done || (weft_op_has_stamps(op) && !op->is.rma.placed))
@@ -105,6 +108,8 @@ static void fall_back(struct weft_op *op)
 				    &op->node);
 	op->is.left = false;
 	weft_peer_add_backlog(peer);
+	if (!op->is.get && op->request.flags & FI_INJECT)
+		weft_op_note_pending_inject(op);
 }
 
 enum weft_step weft_nic_emit(struct weft_op *op)
@@ -143,44 +148,71 @@ enum weft_step weft_nic_emit(struct weft_op *op)
 	return weft_op_leave(op);
 }
 
-void weft_offload_done(struct weft_peer *peer, struct weft_op *op, enum weft_offload_status status)
+static bool only_reads(const struct weft_request *request)
 {
-	peer->active->offloads--;
-	if (unlikely(status != WEFT_OFFLOAD_DONE)) {
-		struct weft_op *next = weft_list_first(&peer->active->queue, struct weft_op, node);
+	return request->opcode == WEFT_OP_READ ||
+	       (request->opcode == WEFT_OP_FETCH && request->op == FI_ATOMIC_READ);
+}
 
-		/* It chose the NIC behind operations that now go as messages, so it chooses again. */
-		if (next && next->is.path == WEFT_PATH_NIC)
-			next->is.not_done = true;
-		op->is.rma.in_doubt |= status == WEFT_OFFLOAD_IN_DOUBT;
-		op->is.not_done |= status != WEFT_OFFLOAD_UNKNOWN;
-		op->is.unknown |= status == WEFT_OFFLOAD_UNKNOWN;
-		/* Any of them may be stale, and each that is would break the connection again. */
-		weft_rkey_cache_clear(peer);
-	}
+void weft_nic_interrupt(struct weft_peer *peer)
+{
+	struct weft_op *op = weft_list_first(&peer->active->queue, struct weft_op, node);
+
+	if (op && op->is.path == WEFT_PATH_NIC)
+		op->is.am_only = true;
+}
+
+/* The first in the queue chose the NIC behind this one, so it has to follow it off the NIC. */
+static void leave_nic(struct weft_op *op)
+{
+	weft_nic_interrupt(op->peer);
+	op->is.am_only = true;
+}
+
+static WEFT_COLD void note_failure(struct weft_op *op, enum weft_offload_status status)
+{
+	leave_nic(op);
+	if (status == WEFT_OFFLOAD_NOT_DONE || only_reads(&op->request))
+		op->is.not_done = true;
+	else
+		op->is.unknown = true;
+	op->is.rma.unanswered = status == WEFT_OFFLOAD_UNANSWERED;
+}
+
+static inline void end_offload(struct weft_op *op)
+{
+	bool whole;
+
 	if (--op->offloads || !op->is.left)
 		return;
-
 	if (weft_op_has_stamps(op) && !op->is.not_done && !op->is.unknown)
 		op->is.not_done = !weft_op_check_stamps(op);
-	if (likely(!op->is.not_done && !op->is.unknown && !op->is.rma.notifies)) {
+	whole = !op->is.not_done && !op->is.unknown && op->sent == op->request.length;
+	if (likely(whole && !op->is.rma.notifies)) {
 		weft_op_finish(op, WEFT_SUCCESS);
 		return;
 	}
-	op->is.rma.placed = !op->is.not_done;
+	op->is.rma.placed = whole;
 	fall_back(op);
 }
 
-bool weft_nic_settle_doubt(struct weft_op *op)
+/* A refused write starts again from its first byte, since its key may be another region's by now. */
+void weft_offload_done(struct weft_peer *peer, struct weft_op *op, enum weft_offload_status status)
 {
-	static const struct weft_error passed = {
-		FI_EIO,
-		"an earlier read was refused, and the operation may or may not have taken effect"
-	};
+	peer->active->offloads--;
+	if (unlikely(status != WEFT_OFFLOAD_DONE))
+		note_failure(op, status);
+	end_offload(op);
+}
 
-	op->is.rma.in_doubt = false;
-	if (weft_channel_doubt_is_cleared(&op->peer->channel))
-		return false;
-	weft_op_finish(op, passed);
-	return true;
+/* A write's offloads run in order, so what they miss is the end of what it has sent. */
+void weft_offload_settled(struct weft_op *op, enum weft_offload_status status, size_t missing)
+{
+	if (status == WEFT_OFFLOAD_NOT_DONE && op->request.opcode == WEFT_OP_WRITE) {
+		leave_nic(op);
+		op->sent -= missing;
+	} else if (status != WEFT_OFFLOAD_DONE) {
+		note_failure(op, status);
+	}
+	end_offload(op);
 }

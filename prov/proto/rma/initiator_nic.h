@@ -9,14 +9,12 @@ void weft_nic_start(struct weft_op *op, const struct weft_choice *choice);
 enum weft_step weft_nic_emit(struct weft_op *op);
 /* For an operation that is not fast. */
 void weft_offload_done(struct weft_peer *peer, struct weft_op *op, enum weft_offload_status status);
+/* The same for one that was in doubt. Of a write that is not done, that many last bytes are missing. */
+WEFT_COLD void weft_offload_settled(struct weft_op *op, enum weft_offload_status status,
+				    size_t missing);
 
-/* For one in doubt that has left the NIC, once the channel is up again. Returns whether it has ended. */
-WEFT_COLD bool weft_nic_settle_doubt(struct weft_op *op);
-
-static inline bool weft_op_is_in_doubt(const struct weft_op *op)
-{
-	return op->is.rma.in_doubt;
-}
+/* An operation that is part way through being posted sends its rest as messages. */
+WEFT_COLD void weft_nic_interrupt(struct weft_peer *peer);
 
 static inline bool weft_op_notifies(const struct weft_op *op)
 {

@@ -47,6 +47,12 @@ bool weft_rkey_await(struct weft_op *op)
 	return mr && mr->asking;
 }
 
+/* It may have waited in a queue, or been sent again, since the connection that it was made for. */
+static bool is_current(const struct weft_peer *peer, const struct weft_rkey_info *info)
+{
+	return info->hdr.id == peer->channel.epoch && weft_peer_takes_rkeys(peer);
+}
+
 void weft_rkey_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
 	struct weft_rkey_info info;
@@ -56,7 +62,7 @@ void weft_rkey_arrived(struct weft_peer *peer, const void *message, size_t lengt
 	mr = weft_map_get(&peer->active->rma.rkeys, info.key);
 	if (!mr)
 		return;
-	if (info.hdr.status) {
+	if (info.hdr.status || !is_current(peer, &info)) {
 		drop(weft_map_remove(&peer->active->rma.rkeys, info.key));
 		return;
 	}

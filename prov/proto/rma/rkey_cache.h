@@ -31,6 +31,12 @@ void weft_rkey_arrived(struct weft_peer *peer, const void *message, size_t lengt
 void weft_revoke_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_recall_arrived(struct weft_peer *peer, const void *message, size_t length);
 
+/* Whether its present connection can use an rkey. */
+static inline bool weft_peer_takes_rkeys(const struct weft_peer *peer)
+{
+	return weft_channel_is_neighbour(&peer->channel) || weft_channel_has_qp(&peer->channel);
+}
+
 static inline uint32_t weft_right_for(enum weft_opcode opcode)
 {
 	static const uint8_t rights[WEFT_OPCODES] = {

@@ -131,7 +131,7 @@ static void send_rkey(struct weft_peer *peer, uint64_t key, unsigned int wants)
 	bool serves = peer->ep->attr.caps & (FI_REMOTE_READ | FI_REMOTE_WRITE);
 	struct weft_region *region = serves ? weft_target_region(worker, key) : NULL;
 	struct weft_rkey_info info = {
-		.hdr = { .type = WEFT_TYPE_RKEY, .status = WEFT_NO_KEY },
+		.hdr = { .type = WEFT_TYPE_RKEY, .status = WEFT_NO_KEY, .id = peer->channel.epoch },
 		.key = key,
 	};
 
@@ -139,7 +139,7 @@ static void send_rkey(struct weft_peer *peer, uint64_t key, unsigned int wants)
 	if (region && weft_channel_has_offloads(&peer->channel) &&
 	    weft_region_want_pin(region, weft_peer_rail(peer)))
 		region = NULL;
-	if (region && weft_channel_caps(&peer->channel) & WEFT_RKEY_CAPS && add_export(peer, key)) {
+	if (region && weft_peer_takes_rkeys(peer) && add_export(peer, key)) {
 		info.hdr.status = WEFT_OK;
 		info.origin = region->attr.origin;
 		info.length = region->attr.length;
@@ -275,7 +275,7 @@ static bool knows_revocation(struct weft_peer *peer)
 		return false;
 	if (!peer->active->rma.revokes)
 		return true;
-	/* One that is on ud moves back to rc only after it has read all. */
+	/* One that is on another link holds no rkey. */
 	return channel->up && weft_list_empty(&peer->active->ctrl) &&
 	       (!weft_channel_has_offloads(channel) || weft_conn_drained(channel->conn));
 }

@@ -27,10 +27,10 @@ struct weft_rma_active {
 };
 
 struct weft_rma_op_flags {
-	bool asked : 1;	   /* for an rkey */
-	bool fenced : 1;   /* its next offload is */
-	bool notifies : 1; /* a message tells the target that its data is placed */
-	bool in_doubt : 1; /* it may go again only if the link says that it was not done */
-	bool latched : 1;  /* another process had its latch at the last try */
-	bool placed : 1;   /* only that message is left: an empty last fragment */
+	bool asked : 1;	     /* for an rkey */
+	bool fenced : 1;     /* its next offload is */
+	bool notifies : 1;   /* a message tells the target that its data is placed */
+	bool latched : 1;    /* another process had its latch at the last try */
+	bool unanswered : 1; /* it was applied, and its result is lost */
+	bool placed : 1;     /* only that message is left: an empty last fragment */
 };

@@ -4,6 +4,7 @@
 #include "proto/msg/held.h"
 #include "proto/msg/recv.h"
 #include "proto/msg/rndv.h"
+#include "proto/rma/doubt.h"
 #include "proto/rma/postpone.h"
 #include "proto/rma/rkey_cache.h"
 #include "proto/rma/rkey_export.h"
@@ -46,6 +47,7 @@ void weft_dispatch(struct weft_channel *channel, const void *message, size_t len
 		[WEFT_TYPE_ACK] = { weft_ack_arrived, sizeof(struct weft_hdr) },
 		[WEFT_TYPE_CANCEL] = { weft_cancel_arrived, sizeof(struct weft_hdr) },
 		[WEFT_TYPE_PAYLOAD] = { weft_payload_arrived, sizeof(struct weft_hdr) },
+		[WEFT_TYPE_STOPPED] = { weft_stopped_arrived, sizeof(struct weft_hdr) },
 	};
 	struct weft_peer *peer = weft_peer_of(channel);
 	/* Read once: a neighbour can change what lies in its ring. */

@@ -1,11 +1,14 @@
 #include <stdio.h>
 #include <weft/base/log.h>
+#include "proto/atomic/loan.h"
 #include "proto/core/av_cache.h"
 #include "proto/core/ctrl_queue.h"
 #include "proto/core/op_pin.h"
 #include "proto/msg/ack.h"
 #include "proto/msg/aliases.h"
 #include "proto/msg/protocol.h"
+#include "proto/rma/doubt.h"
+#include "proto/rma/initiator_nic.h"
 #include "proto/rma/postpone.h"
 #include "dispatch.h"
 #include "events.h"
@@ -32,6 +35,17 @@ static struct weft_channel *create(struct weft_link_set *links)
 static void opened(struct weft_channel *channel)
 {
 	weft_msg_peer_opened(weft_peer_of(channel));
+}
+
+/* Rkeys and loans serve only the connection that they were given in. */
+static void qp_stopped(struct weft_channel *channel, const struct weft_stop *stop)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+
+	weft_nic_interrupt(peer);
+	weft_rkey_cache_clear(peer);
+	weft_loan_forget_peer(peer);
+	weft_stop_send(peer, stop);
 }
 
 static bool expects(struct weft_channel *channel)
@@ -139,6 +153,7 @@ static void lost(struct weft_channel *channel)
 
 	weft_postponed_flush(peer);
 	weft_stats_add(weft_peer_stats(peer), WEFT_STAT_peers_failed, has_failed(peer));
+	weft_doubts_abandon(peer);
 	gap = weft_gap_exists(peer);
 	if (gap) {
 		snprintf(cause, sizeof(cause), "%s; sends that had completed may not have arrived",
@@ -165,6 +180,8 @@ const struct weft_link_events weft_worker_events = {
 	.get_recv_iov = weft_recv_in_place,
 	.recv_advance = weft_recv_in_place_advance,
 	.offloaded = weft_offload_arrived,
+	.in_doubt = weft_offload_in_doubt,
+	.qp_stopped = qp_stopped,
 	.expects = expects,
 	.needs_polling = needs_polling,
 	.unlisted = weft_gap_unlisted,

@@ -34,11 +34,8 @@ static inline void keep_injected(struct weft_op *op)
 		weft_pool_take(&weft_worker_of(op->peer)->inject_copies, copy);
 	}
 	weft_request_keep(request, copy);
-	if (!op->is.left || weft_send_is_rndv(op)) {
-		op->is.inject_pending = true;
-		weft_worker_of(op->peer)->injects_pending++;
-		weft_progress_poll_later(op->peer->channel.set);
-	}
+	if (!op->is.left || weft_send_is_rndv(op))
+		weft_op_note_pending_inject(op);
 }
 
 static inline bool access_at_once(struct weft_peer *peer, const struct weft_request *request)

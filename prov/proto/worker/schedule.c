@@ -93,8 +93,6 @@ enum weft_step weft_op_step(struct weft_op *op)
 
 	if (unlikely(!peer->channel.up))
 		return WEFT_STEP_BLOCKED;
-	if (unlikely(weft_op_is_in_doubt(op)) && !op->is.path && weft_nic_settle_doubt(op))
-		return WEFT_STEP_DONE;
 	if (!op->is.path && !try_start(op)) {
 		weft_channel_force_signal(&peer->channel);
 		return WEFT_STEP_BLOCKED;
@@ -111,8 +109,6 @@ static enum weft_step step_retry(struct weft_op *op)
 {
 	if (!op->peer->channel.up)
 		return WEFT_STEP_BLOCKED;
-	if (weft_op_is_in_doubt(op) && weft_nic_settle_doubt(op))
-		return WEFT_STEP_DONE;
 	if (!op->is.path) {
 		if (weft_behind_streamed_read(op->peer, op->request.opcode))
 			return WEFT_STEP_BLOCKED;

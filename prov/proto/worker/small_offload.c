@@ -1,3 +1,4 @@
+#include "proto/rma/doubt.h"
 #include "proto/rma/initiator_nic.h"
 #include "small_offload.h"
 
@@ -73,4 +74,16 @@ void weft_offload_arrived(struct weft_channel *channel, void *cookie,
 		finish[op->request.opcode](peer, op);
 	else
 		weft_offload_done(peer, op, status);
+}
+
+void weft_offload_in_doubt(struct weft_channel *channel, void *cookie,
+			   const struct weft_doubt *doubt)
+{
+	struct weft_peer *peer = weft_peer_of(channel);
+	struct weft_op *op = cookie;
+
+	if (op->is.fast)
+		fill_in(op);
+	peer->active->offloads--;
+	weft_doubt_add(op, doubt);
 }

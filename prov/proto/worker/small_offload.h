@@ -7,9 +7,11 @@
 
 #include "small_request.h"
 
-/* The links' event. */
+/* The links' events. */
 void weft_offload_arrived(struct weft_channel *channel, void *cookie,
 			  enum weft_offload_status status);
+void weft_offload_in_doubt(struct weft_channel *channel, void *cookie,
+			   const struct weft_doubt *doubt);
 
 /* The operation is still free. False if injected data does not fit in it. */
 WEFT_INLINE bool weft_small_keep(struct weft_op *op, const struct weft_small_request *small,

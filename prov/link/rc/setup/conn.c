@@ -1,4 +1,5 @@
 #include <weft/base/alloc.h>
+#include "link/verbs/qp.h"
 #include "conn.h"
 #include "connector.h"
 #include "link/rc/credit.h"
@@ -52,16 +53,6 @@ static bool is_valid(const struct rc_conn *conn, const struct rc_address *theirs
 	       theirs->fragment_size >= (conn->unacked ? conn->fragment_size : RC_FRAGMENT_MIN);
 }
 
-/* The join comes too late for it: by then the requests of the old queue pair have completed. */
-static void note_resume_psn(struct rc_conn *conn, const void *offered)
-{
-	struct rc_address theirs;
-
-	memcpy(&theirs, offered, sizeof(theirs));
-	conn->drain.resume_psn = theirs.resume_psn & RC_PSN_VALID ? theirs.resume_psn : 0;
-	conn->drain.offered = true;
-}
-
 int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 {
 	struct rc_conn *conn = rc_conn_of(base);
@@ -74,9 +65,6 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 	err = weft_rc_credits_admit(conn);
 	if (err)
 		return err;
-	/* A queue pair that is prepared is the new one already. */
-	if (offered && conn->state != RC_PREPARED)
-		note_resume_psn(conn, offered);
 	if (conn->state != RC_PREPARED || conn->connector) {
 		if (!weft_rc_quiesce(base))
 			return -FI_EAGAIN;
@@ -96,7 +84,6 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 		.received = conn->credits.received,
 		.window = conn->credits.window,
 		.max_offload = own_max_offload(link),
-		.resume_psn = conn->resume_psn,
 		.fragment_size = (uint16_t)own_fragment_size(link),
 		.blames_earlier = !!(link->nic->quirks & WEFT_QUIRK_BLAMES_EARLIER),
 	};
@@ -123,15 +110,12 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 		return err;
 	}
 	conn->state = RC_JOINED;
-	conn->first_rq_psn = theirs.qp.first_psn & WEFT_PSN_MASK;
+	weft_qp_note_joined(conn->link->nic, conn->qp);
 	conn->probe_result = WEFT_PROBE_NO_ANSWER;
 	conn->mtu = weft_mtu_bytes((enum ibv_mtu)weft_min(conn->address.mtu, theirs.qp.mtu));
 	conn->fragment_size =
 		(uint32_t)weft_min(theirs.fragment_size, own_fragment_size(conn->link));
 	weft_rc_credits_join(conn, theirs.window);
-	if (!conn->doubt.has_joined)
-		conn->doubt.resume_psn = theirs.resume_psn;
-	conn->doubt.has_joined = true;
 	conn->page_iova = theirs.page_iova;
 	conn->page_rkey = theirs.page_rkey;
 

@@ -41,7 +41,6 @@ void weft_rc_evict(struct rc_link *link)
 			continue;
 		/* This break says nothing against the path. */
 		weft_channel_path_ok(channel);
-		conn->drain.evicted = true;
 		weft_rc_break(conn, "it takes no messages, and others need their buffers");
 	}
 }

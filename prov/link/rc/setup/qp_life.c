@@ -198,16 +198,12 @@ static uint64_t timewait_end(const struct rc_conn *conn, uint64_t now)
 	return now + (conn->peer_closed ? SHORT_TIMEWAIT : conn->link->link.set->config.timeout);
 }
 
-/* Some devices give the PSN that they were connected with, which the probes have long passed. */
-static uint32_t resume_psn(const struct rc_conn *conn)
+static void note_stop(struct rc_conn *conn)
 {
-	uint32_t psn;
+	struct weft_stop *stop = &conn->drain.stop;
 
-	if (conn->peer_closed || conn->link->link.set->closing ||
-	    weft_nic_is_iwarp(conn->link->nic) || weft_qp_query_rq_psn(conn->qp, &psn) ||
-	    psn == conn->first_rq_psn)
-		return 0;
-	return (conn->drain.evicted ? RC_PSN_VALID : RC_PSN_STOPPED) | psn;
+	stop->knows_psn = !conn->link->link.set->closing && weft_nic_tells_psn(conn->link->nic) &&
+			  !weft_qp_query_stop_psn(conn->qp, &stop->psn);
 }
 
 /*
@@ -240,7 +236,7 @@ bool weft_rc_drain(struct rc_conn *conn, bool queue_empty)
 
 	/* A queue that is never empty has still been swept once as much as it holds has been taken. */
 	if (drain->sweeps && (queue_empty || drain->sweeps > conn->link->desc_count)) {
-		conn->resume_psn = resume_psn(conn);
+		note_stop(conn);
 		/* One that never got to start may be spoilt by an earlier use, so the next try gets a new one. */
 		if (drain->suspect)
 			weft_rc_expire_idle_qps(conn->link, WEFT_NEVER);
