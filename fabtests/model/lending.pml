@@ -7,11 +7,14 @@
  * other's update. The owner closes its region, registers the same memory under the same key, closes
  * that, and frees the memory. The queue pair breaks at every refusal, and once more at any moment.
  *
+ * The device does not tell its PSN; failover.pml has one that does, and several rails.
+ *
  * The owner recalls at any moment, so the counting that decides when needs no model.
  *
  * WITHOUT in the environment names one rule to leave out, and CAST one of the casts at the end of
  * this file; fabtests/model/run lists both.
  */
+#include "settings.pml"
 
 #define BORROWED 3 /* the borrower's operations: the first asks, so two can be on the NIC */
 #define PEERS BORROWED	    /* the message peer's operation */
@@ -20,23 +23,6 @@
 #define REGISTRATIONS 2
 #define RECALLS 2
 #define ROOM (BORROWED + REGISTRATIONS + RECALLS)
-
-c_decl {
-	\#include <stdlib.h>
-	\#include <string.h>
-	static int is_set_to(const char *variable, const char *value)
-	{
-		return getenv(variable) && !strcmp(getenv(variable), value);
-	}
-	static int left_out(const char *rule)
-	{
-		return is_set_to("WITHOUT", rule);
-	}
-	static int plays(const char *cast)
-	{
-		return is_set_to("CAST", cast) || (!getenv("CAST") && strcmp(cast, "everyone"));
-	}
-}
 
 /* The rules. */
 bool loopback, lending_lock, unpin_first, close_lock, close_wait, new_iova, no_replay, numbering,
@@ -50,7 +36,6 @@ bool pleads; /* each add that goes as a message asks for the loan */
 /* What must never be true. spin names the one that is. */
 hidden byte update_lost, update_doubled, access_after_close, error_without_fault, deadlock,
 	    ledger_is_wrong;
-#define never_be(name, condition) name = (condition); assert(!name)
 
 /* The ledger. */
 mtype = { UNUSED, WAITING, DONE, REFUSED, UNKNOWN };
@@ -85,9 +70,6 @@ chan to_borrower = [2 * ROOM] of { mtype, byte };
 bool broken, dead;
 bool refusal; /* the first failure was the NIC refusing the oldest request */
 bool arrived; /* the oldest request is a message that has arrived, unacknowledged */
-
-#define lock(which) atomic { !which -> which = true }
-#define unlock(which) which = false
 
 inline store(op, value)
 {
@@ -327,12 +309,20 @@ inline mend(kind, op, iova)
 		never_be(error_without_fault, !faults)
 	:: else
 	fi;
+	/* The qp_stopped event. */
+	known = 0;
+	asked = false;
+	do
+	:: to_borrower ?? [DESCRIPTION, _] -> to_borrower ?? DESCRIPTION, _
+	:: else -> break
+	od;
+	lent = lent && !borrows;
+	borrows = false;
+	recalled = 0;
 	do
 	:: send_queue ? kind, op, iova ->
 		if
 		:: kind == NIC_ADD ->
-			known = 0;
-			asked = false;
 			if
 			:: (refusal && fallback) || !no_replay -> again ! op
 			:: else ->
@@ -378,7 +368,7 @@ proctype connection()
 	mtype kind;
 	byte op, iova, value;
 end:	do
-	:: d_step { broken -> mend(kind, op, iova) }
+	:: d_step { broken && !transport[0] && !arbiter -> mend(kind, op, iova) }
 	:: d_step { !broken && faults < faults_most && (len(send_queue) || offload == WAITING) ->
 		faults++; broken = true }
 	:: atomic { !broken && !dead && len(send_queue) && !send_queue ? [NIC_ADD, _, _] ->
