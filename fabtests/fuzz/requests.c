@@ -327,7 +327,8 @@ static int post_buffers(struct mock_receives *receives, const struct ibv_recv_wr
 		struct buffer *buffer = allocate(sizeof(*buffer));
 
 		buffer->id = wr->wr_id;
-		buffer->piece = *wr->sg_list;
+		if (wr->num_sge)
+			buffer->piece = *wr->sg_list;
 		weft_list_add_tail(&receives->buffers, &buffer->node);
 	}
 	return 0;

@@ -117,8 +117,8 @@ RIG_TEST(closing, a_fatal_event_ends_what_the_device_would_never_complete,
 	lab_post_add_one(lab_word(rig, 0), &on_nic);
 	lab_post_add_one32(lab_word(rig, 8), &by_message);
 	interposer_raise(IBV_EVENT_DEVICE_FATAL);
-	rig_failed(ep, &on_nic, FI_EIO);
 	rig_failed(ep, &by_message, FI_EIO);
+	rig_failed(ep, &on_nic, FI_EIO);
 	rig_equal(rig_counter(ep, "qp_active") + rig_counter(ep, "qp_dead"), 0);
 
 	lab_write(lab_word(rig, 16), 3);
