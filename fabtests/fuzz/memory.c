@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <weft/base/iov.h>
-#include "link/tcp/replay_buffer.h"
+#include "link/tcp/send_buffer.h"
 #include "proto/atomic/latch.h"
 #include "proto/mem/vma.h"
 #include "proto/mem/peer_map.h"
@@ -221,18 +221,29 @@ ssize_t __wrap_process_vm_writev(pid_t pid, const struct iovec *near, unsigned l
 
 static bool giving_back;
 
-WRAP(weft_replay_revoke);
-bool __wrap_weft_replay_revoke(struct tcp_replay *replay, const void *base, size_t length)
+WRAP(weft_sendbuf_revoke);
+bool __wrap_weft_sendbuf_revoke(struct tcp_sendbuf *out, const void *base, size_t length)
 {
 	bool copied;
 
 	giving_back = true;
-	copied = __real_weft_replay_revoke(replay, base, length);
+	copied = __real_weft_sendbuf_revoke(out, base, length);
 	giving_back = false;
 	return copied;
 }
 
-/* The cookie that tries single copy is in no block, nor is a replay buffer's copy. The kernel makes those. */
+WRAP(weft_sendbuf_read);
+size_t __wrap_weft_sendbuf_read(const struct tcp_sendbuf *out, char *to)
+{
+	size_t readable;
+
+	giving_back = true;
+	readable = __real_weft_sendbuf_read(out, to);
+	giving_back = false;
+	return readable;
+}
+
+/* The cookie that tries single copy is in no block, nor is a send buffer's copy. The kernel makes those. */
 WRAP(process_vm_readv);
 ssize_t __wrap_process_vm_readv(pid_t pid, const struct iovec *near, unsigned long count,
 				const struct iovec *far, unsigned long far_count,

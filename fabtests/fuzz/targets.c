@@ -58,7 +58,7 @@ static void move(struct side *side)
 		return;
 	from = channel->conn->ops->kind;
 	weft_owner_enter(channel->set->lock);
-	channel->traffic_seen = channel->traffic;
+	weft_qp_budget_note_traffic(channel);
 	if (from == WEFT_LINK_UD)
 		weft_connect_to_migrate(channel, WEFT_LINK_RC);
 	else if (from == WEFT_LINK_RC && weft_qp_budget_is_idle(channel))

@@ -10,7 +10,7 @@
 #include "link/core/link_impl.h"
 
 enum {
-	MAX_PAYLOAD = 4096
+	MAX_PAYLOAD = WEFT_PAYLOAD_MIN
 };
 
 struct dgram_link {
@@ -21,8 +21,8 @@ struct dgram_link {
 
 struct dgram_conn {
 	struct weft_conn conn;
+	struct dgram_link *link;
 	struct weft_list node;
-	struct weft_poller *poller;
 	int fd;
 };
 
@@ -58,21 +58,36 @@ static void dgram_close(struct weft_link *link)
 	free(link_of(link));
 }
 
+static bool receive(struct dgram_conn *conn)
+{
+	struct dgram_link *link = conn->link;
+	ssize_t length = recv(conn->fd, link->buffer, sizeof(link->buffer), MSG_DONTWAIT);
+
+	if (length > 0)
+		weft_channel_deliver(conn->conn.channel, link->buffer, (size_t)length);
+	return length > 0;
+}
+
 static unsigned int dgram_progress(struct weft_link *base)
 {
-	struct dgram_link *link = link_of(base);
 	struct dgram_conn *conn;
 	unsigned int work = 0;
 
-	weft_list_for_each(conn, &link->conns, node) {
-		ssize_t length = recv(conn->fd, link->buffer, sizeof(link->buffer), MSG_DONTWAIT);
-
-		if (length <= 0)
-			continue;
-		weft_channel_deliver(conn->conn.channel, link->buffer, (size_t)length);
-		work++;
-	}
+	weft_list_for_each(conn, &link_of(base)->conns, node)
+		work += receive(conn);
 	return work;
+}
+
+/*
+ * Whatever send has taken is in the peer's socket, and so confirmed. This link therefore has nothing to
+ * hand back, but must refuse further messages and deliver those that it has.
+ */
+static bool dgram_quiesce(struct weft_conn *base)
+{
+	shutdown(conn_of(base)->fd, SHUT_RD);
+	while (receive(conn_of(base)))
+		;
+	return true;
 }
 
 static void dgram_destroy(struct weft_conn *base)
@@ -81,7 +96,7 @@ static void dgram_destroy(struct weft_conn *base)
 
 	weft_list_remove(&conn->node);
 	if (conn->fd >= 0) {
-		weft_poller_remove(conn->poller, conn->fd, NULL);
+		weft_poller_remove(&conn->link->link.set->data_fds, conn->fd, NULL);
 		weft_close(conn->fd);
 	}
 	free(conn);
@@ -96,7 +111,7 @@ static int dgram_create(struct weft_link *link, struct weft_conn **created)
 	if (!conn)
 		return -FI_ENOMEM;
 	weft_list_init(&conn->node);
-	conn->poller = &link->set->data_fds;
+	conn->link = link_of(link);
 	conn->fd = weft_datagram_socket();
 	if (conn->fd < 0 || bind(conn->fd, (const struct sockaddr *)&any, sizeof(any.family))) {
 		err = weft_errno();
@@ -125,7 +140,7 @@ static int dgram_start(struct weft_conn *base, int *fd)
 {
 	struct dgram_conn *conn = conn_of(base);
 
-	return weft_poller_add(conn->poller, conn->fd, EPOLLIN, NULL);
+	return weft_poller_add(&conn->link->link.set->data_fds, conn->fd, EPOLLIN, NULL);
 }
 
 static bool dgram_send(struct weft_conn *conn, const struct weft_message *message)
@@ -139,7 +154,7 @@ static bool dgram_send(struct weft_conn *conn, const struct weft_message *messag
 	if (sendmsg(conn_of(conn)->fd, &datagram, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0)
 		return true;
 	if (errno != EAGAIN)
-		weft_channel_fail(conn->channel, FI_ECONNRESET, "the peer has closed or died");
+		weft_channel_broken(conn->channel, "its socket takes no more");
 	return false;
 }
 
@@ -163,5 +178,6 @@ const struct weft_link_ops weft_dgram_link = {
 	.start = dgram_start,
 	.send = dgram_send,
 	.drained = dgram_drained,
+	.quiesce = dgram_quiesce,
 	.destroy = dgram_destroy,
 };

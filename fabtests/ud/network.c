@@ -48,9 +48,11 @@ static size_t compose(const struct sim_end *from, uint32_t index, uint64_t *word
 	if (!length && key % 16 == 0)
 		length = UD_MESSAGE_MAX - key / 16 % 9;
 	else if (!length)
-		length = key / 16 % (key % 16 < 4 ? UD_MESSAGE_MAX : 300);
+		length = 8 + key / 16 % (key % 16 < 4 ? UD_MESSAGE_MAX - 8 : 300);
 	for (size_t i = 0; i < (length + 7) / 8; i++)
 		words[i] = key * (2 * i + 1);
+	/* No chunk of a replay starts like this. */
+	words[0] &= ~UINT64_C(1);
 	return length;
 }
 
@@ -134,10 +136,9 @@ static void transmit(struct ud_engine *engine, struct ud_flow *flow, size_t leng
 	while (chance(sim, sim->options.copies));
 }
 
-static void deliver(struct ud_flow *flow, const void *message, size_t length)
+void sim_check(struct sim_end *end, const void *message, size_t length)
 {
 	static uint64_t words[UD_MESSAGE_MAX / 8];
-	struct sim_end *end = end_of(flow);
 
 	check((uintptr_t)message % 8 == 0, "a message is not aligned");
 	check(end->received < end->other->sent, "a message came that was never sent");
@@ -147,6 +148,12 @@ static void deliver(struct ud_flow *flow, const void *message, size_t length)
 	      (uintmax_t)end->station->sim->options.seed);
 	end->received++;
 	end->station->sim->undelivered--;
+}
+
+static void deliver(struct ud_flow *flow, const void *message, size_t length)
+{
+	end_of(flow)->channel.received += weft_stream_size(length);
+	sim_check(end_of(flow), message, length);
 }
 
 static bool expects(struct ud_flow *flow)
@@ -175,6 +182,7 @@ static bool send_one(struct sim_end *end)
 
 	if (!weft_ud_flow_send(&end->station->engine, &end->flow, &message))
 		return false;
+	end->channel.sent += weft_stream_size(length);
 	end->sent++;
 	end->to_send--;
 	end->station->to_send--;
@@ -307,7 +315,7 @@ struct sim_end *sim_peer(struct sim *sim, uint32_t peer)
 	return sim->stations[peer].ends;
 }
 
-void sim_join(struct sim_end *end)
+static void join(struct sim_end *end)
 {
 	struct ud_flow_address ours, theirs;
 
@@ -318,7 +326,7 @@ void sim_join(struct sim_end *end)
 	      "a join failed");
 }
 
-void sim_start(struct sim_end *end)
+static void start(struct sim_end *end)
 {
 	check(!weft_ud_flow_start(sim_engine(end), &end->flow) &&
 		      !weft_ud_flow_start(sim_engine(end->other), &end->other->flow),
@@ -341,12 +349,17 @@ static void renew(struct sim_end *end)
 	end->longest = UD_MTU_MAX;
 }
 
-void sim_restart(struct sim_end *end)
+void sim_rejoin(struct sim_end *end)
 {
 	renew(end);
 	renew(end->other);
-	sim_join(end);
-	sim_start(end);
+	join(end);
+}
+
+void sim_restart(struct sim_end *end)
+{
+	sim_rejoin(end);
+	start(end);
 }
 
 static void open_station(struct sim *sim, struct sim_station *station, uint32_t ends)

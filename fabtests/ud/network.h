@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <weft/link/channel.h>
 #include "link/ud/receive.h"
 #include "link/ud/send.h"
 #include "unit/unit.h"
@@ -27,6 +28,7 @@ struct sim_options {
 
 struct sim_end {
 	struct ud_flow flow;
+	struct weft_channel channel; /* only its positions are kept up */
 	struct sim_station *station;
 	struct sim_end *other;
 	uint64_t key; /* of the messages that it sends */
@@ -71,11 +73,12 @@ void sim_close(struct sim *sim);
 
 /* A peer's end of its flow. The centre's is the other. */
 struct sim_end *sim_peer(struct sim *sim, uint32_t peer);
-/* The handshake, up to the start. */
-void sim_join(struct sim_end *end);
-void sim_start(struct sim_end *end);
 /* Both ends get a new incarnation, with the slots and first sequence numbers of the old one. */
 void sim_restart(struct sim_end *end);
+/* The same, but neither starts. */
+void sim_rejoin(struct sim_end *end);
+/* Demands that this is the next message from the other end. */
+void sim_check(struct sim_end *end, const void *message, size_t length);
 
 /* The engine, with its clock set, for a call that the simulation then follows up. */
 struct ud_engine *sim_engine(struct sim_end *end);

@@ -14,7 +14,7 @@ static void expect_silent_after_patience(struct sim_end *end)
 	cr_assert_leq(end->error_at - start, SIM_FLOW_TIMEOUT + WEFT_SECOND / 4);
 }
 
-Test(silence, a_cut_path_is_reported_and_a_mended_flow_goes_on_where_it_was)
+Test(silence, a_cut_path_is_reported)
 {
 	for (uint32_t seed = 0; seed < 10; seed++) {
 		struct sim *sim = sim_open((struct sim_options){ .seed = seed, .loss = 20 });
@@ -30,11 +30,6 @@ Test(silence, a_cut_path_is_reported_and_a_mended_flow_goes_on_where_it_was)
 		expect_silent_after_patience(end);
 		cr_assert_not(weft_ud_flow_drained(&end->flow));
 		cr_assert_lt(sim_count(sim, retransmits) - repeats, 200, "it did not back off");
-
-		end->longest = end->other->longest = UD_MTU_MAX;
-		sim_join(end);
-		sim_start(end);
-		sim_finish(sim);
 		sim_close(sim);
 	}
 }
@@ -133,9 +128,9 @@ static enum weft_probe_result check_path(uint32_t there, uint32_t back)
 	struct sim_end *end = sim_peer(sim, 0);
 	enum weft_probe_result passage = WEFT_PROBE_NO_ANSWER;
 
+	sim_rejoin(end);
 	end->longest = there;
 	end->other->longest = back;
-	sim_join(end);
 	for (int i = 0; i < 2000; i++) {
 		passage = weft_ud_flow_probe(sim_engine(end), &end->flow);
 		sim_run_for(sim, WEFT_MILLISECOND);
@@ -174,18 +169,6 @@ Test(silence, a_farewell_follows_the_data_and_carries_the_last_acknowledgement)
 		cr_assert(weft_ud_flow_drained(&end->other->flow));
 		sim_close(sim);
 	}
-}
-
-Test(silence, a_used_flow_joins_no_other_end)
-{
-	struct sim *sim = sim_open((struct sim_options){ 0 });
-	struct sim_end *end = sim_peer(sim, 0);
-	struct ud_flow_address theirs;
-
-	weft_ud_flow_prepare(sim_engine(end->other), &end->other->flow, &theirs);
-	theirs.incarnation++;
-	cr_assert_eq(weft_ud_flow_join(sim_engine(end), &end->flow, &theirs), -FI_EINVAL);
-	sim_close(sim);
 }
 
 struct forgery {

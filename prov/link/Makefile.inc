@@ -27,6 +27,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/cm/diagnosis.h \
 	prov/link/cm/disconnect.c \
 	prov/link/cm/handshake.c \
+	prov/link/cm/handshake.c \
+	prov/link/cm/handshake.c \
 	prov/link/cm/handshake.h \
 	prov/link/cm/migrate.c \
 	prov/link/cm/migrate.h \
@@ -45,6 +47,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/core/progress.c \
 	prov/link/core/reassembly.c \
 	prov/link/core/reassembly.h \
+	prov/link/core/replay.c \
+	prov/link/core/replay.h \
 	prov/link/host/doubts.c \
 	prov/link/host/doubts.h \
 	prov/link/host/netif.c \
@@ -77,6 +81,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/listener/accept_queue.h \
 	prov/link/listener/auth.c \
 	prov/link/listener/cm_io.c \
+	prov/link/listener/cm_io.h \
+	prov/link/listener/cm_io.h \
 	prov/link/listener/cm_io.h \
 	prov/link/listener/conn_request.c \
 	prov/link/listener/listener.c \
@@ -112,10 +118,11 @@ prov_libweft_la_SOURCES += \
 	prov/link/shm/revoke.c \
 	prov/link/shm/shm.h \
 	prov/link/shm/write.c \
+	prov/link/tcp/hand_back.c \
 	prov/link/tcp/link.c \
 	prov/link/tcp/read.c \
-	prov/link/tcp/replay_buffer.c \
-	prov/link/tcp/replay_buffer.h \
+	prov/link/tcp/send_buffer.c \
+	prov/link/tcp/send_buffer.h \
 	prov/link/tcp/tcp.h \
 	prov/link/tcp/write.c
 

@@ -90,7 +90,7 @@ static void a_fin_does_not_pass_fragments(void)
 	struct end *from = connect_new(one_credit, usual), *to = other_end(from);
 
 	end_queue(from, 1, RC_MAX_PAYLOAD, false);
-	require(conn_of(from)->unacked && conn_of(from)->credits.held, "fragments wait");
+	require(conn_of(from)->backlog && conn_of(from)->credits.held, "fragments wait");
 	end_send_fin(from);
 	require(crowd_await(to->saw_fin, SOON) && to->received == 1, "the FIN comes last");
 }
@@ -102,7 +102,7 @@ static void a_fin_waits_for_a_descriptor(void)
 
 	end_send_fin(from);
 	pass_time(WEFT_FIN_TIME / 2);
-	require(!weft_conn_drained(from->channel.conn), "a close waits for its FIN");
+	require(!weft_channel_drained(&from->channel), "a close waits for its FIN");
 	return_descriptors(from->node->link, taken);
 	require(crowd_await(other_end(from)->saw_fin, SOON), "the FIN is sent in the end");
 }

@@ -1,4 +1,5 @@
 /* What stands in for the protocols and for the connection manager. */
+#include "link/core/replay.h"
 #include "crowd.h"
 
 /* Far more than a new peer may be kept waiting, for receives to be added or given back. */
@@ -12,10 +13,16 @@ static struct end *end_of(struct weft_channel *channel)
 	return weft_container(channel, struct end, channel);
 }
 
+/* The first byte is the type of a message. */
+static uint64_t number_of(uint32_t index)
+{
+	return (uint64_t)index << 8;
+}
+
 static bool send_one(struct end *end, unsigned int flags)
 {
 	static char payload[RC_MAX_PAYLOAD];
-	uint64_t number = end->sent;
+	uint64_t number = number_of(end->sent);
 	struct iovec piece = { payload, flags ? sizeof(number) : end->size };
 	struct weft_message message = {
 		&number, sizeof(number), &piece, 1, piece.iov_len, flags, 0
@@ -71,7 +78,7 @@ static void receive(struct weft_channel *channel, const void *message, size_t le
 		while_delivering();
 	memcpy(&first, message, sizeof(first));
 	memcpy(&last, (const char *)message + length - sizeof(last), sizeof(last));
-	require(first == end->received && last == first,
+	require(first == number_of(end->received) && last == first,
 		"messages arrive once, whole and in order");
 	end->received++;
 }
@@ -138,6 +145,16 @@ static unsigned int reap(struct weft_link_set *set)
 
 const struct weft_cm_ops end_cm_ops = { .reconnect = reconnect, .reap = reap };
 
+static void create(struct end *end)
+{
+	struct weft_channel *channel = &end->channel;
+
+	require(!weft_rc_link.create(&end->node->link->link, &channel->conn), "there is memory");
+	channel->conn->ops = &weft_rc_link;
+	channel->conn->channel = channel;
+	end->offered = false;
+}
+
 void pair_begin(struct pair *pair, struct node *client, struct node *server)
 {
 	*pair = (struct pair){ .step = OFFER, .ends = { { .node = client }, { .node = server } } };
@@ -148,10 +165,7 @@ void pair_begin(struct pair *pair, struct node *client, struct node *server)
 		weft_list_init(&end->busy_node);
 		channel->set = &end->node->set;
 		weft_list_add_tail(&channel->set->channels, &channel->node);
-		require(!weft_rc_link.create(&end->node->link->link, &channel->conn),
-			"there is memory");
-		channel->conn->ops = &weft_rc_link;
-		channel->conn->channel = channel;
+		create(end);
 	}
 }
 
@@ -168,7 +182,13 @@ static bool prepare(struct end *end, const void *offered)
 	struct pair *pair = end->pair;
 	int err;
 
-	end->channel.up = false;
+	weft_channel_take_down(&end->channel);
+	if (end->offered) {
+		if (!weft_conn_quiesce(end->channel.conn))
+			return false;
+		weft_rc_link.destroy(end->channel.conn);
+		create(end);
+	}
 	err = weft_rc_link.prepare(end->channel.conn, end->address, offered);
 	if (err == -FI_EAGAIN) {
 		pair->began = pair->began ?: weft_now();
@@ -178,6 +198,8 @@ static bool prepare(struct end *end, const void *offered)
 	}
 	pair->began = 0;
 	end->broken = false;
+	end->offered = true;
+	end->position = end->channel.received;
 	if (!err)
 		return true;
 	require(err == -FI_ENOMEM && !end->channel.opened, "only a new peer is declined");
@@ -189,6 +211,8 @@ static bool prepare(struct end *end, const void *offered)
 
 static void join(struct end *end)
 {
+	require(weft_replay_seek(&end->channel, other_end(end)->position),
+		"what the peer lacks was handed back");
 	require(!weft_rc_link.join(end->channel.conn, other_end(end)->address),
 		"an honest address is taken");
 }
@@ -199,7 +223,8 @@ static void start(struct end *end)
 
 	weft_stats_add(&end->node->stats, WEFT_STAT_reconnects, end->channel.opened);
 	end->channel.opened = true;
-	end->channel.up = !weft_rc_link.start(end->channel.conn, &no_socket);
+	if (!weft_rc_link.start(end->channel.conn, &no_socket))
+		weft_replay_start(&end->channel);
 	/* A handshake is a part of a tick, which ends with passes. */
 	weft_progress_tick_soon(&end->node->set);
 }
@@ -231,7 +256,7 @@ static bool try_destroy(struct end *end)
 
 	if (!channel->conn || end->node->mode == STOPPED)
 		return false;
-	if (end->broken || !channel->up)
+	if (end->broken || !weft_channel_is_connected(channel))
 		weft_channel_fail(channel, FI_ECONNRESET, "the peer is gone");
 	node_enter(end->node);
 	if (!channel->error || !weft_conn_quiesce(channel->conn))
@@ -239,6 +264,7 @@ static bool try_destroy(struct end *end)
 	end->saw_fin = conn_of(end)->peer_closed;
 	require(!end->saw_fin || end->received == other_end(end)->sent,
 		"a FIN comes after every message");
+	weft_replay_drop(channel);
 	weft_rc_link.destroy(channel->conn);
 	channel->conn = NULL;
 	weft_list_remove(&channel->node);

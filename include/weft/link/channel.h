@@ -1,6 +1,7 @@
 /*
- * The connection to one context of one peer. A channel outlives the links that carry it: it may
- * reconnect, or migrate to another link, and its messages stay reliable and in order.
+ * The connection to one context of one peer. A channel outlives the links that carry it: it may go on
+ * over a new connection on any link, and its messages stay reliable and in order. For that it counts
+ * the bytes of its stream in each direction; see prov/link/core/replay.h.
  *
  * Ownership: embedded in its peer.
  * Locking: the worker's lock.
@@ -13,12 +14,14 @@
 /* How far the two sides agree on a link, which decides what the next handshake asks for. */
 enum weft_negotiation {
 	WEFT_LINK_UNCHOSEN,  /* nothing has been sent, so any link will do */
-	WEFT_LINK_TENTATIVE, /* nothing here is unacknowledged, but the peer may have started */
-	WEFT_LINK_AGREED,    /* it can only reconnect on the same link */
+	WEFT_LINK_TENTATIVE, /* this side has sent nothing, but the peer may have started */
+	WEFT_LINK_AGREED,    /* both sides have started, so each handshake resumes the stream */
 };
 
 /* A channel that wants a queue pair asks for one after every so many messages. */
 #define WEFT_BUSY_TRAFFIC 256
+
+#define WEFT_LOCAL_LINKS (WEFT_LINK_BIT(WEFT_LINK_SELF) | WEFT_LINK_BIT(WEFT_LINK_SHM))
 
 /* Every peer has one, also when idle: see docs/performance.md before adding to it. */
 struct weft_channel {
@@ -35,8 +38,14 @@ struct weft_channel {
 	bool fin_sent : 1; /* or it has ended while it was about to send one */
 	bool fin_received : 1;
 	uint8_t negotiation : 2;
-	uint8_t reconnects;		/* since it last carried anything */
-	uint16_t traffic, traffic_seen; /* messages and offloads, both ways; they wrap */
+	uint8_t link : 3;    /* the kind on which it last started */
+	bool has_replay : 1; /* the set's map has one for it */
+	bool replaying : 1;  /* its connection works, and it is up once the replay has left */
+	bool was_read : 1;   /* the peer has read all, and then ended the last connection */
+	/* Since it last carried anything: breaks that this side noticed, and replays. */
+	uint8_t reconnects : 4, replays : 4;
+	uint16_t traffic, traffic_seen; /* offloads, and messages while it wants a queue pair */
+	uint32_t sent, received;	/* positions in the two streams; all four wrap */
 	uint16_t ctx_index;
 	uint16_t error; /* positive once it is ending */
 	uint32_t epoch; /* grows with each handshake, which exposes a stale offer */
@@ -70,13 +79,39 @@ struct weft_channel *weft_channel_find(struct weft_link_set *set, uint64_t name_
 void weft_channel_unlist(struct weft_channel *channel);
 /* Ends a channel; the lost event follows. The error is positive, and the cause a constant. */
 void weft_channel_fail(struct weft_channel *channel, int error, const char *cause);
-/* Tells the connection manager that a busy channel wants a queue pair. */
-void weft_channel_ask_for_qp(struct weft_channel *channel);
+/* Counts a message of a channel that wants a queue pair, and asks for one if it is busy. */
+void weft_channel_count_busy(struct weft_channel *channel);
+/* Whether everything sent has reached the peer's host. */
+bool weft_channel_drained(struct weft_channel *channel);
+
+/* In the stream, a message follows its length. */
+static inline uint32_t weft_stream_size(size_t length)
+{
+	return (uint32_t)(sizeof(uint32_t) + length);
+}
 
 static inline void weft_channel_note_traffic(struct weft_channel *channel)
 {
-	if (unlikely(++channel->traffic % WEFT_BUSY_TRAFFIC == 0) && channel->wants_qp)
-		weft_channel_ask_for_qp(channel);
+	if (unlikely(channel->wants_qp))
+		weft_channel_count_busy(channel);
+}
+
+/* Whether anything has been sent or received. */
+static inline bool weft_channel_was_used(const struct weft_channel *channel)
+{
+	return channel->sent || channel->received || channel->traffic;
+}
+
+/* Whether it has a connection that carries messages, be it only those of a replay. */
+static inline bool weft_channel_is_connected(const struct weft_channel *channel)
+{
+	return channel->up || channel->replaying;
+}
+
+static inline void weft_channel_take_down(struct weft_channel *channel)
+{
+	channel->up = false;
+	channel->replaying = false;
 }
 
 /* False for back-pressure. */
@@ -85,6 +120,7 @@ static inline bool weft_channel_send(struct weft_channel *channel,
 {
 	if (unlikely(!channel->up || !channel->conn->ops->send(channel->conn, message)))
 		return false;
+	channel->sent += weft_stream_size(message->hdr_length + message->length);
 	weft_channel_note_traffic(channel);
 	return true;
 }
@@ -95,7 +131,7 @@ static inline char *weft_channel_tx_slot(const struct weft_channel *channel)
 	return likely(channel->up) ? channel->conn->tx_slot : NULL;
 }
 
-/* Sends what was written there. It is not counted as traffic, which only verbs links need. */
+/* Sends what was written there. It is not counted, since a ring is never replayed. */
 static inline void weft_channel_tx_commit(struct weft_channel *channel, size_t length)
 {
 	channel->conn->ops->shm.commit(channel->conn, length);
@@ -116,6 +152,14 @@ static inline bool weft_channel_lost_endpoint(const struct weft_channel *channel
 }
 
 /* The rest are for a channel that has been up, or has received. */
+
+/* Once it has ended: whether the peer is known to have read all that was sent. */
+static inline bool weft_channel_was_read(const struct weft_channel *channel)
+{
+	struct weft_conn *conn = channel->conn;
+
+	return channel->was_read || (conn->ops->was_read && conn->ops->was_read(conn));
+}
 
 static inline unsigned int weft_channel_caps(const struct weft_channel *channel)
 {
@@ -140,6 +184,16 @@ static inline bool weft_channel_is_local(const struct weft_channel *channel)
 static inline size_t weft_channel_max_payload(const struct weft_channel *channel)
 {
 	return channel->conn->ops->max_payload;
+}
+
+/* The longest payload that it can carry now, and on any link that it may move to. */
+static inline size_t weft_channel_safe_payload(const struct weft_channel *channel)
+{
+	bool stays = weft_channel_caps(channel) & (WEFT_CAP_SELF | WEFT_CAP_SHM) ||
+		     !(channel->set->usable & ~WEFT_LOCAL_LINKS &
+		       ~WEFT_LINK_BIT(channel->conn->ops->kind));
+
+	return stays ? weft_channel_max_payload(channel) : WEFT_PAYLOAD_MIN;
 }
 
 /* Of a channel that has offloads. */
@@ -172,8 +226,10 @@ static inline bool weft_channel_offload_small(struct weft_channel *channel,
 static inline bool weft_channel_send_short(struct weft_channel *channel, struct weft_short_hdr hdr,
 					   const void *bytes, size_t length)
 {
-	channel->traffic++;
-	return channel->conn->ops->offload.send_short(channel->conn, hdr, bytes, length);
+	if (unlikely(!channel->conn->ops->offload.send_short(channel->conn, hdr, bytes, length)))
+		return false;
+	channel->sent += weft_stream_size(sizeof(hdr) + length);
+	return true;
 }
 
 /* From the join of a link with offloads until its qp_stopped event. */

@@ -20,10 +20,11 @@ struct weft_link_set;
 /* A message's header is at most this long, and its payload has at most this many pieces. */
 #define WEFT_HDR_MAX 160
 #define WEFT_PIECES_MAX 8
-/* No link's payload is larger. */
+/* No link's largest payload is smaller, or larger. */
+#define WEFT_PAYLOAD_MIN (8 << 10)
 #define WEFT_PAYLOAD_MAX (256 << 10)
-/* A channel that migrates may be left with no more than this. */
-#define WEFT_PAYLOAD_MIGRATED (8 << 10)
+/* No message of the protocols starts with this byte, or is shorter than 8 bytes. */
+#define WEFT_CHUNK_MARK 0xff
 #define WEFT_TX_SLOT_SIZE 56
 #define WEFT_LINK_ADDRESS_SIZE 64
 
@@ -227,11 +228,11 @@ struct weft_shm_ops {
 
 /* For a link that keeps what it sends, and refers to zero-copy payloads in place. */
 struct weft_zcopy_ops {
-	/* A mark for all that the link has taken so far. */
+	/* A mark for all that the link has taken so far. Later connections have released it. */
 	uint64_t (*mark)(struct weft_conn *conn);
 	/* Whether it has let go of all before the mark. It has by the time an honest reply comes. */
 	bool (*is_released)(struct weft_conn *conn, uint64_t mark);
-	/* How many bytes it keeps for a reconnect. */
+	/* How many bytes it keeps until the peer confirms them. */
 	size_t (*unacked)(struct weft_conn *conn);
 	/* On return it will not read that memory again for a WEFT_ZCOPY_REVOCABLE message. */
 	void (*revoke)(struct weft_link *link, const void *base, size_t length);
@@ -242,8 +243,8 @@ struct weft_link_ops {
 	unsigned int caps;
 	enum weft_stat peers_stat; /* counts the channels that come up on it */
 	/*
-	 * From 4 KiB to WEFT_PAYLOAD_MAX, besides the header. A multiple of 64, so that half of it holds
-	 * whole atomic elements.
+	 * From WEFT_PAYLOAD_MIN to WEFT_PAYLOAD_MAX, besides the header. A multiple of 64, so that half of
+	 * it holds whole atomic elements.
 	 */
 	size_t max_payload;
 
@@ -269,8 +270,8 @@ struct weft_link_ops {
 	 * prepare and join may give -FI_EAGAIN, and are then called again in a millisecond. After any
 	 * other error the next link is tried, but an error from start ends the channel.
 	 *
-	 * After weft_channel_broken(), the same connection is prepared, joined and started again, and
-	 * must go on where it was. A link that cannot do that calls weft_channel_fail() instead.
+	 * A connection serves one offer. To go on after a break, or on another link, the channel quiesces
+	 * and destroys it, and creates the next.
 	 */
 	int (*create)(struct weft_link *link, struct weft_conn **conn);
 	int (*prepare)(struct weft_conn *conn, void *address, const void *offered);
@@ -281,6 +282,12 @@ struct weft_link_ops {
 	bool (*send)(struct weft_conn *conn, const struct weft_message *message);
 	/* Whether everything sent has reached the peer's host. */
 	bool (*drained)(struct weft_conn *conn);
+	/*
+	 * Stops the connection, and is called until it gives true. By then every cookie is back, all that
+	 * was confirmed to the peer is delivered, and all that the peer has not confirmed is handed back:
+	 * see link_impl.h. Only self has none.
+	 */
+	bool (*quiesce)(struct weft_conn *conn);
 	void (*destroy)(struct weft_conn *conn);
 
 	/* The following calls are optional. */
@@ -310,11 +317,6 @@ struct weft_link_ops {
 	void (*keepalive)(struct weft_conn *conn);
 	/* Tells the peer that this side is closing. Without it, a close looks like a death. */
 	void (*send_fin)(struct weft_conn *conn);
-	/*
-	 * Stops the connection, for a link that cannot destroy one at once. True when every cookie is
-	 * back, and every message that was acknowledged to the peer is delivered.
-	 */
-	bool (*quiesce)(struct weft_conn *conn);
 	/*
 	 * Once the connection has ended: whether the peer is known to have read all that was sent.
 	 * Without it, sends that the peer has not acknowledged are reported as perhaps lost.
@@ -349,19 +351,9 @@ static inline bool weft_neighbour_access_begin(struct weft_conn *conn, uint64_t 
 	return false;
 }
 
-static inline bool weft_conn_drained(struct weft_conn *conn)
-{
-	return conn->ops->drained(conn);
-}
-
 static inline bool weft_conn_quiesce(struct weft_conn *conn)
 {
 	return !conn->ops->quiesce || conn->ops->quiesce(conn);
-}
-
-static inline bool weft_conn_was_read(struct weft_conn *conn)
-{
-	return conn->ops->was_read && conn->ops->was_read(conn);
 }
 
 static inline uint64_t weft_zcopy_mark(struct weft_conn *conn)

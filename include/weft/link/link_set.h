@@ -22,6 +22,9 @@
 /* Each further rail may have the two verbs links. */
 #define WEFT_LINKS_MAX (WEFT_LINK_KINDS + 2 * (WEFT_RAILS_MAX - 1))
 
+/* In a link set's flushing: a replay waits for room. */
+#define WEFT_FLUSH_REPLAYS (1U << 31)
+
 /* The socket addresses of an endpoint that listens on all of its host's. */
 struct weft_aliases {
 	uint32_t incarnation; /* the low half, as a channel keeps it */
@@ -140,6 +143,8 @@ struct weft_link_set {
 	unsigned int usable;			     /* of WEFT_LINK_BIT() */
 	struct weft_list channels, ending;
 	struct weft_map by_name, by_id;
+	struct weft_map replays;    /* by the address of their channel */
+	struct weft_list replaying; /* those that wait for room in a link */
 
 	struct weft_progress progress;
 	struct weft_link_config config;

@@ -42,7 +42,7 @@ static enum weft_cm_msg_kind judge_reconnect(const struct weft_channel *channel,
 {
 	if (channel->negotiation == WEFT_LINK_UNCHOSEN || !channel->conn)
 		return WEFT_CM_CROSSED;
-	if (channel->conn->ops->kind != offer->link || weft_channel_is_neighbour(channel))
+	if (weft_channel_is_neighbour(channel))
 		return WEFT_CM_GONE;
 	/* An older epoch is an offer that lost, and arrives after the winner has finished. */
 	if (offer->epoch < channel->epoch ||
@@ -132,7 +132,7 @@ static enum weft_cm_msg_kind find_new(struct weft_handshake *handshake)
 
 static bool is_wanted(struct weft_channel *channel)
 {
-	return channel->traffic || weft_channel_owner_waits(channel);
+	return weft_channel_was_used(channel) || weft_channel_owner_waits(channel);
 }
 
 static void abandon(struct weft_handshake *handshake)
@@ -222,8 +222,7 @@ static void consider(struct weft_handshake *handshake)
 		channel->negotiation = WEFT_LINK_UNCHOSEN;
 	handshake->pair = (struct weft_pair){ offer->to_rail, offer->from_rail };
 	if (offer->to_rail < WEFT_RAILS_MAX && offer->from_rail < WEFT_RAILS_MAX &&
-	    (handshake->reconnecting ? kind == weft_channel_link(channel) :
-				       weft_channel_may_use(channel, kind)))
+	    weft_channel_may_use(channel, kind))
 		err = weft_handshake_propose(handshake, kind);
 	else
 		weft_handshake_fill_msg(handshake, WEFT_NO_LINK);
@@ -241,7 +240,6 @@ void weft_accept_recv(struct weft_handshake *handshake)
 	uint8_t kind = handshake->io.msg.kind;
 
 	if (!err && kind == WEFT_CM_OFFER) {
-		handshake->migrating = false;
 		consider(handshake);
 	} else if (!err && kind == WEFT_CM_READY && handshake->links) {
 		weft_handshake_finish(handshake);

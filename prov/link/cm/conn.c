@@ -1,13 +1,15 @@
 #include <stdlib.h>
 #include <weft/base/log.h>
+#include "link/core/replay.h"
 #include "link/links.h"
 #include "conn.h"
 #include "qp_budget.h"
 
 bool weft_channel_may_use(const struct weft_channel *channel, unsigned int kind)
 {
-	/* What an open channel knows of the peer's regions would mean something else to a neighbour. */
-	unsigned int barred = WEFT_CAP_SELF | (channel->opened ? WEFT_CAP_SHM : 0);
+	/* What a started side knows of the peer's regions would mean something else to a neighbour. */
+	unsigned int barred =
+		WEFT_CAP_SELF | (channel->negotiation == WEFT_LINK_UNCHOSEN ? 0 : WEFT_CAP_SHM);
 
 	return kind < WEFT_LINK_KINDS && channel->set->usable & WEFT_LINK_BIT(kind) &&
 	       !(weft_links[kind]->caps & barred);
@@ -58,7 +60,7 @@ int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind, str
 	return 0;
 }
 
-void weft_channel_start(struct weft_channel *channel, int *fd, bool reconnected)
+void weft_channel_start(struct weft_channel *channel, int *fd, bool moved)
 {
 	const struct weft_link_ops *ops = channel->conn->ops;
 	struct weft_link_set *set = channel->set;
@@ -72,19 +74,21 @@ void weft_channel_start(struct weft_channel *channel, int *fd, bool reconnected)
 		weft_channel_fail(channel, -err, "the link could not start");
 	if (channel->error)
 		return;
-	channel->up = true;
 	weft_info(EP_CTRL, "%s %s over %s", channel->opened ? "reconnected to" : "connected to",
 		  weft_name_text(&channel->name, text), weft_link_name(ops->kind));
-	if (!reconnected || !channel->opened)
+	if (!channel->opened || channel->link != ops->kind)
 		weft_stats_add(set->stats, ops->peers_stat, 1);
+	channel->link = ops->kind;
+	if (channel->opened && moved) {
+		weft_count(set->stats, peers_moved);
+		weft_qp_budget_migrated(set);
+	} else if (channel->opened) {
+		weft_count(set->stats, reconnects);
+	}
+	weft_replay_start(channel);
 	if (!channel->opened) {
 		channel->opened = true;
 		set->events->opened(channel);
-	} else if (reconnected) {
-		weft_count(set->stats, reconnects);
-	} else {
-		weft_count(set->stats, peers_moved);
-		weft_qp_budget_migrated(set);
 	}
 }
 
@@ -96,6 +100,7 @@ bool weft_channel_try_free(struct weft_channel *channel)
 
 	if (!is_quiet(conn) || (!set->closing && set->events->has_unhandled(channel)))
 		return false;
+	weft_replay_drop(channel);
 	weft_qp_budget_put(channel);
 	weft_ip_forget(&set->cm->ip, channel);
 	weft_list_remove(&channel->node);

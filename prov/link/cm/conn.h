@@ -8,11 +8,11 @@ bool weft_channel_may_use(const struct weft_channel *channel, unsigned int kind)
 /* The links worth offering to the peer. */
 unsigned int weft_channel_links(const struct weft_channel *channel);
 /*
- * Gives a channel with nothing unacknowledged a new connection on that link. -FI_EAGAIN until the
- * old one is quiet, and -FI_EBUSY past the cap on queue pairs.
+ * Gives a channel that is down a new connection on that link. -FI_EAGAIN until the old one has
+ * stopped, and -FI_EBUSY past the cap on queue pairs.
  */
 int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind, struct weft_pair pair);
-/* Brings the channel up, or else ends it. */
-void weft_channel_start(struct weft_channel *channel, int *fd, bool reconnected);
+/* Starts the connection and the replay, or else ends the channel. */
+void weft_channel_start(struct weft_channel *channel, int *fd, bool moved);
 /* Frees an ending channel and its connection, unless either is still at work. */
 bool weft_channel_try_free(struct weft_channel *channel);

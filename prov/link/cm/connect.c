@@ -386,7 +386,6 @@ static void start_or_queue(struct weft_channel *channel, struct weft_connect_par
 		return;
 	}
 	handshake->params = params;
-	/* Numbered messages can be sent again only on the link that numbered them. */
 	handshake->reconnecting = channel->negotiation != WEFT_LINK_UNCHOSEN;
 	handshake->links = handshake->reconnecting ? WEFT_LINK_BIT(channel->conn->ops->kind) :
 						     weft_channel_links(channel);
@@ -425,7 +424,8 @@ void weft_connect_to_migrate(struct weft_channel *channel, enum weft_link_kind k
 void weft_channel_wake_peer(struct weft_channel *channel)
 {
 	struct weft_handshake *handshake =
-		channel->up && !channel->handshake ? create(channel, true) : NULL;
+		weft_channel_is_connected(channel) && !channel->handshake ? create(channel, true) :
+									    NULL;
 
 	if (!handshake)
 		return;

@@ -14,7 +14,7 @@ struct disconnect {
 /* Asking the link may break the connection. */
 static bool is_drained(struct weft_channel *channel)
 {
-	return weft_conn_drained(channel->conn) && !channel->handshake;
+	return weft_channel_drained(channel) && !channel->handshake;
 }
 
 /* A FIN that cannot overtake data leaves at once, since draining may wait for a delayed ACK. */

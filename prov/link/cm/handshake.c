@@ -1,4 +1,5 @@
 #include <weft/base/alloc.h>
+#include "link/core/replay.h"
 #include "link/ip/race.h"
 #include "link/listener/accept_queue.h"
 #include "conn.h"
@@ -43,7 +44,8 @@ void weft_handshake_bind(struct weft_handshake *handshake, struct weft_channel *
 	if (channel->handshake)
 		weft_handshake_end(channel->handshake);
 	channel->handshake = handshake;
-	channel->up &= handshake->migrating;
+	if (!handshake->migrating)
+		weft_channel_take_down(channel);
 	handshake->channel = channel;
 	handshake->pair = channel->conn ? channel->conn->pair : WEFT_HOME_PAIR;
 	weft_handshake_set_expiry(handshake);
@@ -106,7 +108,7 @@ void weft_handshake_cancel_migration(struct weft_handshake *handshake)
 	struct weft_channel *channel = handshake->channel;
 
 	weft_handshake_end(handshake);
-	if (!channel->up)
+	if (!weft_channel_is_connected(channel))
 		weft_channel_broken(channel, "a migration to another link was cut short");
 }
 
@@ -169,13 +171,15 @@ int weft_handshake_propose(struct weft_handshake *handshake, enum weft_link_kind
 	int err;
 
 	weft_handshake_fill_msg(handshake, kind);
-	if (!handshake->reconnecting && !handshake->has_conn) {
+	if (!handshake->has_conn) {
 		err = weft_channel_use(channel, kind, pair_for(handshake, kind));
 		handshake->capped |= err == -FI_EBUSY;
 		if (err)
 			return err;
 		handshake->has_conn = true;
 	}
+	/* Nothing arrives between the end of the old connection and the join of this one. */
+	handshake->proposal.received = channel->received;
 	err = channel->conn->ops->prepare(
 		channel->conn, handshake->proposal.address,
 		handshake->io.role == WEFT_CLIENT ? NULL : handshake->io.msg.address);
@@ -189,9 +193,11 @@ int weft_handshake_join(struct weft_handshake *handshake)
 {
 	const struct weft_cm_msg *msg = &handshake->io.msg;
 	struct weft_channel *channel = handshake->channel;
-	int err = msg->from_channel ? channel->conn->ops->join(channel->conn, msg->address) :
-				      -FI_EINVAL;
+	int err;
 
+	if (!msg->from_channel || !weft_replay_seek(channel, msg->received))
+		return -FI_EINVAL;
+	err = channel->conn->ops->join(channel->conn, msg->address);
 	if (err)
 		return err;
 	weft_host_learn(&handshake->set->cm->ip, channel, &msg->netifs);
@@ -206,10 +212,10 @@ int weft_handshake_join(struct weft_handshake *handshake)
 void weft_handshake_finish(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	bool broke = handshake->conn_broke, reconnected = handshake->reconnecting;
+	bool broke = handshake->conn_broke, moved = handshake->moved;
 	int fd = handshake->io.fd;
 
-	if (!reconnected)
+	if (!handshake->reconnecting || moved)
 		channel->wants_qp =
 			handshake->capped && weft_channel_link(channel) == WEFT_SHARED_QP_LINK;
 	weft_diagnosis_report(handshake);
@@ -222,7 +228,7 @@ void weft_handshake_finish(struct weft_handshake *handshake)
 	if (broke)
 		weft_channel_broken(channel, "the connection broke as it was made");
 	else
-		weft_channel_start(channel, &fd, reconnected);
+		weft_channel_start(channel, &fd, moved);
 	if (fd >= 0)
 		weft_close(fd);
 }

@@ -1,5 +1,5 @@
 /*
- * Connecting, reconnecting or migrating one channel: what the two sides have in common. The client's
+ * Giving one channel its first or its next connection: what the two sides have in common. The client's
  * side is connect.c and then negotiate.c, and the server's is accept.c. Each state of a handshake
  * is a function, which runs when the socket is ready or at a deadline.
  *
@@ -29,6 +29,7 @@ struct weft_handshake {
 	struct weft_pair pair; /* for a verbs link */
 	bool reconnecting;
 	bool migrating;	 /* the old link still works, and nothing is lost by giving up */
+	bool moved;	 /* the old link was left by consent, and did not break */
 	bool has_conn;	 /* the channel's connection is the one for this offer */
 	bool conn_broke; /* since it was prepared */
 	bool capped;	 /* only the cap on queue pairs has ruled out rc */

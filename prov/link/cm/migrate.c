@@ -5,27 +5,28 @@
 #include "qp_budget.h"
 
 /* Asking the link may break the connection, and a reconnect then replaces the handshake. */
-static bool pause_until_drained(struct weft_handshake *handshake, weft_handshake_state *again)
+static bool commit(struct weft_handshake *handshake, weft_handshake_state *again)
 {
 	struct weft_channel *channel = handshake->channel;
-	bool drained;
+	bool quiet;
 
-	channel->up = false;
-	drained = weft_conn_drained(channel->conn);
+	weft_channel_take_down(channel);
+	quiet = !weft_channel_has_offloads(channel) || weft_channel_drained(channel);
 	if (channel->handshake != handshake)
 		return false;
-	if (!drained)
+	if (!quiet) {
 		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, again);
-	return drained;
+		return false;
+	}
+	handshake->migrating = false;
+	handshake->reconnecting = handshake->moved = true;
+	return true;
 }
 
 static void leave_link(struct weft_handshake *handshake)
 {
-	if (!pause_until_drained(handshake, leave_link))
-		return;
-	handshake->migrating = false;
-	handshake->channel->negotiation = WEFT_LINK_UNCHOSEN;
-	weft_negotiate(handshake);
+	if (commit(handshake, leave_link))
+		weft_negotiate(handshake);
 }
 
 static void recv_consent(struct weft_handshake *handshake)
@@ -44,7 +45,7 @@ static void send_msg(struct weft_handshake *handshake, enum weft_cm_msg_kind kin
 	handshake->proposal.kind = kind;
 	handshake->on_socket = on_reply;
 	if (weft_cm_io_send(&handshake->io, &handshake->proposal) || !on_reply)
-		weft_handshake_cancel_migration(handshake);
+		weft_handshake_failed(handshake, -FI_ECONNRESET);
 }
 
 void weft_migrate_request(struct weft_handshake *handshake)
@@ -55,10 +56,8 @@ void weft_migrate_request(struct weft_handshake *handshake)
 
 static void consent(struct weft_handshake *handshake)
 {
-	if (!pause_until_drained(handshake, consent))
-		return;
-	handshake->channel->negotiation = WEFT_LINK_TENTATIVE;
-	send_msg(handshake, WEFT_CM_ACCEPT, weft_accept_recv);
+	if (commit(handshake, consent))
+		send_msg(handshake, WEFT_CM_ACCEPT, weft_accept_recv);
 }
 
 /* Only this side can see its own offloads. */
@@ -82,7 +81,7 @@ void weft_migrate_consider(struct weft_handshake *handshake)
 
 	if (from == WEFT_OWN_QP_LINK && to == WEFT_SHARED_QP_LINK &&
 	    weft_channel_may_use(channel, to)) {
-		channel->traffic_seen = channel->traffic;
+		weft_qp_budget_note_traffic(channel);
 		weft_handshake_pause(handshake, WEFT_QP_WATCH_TIME, consent_if_idle);
 	} else if (from == WEFT_SHARED_QP_LINK && to == WEFT_OWN_QP_LINK &&
 		   weft_channel_may_use(channel, to) && weft_qp_budget_has_room(handshake->set)) {

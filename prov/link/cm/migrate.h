@@ -1,7 +1,7 @@
 /*
- * Migrating a working channel to another link. The server pauses until all that it has sent is
- * acknowledged, and accepts. Then the client does the same. Now nothing is in flight, so the two
- * agree on a link as on first contact, and no message can be lost or overtaken.
+ * Asking a peer to leave a connection that works. What follows its consent is a reconnect like any
+ * other, and messages need no more than that. But a break can lose the answer to an offload, so each
+ * side first lets its own finish.
  */
 #pragma once
 

@@ -93,7 +93,7 @@ static void offer_next(struct weft_handshake *handshake, int err, const char *re
 
 	if (was_dropped(handshake))
 		return;
-	if (handshake->reconnecting && weft_now() < handshake->give_up_at) {
+	if (handshake->reconnecting && !handshake->moved && weft_now() < handshake->give_up_at) {
 		weft_handshake_pause(handshake, RETRY_TIME, weft_negotiate);
 		return;
 	}
@@ -198,8 +198,8 @@ static void gone(struct weft_handshake *handshake)
 				     channel->set->config.by_request ?
 					     "what listens there is no passive endpoint" :
 					     "the peer's endpoint or context is not there");
-	} else if (channel->opened || channel->traffic || channel->set->config.by_request ||
-		   !weft_channel_owner_waits(channel)) {
+	} else if (channel->opened || weft_channel_was_used(channel) ||
+		   channel->set->config.by_request || !weft_channel_owner_waits(channel)) {
 		weft_connect_give_up(handshake, -FI_ECONNRESET,
 				     "the peer has closed, restarted or given up the connection");
 	} else {

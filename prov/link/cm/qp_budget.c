@@ -29,14 +29,26 @@ void weft_qp_budget_put(struct weft_channel *channel)
 	weft_map_remove(&channel->set->cm->budget.holders, channel->id);
 }
 
+/* For a channel that wants a queue pair, a number of messages. For another, only 0 means anything. */
+static uint16_t traffic(const struct weft_channel *channel)
+{
+	return (uint16_t)(channel->traffic +
+			  (channel->wants_qp ? 0 : channel->sent + channel->received));
+}
+
 static uint16_t recent_traffic(const struct weft_channel *channel)
 {
-	return (uint16_t)(channel->traffic - channel->traffic_seen);
+	return (uint16_t)(traffic(channel) - channel->traffic_seen);
+}
+
+void weft_qp_budget_note_traffic(struct weft_channel *channel)
+{
+	channel->traffic_seen = traffic(channel);
 }
 
 bool weft_qp_budget_is_idle(struct weft_channel *channel)
 {
-	return !recent_traffic(channel) && weft_conn_drained(channel->conn);
+	return !recent_traffic(channel) && weft_channel_drained(channel);
 }
 
 void weft_qp_budget_ask(struct weft_channel *channel)
@@ -65,12 +77,12 @@ static void start_watch(struct weft_qp_budget *budget, struct weft_channel *cont
 {
 	struct weft_map_slot *slot;
 
-	contender->traffic_seen = contender->traffic;
+	weft_qp_budget_note_traffic(contender);
 	weft_map_for_each(slot, &budget->holders) {
 		struct weft_channel *holder = slot->value;
 
 		if (can_migrate(holder))
-			holder->traffic_seen = holder->traffic;
+			weft_qp_budget_note_traffic(holder);
 	}
 	budget->watching = true;
 	budget->due = weft_now() + WEFT_QP_WATCH_TIME;

@@ -21,6 +21,7 @@ void weft_qp_budget_put(struct weft_channel *channel);
 
 /* A busy channel wants a queue pair. */
 void weft_qp_budget_ask(struct weft_channel *channel);
+void weft_qp_budget_note_traffic(struct weft_channel *channel);
 /* Since its traffic was last noted. */
 bool weft_qp_budget_is_idle(struct weft_channel *channel);
 /* For each tick: a channel that is to migrate now, and to which link; or NULL. */

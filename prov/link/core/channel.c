@@ -74,7 +74,7 @@ void weft_channel_fail(struct weft_channel *channel, int error, const char *caus
 	/* In a completion queue, that code means an unknown sender, with its address in err_data. */
 	channel->error = error == FI_EADDRNOTAVAIL ? FI_EADDRINUSE : (uint16_t)error;
 	channel->cause = cause;
-	channel->up = false;
+	weft_channel_take_down(channel);
 	channel->fin_sent |= channel->disconnecting;
 	weft_channel_unlist(channel);
 	weft_map_remove(&set->by_id, channel->id);
@@ -86,11 +86,12 @@ void weft_channel_broken(struct weft_channel *channel, const char *cause)
 {
 	if (channel->error)
 		return;
-	channel->up = false;
+	weft_channel_take_down(channel);
 	channel->set->cm_ops->reconnect(channel, cause);
 }
 
-void weft_channel_ask_for_qp(struct weft_channel *channel)
+void weft_channel_count_busy(struct weft_channel *channel)
 {
-	channel->set->cm_ops->ask_for_qp(channel);
+	if (++channel->traffic % WEFT_BUSY_TRAFFIC == 0)
+		channel->set->cm_ops->ask_for_qp(channel);
 }

@@ -36,12 +36,50 @@ static inline uint64_t weft_link_timeout(const struct weft_link_set *set)
 	return set->config.timeout / 2;
 }
 
+/*
+ * A connection that stops hands back the end of what it was given to send, oldest first. It must leave
+ * out only what the peer's link has confirmed, and will deliver or keep. That may be the start of a
+ * message. If these bytes start one, there are at least 8, and total is its length. Else that is 0.
+ */
+void weft_channel_hand_back(struct weft_channel *channel, const void *bytes, size_t length,
+			    size_t total);
+/* In place of a message whose memory is gone. If the peer turns out to lack it, the channel ends. */
+void weft_channel_hand_back_unreadable(struct weft_channel *channel);
+/*
+ * It also passes on a message of which only the start has arrived. Kept are at least 8 bytes, and
+ * all that were not received in place.
+ */
+void weft_channel_keep_partial(struct weft_channel *channel, const void *bytes, size_t kept,
+			       size_t missing);
+/* Whether the channel holds anything that the peer may lack. */
+bool weft_channel_has_replay(const struct weft_channel *channel);
+WEFT_COLD void weft_channel_deliver_chunk(struct weft_channel *channel, const void *chunk,
+					  size_t length);
+
+static inline bool weft_is_chunk(const void *message)
+{
+	return *(const uint8_t *)message == WEFT_CHUNK_MARK;
+}
+
+/* The message's first byte can be read, even if its length is 0. */
 static inline void weft_channel_deliver(struct weft_channel *channel, const void *message,
 					size_t length)
 {
+	if (unlikely(weft_is_chunk(message))) {
+		weft_channel_deliver_chunk(channel, message, length);
+		return;
+	}
+	channel->received += weft_stream_size(length);
 	weft_channel_note_traffic(channel);
 	if (likely(!channel->error))
 		channel->set->events->receive(channel, message, length);
+}
+
+/* That many bytes are in the place that get_recv_iov has named, and will not be delivered. */
+static inline void weft_channel_recv_advance(struct weft_channel *channel, void *hdr, size_t length)
+{
+	channel->received += (uint32_t)length;
+	channel->set->events->recv_advance(channel, hdr, length);
 }
 
 /* The peer has ended the connection in good order. */
@@ -64,10 +102,11 @@ static inline void weft_channel_offload_done(struct weft_channel *channel, void 
 static inline void weft_channel_path_ok(struct weft_channel *channel)
 {
 	channel->reconnects = 0;
+	channel->replays = 0;
 }
 
 /* Whether the worker waits for anything from the peer, so that silence needs a keepalive. */
 static inline bool weft_channel_owner_waits(struct weft_channel *channel)
 {
-	return channel->set->events->expects(channel);
+	return channel->replaying || channel->set->events->expects(channel);
 }

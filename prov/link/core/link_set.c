@@ -195,6 +195,7 @@ int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_att
 	weft_list_init(&set->channels);
 	weft_list_init(&set->ending);
 	weft_list_init(&set->openings);
+	weft_list_init(&set->replaying);
 
 	err = weft_poller_open(&set->control_fds);
 	if (err)
@@ -233,7 +234,7 @@ bool weft_link_set_drained(struct weft_link_set *set)
 	bool drained = true;
 
 	weft_list_for_each_safe(channel, next, &set->channels, node) {
-		if (channel->opened && !weft_conn_drained(channel->conn))
+		if (channel->opened && !weft_channel_drained(channel))
 			drained = false;
 	}
 	return drained;
@@ -285,6 +286,7 @@ void weft_link_set_close(struct weft_link_set *set)
 	}
 	weft_map_clear(&set->by_name);
 	weft_map_clear(&set->by_id);
+	weft_map_clear(&set->replays);
 	weft_poller_close(&set->data_fds);
 	weft_poller_close(&set->control_fds);
 }

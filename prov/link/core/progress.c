@@ -7,6 +7,7 @@
  * passes, arms the links, and sleeps until an event or the application's next poll.
  */
 #include "core.h"
+#include "replay.h"
 
 enum {
 	CONTROL,
@@ -116,6 +117,9 @@ WEFT_INLINE unsigned int end_pass(struct weft_link_set *set)
 {
 	unsigned int work = 0;
 
+	/* Before newer messages to other peers take what this pass has freed. */
+	if (unlikely(set->flushing & WEFT_FLUSH_REPLAYS))
+		work += weft_replay_continue(set);
 	if (unlikely(set->progress.has_backlog))
 		work += set->events->drain_backlog(set);
 	set->in_pass = false;

@@ -22,7 +22,7 @@ static void take(struct weft_reassembly *message, struct weft_channel *channel,
 		return;
 	}
 	weft_iov_scatter(place->pieces, 0, bytes, length);
-	channel->set->events->recv_advance(channel, message->bytes, length);
+	weft_channel_recv_advance(channel, message->bytes, length);
 	weft_stats_add(channel->set->stats, WEFT_STAT_bytes_in_place, length);
 }
 
@@ -67,4 +67,16 @@ bool weft_reassembly_add(struct weft_reassembly **slot, struct weft_freelist *po
 	weft_channel_deliver(channel, message->bytes, message->kept);
 	weft_freelist_put(pool, message);
 	return true;
+}
+
+void weft_reassembly_stop(struct weft_reassembly **slot, struct weft_freelist *pool,
+			  struct weft_channel *channel)
+{
+	struct weft_reassembly *message = *slot;
+
+	if (!message)
+		return;
+	*slot = NULL;
+	weft_channel_keep_partial(channel, message->bytes, message->kept, message->missing);
+	weft_freelist_put(pool, message);
 }

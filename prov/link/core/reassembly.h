@@ -31,3 +31,6 @@ bool weft_reassembly_start(struct weft_reassembly **slot, struct weft_freelist *
 			   size_t total);
 bool weft_reassembly_add(struct weft_reassembly **slot, struct weft_freelist *pool,
 			 struct weft_channel *channel, const char *bytes, size_t length);
+/* For a connection that stops: leaves an incomplete message to the channel. */
+void weft_reassembly_stop(struct weft_reassembly **slot, struct weft_freelist *pool,
+			  struct weft_channel *channel);

@@ -53,7 +53,7 @@ enum weft_cm_msg_kind {
 };
 
 enum weft_cm_msg_flags {
-	WEFT_CM_RECONNECT = 1 << 0, /* of an offer: the connection goes on where it was */
+	WEFT_CM_RECONNECT = 1 << 0, /* of an offer: the streams go on where they were */
 	WEFT_CM_CAPPED = 1 << 1,    /* only the cap on queue pairs has ruled out rc */
 	WEFT_CM_HAS_DATA = 1 << 2,  /* private data follows */
 	/*
@@ -110,6 +110,8 @@ struct weft_cm_msg {
 	uint32_t epoch;	    /* grows with each handshake of a channel */
 	uint16_t ctx_count; /* of the sender's endpoint */
 	uint16_t error;	    /* why a link is declined */
+	uint32_t received;  /* the position in the stream from the other side */
+	uint32_t zero;
 	uint64_t incarnation;
 	uint64_t from_channel;
 	uint64_t
@@ -124,7 +126,7 @@ struct weft_cm_msg {
 };
 
 _Static_assert(sizeof(struct weft_cm_hello) == 24, "the hello is the same in every version");
-_Static_assert(sizeof(struct weft_cm_msg) == 680, "messages are on the wire");
+_Static_assert(sizeof(struct weft_cm_msg) == 688, "messages are on the wire");
 _Static_assert(sizeof(struct weft_private_data) == 264, "private data is on the wire");
 
 enum weft_cm_role {

@@ -41,10 +41,10 @@ prov_libweft_la_SOURCES += \
 	prov/link/rc/recv_pool.c \
 	prov/link/rc/recv_pool.h \
 	prov/link/rc/recv_state.h \
-	prov/link/rc/replay.c \
-	prov/link/rc/replay.h \
 	prov/link/rc/send.c \
 	prov/link/rc/send.h \
+	prov/link/rc/send_backlog.c \
+	prov/link/rc/send_backlog.h \
 	prov/link/rc/setup/conn.c \
 	prov/link/rc/setup/conn.h \
 	prov/link/rc/setup/connector.c \

@@ -169,9 +169,14 @@ int weft_rc_credits_admit(struct rc_conn *conn)
 
 void weft_rc_credits_leave(struct rc_conn *conn)
 {
-	weft_rc_credits_close(conn);
+	struct rc_link_rx *rx = &conn->link->rx;
+
+	if (!conn->credits.window)
+		return;
+	set_window(conn, 1);
 	weft_rc_own_trim(conn, 0);
-	conn->link->rx.floors -= conn->credits.window;
+	rx->answers -= conn->credits.asking;
+	rx->floors--;
 }
 
 int weft_rc_credits_open(struct rc_conn *conn)
@@ -185,21 +190,6 @@ int weft_rc_credits_open(struct rc_conn *conn)
 	}
 	conn->credits.announced = true;
 	return weft_rc_own_post(conn);
-}
-
-void weft_rc_credits_close(struct rc_conn *conn)
-{
-	struct rc_credits *credits = &conn->credits;
-
-	if (!credits->window)
-		return;
-	set_window(conn, 1);
-	weft_rc_own_trim(conn, RC_FLOOR);
-	conn->link->rx.answers -= credits->asking;
-	*credits = (struct rc_credits){ .sent = credits->sent,
-					.received = credits->received,
-					.window = 1,
-					.own = credits->own };
 }
 
 static void set_peer_window(struct rc_credits *credits, uint32_t window)
@@ -378,7 +368,7 @@ static void give_back(struct rc_conn *conn, bool singly)
 {
 	struct rc_credits *credits = &conn->credits;
 
-	while (conn->state == RC_STARTED && credits->held > 1 && !conn->unacked) {
+	while (conn->state == RC_STARTED && credits->held > 1 && !conn->backlog) {
 		uint32_t count = singly ? 1 : credits->held - 1;
 
 		if (!weft_rc_send_control(conn, RC_RETURN, count, 0))
@@ -409,7 +399,7 @@ static bool try_fin(struct rc_conn *conn)
 {
 	struct rc_credits *credits = &conn->credits;
 
-	if (conn->unacked || !credits->held || !weft_rc_send_control(conn, RC_FIN, 0, WEFT_URGENT))
+	if (conn->backlog || !credits->held || !weft_rc_send_control(conn, RC_FIN, 0, WEFT_URGENT))
 		return false;
 	credits->held = 0;
 	credits->fin_waits = false;

@@ -17,7 +17,7 @@
 #include "rc.h"
 
 /*
- * Gives the peer its floor, for as long as the connection lasts, so a reconnect never lacks it.
+ * Gives the peer its floor, for as long as the connection lasts. A channel's next one takes it over.
  * -FI_EAGAIN while the receives grow or others give some back, and -FI_ENOMEM if there are none.
  */
 int weft_rc_credits_admit(struct rc_conn *conn);
@@ -25,8 +25,6 @@ int weft_rc_credits_admit(struct rc_conn *conn);
 void weft_rc_credits_leave(struct rc_conn *conn);
 /* Gives the peer of a new queue pair its first window, whose receives are then posted. */
 int weft_rc_credits_open(struct rc_conn *conn);
-/* The old queue pair is reset or destroyed. */
-void weft_rc_credits_close(struct rc_conn *conn);
 void weft_rc_credits_join(struct rc_conn *conn, uint32_t peer_window);
 
 /* How many of the wanted messages may be sent now. Some keep the last credit for an urgent one. */

@@ -55,7 +55,7 @@ static void keep_alive(struct rc_conn *conn)
 	struct rc_link *link = conn->link;
 	uint32_t keep = RC_RESERVE;
 
-	if (conn->state != RC_STARTED || !conn->conn.channel->up)
+	if (conn->state != RC_STARTED || !weft_channel_is_connected(conn->conn.channel))
 		return;
 	if (!weft_channel_owner_waits(conn->conn.channel)) {
 		if (conn->idle_round == link->keepalive.idle_round)

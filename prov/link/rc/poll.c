@@ -10,7 +10,7 @@
 #include "link/rc/setup/probe.h"
 #include "link/rc/setup/qp_life.h"
 #include "recv.h"
-#include "replay.h"
+#include "send_backlog.h"
 #include "soft_roce.h"
 #include "sq.h"
 
@@ -108,7 +108,7 @@ static void retire_failed(struct rc_conn *conn)
 
 	dequeue(conn, desc, desc->kind);
 	if (desc->kind == RC_DESC_MESSAGE)
-		weft_rc_save_msg(conn, desc);
+		weft_rc_hand_back(conn, desc->data, desc->length);
 	if (desc->kind == RC_DESC_READ)
 		weft_rc_sink_finish(conn, desc, false);
 	if (desc->kind == RC_DESC_MARKER)
@@ -231,7 +231,7 @@ static bool do_deferred(struct rc_conn *conn, bool force_signal)
 		return true;
 	if (force_signal && conn->state == RC_STARTED)
 		weft_rc_force_signal(&conn->conn);
-	return conn->needs_signal || conn->unflushed || conn->unacked || conn->rxe.waiter ||
+	return conn->needs_signal || conn->unflushed || conn->backlog || conn->rxe.waiter ||
 	       conn->state == RC_DRAINING;
 }
 
@@ -281,8 +281,8 @@ unsigned int weft_rc_progress(struct weft_link *base)
 		weft_rc_evict(link);
 	}
 	/* Before newer messages to other peers take what this pass has freed. */
-	if (unlikely(link->replaying))
-		weft_rc_replay_all(link);
+	if (unlikely(link->has_backlogs))
+		weft_rc_send_backlogs(link);
 	return count;
 }
 

@@ -4,7 +4,7 @@
  *
  * Every request in a send queue has a descriptor. The descriptors are one pool, and the completion
  * queue has room for all of them and all receives, so it cannot overrun. A message is kept until
- * the peer's NIC has it, so that it can be sent again after a reconnect.
+ * the peer's NIC has it, so that it can be handed back to the channel after a break.
  *
  * Locking: the worker's lock, for all of this folder.
  */
@@ -45,15 +45,13 @@ struct rc_address {
 	struct weft_qp_address qp;
 	uint64_t page_iova; /* of its probe page */
 	uint32_t page_rkey;
-	uint32_t received;    /* numbered messages so far; the peer replays from here */
 	uint32_t window;      /* the first credits */
 	uint32_t max_offload; /* in bytes */
-	uint32_t zero;
 	uint16_t fragment_size;
 	uint16_t blames_earlier; /* 1 if its device has that quirk */
 };
 
-_Static_assert(sizeof(struct rc_address) == 64, "addresses are on the wire");
+_Static_assert(sizeof(struct rc_address) == 56, "addresses are on the wire");
 
 enum rc_desc_kind {
 	RC_DESC_CONTROL, /* nothing depends on its result */
@@ -78,10 +76,8 @@ struct rc_desc {
 	uint64_t
 		id; /* the wr_id: its index, under a count of uses that exposes stale completions */
 	uint32_t length;
-	uint32_t sequence; /* of a message */
-	uint32_t psn;	   /* of its first packet, in the low 24 bits */
+	uint32_t psn; /* of its first packet, in the low 24 bits */
 	enum rc_desc_kind kind;
-	unsigned int flags;		 /* of a message */
 	enum weft_offload_status status; /* while it is held */
 
 	_Alignas(64) char small[RC_SMALL_SIZE];
@@ -91,12 +87,11 @@ struct rc_fifo {
 	struct rc_desc *first, *last;
 };
 
-/* A message or fragment that waits to be posted, with its header. */
+/* A fragment that waits to be posted, with its header. */
 struct rc_saved_msg {
 	struct rc_saved_msg *next;
-	uint32_t sequence, length;
+	uint32_t length;
 	unsigned int flags;
-	bool was_posted;
 	_Alignas(8) char data[];
 };
 
@@ -183,7 +178,7 @@ struct rc_conn {
 	struct weft_qp_address address;
 	struct weft_qp_handler handler;
 	atomic_uint events;
-	struct rc_saved_msg *unacked; /* in order; those that are yet to be posted */
+	struct rc_saved_msg *backlog; /* in order */
 	struct rc_drain drain;
 };
 
@@ -236,14 +231,14 @@ struct rc_link {
 	struct weft_map by_qpn;
 	struct weft_list conns;
 	uint32_t conn_count;
-	/* Connections that may owe credits, a signal, a flush or a replay, or are draining. */
+	/* Connections that may owe credits, a signal, a flush or a backlog, or are draining. */
 	struct weft_list deferred;
 	unsigned int passes;
 	bool was_empty; /* this pass reached the end of the completion queue */
 	atomic_bool has_events;
 	int passes_with_events;
-	bool replaying; /* a connection has saved messages left to send */
-	bool starved;	/* a request has found a pool empty since the last eviction */
+	bool has_backlogs; /* a connection has fragments left to send */
+	bool starved;	   /* a request has found a pool empty since the last eviction */
 	uint64_t next_eviction;
 	struct rc_keepalive keepalive;
 

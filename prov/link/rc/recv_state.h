@@ -17,7 +17,7 @@ enum {
 };
 
 enum rc_message_kind {
-	/* These three are numbered, and are sent again after a reconnect. */
+	/* These three carry the channel's messages. */
 	RC_DATA,
 	RC_FIRST_FRAGMENT, /* value: the length of the whole message */
 	RC_NEXT_FRAGMENT,
@@ -96,8 +96,7 @@ struct rc_link_rx {
 struct rc_credits {
 	/* Of the next message to the peer: the credits that it is owed, and any answer. */
 	struct rc_header header;
-	/* Numbered messages. These two run free, and outlive the queue pair. */
-	uint32_t sent, received;
+	uint32_t received; /* messages and fragments; it wraps */
 
 	/* As a sender. */
 	uint32_t held;

@@ -1,6 +1,6 @@
 #include <weft/base/iov.h>
 #include "credit.h"
-#include "replay.h"
+#include "send_backlog.h"
 #include "send.h"
 #include "sq.h"
 
@@ -27,7 +27,6 @@ WEFT_INLINE void write_header(struct rc_conn *conn, void *start, enum rc_message
 WEFT_INLINE void build_send(struct rc_conn *conn, struct rc_desc *desc, struct ibv_send_wr *wr,
 			    struct ibv_sge *sge, unsigned int flags)
 {
-	desc->flags = flags;
 	rc_enqueue(conn, desc, wr, flags);
 	wr->opcode = IBV_WR_SEND;
 	if (flags & WEFT_URGENT)
@@ -50,13 +49,10 @@ static bool post_message(struct rc_conn *conn, struct rc_desc *desc, unsigned in
 	return true;
 }
 
-WEFT_INLINE struct rc_desc *get_numbered(struct rc_conn *conn, size_t length)
+WEFT_INLINE struct rc_desc *get_desc(struct rc_conn *conn, size_t length)
 {
-	struct rc_desc *desc = rc_desc_get(conn->link, RC_DESC_MESSAGE, length, NULL);
-
-	desc->sequence = conn->credits.sent++;
 	rc_count_traffic(conn, length, 0);
-	return desc;
+	return rc_desc_get(conn->link, RC_DESC_MESSAGE, length, NULL);
 }
 
 static inline unsigned int spend(struct rc_conn *conn)
@@ -137,8 +133,7 @@ static void post_fragments(struct rc_conn *conn, const struct weft_message *mess
 	struct ibv_sge sges[2];
 
 	while (next_fragment(conn, message, &fragment)) {
-		struct rc_desc *desc =
-			get_numbered(conn, sizeof(struct rc_header) + fragment.length);
+		struct rc_desc *desc = get_desc(conn, sizeof(struct rc_header) + fragment.length);
 		unsigned int flags = fragment.flags | spend(conn);
 
 		write_header(conn, desc->data, fragment.kind, (uint32_t)total_length(message));
@@ -153,10 +148,10 @@ static void post_fragments(struct rc_conn *conn, const struct weft_message *mess
 	}
 }
 
-/* The first of them leaves at once, and the others as in a replay. */
+/* The first of them leaves at once, and the others as room comes. */
 static bool queue_fragments(struct rc_conn *conn, const struct weft_message *message)
 {
-	struct rc_saved_msg **place = &conn->unacked;
+	struct rc_saved_msg **place = &conn->backlog;
 	struct fragment fragment = { 0 };
 	uint32_t count = 0;
 
@@ -164,21 +159,20 @@ static bool queue_fragments(struct rc_conn *conn, const struct weft_message *mes
 		struct rc_header header = { .kind = (uint8_t)fragment.kind,
 					    .value = (uint32_t)total_length(message) };
 		struct rc_saved_msg *saved =
-			weft_rc_new_saved(conn->credits.sent + count++,
-					  sizeof(header) + fragment.length, fragment.flags);
+			weft_rc_new_saved(sizeof(header) + fragment.length, fragment.flags);
 
 		if (!saved) {
-			weft_rc_drop_unacked(conn);
+			weft_rc_drop_backlog(conn);
 			return false;
 		}
 		memcpy(saved->data, &header, sizeof(header));
 		copy_fragment(saved->data, message, &fragment);
 		*place = saved;
 		place = &saved->next;
+		count++;
 	}
-	conn->credits.sent += count;
 	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_fragments_queued, count);
-	weft_rc_replay(conn);
+	weft_rc_send_backlog(conn);
 	return true;
 }
 
@@ -224,7 +218,7 @@ WEFT_INLINE bool send_whole(struct rc_conn *conn, const struct weft_message *mes
 
 	if (unlikely(!usable_credits(conn, message, 1) || !rc_sq_has_room(conn, 1, length)))
 		return false;
-	desc = get_numbered(conn, length);
+	desc = get_desc(conn, length);
 	flags = message->flags | spend(conn);
 	write_header(conn, desc->data, RC_DATA, 0);
 	payload =
@@ -255,10 +249,9 @@ static inline bool can_be_plain(const struct rc_conn *conn, size_t length)
 /* The caller copies the message to just behind the header. */
 WEFT_INLINE struct rc_desc *get_plain(struct rc_conn *conn, size_t length)
 {
-	struct rc_desc *desc = get_numbered(conn, sizeof(struct rc_header) + length);
+	struct rc_desc *desc = get_desc(conn, sizeof(struct rc_header) + length);
 
 	conn->credits.held--;
-	desc->flags = 0;
 	write_header(conn, desc->small, RC_DATA, 0);
 	return desc;
 }
@@ -319,7 +312,7 @@ bool weft_rc_send_short(struct weft_conn *base, struct weft_short_hdr hdr, const
 }
 
 /* An urgent message may be waiting behind it, so it may take the last credit. */
-bool weft_rc_resend(struct rc_conn *conn, const struct rc_saved_msg *saved)
+bool weft_rc_send_saved(struct rc_conn *conn, const struct rc_saved_msg *saved)
 {
 	struct rc_header header;
 	struct rc_desc *desc;
@@ -327,8 +320,7 @@ bool weft_rc_resend(struct rc_conn *conn, const struct rc_saved_msg *saved)
 
 	if (!weft_rc_credits_usable(conn, 1, true) || !rc_sq_has_room(conn, 1, saved->length))
 		return false;
-	desc = rc_desc_get(conn->link, RC_DESC_MESSAGE, saved->length, NULL);
-	desc->sequence = saved->sequence;
+	desc = get_desc(conn, saved->length);
 	flags = saved->flags | WEFT_SIGNALED | weft_rc_credits_spend(conn, saved->next);
 	memcpy(&header, saved->data, sizeof(header));
 	memcpy(desc->data, saved->data, saved->length);

@@ -18,7 +18,7 @@ bool weft_rc_find_room(struct rc_conn *conn, uint32_t wrs, bool buffered)
 {
 	struct rc_link *link = conn->link;
 
-	if (conn->unacked || conn->rxe.waiter)
+	if (conn->backlog || conn->rxe.waiter)
 		return false;
 	if (conn->posted.first) {
 		if (!rc_awaits_completion(conn) && !weft_rc_post_nop(conn, RC_DESC_CONTROL))

@@ -10,8 +10,6 @@
 enum {
 	/* With so few connections, trying each costs less than asking epoll first. */
 	DIRECT_MAX = 2,
-	/* The channel counts only the breaks that this side is the first to notice. */
-	STALLED_RECONNECTS_MAX = 8,
 	/* Enough for a stream at full speed to need no allocation. */
 	SPARE_PAGES = 2048,
 	SPARE_BUFFERS = 8,
@@ -89,6 +87,8 @@ static int tcp_create(struct weft_link *base, struct weft_conn **created)
 	conn->link = weft_container(base, struct tcp_link, link);
 	conn->fd = -1;
 	conn->watch.ready = conn_ready;
+	conn->out.acknowledged = conn->out.written = conn->out.end = conn->link->offset;
+	conn->messages_end = conn->link->offset;
 	weft_list_init(&conn->held_node);
 	weft_list_init(&conn->ack_node);
 	weft_list_init(&conn->revocable_node);
@@ -111,44 +111,26 @@ void weft_tcp_close_socket(struct tcp_conn *conn)
 	conn->congested = false;
 }
 
-/* What the former socket still holds is read first, and need not be sent again. */
+/* The socket is the handshake's, so there is no address. */
 static int tcp_prepare(struct weft_conn *base, void *address, const void *offered)
 {
-	struct tcp_conn *conn = tcp_conn_of(base);
-	struct tcp_address ours = { conn->received };
-
-	if (conn->fd >= 0) {
-		weft_tcp_stop_writing(conn);
-		return -FI_EAGAIN;
-	}
-	conn->reported = conn->received;
-	memcpy(address, &ours, sizeof(ours));
 	return 0;
 }
 
 static int tcp_join(struct weft_conn *base, const void *address)
 {
-	struct tcp_conn *conn = tcp_conn_of(base);
-	struct tcp_replay *out = &conn->out;
-	struct tcp_address theirs;
-
-	memcpy(&theirs, address, sizeof(theirs));
-	if (theirs.received < out->acknowledged || theirs.received > out->written)
-		return -FI_EINVAL;
-	/* Only a path that loses all that it is given counts as one that keeps breaking. */
-	if (theirs.received > out->acknowledged || theirs.received == out->end) {
-		weft_channel_path_ok(base->channel);
-		conn->stalled_reconnects = 0;
-	} else if (++conn->stalled_reconnects > STALLED_RECONNECTS_MAX) {
-		weft_channel_fail(base->channel, FI_EHOSTUNREACH,
-				  "the connection keeps breaking before it carries anything");
-		return -FI_EHOSTUNREACH;
-	}
-	if (theirs.received < out->written)
-		weft_count(conn->link->link.set->stats, retransmits);
-	weft_replay_acknowledge(out, &conn->link->pages, theirs.received);
-	weft_replay_rewind(out);
 	return 0;
+}
+
+/* What the socket still holds is read first, and need not be sent again. */
+static bool tcp_quiesce(struct weft_conn *base)
+{
+	struct tcp_conn *conn = tcp_conn_of(base);
+
+	if (conn->fd < 0 || base->channel->error)
+		return true;
+	weft_tcp_stop_writing(conn);
+	return false;
 }
 
 /* An IPv6 socket may carry IPv4. An IPv4 socket refuses the second option. */
@@ -175,12 +157,14 @@ static int tcp_start(struct weft_conn *base, int *fd)
 	}
 	set_class(*fd, link->link.set->tclass);
 	conn->fd = *fd;
-	conn->write_closed = false;
-	conn->was_read = false;
 	*fd = -1;
 	weft_list_add_tail(&link->conns, &conn->node);
 	link->conn_count++;
-	weft_tcp_write(conn);
+	/* Only a path that loses all that it is given counts as one that keeps breaking. */
+	if (weft_channel_has_replay(base->channel))
+		weft_count(link->link.set->stats, retransmits);
+	else
+		weft_channel_path_ok(base->channel);
 	return 0;
 }
 
@@ -232,11 +216,6 @@ static bool tcp_drained(struct weft_conn *base)
 	return false;
 }
 
-static bool tcp_was_read(struct weft_conn *base)
-{
-	return tcp_conn_of(base)->was_read;
-}
-
 static uint64_t tcp_mark(struct weft_conn *base)
 {
 	return tcp_conn_of(base)->out.end;
@@ -271,7 +250,7 @@ static void tcp_destroy(struct weft_conn *base)
 	weft_list_remove(&conn->ack_node);
 	weft_list_remove(&conn->revocable_node);
 	weft_tcp_put_buffer(conn);
-	weft_replay_clear(&conn->out, &conn->link->pages);
+	weft_sendbuf_clear(&conn->out, &conn->link->pages);
 	free(conn);
 }
 
@@ -292,7 +271,7 @@ const struct weft_link_ops weft_tcp_link = {
 	.join = tcp_join,
 	.start = tcp_start,
 	.drained = tcp_drained,
-	.was_read = tcp_was_read,
+	.quiesce = tcp_quiesce,
 	.send_fin = tcp_send_fin,
 	.destroy = tcp_destroy,
 	.send = weft_tcp_send,

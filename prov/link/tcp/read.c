@@ -38,10 +38,9 @@ void weft_tcp_put_buffer(struct tcp_conn *conn)
 	conn->in = NULL;
 }
 
-/* A frame that was sent again may acknowledge less than its handshake did. */
 static bool take_acknowledgement(struct tcp_conn *conn, uint32_t received)
 {
-	struct tcp_replay *out = &conn->out;
+	struct tcp_sendbuf *out = &conn->out;
 	int32_t news = (int32_t)(received - (uint32_t)out->acknowledged);
 
 	if (news <= 0)
@@ -49,8 +48,7 @@ static bool take_acknowledgement(struct tcp_conn *conn, uint32_t received)
 	if (unlikely((uint64_t)news > out->written - out->acknowledged))
 		return false;
 	weft_channel_path_ok(conn->conn.channel);
-	conn->stalled_reconnects = 0;
-	weft_replay_acknowledge(out, &conn->link->pages, out->acknowledged + (uint64_t)news);
+	weft_sendbuf_acknowledge(out, &conn->link->pages, out->acknowledged + (uint64_t)news);
 	return true;
 }
 
@@ -66,7 +64,7 @@ static void compact(struct tcp_buffer *in)
 	in->start = 0;
 }
 
-/* A peer that only asks, and never reads, must not make the replay buffer grow. */
+/* A peer that only asks, and never reads, must not make the send buffer grow. */
 static void answer_ack_request(struct tcp_conn *conn)
 {
 	if (conn->reported != conn->received &&
@@ -97,6 +95,7 @@ static unsigned int deliver(struct tcp_conn *conn)
 		if (in->end - in->start < size)
 			break;
 		in->start += size;
+		conn->received += tcp_frame_size(length);
 		if (likely(length)) {
 			conn->in_bulk = in->placed ? BULK_MEMORY : conn->in_bulk - !!conn->in_bulk;
 			weft_channel_deliver(channel, frame + 1, length - in->placed);
@@ -149,11 +148,15 @@ void weft_tcp_send_delayed_acks(struct tcp_link *link)
 /* A peer that closes says so first. Only a reconnect can tell a dead one from a broken socket. */
 static WEFT_COLD void stream_ended(struct tcp_conn *conn, int err)
 {
+	struct weft_channel *channel = conn->conn.channel;
+
 	/* A socket that is closed with unread input sends a reset, and no end of the stream. */
-	conn->was_read = !err && weft_tcp_has_left(conn);
+	channel->was_read = !err && weft_tcp_has_left(conn) && !weft_channel_has_replay(channel);
 	weft_tcp_close_socket(conn);
-	weft_channel_broken(conn->conn.channel, err == ETIMEDOUT ? "the connection timed out" :
-								   "the connection was reset");
+	weft_channel_take_down(channel);
+	weft_tcp_hand_back(conn);
+	weft_channel_broken(channel, err == ETIMEDOUT ? "the connection timed out" :
+							"the connection was reset");
 }
 
 static bool get_recv_iov(struct tcp_conn *conn, struct weft_recv_iov *iov)
@@ -196,7 +199,7 @@ static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_recv_io
 	direct = got > 0 ? weft_min((size_t)got, missing) : 0;
 	in->end = in->end - here + (got > 0 ? (size_t)got - direct : 0);
 	in->placed += here + direct;
-	channel->set->events->recv_advance(channel, frame + 1, here + direct);
+	weft_channel_recv_advance(channel, frame + 1, here + direct);
 	weft_stats_add(channel->set->stats, WEFT_STAT_bytes_in_place, direct);
 	return got;
 }
@@ -250,7 +253,6 @@ unsigned int weft_tcp_read(struct tcp_conn *conn)
 			work += received_nothing(conn, got ? errno : 0);
 			break;
 		}
-		conn->received += (size_t)got;
 		conn->link->link.traffic.received += (size_t)got;
 		work += (unsigned int)weft_max(deliver(conn), 1);
 		acknowledge(conn);

@@ -1,13 +1,13 @@
 /*
- * The tcp link: framed messages on the socket that carried the handshake. When a socket fails, the
- * next handshake brings another, and each side goes on from the byte that the other has reached.
+ * The tcp link: framed messages on the socket that carried the handshake. Only whole frames are
+ * acknowledged, so what a failed socket leaves unacknowledged starts with a frame.
  *
  * A connection holds a receive buffer only while it has part of a frame to read.
  */
 #pragma once
 
 #include "link/core/link_impl.h"
-#include "replay_buffer.h"
+#include "send_buffer.h"
 
 /* Up to here, copying a lone message at both ends costs less than a rendezvous. */
 #define TCP_MAX_PAYLOAD WEFT_PAYLOAD_MAX
@@ -23,11 +23,6 @@
 struct tcp_frame {
 	uint32_t length;
 	uint32_t received; /* bytes of the other direction, of which these are the low bits */
-};
-
-/* The link address: a connection that is resumed goes on from this byte. */
-struct tcp_address {
-	uint64_t received;
 };
 
 struct tcp_buffer {
@@ -50,11 +45,12 @@ struct tcp_link {
 	unsigned int congested_count;
 	struct weft_list held; /* connections with output that waits for more */
 	struct tcp_burst burst;
-	struct weft_list revocable;    /* those whose replay buffers may refer to a region */
+	struct weft_list revocable;    /* those whose send buffers may refer to a region */
 	struct weft_list delayed_acks; /* those that owe an acknowledgement, but not yet */
 	uint64_t acks_due;
 	struct weft_freelist pages, buffers;
 	unsigned int work; /* of the current dispatch */
+	uint64_t offset;   /* at which a new connection's stream starts; see weft_tcp_hand_back() */
 };
 
 struct tcp_conn {
@@ -63,18 +59,16 @@ struct tcp_conn {
 	int fd;		   /* or -1 */
 	bool congested;	   /* the socket is full, and watched for room */
 	bool write_closed; /* it writes no more; what the peer sent is still read to its end */
-	bool was_read;	   /* the last socket was closed by a peer that had read everything */
 	bool fin_sent;
-	uint8_t in_bulk;	    /* for so many more messages, expect one to receive in place */
-	uint8_t stalled_reconnects; /* handshakes in a row that found nothing more acknowledged */
-	uint8_t posts;		    /* in the burst with this number */
+	uint8_t in_bulk; /* for so many more messages, expect one to receive in place */
+	uint8_t posts;	 /* in the burst with this number */
 	uint32_t burst;
-	struct tcp_replay out;
+	struct tcp_sendbuf out;
 	/* Where in it the last message ends, the last revocable one, and the last TCP_ACK_REQUEST. */
 	uint64_t messages_end, revocable_end, ack_request_end;
 	uint64_t ack_request_due; /* or 0 */
 	struct tcp_buffer *in;
-	uint64_t received, reported;
+	uint64_t received, reported; /* in whole frames */
 	struct weft_watch watch;
 	struct weft_list node, held_node, ack_node, revocable_node;
 };
@@ -104,6 +98,10 @@ unsigned int weft_tcp_flush(struct weft_link *base);
 void weft_tcp_revoke(struct weft_link *base, const void *memory, size_t length);
 /* Whatever the cause, the reader now comes to an end of the stream. */
 void weft_tcp_stop_writing(struct tcp_conn *conn);
+
+/* hand_back.c */
+/* The socket is closed. Leaves what is unfinished, either way, to the channel. */
+void weft_tcp_hand_back(struct tcp_conn *conn);
 
 /* read.c */
 /* Returns how much it did. */

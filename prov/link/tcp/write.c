@@ -1,4 +1,4 @@
-/* Frames into a connection's replay buffer, and from there into its socket. */
+/* Frames into a connection's send buffer, and from there into its socket. */
 #include <sys/socket.h>
 #include <weft/base/iov.h>
 #include "tcp.h"
@@ -68,7 +68,7 @@ static void after_write(struct tcp_conn *conn)
 static bool write_some(struct tcp_conn *conn)
 {
 	struct iovec pieces[WRITE_PIECES];
-	size_t count = weft_replay_unwritten(&conn->out, pieces, WRITE_PIECES);
+	size_t count = weft_sendbuf_unwritten(&conn->out, pieces, WRITE_PIECES);
 	size_t offered = 0, sent = write_pieces(conn, pieces, count);
 
 	conn->out.written += sent;
@@ -83,7 +83,7 @@ unsigned int weft_tcp_write(struct tcp_conn *conn)
 
 	if (unlikely(conn->fd < 0))
 		return 0;
-	/* The replay buffer may refer to memory that a failure is about to give back. */
+	/* The send buffer may refer to memory that a failure is about to give back. */
 	conn->write_closed |= conn->conn.channel->error != 0;
 	while (!conn->write_closed && conn->out.written != conn->out.end && write_some(conn))
 		;
@@ -93,7 +93,7 @@ unsigned int weft_tcp_write(struct tcp_conn *conn)
 
 static bool record(struct tcp_conn *conn, const struct iovec *pieces, size_t count)
 {
-	if (likely(weft_replay_copy(&conn->out, &conn->link->pages, pieces, count)))
+	if (likely(weft_sendbuf_copy(&conn->out, &conn->link->pages, pieces, count)))
 		return true;
 	weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a buffer");
 	return false;
@@ -144,7 +144,7 @@ void weft_tcp_revoke(struct weft_link *base, const void *memory, size_t length)
 	weft_list_for_each_safe(conn, next, &link->revocable, revocable_node) {
 		if (conn->out.acknowledged >= conn->revocable_end)
 			weft_list_remove(&conn->revocable_node);
-		else if (!weft_replay_revoke(&conn->out, memory, length))
+		else if (!weft_sendbuf_revoke(&conn->out, memory, length))
 			weft_channel_fail(conn->conn.channel, FI_ENOMEM, "no memory for a buffer");
 	}
 }
@@ -194,7 +194,7 @@ static bool record_pieces(struct tcp_conn *conn, const struct weft_message *mess
 						  write_and_record(conn, pieces, count);
 	if (!record(conn, pieces, 2))
 		return false;
-	weft_replay_refer(&conn->out, message->pieces, message->count);
+	weft_sendbuf_refer(&conn->out, message->pieces, message->count);
 	if (message->flags & WEFT_ZCOPY_REVOCABLE)
 		note_revocable(conn, message->length);
 	return record(conn, pieces + count - 1, 1);
@@ -203,7 +203,7 @@ static bool record_pieces(struct tcp_conn *conn, const struct weft_message *mess
 static inline bool record_message(struct tcp_conn *conn, const struct weft_message *message,
 				  size_t size, bool waits)
 {
-	char *bytes = size <= COPY_MAX ? weft_replay_extend(&conn->out, size) : NULL;
+	char *bytes = size <= COPY_MAX ? weft_sendbuf_extend(&conn->out, size) : NULL;
 	struct tcp_frame frame;
 
 	if (!bytes)

@@ -4,6 +4,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/ud/flow.c \
 	prov/link/ud/flow.h \
 	prov/link/ud/flow_impl.h \
+	prov/link/ud/hand_back.c \
+	prov/link/ud/hand_back.h \
 	prov/link/ud/link.c \
 	prov/link/ud/poll.c \
 	prov/link/ud/poll.h \

@@ -66,7 +66,10 @@ static inline void arrived(struct ud_engine *engine, struct ud_flow *flow, struc
 	} else if (unlikely(ud_before(packet->serial, tx->sack_serial)) && !flow->reordering) {
 		flow->reordering = 1;
 	}
-	weft_ud_free_packet(engine, tx, packet);
+	if (likely(ud_before(packet->sequence, tx->acknowledged)))
+		weft_ud_free_packet(engine, tx, packet);
+	else
+		weft_ud_keep_sacked(tx, packet);
 }
 
 void weft_ud_find_losses(struct ud_engine *engine, struct ud_flow *flow)
@@ -110,6 +113,8 @@ bool weft_ud_handle_ack(struct ud_engine *engine, struct ud_flow *flow,
 		return false;
 	tx->acknowledged = header->expected;
 	flow->rwnd = header->rwnd;
+	if (unlikely(tx->sacked_count))
+		weft_ud_free_sacked(engine, tx, header->expected);
 	weft_list_for_each_safe(packet, next, &tx->packets, node) {
 		uint32_t bit = packet->sequence - base;
 

@@ -61,6 +61,7 @@ struct ud_flow_active *weft_ud_activate(struct ud_engine *engine, struct ud_flow
 	weft_list_init(&active->tx.unsent);
 	weft_list_init(&active->tx.in_flight);
 	weft_list_init(&active->tx.lost);
+	weft_list_init(&active->tx.sacked);
 	active->tx.acknowledged = flow->next;
 	active->tx.sent = flow->next;
 	active->tx.sack_serial = flow->serial;
@@ -79,6 +80,7 @@ static void deactivate(struct ud_engine *engine, struct ud_flow *flow)
 
 	weft_list_for_each_safe(packet, next, &active->tx.packets, node)
 		weft_ud_free_packet(engine, &active->tx, packet);
+	weft_ud_free_sacked(engine, &active->tx, flow->next);
 	weft_ud_drop_rx(engine, &active->rx);
 	weft_list_remove(&active->ready);
 	weft_ud_timer_heap_remove(&engine->heap, &active->timer);
@@ -215,12 +217,9 @@ void weft_ud_flow_init(struct ud_flow *flow, uint32_t slot, uint64_t incarnation
 void weft_ud_flow_prepare(struct ud_engine *engine, struct ud_flow *flow,
 			  struct ud_flow_address *ours)
 {
-	if (flow->state == UD_STARTED)
-		flow->state = UD_JOINED;
 	*ours = (struct ud_flow_address){ .incarnation = flow->incarnation,
 					  .slot = flow->slot,
-					  .sequence = flow->active ? flow->active->tx.acknowledged :
-								     flow->next,
+					  .sequence = flow->next,
 					  .serial = flow->serial,
 					  .mtu = (uint16_t)engine->mtu,
 					  .rwnd = ud_rwnd(engine) };
@@ -231,23 +230,16 @@ int weft_ud_flow_join(struct ud_engine *engine, struct ud_flow *flow,
 {
 	uint16_t mtu = (uint16_t)weft_min(theirs->mtu, engine->mtu);
 
-	if (flow->state == UD_ENDED || !theirs->incarnation || mtu < UD_MTU_MIN || mtu % 8 ||
+	if (flow->state != UD_NEW || !theirs->incarnation || mtu < UD_MTU_MIN || mtu % 8 ||
 	    !theirs->rwnd || theirs->rwnd > UD_WINDOW)
 		return -FI_EINVAL;
-	if (!flow->used) {
-		flow->remote_incarnation = theirs->incarnation;
-		flow->remote_slot = theirs->slot;
-		flow->expected = theirs->sequence;
-		flow->echo = theirs->serial;
-		flow->mtu = mtu;
-	} else if (theirs->incarnation != flow->remote_incarnation ||
-		   theirs->slot != flow->remote_slot || mtu != flow->mtu) {
-		return -FI_EINVAL;
-	}
+	flow->remote_incarnation = theirs->incarnation;
+	flow->remote_slot = theirs->slot;
+	flow->expected = theirs->sequence;
+	flow->echo = theirs->serial;
+	flow->mtu = mtu;
 	flow->rwnd = theirs->rwnd;
 	flow->state = UD_JOINED;
-	if (flow->active)
-		flow->active->probing = false;
 	return 0;
 }
 

@@ -47,7 +47,7 @@ struct ud_flow {
 };
 
 enum ud_error {
-	UD_ERR_TIMEOUT, /* the flow is joined again, and goes on where it was if it is started */
+	UD_ERR_TIMEOUT, /* the flow is only joined again */
 	UD_ERR_CLOSED,	/* this and the rest end it */
 	UD_ERR_PROTOCOL,
 	UD_ERR_NO_MEMORY,
@@ -103,10 +103,10 @@ static inline bool ud_has_output(const struct ud_engine *engine)
 
 /* The incarnation, which is not 0, and the first sequence number are random. */
 void weft_ud_flow_init(struct ud_flow *flow, uint32_t slot, uint64_t incarnation, uint32_t first);
-/* Gives this end for the peer to join. A started flow pauses, until it is started again. */
+/* Gives this end of a new flow for the peer to join. */
 void weft_ud_flow_prepare(struct ud_engine *engine, struct ud_flow *flow,
 			  struct ud_flow_address *ours);
-/* Checks the peer's end. A flow that has been used joins only the same end again. */
+/* Checks the peer's end. */
 int weft_ud_flow_join(struct ud_engine *engine, struct ud_flow *flow,
 		      const struct ud_flow_address *theirs);
 /* Between join and start: probes the path if that is due, and tells what has passed so far. */

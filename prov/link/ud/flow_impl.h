@@ -19,6 +19,9 @@ struct ud_packet {
 	uint32_t sequence;
 	uint32_t serial, first_serial;
 	uint16_t length;
+	uint16_t
+		carried; /* what was left, at its start, of a message whose record is further back */
+	bool carried_whole; /* only that record is */
 	bool urgent;
 	bool sent, in_flight;
 	bool marked_lost; /* the congestion window has paid for its loss */
@@ -44,7 +47,9 @@ enum ud_fin_state {
 
 struct ud_tx {
 	struct weft_list packets, unsent, in_flight, lost;
-	uint32_t count, unsent_count, in_flight_count;
+	/* By sequence. The peer holds these out of order, and would drop them if the flow stopped. */
+	struct weft_list sacked;
+	uint32_t count, unsent_count, in_flight_count, sacked_count;
 	uint32_t acknowledged, sent; /* the sequence numbers that come next */
 	uint32_t sack_serial;	/* the peer has acknowledged or missed all serials up to this */
 	uint32_t since_ack_req; /* packets since the last that asked */

@@ -1,6 +1,7 @@
 /* The link's calls, each of which hands a connection's flow to the protocol. */
 #include <weft/base/alloc.h>
 #include <weft/base/random.h>
+#include "hand_back.h"
 #include "poll.h"
 #include "send.h"
 
@@ -179,11 +180,11 @@ static void ud_send_fin(struct weft_conn *base)
 	weft_ud_flow_send_fin(ud_engine_now(conn->link), &conn->flow);
 }
 
-/* Whatever the peer has been told of is delivered already. */
 static bool ud_quiesce(struct weft_conn *base)
 {
 	struct ud_conn *conn = ud_conn_of(base);
 
+	weft_ud_hand_back(&conn->flow, base->channel);
 	weft_ud_flow_stop(ud_engine_now(conn->link), &conn->flow);
 	weft_ud_qp_post(&conn->link->qp);
 	return true;

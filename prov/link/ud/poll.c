@@ -48,7 +48,12 @@ static void transmit(struct ud_engine *engine, struct ud_flow *flow, size_t leng
 
 static void deliver(struct ud_flow *flow, const void *message, size_t length)
 {
-	weft_channel_deliver(conn_of(flow)->conn.channel, message, length);
+	struct weft_channel *channel = conn_of(flow)->conn.channel;
+
+	if (likely(length))
+		weft_channel_deliver(channel, message, length);
+	else
+		weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
 }
 
 static bool expects(struct ud_flow *flow)

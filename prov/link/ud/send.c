@@ -27,27 +27,63 @@ static inline bool may_queue(const struct ud_engine *engine, const struct ud_flo
 	if (tx->unsent_count && (tx->unsent_count >= BURST || tx->count >= flight_limit(flow)))
 		return false;
 	return likely(engine->queued < engine->budget) ||
-	       tx->count <= engine->budget / engine->heap.count;
+	       tx->count + tx->sacked_count <= engine->budget / engine->heap.count;
+}
+
+static inline void unlink_packet(struct ud_tx *tx, struct ud_packet *packet)
+{
+	tx->count--;
+	tx->in_flight_count -= packet->in_flight;
+	weft_list_remove(&packet->node);
+	weft_list_remove(&packet->stage);
 }
 
 void weft_ud_free_packet(struct ud_engine *engine, struct ud_tx *tx, struct ud_packet *packet)
 {
-	tx->count--;
-	tx->in_flight_count -= packet->in_flight;
+	unlink_packet(tx, packet);
 	engine->queued--;
-	weft_list_remove(&packet->node);
-	weft_list_remove(&packet->stage);
 	weft_freelist_put(&engine->packets, packet);
 }
 
-/* Adds empty packets for that many bytes, or none. Returns the first. */
-static inline struct ud_packet *extend(struct ud_engine *engine, struct ud_flow *flow, size_t bytes)
+void weft_ud_keep_sacked(struct ud_tx *tx, struct ud_packet *packet)
 {
+	struct weft_list *later = &tx->sacked;
+
+	unlink_packet(tx, packet);
+	while (later->prev != &tx->sacked &&
+	       ud_before(packet->sequence,
+			 weft_container(later->prev, struct ud_packet, node)->sequence))
+		later = later->prev;
+	weft_list_add_tail(later, &packet->node);
+	tx->sacked_count++;
+}
+
+void weft_ud_free_sacked(struct ud_engine *engine, struct ud_tx *tx, uint32_t sequence)
+{
+	struct ud_packet *packet;
+
+	while ((packet = weft_list_first(&tx->sacked, struct ud_packet, node)) &&
+	       ud_before(packet->sequence, sequence)) {
+		weft_list_remove(&packet->node);
+		tx->sacked_count--;
+		engine->queued--;
+		weft_freelist_put(&engine->packets, packet);
+	}
+}
+
+/*
+ * Adds empty packets for a message of that length, or none. So many bytes of its record and itself go
+ * into the last packet. Returns the first.
+ */
+static inline struct ud_packet *extend(struct ud_engine *engine, struct ud_flow *flow,
+				       size_t length, size_t before)
+{
+	size_t end = sizeof(struct ud_record) + length;
 	struct ud_tx *tx = &flow->active->tx;
 	struct ud_packet *packet, *first = NULL;
 	uint32_t added = 0;
 
-	for (; added * packet_room(flow) < bytes; added++) {
+	for (; before < end; before += packet_room(flow), added++) {
 		packet = weft_freelist_get(&engine->packets);
 		if (unlikely(!packet)) {
 			while (added--)
@@ -56,7 +92,9 @@ static inline struct ud_packet *extend(struct ud_engine *engine, struct ud_flow 
 					weft_list_last(&tx->unsent, struct ud_packet, stage));
 			return NULL;
 		}
-		*packet = (struct ud_packet){ .sequence = flow->next + added };
+		*packet = (struct ud_packet){ .sequence = flow->next + added,
+					      .carried = (uint16_t)(before ? end - before : 0),
+					      .carried_whole = before == sizeof(struct ud_record) };
 		weft_list_add_tail(&tx->packets, &packet->node);
 		weft_list_add_tail(&tx->unsent, &packet->stage);
 		tx->count++;
@@ -108,7 +146,7 @@ bool weft_ud_flow_send(struct ud_engine *engine, struct ud_flow *flow,
 	if (size > left) {
 		bool was_quiet = ud_all_acknowledged(flow);
 		struct ud_packet *first =
-			may_queue(engine, flow) ? extend(engine, flow, size - left) : NULL;
+			may_queue(engine, flow) ? extend(engine, flow, record.length, left) : NULL;
 
 		if (!first)
 			return false;

@@ -83,9 +83,9 @@ enum weft_step weft_am_emit(struct weft_op *op)
 	struct weft_peer *peer = op->peer;
 	size_t most = weft_channel_max_payload(&peer->channel);
 
-	/* The target may come to an atomic, or send its results, only after a migration. */
-	if (weft_opcode_is_atomic(request->opcode) && weft_channel_has_offloads(&peer->channel))
-		most = WEFT_PAYLOAD_MIGRATED;
+	/* The results may come back over another link. */
+	if (weft_opcode_fetches(request->opcode))
+		most = weft_channel_safe_payload(&peer->channel);
 	/* Halves and wholes of every link's payload hold whole elements. */
 	if (request->opcode == WEFT_OP_READ)
 		most = SIZE_MAX;

@@ -277,7 +277,7 @@ static bool knows_revocation(struct weft_peer *peer)
 		return true;
 	/* One that is on another link holds no rkey. */
 	return channel->up && weft_list_empty(&peer->active->ctrl) &&
-	       (!weft_channel_has_offloads(channel) || weft_conn_drained(channel->conn));
+	       (!weft_channel_has_offloads(channel) || weft_channel_drained(channel));
 }
 
 bool weft_revoke_is_known(struct weft_worker *worker, uint64_t key)

@@ -46,8 +46,8 @@ static inline bool decode_atomic(struct fragment *fragment, const struct weft_ac
 }
 
 /*
- * A fetch's results go back in one message, so a fragment is no longer than the link's payload. A
- * write that was postponed may have come over another link.
+ * A fetch's results go back in one message, so a fragment is no longer than the link's payload. Any
+ * other may have been sent for another link.
  */
 static inline bool decode(struct fragment *fragment, const void *message, size_t length,
 			  size_t max_payload)
@@ -78,7 +78,7 @@ static inline bool decode(struct fragment *fragment, const void *message, size_t
 	}
 	if (weft_opcode_is_atomic(fragment->opcode) && !decode_atomic(fragment, &access))
 		return false;
-	return (fragment->opcode == WEFT_OP_WRITE || fragment->length <= max_payload) &&
+	return (!weft_opcode_fetches(fragment->opcode) || fragment->length <= max_payload) &&
 	       weft_within(fragment->offset, fragment->length, 0, total);
 }
 

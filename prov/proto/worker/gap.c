@@ -100,10 +100,8 @@ int weft_gap_refuse(struct weft_ep_state *ep, const struct weft_request *request
 
 bool weft_gap_exists(struct weft_peer *peer)
 {
-	struct weft_conn *conn = peer->channel.conn;
-
 	stop_doubting(peer);
-	if (peer->channel.opened && weft_conn_was_read(conn))
+	if (peer->channel.opened && weft_channel_was_read(&peer->channel))
 		weft_ack_confirm(peer, peer->sends);
 	/* This side ends a connection only when they have left. */
 	return peer->channel.error != FI_ECANCELED && weft_peer_is_in_doubt(peer);

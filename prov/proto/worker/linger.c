@@ -72,7 +72,6 @@ static bool keeps_inject(const struct weft_list *ops)
 static bool is_owed(struct weft_peer *peer)
 {
 	const struct weft_peer_active *active = peer->active;
-	struct weft_conn *conn = peer->channel.conn;
 
 	if (peer->channel.error || weft_peer_is_closing(peer) || !weft_peer_is_in_doubt(peer))
 		return false;
@@ -80,7 +79,7 @@ static bool is_owed(struct weft_peer *peer)
 		return true;
 	if (peer->ep->closing && weft_channel_is_local(&peer->channel))
 		return false;
-	return !weft_conn_drained(conn) || weft_peer_has_held(peer) ||
+	return !weft_channel_drained(&peer->channel) || weft_peer_has_held(peer) ||
 	       keeps_inject(&active->queue) || keeps_inject(&active->retry) ||
 	       keeps_inject(&active->awaiting);
 }

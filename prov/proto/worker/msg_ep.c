@@ -88,7 +88,7 @@ static void lost(struct weft_channel *channel)
 	char *text = NULL;
 
 	/* On a verbs link, messages and a FIN can be here before the handshake's last step. */
-	if (msg_ep && !msg_ep->opened && channel->traffic)
+	if (msg_ep && !msg_ep->opened && weft_channel_was_used(channel))
 		report_opened(msg_ep);
 	if (msg_ep && !msg_ep->opened)
 		text = weft_error_detail(weft_peer_of(channel), error);

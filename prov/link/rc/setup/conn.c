@@ -7,7 +7,6 @@
 #include "link/rc/iwarp/cm.h"
 #include "link/rc/iwarp/fin.h"
 #include "link/rc/iwarp/sink.h"
-#include "link/rc/replay.h"
 #include "link/rc/sq.h"
 
 enum {
@@ -45,12 +44,10 @@ static uint32_t own_fragment_size(const struct rc_link *link)
 	return link->buffer_size - RC_BUFFER_SURPLUS;
 }
 
-/* Saved messages are cut to size already. */
-static bool is_valid(const struct rc_conn *conn, const struct rc_address *theirs)
+static bool is_valid(const struct rc_address *theirs)
 {
 	return theirs->window && theirs->window <= RC_WINDOW_MAX &&
-	       theirs->max_offload >= RC_FRAGMENT_MAX &&
-	       theirs->fragment_size >= (conn->unacked ? conn->fragment_size : RC_FRAGMENT_MIN);
+	       theirs->max_offload >= RC_FRAGMENT_MAX && theirs->fragment_size >= RC_FRAGMENT_MIN;
 }
 
 int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
@@ -65,15 +62,9 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 	err = weft_rc_credits_admit(conn);
 	if (err)
 		return err;
-	if (conn->state != RC_PREPARED || conn->connector) {
-		if (!weft_rc_quiesce(base))
-			return -FI_EAGAIN;
-		weft_rc_credits_close(conn);
-		err = weft_rc_take_qp(conn);
-		if (err)
-			return err;
-	}
-	err = weft_rc_credits_open(conn);
+	err = conn->qp ? 0 : weft_rc_take_qp(conn);
+	if (!err)
+		err = weft_rc_credits_open(conn);
 	if (err)
 		return err;
 	weft_qp_update_address(link->nic, &conn->address);
@@ -81,7 +72,6 @@ int weft_rc_prepare(struct weft_conn *base, void *address, const void *offered)
 		.qp = conn->address,
 		.page_iova = link->nic->probe_pin.iova,
 		.page_rkey = link->nic->probe_pin.rkey,
-		.received = conn->credits.received,
 		.window = conn->credits.window,
 		.max_offload = own_max_offload(link),
 		.fragment_size = (uint16_t)own_fragment_size(link),
@@ -99,7 +89,7 @@ int weft_rc_join(struct weft_conn *base, const void *address)
 	int err;
 
 	memcpy(&theirs, address, sizeof(theirs));
-	if (!is_valid(conn, &theirs) || !weft_rc_drop_acked(conn, theirs.received))
+	if (!is_valid(&theirs))
 		return -FI_EINVAL;
 	err = rc_is_iwarp(conn->link) ? weft_rc_cm_join(conn, &theirs.qp) :
 					weft_rc_connect(conn, &theirs.qp);
@@ -132,11 +122,10 @@ int weft_rc_start(struct weft_conn *base, int *fd)
 	if (conn->state != RC_JOINED)
 		return -FI_EIO;
 	conn->state = RC_STARTED;
-	weft_rc_replay(conn);
 	/* An answer may be owed for what came before the start. */
 	rc_defer(conn);
 	weft_rc_keepalive_arm(conn->link);
-	return conn->state == RC_STARTED ? 0 : -FI_EIO;
+	return 0;
 }
 
 bool weft_rc_drained(struct weft_conn *base)
@@ -145,7 +134,7 @@ bool weft_rc_drained(struct weft_conn *base)
 
 	if (conn->state == RC_STARTED && conn->unsignalled)
 		weft_rc_post_nop(conn, RC_DESC_CONTROL);
-	return !conn->posted.first && !conn->held.first && !conn->unacked && !rc_fin_waits(conn) &&
+	return !conn->posted.first && !conn->held.first && !conn->backlog && !rc_fin_waits(conn) &&
 	       !rc_iwarp_awaits_disconnect(conn);
 }
 
@@ -153,10 +142,8 @@ void weft_rc_destroy(struct weft_conn *base)
 {
 	struct rc_conn *conn = rc_conn_of(base);
 
-	weft_rc_drop_unacked(conn);
 	weft_rc_credits_leave(conn);
 	weft_rc_sinks_close(conn);
-	free(conn->reassembly);
 	weft_list_remove(&conn->node);
 	conn->link->conn_count--;
 	weft_list_remove(&conn->deferred_node);

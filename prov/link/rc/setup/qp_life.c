@@ -5,6 +5,7 @@
 #include "link/rc/iwarp/fin.h"
 #include "link/rc/iwarp/rma.h"
 #include "link/rc/recv.h"
+#include "link/rc/send_backlog.h"
 #include "link/rc/sq.h"
 
 /* Some devices never raise the last-WQE event. */
@@ -151,13 +152,8 @@ int weft_rc_take_qp(struct rc_conn *conn)
 		return err;
 	count(link, WEFT_STAT_qp_active, 1);
 	conn->state = RC_PREPARED;
-	conn->unsignalled = 0;
-	conn->unflushed = conn->unflushed_seen = 0;
 	conn->psn = conn->address.first_psn;
 	conn->depth = RC_DEPTH;
-	conn->rxe.waiter = NULL;
-	conn->needs_signal = false;
-	conn->drain = (struct rc_drain){ 0 };
 	conn->handler.event = qp_event;
 	weft_qp_set_handler(link->nic, conn->qp, &conn->handler);
 	err = weft_map_put(&link->by_qpn, conn->qp->qp_num, conn);
@@ -264,5 +260,9 @@ bool weft_rc_quiesce(struct weft_conn *base)
 		release(conn, weft_now());
 	else if (rc_is_connected(conn))
 		weft_rc_start_drain(conn);
-	return conn->state == RC_NO_QP;
+	if (conn->state != RC_NO_QP)
+		return false;
+	weft_rc_hand_back_backlog(conn);
+	weft_reassembly_stop(&conn->reassembly, &conn->link->rx.reassemblies, base->channel);
+	return true;
 }

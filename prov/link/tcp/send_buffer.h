@@ -1,6 +1,6 @@
 /*
- * One direction of a tcp connection, as a stream of bytes that outlives its sockets. Bytes stay
- * here until the peer has acknowledged them, so that they can be sent again after a reconnect.
+ * The outgoing stream of a tcp connection. Bytes stay here until the peer has acknowledged them, so
+ * that they can be handed back to the channel.
  *
  * Locking: the worker's lock.
  */
@@ -24,38 +24,41 @@ struct tcp_page {
 #define TCP_PAGE_ROOM (TCP_PAGE_SIZE - sizeof(struct tcp_page))
 
 /* All zeroes is an empty one. */
-struct tcp_replay {
+struct tcp_sendbuf {
 	uint64_t acknowledged, written, end; /* in this order */
 	struct tcp_page *first, *last;
 	struct tcp_page *cursor; /* at or before the page with the next byte to write */
 };
 
 /* Adds that many bytes for the caller to fill, if the last page has room for them. Else NULL. */
-static inline char *weft_replay_extend(struct tcp_replay *replay, size_t length)
+static inline char *weft_sendbuf_extend(struct tcp_sendbuf *out, size_t length)
 {
-	struct tcp_page *page = replay->last;
+	struct tcp_page *page = out->last;
 	char *bytes;
 
 	if (!page || page->count > 1 || page->pieces->iov_len + length > TCP_PAGE_ROOM)
 		return NULL;
 	bytes = page->bytes + page->pieces->iov_len;
 	page->pieces->iov_len += length;
-	page->end = replay->end += length;
+	page->end = out->end += length;
 	return bytes;
 }
 
 /* Gives false when memory has run out, with a part added. */
-bool weft_replay_copy(struct tcp_replay *replay, struct weft_freelist *pages,
-		      const struct iovec *pieces, size_t count);
+bool weft_sendbuf_copy(struct tcp_sendbuf *out, struct weft_freelist *pages,
+		       const struct iovec *pieces, size_t count);
 /* Comes right after a copy. */
-void weft_replay_refer(struct tcp_replay *replay, const struct iovec *pieces, size_t count);
+void weft_sendbuf_refer(struct tcp_sendbuf *out, const struct iovec *pieces, size_t count);
 /* Copies the pieces that lie in that memory. Gives false when memory has run out. */
-bool weft_replay_revoke(struct tcp_replay *replay, const void *base, size_t length);
+bool weft_sendbuf_revoke(struct tcp_sendbuf *out, const void *base, size_t length);
 /* Describes the first of the unwritten bytes. Returns how many entries it has used. */
-size_t weft_replay_unwritten(struct tcp_replay *replay, struct iovec *pieces, size_t room);
+size_t weft_sendbuf_unwritten(struct tcp_sendbuf *out, struct iovec *pieces, size_t room);
 /* The offset is at most written. */
-void weft_replay_acknowledge(struct tcp_replay *replay, struct weft_freelist *pages,
-			     uint64_t offset);
-/* Makes all that is not acknowledged unwritten again. */
-void weft_replay_rewind(struct tcp_replay *replay);
-void weft_replay_clear(struct tcp_replay *replay, struct weft_freelist *pages);
+void weft_sendbuf_acknowledge(struct tcp_sendbuf *out, struct weft_freelist *pages,
+			      uint64_t offset);
+/*
+ * Copies all that is not acknowledged. Returns the offset in that copy from which on nothing is missing:
+ * a zero-copy payload may have been unmapped.
+ */
+size_t weft_sendbuf_read(const struct tcp_sendbuf *out, char *to);
+void weft_sendbuf_clear(struct tcp_sendbuf *out, struct weft_freelist *pages);
