@@ -26,6 +26,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/cm/diagnosis.c \
 	prov/link/cm/diagnosis.h \
 	prov/link/cm/disconnect.c \
+	prov/link/cm/failover.c \
+	prov/link/cm/failover.h \
 	prov/link/cm/handshake.c \
 	prov/link/cm/handshake.c \
 	prov/link/cm/handshake.c \
@@ -36,9 +38,13 @@ prov_libweft_la_SOURCES += \
 	prov/link/cm/negotiate.h \
 	prov/link/cm/pairing.c \
 	prov/link/cm/pairing.h \
+	prov/link/cm/port_events.c \
+	prov/link/cm/port_events.h \
 	prov/link/cm/qp_budget.c \
 	prov/link/cm/qp_budget.h \
 	prov/link/cm/state.h \
+	prov/link/cm/trial.c \
+	prov/link/cm/trial.h \
 	prov/link/core/batch.c \
 	prov/link/core/channel.c \
 	prov/link/core/core.h \

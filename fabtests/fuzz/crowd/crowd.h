@@ -48,7 +48,7 @@ struct end {
 	uint32_t sent, received;			/* messages */
 	uint32_t last_urgent;				/* how many had been sent with that one */
 	uint32_t offloads[WEFT_OFFLOAD_UNANSWERED + 1]; /* that have ended, by status */
-	uint32_t position; /* that goes with the address */
+	uint32_t position;				/* that goes with the address */
 	bool offered, broken, saw_fin;
 };
 

@@ -38,7 +38,12 @@ struct weft_channel {
 	bool fin_sent : 1; /* or it has ended while it was about to send one */
 	bool fin_received : 1;
 	uint8_t negotiation : 2;
-	uint8_t link : 3;    /* the kind on which it last started */
+	/* The route on which it last started. */
+	uint8_t link : 3, local_rail : 3;
+	bool silent : 1; /* that route is taken to be dead */
+	bool moving : 1; /* it has left that route unbroken, and the peer is answering */
+	uint8_t remote_rail : 3;
+	bool trial : 1; /* it only owns a trial's connection: it is no peer's, and has an error */
 	bool has_replay : 1; /* the set's map has one for it */
 	bool replaying : 1;  /* its connection works, and it is up once the replay has left */
 	bool was_read : 1;   /* the peer has read all, and then ended the last connection */
@@ -65,6 +70,11 @@ struct weft_channel {
 	uint8_t netif; /* on tcp, the place of its socket's, from 1; else 0 */
 	bool on_detour;
 };
+
+static inline struct weft_pair weft_channel_pair(const struct weft_channel *channel)
+{
+	return (struct weft_pair){ channel->local_rail, channel->remote_rail };
+}
 
 /* Stands for a context of an endpoint in tables. */
 static inline uint64_t weft_ctx_key(uint64_t name_id, unsigned int ctx_index)

@@ -152,8 +152,8 @@ struct weft_link_set {
 	struct weft_traffic traffic[WEFT_LINK_KINDS];
 	uint32_t tclass; /* of the connections that are made from now on */
 	struct weft_set_rail rails[WEFT_RAILS_MAX];
-	atomic_uint
-		ports_moved; /* a bit for each rail; the service thread sets them without the lock */
+	/* Masks of rails, which the service thread adds to without the lock. */
+	atomic_uint ports_changed, ports_moved;
 	struct weft_list openings;
 
 	/* These are NULL until weft_cm_start(), and the manager is NULL again after the close. */
@@ -203,6 +203,14 @@ static inline void weft_link_set_permit(struct weft_link_set *set, unsigned int 
 					bool permitted)
 {
 	set->usable = permitted ? set->usable | links : set->usable & ~links;
+}
+
+/* False for one that is not open. */
+static inline bool weft_link_set_rail_is_down(const struct weft_link_set *set, unsigned int rail)
+{
+	const struct weft_nic *nic = weft_rail_nic(set->config.rails, rail);
+
+	return nic && weft_nic_is_down(nic);
 }
 
 /* Links are listed best first, and those after rc reach any host. */

@@ -23,11 +23,11 @@ struct weft_nic_info {
 };
 
 /*
- * Learns that the port works again under another GID, LID or index, which no connection survives.
- * The call comes on the service thread, and may take no lock.
+ * Learns that the port has gone down or come back, or has moved: it works again under another GID, LID
+ * or index, which no connection survives. The call comes on the service thread, and may take no lock.
  */
 struct weft_nic_watch {
-	void (*moved)(struct weft_nic_watch *watch);
+	void (*changed)(struct weft_nic_watch *watch, bool moved);
 	struct weft_list node;
 };
 
@@ -37,6 +37,9 @@ void weft_nic_put(struct weft_nic *nic);
 void weft_nic_watch(struct weft_nic *nic, struct weft_nic_watch *watch);
 /* On return it is not being called, and will not be. */
 void weft_nic_unwatch(struct weft_nic *nic, struct weft_nic_watch *watch);
+/* Whether its port is not active, or has lost its address, or its device has failed. */
+bool weft_nic_is_down(const struct weft_nic *nic);
+bool weft_nic_has_failed(const struct weft_nic *nic);
 bool weft_nic_has_ud(const struct weft_nic *nic);
 /* Tries the loopback, a memory window and a thread domain for real. */
 void weft_nic_query(struct weft_nic *nic, struct weft_nic_info *info);

@@ -4,6 +4,7 @@
 #include "aliases.h"
 #include "conn.h"
 #include "migrate.h"
+#include "trial.h"
 
 static void accept_failed(struct weft_handshake *handshake, int err)
 {
@@ -83,7 +84,7 @@ static enum weft_cm_msg_kind find_known(struct weft_handshake *handshake)
 		return channel->negotiation == WEFT_LINK_UNCHOSEN && !channel->opened ?
 			       WEFT_CM_CROSSED :
 			       WEFT_CM_GONE;
-	handshake->migrating = offer->kind == WEFT_CM_MIGRATE;
+	handshake->migrating = offer->kind != WEFT_CM_OFFER;
 	handshake->reconnecting = !handshake->migrating && offer->flags & WEFT_CM_RECONNECT;
 	if (handshake->migrating)
 		decision = judge_migration(channel, offer);
@@ -220,9 +221,7 @@ static void consider(struct weft_handshake *handshake)
 
 	if (!handshake->reconnecting)
 		channel->negotiation = WEFT_LINK_UNCHOSEN;
-	handshake->pair = (struct weft_pair){ offer->to_rail, offer->from_rail };
-	if (offer->to_rail < WEFT_RAILS_MAX && offer->from_rail < WEFT_RAILS_MAX &&
-	    weft_channel_may_use(channel, kind))
+	if (weft_handshake_take_pair(handshake) && weft_channel_may_use(channel, kind))
 		err = weft_handshake_propose(handshake, kind);
 	else
 		weft_handshake_fill_msg(handshake, WEFT_NO_LINK);
@@ -256,7 +255,8 @@ static enum weft_cm_msg_kind find_channel(struct weft_handshake *handshake)
 	if (!offer->from_channel || offer->from_ctx >= WEFT_CONTEXTS_MAX ||
 	    !weft_name_is_valid(&offer->name))
 		return WEFT_CM_GONE;
-	if (offer->to_channel && (offer->kind == WEFT_CM_OFFER || offer->kind == WEFT_CM_MIGRATE))
+	if (offer->to_channel && (offer->kind == WEFT_CM_OFFER || offer->kind == WEFT_CM_MIGRATE ||
+				  offer->kind == WEFT_CM_TRIAL))
 		return find_known(handshake);
 	if (offer->kind != WEFT_CM_OFFER || handshake->set->config.by_request)
 		return WEFT_CM_GONE;
@@ -320,6 +320,8 @@ void weft_accept_incoming(struct weft_link_set *set, struct weft_incoming *clien
 	if (!handshake->channel) {
 		weft_cm_io_send(&handshake->io, &refusal);
 		weft_handshake_end(handshake);
+	} else if (handshake->io.msg.kind == WEFT_CM_TRIAL) {
+		weft_trial_consider(handshake);
 	} else if (handshake->migrating) {
 		weft_migrate_consider(handshake);
 	} else {

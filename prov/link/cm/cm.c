@@ -5,6 +5,8 @@
 #include "accept.h"
 #include "conn.h"
 #include "connect.h"
+#include "failover.h"
+#include "port_events.h"
 #include "qp_budget.h"
 
 enum {
@@ -33,7 +35,7 @@ static struct weft_channel *connect_to(struct weft_link_set *set, const struct w
 		channel->negotiation = WEFT_LINK_AGREED;
 		err = weft_channel_use(channel, WEFT_LINK_SELF, WEFT_HOME_PAIR);
 		if (!err)
-			weft_channel_start(channel, &no_socket, false);
+			weft_channel_start(channel, &no_socket, &(struct weft_change){ 0 });
 	} else if (!err) {
 		weft_connect(channel);
 	}
@@ -72,6 +74,15 @@ struct weft_channel *weft_cm_new_channel(struct weft_link_set *set, const struct
 	return weft_channel_create(set, name, 0);
 }
 
+static bool is_stranded(const struct weft_channel *channel)
+{
+	const struct weft_link_set *set = channel->set;
+
+	return channel->opened && weft_is_verbs(channel->link) &&
+	       weft_nic_has_failed(weft_rail_nic(set->config.rails, channel->local_rail)) &&
+	       !weft_failover_has_way(set, set->usable);
+}
+
 static void reconnect(struct weft_channel *channel, const char *cause)
 {
 	char text[WEFT_NAME_TEXT_MAX];
@@ -85,10 +96,16 @@ static void reconnect(struct weft_channel *channel, const char *cause)
 		weft_channel_fail(channel, FI_ECANCELED, cause);
 		return;
 	}
+	if (is_stranded(channel)) {
+		weft_channel_fail(channel, FI_EIO, "the device has failed");
+		return;
+	}
 	if (++channel->reconnects > RECONNECTS_MAX) {
 		weft_channel_fail(channel, FI_EHOSTUNREACH, cause);
 		return;
 	}
+	/* Its last chance is another route. */
+	channel->silent |= channel->reconnects == RECONNECTS_MAX;
 	weft_info(EP_CTRL, "reconnecting to %s: %s", weft_name_text(&channel->name, text), cause);
 	weft_connect(channel);
 }
@@ -106,36 +123,19 @@ static void accept_clients(struct weft_link_set *set)
 	weft_progress_tick_soon(set);
 }
 
-/* Otherwise each would find out by its next operation, which would wait out its retries or fail. */
-static void follow_ports(struct weft_link_set *set, unsigned int rails)
-{
-	struct weft_channel *channel, *next;
-
-	weft_list_for_each_safe(channel, next, &set->channels, node) {
-		if (!channel->up ||
-		    !(WEFT_LINK_BIT(weft_channel_link(channel)) & WEFT_VERBS_LINKS) ||
-		    !(rails & 1U << channel->conn->pair.local))
-			continue;
-		/* This is no sign of a path that keeps breaking. */
-		weft_channel_path_ok(channel);
-		weft_channel_broken(channel, "the port's address has changed");
-	}
-}
-
 static void tick(struct weft_link_set *set)
 {
-	unsigned int moved = atomic_exchange(&set->ports_moved, 0);
 	struct weft_channel *migrant;
 	enum weft_link_kind to;
 
-	if (moved)
-		follow_ports(set, moved);
+	weft_port_events_tick(set);
 	weft_poller_dispatch(&set->control_fds);
 	accept_clients(set);
 	weft_handshakes_run_timers(set);
 	migrant = weft_qp_budget_review(set, &to);
 	if (migrant)
 		weft_connect_to_migrate(migrant, to);
+	weft_failover_tick(set, weft_connect_to_try);
 	weft_cm_check_disconnects(set);
 	weft_connect_start_queued(set);
 	weft_ip_tick(&set->cm->ip);
@@ -214,6 +214,7 @@ static void close_cm(struct weft_link_set *set)
 	weft_cm_check_disconnects(set);
 	weft_map_clear(&cm->budget.holders);
 	weft_ip_close(&cm->ip);
+	weft_map_clear(&cm->detours.by_id);
 	free(cm);
 	set->cm = NULL;
 }
@@ -237,6 +238,7 @@ int weft_cm_start(struct weft_link_set *set, struct weft_listener *listener, uns
 	weft_list_init(&cm->handshakes);
 	weft_list_init(&cm->queued);
 	weft_list_init(&cm->disconnects);
+	weft_list_init(&cm->detours.all);
 
 	weft_owner_enter(set->lock);
 	err = weft_ip_open(&cm->ip, set, listener) ?:

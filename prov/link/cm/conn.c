@@ -3,6 +3,7 @@
 #include "link/core/replay.h"
 #include "link/links.h"
 #include "conn.h"
+#include "failover.h"
 #include "qp_budget.h"
 
 bool weft_channel_may_use(const struct weft_channel *channel, unsigned int kind)
@@ -39,10 +40,12 @@ int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind, str
 	struct weft_conn *conn;
 	int err;
 
+	if (weft_is_verbs(kind) && weft_link_set_rail_is_down(channel->set, pair.local))
+		return -FI_ENETDOWN;
 	if (!is_quiet(channel->conn))
 		return -FI_EAGAIN;
 	weft_qp_budget_put(channel);
-	err = weft_qp_budget_get(channel, kind);
+	err = channel->trial ? 0 : weft_qp_budget_get(channel, kind);
 	if (!err)
 		err = weft_link_get(channel->set, weft_links[kind], pair.local, &link);
 	if (!err)
@@ -60,7 +63,27 @@ int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind, str
 	return 0;
 }
 
-void weft_channel_start(struct weft_channel *channel, int *fd, bool moved)
+static void take_route(struct weft_channel *channel, bool moved)
+{
+	const struct weft_conn *conn = channel->conn;
+	struct weft_link_set *set = channel->set;
+	bool new_link = channel->link != conn->ops->kind;
+
+	if (!channel->opened || new_link)
+		weft_stats_add(set->stats, conn->ops->peers_stat, 1);
+	if (channel->opened && !moved)
+		weft_count(set->stats, reconnects);
+	if (moved && new_link && weft_is_verbs(channel->link) && weft_is_verbs(conn->ops->kind)) {
+		weft_count(set->stats, peers_moved);
+		weft_qp_budget_migrated(set);
+	}
+	channel->link = conn->ops->kind;
+	channel->local_rail = conn->pair.local;
+	channel->remote_rail = conn->pair.remote;
+	channel->silent = channel->moving = false;
+}
+
+void weft_channel_start(struct weft_channel *channel, int *fd, const struct weft_change *change)
 {
 	const struct weft_link_ops *ops = channel->conn->ops;
 	struct weft_link_set *set = channel->set;
@@ -76,20 +99,24 @@ void weft_channel_start(struct weft_channel *channel, int *fd, bool moved)
 		return;
 	weft_info(EP_CTRL, "%s %s over %s", channel->opened ? "reconnected to" : "connected to",
 		  weft_name_text(&channel->name, text), weft_link_name(ops->kind));
-	if (!channel->opened || channel->link != ops->kind)
-		weft_stats_add(set->stats, ops->peers_stat, 1);
-	channel->link = ops->kind;
-	if (channel->opened && moved) {
-		weft_count(set->stats, peers_moved);
-		weft_qp_budget_migrated(set);
-	} else if (channel->opened) {
-		weft_count(set->stats, reconnects);
-	}
+	weft_failover_note(channel, change);
+	take_route(channel, change->moved);
 	weft_replay_start(channel);
 	if (!channel->opened) {
 		channel->opened = true;
 		set->events->opened(channel);
 	}
+}
+
+static bool try_free_trial(struct weft_channel *trial)
+{
+	if (!is_quiet(trial->conn))
+		return false;
+	if (trial->conn)
+		trial->conn->ops->destroy(trial->conn);
+	weft_list_remove(&trial->node);
+	free(trial);
+	return true;
 }
 
 bool weft_channel_try_free(struct weft_channel *channel)
@@ -98,9 +125,12 @@ bool weft_channel_try_free(struct weft_channel *channel)
 	struct weft_link_set *set = channel->set;
 	struct weft_conn *conn = channel->conn;
 
+	if (channel->trial)
+		return try_free_trial(channel);
 	if (!is_quiet(conn) || (!set->closing && set->events->has_unhandled(channel)))
 		return false;
 	weft_replay_drop(channel);
+	weft_failover_forget(channel);
 	weft_qp_budget_put(channel);
 	weft_ip_forget(&set->cm->ip, channel);
 	weft_list_remove(&channel->node);

@@ -4,9 +4,11 @@
 #include "link/ip/race.h"
 #include "conn.h"
 #include "connect.h"
+#include "failover.h"
 #include "migrate.h"
 #include "negotiate.h"
 #include "qp_budget.h"
+#include "trial.h"
 
 #define RETRY_TIME (10 * WEFT_MILLISECOND)
 #define RETRY_TIME_MAX (200 * WEFT_MILLISECOND)
@@ -166,6 +168,19 @@ void weft_connect_crossed(struct weft_handshake *handshake)
 	retry(handshake, 4 + handshake->crossings);
 }
 
+static void leave_port(struct weft_handshake *handshake)
+{
+	struct weft_link_set *set = handshake->set;
+
+	if (!weft_link_set_rail_is_down(set, handshake->pair.local) ||
+	    !weft_failover_has_way(set, handshake->links)) {
+		weft_handshake_cancel_migration(handshake);
+		return;
+	}
+	weft_handshake_commit(handshake);
+	weft_negotiate_first(handshake);
+}
+
 static void recv_hello(struct weft_handshake *handshake)
 {
 	int err = handshake->io.got_hello ? 0 : weft_cm_io_recv_hello(&handshake->io);
@@ -176,13 +191,18 @@ static void recv_hello(struct weft_handshake *handshake)
 		return;
 	}
 	handshake->deadline = WEFT_NEVER;
-	if (handshake->migrating) {
+	if (theirs)
+		handshake->links &= theirs;
+	if (!handshake->migrating)
+		weft_negotiate_first(handshake);
+	else if (!handshake->links)
+		weft_handshake_cancel_migration(handshake);
+	else if (handshake->leaving)
+		leave_port(handshake);
+	else if (handshake->tries)
+		weft_trial_offer(handshake);
+	else
 		weft_migrate_request(handshake);
-	} else {
-		if (theirs)
-			handshake->links &= theirs;
-		weft_negotiate(handshake);
-	}
 }
 
 static void send_hello(struct weft_handshake *handshake)
@@ -345,6 +365,7 @@ static void start(struct weft_handshake *handshake)
 {
 	/* The wait for a slot does not count. */
 	weft_handshake_set_expiry(handshake);
+	handshake->began = weft_now();
 	allow_time(handshake, was_connected(handshake));
 	start_connect(handshake);
 }
@@ -376,6 +397,14 @@ static struct weft_handshake *create(struct weft_channel *channel, bool migratin
 	return handshake;
 }
 
+/* That link, and the slower ones in reserve. A better one is for a move to find, with no pause. */
+static void offer_from(struct weft_handshake *handshake, enum weft_link_kind kind)
+{
+	handshake->links = (weft_channel_links(handshake->channel) | WEFT_LINK_BIT(kind)) &
+			   -WEFT_LINK_BIT(kind);
+	handshake->capped = handshake->channel->wants_qp;
+}
+
 static void start_or_queue(struct weft_channel *channel, struct weft_connect_params *params)
 {
 	struct weft_handshake *handshake = create(channel, false);
@@ -387,8 +416,12 @@ static void start_or_queue(struct weft_channel *channel, struct weft_connect_par
 	}
 	handshake->params = params;
 	handshake->reconnecting = channel->negotiation != WEFT_LINK_UNCHOSEN;
-	handshake->links = handshake->reconnecting ? WEFT_LINK_BIT(channel->conn->ops->kind) :
-						     weft_channel_links(channel);
+	if (handshake->reconnecting && !channel->opened)
+		handshake->pair = channel->conn->pair;
+	if (handshake->reconnecting)
+		offer_from(handshake, channel->opened ? channel->link : weft_channel_link(channel));
+	else
+		handshake->links = weft_channel_links(channel);
 	if (was_connected(handshake)) {
 		start(handshake);
 		return;
@@ -414,9 +447,38 @@ void weft_connect_to_migrate(struct weft_channel *channel, enum weft_link_kind k
 
 	if (!handshake)
 		return;
-	/* The slower links stay in reserve, in case that one does not work. */
-	handshake->links = weft_channel_links(channel) & -WEFT_LINK_BIT(kind);
+	offer_from(handshake, kind);
 	handshake->capped = kind != WEFT_OWN_QP_LINK;
+	start(handshake);
+}
+
+void weft_connect_to_try(struct weft_channel *channel, enum weft_link_kind kind,
+			 struct weft_pair pair)
+{
+	struct weft_link_set *set = channel->set;
+	struct weft_handshake *handshake;
+
+	if (kind == WEFT_OWN_QP_LINK && channel->link != kind && !weft_qp_budget_has_room(set))
+		kind = WEFT_SHARED_QP_LINK;
+	handshake = weft_channel_may_use(channel, kind) ? create(channel, true) : NULL;
+	if (!handshake)
+		return;
+	offer_from(handshake, kind);
+	handshake->capped =
+		kind != WEFT_OWN_QP_LINK && weft_channel_may_use(channel, WEFT_OWN_QP_LINK);
+	handshake->pair = pair;
+	handshake->tries = true;
+	start(handshake);
+}
+
+void weft_connect_to_leave(struct weft_channel *channel)
+{
+	struct weft_handshake *handshake = create(channel, true);
+
+	if (!handshake)
+		return;
+	offer_from(handshake, channel->link);
+	handshake->leaving = true;
 	start(handshake);
 }
 

@@ -82,6 +82,9 @@ void weft_diagnose_error(struct weft_handshake *handshake, enum weft_link_kind k
 		diagnose(handshake, kind,
 			 "no route to the GID; check the cable and FI_WEFT_GID_INDEX");
 		break;
+	case FI_ENETDOWN:
+		diagnose(handshake, kind, "a port is down; check the cable");
+		break;
 	case FI_ENOMEM:
 		diagnose(handshake, kind, "too little memory for another peer; check `ulimit -l`");
 		break;

@@ -6,6 +6,9 @@
 #include "diagnosis.h"
 #include "qp_budget.h"
 
+/* Longer gaps between polls are this side's own delay, and say nothing of the path. */
+#define POLL_GAP_MAX (20 * WEFT_MILLISECOND)
+
 /* A channel may fail inside its own handshake, so that is freed later: from here, or by a reap. */
 static bool is_obsolete(const struct weft_handshake *handshake)
 {
@@ -44,10 +47,11 @@ void weft_handshake_bind(struct weft_handshake *handshake, struct weft_channel *
 	if (channel->handshake)
 		weft_handshake_end(channel->handshake);
 	channel->handshake = handshake;
+	channel->moving = false;
 	if (!handshake->migrating)
 		weft_channel_take_down(channel);
 	handshake->channel = channel;
-	handshake->pair = channel->conn ? channel->conn->pair : WEFT_HOME_PAIR;
+	handshake->pair = weft_channel_pair(channel);
 	weft_handshake_set_expiry(handshake);
 }
 
@@ -73,8 +77,18 @@ static void release_slot(struct weft_handshake *handshake)
 	handshake->slot_until = 0;
 }
 
+void weft_handshake_end_trial(struct weft_handshake *handshake)
+{
+	if (!handshake->trial)
+		return;
+	weft_list_add_tail(&handshake->set->ending, &handshake->trial->node);
+	weft_progress_tick_soon(handshake->set);
+	handshake->trial = NULL;
+}
+
 void weft_handshake_end(struct weft_handshake *handshake)
 {
+	weft_handshake_end_trial(handshake);
 	weft_handshake_close_socket(handshake);
 	weft_handshake_stop_race(handshake);
 	release_slot(handshake);
@@ -137,6 +151,34 @@ void weft_handshake_pause(struct weft_handshake *handshake, uint64_t delay,
 static struct weft_pair pair_for(const struct weft_handshake *handshake, enum weft_link_kind kind)
 {
 	return WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS ? handshake->pair : WEFT_HOME_PAIR;
+}
+
+bool weft_handshake_take_pair(struct weft_handshake *handshake)
+{
+	const struct weft_cm_msg *offer = &handshake->io.msg;
+	bool valid = offer->to_rail < WEFT_RAILS_MAX && offer->from_rail < WEFT_RAILS_MAX;
+
+	if (valid)
+		handshake->pair = (struct weft_pair){ offer->to_rail, offer->from_rail };
+	return valid;
+}
+
+void weft_handshake_commit(struct weft_handshake *handshake)
+{
+	weft_channel_take_down(handshake->channel);
+	handshake->channel->moving = true;
+	handshake->migrating = false;
+	handshake->reconnecting = true;
+}
+
+uint64_t weft_handshake_time_probes(struct weft_handshake *handshake)
+{
+	struct weft_path_probe *probe = &handshake->probe;
+	uint64_t now = weft_now();
+
+	probe->spent += weft_min(now - probe->last_poll, POLL_GAP_MAX);
+	probe->last_poll = now;
+	return probe->spent;
 }
 
 void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_kind kind)
@@ -212,12 +254,12 @@ int weft_handshake_join(struct weft_handshake *handshake)
 void weft_handshake_finish(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	bool broke = handshake->conn_broke, moved = handshake->moved;
+	struct weft_change change = handshake->change;
+	bool broke = handshake->conn_broke;
 	int fd = handshake->io.fd;
 
-	if (!handshake->reconnecting || moved)
-		channel->wants_qp =
-			handshake->capped && weft_channel_link(channel) == WEFT_SHARED_QP_LINK;
+	change.leads = handshake->io.role == WEFT_CLIENT;
+	channel->wants_qp = handshake->capped && weft_channel_link(channel) == WEFT_SHARED_QP_LINK;
 	weft_diagnosis_report(handshake);
 	weft_ip_connected(&handshake->set->cm->ip, channel, &handshake->io);
 	weft_poller_remove(&handshake->set->control_fds, fd, &handshake->watch);
@@ -228,7 +270,7 @@ void weft_handshake_finish(struct weft_handshake *handshake)
 	if (broke)
 		weft_channel_broken(channel, "the connection broke as it was made");
 	else
-		weft_channel_start(channel, &fd, moved);
+		weft_channel_start(channel, &fd, &change);
 	if (fd >= 0)
 		weft_close(fd);
 }

@@ -29,10 +29,11 @@ struct weft_handshake {
 	struct weft_pair pair; /* for a verbs link */
 	bool reconnecting;
 	bool migrating;	 /* the old link still works, and nothing is lost by giving up */
-	bool moved;	 /* the old link was left by consent, and did not break */
 	bool has_conn;	 /* the channel's connection is the one for this offer */
 	bool conn_broke; /* since it was prepared */
 	bool capped;	 /* only the cap on queue pairs has ruled out rc */
+	struct weft_change change;
+	struct weft_channel *trial; /* owns the connection of a trial; or NULL */
 	struct weft_cm_msg proposal;
 
 	/* The rest is the client's. A request has params until the passive listener has answered. */
@@ -40,8 +41,18 @@ struct weft_handshake {
 	bool probe_only;     /* nothing but weft_cm_probe() has asked for the channel */
 	bool outdated;	     /* something else has since, so a refusal may be older than that */
 	uint64_t slot_until; /* 0 unless it holds one of the slots for first connects */
-	uint64_t give_up_at;
+	uint64_t began, give_up_at;
 	struct weft_race *race; /* on the peer's other addresses, until a socket is connected */
+	bool tries;   /* a trial comes before the move */
+	bool leaving; /* a port is down, so the move needs no consent */
+	/* Of an open channel whose route may have failed. */
+	struct weft_search {
+		unsigned int links;    /* as they were at first */
+		struct weft_pair pair; /* the same */
+		bool has_way;	       /* there are other routes */
+		bool suspect;	       /* that pair has been silent */
+		uint64_t until;	       /* after which no further pair is tried, if there is tcp */
+	} search;
 	unsigned int drops, crossings;
 	struct weft_path_probe {
 		uint64_t spent, last_poll;
@@ -78,6 +89,15 @@ void weft_handshake_pause(struct weft_handshake *handshake, uint64_t delay,
 void weft_handshake_set_expiry(struct weft_handshake *handshake);
 void weft_handshakes_run_timers(struct weft_link_set *set);
 
+/* On the server: takes the pair that is on offer. False if there can be no such rails. */
+bool weft_handshake_take_pair(struct weft_handshake *handshake);
+/* The peer answers, and the channel leaves a connection that has not broken. */
+void weft_handshake_commit(struct weft_handshake *handshake);
+/* Harmless without one. */
+void weft_handshake_end_trial(struct weft_handshake *handshake);
+/* For each look at the probes: how long they have had. */
+uint64_t weft_handshake_time_probes(struct weft_handshake *handshake);
+
 /* Fills in the proposal, except for its kind and address. */
 void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_kind kind);
 /* The same with the address of a connection on that link. May give -FI_EAGAIN. */
@@ -90,4 +110,10 @@ void weft_handshake_finish(struct weft_handshake *handshake);
 static inline enum weft_link_kind weft_handshake_best_link(const struct weft_handshake *handshake)
 {
 	return (enum weft_link_kind)__builtin_ctz(handshake->links);
+}
+
+/* For a pair of rails that is one of several, while traffic waits or works elsewhere. */
+static inline uint64_t weft_short_probe_time(const struct weft_link_set *set)
+{
+	return weft_min(set->config.timeout / 20, 300 * WEFT_MILLISECOND);
 }

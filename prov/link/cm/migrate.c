@@ -1,5 +1,6 @@
 #include "accept.h"
 #include "conn.h"
+#include "failover.h"
 #include "migrate.h"
 #include "negotiate.h"
 #include "qp_budget.h"
@@ -11,6 +12,7 @@ static bool commit(struct weft_handshake *handshake, weft_handshake_state *again
 	bool quiet;
 
 	weft_channel_take_down(channel);
+	channel->moving = true;
 	quiet = !weft_channel_has_offloads(channel) || weft_channel_drained(channel);
 	if (channel->handshake != handshake)
 		return false;
@@ -18,15 +20,15 @@ static bool commit(struct weft_handshake *handshake, weft_handshake_state *again
 		weft_handshake_pause(handshake, WEFT_CM_RETRY_TIME, again);
 		return false;
 	}
-	handshake->migrating = false;
-	handshake->reconnecting = handshake->moved = true;
+	weft_handshake_commit(handshake);
+	handshake->change.moved = true;
 	return true;
 }
 
 static void leave_link(struct weft_handshake *handshake)
 {
 	if (commit(handshake, leave_link))
-		weft_negotiate(handshake);
+		weft_negotiate_first(handshake);
 }
 
 static void recv_consent(struct weft_handshake *handshake)
@@ -74,17 +76,28 @@ static void consent_if_idle(struct weft_handshake *handshake)
 		send_msg(handshake, WEFT_CM_OTHER_LINK, NULL);
 }
 
+/* On other rails it may be past the cap, since ud there is still better than where it is. */
+static bool is_better(const struct weft_channel *channel, unsigned int to, bool same_rails)
+{
+	if (to == channel->link)
+		return !same_rails;
+	return to != WEFT_OWN_QP_LINK || weft_qp_budget_has_room(channel->set) ||
+	       (!same_rails && weft_channel_may_use(channel, WEFT_SHARED_QP_LINK));
+}
+
 void weft_migrate_consider(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
-	unsigned int from = channel->conn->ops->kind, to = handshake->io.msg.link;
+	unsigned int from = channel->link, to = handshake->io.msg.link;
+	bool valid = channel->up && weft_handshake_take_pair(handshake) && weft_is_verbs(to) &&
+		     weft_channel_may_use(channel, to);
+	bool same_rails = weft_is_verbs(from) &&
+			  weft_pair_equals(handshake->pair, weft_channel_pair(channel));
 
-	if (from == WEFT_OWN_QP_LINK && to == WEFT_SHARED_QP_LINK &&
-	    weft_channel_may_use(channel, to)) {
+	if (valid && same_rails && from == WEFT_OWN_QP_LINK && to == WEFT_SHARED_QP_LINK) {
 		weft_qp_budget_note_traffic(channel);
 		weft_handshake_pause(handshake, WEFT_QP_WATCH_TIME, consent_if_idle);
-	} else if (from == WEFT_SHARED_QP_LINK && to == WEFT_OWN_QP_LINK &&
-		   weft_channel_may_use(channel, to) && weft_qp_budget_has_room(handshake->set)) {
+	} else if (valid && is_better(channel, to, same_rails)) {
 		consent(handshake);
 	} else {
 		send_msg(handshake, WEFT_CM_OTHER_LINK, NULL);

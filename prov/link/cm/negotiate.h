@@ -3,5 +3,5 @@
 
 #include "handshake.h"
 
-/* Offers the best link that is left. */
-void weft_negotiate(struct weft_handshake *handshake);
+/* Makes the first offer on this socket. */
+void weft_negotiate_first(struct weft_handshake *handshake);

@@ -61,7 +61,7 @@ static struct weft_cm_rail describe(const struct weft_rails *rails, unsigned int
 		const struct weft_nic_port now = weft_nic_port_now(nic);
 
 		memcpy(rail.gid, now.gid.raw, sizeof(rail.gid));
-		rail.flags |= now.lost || atomic_load(&nic->failed) ? WEFT_CM_RAIL_DOWN : 0;
+		rail.flags |= weft_nic_is_down(nic) ? WEFT_CM_RAIL_DOWN : 0;
 	}
 	return rail;
 }

@@ -90,6 +90,12 @@ void weft_channel_broken(struct weft_channel *channel, const char *cause)
 	channel->set->cm_ops->reconnect(channel, cause);
 }
 
+void weft_channel_fell_silent(struct weft_channel *channel, const char *cause)
+{
+	channel->silent |= weft_channel_is_connected(channel);
+	weft_channel_broken(channel, cause);
+}
+
 void weft_channel_count_busy(struct weft_channel *channel)
 {
 	if (++channel->traffic % WEFT_BUSY_TRAFFIC == 0)

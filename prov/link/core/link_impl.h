@@ -20,11 +20,19 @@ WEFT_LINKS(WEFT_DECLARE_LINK)
 
 /* The connection is dead but the peer may not be. Takes the channel down, and reconnects it. */
 void weft_channel_broken(struct weft_channel *channel, const char *cause);
+/* The same after the peer's NIC has not answered for long, so that other rails are tried first. */
+void weft_channel_fell_silent(struct weft_channel *channel, const char *cause);
 
 static inline bool weft_is_shortage(int err)
 {
 	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -ENOBUFS ||
 	       err == -ENOSPC;
+}
+
+/* Silence is noticed within this time if a message is under way, which leaves time to fail over. */
+static inline uint64_t weft_silence_time(const struct weft_link_set *set)
+{
+	return set->config.timeout / 3;
 }
 
 /*

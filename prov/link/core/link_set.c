@@ -101,11 +101,12 @@ static void close_openings(struct weft_link_set *set)
 	}
 }
 
-static void port_moved(struct weft_nic_watch *watch)
+static void port_changed(struct weft_nic_watch *watch, bool moved)
 {
 	struct weft_set_rail *rail = weft_container(watch, struct weft_set_rail, watch);
+	unsigned int bit = 1U << (rail - rail->set->rails);
 
-	atomic_fetch_or(&rail->set->ports_moved, 1U << (rail - rail->set->rails));
+	atomic_fetch_or(moved ? &rail->set->ports_moved : &rail->set->ports_changed, bit);
 	weft_progress_tick_soon(rail->set);
 }
 
@@ -116,7 +117,7 @@ static void watch_port(struct weft_link_set *set, unsigned int index)
 	if (rail->set)
 		return;
 	rail->set = set;
-	rail->watch.moved = port_moved;
+	rail->watch.changed = port_changed;
 	weft_nic_watch(weft_rail_nic(set->config.rails, index), &rail->watch);
 }
 
@@ -234,7 +235,8 @@ bool weft_link_set_drained(struct weft_link_set *set)
 	bool drained = true;
 
 	weft_list_for_each_safe(channel, next, &set->channels, node) {
-		if (channel->opened && !weft_channel_drained(channel))
+		/* A move is over soon, and then the last ACK and the FIN can leave. */
+		if (channel->opened && (!weft_channel_drained(channel) || channel->moving))
 			drained = false;
 	}
 	return drained;

@@ -46,10 +46,12 @@ enum weft_cm_msg_kind {
 	WEFT_CM_OTHER_LINK,
 	WEFT_CM_CROSSED, /* the server's own offer has the larger channel id: wait for that */
 	WEFT_CM_GONE,	 /* no such context, or no such connection to resume */
-	/* From the client: asks to migrate a working channel to another link. */
+	/* From the client: asks to move a working channel to another link or pair of rails. */
 	WEFT_CM_MIGRATE,
 	/* A refusal, whose error is an enum weft_reject_reason. */
 	WEFT_CM_REJECT,
+	/* From the client: an offer whose connection serves only its probes, while the channel works on. */
+	WEFT_CM_TRIAL,
 };
 
 enum weft_cm_msg_flags {

@@ -234,8 +234,11 @@ int weft_port_refresh(struct ibv_context *context, const struct weft_nic_port *f
 
 	if (ibv_query_port(context, first->number, &attr))
 		return -FI_EIO;
-	if (attr.state != IBV_PORT_ACTIVE)
+	found.down = attr.state != IBV_PORT_ACTIVE;
+	if (found.down) {
+		*port = found;
 		return 0;
+	}
 	found.lid = attr.lid;
 	err = find_gid_again(context, first, &found);
 	if (!err && !first->ethernet)

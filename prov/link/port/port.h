@@ -22,6 +22,7 @@ struct weft_nic_port {
 	union ibv_gid gid;
 	uint32_t ifindex; /* of the port's own interface, or 0 */
 	uint16_t pkey_index, pkey;
+	bool down;	/* it is not active */
 	bool lost;	/* the GID or partition is gone, so its index must not be used */
 	bool makeshift; /* the GID is of another reach than the first, and only stands in */
 	bool outdated;	/* an event has come since these were read */
@@ -40,7 +41,7 @@ int weft_port_query(struct ibv_context *context, uint8_t number,
 		    const struct weft_settings *settings, struct weft_nic_port *port);
 /*
  * Brings a copy of the port up to date: finds the first one's GID and partition again, and the
- * LID. A port that is not active is left as it was. So is the copy after a failure.
+ * LID. A port that is not active is only marked as down. A failure leaves the copy as it was.
  */
 int weft_port_refresh(struct ibv_context *context, const struct weft_nic_port *first,
 		      struct weft_nic_port *port);

@@ -97,5 +97,6 @@ void weft_rc_report_stop(struct rc_conn *conn)
 	struct weft_channel *channel = conn->conn.channel;
 
 	conn->conn.max_offload = 0;
-	channel->set->events->qp_stopped(channel, &conn->drain.stop);
+	if (!channel->trial)
+		channel->set->events->qp_stopped(channel, &conn->drain.stop);
 }

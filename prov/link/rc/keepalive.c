@@ -5,17 +5,20 @@
 /*
  * A round may find the last keepalive's completion unpolled, so two can pass after a cut. With the
  * retries, whose timers Linux may stretch by an eighth, that makes 0.95 of the link timeout.
- * That holds on Soft-RoCE; InfiniBand lets a NIC take up to four times as long over a try.
+ * That holds on Soft-RoCE. InfiniBand lets a NIC take up to four times as long over a try, and iWARP's
+ * TCP retries for minutes, so elsewhere the rounds also watch for a queue that does not move.
  */
 enum {
 	ROUNDS_PER_TIMEOUT = 10,
 	STALLED_ROUNDS = 7,
 	SLICE = 128,
+	/* Bytes in a millisecond, below which a large request is not merely slow. */
+	RATE_MIN = 8 << 10,
 };
 
 uint64_t weft_rc_retry_time(const struct rc_link *link)
 {
-	return weft_link_timeout(link->link.set) * 2 / 3;
+	return weft_silence_time(link->link.set);
 }
 
 static uint64_t slice_time(const struct rc_link *link)
@@ -37,7 +40,22 @@ void weft_rc_keepalive_arm(struct rc_link *link)
 	weft_progress_tick_at(link->link.set, keepalive->next_slice);
 }
 
-/* iWARP's TCP retries for minutes. Rounds are counted, since this process may have been stopped. */
+/* For the bytes that must cross before a completion comes. iWARP's requests are kept short instead. */
+static uint64_t rounds_to_send(const struct rc_conn *conn)
+{
+	const struct rc_desc *first = conn->posted.first, *later = first;
+	uint64_t bytes;
+
+	if (rc_is_iwarp(conn->link))
+		return 0;
+	for (int i = 0; later && i <= RC_SIGNAL_EVERY; i++)
+		later = later->next;
+	bytes = (uint64_t)((later ? later->psn : conn->psn) - first->psn) * conn->mtu;
+	return bytes / RATE_MIN * WEFT_MILLISECOND * ROUNDS_PER_TIMEOUT /
+	       weft_link_timeout(conn->link->link.set);
+}
+
+/* Rounds are counted, since this process may have been stopped. */
 static void limit_retries(struct rc_conn *conn)
 {
 	uint64_t oldest = rc_awaits_completion(conn) ? conn->posted.first->id : 0;
@@ -45,8 +63,9 @@ static void limit_retries(struct rc_conn *conn)
 	conn->stalled_rounds = oldest && oldest == conn->stalled_id ? conn->stalled_rounds + 1 : 0;
 	conn->stalled_id = oldest;
 	conn->link->keepalive.wanted |= oldest != 0;
-	if (conn->stalled_rounds >= STALLED_ROUNDS)
-		weft_rc_break(conn, "the peer's NIC does not answer");
+	if (conn->stalled_rounds >= STALLED_ROUNDS &&
+	    conn->stalled_rounds >= STALLED_ROUNDS + rounds_to_send(conn))
+		weft_rc_break_silent(conn, "the peer's NIC does not answer");
 }
 
 /* A request that is under way is as good as a keepalive. Idle peers leave half of the pool free. */
@@ -86,7 +105,7 @@ static void run_slice(struct rc_link *link, uint64_t now)
 
 		weft_list_move_tail(&link->conns, &conn->node);
 		keep_alive(conn);
-		if (rc_is_iwarp(link) && conn->state == RC_STARTED)
+		if (!link->is_rxe && conn->state == RC_STARTED)
 			limit_retries(conn);
 	}
 }

@@ -170,7 +170,7 @@ static void rc_tick(struct weft_link *base)
 	uint64_t now = weft_now();
 
 	if (atomic_load(&link->nic->failed))
-		weft_rc_fail_all(link, "the device has failed");
+		weft_rc_break_all(link, "the device has failed");
 	weft_rc_expire_idle_qps(link, now);
 	weft_rc_cm_tick(link);
 	weft_rc_recv_tick(link);

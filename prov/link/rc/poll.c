@@ -125,7 +125,10 @@ static WEFT_COLD void send_failed(struct rc_conn *conn, struct rc_desc *desc,
 		weft_rc_break(conn, ibv_wc_status_str(status));
 	} else if (!conn->drain.failure_seen) {
 		conn->drain.failure_seen = true;
-		weft_rc_break(conn, ibv_wc_status_str(status));
+		if (status == IBV_WC_RETRY_EXC_ERR)
+			weft_rc_break_silent(conn, ibv_wc_status_str(status));
+		else
+			weft_rc_break(conn, ibv_wc_status_str(status));
 		retire_before(conn, desc, false);
 		if (status == IBV_WC_REM_ACCESS_ERR)
 			weft_rc_note_refusal(conn, desc);
@@ -216,7 +219,7 @@ WEFT_INLINE unsigned int poll_batch(struct rc_link *link)
 		return (unsigned int)count;
 	}
 	if (unlikely(count))
-		weft_rc_fail_all(link, "the completion queue has failed");
+		weft_rc_break_all(link, "the completion queue has failed");
 	return 0;
 }
 

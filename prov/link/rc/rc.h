@@ -165,10 +165,10 @@ struct rc_conn {
 	/* On iWARP. */
 	struct rc_cm_id *cm_id; /* while it has a queue pair */
 	struct rc_sinks *sinks; /* from its first read on */
-	uint64_t stalled_id;	/* the first request at the last round of keepalives, or 0 */
-	uint32_t stalled_rounds;
 
 	/* For probes and keepalives. */
+	uint64_t stalled_id; /* the first request at the last round of keepalives, or 0 */
+	uint32_t stalled_rounds;
 	uint32_t mtu;	     /* in bytes */
 	uint32_t idle_round; /* the last one in which it was sent a keepalive */
 	enum weft_probe_result probe_result;

@@ -10,7 +10,7 @@ static WEFT_COLD void lose_receives(struct rc_link *link, uint32_t count)
 	link->rx.count -= count;
 	link->rx.limit -= count;
 	link->rx.capacity -= count;
-	weft_rc_fail_all(link, "the receive queue has failed");
+	weft_rc_break_all(link, "the receive queue has failed");
 }
 
 /* Own queues have no slack, so each of their receives comes here. */

@@ -48,7 +48,7 @@ static int ud_open(struct weft_link_set *set, struct weft_nic *nic, struct weft_
 	}
 	link->engine = (struct ud_engine){ .events = &weft_ud_events,
 					   .stats = set->stats,
-					   .timeout = weft_link_timeout(set),
+					   .timeout = weft_silence_time(set),
 					   .mtu = link->qp.mtu,
 					   .capacity = link->qp.receive_count,
 					   .budget = BUDGET_BYTES / link->qp.mtu };

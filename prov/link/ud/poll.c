@@ -68,7 +68,7 @@ static void fail(struct ud_flow *flow, enum ud_error error)
 	struct weft_channel *channel = conn_of(flow)->conn.channel;
 
 	if (error == UD_ERR_TIMEOUT)
-		weft_channel_broken(channel, "the peer does not answer datagrams");
+		weft_channel_fell_silent(channel, "the peer does not answer datagrams");
 	else if (error == UD_ERR_CLOSED)
 		weft_channel_fin_arrived(channel);
 	else if (error == UD_ERR_PROTOCOL)
@@ -215,17 +215,6 @@ void weft_ud_arm(struct weft_link *base, bool urgent_only)
 				      weft_max(next_deadline(link), weft_now() + SLACK_MIN));
 }
 
-static WEFT_COLD void lose_device(struct ud_link *link)
-{
-	struct ud_conn *conn;
-
-	link->device_lost = link->qp.failed = true;
-	for (uint32_t slot = 0; (conn = weft_pool_at(&link->conns, slot)); slot++) {
-		if (conn->link)
-			weft_channel_fail(conn->conn.channel, FI_EIO, "the device has failed");
-	}
-}
-
 /* A handle whose last send asked for no completion waits for later traffic, or the close. */
 static void sweep_ah_cache(struct ud_link *link)
 {
@@ -250,8 +239,8 @@ void weft_ud_tick(struct weft_link *base)
 	link->slack = weft_max(link->slack, SLACK_MIN);
 	if (atomic_exchange(&link->has_event, false))
 		link->qp.failed = true;
-	if (atomic_load(&base->nic->failed) && !link->device_lost)
-		lose_device(link);
+	if (atomic_load(&base->nic->failed))
+		link->device_lost = link->qp.failed = true;
 	if (link->moved && !link->qp.failed)
 		reconnect_stale(link);
 	if (!weft_list_empty(&link->ah_cache.unused))

@@ -56,7 +56,9 @@ struct weft_nic {
 	struct weft_nic_scratch *scratch;
 	struct weft_pin probe_pin;
 
-	atomic_bool failed; /* the device is gone, and may never complete anything again */
+	atomic_bool failed;	 /* the device is gone, and may never complete anything again */
+	atomic_bool down;	 /* see weft_nic_is_down() */
+	atomic_uint faults_said; /* since it was last restored; for link/cm/failover.c */
 	_Atomic uint64_t next_iova;
 	struct weft_task events;
 	struct weft_lock handlers_lock; /* guards each queue pair's qp_context, and this list */

@@ -34,10 +34,23 @@ void weft_nic_port_outdate(struct weft_nic *nic)
 	weft_unlock(&nic->port_lock);
 }
 
+bool weft_nic_has_failed(const struct weft_nic *nic)
+{
+	return atomic_load(&nic->failed);
+}
+
+bool weft_nic_is_down(const struct weft_nic *nic)
+{
+	return atomic_load(&nic->down) || atomic_load(&nic->failed);
+}
+
 /* While no reconnect could succeed, an idle connection is better left alone. */
 static void publish(struct weft_nic *nic, const struct weft_nic_port *port)
 {
 	bool moved = port->generation != nic->port_now.generation;
+	bool down = port->down || port->lost || atomic_load(&nic->failed);
+	bool usable = moved && !down && !port->makeshift;
+	bool changed = atomic_exchange(&nic->down, down) != down;
 	struct weft_nic_watch *watch;
 
 	weft_lock(&nic->port_lock);
@@ -45,8 +58,8 @@ static void publish(struct weft_nic *nic, const struct weft_nic_port *port)
 	if (moved)
 		atomic_store(&nic->loopback.stale, true);
 	weft_list_for_each(watch, &nic->port_watches, node) {
-		if (moved && !port->lost && !port->makeshift)
-			watch->moved(watch);
+		if (usable || changed)
+			watch->changed(watch, usable);
 	}
 	weft_unlock(&nic->port_lock);
 
@@ -60,10 +73,11 @@ static void publish(struct weft_nic *nic, const struct weft_nic_port *port)
 uint64_t weft_nic_port_update(struct weft_nic *nic)
 {
 	struct weft_nic_port port = nic->port_now;
+	bool failed = atomic_load(&nic->failed);
 
-	if (!port.outdated || atomic_load(&nic->failed))
+	if (!port.outdated && !failed)
 		return WEFT_NEVER;
-	if (weft_port_refresh(nic->context, &nic->port, &port))
+	if (!failed && weft_port_refresh(nic->context, &nic->port, &port))
 		return weft_now() + RETRY_TIME;
 	port.outdated = false;
 	publish(nic, &port);

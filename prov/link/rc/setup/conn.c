@@ -150,10 +150,10 @@ void weft_rc_destroy(struct weft_conn *base)
 	free(conn);
 }
 
-void weft_rc_fail_all(struct rc_link *link, const char *cause)
+void weft_rc_break_all(struct rc_link *link, const char *cause)
 {
 	struct rc_conn *conn;
 
 	weft_list_for_each(conn, &link->conns, node)
-		weft_channel_fail(conn->conn.channel, FI_EIO, cause);
+		weft_rc_break(conn, cause);
 }

@@ -10,4 +10,4 @@ int weft_rc_start(struct weft_conn *base, int *fd);
 bool weft_rc_drained(struct weft_conn *base);
 void weft_rc_destroy(struct weft_conn *base);
 /* Ends every connection. */
-void weft_rc_fail_all(struct rc_link *link, const char *cause);
+void weft_rc_break_all(struct rc_link *link, const char *cause);

@@ -27,6 +27,7 @@ static int connect_qp(struct weft_resolver *resolver)
 static int start(struct rc_conn *conn, const struct weft_qp_address *to)
 {
 	struct rc_connector *connector = weft_malloc(sizeof(*connector));
+	const struct weft_channel *channel = conn->conn.channel;
 	struct rc_link *link = conn->link;
 	uint64_t now = weft_now();
 	unsigned int rounds = 0;
@@ -42,8 +43,10 @@ static int start(struct rc_conn *conn, const struct weft_qp_address *to)
 		.retry_time = weft_rc_retry_time(link),
 		.tclass = link->link.set->tclass,
 	};
-	err = weft_resolver_start(&connector->resolver, connect_qp,
-				  weft_link_timeout(link->link.set) / 2);
+	/* Only first contact has the time for more than one try, and may not come round again. */
+	err = weft_resolver_start(
+		&connector->resolver, connect_qp,
+		channel->opened || channel->trial ? 0 : weft_link_timeout(link->link.set) / 2);
 	if (err) {
 		free(connector);
 		return err;

@@ -25,3 +25,11 @@ void weft_rc_break(struct rc_conn *conn, const char *cause)
 	weft_rc_start_drain(conn);
 	weft_channel_broken(conn->conn.channel, cause);
 }
+
+void weft_rc_break_silent(struct rc_conn *conn, const char *cause)
+{
+	if (!rc_is_connected(conn))
+		return;
+	weft_rc_start_drain(conn);
+	weft_channel_fell_silent(conn->conn.channel, cause);
+}

@@ -7,6 +7,8 @@
 void weft_rc_start_drain(struct rc_conn *conn);
 /* Starts to drain the queue pair, and has the channel reconnect. */
 void weft_rc_break(struct rc_conn *conn, const char *cause);
+/* The peer's NIC has not answered. */
+void weft_rc_break_silent(struct rc_conn *conn, const char *cause);
 
 static inline bool rc_is_connected(const struct rc_conn *conn)
 {
