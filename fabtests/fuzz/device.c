@@ -9,13 +9,18 @@
 
 struct weft_list mock_mrs = WEFT_LIST_INIT(mock_mrs), mock_qps = WEFT_LIST_INIT(mock_qps);
 
+bool mock_port_is_down;
+
 static struct ibv_device device = { .name = DEVICE_NAME };
 static uint32_t last_key, last_number;
 static size_t objects;
+static struct ibv_context *last_context;
+static bool has_port_event;
 
 void device_reset(void)
 {
 	require(!objects, "every verbs object is destroyed");
+	mock_port_is_down = has_port_event = false;
 	last_key = 0;
 	/* The first two are for management. */
 	last_number = 1;
@@ -60,12 +65,14 @@ struct ibv_context *__wrap_ibv_open_device(struct ibv_device *opened)
 	context->device = opened;
 	context->ops = mock_ops;
 	context->async_fd = eventfd(0, EFD_NONBLOCK);
-	return context;
+	return last_context = context;
 }
 
 WRAP(ibv_close_device);
 int __wrap_ibv_close_device(struct ibv_context *context)
 {
+	if (context == last_context)
+		last_context = NULL;
 	close(context->async_fd);
 	return destroy(context);
 }
@@ -115,6 +122,22 @@ int __wrap_weft_port_query(struct ibv_context *context, uint8_t number,
 					.max_message = 1 << 18,
 					.pkey = 0xffff };
 	return 0;
+}
+
+WRAP(weft_port_refresh);
+int __wrap_weft_port_refresh(struct ibv_context *context, const struct weft_nic_port *first,
+			     struct weft_nic_port *port)
+{
+	port->down = mock_port_is_down;
+	return 0;
+}
+
+void device_set_port(bool up)
+{
+	mock_port_is_down = !up;
+	has_port_event = last_context;
+	if (last_context)
+		eventfd_write(last_context->async_fd, 1);
 }
 
 WRAP(ibv_alloc_pd);
@@ -308,6 +331,11 @@ int __wrap_ibv_get_async_event(struct ibv_context *context, struct ibv_async_eve
 	eventfd_t rings;
 
 	eventfd_read(context->async_fd, &rings);
+	if (has_port_event && context == last_context) {
+		has_port_event = false;
+		event->event_type = mock_port_is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE;
+		return 0;
+	}
 	weft_list_for_each(qp, &mock_qps, node) {
 		if (qp->qp.context == context && qp->events) {
 			event->element.qp = &qp->qp;

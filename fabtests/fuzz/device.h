@@ -50,6 +50,8 @@ extern struct weft_list mock_mrs, mock_qps;
 extern const struct ibv_context_ops mock_ops;
 /* Whether a reliable queue pair that fails completes its own receives. Not every device does. */
 extern bool mock_flushes_receives;
+/* Then only a queue pair that is connected to itself works. */
+extern bool mock_port_is_down;
 
 /* Does what has been posted, as a poll does. */
 void mock_work(void);

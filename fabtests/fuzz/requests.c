@@ -225,6 +225,8 @@ static int execute(struct mock_qp *from, const struct request *request)
 	enum ibv_wr_opcode opcode = request->wr.opcode;
 	enum ibv_wc_status status;
 
+	if (mock_port_is_down && to != from)
+		return datagram ? IBV_WC_SUCCESS : NOT_READY;
 	if (from->stuck)
 		return NOT_READY;
 	if (!to)

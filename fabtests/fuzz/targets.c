@@ -115,6 +115,23 @@ static void meddle_with_packets(void)
 		tamper_plan(AT_PACKET, 0);
 }
 
+/* With tcp to go to, a port that fails leaves the run honest. */
+static void meddle_with_port(void)
+{
+	unsigned int choice = take_below(16);
+
+	if (choice < 8) {
+		honest &= !!(setup.settings.links & TCP);
+		device_set_port(choice % 2);
+	} else if (choice < 12) {
+		world_wait(WEFT_SECOND << take_below(3));
+	} else if (choice < 14) {
+		tamper_plan(AT_CM_MSG, WEFT_CM_OFFER + take_below(WEFT_CM_TRIAL));
+	} else {
+		meddle_with_key();
+	}
+}
+
 const struct target *const targets[] = {
 	&(const struct target){
 		.name = "messages",
@@ -196,6 +213,15 @@ const struct target *const targets[] = {
 		.meddle = meddle_with_packets,
 		.places = 1 << AT_PACKET | 1 << AT_CM_MSG,
 		.counters = "rma_message atomic_message send_eager rendezvous_message retransmits",
+	},
+	&(const struct target){
+		.name = "failover",
+		.run = play,
+		.links = RC | UD | TCP,
+		.starts_apart = true,
+		.meddle = meddle_with_port,
+		.places = 1 << AT_CM_MSG,
+		.counters = "peers_rc peers_ud peers_tcp failovers rails_restored retransmits",
 	},
 	&(const struct target){
 		.name = "crowd",

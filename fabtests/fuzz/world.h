@@ -63,3 +63,5 @@ void blocks_reset(void);
 void device_reset(void);
 /* A queue pair that the input picks fails, now or at its next request. */
 void device_break(void);
+/* Takes the port down or brings it up, with an event. */
+void device_set_port(bool up);

@@ -36,6 +36,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/closing.c \
 	fabtests/lab/connection.c \
 	fabtests/lab/contention.c \
+	fabtests/lab/detours.c \
 	fabtests/lab/drivers.c \
 	fabtests/lab/faults.c \
 	fabtests/lab/iwarp.c \

@@ -29,8 +29,6 @@ prov_libweft_la_SOURCES += \
 	prov/link/cm/failover.c \
 	prov/link/cm/failover.h \
 	prov/link/cm/handshake.c \
-	prov/link/cm/handshake.c \
-	prov/link/cm/handshake.c \
 	prov/link/cm/handshake.h \
 	prov/link/cm/migrate.c \
 	prov/link/cm/migrate.h \
@@ -87,8 +85,6 @@ prov_libweft_la_SOURCES += \
 	prov/link/listener/accept_queue.h \
 	prov/link/listener/auth.c \
 	prov/link/listener/cm_io.c \
-	prov/link/listener/cm_io.h \
-	prov/link/listener/cm_io.h \
 	prov/link/listener/cm_io.h \
 	prov/link/listener/conn_request.c \
 	prov/link/listener/listener.c \

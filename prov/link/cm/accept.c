@@ -188,6 +188,10 @@ static void answer(struct weft_handshake *handshake, int err)
 
 	msg->kind = err ? WEFT_CM_OTHER_LINK : WEFT_CM_ACCEPT;
 	msg->error = (uint16_t)-err;
+	if (handshake->channel->error) {
+		msg->kind = WEFT_CM_GONE;
+		msg->error = handshake->channel->error;
+	}
 	if (err)
 		weft_info(EP_CTRL, "declined the link that a client offered: %s",
 			  fi_strerror(-err));

@@ -43,8 +43,8 @@ struct weft_handshake {
 	uint64_t slot_until; /* 0 unless it holds one of the slots for first connects */
 	uint64_t began, give_up_at;
 	struct weft_race *race; /* on the peer's other addresses, until a socket is connected */
-	bool tries;   /* a trial comes before the move */
-	bool leaving; /* a port is down, so the move needs no consent */
+	bool tries;		/* a trial comes before the move */
+	bool leaving;		/* a port is down, so the move needs no consent */
 	/* Of an open channel whose route may have failed. */
 	struct weft_search {
 		unsigned int links;    /* as they were at first */

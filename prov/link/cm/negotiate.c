@@ -250,6 +250,9 @@ static void gone(struct weft_handshake *handshake)
 				     channel->set->config.by_request ?
 					     "what listens there is no passive endpoint" :
 					     "the peer's endpoint or context is not there");
+	} else if (handshake->io.msg.error == FI_EIO) {
+		weft_connect_give_up(handshake, -FI_EIO,
+				     "messages were lost after this side had confirmed them");
 	} else if (channel->opened || weft_channel_was_used(channel) ||
 		   channel->set->config.by_request || !weft_channel_owner_waits(channel)) {
 		weft_connect_give_up(handshake, -FI_ECONNRESET,
