@@ -7,6 +7,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/av_ids.c \
 	fabtests/api/av_keys.c \
 	fabtests/api/batching.c \
+	fabtests/api/bystanders.c \
 	fabtests/api/capabilities.c \
 	fabtests/api/churn.c \
 	fabtests/api/contention.c \

@@ -1,4 +1,6 @@
 /* Millions of messages that nobody has asked for yet. */
+#include <malloc.h>
+#include <stdio.h>
 #include "rig/group.h"
 
 #define MILLION 1000000
@@ -34,17 +36,33 @@ static void receive_all(uint64_t first, uint64_t end, size_t size)
 	}
 }
 
+/* Pools map their memory, so the heap's figures do not show it. */
+static size_t memory_used(void)
+{
+	FILE *status = fopen("/proc/self/status", "re");
+	char line[256];
+
+	malloc_trim(0);
+	while (fgets(line, sizeof(line), status) && !strstr(line, "RssAnon:"))
+		;
+	fclose(status);
+	return strtoul(strchr(line, ':') + 1, NULL, 10) * KIB;
+}
+
 static void check_million(size_t size, size_t most)
 {
-	size_t before = heap_used();
+	size_t before = memory_used();
 
 	for (uint64_t number = 0; number < MILLION; number++)
 		rig_ok(inject(number, size));
 	receive_all(MILLION - 1, MILLION, size);
-	rig_check(heap_used() - before < most, "they take %zu MiB", (heap_used() - before) >> 20);
+	rig_check(memory_used() - before < most, "they take %zu MiB",
+		  (memory_used() - before) >> 20);
 	rig_true(receiver_count("unexpected_bytes") <= LIMIT);
 	receive_all(0, MILLION - 1, size);
 	rig_equal(receiver_count("unexpected_bytes"), 0);
+	rig_wait_for("the memory to be given back", memory_used() > before + MIB_OF(20))
+		group_poll();
 }
 
 RIG_TEST(flood, of_words_takes_about_the_limit, .senders = 1)

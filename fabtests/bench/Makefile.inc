@@ -2,6 +2,7 @@ bench_programs = \
 	fabtests/bench/connected \
 	fabtests/bench/crowd \
 	fabtests/bench/floor \
+	fabtests/bench/growth \
 	fabtests/bench/threads \
 	fabtests/bench/yardstick
 check_PROGRAMS += $(bench_programs)
@@ -11,6 +12,8 @@ fabtests_bench_crowd_SOURCES = fabtests/bench/crowd.c
 fabtests_bench_crowd_LDADD = $(FABRIC_LIBS)
 fabtests_bench_floor_SOURCES = fabtests/bench/floor.c
 fabtests_bench_floor_LDADD = $(FABRIC_LIBS)
+fabtests_bench_growth_SOURCES = fabtests/bench/growth.c
+fabtests_bench_growth_LDADD = $(FABRIC_LIBS)
 fabtests_bench_threads_SOURCES = fabtests/bench/threads.c
 fabtests_bench_threads_LDADD = $(FABRIC_LIBS)
 fabtests_bench_yardstick_SOURCES = fabtests/bench/yardstick.c fabtests/bench/batches.h fabtests/bench/bench.h

@@ -82,7 +82,7 @@ static const char *const infallible[] = {
 	"shutdown", "pthread_join", "ibv_ack_*", "ibv_free_*",
 	/* They only compute. */
 	"mem[cms][ehmop][mprtvy]*", "str[cl]*", "strn[cl]*", "strerror", "strrchr", "strs*", "strto*",
-	"strverscmp", "explicit_bzero", "*snprintf*", "inet_?to?", "qsort*", "__ctype_*", "nettle_*",
+	"strverscmp", "explicit_bzero", "*snprintf*", "inet_?to?", "qsort*", "tdelete", "__ctype_*", "nettle_*",
 	"*_strerror", "ibv_*_str", "ibv_get_device_name", "fi_tostr_r", "fi_version", "dirfd", "fileno",
 	"sig*set", "sigismember", "ferror", "ibv_qp_to_qp_ex",
 	/* They cannot fail when their arguments are right. */
@@ -94,6 +94,8 @@ static const char *const infallible[] = {
 	"rdma_*",
 	/* It only asks whether the site has a file of defaults. */
 	"access",
+	/* Its failure only makes the search for a trigger's place longer. */
+	"tsearch",
 	/* It only asks whose a process is. */
 	"kill",
 	/* It only asks for a NUMA node, for short time slices, whether a page is there, or for a userfaultfd. */

@@ -173,6 +173,36 @@ Test(pool, hands_a_freed_object_out_again_with_its_contents)
 	weft_pool_fini(&pool);
 }
 
+Test(pool, gives_a_burst_back_around_what_is_still_in_use)
+{
+	const uint32_t count = 5 * WEFT_POOL_KEPT, straggler = 3 * WEFT_POOL_KEPT + 7;
+	struct weft_pool pool;
+	struct item *item;
+
+	weft_pool_init(&pool, sizeof(struct item), offsetof(struct item, index));
+	for (int round = 0; round < 2; round++) {
+		while (pool.used < count) {
+			item = weft_pool_get(&pool);
+			cr_assert(item->letter != 'x' && weft_pool_at(&pool, item->index) == item);
+			item->letter = 'x';
+		}
+		cr_assert(weft_pool_trim(&pool) && weft_pool_trim(&pool) && pool.segments == 4);
+		for (uint32_t i = 0; i < count; i++) {
+			item = weft_pool_at(&pool, i * 7 % count);
+			item->letter = item->index == straggler ? 'x' : 0;
+			if (!item->letter)
+				weft_pool_put(&pool, item);
+		}
+		cr_assert(weft_pool_trim(&pool) && weft_pool_trim(&pool) && pool.segments == 1);
+		cr_assert_null(weft_pool_at(&pool, WEFT_POOL_KEPT));
+		cr_assert_eq(((struct item *)weft_pool_at(&pool, straggler))->letter, 'x');
+	}
+	weft_pool_put(&pool, weft_pool_at(&pool, straggler));
+	cr_assert(weft_pool_trim(&pool) && !weft_pool_trim(&pool));
+	cr_assert_eq(pool.capacity, WEFT_POOL_KEPT);
+	weft_pool_fini(&pool);
+}
+
 Test(iov, scatters_slices_and_gathers_every_range)
 {
 	static const char text[] = "01234567";

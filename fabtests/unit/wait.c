@@ -60,6 +60,13 @@ bool weft_progress_arm(struct weft_link_set *set)
 	return true;
 }
 
+_Atomic uint64_t weft_progress_unparks;
+
+bool weft_progress_park(struct weft_link_set *set)
+{
+	return false;
+}
+
 static void open_all(void)
 {
 	feeder.fd = eventfd(0, EFD_NONBLOCK);
@@ -281,9 +288,23 @@ Test(triggers, fire_by_threshold_then_by_age_with_nobody_polling)
 	for (int i = 0; i < 4; i++)
 		sem_wait(&finished);
 	cr_assert(weft_triggers_pending(&counter));
-	cr_assert_eq(weft_triggers_remove(&triggers, matches_all, NULL, 5, WEFT_CANCELLED), 1);
+	cr_assert_eq(weft_triggers_remove(&triggers, NULL, matches_all, NULL, 5, WEFT_CANCELLED),
+		     1);
 	cr_assert_str_eq(history, "ABCDe");
 	cr_assert_not(weft_triggers_pending(&counter));
+}
+
+Test(triggers, fire_in_order_however_they_were_added)
+{
+	static const char labels[] = "HCKAFLBJDGEI";
+
+	for (const char *label = labels; *label; label++)
+		add_trigger(*label, (uint64_t)*label, false);
+	add_trigger('X', 'F', false);
+	counter.successes = 'Z';
+	weft_counter_changed(&counter);
+	weft_triggers_run(&triggers);
+	cr_assert_str_eq(history, "ABCDEFXGHIJKL");
 }
 
 Test(triggers, count_errors_only_if_they_ask_to)

@@ -3,6 +3,10 @@
 #include <weft/base/alloc.h>
 #include <weft/base/map.h>
 
+enum {
+	SLOTS_KEPT = 16384
+};
+
 static int grow(struct weft_map *map)
 {
 	struct weft_map larger = { .capacity = map->capacity ? 2 * map->capacity : 4,
@@ -68,8 +72,29 @@ void *weft_map_remove(struct weft_map *map, uint64_t key)
 	}
 	map->slots[hole].value = NULL;
 	map->recent.value = NULL;
-	map->count--;
+	if (!--map->count && map->capacity > SLOTS_KEPT)
+		weft_map_clear(map);
 	return value;
+}
+
+int weft_map_link(struct weft_map *map, uint64_t key, struct weft_list *node)
+{
+	struct weft_list *oldest = weft_map_get(map, key);
+
+	weft_list_init(node);
+	if (!oldest)
+		return weft_map_put(map, key, node);
+	weft_list_add_tail(oldest, node);
+	return 0;
+}
+
+void weft_map_unlink(struct weft_map *map, uint64_t key, struct weft_list *node)
+{
+	if (!weft_list_linked(node))
+		weft_map_remove(map, key);
+	else if (weft_map_get(map, key) == node)
+		weft_map_put(map, key, node->next);
+	weft_list_remove(node);
 }
 
 void weft_map_clear(struct weft_map *map)

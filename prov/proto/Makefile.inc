@@ -57,6 +57,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/cq/cq_producer.c \
 	prov/proto/cq/cq_producer.h \
 	prov/proto/cq/cq_ring.c \
+	prov/proto/cq/idle.c \
+	prov/proto/cq/idle.h \
 	prov/proto/cq/trigger.c \
 	prov/proto/cq/wait.c \
 	prov/proto/mem/cache/cache.h \
@@ -118,8 +120,11 @@ prov_libweft_la_SOURCES += \
 	prov/proto/msg/disconnect.h \
 	prov/proto/msg/held.c \
 	prov/proto/msg/held.h \
-	prov/proto/msg/match.c \
-	prov/proto/msg/match.h \
+	prov/proto/msg/match/mask.h \
+	prov/proto/msg/match/posted.c \
+	prov/proto/msg/match/posted.h \
+	prov/proto/msg/match/unmatched.c \
+	prov/proto/msg/match/unmatched.h \
 	prov/proto/msg/protocol.c \
 	prov/proto/msg/protocol.h \
 	prov/proto/msg/recv.c \

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include <weft/base/compiler.h>
+#include <weft/base/list.h>
 
 struct weft_map_slot {
 	uint64_t key;
@@ -66,10 +66,23 @@ static inline void *weft_map_get_cached(struct weft_map *map, uint64_t key)
 int weft_map_put(struct weft_map *map, uint64_t key, void *value);
 /* The same for a map that may get large, and where most keys sought are there: it is kept fuller. */
 int weft_map_put_dense(struct weft_map *map, uint64_t key, void *value);
-/* Returns what was there, or NULL. */
+/* Returns what was there, or NULL. A large map gives its memory back with its last entry. */
 void *weft_map_remove(struct weft_map *map, uint64_t key);
 /* Leaves an empty map that may be used again. */
 void weft_map_clear(struct weft_map *map);
+
+/*
+ * For a map with several nodes under a key. Its value is then the oldest of a ring that has no head.
+ * Linking can fail with -FI_ENOMEM.
+ */
+int weft_map_link(struct weft_map *map, uint64_t key, struct weft_list *node);
+void weft_map_unlink(struct weft_map *map, uint64_t key, struct weft_list *node);
+
+static inline struct weft_list *weft_ring_next(const struct weft_list *oldest,
+					       const struct weft_list *node)
+{
+	return node->next == oldest ? NULL : node->next;
+}
 
 /* The first used slot from index on, or NULL. */
 struct weft_map_slot *weft_map_scan(const struct weft_map *map, size_t index);

@@ -1,13 +1,13 @@
 /*
- * Objects of one size, recycled without malloc. The pool grows by chunks and never shrinks, so an
- * object keeps its address and index. New objects are zeroed; a free one loses its first pointer's
- * worth of bytes and keeps the rest.
+ * Objects of one size, recycled without malloc. An object keeps its address and index. New objects
+ * are zeroed; a free one loses its first pointer's worth of bytes, and keeps the rest until the pool
+ * is trimmed.
  *
  * Locking: the caller's.
  */
 #pragma once
 
-#include <weft/base/compiler.h>
+#include <weft/base/list.h>
 
 /* For an owner that wants AddressSanitizer to see a use of a free object. */
 #ifdef __SANITIZE_ADDRESS__
@@ -20,27 +20,49 @@
 #endif
 
 #define WEFT_POOL_CHUNK 64
+/* A pool keeps this many objects for good. It gets further ones in segments of as many. */
+#define WEFT_POOL_KEPT 4096
+
+/* Gives back what a burst has made its pools take. It is under the same lock as they are. */
+struct weft_trimmer {
+	struct weft_list pools; /* those with segments */
+	/* Asks for calls of weft_trimmer_run(), a fraction of a second apart, until one gives false. */
+	void (*wanted)(struct weft_trimmer *trimmer);
+};
 
 struct weft_pool {
 	void *free;
-	char **chunks;
+	uint32_t used;
+	uint32_t capacity; /* above every index */
+	char **chunks;	   /* NULL where a segment was */
 	size_t object_size;
 	size_t index_offset;
-	uint32_t capacity;
+
+	uint32_t segments;
+	uint32_t peak,
+		calm; /* the most in use since the last release, and trims at under half of it */
+	struct weft_trimmer *trimmer;
+	struct weft_list node;
 };
 
 #define WEFT_POOL_NO_INDEX SIZE_MAX
 
 /* Each object's index is stored for good in the uint32_t at index_offset. */
 void weft_pool_init(struct weft_pool *pool, size_t object_size, size_t index_offset);
-/* Frees every object, in use or not. */
+/* Frees every object, in use or not. It has no trimmer, or one that will not run again. */
 void weft_pool_fini(struct weft_pool *pool);
 bool weft_pool_grow(struct weft_pool *pool);
+/* Unmaps the unused segments once a burst is over. Returns whether any segments are left. */
+bool weft_pool_trim(struct weft_pool *pool);
+/* It may be NULL. */
+void weft_pool_set_trimmer(struct weft_pool *pool, struct weft_trimmer *trimmer);
+bool weft_trimmer_run(struct weft_trimmer *trimmer);
 
 /* For a caller that has looked at pool->free, which is the object. */
 static inline void weft_pool_take(struct weft_pool *pool, void *object)
 {
 	pool->free = *(void **)object;
+	pool->used++;
 }
 
 /* NULL when memory has run out. */
@@ -59,12 +81,13 @@ static inline void weft_pool_put(struct weft_pool *pool, void *object)
 {
 	*(void **)object = pool->free;
 	pool->free = object;
+	pool->used--;
 }
 
 /* Safe for an index from a peer: NULL when out of range. The object may be a free one. */
 static inline void *weft_pool_at(const struct weft_pool *pool, uint32_t index)
 {
-	if (index >= pool->capacity)
+	if (index >= pool->capacity || !pool->chunks[index / WEFT_POOL_CHUNK])
 		return NULL;
 	return pool->chunks[index / WEFT_POOL_CHUNK] + index % WEFT_POOL_CHUNK * pool->object_size;
 }

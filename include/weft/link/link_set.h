@@ -109,7 +109,9 @@ struct weft_progress {
 	atomic_bool unlocked_wanted; /* see weft_progress_work_unlocked() */
 	atomic_bool polled;	     /* by the application, since the service thread last checked */
 	atomic_bool automatic;	     /* the service thread moves data too */
-	atomic_bool armed;  /* the service thread waits for the links' events, not for a time */
+	atomic_bool armed;  /* the links' events are waited for, and they need no poll until then */
+	bool parked;	    /* see weft_progress_park() */
+	bool thorough;	    /* this pass must try all that waits, since no other may follow soon */
 	bool in_service;    /* the service thread is at work */
 	bool in_background; /* the service thread is at work, and the application is away */
 	bool poll_later;

@@ -21,6 +21,21 @@ unsigned int weft_progress_poll_locked(struct weft_link_set *set);
  */
 bool weft_progress_arm(struct weft_link_set *set);
 
+/*
+ * Arms the links for a poller, who then leaves the set out until weft_progress_fd() is readable, or
+ * weft_progress_unparks has changed and the set is armed no more. It takes the lock, and gives false
+ * if there is work.
+ */
+bool weft_progress_park(struct weft_link_set *set);
+extern _Atomic uint64_t weft_progress_unparks;
+void weft_progress_disarm(struct weft_link_set *set);
+
+/* It needs no lock. */
+static inline bool weft_progress_is_armed(const struct weft_link_set *set)
+{
+	return load_relaxed(&set->progress.armed);
+}
+
 /* Any thread may call this, with or without the lock. */
 void weft_progress_tick_soon(struct weft_link_set *set);
 /* Each tick forgets all such times, so whoever still needs one asks again. */
@@ -42,10 +57,8 @@ void weft_progress_work_unlocked(struct weft_link_set *set);
 /* There is work that no descriptor will announce. */
 static inline void weft_progress_wake(struct weft_link_set *set)
 {
-	if (unlikely(load_relaxed(&set->progress.armed))) {
-		store_relaxed(&set->progress.armed, false);
-		weft_task_wake(&set->progress.task, 0);
-	}
+	if (unlikely(weft_progress_is_armed(set)))
+		weft_progress_disarm(set);
 }
 
 /* While there is a backlog, each pass raises drain_backlog after it has polled the links. */

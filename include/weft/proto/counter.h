@@ -19,6 +19,9 @@ struct weft_counter {
 	/* Under the lock of wait.triggers. */
 	struct weft_list pending; /* triggers, by threshold and then by age */
 	struct weft_list node;	  /* linked while any are pending */
+	void *tree;		  /* of tsearch(): finds a new trigger's place among those */
+
+	struct weft_list due_node; /* under the due_lock of wait.triggers */
 };
 
 void weft_counter_init(struct weft_counter *counter, struct weft_triggers *triggers);

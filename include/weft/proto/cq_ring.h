@@ -70,6 +70,7 @@ struct weft_cq_ring {
 	size_t writers;				   /* under write_lock */
 	struct weft_owner_lock *const *owner_lock; /* where the one writer keeps it */
 
+	_Atomic uint64_t cancellable_end; /* what was pushed up to the last such entry */
 	_Atomic uint64_t signals;
 	struct weft_wait wait;
 };
@@ -86,6 +87,8 @@ void weft_cq_ring_leave(struct weft_cq_ring *ring);
 
 int weft_cq_ring_reserve(struct weft_cq_ring *ring, size_t count);
 void weft_cq_ring_unreserve(struct weft_cq_ring *ring, size_t count);
+/* For a producer, under its owner lock: see weft_pool_trim(). */
+bool weft_cq_ring_trim(struct weft_cq_ring *ring);
 
 /* False unless an error is first in line. Its detail becomes the caller's. */
 bool weft_cq_ring_read_error(struct weft_cq_ring *ring, struct weft_completion *completion);
@@ -118,6 +121,8 @@ WEFT_INLINE void weft_cq_ring_put(struct weft_cq_ring *ring,
 
 	ring->tail = ring->tail->next;
 	weft_completion_copy(slot, completion);
+	if (completion->error && completion->cancellable)
+		store_relaxed(&ring->cancellable_end, load_relaxed(&ring->pushed) + 1);
 	atomic_store_explicit(&ring->pushed, load_relaxed(&ring->pushed) + 1, memory_order_release);
 }
 

@@ -66,8 +66,8 @@ int weft_ep_post_triggered(struct weft_ep_state *ep, const struct weft_request *
  */
 int weft_ep_quiesce(struct weft_ep_state *ep, bool whole);
 
-/* The operation with that context ends with FI_ECANCELED, unless it has gone too far. */
-void weft_ep_cancel(struct weft_ep_state *ep, void *context);
+/* The operation with that context ends with FI_ECANCELED, unless it has gone too far. May give -FI_ENOMEM. */
+int weft_ep_cancel(struct weft_ep_state *ep, void *context);
 /* Keeps room for one report, which may be needed when memory has run out. A report uses it up. */
 int weft_ep_reserve_entry(struct weft_ep_state *ep, enum weft_side side);
 void weft_ep_unreserve_entry(struct weft_ep_state *ep, enum weft_side side);

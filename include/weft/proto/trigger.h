@@ -20,17 +20,32 @@ enum weft_trigger_result {
 	WEFT_DROPPED,
 };
 
+#define WEFT_TRIGGER_KEYS 4
+
 struct weft_trigger {
 	struct weft_list node;
+	struct weft_counter *counter;
 	uint64_t threshold;
+	uint64_t age; /* 0 if it is not in its counter's tree */
 	bool counts_errors;
+	/* The caller sets the values by which it is to be found for removal. The rest are NULL. */
+	struct weft_trigger_key {
+		const void *value;
+		struct weft_list alike;
+		struct weft_trigger *trigger;
+	} keys[WEFT_TRIGGER_KEYS];
 	/* Called once, and may free the trigger. It may post and count, but adds no trigger. */
 	void (*settle)(struct weft_trigger *trigger, enum weft_trigger_result result);
 };
 
 struct weft_triggers {
 	atomic_bool due;
+	struct weft_lock due_lock; /* a leaf */
+	struct weft_list due_counters;
+
 	struct weft_lock lock;
+	struct weft_map by_key;
+	uint64_t last_age;
 	struct weft_list counters; /* those with triggers pending */
 	bool started;
 	struct weft_task task;
@@ -55,13 +70,13 @@ void weft_triggers_fini(struct weft_triggers *triggers);
 int weft_trigger_add(struct weft_counter *counter, struct weft_trigger *trigger);
 /* Also waits for any trigger of the domain that is settling. */
 bool weft_triggers_pending(struct weft_counter *counter);
-/* Settles up to limit triggers that match, and returns their number. */
-size_t weft_triggers_remove(struct weft_triggers *triggers,
+/* Settles up to limit triggers that match, and returns their number. A key of NULL looks at all. */
+size_t weft_triggers_remove(struct weft_triggers *triggers, const void *key,
 			    bool (*match)(struct weft_trigger *trigger, const void *argument),
 			    const void *argument, size_t limit, enum weft_trigger_result result);
 
 /* Any thread may call this under any lock, while a trigger is pending. */
-void weft_triggers_set_due(struct weft_triggers *triggers);
+void weft_triggers_set_due(struct weft_counter *counter);
 /* Hold no worker's lock for these two. */
 void weft_triggers_run(struct weft_triggers *triggers);
 

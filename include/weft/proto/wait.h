@@ -28,6 +28,20 @@ struct weft_wait_source {
 	struct weft_link_set *links;
 	int fd; /* readable when it has work, once it is armed */
 	size_t attachments;
+
+	bool parked;
+	uint64_t idle_since; /* or 0 */
+	struct weft_wait_source *next_busy;
+};
+
+/* See cq/idle.h. */
+struct weft_idle {
+	struct weft_wait_source *busy;
+	bool listed; /* that list has all that are not parked, as of so many unparks */
+	uint64_t unparks;
+	size_t parked;
+	int epoll_fd; /* or -1 */
+	uint64_t check_at;
 };
 
 struct weft_wait {
@@ -55,6 +69,8 @@ struct weft_wait {
 	int epoll_fd;
 	struct weft_waiter *public_waiter;
 	uint64_t seen;
+
+	struct weft_idle idle;
 
 	/* A set has the sources of all its members, and hears their news. */
 	struct weft_wait *set;

@@ -117,7 +117,7 @@ static ssize_t ep_cancel(struct fid *fid, void *user_context)
 		return 0;
 	found = context->rxq ? weft_rxq_cancel(context->rxq, user_context) : 0;
 	if (!found && context->state)
-		weft_ep_cancel(context->state, user_context);
+		found = weft_ep_cancel(context->state, user_context);
 	return found < 0 ? found : 0;
 }
 

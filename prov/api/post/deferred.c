@@ -119,6 +119,10 @@ static int start(struct deferred *deferred, struct weft_domain *domain, struct f
 	deferred->trigger.counts_errors = deferred->work;
 	deferred->trigger.settle = settle;
 	deferred->awaited = own_cntr(domain, awaited);
+	deferred->trigger.keys[0].value = deferred->work;
+	deferred->trigger.keys[1].value = deferred->work ? awaited : NULL;
+	deferred->trigger.keys[2].value = deferred->context;
+	deferred->trigger.keys[3].value = deferred->context ? user_context_of(deferred) : NULL;
 	if (deferred->counted)
 		deferred->counted->users++;
 	if (deferred->awaited)
@@ -218,8 +222,8 @@ bool weft_deferred_cancel(struct weft_context *context, void *user_context)
 {
 	struct cancellation cancellation = { context, user_context };
 
-	return weft_triggers_remove(&context->domain->triggers, is_cancelled, &cancellation, 1,
-				    WEFT_CANCELLED);
+	return weft_triggers_remove(&context->domain->triggers, user_context, is_cancelled,
+				    &cancellation, 1, WEFT_CANCELLED);
 }
 
 static bool is_for_context(struct weft_trigger *trigger, const void *context)
@@ -229,7 +233,7 @@ static bool is_for_context(struct weft_trigger *trigger, const void *context)
 
 void weft_deferred_drop(struct weft_context *context)
 {
-	weft_triggers_remove(&context->domain->triggers, is_for_context, context, SIZE_MAX,
+	weft_triggers_remove(&context->domain->triggers, context, is_for_context, context, SIZE_MAX,
 			     WEFT_DROPPED);
 }
 
@@ -331,7 +335,7 @@ int weft_work_cancel(struct weft_domain *domain, const struct fi_deferred_work *
 {
 	if (!work)
 		return -FI_EINVAL;
-	if (!weft_triggers_remove(&domain->triggers, is_work, work, 1, WEFT_DROPPED))
+	if (!weft_triggers_remove(&domain->triggers, work, is_work, work, 1, WEFT_DROPPED))
 		return -FI_ENOENT;
 	return 0;
 }
@@ -345,7 +349,9 @@ static bool is_work_awaiting(struct weft_trigger *trigger, const void *cntr)
 
 int weft_work_flush(struct weft_domain *domain, const struct fi_deferred_work *work)
 {
-	weft_triggers_remove(&domain->triggers, is_work_awaiting,
-			     work ? work->triggering_cntr : NULL, SIZE_MAX, WEFT_DROPPED);
+	const struct fid_cntr *awaited = work ? work->triggering_cntr : NULL;
+
+	weft_triggers_remove(&domain->triggers, awaited, is_work_awaiting, awaited, SIZE_MAX,
+			     WEFT_DROPPED);
 	return 0;
 }

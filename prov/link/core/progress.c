@@ -28,6 +28,23 @@ enum {
 	HANDSHAKE_POLLS = 64,
 };
 
+_Atomic uint64_t weft_progress_unparks;
+
+static void unpark(struct weft_link_set *set)
+{
+	if (set->progress.parked)
+		atomic_fetch_add(&weft_progress_unparks, 1);
+	set->progress.parked = false;
+}
+
+void weft_progress_disarm(struct weft_link_set *set)
+{
+	store_relaxed(&set->progress.armed, false);
+	unpark(set);
+	if (load_relaxed(&set->progress.automatic))
+		weft_task_wake(&set->progress.task, 0);
+}
+
 void weft_progress_tick_soon(struct weft_link_set *set)
 {
 	atomic_store(&set->progress.tick_wanted, true);
@@ -141,7 +158,12 @@ WEFT_INLINE unsigned int make_pass(struct weft_link_set *set)
 
 unsigned int weft_progress_pass(struct weft_link_set *set)
 {
-	return make_pass(set);
+	unsigned int work;
+
+	set->progress.thorough = true;
+	work = make_pass(set);
+	set->progress.thorough = false;
+	return work;
 }
 
 static void arm_links(struct weft_link_set *set, bool urgent_only)
@@ -230,6 +252,34 @@ unsigned int weft_progress_poll(struct weft_link_set *set)
 	return end_poll(set, work);
 }
 
+static bool arm_and_look(struct weft_link_set *set)
+{
+	bool idle;
+
+	arm_links(set, false);
+	idle = !weft_progress_pass(set) && !load_relaxed(&set->progress.unlocked_wanted);
+	if (!idle)
+		weft_progress_wake(set);
+	return idle;
+}
+
+/* A poller advances handshakes, and gives a backlog its chance, sooner than events would. */
+bool weft_progress_park(struct weft_link_set *set)
+{
+	bool idle;
+
+	if (!atomic_load(&set->progress.started) || !weft_owner_try_enter(set->lock))
+		return false;
+	idle = !may_need_tick(set) && !set->progress.has_backlog && arm_and_look(set);
+	if (idle) {
+		weft_count(set->stats, parks);
+		set->progress.parked = true;
+		store_relaxed(&set->progress.armed, true);
+	}
+	weft_owner_exit(set->lock);
+	return idle;
+}
+
 bool weft_progress_arm(struct weft_link_set *set)
 {
 	bool idle;
@@ -242,10 +292,7 @@ bool weft_progress_arm(struct weft_link_set *set)
 	if (!atomic_load(&set->progress.started))
 		return true;
 	weft_owner_enter(set->lock);
-	arm_links(set, false);
-	idle = !weft_progress_pass(set) && !load_relaxed(&set->progress.unlocked_wanted);
-	if (!idle)
-		weft_progress_wake(set);
+	idle = arm_and_look(set);
 	weft_owner_exit(set->lock);
 	return idle;
 }
@@ -313,6 +360,8 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 		if (takes_over && !take_over(set))
 			next = 0;
 		set->progress.in_service = set->progress.in_background = false;
+		if (!load_relaxed(&set->progress.armed))
+			unpark(set);
 		if (load_relaxed(&set->progress.unlocked_wanted) && work_unlocked(set, false))
 			return 0;
 		weft_outsider_exit(set->lock);

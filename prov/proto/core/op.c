@@ -8,6 +8,17 @@ struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id)
 	return weft_op_awaits(op, peer) ? op : NULL;
 }
 
+void weft_op_list_context(struct weft_op *op)
+{
+	struct weft_worker *worker = weft_worker_of(op->peer);
+	uintptr_t context = (uintptr_t)op->request.context;
+
+	if (context && weft_map_link(&worker->ops_by_context, context, &op->by_context)) {
+		op->by_context.next = NULL;
+		worker->lists_contexts = false;
+	}
+}
+
 void weft_op_release_buffers(struct weft_op *op)
 {
 	struct weft_worker *worker = weft_worker_of(op->peer);
@@ -28,6 +39,11 @@ static inline void put(struct weft_op *op)
 	if (!op->is.get)
 		weft_op_park(op);
 	op->done = NULL;
+	if (unlikely(op->by_context.next)) {
+		weft_map_unlink(&weft_worker_of(op->peer)->ops_by_context,
+				(uintptr_t)op->request.context, &op->by_context);
+		op->by_context.next = NULL;
+	}
 	weft_op_put(op, op->peer);
 }
 

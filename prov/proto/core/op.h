@@ -56,10 +56,11 @@ struct weft_op {
 		struct weft_rma_op_flags rma;
 	} is;
 
-	/* These two are empty while it is free. */
+	/* These three are empty while it is free. */
 	void (*done)(struct weft_op *op,
 		     struct weft_error error); /* in place of the usual report */
 	char *inject_copy;
+	struct weft_list by_context;
 
 	struct weft_request request;
 	union {
@@ -88,6 +89,8 @@ enum weft_step {
 
 /* The peer's operation that waits for a reply under that id, or NULL. */
 struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id);
+/* Lets a cancel find it. Without memory, the worker has to list all of them again. */
+void weft_op_list_context(struct weft_op *op);
 /* Reports it and frees it. */
 void weft_op_finish(struct weft_op *op, struct weft_error error);
 /* The same with no report. */

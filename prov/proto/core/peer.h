@@ -43,6 +43,7 @@ struct weft_peer_active {
 	struct weft_list ctrl; /* see ctrl_queue.h */
 
 	struct weft_list node, backlog; /* in the worker's lists */
+	uint64_t blocked_since;		/* in a long backlog; or 0 */
 	struct weft_rma_active rma;
 	struct weft_msg_active msg;
 	struct weft_atomic_active atomic;
@@ -132,6 +133,9 @@ static inline void weft_peer_add_backlog(struct weft_peer *peer)
 	weft_progress_set_backlog(peer->channel.set, true);
 	if (!weft_list_linked(&peer->active->backlog))
 		weft_list_add_tail(&weft_worker_of(peer)->backlog, &peer->active->backlog);
+	else if (unlikely(peer->active->blocked_since))
+		weft_worker_of(peer)->stalled_due = 0;
+	peer->active->blocked_since = 0;
 }
 
 static inline bool weft_peer_send(struct weft_peer *peer, const void *hdr, size_t hdr_length,

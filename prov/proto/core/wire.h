@@ -52,6 +52,8 @@ enum weft_hdr_flags {
 	WEFT_READABLE = 1 << 5,	 /* by the NIC, or by a neighbour */
 	WEFT_NO_CREDIT = 1 << 6, /* it would have been eager, given credit */
 	WEFT_MATCHED = 1 << 7,	 /* never sent: it is place, and has the id of its get */
+	/* Payloads. */
+	WEFT_PAID = 1 << 0, /* with credit, as an eager message is */
 	/* Revocations. */
 	WEFT_EVERY_KEY = 1 << 0,
 	WEFT_NOW_COUNTED = 1 << 1, /* the region stays, and has got a counter */

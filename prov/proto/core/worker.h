@@ -69,8 +69,14 @@ struct weft_worker {
 	struct weft_rxq *own_rxq;
 
 	struct weft_pool ops, inject_copies, ctrl, peers, active_pool;
+	struct weft_trimmer trimmer;
+	struct weft_map ops_by_context; /* see worker/cancel.c */
+	bool lists_contexts;
 	size_t injects_pending;	  /* unfinished, and not gone at once */
 	struct weft_list backlog; /* the active peers that have something to send */
+	/* Those of them that have long been blocked are here instead: see worker/schedule.c. */
+	struct weft_list stalled;
+	uint64_t stalled_due;
 	struct weft_list active_peers;
 	size_t active_count, next_sweep; /* unused states are looked for once that many are out */
 	struct weft_gaps gaps;

@@ -19,6 +19,7 @@ void weft_counter_init(struct weft_counter *counter, struct weft_triggers *trigg
 	counter->wait.triggers = triggers;
 	weft_list_init(&counter->pending);
 	weft_list_init(&counter->node);
+	weft_list_init(&counter->due_node);
 }
 
 void weft_counter_fini(struct weft_counter *counter)
@@ -32,7 +33,7 @@ void weft_counter_changed(struct weft_counter *counter)
 	uint64_t threshold = atomic_load(&counter->next_threshold);
 
 	if (unlikely(threshold != WEFT_NO_THRESHOLD) && weft_counter_total(counter) >= threshold)
-		weft_triggers_set_due(counter->wait.triggers);
+		weft_triggers_set_due(counter);
 	weft_wait_wake(&counter->wait);
 }
 

@@ -100,6 +100,29 @@ static void shrink(struct weft_cq_ring *ring)
 	weft_pool_put(&ring->entries, entry);
 }
 
+/* Returns the size that the circle needs for so many further entries. */
+static size_t shrink_for(struct weft_cq_ring *ring, size_t count)
+{
+	size_t needed = ring->promised + count + 1 -
+			atomic_load_explicit(&ring->taken, memory_order_acquire);
+
+	while (ring->size > needed + SPARE_MAX)
+		shrink(ring);
+	return needed;
+}
+
+bool weft_cq_ring_trim(struct weft_cq_ring *ring)
+{
+	bool again;
+
+	weft_lock(&ring->write_lock);
+	if (ring->entries.segments)
+		shrink_for(ring, 0);
+	again = weft_pool_trim(&ring->entries);
+	weft_unlock(&ring->write_lock);
+	return again;
+}
+
 int weft_cq_ring_reserve(struct weft_cq_ring *ring, size_t count)
 {
 	size_t needed;
@@ -108,10 +131,7 @@ int weft_cq_ring_reserve(struct weft_cq_ring *ring, size_t count)
 	if (count > RESERVED_MAX)
 		return -FI_ENOMEM;
 	weft_lock(&ring->write_lock);
-	needed = ring->promised + count + 1 -
-		 atomic_load_explicit(&ring->taken, memory_order_acquire);
-	while (ring->size > needed + SPARE_MAX)
-		shrink(ring);
+	needed = shrink_for(ring, count);
 	while (ring->size < needed && grow(ring))
 		;
 	fits = ring->size >= needed;
@@ -174,6 +194,8 @@ bool weft_cq_ring_cancel(struct weft_cq_ring *ring, const void *context)
 	struct weft_cq_slot *entry = NULL;
 	bool found = false;
 
+	if (load_relaxed(&ring->cancellable_end) <= load_relaxed(&ring->taken))
+		return false;
 	weft_lock(&ring->read_lock);
 	for (size_t left = weft_cq_ring_length(ring); left && !found; left--) {
 		entry = entry ? entry->next : ring->head;

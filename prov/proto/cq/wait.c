@@ -6,7 +6,7 @@
 #include <unistd.h>
 #include <weft/base/alloc.h>
 #include <weft/base/poller.h>
-#include <weft/proto/wait.h>
+#include "idle.h"
 
 /* About what a sleep and a wake-up cost together. */
 #define SPIN_TIME (40 * WEFT_MICROSECOND)
@@ -103,6 +103,7 @@ void weft_wait_init(struct weft_wait *wait, bool (*has_news)(struct weft_wait *,
 	*wait = (struct weft_wait){
 		.has_news = has_news ? has_news : members_have_news,
 		.epoll_fd = -1,
+		.idle.epoll_fd = -1,
 	};
 	weft_list_init(&wait->armed_waiters);
 	weft_list_init(&wait->spare);
@@ -134,6 +135,8 @@ void weft_wait_fini(struct weft_wait *wait)
 	}
 	while ((waiter = weft_list_pop(&wait->spare, struct weft_waiter, node)))
 		waiter_close(waiter);
+	if (wait->idle.epoll_fd >= 0)
+		close(wait->idle.epoll_fd);
 	free(wait->sources);
 }
 
@@ -172,6 +175,7 @@ static int new_source(struct weft_wait *wait, struct weft_link_set *links, int f
 	int err;
 
 	stop_walker(wait);
+	weft_idle_change(wait, NULL);
 	sources = weft_reallocarray(wait->sources, wait->source_count + 1, sizeof(*sources));
 	if (!sources)
 		return -FI_ENOMEM;
@@ -179,7 +183,8 @@ static int new_source(struct weft_wait *wait, struct weft_link_set *links, int f
 	err = wait->public_waiter ? publish(wait, fd) : 0;
 	if (err)
 		return err;
-	sources[wait->source_count++] = (struct weft_wait_source){ links, fd, 1 };
+	sources[wait->source_count++] =
+		(struct weft_wait_source){ .links = links, .fd = fd, .attachments = 1 };
 	/* Sleepers have to arm it. */
 	signal_waiters(wait);
 	return 0;
@@ -208,6 +213,7 @@ static void drop_source(struct weft_wait *wait, struct weft_link_set *links)
 	source = find_source(wait, links);
 	if (source && !--source->attachments) {
 		stop_walker(wait);
+		weft_idle_change(wait, source);
 		if (wait->public_waiter)
 			epoll_ctl(wait->epoll_fd, EPOLL_CTL_DEL, source->fd, NULL);
 		*source = wait->sources[--wait->source_count];
@@ -236,8 +242,12 @@ void weft_wait_detach(struct weft_wait *wait, struct weft_link_set *links)
 		drop_source(wait->set, links);
 }
 
-static void walk(const struct weft_wait *wait)
+static void walk(struct weft_wait *wait)
 {
+	if (wait->source_count > WEFT_SOURCES_POLLED) {
+		weft_idle_walk(wait);
+		return;
+	}
 	for (size_t i = 0; i < wait->source_count; i++)
 		weft_progress_poll(wait->sources[i].links);
 }

@@ -44,31 +44,56 @@ static bool is_file(const struct stat *status, const struct weft_file *file)
 	       status->st_ino == file->inode;
 }
 
-/* None if the program has a lease on the file: a neighbour's opening would break that, with SIGIO. */
+struct descriptor_search {
+	const struct weft_file *file;
+	int found;
+};
+
+/*
+ * Returns whether the search is over. It finds none if the program has a lease on the file: a
+ * neighbour's opening would break that, with SIGIO. While one descriptor can write, no other has one.
+ */
+static bool try_descriptor(struct descriptor_search *search, int fd)
+{
+	struct stat status;
+	int lease;
+
+	if (fstat(fd, &status) || !is_file(&status, search->file))
+		return false;
+	lease = fcntl(fd, F_GETLEASE);
+	search->found = lease == F_RDLCK || lease == F_WRLCK ? -1 : fd;
+	return search->found < 0 || (fcntl(fd, F_GETFL) & O_ACCMODE) == O_RDWR;
+}
+
+/* Programs mostly open such a file among their first or their latest. */
+static bool try_numbers_below(struct descriptor_search *search, int lowest_free)
+{
+	for (int i = 0; i < lowest_free; i++) {
+		if (try_descriptor(search, i % 2 ? i / 2 : lowest_free - 1 - i / 2))
+			return true;
+	}
+	return false;
+}
+
 static int find_descriptor(const struct weft_file *file)
 {
+	struct descriptor_search search = { file, -1 };
 	DIR *descriptors = opendir("/proc/self/fd");
 	const struct dirent *entry;
-	struct stat status;
-	bool leased = false;
-	int found = -1;
+	bool done;
 
 	if (!descriptors) {
 		weft_limit_check_errno();
 		return -1;
 	}
-	while (!leased && (entry = readdir(descriptors))) {
-		int lease;
+	done = try_numbers_below(&search, dirfd(descriptors));
+	while (!done && (entry = readdir(descriptors))) {
+		int fd = (int)strtol(entry->d_name, NULL, 10);
 
-		if (fstatat(dirfd(descriptors), entry->d_name, &status, 0) ||
-		    !is_file(&status, file))
-			continue;
-		found = (int)strtol(entry->d_name, NULL, 10);
-		lease = fcntl(found, F_GETLEASE);
-		leased = lease == F_RDLCK || lease == F_WRLCK;
+		done = fd > dirfd(descriptors) && try_descriptor(&search, fd);
 	}
 	closedir(descriptors);
-	return leased ? -1 : found;
+	return search.found;
 }
 
 static bool continues(const struct weft_vma *vma, const struct weft_file *file, uint64_t offset)
@@ -84,10 +109,8 @@ bool weft_peer_map_locate(const void *base, size_t length, struct weft_file *fil
 	struct weft_vma vma;
 
 	weft_vma_open(&reader);
-	while (next - start < length && weft_vma_next(&reader, &vma)) {
-		if (vma.end <= next)
-			continue;
-		if (next == start && vma.start <= start && vma.shared)
+	while (next - start < length && weft_vma_next_shared(&reader, next, &vma)) {
+		if (next == start && vma.start <= start)
 			*file = (struct weft_file){ .device = vma.device,
 						    .inode = vma.inode,
 						    .mark = mark_of(vma.path),
@@ -210,7 +233,8 @@ static bool find_pages(const struct weft_file_map *file_map, struct weft_vma *vm
 	bool found = false;
 
 	weft_vma_open(&reader);
-	while (!found && weft_vma_next(&reader, vma)) {
+	for (uintptr_t from = (uintptr_t)file_map->pages;
+	     !found && weft_vma_next_shared(&reader, from, vma); from = vma->end) {
 		uintptr_t address = vma->start + (file_map->file.offset - vma->offset);
 
 		found = (!file_map->pages || (uintptr_t)file_map->pages == address) &&

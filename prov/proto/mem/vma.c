@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <limits.h>
 #include <linux/futex.h>
 #include <stdlib.h>
 #include <string.h>
@@ -29,7 +30,8 @@ struct area_query {
 	uint64_t start, end, rights;
 	uint64_t page_size, offset, inode;
 	uint32_t major, minor;
-	uint64_t unused[3];
+	uint32_t name_size, build_id_size;
+	uint64_t name, build_id;
 };
 
 #define AREA_QUERY _IOWR('f', 17, struct area_query)
@@ -38,6 +40,7 @@ enum {
 	AREA_READABLE = 1 << 0,
 	AREA_WRITABLE = 1 << 1,
 	AREA_SHARED = 1 << 3,
+	AREA_OR_NEXT = 1 << 4,
 };
 
 void weft_vma_open(struct weft_vma_reader *reader)
@@ -70,32 +73,63 @@ bool weft_vma_next(struct weft_vma_reader *reader, struct weft_vma *vma)
 void weft_vma_close(struct weft_vma_reader *reader)
 {
 	free(reader->line);
+	free(reader->name);
 	if (reader->file)
 		fclose(reader->file);
 }
 
-/* Reading the list up to there takes ten times as long as the query, or more. */
+/*
+ * Reading the list up to there takes ten times as long as the query, or more. Gives 0, ENOENT if
+ * there is none, or another number if the list has to be read.
+ */
+static int query_area(struct weft_vma_reader *reader, struct area_query *query,
+		      struct weft_vma *vma)
+{
+	if (!reader->file || reader->line)
+		return ENOTTY;
+	query->size = sizeof(*query);
+	if (ioctl(fileno(reader->file), AREA_QUERY, query))
+		return errno;
+	*vma = (struct weft_vma){ .start = query->start,
+				  .end = query->end,
+				  .readable = query->rights & AREA_READABLE,
+				  .writable = query->rights & AREA_WRITABLE,
+				  .shared = query->rights & AREA_SHARED,
+				  .offset = query->offset,
+				  .device = makedev(query->major, query->minor),
+				  .inode = query->inode,
+				  .path = query->name_size ? reader->name : "" };
+	return 0;
+}
+
 bool weft_vma_find(struct weft_vma_reader *reader, uintptr_t address, struct weft_vma *vma)
 {
-	struct area_query query = { .size = sizeof(query), .address = address };
+	int err = query_area(reader, &(struct area_query){ .address = address }, vma);
 
-	if (reader->file && !reader->line) {
-		if (!ioctl(fileno(reader->file), AREA_QUERY, &query)) {
-			*vma = (struct weft_vma){ .start = query.start,
-						  .end = query.end,
-						  .readable = query.rights & AREA_READABLE,
-						  .writable = query.rights & AREA_WRITABLE,
-						  .shared = query.rights & AREA_SHARED,
-						  .device = makedev(query.major, query.minor),
-						  .inode = query.inode };
-			return true;
-		}
-		if (errno == ENOENT)
-			return false;
-	}
+	if (!err || err == ENOENT)
+		return !err;
 	while (weft_vma_next(reader, vma)) {
 		if (vma->end > address)
 			return vma->start <= address;
+	}
+	return false;
+}
+
+bool weft_vma_next_shared(struct weft_vma_reader *reader, uintptr_t address, struct weft_vma *vma)
+{
+	struct area_query query = { .flags = AREA_SHARED | AREA_OR_NEXT,
+				    .address = address,
+				    .name_size = PATH_MAX };
+	int err;
+
+	reader->name = reader->name ?: calloc(1, PATH_MAX);
+	query.name = (uintptr_t)reader->name;
+	err = reader->name ? query_area(reader, &query, vma) : ENOMEM;
+	if (!err || err == ENOENT)
+		return !err;
+	while (weft_vma_next(reader, vma)) {
+		if (vma->end > address && vma->shared)
+			return true;
 	}
 	return false;
 }

@@ -18,12 +18,15 @@ struct weft_vma_reader {
 	FILE *file;
 	char *line;
 	size_t size;
+	char *name; /* from malloc, once a query has needed it */
 };
 
 void weft_vma_open(struct weft_vma_reader *reader);
 bool weft_vma_next(struct weft_vma_reader *reader, struct weft_vma *vma);
-/* The one that holds an address, without its offset and path; false for a hole. Addresses must rise. */
+/* The one that holds an address, without its path; false for a hole. Addresses must rise. */
 bool weft_vma_find(struct weft_vma_reader *reader, uintptr_t address, struct weft_vma *vma);
+/* The first shared one that ends after the address, with its path. Addresses must rise. */
+bool weft_vma_next_shared(struct weft_vma_reader *reader, uintptr_t address, struct weft_vma *vma);
 void weft_vma_close(struct weft_vma_reader *reader);
 
 enum weft_vma_kind {

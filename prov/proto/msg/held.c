@@ -8,6 +8,8 @@
 /* For each RTS that waits: how long the peer may take none of them before more are let out. */
 #define STALL_TIME WEFT_MICROSECOND
 #define HAND_OVER_TIME WEFT_SECOND
+/* The sends that are looked at for each payload that the peer asks for. */
+#define PUSHED_MAX 256
 
 uint32_t weft_held_add(struct weft_op *op)
 {
@@ -28,7 +30,7 @@ uint32_t weft_held_add(struct weft_op *op)
 		return 0;
 	}
 	held->length = (uint16_t)request->length;
-	held->handed_over = false;
+	held->pushed = held->handed_over = false;
 	held->uncounted = weft_held_counts_late(request);
 	weft_buffers_read(held->bytes, &request->source, 0, request->length);
 	peer->active->msg.rndv_count++;
@@ -60,6 +62,57 @@ bool weft_held_finish(struct weft_peer *peer, uint32_t id)
 	if (received || !peer->active->msg.rndv_count)
 		weft_held_note_progress(peer->active);
 	return true;
+}
+
+static bool push(struct weft_peer *peer, uint32_t id, const struct iovec *pieces, size_t count,
+		 size_t length)
+{
+	struct weft_hdr hdr = { .type = WEFT_TYPE_PAYLOAD, .flags = WEFT_PAID, .id = id };
+
+	if (weft_credit_cost(length) > peer->msg.credit || !weft_may_go_eager(peer, length) ||
+	    !weft_peer_send(peer, &hdr, sizeof(hdr), pieces, count, length, 0))
+		return false;
+	peer->msg.credit -= weft_credit_cost(length);
+	weft_count(weft_peer_stats(peer), sends_pushed);
+	return true;
+}
+
+static bool push_held(struct weft_peer *peer, uint32_t id)
+{
+	struct weft_held *held = weft_map_get(&peer->active->msg.held, id);
+
+	if (!held || held->pushed || held->handed_over)
+		return true;
+	held->pushed =
+		push(peer, id, &(struct iovec){ held->bytes, held->length }, 1, held->length);
+	return held->pushed;
+}
+
+/* It completes when its payload has arrived, which its level must allow. */
+static bool push_op(struct weft_op *op)
+{
+	const struct weft_request *request = &op->request;
+
+	if (!op->is.msg.lacked_credit || op->is.msg.streamed || op->is.msg.cancelling ||
+	    op->is.msg.abandoned || request->flags & FI_MATCH_COMPLETE)
+		return true;
+	op->is.msg.streamed = push(op->peer, op->id, weft_buffers_pieces(&request->source),
+				   request->source.count, request->length);
+	return op->is.msg.streamed;
+}
+
+void weft_held_push_after(struct weft_peer *peer, uint32_t id, struct weft_op *op)
+{
+	bool has_room = !op || op->is.msg.lacked_credit;
+
+	for (uint32_t i = 1; i <= PUSHED_MAX && has_room; i++) {
+		if (!op)
+			has_room = push_held(peer, WEFT_HELD_ID | (id + i));
+		else if ((op = weft_list_next(&peer->active->awaiting, op, node)))
+			has_room = push_op(op);
+		else
+			break;
+	}
 }
 
 static bool has_stalled(struct weft_peer_active *active, uint64_t time)
@@ -103,15 +156,23 @@ void weft_payload_arrived(struct weft_peer *peer, const void *message, size_t le
 {
 	struct weft_hdr hdr;
 	struct weft_unexpected *msg;
+	bool paid;
 
 	weft_read_once(&hdr, message, sizeof(hdr));
 	length -= sizeof(hdr);
+	paid = hdr.flags & WEFT_PAID;
+	if (paid ? weft_credit_cost(length) > peer->msg.granted : length > WEFT_INJECT_MAX) {
+		weft_peer_reject(peer);
+		return;
+	}
+	if (paid)
+		weft_credit_spend(peer, weft_credit_cost(length));
 	msg = weft_unexpected_find_rts(peer, hdr.id);
 	if (!msg)
 		return;
-	if (msg->outside || msg->rts_length != length || length > WEFT_INJECT_MAX)
+	if (weft_unexpected_rts_length(msg) != length)
 		weft_peer_reject(peer);
-	else if (weft_unexpected_fill(peer, msg, (const char *)message + sizeof(hdr), length))
+	else if (weft_unexpected_fill(peer, msg, (const char *)message + sizeof(hdr), length, paid))
 		weft_reply_done(peer, hdr.id, WEFT_OK);
 	else
 		weft_peer_out_of_memory(peer);

@@ -15,7 +15,7 @@
 /* Ownership: its peer's, by the RTS's id. */
 struct weft_held {
 	uint16_t length;
-	bool handed_over, uncounted;
+	bool pushed, handed_over, uncounted;
 	char bytes[];
 };
 
@@ -34,6 +34,11 @@ uint32_t weft_held_add(struct weft_op *op);
 void weft_held_remove(struct weft_peer *peer, uint32_t id);
 /* The peer has answered that RTS. False if there is none. */
 bool weft_held_finish(struct weft_peer *peer, uint32_t id);
+/*
+ * The peer has asked for that held payload, or that operation's. It will likely want those that follow,
+ * so they are sent now, as far as credit allows.
+ */
+void weft_held_push_after(struct weft_peer *peer, uint32_t id, struct weft_op *op);
 /* For a close: once the peer has stopped receiving, sends it what is held, past its limit. */
 void weft_held_hand_over(struct weft_peer *peer);
 void weft_payload_arrived(struct weft_peer *peer, const void *message, size_t length);

@@ -48,7 +48,7 @@ static inline bool arrive(struct weft_peer *peer, struct weft_arrival *arrival)
 	}
 	matcher = note_sender(peer, arrival);
 	posted = weft_posted_find(matcher, arrival->source, arrival->rts.eager.tag);
-	if (!posted && unlikely(rxq->unexpected.count >= WEFT_RX_SIZE_MAX)) {
+	if (!posted && unlikely(rxq->unexpected.records.used >= WEFT_RX_SIZE_MAX)) {
 		weft_channel_fail(&peer->channel, FI_ENOSPC,
 				  "too many messages wait for a receive");
 		return false;

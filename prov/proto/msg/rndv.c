@@ -99,6 +99,7 @@ enum weft_step weft_rndv_send(struct weft_op *op, bool lacks_credit)
 		return WEFT_STEP_BLOCKED;
 	op->done = weft_send_done;
 	op->is.msg.rndv = true;
+	op->is.msg.lacked_credit = lacks_credit;
 	op->peer->active->msg.rndv_count++;
 	weft_op_park(op);
 	return weft_op_leave(op);
@@ -134,9 +135,12 @@ static enum weft_step stream_held(struct weft_peer *peer, struct weft_stream *st
 
 static void answer_get(struct weft_peer *peer, const struct weft_get *get, struct weft_op *op)
 {
-	struct weft_stream *stream = weft_stream_open(peer, get->hdr.id, get->offset, get->end,
-						      op ? stream_payload : stream_held);
+	struct weft_stream *stream;
 
+	/* These go first, so that they are there when the receiver's program asks for them. */
+	weft_held_push_after(peer, get->rts_id, op);
+	stream = weft_stream_open(peer, get->hdr.id, get->offset, get->end,
+				  op ? stream_payload : stream_held);
 	if (op) {
 		weft_cancel_stop(op);
 		op->is.msg.streamed = true;
@@ -282,6 +286,9 @@ static enum weft_step step_get(struct weft_op *op)
 	}
 	if (op->is.path == WEFT_PATH_NIC)
 		return weft_nic_emit(op);
+	/* With credit, the sender brings further payloads too. */
+	if (op->msg.rts.flags & WEFT_NO_CREDIT && peer->msg.granted <= peer->msg.grant_window / 2)
+		weft_credit_top_up(peer);
 	if (!weft_peer_send(peer, &get, sizeof(get), NULL, 0, 0, 0))
 		return WEFT_STEP_BLOCKED;
 	op->sent = op->request.length;

@@ -1,4 +1,5 @@
 #include <weft/base/alloc.h>
+#include <weft/base/random.h>
 #include "aliases.h"
 #include "deliver.h"
 #include "recv_complete.h"
@@ -9,15 +10,20 @@ static const struct weft_error cancelled = { FI_ECANCELED, NULL };
 
 int weft_rxq_open(struct weft_rxq **opened)
 {
-	struct weft_rxq *rxq = weft_alloc_lines(sizeof(*rxq));
+	struct weft_rxq *rxq;
+	uint64_t seed;
+	int err = weft_random_id(&seed);
 
+	if (err)
+		return err;
+	rxq = weft_alloc_lines(sizeof(*rxq));
 	if (!rxq)
 		return -FI_ENOMEM;
 	*rxq = (struct weft_rxq){ .lock = &rxq->own_lock };
 	for (size_t i = 0; i < ARRAY_SIZE(rxq->matchers); i++)
-		weft_matcher_init(&rxq->matchers[i]);
+		weft_matcher_init(&rxq->matchers[i], seed);
 	weft_pool_init(&rxq->receives, sizeof(struct weft_recv), WEFT_POOL_NO_INDEX);
-	weft_unexpected_queue_init(&rxq->unexpected);
+	weft_unexpected_queue_init(&rxq->unexpected, seed);
 	weft_list_init(&rxq->eps);
 	*opened = rxq;
 	return 0;
@@ -26,23 +32,36 @@ int weft_rxq_open(struct weft_rxq **opened)
 void weft_rxq_close(struct weft_rxq *rxq)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(rxq->matchers); i++)
-		weft_matcher_fini(&rxq->matchers[i]);
+		weft_matcher_unindex(&rxq->matchers[i]);
 	weft_pool_fini(&rxq->receives);
 	weft_unexpected_queue_fini(&rxq->unexpected);
 	weft_map_clear(&rxq->aliases);
 	free(rxq);
 }
 
+/* Any of its workers will do, since they all have its lock. */
+static void choose_trimmer(struct weft_rxq *rxq)
+{
+	struct weft_ep_state *ep = weft_list_first(&rxq->eps, struct weft_ep_state, rxq_node);
+	struct weft_trimmer *trimmer = ep ? &ep->worker->trimmer : NULL;
+
+	weft_pool_set_trimmer(&rxq->receives, trimmer);
+	weft_pool_set_trimmer(&rxq->unexpected.records, trimmer);
+	weft_pool_set_trimmer(&rxq->unexpected.bodies, trimmer);
+}
+
 void weft_rxq_join(struct weft_rxq *rxq, struct weft_ep_state *ep)
 {
 	ep->rxq = rxq;
 	weft_list_add_tail(&rxq->eps, &ep->rxq_node);
+	choose_trimmer(rxq);
 }
 
 void weft_rxq_leave(struct weft_ep_state *ep)
 {
 	weft_unexpected_drop_ep(&ep->rxq->unexpected, ep);
 	weft_list_remove(&ep->rxq_node);
+	choose_trimmer(ep->rxq);
 	weft_aliases_ep_left(ep->rxq);
 }
 
@@ -100,11 +119,11 @@ WEFT_INLINE void enlist(struct weft_rxq *rxq, struct weft_matcher *matcher,
 			struct weft_recv *receive, const struct weft_recv_request *request)
 {
 	weft_pool_take(&rxq->receives, receive);
-	rxq->receive_count++;
 	receive->rxq = rxq;
 	receive->posted.source = request->source;
 	receive->posted.tag = request->tag;
 	receive->posted.ignore = request->ignore;
+	receive->posted.context = request->context;
 	receive->used = 0;
 	receive->gets = 0;
 	receive->retired = false;
@@ -116,7 +135,7 @@ WEFT_INLINE void enlist(struct weft_rxq *rxq, struct weft_matcher *matcher,
 static int add_receive(struct weft_rxq *rxq, const struct weft_recv_request *request,
 		       struct weft_recv **added)
 {
-	if (unlikely(rxq->receive_count >= WEFT_RX_SIZE_MAX))
+	if (unlikely(rxq->receives.used >= WEFT_RX_SIZE_MAX))
 		return -FI_EAGAIN;
 	if (unlikely(!rxq->receives.free) && !weft_pool_grow(&rxq->receives))
 		return -FI_ENOMEM;
@@ -268,7 +287,7 @@ int weft_rxq_post(struct weft_rxq *rxq, const struct weft_recv_request *request)
 	if (unlikely(request->flags & (FI_PEEK | FI_CLAIM | FI_MULTI_RECV) ||
 		     request->buffers.count != 1 || weft_no_fast_path ||
 		     rxq->unexpected.unmatched[!!(request->flags & FI_TAGGED)].count ||
-		     rxq->receive_count >= WEFT_RX_SIZE_MAX || !rxq->receives.free ||
+		     rxq->receives.used >= WEFT_RX_SIZE_MAX || !rxq->receives.free ||
 		     rxq->disconnected ||
 		     (request->source && (!rxq->sender_watch.due || rxq->aliases.count))))
 		return post_general(rxq, request, true);
@@ -282,13 +301,11 @@ int weft_rxq_post(struct weft_rxq *rxq, const struct weft_recv_request *request)
 
 static struct weft_recv *find_posted(struct weft_rxq *rxq, void *context)
 {
-	struct weft_recv *receive;
-
 	for (size_t i = 0; i < ARRAY_SIZE(rxq->matchers); i++) {
-		weft_list_for_each(receive, &rxq->matchers[i].posted, posted.by_age) {
-			if (receive->request.context == context)
-				return receive;
-		}
+		struct weft_posted *posted = weft_posted_with_context(&rxq->matchers[i], context);
+
+		if (posted)
+			return weft_container(posted, struct weft_recv, posted);
 	}
 	return NULL;
 }

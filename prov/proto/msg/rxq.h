@@ -2,7 +2,7 @@
 #pragma once
 
 #include <weft/proto/rxq.h>
-#include "match.h"
+#include "match/posted.h"
 #include "unexpected.h"
 
 /* See sender_watch.h. */
@@ -15,14 +15,13 @@ struct weft_rxq {
 	struct weft_owner_lock
 		*lock; /* the owner lock of all its endpoints: its own, or a worker's */
 	struct weft_owner_lock own_lock;
-	struct weft_matcher matchers[2]; /* untagged, tagged */
-	struct weft_unexpected_queue unexpected;
 	struct weft_pool receives;
-	size_t receive_count;
 	bool disconnected;
 	struct weft_list eps;
 	struct weft_sender_watch sender_watch;
-	struct weft_map aliases; /* see aliases.h */
+	struct weft_map aliases;	 /* see aliases.h */
+	struct weft_matcher matchers[2]; /* untagged, tagged */
+	struct weft_unexpected_queue unexpected;
 };
 
 struct weft_recv {
@@ -59,7 +58,6 @@ static inline struct weft_matcher *weft_matcher_for(struct weft_rxq *rxq, bool t
 
 static inline void weft_recv_free(struct weft_recv *receive)
 {
-	receive->rxq->receive_count--;
 	weft_pool_put(&receive->rxq->receives, receive);
 }
 

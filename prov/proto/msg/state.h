@@ -42,13 +42,14 @@ struct weft_msg_active {
 
 	/* Of its unexpected messages: the latest, and those that a fenced send waits for. */
 	struct weft_sender *sender, *fenced_sender;
-	struct weft_map rts_by_id; /* all of its unexpected ones, or none */
+	struct weft_map rts_by_id; /* its unexpected ones, once they are listed */
 };
 
 struct weft_msg_op_flags {
-	bool rndv : 1;	    /* its RTS has left */
-	bool streaming : 1; /* its payload is in the control queue */
-	bool streamed : 1;  /* the link may refer to its buffers, so it cannot be cancelled */
+	bool rndv : 1;		/* its RTS has left */
+	bool lacked_credit : 1; /* and it would have been eager */
+	bool streaming : 1;	/* its payload is in the control queue */
+	bool streamed : 1;	/* its payload has begun to leave, so it cannot be cancelled */
 	bool cancelling : 1, revoked : 1; /* see cancel.h */
 	bool abandoned : 1; /* it has been reported, and only its id is still in use */
 	/* It waits to hear that all earlier sends are matched, perhaps with its own reply here. */

@@ -3,33 +3,25 @@
 #include "aliases.h"
 #include "unexpected.h"
 
-#define NONE UINT32_MAX
-
-/* So few are found sooner than they are indexed. */
-enum {
-	SCANNED_MAX = 16
-};
-
 /* Where the payload of a readable RTS is. */
 struct remote_buffer {
 	uint64_t length, iova;
 	uint32_t rkey, epoch;
 };
 
-_Static_assert(sizeof(struct weft_unexpected) == WEFT_RECORD_SIZE,
-	       "allowances are charged for this");
+_Static_assert(sizeof(struct weft_unexpected) <= WEFT_RECORD_SIZE - 16,
+	       "credit is charged for this and an index");
 _Static_assert(WEFT_PAYLOAD_MAX + WEFT_HDR_MAX < 1 << 19, "a record holds any eager length");
 
-static struct weft_unexpected *record_at(const struct weft_unexpected_queue *unexpected,
-					 uint32_t index)
+static struct weft_unexpected *message_of(struct weft_record *record)
 {
-	return weft_pool_at(&unexpected->records, index);
+	return (struct weft_unexpected *)record;
 }
 
 static struct weft_sender *sender_of(const struct weft_unexpected_queue *unexpected,
 				     const struct weft_unexpected *msg)
 {
-	return weft_pool_at(&unexpected->senders, msg->sender);
+	return weft_pool_at(&unexpected->senders, msg->record.sender);
 }
 
 static struct weft_unmatched *kind_of(struct weft_unexpected_queue *unexpected,
@@ -38,12 +30,16 @@ static struct weft_unmatched *kind_of(struct weft_unexpected_queue *unexpected,
 	return &unexpected->unmatched[!!(msg->flags & WEFT_IS_TAGGED)];
 }
 
-void weft_unexpected_queue_init(struct weft_unexpected_queue *unexpected)
+void weft_unexpected_queue_init(struct weft_unexpected_queue *unexpected, uint64_t seed)
 {
-	*unexpected = (struct weft_unexpected_queue){ .unmatched = { { .oldest = NONE },
-								     { .oldest = NONE } } };
+	const struct weft_unmatched empty = { .records = &unexpected->records,
+					      .senders = &unexpected->senders,
+					      .oldest = WEFT_NO_RECORD,
+					      .seed = seed };
+
+	*unexpected = (struct weft_unexpected_queue){ .unmatched = { empty, empty }, .seed = seed };
 	weft_pool_init(&unexpected->records, sizeof(struct weft_unexpected),
-		       offsetof(struct weft_unexpected, index));
+		       offsetof(struct weft_unexpected, record.index));
 	weft_pool_init(&unexpected->bodies, WEFT_RECORD_SIZE, WEFT_POOL_NO_INDEX);
 	weft_pool_init(&unexpected->senders, sizeof(struct weft_sender),
 		       offsetof(struct weft_sender, index));
@@ -57,137 +53,36 @@ void weft_unexpected_queue_fini(struct weft_unexpected_queue *unexpected)
 	weft_pool_fini(&unexpected->senders);
 }
 
-static void ring_add(struct weft_unexpected_queue *unexpected, uint32_t *oldest,
-		     struct weft_unexpected *msg, enum weft_ring ring)
-{
-	struct weft_unexpected *first = *oldest == NONE ? msg : record_at(unexpected, *oldest);
-	uint32_t last = first == msg ? msg->index : first->rings[ring].prev;
-
-	msg->rings[ring].next = *oldest = first->index;
-	msg->rings[ring].prev = last;
-	record_at(unexpected, last)->rings[ring].next = msg->index;
-	first->rings[ring].prev = msg->index;
-}
-
-static void ring_remove(struct weft_unexpected_queue *unexpected, uint32_t *oldest,
-			const struct weft_unexpected *msg, enum weft_ring ring)
-{
-	uint32_t next = msg->rings[ring].next, prev = msg->rings[ring].prev;
-
-	record_at(unexpected, next)->rings[ring].prev = prev;
-	record_at(unexpected, prev)->rings[ring].next = next;
-	if (*oldest == msg->index)
-		*oldest = next == msg->index ? NONE : next;
-}
-
-static struct weft_unexpected *ring_next(const struct weft_unexpected_queue *unexpected,
-					 uint32_t oldest, const struct weft_unexpected *msg,
-					 enum weft_ring ring)
-{
-	return msg->rings[ring].next == oldest ? NULL :
-						 record_at(unexpected, msg->rings[ring].next);
-}
-
-/* NONE is outside every pool. */
-#define for_each_in_ring(msg, unexpected, oldest, ring)    \
-	for ((msg) = record_at(unexpected, oldest); (msg); \
-	     (msg) = ring_next(unexpected, oldest, msg, ring))
-
-static uint32_t *bucket_of(const struct weft_unmatched *kind, enum weft_ring ring, uint64_t source,
-			   uint64_t tag)
-{
-	uint64_t key = ring == WEFT_BY_SENDER ? weft_hash(source) + tag : tag;
-
-	return &kind->buckets[(size_t)ring * kind->bucket_count +
-			      (weft_hash(key) & (kind->bucket_count - 1))];
-}
-
-static void index_record(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
-{
-	uint64_t source = sender_of(unexpected, msg)->source;
-
-	for (enum weft_ring ring = 0; ring < WEFT_BY_AGE; ring++)
-		ring_add(unexpected, bucket_of(kind_of(unexpected, msg), ring, source, msg->tag),
-			 msg, ring);
-}
-
-static void drop_index(struct weft_unmatched *kind)
-{
-	free(kind->buckets);
-	kind->buckets = NULL;
-}
-
-/* Without memory, searches take longer. */
-static void make_index(struct weft_unexpected_queue *unexpected, struct weft_unmatched *kind)
-{
-	struct weft_unexpected *msg;
-	size_t size;
-
-	kind->bucket_count = 1U << (32 - __builtin_clz(kind->count - 1));
-	size = (size_t)WEFT_BY_AGE * kind->bucket_count * sizeof(*kind->buckets);
-	kind->buckets = weft_alloc_lines(size);
-	if (!kind->buckets)
-		return;
-	memset(kind->buckets, 0xff, size);
-	for_each_in_ring(msg, unexpected, kind->oldest, WEFT_BY_AGE) index_record(unexpected, msg);
-}
-
-static void enlist(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
-{
-	struct weft_unmatched *kind = kind_of(unexpected, msg);
-
-	ring_add(unexpected, &kind->oldest, msg, WEFT_BY_AGE);
-	kind->count++;
-	if (kind->buckets && kind->count > 2 * kind->bucket_count)
-		drop_index(kind);
-	if (kind->buckets)
-		index_record(unexpected, msg);
-}
-
-static void delist(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
-{
-	struct weft_unmatched *kind = kind_of(unexpected, msg);
-
-	if (kind->oldest == msg->index)
-		kind->oldest_seen_at = 0;
-	ring_remove(unexpected, &kind->oldest, msg, WEFT_BY_AGE);
-	if (!--kind->count && kind->buckets)
-		drop_index(kind);
-	for (enum weft_ring ring = 0; kind->buckets && ring < WEFT_BY_AGE; ring++)
-		ring_remove(unexpected,
-			    bucket_of(kind, ring, sender_of(unexpected, msg)->source, msg->tag),
-			    msg, ring);
-}
-
-static bool fits(const struct weft_unexpected_queue *unexpected, const struct weft_unexpected *msg,
-		 uint64_t source, uint64_t tag, uint64_t ignore)
-{
-	return !((msg->tag ^ tag) & ~ignore) &&
-	       (!source || source == sender_of(unexpected, msg)->source);
-}
-
 struct weft_unexpected *weft_unexpected_find(struct weft_unexpected_queue *unexpected, bool tagged,
 					     uint64_t source, uint64_t tag, uint64_t ignore)
 {
-	struct weft_unmatched *kind = &unexpected->unmatched[tagged];
-	struct weft_unexpected *msg = record_at(unexpected, kind->oldest);
-	enum weft_ring ring = WEFT_BY_AGE;
-	uint32_t oldest = kind->oldest;
+	return message_of(weft_unmatched_find(&unexpected->unmatched[tagged], source, tag, ignore));
+}
 
-	if (!msg || fits(unexpected, msg, source, tag, ignore))
-		return msg;
-	if (!ignore && !kind->buckets && kind->count > SCANNED_MAX)
-		make_index(unexpected, kind);
-	if (!ignore && kind->buckets) {
-		ring = source ? WEFT_BY_SENDER : WEFT_BY_TAG;
-		oldest = *bucket_of(kind, ring, source, tag);
-	}
-	for_each_in_ring(msg, unexpected, oldest, ring)
-	{
-		if (fits(unexpected, msg, source, tag, ignore))
-			break;
-	}
-	return msg;
+/* The peer chooses the id, and must not be able to choose its place in a map. */
+static uint64_t offer_key(const struct weft_unexpected_queue *unexpected, uint32_t id)
+{
+	return id ^ unexpected->seed;
+}
+
+static int list_offer(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
+{
+	struct weft_peer *peer = sender_of(unexpected, msg)->peer;
+
+	if (!msg->rndv || msg->orphaned || !peer)
+		return 0;
+	return weft_map_put_dense(&peer->active->msg.rts_by_id, offer_key(unexpected, msg->id),
+				  msg);
+}
+
+static void forget_offer(struct weft_unexpected_queue *unexpected,
+			 const struct weft_unexpected *msg)
+{
+	struct weft_peer *peer = sender_of(unexpected, msg)->peer;
+	uint64_t key = offer_key(unexpected, msg->id);
+
+	if (peer && weft_map_get(&peer->active->msg.rts_by_id, key) == msg)
+		weft_map_remove(&peer->active->msg.rts_by_id, key);
 }
 
 /* Puts a copy into the record, or beside it. False when memory has run out. */
@@ -202,8 +97,8 @@ static bool attach(struct weft_unexpected_queue *unexpected, struct weft_unexpec
 		if (!copy)
 			return false;
 		msg->more = copy;
-		msg->outside = true;
 	}
+	msg->outside = copy != msg->bytes;
 	memcpy(copy, bytes, length);
 	return true;
 }
@@ -294,13 +189,13 @@ bool weft_unexpected_add(struct weft_unexpected_queue *unexpected,
 	bool rndv = weft_arrival_is_rts(arrival);
 
 	if (msg)
-		*msg = (struct weft_unexpected){ .index = msg->index,
-						 .sender = sender->index,
+		*msg = (struct weft_unexpected){ .record = { .tag = eager->tag,
+							     .index = msg->record.index,
+							     .sender = sender->index },
 						 .id = eager->hdr.id,
 						 .flags = eager->hdr.flags,
 						 .rndv = rndv,
 						 .charged = !rndv,
-						 .tag = eager->tag,
 						 .data = eager->data };
 	if (unlikely(!msg || !attach_arrival(unexpected, msg, arrival))) {
 		if (msg)
@@ -309,13 +204,11 @@ bool weft_unexpected_add(struct weft_unexpected_queue *unexpected,
 			release_sender(unexpected, sender);
 		return false;
 	}
-	/* A map that lacks one is made again when it is needed. */
-	if (rndv && peer->active->msg.rts_by_id.count &&
-	    weft_map_put_dense(&peer->active->msg.rts_by_id, msg->id, msg))
-		weft_map_clear(&peer->active->msg.rts_by_id);
+	/* Maps that lack one are filled again when they are needed. */
+	if (unexpected->lists_offers && list_offer(unexpected, msg))
+		unexpected->lists_offers = false;
 	sender->messages++;
-	unexpected->count++;
-	enlist(unexpected, msg);
+	weft_unmatched_add(kind_of(unexpected, msg), &msg->record);
 	count_payload(weft_worker_of(peer), msg, 1);
 	weft_count(weft_peer_stats(peer), unexpected);
 	return true;
@@ -336,7 +229,7 @@ void weft_unexpected_view(const struct weft_unexpected_queue *unexpected,
 		.rts = { .eager = { .hdr = { .type = msg->rndv ? WEFT_TYPE_RTS : WEFT_OP_SEND,
 					     .flags = msg->flags,
 					     .id = msg->id },
-				    .tag = msg->tag,
+				    .tag = msg->record.tag,
 				    .data = msg->data },
 			 .length = msg->rndv ? msg->rts_length : msg->length },
 		.payload = body,
@@ -354,15 +247,9 @@ bool weft_unexpected_claim(struct weft_unexpected_queue *unexpected, struct weft
 {
 	if (weft_map_put(&unexpected->claimed, key, msg))
 		return false;
-	delist(unexpected, msg);
+	weft_unmatched_remove(kind_of(unexpected, msg), &msg->record);
 	msg->claimed = true;
 	return true;
-}
-
-static void forget_offer(struct weft_peer *peer, const struct weft_unexpected *msg)
-{
-	if (peer && weft_map_get(&peer->active->msg.rts_by_id, msg->id) == msg)
-		weft_map_remove(&peer->active->msg.rts_by_id, msg->id);
 }
 
 void weft_unexpected_free(struct weft_unexpected_queue *unexpected, struct weft_unexpected *msg)
@@ -370,13 +257,12 @@ void weft_unexpected_free(struct weft_unexpected_queue *unexpected, struct weft_
 	struct weft_sender *sender = sender_of(unexpected, msg);
 
 	if (!msg->claimed)
-		delist(unexpected, msg);
+		weft_unmatched_remove(kind_of(unexpected, msg), &msg->record);
 	if (msg->rndv)
-		forget_offer(sender->peer, msg);
+		forget_offer(unexpected, msg);
 	count_payload(sender->ep->worker, msg, -1);
 	detach(unexpected, msg);
 	weft_pool_put(&unexpected->records, msg);
-	unexpected->count--;
 	sender->messages--;
 	release_sender(unexpected, sender);
 }
@@ -409,13 +295,13 @@ static void rename_sender(struct weft_sender *sender, const struct weft_aliased 
 void weft_unexpected_rename(struct weft_unexpected_queue *unexpected,
 			    const struct weft_aliased *aliased, const struct weft_name *name)
 {
-	struct weft_unexpected *msg;
 	struct weft_map_slot *slot;
+	struct weft_record *record;
 
 	for (size_t i = 0; i < ARRAY_SIZE(unexpected->unmatched); i++) {
-		drop_index(&unexpected->unmatched[i]);
-		for_each_in_ring(msg, unexpected, unexpected->unmatched[i].oldest, WEFT_BY_AGE)
-			rename_sender(sender_of(unexpected, msg), aliased, name);
+		weft_unmatched_unindex(&unexpected->unmatched[i]);
+		weft_unmatched_for_each(record, &unexpected->unmatched[i])
+			rename_sender(sender_of(unexpected, message_of(record)), aliased, name);
 	}
 	weft_map_for_each(slot, &unexpected->claimed)
 		rename_sender(sender_of(unexpected, slot->value), aliased, name);
@@ -428,9 +314,9 @@ void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected,
 		uint32_t next = unexpected->unmatched[i].oldest;
 
 		for (uint32_t left = unexpected->unmatched[i].count; left; left--) {
-			struct weft_unexpected *msg = record_at(unexpected, next);
+			struct weft_unexpected *msg = weft_pool_at(&unexpected->records, next);
 
-			next = msg->rings[WEFT_BY_AGE].next;
+			next = msg->record.by_age.next;
 			if (sender_of(unexpected, msg)->ep == ep)
 				weft_unexpected_free(unexpected, msg);
 		}
@@ -438,47 +324,52 @@ void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected,
 	drop_claimed(unexpected, ep);
 }
 
-static int list_offer(struct weft_unexpected_queue *unexpected, struct weft_peer *peer,
-		      struct weft_unexpected *msg)
-{
-	if (!msg->rndv || msg->orphaned || sender_of(unexpected, msg)->peer != peer)
-		return 0;
-	return weft_map_put_dense(&peer->active->msg.rts_by_id, msg->id, msg);
-}
-
-/* Few senders ever ask about their rendezvous sends, so these are listed only then. */
-static int list_offers(struct weft_unexpected_queue *unexpected, struct weft_peer *peer)
+/* Few senders ever ask about their rendezvous sends, so these are listed only once one has. */
+static int list_offers(struct weft_unexpected_queue *unexpected)
 {
 	struct weft_map_slot *slot;
-	struct weft_unexpected *msg;
+	struct weft_record *record;
 	int err = 0;
 
 	for (size_t i = 0; i < ARRAY_SIZE(unexpected->unmatched); i++) {
-		for_each_in_ring(msg, unexpected, unexpected->unmatched[i].oldest, WEFT_BY_AGE)
-			err = err ?: list_offer(unexpected, peer, msg);
+		weft_unmatched_for_each(record, &unexpected->unmatched[i])
+			err = err ?: list_offer(unexpected, message_of(record));
 	}
 	weft_map_for_each(slot, &unexpected->claimed)
-		err = err ?: list_offer(unexpected, peer, slot->value);
+		err = err ?: list_offer(unexpected, slot->value);
+	unexpected->lists_offers = !err;
 	return err;
 }
 
 struct weft_unexpected *weft_unexpected_find_rts(struct weft_peer *peer, uint32_t id)
 {
+	struct weft_unexpected_queue *unexpected = &peer->ep->rxq->unexpected;
+
 	if (!peer->active->msg.sender && !peer->active->msg.fenced_sender)
 		return NULL;
-	if (!peer->active->msg.rts_by_id.count && list_offers(&peer->ep->rxq->unexpected, peer)) {
+	if (!unexpected->lists_offers && list_offers(unexpected)) {
 		weft_peer_out_of_memory(peer);
 		return NULL;
 	}
-	return weft_map_get(&peer->active->msg.rts_by_id, id);
+	return weft_map_get(&peer->active->msg.rts_by_id, offer_key(unexpected, id));
+}
+
+uint64_t weft_unexpected_rts_length(const struct weft_unexpected *msg)
+{
+	return msg->outside ? ((const struct remote_buffer *)msg->more)->length : msg->rts_length;
 }
 
 bool weft_unexpected_fill(struct weft_peer *peer, struct weft_unexpected *msg, const void *payload,
-			  size_t length)
+			  size_t length, bool charged)
 {
-	if (!attach(&peer->ep->rxq->unexpected, msg, payload, length))
+	struct weft_unexpected_queue *unexpected = &peer->ep->rxq->unexpected;
+	struct weft_unexpected former = *msg;
+
+	if (!attach(unexpected, msg, payload, length))
 		return false;
-	forget_offer(peer, msg);
+	detach(unexpected, &former);
+	forget_offer(unexpected, msg);
+	msg->charged = charged;
 	msg->rndv = false;
 	msg->flags &= WEFT_IS_TAGGED | WEFT_HAS_DATA;
 	msg->length = length;
@@ -488,7 +379,7 @@ bool weft_unexpected_fill(struct weft_peer *peer, struct weft_unexpected *msg, c
 
 void weft_unexpected_orphan(struct weft_peer *peer, struct weft_unexpected *msg)
 {
-	forget_offer(peer, msg);
+	forget_offer(&peer->ep->rxq->unexpected, msg);
 	msg->orphaned = true;
 }
 

@@ -1,42 +1,31 @@
 /*
- * Messages that came before their receive. A program may leave millions, so a record is one cache
- * line: records refer to each other by their index in the pool, and share what they know of their
- * sender.
+ * Messages that came before their receive. A program may leave millions, so their records are
+ * small, and share what they know of their sender.
  *
  * Locking: the receive queue's.
  */
 #pragma once
 
 #include "credit.h"
+#include "match/unmatched.h"
 
 struct weft_aliased;
 struct weft_arrival;
 
 /* Ownership: its messages'. It goes with the last, and may outlive its peer. */
 struct weft_sender {
+	uint64_t source; /* first: see struct weft_record */
 	struct weft_ep_state *ep;
 	struct weft_peer *peer;	      /* NULL once it is lost */
 	struct weft_aliased *aliased; /* its aliases, which it holds, or NULL */
-	uint64_t source;
 	struct weft_name name;
 	enum weft_link_kind link;
 	uint32_t index, messages;
 	uint32_t fence_id; /* of the send that waits until these are matched */
 };
 
-/* The rings that a message is in: of all, of its tag's bucket, and of its sender and tag's. */
-enum weft_ring {
-	WEFT_BY_TAG,
-	WEFT_BY_SENDER,
-	WEFT_BY_AGE,
-	WEFT_RINGS,
-};
-
 struct weft_unexpected {
-	struct {
-		uint32_t next, prev;
-	} rings[WEFT_RINGS];
-	uint32_t index, sender;
+	struct weft_record record;
 	uint32_t id;
 	uint32_t length : 19; /* of the payload that is here */
 	uint32_t flags : 8;
@@ -45,7 +34,7 @@ struct weft_unexpected {
 	uint32_t charged : 1;  /* to the budget */
 	uint32_t claimed : 1;
 	uint32_t outside : 1; /* the payload, or where an RTS's is, lies at more */
-	uint64_t tag, data;
+	uint64_t data;
 	union {
 		char bytes[WEFT_RECORD_BYTES];
 		uint64_t rts_length;
@@ -53,23 +42,15 @@ struct weft_unexpected {
 	};
 };
 
-/* Those of one kind. A ring is known by its oldest. */
-struct weft_unmatched {
-	uint32_t count, oldest;
-	/* Two tables of that size, made when a search needs them; or NULL. */
-	uint32_t *buckets;
-	uint32_t bucket_count;
-	uint64_t oldest_seen_at; /* by a snapshot; or 0 */
-};
-
 struct weft_unexpected_queue {
 	struct weft_unmatched unmatched[2]; /* untagged, tagged */
 	struct weft_map claimed;	    /* by the context that claimed them */
 	struct weft_pool records, bodies, senders;
-	size_t count;
+	uint64_t seed;
+	bool lists_offers; /* each peer's rts_by_id is kept up to date */
 };
 
-void weft_unexpected_queue_init(struct weft_unexpected_queue *unexpected);
+void weft_unexpected_queue_init(struct weft_unexpected_queue *unexpected, uint64_t seed);
 void weft_unexpected_queue_fini(struct weft_unexpected_queue *unexpected);
 /* False when memory has run out. */
 bool weft_unexpected_add(struct weft_unexpected_queue *unexpected,
@@ -93,9 +74,10 @@ void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected,
 
 /* The peer's RTS of that id, unless it has been received. Ends the channel without memory. */
 struct weft_unexpected *weft_unexpected_find_rts(struct weft_peer *peer, uint32_t id);
+uint64_t weft_unexpected_rts_length(const struct weft_unexpected *msg);
 /* These two leave the RTS's sender waiting for an answer. The first gives false without memory. */
 bool weft_unexpected_fill(struct weft_peer *peer, struct weft_unexpected *msg, const void *payload,
-			  size_t length);
+			  size_t length, bool charged);
 void weft_unexpected_orphan(struct weft_peer *peer, struct weft_unexpected *msg);
 /* Tells the send with that id when all that the peer has sent so far is matched. */
 void weft_unexpected_fence(struct weft_peer *peer, uint32_t id);

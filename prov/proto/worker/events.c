@@ -74,6 +74,18 @@ static void tick(struct weft_link_set *links)
 		protocol->tick(worker);
 }
 
+static bool slow_tick(struct weft_link_set *links)
+{
+	struct weft_worker *worker = weft_worker_of_links(links);
+	bool again = weft_msg_slow_tick(links);
+
+	for (enum weft_side side = 0; side < WEFT_SIDES; side++) {
+		if (worker->ep.cqs[side].ring)
+			again |= weft_cq_ring_trim(worker->ep.cqs[side].ring);
+	}
+	return weft_trimmer_run(&worker->trimmer) || again;
+}
+
 static bool needs_polling(struct weft_link_set *links)
 {
 	const struct weft_worker *worker = weft_worker_of_links(links);
@@ -188,7 +200,7 @@ const struct weft_link_events weft_worker_events = {
 	.has_unhandled = has_unhandled,
 	.lost = lost,
 	.tick = tick,
-	.slow_tick = weft_msg_slow_tick,
+	.slow_tick = slow_tick,
 	.work_unlocked = work_unlocked,
 	.drain_backlog = weft_backlog_drain,
 };

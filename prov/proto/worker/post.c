@@ -82,6 +82,8 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 	if (unlikely(!op))
 		return -FI_ENOMEM;
 	copy_request(&op->request, request);
+	if (unlikely(worker->lists_contexts))
+		weft_op_list_context(op);
 	peer->active->tx_count++;
 	weft_list_add_tail(&peer->active->queue, &op->node);
 

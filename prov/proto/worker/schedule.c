@@ -6,10 +6,16 @@
 #include "proto/rma/initiator_shm.h"
 #include "schedule.h"
 
-/* A stream that began as messages pauses after this many, so that it gets back to the NIC. */
 enum {
-	FOLLOWERS_MAX = 64
+	/* A stream that began as messages pauses after this many, so that it gets back to the NIC. */
+	FOLLOWERS_MAX = 64,
+	/* So many blocked peers are tried in every pass. */
+	BLOCKED_MAX = 4,
 };
+
+#define STALL_TIME WEFT_MILLISECOND
+/* For each stalled peer. */
+#define STALLED_PAUSE (2 * WEFT_MICROSECOND)
 
 static inline void start_am(struct weft_op *op)
 {
@@ -153,23 +159,47 @@ static bool drain_peer(struct weft_peer *peer)
 	return moved;
 }
 
+/*
+ * In a long backlog, a peer that has not moved for a while is set aside. All those together are tried
+ * so rarely that they take a small part of the time, however many they are.
+ */
+static void set_aside_if_stalled(struct weft_worker *worker, struct weft_peer_active *active,
+				 uint64_t now)
+{
+	active->blocked_since = active->blocked_since ?: now;
+	if (now - active->blocked_since < STALL_TIME)
+		return;
+	if (weft_list_empty(&worker->stalled))
+		worker->stalled_due = now;
+	worker->stalled_due += STALLED_PAUSE;
+	weft_list_move_tail(&worker->stalled, &active->backlog);
+}
+
 unsigned int weft_backlog_drain(struct weft_link_set *links)
 {
 	struct weft_worker *worker = weft_worker_of_links(links);
+	uint64_t now = weft_list_empty(&worker->stalled) ? 0 : weft_now();
 	struct weft_peer_active *active, *next;
-	unsigned int work = 0;
+	unsigned int work = 0, blocked = 0;
 
+	if (now && (links->progress.thorough || !links->in_pass || now >= worker->stalled_due))
+		weft_list_splice(&worker->backlog, &worker->stalled);
 	if (weft_list_empty(&worker->backlog)) {
-		weft_progress_set_backlog(links, false);
+		weft_progress_set_backlog(links, now);
 		return 0;
 	}
 	/* Peers share the link's buffers, so they take turns at being first. */
 	weft_list_move_tail(&worker->backlog, worker->backlog.next);
 	weft_list_for_each_safe(active, next, &worker->backlog, backlog) {
-		if (active->peer->channel.up)
-			work += drain_peer(active->peer);
+		bool moved = active->peer->channel.up && drain_peer(active->peer);
+
+		work += moved;
 		if (!weft_peer_has_unsent(active->peer))
 			weft_list_remove(&active->backlog);
+		else if (moved)
+			active->blocked_since = 0;
+		else if (active->blocked_since || ++blocked > BLOCKED_MAX)
+			set_aside_if_stalled(worker, active, now = now ?: weft_now());
 	}
 	return work;
 }

@@ -13,6 +13,11 @@
 static const struct weft_protocol *const protocols[] = { &weft_rma_protocol, &weft_atomic_protocol,
 							 &weft_msg_protocol, NULL };
 
+static void trim_later(struct weft_trimmer *trimmer)
+{
+	weft_progress_slow_tick_later(&weft_container(trimmer, struct weft_worker, trimmer)->links);
+}
+
 /* Allocates nothing. */
 static void init(struct weft_worker *worker, struct weft_mem_domain *md)
 {
@@ -24,8 +29,14 @@ static void init(struct weft_worker *worker, struct weft_mem_domain *md)
 	weft_ctrl_pool_init(&worker->ctrl);
 	weft_pool_init(&worker->peers, sizeof(struct weft_peer), WEFT_POOL_NO_INDEX);
 	weft_pool_init(&worker->active_pool, sizeof(struct weft_peer_active), WEFT_POOL_NO_INDEX);
+	worker->trimmer =
+		(struct weft_trimmer){ WEFT_LIST_INIT(worker->trimmer.pools), trim_later };
+	weft_pool_set_trimmer(&worker->ops, &worker->trimmer);
+	weft_pool_set_trimmer(&worker->inject_copies, &worker->trimmer);
+	weft_pool_set_trimmer(&worker->ctrl, &worker->trimmer);
 	weft_list_init(&worker->active_peers);
 	weft_list_init(&worker->backlog);
+	weft_list_init(&worker->stalled);
 	weft_list_init(&worker->pin_requests);
 	weft_for_each_protocol(protocol, worker, init)
 		protocol->init(worker);
@@ -45,6 +56,7 @@ static void fini(struct weft_worker *worker)
 	weft_pool_fini(&worker->active_pool);
 	weft_map_clear(&worker->av_cache.peers_by_dest);
 	weft_map_clear(&worker->av_cache.senders);
+	weft_map_clear(&worker->ops_by_context);
 	weft_map_clear(&worker->gaps.entries);
 }
 
