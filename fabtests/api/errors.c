@@ -272,3 +272,51 @@ RIG_TEST(errors, bad_arguments_are_refused_by_the_call)
 	}
 	check_untouched(rig, rig->remote, REGION_SIZE);
 }
+
+static void inject_and_fail(struct rig *rig, uint64_t offset, uint64_t key, int err)
+{
+	const struct rig_remote *to = rig->remote;
+
+	rig_post(&rig->ep, fi_inject_write(rig->ep.fid, "x", 1, to->addr, to->base + offset, key));
+	rig_failed(&rig->ep, NULL, err);
+}
+
+RIG_TEST(errors, that_no_context_carries_are_said_once_for_each_cause, .ep.caps = ALL_CLASSES)
+{
+	const struct rig_remote *to = rig->remote;
+	fi_addr_t itself = rig->ep.peer[0].addr;
+	char byte;
+
+	keep_stderr();
+	rig_post(&rig->ep,
+		 fi_write(rig->ep.fid, "x", 1, NULL, to->addr, to->base, to->key + 1, rig));
+	rig_failed(&rig->ep, rig, FI_EKEYREJECTED);
+	rig_equal(times_said("failed"), 0);
+	for (int i = 0; i < 3; i++) {
+		inject_and_fail(rig, 0, to->key + 1, FI_EKEYREJECTED);
+		inject_and_fail(rig, to->size, to->key, FI_EACCES);
+	}
+	rig_equal(times_said("weft: an injected write failed: peer "), 2);
+	rig_equal(times_said("the target has no region with that key"), 1);
+	rig_equal(times_said("the range is outside the region"), 1);
+
+	rig_ok(fi_recv(rig->ep.fid, &byte, 1, NULL, FI_ADDR_UNSPEC, NULL));
+	rig_post(&rig->ep, fi_inject(rig->ep.fid, "xy", 2, itself));
+	rig_failed(&rig->ep, NULL, FI_ETRUNC);
+	rig_equal(times_said("weft: a receive failed: peer "), 1);
+	rig_equal(times_said("the message is longer than the buffer"), 1);
+}
+
+RIG_TEST(errors, of_many_injects_to_a_peer_that_has_gone_make_one_line, .ranks = 2,
+	 .ep.caps = FI_MSG)
+{
+	keep_stderr();
+	rig_remote_ep_close(rig, rig->target);
+	for (int i = 0; i < 20; i++)
+		rig_post(&rig->ep, fi_inject(rig->ep.fid, "x", 1, rig->remote->addr));
+	for (int i = 0; i < 20; i++)
+		rig_true(rig_next(&rig->ep).err);
+	rig_equal(times_said("weft: an injected send failed: peer "), 1);
+	rig_equal(times_said("weft: "), 1);
+	rig_true(rig_counter(&rig->ep, "peers_failed"));
+}

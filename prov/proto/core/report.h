@@ -9,6 +9,8 @@
 
 void weft_request_report(struct weft_peer *peer, const struct weft_request *request,
 			 struct weft_error error);
+/* What a message to the user calls it. */
+const char *weft_request_text(const struct weft_request *request);
 /* The detail becomes the CQ's. */
 void weft_request_fail(struct weft_ep_state *ep, const struct weft_request *request, int error,
 		       char *detail, bool cancellable);

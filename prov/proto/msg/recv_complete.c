@@ -30,6 +30,8 @@ int weft_recv_report_error(struct weft_rxq *rxq, const struct weft_recv_request 
 		return -FI_ENOCQ;
 	if (!weft_cq_reserve(&ep->cqs[WEFT_RX]))
 		return -FI_ENOMEM;
+	if (!ep->closing && !weft_error_is_carried(&ep->cqs[WEFT_RX], request->context))
+		weft_error_say("a receive", weft_peer_name(peer), error);
 	completion.detail = weft_error_detail(peer, error);
 	weft_cq_push(&ep->cqs[WEFT_RX], &completion);
 	if (error.code != FI_ENOMSG)
@@ -62,6 +64,9 @@ static WEFT_COLD void explain(struct weft_recv_end *end)
 		end->error = truncated;
 	}
 	completion->error = end->error.code;
+	if (!end->ep->closing &&
+	    !weft_error_is_carried(&end->ep->cqs[WEFT_RX], completion->context))
+		weft_error_say("a receive", weft_peer_name(end->peer) ?: end->name, end->error);
 	if (end->peer) {
 		completion->detail = weft_error_detail(end->peer, end->error);
 		return;

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <weft/base/alloc.h>
 #include <weft/base/clock.h>
+#include "proto/core/error.h"
 #include "proto/core/order.h"
 #include "proto/rma/rkey_export.h"
 #include "ep.h"
@@ -99,6 +100,12 @@ void weft_ep_unreserve_entry(struct weft_ep_state *ep, enum weft_side side)
 	weft_outsider_exit(ep->worker->links.lock);
 }
 
+static const char *why_not_started(enum weft_side side, int error)
+{
+	return side == WEFT_TX && error == FI_EINVAL ? "its address is not in the address vector" :
+						       fi_strerror(error);
+}
+
 /* No peer has had a part in it yet. */
 static char *explain(enum weft_side side, int error)
 {
@@ -106,9 +113,7 @@ static char *explain(enum weft_side side, int error)
 
 	if (detail)
 		snprintf(detail, WEFT_DETAIL_MAX, "the triggered operation could not start: %s",
-			 side == WEFT_TX && error == FI_EINVAL ?
-				 "its address is not in the address vector" :
-				 fi_strerror(error));
+			 why_not_started(side, error));
 	return detail;
 }
 
@@ -124,6 +129,9 @@ void weft_ep_report_error(struct weft_ep_state *ep, enum weft_side side, void *c
 	};
 
 	weft_outsider_enter(ep->worker->links.lock);
+	if (!ep->closing && !weft_error_is_carried(&ep->cqs[side], context))
+		weft_error_say("a triggered operation", NULL,
+			       (struct weft_error){ error, why_not_started(side, error) });
 	weft_cq_push(&ep->cqs[side], &completion);
 	weft_outsider_exit(ep->worker->links.lock);
 }

@@ -79,6 +79,8 @@ int weft_gap_refuse(struct weft_ep_state *ep, const struct weft_request *request
 {
 	struct weft_worker *worker = ep->worker;
 	struct weft_cq_producer *cq = &ep->cqs[WEFT_TX];
+	struct weft_error error = { FI_ECONNRESET,
+				    "it would have passed earlier messages that may be lost" };
 	uintptr_t gap;
 
 	if (likely(!worker->gaps.entries.count))
@@ -90,11 +92,10 @@ int weft_gap_refuse(struct weft_ep_state *ep, const struct weft_request *request
 		return 0;
 	if (!weft_cq_reserve(cq))
 		return -FI_ENOMEM;
-	weft_request_fail(
-		ep, request, FI_ECONNRESET,
-		weft_format_detail(name, WEFT_LINK_KINDS,
-				   "it would have passed earlier messages that may be lost"),
-		true);
+	if (!weft_error_is_carried(cq, request->context) && !weft_error_was_said(name, NULL))
+		weft_error_say(weft_request_text(request), name, error);
+	weft_request_fail(ep, request, error.code,
+			  weft_format_detail(name, WEFT_LINK_KINDS, error.cause), true);
 	return 1;
 }
 
@@ -120,8 +121,9 @@ void weft_gap_report(struct weft_peer *peer, bool told)
 		return;
 	weft_count(&worker->stats, gaps);
 	if (ep->closing || !cq->ring || (!told && !weft_cq_reserve(cq))) {
-		weft_print_stderr("peer %s: %s", weft_name_text(&peer->channel.name, name),
-				  error.cause);
+		if (!weft_error_was_said(weft_peer_name(peer), error.cause))
+			weft_print_stderr("peer %s: %s", weft_name_text(&peer->channel.name, name),
+					  error.cause);
 		if (!told)
 			weft_count_event(ep, WEFT_EVENT_SEND, 0, true);
 		return;
