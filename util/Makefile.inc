@@ -56,6 +56,13 @@ util_libcommand_la_SOURCES = \
 	util/command/stats/hints.c \
 	util/command/stats/hints.h \
 	util/command/stats/stats.c \
+	util/command/top/report.c \
+	util/command/top/report.h \
+	util/command/top/scan.c \
+	util/command/top/scan.h \
+	util/command/top/tables.c \
+	util/command/top/tables.h \
+	util/command/top/top.c \
 	util/command/value.c \
 	util/command/value.h \
 	util/command/worker.c \

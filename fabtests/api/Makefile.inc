@@ -41,11 +41,12 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/settings.c \
 	fabtests/api/sleeping.c \
 	fabtests/api/stats.c \
+	fabtests/api/top.c \
 	fabtests/api/transfers.c \
 	fabtests/api/triggers.c
-fabtests_api_api_tests_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_api_api_tests_CPPFLAGS = $(RIG_CPPFLAGS) -DWEFT_COMMAND='"$(abs_builddir)/util/weft"'
 fabtests_api_api_tests_LDADD = fabtests/librig.la
-EXTRA_fabtests_api_api_tests_DEPENDENCIES = fabtests/no_fast_path/libweft-fi.la
+EXTRA_fabtests_api_api_tests_DEPENDENCIES = fabtests/no_fast_path/libweft-fi.la util/weft
 
 check_PROGRAMS += fabtests/api/large-tests
 fabtests_api_large_tests_SOURCES = fabtests/api/flood.c fabtests/api/large.c

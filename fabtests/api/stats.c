@@ -7,7 +7,7 @@
 
 #define JSON_STRING "\"([^\"\\[:cntrl:]]|\\\\[\"\\/bfnrt]|\\\\u[0-9a-fA-F]{4})*\""
 #define JSON_MEMBER JSON_STRING ":(" JSON_STRING "|0|[1-9][0-9]*)"
-#define JSON_OBJECT "^\\{" JSON_MEMBER "(," JSON_MEMBER ")*\\}$"
+#define JSON_OBJECT "^\\{" JSON_MEMBER "(," JSON_MEMBER ")*\\} *$"
 
 static const char *const documented[] = {
 	"rma_nic",	     "atomic_nic",	  "rma_message",	 "atomic_message",
@@ -62,24 +62,39 @@ static void use_domain(struct rig *rig, struct rig_ep *ep, int times)
 		op_works(ep, &itself);
 }
 
+static char lines[TEXT_MAX];
+
+static void name_file(struct rig *rig)
+{
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", *(const int *)rig->options.arg);
+	setenv("FI_WEFT_STATS", path, 1);
+}
+
+static size_t times_in_file(int file, const char *text)
+{
+	ssize_t length = pread(file, lines, sizeof(lines) - 1, 0);
+	size_t times = 0;
+
+	lines[length < 0 ? 0 : length] = '\0';
+	for (const char *at = lines; (at = strstr(at, text)); at++)
+		times++;
+	return times;
+}
+
 static void close_one_domain_and_leave_one_open(struct rig *rig)
 {
 	static struct rig_ep closed, left_open;
 	const int *file = rig->options.arg;
-	char text[TEXT_MAX];
+	char pid[32];
 
-	snprintf(text, sizeof(text), "/proc/self/fd/%d", *file);
-	setenv("FI_WEFT_STATS", text, 1);
-	use_domain(rig, &left_open, 3);
 	use_domain(rig, &closed, 1);
-	rig_equal(pread(*file, text, sizeof(text), 0), 0);
+	use_domain(rig, &left_open, 3);
 	rig_ep_close(&closed);
-
-	memset(text, 0, sizeof(text));
-	rig_true(pread(*file, text, sizeof(text) - 1, 0) > 0);
-	rig_true(strstr(text, "\"pid\":"));
-	rig_equal(strtol(strstr(text, "\"pid\":") + strlen("\"pid\":"), NULL, 10), getpid());
-	rig_true(strstr(text, left_open.info->domain_attr->name));
+	snprintf(pid, sizeof(pid), "\"pid\":%d,", (int)getpid());
+	rig_true(times_in_file(*file, pid));
+	rig_true(strstr(lines, left_open.info->domain_attr->name));
 }
 
 static uint64_t member(const char *line, const char *name)
@@ -111,15 +126,83 @@ static void check_line(const char *line, uint64_t operations)
 
 Test(stats, go_to_a_file_when_a_domain_closes_or_else_at_exit)
 {
-	static char text[TEXT_MAX];
 	int file = memfd_create("stats", 0);
-	char *rest = text;
+	char *rest = lines;
 
 	cr_assert_geq(file, 0);
-	rig_run(&(struct rig_options){ ALONE, .arg = &file }, close_one_domain_and_leave_one_open);
-	cr_assert_gt(pread(file, text, sizeof(text) - 1, 0), 0);
+	rig_run(&(struct rig_options){ ALONE, .prepare = name_file, .arg = &file },
+		close_one_domain_and_leave_one_open);
+	cr_assert_eq(times_in_file(file, "unfinished"), 0);
 	check_line(strsep(&rest, "\n"), 2);
 	check_line(strsep(&rest, "\n"), 6);
 	cr_assert(rest && !*rest, "the file does not end after two lines");
 	close(file);
+}
+
+static void work_on(struct rig *rig, void *unused)
+{
+	struct rig_remote itself = rig_insert_ep(&rig->ep, &rig->ep);
+
+	op_works(&rig->ep, &itself);
+}
+
+/* Both lines are written early and then again. The file is emptied under them in between. */
+static void kill_one_of_two(struct rig *rig)
+{
+	int file = *(const int *)rig->options.arg;
+
+	rig_await_asleep(times_in_file(file, "\"unfinished\":1}") == 2);
+	rig_ok(ftruncate(file, 0));
+	for (int round = 1; round <= 2; round++) {
+		for (int rank = 0; rank < 2; rank++)
+			rig_call(rig, rank, work_on, NULL, 0);
+		rig_await_asleep(times_in_file(file, round == 1 ? "\"atomic_direct\":2," :
+								  "\"atomic_direct\":4,") == 2);
+	}
+	rig_kill(rig, 1);
+}
+
+Test(stats, outlast_a_kill_and_have_one_line_for_each_domain)
+{
+	int file = memfd_create("stats", 0);
+	char *rest = lines;
+
+	cr_assert_geq(file, 0);
+	rig_run_initiator(&(struct rig_options){ .ranks = 2,
+						 .env = "FI_WEFT_LINKS=self",
+						 .prepare = name_file,
+						 .arg = &file },
+			  kill_one_of_two);
+	cr_assert_eq(times_in_file(file, "unfinished"), 1, "%s", lines);
+	check_line(strsep(&rest, "\n"), 4);
+	check_line(strsep(&rest, "\n"), 4);
+	cr_assert(rest && !*rest, "the file does not end after two lines");
+	close(file);
+}
+
+static void exit_now(struct rig *rig)
+{
+	op_works(&rig->ep, &rig->ep.peer[0]);
+	rig_exit(rig);
+}
+
+/* On ud, a death is noticed only once something waits for that peer. */
+RIG_TEST_ALL(stats, count_a_peer_as_failed_only_if_it_did_not_say_that_it_ends, .ranks = 4,
+	     .env = SHORT_TIMEOUT)
+{
+	struct word_op word;
+
+	if (rig->rank == 1)
+		exit_now(rig);
+	if (rig->rank)
+		return;
+	op_works(&rig->ep, &rig->ep.peer[2]);
+	op_works(&rig->ep, &rig->ep.peer[3]);
+	rig_remote_ep_close(rig, 2);
+	rig_await(rig_counter(&rig->ep, "peers_lost") == 2);
+	rig_equal(rig_counter(&rig->ep, "peers_failed"), 0);
+	rig_kill(rig, 3);
+	op_post(&rig->ep, op_word(&word, OP_READ, &rig->ep.peer[3], 0, 1));
+	rig_next(&rig->ep);
+	rig_await(rig_counter(&rig->ep, "peers_failed"));
 }

@@ -46,6 +46,8 @@ def test_a_slow_path_draws_its_hint_and_a_fast_one_none(folder: Path) -> None:
         ({"peers_shm": 2, "send_eager": 999, "unexpected": 900}, "unexpected", "earlier"),
         ({"peers_shm": 2, "send_rendezvous": 999, "sends_held": 999, "rendezvous_message": 999}, "held", "LIMIT"),
         ({"peers_rc": 2, "reconnects": 1}, "reconnects", "lost packets"),
+        ({"peers_rc": 2, "peers_lost": 2}, None, ""),
+        ({"peers_rc": 2, "peers_lost": 2, "peers_failed": 1}, "failed", "killed"),
     ]
     for counters, topic, remedy in cases:
         (folder / "job").write_text(line("node1", 1, **counters))

@@ -17,7 +17,7 @@ def test_the_version_is_the_projects(_: Path) -> None:
 
 def test_the_help_and_the_manual_page_have_the_same_options(_: Path) -> None:
     helped: set[str] = set()
-    for command in "run", "info", "check", "bench", "stats":
+    for command in "run", "info", "check", "bench", "stats", "top":
         assert command in weft("--help").ends(0).out
         helped |= set(re.findall(r"^ +(?:-\w, )?(--\w+)", weft(command, "--help").ends(0).out, re.MULTILINE))
     page = (ROOT / "man/weft.1").read_text().replace("\\-", "-")
@@ -30,6 +30,9 @@ def test_wrong_arguments_get_one_line_that_names_them(_: Path) -> None:
         ("mend", "'mend'"),
         ("info more", "too many"),
         ("stats", "too few"),
+        ("top 12x", "'12x'"),
+        ("top 99999999999999999999", "no process id"),
+        ("top --interval 0", "'0'"),
         ("info --listen", "has no --listen"),
         ("check --frob", "'--frob'"),
         ("check -x", "'-x'"),

@@ -88,7 +88,7 @@ static const char *const infallible[] = {
 	/* They cannot fail when their arguments are right. */
 	"clock_gettime", "nanosleep", "sched_yield", "eventfd_read", "eventfd_write", "getcpu",
 	"getenv", "geteuid", "gethostname", "getpagesize", "getpid", "getrlimit", "getrusage", "fi_param_get",
-	"pthread_cond_*", "pthread_mutex*", "pthread_rwlock_*", "pthread_once", "pthread_self", "pthread_sigmask", "__errno_location",
+	"lseek", "pthread_cond*", "pthread_mutex*", "pthread_rwlock_*", "pthread_once", "pthread_self", "pthread_sigmask", "__errno_location",
 	"*environ", "sigpending", "sigtimedwait", "dl_iterate_phdr", "pthread_attr_*",
 	/* Only iWARP uses them. */
 	"rdma_*",
@@ -101,7 +101,7 @@ static const char *const infallible[] = {
 	/* It only asks for a NUMA node, for short time slices, whether a page is there, or for a userfaultfd. */
 	"syscall",
 	/* They only tell somebody. */
-	"fi_log*", "fprintf", "fput?", "fwrite", "stderr", "pthread_setname_np",
+	"fi_log*", "pwrite", "fprintf", "fput?", "fwrite", "stderr", "pthread_setname_np",
 	/* They run as the plugin loads, or belong to the compiler. */
 	"ibv_fork_init", "ibv_is_fork_initialized",
 	"fi_param_define", "__register_atfork", "__cxa_*", "__gmon_start__", "_ITM_*", "__*san_*",

@@ -62,6 +62,10 @@ prov_libweft_la_SOURCES += \
 	prov/api/ext/run_notice.h \
 	prov/api/ext/stats.c \
 	prov/api/ext/stats.h \
+	prov/api/ext/stats_file.c \
+	prov/api/ext/stats_file.h \
+	prov/api/ext/stats_report.c \
+	prov/api/ext/stats_report.h \
 	prov/api/fabric.c \
 	prov/api/fabric.h \
 	prov/api/info/check.c \

@@ -13,6 +13,7 @@
 #include "api/ep/endpoint.h"
 #include "api/ext/run_notice.h"
 #include "api/ext/stats.h"
+#include "api/ext/stats_report.h"
 #include "api/info/check.h"
 #include "api/mr.h"
 #include "api/post/post.h"
@@ -28,6 +29,7 @@ static int domain_close(struct fid *fid)
 	weft_shared_workers_close(domain, NULL);
 	weft_stats_report(domain);
 	weft_triggers_fini(&domain->triggers);
+	weft_snapshots_stop(domain->md);
 	weft_md_close(domain->md);
 
 	weft_eq_release(domain->eq);
@@ -190,6 +192,12 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 		free(domain);
 		return err;
 	}
+	err = weft_stats_report_register(domain);
+	if (err) {
+		weft_md_close(domain->md);
+		free(domain);
+		return err;
+	}
 
 	domain->fid.fid = weft_fid(FI_CLASS_DOMAIN, context, &fid_ops);
 	domain->fid.ops = &domain_ops;
@@ -200,7 +208,7 @@ int weft_domain_open(struct fid_fabric *fabric, struct fi_info *info, struct fid
 	weft_list_init(&domain->running);
 	weft_list_init(&domain->shared_workers);
 	weft_list_init(&domain->domain_counters);
-	weft_stats_report_register(domain);
+	weft_snapshots_start(domain->md, domain->resource.name);
 	domain->fabric->users++;
 	if (domain->settings.mpich_quirks)
 		domain->fabric->closes_in_use = true;

@@ -4,7 +4,7 @@
 #include <weft/base/settings.h>
 #include <weft/link/pin.h>
 #include <weft/proto/worker.h>
-#include "api/ext/stats.h"
+#include "api/ext/stats_report.h"
 #include "api/fabric.h"
 #include "api/info/selection.h"
 

@@ -18,6 +18,7 @@ prov_libweft_la_SOURCES += \
 	include/weft/base/random.h \
 	include/weft/base/service.h \
 	include/weft/base/settings.h \
+	include/weft/base/snapshot.h \
 	include/weft/base/stats.h \
 	include/weft/base/tclass.h \
 	prov/base/file.c \
@@ -27,6 +28,7 @@ prov_libweft_la_SOURCES += \
 	prov/base/log.c \
 	prov/base/map.c \
 	prov/base/name.c \
+	prov/base/owner_lock.c \
 	prov/base/parse.c \
 	prov/base/parse.h \
 	prov/base/poller.c \

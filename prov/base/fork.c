@@ -2,6 +2,7 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -115,6 +116,12 @@ int weft_eventfd(void)
 {
 	pthread_mutex_lock(&lock);
 	return mark_and_unlock(eventfd(0, EFD_CLOEXEC));
+}
+
+int weft_memfd(const char *name)
+{
+	pthread_mutex_lock(&lock);
+	return mark_and_unlock(memfd_create(name, MFD_CLOEXEC));
 }
 
 int weft_io_uring(unsigned int entries, struct io_uring_params *params)

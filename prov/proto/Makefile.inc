@@ -168,6 +168,11 @@ prov_libweft_la_SOURCES += \
 	prov/proto/rma/target_am.h \
 	prov/proto/rma/target_shm.c \
 	prov/proto/rma/target_shm.h \
+	prov/proto/snapshot/publish.c \
+	prov/proto/snapshot/publish.h \
+	prov/proto/snapshot/state.h \
+	prov/proto/snapshot/waits.c \
+	prov/proto/snapshot/waits.h \
 	prov/proto/worker/cancel.c \
 	prov/proto/worker/dispatch.c \
 	prov/proto/worker/dispatch.h \

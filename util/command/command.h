@@ -22,7 +22,7 @@ enum {
 struct options {
 	bool strict, listen;
 	const char *domain;
-	double timeout, wait; /* seconds */
+	double timeout, wait, interval; /* seconds */
 	char **operands;
 	int operand_count;
 
@@ -42,6 +42,7 @@ enum status info_main(const struct options *options);
 enum status check_main(const struct options *options);
 enum status bench_main(const struct options *options);
 enum status stats_main(const struct options *options);
+enum status top_main(const struct options *options);
 
 /* Whether another host takes part. */
 static inline bool is_across(const struct options *options)

@@ -20,7 +20,8 @@ enum {
 	BENCH = 1 << 2,
 	STATS = 1 << 3,
 	RUN = 1 << 4,
-	ALL = INFO | CHECK | BENCH | STATS | RUN,
+	TOP = 1 << 5,
+	ALL = INFO | CHECK | BENCH | STATS | RUN | TOP,
 	CALLER_ONLY = 1 << 16,
 };
 
@@ -33,6 +34,7 @@ enum {
 	OPTION_TIME,
 	OPTION_DRY_RUN,
 	OPTION_LIBRARY,
+	OPTION_INTERVAL,
 };
 
 static const struct command {
@@ -51,6 +53,8 @@ static const struct command {
 	  BENCH, 0, 1, bench_main },
 	{ "stats", " FILE...", "Sum a job's FI_WEFT_STATS, and point at slow paths", STATS, 1,
 	  INT_MAX, stats_main },
+	{ "top", " [PID...]", "Show what this user's running processes do, and what they wait for",
+	  TOP, 0, INT_MAX, top_main },
 };
 
 static const struct flag {
@@ -82,6 +86,8 @@ static const struct flag {
 	  "how long to wait for the other host (5s; 10min with --listen)" },
 	{ "timeout", "TIME", OPTION_TIMEOUT, INFO | CHECK | BENCH,
 	  "give up when nothing moves for so long (20s)" },
+	{ "interval", "TIME", OPTION_INTERVAL, TOP,
+	  "over how long to take rates, and how often to refresh (1s)" },
 	{ "json", NULL, 'j', ALL, "print one JSON object" },
 	{ "help", NULL, 'h', ALL, "print this help" },
 	{ "version", NULL, 'V', ALL, "print the version" },
@@ -178,6 +184,9 @@ static void take_flag(struct options *options, const struct flag *flag, const ch
 	case OPTION_TIMEOUT:
 		options->timeout = parse_seconds(flag->name, value, 1, DAY);
 		break;
+	case OPTION_INTERVAL:
+		options->interval = parse_seconds(flag->name, value, 0.5, 3600);
+		break;
 	default:
 		break;
 	}
@@ -269,7 +278,7 @@ static const struct command *command_named(const char *name)
 			return &commands[i];
 	}
 	give_up(STATUS_USAGE,
-		"there is no command '%s'; there are run, info, check, bench and stats", name);
+		"there is no command '%s'; there are run, info, check, bench, stats and top", name);
 }
 
 static void check_usage(const struct command *command, const struct options *options,
@@ -321,7 +330,7 @@ static enum status run(struct options *options, int argc, char **argv)
 	}
 	if (!command)
 		give_up(STATUS_USAGE,
-			"give a command: run, info, check, bench or stats; try `weft --help`");
+			"give a command: run, info, check, bench, stats or top; try `weft --help`");
 	check_usage(command, options, given);
 	if (!options->size_count)
 		parse_sizes("8,4K,64K,1M", options);
@@ -333,9 +342,12 @@ static enum status run(struct options *options, int argc, char **argv)
 int main(int argc, char **argv)
 {
 	char **operands = allocate(((size_t)argc + 1) * sizeof(*operands));
-	struct options options = {
-		.operands = operands, .timeout = 20, .provider = "weft", .window = 64, .time = 0.2
-	};
+	struct options options = { .operands = operands,
+				   .timeout = 20,
+				   .provider = "weft",
+				   .window = 64,
+				   .time = 0.2,
+				   .interval = 1 };
 	enum status status;
 
 	/* Else a socket could take a closed one's number, and be sent the report. */

@@ -9,19 +9,35 @@
 #include <wctype.h>
 #include "output.h"
 
-#define ERASE_LINE "\r\033[K"
+#define ERASE_RIGHT "\033[K"
+#define ERASE_LINE "\r" ERASE_RIGHT
+#define ERASE_BELOW "\033[J"
+#define CURSOR_HOME "\033[H"
 
 static bool wants_json, has_terminal;
 static volatile sig_atomic_t progress_shown;
 
-void output_start(bool json)
+static bool is_terminal(int fd)
 {
 	const char *terminal = getenv("TERM");
 
+	return isatty(fd) && !(terminal && !strcmp(terminal, "dumb"));
+}
+
+static struct winsize size_of(int fd)
+{
+	struct winsize size = { 0 };
+
+	ioctl(fd, TIOCGWINSZ, &size);
+	return (struct winsize){ .ws_row = size.ws_row ?: 24, .ws_col = size.ws_col ?: 80 };
+}
+
+void output_start(bool json)
+{
 	setlocale(LC_CTYPE, "");
 	setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
 	wants_json = json;
-	has_terminal = isatty(STDERR_FILENO) && !(terminal && !strcmp(terminal, "dumb"));
+	has_terminal = is_terminal(STDERR_FILENO);
 }
 
 enum status output_finish(enum status status)
@@ -123,18 +139,15 @@ void give_up(enum status status, const char *format, ...)
 
 void progress_show(const char *format, ...)
 {
-	struct winsize size;
 	char *text;
 
 	if (!has_terminal)
 		return;
-	if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) || !size.ws_col)
-		size.ws_col = 80;
 	text = FORMAT_ARGUMENTS(format);
 	progress_shown = true;
 	fputs(ERASE_LINE, stderr);
 	/* A line that wraps could not be erased. */
-	put_escaped(stderr, text, size.ws_col - 1U);
+	put_escaped(stderr, text, size_of(STDERR_FILENO).ws_col - 1U);
 	fflush(stderr);
 	free(text);
 }
@@ -146,4 +159,25 @@ void progress_clear(void)
 	while (write(STDERR_FILENO, ERASE_LINE, strlen(ERASE_LINE)) < 0 && errno == EINTR)
 		;
 	progress_shown = false;
+}
+
+/* The last row is left to the cursor, so that nothing scrolls and the shell goes on below. */
+size_t screen_rows(void)
+{
+	size_t rows = size_of(STDOUT_FILENO).ws_row;
+
+	return wants_json || !is_terminal(STDOUT_FILENO) ? 0 : rows - (rows > 1);
+}
+
+void screen_show(const json_t *lines)
+{
+	size_t rows = screen_rows(), columns = size_of(STDOUT_FILENO).ws_col - 1U;
+
+	fputs(CURSOR_HOME, stdout);
+	for (size_t i = 0; i < json_array_size(lines) && i < rows; i++) {
+		put_escaped(stdout, json_string_value(json_array_get(lines, i)), columns);
+		fputs(ERASE_RIGHT "\n", stdout);
+	}
+	fputs(ERASE_BELOW, stdout);
+	fflush(stdout);
 }

@@ -28,3 +28,8 @@ PRINTF(2) _Noreturn void give_up(enum status status, const char *format, ...);
 PRINTF(1) void progress_show(const char *format, ...);
 /* A signal handler may call this. */
 void progress_clear(void);
+
+/* Of the terminal that standard output is. 0 if it is none, cannot move its cursor, or --json is given. */
+size_t screen_rows(void);
+/* Replaces what that terminal shows with an array of lines, cut to fit. */
+void screen_show(const json_t *lines);

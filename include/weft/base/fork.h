@@ -16,6 +16,7 @@ int weft_datagram_socket(void);
 int weft_netlink_socket(int protocol);
 int weft_socket_pair(int *other);
 int weft_eventfd(void);
+int weft_memfd(const char *name);
 int weft_io_uring(unsigned int entries, struct io_uring_params *params);
 /* Returns how many came. The array is as large as the message's control buffer. */
 int weft_receive_descriptors(int fd, struct msghdr *message, int *descriptors);

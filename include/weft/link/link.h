@@ -322,8 +322,8 @@ struct weft_link_ops {
 	 * Without it, sends that the peer has not acknowledged are reported as perhaps lost.
 	 */
 	bool (*was_read)(struct weft_conn *conn);
-	/* Adds to its traffic what it has had no time to count. Returns how many peers it looked at. */
-	size_t (*update_traffic)(struct weft_link *link);
+	/* Adds to its traffic what it has had no time to count. */
+	void (*update_traffic)(struct weft_link *link);
 
 	/* Each is filled in whole if the link has its cap, and is otherwise unused. */
 	struct weft_offload_ops offload;

@@ -132,6 +132,11 @@ struct weft_set_rail {
 	unsigned int lacks; /* of WEFT_LINK_BIT(): links that cannot be opened there */
 };
 
+/* A link with no NIC counts under the home rail. */
+struct weft_traffic_table {
+	struct weft_traffic of[WEFT_LINK_KINDS][WEFT_RAILS_MAX];
+};
+
 struct weft_link_set {
 	struct weft_owner_lock *lock;
 	const struct weft_link_events *events;
@@ -150,8 +155,8 @@ struct weft_link_set {
 
 	struct weft_progress progress;
 	struct weft_link_config config;
-	/* By kind, what no open link counts: the CPU's own loads and stores, and closed links. */
-	struct weft_traffic traffic[WEFT_LINK_KINDS];
+	/* What no open link counts: the CPU's own loads and stores, and closed links. */
+	struct weft_traffic_table traffic;
 	uint32_t tclass; /* of the connections that are made from now on */
 	struct weft_set_rail rails[WEFT_RAILS_MAX];
 	/* Masks of rails, which the service thread adds to without the lock. */
@@ -183,9 +188,8 @@ struct weft_link_set_attr {
 int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_attr *attr);
 void weft_link_set_close(struct weft_link_set *set);
 
-/* Gives all traffic so far, by kind of link. Returns how many peers it had to look at. */
-size_t weft_link_set_traffic(struct weft_link_set *set,
-			     struct weft_traffic totals[WEFT_LINK_KINDS]);
+/* Gives all traffic so far. */
+void weft_link_set_traffic(struct weft_link_set *set, struct weft_traffic_table *totals);
 
 /* Whether everything sent has reached the peers' hosts. */
 bool weft_link_set_drained(struct weft_link_set *set);

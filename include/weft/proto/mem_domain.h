@@ -36,6 +36,9 @@ int weft_md_open(const struct weft_rail *rails, unsigned int rail_count,
 void weft_md_close(struct weft_mem_domain *md);
 /* Overwrites stats with the sums over all workers, closed ones too. */
 void weft_md_stats(struct weft_mem_domain *md, struct weft_stats *stats);
+/* Shows the domain to `weft top`, from before its first worker until after its last. A shortage only hides it. */
+void weft_snapshots_start(struct weft_mem_domain *md, const char *domain);
+void weft_snapshots_stop(struct weft_mem_domain *md);
 
 /* -FI_ENOKEY for a key in use. */
 int weft_region_open(struct weft_mem_domain *md, const struct weft_region_attr *attr,

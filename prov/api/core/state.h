@@ -46,7 +46,7 @@ struct weft_domain {
 	struct weft_list running; /* the bindings of enabled endpoints */
 	struct weft_list shared_workers;
 	struct weft_list domain_counters; /* reading one of these progresses all of those */
-	struct weft_list unreported;	  /* ext/stats.c's, under its own lock */
+	struct weft_report *report;	  /* ext/stats_report.c's, or NULL */
 };
 
 static inline struct weft_fabric *weft_fabric(struct fid_fabric *fid)

@@ -216,17 +216,15 @@ close_control:
 	return err;
 }
 
-size_t weft_link_set_traffic(struct weft_link_set *set, struct weft_traffic totals[WEFT_LINK_KINDS])
+void weft_link_set_traffic(struct weft_link_set *set, struct weft_traffic_table *totals)
 {
-	size_t visited = 0;
-
-	memcpy(totals, set->traffic, sizeof(set->traffic));
+	*totals = set->traffic;
 	for (struct weft_link **link = set->links; *link; link++) {
 		if ((*link)->ops->update_traffic)
-			visited += (*link)->ops->update_traffic(*link);
-		weft_traffic_merge(&totals[(*link)->ops->kind], &(*link)->traffic);
+			(*link)->ops->update_traffic(*link);
+		weft_traffic_merge(&totals->of[(*link)->ops->kind][(*link)->rail],
+				   &(*link)->traffic);
 	}
-	return visited;
 }
 
 bool weft_link_set_drained(struct weft_link_set *set)
@@ -283,7 +281,8 @@ void weft_link_set_close(struct weft_link_set *set)
 	close_openings(set);
 	weft_task_stop(&set->progress.task);
 	for (struct weft_link **link = set->links; *link; link++) {
-		weft_traffic_merge(&set->traffic[(*link)->ops->kind], &(*link)->traffic);
+		weft_traffic_merge(&set->traffic.of[(*link)->ops->kind][(*link)->rail],
+				   &(*link)->traffic);
 		(*link)->ops->close(*link);
 	}
 	weft_map_clear(&set->by_name);

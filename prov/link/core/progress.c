@@ -234,6 +234,13 @@ static WEFT_NOINLINE unsigned int end_pass_and_poll(struct weft_link_set *set, u
 	return end_poll(set, work + end_pass(set));
 }
 
+static WEFT_COLD unsigned int poll_if_parked(struct weft_link_set *set)
+{
+	return weft_owner_lock_unpark(set->lock, true) ?
+		       end_poll(set, weft_progress_poll_locked(set)) :
+		       0;
+}
+
 unsigned int weft_progress_poll(struct weft_link_set *set)
 {
 	unsigned int work;
@@ -241,8 +248,10 @@ unsigned int weft_progress_poll(struct weft_link_set *set)
 	if (unlikely(!load_relaxed(&set->progress.polled)))
 		store_relaxed(&set->progress.polled, true);
 	/* Until the start, the lock may yet be swapped. */
-	if (unlikely(!atomic_load(&set->progress.started) || !weft_owner_try_enter(set->lock)))
+	if (unlikely(!atomic_load(&set->progress.started)))
 		return 0;
+	if (unlikely(!weft_owner_try_enter(set->lock)))
+		return poll_if_parked(set);
 	if (unlikely(load_relaxed(&set->progress.armed) || may_need_tick(set)))
 		return end_poll(set, weft_progress_poll_locked(set));
 	work = poll_links(set);

@@ -159,7 +159,7 @@ static void count_slots(struct shm_conn *conn)
 	traffic->received += delivered * sizeof(struct shm_slot);
 }
 
-static size_t shm_update_traffic(struct weft_link *base)
+static void shm_update_traffic(struct weft_link *base)
 {
 	struct shm_link *link = weft_container(base, struct shm_link, link);
 
@@ -167,7 +167,6 @@ static size_t shm_update_traffic(struct weft_link *base)
 		if (link->conns[bell] && link->conns[bell]->started)
 			count_slots(link->conns[bell]);
 	}
-	return link->capacity;
 }
 
 static void shm_share_copies(struct weft_conn *base, weft_neighbour_check *check)

@@ -154,7 +154,8 @@ static inline void weft_count_direct(struct weft_peer *peer, enum weft_link_kind
 {
 	bool reads = opcode == WEFT_OP_READ;
 
-	weft_traffic_add(&peer->channel.set->traffic[link], reads ? 0 : length, reads ? length : 0);
+	weft_traffic_add(&peer->channel.set->traffic.of[link][WEFT_HOME_RAIL], reads ? 0 : length,
+			 reads ? length : 0);
 }
 
 static inline void weft_op_park(struct weft_op *op)

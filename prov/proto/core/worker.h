@@ -14,6 +14,7 @@
 #include "proto/mem/mem_domain.h"
 #include "proto/msg/state.h"
 #include "proto/rma/state.h"
+#include "proto/snapshot/state.h"
 #include "ep_state.h"
 
 struct weft_peer;
@@ -90,6 +91,7 @@ struct weft_worker {
 
 	struct weft_list node, open_node; /* in its memory domain, and in the process */
 	struct weft_stats stats;
+	struct weft_sample sample;
 };
 
 static inline struct weft_worker *weft_worker_of_links(struct weft_link_set *links)

@@ -38,6 +38,7 @@ int weft_md_open(const struct weft_rail *rails, unsigned int rail_count,
 	md->timeout = settings->timeout;
 	md->max_qps = (unsigned int)settings->max_qps;
 	pthread_mutex_init(&md->mutex, NULL);
+	pthread_mutex_init(&md->list_lock, NULL);
 	weft_list_init(&md->workers);
 	weft_list_init(&md->late_pins.queue);
 
@@ -61,5 +62,6 @@ void weft_md_close(struct weft_mem_domain *md)
 	weft_rails_close(&md->rails);
 	weft_map_clear(&md->regions);
 	pthread_mutex_destroy(&md->mutex);
+	pthread_mutex_destroy(&md->list_lock);
 	free(md);
 }

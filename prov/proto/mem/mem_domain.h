@@ -37,6 +37,9 @@ struct weft_mem_domain {
 	pthread_mutex_t mutex;
 	struct weft_list workers;
 	struct weft_stats stats; /* its own, and those of closed workers */
+	/* A worker comes and goes under this too, so readers need not wait for one who has the mutex. */
+	pthread_mutex_t list_lock;
+	struct weft_publisher *publisher; /* or NULL */
 
 	/* A leaf, for the table, late pins, a region's seen and closing, and the workers' loan queries. */
 	struct weft_lock lock;

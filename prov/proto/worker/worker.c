@@ -1,4 +1,5 @@
 /* Opening and closing a worker, and the calls on all workers of a domain. */
+#include <unistd.h>
 #include <weft/base/alloc.h>
 #include "proto/atomic/loan.h"
 #include "proto/core/ctrl_queue.h"
@@ -6,6 +7,7 @@
 #include "proto/msg/disconnect.h"
 #include "proto/msg/protocol.h"
 #include "proto/rma/protocol.h"
+#include "proto/snapshot/publish.h"
 #include "ep.h"
 #include "events.h"
 #include "linger.h"
@@ -105,8 +107,12 @@ int weft_worker_start(struct weft_worker *worker, struct weft_listener *listener
 	worker->av = av;
 	pthread_mutex_lock(&md->mutex);
 	err = weft_cm_start(&worker->links, listener, ctx_index);
-	if (!err)
+	if (!err) {
+		pthread_mutex_lock(&md->list_lock);
 		weft_list_add_tail(&md->workers, &worker->node);
+		weft_snapshot_worker_started(worker);
+		pthread_mutex_unlock(&md->list_lock);
+	}
 	pthread_mutex_unlock(&md->mutex);
 	if (!err)
 		weft_linger_register(worker);
@@ -154,8 +160,11 @@ void weft_worker_close(struct weft_worker *worker)
 	weft_ep_bind_cq(&worker->ep, WEFT_RX, NULL, false);
 	if (started) {
 		pthread_mutex_lock(&md->mutex);
+		pthread_mutex_lock(&md->list_lock);
 		weft_list_remove(&worker->node);
 		weft_stats_merge(&md->stats, &worker->stats);
+		weft_snapshot_worker_closed(worker);
+		pthread_mutex_unlock(&md->list_lock);
 		pthread_mutex_unlock(&md->mutex);
 	}
 
@@ -176,14 +185,18 @@ void weft_worker_detach(struct weft_worker *worker, struct weft_wait *wait)
 
 void weft_md_stats(struct weft_mem_domain *md, struct weft_stats *stats)
 {
+	/* At a fork, a thread of weft's may have had the lock, to read. */
+	bool locks = md->pid == getpid();
 	struct weft_worker *worker;
 
 	*stats = (struct weft_stats){ 0 };
-	pthread_mutex_lock(&md->mutex);
+	if (locks)
+		pthread_mutex_lock(&md->list_lock);
 	weft_stats_merge(stats, &md->stats);
 	weft_list_for_each(worker, &md->workers, node)
 		weft_stats_merge(stats, &worker->stats);
-	pthread_mutex_unlock(&md->mutex);
+	if (locks)
+		pthread_mutex_unlock(&md->list_lock);
 }
 
 void weft_md_forget_name(struct weft_mem_domain *md, const struct weft_av_table *av,

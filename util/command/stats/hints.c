@@ -135,5 +135,11 @@ json_t *hints_for(const json_t *totals)
 			    TOTAL(nic_refusals) ?
 				    "close a region only when peers have stopped using it" :
 				    "look for lost packets or a link that flaps, and run `weft check` between the hosts" });
+	if (TOTAL(peers_failed))
+		add(hints,
+		    (struct hint){
+			    "failed", TOTAL(peers_failed), TOTAL(peers_lost),
+			    "connections that ended did so unannounced",
+			    "look for a rank that crashed or was killed, and run `weft check` between the hosts" });
 	return hints;
 }

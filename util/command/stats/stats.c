@@ -204,6 +204,9 @@ static void show_table(const struct sums *sums, const json_t *hints)
 	show("%zu domain%s of %zu process%s on %zu host%s", sums->domains,
 	     sums->domains == 1 ? "" : "s", processes, processes == 1 ? "" : "es", hosts,
 	     hosts == 1 ? "" : "s");
+	if (get_number(sums->totals, "unfinished"))
+		show("%lld of them did not close: their processes were killed, or still run",
+		     get_number(sums->totals, "unfinished"));
 	show_paths(sums->totals);
 	show("%s", "");
 	show("%-22s %15s %15s  %s", "counter", "total", "largest", "in");
@@ -234,7 +237,7 @@ enum status stats_main(const struct options *options)
 		complain("%zu more lines left out", sums.damaged - DAMAGE_SHOWN);
 	if (!sums.domains)
 		give_up(STATUS_UNABLE,
-			"found no counters; a job that has FI_WEFT_STATS=FILE writes them as it ends");
+			"found no counters; a job that has FI_WEFT_STATS=FILE writes them there");
 
 	hints = hints_for(sums.totals);
 	show_table(&sums, hints);
