@@ -1,6 +1,7 @@
 # The layers are one convenience library, so that the unit tests can link them too.
 noinst_LTLIBRARIES += prov/libweft.la
-prov_libweft_la_SOURCES = common/site_file.c include/common/run_notice.h include/common/site_file.h
+prov_libweft_la_SOURCES = common/site_file.c include/common/run_notice.h include/common/site_file.h \
+	include/common/snapshot.h
 prov_libweft_la_CPPFLAGS = $(AM_CPPFLAGS) -I$(srcdir)/prov $(VERBS_CFLAGS) $(NETTLE_CFLAGS)
 prov_libweft_la_CFLAGS = $(AM_CFLAGS) -fvisibility=hidden
 prov_libweft_la_LIBADD = $(FABRIC_LIBS) $(VERBS_LIBS) $(NETTLE_LIBS)

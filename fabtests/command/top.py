@@ -15,7 +15,7 @@ from pathlib import Path
 from user import HOSTILE, PATIENCE, WEFT, Outcome, Running, eventually, read_until, start, weft, workers_of
 
 ADDING = ["bench", "--link", "tcp", "--test", "fetch-add", "--time", "60"]
-# Of include/weft/base/snapshot.h.
+# Of include/common/snapshot.h.
 MAGIC = 0x706F7477
 HEADER = 16
 
@@ -64,7 +64,6 @@ def sealed(body: bytes) -> bytes:
     total = MAGIC
     for index, (word,) in enumerate(struct.iter_unpack("Q", body)):
         total = (total + word + HEADER + 8 * index) * 0x9E3779B97F4A7C15 % 2**64
-        total = (total ^ total >> 32) * 0xD6E8FEB86659FD93 % 2**64
         total ^= total >> 32
     return struct.pack("IIQ", MAGIC, 1, total) + body
 

@@ -18,7 +18,6 @@ prov_libweft_la_SOURCES += \
 	include/weft/base/random.h \
 	include/weft/base/service.h \
 	include/weft/base/settings.h \
-	include/weft/base/snapshot.h \
 	include/weft/base/stats.h \
 	include/weft/base/tclass.h \
 	prov/base/file.c \

@@ -88,7 +88,9 @@ static void add_link(struct weft_snapshot *snapshot, const struct weft_rails *ra
 	SET_TEXT(link->name, weft_link_name(kind));
 	if (WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS)
 		SET_TEXT(link->rail, rails->rail[rail].resource.name);
-	link->traffic = *traffic;
+	link->operations = traffic->operations;
+	link->sent = traffic->sent;
+	link->received = traffic->received;
 	snapshot->link_count++;
 }
 

@@ -1,8 +1,8 @@
 /* What snapshots keep in the structures of core/. */
 #pragma once
 
+#include <common/snapshot.h>
 #include <rdma/fabric.h>
-#include <weft/base/snapshot.h>
 #include <weft/link/link_set.h>
 
 /* See struct weft_snapshot_wait. The texts are constants. */

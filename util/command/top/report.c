@@ -1,6 +1,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <unistd.h>
 #include "report.h"
 
@@ -17,7 +18,7 @@ struct change {
 
 static json_t *count_value(uint64_t count)
 {
-	return json_integer((json_int_t)weft_min(count, LLONG_MAX));
+	return json_integer((json_int_t)MIN(count, LLONG_MAX));
 }
 
 static json_t *number_or_null(uint64_t number)
@@ -32,7 +33,7 @@ static json_t *text_or_null(const char *text)
 
 static double seconds_between(uint64_t earlier, uint64_t later)
 {
-	return later > earlier ? (double)(later - earlier) / WEFT_SECOND : 0;
+	return later > earlier ? (double)(later - earlier) / 1e9 : 0;
 }
 
 static double rate(const struct change *change, uint64_t before, uint64_t now)
@@ -50,21 +51,21 @@ static struct change change_of(const struct domain *domain, const struct scan *b
 		if (before->domains[i].file == domain->file && !before->domains[i].problem)
 			change.before = &before->domains[i].snapshot;
 	}
-	change.seconds = seconds_between(
-		weft_max(change.before->taken, before->time - 2 * WEFT_SNAPSHOT_PERIOD),
-		change.now->taken);
+	change.seconds =
+		seconds_between(MAX(change.before->taken, before->time - 2 * WEFT_SNAPSHOT_PERIOD),
+				change.now->taken);
 	return change;
 }
 
-static struct weft_traffic traffic_of(const struct weft_snapshot *snapshot,
-				      const struct weft_snapshot_link *link)
+static struct weft_snapshot_link traffic_of(const struct weft_snapshot *snapshot,
+					    const struct weft_snapshot_link *link)
 {
 	for (size_t i = 0; i < snapshot->link_count; i++) {
 		if (!strcmp(snapshot->links[i].name, link->name) &&
 		    !strcmp(snapshot->links[i].rail, link->rail))
-			return snapshot->links[i].traffic;
+			return snapshot->links[i];
 	}
-	return (struct weft_traffic){ 0 };
+	return (struct weft_snapshot_link){ 0 };
 }
 
 static json_t *report_links(const struct change *change)
@@ -73,7 +74,7 @@ static json_t *report_links(const struct change *change)
 
 	for (size_t i = 0; i < change->now->link_count; i++) {
 		const struct weft_snapshot_link *link = &change->now->links[i];
-		struct weft_traffic before = traffic_of(change->before, link), now = link->traffic;
+		struct weft_snapshot_link before = traffic_of(change->before, link), now = *link;
 
 		json_array_append_new(
 			links,

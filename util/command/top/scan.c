@@ -2,8 +2,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include "command/line.h"
 #include "command/output.h"
 #include "scan.h"
 
@@ -15,14 +17,19 @@ enum {
 
 static const char link_text[] = "/memfd:" WEFT_SNAPSHOT_NAME " (deleted)";
 
+static uint64_t nanoseconds_now(void)
+{
+	return (uint64_t)(seconds_now() * 1e9);
+}
+
 static void make_safe(struct weft_snapshot *snapshot)
 {
-	snapshot->taken = weft_min(snapshot->taken, weft_now());
-	snapshot->last_call = weft_min(snapshot->last_call, snapshot->taken);
-	snapshot->counter_count = weft_min(snapshot->counter_count, WEFT_SNAPSHOT_COUNTERS);
-	snapshot->link_count = weft_min(snapshot->link_count, WEFT_SNAPSHOT_LINKS);
-	snapshot->wait_count = weft_min(snapshot->wait_count, WEFT_SNAPSHOT_WAITS);
-	snapshot->endpoint_count = weft_min(snapshot->endpoint_count, WEFT_SNAPSHOT_ENDPOINTS);
+	snapshot->taken = MIN(snapshot->taken, nanoseconds_now());
+	snapshot->last_call = MIN(snapshot->last_call, snapshot->taken);
+	snapshot->counter_count = MIN(snapshot->counter_count, WEFT_SNAPSHOT_COUNTERS);
+	snapshot->link_count = MIN(snapshot->link_count, WEFT_SNAPSHOT_LINKS);
+	snapshot->wait_count = MIN(snapshot->wait_count, WEFT_SNAPSHOT_WAITS);
+	snapshot->endpoint_count = MIN(snapshot->endpoint_count, WEFT_SNAPSHOT_ENDPOINTS);
 	TERMINATE(snapshot->domain);
 	for (size_t i = 0; i < snapshot->counter_count; i++)
 		TERMINATE(snapshot->counters[i].name);
@@ -37,7 +44,7 @@ static void make_safe(struct weft_snapshot *snapshot)
 		TERMINATE(wait->why);
 		TERMINATE(wait->peer);
 		TERMINATE(wait->link);
-		wait->since = weft_min(wait->since, snapshot->taken);
+		wait->since = MIN(wait->since, snapshot->taken);
 	}
 	for (size_t i = 0; i < snapshot->endpoint_count; i++)
 		TERMINATE(snapshot->endpoints[i]);
@@ -225,6 +232,6 @@ struct scan scan_processes(const pid_t *pids, size_t count)
 		scan_process(&scan, pids[i]);
 	if (!count)
 		scan_all(&scan);
-	scan.time = weft_now();
+	scan.time = nanoseconds_now();
 	return scan;
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <sys/types.h>
-#include <weft/base/snapshot.h>
+#include <common/snapshot.h>
 #include "command/command.h"
 
 struct domain {

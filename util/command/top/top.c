@@ -1,6 +1,7 @@
 /* `weft top`: once, or again and again on a terminal. */
 #include <limits.h>
 #include <stdlib.h>
+#include <time.h>
 #include "command/output.h"
 #include "report.h"
 #include "tables.h"

@@ -7,17 +7,16 @@
  */
 #pragma once
 
+#include <stddef.h>
+#include <stdint.h>
 #include <string.h>
-#include <weft/base/clock.h>
-#include <weft/base/map.h>
-#include <weft/base/stats.h>
 
 #define WEFT_SNAPSHOT_NAME "weft-top"
 #define WEFT_SNAPSHOT_MAGIC UINT32_C(0x706f7477)
 /* Of the layout, whose first two fields stay. Counters, links and reasons go by name. */
 #define WEFT_SNAPSHOT_VERSION 1
 /* While anything happens. A domain that nobody calls and nothing reaches keeps its last. */
-#define WEFT_SNAPSHOT_PERIOD (250 * WEFT_MILLISECOND)
+#define WEFT_SNAPSHOT_PERIOD UINT64_C(250000000)
 
 enum {
 	WEFT_SNAPSHOT_COUNTERS = 128,
@@ -34,7 +33,7 @@ struct weft_snapshot_counter {
 
 struct weft_snapshot_link {
 	char name[8], rail[WEFT_SNAPSHOT_TEXT];
-	struct weft_traffic traffic;
+	uint64_t operations, sent, received;
 };
 
 /* The oldest of some that wait for one peer and one reason. A text is empty if it does not apply. */
@@ -45,7 +44,7 @@ struct weft_snapshot_wait {
 	uint64_t tag, has_tag;
 };
 
-/* Times are those of weft_now(). */
+/* Times are nanoseconds of CLOCK_MONOTONIC. */
 struct weft_snapshot {
 	uint32_t magic, version;
 	uint64_t checksum;
@@ -66,7 +65,8 @@ static inline uint64_t weft_snapshot_checksum(const struct weft_snapshot *snapsh
 	for (size_t at = offsetof(struct weft_snapshot, taken); at < sizeof(*snapshot);
 	     at += sizeof(word)) {
 		memcpy(&word, (const char *)snapshot + at, sizeof(word));
-		sum = weft_hash(sum + word + at);
+		sum = (sum + word + at) * UINT64_C(0x9e3779b97f4a7c15);
+		sum ^= sum >> 32;
 	}
 	return sum;
 }
