@@ -217,6 +217,79 @@ RIG_TEST(delivery, of_a_backlog_is_waited_for_by_an_exit, IMPATIENT, ALONE, .arg
 	check_exit(rig);
 }
 
+/* Its second endpoint holds up the exit, by a first inject to the stopped rank. */
+static void inject_twice_and_exit(struct rig *rig)
+{
+	static struct rig_ep first, second;
+
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	rig->options.ep.progress = FI_PROGRESS_AUTO;
+	rig->options.ep.domain++;
+	rig_ep_open(&first, &rig->options.ep);
+	rig->options.ep.domain++;
+	rig_ep_open(&second, &rig->options.ep);
+	inject_series(&second, rig_insert(&second, rig_name(1)), (struct series){ 1, WORD });
+	inject_series(&first, rig_insert(&first, rig->ep.name), (struct series){ 1, WORD });
+	exit(EXIT_SUCCESS);
+}
+
+/* A peer that reads the notice of an exit hangs up, and acknowledges nothing more. */
+RIG_TEST(delivery, is_not_doubted_by_an_exit_whose_peer_hangs_up, .ranks = 2,
+	 .ep.caps = DIRECTED_CAPS)
+{
+	pid_t child;
+
+	keep_stderr();
+	rig_stop(rig, 1);
+	child = fork();
+	if (!child)
+		inject_twice_and_exit(rig);
+	receive_series(&rig->ep, (struct series){ 1, WORD });
+	rig_await(rig_counter(&rig->ep, "peers_lost"));
+	expect_silence(&rig->ep, 0.2);
+	rig_resume(rig, 1);
+	rig_call(rig, 1, receive_there, &(struct series){ 1, WORD }, sizeof(struct series));
+	await_child(child);
+	rig_equal(times_said(MAY_BE_LOST), 0);
+}
+
+static void end_beside_peer(struct rig *rig, unsigned int round)
+{
+	static struct rig_ep ep;
+
+	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	rig->options.ep.progress = round & 1 ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL;
+	rig->options.ep.domain++;
+	rig_ep_open(&ep, &rig->options.ep);
+	inject_series(&ep, rig_insert(&ep, rig->ep.name), (struct series){ 3, WORD });
+	rig_while(round & 4 && rig->board[0] <= round)
+		fi_cq_read(ep.cq, NULL, 0);
+	if (round & 2)
+		rig_ep_close(&ep);
+	exit(EXIT_SUCCESS);
+}
+
+/* The bits of a round choose the sender's progress, whether it closes, and whether it waits. */
+RIG_TEST(delivery, is_not_doubted_when_both_sides_end_at_once, ALONE, .ep.caps = DIRECTED_CAPS,
+	 .timeout = 500)
+{
+	keep_stderr();
+	for (unsigned int round = 0; round < (in_full() ? 2000 : 8); round++) {
+		pid_t child;
+
+		rig_note("round %u", round);
+		rig_ep_open(&rig->ep, &rig->options.ep);
+		child = fork();
+		if (!child)
+			end_beside_peer(rig, round);
+		receive_series(&rig->ep, (struct series){ 3, WORD });
+		rig->board[0] = round + 1;
+		rig_ep_close(&rig->ep);
+		await_child(child);
+		rig_equal(times_said(MAY_BE_LOST), 0);
+	}
+}
+
 static _Atomic bool is_inside;
 
 /* Meanwhile the main thread comes to wait for the endpoint, in exit(). */

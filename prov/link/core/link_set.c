@@ -256,7 +256,11 @@ void weft_link_set_send_fin(struct weft_link_set *set)
 	unsigned int rounds = 0;
 
 	weft_list_for_each_safe(channel, next, &set->channels, node) {
-		if (channel->up && channel->conn->ops->send_fin)
+		if (!channel->up)
+			continue;
+		/* The peer hangs up in answer, and acknowledges nothing more. That is no failure. */
+		channel->fin_sent = true;
+		if (channel->conn->ops->send_fin)
 			channel->conn->ops->send_fin(channel->conn);
 	}
 	while (!weft_link_set_drained(set) && weft_now() < deadline) {

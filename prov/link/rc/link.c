@@ -130,7 +130,6 @@ static int open_with(struct weft_link_set *set, struct weft_nic *nic, uint32_t b
 	if (weft_nic_is_iwarp(link->nic)) {
 		link->post_send = weft_rc_iwarp_post;
 		weft_rc_iwarp_set_ops(&link->conn_ops.offload);
-		link->conn_ops.send_fin = weft_rc_iwarp_send_fin;
 	}
 
 	err = weft_random_id(&link->canary);

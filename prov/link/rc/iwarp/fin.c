@@ -1,13 +1,5 @@
-#include "link/rc/credit.h"
 #include "link/rc/sq.h"
 #include "fin.h"
-
-void weft_rc_iwarp_send_fin(struct weft_conn *base)
-{
-	/* The disconnect that answers it is then no reason to reconnect. */
-	base->channel->fin_sent = true;
-	weft_rc_send_fin(base);
-}
 
 static bool has_cookies(const struct rc_conn *conn)
 {

@@ -7,7 +7,6 @@
 
 #include "link/rc/rc.h"
 
-void weft_rc_iwarp_send_fin(struct weft_conn *base);
 /* Whether a connection that is ending keeps its queue pair a little longer. */
 bool weft_rc_iwarp_lingers(struct rc_conn *conn);
 
