@@ -5,6 +5,7 @@ fabtests_hosts_host_tests_SOURCES = \
 	fabtests/hosts/limits.c \
 	fabtests/hosts/names.c \
 	fabtests/hosts/networks.c \
-	fabtests/hosts/secrets.c
+	fabtests/hosts/secrets.c \
+	fabtests/hosts/subflows.c
 fabtests_hosts_host_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_hosts_host_tests_LDADD = fabtests/librig.la

@@ -196,6 +196,25 @@ RIG_TEST_ALL(addresses, of_strangers_get_only_a_hello, HOSTS("abc aBc b"), .rank
 	rig_equal(rig_counter(&rig->ep, "failovers"), 1);
 }
 
+RIG_TEST_ALL(addresses, of_strangers_get_no_subflow, HOSTS("abc aBc b"), .ranks = 3, PATIENT,
+	     .ep.window_size = MIB)
+{
+	struct op op = { .kind = OP_WRITE, .to = &rig->ep.peer[1], .size = MIB };
+
+	if (rig->rank == 2) {
+		play_stranger(rig);
+		rig->board[0] = 1;
+		return;
+	}
+	rig_barrier(rig);
+	if (rig->rank)
+		return;
+	op.source = rig->ep.window.memory;
+	rig_while(!rig->board[0] || rig_counter(&rig->ep, "subflows") < 2)
+		op_run(&rig->ep, &op);
+	rig_equal(rig_counter(&rig->ep, "subflows"), 2);
+}
+
 static void add_docker_bridge(struct rig *rig)
 {
 	shell("ip link add docker0 up type bridge && ip address add 172.17.0.1/16 dev docker0 && "

@@ -47,7 +47,7 @@ int bind_socket(const void *name)
 	return fd;
 }
 
-static bool is_tcp_connection(int fd)
+bool is_tcp_connection(int fd)
 {
 	struct sockaddr_in peer = { 0 };
 

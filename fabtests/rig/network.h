@@ -20,6 +20,7 @@ int connect_socket(const void *name);
 /* Waits until the address is free, and returns a socket that is bound to it. */
 int bind_socket(const void *name);
 
+bool is_tcp_connection(int fd);
 /* This process's TCP connections. */
 size_t count_sockets(void);
 /* Resets one of them, chosen by the number. False if there is none. */

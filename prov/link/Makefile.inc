@@ -79,6 +79,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/ip/report.h \
 	prov/link/ip/rest.h \
 	prov/link/ip/state.h \
+	prov/link/ip/subflows.c \
+	prov/link/ip/subflows.h \
 	prov/link/links.c \
 	prov/link/links.h \
 	prov/link/listener/accept_queue.c \
@@ -123,8 +125,12 @@ prov_libweft_la_SOURCES += \
 	prov/link/tcp/hand_back.c \
 	prov/link/tcp/link.c \
 	prov/link/tcp/read.c \
+	prov/link/tcp/schedule.c \
 	prov/link/tcp/send_buffer.c \
 	prov/link/tcp/send_buffer.h \
+	prov/link/tcp/stripe.c \
+	prov/link/tcp/subflow.c \
+	prov/link/tcp/subflow.h \
 	prov/link/tcp/tcp.h \
 	prov/link/tcp/write.c
 

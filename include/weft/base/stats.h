@@ -23,7 +23,8 @@
 	X(qp_active) X(qp_dead) X(qp_reused) \
 	X(receives_added) X(credits_reclaimed) X(credits_expired) X(fragments_queued) X(peers_declined) \
 	X(confirming_reads) X(sinks_pinned) X(rdma_cm_rejected) \
-	X(slow_posts) X(replies_shared) X(batched) X(batches_late) X(bytes_in_place) X(bytes_borrowed)
+	X(slow_posts) X(replies_shared) X(batched) X(batches_late) X(bytes_in_place) X(bytes_borrowed) \
+	X(subflows) X(bytes_striped)
 
 #define WEFT_STAT_ENUMERATOR(name) WEFT_STAT_##name,
 

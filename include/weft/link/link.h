@@ -238,6 +238,17 @@ struct weft_zcopy_ops {
 	void (*revoke)(struct weft_link *link, const void *base, size_t length);
 };
 
+/* For a link that can stripe over further sockets. The two that add one take it over, unless they fail. */
+struct weft_subflow_ops {
+	/* A bit for the tag of each on which it sends. */
+	unsigned int (*held)(struct weft_conn *conn);
+	/* How many its link has, both ways and for all peers. */
+	unsigned int (*total)(struct weft_conn *conn);
+	/* Returns the number that the sending side must give to the next call. */
+	int (*add_receiver)(struct weft_conn *conn, int fd);
+	int (*add_sender)(struct weft_conn *conn, int fd, unsigned int tag, unsigned int number);
+};
+
 struct weft_link_ops {
 	enum weft_link_kind kind;
 	unsigned int caps;
@@ -329,6 +340,8 @@ struct weft_link_ops {
 	struct weft_offload_ops offload;
 	struct weft_shm_ops shm;
 	struct weft_zcopy_ops zcopy;
+	/* Likewise if it calls weft_channel_ask_for_subflows(). */
+	struct weft_subflow_ops subflows;
 };
 
 static inline void weft_neighbour_access_end(struct weft_conn *conn)

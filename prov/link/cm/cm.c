@@ -2,6 +2,7 @@
 #include <string.h>
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
+#include "link/ip/subflows.h"
 #include "accept.h"
 #include "conn.h"
 #include "connect.h"
@@ -118,7 +119,10 @@ static void accept_clients(struct weft_link_set *set)
 
 		if (!client)
 			return;
-		weft_accept_incoming(set, client);
+		if (client->io.msg.kind == WEFT_CM_SUBFLOW)
+			weft_subflows_accept(&set->cm->ip, client);
+		else
+			weft_accept_incoming(set, client);
 	}
 	weft_progress_tick_soon(set);
 }
@@ -219,10 +223,16 @@ static void close_cm(struct weft_link_set *set)
 	set->cm = NULL;
 }
 
+static void ask_for_subflows(struct weft_channel *channel)
+{
+	weft_subflows_ask(&channel->set->cm->ip, channel);
+}
+
 static const struct weft_cm_ops cm_ops = {
 	.tick = tick,
 	.reconnect = reconnect,
 	.ask_for_qp = weft_qp_budget_ask,
+	.ask_for_subflows = ask_for_subflows,
 	.reap = reap,
 	.close = close_cm,
 };

@@ -32,12 +32,6 @@ static bool is_shortage(int err)
 	return weft_is_shortage(err) || err == -EADDRNOTAVAIL;
 }
 
-static bool is_outage(int err)
-{
-	return err == -ETIMEDOUT || err == -EHOSTUNREACH || err == -ENETUNREACH ||
-	       err == -ENETDOWN || err == -EHOSTDOWN;
-}
-
 static bool was_connected(const struct weft_handshake *handshake)
 {
 	return handshake->reconnecting || handshake->channel->opened;
@@ -88,7 +82,7 @@ static bool others_have_sockets(const struct weft_handshake *handshake)
 /* The name has failed. A call that has timed out has given the other addresses their time. */
 static bool may_get_through(const struct weft_handshake *handshake, int err)
 {
-	if (!handshake->race || !is_outage(err))
+	if (!handshake->race || !weft_is_outage(err))
 		return false;
 	return weft_race_has_host(handshake->race) ||
 	       (err != -FI_ETIMEDOUT && weft_race_has_hope(handshake->race) &&
@@ -100,14 +94,14 @@ static bool is_transient(const struct weft_handshake *handshake, int err)
 	if (weft_now() >= handshake->give_up_at)
 		return false;
 	if (was_connected(handshake))
-		return is_outage(err) || is_shortage(err);
+		return weft_is_outage(err) || is_shortage(err);
 	return is_shortage(err) && others_have_sockets(handshake);
 }
 
 static void fail(struct weft_handshake *handshake, int err)
 {
 	/* Whatever answers at the address now is not the endpoint that was there. */
-	if (was_connected(handshake) && !is_outage(err) && !is_shortage(err)) {
+	if (was_connected(handshake) && !weft_is_outage(err) && !is_shortage(err)) {
 		weft_connect_give_up(handshake, -FI_ECONNRESET, "the peer has closed or died");
 		return;
 	}
@@ -148,9 +142,10 @@ void weft_connect_failed(struct weft_handshake *handshake, int err)
 	}
 	/* A socket that timed out has its host's silence behind it, like a broken connection. */
 	handshake->drops += got_hello ? 1 : NO_HELLO_DROPS;
-	if ((err == -FI_ECONNRESET || err == -ECONNABORTED || is_outage(err) || is_shortage(err)) &&
+	if ((err == -FI_ECONNRESET || err == -ECONNABORTED || weft_is_outage(err) ||
+	     is_shortage(err)) &&
 	    handshake->drops <= DROPS_MAX) {
-		allow_time(handshake, was_connected(handshake) || is_outage(err));
+		allow_time(handshake, was_connected(handshake) || weft_is_outage(err));
 		retry(handshake, got_hello ? handshake->drops : handshake->drops / NO_HELLO_DROPS);
 	} else {
 		fail(handshake, err);

@@ -101,3 +101,8 @@ void weft_channel_count_busy(struct weft_channel *channel)
 	if (++channel->traffic % WEFT_BUSY_TRAFFIC == 0)
 		channel->set->cm_ops->ask_for_qp(channel);
 }
+
+void weft_channel_ask_for_subflows(struct weft_channel *channel)
+{
+	channel->set->cm_ops->ask_for_subflows(channel);
+}

@@ -9,6 +9,7 @@ struct weft_cm_ops {
 	/* The channel is down, and has no error yet. */
 	void (*reconnect)(struct weft_channel *channel, const char *cause);
 	void (*ask_for_qp)(struct weft_channel *channel);
+	void (*ask_for_subflows)(struct weft_channel *channel);
 	/* Frees the ending channels that have gone quiet, and returns their number. */
 	unsigned int (*reap)(struct weft_link_set *set);
 	/* Ends every channel, and frees the manager. */

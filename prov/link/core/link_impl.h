@@ -23,6 +23,15 @@ void weft_channel_broken(struct weft_channel *channel, const char *cause);
 /* The same after the peer's NIC has not answered for long, so that other rails are tried first. */
 void weft_channel_fell_silent(struct weft_channel *channel, const char *cause);
 
+/* The connection has much to send, and would use further sockets. They come later, if at all. */
+void weft_channel_ask_for_subflows(struct weft_channel *channel);
+
+static inline bool weft_is_outage(int err)
+{
+	return err == -ETIMEDOUT || err == -EHOSTUNREACH || err == -ENETUNREACH ||
+	       err == -ENETDOWN || err == -EHOSTDOWN;
+}
+
 static inline bool weft_is_shortage(int err)
 {
 	return err == -EMFILE || err == -ENFILE || err == -ENOMEM || err == -ENOBUFS ||

@@ -5,6 +5,7 @@
 #include "paths.h"
 #include "race.h"
 #include "report.h"
+#include "subflows.h"
 
 static bool can_fail_over(const struct weft_ip *ip, const struct weft_channel *channel)
 {
@@ -42,6 +43,8 @@ static void leave(struct weft_ip *ip, unsigned int netifs)
 		if (!(channel->netifs_used & netifs) || (channel->handshake && !channel->up) ||
 		    !has_other_path(ip, channel))
 			continue;
+		if (__builtin_popcount(channel->netifs_used) > 1)
+			weft_subflows_lost(ip, channel, channel->netifs_used & netifs);
 		channel->netifs_used = 0;
 		/* This is no sign of a path that keeps breaking. */
 		weft_channel_path_ok(channel);
@@ -94,6 +97,7 @@ void weft_ip_connected(struct weft_ip *ip, struct weft_channel *channel,
 	if (channel->host && io->role == WEFT_CLIENT)
 		weft_host_note_path(ip, channel, io);
 	weft_detour_end(ip, channel);
+	weft_subflows_restart(ip, channel);
 	if (channel->netif && local >= 0)
 		report_move(ip, channel, (unsigned int)local, io->with_proof);
 	channel->netif = (uint8_t)(local + 1);
@@ -106,6 +110,7 @@ void weft_ip_connected(struct weft_ip *ip, struct weft_channel *channel,
 void weft_ip_forget(struct weft_ip *ip, struct weft_channel *channel)
 {
 	weft_detour_forget(ip, channel);
+	weft_subflows_forget(ip, channel);
 	weft_host_forget(ip, channel);
 }
 
@@ -114,6 +119,7 @@ void weft_ip_tick(struct weft_ip *ip)
 	ip->has_news = false;
 	weft_detours_run_timers(ip);
 	weft_races_run_timers(ip);
+	weft_subflows_run_timers(ip);
 }
 
 int weft_ip_open(struct weft_ip *ip, struct weft_link_set *set,
@@ -123,7 +129,8 @@ int weft_ip_open(struct weft_ip *ip, struct weft_link_set *set,
 				.netifs = &weft_listener_identity(listener)->netifs,
 				.events = -1,
 				.watch.ready = netifs_changed,
-				.detours_due = WEFT_NEVER };
+				.detours_due = WEFT_NEVER,
+				.plans_due = WEFT_NEVER };
 	weft_list_init(&ip->races);
 	if (ip->netifs->count < 2)
 		return 0;
@@ -142,5 +149,6 @@ void weft_ip_close(struct weft_ip *ip)
 		weft_close(ip->events);
 	}
 	weft_map_clear(&ip->detours);
+	weft_map_clear(&ip->plans);
 	weft_map_clear(&ip->hosts);
 }

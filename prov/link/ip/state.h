@@ -23,6 +23,9 @@ struct weft_ip {
 	struct weft_map detours; /* by the channel's id */
 	unsigned int detours_probing;
 	uint64_t detours_due;
+	struct weft_map plans; /* for subflows, likewise */
+	unsigned int subflow_calls;
+	uint64_t plans_due;
 };
 
 /* Places in the list of this host's interfaces, and in that of the peer's. */

@@ -41,5 +41,7 @@ struct weft_incoming *weft_accept_queue_pop(struct weft_listener *listener, unsi
 
 /* Closes the socket, and frees the client. */
 void weft_incoming_close(struct weft_incoming *client);
+/* The same, after the answer GONE. */
+void weft_incoming_turn_away(struct weft_incoming *client);
 /* Frees the request. */
 struct weft_incoming *weft_conn_request_unwrap(struct weft_conn_request *request);

@@ -50,6 +50,8 @@ enum weft_cm_msg_kind {
 	WEFT_CM_MIGRATE,
 	/* A refusal, whose error is an enum weft_reject_reason. */
 	WEFT_CM_REJECT,
+	/* From the client: a further socket for tcp. The ACCEPT has its number as the address. */
+	WEFT_CM_SUBFLOW,
 	/* From the client: an offer whose connection serves only its probes, while the channel works on. */
 	WEFT_CM_TRIAL,
 };

@@ -56,7 +56,6 @@ void weft_netif_sockets_close(struct weft_listener *listener);
 int weft_auth_start(struct weft_listener *listener);
 void weft_auth_stop(struct weft_listener *listener);
 
-/* These three take over an authenticated client. */
+/* These two take over an authenticated client. */
 void weft_accept_queue_push(struct weft_listener *listener, struct weft_incoming *client);
 void weft_conn_request_raise(struct weft_listener *listener, struct weft_incoming *incoming);
-void weft_incoming_turn_away(struct weft_incoming *client);

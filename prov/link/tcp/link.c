@@ -5,7 +5,7 @@
 #include <unistd.h>
 #include <weft/base/alloc.h>
 #include <weft/base/tclass.h>
-#include "tcp.h"
+#include "subflow.h"
 
 enum {
 	/* With so few connections, trying each costs less than asking epoll first. */
@@ -30,6 +30,7 @@ static int tcp_open(struct weft_link_set *set, struct weft_nic *nic, struct weft
 	weft_list_init(&link->held);
 	weft_list_init(&link->delayed_acks);
 	weft_list_init(&link->revocable);
+	weft_list_init(&link->with_subflows);
 	*opened = &link->link;
 	return 0;
 }
@@ -47,6 +48,9 @@ static void conn_ready(struct weft_watch *watch, uint32_t events)
 {
 	struct tcp_conn *conn = weft_container(watch, struct tcp_conn, watch);
 
+	/* The stripe that is awaited may never come. */
+	if (unlikely(events & (EPOLLERR | EPOLLHUP)) && conn->subflows)
+		weft_tcp_stop_writing(conn);
 	if (events & EPOLLOUT && conn->congested)
 		conn->link->work += weft_tcp_write(conn);
 	if (events & ~EPOLLOUT)
@@ -60,7 +64,7 @@ static unsigned int tcp_progress(struct weft_link *base)
 
 	link->work = 0;
 	link->burst.number++;
-	if (link->conn_count > DIRECT_MAX) {
+	if (link->conn_count > DIRECT_MAX || unlikely(link->subflows_watched)) {
 		weft_poller_dispatch(&base->set->data_fds);
 	} else {
 		weft_list_for_each_safe(conn, next, &link->conns, node)
@@ -74,6 +78,8 @@ static void tcp_tick(struct weft_link *base)
 	struct tcp_link *link = weft_container(base, struct tcp_link, link);
 
 	weft_tcp_send_delayed_acks(link);
+	if (!weft_list_empty(&link->with_subflows))
+		weft_tcp_review_subflows(link);
 	if (link->congested_count)
 		weft_progress_poll_later(base->set);
 }
@@ -102,6 +108,8 @@ void weft_tcp_close_socket(struct tcp_conn *conn)
 
 	if (conn->fd < 0)
 		return;
+	if (conn->subflows)
+		weft_tcp_close_subflows(conn);
 	weft_poller_remove(&link->link.set->data_fds, conn->fd, &conn->watch);
 	weft_close(conn->fd);
 	weft_list_remove(&conn->node);
@@ -134,7 +142,7 @@ static bool tcp_quiesce(struct weft_conn *base)
 }
 
 /* An IPv6 socket may carry IPv4. An IPv4 socket refuses the second option. */
-static void set_class(int fd, uint32_t tclass)
+void weft_tcp_set_class(int fd, uint32_t tclass)
 {
 	int dscp = weft_tclass_dscp(tclass), class = dscp * (1 << WEFT_ECN_BITS);
 
@@ -155,7 +163,7 @@ static int tcp_start(struct weft_conn *base, int *fd)
 		weft_channel_broken(base->channel, "its socket could not be watched");
 		return 0;
 	}
-	set_class(*fd, link->link.set->tclass);
+	weft_tcp_set_class(*fd, link->link.set->tclass);
 	conn->fd = *fd;
 	*fd = -1;
 	weft_list_add_tail(&link->conns, &conn->node);
@@ -172,8 +180,11 @@ bool weft_tcp_has_left(const struct tcp_conn *conn)
 {
 	int in_kernel;
 
-	return conn->fd >= 0 && !conn->write_closed && conn->out.written >= conn->messages_end &&
-	       !ioctl(conn->fd, SIOCOUTQ, &in_kernel) &&
+	if (conn->fd < 0 || conn->write_closed || conn->out.written < conn->messages_end)
+		return false;
+	if (conn->out.acknowledged < conn->striped_end)
+		return weft_tcp_stripes_have_left(conn);
+	return !ioctl(conn->fd, SIOCOUTQ, &in_kernel) &&
 	       (uint64_t)in_kernel <= conn->out.written - conn->messages_end;
 }
 
@@ -237,14 +248,18 @@ static void tcp_send_fin(struct weft_conn *base)
 	weft_tcp_send_control(tcp_conn_of(base), TCP_FIN);
 }
 
+void weft_tcp_reset_on_close(int fd)
+{
+	setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 }, sizeof(struct linger));
+}
+
 static void tcp_destroy(struct weft_conn *base)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
 
 	/* What was read may have been dropped, and only a reset keeps the peer from relying on it. */
 	if (conn->fd >= 0 && !conn->fin_sent)
-		setsockopt(conn->fd, SOL_SOCKET, SO_LINGER, &(struct linger){ 1, 0 },
-			   sizeof(struct linger));
+		weft_tcp_reset_on_close(conn->fd);
 	weft_tcp_close_socket(conn);
 	weft_list_remove(&conn->held_node);
 	weft_list_remove(&conn->ack_node);
@@ -278,4 +293,8 @@ const struct weft_link_ops weft_tcp_link = {
 	.zcopy.unacked = tcp_unacked,
 	.zcopy.mark = tcp_mark,
 	.zcopy.is_released = tcp_is_released,
+	.subflows.held = weft_tcp_senders_held,
+	.subflows.total = weft_tcp_subflow_total,
+	.subflows.add_receiver = weft_tcp_add_receiver,
+	.subflows.add_sender = weft_tcp_add_sender,
 };

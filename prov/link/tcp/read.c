@@ -1,7 +1,7 @@
 /* Frames out of a socket, and their acknowledgement. */
 #include <sys/socket.h>
 #include <weft/base/iov.h>
-#include "tcp.h"
+#include "subflow.h"
 
 enum {
 	/* Mostly an acknowledgement rides on a frame. Alone, it costs as much as a message. */
@@ -52,6 +52,11 @@ static bool take_acknowledgement(struct tcp_conn *conn, uint32_t received)
 	return true;
 }
 
+static inline bool reads_stripes(const struct tcp_conn *conn)
+{
+	return unlikely(conn->subflows) && conn->subflows->aside;
+}
+
 static inline struct tcp_frame *first_frame(struct tcp_buffer *in)
 {
 	return (void *)(in->bytes + in->start);
@@ -89,7 +94,8 @@ static unsigned int deliver(struct tcp_conn *conn)
 		}
 		if (unlikely(length > WEFT_HDR_MAX + TCP_MAX_PAYLOAD ||
 			     !take_acknowledgement(conn, frame->received))) {
-			weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
+			if (!tcp_is_notice(frame) || !conn->subflows || reads_stripes(conn))
+				weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
 			break;
 		}
 		if (in->end - in->start < size)
@@ -108,6 +114,63 @@ static unsigned int deliver(struct tcp_conn *conn)
 			compact(in);
 		}
 		delivered++;
+	}
+	return delivered;
+}
+
+static bool starts_with_notice(struct tcp_buffer *in)
+{
+	return in->end - in->start >= sizeof(struct tcp_frame) && tcp_is_notice(first_frame(in));
+}
+
+/* Takes the notices that were set aside, up to that of the next stripe. False for a bad one. */
+static bool take_notices(struct tcp_subflows *subflows)
+{
+	while (!subflows->left && starts_with_notice(subflows->aside)) {
+		const struct tcp_frame *notice = first_frame(subflows->aside);
+
+		subflows->aside->start += sizeof(*notice);
+		subflows->source = notice->length - TCP_STRIPE;
+		if (subflows->receivers[subflows->source] < 0)
+			return false;
+		subflows->left = notice->received;
+		if (!subflows->left)
+			weft_tcp_end_receiver(subflows, subflows->source);
+	}
+	return true;
+}
+
+/*
+ * Goes on with what has been read, until a socket is needed. Stripes get a buffer of their own, for as
+ * long as they have an unfinished frame. Until then only notices may come beside them.
+ */
+static WEFT_NOINLINE unsigned int follow_notices(struct tcp_conn *conn)
+{
+	struct weft_channel *channel = conn->conn.channel;
+	struct tcp_subflows *subflows = conn->subflows;
+	unsigned int delivered = 0;
+
+	while (!channel->error && (subflows->aside || starts_with_notice(conn->in))) {
+		struct tcp_buffer *own = subflows->aside ?: conn->in;
+		bool well_formed;
+
+		if (!subflows->aside && !get_buffer(conn)) {
+			conn->in = own;
+			break;
+		}
+		subflows->aside = own;
+		well_formed = take_notices(subflows);
+		if (subflows->left)
+			break;
+		if (!well_formed || conn->in->start != conn->in->end) {
+			if (!well_formed || own->end - own->start >= sizeof(struct tcp_frame))
+				weft_channel_fail(channel, FI_EIO, "the peer sent a bad frame");
+			break;
+		}
+		weft_tcp_put_buffer(conn);
+		conn->in = own;
+		subflows->aside = NULL;
+		delivered += deliver(conn);
 	}
 	return delivered;
 }
@@ -151,12 +214,40 @@ static WEFT_COLD void stream_ended(struct tcp_conn *conn, int err)
 	struct weft_channel *channel = conn->conn.channel;
 
 	/* A socket that is closed with unread input sends a reset, and no end of the stream. */
-	channel->was_read = !err && weft_tcp_has_left(conn) && !weft_channel_has_replay(channel);
+	channel->was_read = !err && conn->out.acknowledged >= conn->striped_end &&
+			    !reads_stripes(conn) && weft_tcp_has_left(conn) &&
+			    !weft_channel_has_replay(channel);
 	weft_tcp_close_socket(conn);
 	weft_channel_take_down(channel);
 	weft_tcp_hand_back(conn);
 	weft_channel_broken(channel, err == ETIMEDOUT ? "the connection timed out" :
 							"the connection was reset");
+}
+
+static ssize_t receive_stripe(struct tcp_subflows *subflows, struct iovec *pieces, size_t count)
+{
+	size_t length = subflows->left;
+	struct msghdr header = { .msg_iov = pieces,
+				 .msg_iovlen = tcp_shorten(pieces, count, &length) };
+	ssize_t got = weft_tcp_skip_probe(subflows);
+
+	if (got > 0)
+		got = recvmsg(subflows->receivers[subflows->source], &header, MSG_DONTWAIT);
+	if (got > 0)
+		subflows->left -= (uint32_t)got;
+	return got;
+}
+
+static ssize_t receive_notices(struct tcp_conn *conn)
+{
+	struct tcp_buffer *own = conn->subflows->aside;
+	ssize_t got;
+
+	compact(own);
+	got = recv(conn->fd, own->bytes + own->end, TCP_BUFFER_SIZE - own->end, MSG_DONTWAIT);
+	if (got > 0)
+		own->end += (size_t)got;
+	return got;
 }
 
 static bool get_recv_iov(struct tcp_conn *conn, struct weft_recv_iov *iov)
@@ -194,7 +285,8 @@ static ssize_t receive_in_place(struct tcp_conn *conn, const struct weft_recv_io
 	header.msg_iovlen = weft_iov_slice(pieces, iov->pieces, here, missing);
 	pieces[header.msg_iovlen++] = (struct iovec){ payload, LOOK_AHEAD };
 	*room = missing + LOOK_AHEAD;
-	got = recvmsg(conn->fd, &header, MSG_DONTWAIT);
+	got = reads_stripes(conn) ? receive_stripe(conn->subflows, pieces, header.msg_iovlen) :
+				    recvmsg(conn->fd, &header, MSG_DONTWAIT);
 
 	direct = got > 0 ? weft_min((size_t)got, missing) : 0;
 	in->end = in->end - here + (got > 0 ? (size_t)got - direct : 0);
@@ -211,6 +303,8 @@ static inline ssize_t receive(struct tcp_conn *conn, size_t *room)
 	struct weft_recv_iov iov;
 	ssize_t got;
 
+	if (reads_stripes(conn) && !conn->subflows->left)
+		return receive_notices(conn);
 	if (TCP_BUFFER_SIZE - in->start <
 	    tcp_frame_size(WEFT_HDR_MAX + TCP_MAX_PAYLOAD) + LOOK_AHEAD)
 		compact(in);
@@ -220,7 +314,11 @@ static inline ssize_t receive(struct tcp_conn *conn, size_t *room)
 		*room = LOOK_AHEAD;
 	else
 		*room = TCP_BUFFER_SIZE - in->end;
-	got = recv(conn->fd, in->bytes + in->end, *room, MSG_DONTWAIT);
+	if (reads_stripes(conn))
+		got = receive_stripe(conn->subflows, &(struct iovec){ in->bytes + in->end, *room },
+				     1);
+	else
+		got = recv(conn->fd, in->bytes + in->end, *room, MSG_DONTWAIT);
 	if (got > 0)
 		in->end += (size_t)got;
 	return got;
@@ -246,7 +344,7 @@ unsigned int weft_tcp_read(struct tcp_conn *conn)
 	if (unlikely(channel->error || (!conn->in && !get_buffer(conn))))
 		return 0;
 	for (int reads = 0; reads < READS_PER_PASS && !channel->error; reads++) {
-		size_t room;
+		size_t room = 0;
 		ssize_t got = receive(conn, &room);
 
 		if (got <= 0) {
@@ -255,11 +353,18 @@ unsigned int weft_tcp_read(struct tcp_conn *conn)
 		}
 		conn->link->link.traffic.received += (size_t)got;
 		work += (unsigned int)weft_max(deliver(conn), 1);
+		if (unlikely(conn->subflows))
+			work += follow_notices(conn);
 		acknowledge(conn);
+		/* The end of a stripe makes a read short, though more is there. */
+		if (reads_stripes(conn))
+			continue;
 		/* A whole buffer is enough for one pass. */
 		if ((size_t)got < room || room > TCP_MAX_PAYLOAD + LOOK_AHEAD)
 			break;
 	}
+	if (unlikely(conn->subflows))
+		weft_tcp_watch_subflows(conn);
 	if (conn->in->start == conn->in->end || channel->error)
 		weft_tcp_put_buffer(conn);
 	return work;

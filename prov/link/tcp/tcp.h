@@ -14,6 +14,7 @@
 #define TCP_BUFFER_SIZE (640 << 10)
 /* More than a socket's buffers hold by default, so that this is not what slows a stream. */
 #define TCP_UNACKNOWLEDGED_MAX (8 << 20)
+#define TCP_WRITE_PIECES 160
 
 /* In place of a length. */
 #define TCP_FIN UINT32_MAX
@@ -49,6 +50,9 @@ struct tcp_link {
 	struct weft_list delayed_acks; /* those that owe an acknowledgement, but not yet */
 	uint64_t acks_due;
 	struct weft_freelist pages, buffers;
+	struct weft_list with_subflows; /* of struct tcp_subflows */
+	unsigned int subflow_count, subflows_watched;
+	uint64_t review_due;
 	unsigned int work; /* of the current dispatch */
 	uint64_t offset;   /* at which a new connection's stream starts; see weft_tcp_hand_back() */
 };
@@ -63,11 +67,14 @@ struct tcp_conn {
 	uint8_t in_bulk; /* for so many more messages, expect one to receive in place */
 	uint8_t posts;	 /* in the burst with this number */
 	uint32_t burst;
+	uint32_t bulk; /* bytes since it last asked for subflows */
 	struct tcp_sendbuf out;
 	/* Where in it the last message ends, the last revocable one, and the last TCP_ACK_REQUEST. */
 	uint64_t messages_end, revocable_end, ack_request_end;
 	uint64_t ack_request_due; /* or 0 */
 	struct tcp_buffer *in;
+	struct tcp_subflows *subflows; /* or NULL */
+	uint64_t striped_end;
 	uint64_t received, reported; /* in whole frames */
 	struct weft_watch watch;
 	struct weft_list node, held_node, ack_node, revocable_node;
@@ -87,11 +94,15 @@ static inline size_t tcp_frame_size(size_t length)
 /* Whether the peer's kernel has every message. */
 bool weft_tcp_has_left(const struct tcp_conn *conn);
 void weft_tcp_close_socket(struct tcp_conn *conn);
+void weft_tcp_set_class(int fd, uint32_t tclass);
+void weft_tcp_reset_on_close(int fd);
 
 /* write.c */
 bool weft_tcp_send(struct weft_conn *base, const struct weft_message *message);
 /* A frame with no message: its length is 0, TCP_ACK_REQUEST or TCP_FIN. */
 void weft_tcp_send_control(struct tcp_conn *conn, uint32_t length);
+/* To one of its sockets. Returns how much that has taken, and deals with an error. */
+size_t weft_tcp_write_pieces(struct tcp_conn *conn, int fd, struct iovec *pieces, size_t count);
 /* These two return how much they did. */
 unsigned int weft_tcp_write(struct tcp_conn *conn);
 unsigned int weft_tcp_flush(struct weft_link *base);

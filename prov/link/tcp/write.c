@@ -1,7 +1,7 @@
 /* Frames into a connection's send buffer, and from there into its socket. */
 #include <sys/socket.h>
 #include <weft/base/iov.h>
-#include "tcp.h"
+#include "subflow.h"
 
 enum {
 	/* Up to here, a copy costs less than handing the kernel several pieces. */
@@ -11,7 +11,6 @@ enum {
 	BATCH_MAX = 2 << 20,
 	/* So many messages of a burst leave at once, for each peer. */
 	BURST_MIN = 2,
-	WRITE_PIECES = 160,
 	SEND_FLAGS = MSG_NOSIGNAL | MSG_DONTWAIT,
 };
 
@@ -33,7 +32,8 @@ static void set_congested(struct tcp_conn *conn, bool congested)
 	link->congested_count += congested ? 1 : -1;
 	if (congested)
 		weft_progress_poll_later(link->link.set);
-	if (weft_poller_change(&link->link.set->data_fds, conn->fd,
+	if (!conn->subflows &&
+	    weft_poller_change(&link->link.set->data_fds, conn->fd,
 			       congested ? EPOLLIN | EPOLLOUT : EPOLLIN, &conn->watch))
 		weft_tcp_stop_writing(conn);
 }
@@ -42,13 +42,15 @@ void weft_tcp_stop_writing(struct tcp_conn *conn)
 {
 	conn->write_closed = true;
 	shutdown(conn->fd, SHUT_RD);
+	if (conn->subflows)
+		weft_tcp_watch_subflows(conn);
 }
 
-static size_t write_pieces(struct tcp_conn *conn, struct iovec *pieces, size_t count)
+size_t weft_tcp_write_pieces(struct tcp_conn *conn, int fd, struct iovec *pieces, size_t count)
 {
 	struct msghdr header = { .msg_iov = pieces, .msg_iovlen = count };
-	ssize_t sent = count == 1 ? send(conn->fd, pieces->iov_base, pieces->iov_len, SEND_FLAGS) :
-				    sendmsg(conn->fd, &header, SEND_FLAGS);
+	ssize_t sent = count == 1 ? send(fd, pieces->iov_base, pieces->iov_len, SEND_FLAGS) :
+				    sendmsg(fd, &header, SEND_FLAGS);
 
 	if (likely(sent >= 0))
 		return (size_t)sent;
@@ -59,17 +61,29 @@ static size_t write_pieces(struct tcp_conn *conn, struct iovec *pieces, size_t c
 	return 0;
 }
 
+static inline uint64_t unwritten(const struct tcp_conn *conn)
+{
+	return conn->out.end - conn->out.written;
+}
+
+static inline bool is_striping(const struct tcp_conn *conn)
+{
+	return unlikely(conn->subflows) && conn->subflows->striping;
+}
+
 static void after_write(struct tcp_conn *conn)
 {
-	set_congested(conn, !conn->write_closed && conn->out.written != conn->out.end);
+	set_congested(conn, !conn->write_closed && (unwritten(conn) || is_striping(conn)));
+	if (unlikely(conn->subflows))
+		weft_tcp_watch_subflows(conn);
 }
 
 /* Returns whether the socket has taken all that one call could offer. */
 static bool write_some(struct tcp_conn *conn)
 {
-	struct iovec pieces[WRITE_PIECES];
-	size_t count = weft_sendbuf_unwritten(&conn->out, pieces, WRITE_PIECES);
-	size_t offered = 0, sent = write_pieces(conn, pieces, count);
+	struct iovec pieces[TCP_WRITE_PIECES];
+	size_t count = weft_sendbuf_unwritten(&conn->out, pieces, TCP_WRITE_PIECES);
+	size_t offered = 0, sent = weft_tcp_write_pieces(conn, conn->fd, pieces, count);
 
 	conn->out.written += sent;
 	for (size_t i = 0; i < count; i++)
@@ -85,8 +99,15 @@ unsigned int weft_tcp_write(struct tcp_conn *conn)
 		return 0;
 	/* The send buffer may refer to memory that a failure is about to give back. */
 	conn->write_closed |= conn->conn.channel->error != 0;
-	while (!conn->write_closed && conn->out.written != conn->out.end && write_some(conn))
-		;
+	/* Unless it is congested, what was written before has ended with a frame. */
+	if (unlikely(unwritten(conn) >= TCP_BULK_MIN) && !conn->congested && !is_striping(conn))
+		weft_tcp_begin_bulk(conn, unwritten(conn));
+	if (is_striping(conn)) {
+		weft_tcp_write_stripes(conn);
+	} else {
+		while (!conn->write_closed && unwritten(conn) && write_some(conn))
+			;
+	}
 	after_write(conn);
 	return conn->out.written != before;
 }
@@ -160,7 +181,7 @@ static void note_revocable(struct tcp_conn *conn, size_t length)
 /* Straight from the caller's memory. The copy is made afterwards, while the peer is reading. */
 static bool write_and_record(struct tcp_conn *conn, struct iovec *pieces, size_t count)
 {
-	size_t sent = write_pieces(conn, pieces, count);
+	size_t sent = weft_tcp_write_pieces(conn, conn->fd, pieces, count);
 
 	if (conn->conn.channel->error || !record(conn, pieces, count))
 		return false;
@@ -169,9 +190,10 @@ static bool write_and_record(struct tcp_conn *conn, struct iovec *pieces, size_t
 	return true;
 }
 
-static inline uint64_t unwritten(const struct tcp_conn *conn)
+/* A message that is to be striped is recorded first. */
+static bool goes_straight(struct tcp_conn *conn, size_t size)
 {
-	return conn->out.end - conn->out.written;
+	return !unwritten(conn) && (size < TCP_BULK_MIN || !weft_tcp_begin_bulk(conn, size));
 }
 
 static bool record_pieces(struct tcp_conn *conn, const struct weft_message *message, size_t size,
@@ -190,8 +212,8 @@ static bool record_pieces(struct tcp_conn *conn, const struct weft_message *mess
 	if (size <= COPY_MAX)
 		return record(conn, pieces, count);
 	if (!(message->flags & (WEFT_ZCOPY | WEFT_ZCOPY_REVOCABLE)))
-		return waits || unwritten(conn) ? record(conn, pieces, count) :
-						  write_and_record(conn, pieces, count);
+		return waits || !goes_straight(conn, size) ? record(conn, pieces, count) :
+							     write_and_record(conn, pieces, count);
 	if (!record(conn, pieces, 2))
 		return false;
 	weft_sendbuf_refer(&conn->out, message->pieces, message->count);
