@@ -108,6 +108,8 @@ RIG_TEST(addresses, lead_to_a_peer_that_is_stopped, HOSTS("ab ab"), HASTY)
 	cable_cut(0, 0);
 	op_post(&rig->ep, op_word(&word, OP_FETCH, rig->remote, 0, 1));
 	expect_silence(&rig->ep, TIMEOUT_SECONDS);
+	rig_true(reset_a_socket(0));
+	expect_silence(&rig->ep, TIMEOUT_SECONDS / 2.0);
 	rig_resume(rig, 1);
 	rig_done(&rig->ep, &word.op);
 	op_finish(&word.op);

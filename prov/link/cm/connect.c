@@ -112,6 +112,9 @@ static void fail(struct weft_handshake *handshake, int err)
 static void connect_failed(struct weft_handshake *handshake, int err)
 {
 	if (may_get_through(handshake, err)) {
+		/* The host is not silent, so a call that is reset while it waits is made again. */
+		if (weft_race_has_host(handshake->race))
+			allow_time(handshake, true);
 		weft_race_hurry(handshake->race);
 		retry(handshake, 5);
 	} else if (handshake->migrating) {

@@ -94,6 +94,8 @@ static void call_done(struct weft_dial *dial, int err)
 	} else if (shows_death(call, err)) {
 		finish(race, NULL);
 	} else {
+		if (dial->connected && race->due > weft_now() + PAUSE)
+			set_timer(race, PAUSE);
 		hang_up(call);
 	}
 }
