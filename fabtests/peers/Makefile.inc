@@ -4,7 +4,12 @@ fabtests_peers_loss_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_peers_loss_tests_LDADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/peers/socket-tests
-fabtests_peers_socket_tests_SOURCES = fabtests/peers/bulk.c fabtests/peers/sockets.c
+fabtests_peers_socket_tests_SOURCES = \
+	fabtests/peers/bulk.c \
+	fabtests/peers/exchange.c \
+	fabtests/peers/exchange.h \
+	fabtests/peers/failover.c \
+	fabtests/peers/sockets.c
 fabtests_peers_socket_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_peers_socket_tests_LDADD = fabtests/librig.la
 

@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <fcntl.h>
 #include <net/if.h>
 #include <sched.h>
@@ -108,7 +109,12 @@ void become_root(void)
 
 void become_host(void)
 {
-	rig_ok(unshare(CLONE_NEWNET));
+	/* A new namespace queries every verbs port, which fails while another test's is being removed. */
+	rig_while(unshare(CLONE_NEWNET)) {
+		rig_check(errno == ENODEV || errno == EINVAL,
+			  "cannot make a network namespace: %m");
+		rig_nap();
+	}
 	set_loopback(true);
 	unsetenv("FI_WEFT_IFACE");
 }
