@@ -1,11 +1,14 @@
 check_PROGRAMS += fabtests/chaos/chaos
 fabtests_chaos_chaos_SOURCES = \
+	fabtests/chaos/bulk.c \
+	fabtests/chaos/bulk.h \
 	fabtests/chaos/chaos.h \
 	fabtests/chaos/faults.c \
 	fabtests/chaos/ledger.c \
 	fabtests/chaos/ledger.h \
 	fabtests/chaos/main.c \
 	fabtests/chaos/network.c \
+	fabtests/chaos/outages.c \
 	fabtests/chaos/pages.c \
 	fabtests/chaos/pages.h \
 	fabtests/chaos/rank.c \

@@ -18,17 +18,30 @@
  * - An operation fails only if its own target ended or its own cable was out for long, and then
  *   only until the first failure or answer afterwards. On rc a write or add may also end in FI_EIO
  *   after a queue pair error.
+ *
+ * With --rails the ranks are on four hosts with several ports, and no rank ends. Their cables fail
+ * as outages.c says, but one network is always whole. The rules are then stricter:
+ *
+ * - No operation fails, but for a fetch-add that may end in FI_EIO on rc. That one was applied.
+ * - Every message arrives, and they match receives in the order of their sending.
+ * - A write that its target has seen and changed is not repeated.
+ * - A large write is whole when it completes, and no piece of it lands later.
+ * - A word to which all ranks add ends as the sum.
  */
 #pragma once
 
 #include <netinet/in.h>
 #include "ledger.h"
 
+/* With --rails. Any two hosts share the networks a, b and 0, and their first ports are on a or b. */
+#define LAYOUT "ab0 ba0 abc0 bca0"
+#define HOSTS 4
+
 /* Times are in milliseconds. */
 struct chaos {
 	const char *link;
 	bool is_shm, is_tcp, is_rc;
-	bool in_vm, verbose;
+	bool in_vm, rails, verbose;
 	uint64_t seed;
 	uint32_t duration;
 	uint32_t timeout; /* FI_WEFT_TIMEOUT */
@@ -55,8 +68,8 @@ static inline uint32_t chaos_patience(void)
 
 /* The supervisor moves into its own namespaces, unless it is in the VM. It has no threads yet. */
 void network_open(void);
+void network_close(void);
 void network_enter(int rank);
-int network_end(int rank);
 struct sockaddr_in network_address(int rank);
 /* The rank that the text of an error names. */
 int network_rank_in(const char *text);
@@ -75,6 +88,13 @@ void supervisor_restart(int rank);
 void supervisor_visit(int rank);
 void supervisor_stop(int rank);
 void supervisor_continue(int rank);
+
+/* With --rails. Each makes cables of the victim's host fail, and returns whether that was felt. */
+bool outage_cut(int victim, uint64_t *random);
+bool outage_disable(int victim, uint64_t *random);
+bool outage_silence(int victim, uint64_t *random);
+bool outage_flap(int victim, uint64_t *random);
+bool outage_of_every_rail(int victim, uint64_t *random);
 
 /* Returns once the time is up, each kind of fault has bitten, and all ranks are well again. */
 void faults_inflict(void);

@@ -16,6 +16,8 @@
  * - The cable is pulled for up to a sixth of the timeout: an operation posted meanwhile succeeded.
  * - The cable is pulled for longer than the timeout: operations failed while it was out, a send
  *   that completes at once went into it, and peers_lost rose.
+ *
+ * With --rails, those of outages.c take the place of the pulls, and no rank ends.
  */
 #include <inttypes.h>
 #include <pthread.h>
@@ -33,10 +35,16 @@ struct fault {
 	size_t inflicted, bitten;
 };
 
-/* Inflicts two kinds of fault, or one, in turns. */
+enum setting {
+	ON_SHM = 1,
+	ON_ONE_RAIL = 2,
+	ON_RAILS = 4,
+};
+
+/* Inflicts its kinds of fault in turns. */
 struct actor {
-	struct fault faults[2];
-	bool needs_network;
+	unsigned int settings;
+	struct fault faults[6]; /* the last is empty */
 	uint64_t random;
 	pthread_t thread;
 };
@@ -230,33 +238,47 @@ static bool pull_for_long(int victim, uint64_t *random)
 }
 
 static struct actor actors[] = {
-	{ { { "kills", kill_rank, 2 }, { "orderly closes", close_rank, 1 } } },
-	{ { { "exits", exit_rank, 1 } } },
-	{ { { "remappings", remap, 1 }, { "holes", make_hole, 1 } } },
-	{ { { "long stops", stop_rank, 1 } } },
-	{ { { "breaks", break_connections, 1 } }, true },
-	{ { { "short pulls", pull_briefly, 6 }, { "long pulls", pull_for_long, 1 } }, true },
+	{ ON_SHM | ON_ONE_RAIL,
+	  { { "kills", kill_rank, 2 }, { "orderly closes", close_rank, 1 } } },
+	{ ON_SHM | ON_ONE_RAIL, { { "exits", exit_rank, 1 } } },
+	{ ON_SHM | ON_ONE_RAIL | ON_RAILS,
+	  { { "remappings", remap, 1 }, { "holes", make_hole, 1 } } },
+	{ ON_SHM | ON_ONE_RAIL | ON_RAILS, { { "long stops", stop_rank, 1 } } },
+	{ ON_ONE_RAIL | ON_RAILS, { { "breaks", break_connections, 1 } } },
+	{ ON_ONE_RAIL, { { "short pulls", pull_briefly, 6 }, { "long pulls", pull_for_long, 1 } } },
+	{ ON_RAILS,
+	  { { "cuts", outage_cut, 3 },
+	    { "silences", outage_silence, 3 },
+	    { "losses of every rail", outage_of_every_rail, 2 },
+	    { "ports set down", outage_disable, 1 },
+	    { "flaps", outage_flap, 1 } } },
 };
 
 static bool takes_part(const struct actor *actor)
 {
-	return !actor->needs_network || !chaos.is_shm;
+	return actor->settings & (chaos.rails ? ON_RAILS : chaos.is_shm ? ON_SHM : ON_ONE_RAIL);
 }
 
 /* A kind that has yet to bite comes first, and keeps the run going. */
 static struct fault *choose_fault(struct actor *actor)
 {
-	struct fault *first = &actor->faults[0], *second = &actor->faults[1];
+	struct fault *fault, *choice = NULL;
+	unsigned int weight = 0;
 
-	if (!first->bitten)
-		return first;
-	if (second->weight && !second->bitten)
-		return second;
-	if (chaos_now() >= chaos.duration)
-		return NULL;
-	return rig_random(&actor->random) % (first->weight + second->weight) < first->weight ?
-		       first :
-		       second;
+	for (fault = actor->faults; fault->weight; fault++) {
+		if (!fault->bitten)
+			return fault;
+		weight += fault->weight;
+		if (rig_random(&actor->random) % weight < fault->weight)
+			choice = fault;
+	}
+	return chaos_now() < chaos.duration ? choice : NULL;
+}
+
+/* Outages follow each other closely, since a run waits for all five kinds. */
+static uint32_t longest_pause(const struct actor *actor)
+{
+	return chaos.timeout / (actor->settings == ON_RAILS ? 16 : 2);
 }
 
 static void *act(void *argument)
@@ -264,7 +286,7 @@ static void *act(void *argument)
 	struct actor *actor = argument;
 	struct fault *fault;
 
-	while (sleep_up_to(chaos.timeout / 2, &actor->random), (fault = choose_fault(actor))) {
+	while (sleep_up_to(longest_pause(actor), &actor->random), (fault = choose_fault(actor))) {
 		int victim = (int)(rig_random(&actor->random) % RANKS);
 
 		rig_check(fault->bitten || chaos_now() < 2 * chaos_patience(), "%s never bite",
@@ -299,7 +321,7 @@ void faults_inflict(void)
 void faults_report(void)
 {
 	for (struct actor *actor = actors; actor < actors + RIG_COUNT(actors); actor++) {
-		for (struct fault *fault = actor->faults; fault < actor->faults + 2; fault++) {
+		for (struct fault *fault = actor->faults; fault->weight; fault++) {
 			if (fault->inflicted)
 				printf("%s: %zu, of which %zu bit\n", fault->name, fault->inflicted,
 				       fault->bitten);

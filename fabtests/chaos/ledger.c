@@ -82,6 +82,17 @@ size_t ledger_await_last_letters(int rank)
 	return count;
 }
 
+void ledger_await_letters(void)
+{
+	for (uint64_t tag = 0; tag < ledger->letter_count; tag++) {
+		const struct letter *letter = &ledger->letters[tag];
+
+		chaos_await(letter->receipts || letter->fate == FATE_FAILED,
+			    "message %" PRIu64 " to rank %d, posted at %u ms, never arrived", tag,
+			    letter->target, letter->posted);
+	}
+}
+
 uint64_t ledger_tally(enum tally tally)
 {
 	uint64_t sum = 0;
@@ -112,6 +123,9 @@ const char *ledger_counter_name(enum counter counter)
 		[COUNTER_ATOMIC_DIRECT] = "atomic_direct",
 		[COUNTER_ATOMIC_NIC] = "atomic_nic",
 		[COUNTER_ATOMIC_LOOPBACK] = "atomic_loopback",
+		[COUNTER_FAILOVERS] = "failovers",
+		[COUNTER_RAILS_RESTORED] = "rails_restored",
+		[COUNTER_PEERS_TCP] = "peers_tcp",
 	};
 	static char peers[32];
 
@@ -179,6 +193,20 @@ static void audit_letters(void)
 	       (uint64_t)ledger->letter_count, received, unread, lost);
 }
 
+static void audit_order(void)
+{
+	for (uint64_t tag = 0; tag < ledger->letter_count; tag++) {
+		const struct letter *letter = &ledger->letters[tag];
+		uint64_t before = letter->previous;
+
+		while (before != NO_LETTER && !ledger->letters[before].receipts)
+			before = ledger->letters[before].previous;
+		rig_check(!letter->receipts || before == NO_LETTER ||
+				  ledger->letters[before].receive < letter->receive,
+			  "message %" PRIu64 " passed message %" PRIu64, tag, before);
+	}
+}
+
 static void audit_accounts(void)
 {
 	size_t audited = 0, in_doubt = 0, applied = 0;
@@ -206,5 +234,7 @@ static void audit_accounts(void)
 void ledger_audit(void)
 {
 	audit_letters();
+	if (chaos.rails)
+		audit_order();
 	audit_accounts();
 }

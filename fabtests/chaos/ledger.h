@@ -11,6 +11,9 @@
 #define RANKS 8
 #define LIVES_MAX 16384
 #define ACCOUNTS_MAX (1 << 16)
+#define BULK_MAX (512 * KIB)
+/* With --rails, every rank adds to this word of each private window. */
+#define COMMON_WORD (ACCOUNTS_MAX - 1)
 #define NO_LETTER UINT64_MAX
 
 enum fate {
@@ -56,6 +59,8 @@ struct letter {
 	uint64_t previous; /* the sender's last_letter when it was posted */
 	uint32_t size;
 	uint32_t posted, ended, received;
+	uint32_t
+		receive; /* how many receives its target had posted before the one that it matched */
 	uint32_t passed; /* the audit's: when a later one had arrived, or 0 */
 	uint32_t trouble[TROUBLES];
 	bool calm; /* the connection was past all lethal trouble */
@@ -84,6 +89,9 @@ enum counter {
 	COUNTER_ATOMIC_DIRECT,
 	COUNTER_ATOMIC_NIC,
 	COUNTER_ATOMIC_LOOPBACK,
+	COUNTER_FAILOVERS, /* this and the rest rise only with --rails */
+	COUNTER_RAILS_RESTORED,
+	COUNTER_PEERS_TCP,
 	COUNTERS,
 };
 
@@ -124,6 +132,9 @@ struct member {
 	_Atomic uint64_t counters[COUNTERS]; /* weft's, over all lives */
 	_Atomic uint64_t tally[TALLIES];     /* with this rank as the target */
 	_Atomic uint32_t longest;	     /* of its own operations */
+	_Atomic uint32_t settled;	     /* all that it posted before this time has ended */
+	_Atomic uint64_t common_sum;	     /* of the adds to its common word */
+	char name[RIG_NAME_MAX];	     /* with --rails, once it is listening */
 
 	/* To each rank, in this life and since the last error that named that rank. */
 	_Atomic uint64_t last_letter[RANKS];
@@ -137,6 +148,7 @@ struct member {
 	struct account accounts[ACCOUNTS_MAX];
 	alignas(4096) uint64_t window[ACCOUNTS_MAX];
 	uint64_t moving[PAGES_HOLE][ACCOUNTS_MAX];
+	char bulk[RANKS][BULK_MAX]; /* for each initiator */
 };
 
 struct ledger {
@@ -162,6 +174,8 @@ void ledger_mark_absence(int rank, bool begins);
  * along. Returns how many those were.
  */
 size_t ledger_await_last_letters(int rank);
+/* Fails unless every letter that was accepted arrives. */
+void ledger_await_letters(void);
 uint64_t ledger_tally(enum tally tally);
 uint64_t ledger_counter(enum counter counter);
 const char *ledger_counter_name(enum counter counter);

@@ -22,8 +22,9 @@
 #define LETTERS_PER_TURN 32
 
 static const char usage[] =
-	"usage: chaos [--seed N] [--seconds N] [--timeout SECONDS] [--pace MS] [--verbose] LINK\n"
-	"LINK is shm or tcp, or under rxe-vm rc or ud.\n";
+	"usage: chaos [--seed N] [--seconds N] [--timeout SECONDS] [--pace MS] [--rails]\n"
+	"             [--verbose] LINK\n"
+	"LINK is shm or tcp, or under rxe-vm rc or ud. shm has no rails.\n";
 
 struct chaos chaos = { .seed = 1, .duration = 5000, .timeout = 4000, .pace = 10 };
 
@@ -160,6 +161,9 @@ static void direct(void)
 	ledger->quiet = true;
 	for (int rank = 0; rank < RANKS; rank++)
 		chaos_await(ledger->member[rank].idle, "rank %d does not come to rest", rank);
+	if (chaos.rails)
+		ledger_await_letters();
+	rig_check(!chaos.rails || !ledger_counter(COUNTER_PEERS_LOST), "a peer was lost");
 	end = chaos_now();
 	for (struct member *member = ledger->member; member < ledger->member + RANKS; member++)
 		chaos_await(member->lives[member->life].drained > end, "a rank does not poll");
@@ -169,6 +173,8 @@ static void direct(void)
 
 static bool should_count(enum counter counter)
 {
+	if (counter >= COUNTER_FAILOVERS)
+		return chaos.rails;
 	if (counter == COUNTER_ATOMIC_NIC || counter == COUNTER_ATOMIC_LOOPBACK)
 		return chaos.is_rc && !rig_on_iwarp();
 	if (counter == COUNTER_RECONNECTS)
@@ -205,8 +211,9 @@ static void prepare_libfabric(void)
 {
 	char text[32];
 
-	snprintf(text, sizeof(text), "self,%s", chaos.link);
-	setenv("FI_WEFT_LINKS", text, 1);
+	snprintf(text, sizeof(text), chaos.rails ? "self,shm,%s,tcp" : "self,%s", chaos.link);
+	if (!chaos.rails || !chaos.is_rc)
+		setenv("FI_WEFT_LINKS", text, 1);
 	snprintf(text, sizeof(text), "%u", chaos.timeout / 1000);
 	setenv("FI_WEFT_TIMEOUT", text, 1);
 	setenv("FI_PROVIDER", RIG_PROVIDER, 1);
@@ -239,6 +246,8 @@ static int supervise(void)
 		for (int rank = 0; rank < RANKS; rank++)
 			tend(rank);
 	}
+	if (!status)
+		network_close();
 	return status ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -265,6 +274,7 @@ static bool parse(int argc, char **argv)
 		{ "seconds", required_argument, NULL, 'd' },
 		{ "timeout", required_argument, NULL, 't' },
 		{ "pace", required_argument, NULL, 'p' },
+		{ "rails", no_argument, NULL, 'r' },
 		{ "verbose", no_argument, NULL, 'v' },
 		{ 0 },
 	};
@@ -278,6 +288,8 @@ static bool parse(int argc, char **argv)
 			chaos.timeout = 1000 * number(optarg, LEAST_TIMEOUT, 60);
 		else if (option == 'p')
 			chaos.pace = number(optarg, 1, 1000);
+		else if (option == 'r')
+			chaos.rails = true;
 		else if (option == 'v')
 			chaos.verbose = true;
 		else
@@ -290,7 +302,7 @@ static bool parse(int argc, char **argv)
 	chaos.is_tcp = !strcmp(chaos.link, "tcp");
 	chaos.is_rc = !strcmp(chaos.link, "rc");
 	chaos.in_vm = chaos.is_rc || !strcmp(chaos.link, "ud");
-	return chaos.is_shm || chaos.is_tcp || chaos.in_vm;
+	return (chaos.is_shm && !chaos.rails) || chaos.is_tcp || chaos.in_vm;
 }
 
 int main(int argc, char **argv)

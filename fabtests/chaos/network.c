@@ -1,12 +1,12 @@
 /*
  * On tcp each rank has a network namespace, with a cable to a bridge in the supervisor's. Neighbours
  * share the supervisor's, and have no cable. In the VM one cable joins the even ranks to the
- * odd, and ud lays its own, so that it can run beside rc.
+ * odd, and ud lays its own, so that it can run beside rc. With --rails the hosts are those of
+ * rig/cables.h instead.
  */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/pkt_sched.h>
-#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <netinet/tcp.h>
 #include <sched.h>
@@ -17,7 +17,10 @@
 #include <infiniband/verbs.h>
 #include "chaos.h"
 #include "lab/interposer/interposer.h"
+#include "rig/cables.h"
+#include "rig/netlink.h"
 #include "rig/network.h"
+#include "rig/rig.h"
 
 /* Below those that the kernel picks for outgoing connections. */
 #define FIRST_PORT 7000
@@ -54,15 +57,13 @@ static void build_bridge(void)
 }
 
 /* The number of the device and of the interface at one end of this run's cable. */
-int network_end(int rank)
+static int network_end(int rank)
 {
-	return !chaos.in_vm ? 0 : rank % 2 + (chaos.is_rc ? 0 : 2);
+	return rank % 2 + (chaos.is_rc ? 0 : 2);
 }
 
 static void lay_second_cable(void)
 {
-	/* Unasked, weft offers only the ports of one network. */
-	setenv("FI_WEFT_DEVICES", "rxe0,rxe1,rxe2,rxe3", 1);
 	if (if_nametoindex("cable2"))
 		return;
 	shell("set -e; ip link add cable2 up mtu 9000 type veth peer name cable3 mtu 9000; "
@@ -72,27 +73,60 @@ static void lay_second_cable(void)
 	      "rdma link add rxe$end type rxe netdev cable$end; done");
 }
 
+static void lay_rails(void)
+{
+	const char *failure = cables_lay(LAYOUT, chaos.in_vm);
+
+	rig_check(!failure, "%s", failure);
+	cables_enter(CABLES_SWITCH);
+}
+
 void network_open(void)
 {
 	if (chaos.in_vm) {
 		rig_check(if_nametoindex("cable0"), "%s runs only under rxe-vm", chaos.link);
 		/* All else there yields to Soft-RoCE, but a cable must go back in on time. */
 		rig_ok(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){ 0 }));
-		if (!chaos.is_rc)
-			lay_second_cable();
-		return;
 	}
-	become_root();
+	if (chaos.rails) {
+		lay_rails();
+	} else if (!chaos.in_vm) {
+		become_root();
+		become_host();
+		setenv("FI_WEFT_IFACE", chaos.is_tcp ? "wire" : "lo", 1);
+		if (chaos.is_tcp)
+			build_bridge();
+	} else if (!chaos.is_rc) {
+		lay_second_cable();
+	}
+}
+
+/* This process keeps the switches alive while it is among them. */
+void network_close(void)
+{
+	if (!chaos.rails)
+		return;
 	become_host();
-	setenv("FI_WEFT_IFACE", chaos.is_tcp ? "wire" : "lo", 1);
-	if (chaos.is_tcp)
-		build_bridge();
+	cables_remove();
+}
+
+/* The VM's other devices would be further rails. */
+static void keep_to_own_device(int rank)
+{
+	char name[16];
+
+	snprintf(name, sizeof(name), "%s%d", rig_on_iwarp() ? "siw" : "rxe", network_end(rank));
+	setenv("FI_WEFT_DEVICES", name, 1);
 }
 
 void network_enter(int rank)
 {
-	if (chaos.is_tcp)
+	if (chaos.rails)
+		cables_enter(rank % HOSTS);
+	else if (chaos.is_tcp)
 		rig_ok(setns(namespaces[rank], CLONE_NEWNET));
+	else if (chaos.in_vm)
+		keep_to_own_device(rank);
 	if (chaos.in_vm)
 		rig_ok(sched_setscheduler(0, SCHED_IDLE, &(struct sched_param){ 0 }));
 }
@@ -122,30 +156,6 @@ bool network_parts(int victim, int one, int other)
 	return chaos.in_vm ? (one + other) % 2 : (one == victim) != (other == victim);
 }
 
-/* A request with one attribute. In the VM, starting ip or tc takes longer than a short pull. */
-static void ask_kernel(uint16_t type, uint16_t flags, const void *head, size_t head_size,
-		       uint16_t name, const void *value, size_t size)
-{
-	union {
-		struct nlmsghdr header;
-		char bytes[256];
-	} message = { .bytes = "" };
-	struct rtattr *attribute = (void *)(message.bytes + NLMSG_SPACE(head_size));
-	const struct nlmsgerr *answer = NLMSG_DATA(&message.header);
-	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-
-	message.header.nlmsg_len = NLMSG_SPACE(head_size) + RTA_SPACE(size);
-	message.header.nlmsg_type = type;
-	message.header.nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | flags;
-	memcpy(NLMSG_DATA(&message.header), head, head_size);
-	*attribute = (struct rtattr){ RTA_LENGTH(size), name };
-	memcpy(RTA_DATA(attribute), value, size);
-	rig_true(send(fd, &message, message.header.nlmsg_len, 0) > 0);
-	rig_true(recv(fd, &message, sizeof(message), 0) > 0);
-	rig_ok(answer->error);
-	close(fd);
-}
-
 static int interface_index(const char *stem, int number)
 {
 	char name[IF_NAMESIZE];
@@ -157,22 +167,25 @@ static int interface_index(const char *stem, int number)
 /* Packets vanish, and no interface goes down: nobody is told. */
 void network_set_cable(int victim, bool plugged)
 {
-	static const char blackhole[] = "blackhole";
+	struct netlink_request request;
 
 	if (chaos.is_tcp) {
 		struct ifinfomsg port = { .ifi_index = interface_index("port", victim) };
 		int master = plugged ? interface_index("bridge", 0) : 0;
 
-		ask_kernel(RTM_SETLINK, 0, &port, sizeof(port), IFLA_MASTER, &master,
-			   sizeof(master));
+		netlink_begin(&request, RTM_SETLINK, 0, &port, sizeof(port));
+		netlink_add_number(&request, IFLA_MASTER, master);
+		rig_ok(netlink_ask(NETLINK_ROUTE, &request));
 		return;
 	}
 	for (int end = 0; end < 2; end++) {
 		struct tcmsg root = { .tcm_ifindex = interface_index("cable", network_end(end)),
 				      .tcm_parent = TC_H_ROOT };
 
-		ask_kernel(plugged ? RTM_DELQDISC : RTM_NEWQDISC, plugged ? 0 : NLM_F_CREATE, &root,
-			   sizeof(root), TCA_KIND, blackhole, sizeof(blackhole));
+		netlink_begin(&request, plugged ? RTM_DELQDISC : RTM_NEWQDISC,
+			      plugged ? 0 : NLM_F_CREATE, &root, sizeof(root));
+		netlink_add_text(&request, TCA_KIND, "blackhole");
+		rig_ok(netlink_ask(NETLINK_ROUTE, &request));
 	}
 }
 
@@ -219,10 +232,10 @@ void network_break_own(void)
 
 	if (datagram_qp)
 		rig_ok(ibv_modify_qp(datagram_qp, &broken, IBV_QP_STATE));
-	if (chaos.in_vm) {
+	if (chaos.in_vm)
 		interposer_break_peers();
+	if (chaos.in_vm && !chaos.rails)
 		return;
-	}
 	for (int number = STDERR_FILENO + 1; number < DESCRIPTORS_MAX; number++)
 		reset_if_connected(number);
 }

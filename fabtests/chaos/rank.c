@@ -19,7 +19,7 @@ static struct {
 	uint64_t random;
 	bool sleeps; /* on its queue, with automatic progress; else it naps between polls */
 	struct rig_ep ep;
-	struct rig_region shared, moving;
+	struct rig_region shared, moving, bulk;
 	uint64_t published[COUNTERS];
 } self;
 
@@ -31,16 +31,18 @@ static void open_endpoint(void)
 		.progress = self.sleeps ? FI_PROGRESS_AUTO : FI_PROGRESS_MANUAL,
 		.order = FI_ORDER_SAS,
 		.remaps = pages_move(self.rank),
-		.addr_format = FI_SOCKADDR_IN,
-		.domain = network_end(self.rank),
 		.cq_format = FI_CQ_FORMAT_TAGGED,
 		.cq_wait = FI_WAIT_UNSPEC,
 		.window_size = sizeof(self.own->window),
 		.window_key = traffic_key(WINDOW_PRIVATE, self.life),
-		.name = &address,
-		.name_size = sizeof(address),
 	};
 
+	/* The next life takes the same address. */
+	if (!chaos.rails) {
+		options.addr_format = FI_SOCKADDR_IN;
+		options.name = &address;
+		options.name_size = sizeof(address);
+	}
 	/* Its shared window has no other owner, so each life may choose whether to lend it. */
 	setenv("FI_WEFT_ATOMICS", rig_random(&self.random) % 2 ? "nic" : "auto", 1);
 	rig_ep_open(&self.ep, &options);
@@ -54,9 +56,23 @@ static void open_endpoint(void)
 				(struct rig_region_options){ .memory = pages_open(self.rank),
 							     .size = sizeof(self.own->moving[0]),
 							     .key = TRAFFIC_MOVING_KEY });
+	if (chaos.rails)
+		rig_region_open(&self.bulk, &self.ep,
+				(struct rig_region_options){ .memory = self.own->bulk,
+							     .size = sizeof(self.own->bulk),
+							     .key = TRAFFIC_BULK_KEY });
+	memcpy(self.own->name, self.ep.name, self.ep.name_size);
+}
+
+static void insert_ranks(void)
+{
 	for (int rank = 0; rank < RANKS; rank++) {
-		address = network_address(rank);
-		rig_equal(rig_insert(&self.ep, &address), rank);
+		struct sockaddr_in address = network_address(rank);
+		const struct member *member = &ledger->member[rank];
+
+		chaos_await(!chaos.rails || member->listening, "rank %d does not start", rank);
+		rig_equal(rig_insert(&self.ep, chaos.rails ? member->name : (void *)&address),
+			  rank);
 	}
 }
 
@@ -151,6 +167,9 @@ static void close_endpoint(void)
 	rig_region_close(&self.shared);
 	if (pages_move(self.rank))
 		rig_region_close(&self.moving);
+	rig_region_close(&self.bulk);
+	rig_check(words[COMMON_WORD] == self.own->common_sum,
+		  "an add to the common word was lost or doubled");
 
 	for (uint32_t i = 0, count = self.own->account_count; i < count; i++) {
 		struct account *account = &self.own->accounts[i];
@@ -206,6 +225,7 @@ void rank_live(int rank)
 	open_endpoint();
 	traffic_start(rank, self.ep.fid, rig_random(&self.random));
 	self.own->listening = true;
+	insert_ranks();
 
 	while (take_turn()) {
 		rest(chaos_now() + 1 + rig_random(&self.random) % (2 * (uint64_t)chaos.pace));

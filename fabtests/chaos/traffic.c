@@ -1,7 +1,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <rdma/fi_tagged.h>
+#include "bulk.h"
 #include "pages.h"
 #include "traffic.h"
 
@@ -16,6 +18,8 @@
 #define EAGER_EVERYWHERE 8000
 /* The rank this far on gets only sends that complete at once, so no other failure can hide a loss. */
 #define ONE_WAY_DISTANCE 3
+/* A copy may store a word twice, so a word that was written is left alone for this long. */
+#define SETTLING 50
 
 enum kind {
 	KIND_SEND,
@@ -27,6 +31,8 @@ enum kind {
 	KIND_READ,
 	KIND_MOVING_WRITE,
 	KIND_MOVING_READ,
+	KIND_BULK,	 /* this and the next only with --rails */
+	KIND_COMMON_ADD, /* with no result */
 	KIND_RECEIVE,
 };
 
@@ -36,6 +42,7 @@ struct slot {
 	bool busy;
 	int target;
 	uint32_t posted;
+	uint32_t landed;	    /* when its write was first seen at the target, or 0 */
 	uint32_t trouble[TROUBLES]; /* when it was posted */
 	bool calm[TROUBLES];	    /* the connection was then known to be past that trouble */
 	char *bytes;
@@ -51,6 +58,7 @@ static struct {
 	struct fid_ep *ep;
 	uint64_t random;
 	bool cancelling;
+	uint32_t receives_posted;
 	struct peer {
 		struct slot slots[SLOTS];
 		uint32_t outlived[TROUBLES]; /* the latest state that the connection is past */
@@ -58,6 +66,7 @@ static struct {
 		uint32_t
 			stranded_in; /* the state of the cable at the last one-way send without it */
 		uint32_t rest_until;
+		struct bulk bulk;
 	} peers[RANKS];
 	struct slot receives[RECEIVES];
 	char expected[LETTER_MAX];
@@ -79,6 +88,7 @@ static size_t draw_size(void)
 static void post_receive(struct slot *slot)
 {
 	slot->kind = KIND_RECEIVE;
+	slot->tag = traffic.receives_posted++;
 	slot->busy = true;
 	rig_ok(fi_trecv(traffic.ep, slot->bytes, LETTER_MAX, NULL, FI_ADDR_UNSPEC, 0, UINT64_MAX,
 			slot));
@@ -91,6 +101,7 @@ static void begin(struct slot *slot, enum kind kind)
 	slot->kind = kind;
 	slot->busy = true;
 	slot->posted = chaos_now();
+	slot->landed = 0;
 	for (enum trouble trouble = 0; trouble < TROUBLES; trouble++) {
 		uint32_t state = traffic.own->trouble[slot->target][trouble];
 
@@ -164,7 +175,7 @@ static struct account *account_of(struct slot *slot, enum window window)
 	if (account && (window == WINDOW_SHARED || account->life == life))
 		return account;
 	index = owner->account_count++;
-	rig_check(index < ACCOUNTS_MAX, "the ledger is out of accounts");
+	rig_check(index < COMMON_WORD, "the ledger is out of accounts");
 	account = &owner->accounts[index];
 	account->life = life;
 	account->window = window;
@@ -231,6 +242,21 @@ static void post_moving_access(struct slot *slot, bool writes)
 	post_transfer(slot, writes, slot->moving.word * sizeof(uint64_t), TRAFFIC_MOVING_KEY);
 }
 
+static void post_common_add(struct slot *slot)
+{
+	begin(slot, KIND_COMMON_ADD);
+	slot->operand = rig_random(&traffic.random);
+	ledger->member[slot->target].common_sum += slot->operand;
+	rig_ok(fi_atomicmsg(
+		traffic.ep,
+		&(struct fi_msg_atomic){ &(struct fi_ioc){ &slot->operand, 1 }, NULL, 1,
+					 (fi_addr_t)slot->target,
+					 &(struct fi_rma_ioc){ COMMON_WORD * sizeof(uint64_t), 1,
+							       traffic_key(WINDOW_PRIVATE, 0) },
+					 1, FI_UINT64, FI_SUM, slot, 0 },
+		FI_DELIVERY_COMPLETE));
+}
+
 static struct slot *free_slot(struct peer *peer)
 {
 	for (struct slot *slot = peer->slots; slot < peer->slots + SLOTS; slot++) {
@@ -247,7 +273,12 @@ static void post_any(struct peer *peer, struct slot *slot)
 					 KIND_ADD32, KIND_WRITE, KIND_READ };
 	enum kind kind = mix[draw(RIG_COUNT(mix))];
 
-	if (pages_move(slot->target) && !draw(3)) {
+	if (chaos.rails && !peer->bulk.busy && !draw(12)) {
+		begin(slot, KIND_BULK);
+		bulk_post(&peer->bulk, traffic.ep, slot, &traffic.random);
+	} else if (chaos.rails && !draw(6)) {
+		post_common_add(slot);
+	} else if (pages_move(slot->target) && !draw(3)) {
 		post_moving_access(slot, draw(2));
 	} else if (kind > KIND_BUFFERED_SEND) {
 		post_access(slot, kind);
@@ -347,6 +378,16 @@ static void judge_failure(const struct slot *slot, const struct fi_cq_err_entry 
 		outlive(slot, TROUBLE_LETHAL);
 }
 
+static void judge_failure_on_rails(struct slot *slot, const struct fi_cq_err_entry *entry)
+{
+	rig_check(entry->err == FI_EIO && slot->kind == KIND_ADD && chaos.is_rc,
+		  "an operation of kind %d to rank %d, posted at %u ms, failed at %u ms: %s (%.*s)",
+		  slot->kind, slot->target, slot->posted, chaos_now(), fi_strerror(entry->err),
+		  (int)entry->err_data_size, (const char *)entry->err_data);
+	ledger->member[slot->target].tally[TALLY_IN_DOUBT]++;
+	slot->result = slot->account->settled;
+}
+
 static void judge_success(const struct slot *slot)
 {
 	_Atomic uint64_t *tally = ledger->member[slot->target].tally;
@@ -374,9 +415,12 @@ static void judge_success(const struct slot *slot)
 
 void traffic_hear_of_loss(const struct fi_cq_err_entry *entry, const char *text)
 {
-	int target = network_rank_in(text);
-	uint32_t state = traffic.own->trouble[target][TROUBLE_LETHAL];
+	uint32_t state;
+	int target;
 
+	rig_check(!chaos.rails, "sends that had completed failed: %s", text);
+	target = network_rank_in(text);
+	state = traffic.own->trouble[target][TROUBLE_LETHAL];
 	rig_true(entry->err && entry->flags & FI_SEND);
 	rig_check(trouble_is_on(state) || state != traffic.peers[target].answered_in ||
 			  is_pull_overdone(),
@@ -424,26 +468,33 @@ static void sign_receipt(const struct slot *slot, const struct fi_cq_err_entry *
 	rig_fill(traffic.expected, entry->len, tag);
 	rig_same(slot->bytes, traffic.expected, entry->len);
 	ledger->letters[tag].received = chaos_now();
+	ledger->letters[tag].receive = (uint32_t)slot->tag;
 	rig_check(!ledger->letters[tag].receipts++, "message %" PRIu64 " arrived twice", tag);
 }
 
 void traffic_end_one(const struct fi_cq_err_entry *entry)
 {
 	struct slot *slot = entry->op_context;
+	bool is_moving = slot->kind == KIND_MOVING_WRITE || slot->kind == KIND_MOVING_READ;
 	uint32_t age = chaos_now() - slot->posted;
 
 	rig_check(slot->busy, "an operation of kind %d ended twice", slot->kind);
 	slot->busy = false;
 	/* A receive that fails leaves no receipt, so its sender must not succeed. */
 	if (slot->kind == KIND_RECEIVE) {
+		rig_check(!entry->err || !chaos.rails || traffic.cancelling,
+			  "a receive failed: %.*s", (int)entry->err_data_size,
+			  (const char *)entry->err_data);
 		if (!entry->err)
 			sign_receipt(slot, entry);
 		if (!traffic.cancelling)
 			post_receive(slot);
 		return;
 	}
-	if (entry->err == FI_EFAULT && slot->kind >= KIND_MOVING_WRITE)
+	if (entry->err == FI_EFAULT && is_moving)
 		pages_judge_fault(&slot->moving);
+	else if (entry->err && chaos.rails)
+		judge_failure_on_rails(slot, entry);
 	else if (entry->err)
 		judge_failure(slot, entry);
 	else
@@ -451,28 +502,52 @@ void traffic_end_one(const struct fi_cq_err_entry *entry)
 	if (slot->kind <= KIND_BUFFERED_SEND)
 		end_send(slot, entry->err);
 	else if (slot->kind < KIND_MOVING_WRITE)
-		end_access(slot, entry->err);
-	else if (!entry->err)
+		end_access(slot, entry->err && !chaos.rails);
+	else if (slot->kind == KIND_BULK)
+		bulk_end(&traffic.peers[slot->target].bulk);
+	else if (is_moving && !entry->err)
 		pages_judge_success(&slot->moving,
 				    slot->kind == KIND_MOVING_WRITE ? slot->operand : slot->result);
 	if (age > traffic.own->longest)
 		traffic.own->longest = age;
 }
 
+/* Plays a target that has seen a flag and resets it. A repeated write would undo that. */
+static void answer_write(struct slot *slot, uint32_t now)
+{
+	struct member *target = &ledger->member[slot->target];
+	uint64_t *word;
+
+	if (slot->kind != KIND_WRITE || slot->account->window != WINDOW_SHARED)
+		return;
+	word = &target->window[slot->account - target->accounts];
+	if (slot->account->hoped != slot->operand || rig_watch_word(word) != slot->operand)
+		return;
+	slot->landed = slot->landed ?: now;
+	if (now - slot->landed > SETTLING)
+		*word = slot->account->hoped = ~slot->operand;
+}
+
 size_t traffic_check_pending(void)
 {
-	uint32_t now = chaos_now();
+	uint32_t now = chaos_now(), oldest = now;
 	size_t count = 0;
 
-	for (const struct peer *peer = traffic.peers; peer < traffic.peers + RANKS; peer++) {
-		for (const struct slot *slot = peer->slots; slot < peer->slots + SLOTS; slot++) {
+	for (struct peer *peer = traffic.peers; peer < traffic.peers + RANKS; peer++) {
+		for (struct slot *slot = peer->slots; slot < peer->slots + SLOTS; slot++) {
+			if (!slot->busy)
+				continue;
 			rig_check(
-				!slot->busy || now - slot->posted < chaos_patience(),
+				now - slot->posted < chaos_patience(),
 				"an operation of kind %d to rank %d, posted at %u ms, never ended",
 				slot->kind, slot->target, slot->posted);
-			count += slot->busy;
+			if (chaos.rails)
+				answer_write(slot, now);
+			oldest = MIN(oldest, slot->posted);
+			count++;
 		}
 	}
+	traffic.own->settled = oldest;
 	return count;
 }
 
@@ -506,6 +581,8 @@ void traffic_start(int rank, struct fid_ep *ep, uint64_t seed)
 			peer->outlived[trouble] = traffic.own->trouble[target][trouble];
 		peer->answered_in = peer->outlived[TROUBLE_LETHAL];
 		traffic.own->last_letter[target] = NO_LETTER;
+		if (chaos.rails)
+			bulk_open(&peer->bulk, rank, target);
 		for (size_t i = 0; i < SLOTS; i++) {
 			peer->slots[i].target = target;
 			peer->slots[i].bytes = rig_alloc(LETTER_MAX);

@@ -4,10 +4,11 @@
 #include "chaos.h"
 
 #define TRAFFIC_MOVING_KEY 2
+#define TRAFFIC_BULK_KEY 3
 
 static inline uint64_t traffic_key(enum window window, uint32_t life)
 {
-	return window == WINDOW_SHARED ? 1 : 3 + (uint64_t)life;
+	return window == WINDOW_SHARED ? 1 : 4 + (uint64_t)life;
 }
 
 /* The AV holds the ranks in order. Posts the receives. */
