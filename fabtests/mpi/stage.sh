@@ -43,6 +43,12 @@ mpi_cases() {
 	check "$1-$2-${3/\//on}" env WEFT_TEST_AMO=1 "${command[@]}"
 }
 
+# mpi_pulled check|vm_check LIBRARY LINK RANKS
+mpi_pulled() {
+	"$1" "$2-$3-pulled" env PATH="${mpi_prefix[$2]}/bin:$PATH" FI_PROVIDER_PATH="$plain/prov/.libs" \
+		"$root/fabtests/mpi/pulled" "$plain" "$2" "$3" "$4" "$root/build/mpi/$2/mpi-tests"
+}
+
 # mpi_example LIBRARY LINK EXAMPLE COUNTER OUTPUT
 mpi_example() {
 	local command output status=0
@@ -66,6 +72,7 @@ mpi_on_host() {
 			mpi_cases "$library" "$link" 8 threads
 		fi
 	done
+	[[ $library == openmpi5 ]] || mpi_pulled check "$library" tcp 4
 	check "$library-ring" mpi_example "$library" tcp ring send_eager \
 		"the token came back from 4 ranks as 6"
 	check "$library-unasked" mpi_example "$library" none ring - "the token came back from 4 ranks as 6"
@@ -90,7 +97,9 @@ stage_mpi_rc() {
 		mpi_command "$library" rc 2 mpi-tests
 		vm_check "$library-rc" env WEFT_TEST_AMO=1 FI_WEFT_ATOMICS=nic "${command[@]}"
 	done
+	mpi_pulled vm_check "${libraries[-1]}" rc 2
 	[[ ${WEFT_TEST_FULL:-} && ${mpi_prefix[mpich]:-} ]] || return 0
+	mpi_pulled vm_check openmpi4 rc 2
 	mpi_command mpich rc 4 ring
 	vm_check mpich-two-nics "$root/fabtests/mpi/two-nics" "${command[@]}"
 }
