@@ -30,7 +30,8 @@ fabtests_bench_rails_LDADD = fabtests/librig.la
 
 check_PROGRAMS += fabtests/bench/peer-cost fabtests/bench/peer-names
 fabtests_bench_peer_cost_SOURCES = fabtests/bench/peer_cost.c fabtests/bench/peer_usage.h
-fabtests_bench_peer_cost_LDADD = $(FABRIC_LIBS)
+fabtests_bench_peer_cost_CPPFLAGS = $(RIG_CPPFLAGS)
+fabtests_bench_peer_cost_LDADD = fabtests/librig.la
 fabtests_bench_peer_names_SOURCES = fabtests/bench/peer_names.c fabtests/bench/peer_usage.h
 fabtests_bench_peer_names_LDADD = $(FABRIC_LIBS)
 

@@ -4,9 +4,13 @@
  *
  * Rank 0 is measured. Rank 1 opens an endpoint for each peer, which exchanges a message and a read
  * each way with rank 0 and is then left alone. Memory is the slope from a quarter of the peers to
- * all of them. Times are those of the best batch, against rank 1's first endpoint. */
+ * all of them. Times are those of the best batch, against rank 1's first endpoint.
+ *
+ * Under fabtests/lab/cables the ranks are on its two hosts. With RIG_LARGE=1, rank 0 also reads some
+ * MiB from each peer, which is enough for weft to connect its further rails. */
 #include <math.h>
 #include <sys/resource.h>
+#include "rig/cables.h"
 #include "peer_usage.h"
 
 enum {
@@ -17,6 +21,7 @@ enum {
 	BATCHES_MAX = 20000,
 	BURST = 512,
 	BURST_SIZE = 4096,
+	LARGE_READS = 6,
 	GREETING = 1,
 	PING = 2,
 };
@@ -142,6 +147,17 @@ static void exchange_reads(void)
 	expect_greetings(!me);
 }
 
+static void read_much(void)
+{
+	for (long i = first; me == 0 && i < end; i++) {
+		for (int count = 0; count < LARGE_READS; count++) {
+			POST(fi_read(ep, local + WINDOW_SIZE / 2, MIB, desc, members[i].address,
+				     board->rank[1].base, board->rank[1].key, NULL));
+			complete(1);
+		}
+	}
+}
+
 /* Lets delayed acknowledgements through, and leaves the members alone. */
 static void settle(double time)
 {
@@ -175,6 +191,8 @@ static double add_peers(long count)
 	time = now() - start;
 	meet();
 	exchange_reads();
+	if (getenv("RIG_LARGE"))
+		read_much();
 	meet();
 	settle(SETTLING_TIME);
 	return time;
@@ -294,16 +312,19 @@ static double grow_to(long count)
 static void rank(void)
 {
 	double single = INFINITY, rate;
-	struct usage before, after;
+	struct usage alone, before, after;
 	long quarter = peers / 4;
 
 	pin(me);
+	if (getenv("WEFT_TEST_CABLES"))
+		cables_enter(me);
 	/* Touched now, so that they are no part of the slope. */
 	explicit_bzero(members, (size_t)peers * sizeof(*members));
 	explicit_bzero(names, (size_t)peers * sizeof(*names));
 	bench_open(bench_hints(FI_TAGGED | FI_RMA));
 	*word(window, 0) = (uint64_t)me + 1;
 	print_times();
+	alone = usage_now();
 	while (end < SINGLES && end < quarter) {
 		double time = add_peers(1);
 
@@ -314,6 +335,7 @@ static void rank(void)
 	rate = grow_to(peers);
 	after = usage_after_burst(quarter);
 	if (me == 0) {
+		usage_print("the first quarter together", alone, before, 1);
 		usage_print("an idle peer", before, after, peers - quarter);
 		printf("first contact: %.2f ms alone, %.0f a second in groups of up to %d\n",
 		       single * 1e3, rate, GROUP);
