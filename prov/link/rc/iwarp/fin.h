@@ -12,5 +12,5 @@ bool weft_rc_iwarp_lingers(struct rc_conn *conn);
 
 static inline bool rc_iwarp_awaits_disconnect(const struct rc_conn *conn)
 {
-	return conn->conn.channel->fin_sent && conn->state == RC_STARTED;
+	return rc_is_iwarp(conn->link) && conn->conn.channel->fin_sent && conn->state == RC_STARTED;
 }
