@@ -9,13 +9,16 @@
 
 #define CHOOSER_FILE "mca_osc_weft.so"
 #define COMPONENT_PATH MCA "mca_base_component_path"
+/* The same parameter. Open MPI 5 would pass it on to PMIx under the other name, and PMIx complain. */
+#define LONG_COMPONENT_PATH MCA "opal_mca_base_component_path"
 #define CVAR "MPIR_CVAR_"
 #define UNUSED "the job may not use weft"
 
 /* Of the rows with one name, the first that is for a library of the job counts. */
 static const struct row {
 	unsigned int libraries;
-	const char *name, *value;
+	const char *name;
+	const char *value;   /* NULL leaves it alone */
 	const char *risk;    /* of another value; NULL if that is not worth a word */
 	const char *aliases; /* patterns, or NULL */
 } rows[] = {
@@ -39,6 +42,10 @@ static const struct row {
 	{ OPENMPI4, MCA "osc_rdma_priority", "5",
 	  "dynamic windows can hang and MPI_Compare_and_swap crash", NULL },
 	{ OPENMPI4, MCA "osc_rdma_acc_use_amo", "0", "accumulates can abort", NULL },
+	{ OPENMPI5, MCA "osc_rdma_acc_use_amo", "0",
+	  "MPI_MIN and MPI_MAX take negative integers for large ones", NULL },
+	/* Version 5 needs its default. If the job may be of either, osc_weft.c sets it for 4. */
+	{ OPENMPI5, MCA "osc_rdma_network_max_amo", NULL, NULL, NULL },
 	{ OPENMPI4, MCA "osc_rdma_network_max_amo", "0",
 	  "MPI_Get_accumulate can give wrong results", NULL },
 
@@ -113,7 +120,8 @@ static void follow_rows(struct plan *plan)
 		if (!(row->libraries & plan->libraries) || words_have(&done, row->name))
 			continue;
 		words_add(&done, row->name);
-		follow_row(plan, row);
+		if (row->value)
+			follow_row(plan, row);
 	}
 	if (plan->libraries == (MPICH | LIBFABRIC) && atomics &&
 	    means_the_same(atomics->value, "nic"))
@@ -184,16 +192,18 @@ static void place_plugin(struct plan *plan, const char *folder)
 static void place_chooser(struct plan *plan, const char *folder)
 {
 	const char *folders[] = { folder, plugin_own_folder() };
-	const struct choice *own = plan_choice(plan, COMPONENT_PATH);
-	const char *others = own ? own->value : "SYSTEM_DEFAULT:USER_DEFAULT";
-	struct words listed = words_split(others, ":");
+	const struct choice *own =
+		plan_choice(plan, LONG_COMPONENT_PATH) ?: plan_choice(plan, COMPONENT_PATH);
+	struct words listed = words_split(own ? own->value : "SYSTEM_DEFAULT:USER_DEFAULT", ":");
 
 	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
 		if (!folders[i] || strpbrk(folders[i], "\"$`\\:") ||
 		    !has_file(folders[i], CHOOSER_FILE))
 			continue;
+		/* Open MPI stops at a folder that is missing, as the user's mostly is. */
 		if (!words_have(&listed, folders[i]))
-			plan_set(plan, COMPONENT_PATH, kept("%s:%s", others, folders[i]));
+			words_insert(&listed, own ? 0 : 1, folders[i]);
+		plan_set(plan, LONG_COMPONENT_PATH, words_join(&listed, ":"));
 		return;
 	}
 }
