@@ -7,18 +7,14 @@
 int main(int argc, char **argv)
 {
 	long counter = 0, one = 1, ticket, own_sum = 0, sum;
-	MPI_Info hints;
 	MPI_Win window;
 	int rank;
 
 	MPI_Init(&argc, &argv);
 	MPI_Comm_rank(MPI_COMM_WORLD, &rank);
 
-	/* Without this promise MPICH does not use the provider's atomics. */
-	MPI_Info_create(&hints);
-	MPI_Info_set(hints, "accumulate_ops", "same_op");
-	MPI_Win_create(&counter, sizeof(counter), sizeof(counter), hints, MPI_COMM_WORLD, &window);
-	MPI_Info_free(&hints);
+	MPI_Win_create(&counter, sizeof(counter), sizeof(counter), MPI_INFO_NULL, MPI_COMM_WORLD,
+		       &window);
 
 	MPI_Win_lock_all(0, window);
 	for (int i = 0; i < DRAWS; i++) {

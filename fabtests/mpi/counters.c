@@ -153,9 +153,11 @@ void expect_atomics(long count)
 void expect_compare_swaps(long count)
 {
 #if OMPI_MAJOR_VERSION >= 5
-	/* It reads and writes the word under a lock of its own. */
-	expect_rma(count);
-#else
-	expect_atomics(count);
+	/* Within a host it reads and writes the word under a lock of its own. */
+	if (job.one_host) {
+		expect_rma(count);
+		return;
+	}
 #endif
+	expect_atomics(count);
 }

@@ -78,6 +78,16 @@ void expect_link(void);
 #define expect_counted(name, least) \
 	check(counted(name) >= (least), "%s rose by less than %ld", name, (long)(least))
 
+void answer_get_accumulate(void);
+void answer_every_operation(void);
+void answer_reaches_atomics(void);
+void answer_mixed_accumulates(void);
+void answer_compare_and_swap(void);
+void answer_swaps_among_adds(void);
+void answer_dynamic_window(void);
+void answer_matched_probe(void);
+void answer_cancelled_send(void);
+void answer_window_left_open(void);
 void messages_eager(void);
 void messages_large(void);
 void messages_unexpected(void);

@@ -16,6 +16,16 @@ static const struct {
 	const char *name;
 	void (*run)(void);
 } cases[] = {
+	CASE(answer_get_accumulate),
+	CASE(answer_every_operation),
+	CASE(answer_reaches_atomics),
+	CASE(answer_mixed_accumulates),
+	CASE(answer_compare_and_swap),
+	CASE(answer_swaps_among_adds),
+	CASE(answer_dynamic_window),
+	CASE(answer_matched_probe),
+	CASE(answer_cancelled_send),
+	CASE(answer_window_left_open),
 	CASE(messages_eager),
 	CASE(messages_large),
 	CASE(messages_unexpected),
@@ -68,6 +78,12 @@ static void join_job(void)
 	job.one_host = neighbours == job.ranks;
 }
 
+/* Those cases run only when they are named, in a job of their own. */
+static bool is_answer(const char *name)
+{
+	return name && !strncmp(name, "answer", strlen("answer"));
+}
+
 static bool is_chosen(const char *name, char **prefixes)
 {
 	/* Only this case has, and needs, hosts with cables. */
@@ -76,7 +92,7 @@ static bool is_chosen(const char *name, char **prefixes)
 	for (char **prefix = prefixes; *prefix; prefix++)
 		if (!strncmp(name, *prefix, strlen(*prefix)))
 			return true;
-	return !*prefixes;
+	return !*prefixes && !is_answer(name);
 }
 
 /* The barriers keep one case's traffic out of the counters of another. */
@@ -99,10 +115,10 @@ static void run_case(size_t index)
 
 int main(int argc, char **argv)
 {
-	int threading;
+	int wanted = is_answer(argv[1]) ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE, threading;
 
-	MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &threading);
-	check_equal(threading, MPI_THREAD_MULTIPLE);
+	MPI_Init_thread(&argc, &argv, wanted, &threading);
+	check_equal(threading, wanted);
 	join_job();
 	for (size_t i = 0; i < COUNT(cases); i++)
 		if (is_chosen(cases[i].name, argv + 1))

@@ -54,7 +54,7 @@ void messages_unexpected(void)
 		MPI_Message message;
 		MPI_Status status;
 
-		/* Open MPI 4.1.4 never acknowledges a synchronous send that MPI_Mrecv takes. */
+		/* Open MPI 4.1.4's pml cm never acknowledges a synchronous send that MPI_Mrecv takes. */
 		if (tag % 2) {
 			MPI_Probe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &status);
 			MPI_Recv(&received[tag], 1, MPI_LONG, status.MPI_SOURCE, tag,

@@ -32,8 +32,9 @@ mpi_prepare() {
 
 # mpi_command LIBRARY LINK RANKS[/HOSTS] PROGRAM [CASE...]: sets command, which launches that.
 mpi_command() {
-	command=(env PATH="${mpi_prefix[$1]}/bin:$PATH" FI_PROVIDER_PATH="${mpi_provider_path:-$plain/prov/.libs}"
-		"$mpi_launch" "$1" "$2" "$3" "$root/build/mpi/$1/$4" "${@:5}")
+	command=(env PATH="${mpi_weft_folder:-$plain/util}:${mpi_prefix[$1]}/bin:$PATH")
+	[[ $2 != none ]] || command+=(FI_PROVIDER_PATH="$plain/prov/.libs")
+	command+=("$mpi_launch" "$1" "$2" "$3" "$root/build/mpi/$1/$4" "${@:5}")
 }
 
 # mpi_cases LIBRARY LINK RANKS[/HOSTS] [CASE...]
@@ -45,8 +46,22 @@ mpi_cases() {
 
 # mpi_pulled check|vm_check LIBRARY LINK RANKS
 mpi_pulled() {
-	"$1" "$2-$3-pulled" env PATH="${mpi_prefix[$2]}/bin:$PATH" FI_PROVIDER_PATH="$plain/prov/.libs" \
+	"$1" "$2-$3-pulled" env PATH="$plain/util:${mpi_prefix[$2]}/bin:$PATH" \
 		"$root/fabtests/mpi/pulled" "$plain" "$2" "$3" "$4" "$root/build/mpi/$2/mpi-tests"
+}
+
+# mpi_answers check|vm_check LIBRARY LINK RANKS[/HOSTS]: with nothing but what weft run chooses.
+mpi_answers() {
+	local command
+	mpi_command "$2" "$3" "$4" mpi-tests answer
+	"$1" "$2-$3-answers${script:+-script}" env WEFT_TEST_SCRIPT="${script:-}" "${command[@]}"
+}
+
+# mpi_is_checked LIBRARY
+mpi_is_checked() {
+	local folder=${mpi_prefix[$1]}/bin
+	PATH=$folder:$PATH FI_WEFT_LINKS=self "$plain/util/weft" check |
+		grep -F "($folder/mpirun) would use weft under"
 }
 
 # mpi_example LIBRARY LINK EXAMPLE COUNTER OUTPUT
@@ -59,24 +74,30 @@ mpi_example() {
 }
 
 mpi_on_host() {
-	local library=$1 link
+	local library=$1 link atomics=atomic_message
 	build plain
 	mpi_prepare "$library"
 	for link in shm tcp; do
-		mpi_cases "$library" "$link" 4
 		if [[ $library == openmpi4 ]]; then
-			# Between hosts it deadlocks on a dynamic window.
+			mpi_cases "$library" "$link" 4
+			# Between hosts it has no dynamic window for a program with threads.
 			mpi_cases "$library" "$link" 4/4 epoch window_loop
 			mpi_cases "$library" "$link" 8/2 threads
+			atomics=send_eager
 		else
+			mpi_cases "$library" "$link" "4$([[ $link == shm ]] || echo /2)"
 			mpi_cases "$library" "$link" 8 threads
 		fi
 	done
 	[[ $library == openmpi5 ]] || mpi_pulled check "$library" tcp 4
+	mpi_answers check "$library" shm 2
+	mpi_answers check "$library" tcp 4/2
+	script=yes mpi_answers check "$library" tcp 2/2
+	check "$library-check" mpi_is_checked "$library"
 	check "$library-ring" mpi_example "$library" tcp ring send_eager \
 		"the token came back from 4 ranks as 6"
 	check "$library-unasked" mpi_example "$library" none ring - "the token came back from 4 ranks as 6"
-	check "$library-tickets" mpi_example "$library" shm tickets atomic_message \
+	check "$library-tickets" mpi_example "$library" shm tickets "$atomics" \
 		"100 tickets were drawn, and their numbers add up to 4950"
 }
 
@@ -97,9 +118,11 @@ stage_mpi_rc() {
 		mpi_command "$library" rc 2 mpi-tests
 		vm_check "$library-rc" env WEFT_TEST_AMO=1 FI_WEFT_ATOMICS=nic "${command[@]}"
 	done
+	mpi_answers vm_check openmpi4 rc 2/2
 	mpi_pulled vm_check "${libraries[-1]}" rc 2
 	[[ ${WEFT_TEST_FULL:-} && ${mpi_prefix[mpich]:-} ]] || return 0
 	mpi_pulled vm_check openmpi4 rc 2
+	mpi_answers vm_check mpich rc 2
 	mpi_command mpich rc 4 ring
 	vm_check mpich-two-nics "$root/fabtests/mpi/two-nics" "${command[@]}"
 }

@@ -79,7 +79,7 @@ stage_tarball() {
 	check tarball-demo timeout 120 "$tarball/source/util/quickstart" demo
 	check tarball-install installs_the_documented_files "$prefix"
 	check tarball-check installed_command_works "$prefix"
-	mpi_provider_path=$prefix/lib/libfabric check tarball-mpi mpi_example openmpi4 shm ring send_eager \
+	mpi_weft_folder=$prefix/bin check tarball-mpi mpi_example openmpi4 shm ring send_eager \
 		"the token came back from 4 ranks as 6"
 	check tarball-uninstall uninstalls "$prefix"
 	rm -rf "$prefix"
