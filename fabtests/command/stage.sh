@@ -10,7 +10,7 @@ command_suite() {
 
 stage_command() {
 	build plain sanitized
-	command_suite command "$sanitized" across one_host usage counters top
+	command_suite command "$sanitized" across one_host usage counters top jobs
 	vm_nodes=2
 	vm_check command-scenes "$root/fabtests/command/scenes" "$plain" "$results/scenes"
 	run_vm_queue
