@@ -23,6 +23,7 @@ def test_info_gives_each_ports_choices(_: Path) -> None:
         assert (verbs["on_request"], verbs["order_reason"]) == (False, "no port is better")
         assert (verbs["family"], verbs["speed"], verbs["traffic_class"]) == ("rxe", 10**10, 106) and verbs["quirks"]
         assert (domain["links"], domain["missing_links"]) == (["self", "shm", "rc", "ud", "tcp"], [])
+        assert [(rail["name"], rail["stripes"]) for rail in domain["rails"]] == [(f"rxe{1 - end}", True)]
         assert domain["rma"]["nic"] and domain["windows"]["nic"]
         assert (domain["atomics"]["nic"], domain["atomics"]["memory"]) == (["add", "compare-swap", "read"], "private")
     assert [(domain["verbs"]["numa_node"], domain["verbs"]["numa_distance"]) for domain in domains] == [

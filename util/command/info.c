@@ -52,6 +52,21 @@ static void show_port(const json_t *verbs)
 	show(ROW "because %s", "", get_text(verbs, "class_reason"));
 }
 
+static void show_rails(const json_t *rails)
+{
+	const json_t *rail;
+	size_t i;
+
+	if (!json_array_size(rails))
+		show(ROW "none: weft may use no other port of this host", "further rails");
+	json_array_foreach(rails, i, rail) {
+		show(ROW "%s, %s", i ? "" : "further rails", get_text(rail, "name"),
+		     get_truth(rail, "stripes") ? "for large transfers and fail-over" :
+						  "only for fail-over");
+		show(ROW "because %s", "", get_text(rail, "reason"));
+	}
+}
+
 static void show_offload(const json_t *offload, const char *title, const char *with,
 			 const char *without)
 {
@@ -69,8 +84,10 @@ static void show_domain(const json_t *domain, bool first)
 
 	show("%s", "");
 	show("domain %s%s", get_text(domain, "name"), first ? " (the default)" : "");
-	if (get_object(domain, "verbs"))
+	if (get_object(domain, "verbs")) {
 		show_port(get_object(domain, "verbs"));
+		show_rails(json_object_get(domain, "rails"));
+	}
 	show(ROW "%s, %s", "interface", get_text(domain, "interface"), get_text(domain, "address"));
 	show(ROW "because %s", "", get_text(domain, "interface_reason"));
 	show(ROW "%s", "links", links);

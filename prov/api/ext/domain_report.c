@@ -1,5 +1,5 @@
 #include <arpa/inet.h>
-#include <weft/link/nic.h>
+#include <weft/link/rails.h>
 #include "domain_report.h"
 #include "json.h"
 
@@ -171,6 +171,23 @@ static void add_port(FILE *out, const struct weft_resource *resource,
 	fputc('}', out);
 }
 
+/* The further ones. Pieces go only over rc, so there may be an obstacle to all of them. */
+static void add_rails(FILE *out, const struct weft_resource *resources, size_t count, size_t own,
+		      const char *obstacle)
+{
+	struct weft_rail rails[WEFT_RAILS_MAX];
+	unsigned int chosen = weft_rails_choose(resources, count, own, rails);
+
+	fputs(",\"rails\":[", out);
+	for (unsigned int i = WEFT_HOME_RAIL + 1; i < chosen; i++) {
+		weft_json_begin_named(out, i == WEFT_HOME_RAIL + 1, rails[i].resource.name);
+		weft_json_add_bool(out, "stripes", rails[i].stripes && !obstacle);
+		weft_json_add_text(out, "reason", obstacle ?: rails[i].reason);
+		fputc('}', out);
+	}
+	fputc(']', out);
+}
+
 /* A port that fails here is still a domain, but one without verbs. */
 static bool query_nic(struct weft_resource *resource, const struct weft_settings *settings,
 		      struct weft_nic_info *nic_info)
@@ -192,9 +209,10 @@ static bool query_nic(struct weft_resource *resource, const struct weft_settings
 	return true;
 }
 
-void weft_report_domain(FILE *out, bool first, struct weft_resource *resource,
-			const struct weft_settings *settings)
+void weft_report_domain(FILE *out, bool first, struct weft_resource *resources, size_t count,
+			size_t index, const struct weft_settings *settings)
 {
+	struct weft_resource *resource = &resources[index];
 	const struct weft_name *own = resource->ipv4.family ? &resource->ipv4 : &resource->ipv6;
 	struct weft_nic_info found,
 		*nic_info = query_nic(resource, settings, &found) ? &found : NULL;
@@ -209,6 +227,7 @@ void weft_report_domain(FILE *out, bool first, struct weft_resource *resource,
 	add_offload(out, "rma", why_no_nic_rma(settings, nic_info));
 	add_offload(out, "windows", why_no_windows(settings, nic_info));
 	add_atomics(out, settings, nic_info);
+	add_rails(out, resources, count, index, why_no_nic_rma(settings, nic_info));
 	if (nic_info)
 		add_port(out, resource, nic_info);
 	else

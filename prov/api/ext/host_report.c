@@ -34,7 +34,8 @@ static void print_resources(FILE *out, struct weft_resource *resources, int coun
 	fputs(",\"domains\":[", out);
 	for (int i = 0, printed = 0; i < count; i++) {
 		if (!resources[i].obstacle.reason)
-			weft_report_domain(out, !printed++, &resources[i], settings);
+			weft_report_domain(out, !printed++, resources, (size_t)count, (size_t)i,
+					   settings);
 	}
 	fputs("],\"left_out\":[", out);
 	for (int i = 0, printed = 0; i < count; i++) {

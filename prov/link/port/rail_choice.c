@@ -36,6 +36,8 @@ static unsigned int rank(const struct weft_resource *port, const struct weft_rai
 {
 	unsigned int siblings = 0;
 
+	if (port->obstacle.reason)
+		return UINT_MAX;
 	for (unsigned int i = 0; i < count; i++) {
 		if (!strcmp(port->name, rails[i].resource.name))
 			return UINT_MAX;
