@@ -111,8 +111,10 @@ void message_forge(struct side *side)
 	if (!channel)
 		return;
 	honest = false;
-	/* It takes a third endpoint for these two to arise by themselves. */
-	if (hdr.type == WEFT_TYPE_CREDIT_RECLAIM || hdr.type == WEFT_TYPE_CREDIT_RETURN)
+	/* It takes a third endpoint, or a second rail, for these to arise by themselves. */
+	if (hdr.type == WEFT_TYPE_CREDIT_RECLAIM || hdr.type == WEFT_TYPE_CREDIT_RETURN ||
+	    hdr.type == WEFT_TYPE_PIECE_REQUEST || hdr.type == WEFT_TYPE_PIECE_RTS ||
+	    hdr.type == WEFT_TYPE_RETIRE)
 		tally.changed_types |= UINT64_C(1) << hdr.type;
 	weft_owner_enter(channel->set->lock);
 	deliver(channel, words, length);

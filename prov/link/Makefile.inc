@@ -30,6 +30,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/cm/failover.h \
 	prov/link/cm/handshake.c \
 	prov/link/cm/handshake.h \
+	prov/link/cm/lane.c \
+	prov/link/cm/lane.h \
 	prov/link/cm/migrate.c \
 	prov/link/cm/migrate.h \
 	prov/link/cm/negotiate.c \
@@ -46,6 +48,8 @@ prov_libweft_la_SOURCES += \
 	prov/link/core/batch.c \
 	prov/link/core/channel.c \
 	prov/link/core/core.h \
+	prov/link/core/dormancy.c \
+	prov/link/core/dormancy.h \
 	prov/link/core/link_impl.h \
 	prov/link/core/link_set.c \
 	prov/link/core/progress.c \

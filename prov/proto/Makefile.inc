@@ -173,6 +173,13 @@ prov_libweft_la_SOURCES += \
 	prov/proto/snapshot/state.h \
 	prov/proto/snapshot/waits.c \
 	prov/proto/snapshot/waits.h \
+	prov/proto/stripe/lane.c \
+	prov/proto/stripe/lane.h \
+	prov/proto/stripe/piece.c \
+	prov/proto/stripe/piece.h \
+	prov/proto/stripe/share.c \
+	prov/proto/stripe/share.h \
+	prov/proto/stripe/state.h \
 	prov/proto/worker/cancel.c \
 	prov/proto/worker/dispatch.c \
 	prov/proto/worker/dispatch.h \

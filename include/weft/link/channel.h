@@ -47,6 +47,8 @@ struct weft_channel {
 	bool has_replay : 1; /* the set's map has one for it */
 	bool replaying : 1;  /* its connection works, and it is up once the replay has left */
 	bool was_read : 1;   /* the peer has read all, and then ended the last connection */
+	bool is_lane : 1;    /* it carries pieces of another channel's large transfers */
+	bool has_rails : 1;  /* both sides have further rails, so it may get lanes */
 	/* Since it last carried anything: breaks that this side noticed, and replays. */
 	uint8_t reconnects : 4, replays : 4;
 	uint16_t traffic, traffic_seen; /* offloads, and messages while it wants a queue pair */

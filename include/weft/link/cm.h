@@ -20,6 +20,13 @@ void weft_cm_progress(struct weft_link_set *set, enum weft_cm_poll mode);
 /* The listed channel to a context of an endpoint. A new one connects in the background. */
 struct weft_channel *weft_cm_connect(struct weft_link_set *set, const struct weft_name *name,
 				     unsigned int ctx_index);
+/*
+ * A lane for a channel that is up, on a pair of rails that is not among the taken ones. It connects in
+ * the background, and is lost if no pair works. NULL if the cap on queue pairs has none to spare.
+ */
+struct weft_channel *weft_cm_connect_lane(struct weft_channel *stream, uint64_t taken);
+/* Whether the cap has denied a peer its queue pair since the last call. */
+bool weft_cm_take_qp_shortage(struct weft_link_set *set);
 /* Makes a channel only to learn whether the endpoint is there, and stays there. */
 void weft_cm_probe(struct weft_link_set *set, const struct weft_name *name);
 /* Makes the peer's service thread read what waits for it, even when the link has no room. */

@@ -314,6 +314,11 @@ struct weft_link_ops {
 	 * the next event, or for the next urgent one.
 	 */
 	void (*arm)(struct weft_link *link, bool urgent_only);
+	/*
+	 * Needed by a verbs link. While it is dormant, its next completion shows in control_fds. Saying
+	 * so again asks for the next.
+	 */
+	void (*set_dormant)(struct weft_link *link, bool dormant);
 	/* For timers: see weft_progress_tick_at(). */
 	void (*tick)(struct weft_link *link);
 	/*

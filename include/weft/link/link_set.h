@@ -42,6 +42,10 @@ struct weft_link_events {
 	/* The endpoint that was reached by that name has aliases. An error ends the handshake. */
 	int (*learn_aliases)(struct weft_link_set *set, const struct weft_aliases *aliases,
 			     const struct weft_name *name);
+	/* The peer of a stream asks for that new channel as a lane. Returns whether it may have it. */
+	bool (*lane_offered)(struct weft_channel *lane, struct weft_channel *stream);
+	/* Whether a transfer is under way that has pieces, or may get some. */
+	bool (*uses_lanes)(struct weft_link_set *set);
 	/* The channel is up for the first time. */
 	void (*opened)(struct weft_channel *channel);
 	/* The message is valid during the call. */
@@ -67,7 +71,7 @@ struct weft_link_events {
 	bool (*needs_polling)(struct weft_link_set *set);
 	/* weft_channel_find() no longer finds the channel. This event may also come from a send. */
 	void (*unlisted)(struct weft_channel *channel);
-	/* Whether the worker has yet to handle messages from a channel that is ending. */
+	/* Whether a channel that is ending has to wait, for its lanes or for messages to be handled. */
 	bool (*has_unhandled)(struct weft_channel *channel);
 	/* The last event: see error and cause. Every cookie is back. The worker frees the channel. */
 	void (*lost)(struct weft_channel *channel);
@@ -124,6 +128,15 @@ struct weft_progress {
 	struct weft_task task;
 };
 
+/* dormancy.c's state. */
+struct weft_dormancy {
+	struct weft_link stand_in; /* for all links of further rails */
+	unsigned int streams;	   /* their connections that are no lanes */
+	unsigned int idle_passes;
+	uint64_t idle_since; /* 0 until the clock has been read */
+	bool dormant;
+};
+
 /* What a link set keeps for each rail. */
 struct weft_set_rail {
 	struct weft_link_set
@@ -146,8 +159,9 @@ struct weft_link_set {
 	bool in_pass; /* a flush is coming, so links may hold messages back */
 	bool closing;
 	struct weft_batch batch;
-	struct weft_link *links[WEFT_LINKS_MAX + 1]; /* the open ones, in no order, then NULL */
-	unsigned int usable;			     /* of WEFT_LINK_BIT() */
+	struct weft_link *links[WEFT_LINKS_MAX + 1];   /* the open ones, in no order, then NULL */
+	struct weft_link *polled[WEFT_LINK_KINDS + 2]; /* those that a pass polls, likewise */
+	unsigned int usable;			       /* of WEFT_LINK_BIT() */
 	struct weft_list channels, ending;
 	struct weft_map by_name, by_id;
 	struct weft_map replays;    /* by the address of their channel */
@@ -162,6 +176,7 @@ struct weft_link_set {
 	/* Masks of rails, which the service thread adds to without the lock. */
 	atomic_uint ports_changed, ports_moved;
 	struct weft_list openings;
+	struct weft_dormancy dormancy;
 
 	/* These are NULL until weft_cm_start(), and the manager is NULL again after the close. */
 	struct weft_listener *listener;

@@ -53,6 +53,8 @@ void weft_progress_poll_later(struct weft_link_set *set);
  * application's next poll, or else by the service thread in a millisecond. It needs no lock.
  */
 void weft_progress_work_unlocked(struct weft_link_set *set);
+/* Has passes poll the further rails again, which they leave out while those are idle. */
+void weft_progress_rouse_rails(struct weft_link_set *set);
 
 /* There is work that no descriptor will announce. */
 static inline void weft_progress_wake(struct weft_link_set *set)

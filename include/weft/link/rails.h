@@ -21,7 +21,7 @@ struct weft_pair {
 #define WEFT_HOME_PAIR ((struct weft_pair){ WEFT_HOME_RAIL, WEFT_HOME_RAIL })
 #define WEFT_PAIR_BIT(pair) (UINT64_C(1) << ((pair).local * WEFT_RAILS_MAX + (pair).remote))
 
-_Static_assert(WEFT_RAILS_MAX <= 8, "a set of pairs is one word");
+_Static_assert(WEFT_RAILS_MAX == 8, "a set of pairs is one word");
 
 struct weft_rail {
 	struct weft_resource resource;
@@ -65,6 +65,14 @@ bool weft_rail_stripes(const struct weft_rails *rails, unsigned int rail);
 static inline struct weft_nic *weft_rail_nic(const struct weft_rails *rails, unsigned int rail)
 {
 	return rail < rails->count ? atomic_load(&rails->rail[rail].nic) : NULL;
+}
+
+/* The set of pairs that have either of its rails. */
+static inline uint64_t weft_pairs_sharing(struct weft_pair pair)
+{
+	const uint64_t first_local = (1U << WEFT_RAILS_MAX) - 1;
+
+	return first_local << pair.local * WEFT_RAILS_MAX | UINT64_MAX / first_local << pair.remote;
 }
 
 static inline bool weft_pair_equals(struct weft_pair a, struct weft_pair b)

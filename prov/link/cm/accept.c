@@ -3,6 +3,7 @@
 #include "accept.h"
 #include "aliases.h"
 #include "conn.h"
+#include "lane.h"
 #include "migrate.h"
 #include "trial.h"
 
@@ -216,6 +217,17 @@ static void join(struct weft_handshake *handshake)
 		answer(handshake, err);
 }
 
+/* Where there is no route, the kernel would take seconds over the join. */
+static bool has_better_pair(struct weft_handshake *handshake)
+{
+	const struct weft_cm_msg *offer = &handshake->io.msg;
+
+	weft_pairing_learn(&handshake->pairing, &offer->rails);
+	return WEFT_LINK_BIT(offer->link) & WEFT_VERBS_LINKS && !handshake->reconnecting &&
+	       !handshake->has_conn &&
+	       weft_pairing_lacks_route(handshake->set, &handshake->pairing, handshake->pair);
+}
+
 static void consider(struct weft_handshake *handshake)
 {
 	struct weft_channel *channel = handshake->channel;
@@ -226,6 +238,8 @@ static void consider(struct weft_handshake *handshake)
 	if (!handshake->reconnecting)
 		channel->negotiation = WEFT_LINK_UNCHOSEN;
 	if (weft_handshake_take_pair(handshake) && weft_channel_may_use(channel, kind))
+		err = has_better_pair(handshake) ? -FI_ENETUNREACH : 0;
+	if (!err)
 		err = weft_handshake_propose(handshake, kind);
 	else
 		weft_handshake_fill_msg(handshake, WEFT_NO_LINK);
@@ -262,6 +276,8 @@ static enum weft_cm_msg_kind find_channel(struct weft_handshake *handshake)
 	if (offer->to_channel && (offer->kind == WEFT_CM_OFFER || offer->kind == WEFT_CM_MIGRATE ||
 				  offer->kind == WEFT_CM_TRIAL))
 		return find_known(handshake);
+	if (offer->stream && offer->kind == WEFT_CM_OFFER)
+		return weft_lane_accept(handshake);
 	if (offer->kind != WEFT_CM_OFFER || handshake->set->config.by_request)
 		return WEFT_CM_GONE;
 	err = weft_cm_aliases_choose(handshake);

@@ -23,7 +23,8 @@ int weft_cm_aliases_attach(struct weft_handshake *handshake)
 	struct weft_name source;
 	int err;
 
-	if (handshake->set->config.by_request || !id->alias_family || weft_name_is_opaque(name))
+	if (handshake->set->config.by_request || handshake->channel->is_lane || !id->alias_family ||
+	    weft_name_is_opaque(name))
 		return 0;
 	err = weft_socket_name(handshake->io.fd, WEFT_LOCAL_END, &source);
 	if (err)

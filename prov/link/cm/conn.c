@@ -33,6 +33,12 @@ static bool is_quiet(struct weft_conn *conn)
 	return !conn || weft_conn_quiesce(conn);
 }
 
+/* A rail whose link has such a connection is never dormant. */
+static bool is_stream_on_further_rail(const struct weft_channel *channel)
+{
+	return channel->conn && channel->conn->pair.local != WEFT_HOME_RAIL && !channel->is_lane;
+}
+
 /* The old connection stays until there is a new one, since the worker may ask about its link. */
 int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind, struct weft_pair pair)
 {
@@ -54,12 +60,16 @@ int weft_channel_use(struct weft_channel *channel, enum weft_link_kind kind, str
 		weft_qp_budget_put(channel);
 		return err;
 	}
+	channel->set->dormancy.streams -= is_stream_on_further_rail(channel);
 	if (channel->conn)
 		channel->conn->ops->destroy(channel->conn);
 	conn->ops = link->ops;
 	conn->channel = channel;
 	conn->pair = pair;
 	channel->conn = conn;
+	channel->set->dormancy.streams += is_stream_on_further_rail(channel);
+	if (pair.local != WEFT_HOME_RAIL)
+		weft_progress_rouse_rails(channel->set);
 	return 0;
 }
 
@@ -69,7 +79,7 @@ static void take_route(struct weft_channel *channel, bool moved)
 	struct weft_link_set *set = channel->set;
 	bool new_link = channel->link != conn->ops->kind;
 
-	if (!channel->opened || new_link)
+	if (!channel->is_lane && (!channel->opened || new_link))
 		weft_stats_add(set->stats, conn->ops->peers_stat, 1);
 	if (channel->opened && !moved)
 		weft_count(set->stats, reconnects);
@@ -112,6 +122,7 @@ static bool try_free_trial(struct weft_channel *trial)
 {
 	if (!is_quiet(trial->conn))
 		return false;
+	trial->set->dormancy.streams -= is_stream_on_further_rail(trial);
 	if (trial->conn)
 		trial->conn->ops->destroy(trial->conn);
 	weft_list_remove(&trial->node);
@@ -127,14 +138,15 @@ bool weft_channel_try_free(struct weft_channel *channel)
 
 	if (channel->trial)
 		return try_free_trial(channel);
-	if (!is_quiet(conn) || (!set->closing && set->events->has_unhandled(channel)))
+	if (!is_quiet(conn) || set->events->has_unhandled(channel))
 		return false;
+	set->dormancy.streams -= is_stream_on_further_rail(channel);
 	weft_replay_drop(channel);
 	weft_failover_forget(channel);
 	weft_qp_budget_put(channel);
 	weft_ip_forget(&set->cm->ip, channel);
 	weft_list_remove(&channel->node);
-	if (!set->closing && !channel->fin_sent)
+	if (!set->closing && !channel->fin_sent && !channel->is_lane)
 		weft_count(set->stats, peers_lost);
 	set->events->lost(channel);
 	if (conn)

@@ -431,7 +431,11 @@ static void start_or_queue(struct weft_channel *channel, struct weft_connect_par
 
 void weft_connect(struct weft_channel *channel)
 {
-	start_or_queue(channel, NULL);
+	/* Only its first handshake knows whose lane it is. */
+	if (channel->is_lane && channel->negotiation == WEFT_LINK_UNCHOSEN)
+		weft_channel_fail(channel, FI_ECONNRESET, "the lane could not be connected");
+	else
+		start_or_queue(channel, NULL);
 }
 
 void weft_channel_request(struct weft_channel *channel, struct weft_connect_params *params)

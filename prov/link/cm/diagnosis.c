@@ -56,7 +56,7 @@ static void diagnose(struct weft_handshake *handshake, enum weft_link_kind kind,
 	const struct weft_host_info *theirs = &handshake->io.msg.host_info;
 	char here[PLACE_MAX], there[PLACE_MAX];
 
-	if (handshake->diagnosis || !(WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS))
+	if (handshake->diagnosis || handshake->stream || !(WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS))
 		return;
 	handshake->diagnosis = weft_malloc(DIAGNOSIS_MAX);
 	if (!handshake->diagnosis)
@@ -112,11 +112,13 @@ void weft_diagnose_path(struct weft_handshake *handshake, enum weft_link_kind ki
 void weft_diagnosis_report(const struct weft_handshake *handshake)
 {
 	static atomic_bool sent;
-	const char *link = weft_link_name(handshake->channel->conn->ops->kind);
+	const struct weft_conn *conn = handshake->channel->conn;
+	const char *link = weft_link_name(conn->ops->kind);
+	const char *where = weft_pair_equals(conn->pair, WEFT_HOME_PAIR) ? "" : " on other rails";
 
 	if (!handshake->diagnosis || handshake->reconnecting)
 		return;
-	weft_warn(EP_CTRL, "%s; using %s", handshake->diagnosis, link);
+	weft_warn(EP_CTRL, "%s; using %s%s", handshake->diagnosis, link, where);
 	if (!atomic_exchange(&sent, true))
-		weft_print_stderr("%s; using %s", handshake->diagnosis, link);
+		weft_print_stderr("%s; using %s%s", handshake->diagnosis, link, where);
 }

@@ -185,7 +185,7 @@ void weft_failover_note(struct weft_channel *channel, const struct weft_change *
 	bool returns = at_home || (on_rail && !was_on_rail);
 
 	if (!channel->opened) {
-		if (!at_home)
+		if (!at_home && !channel->is_lane)
 			note_first(channel, change);
 		return;
 	}

@@ -199,6 +199,7 @@ void weft_handshake_fill_msg(struct weft_handshake *handshake, enum weft_link_ki
 		.from_channel = channel->id,
 		.to_channel = handshake->reconnecting || channel->opened ? channel->remote_id : 0,
 		.name = *weft_listener_name(set->listener),
+		.stream = handshake->stream,
 		.from_rail = pair_for(handshake, kind).local,
 		.to_rail = pair_for(handshake, kind).remote,
 		.netifs = id->ways,
@@ -243,6 +244,8 @@ int weft_handshake_join(struct weft_handshake *handshake)
 	if (err)
 		return err;
 	weft_host_learn(&handshake->set->cm->ip, channel, &msg->netifs);
+	channel->has_rails = !channel->is_lane &&
+			     weft_pairing_may_stripe(&handshake->proposal.rails, &msg->rails);
 	channel->remote_id = msg->from_channel;
 	channel->remote_incarnation = (uint32_t)msg->incarnation;
 	channel->has_other_contexts = msg->ctx_count > 1;

@@ -59,6 +59,7 @@ struct weft_handshake {
 		unsigned int failures;
 		uint8_t reconnects;
 	} probe;
+	uint64_t stream; /* for a new lane: the peer's id of the channel that it belongs to */
 	struct weft_pairing pairing;
 	char *diagnosis; /* of the first link that did not work */
 };

@@ -95,7 +95,8 @@ static bool is_out_of_time(const struct weft_handshake *handshake)
 static void offer_next_pair(struct weft_handshake *handshake)
 {
 	if (!handshake->pairing.knows_theirs &&
-	    (handshake->set->config.rails->count > 1 || handshake->reconnecting)) {
+	    (handshake->set->config.rails->count > 1 || handshake->reconnecting ||
+	     !handshake->pairing.tried)) {
 		weft_handshake_fill_msg(handshake, WEFT_NO_LINK);
 		send_offer(handshake);
 	} else if (!is_out_of_time(handshake) &&
@@ -186,6 +187,7 @@ static void probe_path(struct weft_handshake *handshake)
 	channel->reconnects = probe->reconnects;
 	if (result == WEFT_PROBE_OK && !handshake->conn_broke) {
 		weft_pairing_note(handshake->set, &handshake->pairing, handshake->pair, true);
+		weft_pairing_note_host(handshake->set, &handshake->pairing, &channel->name);
 		ready(handshake);
 		return;
 	}
@@ -347,6 +349,17 @@ static void start_over(struct weft_handshake *handshake)
 	weft_handshake_pause(handshake, RETRY_TIME, negotiate);
 }
 
+static bool must_choose_pair(const struct weft_handshake *handshake)
+{
+	const struct weft_pairing *pairing = &handshake->pairing;
+
+	if (pairing->barred & WEFT_PAIR_BIT(handshake->pair))
+		return true;
+	return !pairing->knows_theirs && !handshake->reconnecting && !handshake->params &&
+	       (handshake->stream ||
+		weft_pairing_is_wary(handshake->set, &handshake->channel->name));
+}
+
 static void negotiate(struct weft_handshake *handshake)
 {
 	int err;
@@ -355,7 +368,7 @@ static void negotiate(struct weft_handshake *handshake)
 		start_over(handshake);
 		return;
 	}
-	if (offers_verbs(handshake) && handshake->pairing.barred & WEFT_PAIR_BIT(handshake->pair)) {
+	if (offers_verbs(handshake) && must_choose_pair(handshake)) {
 		offer_next_pair(handshake);
 		return;
 	}

@@ -86,10 +86,8 @@ static uint64_t hash_of(const struct weft_cm_rail *local, const struct weft_cm_r
 			  sizeof(remote->gid));
 }
 
-static enum verdict verdict_of(const struct choice *choice, struct weft_pair pair)
+static enum verdict recall(uint64_t hash)
 {
-	uint64_t hash =
-		hash_of(&choice->ours.rail[pair.local], &choice->pairing->theirs.rail[pair.remote]);
 	uint64_t verdict = load_relaxed(&verdicts[hash % VERDICTS]);
 
 	if (verdict >> 32 != hash >> 32)
@@ -99,19 +97,54 @@ static enum verdict verdict_of(const struct choice *choice, struct weft_pair pai
 	return weft_now() / WEFT_SECOND < (uint32_t)verdict ? FAILS : UNKNOWN;
 }
 
+static void remember(const struct weft_link_set *set, uint64_t hash, bool works)
+{
+	uint32_t until = (uint32_t)((weft_now() + 2 * set->config.timeout) / WEFT_SECOND + 1);
+
+	store_relaxed(&verdicts[hash % VERDICTS], hash >> 32 << 32 | (works ? 0 : until));
+}
+
+static enum verdict verdict_of(const struct choice *choice, struct weft_pair pair)
+{
+	return recall(hash_of(&choice->ours.rail[pair.local],
+			      &choice->pairing->theirs.rail[pair.remote]));
+}
+
+static bool has_choice(const struct weft_link_set *set, const struct weft_pairing *pairing)
+{
+	return set->config.rails->count * pairing->theirs.count > 1;
+}
+
 void weft_pairing_note(const struct weft_link_set *set, const struct weft_pairing *pairing,
 		       struct weft_pair pair, bool works)
 {
-	uint32_t until = (uint32_t)((weft_now() + 2 * set->config.timeout) / WEFT_SECOND + 1);
 	struct weft_cm_rail local;
-	uint64_t hash;
 
-	if (pair.local >= set->config.rails->count ||
-	    (set->config.rails->count < 2 && pairing->theirs.count < 2))
+	if (pair.local >= set->config.rails->count || !has_choice(set, pairing))
 		return;
 	local = describe(set->config.rails, pair.local);
-	hash = hash_of(&local, &pairing->theirs.rail[pair.remote]);
-	store_relaxed(&verdicts[hash % VERDICTS], hash >> 32 << 32 | (works ? 0 : until));
+	remember(set, hash_of(&local, &pairing->theirs.rail[pair.remote]), works);
+}
+
+static uint64_t hash_of_host(const struct weft_link_set *set, const struct weft_name *name)
+{
+	const struct in6_addr *gid = &set->config.rails->rail->resource.info.gid;
+
+	return hash_bytes(hash_bytes(2, gid, sizeof(*gid)), name->ip, sizeof(name->ip));
+}
+
+void weft_pairing_note_host(const struct weft_link_set *set, const struct weft_pairing *pairing,
+			    const struct weft_name *name)
+{
+	struct weft_cm_rail local = describe(set->config.rails, WEFT_HOME_RAIL);
+
+	if (recall(hash_of(&local, &pairing->theirs.rail[WEFT_HOME_RAIL])) == FAILS)
+		remember(set, hash_of_host(set, name), false);
+}
+
+bool weft_pairing_is_wary(const struct weft_link_set *set, const struct weft_name *name)
+{
+	return set->config.rails->count && recall(hash_of_host(set, name)) == FAILS;
 }
 
 static bool is_same_port(const struct weft_cm_rail *a, const struct weft_cm_rail *b)
@@ -127,6 +160,51 @@ static bool has_two_ends(const struct choice *choice, struct weft_pair pair)
 	return !is_same_port(&ours[pair.local], &theirs[pair.remote]) &&
 	       !is_same_port(&ours[pair.local], &theirs[WEFT_HOME_RAIL]) &&
 	       !is_same_port(&ours[WEFT_HOME_RAIL], &theirs[pair.remote]);
+}
+
+static bool is_taken(uint64_t pairs, unsigned int local)
+{
+	return (uint8_t)(pairs >> local * WEFT_RAILS_MAX) == UINT8_MAX;
+}
+
+/* On one host, a port that this side sends from is no further port for the peer to receive on. */
+static bool suits_lane(const struct choice *choice, struct weft_pair pair)
+{
+	const struct weft_cm_rail *ours = choice->ours.rail;
+	const struct weft_cm_rail *remote = &choice->pairing->theirs.rail[pair.remote];
+
+	for (unsigned int rail = 0; rail < choice->ours.count; rail++) {
+		if (is_taken(choice->pairing->taken, rail) && is_same_port(&ours[rail], remote))
+			return false;
+	}
+	return ours[pair.local].flags & remote->flags & WEFT_CM_RAIL_STRIPES &&
+	       !(choice->pairing->taken & WEFT_PAIR_BIT(pair));
+}
+
+static bool has_further(const struct weft_cm_rails *rails, const struct weft_cm_rails *other)
+{
+	for (size_t i = WEFT_HOME_RAIL + 1; i < weft_min(rails->count, WEFT_RAILS_MAX); i++) {
+		if (rails->rail[i].flags & WEFT_CM_RAIL_STRIPES &&
+		    !is_same_port(&rails->rail[i], &other->rail[WEFT_HOME_RAIL]))
+			return true;
+	}
+	return false;
+}
+
+/* Between two ends on one port, no cable is the bound. */
+bool weft_pairing_may_stripe(const struct weft_cm_rails *ours, const struct weft_cm_rails *theirs)
+{
+	return has_further(ours, theirs) && has_further(theirs, ours) &&
+	       !is_same_port(&ours->rail[WEFT_HOME_RAIL], &theirs->rail[WEFT_HOME_RAIL]);
+}
+
+bool weft_pairing_has_free_rail(const struct weft_link_set *set, uint64_t taken)
+{
+	for (unsigned int rail = 0; rail < set->config.rails->count; rail++) {
+		if (!is_taken(taken, rail) && weft_rail_stripes(set->config.rails, rail))
+			return true;
+	}
+	return false;
 }
 
 static bool may_reach(const struct weft_cm_rail *local, const struct weft_cm_rail *remote)
@@ -168,16 +246,11 @@ static bool is_nearest(const struct choice *choice, struct weft_pair pair)
 	return nearest;
 }
 
-/* How many of its two rails are in a pair that has failed. Either end may be at fault. */
+/* How many pairs that have failed share a rail with it. Either of their ends may be at fault. */
 static unsigned int suspects(const struct weft_pairing *pairing, struct weft_pair pair)
 {
-	const uint64_t first_local = (1U << WEFT_RAILS_MAX) - 1,
-		       first_remote = UINT64_MAX / first_local;
-	uint64_t failed = pairing->tried | pairing->barred;
-
-	return (unsigned int)(__builtin_popcountll(failed &
-						   first_local << pair.local * WEFT_RAILS_MAX) +
-			      __builtin_popcountll(failed & first_remote << pair.remote));
+	return (unsigned int)__builtin_popcountll((pairing->tried | pairing->barred) &
+						  weft_pairs_sharing(pair));
 }
 
 /* 0 if it is not worth a try. */
@@ -187,7 +260,8 @@ static unsigned int score(const struct choice *choice, struct weft_pair pair)
 	const struct weft_cm_rail *remote = &choice->pairing->theirs.rail[pair.remote];
 	enum verdict verdict = verdict_of(choice, pair);
 
-	if (!may_reach(local, remote) || verdict == FAILS)
+	if (!may_reach(local, remote) || verdict == FAILS ||
+	    (choice->pairing->taken && !suits_lane(choice, pair)))
 		return 0;
 	if (weft_pair_equals(pair, WEFT_HOME_PAIR))
 		return SCORE_BASE + FOR_HOME;
@@ -243,12 +317,26 @@ bool weft_pairing_next(const struct weft_link_set *set, const struct weft_pairin
 	       find_best(&choice, pairing->tried | pairing->barred, pair);
 }
 
+bool weft_pairing_lacks_route(const struct weft_link_set *set, const struct weft_pairing *pairing,
+			      struct weft_pair pair)
+{
+	struct choice choice = { .set = set, .pairing = pairing };
+	struct weft_pair other;
+
+	if (!has_choice(set, pairing) || pair.local >= set->config.rails->count)
+		return false;
+	weft_pairing_describe(set, &choice.ours);
+	return !has_route(&choice, pair) && find_best(&choice, WEFT_PAIR_BIT(pair), &other);
+}
+
 bool weft_pairing_knows_better(const struct weft_link_set *set, const struct weft_pairing *pairing,
 			       struct weft_pair pair)
 {
 	struct choice choice = { .set = set, .pairing = pairing };
 	struct weft_pair other;
 
+	if (!has_choice(set, pairing))
+		return false;
 	weft_pairing_describe(set, &choice.ours);
 	return verdict_of(&choice, pair) == FAILS &&
 	       find_best(&choice, pairing->tried | pairing->barred, &other) &&

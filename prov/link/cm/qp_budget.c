@@ -15,12 +15,27 @@ bool weft_qp_budget_has_room(const struct weft_link_set *set)
 	       !(set->usable >> (WEFT_OWN_QP_LINK + 1));
 }
 
+bool weft_qp_budget_has_spare(const struct weft_link_set *set)
+{
+	return set->cm->budget.holders.count < set->config.max_qps - set->config.max_qps / 4;
+}
+
+bool weft_cm_take_qp_shortage(struct weft_link_set *set)
+{
+	bool denied = set->cm->budget.denied;
+
+	set->cm->budget.denied = false;
+	return denied && !weft_qp_budget_has_room(set);
+}
+
 int weft_qp_budget_get(struct weft_channel *channel, enum weft_link_kind kind)
 {
 	if (kind != WEFT_OWN_QP_LINK)
 		return 0;
-	if (!weft_qp_budget_has_room(channel->set))
+	if (!weft_qp_budget_has_room(channel->set)) {
+		channel->set->cm->budget.denied |= !channel->is_lane;
 		return -FI_EBUSY;
+	}
 	return weft_map_put(&channel->set->cm->budget.holders, channel->id, channel);
 }
 
@@ -55,7 +70,8 @@ void weft_qp_budget_ask(struct weft_channel *channel)
 {
 	struct weft_qp_budget *budget = &channel->set->cm->budget;
 
-	if (budget->contender || !channel->set->config.max_qps)
+	budget->denied |= !channel->is_lane;
+	if (budget->contender || !channel->set->config.max_qps || channel->is_lane)
 		return;
 	budget->contender = channel->id;
 	weft_progress_tick_at(channel->set, budget->due);

@@ -14,6 +14,8 @@
 
 /* The cap is void where no other link could take the peers that are past it. */
 bool weft_qp_budget_has_room(const struct weft_link_set *set);
+/* Whether a new lane may have one. A quarter are kept for peers that have none. */
+bool weft_qp_budget_has_spare(const struct weft_link_set *set);
 /* Counts the channel, if that link needs a queue pair for it. -FI_EBUSY past the cap. */
 int weft_qp_budget_get(struct weft_channel *channel, enum weft_link_kind kind);
 /* Harmless if the channel is not counted. */

@@ -10,6 +10,7 @@ struct weft_qp_budget {
 	struct weft_map holders; /* channels on rc, by id */
 	uint64_t contender;	 /* the id of a busy channel that wants one, or 0 */
 	bool watching;		 /* the traffic of all these has been noted, to be compared */
+	bool denied;		 /* see weft_cm_take_qp_shortage() */
 	uint64_t due, pause;
 };
 

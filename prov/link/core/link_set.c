@@ -2,6 +2,7 @@
 #include <weft/base/alloc.h>
 #include <weft/base/log.h>
 #include "core.h"
+#include "dormancy.h"
 
 /* A link that a thread is opening. The last four fields are the thread's until it is done. */
 struct weft_link_opening {
@@ -160,6 +161,7 @@ int weft_link_get(struct weft_link_set *set, const struct weft_link_ops *ops, un
 	(*link)->rail = rail;
 	(*link)->bit = 1U << (slot - set->links);
 	*slot = *link;
+	weft_dormancy_add(set, *link);
 	if (ops->flush)
 		set->flushing |= (*link)->bit;
 	if (verbs)
@@ -255,6 +257,7 @@ void weft_link_set_send_fin(struct weft_link_set *set)
 	struct weft_channel *channel, *next;
 	unsigned int rounds = 0;
 
+	weft_progress_rouse_rails(set);
 	weft_list_for_each_safe(channel, next, &set->channels, node) {
 		if (!channel->up)
 			continue;
@@ -273,6 +276,7 @@ void weft_link_set_close(struct weft_link_set *set)
 {
 	weft_owner_enter(set->lock);
 	set->closing = true;
+	weft_progress_rouse_rails(set);
 	if (set->cm)
 		set->cm_ops->close(set);
 	weft_owner_exit(set->lock);

@@ -7,6 +7,7 @@
  * passes, arms the links, and sleeps until an event or the application's next poll.
  */
 #include "core.h"
+#include "dormancy.h"
 #include "replay.h"
 
 enum {
@@ -125,7 +126,7 @@ WEFT_INLINE unsigned int poll_links(struct weft_link_set *set)
 	unsigned int work = 0;
 
 	set->in_pass = true;
-	for (struct weft_link **link = set->links; *link; link++)
+	for (struct weft_link **link = set->polled; *link; link++)
 		work += (*link)->ops->progress(*link);
 	return work;
 }
@@ -172,6 +173,7 @@ static void arm_links(struct weft_link_set *set, bool urgent_only)
 		if ((*link)->ops->arm)
 			(*link)->ops->arm(*link, urgent_only);
 	}
+	weft_dormancy_look(set);
 }
 
 /* Handshakes, timers, and whatever a link calls urgent. Returns how much the links did. */
@@ -194,6 +196,8 @@ static WEFT_COLD unsigned int tick(struct weft_link_set *set)
 	/* Arming comes first, so that nothing arrives unseen between the last pass and it. */
 	if (manual)
 		arm_links(set, true);
+	else
+		weft_dormancy_look(set);
 	for (int pass = 0; done && pass < (manual ? URGENT_PASSES : 1); pass++) {
 		done = weft_progress_pass(set);
 		work += done;

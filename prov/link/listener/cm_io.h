@@ -126,11 +126,12 @@ struct weft_cm_msg {
 	uint8_t from_rail, to_rail; /* 0 unless the link is a verbs link */
 	struct weft_cm_rails rails; /* the sender's */
 	struct weft_cm_netifs netifs;
+	uint64_t stream; /* for a new lane: the server's id of its channel */
 	uint8_t signature[WEFT_SIGNATURE_SIZE];
 };
 
 _Static_assert(sizeof(struct weft_cm_hello) == 24, "the hello is the same in every version");
-_Static_assert(sizeof(struct weft_cm_msg) == 688, "messages are on the wire");
+_Static_assert(sizeof(struct weft_cm_msg) == 696, "messages are on the wire");
 _Static_assert(sizeof(struct weft_private_data) == 264, "private data is on the wire");
 
 enum weft_cm_role {

@@ -119,7 +119,7 @@ static void cap_peers(struct rc_link *link)
 {
 	struct weft_link_config *config = &link->link.set->config;
 
-	if (link->rx.peers_max > config->max_qps)
+	if (link->rx.peers_max > config->max_qps || link->link.rail != WEFT_HOME_RAIL)
 		return;
 	config->max_qps = link->rx.peers_max;
 	if (link->rx.floors == config->max_qps && link->rx.peers_by_memlock)

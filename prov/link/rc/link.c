@@ -177,6 +177,11 @@ static void rc_tick(struct weft_link *base)
 	weft_rc_keepalive_tick(link, now);
 }
 
+static void rc_set_dormant(struct weft_link *base, bool dormant)
+{
+	weft_verbs_cq_set_dormant(&rc_link_of(base)->cq, dormant);
+}
+
 const struct weft_link_ops weft_rc_link = {
 	.kind = WEFT_LINK_RC,
 	.caps = WEFT_CAP_OFFLOAD,
@@ -188,6 +193,7 @@ const struct weft_link_ops weft_rc_link = {
 	.flush = weft_rc_flush,
 	.send_batch = weft_rc_send_batch,
 	.arm = weft_rc_arm,
+	.set_dormant = rc_set_dormant,
 	.tick = rc_tick,
 	.create = weft_rc_create,
 	.prepare = weft_rc_prepare,

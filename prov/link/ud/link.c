@@ -202,6 +202,11 @@ static void ud_destroy(struct weft_conn *base)
 	weft_pool_put(&link->conns, conn);
 }
 
+static void ud_set_dormant(struct weft_link *base, bool dormant)
+{
+	weft_verbs_cq_set_dormant(&ud_link_of(base)->qp.receives, dormant);
+}
+
 const struct weft_link_ops weft_ud_link = {
 	.kind = WEFT_LINK_UD,
 	.peers_stat = WEFT_STAT_peers_ud,
@@ -211,6 +216,7 @@ const struct weft_link_ops weft_ud_link = {
 	.progress = weft_ud_progress,
 	.flush = weft_ud_flush,
 	.send_batch = ud_send_batch,
+	.set_dormant = ud_set_dormant,
 	.arm = weft_ud_arm,
 	.tick = weft_ud_tick,
 	.create = ud_create,

@@ -62,15 +62,46 @@ void weft_verbs_cq_close(struct weft_verbs_cq *cq)
 	ibv_destroy_comp_channel(cq->comp_channel);
 }
 
-/*
- * Only this takes events from the descriptor, and it always asks for the next. So a sleeper is
- * woken whoever else polls or arms after it.
- */
-void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
+static void take_events(struct weft_verbs_cq *cq)
 {
 	struct ibv_cq *notified;
 	void *context;
 
+	while (!ibv_get_cq_event(cq->comp_channel, &notified, &context))
+		ibv_ack_cq_events(notified, 1);
+}
+
+/* If the descriptor cannot be watched, ticks look at the queue instead. */
+void weft_verbs_cq_set_dormant(struct weft_verbs_cq *cq, bool dormant)
+{
+	struct weft_link_set *set = cq->set;
+	int fd = cq->comp_channel->fd;
+
+	if (atomic_load(&cq->nic->failed)) {
+		unwatch(cq);
+		return;
+	}
+	if (!dormant) {
+		if (cq->dormant && !cq->wakes_control)
+			weft_poller_remove(&set->control_fds, fd, NULL);
+		cq->dormant = false;
+		return;
+	}
+	cq->dormant = cq->dormant || cq->wakes_control ||
+		      !weft_poller_add(&set->control_fds, fd, EPOLLIN, NULL);
+	take_events(cq);
+	if (!cq->dormant || ibv_req_notify_cq(cq->cq, false))
+		weft_progress_tick_at(set, weft_now() + WEFT_MILLISECOND);
+}
+
+/*
+ * Only this and the call above take events from the descriptor, and they always ask for the next. So a
+ * sleeper is woken whoever else polls or arms after it.
+ */
+void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
+{
+	if (cq->dormant)
+		return;
 	/* The descriptor of a device that is gone stays readable. */
 	if (atomic_load(&cq->nic->failed)) {
 		unwatch(cq);
@@ -80,8 +111,7 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 		weft_poller_remove(&cq->set->control_fds, cq->comp_channel->fd, NULL);
 		cq->wakes_control = false;
 	}
-	while (!ibv_get_cq_event(cq->comp_channel, &notified, &context))
-		ibv_ack_cq_events(notified, 1);
+	take_events(cq);
 	if (urgent_only && cq->nic->quirks & WEFT_QUIRK_NO_SOLICITED) {
 		/* Each completion would wake the service thread, so it only looks in while the program polls. */
 		if (atomic_exchange(&cq->set->progress.polled, false)) {

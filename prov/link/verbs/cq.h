@@ -16,6 +16,7 @@ struct weft_verbs_cq {
 	struct ibv_comp_channel *comp_channel;
 	uint64_t check_time; /* until the next look at a program that polls; see the arm call */
 	bool wakes_control;  /* the channel's descriptor is among the set's control_fds too */
+	bool dormant;	     /* and so it is meanwhile */
 };
 
 /* The object is zeroed. Close it after a failure too. */
@@ -24,6 +25,7 @@ int weft_verbs_cq_open(struct weft_verbs_cq *cq, struct weft_link_set *set, stru
 void weft_verbs_cq_close(struct weft_verbs_cq *cq);
 /* For a link's arm call, which is also where the descriptor of a lost device is dropped. */
 void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only);
+void weft_verbs_cq_set_dormant(struct weft_verbs_cq *cq, bool dormant);
 /* The rest of an extended poll. The first is in wcs, and the queue is at the second. */
 int weft_verbs_cq_poll_on(struct ibv_cq_ex *ex, struct ibv_wc *wcs, int most, uint64_t receive_bit);
 

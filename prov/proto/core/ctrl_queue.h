@@ -24,6 +24,7 @@ struct weft_stream {
 		struct weft_op *op;
 		uint32_t held_id;
 		struct {
+			bool piece;
 			size_t count;
 			struct weft_range ranges[WEFT_IOV_MAX];
 		};

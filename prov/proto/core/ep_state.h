@@ -17,6 +17,7 @@ struct weft_ep_state {
 	bool closing; /* it completes nothing any more */
 	/* Before a close: neighbours take no share of its copies; they make no access at all. */
 	bool copies_alone, quiesced;
+	uint32_t fences; /* that have been passed; it wraps */
 
 	struct weft_cq_producer cqs[WEFT_SIDES];
 	struct weft_counter *counters[WEFT_EVENTS];

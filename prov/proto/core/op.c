@@ -47,9 +47,23 @@ static inline void put(struct weft_op *op)
 	weft_op_put(op, op->peer);
 }
 
+/* Its pieces still use its buffers. A peer that is lost must find its lists empty. */
+static WEFT_COLD void finish_later(struct weft_op *op, struct weft_error error)
+{
+	if (!op->whole.finished && !op->whole.error.code)
+		op->whole.error = error;
+	op->whole.finished = true;
+	if (op->peer->channel.error)
+		weft_list_remove(&op->node);
+}
+
 /* Reporting posts nothing, so the operation keeps its place meanwhile. */
 void weft_op_finish(struct weft_op *op, struct weft_error error)
 {
+	if (weft_op_has_pieces(op)) {
+		finish_later(op, error);
+		return;
+	}
 	weft_op_release_buffers(op);
 	if (op->done)
 		op->done(op, error);

@@ -51,7 +51,8 @@ struct weft_op {
 		 * has only what worker/small_offload.h says, its node, its peer and these flags.
 		 */
 		bool fast : 1;
-		bool seen : 1; /* by a snapshot, first at seen_at */
+		bool seen : 1;		     /* by a snapshot, first at seen_at */
+		bool striped : 1, piece : 1; /* see stripe/piece.h */
 		struct weft_msg_op_flags msg;
 		struct weft_rma_op_flags rma;
 	} is;
@@ -74,6 +75,18 @@ struct weft_op {
 	};
 	struct weft_msg_op msg;
 	struct weft_op_pins pins;
+	union {
+		struct {
+			size_t pieces; /* that have not ended */
+			struct weft_error error;
+			bool finished; /* but for them */
+		} whole;
+		struct {
+			struct weft_op *parent;
+			size_t offset;
+		} piece;
+	};
+	struct weft_stripe_op stripe;
 	uint64_t seen_at;
 };
 
@@ -91,7 +104,7 @@ enum weft_step {
 struct weft_op *weft_op_find(struct weft_peer *peer, uint32_t id);
 /* Lets a cancel find it. Without memory, the worker has to list all of them again. */
 void weft_op_list_context(struct weft_op *op);
-/* Reports it and frees it. */
+/* Reports it and frees it. While it has pieces, it is only marked as finished. */
 void weft_op_finish(struct weft_op *op, struct weft_error error);
 /* The same with no report. */
 void weft_op_free(struct weft_op *op);
@@ -158,6 +171,24 @@ static inline void weft_count_direct(struct weft_peer *peer, enum weft_link_kind
 			 reads ? length : 0);
 }
 
+/* An operation counts once, however many pieces it has. */
+static inline bool weft_op_counts(const struct weft_op *op)
+{
+	return likely(!op->is.piece) || !op->piece.offset;
+}
+
+static inline void weft_op_make_parent(struct weft_op *op)
+{
+	if (!op->is.striped)
+		op->whole = (__typeof__(op->whole)){ 0 };
+	op->is.striped = true;
+}
+
+static inline bool weft_op_has_pieces(const struct weft_op *op)
+{
+	return unlikely(op->is.striped) && op->whole.pieces;
+}
+
 static inline void weft_op_park(struct weft_op *op)
 {
 	if (!op->is.parked)
@@ -217,7 +248,8 @@ static inline bool weft_op_has_stamps(const struct weft_op *op)
 /* Whether nothing of it has been sent, copied or stamped. */
 static inline bool weft_op_is_untouched(const struct weft_op *op)
 {
-	return !op->sent && !op->offloads && !op->is.copying && !weft_op_has_stamps(op);
+	return !op->sent && !op->offloads && !op->is.copying && !weft_op_has_stamps(op) &&
+	       !op->is.striped && !op->is.piece;
 }
 
 /* The operation may be NULL, or a free one. */

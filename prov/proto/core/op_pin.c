@@ -31,12 +31,52 @@ static struct weft_op_pins *pins_of(struct weft_op *op)
 	return &op->pins;
 }
 
+/* The caller's buffer that holds this one. A piece's bounds vary, so a pin that is kept has all of that. */
+static struct iovec whole_of(const struct weft_op *op, struct iovec buffer)
+{
+	const struct weft_request *request = op->is.piece ? &op->piece.parent->request : NULL;
+	const struct weft_buffers *buffers;
+	size_t left;
+
+	if (likely(!request))
+		return buffer;
+	buffers = request->opcode == WEFT_OP_READ ? &request->result : &request->source;
+	left = request->length;
+	for (size_t i = 0; i < buffers->count; i++) {
+		struct iovec whole = { buffers->iov[i].iov_base,
+				       weft_min(buffers->iov[i].iov_len, left) };
+
+		if (weft_within((uintptr_t)buffer.iov_base, buffer.iov_len,
+				(uintptr_t)whole.iov_base, whole.iov_len))
+			return whole;
+		left -= whole.iov_len;
+	}
+	return buffer;
+}
+
+/* Where a window shows all of its pin, that has to be of just one message. */
+static struct iovec to_find(const struct weft_op *op, struct iovec buffer, unsigned int access)
+{
+	bool leaks = weft_worker_of(op->peer)->md->windows_leak[weft_peer_rail(op->peer)];
+
+	return leaks && access & WEFT_PIN_BIND ? whole_of(op, buffer) : buffer;
+}
+
+static bool would_keep(const struct weft_op *op, struct iovec buffer, unsigned int access)
+{
+	struct iovec whole = whole_of(op, buffer);
+
+	return weft_pin_cache_would_keep(weft_worker_of(op->peer)->md, op->pins.rail,
+					 whole.iov_base, whole.iov_len, access);
+}
+
 /* Without memory for the request, the buffer is copied. */
 static void request_pin(struct weft_op *op, size_t index, struct iovec buffer, unsigned int access)
 {
 	struct weft_worker *worker = weft_worker_of(op->peer);
 	struct weft_pin_request *request = weft_malloc(sizeof(*request));
-	bool once = op->pins.pieces || access & WEFT_PIN_REMOTE_READ;
+	bool once = op->pins.pieces || access & WEFT_PIN_REMOTE_READ ||
+		    (op->is.piece && !would_keep(op, buffer, access));
 
 	op->pins.sought |= 1U << index;
 	op->pins.request = request;
@@ -46,7 +86,7 @@ static void request_pin(struct weft_op *op, size_t index, struct iovec buffer, u
 					      .rail = op->pins.rail,
 					      .access = access,
 					      .index = index,
-					      .buffer = buffer,
+					      .buffer = once ? buffer : whole_of(op, buffer),
 					      .whole = once ? op->request.length : 0 };
 	weft_list_add_tail(&worker->pin_requests, &request->node);
 	weft_progress_work_unlocked(&worker->links);
@@ -108,9 +148,7 @@ static unsigned int most_pieces(const struct weft_op *op, struct iovec buffer, u
 /* They gain nothing while an earlier transfer keeps the wire busy, and a pin that is kept is whole. */
 static unsigned int count_pieces(const struct weft_op *op, struct iovec buffer, unsigned int access)
 {
-	if (op->peer->active->offloads ||
-	    weft_pin_cache_would_keep(weft_worker_of(op->peer)->md, op->pins.rail, buffer.iov_base,
-				      buffer.iov_len, access))
+	if (op->peer->active->offloads || would_keep(op, buffer, access))
 		return 0;
 	return most_pieces(op, buffer, access);
 }
@@ -126,7 +164,8 @@ static bool is_worth_a_pin(const struct weft_op *op, struct iovec buffer, unsign
 	struct weft_mem_domain *md = weft_worker_of(op->peer)->md;
 	unsigned int rail = op->pins.rail;
 
-	return weft_pin_cache_is_worth(md, rail, buffer.iov_base, buffer.iov_len, access,
+	return weft_pin_cache_is_worth(md, rail, whole_of(op, buffer).iov_base, buffer.iov_len,
+				       access,
 				       is_in_a_stream(op) || most_pieces(op, buffer, access)) ||
 	       (access & WEFT_PIN_BIND && weft_region_pin(op->request.source.region[0], md, rail,
 							  buffer.iov_base, buffer.iov_len, access));
@@ -135,12 +174,13 @@ static bool is_worth_a_pin(const struct weft_op *op, struct iovec buffer, unsign
 static void seek(struct weft_op *op, size_t index, struct iovec buffer, unsigned int access)
 {
 	struct weft_worker *worker = weft_worker_of(op->peer);
+	struct iovec sought = to_find(op, buffer, access);
 	struct weft_op_pins *pins = &op->pins;
 
 	access |= may_stamp(op) ? WEFT_CACHE_STAMPS : 0;
 	pins->sought |= 1U << index;
-	pins->cached[index] = weft_pin_cache_find(worker->md, pins->rail, buffer.iov_base,
-						  buffer.iov_len, access);
+	pins->cached[index] = weft_pin_cache_find(worker->md, pins->rail, sought.iov_base,
+						  sought.iov_len, access);
 	if (pins->cached[index]) {
 		if (access & WEFT_CACHE_STAMPS)
 			stamp(op, index, buffer);
@@ -205,8 +245,9 @@ void weft_op_note_copied(struct weft_op *op, const struct weft_buffers *buffers)
 
 		if (length > WEFT_COPY_MAX)
 			weft_pin_cache_is_worth(weft_worker_of(op->peer)->md,
-						weft_peer_rail(op->peer), buffers->iov[i].iov_base,
-						length, WEFT_CACHE_STAMPS, false);
+						weft_peer_rail(op->peer),
+						whole_of(op, buffers->iov[i]).iov_base, length,
+						WEFT_CACHE_STAMPS, false);
 		left -= length;
 	}
 }
@@ -274,6 +315,7 @@ bool weft_op_expose(struct weft_op *op)
 	unsigned int rail = weft_peer_rail(op->peer), access = weft_pin_send_access(md, rail);
 	const struct weft_pin *pin;
 	struct weft_found_pin found;
+	struct iovec shown;
 
 	if (unlikely(has_moved(op))) {
 		weft_op_unpin(op);
@@ -284,7 +326,8 @@ bool weft_op_expose(struct weft_op *op)
 	pin = weft_region_pin(region, md, rail, buffer.iov_base, buffer.iov_len, access);
 	if (!access)
 		return expose_own_pin(op, pin);
-	if (pin && weft_pin_suits(pin, md, rail, buffer.iov_base, buffer.iov_len, access))
+	shown = to_find(op, buffer, access);
+	if (pin && weft_pin_suits(pin, md, rail, shown.iov_base, shown.iov_len, access))
 		return open_window(op, pin, region);
 	found = weft_op_pin(op, 0, &buffer, access);
 	return found.pin ? open_window(op, found.pin, NULL) : !found.later;
@@ -310,6 +353,8 @@ static void close_windows_in(struct weft_list *ops, const struct weft_region *re
 	struct weft_op *op;
 
 	weft_list_for_each(op, ops, node) {
+		if (op->is.piece && op->request.source.region[0] == region)
+			op->request.source.region[0] = NULL;
 		if (!weft_op_has_window(op) || op->pins.window_region != region)
 			continue;
 		close_window(&op->pins);
@@ -324,6 +369,7 @@ void weft_close_windows(struct weft_worker *worker, const struct weft_region *re
 
 	weft_list_for_each(active, &worker->active_peers, node) {
 		close_windows_in(&active->queue, region);
+		close_windows_in(&active->gets, region);
 		close_windows_in(&active->awaiting, region);
 	}
 }

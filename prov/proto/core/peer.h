@@ -47,6 +47,7 @@ struct weft_peer_active {
 	struct weft_rma_active rma;
 	struct weft_msg_active msg;
 	struct weft_atomic_active atomic;
+	struct weft_stripe_active stripe;
 };
 
 /* What an idle peer points at, so that reading needs no check. It is in read-only memory. */

@@ -25,6 +25,9 @@ enum weft_type {
 	WEFT_TYPE_CANCEL,
 	WEFT_TYPE_PAYLOAD,
 	WEFT_TYPE_STOPPED,
+	WEFT_TYPE_PIECE_REQUEST,
+	WEFT_TYPE_PIECE_RTS,
+	WEFT_TYPE_RETIRE,
 	WEFT_TYPES,
 };
 
@@ -36,6 +39,7 @@ enum weft_hdr_flags {
 	/* Accesses. */
 	WEFT_WANT_RKEY = 1 << 2,
 	WEFT_WANT_LOAN = 1 << 3, /* by itself, it gets an RKEY only if it wins the loan */
+	WEFT_PIECE = 1 << 4,	 /* it is a part of a striped access, and is not counted */
 	WEFT_ALONE = 1 << 7,	 /* its answer need not wait for company */
 	/* Replies. */
 	WEFT_WORDS =
@@ -65,6 +69,8 @@ enum weft_hdr_flags {
 	/* Acks. */
 	WEFT_CLOSING = 1 << 0, /* the count in the id is final */
 	WEFT_DISCONNECT = 1 << 1,
+	/* Retirements of a lane. */
+	WEFT_IF_IDLE = 1 << 0, /* it only asks; without this, the sender has no pieces left */
 	/* Cancellations. */
 	WEFT_KEEP_PLACE = 1 << 0, /* the RTS is still matched, and fails its receive */
 	WEFT_REVOKED = 1 << 1,	  /* its buffer may change from now on */
@@ -199,7 +205,10 @@ struct weft_rts {
 	uint32_t epoch; /* of the connection in which the rkey serves */
 };
 
-/* Asks for an RTS's bytes from offset to end, as replies. */
+/*
+ * Asks for an RTS's bytes from offset to end, as replies. A piece request asks for an RTS for them
+ * instead, which has the request's id as its tag.
+ */
 struct weft_get {
 	struct weft_hdr hdr;
 	uint32_t rts_id, zero;

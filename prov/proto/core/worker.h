@@ -15,6 +15,7 @@
 #include "proto/msg/state.h"
 #include "proto/rma/state.h"
 #include "proto/snapshot/state.h"
+#include "proto/stripe/state.h"
 #include "ep_state.h"
 
 struct weft_peer;
@@ -88,6 +89,7 @@ struct weft_worker {
 	struct weft_msg_worker msg;
 	struct weft_rma_worker rma;
 	struct weft_atomic_worker atomic;
+	struct weft_stripe_worker stripe;
 
 	struct weft_list node, open_node; /* in its memory domain, and in the process */
 	struct weft_stats stats;

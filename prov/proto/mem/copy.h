@@ -34,7 +34,23 @@ static inline size_t weft_buffers_slice(struct iovec *pieces, const struct weft_
 	return weft_iov_slice(pieces, buffers->iov, offset, length);
 }
 
-/* The same for all of them: as many pieces as there are buffers. */
+/* Makes a list of a part, with its descriptors. */
+static inline void weft_buffers_cut(struct weft_buffers *part, const struct weft_buffers *buffers,
+				    size_t offset, size_t length)
+{
+	part->count = 0;
+	for (size_t i = weft_iov_seek(buffers->iov, &offset); length; i++, offset = 0) {
+		size_t size = weft_min(length, buffers->iov[i].iov_len - offset);
+
+		part->iov[part->count] =
+			(struct iovec){ (char *)buffers->iov[i].iov_base + offset, size };
+		part->region[part->count] = buffers->region[i];
+		part->count += size != 0;
+		length -= size;
+	}
+}
+
+/* Describes all of them for a link: as many pieces as there are buffers. */
 static inline const struct iovec *weft_buffers_pieces(const struct weft_buffers *buffers)
 {
 	return buffers->iov;

@@ -16,7 +16,7 @@ void weft_cancel_stop(struct weft_op *op)
 
 void weft_send_abandon(struct weft_op *op, struct weft_error error)
 {
-	if (op->is.msg.abandoned)
+	if (op->is.msg.abandoned || weft_op_has_pieces(op))
 		return;
 	op->is.msg.abandoned = true;
 	op->done = weft_send_done;
@@ -123,7 +123,9 @@ static void stop_reading(struct weft_list *ops, uint32_t id)
 	struct weft_op *op;
 
 	weft_list_for_each(op, ops, node) {
-		if (op->is.get && op->msg.rts.id == id) {
+		const struct weft_op *whole = op->is.piece ? op->piece.parent : op;
+
+		if (whole->is.get && whole->msg.rts.id == id) {
 			op->is.am_only = true;
 			op->is.not_done |= op->is.path == WEFT_PATH_NIC;
 		}

@@ -85,7 +85,7 @@ bool weft_msg_peer_lost(struct weft_peer *peer, bool told, bool gap)
 	const struct weft_cq_producer *cqs = peer->ep->cqs;
 
 	weft_unexpected_forget_peer(peer);
-	told |= weft_sender_watch_peer_lost(peer, told || !gap) &&
+	told |= !peer->channel.is_lane && weft_sender_watch_peer_lost(peer, told || !gap) &&
 		cqs[WEFT_RX].ring == cqs[WEFT_TX].ring;
 	weft_held_forget_peer(peer, told);
 	weft_map_remove(&msg->wants_tick, peer->channel.id);

@@ -1,7 +1,9 @@
 #include "proto/core/ctrl_queue.h"
+#include "proto/mem/late_pin.h"
 #include "proto/rma/initiator_nic.h"
 #include "proto/rma/initiator_shm.h"
 #include "proto/rma/target_shm.h"
+#include "proto/stripe/piece.h"
 #include "cancel.h"
 #include "held.h"
 #include "recv_complete.h"
@@ -39,6 +41,8 @@ static void make_readable(struct weft_op *op, struct weft_rts *rts)
 void weft_send_done(struct weft_op *op, struct weft_error error)
 {
 	weft_cancel_stop(op);
+	if (unlikely(op->is.striped))
+		weft_lanes_release(weft_lane_of(op->peer)->lanes);
 	if (likely(!op->is.msg.abandoned))
 		weft_request_report(op->peer, &op->request, error);
 	if (op->is.msg.rndv) {
@@ -101,6 +105,8 @@ enum weft_step weft_rndv_send(struct weft_op *op, bool lacks_credit)
 	op->is.msg.rndv = true;
 	op->is.msg.lacked_credit = lacks_credit;
 	op->peer->active->msg.rndv_count++;
+	if (unlikely(weft_may_stripe(op)) && weft_lanes_of(op->peer))
+		weft_stripe_begin_send(op);
 	weft_op_park(op);
 	return weft_op_leave(op);
 }
@@ -207,6 +213,15 @@ static void get_done(struct weft_op *op, struct weft_error error)
 	weft_recv_report(&end);
 }
 
+static void take_rts(struct weft_op *op, const struct weft_rts *rts, bool may_have_window)
+{
+	op->is.am_only = !(rts->eager.hdr.flags & WEFT_READABLE);
+	op->remote = (struct weft_rkey){ rts->iova, rts->rkey };
+	op->is_window = may_have_window && rts->eager.hdr.flags & WEFT_WINDOW;
+	op->epoch = rts->epoch;
+	op->msg.rts = rts->eager.hdr;
+}
+
 static void add_get(struct weft_op *op, const struct weft_arrival *arrival,
 		    const struct weft_recv_request *receive, struct weft_recv *multi)
 {
@@ -223,13 +238,9 @@ static void add_get(struct weft_op *op, const struct weft_arrival *arrival,
 	weft_buffers_assign(&request->result, &receive->buffers);
 	op->done = get_done;
 	op->is.get = true;
-	op->is.am_only = !(rts->eager.hdr.flags & WEFT_READABLE);
 	op->msg.multi = multi;
-	op->remote = (struct weft_rkey){ rts->iova, rts->rkey };
-	op->is_window = weft_arrival_is_rts(arrival) && rts->eager.hdr.flags & WEFT_WINDOW;
-	op->epoch = rts->epoch;
 	op->msg.lost = rts->length - request->length;
-	op->msg.rts = rts->eager.hdr;
+	take_rts(op, rts, weft_arrival_is_rts(arrival));
 	if (multi)
 		multi->gets++;
 	weft_list_add_tail(&op->peer->active->gets, &op->node);
@@ -257,6 +268,144 @@ void weft_rndv_expect(struct weft_op *op, const struct weft_arrival *arrival,
 	weft_op_leave(op);
 }
 
+/* The sender's side of a piece has ended. Its fate is the receiver's to report. */
+static void offer_done(struct weft_op *piece, struct weft_error error)
+{
+	struct weft_op *op = piece->piece.parent;
+
+	if (!--op->whole.pieces && op->whole.finished)
+		weft_op_finish(op, op->whole.error);
+}
+
+/* It waits among the gets, since the queue may be held up until its parent has ended. */
+static void add_offer(struct weft_peer *lane, struct weft_op *op, const struct weft_get *get)
+{
+	struct weft_region *region = weft_op_has_window(op) ? op->pins.window_region : NULL;
+	struct weft_op *piece;
+
+	weft_cancel_stop(op);
+	op->is.msg.streamed = true;
+	piece = weft_stripe_begin_send(op) ?
+			weft_piece_new(op, lane, get->offset, get->end - get->offset) :
+			NULL;
+	if (!piece) {
+		weft_peer_out_of_memory(lane);
+		return;
+	}
+	/* Only a window keeps a descriptor from closing unnoticed. */
+	memset(piece->request.source.region, 0, sizeof(piece->request.source.region));
+	piece->request.source.region[0] = region;
+	if (region)
+		weft_region_want_pin(region, weft_peer_rail(lane));
+	piece->request.tag = get->hdr.id;
+	piece->done = offer_done;
+	piece->is.get = true;
+	weft_list_add_tail(&lane->active->gets, &piece->node);
+}
+
+/* The send may have been cancelled, or have ended with another lane's loss. */
+void weft_piece_request_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_get get;
+	struct weft_op *op;
+
+	weft_read_once(&get, message, sizeof(get));
+	op = weft_op_find(weft_lane_owner(peer), get.rts_id);
+	if (get.offset >= get.end)
+		weft_peer_reject(peer);
+	else if (!op || !op->is.msg.rndv || op->is.piece || op->is.msg.abandoned ||
+		 op->is.msg.answered || get.end > op->request.length)
+		weft_reply_done(peer, get.hdr.id, WEFT_SEND_CANCELLED);
+	else
+		add_offer(peer, op, &get);
+}
+
+/* From here on it is a rendezvous send like any other, but that nobody matches it. */
+static enum weft_step step_offer(struct weft_op *op)
+{
+	struct weft_rts rts = {
+		.eager = { .hdr = { .type = WEFT_TYPE_PIECE_RTS, .id = op->id },
+			   .tag = op->request.tag },
+		.length = op->request.length,
+	};
+
+	if (!weft_rndv_prepare(op))
+		return WEFT_STEP_BLOCKED;
+	if (op->is.readable)
+		make_readable(op, &rts);
+	if (!weft_peer_send(op->peer, &rts, sizeof(rts), NULL, 0, 0, 0))
+		return WEFT_STEP_BLOCKED;
+	op->is.msg.rndv = op->is.msg.streamed = true;
+	weft_op_start(op, WEFT_PATH_AM);
+	return weft_op_leave(op);
+}
+
+static enum weft_step request_piece(struct weft_op *op)
+{
+	struct weft_get get = {
+		.hdr = { .type = WEFT_TYPE_PIECE_REQUEST, .id = op->id },
+		.rts_id = op->piece.parent->msg.rts.id,
+		.offset = op->piece.offset,
+		.end = op->piece.offset + op->request.length,
+	};
+
+	if (!weft_peer_send(op->peer, &get, sizeof(get), NULL, 0, 0,
+			    weft_piece_is_long(op) ? WEFT_URGENT : 0))
+		return WEFT_STEP_BLOCKED;
+	/* It starts afresh, if its NIC has tried the whole message's rkey. */
+	weft_op_release_buffers(op);
+	op->is.not_done = false;
+	op->sent = op->received = 0;
+	weft_op_start(op, WEFT_PATH_AM);
+	return weft_op_leave(op);
+}
+
+static void piece_done(struct weft_op *op, struct weft_error error)
+{
+	if (!op->peer->channel.error)
+		reply_to_sender(op, error.code);
+	weft_piece_done(op, error);
+}
+
+static bool has_own_rts(const struct weft_op *piece)
+{
+	return piece->done == piece_done;
+}
+
+void weft_piece_rts_arrived(struct weft_peer *peer, const void *message, size_t length)
+{
+	struct weft_rts rts;
+	struct weft_op *op;
+
+	weft_read_once(&rts, message, sizeof(rts));
+	op = weft_op_find(peer, (uint32_t)rts.eager.tag);
+	if (!op || !op->is.piece || !op->is.get || op->request.opcode != WEFT_OP_READ ||
+	    has_own_rts(op) || rts.length != op->request.length) {
+		weft_peer_reject(peer);
+		return;
+	}
+	rts.eager.hdr.type = WEFT_TYPE_RTS;
+	take_rts(op, &rts, true);
+	op->done = piece_done;
+	op->is.left = false;
+	weft_op_unstart(op);
+	weft_list_move_tail(&peer->active->gets, &op->node);
+	weft_peer_add_backlog(peer);
+}
+
+static bool can_read(const struct weft_op *op)
+{
+	return !op->is.am_only && weft_op_remote_is_valid(op) &&
+	       weft_peer_may_offload(op->peer, weft_channel_caps(&op->peer->channel));
+}
+
+static void count_get(struct weft_op *op)
+{
+	weft_stats_add(weft_peer_stats(op->peer),
+		       can_read(op) ? WEFT_STAT_rendezvous_nic : WEFT_STAT_rendezvous_message,
+		       !op->is.piece);
+}
+
 static enum weft_step step_get(struct weft_op *op)
 {
 	struct weft_peer *peer = op->peer;
@@ -275,14 +424,12 @@ static enum weft_step step_get(struct weft_op *op)
 	if (op->is.copying)
 		return WEFT_STEP_BLOCKED;
 	if (!op->is.path) {
-		bool nic = !op->is.am_only && weft_op_remote_is_valid(op) &&
-			   weft_peer_may_offload(peer, weft_channel_caps(&peer->channel));
+		bool nic = can_read(op);
 
 		if (!nic)
 			weft_op_note_copied(op, &op->request.result);
 		weft_op_start(op, nic ? WEFT_PATH_NIC : WEFT_PATH_AM);
-		weft_stats_add(weft_peer_stats(peer),
-			       nic ? WEFT_STAT_rendezvous_nic : WEFT_STAT_rendezvous_message, 1);
+		count_get(op);
 	}
 	if (op->is.path == WEFT_PATH_NIC)
 		return weft_nic_emit(op);
@@ -295,14 +442,51 @@ static enum weft_step step_get(struct weft_op *op)
 	return weft_op_leave(op);
 }
 
-bool weft_rndv_drain(struct weft_peer *peer)
+static enum weft_step step_any(struct weft_op *op)
 {
-	struct weft_op *op;
+	if (unlikely(weft_may_stripe(op)) && !op->is.striped && !op->is.path && !op->sent &&
+	    !op->is.pinned && !(op->msg.rts.flags & WEFT_NO_CREDIT) &&
+	    weft_stripe_begin(op, !can_read(op)))
+		count_get(op);
+	if (unlikely(op->is.striped))
+		return weft_stripe_step(op);
+	if (unlikely(op->is.piece) && op->request.opcode != WEFT_OP_READ)
+		return step_offer(op);
+	if (unlikely(op->is.piece) && !has_own_rts(op) && !op->is.path && !can_read(op))
+		return request_piece(op);
+	return step_get(op);
+}
+
+/* One that is striped waits for its pieces, which may be behind it. */
+static bool drain_gets(struct weft_peer *peer)
+{
+	struct weft_list *gets = &peer->active->gets, *passed = gets;
 	bool moved = false;
 
-	while (peer->channel.up &&
-	       (op = weft_list_first(&peer->active->gets, struct weft_op, node)) &&
-	       step_get(op) != WEFT_STEP_BLOCKED)
-		moved = true;
+	while (peer->channel.up && passed->next != gets) {
+		struct weft_op *op = weft_container(passed->next, struct weft_op, node);
+
+		if (step_any(op) != WEFT_STEP_BLOCKED) {
+			moved = true;
+			passed = gets;
+		} else if (op->is.striped) {
+			passed = &op->node;
+		} else {
+			break;
+		}
+	}
+	return moved;
+}
+
+bool weft_rndv_drain(struct weft_peer *peer)
+{
+	bool moved = drain_gets(peer);
+	struct weft_lanes *lanes = moved ? weft_lanes_of(peer) : NULL;
+	struct weft_lane *lane;
+
+	if (unlikely(lanes)) {
+		weft_for_each_lane(lane, lanes)
+			drain_gets(lane->peer);
+	}
 	return moved;
 }

@@ -15,6 +15,8 @@ bool weft_rndv_prepare(struct weft_op *op);
 enum weft_step weft_rndv_send(struct weft_op *op, bool lacks_credit);
 /* The done callback of such a send, and of one that is abandoned. */
 void weft_send_done(struct weft_op *op, struct weft_error error);
+void weft_piece_request_arrived(struct weft_peer *peer, const void *message, size_t length);
+void weft_piece_rts_arrived(struct weft_peer *peer, const void *message, size_t length);
 void weft_get_arrived(struct weft_peer *peer, const void *message, size_t length);
 
 /* Makes a new operation the get of a matched RTS, and starts it. The multi may be NULL. */

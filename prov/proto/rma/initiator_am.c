@@ -12,6 +12,7 @@ static inline size_t build_hdr(struct weft_access_hdr *hdr, const struct weft_op
 		*tail++ = request->range[i].length;
 		*tail++ = request->range[i].key;
 	}
+	flags |= op->is.piece ? WEFT_PIECE : 0;
 	if (flags & WEFT_LAST && request->flags & FI_REMOTE_CQ_DATA) {
 		flags |= WEFT_HAS_DATA;
 		*tail++ = request->data;
@@ -75,6 +76,15 @@ static inline bool send_fragment(struct weft_op *op, size_t length)
 		mr->loan_asked |= !!(wants & WEFT_WANT_LOAN);
 	}
 	return true;
+}
+
+void weft_op_notify_target(struct weft_op *op)
+{
+	op->is.rma.placed = op->is.am_only = true;
+	op->is.left = false;
+	op->received = op->request.result.count ? op->sent : 0;
+	weft_list_move_tail(&op->peer->active->retry, &op->node);
+	weft_peer_add_backlog(op->peer);
 }
 
 enum weft_step weft_am_emit(struct weft_op *op)

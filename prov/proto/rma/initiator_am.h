@@ -7,6 +7,9 @@
 /* Sends what it can of an operation that has started, from op->sent on. */
 enum weft_step weft_am_emit(struct weft_op *op);
 
+/* For one whose pieces have moved all of its data: has it send an empty last fragment. */
+void weft_op_notify_target(struct weft_op *op);
+
 /* How each fragment starts. Unfinished counts the operations to that peer beside this one. */
 WEFT_INLINE struct weft_access weft_am_access(struct weft_access_attr access, size_t range_count,
 					      uint32_t id, size_t offset, unsigned int flags,

@@ -7,7 +7,8 @@ void weft_nic_start(struct weft_op *op, const struct weft_choice *choice)
 	op->is.rma.notifies = choice->notifies;
 	op->is.rma.fenced = weft_needs_fence(op->peer, op->request.opcode);
 	weft_op_start(op, WEFT_PATH_NIC);
-	weft_count_path(op->peer, op->request.opcode, WEFT_PATH_NIC);
+	if (weft_op_counts(op))
+		weft_count_path(op->peer, op->request.opcode, WEFT_PATH_NIC);
 }
 
 static inline void fill_atomic(struct weft_offload *offload, const struct weft_request *request)

@@ -26,25 +26,30 @@ struct weft_remote_mr *weft_rkey_cache_add(struct weft_peer *peer, uint64_t key)
 	return mr;
 }
 
+bool weft_rkey_ask(struct weft_peer *peer, struct weft_range range)
+{
+	struct weft_ctrl_msg ctrl = { .hdr.type = WEFT_TYPE_RKEY_REQUEST, .value = range.key };
+	struct weft_remote_mr *mr = weft_rkey_cache_add(peer, range.key);
+
+	if (mr && !mr->asking && !weft_rkey_covers(mr, range)) {
+		weft_ctrl_send(peer, &ctrl, sizeof(ctrl), WEFT_URGENT);
+		mr->asking = true;
+	}
+	return mr && mr->asking;
+}
+
 bool weft_rkey_await(struct weft_op *op)
 {
-	uint64_t key = op->request.range->key;
-	struct weft_ctrl_msg ctrl = { .hdr.type = WEFT_TYPE_RKEY_REQUEST, .value = key };
 	struct weft_remote_mr *mr;
 
 	if (op->request.length < ASK_FIRST_MIN)
 		return false;
 	if (op->is.rma.asked) {
-		mr = weft_map_get(&op->peer->active->rma.rkeys, key);
+		mr = weft_map_get(&op->peer->active->rma.rkeys, op->request.range->key);
 		return mr && mr->asking;
 	}
 	op->is.rma.asked = true;
-	mr = weft_rkey_cache_add(op->peer, key);
-	if (mr && !mr->asking && !weft_rkey_covers(mr, *op->request.range)) {
-		weft_ctrl_send(op->peer, &ctrl, sizeof(ctrl), WEFT_URGENT);
-		mr->asking = true;
-	}
-	return mr && mr->asking;
+	return weft_rkey_ask(op->peer, *op->request.range);
 }
 
 /* It may have waited in a queue, or been sent again, since the connection that it was made for. */

@@ -20,7 +20,9 @@ struct weft_remote_mr {
 /* Adds an empty one if there is none. NULL without memory. */
 struct weft_remote_mr *weft_rkey_cache_add(struct weft_peer *peer, uint64_t key);
 void weft_rkey_cache_clear(struct weft_peer *peer);
-/* Asks on behalf of a large transfer, once. Returns whether the answer is still to come. */
+/* Asks unless it has an rkey for that range, or has asked. Returns whether the answer is still to come. */
+bool weft_rkey_ask(struct weft_peer *peer, struct weft_range range);
+/* The same on behalf of a large transfer, once. */
 bool weft_rkey_await(struct weft_op *op);
 /* All that a revocation asks for but its answer. It may be done twice. */
 void weft_rkey_invalidate(struct weft_peer *peer, struct weft_ctrl_msg ctrl);

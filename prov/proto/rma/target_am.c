@@ -62,7 +62,7 @@ static inline bool decode(struct fragment *fragment, const void *message, size_t
 	has_data = hdr->flags & WEFT_HAS_DATA;
 	hdr_length = sizeof(access) + hdr->count * sizeof(*ranges) + has_data * sizeof(uint64_t);
 	if (hdr->type > WEFT_OP_COMPARE || !hdr->count || hdr->count > WEFT_IOV_MAX ||
-	    length < hdr_length)
+	    length < hdr_length || (hdr->flags & WEFT_PIECE && hdr->type > WEFT_OP_READ))
 		return false;
 	fragment->hdr = *hdr;
 	fragment->opcode = hdr->type;
@@ -130,7 +130,7 @@ static inline enum weft_status apply(struct weft_peer *peer, struct fragment *fr
 		status = weft_target_write(&target, fragment->offset, fragment->payload,
 					   fragment->length);
 
-	if (likely(!status) && fragment->hdr.flags & WEFT_LAST)
+	if (likely(!status) && (fragment->hdr.flags & (WEFT_LAST | WEFT_PIECE)) == WEFT_LAST)
 		weft_target_report(&target, peer, fragment->opcode, access, fragment->data);
 	else if (fragment->data)
 		weft_cq_unreserve(cq);
@@ -152,7 +152,7 @@ static enum weft_step stream_ranges(struct weft_peer *peer, struct weft_stream *
 		status = weft_target_stage(&target, stream->offset, length);
 	step = weft_stream_send(peer, stream, &target.buffers, length, status,
 				zcopy ? WEFT_ZCOPY_REVOCABLE : 0);
-	if (step == WEFT_STEP_DONE && !status)
+	if (step == WEFT_STEP_DONE && !status && !stream->piece)
 		weft_target_count(peer->ep, WEFT_OP_READ);
 	return step;
 }
@@ -164,6 +164,7 @@ static void start_read(struct weft_peer *peer, const struct fragment *fragment)
 
 	if (!stream)
 		return;
+	stream->piece = fragment->hdr.flags & WEFT_PIECE;
 	stream->count = fragment->hdr.count;
 	for (size_t i = 0; i < stream->count; i++) {
 		stream->ranges[i] = fragment->ranges[i];

@@ -13,7 +13,8 @@
 
 static const char no_credit[] = "no credit", no_receive[] = "no matching receive",
 		  link_is_full[] = "the link is full", latch[] = "latch", send_text[] = "send",
-		  receive_text[] = "receive", atomic_text[] = "atomic";
+		  receive_text[] = "receive", atomic_text[] = "atomic",
+		  pieces[] = "pieces are under way";
 
 struct search {
 	struct weft_waits *waits;
@@ -69,6 +70,8 @@ static const char *why_down(const struct weft_channel *channel)
 /* For the first of a list that has not left. */
 static const char *why_unsent(const struct weft_op *op)
 {
+	if (op->is.striped)
+		return pieces;
 	if (op->is.copying)
 		return "the peer's share of a copy";
 	if (op->is.pinned && op->pins.request)
@@ -90,6 +93,8 @@ static const char *why_unanswered(const struct weft_op *op)
 {
 	const struct weft_peer *peer = op->peer;
 
+	if (weft_op_has_pieces(op))
+		return pieces;
 	if (op->is.path == WEFT_PATH_NIC)
 		return "the NIC has not finished";
 	if (op->is.get)
@@ -142,6 +147,8 @@ static void see_ops(struct search *search, const struct weft_peer *peer, struct 
 	weft_list_for_each(op, ops, node) {
 		if (++search->looks > last)
 			return;
+		if (op->is.piece)
+			continue;
 		if (!why && ops != &peer->active->awaiting)
 			why = why_unsent(op);
 		if (op->is.get || weft_op_is_pending(op))

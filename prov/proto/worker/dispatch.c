@@ -9,6 +9,7 @@
 #include "proto/rma/rkey_cache.h"
 #include "proto/rma/rkey_export.h"
 #include "proto/rma/target_am.h"
+#include "proto/stripe/lane.h"
 #include "dispatch.h"
 #include "reply.h"
 
@@ -48,6 +49,9 @@ void weft_dispatch(struct weft_channel *channel, const void *message, size_t len
 		[WEFT_TYPE_CANCEL] = { weft_cancel_arrived, sizeof(struct weft_hdr) },
 		[WEFT_TYPE_PAYLOAD] = { weft_payload_arrived, sizeof(struct weft_hdr) },
 		[WEFT_TYPE_STOPPED] = { weft_stopped_arrived, sizeof(struct weft_hdr) },
+		[WEFT_TYPE_PIECE_REQUEST] = { weft_piece_request_arrived, sizeof(struct weft_get) },
+		[WEFT_TYPE_PIECE_RTS] = { weft_piece_rts_arrived, sizeof(struct weft_rts) },
+		[WEFT_TYPE_RETIRE] = { weft_retire_arrived, sizeof(struct weft_hdr) },
 	};
 	struct weft_peer *peer = weft_peer_of(channel);
 	/* Read once: a neighbour can change what lies in its ring. */

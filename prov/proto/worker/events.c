@@ -10,6 +10,7 @@
 #include "proto/rma/doubt.h"
 #include "proto/rma/initiator_nic.h"
 #include "proto/rma/postpone.h"
+#include "proto/stripe/lane.h"
 #include "dispatch.h"
 #include "events.h"
 #include "gap.h"
@@ -34,7 +35,10 @@ static struct weft_channel *create(struct weft_link_set *links)
 
 static void opened(struct weft_channel *channel)
 {
-	weft_msg_peer_opened(weft_peer_of(channel));
+	if (channel->is_lane)
+		weft_lane_opened(weft_peer_of(channel));
+	else
+		weft_msg_peer_opened(weft_peer_of(channel));
 }
 
 /* Rkeys and loans serve only the connection that they were given in. */
@@ -62,7 +66,9 @@ static bool expects(struct weft_channel *channel)
 
 static bool has_unhandled(struct weft_channel *channel)
 {
-	return weft_peer_has_postponed(weft_peer_of(channel));
+	struct weft_peer *peer = weft_peer_of(channel);
+
+	return weft_lanes_end(peer) || (!channel->set->closing && weft_peer_has_postponed(peer));
 }
 
 static void tick(struct weft_link_set *links)
@@ -151,8 +157,8 @@ static bool has_failed(const struct weft_peer *peer)
 {
 	const struct weft_channel *channel = &peer->channel;
 
-	if (channel->fin_sent || channel->error == FI_ECANCELED || peer->ep->closing ||
-	    channel->fin_received || weft_peer_is_closing(peer))
+	if (channel->is_lane || channel->fin_sent || channel->error == FI_ECANCELED ||
+	    peer->ep->closing || channel->fin_received || weft_peer_is_closing(peer))
 		return false;
 	return channel->opened || !weft_list_empty(&peer->active->queue);
 }
@@ -187,6 +193,8 @@ const struct weft_link_events weft_worker_events = {
 	.create = create,
 	.choose_alias = weft_aliases_choose_name,
 	.learn_aliases = weft_aliases_learn,
+	.lane_offered = weft_lane_offered,
+	.uses_lanes = weft_lanes_in_use,
 	.opened = opened,
 	.receive = weft_dispatch,
 	.get_recv_iov = weft_recv_in_place,

@@ -10,6 +10,7 @@
 #include "proto/msg/held.h"
 #include "proto/rma/postpone.h"
 #include "proto/rma/rkey_export.h"
+#include "proto/stripe/lane.h"
 #include "dispatch.h"
 #include "ep.h"
 #include "events.h"
@@ -50,6 +51,10 @@ static void opened(struct weft_channel *channel)
 {
 	struct weft_msg_ep *msg_ep = msg_ep_of(channel);
 
+	if (channel->is_lane) {
+		weft_worker_events.opened(channel);
+		return;
+	}
 	weft_credit_add(msg_ep->peer, msg_ep->params.received.credit);
 	report_opened(msg_ep);
 }
@@ -83,7 +88,7 @@ static void finish(struct weft_msg_ep *msg_ep, struct weft_error error, const ch
 
 static void lost(struct weft_channel *channel)
 {
-	struct weft_msg_ep *msg_ep = msg_ep_of(channel);
+	struct weft_msg_ep *msg_ep = channel->is_lane ? NULL : msg_ep_of(channel);
 	struct weft_error error = { channel->error, channel->cause };
 	char *text = NULL;
 
@@ -240,7 +245,8 @@ static bool may_be_orphaned(const struct weft_peer *peer)
 
 	return peer->channel.opened && !weft_list_linked(&active->backlog) &&
 	       weft_list_empty(&active->awaiting) && !weft_peer_has_held(peer) &&
-	       !weft_peer_has_exports(peer) && !weft_peer_has_postponed(peer);
+	       !weft_peer_has_exports(peer) && !weft_peer_has_postponed(peer) &&
+	       !weft_lanes_of(peer);
 }
 
 static bool is_waited_for(const struct weft_linger *linger, struct weft_peer *peer)

@@ -61,6 +61,8 @@ static inline bool finish_at_once(struct weft_peer *peer, const struct weft_requ
 	if (request->flags & FI_FENCE &&
 	    (peer->active->unfinished || peer->sends_arrived != peer->sends))
 		return false;
+	if (unlikely(request->flags & FI_FENCE))
+		peer->ep->fences++;
 	if (weft_opcode_is_send(request->opcode))
 		return !weft_no_fast_path && weft_send_at_once(peer, request);
 	return access_at_once(peer, request);
@@ -89,6 +91,11 @@ static inline int accept_request(struct weft_peer *peer, const struct weft_reque
 
 	if (likely(first))
 		result = weft_op_step(op);
+	if (unlikely(op->is.striped) && !weft_opcode_is_send(request->opcode) &&
+	    weft_lanes_of(peer)) {
+		weft_pieces_start(weft_lanes_of(peer));
+		result = WEFT_STEP_YIELD;
+	}
 	if (unlikely(result != WEFT_STEP_DONE)) {
 		weft_peer_add_backlog(peer);
 		weft_progress_wake(&worker->links);

@@ -4,6 +4,7 @@
 #include "proto/rma/initiator_am.h"
 #include "proto/rma/initiator_nic.h"
 #include "proto/rma/initiator_shm.h"
+#include "proto/stripe/piece.h"
 #include "schedule.h"
 
 enum {
@@ -20,7 +21,8 @@ enum {
 static inline void start_am(struct weft_op *op)
 {
 	weft_op_start(op, WEFT_PATH_AM);
-	if (!weft_opcode_is_send(op->request.opcode) && !weft_op_only_notifies(op))
+	if (!weft_opcode_is_send(op->request.opcode) && !weft_op_only_notifies(op) &&
+	    weft_op_counts(op))
 		weft_count_path(op->peer, op->request.opcode, WEFT_PATH_AM);
 }
 
@@ -34,6 +36,7 @@ static inline bool pass_fence(struct weft_op *op)
 	if (peer->active->unfinished != ignored)
 		return false;
 	peer->sends_fenced = peer->sends;
+	peer->ep->fences++;
 	if (!ignored && weft_opcode_is_send(op->request.opcode))
 		weft_send_pass_fence(op);
 	op->request.flags &= ~FI_FENCE;
@@ -80,6 +83,9 @@ static inline bool try_start(struct weft_op *op)
 	choice = choose(op);
 	if (choice.lacks_rkey && weft_rkey_await(op))
 		return false;
+	if (unlikely(weft_may_stripe(op)) && opcode <= WEFT_OP_READ && !op->is.am_only &&
+	    weft_stripe_begin(op, choice.path == WEFT_PATH_AM))
+		return true;
 	follows = choice.path != WEFT_PATH_AM;
 	if (follows && !weft_behind_messages(peer, opcode))
 		return start_one_sided(op, &choice);
@@ -99,12 +105,14 @@ enum weft_step weft_op_step(struct weft_op *op)
 
 	if (unlikely(!peer->channel.up))
 		return WEFT_STEP_BLOCKED;
-	if (!op->is.path && !try_start(op)) {
+	if (!op->is.path && !op->is.striped && !try_start(op)) {
 		weft_channel_force_signal(&peer->channel);
 		return WEFT_STEP_BLOCKED;
 	}
 	if (!op->peer)
 		return WEFT_STEP_DONE;
+	if (unlikely(op->is.striped))
+		return weft_stripe_step(op);
 	if (op->is.path == WEFT_PATH_NIC)
 		return weft_nic_emit(op);
 	return weft_opcode_is_send(op->request.opcode) ? weft_send_emit(op) : weft_am_emit(op);
@@ -145,6 +153,14 @@ static bool drain_ops(struct weft_peer *peer)
 	return moved;
 }
 
+void weft_pieces_start(struct weft_lanes *lanes)
+{
+	struct weft_lane *lane;
+
+	weft_for_each_lane(lane, lanes)
+		drain_ops(lane->peer);
+}
+
 static bool drain_peer(struct weft_peer *peer)
 {
 	bool moved = weft_rndv_drain(peer);
@@ -153,7 +169,11 @@ static bool drain_peer(struct weft_peer *peer)
 	peer->active->ctrl_first = !peer->active->ctrl_first;
 	if (peer->active->ctrl_first)
 		moved |= weft_ctrl_drain(peer);
-	moved |= drain_ops(peer);
+	if (drain_ops(peer)) {
+		moved = true;
+		if (unlikely(weft_lanes_of(peer)))
+			weft_pieces_start(weft_lanes_of(peer));
+	}
 	if (!peer->active->ctrl_first)
 		moved |= weft_ctrl_drain(peer);
 	return moved;

@@ -8,12 +8,14 @@
 #include "proto/msg/protocol.h"
 #include "proto/rma/protocol.h"
 #include "proto/snapshot/publish.h"
+#include "proto/stripe/lane.h"
 #include "ep.h"
 #include "events.h"
 #include "linger.h"
 
 static const struct weft_protocol *const protocols[] = { &weft_rma_protocol, &weft_atomic_protocol,
-							 &weft_msg_protocol, NULL };
+							 &weft_msg_protocol, &weft_stripe_protocol,
+							 NULL };
 
 static void trim_later(struct weft_trimmer *trimmer)
 {
