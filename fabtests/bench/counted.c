@@ -2,12 +2,14 @@
  * Posts and completes single operations under callgrind, and has it dump the cost of each.
  * The script "instructions" runs this and reads the dumps.
  */
+#include <rdma/fi_ext_weft.h>
 #include <valgrind/callgrind.h>
 #include "bench.h"
 
 enum {
 	WARM_UPS = 8,
 	SAMPLES = 35,
+	SETTLING_POLLS = 5000,
 	PAUSE_MAX = 1000000
 };
 
@@ -87,6 +89,22 @@ static void receive_until_told(void)
 	}
 }
 
+/* Leaves a further rail connected, and idle. */
+static void stripe(void)
+{
+	struct fi_weft_domain_ops *ops;
+	uint64_t pieces = 0;
+
+	CHECK(fi_open_ops(&domain->fid, FI_WEFT_DOMAIN_OPS, 0, (void **)&ops, NULL));
+	while (!pieces) {
+		POST(fi_write(ep, local, 1 << 20, desc, REMOTE, NULL));
+		complete(1);
+		CHECK(ops->counter(domain, "pieces", &pieces));
+	}
+	for (int i = 0; i < SETTLING_POLLS; i++)
+		progress();
+}
+
 static void rank(void)
 {
 	bench_open(bench_hints(FI_TAGGED | FI_RMA | FI_ATOMIC));
@@ -94,6 +112,8 @@ static void rank(void)
 		/* Connecting is quicker before the instrumentation is on. */
 		POST(post_write());
 		complete(1);
+		if (getenv("RIG_STRIPED"))
+			stripe();
 		CALLGRIND_START_INSTRUMENTATION;
 		for (size_t i = 0; i < sizeof(operations) / sizeof(*operations); i++)
 			count(&operations[i]);

@@ -56,6 +56,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/shortage.c \
 	fabtests/lab/stale.c \
 	fabtests/lab/stopped.c \
+	fabtests/lab/striping.c \
 	fabtests/lab/windows.c
 fabtests_lab_lab_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_lab_lab_tests_LDFLAGS = -no-install

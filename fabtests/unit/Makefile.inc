@@ -20,6 +20,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/poller.c \
 	fabtests/unit/port_order.c \
 	fabtests/unit/provider.c \
+	fabtests/unit/rails.c \
 	fabtests/unit/settings.c \
 	fabtests/unit/threads.c \
 	fabtests/unit/unit.h
