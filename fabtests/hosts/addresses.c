@@ -108,12 +108,29 @@ RIG_TEST(addresses, lead_to_a_peer_that_is_stopped, HOSTS("ab ab"), HASTY)
 	cable_cut(0, 0);
 	op_post(&rig->ep, op_word(&word, OP_FETCH, rig->remote, 0, 1));
 	expect_silence(&rig->ep, TIMEOUT_SECONDS);
-	rig_true(reset_a_socket(0));
+	for (size_t count = count_sockets(); count; count--)
+		reset_a_socket(0);
 	expect_silence(&rig->ep, TIMEOUT_SECONDS / 2.0);
 	rig_resume(rig, 1);
 	rig_done(&rig->ep, &word.op);
 	op_finish(&word.op);
 	rig_equal(rig_counter(&rig->ep, "failovers"), 1);
+}
+
+/* The stop is meant to come after the call over the silent cable, and before the next. */
+RIG_TEST(addresses, are_all_tried_by_a_caller_that_was_stopped, HOSTS("abcd abcd"), HASTY)
+{
+	op_works(&rig->ep, rig->remote);
+	expect_silence(&rig->ep, 0.3);
+	silence(1, 1);
+	silence(1, 2);
+	cable_cut(1, 0);
+	expect_silence(&rig->ep, 0.01);
+	rig_stop(rig, 1);
+	expect_silence(&rig->ep, TIMEOUT_SECONDS);
+	rig_resume(rig, 1);
+	op_works(&rig->ep, rig->remote);
+	rig_equal(both_count(rig, "peers_lost"), 0);
 }
 
 RIG_TEST(addresses, tell_of_a_death_at_once, HOSTS("ab ab"), PATIENT)

@@ -84,7 +84,7 @@ static bool may_get_through(const struct weft_handshake *handshake, int err)
 {
 	if (!handshake->race || !weft_is_outage(err))
 		return false;
-	return weft_race_has_host(handshake->race) ||
+	return weft_race_has_host(handshake->race) || weft_race_is_young(handshake->race) ||
 	       (err != -FI_ETIMEDOUT && weft_race_has_hope(handshake->race) &&
 		weft_now() < handshake->give_up_at);
 }

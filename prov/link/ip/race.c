@@ -240,6 +240,11 @@ struct weft_race *weft_race_start(struct weft_ip *ip, struct weft_channel *chann
 	return race;
 }
 
+bool weft_race_is_young(const struct weft_race *race)
+{
+	return !race->round || (race->round == 1 && !race->next && !weft_list_empty(&race->calls));
+}
+
 bool weft_race_has_hope(const struct weft_race *race)
 {
 	return !race->round || !weft_list_empty(&race->calls);

@@ -24,6 +24,8 @@ struct weft_race *weft_race_start(struct weft_ip *ip, struct weft_channel *chann
 void weft_race_stop(struct weft_race *race);
 /* Ends the head start. */
 void weft_race_hurry(struct weft_race *race);
+/* Whether its first round is under way. That may take any time, since this process may be stopped. */
+bool weft_race_is_young(const struct weft_race *race);
 /* Whether some path has yet to fail for the first time. */
 bool weft_race_has_hope(const struct weft_race *race);
 /* Whether the peer's kernel seems to have answered, for a process that is busy or stopped. */
