@@ -129,6 +129,8 @@ const char *ledger_counter_name(enum counter counter)
 	};
 	static char peers[32];
 
+	if (counter == COUNTER_STRIPED)
+		return chaos.is_rc ? "pieces" : "bytes_striped";
 	/* Datagrams need no new connection after an error. */
 	if (counter == COUNTER_RECONNECTS && chaos.in_vm && !chaos.is_rc)
 		return "qp_resets";

@@ -59,9 +59,8 @@ struct letter {
 	uint64_t previous; /* the sender's last_letter when it was posted */
 	uint32_t size;
 	uint32_t posted, ended, received;
-	uint32_t
-		receive; /* how many receives its target had posted before the one that it matched */
-	uint32_t passed; /* the audit's: when a later one had arrived, or 0 */
+	uint32_t receive; /* the number of the receive that it matched */
+	uint32_t passed;  /* the audit's: when a later one had arrived, or 0 */
 	uint32_t trouble[TROUBLES];
 	bool calm; /* the connection was past all lethal trouble */
 	uint8_t target;
@@ -92,6 +91,7 @@ enum counter {
 	COUNTER_FAILOVERS, /* this and the rest rise only with --rails */
 	COUNTER_RAILS_RESTORED,
 	COUNTER_PEERS_TCP,
+	COUNTER_STRIPED,
 	COUNTERS,
 };
 

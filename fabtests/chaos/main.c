@@ -173,6 +173,8 @@ static void direct(void)
 
 static bool should_count(enum counter counter)
 {
+	if (counter == COUNTER_STRIPED)
+		return chaos.rails && (chaos.is_rc || chaos.is_tcp);
 	if (counter >= COUNTER_FAILOVERS)
 		return chaos.rails;
 	if (counter == COUNTER_ATOMIC_NIC || counter == COUNTER_ATOMIC_LOOPBACK)

@@ -273,7 +273,9 @@ static void post_any(struct peer *peer, struct slot *slot)
 					 KIND_ADD32, KIND_WRITE, KIND_READ };
 	enum kind kind = mix[draw(RIG_COUNT(mix))];
 
-	if (chaos.rails && !peer->bulk.busy && !draw(12)) {
+	/* Only a peer that gets many is striped to. */
+	if (chaos.rails && !peer->bulk.busy &&
+	    !draw(slot->target == (traffic.rank + 1) % RANKS ? 2 : 48)) {
 		begin(slot, KIND_BULK);
 		bulk_post(&peer->bulk, traffic.ep, slot, &traffic.random);
 	} else if (chaos.rails && !draw(6)) {

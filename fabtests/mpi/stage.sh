@@ -89,11 +89,12 @@ mpi_on_host() {
 			mpi_cases "$library" "$link" 8 threads
 		fi
 	done
-	[[ $library == openmpi5 ]] || mpi_pulled check "$library" tcp 4
 	mpi_answers check "$library" shm 2
 	mpi_answers check "$library" tcp 4/2
 	script=yes mpi_answers check "$library" tcp 2/2
 	check "$library-check" mpi_is_checked "$library"
+	[[ $library != mpich ]] || mpi_pulled check mpich tcp 4
+	[[ $library != openmpi4 ]] || only_in_full mpi_pulled check openmpi4 tcp 4
 	check "$library-ring" mpi_example "$library" tcp ring send_eager \
 		"the token came back from 4 ranks as 6"
 	check "$library-unasked" mpi_example "$library" none ring - "the token came back from 4 ranks as 6"

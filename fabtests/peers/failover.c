@@ -1,6 +1,7 @@
 /*
  * Traffic outlives a cable: on tcp between the host's namespaces, and on rc in the VM. Each host's
- * first port is the one on which its endpoints listen.
+ * first port is the one on which its endpoints listen. On rc, more_failover runs only with
+ * WEFT_TEST_FULL.
  */
 #include <arpa/inet.h>
 #include <stdio.h>
@@ -128,8 +129,8 @@ static void fall_silent(struct rig *rig)
 	await_traffic_on(rig, 0, traffic_of(rig));
 }
 
-RIG_TEST_CASE(failover, outlives_silence_in_one_direction, fall_silent, HOSTS("ab ab"), BY_SILENCE,
-	      .arg = &(enum cable_direction){ CABLE_IN })
+RIG_TEST_CASE(more_failover, outlives_silence_in_one_direction, fall_silent, HOSTS("ab ab"),
+	      BY_SILENCE, .arg = &(enum cable_direction){ CABLE_IN })
 RIG_TEST_CASE(more_failover, outlives_silence_in_both, fall_silent, HOSTS("ab ab"), BY_SILENCE,
 	      .arg = &(enum cable_direction){ CABLE_BOTH })
 
@@ -146,7 +147,7 @@ RIG_TEST_ALL(failover, goes_to_tcp_when_no_rail_is_left_and_comes_back, HOSTS("a
 }
 
 /* The first host's second port is in the other's subnet, and does not reach it. */
-RIG_TEST_ALL(failover, finds_the_one_pair_that_works, HOSTS("aBc acb"), BY_SILENCE)
+RIG_TEST_ALL(more_failover, finds_the_one_pair_that_works, HOSTS("aBc acb"), BY_SILENCE)
 {
 	warm_up(rig);
 	exchange(rig, cut_first);
