@@ -62,7 +62,7 @@ static void sample(struct tcp_sender *sender)
 	limit_queue(sender, sender->rate * QUEUE_TIME);
 }
 
-static uint64_t best_rate(const struct tcp_subflows *subflows)
+uint64_t weft_tcp_best_rate(const struct tcp_subflows *subflows)
 {
 	uint64_t best = 1;
 
@@ -83,11 +83,27 @@ static void judge(struct tcp_sender *sender, uint64_t best, uint64_t now)
 			now + (SLOW_TIME << weft_min(sender->times_slow++, SLOW_DOUBLINGS));
 }
 
+uint64_t weft_tcp_update_queues(struct tcp_subflows *subflows)
+{
+	uint64_t total = 0;
+
+	for (unsigned int i = 0; i < TCP_SUBFLOWS; i++) {
+		struct tcp_sender *sender = &subflows->senders[i];
+
+		if (!sender->usable || !sender->queued)
+			continue;
+		sender->queued = weft_tcp_queued(sender->fd);
+		total += sender->queued;
+	}
+	return total;
+}
+
 void weft_tcp_schedule_update(struct tcp_subflows *subflows)
 {
-	uint64_t now = weft_now(), best = best_rate(subflows);
+	uint64_t now = weft_now(), best = weft_tcp_best_rate(subflows);
 	bool samples = now >= subflows->next_sample;
 
+	weft_tcp_update_queues(subflows);
 	if (samples)
 		subflows->next_sample = now + SAMPLE_PERIOD;
 	for (unsigned int i = 0; i < TCP_SUBFLOWS; i++) {
@@ -95,8 +111,6 @@ void weft_tcp_schedule_update(struct tcp_subflows *subflows)
 
 		if (!sender->usable)
 			continue;
-		if (sender->queued)
-			sender->queued = weft_tcp_queued(sender->fd);
 		judge(sender, best, now);
 		if (samples)
 			sample(sender);
@@ -106,7 +120,7 @@ void weft_tcp_schedule_update(struct tcp_subflows *subflows)
 /* One that has no rate yet is taken for as fast as the best. Its short queue limits the harm. */
 struct tcp_sender *weft_tcp_schedule(struct tcp_subflows *subflows, size_t length)
 {
-	uint64_t best = best_rate(subflows), earliest = UINT64_MAX;
+	uint64_t best = weft_tcp_best_rate(subflows), earliest = UINT64_MAX;
 	struct tcp_sender *first = NULL;
 
 	for (unsigned int i = 0; i < TCP_SUBFLOWS; i++) {

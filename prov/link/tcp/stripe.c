@@ -5,10 +5,28 @@ enum {
 	/* A peer gets subflows once it has been sent this much in bulk. */
 	BULK_FOR_SUBFLOWS = 1 << 20,
 	STRIPE_MIN = 32 << 10,
-	STRIPE_MAX = 256 << 10,
+	STRIPE_MAX = 512 << 10,
+	/* A stripe costs system calls at both ends, so it lasts for so many microseconds at least. */
+	STRIPE_TIME = 100,
 	/* Several stripes for each subflow let them finish together. */
 	STRIPES_EACH = 4,
 };
+
+static uint64_t shortest_stripe(const struct tcp_subflows *subflows)
+{
+	uint64_t length = weft_tcp_best_rate(subflows) * STRIPE_TIME / 1000;
+
+	return weft_min(weft_max(length, STRIPE_MIN), STRIPE_MAX);
+}
+
+/* What is too short to be cut gains from a subflow only while the network is behind the CPU. */
+static bool gains(struct tcp_subflows *subflows, size_t length)
+{
+	uint64_t shortest = shortest_stripe(subflows);
+
+	return length >= 2 * shortest || weft_tcp_update_queues(subflows) >= shortest ||
+	       weft_tcp_queued(subflows->conn->fd) >= shortest;
+}
 
 bool weft_tcp_begin_bulk(struct tcp_conn *conn, size_t length)
 {
@@ -23,7 +41,7 @@ bool weft_tcp_begin_bulk(struct tcp_conn *conn, size_t length)
 		return false;
 	subflows->last_bulk = weft_now();
 	weft_tcp_check_probes(subflows);
-	subflows->striping = subflows->sender_count > 1;
+	subflows->striping = subflows->sender_count > 1 && gains(subflows, length);
 	return subflows->striping;
 }
 
@@ -54,9 +72,10 @@ static size_t stripe_length(const struct tcp_conn *conn)
 {
 	uint64_t rest = conn->out.end - conn->out.written;
 	uint64_t share = rest / (STRIPES_EACH * weft_max(conn->subflows->sender_count, 1));
-	uint64_t length = weft_min(weft_max(share, STRIPE_MIN), STRIPE_MAX);
+	uint64_t shortest = shortest_stripe(conn->subflows);
+	uint64_t length = weft_min(weft_max(share, shortest), STRIPE_MAX);
 
-	return rest < length + STRIPE_MIN / 2 ? rest : length;
+	return rest < length + shortest / 2 ? rest : length;
 }
 
 /* Returns whether the subflow has taken all of it. */

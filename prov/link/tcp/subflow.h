@@ -107,6 +107,10 @@ bool weft_tcp_stripes_have_left(const struct tcp_conn *conn);
 
 /* schedule.c */
 void weft_tcp_schedule_start(struct tcp_sender *sender);
+/* In bytes a millisecond, and at least 1. */
+uint64_t weft_tcp_best_rate(const struct tcp_subflows *subflows);
+/* Returns the sum of the subflows' queues. */
+uint64_t weft_tcp_update_queues(struct tcp_subflows *subflows);
 /* Brings the subflows' queues and rates up to date. */
 void weft_tcp_schedule_update(struct tcp_subflows *subflows);
 /* The subflow that would be the first to finish that many more bytes, or NULL if none is left. */
