@@ -190,6 +190,16 @@ void network_set_cable(int victim, bool plugged)
 }
 
 /* Through a copy, since the service thread may give the number to another socket meanwhile. */
+/* Only neighbours shake hands within a host, and no network resets that. */
+static bool leaves_host(int fd)
+{
+	struct sockaddr_in here = { 0 }, there = { 0 };
+
+	getsockname(fd, (struct sockaddr *)&here, &(socklen_t){ sizeof(here) });
+	getpeername(fd, (struct sockaddr *)&there, &(socklen_t){ sizeof(there) });
+	return here.sin_addr.s_addr != there.sin_addr.s_addr;
+}
+
 static void reset_if_connected(int number)
 {
 	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };
@@ -200,7 +210,7 @@ static void reset_if_connected(int number)
 	if (fd < 0)
 		return;
 	if (!getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &size) &&
-	    info.tcpi_state == TCP_ESTABLISHED)
+	    info.tcpi_state == TCP_ESTABLISHED && leaves_host(fd))
 		rig_ok(connect(fd, &nowhere, sizeof(nowhere)));
 	close(fd);
 }

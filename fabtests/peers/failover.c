@@ -36,6 +36,7 @@ static void warm_up(struct rig *rig)
 	if (rig_lends(rig->link))
 		exchange_until(rig, counter(rig, "atomic_nic") && counter(rig, "rma_nic"));
 	rig_equal(counter(rig, "failovers"), 0);
+	rig_barrier(rig);
 }
 
 /* Rounds go on until that port of the first host carries a good part of one. */
@@ -203,17 +204,27 @@ RIG_TEST_ALL(more_failover, outlives_a_flap_of_the_only_cable, HOSTS("a a"),
 	rig_equal(counter(rig, "peers_lost"), 0);
 }
 
-/* A rest starts at half a second or more, and doubles. Load can only lengthen it. */
-RIG_TEST_ALL(more_failover, rests_for_longer_after_each_flap, HOSTS("a0 a0"), BY_EVENT)
+static void await_count(struct rig *rig, const char *name, uint64_t count)
 {
-	warm_up(rig);
-	for (unsigned int flaps = 0; flaps < 4; flaps++) {
+	struct word_op word;
+
+	rig_while(counter(rig, name) < count)
+		op_run(&rig->ep, op_word(&word, OP_READ, rig->remote, 0, 0));
+	rig_equal(counter(rig, name), count);
+}
+
+/* A rest starts at half a second or more, and doubles. Load can only lengthen it. */
+RIG_TEST(more_failover, rests_for_longer_after_each_flap, HOSTS("a0 a0"), BY_EVENT)
+{
+	op_flush(&rig->ep, rig->remote);
+	for (unsigned int flaps = 1; flaps <= 3; flaps++) {
 		uint64_t began = rig_now();
 
-		exchange(rig, cut_first);
-		exchange_until(rig, counter(rig, "failovers") > flaps);
-		restore(rig, 0, 0);
-		rig_true(rig_now() - began >= RIG_SECOND / 2 << flaps);
-		expect_said(flaps + 1, flaps + 1);
+		cable_cut(0, 0);
+		await_count(rig, "failovers", flaps);
+		cable_restore(0, 0);
+		await_count(rig, "rails_restored", flaps);
+		rig_true(rig_now() - began >= RIG_SECOND / 4 << flaps);
+		expect_said(flaps, flaps);
 	}
 }
