@@ -2,6 +2,7 @@
 #include "detour.h"
 #include "hosts.h"
 #include "race.h"
+#include "report.h"
 #include "rest.h"
 
 #define PROBE_TIME WEFT_SECOND
@@ -112,11 +113,14 @@ static struct detour *create(struct weft_ip *ip, struct weft_channel *channel)
 void weft_detour_begin(struct weft_ip *ip, struct weft_channel *channel, bool slow)
 {
 	struct detour *detour = weft_map_get(&ip->detours, channel->id) ?: create(ip, channel);
+	uint64_t due;
 
 	if (!detour)
 		return;
 	detour->slow = slow;
-	set_timer(detour, weft_ip_rest_begin(&detour->rest));
+	/* The other side may have led the last detour, so this one's rest may not have grown. */
+	due = weft_ip_rest_begin(&detour->rest);
+	set_timer(detour, weft_max(due, weft_ip_rests_until(ip, channel, ip->netifs->own)));
 }
 
 void weft_detour_end(struct weft_ip *ip, struct weft_channel *channel)

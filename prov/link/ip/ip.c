@@ -35,6 +35,12 @@ bool weft_ip_has_lost(const struct weft_ip *ip, const struct weft_channel *chann
 	return local >= 0 && ip->down & 1U << local && has_other_path(ip, channel);
 }
 
+static void report_losses(struct weft_ip *ip, struct weft_channel *channel, unsigned int netifs)
+{
+	for (; netifs; netifs &= netifs - 1)
+		weft_ip_report_loss(ip, channel, (unsigned int)__builtin_ctz(netifs));
+}
+
 static void leave(struct weft_ip *ip, unsigned int netifs)
 {
 	struct weft_channel *channel, *next;
@@ -43,8 +49,9 @@ static void leave(struct weft_ip *ip, unsigned int netifs)
 		if (!(channel->netifs_used & netifs) || (channel->handshake && !channel->up) ||
 		    !has_other_path(ip, channel))
 			continue;
+		/* The loss of the only one is told when the next connection has come. */
 		if (__builtin_popcount(channel->netifs_used) > 1)
-			weft_subflows_lost(ip, channel, channel->netifs_used & netifs);
+			report_losses(ip, channel, channel->netifs_used & netifs);
 		channel->netifs_used = 0;
 		/* This is no sign of a path that keeps breaking. */
 		weft_channel_path_ok(channel);
@@ -67,7 +74,7 @@ static void netifs_changed(struct weft_watch *watch, uint32_t events)
 }
 
 /* The old interface is left for a better one, or else because it has failed. */
-static void report_move(const struct weft_ip *ip, struct weft_channel *channel, unsigned int to,
+static void report_move(struct weft_ip *ip, struct weft_channel *channel, unsigned int to,
 			bool detour)
 {
 	const struct weft_netif *all = ip->netifs->all;
@@ -111,6 +118,7 @@ void weft_ip_forget(struct weft_ip *ip, struct weft_channel *channel)
 {
 	weft_detour_forget(ip, channel);
 	weft_subflows_forget(ip, channel);
+	weft_ip_report_forget(ip, channel);
 	weft_host_forget(ip, channel);
 }
 
@@ -150,5 +158,6 @@ void weft_ip_close(struct weft_ip *ip)
 	}
 	weft_map_clear(&ip->detours);
 	weft_map_clear(&ip->plans);
+	weft_map_clear(&ip->rests);
 	weft_map_clear(&ip->hosts);
 }

@@ -1,5 +1,7 @@
+#include <weft/base/alloc.h>
 #include <weft/base/file.h>
 #include "report.h"
+#include "rest.h"
 
 /* A bit for each interface whose loss has been told, so that a process tells each change once. */
 static _Atomic uint64_t told;
@@ -9,7 +11,35 @@ static uint64_t bit_of(const struct weft_netif *netif)
 	return UINT64_C(1) << netif->index % 64;
 }
 
-void weft_ip_report_loss(const struct weft_ip *ip, struct weft_channel *channel, unsigned int local)
+/* Without memory, the interface gets no rest. */
+static void begin_rest(struct weft_ip *ip, const struct weft_channel *channel, unsigned int local)
+{
+	struct weft_ip_rest *rests = weft_map_get(&ip->rests, channel->id);
+
+	if (!rests) {
+		rests = weft_calloc(ip->netifs->count, sizeof(*rests));
+		if (!rests || weft_map_put(&ip->rests, channel->id, rests)) {
+			free(rests);
+			return;
+		}
+	}
+	weft_ip_rest_begin(&rests[local]);
+}
+
+uint64_t weft_ip_rests_until(const struct weft_ip *ip, const struct weft_channel *channel,
+			     unsigned int local)
+{
+	const struct weft_ip_rest *rests = weft_map_get(&ip->rests, channel->id);
+
+	return rests ? rests[local].until : 0;
+}
+
+void weft_ip_report_forget(struct weft_ip *ip, struct weft_channel *channel)
+{
+	free(weft_map_remove(&ip->rests, channel->id));
+}
+
+void weft_ip_report_loss(struct weft_ip *ip, struct weft_channel *channel, unsigned int local)
 {
 	const struct weft_netif *netif = &ip->netifs->all[local];
 	char text[WEFT_NAME_TEXT_MAX];
@@ -17,6 +47,7 @@ void weft_ip_report_loss(const struct weft_ip *ip, struct weft_channel *channel,
 	if (channel->netifs_lost & 1U << local)
 		return;
 	channel->netifs_lost |= 1U << local;
+	begin_rest(ip, channel, local);
 	weft_count(ip->set->stats, failovers);
 	if (atomic_fetch_or(&told, bit_of(netif)) & bit_of(netif))
 		return;
@@ -31,10 +62,13 @@ void weft_ip_report_return(const struct weft_ip *ip, struct weft_channel *channe
 			   unsigned int local)
 {
 	const struct weft_netif *netif = &ip->netifs->all[local];
+	struct weft_ip_rest *rests = weft_map_get(&ip->rests, channel->id);
 
 	if (!(channel->netifs_lost & 1U << local))
 		return;
 	channel->netifs_lost &= ~(1U << local);
+	if (rests)
+		weft_ip_rest_end(&rests[local]);
 	weft_count(ip->set->stats, rails_restored);
 	if (atomic_fetch_and(&told, ~bit_of(netif)) & bit_of(netif))
 		weft_print_stderr("tcp uses %s again", netif->name);

@@ -11,7 +11,7 @@
 
 /* Starts as zeroes. */
 struct weft_ip_rest {
-	uint64_t ended_at; /* or 0 */
+	uint64_t until, ended_at; /* at least one is 0 */
 	unsigned int doublings;
 };
 
@@ -25,11 +25,13 @@ static inline uint64_t weft_ip_rest_begin(struct weft_ip_rest *rest)
 					  weft_min(rest->doublings + 1, WEFT_IP_REST_DOUBLINGS) :
 					  0;
 	rest->ended_at = 0;
-	return now + (WEFT_IP_REST << rest->doublings);
+	rest->until = now + (WEFT_IP_REST << rest->doublings);
+	return rest->until;
 }
 
 /* The path is in use again. */
 static inline void weft_ip_rest_end(struct weft_ip_rest *rest)
 {
+	rest->until = 0;
 	rest->ended_at = weft_now();
 }

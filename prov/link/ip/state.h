@@ -26,6 +26,7 @@ struct weft_ip {
 	struct weft_map plans; /* for subflows, likewise */
 	unsigned int subflow_calls;
 	uint64_t plans_due;
+	struct weft_map rests; /* likewise, with one for each interface */
 };
 
 /* Places in the list of this host's interfaces, and in that of the peer's. */

@@ -2,7 +2,6 @@
 #include <weft/base/alloc.h>
 #include "dial.h"
 #include "report.h"
-#include "rest.h"
 #include "subflows.h"
 
 #define PROOF_TIME WEFT_SECOND
@@ -32,11 +31,10 @@ struct end {
 	uint8_t remote;	   /* of the call or the subflow */
 	bool worked;
 	unsigned int rank, failures;
-	uint64_t next_call, rests_until;
-	struct weft_ip_rest rest;
+	uint64_t next_call;
 };
 
-/* It stays with the channel, which has asked for subflows or has lost one. */
+/* It stays with the channel, once that has asked for subflows. */
 struct plan {
 	struct weft_ip *ip;
 	struct weft_channel *channel;
@@ -97,21 +95,8 @@ static void hang_up(struct plan *plan, struct end *end)
 	plan->ip->subflow_calls--;
 }
 
-static void lose(struct plan *plan, unsigned int local)
-{
-	plan->ends[local].worked = false;
-	plan->ends[local].rests_until = weft_ip_rest_begin(&plan->ends[local].rest);
-	weft_ip_report_loss(plan->ip, plan->channel, local);
-}
-
 static void use(struct weft_ip *ip, struct weft_channel *channel, unsigned int local)
 {
-	struct plan *plan = weft_map_get(&ip->plans, channel->id);
-
-	if (plan && plan->ends[local].rests_until) {
-		plan->ends[local].rests_until = 0;
-		weft_ip_rest_end(&plan->ends[local].rest);
-	}
 	channel->netifs_used |= 1U << local;
 	/* On a detour, this interface may have been the one whose usual path has failed. */
 	if (!channel->on_detour || channel->netif != local + 1)
@@ -127,8 +112,10 @@ static void call_failed(struct plan *plan, unsigned int local, int err)
 	hang_up(plan, end);
 	if (err != -FI_EBUSY)
 		end->rank++;
-	if (end->worked && weft_is_outage(err))
-		lose(plan, local);
+	if (end->worked && weft_is_outage(err)) {
+		end->worked = false;
+		weft_ip_report_loss(plan->ip, plan->channel, local);
+	}
 	end->next_call = weft_now() + (rounds ? PAUSE << weft_min(rounds, PAUSE_DOUBLINGS) : 0);
 	set_timer(plan, end->next_call);
 }
@@ -255,8 +242,8 @@ static void place_calls(struct plan *plan, uint64_t now)
 		struct weft_ip_path path;
 
 		if (!end->call && !(held & 1U << local) && now >= end->next_call &&
-		    now >= end->rests_until && plan->ip->subflow_calls < CALLS_MAX &&
-		    has_room(plan->ip, conn, 0) &&
+		    now >= weft_ip_rests_until(plan->ip, plan->channel, local) &&
+		    plan->ip->subflow_calls < CALLS_MAX && has_room(plan->ip, conn, 0) &&
 		    find_path(&paths, local, &end->rank, taken_addresses(plan, held), &path))
 			place_call(plan, &paths, path);
 	}
@@ -313,13 +300,6 @@ void weft_subflows_ask(struct weft_ip *ip, struct weft_channel *channel)
 		set_timer(plan, plan->asked_at);
 }
 
-static bool rests(const struct weft_ip *ip, const struct weft_channel *channel, unsigned int local)
-{
-	const struct plan *plan = weft_map_get(&ip->plans, channel->id);
-
-	return plan && weft_now() < plan->ends[local].rests_until;
-}
-
 /* Returns the subflow's number, or an error. */
 static int admit(struct weft_ip *ip, const struct weft_cm_io *io)
 {
@@ -328,7 +308,8 @@ static int admit(struct weft_ip *ip, const struct weft_cm_io *io)
 
 	if (!channel || channel->remote_id != io->msg.from_channel ||
 	    channel->epoch != io->msg.epoch || !takes_subflows(channel) || local < 0 ||
-	    rests(ip, channel, (unsigned int)local) || !has_room(ip, channel->conn, io->fd))
+	    weft_now() < weft_ip_rests_until(ip, channel, (unsigned int)local) ||
+	    !has_room(ip, channel->conn, io->fd))
 		return -FI_EBUSY;
 	weft_cm_socket_tune(io->fd, ip->set->config.timeout);
 	number = channel->conn->ops->subflows.add_receiver(channel->conn, io->fd);
@@ -348,14 +329,6 @@ void weft_subflows_accept(struct weft_ip *ip, struct weft_incoming *client)
 	weft_cm_io_send(&client->io, &(struct weft_cm_msg){ .kind = WEFT_CM_ACCEPT,
 							    .address[0] = (uint8_t)number });
 	free(client);
-}
-
-void weft_subflows_lost(struct weft_ip *ip, struct weft_channel *channel, unsigned int netifs)
-{
-	struct plan *plan = get_plan(ip, channel);
-
-	for (; plan && netifs; netifs &= netifs - 1)
-		lose(plan, (unsigned int)__builtin_ctz(netifs));
 }
 
 /* The calls that follow show which path it was that broke the connection. */

@@ -10,8 +10,6 @@
 void weft_subflows_ask(struct weft_ip *ip, struct weft_channel *channel);
 /* Takes over a client whose first message is WEFT_CM_SUBFLOW. */
 void weft_subflows_accept(struct weft_ip *ip, struct weft_incoming *client);
-/* These interfaces, which the channel used, have gone down. */
-void weft_subflows_lost(struct weft_ip *ip, struct weft_channel *channel, unsigned int netifs);
 /* The channel has a new connection, and with it no subflow. */
 void weft_subflows_restart(struct weft_ip *ip, struct weft_channel *channel);
 void weft_subflows_forget(struct weft_ip *ip, struct weft_channel *channel);
