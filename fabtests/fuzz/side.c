@@ -76,7 +76,8 @@ void side_open(struct side *side, unsigned int index)
 		snprintf(resource.device, sizeof(resource.device), DEVICE_NAME);
 	weft_av_table_init(&side->table);
 	weft_cq_ring_init(&side->queue);
-	weft_counter_init(&side->counter, NULL);
+	weft_triggers_init(&side->triggers);
+	weft_counter_init(&side->counter, &side->triggers);
 	require(!weft_md_open(&(struct weft_rail){ .resource = resource }, !!resource.device[0],
 			      &setup.settings, false, &side->md),
 		"a memory domain opens");
@@ -130,6 +131,7 @@ void side_close(struct side *side)
 	weft_listener_close(side->listener);
 	weft_md_close(side->md);
 	weft_counter_fini(&side->counter);
+	weft_triggers_fini(&side->triggers);
 	weft_cq_ring_fini(&side->queue);
 	weft_av_table_fini(&side->table);
 }

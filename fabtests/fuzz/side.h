@@ -3,6 +3,7 @@
 
 #include <weft/proto/msg_ep.h>
 #include <weft/proto/av_table.h>
+#include <weft/proto/trigger.h>
 #include "proto/core/worker.h"
 #include "world.h"
 
@@ -28,6 +29,7 @@ struct side {
 	struct weft_name name;
 	struct weft_av_table table; /* the other side is at address 0 */
 	struct weft_cq_ring queue;
+	struct weft_triggers triggers;
 	struct weft_counter counter;
 	struct {
 		struct weft_region *region;
