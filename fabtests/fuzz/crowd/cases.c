@@ -278,6 +278,8 @@ static void asks_wait_while_registration_fails(void)
 	struct pair *end_of_pairs = pairs + 200;
 	uint64_t taken;
 
+	/* With no other link to take, a connection is left waiting for longer. */
+	hub->set.usable = WEFT_LINK_BIT(WEFT_LINK_RC);
 	while (end_of_pairs[-1].step != UP)
 		connect_nodes(hub, others);
 	taken = hub->attr.taken;

@@ -85,6 +85,8 @@ int interposer_break_peers(void);
 int interposer_break_datagrams(void);
 /* That many of the next changes to INIT fail. */
 void interposer_refuse_inits(unsigned int count);
+/* Meanwhile every registration fails, as on a device whose tables are full. */
+void interposer_refuse_registrations(bool refuse);
 
 /*
  * The next read that succeeds is reported as refused, and the later requests of its queue pair as

@@ -4,6 +4,7 @@
  * the answer to a read arrives as a write, which siw alone lets into any writable region.
  */
 #include <errno.h>
+#include <stdatomic.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -22,6 +23,12 @@ struct region {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct region *regions;
+static atomic_bool refusing;
+
+void interposer_refuse_registrations(bool refuse)
+{
+	atomic_store(&refusing, refuse);
+}
 
 static int charge(unsigned int access)
 {
@@ -30,6 +37,8 @@ static int charge(unsigned int access)
 
 	if (relaxed && access & IBV_ACCESS_REMOTE_WRITE && model_demands_order())
 		return errno = model_violation("relaxed ordering on a region that peers write");
+	if (atomic_load(&refusing))
+		return errno = ENOMEM;
 	if (delay > 0)
 		usleep((useconds_t)delay);
 	pthread_mutex_lock(&model_lock);

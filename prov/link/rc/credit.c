@@ -3,6 +3,7 @@
 #include "recv_own.h"
 #include "recv_pool.h"
 #include "send.h"
+#include "link/rc/setup/evict.h"
 #include "sq.h"
 
 enum {
@@ -59,6 +60,19 @@ static void count_reclaimed(struct rc_conn *conn, uint32_t count)
 	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_credits_reclaimed, count);
 }
 
+/* Neither an urgent message nor a small window may make a sender depend on a program's polls. */
+static uint32_t usable_now(struct rc_conn *conn, uint32_t wanted, bool urgent)
+{
+	const struct rc_credits *credits = &conn->credits;
+	bool wakes = urgent || credits->peer_window < QUIET_WINDOW;
+	bool takes_all = credits->asking ? wakes : weft_rc_budget_answer(conn->link);
+	uint32_t usable = takes_all ? credits->held : rc_less(credits->held, credits->low);
+
+	if (usable < wanted && wakes)
+		weft_rc_poll_later(conn->link);
+	return (uint32_t)weft_min(usable, wanted);
+}
+
 /* An own queue's receives come back only as they are used, so the peer is to use them all. */
 static void reclaim(struct rc_conn *conn)
 {
@@ -73,7 +87,7 @@ static void reclaim(struct rc_conn *conn)
 		count_reclaimed(conn, owed);
 	}
 	if (credits->window > 1 && !credits->reclaiming && conn->conn.channel->up &&
-	    weft_rc_credits_usable(conn, 1, true))
+	    usable_now(conn, 1, true))
 		credits->reclaiming = weft_rc_send_control(conn, RC_RECLAIM, singly, WEFT_URGENT);
 }
 
@@ -211,17 +225,25 @@ void weft_rc_poll_later(struct rc_link *link)
 	weft_progress_tick_at(link->link.set, now + weft_min(delay, POLL_TIME_MAX));
 }
 
-/* Neither an urgent message nor a small window may make a sender depend on a program's polls. */
+/* With no receive for an answer, and none to be had, this one depends on peers that do not run. */
+static void note_starved(struct rc_conn *conn)
+{
+	struct rc_link *link = conn->link;
+
+	weft_rc_poll_later(link);
+	if (!rc_recv_can_grow(&link->rx) &&
+	    weft_now() > link->rx.last_move + admit_time(link->link.set))
+		weft_rc_evict_one(conn,
+				  "it needs credit, and no further receive can be registered");
+}
+
 uint32_t weft_rc_credits_usable(struct rc_conn *conn, uint32_t wanted, bool urgent)
 {
-	const struct rc_credits *credits = &conn->credits;
-	bool wakes = urgent || credits->peer_window < QUIET_WINDOW;
-	bool takes_all = credits->asking ? wakes : weft_rc_budget_answer(conn->link);
-	uint32_t usable = takes_all ? credits->held : rc_less(credits->held, credits->low);
+	uint32_t usable = usable_now(conn, wanted, urgent);
 
-	if (usable < wanted && wakes)
-		weft_rc_poll_later(conn->link);
-	return (uint32_t)weft_min(usable, wanted);
+	if (usable < weft_min(wanted, conn->credits.held) && !conn->credits.asking)
+		note_starved(conn);
+	return usable;
 }
 
 static void ask(struct rc_conn *conn, bool more)

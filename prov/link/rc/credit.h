@@ -27,7 +27,10 @@ void weft_rc_credits_leave(struct rc_conn *conn);
 int weft_rc_credits_open(struct rc_conn *conn);
 void weft_rc_credits_join(struct rc_conn *conn, uint32_t peer_window);
 
-/* How many of the wanted messages may be sent now. Some keep the last credit for an urgent one. */
+/*
+ * How many of the wanted messages may be sent now. Some keep the last credit for an urgent one. A
+ * connection that has long been unable to ask for more is broken, and then has fewer than it holds.
+ */
 uint32_t weft_rc_credits_usable(struct rc_conn *conn, uint32_t wanted, bool urgent);
 /* Takes one that is usable. Returns flags for the message. */
 unsigned int weft_rc_credits_spend(struct rc_conn *conn, bool more);

@@ -6,7 +6,8 @@
  * left is the extra of the windows.
  *
  * Where nothing limits registration, a shared queue keeps only a few receives for all answers, and
- * grows when more are needed. It keeps the room to grow by one for each peer.
+ * grows when more are needed. It keeps the room to grow by one for each peer. If the device
+ * refuses all the same, a connection that is left waiting is broken, and finds no floor when it returns.
  */
 #pragma once
 

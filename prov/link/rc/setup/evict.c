@@ -24,6 +24,17 @@ static bool is_stuck(struct rc_conn *conn)
 	return former && former == conn->oldest_seen;
 }
 
+void weft_rc_evict_one(struct rc_conn *conn, const char *cause)
+{
+	struct weft_channel *channel = conn->conn.channel;
+
+	if (conn->state != RC_STARTED || channel->fin_sent || has_offloads(conn))
+		return;
+	/* This break says nothing against the path. */
+	weft_channel_path_ok(channel);
+	weft_rc_break(conn, cause);
+}
+
 void weft_rc_evict(struct rc_link *link)
 {
 	uint64_t now = weft_now();
@@ -34,14 +45,9 @@ void weft_rc_evict(struct rc_link *link)
 	link->starved = false;
 	link->next_eviction = now + (rc_is_iwarp(link) ? IWARP_STUCK_TIME : STUCK_TIME);
 	weft_list_for_each(conn, &link->conns, node) {
-		struct weft_channel *channel = conn->conn.channel;
-
-		if (conn->state != RC_STARTED || channel->fin_sent || !is_stuck(conn) ||
-		    has_offloads(conn))
-			continue;
-		/* This break says nothing against the path. */
-		weft_channel_path_ok(channel);
-		weft_rc_break(conn, "it takes no messages, and others need their buffers");
+		if (conn->state == RC_STARTED && is_stuck(conn))
+			weft_rc_evict_one(conn,
+					  "it takes no messages, and others need their buffers");
 	}
 }
 
