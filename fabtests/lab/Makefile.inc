@@ -41,6 +41,7 @@ fabtests_lab_lab_tests_SOURCES = \
 	fabtests/lab/faults.c \
 	fabtests/lab/iwarp.c \
 	fabtests/lab/late.c \
+	fabtests/lab/loans.c \
 	fabtests/lab/loopback.c \
 	fabtests/lab/memlock.c \
 	fabtests/lab/offload.c \

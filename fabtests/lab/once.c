@@ -3,6 +3,7 @@
  * arrived by then. The target then overwrites that, so a repeat would show.
  */
 #include "rig/lab.h"
+#include "rig/peers.h"
 
 /* Offsets in the window. */
 enum {
@@ -13,16 +14,18 @@ enum {
 	FETCHED = 32,
 	LOST = 64, /* the same again, for requests that do not arrive */
 	NARROW = 128,
-	LARGE = 64 << 10,
+	BULK = 64 << 10,
 };
 
 enum {
 	CONSUMED = 1000,
-	LARGE_SIZE = (896 << 10) + 3,
+	BULK_SIZE = (896 << 10) + 3,
 	SEVERAL_PACKETS = 9000,
 };
 
 #define ONE_RAIL .cables = "a a"
+#define TWO_RAILS .cables = "ab ab"
+#define RAIL_AND_TCP .cables = "a0 a0"
 
 static void lose_answers(void)
 {
@@ -132,6 +135,48 @@ static void apply_each_kind_once(struct rig *rig)
 }
 
 RIG_TEST_CASE(once, each_kind_of_request_survives_a_mending, apply_each_kind_once, ONE_RAIL)
+RIG_TEST_CASE(once, each_kind_of_request_survives_a_failover, apply_each_kind_once, TWO_RAILS)
+RIG_TEST_CASE(once, each_kind_of_request_survives_a_move_to_tcp, apply_each_kind_once, RAIL_AND_TCP)
+
+/* The first two have arrived. The write that does not fit the send queue has only begun. */
+RIG_TEST(once, what_is_in_doubt_is_not_cancelled, ONE_RAIL)
+{
+	const uint64_t expected[] = { 0, 1, 1, 0, 0 };
+	uint64_t written = 1, delivered = 1;
+	char *large = rig_alloc(2 * MIB);
+	struct rig_ep *ep = &rig->ep;
+	struct rig_remote region;
+	struct lab_word word = { ep, &region, 0 };
+	void *contexts[] = { &written, &delivered, large };
+
+	region = rig_remote_open(rig, rig->target, (struct rig_region_options){ .size = 2 * MIB });
+	lab_borrow(word);
+	lab_borrow(lab_word(rig, 0));
+	rig_fill(large, 2 * MIB, 1);
+	lose_answers();
+	lab_post_write(lab_word(rig, WRITTEN), &written, sizeof(written), 0);
+	lab_post_write(lab_word(rig, DELIVERED), &delivered, sizeof(delivered),
+		       FI_DELIVERY_COMPLETE);
+	interposer_refuse_registrations(true);
+	lab_post_write(word, large, 2 * MIB, 0);
+	rig_await(peek_word(rig, &region, 0));
+	rig_stop(rig, rig->target);
+	end_queue_pair();
+	rig_await(rig_counter(ep, "qp_active") == 0);
+	for (int round = 0; round < 3; round++) {
+		for (size_t i = 0; i < RIG_COUNT(contexts); i++)
+			rig_ok(fi_cancel(&ep->fid->fid, contexts[i]));
+		expect_silence(ep, 0.1);
+	}
+	rig_resume(rig, rig->target);
+	rig_drain(ep, RIG_COUNT(contexts));
+	op_flush(ep, rig->remote);
+	rig_expect(rig, rig->remote, 0, expected, sizeof(expected));
+	rig_expect(rig, &region, 0, large, 2 * MIB);
+	rig_true(rig_counter(ep, "nic_confirmed") >= 2 && rig_counter(ep, "nic_resent"));
+	rig_remote_close(rig, &region);
+	free(large);
+}
 
 RIG_TEST(once, nothing_is_repeated_on_the_word_of_a_device_whose_psn_stands_still, ONE_RAIL,
 	 .env = "WEFT_LAB_DRIVER=irdma")
@@ -152,13 +197,13 @@ RIG_TEST(once, nothing_is_repeated_on_the_word_of_a_device_whose_psn_stands_stil
 static size_t await_stall(struct rig *rig)
 {
 	size_t arrived = 0, before;
-	char *seen = rig_alloc(LARGE_SIZE);
+	char *seen = rig_alloc(BULK_SIZE);
 
 	do {
 		before = arrived;
 		usleep(100000);
-		rig_peek(rig, rig->remote, LARGE, seen, LARGE_SIZE);
-		arrived = strnlen(seen, LARGE_SIZE) / 256 * 256;
+		rig_peek(rig, rig->remote, BULK, seen, BULK_SIZE);
+		arrived = strnlen(seen, BULK_SIZE) / 256 * 256;
 		rig_idle();
 	} while (!arrived || arrived != before);
 	free(seen);
@@ -177,23 +222,23 @@ static void send_the_rest(struct rig *rig)
 
 	if (rig->rank)
 		return;
-	expected = rig_alloc(LARGE_SIZE);
-	for (size_t i = 0; i < LARGE_SIZE; i++)
+	expected = rig_alloc(BULK_SIZE);
+	for (size_t i = 0; i < BULK_SIZE; i++)
 		expected[i] = bytes[i] = (char)(1 + i % 251);
 	lab_borrow(lab_word(rig, 0));
 	lose_answers();
 	rig_post(ep, fi_atomic(ep->fid, narrow, RIG_COUNT(narrow), NULL, to->addr, to->base,
 			       to->key, FI_UINT32, FI_SUM, narrow));
 	lab_post_read(lab_word(rig, 0), read, sizeof(read));
-	rig_post(ep, fi_write(ep->fid, bytes, LARGE_SIZE,
+	rig_post(ep, fi_write(ep->fid, bytes, BULK_SIZE,
 			      rig->options.arg ? NULL : fi_mr_desc(ep->window.mr), to->addr,
-			      to->base + LARGE, to->key, bytes));
+			      to->base + BULK, to->key, bytes));
 	arrived = await_stall(rig);
-	rig_true(arrived < LARGE_SIZE - 256);
-	rig_poke(rig, to, LARGE, memset(expected, 0, arrived), arrived);
+	rig_true(arrived < BULK_SIZE - 256);
+	rig_poke(rig, to, BULK, memset(expected, 0, arrived), arrived);
 	end_queue_pair();
 	rig_drain(ep, 3);
-	rig_expect(rig, to, LARGE, expected, LARGE_SIZE);
+	rig_expect(rig, to, BULK, expected, BULK_SIZE);
 	rig_true(rig_counter(ep, "nic_resent") >= 2);
 	free(expected);
 }
@@ -204,7 +249,7 @@ static void lower_one_mtu(struct rig *rig)
 		cable_ip(1, 0, "link set mtu 800");
 }
 
-RIG_TEST_CASE(once, only_the_rest_of_a_write_is_sent, send_the_rest, ONE_RAIL)
+RIG_TEST_CASE(once, only_the_rest_of_a_write_is_sent, send_the_rest, RAIL_AND_TCP)
 RIG_TEST_CASE(once, the_rest_goes_by_the_smaller_mtu_and_may_lie_in_many_requests, send_the_rest,
 	      ONE_RAIL, .prepare = lower_one_mtu, .arg = "no descriptor",
 	      .env = "WEFT_LAB_REGISTRATION_US=20000")
@@ -234,7 +279,7 @@ static void keep_the_order(struct rig *rig)
 
 #define ORDERED .ep.order = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RAR
 
-RIG_TEST_CASE(once, what_is_sent_again_keeps_its_order, keep_the_order, ONE_RAIL, ORDERED)
+RIG_TEST_CASE(once, what_is_sent_again_keeps_its_order, keep_the_order, TWO_RAILS, ORDERED)
 
 /* The target has made this side a borrower, and that has ended with the queue pair. */
 static void ignore_a_late_rkey(struct rig *rig)
@@ -261,7 +306,7 @@ static void ignore_a_late_rkey(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 0);
 }
 
-RIG_TEST_CASE(once, an_rkey_that_is_sent_again_gives_no_loan, ignore_a_late_rkey, ONE_RAIL)
+RIG_TEST_CASE(once, an_rkey_that_is_sent_again_gives_no_loan, ignore_a_late_rkey, TWO_RAILS)
 
 static void close_a_region_meanwhile(struct rig *rig)
 {
@@ -285,4 +330,42 @@ static void close_a_region_meanwhile(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 0);
 }
 
-RIG_TEST_CASE(once, a_region_may_close_meanwhile, close_a_region_meanwhile, ONE_RAIL)
+RIG_TEST_CASE(once, a_region_may_close_meanwhile, close_a_region_meanwhile, TWO_RAILS)
+
+/* The receiver's NIC is reading the first message when the rail dies, and has the RTS of the second. */
+static void receive_from_the_old_rail(struct rig *rig)
+{
+	enum {
+		SIZE = 100 << 10
+	};
+	struct rig_ep *ep = &rig->ep;
+	char *first = ep->window.memory, *second = first + SIZE, *expected = rig_alloc(2 * SIZE);
+	void *desc = fi_mr_desc(ep->window.mr);
+
+	rig_fill(expected, 2 * SIZE, 1);
+	if (rig->rank) {
+		memcpy(first, expected, 2 * SIZE);
+		for (uint64_t tag = 0; tag < 2; tag++)
+			rig_post(ep, fi_tsend(ep->fid, first + tag * SIZE, SIZE, desc,
+					      ep->peer[0].addr, tag, rig));
+		rig_drain(ep, 2);
+	} else {
+		rig_await(rig_counter(ep, "unexpected") == 2);
+		lose_answers();
+		rig_post(ep, fi_trecv(ep->fid, first, SIZE, desc, FI_ADDR_UNSPEC, 0, 0, first));
+		rig_equal(rig_counter(ep, "rendezvous_nic"), 1);
+		end_queue_pair();
+		rig_done(ep, first);
+		rig_post(ep, fi_trecv(ep->fid, second, SIZE, desc, FI_ADDR_UNSPEC, 1, 0, second));
+		rig_done(ep, second);
+		rig_same(first, expected, 2 * SIZE);
+		rig_equal(rig_counter(ep, "rendezvous_message"), 2);
+		rig_equal(rig_counter(ep, "nic_refusals"), 0);
+	}
+	free(expected);
+}
+
+RIG_TEST_CASE(once, no_window_of_the_old_rail_is_read, receive_from_the_old_rail, TWO_RAILS,
+	      .ep.caps = ALL_CLASSES)
+RIG_TEST_CASE(once, no_pin_of_the_old_rail_is_read, receive_from_the_old_rail, TWO_RAILS,
+	      .ep.caps = ALL_CLASSES, .env = "WEFT_LAB_WINDOWS=none")

@@ -245,11 +245,14 @@ static inline bool weft_op_has_stamps(const struct weft_op *op)
 	return op->is.pinned && op->pins.stamp;
 }
 
-/* Whether nothing of it has been sent, copied or stamped. */
+/*
+ * Whether nothing of it has been sent, copied or stamped. An offload in doubt is still in flight, and
+ * an operation that starts again after a refusal may have been done in part.
+ */
 static inline bool weft_op_is_untouched(const struct weft_op *op)
 {
-	return !op->sent && !op->offloads && !op->is.copying && !weft_op_has_stamps(op) &&
-	       !op->is.striped && !op->is.piece;
+	return !op->sent && !op->offloads && !op->is.not_done && !op->is.copying &&
+	       !weft_op_has_stamps(op) && !op->is.striped && !op->is.piece;
 }
 
 /* The operation may be NULL, or a free one. */

@@ -43,18 +43,6 @@ static int find(struct weft_ep_state *ep, const void *context, struct weft_op **
 	return *found || worker->lists_contexts ? 0 : -FI_ENOMEM;
 }
 
-/* The NIC may have done a part of it. */
-static bool is_retried(const struct weft_op *op)
-{
-	const struct weft_op *retried;
-
-	weft_list_for_each(retried, &op->peer->active->retry, node) {
-		if (retried == op)
-			break;
-	}
-	return retried;
-}
-
 int weft_ep_cancel(struct weft_ep_state *ep, void *context)
 {
 	struct weft_op *op;
@@ -64,7 +52,7 @@ int weft_ep_cancel(struct weft_ep_state *ep, void *context)
 	err = find(ep, context, &op);
 	if (op && op->is.left) {
 		weft_send_cancel(op);
-	} else if (op && weft_op_is_untouched(op) && !is_retried(op)) {
+	} else if (op && weft_op_is_untouched(op)) {
 		/* What it held up may go now. */
 		weft_progress_wake(&ep->worker->links);
 		weft_op_finish(op, WEFT_CANCELLED_OP);

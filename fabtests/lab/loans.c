@@ -1,0 +1,134 @@
+/* Loans on a target with two rails. */
+#include "rig/lab.h"
+
+enum {
+	BURST = 16,
+};
+
+static uint64_t owners(struct rig *rig, const char *counter)
+{
+	return rig_remote_counter(rig, rig->target, counter);
+}
+
+/* Nobody else changes the word meanwhile. Returns its value. */
+static uint64_t add_until_on_nic(struct lab_word word, uint64_t value)
+{
+	uint64_t before = rig_counter(word.ep, "atomic_nic"), fetched[BURST];
+
+	rig_while(rig_counter(word.ep, "atomic_nic") == before) {
+		for (size_t i = 0; i < BURST; i++)
+			lab_post_add_one(word, &fetched[i]);
+		rig_drain(word.ep, BURST);
+		lab_expect_each_once(fetched, BURST, value);
+		value += BURST;
+	}
+	return value;
+}
+
+static void follow_the_borrower(struct rig *rig)
+{
+	struct lab_word word = lab_word(rig, 0);
+	uint64_t value, bytes;
+
+	if (rig->rank)
+		return;
+	lab_borrow(word);
+	cable_cut(EVERY_HOST, 0);
+	rig_await(rig_counter(&rig->ep, "failovers") == 1);
+	value = add_until_on_nic(word, 0);
+	bytes = cable_bytes(1, 1, CABLE_RDMA);
+	rig_equal(lab_fetch(word, FI_SUM, 1), value);
+	rig_true(cable_bytes(1, 1, CABLE_RDMA) > bytes);
+	rig_equal(owners(rig, "loans"), 2);
+
+	cable_restore(EVERY_HOST, 0);
+	rig_await(rig_counter(&rig->ep, "rails_restored") == 1);
+	add_until_on_nic(word, value + 1);
+	rig_equal(owners(rig, "loans"), 3);
+	rig_equal(owners(rig, "recalls") + rig_counter(&rig->ep, "nic_refusals"), 0);
+}
+
+RIG_TEST_CASE(loans, one_follows_its_borrower_to_another_rail_and_back, follow_the_borrower,
+	      .cables = "ab ab")
+RIG_TEST_CASE(loans, so_does_one_that_is_never_recalled, follow_the_borrower, .cables = "ab ab",
+	      .env = "FI_WEFT_ATOMICS=nic")
+
+/* Both add at once, and keep what they have fetched on the board. */
+static void contend(struct rig *rig, size_t adds)
+{
+	uint64_t fetched[BURST];
+
+	for (size_t done = 0; done < adds; done += BURST) {
+		for (size_t i = 0; i < BURST; i++)
+			lab_post_add_one(lab_word(rig, 0), &fetched[i]);
+		rig_drain(&rig->ep, BURST);
+		for (size_t i = 0; i < BURST; i++)
+			rig->board[(size_t)rig->rank * adds + done + i] = fetched[i];
+	}
+}
+
+RIG_TEST_ALL(loans, peers_on_two_rails_share_a_word_and_the_busier_one_gets_the_loan, .ranks = 3,
+	     .cables = "ab ab ab")
+{
+	/* Too few for a count. */
+	const size_t adds = 12 * BURST;
+	struct lab_word word = lab_word(rig, 0);
+	bool is_peer = rig->rank != rig->target;
+	uint64_t on_nic;
+
+	if (is_peer)
+		lab_borrow(word);
+	rig_barrier(rig);
+	if (rig->rank == 1) {
+		cable_cut(1, 0);
+		rig_await(rig_counter(&rig->ep, "failovers") == 1);
+	}
+	rig_barrier(rig);
+	on_nic = rig_counter(&rig->ep, "atomic_nic");
+	if (is_peer) {
+		contend(rig, adds);
+		rig_equal(rig_counter(&rig->ep, "atomic_nic") - on_nic, rig->rank ? 0 : adds);
+	}
+	rig_barrier(rig);
+	if (rig->rank == 1) {
+		lab_expect_each_once((uint64_t *)rig->board, 2 * adds, 0);
+		rig_true(owners(rig, "atomic_loopback") >= adds);
+		rig->board[0] = add_until_on_nic(word, 2 * adds);
+		rig_equal(owners(rig, "recalls"), 1);
+		rig_equal(owners(rig, "loans"), 2);
+	}
+	rig_barrier(rig);
+	if (rig->rank == 0) {
+		rig_equal(lab_fetch(word, FI_SUM, 1), rig->board[0]);
+		rig_equal(rig_counter(&rig->ep, "atomic_nic") - on_nic, adds);
+	}
+}
+
+/* Arrays of adds pass the loopback, which does not work without its interface. */
+RIG_TEST(loans, no_add_is_lost_when_the_interface_of_a_busy_loopback_goes, .cables = "ab ab",
+	 .env = "FI_WEFT_ATOMICS=nic")
+{
+	enum {
+		ELEMENTS = 256,
+		ARRAYS = 24
+	};
+	const struct rig_remote *to = rig->remote;
+	uint64_t ones[ELEMENTS], sums[ELEMENTS];
+	struct rig_ep *ep = &rig->ep;
+
+	for (size_t i = 0; i < ELEMENTS; i++) {
+		ones[i] = 1;
+		sums[i] = ARRAYS;
+	}
+	lab_borrow(lab_word(rig, 0));
+	for (int i = 0; i < ARRAYS; i++)
+		rig_post(ep, fi_atomic(ep->fid, ones, ELEMENTS, NULL, to->addr, to->base, to->key,
+				       FI_UINT64, FI_SUM, ones));
+	rig_done(ep, ones);
+	cable_disable(1, 0);
+	rig_drain(ep, ARRAYS - 1);
+	rig_expect(rig, to, 0, sums, sizeof(sums));
+	rig_true(owners(rig, "atomic_loopback") > ELEMENTS);
+	rig_await(rig_counter(ep, "failovers") == 1);
+	add_until_on_nic(lab_word(rig, 0), ARRAYS);
+}
