@@ -23,6 +23,7 @@ enum {
 enum fault {
 	FAULT_DOWN = 1 << 0,
 	FAULT_PATH = 1 << 1,
+	FAULT_AT_FIRST = 1 << 2, /* by the diagnosis of a first contact */
 };
 
 struct detour {
@@ -152,6 +153,7 @@ static void note_first(struct weft_channel *channel, const struct weft_change *c
 
 	if (!detour)
 		return;
+	atomic_fetch_or(&nic_of(channel, WEFT_HOME_PAIR)->faults_said, FAULT_AT_FIRST);
 	detour->unproven = !change->home_down;
 	if (detour->unproven)
 		detour->rest = channel->set->config.timeout / 2;
