@@ -50,8 +50,8 @@ static void follow_the_borrower(struct rig *rig)
 
 RIG_TEST_CASE(loans, one_follows_its_borrower_to_another_rail_and_back, follow_the_borrower,
 	      .cables = "ab ab")
-RIG_TEST_CASE(loans, so_does_one_that_is_never_recalled, follow_the_borrower, .cables = "ab ab",
-	      .env = "FI_WEFT_ATOMICS=nic")
+RIG_TEST_CASE(loans_long, so_does_one_that_is_never_recalled, follow_the_borrower,
+	      .cables = "ab ab", .env = "FI_WEFT_ATOMICS=nic")
 
 /* Both add at once, and keep what they have fetched on the board. */
 static void contend(struct rig *rig, size_t adds)
@@ -67,8 +67,8 @@ static void contend(struct rig *rig, size_t adds)
 	}
 }
 
-RIG_TEST_ALL(loans, peers_on_two_rails_share_a_word_and_the_busier_one_gets_the_loan, .ranks = 3,
-	     .cables = "ab ab ab")
+RIG_TEST_ALL(loans_long, peers_on_two_rails_share_a_word_and_the_busier_one_gets_the_loan,
+	     .ranks = 3, .cables = "ab ab ab")
 {
 	/* Too few for a count. */
 	const size_t adds = 12 * BURST;
@@ -105,7 +105,7 @@ RIG_TEST_ALL(loans, peers_on_two_rails_share_a_word_and_the_busier_one_gets_the_
 }
 
 /* Arrays of adds pass the loopback, which does not work without its interface. */
-RIG_TEST(loans, no_add_is_lost_when_the_interface_of_a_busy_loopback_goes, .cables = "ab ab",
+RIG_TEST(loans_long, no_add_is_lost_when_the_interface_of_a_busy_loopback_goes, .cables = "ab ab",
 	 .env = "FI_WEFT_ATOMICS=nic")
 {
 	enum {

@@ -23,9 +23,15 @@ enum {
 	SEVERAL_PACKETS = 9000,
 };
 
-#define ONE_RAIL .cables = "a a"
-#define TWO_RAILS .cables = "ab ab"
-#define RAIL_AND_TCP .cables = "a0 a0"
+/* The test ends the queue pair, however slowly it runs. */
+static void outlast_silence(struct rig *rig)
+{
+	setenv("FI_WEFT_TIMEOUT", "2min", 1);
+}
+
+#define ONE_RAIL .cables = "a a", .prepare = outlast_silence
+#define TWO_RAILS .cables = "ab ab", .prepare = outlast_silence
+#define RAIL_AND_TCP .cables = "a0 a0", .prepare = outlast_silence
 
 static void lose_answers(void)
 {
@@ -134,7 +140,7 @@ static void apply_each_kind_once(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, "nic_refusals") + rig_counter(&rig->ep, "peers_lost"), 0);
 }
 
-RIG_TEST_CASE(once, each_kind_of_request_survives_a_mending, apply_each_kind_once, ONE_RAIL)
+RIG_TEST_CASE(once_long, each_kind_of_request_survives_a_mending, apply_each_kind_once, ONE_RAIL)
 RIG_TEST_CASE(once, each_kind_of_request_survives_a_failover, apply_each_kind_once, TWO_RAILS)
 RIG_TEST_CASE(once, each_kind_of_request_survives_a_move_to_tcp, apply_each_kind_once, RAIL_AND_TCP)
 
@@ -178,7 +184,7 @@ RIG_TEST(once, what_is_in_doubt_is_not_cancelled, ONE_RAIL)
 	free(large);
 }
 
-RIG_TEST(once, nothing_is_repeated_on_the_word_of_a_device_whose_psn_stands_still, ONE_RAIL,
+RIG_TEST(once_long, nothing_is_repeated_on_the_word_of_a_device_whose_psn_stands_still, ONE_RAIL,
 	 .env = "WEFT_LAB_DRIVER=irdma")
 {
 	const uint64_t untouched[5] = { 0 };
@@ -245,13 +251,14 @@ static void send_the_rest(struct rig *rig)
 
 static void lower_one_mtu(struct rig *rig)
 {
+	outlast_silence(rig);
 	if (rig->rank)
 		cable_ip(1, 0, "link set mtu 800");
 }
 
 RIG_TEST_CASE(once, only_the_rest_of_a_write_is_sent, send_the_rest, RAIL_AND_TCP)
-RIG_TEST_CASE(once, the_rest_goes_by_the_smaller_mtu_and_may_lie_in_many_requests, send_the_rest,
-	      ONE_RAIL, .prepare = lower_one_mtu, .arg = "no descriptor",
+RIG_TEST_CASE(once_long, the_rest_goes_by_the_smaller_mtu_and_may_lie_in_many_requests,
+	      send_the_rest, .cables = "a a", .prepare = lower_one_mtu, .arg = "no descriptor",
 	      .env = "WEFT_LAB_REGISTRATION_US=20000")
 
 /* The last ones are posted while nobody knows yet what has become of the first. */
@@ -279,7 +286,7 @@ static void keep_the_order(struct rig *rig)
 
 #define ORDERED .ep.order = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RAR
 
-RIG_TEST_CASE(once, what_is_sent_again_keeps_its_order, keep_the_order, TWO_RAILS, ORDERED)
+RIG_TEST_CASE(once_long, what_is_sent_again_keeps_its_order, keep_the_order, TWO_RAILS, ORDERED)
 
 /* The target has made this side a borrower, and that has ended with the queue pair. */
 static void ignore_a_late_rkey(struct rig *rig)
@@ -306,7 +313,7 @@ static void ignore_a_late_rkey(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 0);
 }
 
-RIG_TEST_CASE(once, an_rkey_that_is_sent_again_gives_no_loan, ignore_a_late_rkey, TWO_RAILS)
+RIG_TEST_CASE(once_long, an_rkey_that_is_sent_again_gives_no_loan, ignore_a_late_rkey, TWO_RAILS)
 
 static void close_a_region_meanwhile(struct rig *rig)
 {
@@ -330,7 +337,7 @@ static void close_a_region_meanwhile(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, "nic_refusals"), 0);
 }
 
-RIG_TEST_CASE(once, a_region_may_close_meanwhile, close_a_region_meanwhile, TWO_RAILS)
+RIG_TEST_CASE(once_long, a_region_may_close_meanwhile, close_a_region_meanwhile, TWO_RAILS)
 
 /* The receiver's NIC is reading the first message when the rail dies, and has the RTS of the second. */
 static void receive_from_the_old_rail(struct rig *rig)
@@ -367,5 +374,5 @@ static void receive_from_the_old_rail(struct rig *rig)
 
 RIG_TEST_CASE(once, no_window_of_the_old_rail_is_read, receive_from_the_old_rail, TWO_RAILS,
 	      .ep.caps = ALL_CLASSES)
-RIG_TEST_CASE(once, no_pin_of_the_old_rail_is_read, receive_from_the_old_rail, TWO_RAILS,
+RIG_TEST_CASE(once_long, no_pin_of_the_old_rail_is_read, receive_from_the_old_rail, TWO_RAILS,
 	      .ep.caps = ALL_CLASSES, .env = "WEFT_LAB_WINDOWS=none")

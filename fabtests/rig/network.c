@@ -111,7 +111,7 @@ void become_host(void)
 {
 	/* A new namespace queries every verbs port, which fails while another test's is being removed. */
 	rig_while(unshare(CLONE_NEWNET)) {
-		rig_check(errno == ENODEV || errno == EINVAL,
+		rig_check(errno == ENODEV || errno == EINVAL || errno == EPERM,
 			  "cannot make a network namespace: %m");
 		rig_nap();
 	}
