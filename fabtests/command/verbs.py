@@ -91,6 +91,7 @@ def test_check_tries_every_pair_of_rails(_: Path) -> None:
     pairs = outcome.finds("ok", "rails", "2 of 6 pairs")["pairs"]
     working = [(pair["here"], pair["there"]) for pair in pairs if pair["result"] == "works"]
     assert working == [("rxe100", "rxe111"), ("rxe101", "rxe110")]
+    assert "failed" not in (Path(os.environ["WEFT_TEST_SCENES"]) / "rails.err").read_text()
     outcome.finds("note", "rails", "rxe112", "reaches no port", "FI_WEFT_DEVICES")
     lines = (Path(os.environ["WEFT_TEST_SCENES"]) / "rails-listener.out").read_text().splitlines()
     rows = [" ".join(line.split()) for line in lines]

@@ -7,6 +7,8 @@
 
 enum {
 	SMALL = 8,
+	/* Too large to be injected. weft would also print the failure of an inject. */
+	GREETING = 264,
 	/* More than a small MTU, yet one packet under a large one. */
 	PACKET = 4000,
 	/* Enough for rendezvous and single copies. */
@@ -15,6 +17,7 @@ enum {
 
 /* An offload needs what the first access brings, so there are two batches or more. */
 static const struct round script[] = {
+	{ &workloads[WORKLOAD_MSG], GREETING, 1, 1, true },
 	{ &workloads[WORKLOAD_MSG], SMALL, 1, 1, true },
 	{ &workloads[WORKLOAD_MSG], PACKET, 1, 1, true },
 	{ &workloads[WORKLOAD_TAGGED], LARGE, 1, 1, true },
@@ -57,7 +60,7 @@ const char *remedy_for(const struct check *check, const struct job *job, const c
 		return "give FI_WEFT_KEY the same value on both hosts";
 	if (job->code == FI_ENOPROTOOPT)
 		return "install the same version of weft on both hosts";
-	if (strstr(job->error, "MTU") || (check->oob && size > SMALL && job->code))
+	if (strstr(job->error, "MTU") || (check->oob && size >= PACKET && job->code))
 		return "small packets cross and large ones do not: give both ends and every switch between them the same MTU";
 	if (is_verbs(link) && job->code == FI_EHOSTUNREACH)
 		return "see to `ulimit -l`, compare the GIDs and partitions in `weft info`, and let UDP port 4791 (RoCE) through firewalls";
