@@ -105,6 +105,21 @@ RIG_TEST(fast_path, a_small_send_takes_it_once_there_is_credit, .senders = 1)
 }
 
 /* The receiver does not poll until all are posted, so it meets them in few passes. */
+/* A send that waits for an answer never takes it. */
+RIG_TEST(fast_path, a_send_of_mpich_takes_it_though_delivery_is_the_default, .senders = 1,
+	 .ep.op_flags = FI_DELIVERY_COMPLETE, .env = "FI_WEFT_QUIRKS=mpich")
+{
+	uint64_t before;
+
+	msg_expect(RECEIVE(.size = 8), SEND(.size = 8));
+	group_flush(0);
+	before = sender_count("slow_posts");
+	msg_expect(RECEIVE(.size = 8), SEND(.size = 8, .call = CALL_PLAIN));
+	rig_equal(sender_count("slow_posts") - before, !rig_has_fast_path());
+	msg_expect(RECEIVE(.size = 8), SEND(.size = 8, .flags = FI_DELIVERY_COMPLETE));
+	rig_equal(sender_count("slow_posts") - before, 1 + !rig_has_fast_path());
+}
+
 RIG_TEST(fast_path, a_burst_of_fetches_shares_replies_and_each_gets_its_own_result, .senders = 1)
 {
 	struct msg *fetches[50];

@@ -13,7 +13,7 @@
 
 static void set_op_flags(struct weft_context *context, enum weft_side side, uint64_t flags)
 {
-	context->ep.op_flags[side] = flags & weft_default_flags(side);
+	weft_ep_set_op_flags(&context->ep, side, flags & weft_default_flags(side));
 }
 
 static uint32_t api_of(const struct weft_domain *domain)
@@ -169,7 +169,7 @@ static int open_context(struct weft_context *scalable, enum weft_side side, int 
 			      user_context);
 	if (!context)
 		return -FI_ENOMEM;
-	context->ep.op_flags[side] = scalable->ep.op_flags[side];
+	set_op_flags(context, side, scalable->ep.op_flags[side]);
 	context->endpoint = scalable->endpoint;
 	context->caps[side] = weft_caps_narrow(scalable->caps[side], caps);
 	weft_context_set_directed(context, caps ?: scalable->caps[WEFT_RX]);

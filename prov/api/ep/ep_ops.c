@@ -52,6 +52,18 @@ static int get_op_flags(const struct weft_ep *ep, uint64_t *flags)
 	return 0;
 }
 
+/*
+ * MPICH makes FI_DELIVERY_COMPLETE the default for the sake of its RMA. Its sends need none of it,
+ * and each would wait for the receiver's answer.
+ */
+void weft_ep_set_op_flags(struct weft_ep *ep, enum weft_side side, uint64_t flags)
+{
+	ep->op_flags[side] = flags;
+	ep->send_flags = ep->op_flags[WEFT_TX];
+	if (ep->context->domain->settings.mpich_quirks)
+		ep->send_flags &= ~FI_DELIVERY_COMPLETE;
+}
+
 static int set_op_flags(struct weft_ep *ep, uint64_t flags)
 {
 	int side = side_in(flags);
@@ -61,7 +73,7 @@ static int set_op_flags(struct weft_ep *ep, uint64_t flags)
 	flags &= ~(FI_TRANSMIT | FI_RECV);
 	if (flags & ~weft_default_flags(side))
 		return -FI_EBADFLAGS;
-	ep->op_flags[side] = flags;
+	weft_ep_set_op_flags(ep, side, flags);
 	return 0;
 }
 

@@ -38,6 +38,7 @@ struct weft_ep {
 	struct fid_ep fid;
 	struct weft_context *context;
 	uint64_t op_flags[WEFT_SIDES];
+	uint64_t send_flags; /* what messages take of the former */
 	const struct fi_deferred_work
 		*work; /* set only in a temporary copy, while work is queued */
 };

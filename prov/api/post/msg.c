@@ -241,7 +241,7 @@ static ssize_t msg_send(struct fid_ep *ep, const void *buffer, size_t length, vo
 			fi_addr_t peer, void *context)
 {
 	return send_buffer(ep, WEFT_CLASS_MSG, buffer, length, desc, peer, 0, context, 0,
-			   weft_tx_flags(ep));
+			   weft_ep(ep)->send_flags);
 }
 
 static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -249,7 +249,7 @@ static ssize_t msg_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc
 {
 	struct fi_msg_tagged msg = { iov, desc, count, peer, 0, 0, context, 0 };
 
-	return post_send(ep, WEFT_CLASS_MSG, msg, weft_tx_flags(ep));
+	return post_send(ep, WEFT_CLASS_MSG, msg, weft_ep(ep)->send_flags);
 }
 
 static ssize_t msg_sendmsg(struct fid_ep *ep, const struct fi_msg *msg, uint64_t flags)
@@ -267,7 +267,7 @@ static ssize_t msg_senddata(struct fid_ep *ep, const void *buffer, size_t length
 			    uint64_t data, fi_addr_t peer, void *context)
 {
 	return send_buffer(ep, WEFT_CLASS_MSG, buffer, length, desc, peer, 0, context, data,
-			   weft_tx_flags(ep) | FI_REMOTE_CQ_DATA);
+			   weft_ep(ep)->send_flags | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t msg_injectdata(struct fid_ep *ep, const void *buffer, size_t length, uint64_t data,
@@ -318,7 +318,7 @@ static ssize_t tagged_send(struct fid_ep *ep, const void *buffer, size_t length,
 			   fi_addr_t peer, uint64_t tag, void *context)
 {
 	return send_buffer(ep, WEFT_CLASS_TAGGED, buffer, length, desc, peer, tag, context, 0,
-			   weft_tx_flags(ep));
+			   weft_ep(ep)->send_flags);
 }
 
 static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **desc, size_t count,
@@ -326,7 +326,7 @@ static ssize_t tagged_sendv(struct fid_ep *ep, const struct iovec *iov, void **d
 {
 	struct fi_msg_tagged msg = { iov, desc, count, peer, tag, 0, context, 0 };
 
-	return post_send(ep, WEFT_CLASS_TAGGED, msg, weft_tx_flags(ep));
+	return post_send(ep, WEFT_CLASS_TAGGED, msg, weft_ep(ep)->send_flags);
 }
 
 static ssize_t tagged_sendmsg(struct fid_ep *ep, const struct fi_msg_tagged *msg, uint64_t flags)
@@ -345,7 +345,7 @@ static ssize_t tagged_senddata(struct fid_ep *ep, const void *buffer, size_t len
 			       uint64_t data, fi_addr_t peer, uint64_t tag, void *context)
 {
 	return send_buffer(ep, WEFT_CLASS_TAGGED, buffer, length, desc, peer, tag, context, data,
-			   weft_tx_flags(ep) | FI_REMOTE_CQ_DATA);
+			   weft_ep(ep)->send_flags | FI_REMOTE_CQ_DATA);
 }
 
 static ssize_t tagged_injectdata(struct fid_ep *ep, const void *buffer, size_t length,
