@@ -44,6 +44,8 @@ static const struct row {
 	{ OPENMPI4, MCA "osc_rdma_acc_use_amo", "0", "accumulates can abort", NULL },
 	{ OPENMPI5, MCA "osc_rdma_acc_use_amo", "0",
 	  "MPI_MIN and MPI_MAX take negative integers for large ones", NULL },
+	/* An accumulate goes in eighths of this, with two round trips for each. */
+	{ OPENMPI, MCA "osc_rdma_buffer_size", "262144", NULL, NULL },
 	/* Version 5 needs its default. If the job may be of either, osc_weft.c sets it for 4. */
 	{ OPENMPI5, MCA "osc_rdma_network_max_amo", NULL, NULL, NULL },
 	{ OPENMPI4, MCA "osc_rdma_network_max_amo", "0",
