@@ -39,7 +39,7 @@ static void check_link(struct rig *rig, enum rig_link link)
 	rig_equal(rig_counter(&rig->ep, "peers_shm"), link == RIG_SHM);
 	rig_equal(rig_counter(&rig->ep, "peers_tcp"), link == RIG_TCP);
 	/* Its own doorbell is a mapping and a descriptor. Any more came from the peer. */
-	rig_equal(count_files("memfd:weft") > 2, link == RIG_SHM);
+	rig_equal(count_files("memfd:weft ") > 2, link == RIG_SHM);
 }
 
 RIG_TEST_ALL(finding, default_settings_find_a_neighbour, .prepare = allow_every_link)
@@ -258,4 +258,45 @@ RIG_TEST(single_copy, is_shared_with_a_neighbour_that_polls, .ep.window_size = 1
 	copy_until_shared(rig, 16 * MIB - 5);
 	/* Two uneven halves; and sharing is tried again after a copy that got no help. */
 	copy_until_shared(rig, 600 * KIB + 1);
+}
+
+/* The target lies so far after the source within a page, for a write and then for a read. */
+static void copy_with_shift(struct rig *rig, const struct rig_remote *to, char *room, size_t shift)
+{
+	struct op op = { .kind = OP_WRITE, .to = to, .size = LARGE, .offset = shift };
+	uint64_t bounced = rig_counter(&rig->ep, "copies_bounced");
+	/* NOLINTNEXTLINE(cert-env33-c) */
+	bool bounces =
+		!system("grep -q AuthenticAMD /proc/cpuinfo && grep -qw fsrm /proc/cpuinfo") &&
+		shift && shift < 32;
+
+	op.source = room;
+	op.result = memset(room + MIB + 2 * shift, 0, LARGE);
+	rig_fill(op.source, LARGE, shift + 100 * rig->rank);
+	op_run(&rig->ep, &op);
+	rig_equal(rig_counter(&rig->ep, "copies_bounced") > bounced, bounces);
+	rig_expect(rig, to, shift, op.source, LARGE);
+
+	bounced = rig_counter(&rig->ep, "copies_bounced");
+	op.kind = OP_READ;
+	op_run(&rig->ep, &op);
+	rig_equal(rig_counter(&rig->ep, "copies_bounced") > bounced, bounces);
+	rig_same(op.result, op.source, LARGE);
+}
+
+/* Each rank asks in turn, since the server's jobs count from the other end. */
+RIG_TEST_ALL(single_copy, is_right_however_the_buffers_lie_in_their_pages)
+{
+	const struct rig_remote *to = &rig->ep.peer[!rig->rank];
+	const size_t shifts[] = { 0, 1, 16, 31, 32 };
+	char *room = aligned_alloc(4 * KIB, 2 * MIB);
+
+	for (int turn = 0; turn < 2; turn++) {
+		if (turn == rig->rank)
+			op_works(&rig->ep, to);
+		for (size_t i = 0; turn == rig->rank && i < RIG_COUNT(shifts); i++)
+			copy_with_shift(rig, to, room, shifts[i]);
+		rig_barrier(rig);
+	}
+	free(room);
 }

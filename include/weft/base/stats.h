@@ -16,7 +16,7 @@
 	X(rendezvous_nic) X(rendezvous_message) X(rendezvous_direct) \
 	X(descriptions) X(withdrawals) X(nic_refusals) X(regions_unpinned) X(transient_pins) \
 	X(nic_confirmed) X(nic_resent) X(pin_hits) X(pin_misses) X(lanes) X(pieces) \
-	X(single_copies) X(shared_copies) X(windows_mapped) X(wakeups) X(parks) \
+	X(single_copies) X(shared_copies) X(copies_bounced) X(windows_mapped) X(wakeups) X(parks) \
 	X(peers_self) X(peers_shm) X(peers_rc) X(peers_ud) X(peers_tcp) X(peers_lost) X(peers_failed) X(peers_removed) X(peers_moved) X(calls_queued) \
 	X(datagrams_refused) X(datagrams_duplicate) X(address_handles) X(qp_resets) \
 	X(reconnects) X(failovers) X(rails_restored) X(retransmits) X(qp_created) X(qp_destroyed) X(background_events) \

@@ -1,4 +1,9 @@
 /* Single copies between this process's memory and a neighbour's. */
+#include <unistd.h>
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
+#include <weft/base/alloc.h>
 #include <weft/base/iov.h>
 #include <weft/base/log.h>
 #include "shm.h"
@@ -16,14 +21,18 @@
 #define ALWAYS_SHARED (UINT64_C(8) << 20)
 /* Less than it takes for a process to end and another to start with its number and its addresses. */
 #define ALIVE_TIME (50 * WEFT_MICROSECOND)
+#define CPUID_FAST_SHORT_MOVES (1U << 4)
+#define ALIAS_PERIOD 4096
+#define ALIAS_REACH 32
+#define BOUNCE_SIZE ((size_t)256 << 10)
 
 /*
  * The kernel knows the neighbour only by a number, which may be another program's by the time that
  * the call runs. But it looks the number up once, and stops at the first hole. So each call starts
  * with the guard, at whose address no other process has anything, not even a child of the neighbour.
  */
-static bool transfer(const struct shm_conn *conn, const struct iovec *local, size_t count,
-		     uint64_t address, size_t length, bool write)
+static bool transfer_directly(const struct shm_conn *conn, const struct iovec *local, size_t count,
+			      uint64_t address, size_t length, bool write)
 {
 	uint64_t guard = conn->theirs.guard;
 	struct iovec near[1 + WEFT_PIECES_MAX] = { { &guard, sizeof(guard) } };
@@ -39,6 +48,70 @@ static bool transfer(const struct shm_conn *conn, const struct iovec *local, siz
 	return moved == (ssize_t)(sizeof(guard) + length) && guard == conn->theirs.guard;
 }
 
+/*
+ * The kernel copies by the processor's string instruction. On AMD's from Zen 3 on, that takes four
+ * times as long if the target lies just after the source within their pages. A buffer from malloc and
+ * one that starts a page often lie so.
+ */
+bool weft_shm_cpu_aliases(void)
+{
+#ifdef __x86_64__
+	unsigned int unused, features = 0;
+
+	__get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
+	return __builtin_cpu_is("amd") && features & CPUID_FAST_SHORT_MOVES;
+#else
+	return false;
+#endif
+}
+
+static bool is_aliased(uint64_t to, uint64_t from)
+{
+	return (to - from) % ALIAS_PERIOD - 1 < ALIAS_REACH - 1;
+}
+
+/* By the kernel, since either buffer may be a region's, and have a hole. */
+static bool copy_here(struct iovec to, struct iovec from)
+{
+	errno = EFAULT;
+	return process_vm_readv(getpid(), &to, 1, &from, 1, 0) == (ssize_t)to.iov_len;
+}
+
+/* Two copies, by way of a buffer that lies well for both. */
+static bool transfer_bounced(const struct shm_conn *conn, char *local, uint64_t address,
+			     size_t length, bool write)
+{
+	char *bounce = conn->link->bounce;
+
+	bounce += ((uintptr_t)local + ALIAS_PERIOD / 2 - (uintptr_t)bounce) % ALIAS_PERIOD;
+	for (size_t done = 0; done < length; done += BOUNCE_SIZE) {
+		size_t part = weft_min(length - done, BOUNCE_SIZE);
+		struct iovec own = { local + done, part }, between = { bounce, part };
+
+		if ((write && !copy_here(between, own)) ||
+		    !transfer_directly(conn, &between, 1, address + done, part, write) ||
+		    (!write && !copy_here(own, between)))
+			return false;
+	}
+	weft_count(conn->link->link.set->stats, copies_bounced);
+	return true;
+}
+
+static bool transfer(const struct shm_conn *conn, const struct iovec *local, size_t count,
+		     uint64_t address, size_t length, bool write)
+{
+	struct shm_link *link = conn->link;
+	uint64_t own = (uintptr_t)local->iov_base;
+
+	if (link->cpu_aliases && count == 1 &&
+	    (write ? is_aliased(address, own) : is_aliased(own, address))) {
+		link->bounce = link->bounce ?: weft_malloc(BOUNCE_SIZE + ALIAS_PERIOD);
+		if (link->bounce)
+			return transfer_bounced(conn, local->iov_base, address, length, write);
+	}
+	return transfer_directly(conn, local, count, address, length, write);
+}
+
 /* Ptrace rules, seccomp and PID namespaces may each forbid it, so only trying tells. */
 void weft_shm_probe_cma(struct shm_conn *conn)
 {
@@ -48,7 +121,7 @@ void weft_shm_probe_cma(struct shm_conn *conn)
 
 	conn->conn.single_copy =
 		conn->link->link.set->config.single_copy != WEFT_SINGLE_COPY_OFF && pid &&
-		transfer(conn, &local, 1, conn->theirs.probe, sizeof(cookie), false) &&
+		transfer_directly(conn, &local, 1, conn->theirs.probe, sizeof(cookie), false) &&
 		cookie == conn->theirs.cookie;
 	if (!conn->conn.single_copy)
 		weft_info(EP_CTRL, "no single copy with process %d: large transfers use the ring",
@@ -84,7 +157,7 @@ static uint64_t chunk_count(uint64_t length)
 	return (length - 1) / chunk_size(length) + 1;
 }
 
-/* The writer claims from the front and the reader from the back, so each keeps its part cached. */
+/* The writer claims from the front, and the reader from the back. */
 static bool claim(struct shm_job *job, uint64_t seen, bool front, uint64_t *index)
 {
 	*index = front ? seen >> SHM_CHUNK_BITS & SHM_CHUNK_MASK : (seen & SHM_CHUNK_MASK) - 1;
@@ -92,10 +165,15 @@ static bool claim(struct shm_job *job, uint64_t seen, bool front, uint64_t *inde
 		&job->chunks, &seen, front ? seen + (UINT64_C(1) << SHM_CHUNK_BITS) : seen - 1);
 }
 
+/*
+ * The server's jobs count from the buffer's end. So each side copies the same part whichever of them
+ * asks, and finds it in its own cache when a buffer is used again, or passed on.
+ */
 static bool transfer_chunk(const struct shm_conn *conn, uint64_t local, uint64_t remote,
-			   uint64_t index, uint64_t length, bool write)
+			   uint64_t index, uint64_t length, bool write, bool from_client)
 {
-	uint64_t size = chunk_size(length), offset = index * size;
+	uint64_t size = chunk_size(length);
+	uint64_t offset = (from_client ? index : chunk_count(length) - 1 - index) * size;
 	struct iovec piece = { (void *)(uintptr_t)(local + offset),
 			       weft_min(length - offset, size) };
 
@@ -126,7 +204,8 @@ unsigned int weft_shm_help(struct shm_conn *conn)
 			break;
 		if (!claim(job, seen, false, &index))
 			continue;
-		if (!transfer_chunk(conn, ours.address, theirs, index, length, write)) {
+		if (!transfer_chunk(conn, ours.address, theirs, index, length, write,
+				    !conn->is_client)) {
 			base->single_copy = errno == EFAULT;
 			job->failed = true;
 		}
@@ -192,7 +271,7 @@ static bool share(struct shm_conn *conn, uint64_t local, struct weft_neighbour_r
 	bool whole;
 
 	announce(conn, local, remote, length, write);
-	whole = transfer_chunk(conn, local, remote.address, 0, length, write);
+	whole = transfer_chunk(conn, local, remote.address, 0, length, write, conn->is_client);
 	while (shm_chunks_left(seen = atomic_load(&job->chunks))) {
 		if (!claim(job, seen, true, &index))
 			continue;
@@ -201,7 +280,8 @@ static bool share(struct shm_conn *conn, uint64_t local, struct weft_neighbour_r
 					  "the peer spoilt a shared copy");
 			return false;
 		}
-		whole = whole && transfer_chunk(conn, local, remote.address, index, length, write);
+		whole = whole && transfer_chunk(conn, local, remote.address, index, length, write,
+						conn->is_client);
 	}
 	conn->shares = (uint32_t)count;
 	conn->own_part_failed = !whole;

@@ -24,7 +24,8 @@ enum {
 struct shm_slot {
 	_Atomic uint32_t sequence; /* the count of slots with this one; written last */
 	uint16_t length;
-	uint16_t urgent;
+	uint8_t urgent;
+	uint8_t received; /* the low bits of how many messages its writer had read */
 	union {
 		char message[WEFT_TX_SLOT_SIZE];
 		uint32_t position; /* of a longer one in the bulk area; runs free */
@@ -97,6 +98,7 @@ static inline uint32_t shm_bulk_size(size_t length)
  *
  * The shared slot serves either direction. Whoever last read it may put its next message there, the
  * client first. A ping-pong then moves one cache line back and forth, which is quicker than two.
+ * That is slower while messages cross, so the holder then leaves it unused.
  * Its sequence is twice the count of slots that were written before it, plus 1 from the client.
  */
 struct shm_pair {

@@ -21,6 +21,7 @@ static void shm_close(struct weft_link *base)
 		close(link->doorbell_fd);
 	}
 	free(link->conns);
+	free(link->bounce);
 	free(link);
 }
 
@@ -35,6 +36,7 @@ static int shm_open_link(struct weft_link_set *set, struct weft_nic *nic, struct
 	}
 	link->link.set = set;
 	link->wakes_control = !load_relaxed(&set->progress.automatic);
+	link->cpu_aliases = weft_shm_cpu_aliases();
 	weft_list_init(&link->hot);
 
 	err = weft_shm_open_doorbell(link);

@@ -70,7 +70,13 @@ static WEFT_NOINLINE void receive_bulk(struct shm_conn *conn, uint32_t position,
 WEFT_INLINE void receive(struct shm_conn *conn, const struct shm_slot *slot)
 {
 	uint32_t length = *(const volatile uint16_t *)&slot->length;
+	bool takes_turns = slot->received == conn->sent;
 
+	conn->received++;
+	if (unlikely(conn->takes_turns != takes_turns)) {
+		conn->takes_turns = takes_turns;
+		shm_update_tx_slot(conn);
+	}
 	if (length > sizeof(slot->message))
 		receive_bulk(conn, *(const volatile uint32_t *)&slot->position, length);
 	else
@@ -154,10 +160,12 @@ static inline unsigned int read_ring(struct shm_conn *conn)
 	} else if (unlikely(shm_chunks_left(load_relaxed(&conn->in->job.chunks)))) {
 		count = weft_shm_help(conn);
 	}
-	if (count)
+	if (count) {
 		conn->last_active = conn->link->passes;
-	else if (unlikely(conn->hung_up))
+		conn->slots_answered = conn->slots_written;
+	} else if (unlikely(conn->hung_up)) {
 		end_channel(conn);
+	}
 	return count;
 }
 

@@ -17,11 +17,14 @@ struct shm_conn {
 	struct shm_ring *in, *out;
 	uint32_t shared_written;
 	bool has_shared_slot;
+	bool takes_turns; /* the last message received was written after all of this side's were read */
+	uint8_t sent, received; /* messages, by either way */
 
 	/* The counts run free. */
 	uint32_t slots_written, bulk_written;
 	uint32_t slots_limit, bulk_limit; /* how far out is known to have room */
 	uint32_t urgent_awaited; /* slots_written at the last urgent message that it woke for */
+	uint32_t slots_answered; /* slots_written at the last receive */
 	uint32_t slots_read, bulk_read;
 	uint32_t slots_published, bulk_published;
 	uint32_t sent_counted, delivered_counted; /* messages that are in the link's traffic */
@@ -60,6 +63,10 @@ struct shm_link {
 	bool wakes_control;	  /* bells is among the link set's control_fds too */
 	struct shm_conn **conns;  /* by bell */
 	uint32_t capacity;
+
+	/* See cma.c. The buffer is from malloc, or NULL until it is needed. */
+	bool cpu_aliases;
+	char *bounce;
 };
 
 static inline struct shm_conn *shm_conn_of(struct weft_conn *conn)
@@ -69,8 +76,9 @@ static inline struct shm_conn *shm_conn_of(struct weft_conn *conn)
 
 static inline struct shm_slot *shm_next_slot(struct shm_conn *conn, bool urgent)
 {
-	return conn->has_shared_slot && !urgent ? &conn->pair->shared_slot :
-						  shm_slot_at(conn->out, conn->slots_written);
+	return conn->has_shared_slot && conn->takes_turns && !urgent ?
+		       &conn->pair->shared_slot :
+		       shm_slot_at(conn->out, conn->slots_written);
 }
 
 static inline void shm_update_tx_slot(struct shm_conn *conn)
@@ -119,6 +127,7 @@ int weft_shm_finish_connect(struct shm_conn *conn);
 void weft_shm_reset(struct shm_conn *conn);
 
 /* cma.c */
+bool weft_shm_cpu_aliases(void);
 void weft_shm_probe_cma(struct shm_conn *conn);
 bool weft_shm_copy(struct weft_conn *base, const struct iovec *local,
 		   struct weft_neighbour_range remote, size_t length, bool write);

@@ -3,6 +3,8 @@
 #include "shm.h"
 
 enum {
+	/* So many messages with no answer make a stream. */
+	STREAM_MIN = 3,
 	WRITE_AHEAD = 2,
 	CLAIM_SLOTS = 8,
 	/* The processor's own prefetching does not cross a boundary of this size. */
@@ -93,6 +95,8 @@ WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t le
 
 	slot->length = (uint16_t)length;
 	slot->urgent = urgent;
+	slot->received = conn->received;
+	conn->sent++;
 	if (slot == &conn->pair->shared_slot) {
 		atomic_store(&slot->sequence, 2 * written + conn->is_client);
 		conn->has_shared_slot = false;
@@ -103,6 +107,12 @@ WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t le
 	atomic_store(&slot->sequence, ++written);
 	conn->slots_written = written;
 	shm_update_tx_slot(conn);
+	/*
+	 * Outside a stream the reader is better left with its copies of the next slots: it looks at
+	 * the first of them before it returns this message to its program.
+	 */
+	if (written - conn->slots_answered < STREAM_MIN)
+		return;
 	/* The reader's prefetches take lines that are not written yet. */
 	weft_prefetch_to_write(shm_slot_at(out, written + WRITE_AHEAD));
 	if (written % CLAIM_SLOTS == 0)
