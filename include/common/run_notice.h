@@ -5,7 +5,8 @@
  */
 #pragma once
 
-#define WEFT_NOTICE_VARIABLE "WEFT_RUN_NOTICE"
+/* Some launchers pass on only what starts with FI_. It is no setting, so it lacks their prefix. */
+#define WEFT_NOTICE_VARIABLE "FI_WEFTRUN_NOTICE"
 /* No file of another name is touched. */
 #define WEFT_NOTICE_FILE "/.weft-run-"
 #define WEFT_NOTICE_ADDRESSES 16

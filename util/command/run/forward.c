@@ -78,10 +78,10 @@ static void forward_by_orte(struct plan *plan, const struct words *wanted)
 
 static void forward_by_prte(struct plan *plan, const struct words *names)
 {
-	struct words patterns = words_split("FI_*,WEFT_RUN_*", ",");
+	struct words patterns = words_split("FI_*", ",");
 
 	words_for_each(name, names) {
-		if (!matches(name, "FI_* WEFT_RUN_* OMPI_*"))
+		if (!matches(name, "FI_* OMPI_*"))
 			words_add(&patterns, name);
 	}
 	plan_set(plan, PMIX_LIST, extended(getenv(PMIX_LIST) ?: "OMPI_*,OPAL_*", &patterns, ","));
