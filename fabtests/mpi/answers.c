@@ -99,7 +99,7 @@ void answer_every_operation(void)
 	operate_on_double();
 }
 
-/* No promise is needed for that. Open MPI 4.1 has no right way to them. */
+/* No promise is needed for that. Open MPI 4.1 and MPICH 4.3 have no right way to them. */
 void answer_reaches_atomics(void)
 {
 	long word = 0, ticket;
@@ -116,6 +116,8 @@ void answer_reaches_atomics(void)
 #if OMPI_MAJOR_VERSION == 4
 	if (!job.one_host)
 		expect_rma(4 * ROUNDS);
+#elif MPICH_NUMVERSION >= 40200000 && MPICH_NUMVERSION < 50000000
+	expect_eager(2 * ROUNDS);
 #else
 	check(counted("atomic_message") + counted("atomic_nic") >= 2 * ROUNDS, "too few atomics");
 #endif

@@ -85,7 +85,7 @@ mpi_on_host() {
 			mpi_cases "$library" "$link" 8/2 threads
 			atomics=send_eager
 		else
-			mpi_cases "$library" "$link" "4$([[ $link == shm ]] || echo /2)"
+			mpi_cases "$library" "$link" "4$([[ $link == shm ]] || echo /4)"
 			mpi_cases "$library" "$link" 8 threads
 		fi
 	done
@@ -102,8 +102,16 @@ mpi_on_host() {
 		"100 tickets were drawn, and their numbers add up to 4950"
 }
 
+# Open MPI's own OpenSHMEM has no way to libfabric.
+oshmem_is_told() {
+	local program=$root/build/mpi/openmpi4/shmem_tickets
+	oshcc "$root/examples/shmem_tickets.c" -o "$program" &&
+		"$plain/util/weft" run --dry-run oshrun -n 2 "$program" 2>&1 | grep "go by UCX and not by weft"
+}
+
 stage_mpi() {
 	mpi_on_host openmpi4
+	check openmpi4-oshmem oshmem_is_told
 	have_micromamba "MPICH and Open MPI 5" || return 0
 	mpi_on_host mpich
 	mpi_on_host openmpi5

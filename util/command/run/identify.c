@@ -9,6 +9,8 @@
 #define LAUNCHERS "mpirun* mpiexec* orterun prterun oshrun* shmemrun"
 /* Each costs a run of ldd. */
 #define PROGRAMS_MAX 16
+#define OSHMEM_CONFLICT \
+	"%s uses Open MPI's OpenSHMEM, whose puts, gets and atomics go by UCX and not by weft; build it with Sandia OpenSHMEM"
 
 static const struct {
 	const char *name;
@@ -45,7 +47,7 @@ struct words library_names(unsigned int set)
 	return names;
 }
 
-static unsigned int linked_libraries(const char *file)
+static unsigned int linked_libraries(struct plan *plan, const char *file)
 {
 	struct words loaded = words_split(program_libraries(file), " \t\n");
 	unsigned int found = 0;
@@ -53,6 +55,9 @@ static unsigned int linked_libraries(const char *file)
 	words_for_each(word, &loaded) {
 		for (size_t i = 0; i < ARRAY_SIZE(libraries); i++)
 			found |= matches(word, libraries[i].files) ? libraries[i].library : 0;
+		/* Its start-up opens weft through MPI, so the verdict would not tell. */
+		if (matches(word, "liboshmem.so*"))
+			words_add_once(&plan->conflicts, kept(OSHMEM_CONFLICT, file));
 	}
 	/* Another MPI, or a static one, can only be told by its name. */
 	words_for_each(word, &loaded) {
@@ -155,7 +160,7 @@ static unsigned int examine_words(struct plan *plan)
 			found = 0;
 		} else if (!words_have(&seen, file)) {
 			words_add(&seen, file);
-			found |= linked_libraries(file);
+			found |= linked_libraries(plan, file);
 			/* A script may pass its arguments on to a launcher. */
 			if (seeking && !plan->first_option && !found)
 				plan->first_option = next;
