@@ -62,7 +62,8 @@ static const struct {
 #define DEFINE_OPERATE(name, type, mpi_type)                                                       \
 	static void name(void)                                                                     \
 	{                                                                                          \
-		type *memory = malloc(sizeof(type)), start = 6, operand = -3, before, after;       \
+		typeof(type) *memory = malloc(sizeof(type)), start = 6, operand = -3, before,      \
+			     after;                                                                \
 		MPI_Win win;                                                                       \
                                                                                                    \
 		check(memory, "no memory");                                                        \
@@ -70,7 +71,7 @@ static const struct {
 		win = plain_window(memory, sizeof(type), sizeof(type));                            \
 		MPI_Win_lock(MPI_LOCK_SHARED, job.next, 0, win);                                   \
 		for (size_t i = 0; i < COUNT(operations); i++) {                                   \
-			if (mpi_type == MPI_DOUBLE && !operations[i].real)                         \
+			if ((mpi_type) == MPI_DOUBLE && !operations[i].real)                       \
 				continue;                                                          \
 			MPI_Fetch_and_op(&operand, &before, mpi_type, job.next, 0,                 \
 					 operations[i].op, win);                                   \

@@ -62,7 +62,7 @@ static bool shuts_out(const struct choice *choice, const char *component)
 {
 	struct words items = words_split(choice ? choice->value : "", "^, ");
 
-	return items.count && words_have(&items, component) == (*choice->value == '^');
+	return choice && items.count && words_have(&items, component) == (*choice->value == '^');
 }
 
 /* What keeps a job that is started without `weft run` from weft, or NULL. */

@@ -20,7 +20,7 @@ static const char *quoted(const char *word)
 /* The key is never printed: the shell has it. */
 static const char *assignment(const char *name, const char *key)
 {
-	const char *value = getenv(name);
+	const char *value = getenv(name) ?: "";
 
 	if (key && matches(name, "*" KEY_VARIABLE) && !strcmp(getenv(KEY_VARIABLE) ?: "", key))
 		return kept("%s=\"%s$" KEY_VARIABLE "\"", name,

@@ -37,13 +37,13 @@ static struct words names_for_orte(struct plan *plan, const struct words *names)
 	struct words listed = { 0 };
 
 	words_for_each(name, names) {
-		const char *carrier = kept("WEFT_RUN_%s", name);
+		const char *carrier = kept("WEFT_RUN_%s", name), *value = getenv(name) ?: "";
 
 		if (starts_with(name, "OMPI_"))
 			continue;
-		if (strchr(getenv(name), '='))
-			plan_set(plan, carrier, kept("%s=%s", name, getenv(name)));
-		words_add(&listed, strchr(getenv(name), '=') ? carrier : name);
+		if (strchr(value, '='))
+			plan_set(plan, carrier, kept("%s=%s", name, value));
+		words_add(&listed, strchr(value, '=') ? carrier : name);
 	}
 	return listed;
 }
@@ -67,7 +67,7 @@ static void forward_by_orte(struct plan *plan, const struct words *wanted)
 	}
 	while (next_launcher_option(plan, &option)) {
 		if (matches(option.name, MCA_OPTIONS) &&
-		    !strcmp(option.values[0], ENV_LIST + strlen(MCA))) {
+		    !strcmp(option.values[0], &ENV_LIST[strlen(MCA)])) {
 			replace_value(plan, &option, extended(option.values[1], &names, separator));
 			list = NULL;
 		}

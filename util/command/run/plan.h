@@ -62,7 +62,7 @@ struct plan {
 void plan_identify(struct plan *plan, unsigned int library);
 /* Ends the command if there is no such one. */
 unsigned int library_named(const char *name);
-struct words library_names(unsigned int libraries);
+struct words library_names(unsigned int set);
 /* A value of `ompi_info --parsable`, or NULL. */
 const char *plan_ompi_info(const struct plan *plan, const char *key);
 

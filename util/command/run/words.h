@@ -10,9 +10,9 @@ struct words {
 	size_t count;
 };
 
-#define words_for_each(word, words)                          \
-	for (const char **after_##word = (words)->at, *word; \
-	     after_##word && (word = *after_##word); after_##word++)
+#define words_for_each(word, words)                            \
+	for (const char **after_##word = (words)->at, *(word); \
+	     after_##word && ((word) = *after_##word); after_##word++)
 
 PRINTF(1) char *kept(const char *format, ...);
 void words_insert(struct words *words, size_t index, const char *word);
