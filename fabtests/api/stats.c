@@ -1,4 +1,5 @@
 /* The counters, through fi_open_ops and FI_WEFT_STATS. */
+#include <fcntl.h>
 #include <regex.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -7,7 +8,7 @@
 
 #define JSON_STRING "\"([^\"\\[:cntrl:]]|\\\\[\"\\/bfnrt]|\\\\u[0-9a-fA-F]{4})*\""
 #define JSON_MEMBER JSON_STRING ":(" JSON_STRING "|0|[1-9][0-9]*)"
-#define JSON_OBJECT "^\\{" JSON_MEMBER "(," JSON_MEMBER ")*\\} *$"
+#define JSON_OBJECT "^ *\\{" JSON_MEMBER "(," JSON_MEMBER ")*\\} *$"
 
 static const char *const documented[] = {
 	"rma_nic",	     "atomic_nic",	  "rma_message",	 "atomic_message",
@@ -177,6 +178,38 @@ Test(stats, outlast_a_kill_and_have_one_line_for_each_domain)
 	check_line(strsep(&rest, "\n"), 4);
 	check_line(strsep(&rest, "\n"), 4);
 	cr_assert(rest && !*rest, "the file does not end after two lines");
+	close(file);
+}
+
+static void overwrite_what_was_not_locked(struct rig *rig)
+{
+	static struct rig_ep ep;
+	int file = *(const int *)rig->options.arg;
+	char spaces[4096];
+
+	rig_ep_open(&ep, &rig->options.ep);
+	rig_await_asleep(times_in_file(file, "unfinished"));
+	rig_equal(strchr(lines + 1, '{') - lines, sizeof(spaces));
+	rig_equal(strlen(lines) % sizeof(spaces), 0);
+	memset(spaces, ' ', sizeof(spaces));
+	rig_equal(pwrite(file, spaces, sizeof(spaces), sizeof(spaces)), sizeof(spaces));
+	rig_await_asleep(times_in_file(file, "unfinished"));
+	rig_ep_close(&ep);
+}
+
+/* On NFS, two hosts that append without the lock may take the same place. */
+Test(stats, keep_to_a_page_and_come_back_if_overwritten_while_the_lock_is_kept_from_them)
+{
+	int file = memfd_create("stats", 0);
+
+	cr_assert_eq(write(file, "{}\n", 3), 3);
+	cr_assert_eq(
+		fcntl(file, F_SETLK, &(struct flock){ .l_type = F_WRLCK, .l_start = 1L << 40 }), 0);
+	rig_run(&(struct rig_options){ ALONE, .env = "FI_WEFT_LINKS=self", .prepare = name_file,
+				       .arg = &file },
+		overwrite_what_was_not_locked);
+	cr_assert_eq(times_in_file(file, "\"host\""), 1, "%s", lines);
+	cr_assert_eq(times_in_file(file, "unfinished"), 0, "%s", lines);
 	close(file);
 }
 

@@ -13,17 +13,29 @@
 #define LOCK_TIME WEFT_SECOND
 
 /*
+ * A write that lies within one page is whole, even if its process is killed. And a client of NFS
+ * that writes back the page then touches no other line.
+ */
+#define PAGE 4096
+
+/*
  * Until the close. NFS has no append of its own, and without a lock its client writes whole pages
  * from its cache, with other hosts' lines as they once were. Local file systems need none.
  */
-static void lock_range(int fd, off_t start, size_t length)
+static bool lock_range(int fd, off_t start, size_t length)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_start = start, .l_len = (off_t)length };
 	uint64_t began = weft_now(), waited;
 
-	while (fcntl(fd, F_SETLK, &lock) && (errno == EAGAIN || errno == EACCES) &&
-	       (waited = weft_now() - began) < LOCK_TIME)
+	while (fcntl(fd, F_SETLK, &lock)) {
+		if (errno != EAGAIN && errno != EACCES)
+			return false;
+		waited = weft_now() - began;
+		if (waited >= LOCK_TIME)
+			return false;
 		nanosleep(&(struct timespec){ .tv_nsec = (long)(waited / 2) }, NULL);
+	}
+	return true;
 }
 
 /* One write, so that the lines of many processes do not mix. */
@@ -36,12 +48,13 @@ static int write_whole(int fd, const char *text, size_t length)
 	return written < 0 ? errno : ENOSPC;
 }
 
+/* A page of spaces comes first, from which an append takes what it needs. */
 static char *pad(const char *text, size_t length)
 {
-	char *padded = weft_malloc(length + 1);
+	char *padded = weft_malloc(PAGE + length + 1);
 
 	if (padded)
-		snprintf(padded, length + 1, "%-*s\n", (int)length - 1, text);
+		snprintf(padded, PAGE + length + 1, "%*s%-*s\n", PAGE, "", (int)length - 1, text);
 	return padded;
 }
 
@@ -51,7 +64,7 @@ static bool is_in_place(const struct weft_stats_line *line, int fd)
 	char there[WEFT_STATS_LINE_MAX];
 
 	return pread(fd, there, line->length, line->offset) == (ssize_t)line->length &&
-	       !memcmp(there, line->text, line->length);
+	       !memcmp(there, line->text + PAGE, line->length);
 }
 
 /* Gives ENOENT if the line is not there. */
@@ -63,20 +76,26 @@ static int replace(const struct weft_stats_line *line, const char *path, const c
 		return -weft_errno();
 	lock_range(fd, line->offset, line->length);
 	if (is_in_place(line, fd) && lseek(fd, line->offset, SEEK_SET) == line->offset)
-		err = write_whole(fd, padded, line->length);
+		err = write_whole(fd, padded + PAGE, line->length);
 	close(fd);
 	return err;
 }
 
-static int append(const char *path, const char *padded, size_t length, off_t *offset)
+/* One that is to be replaced starts at a page. */
+static int append(struct weft_stats_line *line, const char *path, const char *padded, size_t length,
+		  bool last)
 {
 	int err, fd = open(path, O_WRONLY | O_APPEND | OPEN_FLAGS, 0666);
+	struct stat status;
+	size_t lead = 0;
 
 	if (fd < 0)
 		return -weft_errno();
-	lock_range(fd, APPEND_BYTE, 1);
-	err = write_whole(fd, padded, length);
-	*offset = lseek(fd, 0, SEEK_CUR) - (off_t)length;
+	line->in_doubt = !lock_range(fd, APPEND_BYTE, 1);
+	if (!last && !fstat(fd, &status))
+		lead = (size_t)-status.st_size % PAGE;
+	err = write_whole(fd, padded + PAGE - lead, lead + length);
+	line->offset = lseek(fd, 0, SEEK_CUR) - (off_t)length;
 	close(fd);
 	return err;
 }
@@ -117,9 +136,11 @@ static int put(struct weft_stats_line *line, const char *path, const char *text,
 		return ENOMEM;
 	if (line->text)
 		err = replace(line, path, padded);
+	if (!err)
+		line->in_doubt = false;
 	if (err == ENOENT) {
 		err = last ? 0 : check_replaceable(path);
-		err = err ?: append(path, padded, length, &line->offset);
+		err = err ?: append(line, path, padded, length, last);
 	}
 	if (err) {
 		free(padded);
@@ -134,7 +155,7 @@ static int put(struct weft_stats_line *line, const char *path, const char *text,
 int weft_stats_line_update(struct weft_stats_line *line, const char *path, const char *text,
 			   size_t width)
 {
-	return put(line, path, text, width, false);
+	return put(line, path, text, (width / PAGE + 1) * PAGE - 1, false);
 }
 
 int weft_stats_line_finish(struct weft_stats_line *line, const char *path, const char *text)

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -14,13 +15,14 @@
 
 /* Starts as zeros. */
 struct weft_stats_line {
-	char *text; /* as it stands in the file, or NULL; its owner frees it */
+	char *text; /* a copy, or NULL; its owner frees it */
 	size_t length;
 	off_t offset;
+	bool in_doubt; /* it was appended without the lock, so another host may have overwritten it */
 };
 
 /*
- * Both take text with no newline, and return 0 or an errno. The first pads it to that width, and
+ * Both take text with no newline, and return 0 or an errno. The first pads it to that width or more, and
  * gives ESPIPE for a file in which it could not be replaced.
  */
 int weft_stats_line_update(struct weft_stats_line *line, const char *path, const char *text,

@@ -13,7 +13,7 @@
 
 enum {
 	PAUSES_PER_AGE = 32,
-	/* A file server that a large job keeps busy is left in peace. */
+	/* A file server that a large job keeps busy is left in peace, but never for longer than that age. */
 	PAUSE_PER_WRITE = 100,
 	DIGITS_MAX = 20,
 };
@@ -108,7 +108,7 @@ static bool has_changed(const struct weft_report *report, const struct weft_stat
 		if (load_relaxed(&stats->value[i]) != load_relaxed(&report->written.value[i]))
 			return true;
 	}
-	return !report->line.text;
+	return !report->line.text || report->line.in_doubt;
 }
 
 static int update(struct weft_report *report)
@@ -137,7 +137,7 @@ static bool is_final(int err)
 
 static void update_if_due(struct weft_report *report)
 {
-	uint64_t began = weft_now(), now, pause;
+	uint64_t began = weft_now(), now, age, pause;
 
 	if (began < report->due)
 		return;
@@ -146,7 +146,8 @@ static void update_if_due(struct weft_report *report)
 		return;
 	}
 	now = weft_now();
-	pause = weft_max((now - report->opened) / PAUSES_PER_AGE, (now - began) * PAUSE_PER_WRITE);
+	age = now - report->opened;
+	pause = weft_max(age / PAUSES_PER_AGE, weft_min((now - began) * PAUSE_PER_WRITE, age));
 	report->due = now + weft_min(weft_max(pause, PAUSE_MIN), PAUSE_MAX);
 }
 
