@@ -30,6 +30,14 @@ bool weft_progress_park(struct weft_link_set *set);
 extern _Atomic uint64_t weft_progress_unparks;
 void weft_progress_disarm(struct weft_link_set *set);
 
+/* For a poll that has left the set out: the watcher of its lock learns that the owner has come. */
+static inline void weft_progress_note_owner(struct weft_link_set *set)
+{
+	if (atomic_load(&set->progress.started) && unlikely(load_relaxed(&set->lock->parked)) &&
+	    weft_owner_lock_unpark(set->lock, true))
+		weft_owner_exit(set->lock);
+}
+
 /* It needs no lock. */
 static inline bool weft_progress_is_armed(const struct weft_link_set *set)
 {

@@ -85,6 +85,8 @@ void weft_idle_walk(struct weft_wait *wait)
 		else
 			place = &source->next_busy;
 	}
+	if (idle->parked && !idle->busy)
+		weft_progress_note_owner(wait->sources[0].links);
 	if (idle->parked && now >= idle->check_at)
 		poll_readable(idle, now);
 }
