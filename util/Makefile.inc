@@ -56,6 +56,8 @@ util_libcommand_la_SOURCES = \
 	util/command/stats/hints.c \
 	util/command/stats/hints.h \
 	util/command/stats/stats.c \
+	util/command/top/columns.c \
+	util/command/top/columns.h \
 	util/command/top/report.c \
 	util/command/top/report.h \
 	util/command/top/scan.c \

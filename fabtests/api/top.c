@@ -10,6 +10,7 @@
 #include "rig/rig.h"
 
 #define LARGE (1 << 20)
+#define LARGE_ONE "tag 0x2a, 1048576 bytes, over %s, fi_addr "
 
 static const char *const link_names[] = {
 	[RIG_SELF] = "self", [RIG_SHM] = "shm", [RIG_TCP] = "tcp", [RIG_RC] = "rc", [RIG_UD] = "ud",
@@ -61,32 +62,41 @@ RIG_TEST(top, shows_what_waits_and_why_even_in_a_stopped_process, .ranks = 3,
 	static uint64_t old, word;
 	const char *link = link_names[rig->link];
 	struct rig_remote *to = &rig->ep.peer[1];
+	char both[16];
 
 	rig_stop(rig, 2);
 	rig_ok(fi_tsend(rig->ep.fid, &one, 8, NULL, rig->ep.peer[2].addr, 7, &word));
-	rig_ok(fi_trecv(rig->ep.fid, &word, 8, NULL, to->addr, 0xabc, 0, &word));
+	rig_ok(fi_trecv(rig->ep.fid, &word, 8, NULL, to->addr, 0xabc, 0xf000, &word));
+	for (int i = 0; i < 2; i++)
+		rig_ok(fi_recv(rig->ep.fid, &word, 8, NULL, FI_ADDR_UNSPEC, &word));
 	for (int i = 0; i < 3; i++)
 		rig_ok(fi_tsend(rig->ep.fid, large, LARGE, NULL, to->addr, 0x2a + i, large));
 	rig_wait_for("the messages", rig_remote_counter(rig, 1, "unexpected") < 3)
 		fi_cq_read(rig->ep.cq, NULL, 0);
-	await_shown(
-		rig_pid(rig, 1),
-		"peer's message +3  no matching receive .* over %s, fi_addr 0; tag 0x2a; 1048576 bytes$",
-		link);
+	await_shown(rig_pid(rig, 1),
+		    "peer's message .*:[0-9]+ +no matching receive +oldest of 3, " LARGE_ONE "0$",
+		    link);
 
 	rig_stop(rig, 1);
 	rig_ok(fi_fetch_atomic(rig->ep.fid, &one, 1, NULL, &old, NULL, to->addr, to->base, to->key,
 			       FI_UINT64, FI_MAX, &old));
 	run_top("", rig_pid(rig, 1));
 	check_shows("^ *%d .* stopped +%s ", rig_pid(rig, 1), link);
-	check_shows("peer's message +3  no matching receive ");
+	check_shows("peer's message .* no matching receive +oldest of 3,");
 
-	await_shown(getpid(), " atomic +1  no reply .* over %s, fi_addr 1; 8 bytes$", link);
+	await_shown(getpid(), " atomic .* no reply +8 bytes, over %s, fi_addr 1$", link);
+	check_shows(" send .*:[0-9]+ +rendezvous waits for the receiver +oldest of 3, " LARGE_ONE
+		    "1$",
+		    link);
 	check_shows(
-		" send +3  rendezvous waits for the receiver .*:[0-9]+ over %s, fi_addr 1; tag 0x2a; 1048576 bytes$",
-		link);
-	check_shows(" receive +1  no matching send .*:[0-9]+, fi_addr 1; tag 0xabc; 8 bytes$");
-	check_shows(" send +1  connecting .*:[0-9]+, fi_addr 2; tag 0x7; 8 bytes$");
+		" receive .*:[0-9]+ +no matching send +tag 0xabc, 8 bytes, fi_addr 1, ignores 0xf000$");
+	check_shows(" send .*:[0-9]+ +connecting +tag 0x7, 8 bytes, fi_addr 2$");
+	check_shows("^2 untagged receives wait for any peer");
+
+	snprintf(both, sizeof(both), "%d", (int)getpid());
+	run_top(both, rig_pid(rig, 1));
+	check_shows(" atomic +pid %d \\(stopped\\) +no reply ", rig_pid(rig, 1));
+	check_shows("^ *pid +rank .*\n *%d .* stopped ", rig_pid(rig, 1));
 	rig_resume(rig, 1);
 	rig_resume(rig, 2);
 }
@@ -98,8 +108,7 @@ RIG_TEST(top, shows_sends_that_lack_credit_until_they_are_received, .ep.caps = F
 
 	rig_while(rig_counter(&rig->ep, "sends_held") < 5)
 		rig_post(&rig->ep, fi_inject(rig->ep.fid, bytes, sizeof(bytes), rig->remote->addr));
-	await_shown(getpid(), " send +[0-9]+  no credit .* over %s, fi_addr 1",
-		    link_names[rig->link]);
+	await_shown(getpid(), " send .* no credit .* over %s, fi_addr 1", link_names[rig->link]);
 	rig_remote_ep_close(rig, rig->target);
 	rig_wait_for("the wait to end", (run_top("", getpid()), shows("no credit")))
 		while (rig_poll(&rig->ep, &(struct fi_cq_err_entry){ 0 }))
@@ -181,13 +190,79 @@ RIG_TEST(top, shows_a_process_that_is_stuck_in_a_call)
 	trap = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	signal(SIGSEGV, stay_in_the_call);
 	rig_ok(pthread_create(&thread, NULL, inject_from_the_trap, rig));
-	rig_wait_for("top to show it", !shows(" call +1  the endpoint's lock stays held"))
+	rig_wait_for("top to show it", !shows(" call +- +the endpoint's lock stays held"))
 		run_top("", getpid());
 	rig_true(trapped);
 	check_shows("^(direct|message|nic) +0 +[12]$");
 	released = true;
 	rig_ok(pthread_join(thread, NULL));
 	op_flush(&rig->ep, rig->remote);
+}
+
+static _Atomic uint64_t copies;
+
+/* All but a few instructions of this run under the worker's lock. */
+static void *copy_and_copy(void *argument)
+{
+	static char bytes[16 * LARGE];
+	struct rig *rig = argument;
+	const struct rig_remote to = rig_insert_ep(&rig->ep, &rig->ep);
+
+	for (; !released; copies++) {
+		rig_post(&rig->ep, fi_write(rig->ep.fid, bytes, sizeof(bytes), NULL, to.addr,
+					    to.base, to.key, rig));
+		rig_done(&rig->ep, rig);
+	}
+	return NULL;
+}
+
+RIG_TEST(top, follows_a_process_that_hardly_ever_leaves_its_calls, .ranks = 1,
+	 .env = "FI_WEFT_LINKS=self", .ep.window_size = 16 * LARGE)
+{
+	pthread_t thread;
+
+	rig_ok(pthread_create(&thread, NULL, copy_and_copy, rig));
+	for (int round = 0; round < 2; round++) {
+		double made = (double)copies + 1;
+
+		rig_wait_for("top to count them",
+			     member_after("\"self\"", "\"operations\":") < made)
+			run_top("--json", getpid());
+	}
+	released = true;
+	rig_ok(pthread_join(thread, NULL));
+}
+
+static void *poll_and_poll(void *cq)
+{
+	while (!released) {
+		fi_cq_read(cq, NULL, 0);
+		usleep(1000);
+	}
+	return NULL;
+}
+
+RIG_TEST(top, tells_a_program_that_polls_parked_endpoints_from_an_idle_one, .ranks = 1,
+	 .env = "FI_WEFT_LINKS=self")
+{
+	struct fid_ep *others[5];
+	pthread_t thread;
+
+	for (size_t i = 0; i < RIG_COUNT(others); i++) {
+		rig_ok(fi_endpoint(rig->ep.domain, rig->ep.info, &others[i], NULL));
+		rig_ok(fi_ep_bind(others[i], &rig->ep.av->fid, 0));
+		rig_ok(fi_ep_bind(others[i], &rig->ep.cq->fid, FI_TRANSMIT | FI_RECV));
+		rig_ok(fi_enable(others[i]));
+	}
+	rig_wait_for("all to be parked", rig_counter(&rig->ep, "parks") <= RIG_COUNT(others))
+		fi_cq_read(rig->ep.cq, NULL, 0);
+	await_shown(getpid(), " idle [0-9.]+s ");
+	rig_ok(pthread_create(&thread, NULL, poll_and_poll, rig->ep.cq));
+	await_shown(getpid(), " active ");
+	released = true;
+	rig_ok(pthread_join(thread, NULL));
+	for (size_t i = 0; i < RIG_COUNT(others); i++)
+		rig_close(others[i]);
 }
 
 RIG_TEST(top, shows_a_forked_child_only_with_its_own_domains, ALONE, .env = "FI_WEFT_LINKS=self")

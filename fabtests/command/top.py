@@ -82,7 +82,7 @@ def test_rates_are_those_of_a_running_job_and_0_once_it_is_stopped(_: Path) -> N
         assert {domain["pid"] for domain in top().json["domains"]} >= set(pids)
         os.kill(pids[0], signal.SIGSTOP)
         eventually(lambda: not any(rates(pids[0])))
-        assert re.search(rf"^ *{pids[0]} +5 weft +lo +stopped +tcp ", top(*pids, json=False).ends(0).out, re.MULTILINE)
+        assert re.search(rf"^ *{pids[0]} +5 +weft +lo +stopped +tcp ", top(*pids, json=False).ends(0).out, re.MULTILINE)
 
 
 def test_whom_the_kernel_keeps_from_a_process_sees_nothing_of_it(_: Path) -> None:

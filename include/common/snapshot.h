@@ -41,7 +41,7 @@ struct weft_snapshot_wait {
 	char what[16], why[40], peer[WEFT_SNAPSHOT_TEXT], link[8];
 	uint64_t since, count;
 	uint64_t index, length; /* in the address vector, and in bytes; or UINT64_MAX */
-	uint64_t tag, has_tag;
+	uint64_t tag, ignore, has_tag;
 };
 
 /* Times are nanoseconds of CLOCK_MONOTONIC. */

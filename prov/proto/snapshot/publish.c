@@ -7,7 +7,8 @@
 #include "publish.h"
 #include "waits.h"
 
-/* A polling thread holds its lock nearly always, so it takes many tries to tell it from a stuck one. */
+/* A busy thread holds its lock nearly always. After a few tries it is asked to take the sample itself. */
+#define TRIES_ALONE 2
 #define TRIES_MAX 64
 #define RETRY_TIME WEFT_MILLISECOND
 #define STUCK_TIME WEFT_SECOND
@@ -28,16 +29,35 @@ struct weft_publisher {
 	struct weft_traffic_table closed; /* of workers, under the list_lock */
 };
 
+/* Under the list_lock and the worker's. */
 static void take_sample(struct weft_publisher *publisher, struct weft_worker *worker, uint64_t now)
 {
 	struct weft_sample *sample = &worker->sample;
 
+	sample->taken = now;
+	sample->held_since = 0;
+	store_relaxed(&sample->wanted, false);
+	if (worker->links.closing)
+		return;
 	weft_link_set_traffic(&worker->links, &sample->traffic);
 	if (now >= sample->waits_due)
 		sample->waits_due =
 			now + REST_PER_LOOK * weft_waits_find(&sample->waits, worker, now);
 	else
 		weft_watcher_note(&publisher->watcher);
+}
+
+void weft_snapshot_sample_as_owner(struct weft_worker *worker)
+{
+	struct weft_publisher *publisher = worker->md->publisher;
+
+	if (pthread_mutex_trylock(&worker->md->list_lock))
+		return;
+	publisher->last_call = weft_now();
+	take_sample(publisher, worker, publisher->last_call);
+	/* The lock is not parked, so it would not tell of the next call. */
+	weft_watcher_note(&publisher->watcher);
+	pthread_mutex_unlock(&worker->md->list_lock);
 }
 
 static bool try_sample(struct weft_publisher *publisher, struct weft_worker *worker, uint64_t now)
@@ -47,18 +67,20 @@ static bool try_sample(struct weft_publisher *publisher, struct weft_worker *wor
 
 	if (sample->taken >= publisher->began)
 		return true;
-	if (!weft_watcher_try_enter(worker->links.lock, &called)) {
-		sample->held_since = sample->held_since ?: now;
-		return false;
-	}
-	if (!worker->links.closing)
+	if (weft_watcher_try_enter(worker->links.lock, &called)) {
 		take_sample(publisher, worker, now);
-	weft_watcher_exit(worker->links.lock, &publisher->watcher);
-	sample->taken = now;
-	sample->held_since = 0;
-	if (called)
+		weft_watcher_exit(worker->links.lock, &publisher->watcher);
+		if (called)
+			publisher->last_call = now;
+		return true;
+	}
+	sample->held_since = sample->held_since ?: now;
+	if (publisher->tries > TRIES_ALONE) {
 		publisher->last_call = now;
-	return true;
+		store_relaxed(&sample->wanted, true);
+		weft_progress_work_unlocked(&worker->links);
+	}
+	return false;
 }
 
 static void add_counters(struct weft_snapshot *snapshot, const struct weft_stats *stats)
@@ -124,6 +146,7 @@ static void add_wait(struct weft_snapshot *snapshot, const struct weft_waiting *
 	wait->index = waiting->index;
 	wait->length = waiting->length;
 	wait->tag = waiting->tag;
+	wait->ignore = waiting->ignore;
 	wait->has_tag = waiting->has_tag;
 }
 
@@ -204,11 +227,12 @@ static uint64_t run(struct weft_task *task, unsigned int fired)
 	struct weft_publisher *publisher =
 		weft_container(task, struct weft_publisher, watcher.task);
 	struct weft_snapshot snapshot;
-	uint64_t now = weft_now();
+	uint64_t now;
 	bool filled;
 
 	if (pthread_mutex_trylock(&publisher->md->list_lock))
-		return now + RETRY_TIME;
+		return weft_now() + RETRY_TIME;
+	now = weft_now();
 	if (!publisher->tries && weft_watcher_may_sleep(&publisher->watcher)) {
 		pthread_mutex_unlock(&publisher->md->list_lock);
 		return WEFT_NEVER;

@@ -14,7 +14,7 @@ struct weft_waiting {
 	fi_addr_t index;
 	enum weft_link_kind link; /* or WEFT_LINK_KINDS */
 	bool has_tag;
-	uint64_t since, count, length, tag;
+	uint64_t since, count, length, tag, ignore;
 };
 
 /* Those that have waited longest, in no order. */
@@ -25,6 +25,7 @@ struct weft_waits {
 
 /* What was last seen under a worker's lock. The memory domain's list_lock guards it. */
 struct weft_sample {
+	atomic_bool wanted; /* from the owner, who reads this without that lock */
 	uint64_t taken;
 	uint64_t held_since; /* when the lock was first found held after that; or 0 */
 	uint64_t waits_due, close_seen_at;

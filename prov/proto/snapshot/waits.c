@@ -190,6 +190,7 @@ static void see_receive(struct search *search, const struct weft_ep_state *ep,
 	waiting.length = receive->request.length;
 	waiting.has_tag = tagged;
 	waiting.tag = receive->posted.tag;
+	waiting.ignore = receive->posted.ignore;
 	if (receive->request.source) {
 		waiting.peer_id = receive->request.source;
 		waiting.index = receive->request.source_index;

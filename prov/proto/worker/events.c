@@ -10,6 +10,7 @@
 #include "proto/rma/doubt.h"
 #include "proto/rma/initiator_nic.h"
 #include "proto/rma/postpone.h"
+#include "proto/snapshot/publish.h"
 #include "proto/stripe/lane.h"
 #include "dispatch.h"
 #include "events.h"
@@ -109,6 +110,8 @@ static bool work_unlocked(struct weft_link_set *links, bool owner)
 	struct weft_worker *worker = weft_worker_of_links(links);
 	unsigned int pieces = 0;
 
+	if (owner)
+		weft_snapshot_sample_if_wanted(worker);
 	/* Each piece of a buffer leaves before the next is pinned. */
 	do {
 		if (owner)

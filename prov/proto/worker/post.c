@@ -4,6 +4,7 @@
 #include "proto/msg/send.h"
 #include "proto/rma/initiator_self.h"
 #include "proto/rma/initiator_shm.h"
+#include "proto/snapshot/publish.h"
 #include "gap.h"
 #include "post.h"
 #include "schedule.h"
@@ -208,6 +209,7 @@ int weft_post_general(struct weft_ep_state *ep, const struct weft_request *reque
 	bool polls = err == -FI_EAGAIN || count_looped(links) != looped ||
 		     !weft_list_empty(&ep->worker->pin_requests);
 
+	weft_snapshot_sample_if_wanted(ep->worker);
 	weft_owner_exit(links->lock);
 	if (unlikely(polls))
 		weft_progress_poll(links);

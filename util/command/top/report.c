@@ -31,6 +31,11 @@ static json_t *text_or_null(const char *text)
 	return *text ? text_value("%s", text) : json_null();
 }
 
+static json_t *rank_value(const struct domain *domain)
+{
+	return domain->rank < 0 ? json_null() : json_integer(domain->rank);
+}
+
 static double seconds_between(uint64_t earlier, uint64_t later)
 {
 	return later > earlier ? (double)(later - earlier) / 1e9 : 0;
@@ -146,8 +151,7 @@ static json_t *report_domain(const struct domain *domain, const struct scan *bef
 	struct change change = change_of(domain, before);
 
 	return json_pack("{si so so sb so sf so so so so}", "pid", (int)domain->pid, "command",
-			 text_value("%s", domain->command), "rank",
-			 domain->rank < 0 ? json_null() : json_integer(domain->rank), "stopped",
+			 text_value("%s", domain->command), "rank", rank_value(domain), "stopped",
 			 domain->stopped, "domain", text_value("%s", snapshot->domain),
 			 "idle_seconds", seconds_between(snapshot->last_call, now->time),
 			 "endpoints", report_endpoints(snapshot), "links", report_links(&change),
@@ -168,18 +172,24 @@ static json_t *process_at(const struct scan *scan, const char *endpoint)
 	return json_null();
 }
 
-/* A tag is a text, since it may pass what JSON's readers take for an integer. */
+/* A text, since it may pass what JSON's readers take for an integer. */
+static json_t *tag_value(const struct weft_snapshot_wait *wait, uint64_t bits)
+{
+	return wait->has_tag ? text_value("0x%" PRIx64, bits) : json_null();
+}
+
 static json_t *report_wait(const struct scan *scan, const struct domain *domain,
 			   const struct weft_snapshot_wait *wait)
 {
-	return json_pack("{sf si so so so so so so so so so so}", "seconds",
-			 seconds_between(wait->since, scan->time), "pid", (int)domain->pid,
-			 "domain", text_value("%s", domain->snapshot.domain), "what",
-			 text_value("%s", wait->what), "why", text_value("%s", wait->why), "count",
-			 count_value(wait->count), "peer", text_or_null(wait->peer), "fi_addr",
-			 number_or_null(wait->index), "peer_pid", process_at(scan, wait->peer),
-			 "link", text_or_null(wait->link), "bytes", number_or_null(wait->length),
-			 "tag", wait->has_tag ? text_value("0x%" PRIx64, wait->tag) : json_null());
+	return json_pack("{sf si so so so so so so so so so so so so}", "seconds",
+			 seconds_between(wait->since, scan->time), "pid", (int)domain->pid, "rank",
+			 rank_value(domain), "domain", text_value("%s", domain->snapshot.domain),
+			 "what", text_value("%s", wait->what), "why", text_value("%s", wait->why),
+			 "count", count_value(wait->count), "peer", text_or_null(wait->peer),
+			 "fi_addr", number_or_null(wait->index), "peer_pid",
+			 process_at(scan, wait->peer), "link", text_or_null(wait->link), "bytes",
+			 number_or_null(wait->length), "tag", tag_value(wait, wait->tag), "ignore",
+			 tag_value(wait, wait->ignore));
 }
 
 struct found_wait {

@@ -1,43 +1,65 @@
 #include <stdlib.h>
 #include <string.h>
+#include "columns.h"
 #include "command/command.h"
 #include "tables.h"
 
-#define LINK_HEADING "%-5s %-10s %11s %11s %11s"
-#define LINK_ROW "%-5s %-10s %11.0f %11.1f %11.1f"
-#define DOMAIN_ROW "%7s %5s %-15s %-10s %-13s"
-#define WAIT_ROW "%7s %7s %-14s %5s  %-33s %s"
-#define SHORT 24
+#define LINK_HEADINGS "link", "rail", "ops/s", "MB/s out", "MB/s in"
+#define IDLE_SECONDS 1
 
+/* In the order of their rows, so that the process for which a job waits is on the screen. */
+enum state {
+	STOPPED,
+	IDLE,
+	ACTIVE,
+	STATES
+};
+
+static const char *const state_names[STATES] = { "stopped", "idle", "active" };
 static const char *const rates[] = { "operations_per_second", "sent_per_second",
 				     "received_per_second" };
+static const char *const troubles[] = { "peers_failed", "gaps", "failovers", "reconnects",
+					"regions_unpinned" };
 
-PRINTF(2) static void add_line(json_t *lines, const char *format, ...)
+static enum state state_of(const json_t *domain)
 {
-	char *text = FORMAT_ARGUMENTS(format);
-	size_t length = strlen(text);
-
-	while (length && text[length - 1] == ' ')
-		text[--length] = '\0';
-	json_array_append_new(lines, text_value("%s", text));
-	free(text);
+	if (get_truth(domain, "stopped"))
+		return STOPPED;
+	return get_real(domain, "idle_seconds") < IDLE_SECONDS ? ACTIVE : IDLE;
 }
 
-static const char *time_text(double seconds, char text[SHORT])
+static bool has_member(const json_t *object, const char *key)
+{
+	return !json_is_null(json_object_get(object, key));
+}
+
+static void add_time(json_t *row, const char *prefix, double seconds)
 {
 	if (seconds < 120)
-		snprintf(text, SHORT, "%.1fs", seconds);
+		add_text(row, "%s%.1fs", prefix, seconds);
 	else if (seconds < 2 * 3600)
-		snprintf(text, SHORT, "%.0fmin", seconds / 60);
+		add_text(row, "%s%.0fmin", prefix, seconds / 60);
 	else
-		snprintf(text, SHORT, "%.1fh", seconds / 3600);
-	return text;
+		add_text(row, "%s%.1fh", prefix, seconds / 3600);
 }
 
-static const char *number_text(const json_t *object, const char *key, char text[SHORT])
+static void add_process(json_t *row, const json_t *object)
 {
-	snprintf(text, SHORT, "%lld", get_number(object, key));
-	return json_is_integer(json_object_get(object, key)) ? text : "-";
+	add_text(row, "%lld", get_number(object, "pid"));
+	if (has_member(object, "rank"))
+		add_text(row, "%lld", get_number(object, "rank"));
+	else
+		add_text(row, "-");
+}
+
+/* One text with commas between the parts, which it frees. */
+static void add_joined(json_t *texts, const char *prefix, json_t *parts)
+{
+	char *text = join_texts(parts);
+
+	add_text(texts, "%s%s", prefix, json_array_size(parts) ? text : "");
+	free(text);
+	json_decref(parts);
 }
 
 static void add_real(json_t *total, const json_t *part, const char *key)
@@ -70,139 +92,191 @@ static json_t *sum_domains(const json_t *report, const char *array, const char *
 	return sums;
 }
 
-static char *link_text(const json_t *link)
+static void add_link(json_t *row, const json_t *link)
 {
-	return format_text(LINK_ROW, get_text(link, "link"),
-			   *get_text(link, "rail") ? get_text(link, "rail") : "-",
-			   get_real(link, rates[0]), get_real(link, rates[1]) / 1e6,
-			   get_real(link, rates[2]) / 1e6);
+	add_text(row, "%s", link ? get_text(link, "link") : "-");
+	add_text(row, "%s", *get_text(link, "rail") ? get_text(link, "rail") : "-");
+	add_text(row, "%.0f", get_real(link, rates[0]));
+	add_text(row, "%.1f", get_real(link, rates[1]) / 1e6);
+	add_text(row, "%.1f", get_real(link, rates[2]) / 1e6);
 }
 
-static void add_links(json_t *lines, const json_t *report)
+static json_t *link_table(const json_t *report)
 {
 	json_t *sums = sum_domains(report, "links", "link", "rail"), *link;
+	json_t *table = json_pack("[[sssss]]", LINK_HEADINGS);
 	const char *key;
 
-	if (json_object_size(sums)) {
-		add_line(lines, "%s", "");
-		add_line(lines, LINK_HEADING, "link", "rail", "ops/s", "MB/s out", "MB/s in");
-	}
-	json_object_foreach(sums, key, link) {
-		char *text = link_text(link);
-
-		add_line(lines, "%s", text);
-		free(text);
-	}
+	json_object_foreach(sums, key, link)
+		add_link(add_row(table), link);
 	json_decref(sums);
+	return table_lines(table, "llrrr");
 }
 
-static void add_atomics(json_t *lines, const json_t *report)
+static json_t *atomic_table(const json_t *report)
 {
 	json_t *sums = sum_domains(report, "atomics", "path", ""), *path;
-	bool any = false;
+	json_t *table = json_pack("[[sss]]", "atomics", "ops/s", "so far");
 	const char *key;
 
 	json_object_foreach(sums, key, path) {
+		json_t *row;
+
 		if (!get_real(path, "operations"))
 			continue;
-		if (!any) {
-			add_line(lines, "%s", "");
-			add_line(lines, "%-16s %11s %23s", "atomics", "ops/s", "so far");
-		}
-		any = true;
-		add_line(lines, "%-16s %11.0f %23.0f", get_text(path, "path"),
-			 get_real(path, rates[0]), get_real(path, "operations"));
+		row = add_row(table);
+		add_text(row, "%s", get_text(path, "path"));
+		add_text(row, "%.0f", get_real(path, rates[0]));
+		add_text(row, "%.0f", get_real(path, "operations"));
 	}
 	json_decref(sums);
+	return table_lines(table, "lrr");
 }
 
-/* Such as "10.0.0.7:41377 over rc, fi_addr 3, pid 812, tag 0x2a, 8 bytes". */
-static char *describe_wait(const json_t *wait)
+/* NULL unless it is on this host. */
+static const json_t *peer_domain(const json_t *report, const json_t *wait)
 {
-	static const char *const parts[][3] = { { "link", " over ", "" },
-						{ "fi_addr", ", fi_addr ", "" },
-						{ "peer_pid", ", pid ", "" },
-						{ "tag", "; tag ", "" },
-						{ "bytes", "; ", " bytes" } };
-	const char *nobody = !strcmp(get_text(wait, "what"), "receive") ? "any" : "-";
-	char *text = format_text("%s", *get_text(wait, "peer") ? get_text(wait, "peer") : nobody);
+	json_t *domain;
+	size_t i;
 
-	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
-		const json_t *value = json_object_get(wait, parts[i][0]);
-		char number[SHORT], *longer;
-
-		if (json_is_null(value))
-			continue;
-		longer = format_text("%s%s%s%s", text, parts[i][1],
-				     json_string_value(value) ?:
-					     number_text(wait, parts[i][0], number),
-				     parts[i][2]);
-		free(text);
-		text = longer;
+	json_array_foreach(json_object_get(report, "domains"), i, domain) {
+		if (get_number(domain, "pid") == get_number(wait, "peer_pid") &&
+		    has_text(json_object_get(domain, "endpoints"), get_text(wait, "peer")))
+			return domain;
 	}
-	return text;
+	return NULL;
+}
+
+/* Such as "rank 3 (stopped)", or the address of one on another host. */
+static void add_peer(json_t *row, const json_t *report, const json_t *wait)
+{
+	const json_t *domain = peer_domain(report, wait);
+	const char *key = has_member(domain, "rank") ? "rank" : "pid";
+
+	if (domain && state_of(domain) == ACTIVE)
+		add_text(row, "%s %lld", key, get_number(domain, key));
+	else if (domain)
+		add_text(row, "%s %lld (%s)", key, get_number(domain, key),
+			 state_names[state_of(domain)]);
+	else if (has_member(wait, "peer"))
+		add_text(row, "%s", get_text(wait, "peer"));
+	else
+		add_text(row, "%s", strcmp(get_text(wait, "what"), "receive") ? "-" : "any");
+}
+
+static void add_details(json_t *row, const json_t *wait)
+{
+	json_t *parts = json_array();
+
+	if (get_number(wait, "count") > 1)
+		add_text(parts, "oldest of %lld", get_number(wait, "count"));
+	if (has_member(wait, "tag"))
+		add_text(parts, "tag %s", get_text(wait, "tag"));
+	if (has_member(wait, "bytes"))
+		add_text(parts, "%lld bytes", get_number(wait, "bytes"));
+	if (has_member(wait, "link"))
+		add_text(parts, "over %s", get_text(wait, "link"));
+	if (has_member(wait, "fi_addr"))
+		add_text(parts, "fi_addr %lld", get_number(wait, "fi_addr"));
+	if (has_member(wait, "ignore") && strcmp(get_text(wait, "ignore"), "0x0") != 0)
+		add_text(parts, "ignores %s", get_text(wait, "ignore"));
+	add_joined(row, "", parts);
+}
+
+/* Libraries keep such receives posted for as long as they run, and they would hide the real waits. */
+static bool is_buffer_pool(const json_t *wait)
+{
+	return !strcmp(get_text(wait, "what"), "receive") && get_number(wait, "count") > 1 &&
+	       !has_member(wait, "peer") && !has_member(wait, "tag");
 }
 
 static json_t *wait_table(const json_t *report)
 {
-	json_t *lines = json_array(), *wait;
+	json_t *table =
+		json_pack("[[sssssss]]", "waited", "pid", "rank", "what", "peer", "why", "details");
+	json_t *wait, *row, *lines;
+	double buffers = 0;
 	size_t i;
 
 	json_array_foreach(json_object_get(report, "waits"), i, wait) {
-		char age[SHORT], pid[SHORT], count[SHORT], *peer = describe_wait(wait);
-
-		if (!i)
-			add_line(lines, WAIT_ROW, "waited", "pid", "what", "count", "why", "peer");
-		add_line(lines, WAIT_ROW, time_text(get_real(wait, "seconds"), age),
-			 number_text(wait, "pid", pid), get_text(wait, "what"),
-			 number_text(wait, "count", count), get_text(wait, "why"), peer);
-		free(peer);
+		if (is_buffer_pool(wait)) {
+			buffers += get_real(wait, "count");
+			continue;
+		}
+		row = add_row(table);
+		add_time(row, "", get_real(wait, "seconds"));
+		add_process(row, wait);
+		add_text(row, "%s", get_text(wait, "what"));
+		add_peer(row, report, wait);
+		add_text(row, "%s", get_text(wait, "why"));
+		add_details(row, wait);
 	}
+	lines = table_lines(table, "rrrllll");
+	if (buffers)
+		add_text(lines,
+			 "%.0f untagged receives wait for any peer, as a library's buffers do",
+			 buffers);
 	return lines;
 }
 
-static void add_domain(json_t *lines, const json_t *domain)
+/* It has a row for each link. */
+static void add_domain(json_t *table, const json_t *domain)
 {
 	const json_t *links = json_object_get(domain, "links");
-	double idle = get_real(domain, "idle_seconds");
-	char pid[SHORT], rank[SHORT], age[SHORT], state[2 * SHORT], *start;
+	json_t *row = add_row(table);
 
-	snprintf(state, sizeof(state), "idle %s", time_text(idle, age));
-	start = format_text(DOMAIN_ROW, number_text(domain, "pid", pid),
-			    number_text(domain, "rank", rank), get_text(domain, "command"),
-			    get_text(domain, "domain"),
-			    get_truth(domain, "stopped") ? "stopped" :
-			    idle < 1			 ? "active" :
-							   state);
-	if (!json_array_size(links))
-		add_line(lines, "%s", start);
-	for (size_t i = 0; i < json_array_size(links); i++) {
-		char *text = link_text(json_array_get(links, i));
-
-		if (i)
-			add_line(lines, DOMAIN_ROW " %s", "", "", "", "", "", text);
-		else
-			add_line(lines, "%s %s", start, text);
-		free(text);
+	add_process(row, domain);
+	add_text(row, "%s", get_text(domain, "command"));
+	add_text(row, "%s", get_text(domain, "domain"));
+	if (state_of(domain) == IDLE)
+		add_time(row, "idle ", get_real(domain, "idle_seconds"));
+	else
+		add_text(row, "%s", state_names[state_of(domain)]);
+	add_link(row, json_array_get(links, 0));
+	add_joined(row, "", json_incref(json_object_get(domain, "endpoints")));
+	for (size_t i = 1; i < json_array_size(links); i++) {
+		row = json_pack("[sssss]", "", "", "", "", "");
+		add_link(row, json_array_get(links, i));
+		json_array_append_new(table, row);
 	}
-	free(start);
 }
 
 static json_t *domain_table(const json_t *report)
 {
-	json_t *lines = json_array(), *domain;
+	json_t *table = json_pack("[[sssssssssss]]", "pid", "rank", "command", "domain", "state",
+				  LINK_HEADINGS, "addresses");
+	json_t *domain;
 	size_t i;
 
-	json_array_foreach(json_object_get(report, "unreadable"), i, domain)
-		add_line(lines, "process %lld (%s) cannot be shown: %s", get_number(domain, "pid"),
-			 get_text(domain, "command"), get_text(domain, "reason"));
-	json_array_foreach(json_object_get(report, "domains"), i, domain) {
-		if (!i)
-			add_line(lines, DOMAIN_ROW " " LINK_HEADING, "pid", "rank", "command",
-				 "domain", "state", "link", "rail", "ops/s", "MB/s out", "MB/s in");
-		add_domain(lines, domain);
+	for (enum state state = 0; state < STATES; state++) {
+		json_array_foreach(json_object_get(report, "domains"), i, domain) {
+			if (state_of(domain) == state)
+				add_domain(table, domain);
+		}
 	}
-	return lines;
+	return table_lines(table, "rrlllllrrrl");
+}
+
+static void add_troubles(json_t *lines, const json_t *report)
+{
+	json_t *parts = json_array(), *domain;
+	size_t i;
+
+	for (size_t name = 0; name < ARRAY_SIZE(troubles); name++) {
+		double total = 0;
+
+		json_array_foreach(json_object_get(report, "domains"), i, domain)
+			total += get_real(get_object(domain, "counters"), troubles[name]);
+		if (total)
+			add_text(parts, "%s %.0f", troubles[name], total);
+	}
+	if (json_array_size(parts))
+		add_joined(lines, "trouble so far: ", parts);
+	else
+		json_decref(parts);
+	json_array_foreach(json_object_get(report, "unreadable"), i, domain)
+		add_text(lines, "process %lld (%s) cannot be shown: %s", get_number(domain, "pid"),
+			 get_text(domain, "command"), get_text(domain, "reason"));
 }
 
 /* It takes at most that many lines, with the empty one before it. Frees the table. */
@@ -213,11 +287,11 @@ static void add_table(json_t *lines, json_t *table, size_t room)
 								      room - 2;
 
 	if (shown)
-		add_line(lines, "%s", "");
+		add_text(lines, "%s", "");
 	for (size_t i = 0; i < shown; i++)
 		json_array_append(lines, json_array_get(table, i));
 	if (shown && shown < count)
-		add_line(lines, "and %zu more lines", count - shown);
+		add_text(lines, "and %zu more lines", count - shown);
 	json_decref(table);
 }
 
@@ -241,10 +315,11 @@ json_t *top_tables(const json_t *report, size_t lines_max)
 	size_t processes = count_processes(json_object_get(report, "domains")), room, wanted;
 	json_t *lines = json_array(), *domains = domain_table(report);
 
-	add_line(lines, "%zu process%s of this user on %s use%s weft", processes,
+	add_text(lines, "%zu process%s of this user on %s use%s weft", processes,
 		 processes == 1 ? "" : "es", get_text(report, "host"), processes == 1 ? "s" : "");
-	add_links(lines, report);
-	add_atomics(lines, report);
+	add_troubles(lines, report);
+	add_table(lines, link_table(report), SIZE_MAX);
+	add_table(lines, atomic_table(report), SIZE_MAX);
 	room = room_in(lines, lines_max);
 	wanted = json_array_size(domains) + 1;
 	add_table(lines, wait_table(report), room - (wanted < room / 2 ? wanted : room / 2));
