@@ -138,6 +138,9 @@ static bool is_still_heard(struct weft_rxq *rxq, uint64_t source)
 			await(channel, WEFT_EVERY_ROUND);
 			heard = true;
 		}
+		/* One that is still stopping ends them itself, and knows whether sends were lost. */
+		weft_list_for_each(channel, &ep->worker->links.ending, node)
+			heard |= channel->name_id == source && channel->opened && !channel->is_lane;
 	}
 	return heard;
 }
