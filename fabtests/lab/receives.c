@@ -299,13 +299,7 @@ static void post_read_of_nothing(struct rig_ep *ep, fi_addr_t addr)
 {
 	static uint32_t result;
 
-	rig_post(ep, fi_read(ep->fid, &result, sizeof(result), NULL, addr, 0, UINT32_MAX, NULL));
-}
-
-static void expect_no_region(struct rig_ep *ep, size_t count)
-{
-	while (count--)
-		rig_failed(ep, NULL, FI_EKEYREJECTED);
+	rig_post(ep, fi_read(ep->fid, &result, sizeof(result), NULL, addr, 0, UINT32_MAX, ep));
 }
 
 /* Stopped peers owe the answers for which rank 0 has receives, and it can register no more. */
@@ -326,7 +320,7 @@ static void starve_for_answers(struct rig *rig)
 		rig_call(rig, 1, join_crowd, &member, sizeof(member));
 		addrs[count] = rig_insert(ep, member.name);
 		post_read_of_nothing(ep, addrs[count]);
-		expect_no_region(ep, 1);
+		rig_failed(ep, ep, FI_EKEYREJECTED);
 		if (count == 8)
 			op_works(ep, rig->remote);
 	}
@@ -349,9 +343,10 @@ static void starve_for_answers(struct rig *rig)
 }
 
 RIG_TEST_CASE(starved, a_peer_goes_on_over_the_next_link, starve_for_answers, .ranks = 3,
-	      .prepare = starve_target, .env = "FI_WEFT_LINKS=rc,tcp", .arg = "tcp")
+	      .timeout = 500, .prepare = starve_target, .env = "FI_WEFT_LINKS=rc,tcp", .arg = "tcp")
 RIG_TEST_CASE(starved, a_peer_with_no_other_link_gets_an_error, starve_for_answers, .ranks = 3,
-	      .prepare = starve_target, .env = "FI_WEFT_LINKS=rc FI_WEFT_TIMEOUT=8s")
+	      .timeout = 500, .prepare = starve_target,
+	      .env = "FI_WEFT_LINKS=rc FI_WEFT_TIMEOUT=8s")
 
 static void starve_initiator(struct rig *rig)
 {

@@ -271,27 +271,54 @@ static void a_review_leaves_an_answer_its_credit(void)
 		"an answer brings a credit");
 }
 
-/* Without a memlock limit, receives for answers are added only as they are needed. */
-static void asks_wait_while_registration_fails(void)
+/*
+ * Without a memlock limit, receives for answers are added only as they are needed. Stopped peers get
+ * all that there are. Returns the hub's end to one that runs, which is left waiting.
+ */
+static struct end *starve_for_answers(struct node *hub)
 {
-	struct node *hub = node_open(usual), *others = node_open(usual);
+	struct node *others = node_open(usual);
 	struct pair *end_of_pairs = pairs + 200;
-	uint64_t taken;
+	struct end *well;
 
-	/* With no other link to take, a connection is left waiting for longer. */
-	hub->set.usable = WEFT_LINK_BIT(WEFT_LINK_RC);
 	while (end_of_pairs[-1].step != UP)
 		connect_nodes(hub, others);
-	taken = hub->attr.taken;
+	well = connect_nodes(hub, node_open(one_credit));
 	hub->attr.taken = WEFT_NO_MEMLOCK_LIMIT;
 	others->mode = STOPPED;
 	for (struct pair *pair = pairs; pair < end_of_pairs; pair++)
 		end_queue(pair->ends, 1, 8, false);
-	pass_time(SOON);
-	require(end_of_pairs[-1].ends->plain, "an ask needs a receive for its answer");
-	hub->attr.taken = taken;
-	require(crowd_await(!end_of_pairs[-1].ends->plain, 60 * WEFT_SECOND),
+	pass_time(SOON / 10);
+	for (struct pair *pair = pairs; pair < end_of_pairs; pair++) {
+		if (pair->ends->plain)
+			weft_list_remove(&pair->ends->busy_node);
+	}
+	end_queue(well, 1, 8, false);
+	pass_time(SOON / 10);
+	require(well->plain, "an ask needs a receive for its answer");
+	return well;
+}
+
+static void asks_wait_while_registration_fails(void)
+{
+	struct node *hub = node_open(usual);
+	struct end *well;
+
+	/* With no other link to take, a connection is left waiting for longer. */
+	hub->set.usable = WEFT_LINK_BIT(WEFT_LINK_RC);
+	well = starve_for_answers(hub);
+	hub->attr.taken = 0;
+	require(crowd_await(other_end(well)->received, 60 * WEFT_SECOND) &&
+			!node_counter(hub, WEFT_STAT_reconnects),
 		"the pool grows again later");
+}
+
+static void a_starved_peer_is_left_to_the_next_link(void)
+{
+	struct end *well = starve_for_answers(node_open(usual));
+
+	well->pair->starved = true;
+	require(crowd_await(well->pair->declined, 2 * SOON), "no send waits for stopped peers");
 }
 
 void (*const crowd_cases[])(void) = {
@@ -307,5 +334,6 @@ void (*const crowd_cases[])(void) = {
 	an_own_queue_gives_back_what_its_idle_peer_held,
 	a_review_leaves_an_answer_its_credit,
 	asks_wait_while_registration_fails,
+	a_starved_peer_is_left_to_the_next_link,
 };
 const size_t crowd_case_count = ARRAY_SIZE(crowd_cases);

@@ -67,6 +67,7 @@ struct pair {
 	enum step step;
 	unsigned int client;
 	bool declined;
+	bool starved; /* it may be declined although it was connected */
 	uint64_t began;
 };
 

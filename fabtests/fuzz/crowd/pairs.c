@@ -202,7 +202,8 @@ static bool prepare(struct end *end, const void *offered)
 	end->position = end->channel.received;
 	if (!err)
 		return true;
-	require(err == -FI_ENOMEM && !end->channel.opened, "only a new peer is declined");
+	require(err == -FI_ENOMEM && (!end->channel.opened || pair->starved),
+		"only a new peer is declined");
 	pair->declined = true;
 	weft_channel_fail(&end->channel, FI_ENOMEM, "it is declined");
 	weft_channel_fail(&other_end(end)->channel, FI_ENOMEM, "it is declined");
