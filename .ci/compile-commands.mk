@@ -9,7 +9,8 @@ flags_of = $(DEFS) $(DEFAULT_INCLUDES) $(call own_or_common,$1,CPPFLAGS) $(call 
 targets = $(patsubst %_SOURCES,%,$(filter-out DIST_SOURCES,$(filter %_SOURCES,$(.VARIABLES))))
 
 # These are built by each library's own mpicc.
-mpi_sources = $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/fabtests/mpi/*.c $(srcdir)/examples/*.c))
+mpi_sources = $(patsubst $(srcdir)/%,%,$(wildcard $(srcdir)/fabtests/mpi/*.c $(srcdir)/examples/*.c)) \
+	fabtests/bench/mpi.c
 mpi_flags = $(call flags_of,mpi) $(patsubst -I%,-isystem%,$(shell pkg-config --cflags ompi-c))
 
 .PHONY: compile-commands

@@ -80,6 +80,11 @@ conda_prefix() {
 	echo "$prefix"
 }
 
+# mpi_conda_prefix openmpi|mpich: version 5 of either, with libfabric 2.6 and UCX.
+mpi_conda_prefix() {
+	conda_prefix "${1/openmpi/openmpi5}" "$1=5" libfabric=2.6
+}
+
 # True if the part can run. A part that cannot is named, and under CI=true ends the script.
 have_micromamba() {
 	command -v micromamba >/dev/null && return

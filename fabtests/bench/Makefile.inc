@@ -43,6 +43,6 @@ fabtests_bench_counted_SOURCES = fabtests/bench/counted.c
 fabtests_bench_counted_LDADD = $(FABRIC_LIBS)
 
 .PHONY: bench bench-programs
-bench-programs: prov/libweft-fi.la $(bench_programs)
+bench-programs: prov/libweft-fi.la util/weft $(bench_programs)
 bench: bench-programs
 	BENCH_BUILD='$(abs_builddir)' $(srcdir)/fabtests/bench/run $(BENCH)

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import ledger
+import mpi
 import plot
 import ucx
 from rounds import Contender, Results, Sample, Track
@@ -75,20 +76,27 @@ def ratio(results: Results, setup: Setup) -> str:
     return f"{share:.2f}" if share >= 0.01 else f"{share:.3f}"
 
 
+def paired_share(results: Results, peers: list[str], case: int) -> float:
+    """The median of the rounds' own ratios, since the cores seldom move within a round."""
+    rounds = zip(*(results[name][case] for name in ["weft", *peers]), strict=True)
+    return float(median(ours.nanoseconds / min(theirs).nanoseconds for ours, *theirs in rounds))
+
+
+def marked(share: float) -> str:
+    return f"**{share:.2f}**" if round(share, 2) > SLOWER else f"{share:.2f}"
+
+
 def paired_ratio(results: Results, setup: Setup, case: int) -> str:
-    """The median of the rounds' own ratios, since the cores seldom move within a round. Alone, weft's time."""
-    peers = [results[name][case] for name in setup.peers if name in results]
-    if not peers:
-        return duration(min(results["weft"][case]).nanoseconds)
-    rounds = zip(results["weft"][case], *peers, strict=True)
-    share = round(median(ours.nanoseconds / min(theirs).nanoseconds for ours, *theirs in rounds), 2)
-    return f"**{share:.2f}**" if share > SLOWER else f"{share:.2f}"
+    """Alone, weft's time."""
+    peers = [name for name in setup.peers if name in results]
+    return marked(paired_share(results, peers, case)) if peers else duration(min(results["weft"][case]).nanoseconds)
 
 
 @dataclass
 class Bench:
     track: Track
     perftest: Path | None
+    mpi_prefixes: list[Path]
     folder: Path
     cases: str
 
@@ -159,6 +167,27 @@ class Bench:
         rows.append(self.on_each_link("8 peers on one word: fetch-adds, each", ["crowd", "8"], 2))
         return table(rows)
 
+    def mpi(self) -> str:
+        columns = [[f"median of {self.track.rounds}", *mpi.TESTS.values(), "geometric mean"]]
+        for prefix in self.mpi_prefixes:
+            program = mpi.build(prefix, self.folder)
+            for link in HOST_LINKS:
+                results = mpi.race(self.track, prefix, program, link)
+                rivals = [name for name in results if name != "weft"]
+                shares = [paired_share(results, rivals, case) for case in range(len(mpi.TESTS))]
+                times = [duration(median(sample.nanoseconds for sample in case)) for case in results["weft"]]
+                columns.append([f"{mpi.library_in(prefix)}, `{link}`", *times, NOTHING])
+                columns.append(["ratio", *map(marked, [*shares, geometric_mean(shares)])])
+        return table([list(row) for row in zip(*columns, strict=True)])
+
+    def growth(self) -> str:
+        tables = []
+        for link in HOST_LINKS:
+            settings = SETUPS[link].environment("weft") | {"RIG_SECONDS": str(self.track.seconds)}
+            figures = subprocess.check_output([self.track.programs / "growth"], env=settings, text=True)
+            tables.append(figures.replace("step", f"step on `{link}`", 1))
+        return "\n".join(tables)
+
     def ledger(self) -> str:
         """Of a whole run, only the chief rows. All are left in a file."""
         prefix = self.perftest.parents[1] if self.perftest else None
@@ -197,6 +226,8 @@ PARTS: dict[str, Callable[[Bench], str]] = {
     "tcp": lambda bench: bench.yardstick("tcp"),
     "sizes": Bench.sizes,
     "modes": Bench.modes,
+    "growth": Bench.growth,
+    "mpi": Bench.mpi,
     "rc": lambda bench: bench.in_vm("rc"),
     "ud": lambda bench: bench.in_vm("ud"),
     "instructions": lambda bench: subprocess.check_output([Path(__file__).with_name("instructions")], text=True),
@@ -229,6 +260,7 @@ def main() -> None:
     parser.add_argument("--programs", type=Path, required=True)
     parser.add_argument("--into", type=Path, required=True)
     parser.add_argument("--ucx", type=Path)
+    parser.add_argument("--mpi", type=Path, action="append", default=[])
     parser.add_argument("--rounds", type=int)
     parser.add_argument("--seconds", type=float)
     parser.add_argument("--cases", type=pattern)
@@ -243,9 +275,13 @@ def main() -> None:
     if unknown := [part for part in options.parts if part not in PARTS]:
         parser.error(f"no part {unknown[0]!r}; try {' '.join(PARTS)}")
 
+    if "mpi" in options.parts and not options.mpi:
+        parser.error("the part mpi needs micromamba and a network namespace, and cannot run alone")
+
     options.into.mkdir(parents=True, exist_ok=True)
     track = Track(options.programs, rounds, seconds, options.alone, options.in_vm)
-    bench = Bench(track, options.ucx, options.into, options.cases or (ledger.QUICK if options.quick else ""))
+    cases = options.cases or (ledger.QUICK if options.quick else "")
+    bench = Bench(track, options.ucx, options.mpi, options.into, cases)
     for part in options.parts or HOST_PARTS:
         print(f"## {part}\n", flush=True)
         figures = PARTS[part](bench)

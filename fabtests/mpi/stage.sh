@@ -18,8 +18,8 @@ mpi_prepare() {
 		ln -sf "$(command -v mpicc.openmpi || command -v mpicc)" "$folder/bin/mpicc"
 		mpi_prefix[$library]=$folder
 		;;
-	openmpi5) mpi_prefix[$library]=$(conda_prefix openmpi5 openmpi=5 libfabric=2.6) ;;
-	mpich) mpi_prefix[$library]=$(conda_prefix mpich mpich=5 libfabric=2.6) ;;
+	openmpi5) mpi_prefix[$library]=$(mpi_conda_prefix openmpi) ;;
+	mpich) mpi_prefix[$library]=$(mpi_conda_prefix mpich) ;;
 	esac
 	compile=(env OMPI_CC=gcc MPICH_CC=gcc "${mpi_prefix[$library]}/bin/mpicc" -O1 -g -std=gnu11
 		-Wall -Wextra -Wshadow -Werror "-Wl,-rpath,${mpi_prefix[$library]}/lib")
