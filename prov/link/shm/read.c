@@ -147,6 +147,14 @@ static WEFT_COLD void end_channel(struct shm_conn *conn)
 	weft_channel_fail(conn->conn.channel, FI_ECONNRESET, "the peer has closed or died");
 }
 
+static inline void note_answer(struct shm_conn *conn)
+{
+	if (conn->slots_answered == conn->slots_written)
+		return;
+	conn->streamed = shm_is_stream(conn);
+	conn->slots_answered = conn->slots_written;
+}
+
 static inline unsigned int read_ring(struct shm_conn *conn)
 {
 	const struct shm_slot *slot = next_message(conn);
@@ -162,7 +170,7 @@ static inline unsigned int read_ring(struct shm_conn *conn)
 	}
 	if (count) {
 		conn->last_active = conn->link->passes;
-		conn->slots_answered = conn->slots_written;
+		note_answer(conn);
 	} else if (unlikely(conn->hung_up)) {
 		end_channel(conn);
 	}

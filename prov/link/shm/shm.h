@@ -25,6 +25,7 @@ struct shm_conn {
 	uint32_t slots_limit, bulk_limit; /* how far out is known to have room */
 	uint32_t urgent_awaited; /* slots_written at the last urgent message that it woke for */
 	uint32_t slots_answered; /* slots_written at the last receive */
+	bool streamed;		 /* the messages that were then answered made a stream */
 	uint32_t slots_read, bulk_read;
 	uint32_t slots_published, bulk_published;
 	uint32_t sent_counted, delivered_counted; /* messages that are in the link's traffic */
@@ -86,6 +87,14 @@ static inline void shm_update_tx_slot(struct shm_conn *conn)
 	conn->conn.tx_slot = likely(conn->slots_written != conn->slots_limit) ?
 				     shm_next_slot(conn, false)->message :
 				     NULL;
+}
+
+/* So many messages with no answer make a stream. */
+#define SHM_STREAM_MIN 3
+
+static inline bool shm_is_stream(const struct shm_conn *conn)
+{
+	return conn->slots_written - conn->slots_answered >= SHM_STREAM_MIN;
 }
 
 static inline bool shm_has_helped(const struct shm_conn *conn)

@@ -3,8 +3,6 @@
 #include "shm.h"
 
 enum {
-	/* So many messages with no answer make a stream. */
-	STREAM_MIN = 3,
 	WRITE_AHEAD = 2,
 	CLAIM_SLOTS = 8,
 	/* The processor's own prefetching does not cross a boundary of this size. */
@@ -111,7 +109,7 @@ WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t le
 	 * Outside a stream the reader is better left with its copies of the next slots: it looks at
 	 * the first of them before it returns this message to its program.
 	 */
-	if (written - conn->slots_answered < STREAM_MIN)
+	if (!conn->streamed && !shm_is_stream(conn))
 		return;
 	/* The reader's prefetches take lines that are not written yet. */
 	weft_prefetch_to_write(shm_slot_at(out, written + WRITE_AHEAD));
