@@ -1,4 +1,4 @@
-/* Large transfers on tcp, striped over the interfaces. Windows are compared without weft. */
+/* Large transfers on tcp, striped over the interfaces. */
 #include <stdio.h>
 #include <sys/resource.h>
 #include "rig/peers.h"
@@ -250,6 +250,36 @@ RIG_TEST_ALL(subflows, keep_messages_in_order_up_to_a_close, HOSTS("ab ab"))
 	}
 }
 
+/* The stripes of the slower cable arrive long after those that follow them. */
+RIG_TEST(subflows, keep_order_and_delivery_on_unequal_cables, HOSTS("ab ab"),
+	 .ep.order = FI_ORDER_RMA_WAW)
+{
+	uint64_t striped;
+
+	cable_limit(0, 0, 800);
+	cable_limit(0, 1, 200);
+	warm_up(rig, 2);
+	striped = rig_counter(&rig->ep, "bytes_striped");
+	for (uint64_t round = 1; round <= 4; round++) {
+		size_t offset = round * SIZE / 4 - WORD;
+		struct word_op word;
+		struct op large;
+
+		make_up(SIZE);
+		transfer(&large, rig, OP_WRITE, SIZE)->flags = 0;
+		op_word(&word, OP_WRITE, rig->remote, offset, round)->form = FORM_MSG;
+		word.op.flags = FI_DELIVERY_COMPLETE;
+		op_post(&rig->ep, &large);
+		op_post(&rig->ep, &word.op);
+		for (int ended = 0; ended < 2; ended++)
+			rig_equal(rig_next(&rig->ep).err, 0);
+		memcpy(sent + offset, &round, WORD);
+		rig_expect(rig, rig->remote, SIZE - 64 * KIB, sent + SIZE - 64 * KIB, 64 * KIB);
+		read_back(rig, SIZE);
+	}
+	rig_true(rig_counter(&rig->ep, "bytes_striped") - striped > 2 * SIZE);
+}
+
 static void check_survives(struct rig *rig, int host, int port, bool silently)
 {
 	uint64_t striped;
@@ -295,6 +325,23 @@ RIG_TEST(subflows, outlive_silence, HOSTS("ab ab"), .env = SHORT_TIMEOUT)
 	check_survives(rig, 1, 1, true);
 }
 
+/* The first socket has had two rests before there is any subflow. Load can only lengthen the third. */
+RIG_TEST(subflows, stay_off_an_interface_that_rests, HOSTS("ab ab"), .env = "FI_WEFT_TIMEOUT=1h")
+{
+	op_works(&rig->ep, rig->remote);
+	for (uint64_t flaps = 1; flaps <= 3; flaps++) {
+		uint64_t began = rig_now();
+
+		cable_cut(0, 0);
+		rig_await(rig_counter(&rig->ep, "failovers") == flaps);
+		cable_restore(0, 0);
+		rig_while(rig_counter(&rig->ep, "rails_restored") < flaps)
+			write_and_read(rig, flaps < 3 ? WORD : SIZE / 4);
+		rig_true(rig_now() - began >= RIG_SECOND / 4 << flaps);
+	}
+	warm_up(rig, 2);
+}
+
 RIG_TEST(subflows, outlive_resets_of_any_socket, HOSTS("ab ab"))
 {
 	for (uint64_t round = 0; round < 8; round++) {
@@ -322,7 +369,7 @@ RIG_TEST(subflows, leave_a_slow_network_alone, HOSTS("a0 a0"))
 	rig_true(cable_bytes(0, 1, CABLE_IP) < cable_bytes(0, 0, CABLE_IP) / 20);
 }
 
-RIG_TEST(subflows, end_when_idle_and_come_again, HOSTS("ab ab"))
+RIG_TEST(idle_subflows, end_and_come_again, HOSTS("ab ab"))
 {
 	warm_up(rig, 2);
 	write_and_read(rig, SIZE);
