@@ -1,3 +1,4 @@
+#include <netinet/tcp.h>
 #include <sys/resource.h>
 #include <weft/base/alloc.h>
 #include "dial.h"
@@ -328,6 +329,8 @@ void weft_subflows_accept(struct weft_ip *ip, struct weft_incoming *client)
 	}
 	weft_cm_io_send(&client->io, &(struct weft_cm_msg){ .kind = WEFT_CM_ACCEPT,
 							    .address[0] = (uint8_t)number });
+	/* The handshake has taught the kernel to wait for an answer to carry each ACK. None will come. */
+	setsockopt(client->io.fd, IPPROTO_TCP, TCP_QUICKACK, &(int){ 1 }, sizeof(int));
 	free(client);
 }
 

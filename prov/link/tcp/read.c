@@ -18,7 +18,7 @@ enum {
 
 #define ACKNOWLEDGE_TIME WEFT_SECOND
 
-static bool get_buffer(struct tcp_conn *conn)
+WEFT_INLINE bool get_buffer(struct tcp_conn *conn)
 {
 	conn->in = weft_freelist_get(&conn->link->buffers);
 	if (unlikely(!conn->in)) {
@@ -77,7 +77,7 @@ static void answer_ack_request(struct tcp_conn *conn)
 		weft_tcp_send_control(conn, 0);
 }
 
-static unsigned int deliver(struct tcp_conn *conn)
+WEFT_INLINE unsigned int deliver(struct tcp_conn *conn)
 {
 	struct weft_channel *channel = conn->conn.channel;
 	struct tcp_buffer *in = conn->in;

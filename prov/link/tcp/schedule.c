@@ -6,10 +6,19 @@
 #include "subflow.h"
 
 enum {
-	/* In microseconds of sending. The kernel counts those in ticks of up to 10 ms. */
-	SAMPLE_TIME = 24000,
-	/* A queue holds this many milliseconds, which bounds what a wrong rate can cost. */
-	QUEUE_TIME = 50,
+	/* These times are microseconds of sending, which the kernel counts in whole ticks. */
+	TICK_TIME = 4000,
+	/* Either is enough for a first rate. */
+	RATE_TIME = 24000,
+	RATE_BYTES = 1 << 20,
+	/* To be called slow takes longer than one or two delayed acknowledgements. */
+	JUDGE_TIME = 100000,
+	MEMORY_TIME = 2 * JUDGE_TIME,
+	/*
+	 * A queue holds this many milliseconds, which bounds what a wrong rate can cost. It must last
+	 * while the program does not poll, and is refilled only when half of it has left.
+	 */
+	QUEUE_TIME = 250,
 	QUEUE_MIN = 32 << 10,
 	QUEUE_MAX = 64 << 20,
 	/* A subflow that is this many times slower than the best would add little, and delay much. */
@@ -34,32 +43,55 @@ static void limit_queue(const struct tcp_sender *sender, uint64_t bytes)
 	setsockopt(sender->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &limit, sizeof(limit));
 }
 
+/* What the kernel has counted since the last call. */
+static struct tcp_effort take_effort(struct tcp_sender *sender)
+{
+	struct tcp_effort last = sender->counted;
+	struct tcp_info info = { 0 };
+
+	if (!getsockopt(sender->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) }))
+		sender->counted = (struct tcp_effort){ info.tcpi_bytes_acked, info.tcpi_busy_time,
+						       info.tcpi_rwnd_limited };
+	return (struct tcp_effort){ sender->counted.bytes - last.bytes,
+				    sender->counted.time - last.time,
+				    sender->counted.held_back - last.held_back };
+}
+
+/* The probe says nothing of the rate, since its acknowledgement may have been delayed. */
 void weft_tcp_schedule_start(struct tcp_sender *sender)
 {
+	take_effort(sender);
+	sender->bytes = 0;
+	sender->time = 0;
 	sender->rate = 0;
 	sender->slow_until = 0;
 	limit_queue(sender, 0);
 }
 
-/* Time in which the receiver had no room says nothing of the path. */
+/*
+ * Bytes count even if they took no time, so a rate that is too low soon rises. Time in which the
+ * receiver's window held it back may have moved bytes too, but does not show that the path is slow.
+ */
 static void sample(struct tcp_sender *sender)
 {
-	struct tcp_info info = { 0 };
-	uint64_t time, rate;
+	struct tcp_effort effort = take_effort(sender);
+	uint64_t old_rate = sender->rate;
 
-	getsockopt(sender->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
-	time = info.tcpi_busy_time - info.tcpi_rwnd_limited;
-	if (time < sender->sampled_time + SAMPLE_TIME) {
-		if (!sender->rate && !sender->times_slow)
-			limit_queue(sender, sender->sent / 8);
+	if (2 * effort.held_back > effort.time && effort.bytes * 1000 < old_rate * effort.time)
+		return;
+	sender->bytes += effort.bytes;
+	sender->time += effort.time;
+	if (sender->time < RATE_TIME && sender->bytes < RATE_BYTES) {
+		limit_queue(sender, sender->bytes);
 		return;
 	}
-	rate = (info.tcpi_bytes_acked - sender->sampled_bytes) * 1000 /
-	       (time - sender->sampled_time);
-	sender->rate = weft_max(sender->rate ? (3 * sender->rate + rate) / 4 : rate, 1);
-	sender->sampled_bytes = info.tcpi_bytes_acked;
-	sender->sampled_time = time;
-	limit_queue(sender, sender->rate * QUEUE_TIME);
+	sender->rate = weft_max(sender->bytes * 1000 / weft_max(sender->time, TICK_TIME), 1);
+	while (sender->time > MEMORY_TIME) {
+		sender->bytes /= 2;
+		sender->time /= 2;
+	}
+	if (sender->rate != old_rate)
+		limit_queue(sender, sender->rate * QUEUE_TIME);
 }
 
 uint64_t weft_tcp_best_rate(const struct tcp_subflows *subflows)
@@ -78,7 +110,7 @@ static void judge(struct tcp_sender *sender, uint64_t best, uint64_t now)
 {
 	if (sender->slow_until && (sender->slow_until <= now || sender->rate * SLOW >= best))
 		weft_tcp_schedule_start(sender);
-	else if (!sender->slow_until && sender->rate && sender->rate * SLOW < best)
+	else if (!sender->slow_until && sender->time >= JUDGE_TIME && sender->rate * SLOW < best)
 		sender->slow_until =
 			now + (SLOW_TIME << weft_min(sender->times_slow++, SLOW_DOUBLINGS));
 }

@@ -95,7 +95,6 @@ static bool write_stripe(struct tcp_conn *conn)
 	sent = weft_tcp_write_pieces(conn, sender->fd, pieces, tcp_shorten(pieces, count, &length));
 	if (sent) {
 		add_notice(subflows, (unsigned int)(sender - subflows->senders), sent);
-		sender->sent += sent;
 		sender->queued += sent;
 		conn->striped_end = conn->out.written += sent;
 		weft_stats_add(conn->link->link.set->stats, WEFT_STAT_bytes_striped, sent);

@@ -24,15 +24,21 @@
  */
 #define TCP_PROBE_SIZE (16 << 10)
 
+/* Bytes acknowledged, microseconds with any under way, and those of them with a full window. */
+struct tcp_effort {
+	uint64_t bytes, time, held_back;
+};
+
 struct tcp_sender {
 	int fd;	     /* or -1 */
 	bool usable; /* its probe has arrived */
 	struct weft_watch failure;
 	struct tcp_conn *conn;
 	unsigned int tag;
-	uint64_t sent, queued; /* the peer's kernel lacks the latter */
-	uint64_t rate;	       /* bytes a millisecond, or 0 until that is measured */
-	uint64_t sampled_bytes, sampled_time;
+	uint64_t queued;      /* bytes that the peer's kernel lacks */
+	uint64_t rate;	      /* bytes a millisecond, or 0 until that is measured */
+	uint64_t bytes, time; /* from which that comes; older ones weigh less */
+	struct tcp_effort counted;
 	uint64_t slow_until; /* or 0 */
 	unsigned int times_slow;
 };
