@@ -245,7 +245,8 @@ RIG_TEST(delivery, is_not_doubted_by_an_exit_whose_peer_hangs_up, .ranks = 2,
 	if (!child)
 		inject_twice_and_exit(rig);
 	receive_series(&rig->ep, (struct series){ 1, WORD });
-	rig_await(rig_counter(&rig->ep, "peers_lost"));
+	/* On other links, the peer may notice nothing until the process has ended. */
+	rig_await(rig->link != RIG_TCP || rig_counter(&rig->ep, "peers_lost"));
 	expect_silence(&rig->ep, 0.2);
 	rig_resume(rig, 1);
 	rig_call(rig, 1, receive_there, &(struct series){ 1, WORD }, sizeof(struct series));
