@@ -149,25 +149,37 @@ void weft_tcp_schedule_update(struct tcp_subflows *subflows)
 	}
 }
 
-/* One that has no rate yet is taken for as fast as the best. Its short queue limits the harm. */
-struct tcp_sender *weft_tcp_schedule(struct tcp_subflows *subflows, size_t length)
+/* One that has no rate yet may have as much under way as it has delivered. */
+static uint64_t allowance(const struct tcp_sender *sender)
+{
+	return sender->rate ? UINT64_MAX : weft_max(sender->bytes, QUEUE_MIN);
+}
+
+/* Within its allowance, one that has no rate is taken for as fast as the best. */
+static uint64_t finishing_time(const struct tcp_sender *sender, size_t length, uint64_t best)
+{
+	if (sender->slow_until)
+		return UINT64_MAX - 1;
+	if (sender->queued >= allowance(sender))
+		return UINT64_MAX / 2 + sender->queued;
+	return ((sender->queued + length) << 20) / (sender->rate ?: best);
+}
+
+struct tcp_sender *weft_tcp_schedule(struct tcp_subflows *subflows, size_t *length)
 {
 	uint64_t best = weft_tcp_best_rate(subflows), earliest = UINT64_MAX;
 	struct tcp_sender *first = NULL;
 
 	for (unsigned int i = 0; i < TCP_SUBFLOWS; i++) {
 		struct tcp_sender *sender = &subflows->senders[i];
-		uint64_t end;
+		uint64_t end = sender->usable ? finishing_time(sender, *length, best) : UINT64_MAX;
 
-		if (!sender->usable)
-			continue;
-		end = sender->slow_until ?
-			      UINT64_MAX - 1 :
-			      ((sender->queued + length) << 20) / (sender->rate ?: best);
 		if (end < earliest) {
 			earliest = end;
 			first = sender;
 		}
 	}
+	if (first)
+		*length = weft_min(*length, allowance(first));
 	return first;
 }

@@ -83,7 +83,7 @@ static bool write_stripe(struct tcp_conn *conn)
 {
 	struct tcp_subflows *subflows = conn->subflows;
 	size_t length = stripe_length(conn), count, sent;
-	struct tcp_sender *sender = weft_tcp_schedule(subflows, length);
+	struct tcp_sender *sender = weft_tcp_schedule(subflows, &length);
 	struct iovec pieces[TCP_WRITE_PIECES];
 
 	/* The last one has ended in the middle of a frame. */

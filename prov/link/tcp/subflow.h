@@ -119,8 +119,8 @@ uint64_t weft_tcp_best_rate(const struct tcp_subflows *subflows);
 uint64_t weft_tcp_update_queues(struct tcp_subflows *subflows);
 /* Brings the subflows' queues and rates up to date. */
 void weft_tcp_schedule_update(struct tcp_subflows *subflows);
-/* The subflow that would be the first to finish that many more bytes, or NULL if none is left. */
-struct tcp_sender *weft_tcp_schedule(struct tcp_subflows *subflows, size_t length);
+/* The subflow that would first finish that many more bytes, or NULL. It may lower the length. */
+struct tcp_sender *weft_tcp_schedule(struct tcp_subflows *subflows, size_t *length);
 
 /* The bytes that the peer's kernel has not acknowledged. Many, if that cannot be told. */
 uint64_t weft_tcp_queued(int fd);
