@@ -141,7 +141,7 @@ enum {
 static void end_while_cut_off(struct rig *rig)
 {
 	bool exits = rig->options.arg;
-	uint64_t words[WORDS];
+	uint64_t words[WORDS] = { 0 };
 
 	for (uint64_t i = 0; rig->rank == 1 && i < WORDS; i++)
 		post_receive(&rig->ep, &words[i], WORD, FI_ADDR_UNSPEC, 0);

@@ -284,7 +284,7 @@ static void keep_the_order(struct rig *rig)
 	rig_equal(rig_counter(&rig->ep, "nic_resent"), 16);
 }
 
-#define ORDERED .ep.order = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RAR
+#define ORDERED .ep.order = (FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RAR)
 
 RIG_TEST_CASE(once_long, what_is_sent_again_keeps_its_order, keep_the_order, TWO_RAILS, ORDERED)
 

@@ -31,8 +31,8 @@ struct node {
 	struct weft_stats stats;
 	struct node_attr attr;
 	struct rc_link *link;
-	enum mode mode;
 	struct weft_owner_lock lock;
+	enum mode mode;
 	bool running;
 	struct weft_list busy; /* its ends that have something to send */
 };

@@ -160,12 +160,14 @@ bool weft_replay_seek(struct weft_channel *channel, uint32_t position)
 		weft_channel_fail(channel, FI_EIO, "the peer lacks messages that it had confirmed");
 	if (channel->error)
 		return false;
+	if (!replay)
+		return true;
 	if (lacks < has)
 		weft_channel_path_ok(channel);
 	if (lacks) {
 		replay->out.start = replay->out.next = replay->out.end - lacks;
 		replay->out.complete = true;
-	} else if (replay) {
+	} else {
 		clear_outgoing(replay);
 	}
 	return true;
