@@ -340,6 +340,14 @@ static void stay_on_one_rail(struct rig *rig)
 RIG_TEST_CASE(striping, stays_within_the_cap, stay_on_one_rail, RAILS("ab ab"),
 	      .env = "FI_WEFT_MAX_QPS=1")
 
+static void lock_little(struct rig *rig)
+{
+	lab_limit_locked_memory(32 << 20);
+}
+
+RIG_TEST_CASE(striping_long, spares_a_small_memlock_limit, stay_on_one_rail, RAILS("ab ab"),
+	      .prepare = lock_little)
+
 RIG_TEST_ALL(striping, leaves_a_port_to_the_domain_that_is_on_it, RAILS("ab ab"))
 {
 	struct fi_info *hints = rig_hints(&rig->options.ep), *info;

@@ -34,6 +34,12 @@ void weft_limit_check_errno(void);
 /* The bytes that this thread may have pinned, or WEFT_NO_MEMLOCK_LIMIT. */
 uint64_t weft_memlock_limit(void);
 
+/* Each rail locks some megabytes of buffers, which a small limit had better leave to the program's regions. */
+static inline bool weft_memlock_allows_striping(void)
+{
+	return weft_memlock_limit() >= 64 << 20;
+}
+
 /* Names the call that gives up pinned memory which is only being cached. */
 void weft_set_reclaim(bool (*reclaim)(void));
 /* Makes that call, which deregisters. Returns whether to try again, and keeps errno. */

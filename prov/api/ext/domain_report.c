@@ -1,4 +1,5 @@
 #include <arpa/inet.h>
+#include <weft/base/limits.h>
 #include <weft/link/rails.h>
 #include "domain_report.h"
 #include "json.h"
@@ -178,6 +179,8 @@ static void add_rails(FILE *out, const struct weft_resource *resources, size_t c
 	struct weft_rail rails[WEFT_RAILS_MAX];
 	unsigned int chosen = weft_rails_choose(resources, count, own, rails);
 
+	if (!obstacle && !weft_memlock_allows_striping())
+		obstacle = "`ulimit -l` is below 64 MiB";
 	fputs(",\"rails\":[", out);
 	for (unsigned int i = WEFT_HOME_RAIL + 1; i < chosen; i++) {
 		weft_json_begin_named(out, i == WEFT_HOME_RAIL + 1, rails[i].resource.name);
