@@ -67,8 +67,17 @@ static void take_events(struct weft_verbs_cq *cq)
 	struct ibv_cq *notified;
 	void *context;
 
-	while (!ibv_get_cq_event(cq->comp_channel, &notified, &context))
+	while (!ibv_get_cq_event(cq->comp_channel, &notified, &context)) {
 		ibv_ack_cq_events(notified, 1);
+		cq->armed_for_all = false;
+	}
+}
+
+/* Devices differ in what a request for solicited events does to one for all that still stands. */
+static int ask_for_event(struct weft_verbs_cq *cq, bool solicited_only)
+{
+	cq->armed_for_all |= !solicited_only;
+	return ibv_req_notify_cq(cq->cq, !cq->armed_for_all);
 }
 
 /* If the descriptor cannot be watched, ticks look at the queue instead. */
@@ -90,7 +99,7 @@ void weft_verbs_cq_set_dormant(struct weft_verbs_cq *cq, bool dormant)
 	cq->dormant = cq->dormant || cq->wakes_control ||
 		      !weft_poller_add(&set->control_fds, fd, EPOLLIN, NULL);
 	take_events(cq);
-	if (!cq->dormant || ibv_req_notify_cq(cq->cq, false))
+	if (!cq->dormant || ask_for_event(cq, false))
 		weft_progress_tick_at(set, weft_now() + WEFT_MILLISECOND);
 }
 
@@ -107,7 +116,7 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 		unwatch(cq);
 		return;
 	}
-	if (!urgent_only && cq->wakes_control) {
+	if (cq->wakes_control && load_relaxed(&cq->set->progress.automatic) && !urgent_only) {
 		weft_poller_remove(&cq->set->control_fds, cq->comp_channel->fd, NULL);
 		cq->wakes_control = false;
 	}
@@ -123,7 +132,7 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 		cq->check_time = 0;
 		urgent_only = false;
 	}
-	if (ibv_req_notify_cq(cq->cq, urgent_only))
+	if (ask_for_event(cq, urgent_only))
 		weft_progress_tick_at(cq->set, weft_now() + WEFT_MILLISECOND);
 }
 

@@ -17,6 +17,7 @@ struct weft_verbs_cq {
 	uint64_t check_time; /* until the next look at a program that polls; see the arm call */
 	bool wakes_control;  /* the channel's descriptor is among the set's control_fds too */
 	bool dormant;	     /* and so it is meanwhile */
+	bool armed_for_all;  /* and no event has been taken since */
 };
 
 /* The object is zeroed. Close it after a failure too. */
