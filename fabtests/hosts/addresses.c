@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include "rig/cm.h"
 
-#define HOSTS(layout) .cables = layout, .timeout = 40
+#define HOSTS(layout) .cables = (layout), .timeout = 40
 #define LATE(layout) HOSTS(layout), .bare = true
 #define HASTY .env = SHORT_TIMEOUT
 

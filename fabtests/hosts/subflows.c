@@ -1,4 +1,5 @@
 /* Large transfers on tcp, striped over the interfaces. */
+#include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -6,7 +7,7 @@
 
 #define SIZE (4 * MIB)
 #define HOSTS(layout) \
-	.cables = layout, .timeout = 60, .ep.window_size = SIZE, .ep.caps = ALL_CLASSES
+	.cables = (layout), .timeout = 60, .ep.window_size = SIZE, .ep.caps = ALL_CLASSES
 
 static char sent[SIZE], received[SIZE];
 
@@ -149,6 +150,26 @@ RIG_TEST(subflows, are_not_made_where_an_interface_is_named, HOSTS("ab ab"),
 {
 	check_none_come(rig);
 	rig_true(cable_bytes(0, 1, CABLE_IP) < 16 * KIB);
+}
+
+/* A virtual cable cannot tell a low speed, but a bridge counts as having none. */
+static void bridge_second_port(struct rig *rig)
+{
+	if (rig->rank == 0)
+		return;
+	shell("ip link add br0 up type bridge && ip address add %s/24 dev br0",
+	      inet_ntoa(cable_address(1, 1)));
+	cable_ip(1, 1, "address flush");
+	cable_ip(1, 1, "link set master br0");
+}
+
+RIG_TEST(subflows, are_not_made_on_a_slow_interface_that_serves_to_survive, HOSTS("ab ab"),
+	 .prepare = bridge_second_port)
+{
+	check_none_come(rig);
+	cable_cut(0, 0);
+	write_and_read(rig, SIZE);
+	rig_equal(rig_counter(&rig->ep, "failovers"), 1);
 }
 
 RIG_TEST(subflows, leave_half_of_the_descriptors, HOSTS("ab ab"))
