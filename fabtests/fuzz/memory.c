@@ -10,6 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 #include <weft/base/iov.h>
+#include "link/shm/shm.h"
 #include "link/tcp/send_buffer.h"
 #include "proto/atomic/latch.h"
 #include "proto/mem/vma.h"
@@ -197,6 +198,13 @@ static ssize_t copy_past_guard(const struct iovec *near, size_t count, const str
 	ssize_t moved = copy(near + guards, count - guards, far + guards, write);
 
 	return moved < 0 ? moved : moved + (ssize_t)(guards * far->iov_len);
+}
+
+/* An input must mean the same on every CPU, and a bounce buffer is in no block. */
+WRAP(weft_shm_cpu_aliases);
+bool __wrap_weft_shm_cpu_aliases(void)
+{
+	return false;
 }
 
 WRAP(weft_vma_copy);
