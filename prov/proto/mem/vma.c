@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
+#include <weft/base/alloc.h>
 #include <weft/base/fork.h>
 #include <weft/base/iov.h>
 #include <weft/base/service.h>
@@ -122,7 +123,7 @@ bool weft_vma_next_shared(struct weft_vma_reader *reader, uintptr_t address, str
 				    .name_size = PATH_MAX };
 	int err;
 
-	reader->name = reader->name ?: calloc(1, PATH_MAX);
+	reader->name = reader->name ?: weft_calloc(1, PATH_MAX);
 	query.name = (uintptr_t)reader->name;
 	err = reader->name ? query_area(reader, &query, vma) : ENOMEM;
 	if (!err || err == ENOENT)
