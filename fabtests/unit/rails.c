@@ -135,7 +135,7 @@ static struct weft_meter meters[WEFT_RAILS_MAX];
 /* Sends one transfer over lanes of those bytes a nanosecond. Returns the part of their sum that it got. */
 static double transfer(const double *rates, size_t lanes, size_t length)
 {
-	struct weft_meter *each[WEFT_RAILS_MAX];
+	struct weft_meter *each[WEFT_RAILS_MAX] = { 0 };
 	size_t shares[WEFT_RAILS_MAX], total = 0;
 	double longest = 0, sum = 0;
 
