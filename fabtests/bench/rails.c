@@ -184,7 +184,7 @@ static void run(const char *layout, void (*body)(void))
 
 static void show_speeds(void)
 {
-	double alone[OPERATIONS];
+	double alone[OPERATIONS] = { 0 };
 
 	printf("| Mbit/s (times one rail; share of the sum) | cables | send | write | read |\n"
 	       "|---|---|---|---|---|\n");

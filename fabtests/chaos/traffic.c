@@ -526,8 +526,10 @@ static void answer_write(struct slot *slot, uint32_t now)
 	if (slot->account->hoped != slot->operand || rig_watch_word(word) != slot->operand)
 		return;
 	slot->landed = slot->landed ?: now;
-	if (now - slot->landed > SETTLING)
-		*word = slot->account->hoped = ~slot->operand;
+	if (now - slot->landed > SETTLING) {
+		slot->account->hoped = ~slot->operand;
+		*word = ~slot->operand;
+	}
 }
 
 size_t traffic_check_pending(void)

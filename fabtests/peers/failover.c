@@ -10,7 +10,7 @@
 /* Within a test's time, only a port's event can then tell of a fault. */
 #define BY_EVENT .env = "FI_WEFT_TIMEOUT=20min"
 #define BY_SILENCE .env = "FI_WEFT_TIMEOUT=4s"
-#define HOSTS(layout) .cables = layout, .prepare = listen_to_stderr, EXCHANGE_OPTIONS
+#define HOSTS(layout) .cables = (layout), .prepare = listen_to_stderr, EXCHANGE_OPTIONS
 
 static void listen_to_stderr(struct rig *rig)
 {
