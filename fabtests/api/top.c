@@ -50,8 +50,9 @@ __attribute__((format(printf, 1, 2))) static bool shows(const char *format, ...)
 
 #define check_shows(...) \
 	rig_check(shows(__VA_ARGS__), "no line has %s in:\n%s", #__VA_ARGS__, shown)
-#define await_shown(pid, ...) \
-	rig_wait_for("top to show " #__VA_ARGS__, (run_top("", pid), !shows(__VA_ARGS__)))
+#define await_shown(pid, ...)                                                              \
+	rig_wait_for("top to show " #__VA_ARGS__, (run_top("", pid), !shows(__VA_ARGS__))) \
+	continue
 
 /* The receiver has a large and a small message that it never asks for, and then stops. */
 RIG_TEST(top, shows_what_waits_and_why_even_in_a_stopped_process, .ranks = 3,
@@ -188,7 +189,7 @@ RIG_TEST(top, shows_a_process_that_is_stuck_in_a_call)
 
 	op_works(&rig->ep, rig->remote);
 	trap = mmap(NULL, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	signal(SIGSEGV, stay_in_the_call);
+	rig_ok(sigaction(SIGSEGV, &(struct sigaction){ .sa_handler = stay_in_the_call }, NULL));
 	rig_ok(pthread_create(&thread, NULL, inject_from_the_trap, rig));
 	rig_wait_for("top to show it", !shows(" call +- +the endpoint's lock stays held"))
 		run_top("", getpid());
