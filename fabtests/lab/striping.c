@@ -431,6 +431,17 @@ static void take_each_page_once(struct rig *rig)
 	rig_equal(take_pages(rig), 0);
 }
 
+/* Reads keep the lane in use, since an idle one is closed and not restored. */
+static void await_return(struct rig *rig, uint64_t restored)
+{
+	struct op op = large(rig, OP_READ, NULL);
+
+	op.to = rig->remote;
+	op.result = op.source;
+	rig_while(count(rig, "rails_restored") == restored)
+		op_run(&rig->ep, &op);
+}
+
 static void write_across(struct rig *rig, int port, enum fault fault)
 {
 	uint64_t failovers = count(rig, "failovers"), restored = count(rig, "rails_restored");
@@ -454,7 +465,7 @@ static void write_across(struct rig *rig, int port, enum fault fault)
 	rig->board[COMPLETED] = true;
 	rig_await(count(rig, "failovers") > failovers);
 	cable_restore(0, port);
-	rig_await(count(rig, "rails_restored") > restored);
+	await_return(rig, restored);
 	rig->board[RESTORED] = true;
 }
 
@@ -520,7 +531,7 @@ static void fetch_across_a_cut(struct rig *rig, bool sends)
 		rig_done(&rig->ep, &op);
 		rig_same(buffer, expected, STRIPED);
 		cable_restore(1, 1);
-		rig_await(count(rig, "rails_restored") > restored);
+		await_return(rig, restored);
 	}
 	rig_barrier(rig);
 	free(expected);
