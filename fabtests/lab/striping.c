@@ -10,7 +10,7 @@
 #include "rig/network.h"
 
 #define STRIPED (512 * KIB + 40)
-#define RAILS(layout) .cables = layout, .ep.caps = ALL_CLASSES | FI_RMA_EVENT
+#define RAILS(layout) .cables = (layout), .ep.caps = ALL_CLASSES | FI_RMA_EVENT
 
 static uint64_t count(struct rig *rig, const char *name)
 {
@@ -249,8 +249,9 @@ static void write_then_flag(struct rig *rig, uint64_t flags, uint64_t seed)
 /* The first write's piece on the slow rail would land on top of the second's. */
 static void write_twice(struct rig *rig, uint64_t seed)
 {
-	struct op ops[2] = { large(rig, OP_WRITE, rig_alloc(STRIPED)), large(rig, OP_WRITE, NULL) };
-	struct op read = large(rig, OP_READ, rig_alloc(STRIPED));
+	char *source = rig_alloc(STRIPED), *result = rig_alloc(STRIPED);
+	struct op ops[2] = { large(rig, OP_WRITE, source), large(rig, OP_WRITE, NULL) };
+	struct op read = large(rig, OP_READ, result);
 
 	ops[1].offset += STRIPED / 2;
 	ops[1].size -= STRIPED / 2;
@@ -266,8 +267,8 @@ static void write_twice(struct rig *rig, uint64_t seed)
 		rig_same(read.result, ops[0].source, STRIPED / 2);
 		rig_same((char *)read.result + STRIPED / 2, ops[1].source, ops[1].size);
 	}
-	free(ops[0].source);
-	free(read.source);
+	free(source);
+	free(result);
 }
 
 static void slow_down(struct rig *rig, unsigned int first, unsigned int second)
@@ -279,7 +280,7 @@ static void slow_down(struct rig *rig, unsigned int first, unsigned int second)
 	rig_barrier(rig);
 }
 
-RIG_TEST_ALL(striping, keeps_the_order_that_was_asked_for, RAILS("ab ab"),
+RIG_TEST_ALL(striping_long, keeps_the_order_that_was_asked_for, RAILS("ab ab"),
 	     .ep.order = FI_ORDER_WAW | FI_ORDER_RAW)
 {
 	slow_down(rig, 80, 30);
@@ -316,9 +317,10 @@ static void fence_and_count(struct rig *rig)
 }
 
 RIG_TEST_CASE(striping, fences_and_counts_a_write_as_one, fence_and_count, RAILS("ab ab"))
-RIG_TEST_CASE(striping, does_so_by_messages_too, fence_and_count, RAILS("ab ab"), .ep.remaps = true)
+RIG_TEST_CASE(striping_long, does_so_by_messages_too, fence_and_count, RAILS("ab ab"),
+	      .ep.remaps = true)
 
-RIG_TEST_ALL(striping, serves_connected_endpoints, .cables = "ab ab", CLIENT_SERVER)
+RIG_TEST_ALL(striping_long, serves_connected_endpoints, .cables = "ab ab", CLIENT_SERVER)
 {
 	struct fid_ep *ep = cm_establish(rig);
 	char *buffer = rig_alloc(STRIPED);
@@ -371,7 +373,7 @@ static void listen_on_third_port(struct rig *rig)
 }
 
 /* The domains' own ports only seem to reach each other. A second endpoint does not try them. */
-RIG_TEST_ALL(striping, connects_on_another_pair_and_remembers_it, RAILS("ab2 Ab2"),
+RIG_TEST_ALL(striping_long, connects_on_another_pair_and_remembers_it, RAILS("ab2 Ab2"),
 	     .env = "FI_WEFT_TIMEOUT=4s", .prepare = listen_on_third_port)
 {
 	struct rig_ep second;
@@ -486,7 +488,7 @@ static void outlive(struct rig *rig, int port, enum fault fault)
 	until_striped(rig, 1, send_once(rig, rig->ep.fid, rig->ep.window.memory, NULL, seed));
 }
 
-RIG_TEST_ALL(striping, writes_once_when_a_further_rail_loses_its_acks, RAILS("ab ab"),
+RIG_TEST_ALL(striping_long, writes_once_when_a_further_rail_loses_its_acks, RAILS("ab ab"),
 	     .env = "FI_WEFT_TIMEOUT=8s")
 {
 	outlive(rig, 1, NO_ACKS);
@@ -558,7 +560,7 @@ static void take_every_rail(struct rig *rig)
 	rig_await(count(rig, "qp_active") == (uint64_t)ports);
 }
 
-RIG_TEST_CASE(striping, takes_every_rail, take_every_rail, RAILS("abc cab"))
+RIG_TEST_CASE(striping_long, takes_every_rail, take_every_rail, RAILS("abc cab"))
 RIG_TEST_CASE(striping_long, takes_eight_rails, take_every_rail, RAILS("abcdefgh hgfedcba"))
 
 RIG_TEST_ALL(striping_long, gives_idle_rails_up, RAILS("ab ab"))
