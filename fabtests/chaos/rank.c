@@ -43,8 +43,11 @@ static void open_endpoint(void)
 		options.name = &address;
 		options.name_size = sizeof(address);
 	}
-	/* Its shared window has no other owner, so each life may choose whether to lend it. */
-	setenv("FI_WEFT_ATOMICS", rig_random(&self.random) % 2 ? "nic" : "auto", 1);
+	/*
+	 * Its shared window has no other owner, so each life may choose whether to lend it. But such a
+	 * loan cannot leave a port that fails.
+	 */
+	setenv("FI_WEFT_ATOMICS", rig_random(&self.random) % 2 && !chaos.rails ? "nic" : "auto", 1);
 	rig_ep_open(&self.ep, &options);
 	rig_region_open(
 		&self.shared, &self.ep,
