@@ -63,6 +63,8 @@ RIG_TEST(top, shows_what_waits_and_why_even_in_a_stopped_process, .ranks = 3,
 	static uint64_t old, word;
 	const char *link = link_names[rig->link];
 	struct rig_remote *to = &rig->ep.peer[1];
+	/* ud takes a peer that acknowledges nothing for a broken connection. */
+	const char *or_down = rig->link == RIG_UD ? "|reconnecting" : "";
 	char both[16];
 
 	rig_stop(rig, 2);
@@ -85,10 +87,12 @@ RIG_TEST(top, shows_what_waits_and_why_even_in_a_stopped_process, .ranks = 3,
 	check_shows("^ *%d .* stopped +%s ", rig_pid(rig, 1), link);
 	check_shows("peer's message .* no matching receive +oldest of 3,");
 
-	await_shown(getpid(), " atomic .* no reply +8 bytes, over %s, fi_addr 1$", link);
-	check_shows(" send .*:[0-9]+ +rendezvous waits for the receiver +oldest of 3, " LARGE_ONE
-		    "1$",
+	await_shown(getpid(), " atomic .* (no reply%s) +8 bytes, over %s, fi_addr 1$", or_down,
 		    link);
+	check_shows(
+		" send .*:[0-9]+ +(rendezvous waits for the receiver%s) +oldest of 3, " LARGE_ONE
+		"1$",
+		or_down, link);
 	check_shows(
 		" receive .*:[0-9]+ +no matching send +tag 0xabc, 8 bytes, fi_addr 1, ignores 0xf000$");
 	check_shows(" send .*:[0-9]+ +connecting +tag 0x7, 8 bytes, fi_addr 2$");
@@ -96,7 +100,7 @@ RIG_TEST(top, shows_what_waits_and_why_even_in_a_stopped_process, .ranks = 3,
 
 	snprintf(both, sizeof(both), "%d", (int)getpid());
 	run_top(both, rig_pid(rig, 1));
-	check_shows(" atomic +pid %d \\(stopped\\) +no reply ", rig_pid(rig, 1));
+	check_shows(" atomic +pid %d \\(stopped\\) +(no reply%s) ", rig_pid(rig, 1), or_down);
 	check_shows("^ *pid +rank .*\n *%d .* stopped ", rig_pid(rig, 1));
 	rig_resume(rig, 1);
 	rig_resume(rig, 2);
