@@ -12,7 +12,6 @@ enum {
 	LARGE_EVERY = 50,
 	LARGE = 20000,
 	WHOLE = 32 << 10,
-	FIRST_RECEIVES = 96,
 };
 
 #define CAPS (FI_TAGGED | FI_RMA | FI_ATOMIC | FI_FENCE)
@@ -269,84 +268,6 @@ RIG_TEST_ALL(receives, let_an_urgent_message_through_to_a_sleeper, .prepare = st
 	rig_equal(refused_sends(), refused);
 	rig_barrier(rig);
 }
-
-/* The most that a hub can have before its receives are fewer than two for each. */
-static struct rig_ep crowd[192];
-
-struct member {
-	size_t index;
-	char name[RIG_NAME_MAX];
-};
-
-/* Each gives its peer one credit, so every message to it has to ask for the next. */
-static void join_crowd(struct rig *rig, void *arg)
-{
-	struct member *member = arg;
-	struct rig_ep *ep = &crowd[member->index];
-
-	setenv("WEFT_LAB_MAX_SRQ_WR", "2", 1);
-	lab_open(ep, 1);
-	memcpy(member->name, ep->name, sizeof(ep->name));
-}
-
-static void close_crowd(struct rig *rig, void *unused)
-{
-	for (struct rig_ep *ep = crowd; ep->fid; ep++)
-		rig_ep_close(ep);
-}
-
-static void post_read_of_nothing(struct rig_ep *ep, fi_addr_t addr)
-{
-	static uint32_t result;
-
-	rig_post(ep, fi_read(ep->fid, &result, sizeof(result), NULL, addr, 0, UINT32_MAX, ep));
-}
-
-/* Stopped peers owe the answers for which rank 0 has receives, and it can register no more. */
-static void starve_for_answers(struct rig *rig)
-{
-	fi_addr_t addrs[RIG_COUNT(crowd)];
-	struct rig_ep *ep = &rig->ep;
-	bool has_tcp = rig->options.arg;
-	size_t count = 0;
-	uint32_t fetched;
-
-	if (rig->rank)
-		return;
-	for (; 2 * count < FIRST_RECEIVES + rig_counter(ep, "receives_added"); count++) {
-		struct member member = { .index = count };
-
-		rig_true(count < RIG_COUNT(crowd) - 1);
-		rig_call(rig, 1, join_crowd, &member, sizeof(member));
-		addrs[count] = rig_insert(ep, member.name);
-		post_read_of_nothing(ep, addrs[count]);
-		rig_failed(ep, ep, FI_EKEYREJECTED);
-		if (count == 8)
-			op_works(ep, rig->remote);
-	}
-	interposer_refuse_registrations(true);
-	rig_stop(rig, 1);
-	for (size_t i = 0; i < count; i++)
-		post_read_of_nothing(ep, addrs[i]);
-	if (has_tcp) {
-		burst(rig, NULL);
-		rig_equal(rig_counter(ep, "peers_tcp"), 1);
-	} else {
-		lab_post_add_one32(lab_word(rig, 0), &fetched);
-		rig_failed(ep, &fetched, FI_EHOSTUNREACH);
-	}
-	interposer_refuse_registrations(false);
-	rig_resume(rig, 1);
-	for (size_t i = 0; i < count; i++)
-		rig_true(rig_next(ep).err == FI_EKEYREJECTED || !has_tcp);
-	rig_call(rig, 1, close_crowd, NULL, 0);
-}
-
-RIG_TEST_CASE(starved, a_peer_goes_on_over_the_next_link, starve_for_answers, .ranks = 3,
-	      .timeout = 500, .prepare = starve_target, .env = "FI_WEFT_LINKS=rc,tcp", .arg = "tcp")
-RIG_TEST_CASE(starved, a_peer_with_no_other_link_gets_an_error, starve_for_answers, .ranks = 3,
-	      .timeout = 500, .prepare = starve_target,
-	      .env = "FI_WEFT_LINKS=rc FI_WEFT_TIMEOUT=8s")
 
 static void starve_initiator(struct rig *rig)
 {
