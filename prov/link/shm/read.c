@@ -70,13 +70,8 @@ static WEFT_NOINLINE void receive_bulk(struct shm_conn *conn, uint32_t position,
 WEFT_INLINE void receive(struct shm_conn *conn, const struct shm_slot *slot)
 {
 	uint32_t length = *(const volatile uint16_t *)&slot->length;
-	bool takes_turns = slot->received == conn->sent;
 
 	conn->received++;
-	if (unlikely(conn->takes_turns != takes_turns)) {
-		conn->takes_turns = takes_turns;
-		shm_update_tx_slot(conn);
-	}
 	if (length > sizeof(slot->message))
 		receive_bulk(conn, *(const volatile uint32_t *)&slot->position, length);
 	else
@@ -90,6 +85,7 @@ static WEFT_NOINLINE void receive_shared_slot(struct shm_conn *conn)
 
 	memcpy(&copy, &conn->pair->shared_slot, sizeof(copy));
 	conn->has_shared_slot = true;
+	conn->takes_turns = copy.received == conn->sent;
 	shm_update_tx_slot(conn);
 	receive(conn, &copy);
 }
@@ -112,6 +108,10 @@ static WEFT_NOINLINE unsigned int read_messages(struct shm_conn *conn, const str
 
 		if (unlikely(slot->urgent))
 			atomic_store(&in->urgent_seen, read);
+		if (unlikely(conn->takes_turns != (slot->received == conn->sent))) {
+			conn->takes_turns = !conn->takes_turns;
+			shm_update_tx_slot(conn);
+		}
 		receive(conn, slot);
 		if (unlikely(read - conn->slots_published >= SHM_SLOTS / 4))
 			checkpoint(conn);
