@@ -99,7 +99,7 @@ struct weft_link_config {
 
 /* batch.c's state. */
 struct weft_batch {
-	bool more;	     /* the last request had FI_MORE */
+	bool more;	     /* the last request had FI_MORE, or the set was parked since */
 	bool open;	     /* links may hold back what is sent now */
 	atomic_bool watched; /* the service thread checks every millisecond */
 	uint8_t idle_checks; /* since anything was held */

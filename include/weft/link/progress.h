@@ -71,6 +71,19 @@ static inline void weft_progress_wake(struct weft_link_set *set)
 		weft_progress_disarm(set);
 }
 
+/* The program has posted, and its next poll must not leave the set out. */
+static inline void weft_progress_note_post(struct weft_link_set *set)
+{
+	if (unlikely(set->progress.parked))
+		weft_progress_disarm(set);
+}
+
+/* Until then, the service thread hears of urgent messages only by the control descriptors. */
+static inline bool weft_progress_is_automatic(const struct weft_link_set *set)
+{
+	return load_relaxed(&set->progress.automatic);
+}
+
 /* While there is a backlog, each pass raises drain_backlog after it has polled the links. */
 static inline void weft_progress_set_backlog(struct weft_link_set *set, bool has_backlog)
 {

@@ -287,6 +287,8 @@ bool weft_progress_park(struct weft_link_set *set)
 	if (idle) {
 		weft_count(set->stats, parks);
 		set->progress.parked = true;
+		/* So the next request leaves the fast path, and calls weft_progress_note_post(). */
+		set->batch.more = true;
 		store_relaxed(&set->progress.armed, true);
 	}
 	weft_owner_exit(set->lock);

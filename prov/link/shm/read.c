@@ -255,9 +255,10 @@ void weft_shm_arm(struct weft_link *base, bool urgent_only)
 	weft_poller_dispatch(&link->bells);
 	if (urgent_only)
 		return;
-	if (link->wakes_control)
+	if (link->wakes_control && weft_progress_is_automatic(base->set)) {
 		weft_poller_remove(&base->set->control_fds, link->bells.fd, NULL);
-	link->wakes_control = false;
+		link->wakes_control = false;
+	}
 	atomic_fetch_add(&link->doorbell->sleeps, 1);
 	cool_rings(link, true);
 }

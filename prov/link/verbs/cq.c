@@ -116,7 +116,7 @@ void weft_verbs_cq_arm(struct weft_verbs_cq *cq, bool urgent_only)
 		unwatch(cq);
 		return;
 	}
-	if (cq->wakes_control && load_relaxed(&cq->set->progress.automatic) && !urgent_only) {
+	if (cq->wakes_control && weft_progress_is_automatic(cq->set) && !urgent_only) {
 		weft_poller_remove(&cq->set->control_fds, cq->comp_channel->fd, NULL);
 		cq->wakes_control = false;
 	}

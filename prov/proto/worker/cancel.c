@@ -7,7 +7,7 @@ static void list_all(struct weft_list *ops)
 	struct weft_op *op;
 
 	weft_list_for_each(op, ops, node) {
-		if (!op->is.fast && !op->is.get && !op->by_context.next)
+		if (!op->is.fast && !op->is.get && !op->is.piece && !op->by_context.next)
 			weft_op_list_context(op);
 	}
 }

@@ -177,6 +177,7 @@ static WEFT_NOINLINE int post_in_series(struct weft_ep_state *ep,
 	struct weft_link_set *links = &ep->worker->links;
 	int err;
 
+	weft_progress_note_post(links);
 	weft_batch_cork(links, true);
 	err = post(ep, request);
 	weft_batch_close(links, !err && request->flags & FI_MORE);

@@ -44,7 +44,7 @@ static uint64_t match_key(const struct weft_matcher *matcher, unsigned int place
 {
 	if (place == WEFT_MASKS_MAX)
 		return matcher->seed;
-	return weft_mask_key(matcher->masks[place], matcher->seed, source, tag) + place;
+	return weft_mask_key(matcher->masks[place], matcher->seed * (place + 1), source, tag);
 }
 
 static uint64_t key_of(const struct weft_matcher *matcher, enum weft_posted_by by,
