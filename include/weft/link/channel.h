@@ -87,6 +87,9 @@ static inline uint64_t weft_ctx_key(uint64_t name_id, unsigned int ctx_index)
 /* The listed channel to that context, or NULL. */
 struct weft_channel *weft_channel_find(struct weft_link_set *set, uint64_t name_id,
 				       unsigned int ctx_index);
+/* Goes through those that are neither listed nor ending. It starts and ends with NULL. */
+struct weft_channel *weft_channel_next_unlisted(struct weft_link_set *set,
+						struct weft_channel *after);
 /* The channel goes on working, but the next weft_cm_connect() to that context makes a new one. */
 void weft_channel_unlist(struct weft_channel *channel);
 /* Ends a channel; the lost event follows. The error is positive, and the cause a constant. */

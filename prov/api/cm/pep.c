@@ -27,6 +27,7 @@ struct pep {
 	struct weft_listener *listener;
 	struct weft_name name; /* the listener's, under the lock of the handles too */
 	struct weft_eq *eq;
+	struct weft_list unread;
 	bool listening;
 	atomic_int backlog_max;
 	struct weft_pep_backlog backlog;
@@ -88,7 +89,8 @@ static void on_request(struct weft_conn_handler *conn_handler, struct weft_conn_
 	slot = weft_eq_slot();
 	entry.info = slot ? info_for_request(pep, request) : NULL;
 	if (entry.info && (entry.info->handle = weft_connreq_fid_open(&pep->backlog, request))) {
-		weft_eq_post_connection(pep->eq, slot, FI_CONNREQ, &entry, &private_data);
+		weft_eq_post_connection(pep->eq, &pep->unread, slot, FI_CONNREQ, &entry,
+					&private_data);
 		return;
 	}
 	fi_freeinfo(entry.info);
@@ -242,7 +244,7 @@ static void destroy(struct pep *pep)
 		weft_listener_close(pep->listener);
 	weft_pep_backlog_clear(&pep->backlog);
 	if (pep->eq)
-		weft_eq_forget(pep->eq, &pep->fid.fid);
+		weft_eq_forget(pep->eq, &pep->unread);
 	weft_eq_release(pep->eq);
 	fi_freeinfo(pep->info);
 	free(pep->resources);
@@ -361,6 +363,7 @@ int weft_pep_open(struct fid_fabric *fabric, struct fi_info *info, struct fid_pe
 	pep->fabric->users++;
 	pep->generation = weft_fork_generation();
 	pthread_mutex_init(&pep->lock, NULL);
+	weft_list_init(&pep->unread);
 	pep->backlog_max = INT_MAX;
 	pep->backlog.conn_handler.on_request = on_request;
 	weft_list_init(&pep->backlog.requests);

@@ -7,16 +7,27 @@
 
 #define EVENT_BYTES_MAX 65536
 
-struct event {
+enum {
+	/* A read polls so many sources, and the next read the next ones. */
+	SOURCES_PER_READ = 4
+};
+
+/* What an event and a failure start with. */
+struct weft_eq_slot {
 	struct weft_list node;
+	struct weft_list of_object;
+	struct fi_eq_cm_entry *connection; /* the bytes of a connection event; else NULL */
+};
+
+struct event {
+	struct weft_eq_slot slot;
 	uint32_t kind;
 	size_t length;
-	struct fi_eq_cm_entry *connection; /* its bytes, if it is a connection event; else NULL */
 	char bytes[];
 };
 
 struct failure {
-	struct weft_list node;
+	struct weft_eq_slot slot;
 	struct fi_eq_entry entry;
 	int error;
 	size_t data_size;
@@ -40,12 +51,23 @@ static struct weft_eq *eq_from(struct fid_eq *fid)
 	return weft_container(fid, struct weft_eq, fid);
 }
 
-static void append(struct weft_eq *eq, struct weft_list *list, struct weft_list *node)
+static void append(struct weft_eq *eq, struct weft_list *list, struct weft_eq_slot *slot,
+		   struct weft_list *unread)
 {
+	weft_list_init(&slot->of_object);
 	weft_lock(&eq->lock);
-	weft_list_add_tail(list, node);
+	weft_list_add_tail(list, &slot->node);
+	if (unread)
+		weft_list_add_tail(unread, &slot->of_object);
 	weft_unlock(&eq->lock);
 	weft_wait_wake(&eq->wait);
+}
+
+static void discard(struct weft_eq_slot *slot)
+{
+	weft_list_remove(&slot->node);
+	weft_list_remove(&slot->of_object);
+	free(slot);
 }
 
 static int enqueue(struct weft_eq *eq, uint32_t kind, const void *bytes, size_t length)
@@ -57,7 +79,7 @@ static int enqueue(struct weft_eq *eq, uint32_t kind, const void *bytes, size_t 
 	*event = (struct event){ .kind = kind, .length = length };
 	if (length)
 		memcpy(event->bytes, bytes, length);
-	append(eq, &eq->events, &event->node);
+	append(eq, &eq->events, &event->slot, NULL);
 	return 0;
 }
 
@@ -71,7 +93,8 @@ struct weft_eq_slot *weft_eq_slot(void)
 	return weft_malloc(sizeof(struct failure));
 }
 
-void weft_eq_post_connection(struct weft_eq *eq, struct weft_eq_slot *slot, uint32_t kind,
+void weft_eq_post_connection(struct weft_eq *eq, struct weft_list *unread,
+			     struct weft_eq_slot *slot, uint32_t kind,
 			     const struct fi_eq_cm_entry *entry,
 			     const struct weft_private_data *private_data)
 {
@@ -79,24 +102,25 @@ void weft_eq_post_connection(struct weft_eq *eq, struct weft_eq_slot *slot, uint
 	size_t length = private_data ? private_data->length : 0;
 
 	*event = (struct event){ .kind = kind, .length = sizeof(*entry) + length };
-	event->connection = memcpy(event->bytes, entry, sizeof(*entry));
+	slot->connection = memcpy(event->bytes, entry, sizeof(*entry));
 	if (length)
 		memcpy(event->bytes + sizeof(*entry), private_data->bytes, length);
-	append(eq, kind == FI_CONNREQ ? &eq->requests : &eq->events, &event->node);
+	append(eq, kind == FI_CONNREQ ? &eq->requests : &eq->events, slot, unread);
 }
 
-void weft_eq_post_error_in(struct weft_eq *eq, struct weft_eq_slot *slot,
+void weft_eq_post_error_in(struct weft_eq *eq, struct weft_list *unread, struct weft_eq_slot *slot,
 			   const struct fi_eq_entry *entry, const struct weft_eq_error *error)
 {
 	struct failure *failure = (struct failure *)slot;
 
+	slot->connection = NULL;
 	failure->entry = *entry;
 	failure->error = error->error;
 	failure->data_size = weft_min(error->data_size, sizeof(failure->data));
 	if (failure->data_size)
 		memcpy(failure->data, error->data, failure->data_size);
 	weft_copy_text(error->text, failure->text, sizeof(failure->text));
-	append(eq, &eq->errors, &failure->node);
+	append(eq, &eq->errors, slot, unread);
 }
 
 int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
@@ -106,36 +130,19 @@ int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
 
 	if (!slot)
 		return -FI_ENOMEM;
-	weft_eq_post_error_in(eq, slot, entry, error);
+	weft_eq_post_error_in(eq, NULL, slot, entry, error);
 	return 0;
 }
 
-static void forget_events(struct weft_list *list, const struct fid *fid)
+void weft_eq_forget(struct weft_eq *eq, struct weft_list *unread)
 {
-	struct event *event, *next;
-
-	weft_list_for_each_safe(event, next, list, node) {
-		if (!event->connection || event->connection->fid != fid)
-			continue;
-		fi_freeinfo(event->connection->info);
-		weft_list_remove(&event->node);
-		free(event);
-	}
-}
-
-void weft_eq_forget(struct weft_eq *eq, const struct fid *fid)
-{
-	struct failure *failure, *next;
+	struct weft_eq_slot *slot;
 
 	weft_lock(&eq->lock);
-	forget_events(&eq->events, fid);
-	if (fid->fclass == FI_CLASS_PEP)
-		forget_events(&eq->requests, fid);
-	weft_list_for_each_safe(failure, next, &eq->errors, node) {
-		if (failure->entry.fid != fid)
-			continue;
-		weft_list_remove(&failure->node);
-		free(failure);
+	while ((slot = weft_list_pop(unread, struct weft_eq_slot, of_object))) {
+		if (slot->connection)
+			fi_freeinfo(slot->connection->info);
+		discard(slot);
 	}
 	weft_unlock(&eq->lock);
 }
@@ -182,14 +189,19 @@ void weft_eq_drop_source(struct weft_eq *eq, const void *object)
 
 static void progress_sources(struct weft_eq *eq, enum weft_cm_poll mode)
 {
+	size_t left = mode == WEFT_CM_TRY ? SOURCES_PER_READ : SIZE_MAX;
+	struct weft_list polled = WEFT_LIST_INIT(polled);
 	struct source *source;
 
 	if (mode == WEFT_CM_FINISH)
 		weft_lock(&eq->source_lock);
 	else if (!weft_trylock(&eq->source_lock))
 		return;
-	weft_list_for_each(source, &eq->sources, node)
+	while (left-- && (source = weft_list_pop(&eq->sources, struct source, node))) {
 		source->progress(source->object, mode);
+		weft_list_add_tail(&polled, &source->node);
+	}
+	weft_list_splice(&eq->sources, &polled);
 	weft_unlock(&eq->source_lock);
 }
 
@@ -211,7 +223,7 @@ static ssize_t eq_write(struct fid_eq *fid, uint32_t kind, const void *buffer, s
 static ssize_t take_event(struct weft_eq *eq, struct weft_list *list, uint32_t *kind, void *buffer,
 			  size_t size, bool peek)
 {
-	struct event *event = weft_list_first(list, struct event, node);
+	struct event *event = weft_list_first(list, struct event, slot.node);
 	size_t length;
 
 	if (!weft_list_empty(&eq->errors))
@@ -220,7 +232,7 @@ static ssize_t take_event(struct weft_eq *eq, struct weft_list *list, uint32_t *
 		return -FI_EAGAIN;
 	length = event->length;
 	/* fi_eq(3) cuts connection data to the buffer. */
-	if (event->connection && size >= sizeof(*event->connection))
+	if (event->slot.connection && size >= sizeof(*event->slot.connection))
 		length = weft_min(length, size);
 	if (length > size)
 		return -FI_ETOOSMALL;
@@ -230,11 +242,10 @@ static ssize_t take_event(struct weft_eq *eq, struct weft_list *list, uint32_t *
 	if (length)
 		memcpy(buffer, event->bytes, length);
 	if (!peek) {
-		weft_list_remove(&event->node);
-		free(event);
+		discard(&event->slot);
 	} else if (list == &eq->requests) {
 		/* The next read has to take what was seen, so nothing may overtake it any more. */
-		weft_list_move_tail(&eq->events, &event->node);
+		weft_list_move_tail(&eq->events, &event->slot.node);
 	}
 	return (ssize_t)length;
 }
@@ -305,7 +316,7 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *report, ui
 		return -FI_EBADFLAGS;
 
 	weft_lock(&eq->lock);
-	failure = weft_list_first(&eq->errors, struct failure, node);
+	failure = weft_list_first(&eq->errors, struct failure, slot.node);
 	if (!failure) {
 		weft_unlock(&eq->lock);
 		return -FI_EAGAIN;
@@ -320,10 +331,8 @@ static ssize_t eq_readerr(struct fid_eq *fid, struct fi_eq_err_entry *report, ui
 	else
 		report->err_data = eq->err_data;
 	size = explain(eq, failure, report, size);
-	if (!(flags & FI_PEEK)) {
-		weft_list_remove(&failure->node);
-		free(failure);
-	}
+	if (!(flags & FI_PEEK))
+		discard(&failure->slot);
 	weft_unlock(&eq->lock);
 
 	report->err_data_size = size;
@@ -395,9 +404,9 @@ static int eq_close(struct fid *fid)
 	if (eq->users)
 		return -FI_EBUSY;
 	weft_wait_fini(&eq->wait);
-	while ((failure = weft_list_pop(&eq->errors, struct failure, node)))
+	while ((failure = weft_list_pop(&eq->errors, struct failure, slot.node)))
 		free(failure);
-	while ((event = weft_list_pop(&eq->events, struct event, node)))
+	while ((event = weft_list_pop(&eq->events, struct event, slot.node)))
 		free(event);
 	eq->fabric->users--;
 	free(eq);

@@ -49,14 +49,18 @@ int weft_eq_post_error(struct weft_eq *eq, const struct fi_eq_entry *entry,
 
 /* Memory for one connection event or error, allocated early so that the event cannot be lost. free() an unused one. */
 struct weft_eq_slot *weft_eq_slot(void);
-/* These take the slot over. The info and the private data may be NULL. The reader frees the info. */
-void weft_eq_post_connection(struct weft_eq *eq, struct weft_eq_slot *slot, uint32_t kind,
+/*
+ * These take the slot over. The info and the private data may be NULL. The reader frees the info.
+ * Unread is a list of the object's, in which the queue keeps that one's entries, under its own lock.
+ */
+void weft_eq_post_connection(struct weft_eq *eq, struct weft_list *unread,
+			     struct weft_eq_slot *slot, uint32_t kind,
 			     const struct fi_eq_cm_entry *entry,
 			     const struct weft_private_data *private_data);
-void weft_eq_post_error_in(struct weft_eq *eq, struct weft_eq_slot *slot,
+void weft_eq_post_error_in(struct weft_eq *eq, struct weft_list *unread, struct weft_eq_slot *slot,
 			   const struct fi_eq_entry *entry, const struct weft_eq_error *error);
 /* Drops the unread connection events and errors of an object that is closing. */
-void weft_eq_forget(struct weft_eq *eq, const struct fid *fid);
+void weft_eq_forget(struct weft_eq *eq, struct weft_list *unread);
 
 /*
  * Sources are the listeners and workers that produce connection events. A read that finds nothing

@@ -19,6 +19,7 @@ struct weft_msg_cm {
 	struct weft_eq *eq;
 	struct weft_worker *worker;		     /* once it is a source of that queue */
 	struct weft_eq_slot *first_slot, *last_slot; /* for its events, until they are posted */
+	struct weft_list unread;
 };
 
 static struct fid *fid_of(const struct weft_msg_cm *cm)
@@ -29,8 +30,8 @@ static struct fid *fid_of(const struct weft_msg_cm *cm)
 static void post(struct weft_msg_cm *cm, struct weft_eq_slot **slot, uint32_t kind,
 		 const struct weft_private_data *private_data)
 {
-	weft_eq_post_connection(cm->eq, *slot, kind, &(struct fi_eq_cm_entry){ .fid = fid_of(cm) },
-				private_data);
+	weft_eq_post_connection(cm->eq, &cm->unread, *slot, kind,
+				&(struct fi_eq_cm_entry){ .fid = fid_of(cm) }, private_data);
 	*slot = NULL;
 }
 
@@ -54,7 +55,7 @@ static void failed(void *owner, int error, const char *text, const struct weft_p
 	struct fi_eq_entry entry = { .fid = fid_of(cm), .context = fid_of(cm)->context };
 
 	weft_eq_post_error_in(
-		cm->eq, cm->last_slot, &entry,
+		cm->eq, &cm->unread, cm->last_slot, &entry,
 		&(struct weft_eq_error){ error, text, answer->bytes, answer->length });
 	cm->last_slot = NULL;
 }
@@ -289,6 +290,7 @@ int weft_msg_cm_open(struct weft_endpoint *endpoint, const struct fi_info *info)
 	*cm = (struct weft_msg_cm){ .endpoint = endpoint,
 				    .reservation = -1,
 				    .shared_memory = true };
+	weft_list_init(&cm->unread);
 	endpoint->cm = cm;
 	endpoint->own.ep.fid.cm = &cm_ops;
 
@@ -321,7 +323,7 @@ void weft_msg_cm_close(struct weft_endpoint *endpoint)
 
 	if (cm->worker) {
 		weft_eq_drop_source(cm->eq, cm->worker);
-		weft_eq_forget(cm->eq, fid_of(cm));
+		weft_eq_forget(cm->eq, &cm->unread);
 	}
 	if (cm->connreq)
 		weft_connreq_fid_close(cm->connreq);

@@ -36,9 +36,21 @@ struct weft_channel *weft_channel_create(struct weft_link_set *set, const struct
 	return NULL;
 }
 
+/* The set has its listed channels first. */
+struct weft_channel *weft_channel_next_unlisted(struct weft_link_set *set,
+						struct weft_channel *after)
+{
+	struct weft_channel *channel =
+		weft_list_owner(&set->channels, after ? after->node.prev : set->channels.prev,
+				offsetof(struct weft_channel, node));
+
+	return channel && !channel->listed ? channel : NULL;
+}
+
 static void note_unlisted(struct weft_channel *channel)
 {
 	channel->listed = false;
+	weft_list_move_tail(&channel->set->channels, &channel->node);
 	channel->set->events->unlisted(channel);
 }
 
@@ -62,6 +74,8 @@ int weft_channel_list(struct weft_channel *channel)
 	if (former)
 		note_unlisted(former);
 	channel->listed = true;
+	weft_list_unlink(&channel->node);
+	weft_list_add_head(&set->channels, &channel->node);
 	return 0;
 }
 

@@ -25,6 +25,7 @@ struct weft_ep_state {
 	struct weft_list rxq_node;
 	struct weft_peer *peer;		   /* of a connected endpoint, while it may post */
 	const struct weft_name *peer_name; /* as its application knows that peer; else NULL */
+	struct weft_list senders;	   /* of its unexpected messages */
 };
 
 /* Own is the number of a counter that counts this operation in place of the endpoint's, or 0. */

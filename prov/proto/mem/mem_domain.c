@@ -61,6 +61,7 @@ void weft_md_close(struct weft_mem_domain *md)
 	}
 	weft_rails_close(&md->rails);
 	weft_map_clear(&md->regions);
+	weft_map_clear(&md->started);
 	pthread_mutex_destroy(&md->mutex);
 	pthread_mutex_destroy(&md->list_lock);
 	free(md);

@@ -33,15 +33,16 @@ struct weft_mem_domain {
 	uint64_t timeout;
 	unsigned int max_qps;
 
-	/* Guards the next two. It is taken before any worker's lock. */
+	/* Guards the next three. It is taken before any worker's lock. */
 	pthread_mutex_t mutex;
 	struct weft_list workers;
+	struct weft_map started; /* the same, by their address */
 	struct weft_stats stats; /* its own, and those of closed workers */
 	/* A worker comes and goes under this too, so readers need not wait for one who has the mutex. */
 	pthread_mutex_t list_lock;
 	struct weft_publisher *publisher; /* or NULL */
 
-	/* A leaf, for the table, late pins, a region's seen and closing, and the workers' loan queries. */
+	/* A leaf, for the table, late pins, a region's finders and closing, and the workers' loan queries. */
 	struct weft_lock lock;
 	struct weft_map regions;
 	struct weft_late_pins late_pins;

@@ -20,8 +20,8 @@ static bool admits(const struct weft_region *region, const struct weft_secret *s
 	return !region->closing && (!key || weft_secret_equals(key, secret));
 }
 
-struct weft_region *weft_region_find(struct weft_mem_domain *md, uint64_t key,
-				     const struct weft_secret *secret)
+struct weft_region *weft_region_find(struct weft_mem_domain *md, struct weft_worker *worker,
+				     uint64_t key, const struct weft_secret *secret)
 {
 	struct weft_region *region;
 
@@ -29,8 +29,8 @@ struct weft_region *weft_region_find(struct weft_mem_domain *md, uint64_t key,
 	region = weft_map_get(&md->regions, key);
 	if (region && !admits(region, secret))
 		region = NULL;
-	if (region)
-		region->seen = true;
+	if (region && weft_map_put(&region->finders, (uintptr_t)worker, worker))
+		region->has_other_finders = true;
 	weft_unlock(&md->lock);
 	return region;
 }
@@ -40,7 +40,7 @@ bool weft_region_hide(struct weft_region *region)
 	bool first;
 
 	weft_lock(&region->md->lock);
-	first = !region->closing && region->seen;
+	first = !region->closing;
 	region->closing = true;
 	weft_unlock(&region->md->lock);
 	return first;

@@ -2,7 +2,7 @@
  * A region as the protocols see it. worker/mr.c opens and closes it.
  *
  * Locking: a worker touches a region only under its own lock, and finds it again by key after
- * dropping that. Closing a region takes each worker's lock in turn, and so needs no counts.
+ * dropping that. Closing a region takes each finder's lock in turn, and so needs no counts.
  */
 #pragma once
 
@@ -10,6 +10,8 @@
 #include "mem_domain.h"
 #include "pin_cache.h"
 #include "vma.h"
+
+struct weft_worker;
 
 struct weft_region {
 	struct weft_mem_domain *md;
@@ -24,17 +26,19 @@ struct weft_region {
 	_Atomic(struct weft_counter *) counter;
 	atomic_size_t windows; /* over its pins, for sends that are under way */
 	struct weft_shared_range shared;
-	bool seen; /* by a worker */
+	struct weft_map
+		finders; /* the workers that have found it, by their address; some may be gone */
+	bool has_other_finders; /* for which there was no memory */
 	bool closing;
 	struct weft_atomic_region atomic;
 };
 
 /* Lets peers find it by its key. -FI_ENOKEY for one in use. */
 int weft_region_publish(struct weft_region *region);
-/* For an endpoint with that secret. NULL unless the key is in use, and the region open to it. */
-struct weft_region *weft_region_find(struct weft_mem_domain *md, uint64_t key,
-				     const struct weft_secret *secret);
-/* It is not found any more. Returns whether this call was the first, and a worker had found it. */
+/* For a worker with that secret. NULL unless the key is in use, and the region open to it. */
+struct weft_region *weft_region_find(struct weft_mem_domain *md, struct weft_worker *worker,
+				     uint64_t key, const struct weft_secret *secret);
+/* It is not found any more, so its finders are final. Returns whether this call was the first. */
 bool weft_region_hide(struct weft_region *region);
 /* Its key may be used again. */
 void weft_region_unpublish(struct weft_region *region);

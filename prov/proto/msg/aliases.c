@@ -38,14 +38,16 @@ static struct weft_aliased *endpoint_for(struct weft_rxq *rxq,
 	struct weft_ep_state *ep;
 	struct weft_name name;
 
+	if (endpoint)
+		return endpoint;
 	weft_list_for_each(ep, &rxq->eps, rxq_node) {
 		struct weft_av_table *av = ep->worker->av;
 
-		if (!endpoint && av && !weft_av_table_get(av, request->source_index, &name) &&
+		if (av && !weft_av_table_get(av, request->source_index, &name) &&
 		    weft_name_id(&name) == request->source)
 			return endpoint_at(rxq, &name);
 	}
-	return endpoint;
+	return NULL;
 }
 
 uint64_t weft_aliases_aim(struct weft_rxq *rxq, const struct weft_recv_request *request)
@@ -243,16 +245,17 @@ static bool is_connected(struct weft_rxq *rxq, uint64_t source)
 	return false;
 }
 
-static struct weft_aliased *endpoint_of(const struct weft_peer *peer)
+static struct weft_aliased *endpoint_of(const struct weft_rxq *rxq,
+					const struct weft_channel *channel)
 {
-	struct weft_aliased *endpoint = endpoint_at(peer->ep->rxq, &peer->channel.name);
+	struct weft_aliased *endpoint = endpoint_at(rxq, &channel->name);
 
-	return endpoint && endpoint->source == peer->channel.name_id ? endpoint : NULL;
+	return endpoint && endpoint->source == channel->name_id ? endpoint : NULL;
 }
 
 struct weft_aliased *weft_aliases_hold(const struct weft_peer *peer)
 {
-	struct weft_aliased *endpoint = endpoint_of(peer);
+	struct weft_aliased *endpoint = endpoint_of(peer->ep->rxq, &peer->channel);
 
 	if (endpoint)
 		endpoint->holders++;
@@ -265,10 +268,9 @@ void weft_aliases_release(struct weft_rxq *rxq, struct weft_aliased *endpoint)
 		forget(rxq, endpoint);
 }
 
-void weft_aliases_peer_lost(struct weft_peer *peer)
+static void lose_channel(struct weft_rxq *rxq, const struct weft_channel *channel)
 {
-	struct weft_rxq *rxq = peer->ep->rxq;
-	struct weft_aliased *endpoint = endpoint_of(peer);
+	struct weft_aliased *endpoint = endpoint_of(rxq, channel);
 
 	if (!endpoint || is_connected(rxq, endpoint->source))
 		return;
@@ -276,17 +278,20 @@ void weft_aliases_peer_lost(struct weft_peer *peer)
 	cut_down(rxq, endpoint, endpoint->holders ? endpoint->count : 0, 0);
 }
 
-void weft_aliases_ep_left(struct weft_rxq *rxq)
+void weft_aliases_peer_lost(struct weft_peer *peer)
+{
+	lose_channel(peer->ep->rxq, &peer->channel);
+}
+
+static void lose_all(struct weft_rxq *rxq)
 {
 	struct weft_aliased *endpoint, *gone = NULL;
 	struct weft_map_slot *slot;
 
-	if (!rxq->aliases.count)
-		return;
 	/* They are listed first, since the map must not change during the scan. */
 	weft_map_for_each(slot, &rxq->aliases) {
 		endpoint = slot->value;
-		if (endpoint->gone || is_connected(rxq, endpoint->source))
+		if (endpoint->gone)
 			continue;
 		endpoint->gone = true;
 		endpoint->aimed = false;
@@ -299,4 +304,22 @@ void weft_aliases_ep_left(struct weft_rxq *rxq)
 			forget(rxq, endpoint);
 	}
 	aim_again(rxq);
+}
+
+void weft_aliases_ep_left(struct weft_ep_state *ep)
+{
+	struct weft_link_set *links = &ep->worker->links;
+	struct weft_rxq *rxq = ep->rxq;
+	struct weft_channel *channel;
+
+	if (!rxq->aliases.count)
+		return;
+	if (weft_list_empty(&rxq->eps)) {
+		lose_all(rxq);
+	} else if (ep->worker->av) {
+		weft_list_for_each(channel, &links->channels, node)
+			lose_channel(rxq, channel);
+		weft_list_for_each(channel, &links->ending, node)
+			lose_channel(rxq, channel);
+	}
 }

@@ -28,7 +28,7 @@ int weft_aliases_learn(struct weft_link_set *links, const struct weft_aliases *a
 /* Another endpoint may have taken over an address. */
 void weft_aliases_peer_opened(struct weft_peer *peer);
 void weft_aliases_peer_lost(struct weft_peer *peer);
-void weft_aliases_ep_left(struct weft_rxq *rxq);
+void weft_aliases_ep_left(struct weft_ep_state *ep);
 
 /* Keeps a peer's aliases for its unexpected messages, even after its loss. NULL if it has none. */
 struct weft_aliased *weft_aliases_hold(const struct weft_peer *peer);

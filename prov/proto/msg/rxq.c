@@ -53,6 +53,7 @@ static void choose_trimmer(struct weft_rxq *rxq)
 void weft_rxq_join(struct weft_rxq *rxq, struct weft_ep_state *ep)
 {
 	ep->rxq = rxq;
+	weft_list_init(&ep->senders);
 	weft_list_add_tail(&rxq->eps, &ep->rxq_node);
 	choose_trimmer(rxq);
 }
@@ -62,7 +63,7 @@ void weft_rxq_leave(struct weft_ep_state *ep)
 	weft_unexpected_drop_ep(&ep->rxq->unexpected, ep);
 	weft_list_remove(&ep->rxq_node);
 	choose_trimmer(ep->rxq);
-	weft_aliases_ep_left(ep->rxq);
+	weft_aliases_ep_left(ep);
 }
 
 static inline bool heeds_aliases(const struct weft_rxq *rxq,

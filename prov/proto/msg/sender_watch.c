@@ -121,22 +121,31 @@ static bool has_run(struct weft_peer *peer)
 	return channel->opened || weft_map_get(&worker->msg.departed, index) == id;
 }
 
-/*
- * Another connection to that endpoint may still bring its last messages, or it has restarted. No
- * round would find one to another context, so these are awaited from now on.
- */
+/* No round would find a connection to another context, so it is awaited from now on. */
+static bool await_if_heard(struct weft_channel *channel, uint64_t source)
+{
+	if (!channel || channel->name_id != source || (!channel->opened && !channel->remote_id))
+		return false;
+	await(channel, WEFT_EVERY_ROUND);
+	return true;
+}
+
+/* Another connection to that endpoint may still bring its last messages, or it has restarted. */
 static bool is_still_heard(struct weft_rxq *rxq, uint64_t source)
 {
-	struct weft_ep_state *ep;
 	struct weft_channel *channel, *next;
+	struct weft_ep_state *ep;
 	bool heard = false;
 
 	weft_list_for_each(ep, &rxq->eps, rxq_node) {
-		weft_list_for_each_safe(channel, next, &ep->worker->links.channels, node) {
-			if (channel->name_id != source || (!channel->opened && !channel->remote_id))
-				continue;
-			await(channel, WEFT_EVERY_ROUND);
-			heard = true;
+		struct weft_link_set *links = &ep->worker->links;
+
+		for (unsigned int ctx_index = 0; ctx_index < WEFT_CONTEXTS_MAX; ctx_index++)
+			heard |=
+				await_if_heard(weft_channel_find(links, source, ctx_index), source);
+		for (channel = weft_channel_next_unlisted(links, NULL); channel; channel = next) {
+			next = weft_channel_next_unlisted(links, channel);
+			heard |= await_if_heard(channel, source);
 		}
 		/* One that is still stopping ends them itself, and knows whether sends were lost. */
 		weft_list_for_each(channel, &ep->worker->links.ending, node)
@@ -145,30 +154,40 @@ static bool is_still_heard(struct weft_rxq *rxq, uint64_t source)
 	return heard;
 }
 
+static bool is_awaited(struct weft_rxq *rxq, uint64_t source)
+{
+	return weft_posted_with_source(weft_matcher_for(rxq, false), source, NULL) ||
+	       weft_posted_with_source(weft_matcher_for(rxq, true), source, NULL);
+}
+
 bool weft_sender_watch_peer_lost(struct weft_peer *peer, bool cancellable)
 {
 	const struct weft_channel *channel = &peer->channel;
 	struct weft_error error = { channel->error, channel->cause };
 	struct weft_rxq *rxq = peer->ep->rxq;
-	struct weft_recv *receive, *next;
+	uint64_t source = channel->name_id;
 	bool first = true;
 
 	if (peer->ep->closing || !weft_worker_of(peer)->av || !has_run(peer) ||
 	    !rxq->sender_watch.due)
 		return false;
 	if (peer->msg.said_disconnect || !weft_channel_lost_endpoint(channel)) {
-		if (channel->opened)
+		if (channel->opened && is_awaited(rxq, source))
 			schedule(rxq, 1);
 		return false;
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(rxq->matchers); i++) {
-		weft_list_for_each_safe(receive, next, &rxq->matchers[i].posted, posted.by_age) {
-			if (receive->posted.source != channel->name_id || receive->gets)
-				continue;
-			if (first && is_still_heard(rxq, channel->name_id))
+		struct weft_posted *posted, *kept = NULL;
+
+		while ((posted = weft_posted_with_source(&rxq->matchers[i], source, kept))) {
+			struct weft_recv *receive =
+				weft_container(posted, struct weft_recv, posted);
+
+			if (!receive->gets && first && is_still_heard(rxq, source))
 				return false;
-			first = false;
-			weft_recv_fail(receive, peer, error, cancellable);
+			first = first && receive->gets;
+			if (receive->gets || !weft_recv_fail(receive, peer, error, cancellable))
+				kept = posted;
 		}
 	}
 	return !first;

@@ -136,6 +136,7 @@ static struct weft_sender *new_sender(struct weft_unexpected_queue *unexpected,
 	if (!sender)
 		return NULL;
 	sender->ep = peer->ep;
+	weft_list_add_tail(&peer->ep->senders, &sender->node);
 	sender->peer = peer;
 	sender->aliased = unlikely(peer->ep->rxq->aliases.count) ? weft_aliases_hold(peer) : NULL;
 	sender->source = peer->channel.name_id;
@@ -167,6 +168,7 @@ static void release_sender(struct weft_unexpected_queue *unexpected, struct weft
 	}
 	if (unlikely(sender->aliased))
 		weft_aliases_release(sender->ep->rxq, sender->aliased);
+	weft_list_remove(&sender->node);
 	weft_pool_put(&unexpected->senders, sender);
 }
 
@@ -307,21 +309,29 @@ void weft_unexpected_rename(struct weft_unexpected_queue *unexpected,
 		rename_sender(sender_of(unexpected, slot->value), aliased, name);
 }
 
-void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected,
-			     const struct weft_ep_state *ep)
+/* The oldest messages need no index, and are all of them unless the queue is shared. */
+void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected, struct weft_ep_state *ep)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(unexpected->unmatched); i++) {
-		uint32_t next = unexpected->unmatched[i].oldest;
+	struct weft_unmatched *kind,
+		*end = unexpected->unmatched + ARRAY_SIZE(unexpected->unmatched);
+	struct weft_sender *sender, *next;
+	struct weft_unexpected *msg;
 
-		for (uint32_t left = unexpected->unmatched[i].count; left; left--) {
-			struct weft_unexpected *msg = weft_pool_at(&unexpected->records, next);
+	for (kind = unexpected->unmatched; kind < end; kind++) {
+		while ((msg = weft_pool_at(&unexpected->records, kind->oldest)) &&
+		       sender_of(unexpected, msg)->ep == ep)
+			weft_unexpected_free(unexpected, msg);
+	}
+	for (kind = unexpected->unmatched; kind < end; kind++) {
+		weft_list_for_each_safe(sender, next, &ep->senders, node) {
+			uint32_t index = sender->index;
 
-			next = msg->record.by_age.next;
-			if (sender_of(unexpected, msg)->ep == ep)
+			while ((msg = message_of(weft_unmatched_of_sender(kind, index))))
 				weft_unexpected_free(unexpected, msg);
 		}
 	}
-	drop_claimed(unexpected, ep);
+	if (!weft_list_empty(&ep->senders))
+		drop_claimed(unexpected, ep);
 }
 
 /* Few senders ever ask about their rendezvous sends, so these are listed only once one has. */

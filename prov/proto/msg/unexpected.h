@@ -16,6 +16,7 @@ struct weft_arrival;
 struct weft_sender {
 	uint64_t source; /* first: see struct weft_record */
 	struct weft_ep_state *ep;
+	struct weft_list node;	      /* among that one's */
 	struct weft_peer *peer;	      /* NULL once it is lost */
 	struct weft_aliased *aliased; /* its aliases, which it holds, or NULL */
 	struct weft_name name;
@@ -69,8 +70,7 @@ void weft_unexpected_free(struct weft_unexpected_queue *unexpected, struct weft_
 /* The messages whose senders hold those aliases are from that name now. */
 void weft_unexpected_rename(struct weft_unexpected_queue *unexpected,
 			    const struct weft_aliased *aliased, const struct weft_name *name);
-void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected,
-			     const struct weft_ep_state *ep);
+void weft_unexpected_drop_ep(struct weft_unexpected_queue *unexpected, struct weft_ep_state *ep);
 
 /* The peer's RTS of that id, unless it has been received. Ends the channel without memory. */
 struct weft_unexpected *weft_unexpected_find_rts(struct weft_peer *peer, uint32_t id);

@@ -1,3 +1,4 @@
+#include "proto/core/av_cache.h"
 #include "proto/core/ctrl_queue.h"
 #include "proto/mem/late_pin.h"
 #include "path.h"
@@ -210,10 +211,18 @@ void weft_rkey_revoke(struct weft_worker *worker, uint64_t key, unsigned int fla
 		send_revoke(export->peer, flags, key);
 }
 
+/* Its counters are bound before it connects, on a worker that has all other connections too. */
+static bool is_unconnected(const struct weft_ep_state *ep)
+{
+	return weft_ep_is_connected_type(ep) && !ep->peer;
+}
+
 void weft_rkey_revoke_all(struct weft_ep_state *ep, unsigned int flags)
 {
 	struct weft_peer_active *active;
 
+	if (is_unconnected(ep))
+		return;
 	weft_list_for_each(active, &ep->worker->active_peers, node) {
 		if (active->rma.exports.count && active->peer->ep == ep)
 			send_revoke(active->peer, WEFT_EVERY_KEY | flags, 0);
@@ -295,6 +304,8 @@ bool weft_revoke_all_is_known(struct weft_ep_state *ep)
 	struct weft_peer_active *active;
 	bool told = true;
 
+	if (is_unconnected(ep))
+		return true;
 	weft_list_for_each(active, &ep->worker->active_peers, node) {
 		if (active->rma.exports.count && active->peer->ep == ep)
 			told &= knows_revocation(active->peer);

@@ -11,7 +11,7 @@ _Static_assert(WEFT_OP_FETCH - WEFT_OP_ATOMIC == WEFT_FAMILY_FETCH &&
 struct weft_region *weft_target_region_slow(struct weft_worker *worker, uint64_t key)
 {
 	struct weft_region *region =
-		weft_region_find(worker->md, key, weft_cm_secret(&worker->links));
+		weft_region_find(worker->md, worker, key, weft_cm_secret(&worker->links));
 
 	/* Without memory for that, the next access looks again. */
 	if (region)

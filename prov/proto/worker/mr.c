@@ -1,5 +1,5 @@
 /*
- * Opening, closing and binding a region, which concerns every worker of its domain.
+ * Opening, closing and binding a region, which concerns the workers of its domain.
  *
  * The caller is an outsider to them, and makes no progress on any. Where it has to wait for one, it
  * has that worker's owner or the service thread do the work.
@@ -18,6 +18,7 @@ static void destroy(struct weft_region *region)
 	weft_pin_cache_unshare(&region->shared);
 	weft_late_pins_cancel(region);
 	weft_region_pins_close(region);
+	weft_map_clear(&region->finders);
 	free(region);
 }
 
@@ -46,32 +47,59 @@ int weft_region_open(struct weft_mem_domain *md, const struct weft_region_attr *
 /* Something to do under a worker's lock. It returns whether that worker is done with. */
 typedef bool region_step(struct weft_region *region, struct weft_worker *worker);
 
+static bool on_worker(struct weft_region *region, struct weft_worker *worker, region_step *step)
+{
+	bool done;
+
+	weft_outsider_enter(worker->links.lock);
+	done = step(region, worker);
+	weft_outsider_exit(worker->links.lock);
+	/* After the exit, since the service thread does not wait for a lock. */
+	if (!done)
+		weft_progress_tick_soon(&worker->links);
+	return done;
+}
+
 static bool on_each_worker(struct weft_region *region, region_step *step)
 {
 	struct weft_mem_domain *md = region->md;
 	struct weft_worker *worker;
-	bool all = true, done;
+	bool all = true;
 
 	pthread_mutex_lock(&md->mutex);
-	weft_list_for_each(worker, &md->workers, node) {
-		weft_outsider_enter(worker->links.lock);
-		done = step(region, worker);
-		weft_outsider_exit(worker->links.lock);
-		/* After the exit, since the service thread does not wait for a lock. */
-		if (!done)
-			weft_progress_tick_soon(&worker->links);
-		all &= done;
+	weft_list_for_each(worker, &md->workers, node)
+		all &= on_worker(region, worker, step);
+	pthread_mutex_unlock(&md->mutex);
+	return all;
+}
+
+/* For a region that is hidden. */
+static bool on_each_finder(struct weft_region *region, region_step *step)
+{
+	struct weft_mem_domain *md = region->md;
+	struct weft_map_slot *slot;
+	bool all = true;
+
+	if (region->has_other_finders)
+		return on_each_worker(region, step);
+	if (!region->finders.count)
+		return true;
+	pthread_mutex_lock(&md->mutex);
+	weft_map_for_each(slot, &region->finders) {
+		if (weft_map_get(&md->started, slot->key))
+			all &= on_worker(region, slot->value, step);
 	}
 	pthread_mutex_unlock(&md->mutex);
 	return all;
 }
 
 /* No lock is held between two looks. */
-static int await_each_worker(struct weft_region *region, region_step *step)
+static int await(struct weft_region *region,
+		 bool (*on_each)(struct weft_region *region, region_step *step), region_step *step)
 {
 	uint64_t deadline = weft_revoke_deadline(region->md);
 
-	while (!on_each_worker(region, step)) {
+	while (!on_each(region, step)) {
 		if (weft_now() >= deadline)
 			return -FI_EBUSY;
 		weft_nap();
@@ -96,10 +124,9 @@ static bool revoke_access(struct weft_region *region, struct weft_worker *worker
 /* The key stays taken until the end, so that every export under it is this region's. */
 static int retire(struct weft_region *region)
 {
-	bool unused =
-		weft_region_hide(region) ? on_each_worker(region, revoke_access) : !region->seen;
+	bool unused = weft_region_hide(region) && on_each_finder(region, revoke_access);
 
-	if (!unused && await_each_worker(region, is_unused)) {
+	if (!unused && await(region, on_each_finder, is_unused)) {
 		weft_warn(MR, "a region stays open: a peer that does not move may still touch it");
 		return -FI_EBUSY;
 	}
@@ -144,7 +171,7 @@ int weft_region_bind(struct weft_region *region, struct weft_counter *counter)
 	if (!atomic_compare_exchange_strong(&region->counter, &none, counter))
 		return -FI_EINVAL;
 	if (!weft_region_is_remote(region) || on_each_worker(region, start_counting) ||
-	    !await_each_worker(region, is_counted))
+	    !await(region, on_each_worker, is_counted))
 		return 0;
 	atomic_store(&region->counter, NULL);
 	/* Once each lock has been free, nobody is about to count. */

@@ -108,8 +108,11 @@ int weft_worker_start(struct weft_worker *worker, struct weft_listener *listener
 
 	worker->av = av;
 	pthread_mutex_lock(&md->mutex);
-	err = weft_cm_start(&worker->links, listener, ctx_index);
-	if (!err) {
+	err = weft_map_put(&md->started, (uintptr_t)worker, worker) ?:
+		      weft_cm_start(&worker->links, listener, ctx_index);
+	if (err) {
+		weft_map_remove(&md->started, (uintptr_t)worker);
+	} else {
 		pthread_mutex_lock(&md->list_lock);
 		weft_list_add_tail(&md->workers, &worker->node);
 		weft_snapshot_worker_started(worker);
@@ -162,6 +165,7 @@ void weft_worker_close(struct weft_worker *worker)
 	weft_ep_bind_cq(&worker->ep, WEFT_RX, NULL, false);
 	if (started) {
 		pthread_mutex_lock(&md->mutex);
+		weft_map_remove(&md->started, (uintptr_t)worker);
 		pthread_mutex_lock(&md->list_lock);
 		weft_list_remove(&worker->node);
 		weft_stats_merge(&md->stats, &worker->stats);

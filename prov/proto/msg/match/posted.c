@@ -50,9 +50,9 @@ static uint64_t match_key(const struct weft_matcher *matcher, unsigned int place
 static uint64_t key_of(const struct weft_matcher *matcher, enum weft_posted_by by,
 		       const struct weft_posted *posted)
 {
-	return by == WEFT_BY_CONTEXT ?
-		       (uintptr_t)posted->context :
-		       match_key(matcher, posted->mask, posted->source, posted->tag);
+	if (by == WEFT_BY_MATCH)
+		return match_key(matcher, posted->mask, posted->source, posted->tag);
+	return by == WEFT_BY_SOURCE ? posted->source : (uintptr_t)posted->context;
 }
 
 static bool index_one(struct weft_matcher *matcher, enum weft_posted_by by,
@@ -141,15 +141,32 @@ struct weft_posted *weft_posted_search(struct weft_matcher *matcher, uint64_t so
 	return posted;
 }
 
-struct weft_posted *weft_posted_with_context(struct weft_matcher *matcher, const void *context)
+static struct weft_posted *with_key(struct weft_matcher *matcher, enum weft_posted_by by,
+				    uint64_t key, struct weft_posted *after)
 {
-	struct weft_posted *posted = index_new(matcher, WEFT_BY_CONTEXT);
-	struct weft_list *node =
-		weft_map_get(&matcher->indexes[WEFT_BY_CONTEXT].rings, (uintptr_t)context);
+	struct weft_posted *posted = index_new(matcher, by);
+	struct weft_list *node = weft_map_get(&matcher->indexes[by].rings, key);
 
+	if (after && after->age >= matcher->indexes[by].age) {
+		posted = weft_list_next(&matcher->posted, after, by_age);
+		node = NULL;
+	} else if (after) {
+		node = weft_ring_next(node, &after->alike[by]);
+	}
 	if (node)
-		return weft_container(node, struct weft_posted, alike[WEFT_BY_CONTEXT]);
-	while (posted && posted->context != context)
+		return weft_container(node - by, struct weft_posted, alike[0]);
+	while (posted && key_of(matcher, by, posted) != key)
 		posted = weft_list_next(&matcher->posted, posted, by_age);
 	return posted;
+}
+
+struct weft_posted *weft_posted_with_context(struct weft_matcher *matcher, const void *context)
+{
+	return with_key(matcher, WEFT_BY_CONTEXT, (uintptr_t)context, NULL);
+}
+
+struct weft_posted *weft_posted_with_source(struct weft_matcher *matcher, uint64_t source,
+					    struct weft_posted *after)
+{
+	return with_key(matcher, WEFT_BY_SOURCE, source, after);
 }

@@ -11,6 +11,7 @@
 enum weft_posted_by {
 	WEFT_BY_MATCH,
 	WEFT_BY_CONTEXT,
+	WEFT_BY_SOURCE,
 	WEFT_POSTED_INDEXES,
 };
 
@@ -34,8 +35,8 @@ struct weft_matcher {
 		struct weft_map rings;
 		uint64_t age; /* receives from this age on are not in it yet */
 	} indexes[WEFT_POSTED_INDEXES];
-	uint32_t
-		masks_used; /* a bit for each that has receives, and one for those that found no place */
+	/* A bit for each that has receives, and one for those that found no place. */
+	uint32_t masks_used;
 	uint32_t mask_users[WEFT_MASKS_MAX + 1];
 	struct weft_mask masks[WEFT_MASKS_MAX];
 };
@@ -48,6 +49,9 @@ void weft_matcher_init(struct weft_matcher *matcher, uint64_t seed);
 void weft_matcher_unindex(struct weft_matcher *matcher);
 /* The oldest with that context, or NULL. */
 struct weft_posted *weft_posted_with_context(struct weft_matcher *matcher, const void *context);
+/* The oldest that is directed at that source; or the next after one of those, if that is not NULL. */
+struct weft_posted *weft_posted_with_source(struct weft_matcher *matcher, uint64_t source,
+					    struct weft_posted *after);
 
 /* The slow halves of the calls below. */
 struct weft_posted *weft_posted_search(struct weft_matcher *matcher, uint64_t source, uint64_t tag);

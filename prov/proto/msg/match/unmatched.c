@@ -11,6 +11,7 @@ enum {
 /* A hash table of rings. It is freed, and later made anew, when it gets too small. */
 struct weft_unmatched_index {
 	struct weft_mask mask;
+	bool by_sender; /* in place of its source, which other senders may share */
 	uint32_t bucket_count, capacity;
 	uint32_t *buckets;		  /* the oldest of each ring */
 	struct weft_record_links links[]; /* by a record's index */
@@ -24,6 +25,15 @@ static struct weft_record *record_at(const struct weft_unmatched *kind, uint32_t
 static uint64_t source_of(const struct weft_unmatched *kind, const struct weft_record *record)
 {
 	return *(const uint64_t *)weft_pool_at(kind->senders, record->sender);
+}
+
+static inline uint64_t origin_of(const struct weft_unmatched *kind,
+				 const struct weft_unmatched_index *index,
+				 const struct weft_record *record)
+{
+	if (!index)
+		return 0;
+	return index->by_sender ? record->sender : source_of(kind, record);
 }
 
 /* In these four, the ring of all records by age stands for an index of NULL. */
@@ -45,7 +55,7 @@ static inline uint32_t *ring_for(struct weft_unmatched *kind, struct weft_unmatc
 static inline void link_record(struct weft_unmatched *kind, struct weft_unmatched_index *index,
 			       const struct weft_record *record)
 {
-	uint32_t *oldest = ring_for(kind, index, index ? source_of(kind, record) : 0, record->tag);
+	uint32_t *oldest = ring_for(kind, index, origin_of(kind, index, record), record->tag);
 	uint32_t at = record->index, last = at;
 
 	if (*oldest == WEFT_NO_RECORD)
@@ -60,7 +70,7 @@ static inline void link_record(struct weft_unmatched *kind, struct weft_unmatche
 static inline void unlink_record(struct weft_unmatched *kind, struct weft_unmatched_index *index,
 				 const struct weft_record *record)
 {
-	uint32_t *oldest = ring_for(kind, index, index ? source_of(kind, record) : 0, record->tag);
+	uint32_t *oldest = ring_for(kind, index, origin_of(kind, index, record), record->tag);
 	struct weft_record_links links = *links_at(kind, index, record->index);
 
 	links_at(kind, index, links.next)->prev = links.prev;
@@ -111,7 +121,8 @@ void weft_unmatched_remove(struct weft_unmatched *kind, const struct weft_record
 }
 
 /* Only the links of records in use are ever touched, so room to grow takes no pages. */
-static struct weft_unmatched_index *make_index(struct weft_unmatched *kind, struct weft_mask mask)
+static struct weft_unmatched_index *make_index(struct weft_unmatched *kind, struct weft_mask mask,
+					       bool by_sender)
 {
 	uint32_t buckets = 1U << (31 - __builtin_clz(kind->count - 1));
 	uint32_t capacity = kind->records->capacity + kind->records->capacity / 2;
@@ -121,7 +132,7 @@ static struct weft_unmatched_index *make_index(struct weft_unmatched *kind, stru
 
 	if (!index)
 		return NULL;
-	*index = (struct weft_unmatched_index){ mask, buckets, capacity,
+	*index = (struct weft_unmatched_index){ mask, by_sender, buckets, capacity,
 						(uint32_t *)&index->links[capacity] };
 	memset(index->buckets, 0xff, buckets * sizeof(uint32_t));
 	weft_unmatched_for_each(record, kind)
@@ -132,10 +143,12 @@ static struct weft_unmatched_index *make_index(struct weft_unmatched *kind, stru
 }
 
 /* NULL if a scan has to do. */
-static struct weft_unmatched_index *index_for(struct weft_unmatched *kind, struct weft_mask mask)
+static struct weft_unmatched_index *index_for(struct weft_unmatched *kind, struct weft_mask mask,
+					      bool by_sender)
 {
 	for (unsigned int place = 0; place < kind->index_count; place++) {
-		if (weft_mask_equal(kind->indexes[place]->mask, mask))
+		if (weft_mask_equal(kind->indexes[place]->mask, mask) &&
+		    kind->indexes[place]->by_sender == by_sender)
 			return kind->indexes[place];
 	}
 	if (kind->count <= SCANNED_MAX)
@@ -145,34 +158,47 @@ static struct weft_unmatched_index *index_for(struct weft_unmatched *kind, struc
 			return NULL;
 		drop_index(kind, kind->next_evicted++ % WEFT_MASKS_MAX);
 	}
-	return make_index(kind, mask);
+	return make_index(kind, mask, by_sender);
 }
 
-static bool fits(const struct weft_unmatched *kind, const struct weft_record *record,
-		 uint64_t source, uint64_t tag, uint64_t ignore)
+WEFT_INLINE bool fits(const struct weft_unmatched *kind, const struct weft_record *record,
+		      uint64_t origin, uint64_t tag, uint64_t ignore, bool by_sender)
 {
-	return !((record->tag ^ tag) & ~ignore) && (!source || source == source_of(kind, record));
+	if (by_sender)
+		return record->sender == origin;
+	return !((record->tag ^ tag) & ~ignore) && (!origin || origin == source_of(kind, record));
 }
 
-struct weft_record *weft_unmatched_find(struct weft_unmatched *kind, uint64_t source, uint64_t tag,
-					uint64_t ignore)
+WEFT_INLINE struct weft_record *find(struct weft_unmatched *kind, uint64_t origin, uint64_t tag,
+				     uint64_t ignore, bool by_sender)
 {
 	struct weft_record *record = record_at(kind, kind->oldest);
 	struct weft_unmatched_index *index;
 	uint32_t oldest, at;
 
-	if (!record || fits(kind, record, source, tag, ignore))
+	if (!record || fits(kind, record, origin, tag, ignore, by_sender))
 		return record;
-	index = index_for(kind, (struct weft_mask){ ignore, source });
-	at = oldest = *ring_for(kind, index, source, tag);
+	index = index_for(kind, (struct weft_mask){ ignore, origin || by_sender }, by_sender);
+	at = oldest = *ring_for(kind, index, origin, tag);
 	if (oldest == WEFT_NO_RECORD)
 		return NULL;
 	do {
 		record = record_at(kind, at);
-		if (fits(kind, record, source, tag, ignore))
+		if (fits(kind, record, origin, tag, ignore, by_sender))
 			return record;
 		kind->scanned += !index;
 		at = links_at(kind, index, at)->next;
 	} while (at != oldest);
 	return NULL;
+}
+
+struct weft_record *weft_unmatched_find(struct weft_unmatched *kind, uint64_t source, uint64_t tag,
+					uint64_t ignore)
+{
+	return find(kind, source, tag, ignore, false);
+}
+
+struct weft_record *weft_unmatched_of_sender(struct weft_unmatched *kind, uint32_t sender)
+{
+	return find(kind, sender, 0, UINT64_MAX, true);
 }

@@ -41,6 +41,8 @@ void weft_unmatched_remove(struct weft_unmatched *kind, const struct weft_record
 /* The oldest that fits, or NULL. A source of 0 is any. */
 struct weft_record *weft_unmatched_find(struct weft_unmatched *kind, uint64_t source, uint64_t tag,
 					uint64_t ignore);
+/* The oldest of that sender, or NULL. */
+struct weft_record *weft_unmatched_of_sender(struct weft_unmatched *kind, uint32_t sender);
 /* After this, the sources of its senders may be changed. */
 void weft_unmatched_unindex(struct weft_unmatched *kind);
 
