@@ -102,7 +102,7 @@ static void *follow_counter(void *last)
 
 static void await_sleeper(struct weft_wait *wait)
 {
-	while (!wait->armed)
+	while (!wait->listeners)
 		sched_yield();
 }
 
@@ -132,7 +132,7 @@ Test(waiting, wakes_every_sleeper_for_a_count_or_a_worker)
 	for (int i = 0; i < SLEEPERS; i++)
 		pthread_join(threads[i], NULL);
 	cr_assert_eq(counter.successes, ROUNDS);
-	cr_assert_not(counter.wait.armed);
+	cr_assert_not(counter.wait.listeners);
 }
 
 Test(waiting, hears_a_worker_that_is_attached_during_the_sleep)

@@ -59,6 +59,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/cq/cq_ring.c \
 	prov/proto/cq/idle.c \
 	prov/proto/cq/idle.h \
+	prov/proto/cq/members.c \
+	prov/proto/cq/members.h \
 	prov/proto/cq/trigger.c \
 	prov/proto/cq/wait.c \
 	prov/proto/mem/cache/cache.h \

@@ -11,7 +11,8 @@
  * That one pays for both, with a barrier on all threads.
  *
  * Ownership: embedded in what is waited for.
- * Locking: the lock over the workers is taken before any worker's own; the waiters' is a leaf.
+ * Locking: the lock over the workers is taken before any worker's own. Under the waiters', only that
+ * of a set is taken. The caller serialises attaching, detaching, joining and leaving on one wait.
  */
 #pragma once
 
@@ -40,8 +41,24 @@ struct weft_idle {
 	bool listed; /* that list has all that are not parked, as of so many unparks */
 	uint64_t unparks;
 	size_t parked;
-	int epoll_fd; /* or -1 */
+	bool all_automatic; /* each source has been armed for a sleep once */
+	int epoll_fd;	    /* or -1 */
 	uint64_t check_at;
+};
+
+/* A wait's place in a wait set or a poll set. Ownership: its joiner's. */
+struct weft_membership {
+	struct weft_wait *wait, *set;
+	struct weft_list of_wait; /* under the wait's waiter_lock */
+	struct weft_list noted;	  /* under the set's */
+	uint64_t seen;
+	void *const *context; /* where a poll set finds what it reports */
+};
+
+/* Why a producer has to tell of its news. */
+enum {
+	WEFT_WAIT_ARMED = 1 << 0,
+	WEFT_WAIT_IN_SET = 1 << 1,
 };
 
 struct weft_wait {
@@ -57,7 +74,7 @@ struct weft_wait {
 	size_t source_count;
 	struct weft_triggers *triggers; /* fired by progress; may be NULL */
 
-	atomic_bool armed; /* a waiter is armed */
+	_Atomic uint8_t listeners;
 	struct weft_lock waiter_lock;
 	struct weft_list armed_waiters, spare;
 
@@ -72,15 +89,27 @@ struct weft_wait {
 
 	struct weft_idle idle;
 
-	/* A set has the sources of all its members, and hears their news. */
-	struct weft_wait *set;
-	struct weft_list node, members; /* under the set's lock */
+	/* A set has the sources of all its members, and asks those for news that have told of any. */
+	struct weft_list memberships;
+	atomic_bool noted;     /* all of those are listed in their sets, or being asked */
+	bool always_asked;     /* its has_news has to come before each sleep */
+	struct weft_wait *set; /* the wait set, which is slept on in its place; or NULL */
+	struct weft_membership in_set;
+	struct weft_list noted_members;
+	atomic_size_t member_count;
 };
 
 /* A set has no has_news of its own. */
 void weft_wait_init(struct weft_wait *wait, bool (*has_news)(struct weft_wait *, uint64_t *));
-/* Before anything is attached. */
+/* Joins a wait set for good, before anything is attached. */
 void weft_wait_join(struct weft_wait *wait, struct weft_wait *set);
+/* For a poll set. The membership has its wait, set and context. */
+int weft_membership_begin(struct weft_membership *membership);
+void weft_membership_end(struct weft_membership *membership);
+/* NULL if it is no member of that set. */
+struct weft_membership *weft_membership_find(struct weft_wait *wait, const struct weft_wait *set);
+/* Gives the contexts of at most so many members that have news, and returns their number. */
+size_t weft_wait_collect(struct weft_wait *set, void **contexts, size_t most);
 /* It has no workers, members or sleepers left. */
 void weft_wait_fini(struct weft_wait *wait);
 
@@ -132,6 +161,6 @@ void weft_wait_signal_with_set(struct weft_wait *wait);
 /* Any thread may call this under any lock, after it has published news. */
 static inline void weft_wait_wake(struct weft_wait *wait)
 {
-	if (unlikely(atomic_load(&wait->armed) || wait->set))
+	if (unlikely(atomic_load(&wait->listeners)))
 		weft_wait_signal_with_set(wait);
 }

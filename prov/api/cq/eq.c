@@ -465,6 +465,7 @@ int weft_eq_open(struct fid_fabric *fabric, struct fi_eq_attr *attr, struct fid_
 	weft_list_init(&eq->requests);
 	weft_list_init(&eq->sources);
 	weft_wait_init(&eq->wait, has_news);
+	eq->wait.always_asked = true;
 	err = weft_wait_choose(&eq->wait, attr->wait_obj, attr->wait_set);
 	if (err) {
 		free(eq);

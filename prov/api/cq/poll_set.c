@@ -4,104 +4,90 @@
 #include "cq.h"
 #include "poll_set.h"
 
-struct member {
-	struct weft_list node;
-	struct fid *fid;
-	struct weft_wait *wait;
-	atomic_size_t *users;
-	uint64_t seen;
-};
-
-/* Its lock comes before those of its members. */
 struct poll_set {
 	struct fid_poll fid;
 	struct weft_domain *domain;
-	struct weft_lock lock;
-	struct weft_list members;
+	struct weft_wait wait;
 };
+
+/* A queue or a counter. Workers are attached to it under its domain's lock. */
+struct member {
+	struct weft_wait *wait;
+	struct weft_domain *domain;
+	atomic_size_t *users;
+};
+
+static struct weft_wait *wait_of(struct fid_poll *fid)
+{
+	return &weft_container(fid, struct poll_set, fid)->wait;
+}
+
+/* Its wait is NULL for any other object. */
+static struct member member_of(struct fid *fid)
+{
+	struct weft_cntr *cntr = weft_cntr_of(fid);
+	struct weft_cq *cq = weft_cq_of(fid);
+
+	if (cq)
+		return (struct member){ &cq->ring.wait, cq->domain, &cq->users };
+	if (cntr)
+		return (struct member){ &cntr->counter.wait, cntr->domain, &cntr->users };
+	return (struct member){ 0 };
+}
 
 static int poll_members(struct fid_poll *fid, void **contexts, int count)
 {
-	struct poll_set *set = weft_container(fid, struct poll_set, fid);
-	struct weft_list reported = WEFT_LIST_INIT(reported);
-	struct member *member, *following;
-	int found = 0;
-
 	if (count < 0 || (count && !contexts))
 		return -FI_EINVAL;
-
-	weft_lock(&set->lock);
-	weft_list_for_each_safe(member, following, &set->members, node) {
-		weft_wait_progress(member->wait);
-		if (found < count && member->wait->has_news(member->wait, &member->seen)) {
-			contexts[found++] = member->fid->context;
-			weft_list_move_tail(&reported, &member->node);
-		}
-	}
-	/* They go last, so that a short array starves nobody. */
-	weft_list_splice(&set->members, &reported);
-	weft_unlock(&set->lock);
-	return found;
-}
-
-static struct member *find_member(struct poll_set *set, const struct fid *fid)
-{
-	struct member *member;
-
-	weft_list_for_each(member, &set->members, node) {
-		if (member->fid == fid)
-			break;
-	}
-	return member;
+	weft_wait_progress(wait_of(fid));
+	return (int)weft_wait_collect(wait_of(fid), contexts, (size_t)count);
 }
 
 static int add_member(struct fid_poll *fid, struct fid *added, uint64_t flags)
 {
-	struct poll_set *set = weft_container(fid, struct poll_set, fid);
-	struct weft_cntr *cntr = weft_cntr_of(added);
-	struct weft_cq *cq = weft_cq_of(added);
-	struct member *member;
-	bool known;
+	struct member member = member_of(added);
+	struct weft_membership *membership;
+	int err;
 
-	if (!cq && !cntr)
+	if (!member.wait)
 		return -FI_EINVAL;
 	if (flags)
 		return -FI_EBADFLAGS;
-	member = weft_calloc(1, sizeof(*member));
-	if (!member)
+	membership = weft_malloc(sizeof(*membership));
+	if (!membership)
 		return -FI_ENOMEM;
-	member->fid = added;
-	member->wait = cq ? &cq->ring.wait : &cntr->counter.wait;
-	member->users = cq ? &cq->users : &cntr->users;
+	*membership = (struct weft_membership){ .wait = member.wait,
+						.set = wait_of(fid),
+						.context = &added->context };
 
-	weft_lock(&set->lock);
-	known = find_member(set, added);
-	if (known) {
-		free(member);
-	} else {
-		++*member->users;
-		weft_list_add_tail(&set->members, &member->node);
-	}
-	weft_unlock(&set->lock);
-	return known ? -FI_EALREADY : 0;
+	pthread_mutex_lock(&member.domain->lock);
+	err = weft_membership_find(member.wait, wait_of(fid)) ? -FI_EALREADY :
+								weft_membership_begin(membership);
+	*member.users += !err;
+	pthread_mutex_unlock(&member.domain->lock);
+	if (err)
+		free(membership);
+	return err;
 }
 
 static int delete_member(struct fid_poll *fid, struct fid *deleted, uint64_t flags)
 {
-	struct poll_set *set = weft_container(fid, struct poll_set, fid);
-	struct member *member;
+	struct member member = member_of(deleted);
+	struct weft_membership *membership;
 
 	if (flags)
 		return -FI_EBADFLAGS;
-	weft_lock(&set->lock);
-	member = find_member(set, deleted);
-	if (member)
-		weft_list_remove(&member->node);
-	weft_unlock(&set->lock);
-	if (!member)
+	if (!member.wait)
 		return -FI_ENOENT;
-	--*member->users;
-	free(member);
+	pthread_mutex_lock(&member.domain->lock);
+	membership = weft_membership_find(member.wait, wait_of(fid));
+	if (membership)
+		weft_membership_end(membership);
+	pthread_mutex_unlock(&member.domain->lock);
+	if (!membership)
+		return -FI_ENOENT;
+	--*member.users;
+	free(membership);
 	return 0;
 }
 
@@ -109,8 +95,9 @@ static int set_close(struct fid *fid)
 {
 	struct poll_set *set = weft_container(fid, struct poll_set, fid.fid);
 
-	if (!weft_list_empty(&set->members))
+	if (set->wait.member_count)
 		return -FI_EBUSY;
+	weft_wait_fini(&set->wait);
 	set->domain->users--;
 	free(set);
 	return 0;
@@ -141,8 +128,9 @@ int weft_poll_set_open(struct fid_domain *domain, struct fi_poll_attr *attr,
 
 	set->fid.fid = weft_fid(FI_CLASS_POLL, NULL, &fid_ops);
 	set->fid.ops = &poll_ops;
-	weft_list_init(&set->members);
 	set->domain = weft_domain(domain);
+	weft_wait_init(&set->wait, NULL);
+	set->wait.triggers = &set->domain->triggers;
 	set->domain->users++;
 	*opened = &set->fid;
 	return 0;

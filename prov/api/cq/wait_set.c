@@ -129,7 +129,7 @@ static int set_close(struct fid *fid)
 {
 	struct wait_set *set = weft_container(fid, struct wait_set, fid.fid);
 
-	if (!weft_list_empty(&set->wait.members))
+	if (set->wait.member_count)
 		return -FI_EBUSY;
 	weft_wait_fini(&set->wait);
 	set->fabric->users--;

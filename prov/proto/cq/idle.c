@@ -19,6 +19,7 @@ void weft_idle_change(struct weft_wait *wait, struct weft_wait_source *source)
 	if (source && source->parked)
 		unpark(&wait->idle, source);
 	wait->idle.listed = false;
+	wait->idle.all_automatic = false;
 }
 
 /* The count is read first, so a worker that wakes meanwhile brings about another listing. */

@@ -7,6 +7,7 @@
 #include <weft/base/alloc.h>
 #include <weft/base/poller.h>
 #include "idle.h"
+#include "members.h"
 
 /* About what a sleep and a wake-up cost together. */
 #define SPIN_TIME (40 * WEFT_MICROSECOND)
@@ -54,7 +55,7 @@ static void arm_waiter(struct weft_wait *wait, struct weft_waiter *waiter)
 		eventfd_read(waiter->fd, &signals);
 	waiter->signaled = false;
 	weft_list_move_tail(&wait->armed_waiters, &waiter->node);
-	atomic_store(&wait->armed, true);
+	atomic_fetch_or(&wait->listeners, WEFT_WAIT_ARMED);
 	weft_unlock(&wait->waiter_lock);
 }
 
@@ -63,7 +64,7 @@ static void disarm_waiter(struct weft_wait *wait, struct weft_waiter *waiter)
 	weft_lock(&wait->waiter_lock);
 	weft_list_move_tail(&wait->spare, &waiter->node);
 	if (weft_list_empty(&wait->armed_waiters))
-		atomic_store(&wait->armed, false);
+		atomic_fetch_and(&wait->listeners, (uint8_t)~WEFT_WAIT_ARMED);
 	weft_unlock(&wait->waiter_lock);
 }
 
@@ -72,7 +73,7 @@ static void signal_waiters(struct weft_wait *wait)
 	struct weft_waiter *waiter;
 
 	weft_lock(&wait->waiter_lock);
-	atomic_store(&wait->armed, false);
+	atomic_fetch_and(&wait->listeners, (uint8_t)~WEFT_WAIT_ARMED);
 	while ((waiter = weft_list_pop(&wait->armed_waiters, struct weft_waiter, node))) {
 		waiter->signaled = true;
 		eventfd_write(waiter->fd, 1);
@@ -82,41 +83,34 @@ static void signal_waiters(struct weft_wait *wait)
 
 void weft_wait_signal_with_set(struct weft_wait *wait)
 {
-	if (atomic_load(&wait->armed))
+	unsigned int listeners = atomic_load(&wait->listeners);
+
+	if (listeners & WEFT_WAIT_ARMED)
 		signal_waiters(wait);
-	if (wait->set && atomic_load(&wait->set->armed))
+	if (listeners & WEFT_WAIT_IN_SET)
+		weft_members_note(wait);
+	if (wait->set && atomic_load(&wait->set->listeners))
 		signal_waiters(wait->set);
-}
-
-static bool members_have_news(struct weft_wait *set, uint64_t *unused)
-{
-	struct weft_wait *member;
-	bool news = false;
-
-	weft_list_for_each(member, &set->members, node)
-		news |= member->has_news(member, &member->seen);
-	return news;
 }
 
 void weft_wait_init(struct weft_wait *wait, bool (*has_news)(struct weft_wait *, uint64_t *))
 {
 	*wait = (struct weft_wait){
-		.has_news = has_news ? has_news : members_have_news,
+		.has_news = has_news ? has_news : weft_members_have_news,
 		.epoll_fd = -1,
 		.idle.epoll_fd = -1,
 	};
 	weft_list_init(&wait->armed_waiters);
 	weft_list_init(&wait->spare);
-	weft_list_init(&wait->node);
-	weft_list_init(&wait->members);
+	weft_list_init(&wait->memberships);
+	weft_list_init(&wait->noted_members);
 }
 
 void weft_wait_join(struct weft_wait *wait, struct weft_wait *set)
 {
 	wait->set = set;
-	weft_lock(&set->lock);
-	weft_list_add_tail(&set->members, &wait->node);
-	weft_unlock(&set->lock);
+	wait->in_set = (struct weft_membership){ .wait = wait, .set = set };
+	weft_members_add(&wait->in_set);
 }
 
 void weft_wait_fini(struct weft_wait *wait)
@@ -124,9 +118,7 @@ void weft_wait_fini(struct weft_wait *wait)
 	struct weft_waiter *waiter;
 
 	if (wait->set) {
-		weft_lock(&wait->set->lock);
-		weft_list_remove(&wait->node);
-		weft_unlock(&wait->set->lock);
+		weft_members_remove(&wait->in_set);
 		wait->set = NULL;
 	}
 	if (wait->public_waiter) {
@@ -223,23 +215,75 @@ static void drop_source(struct weft_wait *wait, struct weft_link_set *links)
 	weft_unlock(&wait->lock);
 }
 
+/* From the wait, and from its sets before that one, which may be NULL. */
+static void detach_before(struct weft_wait *wait, struct weft_link_set *links,
+			  const struct weft_membership *end)
+{
+	struct weft_membership *membership;
+
+	drop_source(wait, links);
+	weft_list_for_each(membership, &wait->memberships, of_wait) {
+		if (membership == end)
+			break;
+		drop_source(membership->set, links);
+	}
+}
+
+/* A set has one attachment for each member that has the source. */
 int weft_wait_attach(struct weft_wait *wait, struct weft_link_set *links, int fd)
 {
+	size_t count = wait->source_count;
+	struct weft_membership *membership;
 	int err = add_source(wait, links, fd);
 
-	if (err || !wait->set)
+	if (wait->source_count == count)
 		return err;
-	err = add_source(wait->set, links, fd);
-	if (err)
-		drop_source(wait, links);
+	weft_list_for_each(membership, &wait->memberships, of_wait) {
+		err = add_source(membership->set, links, fd);
+		if (err) {
+			detach_before(wait, links, membership);
+			break;
+		}
+	}
 	return err;
 }
 
 void weft_wait_detach(struct weft_wait *wait, struct weft_link_set *links)
 {
-	drop_source(wait, links);
-	if (wait->set)
-		drop_source(wait->set, links);
+	const struct weft_wait_source *source = find_source(wait, links);
+
+	if (source && source->attachments == 1)
+		detach_before(wait, links, NULL);
+	else
+		drop_source(wait, links);
+}
+
+static void drop_from_set(const struct weft_membership *membership, size_t count)
+{
+	while (count--)
+		drop_source(membership->set, membership->wait->sources[count].links);
+}
+
+int weft_membership_begin(struct weft_membership *membership)
+{
+	const struct weft_wait *wait = membership->wait;
+
+	for (size_t i = 0; i < wait->source_count; i++) {
+		int err = add_source(membership->set, wait->sources[i].links, wait->sources[i].fd);
+
+		if (err) {
+			drop_from_set(membership, i);
+			return err;
+		}
+	}
+	weft_members_add(membership);
+	return 0;
+}
+
+void weft_membership_end(struct weft_membership *membership)
+{
+	drop_from_set(membership, membership->wait->source_count);
+	weft_members_remove(membership);
 }
 
 static void walk(struct weft_wait *wait)
@@ -278,34 +322,54 @@ bool weft_wait_has_news(struct weft_wait *wait)
 	return news;
 }
 
+/*
+ * Those that a sleeper has to arm and watch, from NULL to NULL. A parked one is armed already, and
+ * once it has automatic progress, the service thread sees to whatever disarms it.
+ */
+static struct weft_wait_source *next_unparked(struct weft_wait *wait,
+					      struct weft_wait_source *source)
+{
+	size_t index = source ? (size_t)(source - wait->sources) + 1 : 0;
+
+	if (weft_idle_stands_in(wait))
+		return source ? source->next_busy : wait->idle.busy;
+	return index < wait->source_count ? &wait->sources[index] : NULL;
+}
+
 static int arm_sources(struct weft_wait *wait)
 {
-	int err = 0;
+	struct weft_wait_source *source = NULL;
 
-	for (size_t i = 0; i < wait->source_count && !err; i++)
-		err = weft_progress_arm(wait->sources[i].links) ? 0 : -FI_EAGAIN;
-	return err;
+	while ((source = next_unparked(wait, source))) {
+		if (!weft_progress_arm(source->links))
+			return -FI_EAGAIN;
+	}
+	wait->idle.all_automatic = true;
+	return 0;
 }
 
 /* Returns the number of descriptors to sleep on, or an error. */
 static int list_descriptors(struct weft_wait *wait, struct weft_waiter *waiter)
 {
-	size_t count = wait->source_count + 1;
+	size_t most = wait->source_count + 2;
+	struct weft_wait_source *source = NULL;
+	int count = 0;
 
-	if (!waiter->watched || count > waiter->capacity) {
-		struct pollfd *watched =
-			weft_reallocarray(waiter->watched, count, sizeof(*watched));
+	if (!waiter->watched || most > waiter->capacity) {
+		struct pollfd *watched = weft_reallocarray(waiter->watched, most, sizeof(*watched));
 
 		if (!watched)
 			return -FI_ENOMEM;
 		waiter->watched = watched;
-		waiter->capacity = count;
+		waiter->capacity = most;
 	}
-	for (size_t i = 0; i < count; i++) {
-		waiter->watched[i].fd = i ? wait->sources[i - 1].fd : waiter->fd;
-		waiter->watched[i].events = POLLIN;
-	}
-	return (int)count;
+	waiter->watched[count++] = (struct pollfd){ .fd = waiter->fd, .events = POLLIN };
+	if (weft_idle_stands_in(wait))
+		waiter->watched[count++] =
+			(struct pollfd){ .fd = wait->idle.epoll_fd, .events = POLLIN };
+	while ((source = next_unparked(wait, source)))
+		waiter->watched[count++] = (struct pollfd){ .fd = source->fd, .events = POLLIN };
+	return count;
 }
 
 /* Returns 1 if done said so, 0 when it is time to look again, or an error. */
