@@ -23,11 +23,15 @@ struct weft_av_table {
 	struct weft_lock lock;
 
 	bool shared;
-	uint64_t patience; /* of a change, with a stopped process that has the shared lock */
-	uintptr_t table;   /* the entries' address; if shared, their distance from here */
-	uint32_t capacity; /* 0 or a power of two */
-	uint32_t used;	   /* no index from here on was ever given out */
-	uint32_t vacant;   /* the lowest free index below used */
+	uint64_t patience;	/* of a change, with a stopped process that has the shared lock */
+	uintptr_t table;	/* the entries' address; if shared, their distance from here */
+	uint32_t capacity;	/* 0 or a power of two */
+	uint32_t used;		/* no index from here on was ever given out */
+	uint32_t vacant;	/* the lowest free index below used */
+	uint32_t odd_loopbacks; /* socket addresses in 127/8 other than 127.0.0.1 */
+	/* Each entry's predecessor in its chain, once a name that is there many times has needed that. */
+	bool has_back_links;
+	uint32_t *back_links; /* unless it is shared */
 
 	/* FI_AV_USER_ID, which a shared one lacks: an ID means something only to one process. */
 	fi_addr_t *ids;		  /* by index; NULL until the first is given */

@@ -12,6 +12,8 @@
 #define NONE UINT32_MAX
 #define FIRST_CAPACITY 16
 #define LOOKUP_PATIENCE WEFT_MILLISECOND
+/* Only one name that is there many times makes a longer chain. */
+#define CHAIN_MAX 32
 
 /* The table is its own hash table: entry n also heads bucket n. */
 struct entry {
@@ -32,6 +34,7 @@ struct shared_layout {
 	atomic_bool overdue;  /* its holder has outlasted the patience of a change */
 	fi_addr_t addresses[WEFT_AV_SHARED_MAX];
 	struct entry entries[WEFT_AV_SHARED_MAX];
+	uint32_t back_links[WEFT_AV_SHARED_MAX];
 };
 
 /*
@@ -62,6 +65,48 @@ static bool holds_name(const struct weft_av_table *av, fi_addr_t index)
 	return index < av->used && entries(av)[index].name.magic;
 }
 
+/* Touching a page of a full tmpfs would raise SIGBUS. Kernels before 5.14 cannot tell us. */
+static bool populate(void *start, size_t length)
+{
+	size_t lead = (uintptr_t)start % (size_t)getpagesize();
+
+	if (!madvise((char *)start - lead, lead + length, MADV_POPULATE_WRITE) || errno == EINVAL)
+		return true;
+	weft_limit_hit(errno == EFAULT ? WEFT_LIMIT_DEV_SHM : WEFT_LIMIT_MEMORY);
+	return false;
+}
+
+static uint32_t *back_links(struct weft_av_table *av)
+{
+	return av->shared ? weft_container(av, struct shared_layout, av)->back_links :
+			    av->back_links;
+}
+
+/* Without memory, chains are walked as before. */
+static WEFT_COLD void make_back_links(struct weft_av_table *av)
+{
+	if (!av->shared)
+		av->back_links = weft_calloc(av->capacity, sizeof(uint32_t));
+	if (av->shared ? !populate(back_links(av), av->capacity * sizeof(uint32_t)) :
+			 !av->back_links)
+		return;
+	for (uint32_t i = 0; i < av->used; i++) {
+		if (holds_name(av, i) && entries(av)[i].next != NONE)
+			back_links(av)[entries(av)[i].next] = i;
+	}
+	av->has_back_links = true;
+}
+
+static bool is_loopback_address(const struct weft_name *name)
+{
+	return weft_name_is_ipv4_loopback(name) && !weft_name_is_opaque(name);
+}
+
+static bool is_odd_loopback(const struct weft_name *name)
+{
+	return is_loopback_address(name) && name->ipv4.s_addr != htonl(INADDR_LOOPBACK);
+}
+
 static void link_name(struct weft_av_table *av, uint32_t index)
 {
 	struct entry *entry = &entries(av)[index];
@@ -69,16 +114,35 @@ static void link_name(struct weft_av_table *av, uint32_t index)
 
 	entry->next = *bucket;
 	*bucket = index;
+	if (av->has_back_links && entry->next != NONE)
+		back_links(av)[entry->next] = index;
+	av->odd_loopbacks += is_odd_loopback(&entry->name);
 }
 
 static void unlink_name(struct weft_av_table *av, uint32_t index)
 {
 	struct entry *table = entries(av);
-	uint32_t *link = bucket_of(av, &table[index].name);
+	uint32_t *link = bucket_of(av, &table[index].name), next = table[index].next;
 
-	while (*link != index)
-		link = &table[*link].next;
-	*link = table[index].next;
+	for (size_t steps = 0; *link != index; steps++) {
+		if (steps == CHAIN_MAX)
+			make_back_links(av);
+		link = &table[av->has_back_links ? back_links(av)[index] : *link].next;
+	}
+	*link = next;
+	if (av->has_back_links && next != NONE)
+		back_links(av)[next] = back_links(av)[index];
+	av->odd_loopbacks -= is_odd_loopback(&table[index].name);
+}
+
+static void unlink_all(struct weft_av_table *av)
+{
+	for (size_t i = 0; i < av->capacity; i++)
+		entries(av)[i].bucket = NONE;
+	av->odd_loopbacks = 0;
+	av->has_back_links = false;
+	free(av->back_links);
+	av->back_links = NULL;
 }
 
 static uint32_t merge_vacancies(struct entry *table, uint32_t one, uint32_t other)
@@ -96,17 +160,6 @@ static uint32_t merge_vacancies(struct entry *table, uint32_t one, uint32_t othe
 	}
 	*link = weft_min(one, other);
 	return top;
-}
-
-/* Touching a page of a full tmpfs would raise SIGBUS. Kernels before 5.14 cannot tell us. */
-static bool populate(void *start, size_t length)
-{
-	size_t lead = (uintptr_t)start % (size_t)getpagesize();
-
-	if (!madvise((char *)start - lead, lead + length, MADV_POPULATE_WRITE) || errno == EINVAL)
-		return true;
-	weft_limit_hit(errno == EFAULT ? WEFT_LIMIT_DEV_SHM : WEFT_LIMIT_MEMORY);
-	return false;
 }
 
 static int resize_ids(struct weft_av_table *av, size_t capacity)
@@ -159,8 +212,7 @@ static WEFT_COLD int grow(struct weft_av_table *av)
 	if (err)
 		return err;
 	av->capacity = (uint32_t)capacity;
-	for (size_t i = 0; i < capacity; i++)
-		entries(av)[i].bucket = NONE;
+	unlink_all(av);
 	for (uint32_t i = 0; i < av->used; i++)
 		link_name(av, i);
 	return 0;
@@ -203,8 +255,7 @@ static void add_vacancy(struct weft_av_table *av, uint32_t index)
 static WEFT_COLD void repair(struct weft_av_table *av)
 {
 	av->vacant = NONE;
-	for (size_t i = 0; i < av->capacity; i++)
-		entries(av)[i].bucket = NONE;
+	unlink_all(av);
 	for (uint32_t i = 0; i < av->used; i++) {
 		if (holds_name(av, i))
 			link_name(av, i);
@@ -304,6 +355,7 @@ void weft_av_table_fini(struct weft_av_table *av)
 {
 	free(entries(av));
 	free(av->ids);
+	free(av->back_links);
 }
 
 int weft_av_table_insert_with_id(struct weft_av_table *av, const struct weft_name *name,
@@ -426,14 +478,20 @@ fi_addr_t weft_av_table_find(struct weft_av_table *av, const struct weft_name *n
 	return index == NONE ? FI_ADDR_NOTAVAIL : index;
 }
 
-/* An endpoint on all addresses has the whole of 127/8, which no hash can find. */
-static uint32_t find_on_loopback(const struct weft_av_table *av, uint16_t port)
+/* An endpoint on all addresses has the whole of 127/8, of which a hash finds only the usual one. */
+static uint32_t find_on_loopback(const struct weft_av_table *av, uint16_t port, bool locked)
 {
+	struct weft_name usual = { .magic = WEFT_NAME_MAGIC,
+				   .family = AF_INET,
+				   .port = port,
+				   .ipv4.s_addr = htonl(INADDR_LOOPBACK) };
+
+	if (locked && !av->odd_loopbacks)
+		return find(av, &usual, true);
 	for (uint32_t i = 0; i < av->used; i++) {
 		const struct weft_name *name = &entries(av)[i].name;
 
-		if (holds_name(av, i) && name->port == port && weft_name_is_ipv4_loopback(name) &&
-		    !weft_name_is_opaque(name))
+		if (holds_name(av, i) && name->port == port && is_loopback_address(name))
 			return i;
 	}
 	return NONE;
@@ -450,7 +508,7 @@ fi_addr_t weft_av_table_find_any(struct weft_av_table *av, const struct weft_nam
 		loopback |= weft_name_is_ipv4_loopback(&addresses[i]);
 	}
 	if (index == NONE && loopback)
-		index = find_on_loopback(av, addresses->port);
+		index = find_on_loopback(av, addresses->port, locked);
 	if (locked)
 		unlock(av);
 	return index == NONE ? FI_ADDR_NOTAVAIL : index;
@@ -459,7 +517,8 @@ fi_addr_t weft_av_table_find_any(struct weft_av_table *av, const struct weft_nam
 size_t weft_av_table_footprint(struct weft_av_table *av)
 {
 	bool locked = lock(av, 0);
-	size_t bytes = av->capacity * (sizeof(struct entry) + (av->ids ? sizeof(*av->ids) : 0));
+	size_t bytes = av->capacity * (sizeof(struct entry) + (av->ids ? sizeof(*av->ids) : 0) +
+				       (av->has_back_links ? sizeof(uint32_t) : 0));
 
 	if (locked)
 		unlock(av);

@@ -30,6 +30,15 @@ static bool is_unused(const struct weft_peer *peer)
 	return !used;
 }
 
+void weft_peer_unstall(struct weft_peer_active *active)
+{
+	struct weft_worker *worker = weft_worker_of(active->peer);
+
+	active->stalled = false;
+	worker->stalled_count--;
+	weft_list_move_tail(&worker->backlog, &active->backlog);
+}
+
 void weft_peer_deactivate(struct weft_peer *peer)
 {
 	struct weft_worker *worker = weft_worker_of(peer);
@@ -42,6 +51,7 @@ void weft_peer_deactivate(struct weft_peer *peer)
 		protocol->peer_deactivate(peer);
 	weft_list_remove(&active->node);
 	weft_list_remove(&active->backlog);
+	worker->stalled_count -= active->stalled;
 	worker->active_count--;
 	weft_pool_put(&worker->active_pool, active);
 	peer->active = (struct weft_peer_active *)&weft_peer_idle;

@@ -44,6 +44,7 @@ struct weft_peer_active {
 
 	struct weft_list node, backlog; /* in the worker's lists */
 	uint64_t blocked_since;		/* in a long backlog; or 0 */
+	bool stalled;			/* it is in the worker's list of those */
 	struct weft_rma_active rma;
 	struct weft_msg_active msg;
 	struct weft_atomic_active atomic;
@@ -71,6 +72,8 @@ struct weft_peer {
 };
 
 WEFT_COLD bool weft_peer_activate_slow(struct weft_peer *peer);
+/* Moves a stalled one back to the backlog. */
+void weft_peer_unstall(struct weft_peer_active *active);
 /* It has no operations and no control messages left. */
 void weft_peer_deactivate(struct weft_peer *peer);
 /* Ends the connection to a peer that has broken the protocol. */
@@ -134,8 +137,8 @@ static inline void weft_peer_add_backlog(struct weft_peer *peer)
 	weft_progress_set_backlog(peer->channel.set, true);
 	if (!weft_list_linked(&peer->active->backlog))
 		weft_list_add_tail(&weft_worker_of(peer)->backlog, &peer->active->backlog);
-	else if (unlikely(peer->active->blocked_since))
-		weft_worker_of(peer)->stalled_due = 0;
+	else if (unlikely(peer->active->stalled))
+		weft_peer_unstall(peer->active);
 	peer->active->blocked_since = 0;
 }
 

@@ -78,7 +78,8 @@ struct weft_worker {
 	struct weft_list backlog; /* the active peers that have something to send */
 	/* Those of them that have long been blocked are here instead: see worker/schedule.c. */
 	struct weft_list stalled;
-	uint64_t stalled_due;
+	size_t stalled_count;
+	uint64_t stalled_since; /* when the first was set aside */
 	struct weft_list active_peers;
 	size_t active_count, next_sweep; /* unused states are looked for once that many are out */
 	struct weft_gaps gaps;

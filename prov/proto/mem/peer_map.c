@@ -75,7 +75,7 @@ static bool try_numbers_below(struct descriptor_search *search, int lowest_free)
 	return false;
 }
 
-static int find_descriptor(const struct weft_file *file)
+static int search_descriptors(const struct weft_file *file)
 {
 	struct descriptor_search search = { file, -1 };
 	DIR *descriptors = opendir("/proc/self/fd");
@@ -93,6 +93,19 @@ static int find_descriptor(const struct weft_file *file)
 		done = fd > dirfd(descriptors) && try_descriptor(&search, fd);
 	}
 	closedir(descriptors);
+	return search.found;
+}
+
+/* Many regions often lie in one file. */
+static int find_descriptor(const struct weft_file *file)
+{
+	static atomic_int last;
+	struct descriptor_search search = { file, -1 };
+
+	if (!try_descriptor(&search, load_relaxed(&last)))
+		search.found = search_descriptors(file);
+	if (search.found >= 0)
+		store_relaxed(&last, search.found);
 	return search.found;
 }
 

@@ -190,8 +190,9 @@ static void set_aside_if_stalled(struct weft_worker *worker, struct weft_peer_ac
 	if (now - active->blocked_since < STALL_TIME)
 		return;
 	if (weft_list_empty(&worker->stalled))
-		worker->stalled_due = now;
-	worker->stalled_due += STALLED_PAUSE;
+		worker->stalled_since = now;
+	active->stalled = true;
+	worker->stalled_count++;
 	weft_list_move_tail(&worker->stalled, &active->backlog);
 }
 
@@ -202,8 +203,12 @@ unsigned int weft_backlog_drain(struct weft_link_set *links)
 	struct weft_peer_active *active, *next;
 	unsigned int work = 0, blocked = 0;
 
-	if (now && (links->progress.thorough || !links->in_pass || now >= worker->stalled_due))
-		weft_list_splice(&worker->backlog, &worker->stalled);
+	if (now && (links->progress.thorough || !links->in_pass ||
+		    now - worker->stalled_since >= worker->stalled_count * STALLED_PAUSE)) {
+		while ((active = weft_list_first(&worker->stalled, struct weft_peer_active,
+						 backlog)))
+			weft_peer_unstall(active);
+	}
 	if (weft_list_empty(&worker->backlog)) {
 		weft_progress_set_backlog(links, now);
 		return 0;
