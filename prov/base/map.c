@@ -7,19 +7,18 @@ enum {
 	SLOTS_KEPT = 16384
 };
 
-static int grow(struct weft_map *map)
+static int resize(struct weft_map *map, size_t capacity)
 {
-	struct weft_map larger = { .capacity = map->capacity ? 2 * map->capacity : 4,
-				   .count = map->count };
+	struct weft_map resized = { .capacity = capacity, .count = map->count };
 	struct weft_map_slot *slot;
 
-	larger.slots = weft_calloc(larger.capacity, sizeof(*larger.slots));
-	if (!larger.slots)
+	resized.slots = weft_calloc(capacity, sizeof(*resized.slots));
+	if (!resized.slots)
 		return -FI_ENOMEM;
 	weft_map_for_each(slot, map)
-		*weft_map_probe(&larger, slot->key) = *slot;
+		*weft_map_probe(&resized, slot->key) = *slot;
 	free(map->slots);
-	*map = larger;
+	*map = resized;
 	return 0;
 }
 
@@ -28,7 +27,8 @@ static inline int put(struct weft_map *map, uint64_t key, void *value, size_t mo
 {
 	struct weft_map_slot *slot;
 
-	if (map->count >= most && !weft_map_get(map, key) && grow(map))
+	if (map->count >= most && !weft_map_get(map, key) &&
+	    resize(map, map->capacity ? 2 * map->capacity : 4))
 		return -FI_ENOMEM;
 	slot = weft_map_probe(map, key);
 	map->recent.value = NULL;
@@ -95,6 +95,8 @@ void weft_map_unlink(struct weft_map *map, uint64_t key, struct weft_list *node)
 	else if (weft_map_get(map, key) == node)
 		weft_map_put(map, key, node->next);
 	weft_list_remove(node);
+	if (map->capacity > SLOTS_KEPT && map->count < map->capacity / 32)
+		resize(map, map->capacity / 8);
 }
 
 void weft_map_clear(struct weft_map *map)

@@ -21,11 +21,17 @@ static size_t segment_size(const struct weft_pool *pool)
 	return WEFT_POOL_KEPT * pool->object_size;
 }
 
+static bool trim_pool(struct weft_trim *trim)
+{
+	return weft_pool_trim(weft_container(trim, struct weft_pool, trim));
+}
+
 void weft_pool_init(struct weft_pool *pool, size_t object_size, size_t index_offset)
 {
 	*pool = (struct weft_pool){ .object_size = weft_align_up(object_size, 16),
-				    .index_offset = index_offset };
-	weft_list_init(&pool->node);
+				    .index_offset = index_offset,
+				    .trim.run = trim_pool };
+	weft_list_init(&pool->trim.node);
 }
 
 static void unmap_segment(struct weft_pool *pool, size_t first_chunk)
@@ -47,14 +53,20 @@ void weft_pool_fini(struct weft_pool *pool)
 	free(pool->chunks);
 }
 
+void weft_trim_later(struct weft_trim *trim)
+{
+	if (!trim->trimmer || weft_list_linked(&trim->node))
+		return;
+	weft_list_add_tail(&trim->trimmer->trims, &trim->node);
+	trim->trimmer->wanted(trim->trimmer);
+}
+
 void weft_pool_set_trimmer(struct weft_pool *pool, struct weft_trimmer *trimmer)
 {
-	weft_list_remove(&pool->node);
-	pool->trimmer = trimmer;
-	if (!trimmer || !pool->segments)
-		return;
-	weft_list_add_tail(&trimmer->pools, &pool->node);
-	trimmer->wanted(trimmer);
+	weft_list_remove(&pool->trim.node);
+	pool->trim.trimmer = trimmer;
+	if (pool->segments)
+		weft_trim_later(&pool->trim);
 }
 
 /* The table doubles, so it is full at each power of two. */
@@ -106,7 +118,7 @@ static bool add_segment(struct weft_pool *pool)
 	pool->segments++;
 	pool->peak = pool->used;
 	pool->calm = 0;
-	weft_pool_set_trimmer(pool, pool->trimmer);
+	weft_trim_later(&pool->trim);
 	return true;
 }
 
@@ -204,11 +216,11 @@ bool weft_pool_trim(struct weft_pool *pool)
 
 bool weft_trimmer_run(struct weft_trimmer *trimmer)
 {
-	struct weft_pool *pool, *next;
+	struct weft_trim *trim, *next;
 
-	weft_list_for_each_safe(pool, next, &trimmer->pools, node) {
-		if (!weft_pool_trim(pool))
-			weft_list_remove(&pool->node);
+	weft_list_for_each_safe(trim, next, &trimmer->trims, node) {
+		if (!trim->run(trim))
+			weft_list_remove(&trim->node);
 	}
-	return !weft_list_empty(&trimmer->pools);
+	return !weft_list_empty(&trimmer->trims);
 }

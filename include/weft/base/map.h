@@ -73,7 +73,7 @@ void weft_map_clear(struct weft_map *map);
 
 /*
  * For a map with several nodes under a key. Its value is then the oldest of a ring that has no head.
- * Linking can fail with -FI_ENOMEM.
+ * Linking can fail with -FI_ENOMEM. Unlinking makes a large map smaller once it is nearly empty.
  */
 int weft_map_link(struct weft_map *map, uint64_t key, struct weft_list *node);
 void weft_map_unlink(struct weft_map *map, uint64_t key, struct weft_list *node);

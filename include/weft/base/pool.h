@@ -25,9 +25,16 @@
 
 /* Gives back what a burst has made its pools take. It is under the same lock as they are. */
 struct weft_trimmer {
-	struct weft_list pools; /* those with segments */
+	struct weft_list trims; /* those that may have something to give back */
 	/* Asks for calls of weft_trimmer_run(), a fraction of a second apart, until one gives false. */
 	void (*wanted)(struct weft_trimmer *trimmer);
+};
+
+/* A pool's place in a trimmer, or that of anything else that a burst makes grow. */
+struct weft_trim {
+	struct weft_list node;
+	struct weft_trimmer *trimmer;	     /* or NULL */
+	bool (*run)(struct weft_trim *trim); /* returns whether it wants to run again */
 };
 
 struct weft_pool {
@@ -39,10 +46,9 @@ struct weft_pool {
 	size_t index_offset;
 
 	uint32_t segments;
-	uint32_t peak,
-		calm; /* the most in use since the last release, and trims at under half of it */
-	struct weft_trimmer *trimmer;
-	struct weft_list node;
+	uint32_t peak; /* the most in use since the last release */
+	uint32_t calm; /* trims at under half of that */
+	struct weft_trim trim;
 };
 
 #define WEFT_POOL_NO_INDEX SIZE_MAX
@@ -56,6 +62,7 @@ bool weft_pool_grow(struct weft_pool *pool);
 bool weft_pool_trim(struct weft_pool *pool);
 /* It may be NULL. */
 void weft_pool_set_trimmer(struct weft_pool *pool, struct weft_trimmer *trimmer);
+void weft_trim_later(struct weft_trim *trim);
 bool weft_trimmer_run(struct weft_trimmer *trimmer);
 
 /* For a caller that has looked at pool->free, which is the object. */

@@ -66,6 +66,8 @@ struct weft_cq_ring {
 	uint64_t promised; /* all that was pushed or is reserved */
 	size_t size;	   /* of the circle */
 	struct weft_pool entries;
+	atomic_bool is_large;	/* a trim might give memory back */
+	const void *trimmed_by; /* the one producer who sees to that, or NULL */
 
 	size_t writers;				   /* under write_lock */
 	struct weft_owner_lock *const *owner_lock; /* where the one writer keeps it */
@@ -83,12 +85,15 @@ void weft_cq_ring_fini(struct weft_cq_ring *ring);
  * its last entry.
  */
 void weft_cq_ring_join(struct weft_cq_ring *ring, struct weft_owner_lock *const *owner_lock);
-void weft_cq_ring_leave(struct weft_cq_ring *ring);
+void weft_cq_ring_leave(struct weft_cq_ring *ring, const void *producer);
 
 int weft_cq_ring_reserve(struct weft_cq_ring *ring, size_t count);
 void weft_cq_ring_unreserve(struct weft_cq_ring *ring, size_t count);
-/* For a producer, under its owner lock: see weft_pool_trim(). */
-bool weft_cq_ring_trim(struct weft_cq_ring *ring);
+/*
+ * For a producer, under its owner lock: see weft_pool_trim(). It is busy if it has much room reserved.
+ * Returns whether that producer is to call again.
+ */
+bool weft_cq_ring_trim(struct weft_cq_ring *ring, const void *producer, bool busy);
 
 /* False unless an error is first in line. Its detail becomes the caller's. */
 bool weft_cq_ring_read_error(struct weft_cq_ring *ring, struct weft_completion *completion);

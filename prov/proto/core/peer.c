@@ -5,9 +5,11 @@
  */
 #include "peer.h"
 
-/* Sweeps are at least this part of the active peers apart, which bounds their cost per activation. */
 enum {
-	SWEEP_SHARE = 4
+	/* Sweeps are at least this part of the active peers apart, which bounds their cost per activation. */
+	SWEEP_SHARE = 4,
+	/* A trim stops when it has met so many in use, and the next one goes on from there. */
+	TRIM_MISSES = 256,
 };
 
 #define EMPTY(state, list) .list = { (void *)&(state).list, (void *)&(state).list }
@@ -64,6 +66,25 @@ static void sweep(struct weft_worker *worker)
 	weft_list_for_each_safe(active, next, &worker->active_peers, node) {
 		if (is_unused(active->peer))
 			weft_peer_deactivate(active->peer);
+	}
+	worker->next_sweep = worker->active_count + worker->active_count / SWEEP_SHARE;
+}
+
+void weft_peers_trim(struct weft_worker *worker)
+{
+	struct weft_peer_active *active;
+	size_t misses = 0;
+
+	if (!worker->active_pool.segments)
+		return;
+	while (misses < TRIM_MISSES &&
+	       (active = weft_list_first(&worker->active_peers, struct weft_peer_active, node))) {
+		if (is_unused(active->peer)) {
+			weft_peer_deactivate(active->peer);
+		} else {
+			weft_list_move_tail(&worker->active_peers, &active->node);
+			misses++;
+		}
 	}
 	worker->next_sweep = worker->active_count + worker->active_count / SWEEP_SHARE;
 }

@@ -76,6 +76,8 @@ WEFT_COLD bool weft_peer_activate_slow(struct weft_peer *peer);
 void weft_peer_unstall(struct weft_peer_active *active);
 /* It has no operations and no control messages left. */
 void weft_peer_deactivate(struct weft_peer *peer);
+/* Takes back the unused active states of a burst, so that their pool can be trimmed. */
+void weft_peers_trim(struct weft_worker *worker);
 /* Ends the connection to a peer that has broken the protocol. */
 void weft_peer_reject(struct weft_peer *peer);
 void weft_peer_out_of_memory(struct weft_peer *peer);

@@ -13,6 +13,7 @@ struct weft_cq_producer {
 	struct weft_cq_ring *ring; /* or NULL: entries are dropped */
 	uint64_t mask, wanted;	   /* of a request's flags; see weft_cq_wants() */
 	size_t pending, reserved;
+	struct weft_trim trim;
 };
 
 bool weft_cq_grow_batch(struct weft_cq_producer *cq, size_t pending);
@@ -75,7 +76,9 @@ static inline bool weft_cq_wants(const struct weft_cq_producer *cq, uint64_t fla
 	return (flags & cq->mask) == cq->wanted;
 }
 
-/* The lock is the one held. A new producer is zeroed, and then unbound. */
+/* It starts unbound. The trimmer is its worker's. */
+void weft_cq_producer_init(struct weft_cq_producer *cq, struct weft_trimmer *trimmer);
+/* The lock is the one held. */
 void weft_cq_producer_bind(struct weft_cq_producer *cq, struct weft_cq_ring *ring, bool selective,
 			   struct weft_owner_lock *const *owner_lock);
 

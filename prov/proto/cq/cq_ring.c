@@ -69,12 +69,12 @@ void weft_cq_ring_join(struct weft_cq_ring *ring, struct weft_owner_lock *const 
 	}
 }
 
-void weft_cq_ring_leave(struct weft_cq_ring *ring)
+void weft_cq_ring_leave(struct weft_cq_ring *ring, const void *producer)
 {
-	if (!ring->wait.serialised)
-		return;
 	weft_lock(&ring->write_lock);
-	ring->writers--;
+	ring->writers -= ring->wait.serialised;
+	if (ring->trimmed_by == producer)
+		ring->trimmed_by = NULL;
 	weft_unlock(&ring->write_lock);
 }
 
@@ -111,14 +111,20 @@ static size_t shrink_for(struct weft_cq_ring *ring, size_t count)
 	return needed;
 }
 
-bool weft_cq_ring_trim(struct weft_cq_ring *ring)
+/* A queue that is large only for its many producers is left alone, so that an idle process sleeps. */
+bool weft_cq_ring_trim(struct weft_cq_ring *ring, const void *producer, bool busy)
 {
 	bool again;
 
 	weft_lock(&ring->write_lock);
-	if (ring->entries.segments)
+	again = ring->entries.segments && busy;
+	if (ring->entries.segments && (!ring->trimmed_by || ring->trimmed_by == producer)) {
+		busy |= weft_cq_ring_length(ring) != 0;
 		shrink_for(ring, 0);
-	again = weft_pool_trim(&ring->entries);
+		again = weft_pool_trim(&ring->entries) && (busy || ring->entries.calm);
+		ring->trimmed_by = again ? producer : NULL;
+		store_relaxed(&ring->is_large, ring->entries.segments != 0);
+	}
 	weft_unlock(&ring->write_lock);
 	return again;
 }
@@ -134,6 +140,7 @@ int weft_cq_ring_reserve(struct weft_cq_ring *ring, size_t count)
 	needed = shrink_for(ring, count);
 	while (ring->size < needed && grow(ring))
 		;
+	store_relaxed(&ring->is_large, ring->entries.segments != 0);
 	fits = ring->size >= needed;
 	ring->promised += fits ? count : 0;
 	weft_unlock(&ring->write_lock);

@@ -48,6 +48,7 @@ static void choose_trimmer(struct weft_rxq *rxq)
 	weft_pool_set_trimmer(&rxq->receives, trimmer);
 	weft_pool_set_trimmer(&rxq->unexpected.records, trimmer);
 	weft_pool_set_trimmer(&rxq->unexpected.bodies, trimmer);
+	weft_pool_set_trimmer(&rxq->unexpected.senders, trimmer);
 }
 
 void weft_rxq_join(struct weft_rxq *rxq, struct weft_ep_state *ep)

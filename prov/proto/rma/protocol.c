@@ -7,6 +7,7 @@
 static void init(struct weft_worker *worker)
 {
 	weft_pool_init(&worker->rma.export_pool, sizeof(struct weft_export), WEFT_POOL_NO_INDEX);
+	weft_pool_set_trimmer(&worker->rma.export_pool, &worker->trimmer);
 }
 
 static void fini(struct weft_worker *worker)

@@ -11,7 +11,7 @@ void weft_ep_state_init(struct weft_ep_state *ep, struct weft_worker *worker,
 {
 	*ep = (struct weft_ep_state){ .worker = worker, .attr = *attr };
 	for (enum weft_side side = 0; side < WEFT_SIDES; side++)
-		weft_cq_producer_unbind(&ep->cqs[side]);
+		weft_cq_producer_init(&ep->cqs[side], &worker->trimmer);
 	weft_order_init(ep);
 }
 

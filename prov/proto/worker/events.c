@@ -86,10 +86,7 @@ static bool slow_tick(struct weft_link_set *links)
 	struct weft_worker *worker = weft_worker_of_links(links);
 	bool again = weft_msg_slow_tick(links);
 
-	for (enum weft_side side = 0; side < WEFT_SIDES; side++) {
-		if (worker->ep.cqs[side].ring)
-			again |= weft_cq_ring_trim(worker->ep.cqs[side].ring);
-	}
+	weft_peers_trim(worker);
 	return weft_trimmer_run(&worker->trimmer) || again;
 }
 

@@ -34,10 +34,12 @@ static void init(struct weft_worker *worker, struct weft_mem_domain *md)
 	weft_pool_init(&worker->peers, sizeof(struct weft_peer), WEFT_POOL_NO_INDEX);
 	weft_pool_init(&worker->active_pool, sizeof(struct weft_peer_active), WEFT_POOL_NO_INDEX);
 	worker->trimmer =
-		(struct weft_trimmer){ WEFT_LIST_INIT(worker->trimmer.pools), trim_later };
+		(struct weft_trimmer){ WEFT_LIST_INIT(worker->trimmer.trims), trim_later };
 	weft_pool_set_trimmer(&worker->ops, &worker->trimmer);
 	weft_pool_set_trimmer(&worker->inject_copies, &worker->trimmer);
 	weft_pool_set_trimmer(&worker->ctrl, &worker->trimmer);
+	weft_pool_set_trimmer(&worker->peers, &worker->trimmer);
+	weft_pool_set_trimmer(&worker->active_pool, &worker->trimmer);
 	weft_list_init(&worker->active_peers);
 	weft_list_init(&worker->backlog);
 	weft_list_init(&worker->stalled);
