@@ -125,6 +125,54 @@ Test(av_table, agrees_with_an_array_that_fills_its_lowest_gap)
 	}
 }
 
+static void remove_copies_in_no_order(struct weft_av_table *from)
+{
+	const uint32_t count = 1000;
+
+	for (int round = 0; round < 2; round++) {
+		for (uint32_t i = 0; i < count << round; i++)
+			cr_assert_eq(insert(from, i % 2 ? i : 0), i);
+		for (uint32_t i = 0; i < count << round; i++) {
+			uint32_t index = i * 7 % (count << round);
+
+			cr_assert(holds(from, find(from, index % 2 ? index : 0),
+					index % 2 ? index : 0));
+			cr_assert_eq(weft_av_table_remove(from, index), 0);
+		}
+		cr_assert(from->has_back_links);
+		for (uint32_t i = 0; i < count << round; i++)
+			cr_assert_eq(find(from, i), FI_ADDR_NOTAVAIL);
+	}
+}
+
+Test(av_table, removes_copies_of_a_name_by_back_links)
+{
+	remove_copies_in_no_order(&table);
+}
+
+Test(av_shared, removes_copies_of_a_name_by_back_links)
+{
+	struct weft_av_shared shared = PATIENT;
+
+	cr_assert_eq(weft_av_shared_open(&shared, scope, "av", true), 0);
+	remove_copies_in_no_order(shared.av);
+	weft_av_shared_close(&shared);
+}
+
+Test(av_table, takes_any_loopback_address_for_any_other)
+{
+	struct weft_name sought = nth_name(htonl(INADDR_LOOPBACK + 9));
+
+	for (uint32_t host = 0; host < 2; host++) {
+		cr_assert_eq(weft_av_table_find_any(&table, &sought, 1), FI_ADDR_NOTAVAIL);
+		cr_assert_eq(insert(&table, htonl(INADDR_LOOPBACK + host)), 0);
+		cr_assert_eq(table.odd_loopbacks, host);
+		cr_assert_eq(weft_av_table_find_any(&table, &sought, 1), 0);
+		cr_assert_eq(weft_av_table_remove(&table, 0), 0);
+	}
+	cr_assert_eq(table.odd_loopbacks, 0);
+}
+
 /* Just past a doubling is the worst case. */
 Test(av_table, keeps_a_million_names_in_96_bytes_each)
 {

@@ -173,6 +173,20 @@ Test(pool, hands_a_freed_object_out_again_with_its_contents)
 	weft_pool_fini(&pool);
 }
 
+Test(map, of_rings_gets_smaller_around_what_is_left)
+{
+	static struct weft_list nodes[100000];
+	struct weft_map map = { 0 };
+
+	for (size_t i = 0; i < ARRAY_SIZE(nodes); i++)
+		cr_assert_eq(weft_map_link(&map, i, &nodes[i]), 0);
+	for (size_t i = 1; i < ARRAY_SIZE(nodes); i++)
+		weft_map_unlink(&map, i, &nodes[i]);
+	cr_assert_leq(map.capacity, 16384);
+	cr_assert_eq(weft_map_get(&map, 0), nodes);
+	weft_map_clear(&map);
+}
+
 Test(pool, gives_a_burst_back_around_what_is_still_in_use)
 {
 	const uint32_t count = 5 * WEFT_POOL_KEPT, straggler = 3 * WEFT_POOL_KEPT + 7;

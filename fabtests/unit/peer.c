@@ -85,6 +85,26 @@ Test(peer, records_grow_with_the_busy_peers_alone)
 	weft_worker_close(transport);
 }
 
+Test(peer, records_of_a_burst_are_given_back)
+{
+	static struct weft_list operations[3 * WEFT_POOL_KEPT];
+	struct weft_worker *worker = open_transport();
+
+	weft_owner_enter(worker->links.lock);
+	for (size_t i = 0; i < ARRAY_SIZE(operations); i++)
+		weft_list_add_tail(&engage_new(worker)->active->awaiting, &operations[i]);
+	weft_worker_events.slow_tick(&worker->links);
+	cr_assert_eq(worker->active_pool.segments, 2);
+	for (size_t i = 1000; i < ARRAY_SIZE(operations); i++)
+		weft_list_remove(&operations[i]);
+	for (int tick = 0; tick < 10; tick++)
+		weft_worker_events.slow_tick(&worker->links);
+	cr_assert_eq(worker->active_pool.used, 1000);
+	cr_assert_eq(worker->active_pool.segments, 0);
+	weft_owner_exit(worker->links.lock);
+	weft_worker_close(worker);
+}
+
 static int learn_aliases(struct weft_worker *transport, uint32_t host)
 {
 	struct weft_aliases aliases = { .count = WEFT_ALIASES_MAX };

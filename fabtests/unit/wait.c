@@ -10,6 +10,7 @@
 #include <weft/proto/counter.h>
 #include <weft/proto/cq_ring.h>
 #include <weft/proto/trigger.h>
+#include "proto/cq/cq_producer.h"
 #include "unit.h"
 
 enum {
@@ -245,6 +246,39 @@ Test(waiting, makes_the_descriptor_of_a_set_readable_for_any_member)
 	}
 	/* An entry is news until it is read. */
 	cr_assert_eq(weft_wait_try(&set), -FI_EAGAIN);
+}
+
+static void count_wish(struct weft_trimmer *trimmer)
+{
+	feeder.arms++;
+}
+
+Test(waiting, gives_back_the_room_of_a_burst_with_or_without_entries)
+{
+	struct weft_trimmer trimmer = { WEFT_LIST_INIT(trimmer.trims), count_wish };
+	const size_t count = (size_t)5 * WEFT_POOL_KEPT;
+	struct weft_cq_producer producer;
+	struct fi_cq_entry entry;
+
+	weft_cq_producer_init(&producer, &trimmer);
+	weft_cq_producer_bind(&producer, &queue, false, NULL);
+	for (size_t i = 0; i < count; i++)
+		cr_assert(weft_cq_reserve(&producer));
+	cr_assert_eq(feeder.arms, 1);
+	for (size_t i = 0; i < count / 2; i++) {
+		weft_cq_unreserve(&producer);
+		weft_cq_push(&producer, &(struct weft_completion){ .context = (void *)i });
+	}
+	for (size_t i = 0; i < count / 2; i++) {
+		cr_assert(i % 1000 || weft_trimmer_run(&trimmer));
+		cr_assert_eq(weft_cq_ring_read(&queue, &entry, sizeof(entry), 1, NULL), 1);
+		cr_assert_eq(entry.op_context, (void *)i);
+	}
+	while (weft_trimmer_run(&trimmer))
+		;
+	/* The few entries that are left in the circle keep their segments. */
+	cr_assert_leq(queue.entries.segments, 2);
+	weft_cq_producer_unbind(&producer);
 }
 
 /* Those that did not fire are written in lower case. */
