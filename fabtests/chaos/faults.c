@@ -26,6 +26,8 @@
 
 /* For timers that ran while the cable was out, and fire just after it is back. */
 #define AFTERMATH 1000
+/* For a kind of fault to bite, however slow the machine is. */
+#define TRIES_MIN 8
 
 struct fault {
 	const char *name;
@@ -289,8 +291,9 @@ static void *act(void *argument)
 	while (sleep_up_to(longest_pause(actor), &actor->random), (fault = choose_fault(actor))) {
 		int victim = (int)(rig_random(&actor->random) % RANKS);
 
-		rig_check(fault->bitten || chaos_now() < 2 * chaos_patience(), "%s never bite",
-			  fault->name);
+		rig_check(fault->bitten || fault->inflicted < TRIES_MIN ||
+				  chaos_now() < 2 * chaos_patience(),
+			  "%s never bite", fault->name);
 		while (atomic_exchange(&chosen[victim], true))
 			victim = (victim + 1) % RANKS;
 		if (chaos.verbose)

@@ -115,6 +115,7 @@ const char *ledger_counter_name(enum counter counter)
 {
 	static const char *const names[COUNTERS] = {
 		[COUNTER_PEERS_LOST] = "peers_lost",
+		[COUNTER_PEERS_FAILED] = "peers_failed",
 		[COUNTER_RECONNECTS] = "reconnects",
 		[COUNTER_RETRANSMITS] = "retransmits",
 		[COUNTER_SEND_EAGER] = "send_eager",
@@ -123,6 +124,7 @@ const char *ledger_counter_name(enum counter counter)
 		[COUNTER_ATOMIC_DIRECT] = "atomic_direct",
 		[COUNTER_ATOMIC_NIC] = "atomic_nic",
 		[COUNTER_ATOMIC_LOOPBACK] = "atomic_loopback",
+		[COUNTER_LOANS] = "loans",
 		[COUNTER_FAILOVERS] = "failovers",
 		[COUNTER_RAILS_RESTORED] = "rails_restored",
 		[COUNTER_PEERS_TCP] = "peers_tcp",

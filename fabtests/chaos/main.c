@@ -163,7 +163,8 @@ static void direct(void)
 		chaos_await(ledger->member[rank].idle, "rank %d does not come to rest", rank);
 	if (chaos.rails)
 		ledger_await_letters();
-	rig_check(!chaos.rails || !ledger_counter(COUNTER_PEERS_LOST), "a peer was lost");
+	/* peers_lost also counts a first call that an outage has cut short, and that is made again. */
+	rig_check(!chaos.rails || !ledger_counter(COUNTER_PEERS_FAILED), "a peer has failed");
 	end = chaos_now();
 	for (struct member *member = ledger->member; member < ledger->member + RANKS; member++)
 		chaos_await(member->lives[member->life].drained > end, "a rank does not poll");
@@ -177,11 +178,11 @@ static bool should_count(enum counter counter)
 		return chaos.rails && (chaos.is_rc || chaos.is_tcp);
 	if (counter >= COUNTER_FAILOVERS)
 		return chaos.rails;
-	if (counter == COUNTER_ATOMIC_NIC || counter == COUNTER_ATOMIC_LOOPBACK)
+	if (counter >= COUNTER_ATOMIC_NIC && counter <= COUNTER_LOANS)
 		return chaos.is_rc && !rig_on_iwarp();
 	if (counter == COUNTER_RECONNECTS)
 		return !chaos.is_shm;
-	return counter != COUNTER_RETRANSMITS;
+	return counter != COUNTER_RETRANSMITS && counter != COUNTER_PEERS_FAILED;
 }
 
 static void report(void)

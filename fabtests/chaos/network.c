@@ -189,7 +189,6 @@ void network_set_cable(int victim, bool plugged)
 	}
 }
 
-/* Through a copy, since the service thread may give the number to another socket meanwhile. */
 /* Only neighbours shake hands within a host, and no network resets that. */
 static bool leaves_host(int fd)
 {
@@ -200,6 +199,7 @@ static bool leaves_host(int fd)
 	return here.sin_addr.s_addr != there.sin_addr.s_addr;
 }
 
+/* Through a copy, since the service thread may give the number to another socket meanwhile. */
 static void reset_if_connected(int number)
 {
 	const struct sockaddr nowhere = { .sa_family = AF_UNSPEC };

@@ -1,7 +1,7 @@
 /*
  * The faults of --rails. An outage spares one network, and lasts until every operation that met it
  * has ended. Half of them spread to a second cable, at any host, while traffic is on the move.
- * One was felt if failovers rose. The next waits a while for rails_restored to rise.
+ * One was felt if failovers rose, and rails_restored after the repair.
  */
 #include <stdio.h>
 #include <string.h>
@@ -119,9 +119,7 @@ static bool end(struct outage *outage)
 	felt = rises(COUNTER_FAILOVERS, outage->failovers, chaos.timeout / 8);
 	restored = ledger_counter(COUNTER_RAILS_RESTORED);
 	repair(outage);
-	if (felt)
-		rises(COUNTER_RAILS_RESTORED, restored, chaos.timeout);
-	return felt;
+	return felt && rises(COUNTER_RAILS_RESTORED, restored, chaos.timeout);
 }
 
 /* Mostly the first port, on which the host's ranks listen. */
