@@ -48,6 +48,37 @@ RIG_TEST(addresses, serve_when_the_other_end_is_disabled, HOSTS("ab ab"), PATIEN
 	check_detour(rig, cable_disable, 1);
 }
 
+static void repeat_an_address(struct rig *rig)
+{
+	char change[64];
+
+	snprintf(change, sizeof(change), "address add %s/32",
+		 inet_ntoa(cable_address(rig->rank, 1)));
+	cable_ip(rig->rank, 2, "address flush");
+	cable_ip(rig->rank, 2, change);
+	rig_forbid_binding_to_devices();
+}
+
+RIG_TEST(addresses, serve_though_two_interfaces_share_one, HOSTS("abc abc"), PATIENT,
+	 .prepare = repeat_an_address)
+{
+	check_detour(rig, cable_cut, EVERY_HOST);
+}
+
+static void add_forbidden_address(struct rig *rig)
+{
+	cable_ip(rig->rank, 2, "address flush");
+	cable_ip(rig->rank, 2,
+		 rig->rank ? "address add fd00::2/64 nodad" : "address add fd00::1/64 nodad");
+	rig_forbid_ipv6();
+}
+
+RIG_TEST(addresses, serve_though_one_cannot_be_listened_on, HOSTS("abc abc"), PATIENT,
+	 .prepare = add_forbidden_address)
+{
+	check_detour(rig, cable_cut, EVERY_HOST);
+}
+
 RIG_TEST(addresses, serve_when_the_cable_is_silent, HOSTS("abc adc"), HASTY)
 {
 	check_detour(rig, silence, 1);

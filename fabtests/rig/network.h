@@ -28,6 +28,11 @@ bool reset_a_socket(uint64_t choice);
 /* From here on, those that have carried little hold far less than 256 KiB each way. */
 void narrow_sockets(void);
 
+/* As Linux before 5.7 does to a user. */
+void rig_forbid_binding_to_devices(void);
+/* As RestrictAddressFamilies of systemd may. */
+void rig_forbid_ipv6(void);
+
 /* Enters a user namespace, as its root. */
 void become_root(void);
 /* Enters a network namespace that has only loopback. */

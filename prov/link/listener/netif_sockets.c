@@ -41,7 +41,18 @@ static void tell(struct weft_cm_netifs *ways, const struct weft_netif *netif)
 		(struct weft_cm_netif){ weft_name_to_ipv6(&netif->address), netif->speed };
 }
 
-/* An interface that has no such address yet, or no longer, is left out. */
+/*
+ * Whether another port may do. Where sockets cannot be bound to devices, an address that two
+ * interfaces share is in use on every port.
+ */
+static bool port_is_taken(const struct weft_netifs *netifs, unsigned int place, int err)
+{
+	struct in6_addr ip = weft_name_to_ipv6(&netifs->all[place].address);
+
+	return err == -EADDRINUSE && weft_netifs_find(netifs, &ip) == (int)place;
+}
+
+/* An interface that cannot be listened on is left out: its address may be gone, or forbidden. */
 static int listen_on_all(struct weft_listener *listener)
 {
 	struct weft_identity *id = &listener->id;
@@ -49,10 +60,10 @@ static int listen_on_all(struct weft_listener *listener)
 	for (unsigned int i = 0; i < id->netifs.count; i++) {
 		int fd = listen_on(&id->netifs.all[i], &id->ways.port);
 
-		if (fd == -EADDRNOTAVAIL)
-			continue;
-		if (fd < 0)
+		if (weft_is_shortage(fd) || port_is_taken(&id->netifs, i, fd))
 			return fd;
+		if (fd < 0)
+			continue;
 		listener->sockets[listener->socket_count++].fd = fd;
 		tell(&id->ways, &id->netifs.all[i]);
 	}
