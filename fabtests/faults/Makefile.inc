@@ -8,6 +8,7 @@ fabtests_faults_fault_tests_SOURCES = \
 	fabtests/faults/teardown.c \
 	fabtests/faults/trial_connections.c \
 	fabtests/faults/trial_objects.c \
+	fabtests/faults/trial_paths.c \
 	fabtests/faults/trial_transfers.c
 fabtests_faults_fault_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_faults_fault_tests_LDFLAGS = -no-install

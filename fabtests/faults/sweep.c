@@ -7,6 +7,7 @@
  *	burst_sweep		the same, and the next three allocations fail too
  *	object_sweep		every kind of object, triggers and a sleep
  *	connection_sweep	listening, a rejection, a connection and its shutdown
+ *	path_sweep		tcp to a host with two interfaces: subflows, and their breaking
  *	verbs_sweep		as sweep, but each verbs call, through the interposer, in the VM
  *
  * WEFT_TEST_LIST=1 prints each failed call, with an offset for addr2line.
@@ -93,6 +94,7 @@ static void prepare(struct rig *rig)
 	hook_install();
 	trial = (struct trial){ .link = rig->link,
 				.single_copy = rig->single_copy,
+				.remote = rig->remote,
 				.struck = hook_has_struck,
 				.end = end_trial };
 	trial.refused = (bool *)rig->board;
@@ -169,6 +171,14 @@ RIG_TEST(connection_sweep, of_the_link, SWEEP)
 {
 	sweep = (struct sweep){ .run = trial_connections };
 	run_sweep(rig, "connections");
+}
+
+RIG_TEST(path_sweep, of_tcp, .cables = "ab ab", .ep.window_size = TRIAL_PATHS_WINDOW,
+	 .timeout = 3600)
+{
+	rig_ep_close(&rig->ep);
+	sweep = (struct sweep){ .run = trial_paths };
+	run_sweep(rig, "further sockets");
 }
 
 RIG_TEST(verbs_sweep, of_the_link, SWEEP)

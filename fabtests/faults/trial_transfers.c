@@ -53,19 +53,6 @@ static void make_memory(void)
 		ones[i] = 1;
 }
 
-static void open_side(struct rig_ep *ep, struct fi_info *info)
-{
-	struct fi_cq_attr cq = { .format = FI_CQ_FORMAT_TAGGED };
-
-	trial_open_domain(ep, info);
-	OPEN(ep->av, fi_av_open(ep->domain, &(struct fi_av_attr){ 0 }, &ep->av, NULL));
-	OPEN(ep->cq, fi_cq_open(ep->domain, &cq, &ep->cq, NULL));
-	OPEN(ep->fid, fi_endpoint(ep->domain, ep->info, &ep->fid, NULL));
-	INSIST(fi_ep_bind(ep->fid, &ep->av->fid, 0));
-	INSIST(fi_ep_bind(ep->fid, &ep->cq->fid, FI_TRANSMIT | FI_RECV));
-	INSIST(fi_enable(ep->fid));
-}
-
 static void open_region(struct region *region, char *memory, size_t size, uint64_t key)
 {
 	*region = (struct region){
@@ -284,11 +271,11 @@ void trial_transfers(void)
 	automatic = trial_getinfo(
 		&(struct rig_ep_options){ .caps = CAPS, .progress = FI_PROGRESS_AUTO }, NULL, 0);
 	hook_step("open the caller");
-	open_side(caller, manual);
+	trial_open_side(caller, manual);
 	hook_step("open the answerer");
 	answerer = trial.link == RIG_SELF ? caller : &sides[1];
 	if (answerer != caller)
-		open_side(answerer, automatic->next ?: automatic);
+		trial_open_side(answerer, automatic->next ?: automatic);
 	to_answerer = trial_insert(caller->av, answerer->fid);
 	to_caller = trial_insert(answerer->av, caller->fid);
 	open_region(&private, private_memory, REGION_SIZE, 1);

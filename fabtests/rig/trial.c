@@ -97,6 +97,19 @@ void trial_open_domain(struct rig_ep *ep, struct fi_info *info)
 	OPEN(ep->domain, fi_domain(ep->fabric, ep->info, &ep->domain, NULL));
 }
 
+void trial_open_side(struct rig_ep *ep, struct fi_info *info)
+{
+	struct fi_cq_attr cq = { .format = FI_CQ_FORMAT_TAGGED };
+
+	trial_open_domain(ep, info);
+	OPEN(ep->av, fi_av_open(ep->domain, &(struct fi_av_attr){ 0 }, &ep->av, NULL));
+	OPEN(ep->cq, fi_cq_open(ep->domain, &cq, &ep->cq, NULL));
+	OPEN(ep->fid, fi_endpoint(ep->domain, ep->info, &ep->fid, NULL));
+	INSIST(fi_ep_bind(ep->fid, &ep->av->fid, 0));
+	INSIST(fi_ep_bind(ep->fid, &ep->cq->fid, FI_TRANSMIT | FI_RECV));
+	INSIST(fi_enable(ep->fid));
+}
+
 static int insert(struct fid_av *av, const char *name, fi_addr_t *addr)
 {
 	int err = 0, count = fi_av_insert(av, name, 1, addr, FI_SYNC_ERR, &err);
@@ -105,12 +118,18 @@ static int insert(struct fid_av *av, const char *name, fi_addr_t *addr)
 	return count < 0 ? count : -abs(err);
 }
 
+fi_addr_t trial_insert_name(struct fid_av *av, const char *name)
+{
+	fi_addr_t addr;
+
+	INSIST(insert(av, name, &addr));
+	return addr;
+}
+
 fi_addr_t trial_insert(struct fid_av *av, struct fid_ep *other)
 {
 	char name[RIG_NAME_MAX];
-	fi_addr_t addr;
 
 	rig_ok(fi_getname(&other->fid, name, &(size_t){ sizeof(name) }));
-	INSIST(insert(av, name, &addr));
-	return addr;
+	return trial_insert_name(av, name);
 }

@@ -8,10 +8,12 @@
 #include "rig.h"
 
 #define TRIAL_OBJECTS 64
+#define TRIAL_PATHS_WINDOW (4 * MIB)
 
 struct trial {
 	enum rig_link link;
 	bool single_copy;
+	const struct rig_remote *remote; /* where the other side is a process of its own */
 	unsigned int failures_left;
 	bool gives_up; /* at the first refusal it closes what is open, and does not try again */
 	bool *refused; /* set when a call that opens something fails */
@@ -50,9 +52,13 @@ void trial_allow_tcp(void);
 struct fi_info *trial_getinfo(const struct rig_ep_options *options, const char *node,
 			      uint64_t flags);
 void trial_open_domain(struct rig_ep *ep, struct fi_info *info);
+/* The domain, and an enabled endpoint with its own queue and address vector. */
+void trial_open_side(struct rig_ep *ep, struct fi_info *info);
+fi_addr_t trial_insert_name(struct fid_av *av, const char *name);
 fi_addr_t trial_insert(struct fid_av *av, struct fid_ep *other);
 
 /* The kinds of trial. */
 void trial_transfers(void);
 void trial_connections(void);
 void trial_objects(void);
+void trial_paths(void);
