@@ -49,13 +49,17 @@ struct weft_channel {
 	bool was_read : 1;   /* the peer has read all, and then ended the last connection */
 	bool is_lane : 1;    /* it carries pieces of another channel's large transfers */
 	bool has_rails : 1;  /* both sides have further rails, so it may get lanes */
+	bool on_detour : 1;  /* see prov/link/ip/detour.h */
 	/* Since it last carried anything: breaks that this side noticed, and replays. */
 	uint8_t reconnects : 4, replays : 4;
 	uint16_t traffic, traffic_seen; /* offloads, and messages while it wants a queue pair */
-	uint32_t sent, received;	/* positions in the two streams; all four wrap */
+	/* On tcp: this host's interfaces that it uses, and the place of its socket's, from 1. Else 0. */
+	uint16_t netifs_used : 12, netif : 4;
+	uint32_t sent, received; /* positions in the two streams; these and the traffic wrap */
 	uint16_t ctx_index;
 	uint16_t error; /* positive once it is ending */
 	uint32_t epoch; /* grows with each handshake, which exposes a stale offer */
+	uint32_t host;	/* the number of the record in prov/link/ip/hosts.h, or 0 */
 	const char *cause;
 
 	struct weft_name name;
@@ -65,12 +69,6 @@ struct weft_channel {
 	uint64_t id, remote_id;
 	uint32_t remote_incarnation; /* its low half */
 	uint32_t label;		     /* the worker's, in what would be padding */
-
-	/* These belong to prov/link/ip/. The masks have a bit for each of this host's interfaces. */
-	struct weft_host *host; /* or NULL */
-	uint16_t netifs_used, netifs_lost;
-	uint8_t netif; /* on tcp, the place of its socket's, from 1; else 0 */
-	bool on_detour;
 };
 
 static inline struct weft_pair weft_channel_pair(const struct weft_channel *channel)

@@ -39,15 +39,26 @@ static bool is_same(const struct weft_host *host, const struct weft_cm_netifs *t
 	       !memcmp(host->all, told->all, host->count * sizeof(*host->all));
 }
 
+static uint32_t free_number(struct weft_ip *ip)
+{
+	while (!++ip->last_host || weft_map_get(&ip->hosts_by_number, ip->last_host))
+		;
+	return ip->last_host;
+}
+
 static struct weft_host *create(struct weft_ip *ip, const struct weft_cm_netifs *told)
 {
 	struct weft_host *host = weft_malloc(sizeof(*host) + told->count * sizeof(*host->all));
+	uint32_t number = free_number(ip);
 
-	if (!host)
+	if (!host || weft_map_put_dense(&ip->hosts_by_number, number, host)) {
+		free(host);
 		return NULL;
+	}
 	*host = (struct weft_host){ .token = told->token,
 				    .port = told->port,
 				    .count = (uint8_t)told->count,
+				    .number = number,
 				    .is_local = true };
 	for (unsigned int i = 0; i < told->count; i++) {
 		host->all[i] = told->all[i];
@@ -61,15 +72,16 @@ static struct weft_host *create(struct weft_ip *ip, const struct weft_cm_netifs 
 
 void weft_host_forget(struct weft_ip *ip, struct weft_channel *channel)
 {
-	struct weft_host *host = channel->host;
+	struct weft_host *host = weft_host_get(ip, channel);
 
-	channel->host = NULL;
+	channel->host = 0;
 	if (!host || --host->users)
 		return;
 	for (unsigned int i = 0; i < host->count; i++) {
 		if (weft_map_get(&ip->hosts, key_of(&host->all[i].ip)) == host)
 			weft_map_remove(&ip->hosts, key_of(&host->all[i].ip));
 	}
+	weft_map_remove(&ip->hosts_by_number, host->number);
 	free(host);
 }
 
@@ -89,9 +101,12 @@ void weft_host_learn(struct weft_ip *ip, struct weft_channel *channel,
 		rest.port = 0;
 	}
 	host = weft_map_get(&ip->hosts, key_of(&rest.all->ip));
-	channel->host = is_same(host, &rest) ? host : create(ip, &rest);
-	if (channel->host)
-		channel->host->users++;
+	if (!is_same(host, &rest))
+		host = create(ip, &rest);
+	if (!host)
+		return;
+	host->users++;
+	channel->host = host->number;
 }
 
 const struct weft_host *weft_host_of(const struct weft_ip *ip, const struct weft_channel *channel)
@@ -100,10 +115,10 @@ const struct weft_host *weft_host_of(const struct weft_ip *ip, const struct weft
 	const struct weft_channel *listed;
 
 	if (channel->host || channel->opened)
-		return channel->host;
+		return weft_host_get(ip, channel);
 	listed = weft_channel_find(ip->set, channel->name_id, channel->ctx_index);
 	if (listed && listed->host)
-		return listed->host;
+		return weft_host_get(ip, listed);
 	return channel->name.other_port ? weft_map_get(&ip->hosts, key_of(&named)) : NULL;
 }
 
@@ -170,7 +185,7 @@ int weft_ip_local_end(const struct weft_ip *ip, int fd)
 void weft_host_note_path(const struct weft_ip *ip, struct weft_channel *channel,
 			 const struct weft_cm_io *io)
 {
-	struct weft_host *host = channel->host;
+	struct weft_host *host = weft_host_get(ip, channel);
 	struct weft_name to;
 	int local, remote;
 

@@ -14,8 +14,16 @@ struct weft_host {
 	bool has_detour; /* the last call to it went by this path, and not to a name */
 	struct weft_ip_path detour;
 	unsigned int users;
+	uint32_t number; /* takes less room in a channel than a pointer */
 	struct weft_cm_netif all[];
 };
+
+/* What the channel's own peer has told, or NULL. */
+static inline struct weft_host *weft_host_get(const struct weft_ip *ip,
+					      const struct weft_channel *channel)
+{
+	return channel->host ? weft_map_get(&ip->hosts_by_number, channel->host) : NULL;
+}
 
 /* Takes what a peer has told in a handshake. Without memory it has only its name. */
 void weft_host_learn(struct weft_ip *ip, struct weft_channel *channel,

@@ -9,7 +9,9 @@
 
 static bool can_fail_over(const struct weft_ip *ip, const struct weft_channel *channel)
 {
-	return channel->host && !channel->host->is_local && weft_host_has_ways(ip, channel);
+	const struct weft_host *host = weft_host_get(ip, channel);
+
+	return host && !host->is_local && weft_host_has_ways(ip, channel);
 }
 
 /* With no other path, a socket may as well wait for its interface. */
@@ -89,10 +91,11 @@ static void report_move(struct weft_ip *ip, struct weft_channel *channel, unsign
 
 static bool is_slow(const struct weft_ip *ip, const struct weft_channel *channel)
 {
+	const struct weft_host *host = weft_host_get(ip, channel);
 	struct weft_ip_paths paths;
 
 	weft_ip_paths_get(ip, channel, &paths);
-	return channel->host->has_detour && !weft_ip_path_is_fast(&paths, channel->host->detour);
+	return host->has_detour && !weft_ip_path_is_fast(&paths, host->detour);
 }
 
 void weft_ip_connected(struct weft_ip *ip, struct weft_channel *channel,
@@ -160,4 +163,5 @@ void weft_ip_close(struct weft_ip *ip)
 	weft_map_clear(&ip->plans);
 	weft_map_clear(&ip->rests);
 	weft_map_clear(&ip->hosts);
+	weft_map_clear(&ip->hosts_by_number);
 }

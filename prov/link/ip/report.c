@@ -11,19 +11,18 @@ static uint64_t bit_of(const struct weft_netif *netif)
 	return UINT64_C(1) << netif->index % 64;
 }
 
-/* Without memory, the interface gets no rest. */
-static void begin_rest(struct weft_ip *ip, const struct weft_channel *channel, unsigned int local)
+/* One for each interface, or NULL. An interface is lost from the start of its rest until its use. */
+static struct weft_ip_rest *get_rests(struct weft_ip *ip, const struct weft_channel *channel)
 {
 	struct weft_ip_rest *rests = weft_map_get(&ip->rests, channel->id);
 
-	if (!rests) {
-		rests = weft_calloc(ip->netifs->count, sizeof(*rests));
-		if (!rests || weft_map_put(&ip->rests, channel->id, rests)) {
-			free(rests);
-			return;
-		}
-	}
-	weft_ip_rest_begin(&rests[local]);
+	if (rests)
+		return rests;
+	rests = weft_calloc(ip->netifs->count, sizeof(*rests));
+	if (rests && !weft_map_put(&ip->rests, channel->id, rests))
+		return rests;
+	free(rests);
+	return NULL;
 }
 
 uint64_t weft_ip_rests_until(const struct weft_ip *ip, const struct weft_channel *channel,
@@ -42,12 +41,13 @@ void weft_ip_report_forget(struct weft_ip *ip, struct weft_channel *channel)
 void weft_ip_report_loss(struct weft_ip *ip, struct weft_channel *channel, unsigned int local)
 {
 	const struct weft_netif *netif = &ip->netifs->all[local];
+	struct weft_ip_rest *rests = get_rests(ip, channel);
 	char text[WEFT_NAME_TEXT_MAX];
 
-	if (channel->netifs_lost & 1U << local)
+	if (rests && rests[local].until)
 		return;
-	channel->netifs_lost |= 1U << local;
-	begin_rest(ip, channel, local);
+	if (rests)
+		weft_ip_rest_begin(&rests[local]);
 	weft_count(ip->set->stats, failovers);
 	if (atomic_fetch_or(&told, bit_of(netif)) & bit_of(netif))
 		return;
@@ -64,11 +64,9 @@ void weft_ip_report_return(const struct weft_ip *ip, struct weft_channel *channe
 	const struct weft_netif *netif = &ip->netifs->all[local];
 	struct weft_ip_rest *rests = weft_map_get(&ip->rests, channel->id);
 
-	if (!(channel->netifs_lost & 1U << local))
+	if (!rests || !rests[local].until)
 		return;
-	channel->netifs_lost &= ~(1U << local);
-	if (rests)
-		weft_ip_rest_end(&rests[local]);
+	weft_ip_rest_end(&rests[local]);
 	weft_count(ip->set->stats, rails_restored);
 	if (atomic_fetch_and(&told, ~bit_of(netif)) & bit_of(netif))
 		weft_print_stderr("tcp uses %s again", netif->name);

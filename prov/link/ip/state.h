@@ -10,6 +10,8 @@
 #include "link/core/core.h"
 #include "link/listener/accept_queue.h"
 
+_Static_assert(WEFT_NETIFS_MAX <= 12, "a channel has a bit for each");
+
 struct weft_ip {
 	struct weft_link_set *set;
 	const struct weft_netifs *netifs; /* the listener's */
@@ -19,6 +21,8 @@ struct weft_ip {
 	bool has_news; /* one has gone down, and the handshakes have yet to hear of it */
 
 	struct weft_map hosts; /* by each of their addresses */
+	struct weft_map hosts_by_number;
+	uint32_t last_host;
 	struct weft_list races;
 	struct weft_map detours; /* by the channel's id */
 	unsigned int detours_probing;

@@ -108,7 +108,7 @@ static void use(struct weft_ip *ip, struct weft_channel *channel, unsigned int l
 static void call_failed(struct plan *plan, unsigned int local, int err)
 {
 	struct end *end = &plan->ends[local];
-	unsigned int rounds = ++end->failures / plan->channel->host->count;
+	unsigned int rounds = ++end->failures / weft_host_get(plan->ip, plan->channel)->count;
 
 	hang_up(plan, end);
 	if (err != -FI_EBUSY)
@@ -290,9 +290,9 @@ void weft_subflows_run_timers(struct weft_ip *ip)
 
 void weft_subflows_ask(struct weft_ip *ip, struct weft_channel *channel)
 {
-	struct plan *plan = channel->netif && channel->host->count > 1 && ip->netifs->count > 1 ?
-				    get_plan(ip, channel) :
-				    NULL;
+	bool may_have =
+		channel->netif && ip->netifs->count > 1 && weft_host_get(ip, channel)->count > 1;
+	struct plan *plan = may_have ? get_plan(ip, channel) : NULL;
 
 	if (!plan)
 		return;
