@@ -132,22 +132,45 @@ RIG_TEST(posting, writes_that_wait_for_their_read_outlive_a_refusal,
 	rig_expect(rig, rig->remote, 8, values, sizeof(values));
 }
 
+/* Both arrive, and no read follows the second yet. Completions are held from here on. */
+static void leave_a_write_unflushed(struct rig *rig, uint64_t values[2])
+{
+	lab_borrow(lab_word(rig, 0));
+	interposer_hold_completions(true);
+	post_delivered_writes(rig, values, 2);
+	rig_while(peek_word(rig, rig->remote, 16) != values[1])
+		;
+}
+
 RIG_TEST(posting, a_write_whose_read_fails_is_delivered_once_the_target_has_stopped,
 	 .ep.progress = FI_PROGRESS_MANUAL)
 {
 	uint64_t values[2];
 
-	lab_borrow(lab_word(rig, 0));
-	interposer_hold_completions(true);
-	post_delivered_writes(rig, values, RIG_COUNT(values));
-	rig_while(peek_word(rig, rig->remote, 16) != values[1])
-		;
+	leave_a_write_unflushed(rig, values);
 	rig_equal(interposer_break_peers(), 1);
 	interposer_hold_completions(false);
 	rig_done(&rig->ep, &values[0]);
 	rig_done(&rig->ep, &values[1]);
 	rig_true(rig_counter(&rig->ep, "nic_confirmed") >= 1);
 	rig_equal(rig_counter(&rig->ep, "nic_resent"), 0);
+}
+
+/* A NIC acknowledges a write before its host can see it. */
+RIG_TEST(posting, a_write_that_no_read_has_followed_fails_if_the_target_is_lost,
+	 .ep.progress = FI_PROGRESS_MANUAL)
+{
+	uint64_t before, succeeded = 0, values[2];
+
+	leave_a_write_unflushed(rig, values);
+	before = interposer_peer_counts().writes - RIG_COUNT(values);
+	rig_kill(rig, rig->target);
+	interposer_break_peers();
+	interposer_hold_completions(false);
+	for (size_t i = 0; i < RIG_COUNT(values); i++)
+		succeeded += !rig_next(&rig->ep).err;
+	rig_true(before + succeeded <= interposer_peer_counts().writes_delivered);
+	rig_await(rig_counter(&rig->ep, "peers_lost") == 1);
 }
 
 /* Returns how many of four small requests went by the extended calls. */

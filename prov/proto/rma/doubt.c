@@ -36,10 +36,11 @@ static void settle(struct weft_op *op, const struct weft_doubt *doubt, const str
 	weft_offload_settled(op, status, missing);
 }
 
-/* Its channel is ending, so nothing is sent again. */
-static void abandon(struct weft_op *op, const struct weft_doubt *doubt)
+/* Its channel is ending, so nothing is sent again. A write that misses no byte may still not be visible. */
+static void abandon(struct weft_op *op)
 {
-	weft_offload_settled(op, WEFT_OFFLOAD_NOT_DONE, doubt->length);
+	op->is.not_done = true;
+	weft_offload_settled(op, WEFT_OFFLOAD_NOT_DONE, 0);
 }
 
 void weft_doubt_add(struct weft_op *op, const struct weft_doubt *doubt)
@@ -54,7 +55,7 @@ void weft_doubt_add(struct weft_op *op, const struct weft_doubt *doubt)
 	entry = weft_malloc(sizeof(*entry));
 	if (!entry) {
 		weft_channel_fail(&op->peer->channel, FI_ENOMEM, "no memory for a reconnect");
-		abandon(op, doubt);
+		abandon(op);
 		return;
 	}
 	*entry = (struct entry){ .op = op, .doubt = *doubt };
@@ -92,7 +93,7 @@ void weft_doubts_abandon(struct weft_peer *peer)
 	struct entry *entry;
 
 	while ((entry = weft_list_pop(&peer->active->doubts, struct entry, node))) {
-		abandon(entry->op, &entry->doubt);
+		abandon(entry->op);
 		free(entry);
 	}
 }
