@@ -17,6 +17,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/latch.c \
 	fabtests/unit/name.c \
 	fabtests/unit/peer.c \
+	fabtests/unit/pieces.c \
 	fabtests/unit/poller.c \
 	fabtests/unit/port_order.c \
 	fabtests/unit/provider.c \

@@ -158,6 +158,12 @@ static void answer_get(struct weft_peer *peer, const struct weft_get *get, struc
 		stream->held_id = get->rts_id;
 }
 
+/* The receiver's reply does not end a send that waits for a second one, or for its pieces. */
+static bool is_answered(const struct weft_op *op)
+{
+	return op->is.msg.answered || (op->is.striped && op->whole.finished);
+}
+
 void weft_get_arrived(struct weft_peer *peer, const void *message, size_t length)
 {
 	const struct weft_held *held;
@@ -167,7 +173,7 @@ void weft_get_arrived(struct weft_peer *peer, const void *message, size_t length
 	weft_read_once(&get, message, sizeof(get));
 	op = weft_op_find(peer, get.rts_id);
 	held = op ? NULL : weft_map_get(&peer->active->msg.held, get.rts_id);
-	if ((!held && (!op || !op->is.msg.rndv || op->is.msg.streaming || op->is.msg.answered)) ||
+	if ((!held && (!op || !op->is.msg.rndv || op->is.msg.streaming || is_answered(op))) ||
 	    get.offset > get.end || get.end > (held ? held->length : op->request.length))
 		weft_peer_reject(peer);
 	else if (op && op->is.msg.abandoned)
@@ -311,10 +317,10 @@ void weft_piece_request_arrived(struct weft_peer *peer, const void *message, siz
 
 	weft_read_once(&get, message, sizeof(get));
 	op = weft_op_find(weft_lane_owner(peer), get.rts_id);
-	if (get.offset >= get.end)
+	if (get.offset >= get.end || (op && op->is.msg.rndv && weft_stripe_is_full(op)))
 		weft_peer_reject(peer);
 	else if (!op || !op->is.msg.rndv || op->is.piece || op->is.msg.abandoned ||
-		 op->is.msg.answered || get.end > op->request.length)
+		 is_answered(op) || get.end > op->request.length)
 		weft_reply_done(peer, get.hdr.id, WEFT_SEND_CANCELLED);
 	else
 		add_offer(peer, op, &get);

@@ -105,6 +105,11 @@ bool weft_stripe_begin_send(struct weft_op *op)
 	return op->is.striped;
 }
 
+bool weft_stripe_is_full(const struct weft_op *op)
+{
+	return op->is.striped && op->whole.pieces > op->request.length / GRAIN;
+}
+
 struct weft_op *weft_piece_new(struct weft_op *parent, struct weft_peer *lane, size_t offset,
 			       size_t length)
 {

@@ -17,6 +17,8 @@
 bool weft_stripe_begin(struct weft_op *op, bool copied);
 /* The same for a send whose receiver may ask for pieces. At its end it releases its lanes. */
 bool weft_stripe_begin_send(struct weft_op *op);
+/* Whether it has as many pieces as it can be cut into. */
+bool weft_stripe_is_full(const struct weft_op *op);
 /* Cuts the pieces that the lanes can take now. Its peer's own go before it in its list. */
 enum weft_step weft_stripe_step(struct weft_op *op);
 /* A piece's done callback, or the end of that. */
