@@ -6,6 +6,8 @@ import re
 import shutil
 import signal
 import subprocess
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 from user import (
@@ -131,6 +133,28 @@ def test_variables_get_past_options_that_shut_them_out(folder: Path) -> None:
     assert Started(run(folder, "env", "-i", hydra, "./program")).variables["FI_PROVIDER"] == "weft"
 
 
+def test_a_value_that_names_a_program_does_not_end_the_options(folder: Path) -> None:
+    script(folder / "bin/node", "")
+    command = [launcher(folder, "openmpi4"), "--map-by", "node", "--mca", "pml", "ucx", "./program"]
+    (conflict,) = Started(run(folder, *command, PATH=f"{folder}/bin:{os.environ['PATH']}")).conflicts
+    assert "pml=ucx on the command line" in conflict
+
+
+def test_a_job_with_a_name_like_a_launchers_runs_only_once(folder: Path) -> None:
+    for name in "mpirun.sh", "mpiexec_job":
+        job = script(folder / name, 'echo "$FI_PROVIDER" >>"$0.log"')
+        run(folder, "--dry-run", job).ends(0)
+        run(folder, job).ends(0)
+        assert Path(f"{job}.log").read_text() == "weft\n"
+
+
+def test_a_pasted_dry_run_keeps_the_key_out_of_all_arguments(folder: Path) -> None:
+    script(folder / "bin/env", 'echo "$@"')
+    line = run(folder, "--dry-run", launcher(folder, "openmpi4"), "./program", FI_WEFT_KEY="se=same").ends(0).out
+    typed = Running("-c", line, program=["/bin/sh"], PATH=f"{folder}/bin", FI_WEFT_KEY="se=same").finish().ends(0)
+    assert "FI_PROVIDER=weft" in typed.out and "se=same" not in typed.out
+
+
 def test_a_dry_run_prints_a_command_that_does_the_same(folder: Path) -> None:
     settings = {"FI_WEFT_KEY": "se=same", "FI_WEFT_STATS": f"{folder}/it's $x=1"}
     for library in VERSIONS:
@@ -157,8 +181,8 @@ def test_input_and_the_status_pass_through(folder: Path) -> None:
     assert not list(folder.glob(".weft-run-*"))
 
 
-def test_each_signal_arrives_once(folder: Path) -> None:
-    # Unlike others, real-time signals queue, so that a second one would show.
+def signals_after(folder: Path, send: Callable[[int], None]) -> int:
+    """How often the job gets SIGRTMIN. Unlike others, real-time signals queue, so that a second one would show."""
     counter = """import signal, sys
 wanted = {signal.SIGRTMIN, signal.SIGRTMIN + 1}
 signal.pthread_sigmask(signal.SIG_BLOCK, wanted)
@@ -167,14 +191,38 @@ count = 0
 while signal.sigwaitinfo(wanted).si_signo == signal.SIGRTMIN:
     count += 1
 sys.exit(count)"""
-    for send in os.kill, os.killpg:
-        with Running("python3", "-c", counter, program=["setsid", *PLAIN], HOME=str(folder)) as job:
-            assert job.process.stdout
-            read_until(job.process.stdout.fileno(), b"\n")
-            eventually(lambda: len(workers_of(job.process.pid)) == 2)
-            send(job.process.pid, signal.SIGRTMIN)
-            os.kill(job.process.pid, signal.SIGRTMIN + 1)
-            job.finish().ends(1)
+    with Running("python3", "-c", counter, program=["setsid", *PLAIN], HOME=str(folder)) as job:
+        assert job.process.stdout
+        read_until(job.process.stdout.fileno(), b"\n")
+        eventually(lambda: len(workers_of(job.process.pid)) == 2)
+        send(job.process.pid)
+        os.kill(job.process.pid, signal.SIGRTMIN + 1)
+        return job.finish().status
+
+
+def test_each_signal_arrives_once(folder: Path) -> None:
+    def to_each_process(pid: int) -> None:
+        for target in [pid, *workers_of(pid)]:
+            os.kill(target, signal.SIGRTMIN)
+            time.sleep(0.01)
+
+    assert signals_after(folder, lambda pid: os.kill(pid, signal.SIGRTMIN)) == 1
+    assert signals_after(folder, lambda pid: os.killpg(pid, signal.SIGRTMIN)) == 1
+    # As Slurm and systemd send it. A busy machine may hold the sender up for too long.
+    eventually(lambda: signals_after(folder, to_each_process) == 1)
+
+
+def test_a_stopped_job_can_be_ended(folder: Path) -> None:
+    with Running("sh", "-c", "echo; exec sleep 1000", program=["setsid", *PLAIN], HOME=str(folder)) as job:
+        assert job.process.stdout
+        read_until(job.process.stdout.fileno(), b"\n")
+        eventually(lambda: len(workers_of(job.process.pid)) == 2)
+        os.killpg(job.process.pid, signal.SIGSTOP)
+        everybody = [job.process.pid, *workers_of(job.process.pid)]
+        eventually(lambda: all(") T " in Path(f"/proc/{pid}/stat").read_text() for pid in everybody))
+        job.process.terminate()
+        job.process.send_signal(signal.SIGCONT)
+        job.finish().ends(-signal.SIGTERM)
 
 
 def test_a_terminal_reaches_the_job(folder: Path) -> None:

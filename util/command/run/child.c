@@ -15,6 +15,8 @@
 enum {
 	STATUS_NOT_EXECUTABLE = 126,
 	STATUS_NOT_FOUND = 127,
+	/* Slurm and systemd signal a job's processes one by one, so the witness may get its own later. */
+	WITNESS_WAIT_MS = 100,
 };
 
 struct watch {
@@ -85,6 +87,7 @@ static void lose_name(void)
  */
 static _Noreturn void be_witness(int line, const struct notice *notice)
 {
+	const struct timespec wait = { .tv_nsec = WITNESS_WAIT_MS * 1000000L };
 	unsigned char number;
 
 	lose_name();
@@ -97,7 +100,7 @@ static _Noreturn void be_witness(int line, const struct notice *notice)
 
 		sigemptyset(&one);
 		sigaddset(&one, number);
-		had_it = sigtimedwait(&one, NULL, &(struct timespec){ 0 }) == number;
+		had_it = sigtimedwait(&one, NULL, &wait) == number;
 		send(line, &had_it, 1, MSG_NOSIGNAL);
 	}
 	if (notice->path)
@@ -118,13 +121,17 @@ static void start_witness(struct watch *watch, const struct notice *notice)
 	watch->witness_line = ends[0];
 }
 
-/* Linux signals the younger members of a group first, so the witness has it by now. */
 static bool reached_the_child(const struct watch *watch, unsigned char number)
 {
+	struct pollfd answer = { .fd = watch->witness_line, .events = POLLIN };
 	bool had_it = false;
 
-	return send(watch->witness_line, &number, 1, MSG_NOSIGNAL) == 1 &&
-	       recv(watch->witness_line, &had_it, 1, 0) == 1 && had_it &&
+	if (send(watch->witness_line, &number, 1, MSG_NOSIGNAL) != 1)
+		return false;
+	/* It may have been stopped with its group, of which only this process was continued. */
+	while (!poll(&answer, 1, 5 * WITNESS_WAIT_MS))
+		kill(watch->witness, SIGCONT);
+	return recv(watch->witness_line, &had_it, 1, 0) == 1 && had_it &&
 	       getpgid(watch->child) == getpgrp();
 }
 

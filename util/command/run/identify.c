@@ -6,7 +6,10 @@
 #include "plan.h"
 #include "program.h"
 
-#define LAUNCHERS "mpirun* mpiexec* orterun prterun oshrun* shmemrun"
+/* These are run with --version, so none may match a user's own script, such as mpirun.sh. */
+#define LAUNCHERS                                                                                 \
+	"mpirun mpiexec mpirun.openmpi mpiexec.openmpi mpirun.mpich mpiexec.mpich mpiexec.hydra " \
+	"orterun prterun oshrun shmemrun"
 /* Each costs a run of ldd. */
 #define PROGRAMS_MAX 16
 #define OSHMEM_CONFLICT \

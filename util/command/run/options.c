@@ -8,7 +8,7 @@
 	"launcher launcher-exec bootstrap bootstrap-exec rmk launch-agent exec-agent debugger "   \
 	"preload-files output output-filename outfile-pattern errfile-pattern o e i error input " \
 	"J job-name p partition w nodelist A account q qos C constraint m distribution comment "  \
-	"prolog epilog task-prolog task-epilog"
+	"prolog epilog task-prolog task-epilog map-by bind-to rank-by membind rankfile rf"
 
 static size_t value_count(const struct plan *plan, const char *name, const char *next)
 {
