@@ -9,3 +9,4 @@ fabtests_hosts_host_tests_SOURCES = \
 	fabtests/hosts/subflows.c
 fabtests_hosts_host_tests_CPPFLAGS = $(RIG_CPPFLAGS)
 fabtests_hosts_host_tests_LDADD = fabtests/librig.la
+EXTRA_fabtests_hosts_host_tests_DEPENDENCIES = util/weft

@@ -1,6 +1,7 @@
 /* Large transfers on tcp, striped over the interfaces. */
 #include <arpa/inet.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include "rig/peers.h"
@@ -87,6 +88,23 @@ RIG_TEST(subflows, carry_every_size_between_small_operations, HOSTS("abc cbad"))
 	rig_equal(subflows_of(rig, 0), 3);
 	rig_true(rig_counter(&rig->ep, "bytes_striped") > SIZE);
 	rig_equal(rig_counter(&rig->ep, "reconnects"), 0);
+}
+
+/* Each interface gets a row with a megabyte or more, both ways. */
+RIG_TEST(subflows, are_shown_by_weft_top, HOSTS("abc abc"))
+{
+	char command[PATH_MAX + 256];
+
+	warm_up(rig, 3);
+	snprintf(
+		command, sizeof(command),
+		"test $('%s/../../util/weft' top --interval 0.5 --json %d | tr -d ' \\n' | grep -Eo '%s' | wc -l) = 3",
+		RIG_PROVIDER_PATH, (int)getpid(),
+		"\"tcp\",\"rail\":\"[^\"]+\",\"operations\":[0-9]+,\"sent\":[0-9]{7,},\"received\":[0-9]{7,}");
+	rig_while(system(command)) { /* NOLINT(cert-env33-c) */
+		for (int port = 0; port < 3; port++)
+			await_use(rig, port);
+	}
 }
 
 RIG_TEST(subflows, pass_over_a_pair_that_has_no_path, HOSTS("abc aBc"))

@@ -238,14 +238,17 @@ struct weft_zcopy_ops {
 	void (*revoke)(struct weft_link *link, const void *base, size_t length);
 };
 
-/* For a link that can stripe over further sockets. The two that add one take it over, unless they fail. */
+/*
+ * For a link that can stripe over further sockets. The two that add one take it over, unless they fail.
+ * A socket's tag is the place of its interface.
+ */
 struct weft_subflow_ops {
 	/* A bit for the tag of each on which it sends. */
 	unsigned int (*held)(struct weft_conn *conn);
 	/* How many its link has, both ways and for all peers. */
 	unsigned int (*total)(struct weft_conn *conn);
 	/* Returns the number that the sending side must give to the next call. */
-	int (*add_receiver)(struct weft_conn *conn, int fd);
+	int (*add_receiver)(struct weft_conn *conn, int fd, unsigned int tag);
 	int (*add_sender)(struct weft_conn *conn, int fd, unsigned int tag, unsigned int number);
 };
 

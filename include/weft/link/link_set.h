@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <net/if.h>
 #include <weft/base/map.h>
 #include <weft/base/owner_lock.h>
 #include <weft/base/poller.h>
@@ -145,9 +146,15 @@ struct weft_set_rail {
 	unsigned int lacks; /* of WEFT_LINK_BIT(): links that cannot be opened there */
 };
 
-/* A link with no NIC counts under the home rail. */
+#define WEFT_TRAFFIC_NETIFS 12
+
+/* A link with no NIC counts under the home rail, but tcp by interface where a peer has several paths. */
 struct weft_traffic_table {
 	struct weft_traffic of[WEFT_LINK_KINDS][WEFT_RAILS_MAX];
+	struct weft_netif_traffic {
+		char name[IF_NAMESIZE]; /* empty after the last */
+		struct weft_traffic traffic;
+	} netifs[WEFT_TRAFFIC_NETIFS];
 };
 
 struct weft_link_set {
@@ -169,7 +176,7 @@ struct weft_link_set {
 
 	struct weft_progress progress;
 	struct weft_link_config config;
-	/* What no open link counts: the CPU's own loads and stores, and closed links. */
+	/* What no open link counts: the CPU's own loads and stores, interfaces, and closed links. */
 	struct weft_traffic_table traffic;
 	uint32_t tclass; /* of the connections that are made from now on */
 	struct weft_set_rail rails[WEFT_RAILS_MAX];

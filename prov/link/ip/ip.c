@@ -7,6 +7,8 @@
 #include "report.h"
 #include "subflows.h"
 
+_Static_assert(WEFT_NETIFS_MAX <= WEFT_TRAFFIC_NETIFS, "each interface has its traffic");
+
 static bool can_fail_over(const struct weft_ip *ip, const struct weft_channel *channel)
 {
 	const struct weft_host *host = weft_host_get(ip, channel);
@@ -143,6 +145,8 @@ int weft_ip_open(struct weft_ip *ip, struct weft_link_set *set,
 				.detours_due = WEFT_NEVER,
 				.plans_due = WEFT_NEVER };
 	weft_list_init(&ip->races);
+	for (unsigned int i = 0; i < ip->netifs->count; i++)
+		memcpy(set->traffic.netifs[i].name, ip->netifs->all[i].name, IF_NAMESIZE);
 	if (ip->netifs->count < 2)
 		return 0;
 	/* Where a sandbox forbids this, an interface that is down is only silent. */

@@ -313,7 +313,8 @@ static int admit(struct weft_ip *ip, const struct weft_cm_io *io)
 	    !has_room(ip, channel->conn, io->fd))
 		return -FI_EBUSY;
 	weft_cm_socket_tune(io->fd, ip->set->config.timeout);
-	number = channel->conn->ops->subflows.add_receiver(channel->conn, io->fd);
+	number = channel->conn->ops->subflows.add_receiver(channel->conn, io->fd,
+							   (unsigned int)local);
 	if (number >= 0)
 		use(ip, channel, (unsigned int)local);
 	return number;

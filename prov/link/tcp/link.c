@@ -91,6 +91,7 @@ static int tcp_create(struct weft_link *base, struct weft_conn **created)
 	if (!conn)
 		return -FI_ENOMEM;
 	conn->link = weft_container(base, struct tcp_link, link);
+	conn->traffic = &base->traffic;
 	conn->fd = -1;
 	conn->watch.ready = conn_ready;
 	conn->out.acknowledged = conn->out.written = conn->out.end = conn->link->offset;
@@ -164,6 +165,8 @@ static int tcp_start(struct weft_conn *base, int *fd)
 		return 0;
 	}
 	weft_tcp_set_class(*fd, link->link.set->tclass);
+	if (base->channel->netif)
+		conn->traffic = tcp_netif_traffic(conn, base->channel->netif - 1U);
 	conn->fd = *fd;
 	*fd = -1;
 	weft_list_add_tail(&link->conns, &conn->node);

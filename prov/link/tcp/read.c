@@ -233,8 +233,13 @@ static ssize_t receive_stripe(struct tcp_subflows *subflows, struct iovec *piece
 
 	if (got > 0)
 		got = recvmsg(subflows->receivers[subflows->source], &header, MSG_DONTWAIT);
-	if (got > 0)
-		subflows->left -= (uint32_t)got;
+	if (got <= 0)
+		return got;
+	subflows->left -= (uint32_t)got;
+	/* weft_tcp_read() counts all that it gets for the connection's own socket. */
+	subflows->conn->traffic->received -= (size_t)got;
+	tcp_netif_traffic(subflows->conn, subflows->tags[subflows->source])->received +=
+		(size_t)got;
 	return got;
 }
 
@@ -351,7 +356,7 @@ unsigned int weft_tcp_read(struct tcp_conn *conn)
 			work += received_nothing(conn, got ? errno : 0);
 			break;
 		}
-		conn->link->link.traffic.received += (size_t)got;
+		conn->traffic->received += (size_t)got;
 		work += (unsigned int)weft_max(deliver(conn), 1);
 		if (unlikely(conn->subflows))
 			work += follow_notices(conn);

@@ -96,6 +96,7 @@ static bool write_stripe(struct tcp_conn *conn)
 	if (sent) {
 		add_notice(subflows, (unsigned int)(sender - subflows->senders), sent);
 		sender->queued += sent;
+		tcp_netif_traffic(conn, sender->tag)->sent += sent;
 		conn->striped_end = conn->out.written += sent;
 		weft_stats_add(conn->link->link.set->stats, WEFT_STAT_bytes_striped, sent);
 	}

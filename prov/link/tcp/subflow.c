@@ -210,7 +210,7 @@ static bool make_room(int fd)
 	return !setsockopt(fd, SOL_SOCKET, SO_RCVLOWAT, &(int){ 1 }, sizeof(int));
 }
 
-int weft_tcp_add_receiver(struct weft_conn *base, int fd)
+int weft_tcp_add_receiver(struct weft_conn *base, int fd, unsigned int tag)
 {
 	struct tcp_conn *conn = tcp_conn_of(base);
 	int err = make_room(fd) ? get_subflows(conn) : -errno;
@@ -219,6 +219,7 @@ int weft_tcp_add_receiver(struct weft_conn *base, int fd)
 		if (conn->subflows->receivers[number] >= 0)
 			continue;
 		conn->subflows->receivers[number] = fd;
+		conn->subflows->tags[number] = (uint8_t)tag;
 		conn->subflows->probes_left[number] = TCP_PROBE_SIZE;
 		conn->link->subflow_count++;
 		return number;

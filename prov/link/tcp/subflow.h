@@ -63,6 +63,7 @@ struct tcp_subflows {
 
 	int receivers[TCP_SUBFLOWS];	    /* or -1 */
 	uint16_t probes_left[TCP_SUBFLOWS]; /* in bytes */
+	uint8_t tags[TCP_SUBFLOWS];
 	unsigned int source;
 	uint32_t left; /* of the source's stripe */
 	/* While stripes are read, what has come on the connection's own socket. Else NULL. */
@@ -91,7 +92,7 @@ static inline size_t tcp_shorten(struct iovec *pieces, size_t count, size_t *len
 unsigned int weft_tcp_senders_held(struct weft_conn *base);
 unsigned int weft_tcp_subflow_total(struct weft_conn *base);
 int weft_tcp_add_sender(struct weft_conn *base, int fd, unsigned int tag, unsigned int number);
-int weft_tcp_add_receiver(struct weft_conn *base, int fd);
+int weft_tcp_add_receiver(struct weft_conn *base, int fd, unsigned int tag);
 /* Makes the senders usable whose probes have arrived. */
 void weft_tcp_check_probes(struct tcp_subflows *subflows);
 /* Reads what is left of the source's probe. As recv, but positive once all is read. */

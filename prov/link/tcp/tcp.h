@@ -60,8 +60,9 @@ struct tcp_link {
 struct tcp_conn {
 	struct weft_conn conn;
 	struct tcp_link *link;
-	int fd;		   /* or -1 */
-	bool congested;	   /* the socket is full, and watched for room */
+	struct weft_traffic *traffic; /* of its own socket's interface, or else the link's */
+	int fd;			      /* or -1 */
+	bool congested;		      /* the socket is full, and watched for room */
 	bool write_closed; /* it writes no more; what the peer sent is still read to its end */
 	bool fin_sent;
 	uint8_t in_bulk; /* for so many more messages, expect one to receive in place */
@@ -83,6 +84,12 @@ struct tcp_conn {
 static inline struct tcp_conn *tcp_conn_of(struct weft_conn *conn)
 {
 	return weft_container(conn, struct tcp_conn, conn);
+}
+
+static inline struct weft_traffic *tcp_netif_traffic(const struct tcp_conn *conn,
+						     unsigned int netif)
+{
+	return &conn->link->link.set->traffic.netifs[netif].traffic;
 }
 
 static inline size_t tcp_frame_size(size_t length)

@@ -86,6 +86,7 @@ static bool write_some(struct tcp_conn *conn)
 	size_t offered = 0, sent = weft_tcp_write_pieces(conn, conn->fd, pieces, count);
 
 	conn->out.written += sent;
+	conn->traffic->sent += sent;
 	for (size_t i = 0; i < count; i++)
 		offered += pieces[i].iov_len;
 	return sent == offered;
@@ -186,6 +187,7 @@ static bool write_and_record(struct tcp_conn *conn, struct iovec *pieces, size_t
 	if (conn->conn.channel->error || !record(conn, pieces, count))
 		return false;
 	conn->out.written += sent;
+	conn->traffic->sent += sent;
 	after_write(conn);
 	return true;
 }
@@ -275,7 +277,7 @@ static inline bool add(struct tcp_conn *conn, const struct weft_message *message
 	if (unlikely(!record_message(conn, message, size, waits)))
 		return false;
 	conn->messages_end = conn->out.end;
-	weft_traffic_add(&conn->link->link.traffic, size, 0);
+	conn->traffic->operations++;
 	weft_stats_add(conn->link->link.set->stats, WEFT_STAT_batched, ahead != 0);
 	if (conn->congested)
 		return true;

@@ -92,24 +92,40 @@ static void add_counters(struct weft_snapshot *snapshot, const struct weft_stats
 	}
 }
 
+/* By name, since the host's interfaces may have changed between two endpoints. */
+static struct weft_traffic *netif_traffic(struct weft_traffic_table *table, const char *name)
+{
+	for (size_t i = 0; i < WEFT_TRAFFIC_NETIFS; i++) {
+		struct weft_netif_traffic *netif = &table->netifs[i];
+
+		if (!netif->name[0])
+			SET_TEXT(netif->name, name);
+		if (!strcmp(netif->name, name))
+			return &netif->traffic;
+	}
+	return &table->of[WEFT_LINK_TCP][WEFT_HOME_RAIL];
+}
+
 static void merge_traffic(struct weft_traffic_table *total, const struct weft_traffic_table *part)
 {
 	for (size_t kind = 0; kind < WEFT_LINK_KINDS; kind++) {
 		for (size_t rail = 0; rail < WEFT_RAILS_MAX; rail++)
 			weft_traffic_merge(&total->of[kind][rail], &part->of[kind][rail]);
 	}
+	for (size_t i = 0; i < WEFT_TRAFFIC_NETIFS && part->netifs[i].name[0]; i++)
+		weft_traffic_merge(netif_traffic(total, part->netifs[i].name),
+				   &part->netifs[i].traffic);
 }
 
-static void add_link(struct weft_snapshot *snapshot, const struct weft_rails *rails,
-		     enum weft_link_kind kind, size_t rail, const struct weft_traffic *traffic)
+static void add_link(struct weft_snapshot *snapshot, enum weft_link_kind kind, const char *rail,
+		     const struct weft_traffic *traffic)
 {
 	struct weft_snapshot_link *link = &snapshot->links[snapshot->link_count];
 
 	if ((!traffic->sent && !traffic->received) || snapshot->link_count == WEFT_SNAPSHOT_LINKS)
 		return;
 	SET_TEXT(link->name, weft_link_name(kind));
-	if (WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS)
-		SET_TEXT(link->rail, rails->rail[rail].resource.name);
+	SET_TEXT(link->rail, rail);
 	link->operations = traffic->operations;
 	link->sent = traffic->sent;
 	link->received = traffic->received;
@@ -118,16 +134,21 @@ static void add_link(struct weft_snapshot *snapshot, const struct weft_rails *ra
 
 static void add_links(struct weft_snapshot *snapshot, const struct weft_publisher *publisher)
 {
+	const struct weft_rails *rails = &publisher->md->rails;
 	struct weft_traffic_table total = publisher->closed;
 	const struct weft_worker *worker;
 
 	weft_list_for_each(worker, &publisher->md->workers, node)
 		merge_traffic(&total, &worker->sample.traffic);
 	for (enum weft_link_kind kind = 0; kind < WEFT_LINK_KINDS; kind++) {
-		for (size_t rail = 0; rail < WEFT_RAILS_MAX; rail++)
-			add_link(snapshot, &publisher->md->rails, kind, rail,
+		bool on_verbs = WEFT_LINK_BIT(kind) & WEFT_VERBS_LINKS;
+
+		for (size_t rail = 0; rail < (on_verbs ? rails->count : 1); rail++)
+			add_link(snapshot, kind, on_verbs ? rails->rail[rail].resource.name : "",
 				 &total.of[kind][rail]);
 	}
+	for (size_t i = 0; i < WEFT_TRAFFIC_NETIFS; i++)
+		add_link(snapshot, WEFT_LINK_TCP, total.netifs[i].name, &total.netifs[i].traffic);
 }
 
 static void add_wait(struct weft_snapshot *snapshot, const struct weft_waiting *waiting)
