@@ -19,6 +19,7 @@ fabtests_api_api_tests_SOURCES = \
 	fabtests/api/errors.c \
 	fabtests/api/events.c \
 	fabtests/api/fast_path.c \
+	fabtests/api/floats.c \
 	fabtests/api/model.c \
 	fabtests/api/msg_calls.c \
 	fabtests/api/msg_close.c \

@@ -70,7 +70,7 @@ RIG_TEST(atomic_pairs, are_reported_valid_and_no_others_are, .ranks = 1)
 	struct fi_atomic_attr attr;
 	size_t pairs = 0;
 
-	/* Later versions of libfabric define the next few values of both. */
+	/* Later versions of libfabric may define the next few values of both. */
 	for (enum fi_datatype datatype = 0; datatype < REF_DATATYPES + 8; datatype++) {
 		for (enum fi_op op = 0; op < REF_OPS + 8; op++) {
 			bool defined = false;

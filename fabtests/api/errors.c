@@ -1,5 +1,6 @@
 /* An operation that is refused fails alone. */
 #include "rig/rig.h"
+#include "rig/reference.h"
 
 #define REGION_SIZE (128 * KIB)
 #define NEIGHBOURS 6
@@ -244,6 +245,9 @@ static void check_undefined_pairs(struct rig *rig)
 		{ OP_FETCH, .datatype = FI_UINT64, .op = FI_CSWAP },
 		{ OP_COMPARE, .datatype = FI_UINT64, .op = FI_SUM },
 		{ OP_COMPARE, .datatype = FI_DOUBLE, .op = FI_MSWAP },
+		{ OP_COMPARE, .datatype = FI_UINT64, .op = FI_DIFF },
+		{ OP_ATOMIC, .datatype = FI_FLOAT16, .op = FI_BXOR },
+		{ OP_ATOMIC, .datatype = FI_UINT64, .op = REF_OPS },
 	};
 	struct word_op word;
 

@@ -1,6 +1,6 @@
 /* What FI_WEFT_QUIRKS=mpich changes, and for whom. */
 #include "rig/op.h"
-#include "rig/rig.h"
+#include "rig/reference.h"
 
 #define QUIRKS "FI_WEFT_QUIRKS=mpich"
 
@@ -21,6 +21,7 @@ RIG_TEST(quirks, call_odd_pairs_valid, .env = QUIRKS)
 
 	expect_odd_pairs(rig->ep.fid, FI_INT64, 0);
 	expect_odd_pairs(rig->ep.fid, FI_LONG_DOUBLE, -FI_EOPNOTSUPP);
+	rig_ok(fi_atomicvalid(rig->ep.fid, FI_FLOAT16, FI_DIFF, &count));
 	rig_equal(fi_atomicvalid(rig->ep.fid, FI_DOUBLE, FI_BOR, &count), -FI_EOPNOTSUPP);
 }
 

@@ -112,8 +112,8 @@ static size_t take_atomic(struct weft_request *request)
 	unsigned int choice = take_byte();
 	size_t size;
 
-	request->datatype = choice < 128 ? FI_UINT64 : choice % (FI_UINT128 + 1);
-	request->op = choice < 64 ? FI_SUM : take_below(FI_MSWAP + 1);
+	request->datatype = choice < 128 ? FI_UINT64 : choice % WEFT_DATATYPES;
+	request->op = choice < 64 ? FI_SUM : take_below(WEFT_ATOMIC_OPS);
 	if (request->opcode == WEFT_OP_FETCH && choice % 4 == 3)
 		request->op = FI_ATOMIC_READ;
 	if (!weft_update_for(request->opcode, request->datatype, request->op).kernel)

@@ -1,5 +1,6 @@
 /* The port of a loan goes down while the loopback is at work on it. */
 #include "rig/lab.h"
+#include "rig/reference.h"
 
 enum {
 	ELEMENTS = 80,
@@ -47,7 +48,7 @@ static void update_across_a_cut(struct rig *rig)
 		before[i] = after[i] = i << 8;
 		operands[i] = 1 + i;
 		if (!cut.err || i <= ANSWERED)
-			after[i] += operands[i];
+			after[i] += cut.op == FI_DIFF ? -operands[i] : operands[i];
 	}
 	rig_poke(rig, rig->remote, 0, before, sizeof(before));
 	lab_borrow(lab_word(rig, 0));
@@ -78,5 +79,7 @@ RIG_TEST_CASE(loopback, the_cpu_does_the_swaps_that_it_has_left, update_across_a
 	      CUT(.op = FI_BXOR))
 RIG_TEST_CASE(loopback, an_add_whose_answer_is_lost_is_not_repeated, update_across_a_cut,
 	      CUT(.executes_next = true, .op = FI_SUM))
+RIG_TEST_CASE(loopback, a_difference_is_such_an_add, update_across_a_cut,
+	      CUT(.executes_next = true, .op = FI_DIFF))
 RIG_TEST_CASE(loopback, a_fetch_whose_answer_is_lost_fails_and_is_not_repeated, update_across_a_cut,
 	      CUT(.executes_next = true, .fetches = true, .op = FI_SUM, .err = FI_EIO))

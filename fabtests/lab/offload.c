@@ -1,5 +1,6 @@
 /* What the NIC does needs nothing from the target's program. */
 #include "rig/lab.h"
+#include "rig/reference.h"
 
 RIG_TEST(offload, operations_complete_while_the_target_is_stopped)
 {
@@ -39,6 +40,33 @@ RIG_TEST(offload, operations_complete_while_the_target_is_stopped)
 	rig_expect(rig, rig->remote, LARGE_AT, sent, LARGE);
 	free(sent);
 	free(back);
+}
+
+RIG_TEST(offload, a_difference_wins_the_loan_and_is_an_add_of_the_nic)
+{
+	const struct rig_remote *to = rig->remote;
+	struct lab_word word = lab_word(rig, 0);
+	uint64_t value = 0, messages, on_nic;
+	const int64_t least = INT64_MIN;
+
+	rig_while(!rig_counter(&rig->ep, "atomic_nic"))
+		rig_equal(lab_fetch(word, FI_DIFF, 1), value--);
+	messages = rig_counter(&rig->ep, "atomic_message");
+	on_nic = rig_counter(&rig->ep, "atomic_nic");
+	rig_stop(rig, rig->target);
+
+	rig_equal(lab_fetch(word, FI_DIFF, 40), value);
+	rig_equal(lab_fetch(word, FI_DIFF, -7), value - 40);
+	rig_post(&rig->ep, fi_atomic(rig->ep.fid, &least, 1, NULL, to->addr, to->base, to->key,
+				     FI_INT64, FI_DIFF, rig));
+	rig_done(&rig->ep, rig);
+	value -= 33 + (uint64_t)least;
+	rig_equal(lab_fetch(word, FI_DIFF, 0), value);
+	rig_equal(rig_counter(&rig->ep, "atomic_nic") - on_nic, 4);
+	rig_equal(rig_counter(&rig->ep, "atomic_message"), messages);
+
+	rig_resume(rig, rig->target);
+	rig_expect(rig, to, 0, &value, sizeof(value));
 }
 
 RIG_TEST_ALL(offload, a_manual_target_that_never_polls_gives_its_rkeys,

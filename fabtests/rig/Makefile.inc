@@ -26,6 +26,7 @@ fabtests_librig_la_SOURCES = \
 	fabtests/rig/peers.c \
 	fabtests/rig/process.c \
 	fabtests/rig/reference.c \
+	fabtests/rig/reference_narrow.c \
 	fabtests/rig/remote.c \
 	fabtests/rig/run.c \
 	fabtests/rig/runner.c \

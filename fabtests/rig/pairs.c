@@ -4,7 +4,7 @@
 #include "pairs.h"
 #include "reference.h"
 
-#define DEFINED_CALLS (152 + 168 + 94)
+#define DEFINED_CALLS (204 + 224 + 118)
 #define EDGE_PAIRS ((size_t)REF_EDGES * REF_EDGES)
 /* Long arrays repeat after this many elements: a prime, so no fragment boundary keeps step. */
 #define PERIOD 251

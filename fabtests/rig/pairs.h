@@ -3,7 +3,7 @@
 
 #include "rig.h"
 
-#define PAIRS_DEFINED 262
+#define PAIRS_DEFINED 342
 #define PAIRS_WINDOW_SIZE (6 * MIB)
 
 /* Both work on rig->remote, and compare with the reference. */

@@ -6,6 +6,7 @@
 enum kind {
 	SIGNED,
 	UNSIGNED,
+	NARROW, /* a float of 16 or 8 bits, of which this file sees only the bits */
 	REAL,
 	COMPLEX
 };
@@ -44,6 +45,10 @@ static const struct type types[REF_DATATYPES] = {
 	[FI_FLOAT_COMPLEX] = { COMPLEX, sizeof(float) },
 	[FI_DOUBLE_COMPLEX] = { COMPLEX, sizeof(double) },
 	[FI_LONG_DOUBLE_COMPLEX] = { COMPLEX, sizeof(long double) },
+	[FI_FLOAT16] = { NARROW, 2 },
+	[FI_BFLOAT16] = { NARROW, 2 },
+	[FI_FLOAT8_E4M3] = { NARROW, 1 },
+	[FI_FLOAT8_E5M2] = { NARROW, 1 },
 };
 
 static bool is_integer(struct type type)
@@ -58,7 +63,7 @@ size_t ref_size(enum fi_datatype datatype)
 
 bool ref_defined(enum ref_family family, enum fi_datatype datatype, enum fi_op op)
 {
-	if ((family == REF_COMPARE) != (op >= FI_CSWAP))
+	if ((family == REF_COMPARE) != (op >= FI_CSWAP && op != FI_DIFF))
 		return false;
 
 	switch (op) {
@@ -120,7 +125,7 @@ static struct value load(struct type type, const char *element)
 {
 	struct value value = { 0 };
 
-	if (is_integer(type))
+	if (is_integer(type) || type.kind == NARROW)
 		memcpy((char *)&value.bits + low_bytes(type), element, type.width);
 	else
 		value.real = load_part(type, element);
@@ -131,7 +136,7 @@ static struct value load(struct type type, const char *element)
 
 static void store(struct type type, char *element, struct value value)
 {
-	if (is_integer(type))
+	if (is_integer(type) || type.kind == NARROW)
 		memcpy(element, (char *)&value.bits + low_bytes(type), type.width);
 	else
 		store_part(type, element, value.real);
@@ -218,6 +223,9 @@ static struct value outcome(struct type type, enum fi_op op, struct value target
 	switch (op) {
 	case FI_SUM:
 		return sum(type, target, operand);
+	case FI_DIFF:
+		return sum(type, target,
+			   (struct value){ -operand.bits, -operand.real, -operand.imaginary });
 	case FI_PROD:
 		return product(type, target, operand);
 	case FI_LOR:
@@ -244,9 +252,13 @@ void ref_apply(enum fi_datatype datatype, enum fi_op op, void *target, const voi
 	       const void *compare)
 {
 	struct type type = types[datatype];
+	struct value t = load(type, target), o = load(type, operand), c = load(type, compare);
 
-	store(type, target,
-	      outcome(type, op, load(type, target), load(type, operand), load(type, compare)));
+	if (type.kind == NARROW)
+		t.bits = ref_narrow_apply(datatype, op, t.bits, o.bits, c.bits);
+	else
+		t = outcome(type, op, t, o, c);
+	store(type, target, t);
 }
 
 static __uint128_t integer_edge(struct type type, size_t index)
@@ -282,6 +294,8 @@ void ref_edge(enum fi_datatype datatype, size_t index, void *element)
 
 	if (is_integer(type))
 		value.bits = integer_edge(type, index);
+	if (type.kind == NARROW)
+		value.bits = ref_narrow_edge(datatype, index);
 	if (type.kind == REAL)
 		value.real = real_edge(type, index);
 	store(type, element, value);

@@ -1,6 +1,7 @@
 check_PROGRAMS += fabtests/unit/unit-tests
 TESTS += fabtests/unit/unit-tests
 fabtests_unit_unit_tests_SOURCES = \
+	fabtests/rig/reference_narrow.c \
 	fabtests/rig/runner.c \
 	fabtests/rig/runner.h \
 	fabtests/rig/tsan.c \
@@ -16,6 +17,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/kernels.c \
 	fabtests/unit/latch.c \
 	fabtests/unit/name.c \
+	fabtests/unit/narrow.c \
 	fabtests/unit/peer.c \
 	fabtests/unit/pieces.c \
 	fabtests/unit/poller.c \
@@ -25,7 +27,7 @@ fabtests_unit_unit_tests_SOURCES = \
 	fabtests/unit/settings.c \
 	fabtests/unit/threads.c \
 	fabtests/unit/unit.h
-fabtests_unit_unit_tests_CPPFLAGS = $(prov_libweft_la_CPPFLAGS) $(CRITERION_CFLAGS)
+fabtests_unit_unit_tests_CPPFLAGS = $(prov_libweft_la_CPPFLAGS) -I$(srcdir)/fabtests $(CRITERION_CFLAGS)
 fabtests_unit_unit_tests_LDADD = prov/libweft.la $(CRITERION_LIBS)
 
 # A program of its own, because it stands in for the worker.
@@ -45,7 +47,7 @@ fabtests_unit_cache_tests_SOURCES = \
 	fabtests/unit/pin_nic.c \
 	fabtests/unit/pin_nic.h \
 	fabtests/unit/pin_stale.c
-fabtests_unit_cache_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS) -I$(srcdir)/fabtests
+fabtests_unit_cache_tests_CPPFLAGS = $(fabtests_unit_unit_tests_CPPFLAGS)
 fabtests_unit_cache_tests_LDFLAGS = -Wl,--wrap=weft_nic_pin,--wrap=weft_nic_unpin \
 	-Wl,--wrap=mincore,--wrap=getrusage,--wrap=clock_gettime,--wrap=getrlimit,--wrap=syscall
 fabtests_unit_cache_tests_LDADD = $(fabtests_unit_unit_tests_LDADD)

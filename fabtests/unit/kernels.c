@@ -2,6 +2,7 @@
 #include <complex.h>
 #include <limits.h>
 #include <weft/proto/kernels.h>
+#include "rig/float_mode.h"
 #include "unit.h"
 
 enum {
@@ -14,8 +15,8 @@ enum {
 
 static weft_kernel *find(unsigned int datatype, unsigned int op)
 {
-	return weft_kernel_find(op < FI_CSWAP ? WEFT_FAMILY_FETCH : WEFT_FAMILY_COMPARE, datatype,
-				op);
+	return weft_kernel_find(weft_op_compares(op) ? WEFT_FAMILY_COMPARE : WEFT_FAMILY_FETCH,
+				datatype, op);
 }
 
 static int count_pairs(enum weft_atomic_family family)
@@ -31,12 +32,13 @@ static int count_pairs(enum weft_atomic_family family)
 
 Test(kernels, cover_the_defined_pairs_and_no_others)
 {
-	cr_assert_eq(count_pairs(WEFT_FAMILY_PLAIN), 152);
-	cr_assert_eq(count_pairs(WEFT_FAMILY_FETCH), 168);
-	cr_assert_eq(count_pairs(WEFT_FAMILY_COMPARE), 94);
+	cr_assert_eq(count_pairs(WEFT_FAMILY_PLAIN), 204);
+	cr_assert_eq(count_pairs(WEFT_FAMILY_FETCH), 224);
+	cr_assert_eq(count_pairs(WEFT_FAMILY_COMPARE), 118);
 	cr_assert_eq(count_pairs(WEFT_FAMILY_COMPARE + 1), 0);
 	cr_assert_null(find(FI_FLOAT, FI_BOR));
 	cr_assert_null(find(FI_DOUBLE_COMPLEX, FI_MIN));
+	cr_assert_null(find(FI_FLOAT16, FI_MSWAP));
 	cr_assert_null(find(UINT_MAX, UINT_MAX));
 }
 
@@ -44,7 +46,7 @@ Test(kernels, know_the_size_of_each_datatype)
 {
 	const size_t sizes[] = {
 		1,  1,	2, 2, 4, 4, 8, 8, 4, 8, 8, 16, sizeof(long double), 2 * sizeof(long double),
-		16, 16, 0
+		16, 16, 2, 2, 1, 1, 0
 	};
 
 	for (unsigned int datatype = 0; datatype < ARRAY_SIZE(sizes); datatype++)
@@ -160,7 +162,10 @@ static void fill(char *array, size_t bytes, unsigned int datatype, uint64_t *see
 	}
 }
 
-/* The scalar result is that of the portable kernel, called for one element at a time. */
+/*
+ * The scalar result is that of the portable kernel, called for one element at a time in the default
+ * floating-point mode. The array is computed in any mode.
+ */
 static void check_array(enum weft_instruction_set set, unsigned int datatype, unsigned int op,
 			size_t count, uint64_t *seed)
 {
@@ -171,6 +176,8 @@ static void check_array(enum weft_instruction_set set, unsigned int datatype, un
 	char *whole = arrays[0], *singly = arrays[1];
 	char *operand = arrays[2] + next_random(seed) % WIDEST_VECTOR;
 	char *compare = arrays[3] + next_random(seed) % WIDEST_VECTOR;
+	uint64_t mode;
+	bool mode_kept;
 
 	memset(whole, 0x3f, checked);
 	fill(whole + lead, bytes, datatype, seed);
@@ -178,10 +185,14 @@ static void check_array(enum weft_instruction_set set, unsigned int datatype, un
 	fill(compare, bytes + WIDEST_VECTOR, datatype, seed);
 	memcpy(singly, whole, checked);
 
+	rig_set_float_mode(next_random(seed) % RIG_FLOAT_MODES);
+	mode = rig_float_mode();
 	weft_kernel_variant(set, datatype, op)(whole + lead, operand, compare, count);
+	mode_kept = rig_float_mode() == mode;
+	rig_set_float_mode(0);
 	for (size_t at = 0; at < bytes; at += size)
 		scalar(singly + lead + at, operand + at, compare + at, 1);
-	if (memcmp(whole, singly, checked) != 0)
+	if (!mode_kept || memcmp(whole, singly, checked) != 0)
 		cr_assert_fail("set %d, type %u, op %u, %zu elements", set, datatype, op, count);
 }
 
@@ -196,13 +207,13 @@ static void check_pair(enum weft_instruction_set set, unsigned int datatype, uns
 		check_array(set, datatype, op, next_random(seed) % ARRAY_BYTES / size, seed);
 }
 
-Test(kernels, equal_the_scalar_ones_in_every_instruction_set_of_this_processor)
+Test(kernels, equal_the_scalar_ones_in_every_mode_and_instruction_set_of_this_processor)
 {
 	uint64_t seed = 1;
 
 	for (enum weft_instruction_set set = 0; set <= weft_widest_instruction_set(); set++) {
 		for (unsigned int datatype = 0; weft_datatype_size(datatype); datatype++) {
-			for (unsigned int op = 0; op <= FI_MSWAP; op++) {
+			for (unsigned int op = 0; op < WEFT_ATOMIC_OPS; op++) {
 				if (find(datatype, op))
 					check_pair(set, datatype, op, &seed);
 			}

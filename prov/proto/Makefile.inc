@@ -21,11 +21,14 @@ prov_libweft_la_SOURCES += \
 	prov/proto/atomic/arbiter.h \
 	prov/proto/atomic/claim.c \
 	prov/proto/atomic/claim.h \
+	prov/proto/atomic/float_mode.h \
 	prov/proto/atomic/kernels.c \
 	prov/proto/atomic/latch.c \
 	prov/proto/atomic/latch.h \
 	prov/proto/atomic/loan.c \
 	prov/proto/atomic/loan.h \
+	prov/proto/atomic/narrow.h \
+	prov/proto/atomic/narrow_avx2.h \
 	prov/proto/atomic/region_latch.c \
 	prov/proto/atomic/region_latch.h \
 	prov/proto/atomic/state.h \

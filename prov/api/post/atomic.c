@@ -368,7 +368,7 @@ static int valid(struct fid_ep *ep, enum weft_atomic_family family, enum fi_data
 	const struct weft_context *context = weft_ep(ep)->context;
 
 	if (context->domain->settings.mpich_quirks && datatype != FI_LONG_DOUBLE)
-		family = op >= FI_CSWAP ? WEFT_FAMILY_COMPARE : WEFT_FAMILY_FETCH;
+		family = weft_op_compares(op) ? WEFT_FAMILY_COMPARE : WEFT_FAMILY_FETCH;
 	return count_limit(&context->options, family, datatype, op, count);
 }
 

@@ -126,8 +126,7 @@ static uint64_t word_at(const char *array, size_t index)
 /* Whether one NIC operation is the whole of it. */
 static bool is_native(const struct weft_update *update)
 {
-	return update->op == FI_ATOMIC_READ || (weft_is_word_integer(update->datatype) &&
-						(update->op == FI_SUM || update->op == FI_CSWAP));
+	return update->op == FI_ATOMIC_READ || weft_is_nic_update(update->datatype, update->op);
 }
 
 static struct weft_loopback_op word_op(const struct weft_update *update, size_t index,
@@ -137,7 +136,7 @@ static struct weft_loopback_op word_op(const struct weft_update *update, size_t 
 
 	if (is_native(update)) {
 		op.swap = update->op == FI_CSWAP;
-		op.operand = word_at(update->operand, index);
+		op.operand = weft_nic_operand(update->op, word_at(update->operand, index));
 		op.compare = word_at(update->compare, index);
 	} else {
 		op.swap = true;

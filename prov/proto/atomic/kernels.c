@@ -14,31 +14,53 @@
 		     "no-trapping-math", "no-tree-loop-distribute-patterns")
 #endif
 
-#define DATATYPES (FI_UINT128 + 1)
-#define OPS (FI_MSWAP + 1)
+/* These come after the options, which must hold for their inline functions too. */
+#include "float_mode.h"
+#include "narrow.h"
+#ifdef __x86_64__
+#include <cpuid.h>
+#include "narrow_avx2.h"
+#endif
 
 /* Elements lie at any address, in memory of any declared type. */
-#define ELEMENT(name, type) \
+/* clang-format off */
+#define ELEMENT(name, type, floats)			\
+	enum { name##_is_floating = (floats) };		\
 	typedef __typeof__(type) __attribute__((aligned(1), may_alias)) name##_element
+/* clang-format on */
 
-ELEMENT(i8, int8_t);
-ELEMENT(u8, uint8_t);
-ELEMENT(i16, int16_t);
-ELEMENT(u16, uint16_t);
-ELEMENT(i32, int32_t);
-ELEMENT(u32, uint32_t);
-ELEMENT(i64, int64_t);
-ELEMENT(u64, uint64_t);
-ELEMENT(i128, __int128);
-ELEMENT(u128, unsigned __int128);
-ELEMENT(float, float);
-ELEMENT(double, double);
-ELEMENT(long_double, long double);
-ELEMENT(float_complex, float _Complex);
-ELEMENT(double_complex, double _Complex);
-ELEMENT(long_double_complex, long double _Complex);
+ELEMENT(i8, int8_t, false);
+ELEMENT(u8, uint8_t, false);
+ELEMENT(i16, int16_t, false);
+ELEMENT(u16, uint16_t, false);
+ELEMENT(i32, int32_t, false);
+ELEMENT(u32, uint32_t, false);
+ELEMENT(i64, int64_t, false);
+ELEMENT(u64, uint64_t, false);
+ELEMENT(i128, __int128, false);
+ELEMENT(u128, unsigned __int128, false);
+ELEMENT(float16, uint16_t, true);
+ELEMENT(bfloat16, uint16_t, true);
+ELEMENT(e4m3, uint8_t, true);
+ELEMENT(e5m2, uint8_t, true);
+ELEMENT(float, float, true);
+ELEMENT(double, double, true);
+ELEMENT(long_double, long double, true);
+ELEMENT(float_complex, float _Complex, true);
+ELEMENT(double_complex, double _Complex, true);
+ELEMENT(long_double_complex, long double _Complex, true);
 
 _Static_assert(sizeof(long_double_complex_element) <= WEFT_ELEMENT_MAX, "the largest element");
+
+static WEFT_COLD void run_in_default_mode(weft_kernel *kernel, void *target, const void *operand,
+					  const void *compare, size_t count)
+{
+	struct weft_float_mode mode = weft_float_mode();
+
+	weft_float_mode_set(WEFT_FLOAT_MODE_DEFAULT);
+	kernel(target, operand, compare, count);
+	weft_float_mode_set(mode);
+}
 
 /* The step sees the arrays as t, o and c, and the index as i. */
 #define LOOP(name, type, step)                                                               \
@@ -49,6 +71,10 @@ _Static_assert(sizeof(long_double_complex_element) <= WEFT_ELEMENT_MAX, "the lar
 		const type##_element *o = operand;                                           \
 		const type##_element *c __attribute__((unused)) = compare;                   \
                                                                                              \
+		if (type##_is_floating && unlikely(!weft_float_mode_is_default())) {         \
+			run_in_default_mode(name, target, operand, compare, count);          \
+			return;                                                              \
+		}                                                                            \
 		for (size_t i = 0; i < count; i++) {                                         \
 			step;                                                                \
 		}                                                                            \
@@ -73,12 +99,43 @@ _Static_assert(sizeof(long_double_complex_element) <= WEFT_ELEMENT_MAX, "the lar
 	__attribute__((target("avx512f,avx512vl,avx512bw,avx512dq")))	\
 	LOOP(type##_##op##_avx512, type, step)				\
 	VARIANTS(type##_##op, portable, avx2, avx512)
+
+/* Compilers find no good instructions for these. What is less than a vector takes the portable loop. */
+#define VECTOR_SUM(type, op, subtracts, step)						\
+	LOOP(type##_##op##_portable, type, step)					\
+	WEFT_F16C static void type##_##op##_avx2(void *target, const void *operand,	\
+						 const void *compare, size_t count)	\
+	{										\
+		type##_element *t = target;						\
+		const type##_element *o = operand;					\
+		size_t whole = count - count % WEFT_NARROW_LANES;			\
+											\
+		if (whole && unlikely(!weft_float_mode_is_default())) {			\
+			run_in_default_mode(type##_##op##_avx2, t, o, NULL, count);	\
+			return;								\
+		}									\
+		for (size_t i = 0; i < whole; i += WEFT_NARROW_LANES)			\
+			weft_add_##type(t + i, o + i, subtracts);			\
+		if (whole < count)							\
+			type##_##op##_portable(t + whole, o + whole, NULL, count - whole); \
+	}										\
+	VARIANTS(type##_##op, portable, avx2, avx2)
 /* clang-format on */
+
+/* Not every compiler's __builtin_cpu_supports() knows it. */
+static bool has_f16c(void)
+{
+	unsigned int eax, ebx, ecx, edx;
+
+	return __get_cpuid(1, &eax, &ebx, &ecx, &edx) && ecx & bit_F16C;
+}
 
 /* These checks include that the operating system saves the wider registers. */
 enum weft_instruction_set weft_widest_instruction_set(void)
 {
 	__builtin_cpu_init();
+	if (!has_f16c())
+		return WEFT_PORTABLE;
 	if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
 	    __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq"))
 		return WEFT_AVX512;
@@ -86,6 +143,7 @@ enum weft_instruction_set weft_widest_instruction_set(void)
 }
 #else
 #define VECTOR PORTABLE
+#define VECTOR_SUM(type, op, subtracts, step) PORTABLE(type, op, step)
 
 enum weft_instruction_set weft_widest_instruction_set(void)
 {
@@ -128,6 +186,7 @@ enum weft_instruction_set weft_widest_instruction_set(void)
  */
 #define INTEGER_KERNELS(kind, bits)                   \
 	UPDATE(kind, u##bits, sum, t[i] + o[i])       \
+	UPDATE(kind, u##bits, diff, t[i] - o[i])      \
 	UPDATE(kind, u##bits, prod, 1U * t[i] * o[i]) \
 	COMMON_KERNELS(kind, u##bits)                 \
 	BIT_KERNELS(kind, u##bits)                    \
@@ -148,12 +207,39 @@ enum weft_instruction_set weft_widest_instruction_set(void)
 /* clang-format off */
 #define FLOATING_KERNELS(kind, type)						\
 	kind(type, sum, COMBINE(i, +=))						\
+	kind(type, diff, COMBINE(i, -=))					\
 	kind(type, prod, COMBINE(i, *=))					\
 	COMMON_KERNELS(kind, type)						\
 	ORDER_KERNELS(kind, type)						\
 	kind(type, complex_sum, COMBINE(2 * i, +=); COMBINE(2 * i + 1, +=))	\
+	kind(type, complex_diff, COMBINE(2 * i, -=); COMBINE(2 * i + 1, -=))	\
 	UPDATE(PORTABLE, type##_complex, prod, t[i] * o[i])			\
 	COMMON_KERNELS(PORTABLE, type##_complex)
+
+/* The elements of a narrow float are its bits. Whatever only selects an element copies those. */
+#define WIDE(type, array) weft_widen(WEFT_NARROW_##type, (array)[i])
+#define ROUNDED(type, sign) t[i] = weft_round(WEFT_NARROW_##type, WIDE(type, t) sign WIDE(type, o))
+#define IS_TRUE(type, array) ((array)[i] & weft_narrow_mask(WEFT_NARROW_##type) ? 1 : 0)
+#define LOGICAL(type, op, sign)							\
+	UPDATE(PORTABLE, type, op, (IS_TRUE(type, t) sign IS_TRUE(type, o)) ?	\
+				   weft_round(WEFT_NARROW_##type, 1) : 0)
+
+#define NARROW_KERNELS(type)								\
+	VECTOR_SUM(type, sum, false, ROUNDED(type, +))				\
+	VECTOR_SUM(type, diff, true, ROUNDED(type, -))				\
+	VECTOR(type, prod, ROUNDED(type, *))					\
+	UPDATE(VECTOR, type, min, WIDE(type, o) < WIDE(type, t) ? o[i] : t[i])	\
+	UPDATE(VECTOR, type, max, WIDE(type, o) > WIDE(type, t) ? o[i] : t[i])	\
+	LOGICAL(type, lor, |)							\
+	LOGICAL(type, land, &)							\
+	LOGICAL(type, lxor, ^)							\
+	UPDATE(PORTABLE, type, write, o[i])					\
+	SWAP_IF(type, cswap, WIDE(type, c) == WIDE(type, t))			\
+	SWAP_IF(type, cswap_ne, WIDE(type, c) != WIDE(type, t))			\
+	SWAP_IF(type, cswap_le, WIDE(type, c) <= WIDE(type, t))			\
+	SWAP_IF(type, cswap_lt, WIDE(type, c) < WIDE(type, t))			\
+	SWAP_IF(type, cswap_ge, WIDE(type, c) >= WIDE(type, t))			\
+	SWAP_IF(type, cswap_gt, WIDE(type, c) > WIDE(type, t))
 /* clang-format on */
 
 INTEGER_KERNELS(VECTOR, 8)
@@ -164,6 +250,10 @@ INTEGER_KERNELS(PORTABLE, 128)
 FLOATING_KERNELS(VECTOR, float)
 FLOATING_KERNELS(VECTOR, double)
 FLOATING_KERNELS(PORTABLE, long_double)
+NARROW_KERNELS(float16)
+NARROW_KERNELS(bfloat16)
+NARROW_KERNELS(e4m3)
+NARROW_KERNELS(e5m2)
 
 static void touch_nothing(void *target, const void *operand, const void *compare, size_t count)
 {
@@ -173,7 +263,7 @@ static weft_kernel *const leave_alone[] = { touch_nothing, touch_nothing, touch_
 
 /* clang-format off */
 #define ARITHMETIC_OPS(type)								\
-	[FI_SUM] = type##_sum, [FI_PROD] = type##_prod,					\
+	[FI_SUM] = type##_sum, [FI_DIFF] = type##_diff, [FI_PROD] = type##_prod,	\
 	[FI_LOR] = type##_lor, [FI_LAND] = type##_land, [FI_LXOR] = type##_lxor,	\
 	[FI_ATOMIC_READ] = leave_alone, [FI_ATOMIC_WRITE] = type##_write,		\
 	[FI_CSWAP] = type##_cswap, [FI_CSWAP_NE] = type##_cswap_ne
@@ -195,8 +285,8 @@ static weft_kernel *const leave_alone[] = { touch_nothing, touch_nothing, touch_
 
 static const struct {
 	size_t size;
-	weft_kernel *const *kernels[OPS];
-} datatypes[DATATYPES] = {
+	weft_kernel *const *kernels[WEFT_ATOMIC_OPS];
+} datatypes[WEFT_DATATYPES] = {
 	[FI_INT8] = INTEGER(i8, 8),
 	[FI_UINT8] = INTEGER(u8, 8),
 	[FI_INT16] = INTEGER(i16, 16),
@@ -213,43 +303,47 @@ static const struct {
 	[FI_FLOAT_COMPLEX] = COMPLEX(float_complex),
 	[FI_DOUBLE_COMPLEX] = COMPLEX(double_complex),
 	[FI_LONG_DOUBLE_COMPLEX] = COMPLEX(long_double_complex),
+	[FI_FLOAT16] = REAL(float16),
+	[FI_BFLOAT16] = REAL(bfloat16),
+	[FI_FLOAT8_E4M3] = REAL(e4m3),
+	[FI_FLOAT8_E5M2] = REAL(e5m2),
 };
 
 weft_kernel *weft_kernel_variant(enum weft_instruction_set set, unsigned int datatype,
 				 unsigned int op)
 {
-	if (datatype >= DATATYPES || op >= OPS || !datatypes[datatype].kernels[op])
+	if (datatype >= WEFT_DATATYPES || op >= WEFT_ATOMIC_OPS || !datatypes[datatype].kernels[op])
 		return NULL;
 	return datatypes[datatype].kernels[op][set];
 }
 
 /* Written only as the library loads. */
-static weft_kernel *chosen[DATATYPES][OPS];
+static weft_kernel *chosen[WEFT_DATATYPES][WEFT_ATOMIC_OPS];
 
 __attribute__((constructor)) static void choose_kernels(void)
 {
 	enum weft_instruction_set set = weft_widest_instruction_set();
 
-	for (unsigned int datatype = 0; datatype < DATATYPES; datatype++) {
-		for (unsigned int op = 0; op < OPS; op++)
+	for (unsigned int datatype = 0; datatype < WEFT_DATATYPES; datatype++) {
+		for (unsigned int op = 0; op < WEFT_ATOMIC_OPS; op++)
 			chosen[datatype][op] = weft_kernel_variant(set, datatype, op);
 	}
 }
 
 size_t weft_datatype_size(unsigned int datatype)
 {
-	return datatype < DATATYPES ? datatypes[datatype].size : 0;
+	return datatype < WEFT_DATATYPES ? datatypes[datatype].size : 0;
 }
 
 static bool family_has(enum weft_atomic_family family, unsigned int op)
 {
 	switch (family) {
 	case WEFT_FAMILY_PLAIN:
-		return op <= FI_ATOMIC_WRITE && op != FI_ATOMIC_READ;
+		return !weft_op_compares(op) && op != FI_ATOMIC_READ;
 	case WEFT_FAMILY_FETCH:
-		return op <= FI_ATOMIC_WRITE;
+		return !weft_op_compares(op);
 	case WEFT_FAMILY_COMPARE:
-		return op >= FI_CSWAP && op <= FI_MSWAP;
+		return weft_op_compares(op);
 	default:
 		return false;
 	}
@@ -258,7 +352,7 @@ static bool family_has(enum weft_atomic_family family, unsigned int op)
 weft_kernel *weft_kernel_find(enum weft_atomic_family family, unsigned int datatype,
 			      unsigned int op)
 {
-	if (datatype >= DATATYPES || !family_has(family, op))
+	if (datatype >= WEFT_DATATYPES || op >= WEFT_ATOMIC_OPS || !family_has(family, op))
 		return NULL;
 	return chosen[datatype][op];
 }

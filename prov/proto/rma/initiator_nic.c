@@ -18,6 +18,7 @@ static inline void fill_atomic(struct weft_offload *offload, const struct weft_r
 
 	if (request->source.count)
 		weft_buffers_read(&update.operand, &request->source, 0, sizeof(uint64_t));
+	update.operand = weft_nic_operand(request->op, update.operand);
 	if (update.swap)
 		weft_buffers_read(&update.compare, &request->compare, 0, sizeof(uint64_t));
 	if (request->result.count)

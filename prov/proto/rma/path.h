@@ -57,8 +57,7 @@ WEFT_INLINE bool weft_nic_has_atomic(const struct weft_peer *peer, struct weft_a
 		return false;
 	if (access.op == FI_ATOMIC_READ)
 		return weft_datatype_size(access.datatype) == sizeof(uint64_t);
-	return weft_is_word_integer(access.datatype) &&
-	       (access.op == FI_SUM || access.op == FI_CSWAP);
+	return weft_is_nic_update(access.datatype, access.op);
 }
 
 static inline bool weft_is_nic_aligned(const struct weft_choice *choice, uint64_t address)
