@@ -35,6 +35,7 @@ MODES = {
     "RIG_THREAD_SAFE": ("`FI_THREAD_SAFE`", ["tag_lat", "tag_rate", "fadd_lat"]),
     "RIG_AUTO_PROGRESS": ("`FI_PROGRESS_AUTO`", ["tag_lat", "tag_rate", "fadd_lat"]),
 }
+NARROW_FLOATS = ["float16", "bfloat16", "e4m3", "e5m2"]
 SOCKET_FLOORS = {"tag_lat": ["single", "8"], "tag_rate": ["stream", "8"], "tag_1m": ["stream", str(1 << 20)]}
 SIZES = [8, 64, 256, *(1 << bits for bits in range(10, 17)), 1 << 18, 1 << 20]
 PATTERNS = {"single": "single", "stream": "stream", "both": "both ways"}
@@ -167,6 +168,19 @@ class Bench:
         rows.append(self.on_each_link("8 peers on one word: fetch-adds, each", ["crowd", "8"], 2))
         return table(rows)
 
+    def floats(self) -> str:
+        """No other provider has the narrow floats, so they stand beside weft's own doubles."""
+        rows = [[f"sum of 64 KiB, best of {self.track.rounds}", "doubles", *(f"`{name}`" for name in NARROW_FLOATS)]]
+        runs = {"doubles": ["sum_64k"]} | {name: ["sum", name] for name in NARROW_FLOATS}
+        for link in ["shm", "mapped", "tcp"]:
+            contenders = {
+                name: self.track.providers(SETUPS[link], ["yardstick", *words], 0.5)["weft"]
+                for name, words in runs.items()
+            }
+            results = self.track.race(contenders)
+            rows.append([f"`{link}`", *(best(results, name) for name in runs)])
+        return table(rows)
+
     def mpi(self) -> str:
         columns = [[f"median of {self.track.rounds}", *mpi.TESTS.values(), "geometric mean"]]
         for prefix in self.mpi_prefixes:
@@ -226,6 +240,7 @@ PARTS: dict[str, Callable[[Bench], str]] = {
     "tcp": lambda bench: bench.yardstick("tcp"),
     "sizes": Bench.sizes,
     "modes": Bench.modes,
+    "floats": Bench.floats,
     "growth": Bench.growth,
     "mpi": Bench.mpi,
     "rc": lambda bench: bench.in_vm("rc"),
@@ -233,7 +248,7 @@ PARTS: dict[str, Callable[[Bench], str]] = {
     "instructions": lambda bench: subprocess.check_output([Path(__file__).with_name("instructions")], text=True),
     "ledger": Bench.ledger,
 }
-HOST_PARTS = ["shm", "mapped", "tcp", "sizes", "modes"]
+HOST_PARTS = ["shm", "mapped", "tcp", "sizes", "modes", "floats"]
 
 
 def put_in_manual(part: str, figures: str, folder: Path) -> None:

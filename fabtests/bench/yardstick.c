@@ -3,6 +3,7 @@
  *
  *   yardstick [TEST]     one of the twelve tests; with none, lists them
  *   yardstick send|write|read single|stream|both SIZE...
+ *   yardstick sum float16|bfloat16|e4m3|e5m2     as sum_64k, with libfabric 2's narrow floats
  *
  * Prints nanoseconds per operation, a line for each size. A single message is half of a round trip,
  * and a single write is delivered. With "both", each rank streams to the other at once.
@@ -16,7 +17,9 @@ enum {
 	DATA_TAG = 1,
 	RECEIPT_TAG = 2,
 	ADD_DEPTH = 32,
-	DOUBLES = 8192
+	DOUBLES = 8192,
+	/* Every narrow float counts this far. */
+	PEAK = 8
 };
 
 static enum pattern {
@@ -167,6 +170,40 @@ static int sum_doubles(void)
 	return 1;
 }
 
+/* libfabric 1.17's headers have no names for these numbers. */
+#define OP_DIFF 19
+static const struct narrow {
+	const char *name;
+	int datatype, size, fraction_bits;
+	uint16_t one;
+} narrows[] = {
+	{ "float16", 16, 2, 10, 0x3c00 },
+	{ "bfloat16", 17, 2, 7, 0x3f80 },
+	{ "e4m3", 18, 1, 3, 0x38 },
+	{ "e5m2", 19, 1, 2, 0x3c },
+}, *narrow;
+
+/* Adds 1 up to the peak, and then subtracts it down to 0. */
+static int sum_narrow(void)
+{
+	for (size_t at = 0; !rounds && at < size; at += narrow->size)
+		memcpy(local + at, &narrow->one, narrow->size);
+	POST(fi_atomic(ep, local, size / narrow->size, desc, AT(1, 0), narrow->datatype,
+		       rounds / PEAK % 2 ? OP_DIFF : FI_SUM, NULL));
+	complete(1);
+	rounds++;
+	return 1;
+}
+
+/* The bits of an element after so many rounds. */
+static uint64_t narrow_after(uint64_t count)
+{
+	unsigned int value = count / PEAK % 2 ? PEAK - count % PEAK : count % PEAK;
+	int exponent = 31 - __builtin_clz(value | 1), bits = narrow->fraction_bits;
+
+	return value ? narrow->one + ((exponent - 1U) << bits) + (value << bits >> exponent) : 0;
+}
+
 static const struct test {
 	const char *name;
 	timed_operation *operation;
@@ -194,6 +231,10 @@ static void check_window(uint64_t expected)
 {
 	if (operation == sum_doubles) {
 		while (((volatile double *)window)[last] != (double)expected)
+			progress();
+	} else if (operation == sum_narrow) {
+		while (((volatile uint64_t *)window)[last] >> (64 - 8 * narrow->size) !=
+		       narrow_after(expected))
 			progress();
 	} else if (operation == write_some || operation == add_some || operation == compare_swap) {
 		EXPECT(WORD(window, last) == expected, "wrong data written");
@@ -238,7 +279,8 @@ static void rank(void)
 int main(int argc, char **argv)
 {
 	static const char usage[] =
-		"usage: yardstick [TEST] | yardstick send|write|read single|stream|both SIZE...";
+		"usage: yardstick [TEST] | yardstick send|write|read single|stream|both SIZE..."
+		" | yardstick sum float16|bfloat16|e4m3|e5m2";
 
 	for (const struct test *test = tests; test < tests + sizeof(tests) / sizeof(*tests);
 	     test++) {
@@ -253,6 +295,13 @@ int main(int argc, char **argv)
 	}
 	if (argc == 1)
 		return 0;
+	for (narrow = narrows; narrow < narrows + sizeof(narrows) / sizeof(*narrows); narrow++) {
+		if (argc == 3 && !strcmp(argv[1], "sum") && !strcmp(argv[2], narrow->name)) {
+			operation = sum_narrow;
+			sizes = (char *[]){ "65536", NULL };
+			return bench_run(2, 30, rank);
+		}
+	}
 	EXPECT(argc > 3, usage);
 	operation = !strcmp(argv[1], "send")  ? send_some :
 		    !strcmp(argv[1], "write") ? write_some :
