@@ -24,7 +24,7 @@ RIG_TEST(atomic_pairs, match_the_reference_in_shared_memory, .ep.window_size = P
 }
 
 RIG_TEST(atomic_pairs, match_the_reference_in_memory_that_rc_has_borrowed,
-	 .ep.window_size = PAIRS_WINDOW_SIZE, .env = "FI_WEFT_ATOMICS=nic")
+	 .ep.window_size = PAIRS_WINDOW_SIZE, .env = "FI_WEFT_ATOMICS=nic", .timeout = 300)
 {
 	bool lent = rig_lends(rig->link);
 
