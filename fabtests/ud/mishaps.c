@@ -132,7 +132,14 @@ RIG_TEST(mishaps, a_path_that_dies_ends_in_an_error, IMPATIENT)
 	rig_equal(peek_word(rig, rig->remote, 0), 1);
 }
 
-RIG_TEST(mishaps, a_device_that_is_lost_ends_in_an_error, .env = "WEFT_LAB_EVENTS=yes")
+static void have_one_rail(struct rig *rig)
+{
+	if (rig->rank == 0)
+		setenv("FI_WEFT_DEVICES", "rxe0", 1);
+}
+
+RIG_TEST(mishaps, the_only_device_that_is_lost_ends_in_an_error, .env = "WEFT_LAB_EVENTS=yes",
+	 .prepare = have_one_rail)
 {
 	struct word_op word;
 
