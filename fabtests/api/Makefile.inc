@@ -76,5 +76,5 @@ fabtests_traced_libweft_fi_la_CFLAGS = $(fabtests_api_lines_tests_CFLAGS)
 fabtests_traced_libweft_fi_la_LIBADD = prov/libweft.la
 fabtests_traced_libweft_fi_la_LDFLAGS = $(prov_libweft_fi_la_LDFLAGS) \
 	-Wl,--wrap=malloc,--wrap=calloc,--wrap=reallocarray,--wrap=aligned_alloc,--wrap=free \
-	-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=pthread_mutex_lock
+	-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=pthread_mutex_lock,--wrap=memfd_create
 endif

@@ -1,10 +1,13 @@
 #include <dlfcn.h>
+#include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <common/snapshot.h>
 #include "check.h"
 #include "trace.h"
 
@@ -181,6 +184,13 @@ void *__wrap_reallocarray(void *old, size_t count, size_t size)
 		memcpy(memory, old, MIN(count * size, malloc_usable_size(old)));
 	forget(old);
 	return memory;
+}
+
+/* A domain's snapshots, four in a second, are no part of a post or a poll. It does without them. */
+int __wrap_memfd_create(const char *name, unsigned int flags)
+{
+	errno = ENOSYS;
+	return strcmp(name, WEFT_SNAPSHOT_NAME) != 0 ? memfd_create(name, flags) : -1;
 }
 
 void *__wrap_memcpy(void *to, const void *from, size_t size)

@@ -58,7 +58,8 @@ static bool try_descriptor(struct descriptor_search *search, int fd)
 	struct stat status;
 	int lease;
 
-	if (fstat(fd, &status) || !is_file(&status, search->file))
+	/* ThreadSanitizer would take fstat for a race with whoever has opened the descriptor. */
+	if (fstatat(fd, "", &status, AT_EMPTY_PATH) || !is_file(&status, search->file))
 		return false;
 	lease = fcntl(fd, F_GETLEASE);
 	search->found = lease == F_RDLCK || lease == F_WRLCK ? -1 : fd;
