@@ -67,6 +67,8 @@ RIG_TEST(limits, on_file_size_leave_tcp_and_are_named, ALONE)
 	rig_equal(fi_av_open(ep.domain, &named, &av, NULL), -EFBIG);
 	rig_ep_close(&ep);
 	check_nothing_is_pending();
+	/* The leak checker may have something to say. */
+	set_limit(RLIMIT_FSIZE, RLIM_INFINITY);
 }
 
 /* Neither the counters nor the complaint about them can be written. */
