@@ -141,7 +141,7 @@ static double transfer(const double *rates, size_t lanes, size_t length)
 
 	for (size_t i = 0; i < lanes; i++)
 		each[i] = &meters[i];
-	weft_share_out(each, lanes, length, LEAST, shares);
+	weft_share_out(each, lanes, length, LEAST, 0, shares);
 	for (size_t i = 0; i < lanes; i++) {
 		double time = (double)shares[i] / rates[i];
 
@@ -149,11 +149,12 @@ static double transfer(const double *rates, size_t lanes, size_t length)
 		total += shares[i];
 		sum += rates[i];
 		longest = time > longest ? time : longest;
-		weft_meter_start(&meters[i], shares[i], 0);
-		if (shares[i])
-			weft_meter_finish(&meters[i], shares[i], (uint64_t)time);
-		else
+		if (!shares[i]) {
 			weft_meter_pass_over(&meters[i]);
+			continue;
+		}
+		weft_meter_start(&meters[i], shares[i], 0);
+		weft_meter_finish(&meters[i], shares[i], (uint64_t)time);
 	}
 	cr_assert_eq(total, length);
 	return (double)length / longest / sum;
@@ -185,8 +186,29 @@ Test(shares, go_round_a_lane_that_is_stuck)
 	size_t shares[2];
 
 	transfer((double[]){ 25, 25 }, 2, 1 << 20);
-	weft_meter_start(&meters[0], 8 << 20, 0);
-	weft_share_out(each, 2, 1 << 20, LEAST, shares);
+	for (int i = 0; i < 4; i++)
+		weft_meter_start(&meters[0], 512 << 10, 0);
+	weft_share_out(each, 2, 1 << 20, LEAST, 1000000000, shares);
 	cr_assert_eq(shares[0], 0);
 	cr_assert_eq(shares[1], 1 << 20);
+}
+
+Test(shares, allow_for_what_is_done_of_a_piece)
+{
+	struct weft_meter *each[] = { &meters[0], &meters[1] };
+	size_t shares[2];
+
+	transfer((double[]){ 1, 1 }, 2, 2000000);
+	weft_meter_start(&meters[0], 8000000, 0);
+	weft_share_out(each, 2, 4000000, LEAST, 7000000, shares);
+	cr_assert_float_eq((double)shares[0], 1500000, 100);
+}
+
+Test(shares, are_not_misled_by_a_program_that_polls_rarely)
+{
+	for (int i = 0; i < 64; i++)
+		weft_meter_start(&meters[0], 1000000, 0);
+	for (int i = 0; i < 64; i++)
+		weft_meter_finish(&meters[0], 1000000, 32000000 * (uint64_t)(1 + i / 32));
+	cr_assert_float_eq(weft_meter_rate(&meters[0]), 1, 0.01);
 }

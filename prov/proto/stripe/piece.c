@@ -165,7 +165,6 @@ static bool cut(struct weft_op *op, struct weft_lane *lane, size_t length, uint6
 		weft_list_add_tail(op->is.get ? &active->gets : &active->queue, &piece->node);
 		weft_count(weft_peer_stats(op->peer), pieces);
 	}
-	weft_meter_start(meter_of(lane, op), length, now);
 	op->sent += length;
 	return true;
 }
@@ -234,7 +233,7 @@ static void make_plan(struct plan *plan, struct weft_op *op, struct weft_lanes *
 		waits |= state == SOON;
 	}
 	weft_share_out(plan->meters, plan->count, op->request.length - op->sent, op->stripe.least,
-		       plan->shares);
+		       now, plan->shares);
 	/* However slow it is, the first lane does not idle for one that may never be ready. */
 	if (waits && !meter_of(&lanes->first, op)->queued)
 		plan->shares[0] = weft_max(plan->shares[0], op->stripe.least);
@@ -263,8 +262,11 @@ static bool cut_shares(struct weft_op *op, struct weft_lanes *lanes, uint64_t no
 	for (size_t i = 0; i < plan.count && op->sent < op->request.length; i++) {
 		size_t length = piece_length(op, &plan, i);
 
-		if (length && !cut(op, plan.lanes[i], length, now))
+		if (!length)
+			continue;
+		if (!cut(op, plan.lanes[i], length, now))
 			break;
+		weft_meter_start(plan.meters[i], length, now);
 	}
 	for (size_t i = 0; i < plan.count && !before && op->sent; i++) {
 		if (plan.shares[i] < GRAIN)
@@ -340,9 +342,7 @@ void weft_piece_done(struct weft_op *piece, struct weft_error error)
 	struct weft_meter *meter = meter_of(lane, piece);
 	struct weft_op *op = piece->piece.parent;
 
-	if (op->stripe.leading)
-		meter->queued -= piece->request.length;
-	else
+	if (!op->stripe.leading)
 		weft_meter_finish(meter, piece->request.length, weft_now());
 	weft_lane_rest(lane);
 	op->stripe.leading = false;

@@ -5,10 +5,11 @@
 
 /* How fast a lane finishes its pieces in one direction. It starts as zeros. */
 struct weft_meter {
-	size_t queued;	    /* bytes in unfinished pieces */
-	uint64_t since;	    /* when the last one finished, or the lane got busy */
-	uint64_t total;	    /* bytes so far */
-	double bytes, time; /* of recent pieces, the older ones counting less */
+	unsigned int pieces; /* that are unfinished */
+	size_t queued;	     /* bytes in those */
+	uint64_t since;	     /* when the last one finished, or the lane got busy */
+	uint64_t total;	     /* bytes so far */
+	double bytes, time;  /* of recent pieces, the older ones counting less */
 };
 
 void weft_meter_start(struct weft_meter *meter, size_t length, uint64_t now);
@@ -21,7 +22,7 @@ size_t weft_meter_room(const struct weft_meter *meter, size_t least);
  * for the first lane's.
  */
 void weft_share_out(struct weft_meter *const *meters, size_t count, size_t length, size_t least,
-		    size_t *shares);
+		    uint64_t now, size_t *shares);
 /* For a lane that was given nothing of a transfer. It gets another try in time, since it may have recovered. */
 void weft_meter_pass_over(struct weft_meter *meter);
 
