@@ -5,6 +5,7 @@
 #include <getopt.h>
 #include <rdma/fi_ext_weft.h>
 #include "rig/cables.h"
+#include "rig/network.h"
 #include "rig/shared.h"
 #include "bench.h"
 
@@ -99,6 +100,9 @@ static void measure_speed(void)
 	size_t used = options.depth * options.kib << 10;
 	char *expected = rig_alloc(used);
 
+	/* Packets that leave a token bucket on two CPUs can swap, and Soft-RoCE then repeats whole reads. */
+	if (options.verbs && !me)
+		write_file("/sys/devices/virtual/workqueue/cpumask", "1");
 	open_on_host();
 	for (int port = 0; port < cables_ports(me); port++)
 		cable_limit(me, port, options.mbit * setup->quarters[port] / 4);
