@@ -57,21 +57,22 @@ static void expect_tcp(struct rig *rig, const char *diagnosis)
 	rig_equal(times_said(diagnosis), 1);
 }
 
-RIG_TEST(cable, a_cut_fails_what_is_awaited_and_the_next_link_takes_over,
+RIG_TEST(cable, a_cut_is_found_by_a_receive_and_the_next_link_takes_over,
 	 .prepare = prepare_with_tcp, .ep.caps = ALL_CLASSES | FI_DIRECTED_RECV)
 {
 	struct rig_ep *ep = &rig->ep;
-	struct fi_cq_err_entry entry;
 	uint64_t never;
 
 	lab_borrow(lab_word(rig, 0));
 	shell(CUT);
 	rig_post(ep, fi_recv(ep->fid, &never, sizeof(never), NULL, rig->remote->addr, &never));
-	entry = rig_next(ep);
-	/* The other side may be the first to give up. */
-	rig_true(entry.op_context == &never &&
-		 (entry.err == FI_EHOSTUNREACH || entry.err == FI_ECONNRESET));
-	expect_tcp(rig, "no packet crosses");
+	rig_await(rig_counter(ep, "failovers"));
+	op_works(ep, rig->remote);
+	rig_equal(rig_counter(ep, "peers_tcp"), 1);
+	rig_equal(rig_counter(ep, "peers_lost"), 0);
+	rig_equal(times_said("traffic goes on over tcp"), 1);
+	rig_ok(fi_cancel(&ep->fid->fid, &never));
+	rig_failed(ep, &never, FI_ECANCELED);
 }
 
 /* Soft-RoCE would take the repeated write's acknowledgement for the add's answer. */

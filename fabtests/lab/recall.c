@@ -236,15 +236,15 @@ RIG_TEST(recall, takes_back_every_region_that_covers_the_word)
 	rig_remote_close(rig, &inner);
 }
 
-RIG_TEST(recall, survives_a_broken_queue_pair)
+RIG_TEST(recall, needs_no_answer_from_a_broken_queue_pair)
 {
 	lab_borrow(lab_word(rig, 0));
 	interposer_hold_completions(true);
 	have_owner_add(rig, 0);
 	rig_equal(interposer_break_peers(), 1);
 	interposer_hold_completions(false);
-	rig_await(owners(rig, "recalls"));
-	rig_equal(rig_counter(&rig->ep, "reconnects"), 1);
+	rig_await(rig_counter(&rig->ep, "reconnects"));
+	rig_equal(lab_read(lab_word(rig, 0)), ENOUGH);
 	expect_held(rig);
 }
 
