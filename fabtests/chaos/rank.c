@@ -36,6 +36,7 @@ static void open_endpoint(void)
 		.window_size = sizeof(self.own->window),
 		.window_key = traffic_key(WINDOW_PRIVATE, self.life),
 	};
+	bool lends;
 
 	/* The next life takes the same address. */
 	if (!chaos.rails) {
@@ -44,10 +45,13 @@ static void open_endpoint(void)
 		options.name_size = sizeof(address);
 	}
 	/*
-	 * Its shared window has no other owner, so each life may choose whether to lend it. But such a
-	 * loan cannot leave a port that fails.
+	 * Its shared window has no other owner, so each life may choose whether to lend it. With --rails
+	 * one rank of a host does: a second, when stopped, would hold up the other's while their port is down.
 	 */
-	setenv("FI_WEFT_ATOMICS", rig_random(&self.random) % 2 && !chaos.rails ? "nic" : "auto", 1);
+	lends = rig_random(&self.random) % 2;
+	if (chaos.rails)
+		lends = self.rank / HOSTS == (int)((self.rank + chaos.seed) % 2);
+	setenv("FI_WEFT_ATOMICS", lends ? "nic" : "auto", 1);
 	rig_ep_open(&self.ep, &options);
 	rig_region_open(
 		&self.shared, &self.ep,

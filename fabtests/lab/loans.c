@@ -132,3 +132,87 @@ RIG_TEST(loans_long, no_add_is_lost_when_the_interface_of_a_busy_loopback_goes, 
 	rig_await(rig_counter(ep, "failovers") == 1);
 	add_until_on_nic(lab_word(rig, 0), ARRAYS);
 }
+
+/* Ranks 0 and 2 are on one host, and both register the memory of rank 2. Rank 1 is the borrower. */
+#define TWO_OWNERS .ranks = 3, .cables = "ab ab", .shared_window = true
+
+static struct rig_remote open_own_view(struct rig *rig)
+{
+	struct rig_region_options options = { sizeof(uint64_t), .memory = rig->remote->memory };
+
+	return rig_remote_open(rig, rig->rank, options);
+}
+
+/* The board has the count of all adds, and the sum of what they fetched. Returns whether the NIC took part. */
+static bool add_and_note(struct rig *rig, struct lab_word word)
+{
+	const char *counter = rig->rank == 1 ? "atomic_nic" : "atomic_loopback";
+	uint64_t before = rig_counter(&rig->ep, counter), fetched[BURST];
+
+	for (size_t i = 0; i < BURST; i++)
+		lab_post_add_one(word, &fetched[i]);
+	rig_drain(&rig->ep, BURST);
+	for (size_t i = 0; i < BURST; i++) {
+		rig->board[0] += 1;
+		rig->board[1] += fetched[i];
+	}
+	return rig_counter(&rig->ep, counter) > before;
+}
+
+static void share_through_an_outage(struct rig *rig)
+{
+	struct rig_remote view = rig->rank ? *rig->remote : open_own_view(rig);
+	struct lab_word word = { &rig->ep, &view, 0 };
+	bool starts_late = rig->options.arg && !rig->rank;
+
+	rig_while(!starts_late && !add_and_note(rig, word))
+		;
+	rig_barrier(rig);
+	if (!rig->rank)
+		cable_disable(0, 0);
+	rig_barrier(rig);
+	add_and_note(rig, word);
+	for (int i = 0; i < 8; i++)
+		rig_true(!add_and_note(rig, word));
+	rig_barrier(rig);
+	if (!rig->rank)
+		cable_restore(0, 0);
+	rig_while(!add_and_note(rig, word))
+		;
+	rig_barrier(rig);
+	rig_equal(lab_fetch(word, FI_SUM, 0), rig->board[0]);
+	rig_equal(rig->board[1], rig->board[0] * (rig->board[0] - 1) / 2);
+	rig_barrier(rig);
+	if (!rig->rank)
+		rig_remote_close(rig, &view);
+}
+
+RIG_TEST_CASE(loans_long, the_cpus_of_all_owners_stand_in_for_a_port_that_is_down,
+	      share_through_an_outage, TWO_OWNERS, .env = "FI_WEFT_ATOMICS=nic")
+RIG_TEST_CASE(loans_long, an_owner_that_starts_without_the_port_uses_it_once_it_is_back,
+	      share_through_an_outage, TWO_OWNERS, .env = "FI_WEFT_ATOMICS=nic", .arg = "late")
+
+/* Its borrower's queue pair would work again with the port. */
+RIG_TEST_ALL(loans_long, no_cpu_stands_in_while_a_stopped_owner_has_its_loan_out, TWO_OWNERS,
+	     .env = "FI_WEFT_ATOMICS=nic FI_WEFT_TIMEOUT=4s")
+{
+	struct rig_remote view;
+	struct lab_word word = { &rig->ep, &view, 0 };
+	uint64_t fetched;
+
+	if (rig->rank == 1)
+		lab_borrow(lab_word(rig, 0));
+	rig_barrier(rig);
+	if (rig->rank)
+		return;
+	view = open_own_view(rig);
+	rig_equal(lab_fetch(word, FI_SUM, 1), 0);
+	rig_stop(rig, rig->target);
+	cable_disable(0, 0);
+	lab_post_add_one(word, &fetched);
+	rig_failed(&rig->ep, &fetched, FI_EIO);
+	rig_resume(rig, rig->target);
+	rig_await(owners(rig, "failovers"));
+	rig_equal(lab_fetch(word, FI_SUM, 1), 1);
+	rig_remote_close(rig, &view);
+}

@@ -29,6 +29,8 @@ prov_libweft_la_SOURCES += \
 	prov/proto/atomic/loan.h \
 	prov/proto/atomic/narrow.h \
 	prov/proto/atomic/narrow_avx2.h \
+	prov/proto/atomic/port_flags.c \
+	prov/proto/atomic/port_flags.h \
 	prov/proto/atomic/region_latch.c \
 	prov/proto/atomic/region_latch.h \
 	prov/proto/atomic/state.h \

@@ -33,9 +33,15 @@ struct weft_loopback_op {
 
 /* The first call tries the loopback for real. */
 enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic);
+/* Whether it has any, or a port that is down has so far kept it from that trial. */
+bool weft_nic_may_have_atomics(struct weft_nic *nic);
+/* Asks the device, since the caller may be the thread that reads its events. */
+bool weft_loopback_port_is_down(struct weft_nic *nic);
+/* The same in every process of the host. */
+uint32_t weft_nic_port_id(const struct weft_nic *nic);
 /* Passes a batch through the NIC and waits. After an error, each status says what has become of it. */
 int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin,
-		      struct weft_loopback_op *ops, size_t count, bool even_if_down);
+		      struct weft_loopback_op *ops, size_t count);
 /* False from such an error until the loopback has passed a new trial, which this call may make. */
 bool weft_nic_loopback_is_sound(struct weft_nic *nic);
 /* Breaks every queue pair through which a peer reaches this process on that port. They reconnect. */

@@ -209,6 +209,9 @@ int weft_link_set_open(struct weft_link_set *set, const struct weft_link_set_att
 	err = weft_progress_open(set);
 	if (err)
 		goto close_data;
+	/* The loopback uses it even without a link. */
+	if (weft_rail_nic(attr->rails, WEFT_HOME_RAIL))
+		watch_port(set, WEFT_HOME_RAIL);
 	return 0;
 
 close_data:

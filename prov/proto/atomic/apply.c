@@ -173,7 +173,7 @@ int weft_update_through_nic(const struct weft_update *update, size_t count,
 	while (count && !err) {
 		size_t again = 0;
 
-		if (weft_nic_loopback(loan->nic, loan->pin, ops, count, loan->fixed))
+		if (weft_nic_loopback(loan->nic, loan->pin, ops, count))
 			err = -FI_EAGAIN;
 		for (size_t i = 0; i < count; i++) {
 			size_t index = (size_t)((const uint64_t *)ops[i].word - words);

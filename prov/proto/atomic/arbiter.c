@@ -10,6 +10,7 @@
 #include <weft/base/lock.h>
 #include "arbiter.h"
 #include "loan.h"
+#include "port_flags.h"
 
 enum {
 	STRIPES = 256,
@@ -137,6 +138,7 @@ static void keep_first(size_t count)
 	if (!count) {
 		free(loans.entries);
 		loans.entries = NULL;
+		weft_port_flags_close();
 	}
 }
 
@@ -152,46 +154,103 @@ static void remove_loan(struct weft_loan *loan)
 	keep_first(kept);
 }
 
+/* Whether it takes the process's flag for its port, while it is active. */
+static bool needs_flag(const struct weft_loan *loan, const struct weft_nic *nic)
+{
+	return loan->nic == nic && loan->fixed && !loan->coherent;
+}
+
+/* A NIC's fixed loans are either all active or all suspended. */
+static bool has_fixed_loan(const struct weft_nic *nic, bool active)
+{
+	for (size_t i = 0; i < loans.count; i++) {
+		const struct weft_loan *loan = loans.entries[i].loan;
+
+		if (needs_flag(loan, nic) && atomic_load(&loan->active) == active)
+			return true;
+	}
+	return false;
+}
+
 /*
- * Ends the loans to a NIC whose loopback has failed. No worker can be waited for here, so the borrowers'
- * queue pairs are broken. That comes last: whoever has seen a loan active had its queue pair by then.
- * The NIC may have closed if it has no loan.
+ * Ends or suspends the loans to a NIC whose loopback has failed. No worker can be waited for here, so the
+ * borrowers' queue pairs are broken. That comes last: whoever has seen a loan active had its queue pair by
+ * then. The NIC may have closed if it has no loan.
  */
 static WEFT_COLD void take_back(struct weft_nic *nic)
 {
 	size_t kept = 0;
+	bool any = false;
 
-	lock_all();
 	for (size_t i = 0; i < loans.count; i++) {
 		struct weft_loan *loan = loans.entries[i].loan;
 
 		if (loan->nic != nic || loan->fixed)
 			loans.entries[kept++] = loans.entries[i];
-		else
-			atomic_store(&loan->active, false);
+		if (loan->nic == nic && !(loan->fixed && loan->coherent))
+			any |= atomic_exchange(&loan->active, false);
 	}
-	if (kept < loans.count)
+	if (any) {
 		weft_nic_stop_peers(nic);
+		weft_port_flag_lower(weft_nic_port_id(nic));
+	}
 	keep_first(kept);
+}
+
+/* Makes the NIC's suspended loans active, unless its port is down. The NIC may have closed if it has none. */
+static WEFT_COLD int resume(struct weft_nic *nic)
+{
+	if (!has_fixed_loan(nic, false))
+		return 0;
+	if (!has_fixed_loan(nic, true)) {
+		int err;
+
+		if (weft_loopback_port_is_down(nic))
+			return 0;
+		err = weft_port_flag_raise(weft_nic_port_id(nic));
+		if (err)
+			return err;
+	}
+	for (size_t i = 0; i < loans.count; i++) {
+		if (needs_flag(loans.entries[i].loan, nic))
+			atomic_store(&loans.entries[i].loan->active, true);
+	}
+	return 0;
+}
+
+void weft_arbiter_follow_port(struct weft_nic *nic)
+{
+	lock_all();
+	if (has_fixed_loan(nic, true) && weft_loopback_port_is_down(nic))
+		take_back(nic);
 	unlock_all();
 }
 
 bool weft_arbiter_lend(struct weft_loan *loan, struct weft_nic *nic, struct weft_pin *pin,
 		       bool fixed)
 {
+	enum weft_nic_atomics atomics;
 	bool lent;
 
-	if (atomic_load(&loan->active))
+	if (atomic_load(&loan->active) || loan->fixed)
 		return false;
 	lock_all();
+	atomics = weft_nic_atomics(nic);
 	loan->nic = nic;
 	loan->pin = pin;
-	loan->fixed = fixed;
-	loan->coherent = weft_nic_atomics(nic) == WEFT_NIC_ATOMICS_GLOB;
+	loan->coherent = atomics == WEFT_NIC_ATOMICS_GLOB;
 	loan->start = weft_align_up((uintptr_t)pin->base, WORD);
 	loan->end = ((uintptr_t)pin->base + pin->length) / WORD * WORD;
-	lent = loan->start < loan->end && add_loan(loan);
-	atomic_store(&loan->active, lent);
+	if (!fixed)
+		resume(nic);
+	/* A suspended loan may have the same words, and its CPU would meet this one's borrowers. */
+	lent = loan->start < loan->end && (fixed || !has_fixed_loan(nic, false)) && add_loan(loan);
+	loan->fixed = lent && fixed;
+	atomic_store(&loan->active, lent && !needs_flag(loan, nic));
+	if (needs_flag(loan, nic) && atomics != WEFT_NIC_ATOMICS_NONE)
+		resume(nic);
+	if (lent && !atomic_load(&loan->active))
+		take_back(nic);
 	unlock_all();
 	return lent;
 }
@@ -222,7 +281,7 @@ void weft_arbiter_unpin(struct weft_loan *loan)
 {
 	if (!loan->nic)
 		return;
-	if (!atomic_load(&loan->active)) {
+	if (!loan->fixed && !atomic_load(&loan->active)) {
 		weft_lock(&stripes->lock);
 		weft_unlock(&stripes->lock);
 		return;
@@ -230,6 +289,8 @@ void weft_arbiter_unpin(struct weft_loan *loan)
 	lock_all();
 	weft_nic_unpin(loan->pin);
 	remove_loan(loan);
+	if (loan->fixed && !has_fixed_loan(loan->nic, true))
+		weft_port_flag_lower(weft_nic_port_id(loan->nic));
 	unlock_all();
 }
 
@@ -246,18 +307,45 @@ static int loop_back(const struct weft_update *update, size_t count, const struc
 		     uint32_t *applied)
 {
 	struct weft_nic *nic = loan->nic;
-	bool fixed = loan->fixed;
+	bool stays;
 	int err;
 
 	note_loopback((uintptr_t)update->target, count);
 	err = weft_update_through_nic(update, count, loan, applied);
+	/* On a port that is up, the other processes keep their loans. */
+	stays = unlikely(err) && loan->fixed && !weft_loopback_port_is_down(nic);
 	weft_unlock(lock_of((uintptr_t)update->target));
 	if (likely(!err))
 		return 0;
-	if (fixed)
+	if (stays)
 		return -FI_EIO;
+	lock_all();
 	take_back(nic);
+	unlock_all();
 	return err;
+}
+
+static bool is_back(struct weft_nic *nic)
+{
+	return !weft_loopback_port_is_down(nic) && weft_nic_atomics(nic) != WEFT_NIC_ATOMICS_NONE;
+}
+
+/* As loop_back(), for a loan that is suspended. Another process's flag may mean that the port is back. */
+static WEFT_COLD int stand_in(const struct weft_update *update, size_t count, struct weft_nic *nic)
+{
+	bool resumes = !weft_nic_is_down(nic) && is_back(nic) && weft_nic_loopback_is_sound(nic);
+	int err = 0;
+
+	if (!resumes)
+		err = weft_update_without_port(update, count, weft_nic_port_id(nic));
+	resumes |= err == -FI_EAGAIN && is_back(nic);
+	weft_unlock(lock_of((uintptr_t)update->target));
+	if (!resumes)
+		return err;
+	lock_all();
+	err = resume(nic);
+	unlock_all();
+	return err ?: -FI_EAGAIN;
 }
 
 /* For elements that start in one page. Lowers *count to those that have one arbiter. */
@@ -273,6 +361,8 @@ WEFT_INLINE int apply_run(const struct weft_update *update, size_t *count, uint3
 		loan = loan_at(address, count);
 	if (loan && !loan->coherent) {
 		*count = weft_min(*count, WEFT_LOOPBACK_BATCH);
+		if (unlikely(!atomic_load(&loan->active)))
+			return stand_in(update, *count, loan->nic);
 		return loop_back(update, *count, loan, applied);
 	}
 	if (loan || update->shared)
@@ -288,6 +378,7 @@ static WEFT_COLD int apply_rest(struct weft_update *update, size_t count, uint32
 {
 	for (size_t i = 0; i < count; i++, weft_update_advance(update, 1)) {
 		uint32_t done = applied >> i & 1;
+		unsigned int rounds = 0;
 		size_t one = 1;
 
 		while (!done) {
@@ -297,6 +388,7 @@ static WEFT_COLD int apply_rest(struct weft_update *update, size_t count, uint32
 				break;
 			if (err != -FI_EAGAIN)
 				return err;
+			weft_back_off(&rounds);
 		}
 	}
 	return 0;

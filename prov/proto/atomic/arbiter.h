@@ -23,6 +23,7 @@ struct weft_update {
 	const char *operand, *compare; /* NULL where unused */
 	char *result;		       /* or NULL */
 	struct weft_stats *stats;
+	uint64_t timeout; /* for a wait for other processes */
 };
 
 /* A weft_is_word_op() on an aligned word. */
@@ -52,9 +53,12 @@ struct weft_word_result weft_arbiter_swap(uint64_t *word, bool shared, uint64_t 
 /*
  * Lends the pin's words to its NIC, unless another NIC has any. Returns whether this call did.
  * Calls for one loan do not overlap. A loan that is not fixed also ends when its loopback fails.
+ * One that is fixed stays until it is unpinned, but is suspended while its port is down.
  */
 bool weft_arbiter_lend(struct weft_loan *loan, struct weft_nic *nic, struct weft_pin *pin,
 		       bool fixed);
+/* Suspends the fixed loans to a NIC whose port is down, so that other processes can go on. */
+void weft_arbiter_follow_port(struct weft_nic *nic);
 /* Of a loan that has been tried before: whether none of its words is lent, through any region. */
 bool weft_arbiter_is_held(const struct weft_loan *loan);
 /* Holds it again. The NIC must have no more atomics to do through its pin. */

@@ -57,11 +57,13 @@ static bool may_lend(struct weft_region *region, unsigned int rail)
 	if (!pin->handle || !(pin->access & WEFT_PIN_REMOTE_ATOMIC) ||
 	    (rail != WEFT_HOME_RAIL && is_fixed(region)))
 		return false;
+	if (is_fixed(region))
+		return weft_nic_may_have_atomics(region->md->nics[rail]);
 	atomics = weft_nic_atomics(region->md->nics[rail]);
 	if (atomics != WEFT_NIC_ATOMICS_HCA)
 		return atomics == WEFT_NIC_ATOMICS_GLOB;
 	/* The other owners of shared memory would go on using their CPUs. */
-	return is_fixed(region) || weft_region_mapping(region) == WEFT_VMA_PRIVATE;
+	return weft_region_mapping(region) == WEFT_VMA_PRIVATE;
 }
 
 /* Under the policy's lock. Lends it to the rail's NIC, if that is so and no other NIC has any of it. */
@@ -155,11 +157,14 @@ static struct client *next_to_ask(struct weft_worker *worker)
 	return client;
 }
 
-/* Sends the queries that are waiting. */
+/* Sends the queries that are waiting. A port's event brings a tick too. */
 static void tick(struct weft_worker *worker)
 {
+	struct weft_nic *home = worker->md->nics[WEFT_HOME_RAIL];
 	struct client *client;
 
+	if (worker->md->policy == WEFT_ATOMICS_NIC && home && weft_nic_is_down(home))
+		weft_arbiter_follow_port(home);
 	while (atomic_load(&worker->atomic.has_queries) && (client = next_to_ask(worker))) {
 		struct weft_ctrl_msg ctrl = { .hdr.type = WEFT_TYPE_RECALL,
 					      .value = client->region->attr.key };

@@ -23,7 +23,7 @@ struct weft_loan {
 	struct weft_nic *nic; /* that it is lent to, or was last */
 	struct weft_pin *pin;
 	atomic_bool active;
-	bool fixed;	      /* other processes count on this NIC being the arbiter */
+	bool fixed;	      /* other processes lend it too; it is suspended unless it is active */
 	bool coherent;	      /* the CPU's atomic instructions serve in place of the loopback */
 	uintptr_t start, end; /* the whole words of the pin */
 };

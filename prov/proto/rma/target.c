@@ -153,6 +153,7 @@ enum weft_status weft_target_update(const struct weft_target *target, struct wef
 	if (target->sparse && !is_mapped(target, offset, length, update->op != FI_ATOMIC_READ))
 		return WEFT_UNMAPPED;
 	update->stats = &worker->stats;
+	update->timeout = worker->links.config.timeout;
 	for (size_t i = weft_iov_seek(target->buffers.iov, &offset); length; i++, offset = 0) {
 		struct weft_region *region = target->buffers.region[i];
 		enum weft_vma_kind mapping = load_relaxed(&region->mapping);

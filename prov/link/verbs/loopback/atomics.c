@@ -1,4 +1,5 @@
 #include <weft/base/log.h>
+#include <weft/base/map.h>
 #include <weft/base/random.h>
 #include "self_qp.h"
 
@@ -90,7 +91,7 @@ static bool is_known_down(struct weft_nic *nic)
 }
 
 int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin,
-		      struct weft_loopback_op *ops, size_t count, bool even_if_down)
+		      struct weft_loopback_op *ops, size_t count)
 {
 	struct weft_loopback *loopback = &nic->loopback;
 	int err = -FI_ENETDOWN;
@@ -98,7 +99,7 @@ int weft_nic_loopback(struct weft_nic *nic, const struct weft_pin *pin,
 	for (size_t i = 0; i < count; i++)
 		ops[i].status = WEFT_OFFLOAD_NOT_DONE;
 	weft_lock(&loopback->lock);
-	if (even_if_down || !is_known_down(nic))
+	if (!is_known_down(nic))
 		err = run_batch(nic, pin, ops, count);
 	/* It may be only that queue pair which has failed. */
 	if (err && none_ran(ops, count) && !is_known_down(nic))
@@ -160,6 +161,23 @@ enum weft_nic_atomics weft_nic_atomics(struct weft_nic *nic)
 	if (!works)
 		return WEFT_NIC_ATOMICS_NONE;
 	return coherent ? WEFT_NIC_ATOMICS_GLOB : WEFT_NIC_ATOMICS_HCA;
+}
+
+bool weft_nic_may_have_atomics(struct weft_nic *nic)
+{
+	bool may;
+
+	if (weft_nic_atomics(nic) != WEFT_NIC_ATOMICS_NONE)
+		return true;
+	weft_lock(&nic->loopback.lock);
+	may = !nic->loopback.probed || nic->loopback.works;
+	weft_unlock(&nic->loopback.lock);
+	return may && nic->attr.atomic_cap != IBV_ATOMIC_NONE;
+}
+
+uint32_t weft_nic_port_id(const struct weft_nic *nic)
+{
+	return (uint32_t)(weft_hash(nic->attr.node_guid) >> 32) + nic->port.number;
 }
 
 bool weft_nic_loopback_is_sound(struct weft_nic *nic)

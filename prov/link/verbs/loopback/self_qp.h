@@ -19,5 +19,3 @@ void weft_loopback_disconnect(struct weft_nic *nic);
 int weft_loopback_await(struct weft_nic *nic, struct ibv_wc *wc);
 /* Stops and empties it. Gives what the device says is the first packet that it has not executed. */
 int weft_loopback_stop(struct weft_nic *nic, uint32_t *psn);
-/* Asks the device, since the caller may be the thread that reads its events. */
-bool weft_loopback_port_is_down(struct weft_nic *nic);
