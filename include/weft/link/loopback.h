@@ -25,10 +25,10 @@ enum weft_offload_status {
 /* One fetch-add or compare-swap on an aligned word. */
 struct weft_loopback_op {
 	const void *word;
-	bool swap;
 	uint64_t operand, compare;
 	uint64_t result;
 	enum weft_offload_status status;
+	bool swap;
 };
 
 /* The first call tries the loopback for real. */
