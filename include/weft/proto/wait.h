@@ -64,21 +64,18 @@ enum {
 struct weft_wait {
 	struct weft_lock lock;
 	bool serialised; /* the application polls from one thread at a time */
-	/*
-	 * If so: the thread that may walk the sources without the lock, or 0; and whether it is at
-	 * it.
-	 */
-	_Atomic uintptr_t walker;
+	/* If so: whether a thread walks the sources without the lock; and the one that may, or 0. */
 	atomic_bool walking;
+	_Atomic uintptr_t walker;
 	struct weft_wait_source *sources;
 	size_t source_count;
 	struct weft_triggers *triggers; /* fired by progress; may be NULL */
 
 	_Atomic uint8_t listeners;
 	struct weft_lock waiter_lock;
+	enum fi_wait_obj kind;
 	struct weft_list armed_waiters, spare;
 
-	enum fi_wait_obj kind;
 	/* Whether there is something to read. Each observer has its own seen, which starts at 0. */
 	bool (*has_news)(struct weft_wait *wait, uint64_t *seen);
 
