@@ -163,12 +163,14 @@ struct weft_conn {
 	union {
 		size_t max_offload; /* bytes of pinned memory in one; 0 without a queue pair */
 		struct weft_revoke_guard *revoke_guard; /* of a neighbour's memory */
+		struct weft_ah *ah;			/* the way of datagrams to the peer */
 	};
 	char *tx_slot; /* where the next message may be written in place; or NULL */
 	union {
 		pid_t pid; /* of a neighbour; 0 if it is in another PID namespace */
 		/* The peer's NIC cannot tell which of its offloads this side has refused. */
 		bool blames_earlier;
+		uint32_t qpn; /* of the peer's datagram queue pair */
 	};
 	struct weft_pair pair; /* the home pair, unless its link is a verbs link */
 	bool atomics;	       /* this side's NIC can send them */

@@ -44,6 +44,7 @@ struct ud_flow {
 	uint16_t cwnd, rwnd; /* both limit the packets under way */
 	uint8_t reordering;  /* quarters of a round trip to wait for a late packet */
 	uint8_t state : 2, used : 1;
+	bool stale : 1; /* the link's: the peer knows an address that this side no longer has */
 };
 
 enum ud_error {

@@ -39,7 +39,7 @@ static int ud_open(struct weft_link_set *set, struct weft_nic *nic, struct weft_
 		return -FI_ENOMEM;
 	link->link.set = set;
 	link->handler.event = qp_event;
-	weft_pool_init(&link->conns, sizeof(struct ud_conn), offsetof(struct ud_conn, slot));
+	weft_pool_init(&link->conns, sizeof(struct ud_conn), offsetof(struct ud_conn, flow.slot));
 	weft_ah_cache_open(&link->ah_cache, nic, set->stats, weft_link_timeout(set) / 2);
 	err = weft_ud_qp_open(&link->qp, set, nic, &link->handler);
 	if (err) {
@@ -72,8 +72,8 @@ static int ud_create(struct weft_link *base, struct weft_conn **created)
 	conn = weft_pool_get(&link->conns);
 	if (!conn)
 		return -FI_ENOMEM;
-	*conn = (struct ud_conn){ .link = link, .slot = conn->slot };
-	weft_ud_flow_init(&conn->flow, conn->slot, incarnation, first);
+	*conn = (struct ud_conn){ .link = link, .flow.slot = conn->flow.slot };
+	weft_ud_flow_init(&conn->flow, conn->flow.slot, incarnation, first);
 	*created = &conn->conn;
 	return 0;
 }
@@ -91,7 +91,7 @@ static int ud_prepare(struct weft_conn *base, void *address, const void *offered
 		return -FI_EIO;
 	ours.qp = link->qp.address;
 	weft_qp_update_address(link->qp.nic, &ours.qp);
-	conn->stale = false;
+	conn->flow.stale = false;
 	weft_ud_flow_prepare(ud_engine_now(link), &conn->flow, &ours.flow);
 	memcpy(address, &ours, sizeof(ours));
 	return 0;
@@ -108,10 +108,10 @@ static int ud_join(struct weft_conn *base, const void *address)
 	if (theirs.qp.qpn < 2 || theirs.qp.qpn >= QPN_MAX)
 		return -FI_EINVAL;
 	conn->link->ah_cache.tclass = conn->link->link.set->tclass;
-	err = weft_ah_get(&conn->link->ah_cache, &theirs.qp, &conn->ah);
+	err = weft_ah_get(&conn->link->ah_cache, &theirs.qp, &conn->conn.ah);
 	if (err)
 		return err;
-	conn->qpn = theirs.qp.qpn;
+	conn->conn.qpn = theirs.qp.qpn;
 	return weft_ud_flow_join(ud_engine_now(conn->link), &conn->flow, &theirs.flow);
 }
 
@@ -195,7 +195,7 @@ static void ud_destroy(struct weft_conn *base)
 	struct ud_conn *conn = ud_conn_of(base);
 	struct ud_link *link = conn->link;
 
-	weft_ah_put(&link->ah_cache, &conn->ah);
+	weft_ah_put(&link->ah_cache, &conn->conn.ah);
 	if (!weft_list_empty(&link->ah_cache.unused))
 		weft_progress_tick_at(link->link.set, weft_now() + UD_SWEEP_TIME);
 	conn->link = NULL;

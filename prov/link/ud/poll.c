@@ -33,7 +33,7 @@ static void *reserve(struct ud_engine *engine)
 static void transmit(struct ud_engine *engine, struct ud_flow *flow, size_t length, bool wakes)
 {
 	struct ud_link *link = link_of(engine);
-	struct weft_ah *ah = conn_of(flow)->ah;
+	struct weft_ah *ah = conn_of(flow)->conn.ah;
 	unsigned int flags = wakes ? IBV_SEND_SOLICITED : 0;
 
 	if (unlikely(!ah || !ah->handle))
@@ -41,7 +41,7 @@ static void transmit(struct ud_engine *engine, struct ud_flow *flow, size_t leng
 	/* The completion of a flow's last packet frees its handle, and tells a closing link that it has left. */
 	if (unlikely(flow->state == UD_ENDED))
 		flags |= IBV_SEND_SIGNALED;
-	ud_qp_stage(&link->qp, ah->handle, conn_of(flow)->qpn, length, flags);
+	ud_qp_stage(&link->qp, ah->handle, conn_of(flow)->conn.qpn, length, flags);
 	ah->last_send = link->qp.staged;
 	link->link.traffic.sent += length;
 }
@@ -96,7 +96,7 @@ static int replace_qp(struct ud_link *link)
 	atomic_store(&link->has_event, false);
 	for (uint32_t slot = 0; (conn = weft_pool_at(&link->conns, slot)); slot++) {
 		if (conn->link)
-			conn->stale = true;
+			conn->flow.stale = true;
 	}
 	link->moved = true;
 	return err;
@@ -108,9 +108,9 @@ static void reconnect_stale(struct ud_link *link)
 
 	link->moved = false;
 	for (uint32_t slot = 0; (conn = weft_pool_at(&link->conns, slot)); slot++) {
-		if (!conn->link || !conn->stale)
+		if (!conn->link || !conn->flow.stale)
 			continue;
-		conn->stale = false;
+		conn->flow.stale = false;
 		if (conn->flow.state == UD_STARTED || conn->conn.channel->handshake)
 			weft_channel_broken(conn->conn.channel, "the datagram queue pair is new");
 	}

@@ -20,11 +20,7 @@ _Static_assert(sizeof(struct ud_address) == 56, "addresses are on the wire");
 struct ud_conn {
 	struct weft_conn conn;
 	struct ud_link *link; /* NULL while it is in the pool */
-	struct weft_ah *ah;
-	uint32_t qpn : 24;  /* of the peer's queue pair */
-	uint32_t stale : 1; /* the peer knows an address that this side no longer has */
-	uint32_t slot;	    /* in the pool */
-	struct ud_flow flow;
+	struct ud_flow flow;  /* its slot is the one in the pool */
 };
 
 _Static_assert(sizeof(struct ud_conn) <= 128, "this is the link's share of an idle peer");
