@@ -260,15 +260,18 @@ RIG_TEST(single_copy, is_shared_with_a_neighbour_that_polls, .ep.window_size = 1
 	copy_until_shared(rig, 600 * KIB + 1);
 }
 
+static bool cpu_aliases(void)
+{
+	/* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */
+	return !system("grep -q AuthenticAMD /proc/cpuinfo && grep -qw fsrm /proc/cpuinfo");
+}
+
 /* The target lies so far after the source within a page, for a write and then for a read. */
 static void copy_with_shift(struct rig *rig, const struct rig_remote *to, char *room, size_t shift)
 {
 	struct op op = { .kind = OP_WRITE, .to = to, .size = LARGE, .offset = shift };
 	uint64_t bounced = rig_counter(&rig->ep, "copies_bounced");
-	/* NOLINTNEXTLINE(cert-env33-c) */
-	bool bounces =
-		!system("grep -q AuthenticAMD /proc/cpuinfo && grep -qw fsrm /proc/cpuinfo") &&
-		shift && shift < 32;
+	bool bounces = shift && shift < 32 && cpu_aliases();
 
 	op.source = room;
 	op.result = memset(room + MIB + 2 * shift, 0, LARGE);

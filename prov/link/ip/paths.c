@@ -55,7 +55,7 @@ unsigned int weft_ip_paths_from(const struct weft_ip_paths *paths, unsigned int 
 {
 	unsigned int count = 0, addresses = paths->ways.count;
 
-	if (paths->ip->down & 1U << local)
+	if (!addresses || paths->ip->down & 1U << local)
 		return 0;
 	for (unsigned int i = 0; i < 2 * addresses; i++) {
 		struct weft_ip_path path = { local, (local + i) % addresses };
