@@ -81,12 +81,13 @@ mpi_on_host() {
 		if [[ $library == openmpi4 ]]; then
 			mpi_cases "$library" "$link" 4
 			# Between hosts it has no dynamic window for a program with threads.
-			mpi_cases "$library" "$link" 4/4 epoch window_loop
+			[[ $link == shm && ! ${WEFT_TEST_FULL:-} ]] ||
+				mpi_cases "$library" "$link" 4/4 epoch window_loop
 			mpi_cases "$library" "$link" 8/2 threads
 			atomics=send_eager
 		else
 			mpi_cases "$library" "$link" "4$([[ $link == shm ]] || echo /4)"
-			mpi_cases "$library" "$link" 8 threads
+			[[ $link == tcp && ! ${WEFT_TEST_FULL:-} ]] || mpi_cases "$library" "$link" 8 threads
 		fi
 	done
 	mpi_answers check "$library" shm 2
