@@ -70,6 +70,9 @@ static void count(const struct operation *operation)
 		POST(operation->post());
 		complete(1);
 	}
+	/* A further rail is left out of polls only after a number of them. */
+	for (int i = 0; getenv("RIG_STRIPED") && i < SETTLING_POLLS; i++)
+		progress();
 	for (int samples = 0; samples < SAMPLES;) {
 		if (sample(operation, pause))
 			samples++;
@@ -101,8 +104,6 @@ static void stripe(void)
 		complete(1);
 		CHECK(ops->counter(domain, "pieces", &pieces));
 	}
-	for (int i = 0; i < SETTLING_POLLS; i++)
-		progress();
 }
 
 static void rank(void)

@@ -165,6 +165,10 @@ static void fail_and_restore(void)
 static void measure_pause(void)
 {
 	open_on_host();
+	/* No real cable brings an ARP reply before Linux has begun to wait for it. That costs a second. */
+	if (options.verbs)
+		cable_delay(me, 1);
+	barrier();
 	if (!me)
 		fail_and_restore();
 	barrier();

@@ -193,6 +193,23 @@ void cable_limit(int host, int port, unsigned int mbit_per_second)
 	at_plugs(host, port, CABLE_BOTH, limit, &mbit_per_second);
 }
 
+static void delay(const struct plug *plug, const void *unused)
+{
+	/* In the kernel's ticks of 64 ns. */
+	struct tc_netem_qopt queue = { .latency = 1000000 / 64, .limit = 1000 };
+	struct netlink_request request;
+
+	begin_queue(&request, plug, RTM_NEWQDISC, NLM_F_CREATE | NLM_F_REPLACE);
+	netlink_add_text(&request, TCA_KIND, "netem");
+	netlink_add(&request, TCA_OPTIONS, &queue, sizeof(queue));
+	rig_ok(netlink_ask(NETLINK_ROUTE, &request));
+}
+
+void cable_delay(int host, int port)
+{
+	at_plugs(host, port, CABLE_BOTH, delay, NULL);
+}
+
 static void restore(const struct plug *plug, const void *unused)
 {
 	struct netlink_request request;

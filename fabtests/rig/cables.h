@@ -56,7 +56,9 @@ void cable_disable(int host, int port);
 void cable_silence(int host, int port, enum cable_direction direction);
 /* In each direction, and without loss. */
 void cable_limit(int host, int port, unsigned int mbit_per_second);
-/* Undoes all four, and returns once the port carries packets. */
+/* By a millisecond in each direction. Only in the VM. */
+void cable_delay(int host, int port);
+/* Undoes all five, and returns once the port carries packets. */
 void cable_restore(int host, int port);
 /* Cuts and restores that often. The caller polls its endpoints meanwhile. */
 void cable_flap(int host, int port, int times, unsigned int down_ms, unsigned int up_ms);
