@@ -85,6 +85,20 @@ static inline void claim_slots(const struct shm_conn *conn)
 		shm_slot_at(out, first + i)->urgent = false;
 }
 
+/*
+ * Sequentially consistent, for shm_notify(). On x86 that would be an exchange, which starts only after
+ * the slot's other stores, and so lets the reader take the line back in between.
+ */
+static inline void store_sequence(struct shm_slot *slot, uint32_t sequence)
+{
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
+	atomic_store_explicit(&slot->sequence, sequence, memory_order_release);
+	atomic_thread_fence(memory_order_seq_cst);
+#else
+	atomic_store(&slot->sequence, sequence);
+#endif
+}
+
 /* The slot has all but its length and sequence. */
 WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t length, bool urgent)
 {
@@ -96,13 +110,13 @@ WEFT_INLINE void publish(struct shm_conn *conn, struct shm_slot *slot, size_t le
 	slot->received = conn->received;
 	conn->sent++;
 	if (slot == &conn->pair->shared_slot) {
-		atomic_store(&slot->sequence, 2 * written + conn->is_client);
+		store_sequence(slot, 2 * written + conn->is_client);
 		conn->has_shared_slot = false;
 		conn->shared_written++;
 		shm_update_tx_slot(conn);
 		return;
 	}
-	atomic_store(&slot->sequence, ++written);
+	store_sequence(slot, ++written);
 	conn->slots_written = written;
 	shm_update_tx_slot(conn);
 	/*
