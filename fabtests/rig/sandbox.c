@@ -38,33 +38,31 @@ void rig_forbid_single_copy(void)
 	rig_true(process_vm_writev(getpid(), &own, 1, &own, 1, 0) < 0 && errno == EPERM);
 }
 
-void rig_forbid_mapping_query(void)
+/* The call fails if its argument of that number has that value. */
+static void forbid_if(uint32_t call, uint32_t argument, uint32_t value, uint32_t err)
 {
 	struct sock_filter steps[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ioctl, 0, 2),
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[1])),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PROCMAP_QUERY_REQUEST, 1, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 2),
+		BPF_STMT(BPF_LD | BPF_W | BPF_ABS,
+			 offsetof(struct seccomp_data, args) + argument * sizeof(uint64_t)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 1, 0),
 		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOTTY),
+		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | err),
 	};
 
 	install(steps, RIG_COUNT(steps));
+}
+
+void rig_forbid_mapping_query(void)
+{
+	forbid_if(SYS_ioctl, 1, PROCMAP_QUERY_REQUEST, ENOTTY);
 	rig_true(ioctl(-1, PROCMAP_QUERY_REQUEST, NULL) < 0 && errno == ENOTTY);
 }
 
 void rig_forbid_binding_to_devices(void)
 {
-	struct sock_filter steps[] = {
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_setsockopt, 0, 2),
-		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SO_BINDTODEVICE, 1, 0),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-	};
-
-	install(steps, RIG_COUNT(steps));
+	forbid_if(SYS_setsockopt, 2, SO_BINDTODEVICE, EPERM);
 	rig_true(setsockopt(-1, SOL_SOCKET, SO_BINDTODEVICE, "", 0) < 0 && errno == EPERM);
 }
 
